@@ -1,0 +1,1 @@
+"""Passes that run a finished model over a table."""

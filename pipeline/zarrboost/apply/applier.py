@@ -1,0 +1,40 @@
+"""A model made ready for tables: matching their columns, and turning their batches into the forest's bins."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from zarrboost.engine.runtime import Runtime
+from zarrboost.errors import InputError
+from zarrboost.kernels.cpu.jit import Array
+from zarrboost.model.forest import Forest
+from zarrboost.model.trees import Model
+from zarrboost.sources.batches import Batch
+from zarrboost.sources.dataset import Dataset
+from zarrboost.sources.features import require_columns
+from zarrboost.sources.pool import Pool
+
+_BATCH_BYTES = 16 << 20
+
+
+def open_for(
+    model: Model, forest: Forest, pool: Pool, runtime: Runtime, roles: Sequence[str], keep: Sequence[str] = ()
+) -> Dataset:
+    """The pool's rows with the features that the forest needs, any of `roles` that it has, and the `keep` columns."""
+    dataset = Dataset(pool, runtime, not_features=[name for name in keep if name not in model.schema.names])
+    require_columns(dataset.table, keep, "keep")
+    if keep and dataset.table.header:
+        raise InputError("A stored pool has bins, not values, so no column can be kept. Pass the table itself.")
+    dataset.match(model.schema)
+    dataset.read(forest.numbers, [])
+    dataset.require_borders(forest.numbers, forest.borders)
+    batch_rows = max(_BATCH_BYTES // (len(forest.numbers) + 32 * model.dimensions), 256)
+    return dataset.only(roles, keep=keep, batch_rows=batch_rows)
+
+
+def forest_bins(forest: Forest, batch: Batch) -> Array:
+    bins = np.empty((len(forest.numbers), batch.n_rows), np.uint8)
+    batch.frame.bin(batch.reading.numbers, forest.borders, bins)
+    return bins

@@ -1,0 +1,36 @@
+"""The weight of a table's rows in each leaf of a model."""
+
+from __future__ import annotations
+
+import operator
+from functools import partial
+
+from zarrboost.apply.applier import forest_bins, open_for
+from zarrboost.engine import passes
+from zarrboost.engine.runtime import Runtime
+from zarrboost.errors import InputError
+from zarrboost.kernels.cpu import exact
+from zarrboost.kernels.cpu.jit import Array
+from zarrboost.model.forest import Forest
+from zarrboost.model.trees import Model
+from zarrboost.sources.batches import Span
+from zarrboost.sources.labels import Target
+from zarrboost.sources.pool import Pool
+
+
+def leaf_statistics(model: Model, forest: Forest, pool: Pool, runtime: Runtime) -> Array:
+    """A row counts with its weight, times its group's, times its class's if the model has such and there are labels."""
+    by_class = model.class_weights is not None
+    dataset = open_for(model, forest, pool, runtime, ["weight", "group_weight", *["label"] * by_class])
+    target = Target(model.classes, model.class_weights) if by_class and dataset.width("label") else None
+    if by_class and target is None and dataset.width("group_weight"):
+        raise InputError("The model has class weights and the data has group weights, so labels are needed. Pass them.")
+    task = partial(_of_span, forest, target)
+    return exact.to_float(passes.map_reduce(dataset.runtime, "leaf-statistics", task, operator.add, dataset.spans()))
+
+
+def _of_span(forest: Forest, target: Target | None, span: Span) -> Array:
+    sums = forest.no_leaf_weights()
+    for batch in span.batches():
+        forest.add_leaf_weights(sums, forest_bins(forest, batch), target.encode(batch)[1] if target else batch.weight)
+    return sums

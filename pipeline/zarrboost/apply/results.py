@@ -1,0 +1,136 @@
+"""Per-row results in the form that suits the input: in memory for a table in memory, and otherwise lazy."""
+
+from __future__ import annotations
+
+import math
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from dask.delayed import Delayed
+
+from zarrboost.engine import passes
+from zarrboost.kernels.cpu.jit import Array
+from zarrboost.sources.batches import DATA, Batch, Span
+from zarrboost.sources.columns import to_arrow
+from zarrboost.sources.dataset import Dataset
+from zarrboost.sources.memory import DaskPiece
+from zarrboost.sources.table import Piece
+
+_BLOCK_BYTES = 32 << 20
+
+
+class RowFunction(ABC):
+    """Gives an array of (rows, *shape) for a batch. `columns` names a row's values in frames and files."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    columns: list[str]
+
+    @abstractmethod
+    def __call__(self, batch: Batch) -> Array: ...
+
+    def of_span(self, span: Span) -> Array:
+        return np.concatenate([np.empty((0, *self.shape), self.dtype), *map(self, span.batches())])
+
+    def table_of_span(self, schema: pa.Schema, span: Span) -> pa.Table:
+        """The kept columns and then the results."""
+        tables = [schema.empty_table()]
+        for batch in span.batches():
+            kept = [to_arrow(batch.frame.column(name)) for name in batch.reading.keep]
+            values = self(batch).reshape(batch.n_rows, -1).T
+            tables.append(pa.table([*kept, *values], names=schema.names).cast(schema))
+        return pa.concat_tables(tables)
+
+    def frame_of_span(self, schema: pa.Schema, span: Span) -> pd.DataFrame:
+        frame = self.table_of_span(schema, span).to_pandas()
+        return frame.set_axis(pd.RangeIndex(span.first_row, span.first_row + len(frame)))
+
+
+def result_schema(function: RowFunction, dataset: Dataset) -> pa.Schema:
+    def plain(type_: pa.DataType) -> pa.DataType:
+        return type_.value_type if pa.types.is_dictionary(type_) else pa.string() if type_ == pa.null() else type_
+
+    kept = [(name, plain(dataset.table.types[name])) for name in dataset.reading.keep]
+    own = pa.string() if function.dtype == object else pa.from_numpy_dtype(function.dtype)
+    return pa.schema(kept + [(name, own) for name in function.columns])
+
+
+def _spans(function: RowFunction, dataset: Dataset) -> list[Span]:
+    return dataset.spans(max(_BLOCK_BYTES // (8 * (len(function.columns) + 4 * len(dataset.reading.keep))), 1))
+
+
+def results(function: RowFunction, dataset: Dataset, source: Any) -> Any:
+    """`source` is the table as the user passed it."""
+    spans, lazy = _spans(function, dataset), dataset.table.lazy
+    if dataset.reading.keep:
+        return _frame(function, dataset, spans, source)
+    if not lazy:
+        return np.concatenate(passes.map_all(dataset.runtime, function.name, function.of_span, spans))
+    if not function.shape and _has_index(source, dataset):
+        meta = pd.Series(np.empty(0, function.dtype), source._meta.index, name="prediction")
+        return source.map_partitions(_Partitionwise(function, dataset, None), meta=meta)
+    import dask.array as da
+
+    blocks = [
+        da.from_delayed(task, (math.nan if span.n_rows is None else span.n_rows, *function.shape), function.dtype)
+        for task, span in zip(_tasks(function, function.of_span, spans), spans)
+    ]
+    return da.concatenate(blocks, allow_unknown_chunksizes=True)
+
+
+def tables(function: RowFunction, dataset: Dataset) -> Iterator[pa.Table]:
+    """All results in order, with only a few tables in memory at a time."""
+    task = partial(function.table_of_span, result_schema(function, dataset))
+    return passes.map_in_order(dataset.runtime, function.name, task, _spans(function, dataset))
+
+
+def _tasks(function: RowFunction, task: Any, spans: list[Span]) -> list[Delayed]:
+    return [passes.delay(function.name, task, span) for span in spans]
+
+
+def _frame(function: RowFunction, dataset: Dataset, spans: list[Span], source: Any) -> Any:
+    schema = result_schema(function, dataset)
+    task = partial(function.frame_of_span, schema)
+    if not dataset.table.lazy:
+        frame = pd.concat(passes.map_all(dataset.runtime, function.name, task, spans))
+        return frame.set_axis(source.index) if isinstance(source, pd.DataFrame) and len(source) == len(frame) else frame
+    meta = schema.empty_table().to_pandas()
+    if _has_index(source, dataset):
+        return source.map_partitions(_Partitionwise(function, dataset, schema), meta=meta.set_axis(source._meta.index))
+    import dask.dataframe as dd
+
+    return dd.from_delayed(_tasks(function, task, spans), meta=meta, verify_meta=False)
+
+
+def _has_index(source: Any, dataset: Dataset) -> bool:
+    """Whether the source is a Dask DataFrame whose rows each get a result."""
+    return hasattr(source, "divisions") and dataset.row_for_row
+
+
+class _Partitionwise:
+    """The results for a partition of a Dask DataFrame, on its index."""
+
+    def __init__(self, function: RowFunction, dataset: Dataset, schema: pa.Schema | None) -> None:
+        self._function, self._reading, self._schema = function, dataset.reading, schema
+        piece = dataset.table.pieces[0]
+        assert isinstance(piece, DaskPiece)
+        self._piece = replace(piece, data=None, stop=None)
+        self._token = uuid.uuid4().hex
+
+    def __dask_tokenize__(self) -> str:
+        return self._token
+
+    def __call__(self, partition: pd.DataFrame) -> pd.Series | pd.DataFrame:
+        pieces: list[Piece] = [replace(self._piece, data=partition)]
+        span = Span(self._reading, {DATA: pieces})
+        if self._schema is None:
+            return pd.Series(self._function.of_span(span), partition.index, name="prediction")
+        return self._function.frame_of_span(self._schema, span).set_axis(partition.index)

@@ -1,0 +1,83 @@
+"""One run of a command: its flags, its cluster and its summary."""
+
+from __future__ import annotations
+
+import json
+import logging
+from collections.abc import Iterable
+from contextlib import ExitStack
+from typing import Any, Self
+
+import click
+
+from zarrboost.cli.options import POOL_FLAGS
+from zarrboost.engine.runtime import Runtime
+from zarrboost.errors import InputError
+from zarrboost.params import clean
+from zarrboost.sources.pool import Pool
+from zarrboost.store.location import Location
+
+_CONNECT_SECONDS = 10
+
+
+class Job(ExitStack):
+    def __init__(self, flags: dict[str, Any]) -> None:
+        super().__init__()
+        self.flags = {name: value for name, value in flags.items() if value not in (None, ())}
+        self.overwrite, self.storage_options = flags["overwrite"], flags["storage_options"]
+        if not isinstance(self.storage_options, dict | None):
+            raise InputError('--storage-options must be a JSON object, such as {"anon": true}.')
+
+    def __enter__(self) -> Self:
+        if "scheduler" in self.flags and "workers" in self.flags:
+            raise InputError("--scheduler and --workers exclude each other. Give only one.")
+        if "scheduler" in self.flags:
+            self._connect(self.flags["scheduler"])
+        elif "workers" in self.flags:
+            self._start_workers(self.flags["workers"])
+        return self
+
+    def _connect(self, address: str) -> None:
+        from distributed import Client
+
+        try:
+            self.enter_context(Client(address, timeout=_CONNECT_SECONDS))
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot reach a Dask scheduler at {address} ({error}). Check the address.") from error
+
+    def _start_workers(self, count: int) -> None:
+        from distributed import Client, LocalCluster
+
+        cluster = LocalCluster(
+            n_workers=count,
+            threads_per_worker=max(self.runtime.threads // count, 1),
+            memory_limit=self.runtime.memory_limit or "auto",
+            dashboard_address=None,
+            silence_logs=logging.ERROR,
+        )
+        self.enter_context(Client(self.enter_context(cluster)))
+
+    @property
+    def runtime(self) -> Runtime:
+        return Runtime.current(*(clean(name, self.flags.get(name)) for name in ("thread_count", "memory_limit")))
+
+    def given(self, names: Iterable[str]) -> dict[str, Any]:
+        return {name: self.flags[name] for name in names if name in self.flags}
+
+    def location(self, flag: str) -> Location:
+        return Location.of(self.flags[flag], self.storage_options)
+
+    def pool(self) -> Pool:
+        return Pool(list(self.flags["data"]), storage_options=self.storage_options, **self.given(POOL_FLAGS))
+
+    def report(self, summary: dict[str, Any]) -> None:
+        click.echo(json.dumps(summary) if self.flags["as_json"] else "\n".join(_lines(summary)))
+
+
+def _lines(summary: dict[str, Any], indent: str = "") -> Iterable[str]:
+    for name, value in summary.items():
+        if isinstance(value, dict):
+            yield f"{indent}{name}:"
+            yield from _lines(value, indent + "  ")
+        elif value is not None:
+            yield f"{indent}{name}: {', '.join(map(str, value)) if isinstance(value, list) else value}"

@@ -1,0 +1,107 @@
+"""The `zarrboost` command: its arguments, and its exit status."""
+
+from __future__ import annotations
+
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import click
+
+from zarrboost.cli.options import job_flags, parameter_flags, pool_flags
+from zarrboost.errors import InputError
+from zarrboost.version import __version__
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(__version__, prog_name="zarrboost")
+def cli() -> None:
+    """Train and apply CatBoost-style models on tables larger than memory.
+
+    DATA is a Parquet, CSV or Zarr path, URL or glob, or a stored pool. Exit status: 0 done, 2 bad input or usage,
+    1 anything else.
+    """
+
+
+def _run(command: str, flags: dict[str, Any]) -> None:
+    from zarrboost.cli import commands
+    from zarrboost.cli.job import Job
+
+    with Job(flags) as job:
+        job.report(getattr(commands, command)(job))
+
+
+@cli.command()
+@click.argument("data", nargs=-1, required=True, metavar="SOURCE...")
+@click.argument("pool")
+@pool_flags()
+@parameter_flags("border_count", "nan_mode")
+@click.option("--like", metavar="POOL", help="Reuse this pool's features and borders.")
+@click.option("--chunk-rows", type=int, metavar="N", help="Rows per Zarr chunk.")
+@job_flags
+def quantize(**flags: Any) -> None:
+    """Write a compact pool to train on again and again."""
+    _run("quantize", flags)
+
+
+@cli.command()
+@click.argument("data", nargs=-1, required=True)
+@click.option("--model", required=True, metavar="M.zbm", help="Where to save the model.")
+@click.option("--eval-set", multiple=True, metavar="DATA", help="Held-out rows to score after each tree.")
+@pool_flags()
+@parameter_flags()
+@job_flags
+def fit(**flags: Any) -> None:
+    """Train a model.
+
+    Without --loss-function, two label values mean Logloss, text labels MultiClass and other numbers RMSE.
+    """
+    _run("fit", flags)
+
+
+@cli.command()
+@click.argument("model")
+@click.argument("data", nargs=-1, required=True)
+@click.option("--output", required=True, metavar="OUT", help="A name that ends in .parquet, .csv or .zarr.")
+@click.option("--prediction-type", metavar="TYPE", help="RawFormulaVal, Class, Probability or LogProbability.")
+@click.option("--keep", multiple=True, metavar="A,B", help="Columns to copy to the output, such as an id.")
+@pool_flags("label", "baseline", "features", "feature_names", "filters")
+@job_flags
+def predict(**flags: Any) -> None:
+    """Write a prediction for each row."""
+    _run("predict", flags)
+
+
+@cli.command("leaf-stats")
+@click.argument("model")
+@click.argument("data", nargs=-1, required=True)
+@click.option("--output", required=True, metavar="OUT", help="A name that ends in .csv, .parquet or .zarr.")
+@pool_flags("label", "weight", "group_id", "group_weight", "features", "feature_names", "missing_label", "filters")
+@job_flags
+def leaf_stats(**flags: Any) -> None:
+    """Write the weight of the rows in each leaf of each tree."""
+    _run("leaf_stats", flags)
+
+
+@cli.command()
+@click.argument("data", nargs=-1, required=True, metavar="POOL_OR_MODEL_OR_SOURCE")
+@job_flags
+def info(**flags: Any) -> None:
+    """Describe a pool or a model, or show how a table will be read."""
+    _run("info", flags)
+
+
+def _fail(message: object, status: int) -> NoReturn:
+    click.echo(f"Error: {message}", err=True)
+    sys.exit(status)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a stopped job removes its partial output
+    try:
+        cli(arguments, prog_name="zarrboost")
+    except InputError as error:
+        _fail(error, 2)
+    except OSError as error:
+        _fail(error, 1)

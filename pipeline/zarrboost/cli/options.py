@@ -1,0 +1,122 @@
+"""Flags that commands share. Nothing heavy is imported here, so that --help is quick."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import fields
+from typing import Any
+
+import click
+
+from zarrboost.params import Params
+
+Decorator = Callable[[Any], Any]
+_CONDITION = re.compile(r"\s*(.+?)\s*(==|!=|<=|>=|<|>|=|\snot in\s|\sin\s)\s*(.*?)\s*")
+_EVERYWHERE = ("thread_count", "memory_limit")
+
+
+def _number(text: str) -> int | float | bool:
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    try:
+        return int(text) if re.fullmatch(r"[+-]?[0-9]+", text) else float(text)
+    except ValueError:
+        raise ValueError(f"{text!r} is not a number.") from None
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _json(text: str) -> Any:
+    """JSON, or the inside of a JSON list, such as 1,5."""
+    try:
+        return json.loads(text if text.lstrip().startswith(("[", "{")) else f"[{text}]")
+    except ValueError:
+        raise ValueError(f"{text!r} is neither JSON nor a list of numbers such as 1,5.") from None
+
+
+def _condition(text: str) -> tuple[str, str, Any]:
+    if not (match := _CONDITION.fullmatch(text)):
+        raise ValueError(f"{text!r} is not a condition such as 'year>=2020' or 'origin in JFK,LGA'.")
+    name, operator, value = match[1], match[2].strip(), match[3]
+    return name, operator, _names(value) if operator.endswith("in") else value.strip("'\"")
+
+
+_TYPES: dict[str, dict[str, Any]] = {
+    "text": {"metavar": "TEXT"},
+    "number": {"type": _number, "metavar": "N"},
+    "switch": {"type": click.BOOL, "is_flag": False, "flag_value": True, "metavar": "[true|false]"},
+    "names": {"type": _names, "metavar": "A,B"},
+    "json": {"type": _json, "metavar": "JSON"},
+}
+
+
+def _flag(name: str, help: str, kind: str = "text", **more: Any) -> Decorator:
+    return click.option(f"--{name.replace('_', '-')}", name, help=help, **(_TYPES[kind] | more))
+
+
+def _together(decorators: Iterable[Decorator]) -> Decorator:
+    decorators = list(decorators)
+
+    def decorate(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def parameter_flags(*names: str) -> Decorator:
+    """Flags for these parameters, or for all that no other group of flags has."""
+    names = names or tuple(item.name for item in fields(Params) if item.name not in (*_EVERYWHERE, *POOL_FLAGS))
+    return _together(
+        _flag(
+            item.name,
+            item.metadata["help"] + ("" if item.default is None else f"  [default: {item.default}]"),
+            item.metadata["rule"].flag,
+        )
+        for item in fields(Params)
+        if item.name in names
+    )
+
+
+POOL_FLAGS = {
+    "label": _flag("label", "The label's column."),
+    "weight": _flag("weight", "The column of row weights."),
+    "group_id": _flag("group_id", "The column that says which group a row is in."),
+    "group_weight": _flag("group_weight", "The column of group weights."),
+    "baseline": _flag("baseline", "The columns of a raw score to start from.", "names"),
+    "features": _flag("features", "The only columns to use as features.", "names"),
+    "feature_names": _flag("feature_names", "Names for the features of a table that has none.", "names"),
+    "cat_features": _flag("cat_features", "Columns that are categories although they hold numbers.", "names"),
+    "ignored_features": _flag("ignored_features", "Features that the model must not use.", "names"),
+    "missing_label": _flag("missing_label", "Refuse rows without a label, or drop them.", metavar="[raise|drop]"),
+    "filters": click.option(
+        "--filter",
+        "--filters",
+        "filters",
+        type=_condition,
+        multiple=True,
+        metavar="CONDITION",
+        help="Use only rows that meet it, such as 'year>=2020'. Repeat it for several.",
+    ),
+}
+
+
+def pool_flags(*names: str) -> Decorator:
+    return _together(POOL_FLAGS[name] for name in names or POOL_FLAGS)
+
+
+job_flags = _together(
+    [
+        _flag("scheduler", "Run on the Dask cluster at this address.", metavar="ADDRESS"),
+        _flag("workers", "Run on this many local worker processes.", type=click.IntRange(1), metavar="N"),
+        parameter_flags(*_EVERYWHERE),
+        _flag("storage_options", "Settings for remote storage, passed to fsspec.", "json"),
+        click.option("--overwrite", is_flag=True, help="Replace an earlier output of the same kind."),
+        click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON."),
+    ]
+)

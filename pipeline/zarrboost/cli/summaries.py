@@ -1,0 +1,49 @@
+"""Descriptions of models, pools and tables, as plain values for text or JSON."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from zarrboost.model.trees import Model
+from zarrboost.sources.dataset import Dataset
+from zarrboost.sources.stored import ROLES
+
+
+def of_training(model: Model) -> dict[str, Any]:
+    last = len(model.trees) - 1
+    return {
+        "loss_function": model.loss,
+        "trees": len(model.trees),
+        "classes": model.classes,
+        "best_iteration": model.best_iteration,
+        "scores": {
+            name: {metric: curve[last] for metric, curve in curves.items()} for name, curves in model.history.items()
+        },
+    }
+
+
+def of_model(model: Model) -> dict[str, Any]:
+    features = dict(zip(model.schema.names, model.schema.kinds))
+    return {"kind": "model", **of_training(model), "features": features, "parameters": model.params}
+
+
+def of_table(dataset: Dataset) -> dict[str, Any]:
+    schema, header = dataset.schema, dataset.table.header
+    if header is None:
+        columns = {name: f"{kind} ({dataset.table.types[name]})" for name, kind in zip(schema.names, schema.kinds)}
+        return {"kind": "table", "rows": dataset.n_rows, "columns": columns}
+    features = dict(zip(schema.names, schema.kinds))
+    for feature, borders in zip(schema.numbers, header.borders.values):
+        features[schema.names[feature]] += f", {len(borders)} borders"
+    for feature, levels in zip(schema.categories, header.levels):
+        features[schema.names[feature]] += ", many levels" if levels is None else f", {len(levels)} levels"
+    return {
+        "kind": "pool",
+        "rows": dataset.n_rows,
+        "chunk_rows": header.chunk_rows,
+        "has": [role for role in ROLES if role in header.widths],
+        "label_type": header.label_type,
+        "border_count": header.border_count,
+        "nan_mode": header.nan_mode,
+        "features": features,
+    }

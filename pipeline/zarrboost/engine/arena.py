@@ -1,0 +1,112 @@
+"""Memory for cached arrays: in the process while it is small enough, then in a file on local disk."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import mmap
+import os
+import sys
+import tempfile
+import threading
+from typing import IO, Any
+
+import numpy as np
+import psutil
+
+from zarrboost.kernels.cpu.jit import Array
+
+_SMALLEST_SEGMENT = 64 << 20
+_LARGEST_SEGMENT = 4 << 30
+_ALIGNMENT = 64
+
+Shapes = dict[str, tuple[tuple[int, ...], Any]]
+
+
+class Allocation:
+    """Zeroed arrays by name, carved from one run of a mapping."""
+
+    def __init__(self, shapes: Shapes, mapping: mmap.mmap, start: int, size: int, on_disk: bool) -> None:
+        self._mapping, self._start, self._size, self.on_disk = mapping, start, size, on_disk
+        self.arrays: dict[str, Array] = {}
+        for name, (shape, dtype) in shapes.items():
+            self.arrays[name] = np.ndarray(shape, dtype, mapping, start)
+            start += _padded(self.arrays[name].nbytes, _ALIGNMENT)
+
+    def put_away(self) -> None:
+        """Stop pages on disk from counting as the process's memory. They keep their contents."""
+        if self.on_disk and hasattr(mmap, "MADV_DONTNEED"):
+            self._mapping.madvise(mmap.MADV_DONTNEED, self._start, self._size)
+
+
+class Arena:
+    """Allocates in memory until the process would exceed `ceiling` bytes.
+
+    The process's real size decides, so other fits and other people's tasks on the same worker are allowed for. Files
+    have no name, so the system frees them however the process ends.
+    """
+
+    def __init__(self, ceiling: int, work_dir: str | None) -> None:
+        self._ceiling, self._work_dir = ceiling, work_dir
+        self._lock = threading.Lock()
+        self._file: IO[bytes] | None = None
+        self._segment: mmap.mmap | None = None
+        self._used = 0
+        self.bytes_on_disk = 0
+
+    def allocate(self, shapes: Shapes) -> Allocation:
+        sizes = [_padded(math.prod(shape) * np.dtype(dtype).itemsize, _ALIGNMENT) for shape, dtype in shapes.values()]
+        size = _padded(max(sum(sizes), 1), mmap.PAGESIZE)
+        with self._lock:
+            if psutil.Process().memory_info().rss + size > self._ceiling:
+                return Allocation(shapes, *self._reserve_on_disk(size), size, on_disk=True)
+            mapping = mmap.mmap(-1, size) if sys.platform == "win32" else mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+            np.frombuffer(mapping, np.uint8)[:: mmap.PAGESIZE] = 0  # claim the pages, so that the next check sees them
+        return Allocation(shapes, mapping, 0, size, on_disk=False)
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
+
+    def _reserve_on_disk(self, size: int) -> tuple[mmap.mmap, int]:
+        try:
+            if self._segment is None or self._used + size > len(self._segment):
+                self._add_segment(max(size, min(max(self.bytes_on_disk, _SMALLEST_SEGMENT), _LARGEST_SEGMENT)))
+            assert self._file is not None and self._segment is not None
+            # A full disk is an error here; under a mapped page it would kill the process.
+            if hasattr(os, "posix_fallocate"):
+                os.posix_fallocate(self._file.fileno(), self._used, size)
+            else:
+                self._file.seek(self._used)
+                self._file.write(bytes(size))
+                self._file.flush()
+        except OSError as error:
+            raise OSError(
+                error.errno,
+                f"Cannot keep the training cache in {self._work_dir or tempfile.gettempdir()}: {error.strerror}. "
+                "Free some space there, choose another work_dir, or raise memory_limit.",
+            ) from error
+        start, self._used = self._used, self._used + size
+        self.bytes_on_disk += size
+        return self._segment, start
+
+    def _add_segment(self, size: int) -> None:
+        """Few, large files, because each mapping holds a file descriptor."""
+        self.close()
+        if self._work_dir:
+            os.makedirs(self._work_dir, exist_ok=True)
+        self._file = tempfile.TemporaryFile(prefix="zarrboost-", dir=self._work_dir)  # noqa: SIM115
+        self._file.truncate(size)
+        self._segment, self._used = mmap.mmap(self._file.fileno(), size), 0
+
+
+def _padded(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
+def return_free_memory() -> None:
+    """Hand freed read buffers back to the system. Allocators keep them otherwise, and they count against the limit."""
+    if "pyarrow" in sys.modules:
+        sys.modules["pyarrow"].default_memory_pool().release_unused()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

@@ -1,0 +1,75 @@
+"""Dividing a process's memory between the interpreter, running tasks and the cache."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import psutil
+from dask.utils import format_bytes
+
+from zarrboost.engine.runtime import Runtime
+from zarrboost.errors import InputError
+
+MB = 10**6
+
+INTERPRETER = 300 * MB  # Python with NumPy, numba, Arrow, Dask and Zarr loaded
+_COMPILER = 60 * MB  # what compiling or loading the remaining kernels adds after the cache is filled
+_WORKER_SHARE = 0.78  # Dask pauses a worker at 80% of its limit
+_OWN_SHARE = 0.95
+
+
+@dataclass(frozen=True)
+class Budget:
+    """`limit` is what the user or the cluster allows a process, and `ceiling` what we let it grow to."""
+
+    limit: int
+    ceiling: int
+    threads: int  # that may run at once in one process
+
+    @classmethod
+    def of(cls, runtime: Runtime) -> Budget:
+        limit = runtime.memory_limit or _machine_limit()
+        if runtime.client is None:
+            return cls(limit, int(limit * _OWN_SHARE), runtime.threads)
+        workers = runtime.workers().values()
+        threads = max(worker["nthreads"] for worker in workers)
+        worker_limit = min(worker["memory_limit"] or limit for worker in workers)
+        if runtime.memory_limit and runtime.memory_limit * _OWN_SHARE < worker_limit * _WORKER_SHARE:
+            return cls(limit, int(limit * _OWN_SHARE), threads)
+        return cls(worker_limit, int(worker_limit * _WORKER_SHARE), threads)
+
+    @property
+    def room(self) -> int:
+        """Bytes for data, in tasks and in the cache."""
+        return self.ceiling - INTERPRETER
+
+    def require(self, needed: int, purpose: str, advice: str = "") -> None:
+        """Refuse a job that needs more than all the room."""
+        if needed > self.room:
+            least = (INTERPRETER + needed) * self.limit // self.ceiling + MB
+            raise InputError(
+                f"A process may use {format_bytes(self.limit)}, but needs about {format_bytes(least)}: "
+                f"{format_bytes(INTERPRETER)} for Python and its libraries, {format_bytes(needed)} {purpose}, and a "
+                f"margin. Raise memory_limit (on a cluster, also the workers' own limit){advice}."
+            )
+
+    def cache_ceiling(self, working_bytes: int) -> int:
+        """The size of the process beyond which new cache entries go to disk."""
+        return self.ceiling - _COMPILER - working_bytes
+
+
+def within_budget(runtime: Runtime, task_bytes: int, purpose: str, advice: str = "") -> Runtime:
+    """The runtime with no more threads than tasks of this size fit side by side."""
+    if runtime.memory_limit is None and task_bytes < 256 * MB:
+        return runtime
+    budget = Budget.of(runtime)
+    budget.require(task_bytes, purpose, advice)
+    return replace(runtime, threads=max(1, min(runtime.threads, (budget.room - _COMPILER) // max(task_bytes, 1))))
+
+
+def _machine_limit() -> int:
+    """What this process holds now and most of what is free, within any limit set on its container."""
+    from distributed.system import MEMORY_LIMIT
+
+    held = psutil.Process().memory_info().rss
+    return max(1000 * MB, min(held + int(0.7 * psutil.virtual_memory().available), int(0.85 * MEMORY_LIMIT)))

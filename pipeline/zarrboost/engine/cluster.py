@@ -1,0 +1,180 @@
+"""Rounds on a `distributed` cluster.
+
+Dask does not send a task back to the worker that holds its rows, so the driver gives each unit an owner and pins tasks
+to it. When the set of workers changes it gives up on the round, loads units where they now belong, and asks again.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from concurrent.futures import CancelledError, wait
+from contextlib import suppress
+from functools import partial
+from itertools import zip_longest
+from typing import Any
+
+import dask
+from distributed import Future, KilledWorker
+
+from zarrboost.engine import cache, graph, passes
+from zarrboost.engine.rounds import Rounds, Unit
+from zarrboost.engine.runtime import Runtime
+
+logger = logging.getLogger(__name__)
+
+_LOOK_EVERY = 0.5  # seconds between looks at the set of workers
+_ATTEMPTS = 12  # at one round, so that a task that kills every worker ends the fit
+_UPDATES_PER_CATCH_UP = 50
+
+
+class _WorkersChanged(Exception):
+    pass
+
+
+class ClusterRounds(Rounds):
+    def __init__(self, runtime: Runtime, units: Sequence[Unit], cache_ceiling: int) -> None:
+        super().__init__(runtime, units, cache_ceiling)
+        assert runtime.client is not None
+        self._client = runtime.client
+        self._threads: dict[str, int] = {}  # by worker
+        self._looked = -_LOOK_EVERY
+        self._owners: dict[int, str] = {}
+        self._applied: dict[int, int] = {}  # updates, for each unit that is loaded at its owner
+
+    def close(self) -> None:
+        with suppress(OSError, RuntimeError):  # a cluster that is gone holds nothing
+            self._client.run(cache.drop_fit, self.settings.fit, on_error="ignore")
+
+    def _run(self, step: cache.Step, finalize: graph.Finalize | None, on_workers: bool) -> list[Any]:
+        for attempt in range(1, _ATTEMPTS + 1):
+            try:
+                if time.monotonic() - self._looked >= _LOOK_EVERY:
+                    self._follow_workers()
+                self._load_missing()
+                results = self._round(range(len(self.units)), len(self.log), step, finalize if on_workers else None)
+                break
+            except (_WorkersChanged, cache.CacheMiss, KilledWorker, CancelledError, ConnectionError) as error:
+                if attempt == _ATTEMPTS or self._client.status != "running":
+                    raise RuntimeError(
+                        f"The step {step.name!r} was interrupted {attempt} times in a row, or the client was closed. "
+                        "If workers run out of memory, give them more or set a lower memory_limit."
+                    ) from error
+                logger.info("Repeating the step %r after %r", step.name, error)
+                if isinstance(error, cache.CacheMiss):
+                    self.report.rebuilt += len(self._applied)
+                    self._applied.clear()
+                self._looked = -_LOOK_EVERY
+        if finalize is None or on_workers:
+            return results
+        return [None if result is None else finalize(group, result) for group, result in enumerate(results)]
+
+    def _follow_workers(self) -> None:
+        threads = {address: worker["nthreads"] for address, worker in self.runtime.workers().items()}
+        self._looked = time.monotonic()
+        if threads == self._threads:
+            return
+        self._threads = threads
+        self.report.partitions = sum(threads.values())
+        owners = assign([unit.cost for unit in self.units], threads, self._owners)
+        left: dict[str, list[int]] = defaultdict(list)
+        for unit, owner in self._owners.items():
+            if owners[unit] != owner and self._applied.pop(unit, None) is not None:
+                left[owner].append(unit)
+        self._owners = owners
+        for worker, units in left.items():
+            if worker in threads:
+                self.report.moved += len(units)
+                self._client.run(cache.drop_units, self.settings.fit, units, workers=[worker], on_error="ignore")
+            else:
+                self.report.rebuilt += len(units)
+                logger.warning("The worker %s is gone. Its rows are loaded again elsewhere.", worker)
+
+    def _partitions(self, units: Collection[int], by_thread: bool) -> tuple[list[list[int]], list[str]]:
+        """The partitions that these units form, one per thread or per worker, and each one's worker."""
+        owned: dict[str, list[int]] = {worker: [] for worker in self._threads}
+        for unit in units:
+            owned[self._owners[unit]].append(unit)
+        partitions, workers = [], []
+        for worker, threads in self._threads.items():
+            spread = self.spread(owned[worker], threads if by_thread else 1)
+            partitions += spread
+            workers += [worker] * len(spread)
+        return partitions, workers
+
+    def _load_missing(self) -> None:
+        """Load units one per thread at a time, which bounds what Dask computes ahead, and bring them up to date."""
+        missing = [unit for unit in range(len(self.units)) if unit not in self._applied]
+        if missing:
+            for wave in zip_longest(*self._partitions(missing, by_thread=True)[0]):
+                units = [unit for unit in wave if unit is not None]
+                on_disk = self._gather([self._submit_load(unit) for unit in units], {self._owners[u] for u in units})
+                self.report.bytes_on_disk = max(self.report.bytes_on_disk, *on_disk)
+                self._applied.update(dict.fromkeys(units, 0))
+        while self._applied and (oldest := min(self._applied.values())) < (newest := max(self._applied.values())):
+            until = min(oldest + _UPDATES_PER_CATCH_UP, newest)
+            self._round([unit for unit, applied in self._applied.items() if applied < until], until, None, None)
+
+    def _submit_load(self, number: int) -> Future:
+        unit, owner = self.units[number], self._owners[number]
+        load = partial(cache.load_unit, self.settings, number, unit.loader)
+        if not unit.held:
+            with dask.annotate(workers=[owner]):
+                task = passes.delay("load", load, unit.work)
+            return self._client.compute(task)
+        try:
+            [work] = self._client.scatter([unit.work], workers=[owner], hash=False, timeout=5)
+        except (OSError, KeyError) as error:
+            raise _WorkersChanged from error
+        return self._client.submit(load, work, workers=[owner], key=f"zarrboost-load-{work.key.rpartition('-')[2]}")
+
+    def _round(
+        self, units: Collection[int], until: int, step: cache.Step | None, finalize: graph.Finalize | None
+    ) -> list[Any]:
+        n_groups = step.n_groups if step else 1
+        partitions, workers = self._partitions(units, by_thread=n_groups == 1)
+        first = min((self._applied[unit] for unit in units), default=0)
+        request = cache.Request(self.settings.fit, partitions, first, self.log[first:until], step)
+        array = graph.build(graph.Round(request, finalize), step.name if step else "catch-up", n_groups, workers)
+        futures = self._client.get(array.dask, array.__dask_keys__()[0], sync=False)
+        blocks = self._gather(futures, set(workers))
+        self._applied.update(dict.fromkeys(units, until))
+        self.report.tasks.update(worker for worker, partition in zip(workers, partitions) if partition)
+        return [block[0, 0] for block in blocks]
+
+    def _gather(self, futures: list[Future], workers: set[str]) -> list[Any]:
+        """The futures' results. A task pinned to a lost worker would wait for ever, so watch the workers meanwhile."""
+        try:
+            # Fetching is watched too: a result may be lost between its task's end and its arrival here.
+            fetch = asyncio.run_coroutine_threadsafe(self._fetch(futures), self._client.loop.asyncio_loop)
+            while not wait([fetch], _LOOK_EVERY).done:
+                if self._client.status != "running" or not workers <= self.runtime.workers().keys():
+                    fetch.cancel()
+                    raise _WorkersChanged
+            return fetch.result()
+        finally:
+            for future in futures:
+                future.release()
+
+    async def _fetch(self, futures: list[Future]) -> list[Any]:
+        return await self._client.gather(futures, asynchronous=True)
+
+
+def assign(costs: Sequence[float], threads: dict[str, int], owners: dict[int, str]) -> dict[int, str]:
+    """An owner for each unit that evens out the cost per thread, moving few of those that have a living one."""
+    assigned = {unit: owner for unit, owner in owners.items() if owner in threads}
+    loads = dict.fromkeys(threads, 0.0)
+    for unit, owner in assigned.items():
+        loads[owner] += costs[unit]
+    for unit in sorted(range(len(costs)), key=lambda unit: (unit in assigned, -costs[unit])):
+        best = min(threads, key=lambda worker: (loads[worker] + costs[unit]) / threads[worker])
+        if (current := assigned.get(unit)) is not None:
+            if (loads[best] + costs[unit]) / threads[best] >= 0.99 * loads[current] / threads[current]:
+                continue
+            loads[current] -= costs[unit]
+        assigned[unit] = best
+        loads[best] += costs[unit]
+    return assigned

@@ -1,0 +1,60 @@
+"""Rounds on threads in this process."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import dask.threaded
+
+from zarrboost.engine import cache, graph, passes
+from zarrboost.engine.rounds import Rounds, Unit
+from zarrboost.engine.runtime import Runtime
+
+
+class ThreadRounds(Rounds):
+    """With `direct`, the graph's functions are called without Dask, whose millisecond a round a small table feels."""
+
+    def __init__(self, runtime: Runtime, units: Sequence[Unit], cache_ceiling: int, threads: int, direct: bool) -> None:
+        super().__init__(runtime, units, cache_ceiling)
+        self._direct = direct
+        self._pool = ThreadPoolExecutor(threads, "zarrboost")
+        self._partitions = self.spread(range(len(units)), threads)
+        self._graphs: dict[int, tuple[graph.Round, dict[Any, Any], list[Any]]] = {}
+        self._applied: int | None = None  # updates; None until the units are loaded
+        self.report.partitions = threads
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+        cache.drop_fit(self.settings.fit)
+
+    def _load(self) -> None:
+        tasks = [
+            passes.delay("load", partial(cache.load_unit, self.settings, number, unit.loader), unit.work)
+            for number, unit in enumerate(self.units)
+        ]
+        self.report.bytes_on_disk = max(passes.compute(self.runtime, tasks), default=0)
+
+    def _run(self, step: cache.Step, finalize: graph.Finalize | None, on_workers: bool) -> list[Any]:
+        if self._applied is None:
+            self._load()
+            self._applied = 0
+        # Groups keep the threads busy by themselves, and one partition leaves no histograms to add up.
+        partitions = self._partitions if step.n_groups < len(self._partitions) else [list(range(len(self.units)))]
+        request = cache.Request(self.settings.fit, partitions, self._applied, self.log[self._applied :], step)
+        self._applied = len(self.log)
+        if self._direct and step.n_groups == 1:
+            others = [self._pool.submit(request.summarize, partition, 0) for partition in range(1, len(partitions))]
+            summaries = [request.summarize(0, 0)] + [other.result() for other in others]
+            return [graph.Round(request, finalize).conclude(0, summaries)]
+
+        if step.n_groups not in self._graphs:
+            round_ = graph.Round(request, finalize)
+            array = graph.build(round_, "round", step.n_groups)
+            keys = array.__dask_keys__()[0]
+            self._graphs[step.n_groups] = round_, dict(array.dask), keys
+        round_, tasks, keys = self._graphs[step.n_groups]
+        round_.request, round_.finalize = request, finalize
+        return [block[0, 0] for block in dask.threaded.get(tasks, keys, pool=self._pool)]

@@ -1,0 +1,38 @@
+"""The errors that mean "change your input", as opposed to a fault of ours."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Data, a file or a setting that cannot be used. The message names the cause and the way out."""
+
+
+class ParameterError(InputError, TypeError):
+    """A parameter that is unknown, unsupported or out of range."""
+
+
+class OutputExistsError(InputError, FileExistsError):
+    """An output would replace something that was not offered for replacement."""
+
+
+class SourceNotFoundError(InputError, FileNotFoundError):
+    """A path, URL or glob names nothing."""
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """A sentence that proposes the closest choice, or lists the first few when none is close."""
+    choices = list(choices)
+    by_folded = {choice.casefold(): choice for choice in choices}
+    if close := difflib.get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.75):
+        return f"Did you mean {by_folded[close[0]]!r}?"
+    return f"Choose from {shorten(choices)}."
+
+
+def shorten(items: Iterable[object], limit: int = 12) -> str:
+    """The first few items, for a message."""
+    items = list(items)
+    rest = f" and {len(items) - limit} more" if len(items) > limit else ""
+    return ", ".join(map(repr, items[:limit])) + rest

@@ -1,0 +1,20 @@
+"""`load_model`."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from zarrboost.estimators.base import ZarrBoost
+from zarrboost.estimators.classifier import ZarrBoostClassifier
+from zarrboost.estimators.regressor import ZarrBoostRegressor
+from zarrboost.store.location import Location
+from zarrboost.store.models import read_model
+
+
+def load_model(path: str | os.PathLike[str], *, storage_options: dict[str, Any] | None = None) -> ZarrBoost:
+    """The fitted estimator that was saved at a path or URL. No code is run from the file."""
+    model = read_model(Location.of(path, storage_options))
+    estimator = ZarrBoostRegressor() if model.classes is None else ZarrBoostClassifier()
+    known = estimator.get_params()
+    return estimator.set_params(**{name: value for name, value in model.params.items() if name in known})._adopt(model)

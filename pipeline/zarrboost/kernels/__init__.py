@@ -1,0 +1,1 @@
+"""Loops over arrays. Kernels check no bounds: their callers own the shapes."""

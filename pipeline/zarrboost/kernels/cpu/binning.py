@@ -1,0 +1,77 @@
+"""Choosing borders, and turning floats into bins."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from zarrboost.kernels.cpu.jit import Array, inline, kernel
+
+_TILE = 256  # rows binned together: few enough to stay in cache while their columns are walked
+
+
+@inline
+def _run_edge(values: Array, low: int, high: int, value: float, after: bool) -> int:
+    """Where the run of `value` starts, or ends, in sorted values[low:high]."""
+    while low < high:
+        middle = (low + high) // 2
+        if values[middle] < value or (after and values[middle] == value):
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@inline
+def _best_cut(values: Array, start: int, stop: int) -> tuple[int, float]:
+    """The better of the two cuts around a bin's middle value. Left * right / size orders cuts as its log does."""
+    middle = values[start + (stop - start) // 2]
+    before, after = _run_edge(values, start, stop, middle, False), _run_edge(values, start, stop, middle, True)
+    cut = before if (before - start) * (stop - before) >= (after - start) * (stop - after) else after
+    return cut, (cut - start) * (stop - cut) / (stop - start)
+
+
+@kernel
+def greedy_log_sum_cuts(values: Array, count: int) -> Array:
+    """Up to `count` positions, unordered, at which CatBoost's GreedyLogSum cuts sorted, non-empty values."""
+    starts, stops = np.zeros(count + 1, np.int64), np.zeros(count + 1, np.int64)
+    cuts, gains = np.zeros(count + 1, np.int64), np.zeros(count + 1)
+    stops[0] = len(values)
+    cuts[0], gains[0] = _best_cut(values, 0, len(values))
+    for new in range(1, count + 1):
+        best = 0
+        for index in range(new):
+            if gains[index] > gains[best]:
+                best = index
+        if gains[best] == 0:
+            return starts[1:new]
+        starts[new], stops[new], stops[best] = cuts[best], stops[best], cuts[best]
+        cuts[best], gains[best] = _best_cut(values, starts[best], stops[best])
+        cuts[new], gains[new] = _best_cut(values, starts[new], stops[new])
+    return starts[1:]
+
+
+@inline
+def find_bin(borders: Array, value: float) -> int:
+    """How many of 255 ascending borders, padded with infinity, lie below the value. NaN gets 0."""
+    at = np.uint32(0)
+    for step in (128, 64, 32, 16, 8, 4, 2, 1):
+        at = np.uint32(at + np.uint32(step) * np.uint32(value > borders[np.uint32(at + np.uint32(step - 1))]))
+    return at  # type: ignore[return-value]
+
+
+@kernel
+def bin_columns(
+    values: Array, row_step: int, starts: Array, borders: Array, nan_bins: Array, n_rows: int, out: Array, at: int
+) -> None:
+    """Write out[column, at + row] = the bin of values[starts[column] + row * row_step].
+
+    `values` is a flattened matrix in either order, and `borders` is (columns, 256).
+    """
+    for first in range(0, n_rows, _TILE):
+        count = min(_TILE, n_rows - first)
+        for column in range(len(starts)):
+            source, target = values[starts[column] + first * row_step :], out[column, at + first :]
+            edges, nan_bin = borders[column], nan_bins[column]
+            for row in range(count):
+                value = source[np.uint64(row * row_step)]
+                target[row] = find_bin(edges, value) + nan_bin * (value != value)

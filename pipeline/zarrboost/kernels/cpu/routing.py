@@ -1,0 +1,23 @@
+"""Sending a chunk's rows down a tree. The split at depth d gives bit d of a row's leaf."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from zarrboost.kernels.cpu.jit import Array, kernel
+
+
+@kernel
+def route_by_range(leaf: Array, bins: Array, low: int, high: int, depth: int) -> None:
+    """Set the bit for rows whose bin is in [low, high]."""
+    first, last, bit = np.uint8(low), np.uint8(high), np.uint16(1 << depth)
+    for row in range(len(leaf)):
+        leaf[row] |= bit if (bins[row] >= first) & (bins[row] <= last) else np.uint16(0)
+
+
+@kernel
+def add_leaf_values(scores: Array, leaf: Array, values: Array) -> None:
+    """Add values (leaves, dimensions) to scores (dimensions, rows)."""
+    for k in range(len(scores)):
+        for row in range(len(leaf)):
+            scores[k, row] += values[leaf[row], k]

@@ -1,0 +1,11 @@
+"""Names for streams of random bits. A draw depends on its stream and position alone, never on who makes it."""
+
+from __future__ import annotations
+
+import hashlib
+
+
+def stream(*name: int | str) -> int:
+    """The stream called, say, (seed, "bootstrap", tree), as a non-negative int64."""
+    digest = hashlib.blake2b("/".join(map(str, name)).encode(), digest_size=8).digest()
+    return int.from_bytes(digest, "little") >> 1

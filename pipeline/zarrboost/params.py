@@ -1,0 +1,168 @@
+"""The training parameters, declared and checked once. Estimators and command-line flags are made from this list."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from zarrboost.errors import ParameterError, suggest
+
+MAX_DEPTH = 16
+MAX_BORDERS = 255
+
+
+@dataclass(frozen=True)
+class Rule:
+    """What a parameter accepts. `clean` returns the value as a plain Python one, or raises ValueError."""
+
+    expected: str
+    clean: Callable[[Any], Any]
+    flag: str = "text"  # how the command line reads it: text, number, switch, names or json
+
+
+def _require(condition: bool, value: Any) -> Any:
+    if not condition:
+        raise ValueError
+    return value
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def whole(low: int, high: float = math.inf) -> Rule:
+    span = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
+    return Rule(
+        f"a whole number {span}",
+        lambda value: int(_require(_is_number(value) and value == int(value) and low <= value <= high, value)),
+        "number",
+    )
+
+
+def _choice(*choices: str) -> Rule:
+    return Rule(" or ".join(map(repr, choices)), lambda value: str(_require(value in choices, value)))
+
+
+def _class_weights(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {label: _NOT_NEGATIVE.clean(weight) for label, weight in value.items()}
+    return [_NOT_NEGATIVE.clean(weight) for weight in value]
+
+
+def _size(value: Any) -> int:
+    from dask.utils import parse_bytes
+
+    size = parse_bytes(value) if isinstance(value, str) else int(_require(_is_number(value), value))
+    return _require(size > 0, size)
+
+
+def _thread_count(value: Any) -> int | None:
+    return None if value == -1 else whole(1).clean(value)
+
+
+def _columns(value: Any) -> list[str | int]:
+    items = [value] if isinstance(value, str) else list(value)
+    return [item if isinstance(item, str) else whole(0).clean(item) for item in items]
+
+
+_NOT_NEGATIVE = Rule("a number of at least 0", lambda v: float(_require(_is_number(v) and v >= 0, v)), "number")
+_POSITIVE = Rule("a number above 0", lambda v: float(_require(_is_number(v) and v > 0, v)), "number")
+_SHARE = Rule("a number above 0 and at most 1", lambda v: float(_require(_is_number(v) and 0 < v <= 1, v)), "number")
+_SWITCH = Rule("True or False", lambda value: bool(_require(value in (True, False), value)), "switch")
+_TEXT = Rule("a name", lambda value: _require(isinstance(value, str), value))
+_FOLDER = Rule("a path", os.fspath)
+_VERBOSE = Rule("True, False or a number of trees", lambda v: v if isinstance(v, bool) else whole(0).clean(v), "number")
+COLUMNS = Rule("a list of column names or positions", _columns, "names")
+
+
+def _param(default: Any, rule: Rule, help: str, *, shapes_model: bool = True) -> Any:
+    return field(default=default, metadata={"rule": rule, "help": help, "shapes_model": shapes_model})
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Params:
+    """None stands for a default that depends on the loss, the data or the machine. See docs/parameters.md."""
+
+    loss_function: Any = _param(None, _TEXT, "The loss to minimize.")
+    iterations: int = _param(1000, whole(1), "The number of trees.")
+    learning_rate: float | None = _param(None, _POSITIVE, "The factor on each tree. Chosen from the rows and trees.")
+    depth: int = _param(6, whole(1, MAX_DEPTH), "The levels of a tree.")
+    l2_leaf_reg: float | None = _param(None, _NOT_NEGATIVE, "The L2 penalty on leaf values. 3 unless given.")
+    border_count: int | None = _param(None, whole(1, MAX_BORDERS), "Borders per numeric feature. 254 unless given.")
+    nan_mode: str | None = _param(
+        None, _choice("Min", "Max", "Forbidden"), "Where missing numbers sort. Min unless given."
+    )
+    score_function: str = _param("Cosine", _choice("Cosine", "L2"), "How splits are scored.")
+    random_strength: float = _param(1.0, _NOT_NEGATIVE, "The size of the noise on split scores.")
+    random_score_type: str = _param(
+        "NormalWithModelSizeDecrease", _choice("NormalWithModelSizeDecrease", "Gumbel"), "The noise's distribution."
+    )
+    bootstrap_type: str | None = _param(
+        None, _choice("MVS", "Bayesian", "Bernoulli", "No"), "How rows are sampled for each tree. Set by the loss."
+    )
+    subsample: float | None = _param(None, _SHARE, "The share of rows sampled: 0.8 for MVS, 0.66 for Bernoulli.")
+    bagging_temperature: float | None = _param(None, _NOT_NEGATIVE, "The Bayesian bootstrap's spread. 1 unless given.")
+    rsm: float = _param(1.0, _SHARE, "The share of features offered at each level.")
+    leaf_estimation_iterations: int | None = _param(None, whole(1), "Newton steps per tree. Set by the loss.")
+    boost_from_average: bool | None = _param(None, _SWITCH, "Start from the best constant. Set by the loss.")
+    class_weights: Any = _param(
+        None,
+        Rule("a list or dict of numbers of at least 0", _class_weights, "json"),
+        "A weight per class: a list in the order of the sorted classes, or a dict by class.",
+    )
+    auto_class_weights: str | None = _param(
+        None, _choice("Balanced", "SqrtBalanced", "None"), "Weigh classes by their rarity."
+    )
+    cat_features: Any = _param(None, COLUMNS, "Columns that are categories although they hold numbers.")
+    ignored_features: Any = _param(None, COLUMNS, "Features that the model must not use.")
+    early_stopping_rounds: int | None = _param(None, whole(1), "Stop after this many trees without a better score.")
+    use_best_model: bool | None = _param(None, _SWITCH, "Drop the trees after the best one. On with an eval set.")
+    random_seed: int = _param(0, whole(0), "The seed of every random choice.")
+    thread_count: int | None = _param(
+        None,
+        Rule("a whole number of at least 1, or -1 for all cores", _thread_count, "number"),
+        "Threads in this process. All cores unless given; a cluster's workers use their own.",
+        shapes_model=False,
+    )
+    task_type: str = _param("CPU", _choice("CPU"), "The kind of processor.", shapes_model=False)
+    memory_limit: Any = _param(
+        None, Rule("a size such as '1GB'", _size), "The most memory per process, such as 1GB.", shapes_model=False
+    )
+    work_dir: Any = _param(
+        None, _FOLDER, "A local folder for what does not fit in memory. Temporary unless given.", shapes_model=False
+    )
+    verbose: Any = _param(
+        None, _VERBOSE, "0 for silence, or log every so many trees. A progress bar unless given.", shapes_model=False
+    )
+
+    def model_settings(self) -> dict[str, Any]:
+        """The parameters that decide the model, as opposed to how the work is run."""
+        return {item.name: getattr(self, item.name) for item in fields(Params) if item.metadata["shapes_model"]}
+
+
+_RULES: dict[str, Rule] = {item.name: item.metadata["rule"] for item in fields(Params)}
+
+
+def refuse_unknown(names: Any, known: Any = _RULES) -> None:
+    for name in names:
+        if name not in known:
+            raise ParameterError(f"The parameter {name!r} is unknown or not supported. {suggest(name, known)}")
+
+
+def clean(name: str, value: Any, rule: Rule | None = None) -> Any:
+    """One parameter's value, checked. None stays None."""
+    rule = rule or _RULES[name]
+    try:
+        return None if value is None else rule.clean(value)
+    except (ValueError, TypeError):
+        raise ParameterError(f"{name} must be {rule.expected}, not {value!r}.") from None
+
+
+def checked(values: Mapping[str, Any]) -> Params:
+    """Parameters from a user's values, in which None means the default."""
+    refuse_unknown(values)
+    return Params(**{name: clean(name, value) for name, value in values.items() if value is not None})

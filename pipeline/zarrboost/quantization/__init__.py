@@ -1,0 +1,1 @@
+"""From a table to borders and a stored pool."""

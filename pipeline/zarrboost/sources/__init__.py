@@ -1,0 +1,1 @@
+"""Tables of every kind, read as batches of rows."""

@@ -1,0 +1,203 @@
+"""What tasks read: a span of a data set's rows, batch by batch, with the label and weights lined up beside them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from dask.delayed import Delayed
+
+from zarrboost.errors import InputError
+from zarrboost.kernels.cpu.jit import Array
+from zarrboost.sources.columns import Column, is_text, to_arrow
+from zarrboost.sources.filters import Filter
+from zarrboost.sources.memory import DaskPiece
+from zarrboost.sources.table import Frame, Piece, Wanted, ranges
+
+DATA = "data"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Which columns of the table to read, and for what."""
+
+    numbers: Sequence[str] = ()
+    categories: Sequence[str] = ()
+    roles: Mapping[str, list[str]] = field(default_factory=dict)  # the columns of the label, the weight and so on
+    keep: Sequence[str] = ()
+    filter: Filter | None = None
+    drop_missing_labels: bool = False
+    batch_rows: int = 1 << 16
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows in memory. `frames` has the table's under DATA, and under its role each array that was passed beside it."""
+
+    reading: Reading
+    frames: Mapping[str, Frame]
+    first_row: int = 0
+
+    @property
+    def frame(self) -> Frame:
+        return self.frames[DATA]
+
+    @property
+    def n_rows(self) -> int:
+        return self.frame.n_rows
+
+    def select(self, rows: slice | Array) -> Batch:
+        first_row = self.first_row + (rows.start if isinstance(rows, slice) else 0)
+        return Batch(self.reading, {key: frame.select(rows) for key, frame in self.frames.items()}, first_row)
+
+    def has(self, role: str) -> bool:
+        return role in self.reading.roles
+
+    def numbers(self, role: str, dtype: type = np.float64) -> Array:
+        """A role's columns as (columns, rows)."""
+        frame = self.frames.get(role, self.frame)
+        with np.errstate(over="ignore"):
+            return np.array([frame.numbers(name) for name in self.reading.roles[role]], dtype)
+
+    def hashes(self) -> Array:
+        """The categorical features as uint32 (features, rows)."""
+        out = np.empty((len(self.reading.categories), self.n_rows), np.uint32)
+        for row, name in zip(out, self.reading.categories):
+            row[:] = self.frame.hashes(name)
+        return out
+
+    def groups(self) -> Array:
+        return self.frames.get("group_id", self.frame).hashes(self.reading.roles["group_id"][0])
+
+    def factor(self, role: str) -> Array:
+        """The row weights or group weights, checked. They are ones if there are none."""
+        if not self.has(role):
+            return np.ones(self.n_rows, np.float32)
+        weight = self.numbers(role, np.float32)[0]
+        self.require(np.isfinite(weight), f"{role} is missing or infinite", "Weights must be finite float32 numbers.")
+        self.require(weight >= 0, f"{role} is negative", "Weights must be at least 0.")
+        return weight
+
+    @cached_property
+    def weight(self) -> Array:
+        return (
+            self.factor("weight") * self.factor("group_weight") if self.has("group_weight") else self.factor("weight")
+        )
+
+    def baseline(self) -> Array:
+        baseline = self.numbers("baseline")
+        self.require(np.isfinite(baseline).all(axis=0), "baseline is missing or infinite", "It must be finite.")
+        return baseline
+
+    @cached_property
+    def label_column(self) -> Column:
+        """The label's first column, without any dictionary."""
+        column = self.frames.get("label", self.frame).column(self.reading.roles["label"][0])
+        return column if isinstance(column, np.ndarray) else to_arrow(column)
+
+    @property
+    def label_type(self) -> str:
+        column = self.label_column
+        if isinstance(column, np.ndarray):
+            return {"b": "bool", "f": "float"}.get(column.dtype.kind, "int")
+        if is_text(column.type):
+            return "text"
+        return "bool" if pa.types.is_boolean(column.type) else "int" if pa.types.is_integer(column.type) else "float"
+
+    def has_label(self) -> Array:
+        if self.label_type == "text":
+            return self.label_column.is_valid().to_numpy(zero_copy_only=False)
+        return ~np.isnan(self.numbers("label")).any(axis=0)
+
+    def require(self, sound: Array, fault: str, advice: str) -> None:
+        """Refuse the first row that is not sound."""
+        if not sound.all():
+            origin = f", in {self.frame.origin}" if self.frame.origin else ""
+            raise InputError(f"The {fault} at row {self.first_row + int(np.argmin(sound))}{origin}. {advice}")
+
+
+@dataclass(frozen=True, eq=False)
+class Span:
+    """A run of rows: those of `pieces` that the filters keep, less the first `skip`, and `n_rows` of them if known."""
+
+    reading: Reading
+    pieces: Mapping[str, Sequence[Piece]]
+    first_row: int = 0
+    skip: int = 0
+    n_rows: int | None = None
+
+    def lazy_inputs(self) -> list[Delayed]:
+        return [piece.data for pieces in self.pieces.values() for piece in pieces if isinstance(piece, DaskPiece)]
+
+    def with_inputs(self, values: Sequence[Any]) -> Span:
+        remaining = iter(values)
+        pieces = {
+            key: [replace(piece, data=next(remaining)) if isinstance(piece, DaskPiece) else piece for piece in old]
+            for key, old in self.pieces.items()
+        }
+        return replace(self, pieces=pieces)
+
+    def batches(self, breaks: int | None = None) -> Iterator[Batch]:
+        """Batches with at least one row. None crosses a multiple of `breaks` rows from the span's start."""
+        skip, done = self.skip, 0
+        for batch in map(self._selected, self._aligned()):
+            start = min(skip, batch.n_rows)
+            skip -= start
+            while start < batch.n_rows and done != self.n_rows:
+                count = batch.n_rows - start
+                count = count if self.n_rows is None else min(count, self.n_rows - done)
+                count = count if breaks is None else min(count, breaks - done % breaks)
+                yield Batch(self.reading, batch.select(slice(start, start + count)).frames, self.first_row + done)
+                start, done = start + count, done + count
+            if done == self.n_rows:
+                return
+        if self.n_rows:
+            raise InputError("The table has fewer rows than when it was counted. It must not change while it is used.")
+
+    def _frames(self, key: str) -> Iterator[Frame]:
+        reading = self.reading
+        if key == DATA:
+            own_roles = {role: names for role, names in reading.roles.items() if role not in self.pieces}
+            names = [
+                *reading.numbers,
+                *reading.categories,
+                *reading.keep,
+                *(reading.filter.names if reading.filter else ()),
+            ]
+            names += [name for columns in own_roles.values() for name in columns]
+            wanted = Wanted(
+                list(dict.fromkeys(names)), frozenset([*reading.categories, *own_roles.get("group_id", ())])
+            )
+        else:
+            wanted = Wanted(reading.roles[key])
+        for piece in self.pieces[key]:
+            for frame in piece.frames(wanted):
+                for start, stop in ranges(frame.n_rows, min(wanted.batch_rows, reading.batch_rows)):
+                    yield frame.select(slice(start, stop))
+
+    def _aligned(self) -> Iterator[Batch]:
+        """Batches in which every stream of frames is at the same row."""
+        streams = {key: self._frames(key) for key in self.pieces}
+        waiting: dict[str, Frame] = {}
+        while True:
+            for key, stream in streams.items():
+                if key not in waiting:
+                    if (frame := next(stream, None)) is None:
+                        return
+                    waiting[key] = frame
+            count = min(frame.n_rows for frame in waiting.values())
+            yield Batch(self.reading, {key: frame.select(slice(0, count)) for key, frame in waiting.items()})
+            waiting = {
+                key: rest.select(slice(count, rest.n_rows)) for key, rest in waiting.items() if rest.n_rows > count
+            }
+
+    def _selected(self, batch: Batch) -> Batch:
+        if self.reading.filter:
+            batch = batch.select(np.flatnonzero(self.reading.filter.mask(batch.frame)))
+        if self.reading.drop_missing_labels:
+            batch = batch.select(np.flatnonzero(batch.has_label()))
+        return batch

@@ -1,0 +1,208 @@
+"""A Pool once it is opened: which columns mean what, how many rows there are, and spans of them for tasks."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from zarrboost.engine import passes
+from zarrboost.engine.budget import within_budget
+from zarrboost.engine.runtime import Runtime
+from zarrboost.errors import InputError
+from zarrboost.model.borders import Borders
+from zarrboost.model.schema import Schema
+from zarrboost.sources import stored
+from zarrboost.sources.batches import DATA, Reading, Span
+from zarrboost.sources.features import find_features, match_features, refine, require_columns
+from zarrboost.sources.filters import Filter
+from zarrboost.sources.memory import DaskPiece
+from zarrboost.sources.opening import open_table
+from zarrboost.sources.pool import Pool
+from zarrboost.sources.table import Table, overlaps, piece_rows, ranges
+from zarrboost.store.location import Location
+
+_WIDE_ROLES = ("label", "baseline")  # may have several columns
+
+
+class Dataset:
+    """`schema` lists the features and `columns` the table's column for each. Rows are numbered after filtering."""
+
+    def __init__(self, pool: Pool, runtime: Runtime, not_features: Sequence[str] = ()) -> None:
+        self.table = table = open_table(pool.data, pool.storage_options)
+        self._beside: dict[str, Table] = {}  # arrays that were passed beside the table, by role
+        roles = dict(table.roles)
+        for role in stored.ROLES:
+            if (given := getattr(pool, role)) is not None and not (role in table.roles and isinstance(given, str)):
+                roles[role] = self._open_role(role, given, runtime)
+        taken = {name for role, names in roles.items() if role not in self._beside for name in names}
+        self.schema, self.columns = find_features(table, pool, taken | set(not_features))
+
+        selection = Filter.parse(pool.filters)
+        if selection and table.header:
+            raise InputError("A stored pool has bins, not values, so filters cannot be applied. Filter in quantize.")
+        require_columns(table, selection.names if selection else [], "filters")
+        drop = pool.missing_label == "drop" and "label" in roles
+        self.reading = Reading(roles=roles, filter=selection, drop_missing_labels=drop)
+        self.read(self.schema.numbers, self.schema.categories)
+
+        self.runtime = within_budget(
+            runtime.in_process() if table.held else runtime,
+            table.read_bytes,
+            "to read one chunk of the table",
+            ", or store the table in smaller chunks",
+        )
+        self._offsets: list[int] | None = None  # the first kept row of each piece, and then the number of rows
+
+    def _open_role(self, role: str, given: Any, runtime: Runtime) -> list[str]:
+        """The columns that play a role: in the table, or in an array beside it."""
+        names = [given] if isinstance(given, str) else None
+        if role in _WIDE_ROLES and isinstance(given, list) and 0 < len(given) <= len(self.table.types):
+            are_columns = all(isinstance(item, str) and item in self.table.types for item in given)
+            names = given if are_columns and len(set(given)) == len(given) else None
+        if names is not None:
+            require_columns(self.table, names, f"the {role}")
+            return names
+        if self.table.held and hasattr(given, "compute"):  # it is smaller than the table, which is in memory
+            given = given.compute()
+        if np.isscalar(given):
+            raise InputError(f"The {role} must be a column's name or an array with an entry per row, not {given!r}.")
+        beside = self._beside[role] = open_table(given, single_column=True)
+        if len(beside.types) != 1 and not (role in _WIDE_ROLES and beside.types):
+            raise InputError(f"The {role} must be one column, but has {len(beside.types)}.")
+        return list(beside.types)
+
+    def read(self, numbers: Iterable[int], categories: Iterable[int]) -> None:
+        """Have batches hold these features."""
+        self.reading = replace(
+            self.reading,
+            numbers=[self.columns[feature] for feature in numbers],
+            categories=[self.columns[feature] for feature in categories],
+        )
+
+    def refine(self, cat_features: Any, ignored_features: Any) -> None:
+        """Apply an estimator's own lists of features."""
+        self.schema = refine(self.schema, self.table, cat_features, ignored_features)
+        self.read(self.schema.numbers, self.schema.categories)
+
+    def match(self, schema: Schema) -> None:
+        """Take on a model's features."""
+        self.columns, self.schema = match_features(schema, self.schema, self.columns, self.table), schema
+        self.read(schema.numbers, schema.categories)
+
+    def require_borders(self, features: Sequence[int], borders: Borders) -> None:
+        """Refuse a stored pool that cannot be cut at these borders. A feature may come more than once."""
+        if self.table.header:
+            stored.require_borders(self.table.header, [self.columns[feature] for feature in features], borders)
+
+    def only(self, roles: Iterable[str] | None = None, **changes: Any) -> Dataset:
+        """The same rows with fewer roles, or with other changes to what is read."""
+        roles = [*(self.reading.roles if roles is None else roles), *["label"] * self.reading.drop_missing_labels]
+        narrow = copy.copy(self)
+        kept = {role: names for role, names in self.reading.roles.items() if role in roles}
+        narrow.reading = replace(self.reading, roles=kept, **changes)
+        narrow._beside = {role: table for role, table in self._beside.items() if role in kept}
+        return narrow
+
+    def width(self, role: str) -> int:
+        return len(self.reading.roles.get(role, ()))
+
+    @property
+    def locations(self) -> list[Location]:
+        return [location for table in (self.table, *self._beside.values()) for location in table.locations]
+
+    @property
+    def held_bytes(self) -> int:
+        return sum(table.held_bytes for table in (self.table, *self._beside.values()))
+
+    @property
+    def n_rows(self) -> int:
+        return self.offsets[-1]
+
+    @property
+    def offsets(self) -> list[int]:
+        """Counts the rows on first use, which takes a pass if the table does not know them or there are filters."""
+        if self._offsets is None:
+            self.table = self._measured(self.table)
+            self._beside = {role: self._measured(table) for role, table in self._beside.items()}
+            for role, table in self._beside.items():
+                if table.offsets[-1] != self.table.offsets[-1]:
+                    raise InputError(
+                        f"The table has {self.table.offsets[-1]} rows, but the {role} has {table.offsets[-1]}. "
+                        "Their lengths must be the same."
+                    )
+            self._offsets = self.table.offsets
+            if self._selects:
+                bare = self.only([], numbers=(), categories=(), keep=())
+                spans = [Span(bare.reading, bare._pieces(*rows)) for rows in itertools.pairwise(self._offsets)]
+                self._offsets = [0, *itertools.accumulate(passes.map_all(self.runtime, "count", _count, spans))]
+        return self._offsets
+
+    @property
+    def row_for_row(self) -> bool:
+        """Whether each row of the table is a row here, with nothing beside it."""
+        return not (self._selects or self._beside)
+
+    @property
+    def _selects(self) -> bool:
+        return self.reading.filter is not None or self.reading.drop_missing_labels
+
+    def _measured(self, table: Table) -> Table:
+        if table.measured:
+            return table
+        spans = [Span(Reading(), {DATA: [piece]}) for piece in table.pieces if piece.stop is None]
+        lengths = iter(passes.map_all(self.runtime, "count", _count, spans))
+        pieces = [replace(piece, stop=next(lengths)) if piece.stop is None else piece for piece in table.pieces]
+        return replace(table, pieces=pieces)
+
+    def _pieces(self, start: int, stop: int) -> dict[str, Any]:
+        return {key: table.rows(start, stop) for key, table in {DATA: self.table, **self._beside}.items()}
+
+    def span(self, start: int, stop: int) -> Span:
+        runs = list(overlaps(self.offsets, start, stop))
+        if not (self._selects and runs):
+            return Span(self.reading, self._pieces(start, stop), start, 0, stop - start)
+        pieces: dict[str, Any] = {key: [] for key in (DATA, *self._beside)}
+        for index, _, _ in runs:
+            for key, more in self._pieces(self.table.offsets[index], self.table.offsets[index + 1]).items():
+                pieces[key] += more
+        return Span(self.reading, pieces, start, runs[0][1], stop - start)
+
+    def cuts(self, multiple_of: int = 1) -> list[int]:
+        """Row numbers, from 0 to the end, that divide the work of a pass without having a piece read twice."""
+        least = piece_rows(8 * len(self.table.types)) // 2
+        cuts = [0]
+        for offset in self.offsets:
+            if (cut := -(-offset // multiple_of) * multiple_of) - cuts[-1] >= least and cut < self.n_rows:
+                cuts.append(cut)
+        return [*cuts, self.n_rows]
+
+    def even_cuts(self, count: int) -> list[int]:
+        """Row numbers that make `count` about equal runs, moved a little where a piece that is slow to enter ends."""
+        cuts = [self.n_rows * index // count for index in range(count + 1)]
+        slack = 0 if self.table.held else self.n_rows // count // 8
+        for index in range(1, count):
+            nearest = self.offsets[bisect_left(self.offsets, cuts[index] - slack)]
+            cuts[index] = nearest if nearest <= cuts[index] + slack else cuts[index]
+        return cuts
+
+    def spans(self, max_rows: int | None = None) -> list[Span]:
+        """At least one span, covering all rows in order. A Dask collection of unknown length is not counted."""
+        pieces = self.table.pieces
+        if max_rows and pieces and isinstance(pieces[0], DaskPiece) and not (self.table.measured or self._beside):
+            return [Span(self.reading, {DATA: [piece]}) for piece in pieces]
+        runs = [
+            (start + first, start + last)
+            for start, stop in itertools.pairwise(self.cuts())
+            for first, last in ranges(stop - start, max_rows or stop - start or 1)
+        ]
+        return [self.span(*run) for run in runs or [(0, 0)]]
+
+
+def _count(span: Span) -> int:
+    return sum(batch.n_rows for batch in span.batches())

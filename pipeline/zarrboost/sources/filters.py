@@ -1,0 +1,90 @@
+"""Selecting rows with filters in the form that `read_parquet` takes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from zarrboost.errors import InputError
+from zarrboost.kernels.cpu.jit import Array
+from zarrboost.sources.columns import is_text, to_arrow
+from zarrboost.sources.table import Frame
+
+_COMPARISONS = {
+    "=": pc.equal,
+    "==": pc.equal,
+    "!=": pc.not_equal,
+    "<": pc.less,
+    "<=": pc.less_equal,
+    ">": pc.greater,
+    ">=": pc.greater_equal,
+}
+Condition = tuple[str, str, Any]
+
+
+@dataclass(frozen=True)
+class Filter:
+    """Keeps the rows that meet all conditions of any alternative."""
+
+    alternatives: list[list[Condition]]
+
+    @classmethod
+    def parse(cls, filters: Any) -> Filter | None:
+        try:
+            if filters is None or not len(filters):
+                return None
+            nested = [filters] if isinstance(filters[0][0], str) else filters
+            alternatives = [[(str(name), operator, value) for name, operator, value in both] for both in nested]
+            if all(operator in (*_COMPARISONS, "in", "not in") for both in alternatives for _, operator, _ in both):
+                return cls(alternatives)
+        except (TypeError, ValueError, IndexError):
+            pass
+        raise InputError(
+            f"filters must be a list of (column, operator, value), or a list of such lists, with the operators "
+            f"{', '.join(_COMPARISONS)}, in and not in. It is {filters!r}."
+        )
+
+    @property
+    def names(self) -> list[str]:
+        return [name for conditions in self.alternatives for name, _, _ in conditions]
+
+    def mask(self, frame: Frame) -> Array:
+        kept = np.zeros(frame.n_rows, bool)
+        for conditions in self.alternatives:
+            kept |= np.logical_and.reduce([_meets(frame, *condition) for condition in conditions])
+        return kept
+
+
+def _meets(frame: Frame, name: str, operator: str, value: Any) -> Array:
+    column = to_arrow(frame.column(name))
+    try:
+        if operator in _COMPARISONS:
+            result = _COMPARISONS[operator](column, _comparable(value, column.type))
+        else:
+            result = pc.is_in(column, pa.array([_comparable(item, column.type).as_py() for item in value]))
+            result = pc.invert(result) if operator == "not in" else result
+    except (pa.ArrowException, TypeError, ValueError) as error:
+        raise InputError(
+            f"{frame.describe(name)} has the type {column.type}, so the filter {operator} {value!r} cannot be applied "
+            f"({error})."
+        ) from None
+    return result.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def _comparable(value: Any, type_: pa.DataType) -> pa.Scalar:
+    """The value in the column's terms, since the command line has only text, and folder names have no dates."""
+    if pa.types.is_timestamp(type_):
+        time = pd.Timestamp(value)
+        return pa.scalar(time.tz_localize(type_.tz) if time.tz is None else time).cast(type_)
+    if pa.types.is_date(type_):
+        return pa.scalar(pd.Timestamp(value).date())
+    if is_text(type_):
+        return pa.scalar(str(value).removesuffix(" 00:00:00"))
+    if isinstance(value, str):
+        return pa.scalar(value).cast(pa.float64() if pa.types.is_integer(type_) and "." in value else type_)
+    return pa.scalar(value)

@@ -1,0 +1,100 @@
+"""Recognizing what a user passes as a table. Nothing is read but metadata and the start of CSV files."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+from dask.base import is_dask_collection
+
+from zarrboost.errors import InputError
+from zarrboost.sources.columns import is_categorical
+from zarrboost.sources.csv_files import csv_tables
+from zarrboost.sources.files import File, find_files
+from zarrboost.sources.memory import dask_table, memory_table
+from zarrboost.sources.parquet import parquet_table
+from zarrboost.sources.stored import require_alike, stored_table
+from zarrboost.sources.table import Table
+from zarrboost.store.pool import StoredPool, is_pool
+
+_PATHS = (str, os.PathLike, StoredPool)
+
+
+def open_table(data: Any, storage_options: dict[str, Any] | None = None, *, single_column: bool = False) -> Table:
+    """With `single_column`, as for a label, one dimension is enough and a list holds values, not paths."""
+    if data is None:
+        raise InputError("The table is None. Pass an array, a DataFrame, a path or a pool.")
+    if isinstance(data, _PATHS):
+        return _open_paths([data], storage_options)
+    if isinstance(data, list | tuple) and data and not single_column and all(isinstance(item, _PATHS) for item in data):
+        return _open_paths(data, storage_options)
+    if "zarr" in sys.modules and isinstance(data, sys.modules["zarr"].Array | sys.modules["zarr"].Group):
+        from zarrboost.sources.zarr_tables import zarr_table
+
+        return zarr_table(data, single_column)
+    if type(data).__module__.startswith("xarray"):
+        raise InputError("xarray objects are not supported. Pass dataset.to_dask_dataframe() instead.")
+    return dask_table(data, single_column) if is_dask_collection(data) else memory_table(data, single_column)
+
+
+def _open_paths(sources: Sequence[Any], storage_options: dict[str, Any] | None) -> Table:
+    pools = [stored_table(source) for source in sources if isinstance(source, StoredPool)]
+    paths = [source for source in sources if not isinstance(source, StoredPool)]
+    if pools and paths:
+        return _concatenate([_open_paths([source], storage_options) for source in sources])
+    if pools:
+        return _concatenate(pools)
+    files, places = find_files(paths, storage_options)
+    tables = [_open_binary(file) for file in files]
+    texts = iter(csv_tables([file for file, table in zip(files, tables) if table is None]))
+    table = _concatenate(
+        [replace(table or next(texts), locations=[file.location]) for file, table in zip(files, tables)]
+    )
+    return replace(table, locations=places, held=any(place.in_this_process for place in places))
+
+
+def _open_binary(file: File) -> Table | None:
+    """The table in a pool, a Zarr store or a Parquet file. None means text."""
+    location = file.location
+    if location.is_folder():
+        from zarrboost.sources.zarr_tables import open_zarr, zarr_table
+
+        return stored_table(StoredPool(location)) if is_pool(location) else zarr_table(open_zarr(location), False)
+    start = location.head(4)
+    if start == b"PAR1" or (start and location.name.lower().endswith((".parquet", ".parq", ".pq"))):
+        return parquet_table(file)
+    return None
+
+
+def _concatenate(tables: Sequence[Table]) -> Table:
+    tables = [table for table in tables if table.pieces] or tables[:1]
+    if len(tables) == 1:
+        return tables[0]
+    if any(table.header for table in tables):
+        require_alike(tables)
+    types: dict[str, pa.DataType] = {}
+    features: dict[str, None] = {}
+    for table in tables:
+        for name, type_ in table.types.items():
+            known = types.get(name, pa.null())
+            if pa.null() not in (known, type_) and is_categorical(known) != is_categorical(type_):
+                type_ = known if is_categorical(known) else type_
+            elif known != pa.null() and not (pa.types.is_integer(known) and pa.types.is_floating(type_)):
+                type_ = known
+            types[name] = type_
+        if not table.named and len(table.types) != len(tables[0].types):
+            raise InputError(f"{table.locations[0]} and {tables[0].locations[0]} differ in their number of columns.")
+        features.update(dict.fromkeys(table.types if table.features is None else table.features))
+    return replace(
+        tables[0],
+        types=types,
+        features=list(features),
+        pieces=[piece for table in tables for piece in table.pieces],
+        held=any(table.held for table in tables),
+        read_bytes=max(table.read_bytes for table in tables),
+        locations=[location for table in tables for location in table.locations],
+    )

@@ -1,0 +1,101 @@
+"""`Pool`, which says what a table's columns mean."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
+
+from zarrboost.errors import InputError, ParameterError
+
+
+@dataclass(eq=False, repr=False)
+class Pool:
+    """A table with its label, weights and kinds of feature. Nothing is read until the pool is used.
+
+    Parameters
+    ----------
+    data
+        A NumPy, Dask or Zarr array; a pandas or Dask DataFrame; an Arrow table; a stored pool; or a path, URL, glob or
+        list of Parquet, CSV or Zarr.
+    label, weight, group_id, group_weight, baseline
+        A column's name, or an array with one entry per row of `data`.
+    cat_features
+        Names or positions of features that are categories although they hold numbers. Text columns always are.
+    feature_names
+        Names for the features of a table that has none.
+    features
+        The columns to use, in place of all that have no other role.
+    ignored_features
+        Names or positions of features that are never read.
+    filters
+        The rows to use, as for `pandas.read_parquet`: [("year", ">=", 2020), ("origin", "in", ["JFK"])].
+    missing_label
+        "raise" to refuse rows without a label, or "drop" to leave them out.
+    storage_options
+        Passed to fsspec. They are never saved or logged.
+
+    Examples
+    --------
+    >>> pool = Pool("flights/*.parquet", "delay", cat_features=["flight"], ignored_features=["id"])
+    """
+
+    data: Any
+    label: Any = None
+    cat_features: Any = None
+    _: KW_ONLY
+    weight: Any = None
+    group_id: Any = None
+    group_weight: Any = None
+    baseline: Any = None
+    feature_names: Any = None
+    features: Any = None
+    ignored_features: Any = None
+    filters: Any = None
+    missing_label: str = "raise"
+    storage_options: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if self.missing_label not in ("raise", "drop"):
+            raise ParameterError(f"missing_label must be 'raise' or 'drop', not {self.missing_label!r}.")
+        if isinstance(self.data, Pool):
+            raise InputError("The data is already a Pool. Use it as it is, or make a new Pool from its table.")
+
+    def __repr__(self) -> str:
+        label = f", label={self.label!r}" if isinstance(self.label, str) else ""
+        return f"<Pool of {type(self.data).__name__}{label}>"
+
+
+def as_pool(data: Any, **given: Any) -> Pool:
+    """A Pool from a table or Pool, and what was passed beside it."""
+    given = {name: value for name, value in given.items() if value is not None}
+    if not isinstance(data, Pool):
+        return Pool(data, **given)
+    for name, value in given.items():
+        own = getattr(data, name)
+        same = own is value or (isinstance(own, str | list) and type(own) is type(value) and own == value)
+        if own is not None and not same and name != "missing_label":
+            raise InputError(f"The Pool has its own {name}, and another was passed beside it. Give only one.")
+    return replace(data, **given)
+
+
+def eval_pools(eval_set: Any, learn: Pool) -> list[Pool]:
+    """The pools that `eval_set` stands for. A bare table is read as the training table is."""
+    if eval_set is None:
+        return []
+    if not isinstance(eval_set, list):
+        eval_set = [eval_set]
+    named = {
+        role: value
+        for role in ("label", "weight", "group_id", "group_weight", "baseline")
+        if isinstance(value := getattr(learn, role), str)
+    }
+    shared = {"missing_label": learn.missing_label, "storage_options": learn.storage_options}
+    pools = []
+    for item in eval_set:
+        if isinstance(item, tuple) and len(item) != 2:
+            raise InputError(f"A tuple in eval_set must be (X, y), but has {len(item)} items. Use a Pool for more.")
+        if isinstance(item, tuple):
+            pools.append(Pool(item[0], item[1], **shared))
+        else:
+            pools.append(item if isinstance(item, Pool) else Pool(item, **named, **shared))
+    return pools

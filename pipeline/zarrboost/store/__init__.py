@@ -1,0 +1,1 @@
+"""Files that we write: stored pools, and outputs that appear whole or not at all."""

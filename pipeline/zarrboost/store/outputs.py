@@ -1,0 +1,104 @@
+"""Outputs that appear whole or not at all, and never at the cost of an input or of another kind of file."""
+
+from __future__ import annotations
+
+import os
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from zarrboost.errors import InputError, OutputExistsError
+from zarrboost.store.location import Location
+
+
+@dataclass(frozen=True)
+class Output:
+    """A place to write a `kind` of thing. `is_kind` recognizes an earlier one, the only thing `overwrite` replaces."""
+
+    location: Location
+    kind: str
+    is_kind: Callable[[Location], bool]
+    overwrite: bool
+
+    def check(self, inputs: Iterable[Location] = ()) -> None:
+        """Refuse now what would be refused, or would do harm, after the work."""
+        target = self.location
+        for source in inputs:
+            if source.contains(target) or target.contains(source):
+                raise InputError(f"The output {target} lies on the input {source}. Choose another output path.")
+        if target.is_local:
+            _check_writable(target)
+        if not target.exists() or _is_empty(target):
+            return
+        if not self.is_kind(target):
+            raise OutputExistsError(
+                f"{target} already exists and is not a {self.kind}, so even overwrite does not replace it. "
+                "Choose another output path."
+            )
+        if not self.overwrite:
+            raise OutputExistsError(
+                f"{target} already exists. Choose another path, or pass overwrite=True (--overwrite) to replace it."
+            )
+
+    @contextmanager
+    def staged(self) -> Iterator[Location]:
+        """A hidden place beside the output. What the block writes there takes the output's place if it succeeds."""
+        self.check()
+        target = self.location
+        if target.is_local:
+            target = target.at(os.path.realpath(target.path))
+            os.makedirs(target.parent.path, exist_ok=True)
+        staging = _beside(target, "partial")
+        try:
+            yield staging
+            self.check()
+            _replace(target, staging)
+        finally:
+            _remove(staging)
+
+
+def _check_writable(target: Location) -> None:
+    folder = target.parent
+    while not folder.exists():
+        folder = folder.parent
+    if not folder.is_folder() or not os.access(folder.path, os.W_OK):
+        raise InputError(f"Cannot write {target}, as {folder} is not a writable folder. Choose another output path.")
+
+
+def _is_empty(location: Location) -> bool:
+    """Temporary files and folders are often made before they are filled, and nothing is lost with them."""
+    if location.is_folder():
+        return not location.fs.ls(location.path)
+    return location.fs.isfile(location.path) and location.fs.size(location.path) == 0
+
+
+def _beside(target: Location, suffix: str) -> Location:
+    return target.parent / f".{target.name[:100]}.{uuid.uuid4().hex[:8]}.{suffix}"
+
+
+def _move(source: Location, target: Location) -> None:
+    if source.is_local:
+        os.replace(source.path, target.path)
+    else:
+        source.fs.mv(source.path, target.path, recursive=source.is_folder())
+
+
+def _replace(target: Location, staging: Location) -> None:
+    if not target.exists() or not (target.is_folder() or staging.is_folder()):
+        _move(staging, target)
+        return
+    old = _beside(target, "old")  # a folder cannot be replaced in one step
+    _move(target, old)
+    try:
+        _move(staging, target)
+    except BaseException:
+        _move(old, target)
+        raise
+    _remove(old)
+
+
+def _remove(location: Location) -> None:
+    with suppress(OSError):
+        location.fs.invalidate_cache()
+        location.fs.rm(location.path, recursive=True)

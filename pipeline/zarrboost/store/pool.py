@@ -1,0 +1,144 @@
+"""Reading a stored pool, with every chunk checked."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from zarrboost.errors import InputError, SourceNotFoundError
+from zarrboost.kernels.cpu.jit import Array
+from zarrboost.store import layout
+from zarrboost.store.location import Location
+
+if TYPE_CHECKING:
+    import dask.array as da
+
+
+class StoredPool:
+    """A quantized table on disk, as `quantize` and `open_pool` return it. It can stand wherever a table is taken."""
+
+    def __init__(self, location: Location) -> None:
+        import zarr
+
+        if not location.exists():
+            raise SourceNotFoundError(f"There is no pool at {location}. Check the path, or make one with quantize.")
+        with _reporting_damage(location):
+            saved = dict(_metadata(location))
+            if saved["version"] > layout.VERSION:
+                raise InputError(
+                    f"The pool {location} has format version {saved['version']}, but this zarrboost reads up to "
+                    f"version {layout.VERSION}. Upgrade zarrboost."
+                )
+            self._fingerprint = saved.pop("fingerprint")
+            self._header = header = layout.Header.from_json(saved)
+            group = zarr.open_group(location.zarr_store(read_only=True), mode="r", zarr_format=3)
+            shapes = {name: (width, header.n_rows) for name, width in header.widths.items()}
+            shapes[layout.CHECKSUMS] = (len(header.widths), header.n_chunks)
+            arrays: dict[str, Any] = {name: group[name] for name in shapes}
+            if any(arrays[name].shape != shape for name, shape in shapes.items()):
+                raise ValueError("an array has the wrong shape")
+            checksums = arrays.pop(layout.CHECKSUMS)[...]
+            if layout.fingerprint(saved, checksums) != self._fingerprint:
+                raise ValueError("its metadata does not match its fingerprint")
+        self._chunks = Chunks(location, arrays, dict(zip(arrays, checksums)), header.chunk_rows)
+
+    def __len__(self) -> int:
+        return self._header.n_rows
+
+    def __repr__(self) -> str:
+        return f"<StoredPool at {self.path}: {len(self):,} rows, {len(self.feature_names):,} features>"
+
+    @property
+    def path(self) -> str:
+        return str(self._chunks.location)
+
+    @property
+    def feature_names(self) -> list[str]:
+        return list(self._header.schema.names)
+
+    def get_borders(self) -> dict[str, Array]:
+        """The float32 borders of each numeric feature. A value's bin is the number of borders below it."""
+        schema = self._header.schema
+        return {schema.names[at]: values.copy() for at, values in zip(schema.numbers, self._header.borders.values)}
+
+    def to_dask(self) -> da.Array:
+        """The bins of the numeric features, as a lazy uint8 array of (rows, features)."""
+        import dask.array as da
+
+        width = len(self._header.schema.numbers)
+        chunks = da.core.normalize_chunks((self._header.chunk_rows, -1), (len(self), width))
+        if not width:
+            return da.zeros((len(self), 0), chunks=chunks, dtype=np.uint8)
+        read = partial(_bins_block, self._chunks)
+        return da.map_blocks(read, chunks=chunks, meta=np.empty((0, 0), np.uint8), name=f"bins-{self._fingerprint}")
+
+
+@dataclass(frozen=True, eq=False)
+class Chunks:
+    """A pool's arrays, small enough to send to every task."""
+
+    location: Location
+    arrays: dict[str, Any]
+    checksums: dict[str, Array]
+    chunk_rows: int
+
+    def read(self, number: int, names: Iterable[str]) -> dict[str, Array]:
+        """One chunk of each named array. Zarr reads a missing chunk as zeros, which its checksum gives away."""
+        chunk = {}
+        with _reporting_damage(self.location):
+            for name in names:
+                chunk[name] = self.arrays[name][:, number * self.chunk_rows : (number + 1) * self.chunk_rows]
+                if layout.checksum(chunk[name]) != self.checksums[name][number]:
+                    if not self.location.exists():
+                        raise self.location.unseen()
+                    raise ValueError(f"chunk {number} of {name!r} is missing or does not match its checksum")
+        return chunk
+
+
+def open_pool(path: str | os.PathLike[str], *, storage_options: dict[str, Any] | None = None) -> StoredPool:
+    """Open a pool that `quantize` wrote. Its rows are read, and checked, when they are used."""
+    return StoredPool(Location.of(path, storage_options))
+
+
+def is_pool(location: Location) -> bool:
+    """Whether this is a pool, or what is left of one."""
+    if (location / layout.CHECKSUMS / "zarr.json").exists():
+        return any((location / name).exists() for name in ("bins", "categories"))
+    try:
+        return bool(_metadata(location))
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+
+
+def _metadata(location: Location) -> dict[str, Any]:
+    marker = location / "zarr.json"
+    if not marker.exists():
+        raise ValueError("it has no zarr.json")
+    with marker.open() as file:
+        attributes = json.load(file).get("attributes", {})
+    if layout.ATTRIBUTE not in attributes:
+        raise ValueError("it has no pool metadata")
+    return attributes[layout.ATTRIBUTE]
+
+
+def _bins_block(chunks: Chunks, block_id: tuple[int, int]) -> Array:
+    return chunks.read(block_id[0], ["bins"])["bins"].T
+
+
+@contextmanager
+def _reporting_damage(location: Location) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, MemoryError, ConnectionError, PermissionError, TimeoutError):
+        raise
+    except Exception as error:
+        raise InputError(
+            f"The pool {location} is damaged or incomplete, or is no pool ({error}). Quantize its source again."
+        ) from error

@@ -1,0 +1,95 @@
+"""Writing a stream of Arrow tables to one Parquet file, CSV file or Zarr group."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+
+import pyarrow as pa
+import pyarrow.csv as arrow_csv
+import pyarrow.parquet as pq
+
+from zarrboost.errors import InputError
+from zarrboost.store.location import Location
+from zarrboost.store.outputs import Output
+
+_ZARR_MARK = "zarrboost_results"
+_ZARR_CHUNK_ROWS = 1 << 18
+
+
+def table_output(location: Location, overwrite: bool) -> Output:
+    """The format is the one that the name ends in."""
+    suffix = location.name.lower().rpartition(".")[2]
+    if suffix not in _FORMATS:
+        raise InputError(f"Cannot tell a format from the name {location.name!r}. End it in .parquet, .csv or .zarr.")
+    kind, is_kind, _ = _FORMATS[suffix]
+    return Output(location, kind, is_kind, overwrite)
+
+
+def write_tables(output: Output, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+    write = next(write for kind, _, write in _FORMATS.values() if kind == output.kind)
+    with output.staged() as staging:
+        write(staging, schema, tables)
+
+
+def _is_parquet(location: Location) -> bool:
+    return not location.is_folder() and location.head(4) == b"PAR1"
+
+
+def _is_csv(location: Location) -> bool:
+    return not location.is_folder() and b"\0" not in location.head(4096)
+
+
+def _is_zarr_results(location: Location) -> bool:
+    try:
+        with (location / "zarr.json").open() as file:
+            return _ZARR_MARK in json.load(file)["attributes"]
+    except (OSError, ValueError, KeyError):
+        return False
+
+
+def _write_parquet(location: Location, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+    with location.open("wb") as file, pq.ParquetWriter(file, schema) as writer:
+        for table in tables:
+            writer.write_table(table)
+
+
+def _write_csv(location: Location, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+    with location.open("wb") as file, arrow_csv.CSVWriter(file, schema) as writer:
+        for table in tables:
+            writer.write_table(table)
+
+
+def _write_zarr(location: Location, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+    import zarr
+
+    if slashed := [name for name in schema.names if "/" in name]:
+        raise InputError(f"Zarr cannot hold an array named {slashed[0]!r}. Write Parquet or CSV instead.")
+    group = zarr.create_group(location.zarr_store(read_only=False), attributes={_ZARR_MARK: 1})
+    arrays = []
+    for column in schema.empty_table().columns:
+        dtype = column.to_numpy().dtype
+        name = schema.names[len(arrays)]
+        arrays.append(
+            group.create_array(
+                name,
+                shape=(0,),
+                chunks=(_ZARR_CHUNK_ROWS,),
+                dtype=str if dtype == object else dtype,
+                dimension_names=["row"],
+            )
+        )
+    for table in tables:
+        for name, array, column in zip(schema.names, arrays, table.columns):
+            if array.dtype.kind == "T":
+                column = column.cast(pa.string()).fill_null("")
+            elif column.null_count and array.dtype.kind in "biu":
+                raise InputError(f"Zarr cannot hold the missing values in {name!r}. Write Parquet or CSV instead.")
+            array.append(column.to_numpy())
+
+
+_FORMATS = {
+    "parquet": ("Parquet file", _is_parquet, _write_parquet),
+    "csv": ("CSV file", _is_csv, _write_csv),
+    "zarr": ("Zarr group of zarrboost's results", _is_zarr_results, _write_zarr),
+}

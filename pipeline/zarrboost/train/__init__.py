@@ -1,0 +1,1 @@
+"""Boosting: one round over the cached chunks per tree level."""

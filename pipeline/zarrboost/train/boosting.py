@@ -1,0 +1,73 @@
+"""The boosting loop."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from zarrboost.engine.rounds import Rounds
+from zarrboost.errors import InputError
+from zarrboost.model.trees import Tree
+from zarrboost.params import Params
+from zarrboost.train.chunks import AddTree
+from zarrboost.train.columns import Columns
+from zarrboost.train.leaves import fit_leaves
+from zarrboost.train.level import Measure
+from zarrboost.train.monitor import Monitor
+from zarrboost.train.noise import noise_scale
+from zarrboost.train.objective import Objective
+from zarrboost.train.sampling import Sampler
+from zarrboost.train.search import Growth, Search
+
+
+@dataclass
+class Booster:
+    rounds: Rounds
+    params: Params
+    objective: Objective
+    columns: Columns
+    sampler: Sampler
+    search: Search
+    monitor: Monitor
+    trees: list[Tree] = field(default_factory=list)
+
+    def run(self) -> None:
+        """A tree is applied, and its metrics are taken, in the first round of the next."""
+        measure = Measure(self.objective.loss, self.monitor.metrics)
+        [[magnitudes, _]] = self.rounds.run(measure)
+        self.sampler.measure(magnitudes)
+        while len(self.trees) < self.params.iterations:
+            tree, summaries = self._start_tree(measure)
+            if self.trees and not self.monitor.record(summaries):
+                return
+            while not tree.finished:
+                self.search.grow(tree)
+            self._finish_tree(tree)
+        [[_, summaries]] = self.rounds.run(measure)
+        self.monitor.record(summaries)
+
+    def _start_tree(self, measure: Measure) -> tuple[Growth, Any]:
+        number, objective = len(self.trees), self.objective
+        while True:  # twice at most, since the second try predicts the gradients from themselves
+            assert self.sampler.gradients is not None
+            size = self.sampler.gradients.root_mean_square
+            tree = Growth(
+                number,
+                self.sampler.sampling(number, self.trees[-1].values if self.trees else None),
+                noise_scale(self.params, size, objective.n_rows, number * objective.learning_rate),
+            )
+            magnitudes, summaries = self.search.grow(tree, measure)
+            if self.sampler.measure(magnitudes):
+                return tree, summaries
+
+    def _finish_tree(self, tree: Growth) -> None:
+        values, weights = fit_leaves(self.rounds, self.objective, tree.cuts)
+        values = values * self.objective.learning_rate
+        if not np.isfinite(values).all():
+            raise InputError(
+                "Training diverged: a leaf value is not finite. Lower learning_rate, or raise l2_leaf_reg."
+            )
+        self.rounds.append(AddTree(tree.cuts, values))
+        self.trees.append(Tree(tuple(map(self.columns.split, tree.cuts)), values, weights))

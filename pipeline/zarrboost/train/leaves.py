@@ -1,0 +1,127 @@
+"""Leaf values: Newton steps on sums over all of a leaf's rows, sampled or not.
+
+A loss's `curvature` says what is summed beside the gradient and the Hessian's diagonal:
+
+- "logistic": the Hessian by bucket of score, from which the driver takes every further step without another round.
+- "softmax": the products of class probabilities, which complete the Hessian.
+- "diagonal": nothing. Each further step is a round.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zarrboost.engine.cache import Step
+from zarrboost.engine.rounds import Rounds
+from zarrboost.kernels.cpu import derivatives, exact, leaves, routing
+from zarrboost.kernels.cpu.jit import Array
+from zarrboost.losses.base import Loss
+from zarrboost.train.chunks import LEARN, Chunk, Cut
+from zarrboost.train.objective import Objective
+
+MAX_FULL_HESSIAN = 64  # classes; the work grows with their square, while the entries off the diagonal fade
+
+
+@dataclass(frozen=True, eq=False)
+class LeafSums(Step):
+    """Sums [weights, gradients, Hessians, the extra curvature, the loss] with `shift` added to the leaves' scores."""
+
+    loss: Loss
+    cuts: tuple[Cut, ...]
+    dimensions: int
+    curvature: str
+    scale: float  # of the extra curvature's fixed point
+    with_loss: bool
+    shift: Array | None = None
+    name = "leaves"
+
+    def start(self, group: int) -> list[Any]:
+        n_leaves, k = 1 << len(self.cuts), self.dimensions
+        shape = {"logistic": (k, n_leaves, leaves.SCORE_BUCKETS), "softmax": (n_leaves, k, k)}.get(self.curvature, (0,))
+        by_dimension = exact.zeros(k, n_leaves), exact.zeros(k, n_leaves)
+        return [exact.zeros(n_leaves), *by_dimension, np.zeros(shape, np.int64), exact.zeros()]
+
+    def add(self, accumulator: list[Any], chunk: Chunk, group: int) -> None:
+        if chunk.data_set != LEARN:
+            return
+        weights, gradients, hessians, extra, loss = accumulator
+        leaf, scores = chunk.leaves(self.cuts), chunk.scores
+        if self.shift is not None:
+            scores = scores.copy()
+            routing.add_leaf_values(scores, leaf, self.shift)
+        gradient, hessian = self.loss.derivatives(scores, chunk)
+        exact.add_weights_by_cell(weights, leaf, chunk.weight)
+        exact.add_by_cell(gradients, leaf, gradient, chunk.weight)
+        if hessian is not None:
+            exact.add_by_cell(hessians, leaf, hessian, chunk.weight)
+            if self.curvature == "logistic":
+                leaves.add_hessian_by_score(extra, leaf, scores, hessian, chunk.weight, self.scale)
+        if self.curvature == "softmax":
+            leaves.add_class_products(extra, leaf, derivatives.softmax(scores), chunk.weight, self.scale)
+        if self.with_loss:
+            exact.add_weighted(loss, self.loss.row_values(scores, chunk.label), chunk.weight)
+
+
+class Point(NamedTuple):
+    """The loss around some leaf values. Gradient and Hessian are (leaves, dimensions)."""
+
+    gradient: Array
+    hessian: Array
+    extra: Array
+    loss: float
+
+
+def fit_leaves(rounds: Rounds, objective: Objective, cuts: tuple[Cut, ...]) -> tuple[Array, Array]:
+    """The leaves' values, before the learning rate, and their weights."""
+    step = _first_step(objective, cuts)
+    weights, start = _measure(rounds, step)
+
+    def probe(values: Array) -> Point:
+        if step.curvature != "logistic":
+            return _measure(rounds, replace(step, shift=values))[1]
+        gradient, hessian, change = leaves.shift_logistic(start.gradient, start.hessian, start.extra, values)
+        return Point(gradient, hessian, start.extra, start.loss + change)
+
+    def newton(at: Point) -> Array:
+        if step.curvature == "softmax":
+            return leaves.solve_classes(at.gradient, at.hessian, at.extra, 1 / step.scale, objective.regularizer)
+        divisor = at.hessian + objective.regularizer
+        return np.divide(at.gradient, divisor, out=np.zeros_like(divisor), where=divisor > 0)
+
+    move = newton(start)
+    if objective.leaf_steps == 1:
+        return move, weights
+    # As in CatBoost, a step that does not lower the loss is halved in all leaves, and every trial uses up a step.
+    values, at = np.zeros_like(move), start
+    for _ in range(objective.leaf_steps):
+        trial = probe(values + move)
+        if trial.loss < at.loss:
+            values, at, move = values + move, trial, newton(trial)
+        else:
+            move = move / 2
+    return values, weights
+
+
+def _first_step(objective: Objective, cuts: tuple[Cut, ...]) -> LeafSums:
+    curvature, several = objective.loss.curvature, objective.leaf_steps > 1
+    if (curvature == "logistic" and not several) or (
+        curvature == "softmax" and objective.dimensions > MAX_FULL_HESSIAN
+    ):
+        curvature = "diagonal"
+    # The extra terms are at most a quarter of a weight: all of them fit int64, and each stays below 2**51.
+    bits = min(62 - math.frexp(objective.total_weight)[1], 50 - math.frexp(objective.largest_weight)[1])
+    with_loss = several and curvature != "logistic"
+    return LeafSums(objective.loss, cuts, objective.dimensions, curvature, math.ldexp(1.0, bits), with_loss)
+
+
+def _measure(rounds: Rounds, step: LeafSums) -> tuple[Array, Point]:
+    [[weights, gradients, hessians, extra, loss]] = rounds.run(step)
+    weights, gradient = exact.to_float(weights), exact.to_float(gradients).T.copy()
+    hessian = weights.repeat(step.dimensions).reshape(gradient.shape)
+    if not step.loss.unit_hessian:
+        hessian = exact.to_float(hessians).T.copy()
+    return weights, Point(gradient, hessian, extra, float(exact.to_float(loss)))

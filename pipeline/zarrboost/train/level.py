@@ -1,0 +1,94 @@
+"""The workers' side of a tree level: route the rows, and add them to histograms."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from zarrboost.engine.cache import Step, add_summaries
+from zarrboost.kernels.cpu import sampling
+from zarrboost.kernels.cpu.histograms import HistogramBuilder
+from zarrboost.kernels.cpu.jit import Array
+from zarrboost.losses.base import Loss, Metric
+from zarrboost.train.chunks import LEARN, Chunk, Cut
+from zarrboost.train.sampling import Sampling
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """Neighbouring columns whose histogram is built and scored together."""
+
+    first_column: int
+    offsets: Array  # the first cell of each column, and then the number of cells
+
+    @property
+    def columns(self) -> slice:
+        return slice(self.first_column, self.first_column + len(self.offsets) - 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Measure(Step):
+    """Sums [the magnitudes of the training gradients, [each data set's summary of each metric]]."""
+
+    loss: Loss
+    metrics: Sequence[Sequence[Metric]]  # by data set
+    name = "measure"
+
+    def start(self, group: int) -> list[Any]:
+        return [np.zeros(sampling.N_MAGNITUDES, np.int64), [None] * len(self.metrics)]
+
+    def add(self, accumulator: list[Any], chunk: Chunk, group: int, draw: Sampling | None = None) -> None:
+        magnitudes, summaries = accumulator
+        if metrics := self.metrics[chunk.data_set]:
+            new = [metric.summarize(chunk.scores, chunk) for metric in metrics]
+            summaries[chunk.data_set] = add_summaries(summaries[chunk.data_set], new)
+        if chunk.data_set == LEARN:
+            sampling.count_magnitudes(magnitudes, _take_gradients(chunk, self.loss, draw))
+
+
+def _take_gradients(chunk: Chunk, loss: Loss, draw: Sampling | None) -> Array:
+    """Each row's squared, weighted gradient. With `draw`, the chunk's terms are made too."""
+    gradient, _ = loss.derivatives(chunk.scores, chunk)
+    squares = sampling.squared_norms(gradient, chunk.weight)
+    if draw is not None:
+        draw.draw(chunk, gradient, squares)
+    return squares
+
+
+@dataclass(frozen=True, eq=False)
+class Level(Step):
+    """Sums [a group's histogram, what `measure` sums]. Only the first group measures."""
+
+    loss: Loss
+    sampling: Sampling
+    cuts: tuple[Cut, ...]
+    slot_of_leaf: Array  # -1 for a leaf that is not built, since its parent and sibling give it
+    groups: Sequence[Group]
+    dimensions: int
+    measure: Measure | None
+    name = "histogram"
+
+    @property
+    def n_groups(self) -> int:  # type: ignore[override]
+        return len(self.groups)
+
+    def start(self, group: int) -> list[Any]:
+        builder = HistogramBuilder(int(self.slot_of_leaf.max()) + 1, self.groups[group].offsets, self.dimensions + 1)
+        return [builder, self.measure.start(0) if self.measure and group == 0 else None]
+
+    def add(self, accumulator: list[Any], chunk: Chunk, group: int) -> None:
+        builder, measured = accumulator
+        if self.measure and measured:
+            self.measure.add(measured, chunk, 0, self.sampling)
+        if chunk.data_set != LEARN:
+            return
+        if chunk.terms_from != self.sampling:
+            _take_gradients(chunk, self.loss, self.sampling)
+        bins = chunk.bins[self.groups[group].columns]
+        builder.add(bins, chunk.leaves(self.cuts), chunk.terms, chunk.sampled, self.slot_of_leaf)
+
+    def finish(self, accumulator: list[Any]) -> list[Any]:
+        return [accumulator[0].finish(), accumulator[1]]

@@ -1,0 +1,62 @@
+"""Watching a fit: the metrics after each tree, callbacks, progress and early stopping."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from zarrboost.errors import ParameterError
+from zarrboost.losses.base import Metric
+from zarrboost.params import Params
+from zarrboost.train.progress import Progress
+
+History = dict[str, dict[str, list[float]]]
+
+
+@dataclass(frozen=True)
+class IterationInfo:
+    """What a callback sees: the number of trees so far, and each data set's metrics after each of them."""
+
+    iteration: int
+    metrics: History
+
+
+def require_callbacks(callbacks: Sequence[Any]) -> None:
+    for callback in callbacks:
+        if not callable(getattr(callback, "after_iteration", None)):
+            raise ParameterError(f"A callback must have a method after_iteration(info), which {callback!r} lacks.")
+
+
+class Monitor:
+    """The first metric on the last eval set decides which tree is best."""
+
+    def __init__(self, params: Params, metrics: Sequence[Metric], n_eval_sets: int, callbacks: Sequence[Any]) -> None:
+        evals = ["validation"] if n_eval_sets == 1 else [f"validation_{number}" for number in range(n_eval_sets)]
+        self.history: History = {name: {metric.name: [] for metric in metrics} for name in ["learn", *evals]}
+        self.metrics = [metrics] * len(self.history)  # by data set
+        self.best_iteration: int | None = None
+        self._patience, self._callbacks = params.early_stopping_rounds, callbacks
+        self._progress = Progress(params.iterations, params.verbose)
+
+    def record(self, summaries: Sequence[Sequence[Any]]) -> bool:
+        """Take the summaries after one more tree, and say whether to go on."""
+        for curves, metrics, of_data_set in zip(self.history.values(), self.metrics, summaries):
+            for metric, summary in zip(metrics, of_data_set):
+                curves[metric.name].append(metric.value(summary))
+        decisive = self.metrics[-1][0]
+        latest = {f"{name} {decisive.name}": curves[decisive.name][-1] for name, curves in self.history.items()}
+        curve = [*self.history.values()][-1][decisive.name]
+        self._progress.update(len(curve), latest)
+
+        answers = [callback.after_iteration(IterationInfo(len(curve), self.history)) for callback in self._callbacks]
+        go_on = all(answer is None or answer for answer in answers)
+        if len(self.history) > 1:
+            sign = 1 if decisive.higher_is_better else -1
+            if self.best_iteration is None or sign * curve[-1] > sign * curve[self.best_iteration]:
+                self.best_iteration = len(curve) - 1
+            go_on &= self._patience is None or len(curve) - 1 - self.best_iteration < self._patience
+        return go_on
+
+    def close(self) -> None:
+        self._progress.close()

@@ -1,0 +1,162 @@
+"""What a fit minimizes: the loss, the classes, and CatBoost's defaults that follow from them and from the data."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from zarrboost.errors import InputError, ParameterError, shorten
+from zarrboost.kernels.cpu import exact
+from zarrboost.kernels.cpu.jit import Array
+from zarrboost.kernels.cpu.maths import scalar_exp, scalar_log
+from zarrboost.losses.base import Loss
+from zarrboost.losses.names import make_loss
+from zarrboost.params import Params
+from zarrboost.quantization.survey import MAX_CLASSES, Survey
+from zarrboost.sources.dataset import Dataset
+from zarrboost.sources.labels import Target
+
+CLASSIFY, REGRESS, ANY_TASK = "classify", "regress", "any"
+
+# learning_rate = exp(b) * rows**a * (iterations / 1000)**c, with (a, b, c) by loss, start and use_best_model.
+_LEARNING_RATES = {
+    ("Logloss", False): ((0.427, -7.525, -0.917), (0.247, -5.158, -0.435)),
+    ("Logloss", True): ((0.408, -7.299, -0.928), (0.246, -5.127, -0.451)),
+    ("RMSE", True): ((0.158, -4.287, -0.813), (0.157, -4.062, -0.610)),
+    ("RMSE", False): ((0.178, -4.473, -0.760), (0.189, -4.383, -0.623)),
+    ("MultiClass", False): ((0.051, -2.889, -0.845), (0.020, -2.364, -0.382)),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    loss: Loss
+    target: Target
+    bias: Array
+    from_average: bool
+    learning_rate: float
+    leaf_steps: int
+    n_rows: int
+    total_weight: float  # these three include class weights
+    largest_weight: float
+    regularizer: float
+
+    @property
+    def dimensions(self) -> int:
+        return len(self.bias)
+
+
+def asked_loss(params: Params, task: str) -> Loss | None:
+    """The loss if it is known before the labels are seen."""
+    if params.loss_function is None:
+        return make_loss("RMSE") if task == REGRESS else None
+    loss = make_loss(params.loss_function)
+    if task != ANY_TASK and loss.classifies != (task == CLASSIFY):
+        estimator = "ZarrBoostClassifier" if loss.classifies else "ZarrBoostRegressor"
+        raise ParameterError(f"loss_function={loss.name!r} belongs to {estimator}. Use that, or another loss.")
+    return loss
+
+
+def find_objective(params: Params, task: str, dataset: Dataset, found: Survey, use_best_model: bool) -> Objective:
+    loss = asked_loss(params, task) or _loss_for_labels(found, task)
+    if dataset.width("label") > 1:
+        raise InputError(f"{loss.name} takes one label per row, but the label has {dataset.width('label')} columns.")
+    if loss.classifies:
+        target = _class_target(params, loss, found)
+        weights = _class_totals(found) * np.array(target.class_weights or 1.0, np.float32)
+        total_weight, largest_factor = math.fsum(weights), max(target.class_weights or [1.0])
+        if not total_weight:
+            raise ParameterError("class_weights are all zero. Give at least one class a weight above zero.")
+        mean_label = weights[1:2] / total_weight if loss.labels == "two classes" else weights / total_weight
+    else:
+        if found.label_type == "text":
+            raise InputError(f"{loss.name} needs numbers, but the label is text. Convert it, or classify instead.")
+        if params.class_weights is not None or params.auto_class_weights not in (None, "None"):
+            raise ParameterError(f"class_weights and auto_class_weights need classes, which {loss.name} lacks.")
+        target, total_weight, largest_factor = Target(), float(exact.to_float(found.weight_sum)), 1.0
+        mean_label = exact.to_float(found.label_sums) / total_weight
+
+    require_baseline_width(dataset, len(mean_label))
+    from_average = loss.boost_from_average if params.boost_from_average is None else params.boost_from_average
+    from_average = from_average and not dataset.width("baseline")
+    bias = loss.best_constant(mean_label) if from_average else np.zeros(len(mean_label))
+    if bias is None:
+        raise ParameterError(f"boost_from_average is not available for {loss.name}. Leave it out.")
+    short = params.iterations < 200 and len(dataset.schema.numbers + dataset.schema.categories) < 20
+    return Objective(
+        loss=loss,
+        target=target,
+        bias=bias,
+        from_average=from_average,
+        learning_rate=params.learning_rate or _learning_rate(params, loss, from_average, use_best_model, found.n_rows),
+        leaf_steps=params.leaf_estimation_iterations or (1 if short else loss.leaf_steps),
+        n_rows=found.n_rows,
+        total_weight=total_weight,
+        largest_weight=found.largest_weight * largest_factor,
+        regularizer=(3.0 if params.l2_leaf_reg is None else params.l2_leaf_reg) * total_weight / found.n_rows,
+    )
+
+
+def require_baseline_width(dataset: Dataset, dimensions: int) -> None:
+    if dataset.width("baseline") not in (0, dimensions):
+        raise InputError(f"The baseline must have {dimensions} column(s), but has {dataset.width('baseline')}.")
+
+
+def _loss_for_labels(found: Survey, task: str) -> Loss:
+    if found.classes is not None and len(found.classes) == 2:
+        return make_loss("Logloss")
+    return make_loss("MultiClass" if task == CLASSIFY or found.label_type == "text" else "RMSE")
+
+
+def _class_totals(found: Survey) -> Array:
+    assert found.classes is not None
+    return exact.to_float(np.array([found.classes[value] for value in sorted(found.classes)]))
+
+
+def _class_target(params: Params, loss: Loss, found: Survey) -> Target:
+    classes = [] if found.classes is None else found.sorted_classes()
+    if not classes or (found.label_type == "float" and len(classes) > 2 and any(value % 1 for value in classes)):
+        raise InputError(
+            f"Unknown label type: the label is continuous, with fractions or more than {MAX_CLASSES:,} values, but "
+            f"{loss.name} needs classes. Use ZarrBoostRegressor, or turn the label into classes."
+        )
+    if len(classes) == 1:
+        raise InputError(
+            f"The label has only one class, {classes[0]!r}, among rows with weight. {loss.name} needs two."
+        )
+    if loss.labels == "two classes" and len(classes) > 2:
+        raise InputError(
+            f"{loss.name} needs two classes, but the label has {len(classes)}: {shorten(classes)}. Use MultiClass."
+        )
+    if params.auto_class_weights in (None, "None"):
+        return Target(classes, _given_class_weights(params.class_weights, classes))
+    if params.class_weights is not None:
+        raise ParameterError("class_weights and auto_class_weights exclude each other. Give only one.")
+    totals = _class_totals(found)
+    ratios = totals.max() / totals
+    return Target(classes, (ratios if params.auto_class_weights == "Balanced" else np.sqrt(ratios)).tolist())
+
+
+def _given_class_weights(given: Any, classes: list[Any]) -> list[float] | None:
+    if isinstance(given, dict):
+        # JSON, and so the command line, has only text for keys.
+        keys = [value if value in given else str(value) for value in classes]
+        if set(keys) != set(given):
+            raise ParameterError(f"class_weights has {shorten(given)}, but must have the classes {shorten(classes)}.")
+        return [given[key] for key in keys]
+    if given is not None and len(given) != len(classes):
+        raise ParameterError(
+            f"class_weights has {len(given)} entries, but must have one for each of {shorten(classes)}."
+        )
+    return given
+
+
+def _learning_rate(params: Params, loss: Loss, from_average: bool, use_best_model: bool, n_rows: int) -> float:
+    rule = _LEARNING_RATES.get((loss.name, from_average))
+    if rule is None or params.l2_leaf_reg is not None or params.leaf_estimation_iterations is not None:
+        return 0.03
+    a, b, c = rule[use_best_model]
+    return round(min(0.5, scalar_exp(b + a * scalar_log(float(n_rows)) + c * scalar_log(params.iterations / 1000))), 6)

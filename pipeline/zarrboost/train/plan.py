@@ -1,0 +1,86 @@
+"""How a fit is cut up to suit the memory and the threads. Nothing here changes the model."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from zarrboost.engine.budget import MB, Budget
+from zarrboost.engine.passes import FAN_IN
+from zarrboost.engine.runtime import Runtime
+from zarrboost.kernels.cpu import exact
+from zarrboost.kernels.cpu.histograms import narrow_lanes
+from zarrboost.kernels.cpu.jit import Array
+from zarrboost.train.level import Group
+
+_MAX_CHUNK_ROWS = 1 << 16  # so that a chunk's terms and leaves stay in the processor's cache
+_MIN_CHUNK_ROWS = 256
+_MAX_CHUNK_BYTES = 32 * MB
+_UPDATES_PER_THREAD = 400_000  # per level; a thread with fewer spends longer waking than working
+_UPDATES_FOR_DASK = 20_000_000  # per level; below this, a graph's overhead would show
+
+
+@dataclass(frozen=True)
+class Plan:
+    chunk_rows: int
+    groups: list[Group]
+    groups_per_round: int
+    keeps_parents: bool  # whether the driver keeps each level's histograms, so that only half the next is built
+    partitions: int
+    direct: bool
+    cache_ceiling: int
+
+
+def make_plan(
+    runtime: Runtime, n_rows: int, n_bins: Array, dimensions: int, depth: int, read_bytes: int, held_bytes: int
+) -> Plan:
+    """`read_bytes` is what a task needs to read the table, and `held_bytes` the size of the user's own arrays."""
+    budget, local = Budget.of(runtime), runtime.client is None
+    updates = n_rows * len(n_bins) * narrow_lanes(dimensions + 1) // 2
+    partitions = min(max(updates // _UPDATES_PER_THREAD, 1), runtime.threads) if local else runtime.total_threads()
+
+    row_bytes = 80 + 44 * dimensions + min(len(n_bins), 256)  # a chunk's own, and the temporaries of a step
+    n_leaves = 1 << (depth - 1)
+    copies = 2 if local else 2 + min(partitions, FAN_IN)  # of a histogram, while partitions' are added up
+    cell_bytes = n_leaves * (8 * copies * (dimensions + 1) + 4 * narrow_lanes(dimensions + 1))
+    leaf_bytes = 2 * n_leaves * copies * 8 * dimensions * (2 * exact.WIDTH + 64)
+    least = _MIN_CHUNK_ROWS * row_bytes + max(int(n_bins.max()) * cell_bytes, leaf_bytes)
+    threads = max(min(partitions, budget.room // (2 * least)), 1) if local else budget.threads
+    budget.require(
+        threads * least, f"for one feature's histograms at depth={depth}", ", or lower depth or border_count"
+    )
+    partitions = threads if local else partitions
+
+    share = budget.room // (4 * threads)  # for a task's chunk, and again for its histogram
+    chunk_rows = min(max(min(share, _MAX_CHUNK_BYTES) // row_bytes, _MIN_CHUNK_ROWS), _MAX_CHUNK_ROWS)
+    parent_bytes = n_leaves * int(n_bins.sum()) * 8 * (dimensions + 1)
+    keeps_parents = parent_bytes <= min(budget.room // 4, 2000 * MB if local else 64 * MB)
+    cell_bytes //= 2 if keeps_parents else 1
+    # Where histograms outweigh the rows, small groups stay in cache from building to scoring.
+    tall = n_rows // partitions > 8 * 256 * n_leaves
+    groups = _groups(n_bins, min(share, 128 * MB if tall or not local else 12 * MB) // cell_bytes)
+
+    histogram_bytes = max(int(group.offsets[-1]) for group in groups) * cell_bytes
+    task_bytes = min(chunk_rows, n_rows) * row_bytes + max(histogram_bytes, leaf_bytes)
+    loaders = runtime.threads if local else threads
+    working = max(threads * task_bytes + parent_bytes * (keeps_parents and local), loaders * read_bytes)
+    return Plan(
+        chunk_rows=chunk_rows,
+        groups=groups,
+        groups_per_round=len(groups) if local else threads,
+        keeps_parents=keeps_parents,
+        partitions=partitions,
+        direct=updates < _UPDATES_FOR_DASK,
+        cache_ceiling=budget.cache_ceiling(working) + held_bytes * local,
+    )
+
+
+def _groups(n_bins: Array, max_cells: int) -> list[Group]:
+    """Runs of columns of about equal size. A column is never divided."""
+    ends = np.cumsum(n_bins)
+    count = -(-int(ends[-1]) // max(max_cells - int(n_bins.max()), 1)) if ends[-1] > max_cells else 1
+    number = (ends - 1) * min(count, int(ends[-1])) // ends[-1]
+    starts = [0, *(np.flatnonzero(np.diff(number)) + 1).tolist(), len(n_bins)]
+    return [Group(start, np.append(0, np.cumsum(n_bins[start:stop]))) for start, stop in itertools.pairwise(starts)]

@@ -1,0 +1,151 @@
+"""The driver's side of choosing a tree's splits, one round per level."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zarrboost.engine.rounds import Rounds
+from zarrboost.kernels.cpu import histograms, maths, scoring
+from zarrboost.kernels.cpu.jit import Array
+from zarrboost.kernels.streams import stream
+from zarrboost.params import Params
+from zarrboost.train import noise
+from zarrboost.train.chunks import Cut
+from zarrboost.train.columns import Columns
+from zarrboost.train.level import Group, Level, Measure
+from zarrboost.train.objective import Objective
+from zarrboost.train.plan import Plan
+from zarrboost.train.sampling import Sampling
+
+
+class Choice(NamedTuple):
+    score: float
+    cut: Cut
+    weights: Array  # of the sampled rows in each leaf after the cut, in fixed point
+
+
+@dataclass
+class Growth:
+    """A tree while it grows."""
+
+    number: int
+    sampling: Sampling
+    noise_scale: float
+    cuts: tuple[Cut, ...] = ()
+    weights: Array = field(default_factory=lambda: np.ones(1, np.int64))
+    finished: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    """Finds the best cut in one group's summed histogram, wherever that lies."""
+
+    groups: Sequence[Group]
+    one_hot: Array
+    offered: Array | None  # by column, when rsm leaves some out
+    regularizer: float
+    unit: float
+    cosine: bool
+    noise_scale: float
+    random_score_type: str
+    stream: int
+    kept: Sequence[Array] | None  # each group's histograms by leaf, which are brought down a level in place
+    built_right: Array | None  # by parent, which of its children the round built
+
+    def __call__(self, number: int, summary: list[Any]) -> tuple[Choice, Any]:
+        group, (histogram, measured) = self.groups[number], summary
+        if self.kept is not None and self.built_right is not None:
+            histograms.split_parents(self.kept[number], histogram, self.built_right)
+            histogram = self.kept[number][: 2 * len(histogram)]
+        elif self.kept is not None:
+            self.kept[number][:1] = histogram
+        one_hot = self.one_hot[group.columns]
+        bins, scores = scoring.score_columns(
+            histogram,
+            group.offsets,
+            one_hot,
+            group.first_column,
+            self.regularizer,
+            self.unit,
+            self.cosine,
+            self.noise_scale,
+            noise.quantiles(self.random_score_type),
+            self.stream,
+        )
+        if self.offered is not None:
+            scores[~self.offered[group.columns]] = -np.inf
+        best = int(scores.argmax())
+        low, high = (int(bins[best]),) * 2 if one_hot[best] else (int(bins[best]) + 1, 255)
+        weights = scoring.child_weights(histogram, group.offsets[best], group.offsets[best + 1], low, high)
+        return Choice(scores[best], Cut(group.first_column + best, low, high), weights), measured
+
+
+class Search:
+    def __init__(self, rounds: Rounds, params: Params, objective: Objective, columns: Columns, plan: Plan) -> None:
+        self._rounds, self._params, self._objective, self._columns, self._plan = (
+            rounds,
+            params,
+            objective,
+            columns,
+            plan,
+        )
+        shape = 1 << (params.depth - 1), objective.dimensions + 1
+        self._kept = None
+        if plan.keeps_parents:
+            self._kept = [np.empty((shape[0], group.offsets[-1], shape[1]), np.int64) for group in plan.groups]
+
+    def grow(self, tree: Growth, measure: Measure | None = None) -> Any:
+        """Add a level to the tree, and return what `measure` summed in the same round."""
+        choice, measured = self._choose(tree, measure)
+        tree.cuts, tree.weights = (*tree.cuts, choice.cut), choice.weights
+        tree.finished = len(tree.cuts) == self._params.depth
+        if (redundant := scoring.first_redundant_split(tree.weights, len(tree.cuts))) >= 0:
+            tree.cuts, tree.finished = tree.cuts[:redundant] + tree.cuts[redundant + 1 :], True
+        return measured
+
+    def _choose(self, tree: Growth, measure: Measure | None) -> tuple[Choice, Any]:
+        params, objective, plan, sampling = self._params, self._objective, self._plan, tree.sampling
+        slot_of_leaf, built_right = self._slots(tree)
+        offered = self._offered(tree)
+        results = []
+        for first in range(0, len(plan.groups), plan.groups_per_round):
+            wave = slice(first, first + plan.groups_per_round)
+            level = Level(
+                objective.loss, sampling, tree.cuts, slot_of_leaf, plan.groups[wave], objective.dimensions, measure
+            )
+            scorer = Scorer(
+                groups=level.groups,
+                one_hot=self._columns.one_hot,
+                offered=offered,
+                regularizer=objective.regularizer * sampling.weight_scale,
+                unit=sampling.weight_scale / sampling.gradient_scale / sampling.gradient_scale,
+                cosine=params.score_function == "Cosine",
+                noise_scale=tree.noise_scale,
+                random_score_type=params.random_score_type,
+                stream=stream(params.random_seed, "noise", tree.number, len(tree.cuts)),
+                kept=self._kept and self._kept[wave],
+                built_right=built_right,
+            )
+            results += self._rounds.run(level, scorer, on_workers=self._kept is None)
+            measure = None
+        return max((choice for choice, _ in results), key=lambda choice: choice.score), results[0][1]
+
+    def _slots(self, tree: Growth) -> tuple[Array, Array | None]:
+        """Which leaves to build: the lighter child of each parent whose histogram was kept, or else all."""
+        n_leaves = 1 << len(tree.cuts)
+        if self._kept is None or n_leaves == 1:
+            return np.arange(n_leaves, dtype=np.int32), None
+        parents = np.arange(n_leaves // 2, dtype=np.int32)
+        built_right = tree.weights[len(parents) :] < tree.weights[: len(parents)]
+        return np.concatenate([np.where(built_right, -1, parents), np.where(built_right, parents, -1)]), built_right
+
+    def _offered(self, tree: Growth) -> Array | None:
+        if self._params.rsm == 1:
+            return None
+        bits = stream(self._params.random_seed, "rsm", tree.number, len(tree.cuts))
+        uniform = maths.draws(bits, 0, len(self._columns)) / 2.0**64
+        return uniform <= max(self._params.rsm, uniform.min())
