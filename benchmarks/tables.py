@@ -23,7 +23,7 @@ class Split:
 
 
 def synthetic_blocks(n_rows: int, n_features: int, classes: int, seed: int = 0) -> Iterator[tuple[Any, Any]]:
-    """Normal features, and a noisy label from sums, products and waves of up to 20 of them. No classes means a number."""
+    """Normal features, and a noisy class or number from sums, products and waves of up to 20 of them."""
     informative = min(n_features, 20)
     mixing = np.random.default_rng(1).normal(size=(informative, max(classes, 1))) / np.sqrt(informative)
     rng = np.random.default_rng([2, seed])

@@ -43,6 +43,10 @@ class Budget:
         """Bytes for data, in tasks and in the cache."""
         return self.ceiling - INTERPRETER
 
+    def affords(self, task_bytes: int) -> bool:
+        """Whether every thread may take this much, with as much again left over."""
+        return 2 * self.threads * task_bytes <= self.room
+
     def require(self, needed: int, purpose: str, advice: str = "") -> None:
         """Refuse a job that needs more than all the room."""
         if needed > self.room:

@@ -13,7 +13,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from zarrboost.engine.arena import Allocation, Arena, return_free_memory
+from zarrboost.engine import allocator
+from zarrboost.engine.arena import Allocation, Arena
 
 
 class CacheMiss(Exception):
@@ -87,8 +88,10 @@ _fits: dict[str, _Fit] = {}
 def load_unit(settings: CacheSettings, unit: int, loader: Loader, work: Any) -> int:
     """Put a unit in this process's cache, and return the bytes that the fit has on disk here."""
     fit = _fits.setdefault(settings.fit, _Fit(Arena(settings.ceiling, settings.work_dir)))
+    allocator.set_training(True)
     fit.units[unit] = loader(work, fit.arena)
-    return_free_memory()
+    if fit.arena.bytes_on_disk:
+        allocator.return_free_memory()
     return fit.arena.bytes_on_disk
 
 
@@ -101,7 +104,8 @@ def drop_fit(fit: str) -> None:
     if (dropped := _fits.pop(fit, None)) is not None:
         dropped.units.clear()
         dropped.arena.close()
-        return_free_memory()
+        allocator.set_training(bool(_fits))
+        allocator.return_free_memory()
 
 
 @dataclass(frozen=True)

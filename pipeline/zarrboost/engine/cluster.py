@@ -149,7 +149,8 @@ class ClusterRounds(Rounds):
         """The futures' results. A task pinned to a lost worker would wait for ever, so watch the workers meanwhile."""
         try:
             # Fetching is watched too: a result may be lost between its task's end and its arrival here.
-            fetch = asyncio.run_coroutine_threadsafe(self._fetch(futures), self._client.loop.asyncio_loop)
+            loop = self._client.loop.asyncio_loop  # type: ignore[union-attr]
+            fetch = asyncio.run_coroutine_threadsafe(self._fetch(futures), loop)
             while not wait([fetch], _LOOK_EVERY).done:
                 if self._client.status != "running" or not workers <= self.runtime.workers().keys():
                     fetch.cancel()

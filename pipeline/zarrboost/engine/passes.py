@@ -10,6 +10,7 @@ from typing import Any, Protocol, Self, TypeVar
 import dask
 from dask.delayed import Delayed
 
+from zarrboost.engine import allocator
 from zarrboost.engine.runtime import Runtime
 
 Result = TypeVar("Result")
@@ -31,7 +32,8 @@ class _Call:
         self.function, self.work = function, work
 
     def __call__(self, *values: Any) -> Any:
-        return self.function(self.work.with_inputs(values))
+        with allocator.reading():
+            return self.function(self.work.with_inputs(values))
 
 
 def _task(name: str, function: Callable[..., Any], *arguments: Any) -> Delayed:

@@ -22,7 +22,7 @@ class ThreadRounds(Rounds):
         self._direct = direct
         self._pool = ThreadPoolExecutor(threads, "zarrboost")
         self._partitions = self.spread(range(len(units)), threads)
-        self._graphs: dict[int, tuple[graph.Round, dict[Any, Any], list[Any]]] = {}
+        self._graphs: dict[int, tuple[graph.Round, dict[Any, Any], Any]] = {}
         self._applied: int | None = None  # updates; None until the units are loaded
         self.report.partitions = threads
 

@@ -56,7 +56,7 @@ def quantize(
     path
         Where the pool goes. It appears whole or not at all.
     border_count, nan_mode
-        Borders per numeric feature (254), and whether missing values sort first ("Min"), last ("Max") or are "Forbidden".
+        Borders per numeric feature (254), and where missing values sort: "Min", "Max" or "Forbidden".
     like
         A stored pool whose features and borders to reuse, so that the two can be trained on together.
     chunk_rows
@@ -68,7 +68,7 @@ def quantize(
     --------
     >>> pool = quantize("flights/*.parquet", "flights.zarr", label="delay")  # doctest: +SKIP
     """
-    refuse_unknown(pool_keywords, [item.name for item in fields(Pool)][1:] + ["border_count", "nan_mode", "chunk_rows"])
+    refuse_unknown(pool_keywords, [*(item.name for item in fields(Pool)[1:]), "border_count", "nan_mode", "chunk_rows"])
     border_count, nan_mode = clean("border_count", border_count), clean("nan_mode", nan_mode)
     chunk_rows = clean("chunk_rows", chunk_rows, whole(1))
     runtime = Runtime.current(clean("thread_count", thread_count), clean("memory_limit", memory_limit))
@@ -83,7 +83,7 @@ def quantize(
     if dataset.table.header and template is None:
         raise InputError("The source is already a stored pool. Train on it as it is, or quantize its table again.")
     header = _plan(dataset, template._header if template else None, border_count, nan_mode, chunk_rows)
-    task_bytes = dataset.table.read_bytes + 3 * min(header.chunk_rows, header.n_rows) * _row_bytes(header.widths)
+    task_bytes = dataset.reading.read_bytes + 3 * min(header.chunk_rows, header.n_rows) * _row_bytes(header.widths)
     runtime = within_budget(dataset.runtime, task_bytes, "to write one chunk of the pool", ", or lower chunk_rows")
     with output.staged() as staging:
         writer = PoolWriter(staging, header)

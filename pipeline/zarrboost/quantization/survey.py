@@ -133,7 +133,7 @@ def _survey_batch(batch: Batch, before: Survey, found: Survey, numeric_classes: 
     if names := batch.reading.numbers:
         floats, positions = batch.frame.floats(names)
         if np.isnan(floats.max()):
-            found.has_nan = np.isnan(floats).any(axis=0)[positions]
+            found.has_nan = np.isnan(floats.max(axis=0))[positions]
         found.samples = [floats[rank <= _sample_rows(len(names))].T[positions]]
     found.levels = [
         None if known is None else batch.frame.levels(name, MAX_LEVELS)

@@ -32,6 +32,7 @@ class Reading:
     filter: Filter | None = None
     drop_missing_labels: bool = False
     batch_rows: int = 1 << 16
+    read_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ class Batch:
 
     def baseline(self) -> Array:
         baseline = self.numbers("baseline")
-        self.require(np.isfinite(baseline).all(axis=0), "baseline is missing or infinite", "It must be finite.")
+        self.require(np.isfinite(baseline.sum(axis=0)), "baseline is missing or infinite", "It must be finite.")
         return baseline
 
     @cached_property
@@ -111,7 +112,7 @@ class Batch:
     def has_label(self) -> Array:
         if self.label_type == "text":
             return self.label_column.is_valid().to_numpy(zero_copy_only=False)
-        return ~np.isnan(self.numbers("label")).any(axis=0)
+        return ~np.isnan(self.numbers("label").max(axis=0))
 
     def require(self, sound: Array, fault: str, advice: str) -> None:
         """Refuse the first row that is not sound."""
@@ -169,9 +170,8 @@ class Span:
                 *(reading.filter.names if reading.filter else ()),
             ]
             names += [name for columns in own_roles.values() for name in columns]
-            wanted = Wanted(
-                list(dict.fromkeys(names)), frozenset([*reading.categories, *own_roles.get("group_id", ())])
-            )
+            categories = frozenset([*reading.categories, *own_roles.get("group_id", ())])
+            wanted = Wanted(list(dict.fromkeys(names)), categories, reading.read_bytes)
         else:
             wanted = Wanted(reading.roles[key])
         for piece in self.pieces[key]:

@@ -35,9 +35,7 @@ class CsvPiece(Piece):
 
     def _all_frames(self, wanted: Wanted) -> Iterator[Frame]:
         types, origin = self.dialect.types, str(self.file.location)
-        names = [name for name in wanted.names if name in types or name not in self.file.partition]
-        if missing := [name for name in names if name not in types]:
-            raise InputError(f"{origin} lacks the column {missing[0]!r}. Add it, or leave the file out.")
+        names = self.file.own_columns(wanted.names, types)
         read = names or list(types)[:1]
         parse = arrow_csv.ParseOptions(delimiter=self.dialect.delimiter, newlines_in_values=True)
         convert = arrow_csv.ConvertOptions(
@@ -157,6 +155,6 @@ def _csv_table(file: File, dialect: Dialect) -> Table:
                 if at - starts[-1] >= PIECE_BYTES and at < size:
                     starts.append(at)
     pieces = [CsvPiece(0, None, file, dialect, start, stop) for start, stop in zip(starts, [*starts[1:], None])]
-    types = dialect.types | {name: value.type for name, value in file.partition.items() if name not in dialect.types}
+    types = file.with_partition_types(dialect.types)
     # A first column without a name is the index that pandas or R wrote.
     return Table(types, pieces, features=[name for name in types if name], read_bytes=8 * _BLOCK_BYTES)

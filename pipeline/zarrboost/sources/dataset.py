@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from zarrboost.engine import passes
-from zarrboost.engine.budget import within_budget
+from zarrboost.engine.budget import Budget, within_budget
 from zarrboost.engine.runtime import Runtime
 from zarrboost.errors import InputError
 from zarrboost.model.borders import Borders
@@ -57,6 +57,8 @@ class Dataset:
             "to read one chunk of the table",
             ", or store the table in smaller chunks",
         )
+        fast = table.fast_read_bytes > table.read_bytes and Budget.of(self.runtime).affords(table.fast_read_bytes)
+        self.reading = replace(self.reading, read_bytes=table.fast_read_bytes if fast else table.read_bytes)
         self._offsets: list[int] | None = None  # the first kept row of each piece, and then the number of rows
 
     def _open_role(self, role: str, given: Any, runtime: Runtime) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import glob
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +26,15 @@ class File:
 
     location: Location
     partition: dict[str, Any]
+
+    def with_partition_types(self, types: dict[str, pa.DataType]) -> dict[str, pa.DataType]:
+        return types | {name: value.type for name, value in self.partition.items() if name not in types}
+
+    def own_columns(self, wanted: Sequence[str], present: Container[str]) -> list[str]:
+        """The wanted columns that must be read from the file itself."""
+        if missing := [name for name in wanted if name not in present and name not in self.partition]:
+            raise InputError(f"{self.location} lacks the column {missing[0]!r}. Add it, or leave the file out.")
+        return [name for name in wanted if name in present]
 
     def partition_columns(self, names: Sequence[str], n_rows: int) -> dict[str, Column]:
         return {name: pa.repeat(value, n_rows) for name, value in self.partition.items() if name in names}

@@ -98,7 +98,7 @@ def _positions(names: Iterable[str]) -> dict[str, int]:
 def _pandas_types(frame: pd.DataFrame) -> dict[str, pa.DataType]:
     types = []
     for position, dtype in enumerate(frame.dtypes):
-        if dtype == object:  # noqa: E721
+        if dtype == object:
             types.append(_INFERRED_TYPES.get(pd.api.types.infer_dtype(frame.iloc[:, position]), pa.string()))
         elif isinstance(dtype, np.dtype):
             types.append(arrow_type(dtype))

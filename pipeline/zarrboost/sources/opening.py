@@ -96,5 +96,6 @@ def _concatenate(tables: Sequence[Table]) -> Table:
         pieces=[piece for table in tables for piece in table.pieces],
         held=any(table.held for table in tables),
         read_bytes=max(table.read_bytes for table in tables),
+        fast_read_bytes=max(table.fast_read_bytes for table in tables),
         locations=[location for table in tables for location in table.locations],
     )

@@ -1,18 +1,27 @@
-"""Parquet files, streamed by row group."""
+"""Parquet files.
+
+Arrow holds a page and a dictionary of every column that it streams, which adds up in a wide table. So where that is
+more than the rows themselves, or than the budget allows, a window of rows is filled a few columns at a time.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from zarrboost.errors import InputError
+from zarrboost.sources.columns import to_column
 from zarrboost.sources.files import File
-from zarrboost.sources.table import PIECE_BYTES, Frame, Piece, Table, Wanted, piece_rows, window
+from zarrboost.sources.table import PIECE_BYTES, Frame, Piece, Table, Wanted, piece_rows, ranges, window
 
 _BUFFER_BYTES = 1 << 16
-_COLUMN_BYTES = 2 << 20  # a page and a dictionary, at most, for each column being read
+_COLUMN_BYTES = 5 << 20  # what streaming one column takes at most
+_COLUMNS_AT_ONCE = 4
+_WINDOW_BYTES = 40 << 20
+_WINDOWED_READ_BYTES = _WINDOW_BYTES + _COLUMNS_AT_ONCE * _COLUMN_BYTES
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,22 +30,46 @@ class ParquetPiece(Piece):
     row_groups: list[int]
 
     def frames(self, wanted: Wanted) -> Iterator[Frame]:
-        return window(self._all_frames(wanted), self.start, self.stop)
-
-    def _all_frames(self, wanted: Wanted) -> Iterator[Frame]:
+        assert self.stop is not None
         location = self.file.location
         with self.file.reading("Parquet"), location.open() as stream:
             reader = pq.ParquetFile(
                 stream, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
             )
-            present = set(reader.schema_arrow.names)
-            names = [name for name in wanted.names if name in present or name not in self.file.partition]
-            if missing := [name for name in names if name not in present]:
-                raise InputError(f"{location} lacks the column {missing[0]!r}. Add it, or leave the file out.")
-            for batch in reader.iter_batches(wanted.batch_rows, self.row_groups, names, use_threads=False):
-                columns = self.file.partition_columns(wanted.names, batch.num_rows)
-                columns.update(zip(batch.schema.names, batch.columns))
-                yield Frame(batch.num_rows, columns, origin=str(location))
+            types = dict(zip(reader.schema_arrow.names, reader.schema_arrow.types))
+            names = self.file.own_columns(wanted.names, types)
+            window_rows = max(_WINDOW_BYTES // max(sum(_value_bytes(types[name]) for name in names), 1), 1)
+            if self.stop - self.start > window_rows and len(names) * _COLUMN_BYTES <= wanted.read_bytes:
+                frames = self._stream(reader, names, wanted.batch_rows, self.start, self.stop)
+            else:
+                windows = ranges(self.stop - self.start, window_rows)
+                frames = (self._fill(reader, names, self.start + start, self.start + stop) for start, stop in windows)
+            for frame in frames:
+                columns = {**self.file.partition_columns(wanted.names, frame.n_rows), **frame.columns}
+                yield Frame(frame.n_rows, columns, origin=str(location))
+                del frame, columns  # before the next window is filled
+
+    def _stream(
+        self, reader: pq.ParquetFile, names: list[str], batch_rows: int, start: int, stop: int
+    ) -> Iterator[Frame]:
+        batches = reader.iter_batches(batch_rows, self.row_groups, names, use_threads=False)
+        return window(
+            (Frame(len(batch), dict(zip(batch.schema.names, batch.columns))) for batch in batches), start, stop
+        )
+
+    def _fill(self, reader: pq.ParquetFile, names: list[str], start: int, stop: int) -> Frame:
+        columns = {}
+        for first, last in ranges(len(names), _COLUMNS_AT_ONCE):
+            frames = list(self._stream(reader, names[first:last], min(stop - start, 1 << 15), start, stop))
+            if sum(frame.n_rows for frame in frames) != stop - start:
+                raise InputError(f"{self.file.location} has fewer rows than its metadata said. It may have changed.")
+            for name in names[first:last]:
+                columns[name] = to_column(pa.chunked_array([frame.columns[name] for frame in frames]))
+        return Frame(stop - start, columns)
+
+
+def _value_bytes(type_: pa.DataType) -> int:
+    return max(type_.bit_width // 8, 1) if pa.types.is_primitive(type_) and type_ != pa.null() else 24
 
 
 def parquet_table(file: File) -> Table:
@@ -45,19 +78,23 @@ def parquet_table(file: File) -> Table:
         schema, metadata = reader.schema_arrow, reader.metadata
     # pandas stores a frame's index as columns, which were never features.
     index = {name for name in (schema.pandas_metadata or {}).get("index_columns", []) if isinstance(name, str)}
-    types = {name: value.type for name, value in file.partition.items() if name not in schema.names}
-    types = dict(zip(schema.names, schema.types)) | types
+    types = file.with_partition_types(dict(zip(schema.names, schema.types)))
+    row_bytes = sum(map(_value_bytes, types.values()))
 
     pieces: list[Piece] = []
     run: list[int] = []
-    n_rows = largest = 0
+    n_rows = 0
     for number in range(metadata.num_row_groups):
-        row_group = metadata.row_group(number)
         run.append(number)
-        n_rows += row_group.num_rows
-        largest = max(largest, row_group.total_byte_size)
-        if n_rows >= piece_rows(8 * len(types)) or number == metadata.num_row_groups - 1:
-            pieces.append(ParquetPiece(0, n_rows, file, run))
+        n_rows += metadata.row_group(number).num_rows
+        if n_rows >= piece_rows(row_bytes) // 2 or number == metadata.num_row_groups - 1:
+            pieces += [ParquetPiece(0, n_rows, file, run)] if n_rows else []
             run, n_rows = [], 0
-    read_bytes = min(largest, len(types) * _COLUMN_BYTES) + min(2 * largest, PIECE_BYTES)
-    return Table(types, pieces, features=[name for name in types if name not in index], read_bytes=read_bytes)
+    largest = max((piece.stop or 0 for piece in pieces), default=0) * row_bytes
+    return Table(
+        types,
+        pieces,
+        features=[name for name in types if name not in index],
+        read_bytes=min(_WINDOWED_READ_BYTES, 3 * largest),
+        fast_read_bytes=len(types) * _COLUMN_BYTES + PIECE_BYTES if largest > _WINDOW_BYTES else 0,
+    )

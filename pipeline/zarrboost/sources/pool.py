@@ -84,12 +84,12 @@ def eval_pools(eval_set: Any, learn: Pool) -> list[Pool]:
         return []
     if not isinstance(eval_set, list):
         eval_set = [eval_set]
-    named = {
+    named: dict[str, Any] = {
         role: value
         for role in ("label", "weight", "group_id", "group_weight", "baseline")
         if isinstance(value := getattr(learn, role), str)
     }
-    shared = {"missing_label": learn.missing_label, "storage_options": learn.storage_options}
+    shared: dict[str, Any] = {"missing_label": learn.missing_label, "storage_options": learn.storage_options}
     pools = []
     for item in eval_set:
         if isinstance(item, tuple) and len(item) != 2:

@@ -98,6 +98,7 @@ class Wanted:
 
     names: Sequence[str]
     categories: frozenset[str] = frozenset()
+    read_bytes: int = 0  # the memory that reading may take
 
     @property
     def batch_rows(self) -> int:
@@ -141,6 +142,7 @@ class Table:
     held: bool = False  # whether only the calling process can read it
     held_bytes: int = 0
     read_bytes: int = PIECE_BYTES  # the memory it takes to read a piece
+    fast_read_bytes: int = 0  # more memory, with which it is read faster
     locations: Sequence[Location] = ()
     header: Header | None = None  # of a stored pool
 

@@ -45,6 +45,7 @@ def open_zarr(location: Location) -> Any:
 
 
 def zarr_table(node: Any, single_column: bool) -> Table:
+    matrix: Any
     if isinstance(node, zarr.Array):
         require_matrix(node.shape, single_column)
         matrix, columns = (node, {}) if node.ndim == 2 else (None, {"0": node})

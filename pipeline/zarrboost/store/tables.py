@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
@@ -66,7 +67,7 @@ def _write_zarr(location: Location, schema: pa.Schema, tables: Iterable[pa.Table
     if slashed := [name for name in schema.names if "/" in name]:
         raise InputError(f"Zarr cannot hold an array named {slashed[0]!r}. Write Parquet or CSV instead.")
     group = zarr.create_group(location.zarr_store(read_only=False), attributes={_ZARR_MARK: 1})
-    arrays = []
+    arrays: list[Any] = []
     for column in schema.empty_table().columns:
         dtype = column.to_numpy().dtype
         name = schema.names[len(arrays)]

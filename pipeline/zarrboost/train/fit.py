@@ -9,7 +9,7 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
-from zarrboost.engine.arena import return_free_memory
+from zarrboost.engine.allocator import return_free_memory
 from zarrboost.engine.budget import MB, Budget
 from zarrboost.engine.rounds import Report, Rounds, Unit
 from zarrboost.engine.runtime import Runtime
@@ -72,7 +72,7 @@ def fit(
         columns.n_bins,
         objective.dimensions,
         params.depth,
-        read_bytes=max(dataset.table.read_bytes for dataset in datasets),
+        read_bytes=max(dataset.reading.read_bytes for dataset in datasets),
         held_bytes=sum(dataset.held_bytes for dataset in datasets),
     )
     logger.info("Training %s on %d rows and %d features", objective.loss.name, learn.n_rows, len(learn.schema.names))

@@ -46,7 +46,7 @@ class Magnitudes:
 
     @property
     def scale(self) -> float:
-        """A power of two that gives an ordinary row 13 bits, or more where the rows are so few that it costs nothing."""
+        """A power of two that gives an ordinary row 13 bits, or more where rows are so few that it costs nothing."""
         if not self._total:
             return 1.0
         bits = min(max(13, 29 - self.n_rows.bit_length()), 22)

@@ -164,7 +164,7 @@ def add_vectors(narrow: Array, bins: Array, offsets: Array, rows: Array, slots: 
         for lane in range(0, lanes, _VECTOR):
             for i in range(len(rows)):
                 cell = slots[i] * n_cells + first + source[rows[i]]
-                _add_vector(narrow, cell * lanes + lane, values, i * lanes + lane)
+                _add_vector(narrow, cell * lanes + lane, values, i * lanes + lane)  # type: ignore[call-arg]
 
 
 @kernel

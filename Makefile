@@ -1,0 +1,29 @@
+# Each target makes the virtual environment that it needs. PYTHON must be 3.11 or later.
+PYTHON ?= python3
+
+.PHONY: demo test test-slow lint benchmark
+.PRECIOUS: .venv-%/installed
+
+demo: .venv-demo/installed
+	.venv-demo/bin/python pipeline/demo.py
+
+test: .venv-test/installed
+	.venv-test/bin/pytest -n 2 --dist loadfile
+
+test-slow: .venv-test/installed
+	.venv-test/bin/pytest -m slow
+
+lint: .venv-test/installed
+	.venv-test/bin/ruff check .
+	.venv-test/bin/ruff format --check .
+	.venv-test/bin/mypy
+	.venv-test/bin/lint-imports
+
+benchmark: .venv-test/installed
+	.venv-test/bin/python benchmarks/train.py $(ARGS)
+
+.venv-%/installed: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/python -m pip install --quiet --editable '.[$*]'
+	touch $@

@@ -1,0 +1,37 @@
+import pytest
+from distributed import Client, LocalCluster
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _empty_current_folder(tmp_path_factory, monkeypatch):
+    """Nothing may be written to the current folder unasked."""
+    folder = tmp_path_factory.mktemp("current")
+    monkeypatch.chdir(folder)
+    yield
+    assert not list(folder.iterdir())
+
+
+@pytest.fixture(scope="module")
+def _three_workers():
+    with LocalCluster(n_workers=3, threads_per_worker=1, dashboard_address=None, memory_limit="2GB") as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(_three_workers):
+    with Client(_three_workers) as client:
+        yield client
+
+
+@pytest.fixture
+def many_partitions(monkeypatch):
+    """Treat a small table as a large one: a partition per thread, small chunks, and rounds through Dask."""
+    from zarrboost.train import plan
+
+    monkeypatch.setattr(plan, "_UPDATES_PER_THREAD", 1)
+    monkeypatch.setattr(plan, "_UPDATES_FOR_DASK", 0)
+    monkeypatch.setattr(plan, "_MAX_CHUNK_ROWS", 333)

@@ -1,0 +1,53 @@
+"""Tables and shorthands that tests share."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import zarrboost as zb
+
+ROOT = Path(__file__).parents[1]
+REAL_TABLES = ROOT.parent / "shared" / "data"
+LOSSES = ["RMSE", "Logloss", "MultiClass"]
+
+
+def table(loss="RMSE", n_rows=3000, seed=0, categories=False):
+    """Features f0 to f5 with missing values and ties, a label y and a weight w that is sometimes zero."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n_rows, 6)).astype(np.float32)
+    X[:, 4] = np.round(X[:, 4])
+    signal = X[:, 0] + np.sin(2 * X[:, 1]) + X[:, 2] * X[:, 4] + rng.normal(scale=0.5, size=n_rows)
+    X[rng.random(n_rows) < 0.1, 1] = np.nan
+    frame = pd.DataFrame(X).add_prefix("f")
+    if categories:
+        a, b, c = rng.integers(12, size=n_rows), rng.integers(40, size=n_rows), rng.integers(2, size=n_rows)
+        signal += 1.5 * ((a + b) % 2) + (a % 3) - 1.75 + c * (b % 4 == 0)
+        frame = frame.assign(a=[f"a{value}" for value in a], b=[f"bé{value}" for value in b], c=np.array(["x", "y"])[c])
+    labels = {"Logloss": (signal > 0).astype(int), "MultiClass": np.digitize(signal, [-1, 0, 1])}
+    weight = rng.exponential(size=n_rows).astype(np.float32) * (rng.random(n_rows) > 0.05)
+    return frame.assign(y=labels.get(loss, signal.astype(np.float32)), w=weight)
+
+
+def features(frame):
+    return frame.drop(columns=["y", "w"])
+
+
+def estimator(loss="RMSE", **params):
+    kind = zb.ZarrBoostClassifier if loss in ("Logloss", "MultiClass") else zb.ZarrBoostRegressor
+    return kind(**{"loss_function": loss, "iterations": 8, "learning_rate": 0.3, "depth": 4, "verbose": 0} | params)
+
+
+def fitted(loss, frame, **params):
+    return estimator(loss, **params).fit(frame, "y", sample_weight="w")
+
+
+def raw(model, data):
+    return np.asarray(model.predict(data, prediction_type="RawFormulaVal"))
+
+
+def real_table(name):
+    if not REAL_TABLES.exists():
+        pytest.skip(f"the real tables are not in {REAL_TABLES}")
+    return [pd.read_parquet(REAL_TABLES / f"{name}.{part}.parquet") for part in ("train", "test")]

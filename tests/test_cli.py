@@ -1,0 +1,115 @@
+"""The commands, as a scheduled job would call them."""
+
+import json
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import zarr
+from numpy.testing import assert_array_equal
+from support import fitted, raw, table
+
+import zarrboost as zb
+from zarrboost.cli.main import main
+
+SHORT = ["--iterations", 8, "--learning-rate", 0.3, "--depth", 4]
+
+
+@pytest.fixture
+def run(capsys):
+    def run(*arguments, status=0):
+        handler = signal.getsignal(signal.SIGTERM)
+        with pytest.raises(SystemExit) as stopped:
+            main([str(argument) for argument in arguments])
+        signal.signal(signal.SIGTERM, handler)
+        out, error = capsys.readouterr()
+        assert stopped.value.code == status, error
+        return json.loads(out) if "--json" in arguments else out + error
+
+    return run
+
+
+def test_from_table_to_predictions(run, tmp_path):
+    frame = table("Logloss", categories=True).assign(id=np.arange(3000))
+    data, pool, model = tmp_path / "rows.csv", tmp_path / "pool.zarr", tmp_path / "model.zbm"
+    frame.to_csv(data, index=False)
+    assert (
+        run("quantize", data, pool, "--label", "y", "--weight", "w", "--ignored-features", "id", "--json")["rows"]
+        == 3000
+    )
+    assert "Logloss" in run("fit", pool, "--model", model, *SHORT)
+    expected = fitted("Logloss", frame.drop(columns="id"))
+
+    readers = {
+        "parquet": pd.read_parquet,
+        "zarr": lambda path: {name: array[:] for name, array in zarr.open(path).arrays()},
+    }
+    for suffix in "parquet", "csv", "zarr":
+        output = tmp_path / f"out.{suffix}"
+        command = "predict", model, data, "--output", output, "--prediction-type", "Probability", "--keep", "id"
+        run(*command)
+        assert "--overwrite" in run(*command, status=2)
+        run(*command, "--overwrite")
+        written = readers.get(suffix, lambda path: pd.read_csv(path, float_precision="round_trip"))(output)
+        assert_array_equal(written["id"], frame["id"])
+        assert_array_equal(written["probability_1"], expected.predict_proba(frame)[:, 1])
+
+    run("leaf-stats", model, data, "--weight", "w", "--output", tmp_path / "leaves.csv")
+    leaves = pd.read_csv(tmp_path / "leaves.csv", float_precision="round_trip")
+    assert list(leaves) == ["tree", "leaf", "weight"]
+    assert_array_equal(leaves["weight"], expected.leaf_statistics(frame, sample_weight="w"))
+    assert [run("info", path, "--json")["kind"] for path in (model, pool, data)] == ["model", "pool", "table"]
+
+
+@pytest.mark.parametrize(
+    ("labels", "loss"),
+    [([3, 5], "Logloss"), (["a", "b"], "Logloss"), (["a", "b", "c"], "MultiClass"), ([1, 2, 3], "RMSE")],
+)
+def test_the_loss_follows_the_label(labels, loss, run, tmp_path):
+    table().assign(y=np.resize(labels, 3000)).to_parquet(tmp_path / "rows.parquet")
+    assert f"The loss is {loss}" in run(
+        "fit", tmp_path / "rows.parquet", "--label", "y", "--model", tmp_path / "m.zbm", *SHORT
+    )
+
+
+def test_workers_filters_and_eval_sets(run, tmp_path):
+    frame, data = table(), tmp_path / "rows.parquet"
+    frame.to_parquet(data)
+    flags = "--label", "y", "--weight", "w", "--filter", "f0 >= -1", "--eval-set", data, "--use-best-model", "false"
+    summary = run("fit", data, "--model", tmp_path / "m.zbm", "--workers", 2, "--json", *flags, *SHORT)
+    assert list(summary["scores"]) == ["learn", "validation"]
+    assert_array_equal(
+        raw(zb.load_model(tmp_path / "m.zbm"), frame), raw(fitted("RMSE", frame[frame["f0"] >= -1]), frame)
+    )
+
+
+def test_bad_input_gives_status_2_and_writes_nothing(run, tmp_path):
+    data, model = tmp_path / "rows.csv", tmp_path / "m.zbm"
+    table().to_csv(data, index=False)
+    fitted("RMSE", table()).save_model(model)
+    new = "--model", tmp_path / "new.zbm"
+    for arguments, message in [
+        (("fit", data, *new), "no label"),
+        (("fit", data, *new, "--label", "z"), "no column 'z'"),
+        (("fit", data, *new, "--label", "y", "--depth", "99"), "depth must be"),
+        (("fit", data, *new, "--label", "y", "--depth", "deep"), "not a number"),
+        (("fit", data, *new, "--nonsense"), "--nonsense"),
+        (("fit", data, "--label", "y", "--model", model), "already exists"),
+        (("predict", model, data, "--output", data, "--overwrite"), "lies on the input"),
+        (("predict", model, data, "--output", tmp_path / "out.xlsx"), "End it in"),
+        (("predict", data, data, "--output", tmp_path / "out.csv"), "not a model"),
+        (("predict", model, data, "--output", tmp_path / "out.csv", "--keep", "id"), "no column 'id'"),
+        (("info", tmp_path / "nothing"), "no file or folder"),
+    ]:
+        assert message in run(*arguments, status=2)
+    assert sorted(tmp_path.iterdir()) == [model, data]
+
+
+def test_help_loads_nothing_heavy():
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "zarrboost", "fit", "--help"], capture_output=True, text=True
+    )
+    assert done.returncode == 0 and "--l2-leaf-reg" in done.stdout and "numpy" not in done.stderr
