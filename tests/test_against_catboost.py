@@ -6,9 +6,9 @@ import catboost
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import LOSSES, estimator, features, table
 
 import zarrboost as zb
+from support import LOSSES, estimator, features, table
 
 NOTHING_RANDOM = {"bootstrap_type": "No", "random_strength": 0, "iterations": 10, "depth": 4, "learning_rate": 0.25}
 
@@ -41,7 +41,7 @@ def both(loss, tmp_path, **params):
         *((loss, {}) for loss in LOSSES),
         ("RMSE", {"l2_leaf_reg": 30, "boost_from_average": False}),
         ("Logloss", {"class_weights": [1, 4], "boost_from_average": True}),
-        ("MultiClass", {"auto_class_weights": "SqrtBalanced"}),
+        ("MultiClass", {"class_weights": [1, 0.5, 3, 2]}),
     ],
 )
 def test_same_splits_and_leaves(loss, params, score_function, tmp_path):
@@ -52,9 +52,9 @@ def test_same_splits_and_leaves(loss, params, score_function, tmp_path):
         assert_array_equal(
             *np.float32([[split.border for split in own.splits], [s["border"] for s in other["splits"]]])
         )
-        # CatBoost holds the starting score and class weights as float32, a relative error of 1e-7. For classes it also
-        # keeps the exponentials of its scores up to date with an approximate exp, whose error grows with the trees.
-        assert_allclose(own.values.ravel(), other["leaf_values"], atol=1e-6 if loss == "RMSE" else 2e-5)
+        # CatBoost holds the starting score and class weights as float32, a relative error of 1e-7. For Logloss it
+        # also keeps the exponentials of its scores up to date with an approximate exp.
+        assert_allclose(own.values.ravel(), other["leaf_values"], atol=2e-5 if loss == "Logloss" else 1e-6)
         assert_allclose(own.weights, other["leaf_weights"], rtol=1e-6)
     assert_allclose(ours.evals_result_["learn"][loss], theirs.evals_result_["learn"][loss], rtol=1e-4)
 
@@ -89,3 +89,10 @@ def test_same_automatic_learning_rate(loss, with_eval_set):
     theirs = catboost.CatBoost({"loss_function": loss, "iterations": 60, "verbose": 0, "allow_writing_files": False})
     ours = estimator(loss, iterations=60, learning_rate=None).fit(X, y, eval_set=eval_set)
     assert ours.learning_rate_ == pytest.approx(theirs.fit(X, y, eval_set=eval_set).learning_rate_, abs=1e-7)
+
+
+@pytest.mark.parametrize("rule", ["Balanced", "SqrtBalanced"])
+def test_same_automatic_class_weights(rule, tmp_path):
+    ours, theirs, _ = both("MultiClass", tmp_path, auto_class_weights=rule, iterations=1)
+    # CatBoost's own differ from the exact ratios in the fourth digit.
+    assert_allclose(ours._model.class_weights, theirs.get_all_params()["class_weights"], rtol=2e-3)

@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, softmax
-from support import LOSSES, estimator, features, fitted, raw, table
 
 import zarrboost as zb
+from support import LOSSES, estimator, features, fitted, raw, table
 
 
 def naive_leaves(model, frame):

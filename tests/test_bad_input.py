@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn.exceptions import NotFittedError
-from support import estimator, features, fitted, raw, table
 
 import zarrboost as zb
+from support import estimator, features, fitted, raw, table
 from zarrboost.train.search import Search
 
 

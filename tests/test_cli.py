@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 import zarr
 from numpy.testing import assert_array_equal
-from support import fitted, raw, table
 
 import zarrboost as zb
+from support import fitted, raw, table
 from zarrboost.cli.main import main
 
 SHORT = ["--iterations", 8, "--learning-rate", 0.3, "--depth", 4]

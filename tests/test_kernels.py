@@ -140,12 +140,12 @@ def test_the_logistic_summary_predicts_a_pass_over_the_rows(shift):
     rng = np.random.default_rng(0)
     scores, label = rng.normal(-2, 3, size=(1, 5000)), rng.integers(2, size=(1, 5000)).astype(np.float32)
     before, after = (derivatives.logistic_derivatives(scores + move, label) for move in (0, shift))
-    buckets = np.zeros((1, 1, leaves.SCORE_BUCKETS), np.int64)
+    buckets = np.zeros((1, 1, leaves.SCORE_BUCKETS, 2), np.int64)
     leaves.add_hessian_by_score(
         buckets, np.zeros(5000, np.uint16), scores, before[1], np.ones(5000, np.float32), 2.0**40
     )
     sums = [values.sum(keepdims=True) for values in before]
-    gradient, hessian, change = leaves.shift_logistic(*sums, buckets, np.array([[shift]]))
+    gradient, hessian, change = leaves.shift_logistic(*sums, *leaves.read_buckets(buckets), np.array([[shift]]))
     assert gradient - sums[0] == pytest.approx(after[0].sum() - sums[0], rel=0.005)
     assert hessian == pytest.approx(after[1].sum(), rel=0.005)
     losses = [derivatives.logistic_loss(scores + move, label).sum() for move in (0, shift)]

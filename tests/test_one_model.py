@@ -15,9 +15,9 @@ import pytest
 import zarr
 from distributed import Client
 from numpy.testing import assert_array_equal
-from support import LOSSES, ROOT, estimator, features, fitted, raw, table
 
 import zarrboost as zb
+from support import LOSSES, ROOT, estimator, features, fitted, raw, table
 from zarrboost.engine import cache
 from zarrboost.train import fit, plan
 

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 import scipy.sparse
 from numpy.testing import assert_array_equal
-from support import estimator, features, fitted, raw, table
 
 import zarrboost as zb
+from support import estimator, features, fitted, raw, table
 from zarrboost.sources import csv_files, parquet
 
 

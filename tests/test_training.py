@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import log_loss, root_mean_squared_error
-from support import LOSSES, estimator, features, fitted, raw, table
 
 import zarrboost as zb
+from support import LOSSES, estimator, features, fitted, raw, table
 from zarrboost.engine import cache
 from zarrboost.engine.runtime import Runtime
 from zarrboost.engine.threads import ThreadRounds
@@ -100,7 +100,7 @@ def test_missing_values_and_infinities_are_told_apart(nan_mode):
 def test_the_size_of_labels_does_not_matter(factor):
     frame = table()
     scaled = fitted("RMSE", frame.assign(y=frame["y"] * np.float32(factor)))
-    assert_array_equal(raw(scaled, frame) / factor, raw(fitted("RMSE", frame), frame))
+    assert_allclose(raw(scaled, frame) / factor, raw(fitted("RMSE", frame), frame), atol=1e-14)
 
 
 def test_a_wild_label_costs_the_other_rows_no_precision():

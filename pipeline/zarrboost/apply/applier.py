@@ -28,13 +28,15 @@ def open_for(
     if keep and dataset.table.header:
         raise InputError("A stored pool has bins, not values, so no column can be kept. Pass the table itself.")
     dataset.match(model.schema)
-    dataset.read(forest.numbers, [])
-    dataset.require_borders(forest.numbers, forest.borders)
-    batch_rows = max(_BATCH_BYTES // (len(forest.numbers) + 32 * model.dimensions), 256)
+    binarizer = forest.binarizer
+    dataset.read(binarizer.numbers, binarizer.categories)
+    dataset.require_borders(binarizer.numbers, binarizer.borders)
+    batch_rows = max(_BATCH_BYTES // (binarizer.n_columns + 32 * model.dimensions), 256)
     return dataset.only(roles, keep=keep, batch_rows=batch_rows)
 
 
 def forest_bins(forest: Forest, batch: Batch) -> Array:
-    bins = np.empty((len(forest.numbers), batch.n_rows), np.uint8)
-    batch.frame.bin(batch.reading.numbers, forest.borders, bins)
+    bins = np.empty((forest.binarizer.n_columns, batch.n_rows), np.uint8)
+    batch.frame.bin(batch.reading.numbers, forest.binarizer.borders, bins)
+    forest.binarizer.complete(bins, batch.hashes())
     return bins

@@ -24,7 +24,20 @@ def of_training(model: Model) -> dict[str, Any]:
 
 def of_model(model: Model) -> dict[str, Any]:
     features = dict(zip(model.schema.names, model.schema.kinds))
-    return {"kind": "model", **of_training(model), "features": features, "parameters": model.params}
+    sizes = [len(table.keys) for table in model.tables.values()]
+    tables = {
+        "count": len(sizes),
+        "keys": sum(sizes),
+        "largest": max(sizes, default=0),
+        "bytes": sum(table.nbytes for table in model.tables.values()),
+    }
+    return {
+        "kind": "model",
+        **of_training(model),
+        "features": features,
+        "category_tables": tables,
+        "parameters": model.params,
+    }
 
 
 def of_table(dataset: Dataset) -> dict[str, Any]:

@@ -49,7 +49,7 @@ class ClusterRounds(Rounds):
         with suppress(OSError, RuntimeError):  # a cluster that is gone holds nothing
             self._client.run(cache.drop_fit, self.settings.fit, on_error="ignore")
 
-    def _run(self, step: cache.Step, finalize: graph.Finalize | None, on_workers: bool) -> list[Any]:
+    def _run(self, step: cache.Step | None, finalize: graph.Finalize | None, on_workers: bool) -> list[Any]:
         for attempt in range(1, _ATTEMPTS + 1):
             try:
                 if time.monotonic() - self._looked >= _LOOK_EVERY:
@@ -60,10 +60,10 @@ class ClusterRounds(Rounds):
             except (_WorkersChanged, cache.CacheMiss, KilledWorker, CancelledError, ConnectionError) as error:
                 if attempt == _ATTEMPTS or self._client.status != "running":
                     raise RuntimeError(
-                        f"The step {step.name!r} was interrupted {attempt} times in a row, or the client was closed. "
+                        f"A round was interrupted {attempt} times in a row, or the client was closed. "
                         "If workers run out of memory, give them more or set a lower memory_limit."
                     ) from error
-                logger.info("Repeating the step %r after %r", step.name, error)
+                logger.info("Repeating a round after %r", error)
                 if isinstance(error, cache.CacheMiss):
                     self.report.rebuilt += len(self._applied)
                     self._applied.clear()
@@ -139,7 +139,8 @@ class ClusterRounds(Rounds):
         first = min((self._applied[unit] for unit in units), default=0)
         request = cache.Request(self.settings.fit, partitions, first, self.log[first:until], step)
         array = graph.build(graph.Round(request, finalize), step.name if step else "catch-up", n_groups, workers)
-        futures = self._client.get(array.dask, array.__dask_keys__()[0], sync=False)
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"}):  # tables travel in the log
+            futures = self._client.get(array.dask, array.__dask_keys__()[0], sync=False)
         blocks = self._gather(futures, set(workers))
         self._applied.update(dict.fromkeys(units, until))
         self.report.tasks.update(worker for worker, partition in zip(workers, partitions) if partition)

@@ -50,6 +50,10 @@ class Rounds(ABC):
         """Have every chunk apply an update before its next step."""
         self.log.append(update)
 
+    def flush(self) -> None:
+        """Have every chunk apply the log now, so that a large update travels alone."""
+        self._run(None, None, False)
+
     def run(self, step: Step, finalize: Finalize | None = None, *, on_workers: bool = False) -> list[Any]:
         """For each of the step's groups, finalize(group, the sum of the partitions' summaries).
 
@@ -62,7 +66,7 @@ class Rounds(ABC):
         return results
 
     @abstractmethod
-    def _run(self, step: Step, finalize: Finalize | None, on_workers: bool) -> list[Any]: ...
+    def _run(self, step: Step | None, finalize: Finalize | None, on_workers: bool) -> list[Any]: ...
 
     @abstractmethod
     def close(self) -> None: ...

@@ -37,24 +37,25 @@ class ThreadRounds(Rounds):
         ]
         self.report.bytes_on_disk = max(passes.compute(self.runtime, tasks), default=0)
 
-    def _run(self, step: cache.Step, finalize: graph.Finalize | None, on_workers: bool) -> list[Any]:
+    def _run(self, step: cache.Step | None, finalize: graph.Finalize | None, on_workers: bool) -> list[Any]:
         if self._applied is None:
             self._load()
             self._applied = 0
+        n_groups = step.n_groups if step else 1
         # Groups keep the threads busy by themselves, and one partition leaves no histograms to add up.
-        partitions = self._partitions if step.n_groups < len(self._partitions) else [list(range(len(self.units)))]
+        partitions = self._partitions if n_groups < len(self._partitions) else [list(range(len(self.units)))]
         request = cache.Request(self.settings.fit, partitions, self._applied, self.log[self._applied :], step)
         self._applied = len(self.log)
-        if self._direct and step.n_groups == 1:
+        if self._direct and n_groups == 1:
             others = [self._pool.submit(request.summarize, partition, 0) for partition in range(1, len(partitions))]
             summaries = [request.summarize(0, 0)] + [other.result() for other in others]
             return [graph.Round(request, finalize).conclude(0, summaries)]
 
-        if step.n_groups not in self._graphs:
+        if n_groups not in self._graphs:
             round_ = graph.Round(request, finalize)
-            array = graph.build(round_, "round", step.n_groups)
+            array = graph.build(round_, "round", n_groups)
             keys = array.__dask_keys__()[0]
-            self._graphs[step.n_groups] = round_, dict(array.dask), keys
-        round_, tasks, keys = self._graphs[step.n_groups]
+            self._graphs[n_groups] = round_, dict(array.dask), keys
+        round_, tasks, keys = self._graphs[n_groups]
         round_.request, round_.finalize = request, finalize
         return [block[0, 0] for block in dask.threaded.get(tasks, keys, pool=self._pool)]

@@ -6,18 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from zarrboost.kernels.cpu.jit import Array
-from zarrboost.model.schema import Schema
-
-
-@dataclass(frozen=True, order=True)
-class FloatSplit:
-    """True where float32(value) > border."""
-
-    feature: int
-    border: float
-
-
-Split = FloatSplit
+from zarrboost.model.schema import CATEGORY, NUMBER, Schema
+from zarrboost.model.splits import BY_CLASS, CtrSplit, CtrTable, FloatSplit, Split, Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +28,7 @@ class Model:
     bias: Array
     loss: str
     scale: float = 1.0
+    tables: dict[Tensor, CtrTable] = field(default_factory=dict)
     nan_high: frozenset[int] = frozenset()  # the features whose NaN is above every border
     classes: list[Any] | None = None
     class_weights: list[float] | None = None
@@ -48,3 +39,34 @@ class Model:
     @property
     def dimensions(self) -> int:
         return len(self.bias)
+
+    def checked(self) -> Model:
+        """A model from a file, once it is known to be safe for kernels that check no bounds. Raises ValueError."""
+        if self.classes is not None and len(self.classes) != max(self.dimensions, 2):
+            raise ValueError("its classes do not match its dimensions")
+        for tree in self.trees:
+            if len(tree.splits) > 16 or tree.values.shape != (1 << len(tree.splits), self.dimensions):
+                raise ValueError("a tree's leaves do not match its splits")
+        for table in self.tables.values():
+            if (table.keys[1:] <= table.keys[:-1]).any():
+                raise ValueError("a table's keys are out of order")
+        for split in {split for tree in self.trees for split in tree.splits}:
+            self._check_split(split)
+        return self
+
+    def _check_split(self, split: Split) -> None:
+        if not isinstance(split, CtrSplit):
+            self._check_feature(split.feature, NUMBER if isinstance(split, FloatSplit) else CATEGORY)
+            return
+        ctr = split.ctr
+        for feature in ctr.tensor.categories:
+            self._check_feature(feature, CATEGORY)
+        for part in ctr.tensor.splits:
+            self._check_split(part)
+        counts = self.tables[ctr.tensor].counts[ctr.kind]
+        if not ctr.tensor.categories or (ctr.kind in BY_CLASS and not 0 <= ctr.target < counts.shape[1]):
+            raise ValueError("a statistic does not match its table")
+
+    def _check_feature(self, feature: int, kind: str) -> None:
+        if not 0 <= feature < len(self.schema.kinds) or self.schema.kinds[feature] != kind:
+            raise ValueError(f"a split takes feature {feature} for a {kind}")

@@ -10,12 +10,26 @@ import numpy as np
 
 from zarrboost.errors import InputError
 from zarrboost.kernels.cpu.jit import Array
-from zarrboost.model.schema import NUMBER, Schema
-from zarrboost.model.trees import FloatSplit, Model, Split, Tree
+from zarrboost.model.schema import Schema
+from zarrboost.model.splits import (
+    BY_CLASS,
+    FREQUENCIES,
+    MEANS,
+    Ctr,
+    CtrSplit,
+    CtrTable,
+    FloatSplit,
+    OneHotSplit,
+    Split,
+    Tensor,
+)
+from zarrboost.model.trees import Model, Tree
 
 FORMAT = "zarrboost-model"
 VERSION = 1
 _DOCUMENT = "zarrboost-model.json"
+_DTYPES = {"keys": "<u8"} | dict.fromkeys(BY_CLASS + FREQUENCIES, "<i4") | dict.fromkeys(MEANS, "<f8")
+_CTR_FIELDS = {"kind": str, "target": int, "prior": float, "prior_weight": float, "shift": float, "scale": float}
 
 
 def is_zbm(head: bytes) -> bool:
@@ -27,12 +41,14 @@ def write(model: Model, file: IO[bytes]) -> None:
     """The same model always gives the same bytes."""
     splits = {split: None for tree in model.trees for split in tree.splits}
     numbers = {split: number for number, split in enumerate(splits)}
+    tensors = {tensor: number for number, tensor in enumerate(model.tables)}
     document = {
         "format": FORMAT,
         "version": VERSION,
         "features": model.schema.to_json(),
         "nan_high": sorted(model.nan_high),
-        "splits": [_split_to_json(split) for split in splits],
+        "tables": [_table_to_json(tensor, table) for tensor, table in model.tables.items()],
+        "splits": [_split_to_json(split, tensors) for split in splits],
         "trees": [[numbers[split] for split in tree.splits] for tree in model.trees],
         "bias": model.bias.tolist(),
         "scale": model.scale,
@@ -50,6 +66,9 @@ def write(model: Model, file: IO[bytes]) -> None:
             ("leaf_weights", [tree.weights for tree in model.trees]),
         ):
             archive.writestr(zipfile.ZipInfo(name), b"".join(array.astype("<f8").tobytes() for array in arrays))
+        for number, table in enumerate(model.tables.values()):
+            for name, array in {"keys": table.keys, **table.counts}.items():
+                archive.writestr(zipfile.ZipInfo(f"tables/{number}/{name}"), array.astype(_DTYPES[name]).tobytes())
 
 
 def read(file: IO[bytes], name: str) -> Model:
@@ -63,7 +82,7 @@ def read(file: IO[bytes], name: str) -> Model:
                     f"The model {name} has format version {document['version']}, but this zarrboost reads up to "
                     f"version {VERSION}. Upgrade zarrboost."
                 )
-            return _model_from(document, archive)
+            return _model_from(document, archive).checked()
     except InputError:
         raise
     except Exception as error:
@@ -72,15 +91,40 @@ def read(file: IO[bytes], name: str) -> Model:
         ) from error
 
 
-def _split_to_json(split: Split) -> dict[str, Any]:
-    return {"feature": split.feature, "border": split.border}
+def _split_to_json(split: Split, tensors: dict[Tensor, int]) -> dict[str, Any]:
+    if isinstance(split, CtrSplit):
+        fields = {name: getattr(split.ctr, name) for name in _CTR_FIELDS}
+        return {"table": tensors[split.ctr.tensor], **fields, "border": split.border}
+    return dict(vars(split))
 
 
-def _split_from_json(saved: dict[str, Any], schema: Schema) -> Split:
-    split = FloatSplit(int(saved["feature"]), float(saved["border"]))
-    if split.feature < 0 or schema.kinds[split.feature] != NUMBER:
-        raise ValueError("a split names no numeric feature")
-    return split
+def _split_from_json(saved: dict[str, Any], tensors: list[Tensor]) -> Any:
+    if "table" in saved:
+        fields = {name: convert(saved[name]) for name, convert in _CTR_FIELDS.items()}
+        return CtrSplit(Ctr(tensors[saved["table"]], **fields), float(saved["border"]))
+    if "value" in saved:
+        return OneHotSplit(int(saved["feature"]), int(saved["value"]))
+    return FloatSplit(int(saved["feature"]), float(saved["border"]))
+
+
+def _table_to_json(tensor: Tensor, table: CtrTable) -> dict[str, Any]:
+    return {
+        "categories": tensor.categories,
+        "floats": [_split_to_json(split, {}) for split in tensor.floats],
+        "one_hots": [_split_to_json(split, {}) for split in tensor.one_hots],
+        "keys": len(table.keys),
+        "columns": {kind: counts.shape[1] for kind, counts in table.counts.items()},
+        "denominators": table.denominators,
+    }
+
+
+def _table_from_json(saved: dict[str, Any], archive: zipfile.ZipFile, number: int) -> tuple[Tensor, CtrTable]:
+    def array(name: str, *shape: int) -> Array:
+        return _array(archive, f"tables/{number}/{name}", _DTYPES[name], saved["keys"], *shape)
+
+    splits = (tuple(_split_from_json(split, []) for split in saved[name]) for name in ("floats", "one_hots"))
+    counts = {kind: array(kind, width) for kind, width in saved["columns"].items()}
+    return Tensor(tuple(map(int, saved["categories"])), *splits), CtrTable(array("keys"), counts, saved["denominators"])
 
 
 def _array(archive: zipfile.ZipFile, name: str, dtype: str, *shape: int) -> Array:
@@ -89,7 +133,9 @@ def _array(archive: zipfile.ZipFile, name: str, dtype: str, *shape: int) -> Arra
 
 def _model_from(document: dict[str, Any], archive: zipfile.ZipFile) -> Model:
     schema = Schema.from_json(document["features"])
-    splits = [_split_from_json(split, schema) for split in document["splits"]]
+    tables = dict(_table_from_json(saved, archive, number) for number, saved in enumerate(document["tables"]))
+    tensors = list(tables)
+    splits = [_split_from_json(split, tensors) for split in document["splits"]]
     bias = np.array(document["bias"], np.float64).reshape(-1)
     if not len(bias) or any(len(tree) > 16 for tree in document["trees"]):
         raise ValueError("its trees have an impossible shape")
@@ -102,6 +148,7 @@ def _model_from(document: dict[str, Any], archive: zipfile.ZipFile) -> Model:
             Tree(tuple(splits[number] for number in tree), values[start:stop], weights[start:stop])
             for tree, start, stop in zip(document["trees"], starts, starts[1:])
         ],
+        tables=tables,
         bias=bias,
         scale=float(document["scale"]),
         loss=str(document["loss"]),

@@ -18,7 +18,8 @@ from zarrboost.sources.columns import without_missing_numbers
 SAMPLE_BYTES = 1 << 20
 _DELIMITERS = ",\t;|"
 _LINES_FOR_DELIMITER = 50
-_INTEGER = r"^[+-]?[0-9]{1,18}$"
+_INTEGER = r"^[+-]?([0-9]{1,18}|[1-8][0-9]{18}|9[01][0-9]{17})$"  # within int64
+_LONG_INTEGER = r"^[+-]?[0-9]+$"
 _NUMBER = r"(?i)^[+-]?([0-9]+\.?[0-9]*(e[+-]?[0-9]+)?|\.[0-9]+(e[+-]?[0-9]+)?|inf|infinity)$"
 _ZERO_PADDED = r"^0[0-9]+$"
 _BOOLEAN = r"(?i)^(true|false)$"
@@ -78,8 +79,8 @@ def _column_type(cells: tuple[str, ...]) -> pa.DataType:
 
     if not len(values):
         return pa.null()
-    if share(_INTEGER) == 1:
-        return pa.string() if share(_ZERO_PADDED) else pa.int64()  # 007 is a code
+    if share(_LONG_INTEGER) == 1:  # 007 is a code, and so is a number that no integer type holds
+        return pa.int64() if share(_INTEGER) == 1 and not share(_ZERO_PADDED) else pa.string()
     # A stray word among numbers is an error to report when it is read, not a reason to treat them as categories.
     if share(_NUMBER) == 1 or (share(_NUMBER) > 0.95 and any(re.search(r"\.[0-9]", cell) for cell in cells)):
         return pa.float64()

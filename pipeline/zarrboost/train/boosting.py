@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from zarrboost.engine.rounds import Rounds
 from zarrboost.errors import InputError
 from zarrboost.model.trees import Tree
 from zarrboost.params import Params
+from zarrboost.train.categories.shelf import Shelf
 from zarrboost.train.chunks import AddTree
 from zarrboost.train.columns import Columns
 from zarrboost.train.leaves import fit_leaves
@@ -31,11 +32,15 @@ class Booster:
     sampler: Sampler
     search: Search
     monitor: Monitor
+    shelf: Shelf | None
+    n_orders: int
     trees: list[Tree] = field(default_factory=list)
 
     def run(self) -> None:
         """A tree is applied, and its metrics are taken, in the first round of the next."""
         measure = Measure(self.objective.loss, self.monitor.metrics)
+        if self.shelf:
+            self.shelf.fill()
         [[magnitudes, _]] = self.rounds.run(measure)
         self.sampler.measure(magnitudes)
         while len(self.trees) < self.params.iterations:
@@ -50,24 +55,27 @@ class Booster:
 
     def _start_tree(self, measure: Measure) -> tuple[Growth, Any]:
         number, objective = len(self.trees), self.objective
+        order = 1 + number % (self.n_orders - 1) if self.n_orders > 1 else 0
         while True:  # twice at most, since the second try predicts the gradients from themselves
             assert self.sampler.gradients is not None
             size = self.sampler.gradients.root_mean_square
             tree = Growth(
                 number,
-                self.sampler.sampling(number, self.trees[-1].values if self.trees else None),
+                self.sampler.sampling(number, order, self.trees[-1].values if self.trees else None),
                 noise_scale(self.params, size, objective.n_rows, number * objective.learning_rate),
             )
-            magnitudes, summaries = self.search.grow(tree, measure)
+            magnitudes, summaries = self.search.grow(tree, replace(measure, order=order))
             if self.sampler.measure(magnitudes):
                 return tree, summaries
 
     def _finish_tree(self, tree: Growth) -> None:
-        values, weights = fit_leaves(self.rounds, self.objective, tree.cuts)
-        values = values * self.objective.learning_rate
+        leaves = [fit_leaves(self.rounds, self.objective, tree.cuts, order) for order in range(self.n_orders)]
+        values = np.array([values for values, _ in leaves]) * self.objective.learning_rate
         if not np.isfinite(values).all():
             raise InputError(
                 "Training diverged: a leaf value is not finite. Lower learning_rate, or raise l2_leaf_reg."
             )
         self.rounds.append(AddTree(tree.cuts, values))
-        self.trees.append(Tree(tuple(map(self.columns.split, tree.cuts)), values, weights))
+        self.trees.append(Tree(tuple(map(self.columns.split, tree.cuts)), values[0], leaves[0][1]))
+        if self.shelf:
+            self.shelf.after_tree(tree.cuts, len(self.trees))

@@ -2,24 +2,93 @@
 
 from __future__ import annotations
 
+import os
+
 import numpy as np
 
+from zarrboost.kernels.cpu.scoring import JOINT, ONE_HOT, ORDERED
 from zarrboost.model.borders import Borders
-from zarrboost.model.trees import FloatSplit, Split
+from zarrboost.model.splits import FloatSplit, OneHotSplit, Split, Tensor
+from zarrboost.params import Params
+from zarrboost.train.categories.scheme import Scheme, Statistic
+from zarrboost.train.categories.tracker import Parts
 from zarrboost.train.chunks import Cut
+
+_MAX_COMBINATIONS = int(os.environ.get("SH", 32))
+_MAX_SHELF_COLUMNS = 128
 
 
 class Columns:
-    """Numeric features that have borders, in order."""
+    """Numeric features, then one-hot features, then a run of statistics for each place that can hold a tensor.
 
-    def __init__(self, numbers: list[int], borders: Borders) -> None:
+    The first places hold the single `categories` for good, and the rest are the shelf. Constant features have no column.
+    """
+
+    def __init__(
+        self,
+        numbers: list[int],
+        borders: Borders,
+        levels: dict[int, list[int] | None],
+        scheme: Scheme | None,
+        params: Params,
+    ) -> None:
+        """`levels` has each categorical feature's hashes, or None if they are many."""
         varying = [column for column, values in enumerate(borders.values) if len(values)]
         self.numbers, self.borders = [numbers[column] for column in varying], borders.take(varying)
-        self.n_bins = np.array([len(values) + 1 for values in self.borders.values], np.int64)
-        self.one_hot = np.zeros(len(self.n_bins), np.bool_)
+        self.one_hots = {
+            feature: np.array(sorted(own), np.uint32)
+            for feature, own in levels.items()
+            if own is not None and 1 < len(own) <= params.one_hot_max_size
+        }
+        many = {
+            feature: own for feature, own in levels.items() if own is None or len(own) > max(params.one_hot_max_size, 1)
+        }
+        self.categories = list(many)
+        self.most_levels = [1 << 32 if own is None else len(own) for own in many.values()]
+        self.statistics = scheme.statistics if scheme and many else ()
+
+        combinable = params.max_ctr_complexity > 1 and many and len(self.numbers) + len(self.one_hots) + len(many) > 1
+        most = min(
+            _MAX_COMBINATIONS,
+            int(os.environ.get("PF", 4)) * len(many),
+            _MAX_SHELF_COLUMNS // max(len(self.statistics), 1),
+        )
+        self.n_combinations = most if combinable else 0
+        self.tensors: list[Parts | None] = [None] * (len(many) + self.n_combinations)  # by place
+
+        plain = [(len(values) + 1, ORDERED) for values in self.borders.values]
+        plain += [(len(own) + 1, ONE_HOT) for own in self.one_hots.values()]  # the last bin is for other levels
+        of_place = [(statistic.n_codes, JOINT if statistic.joint else ORDERED) for statistic in self.statistics]
+        self._n_plain = len(plain)
+        self.n_bins, self.kinds = np.array(plain + of_place * len(self.tensors), np.int64).reshape(-1, 2).T.copy()
+        self.factors = (np.arange(len(self)) < len(plain)).astype(np.float64)  # on the score; 0 for an empty place
 
     def __len__(self) -> int:
         return len(self.n_bins)
 
+    def first_column(self, place: int) -> int:
+        return self._n_plain + place * len(self.statistics)
+
+    def statistic_at(self, column: int) -> tuple[Parts, Statistic] | None:
+        if column < self._n_plain:
+            return None
+        place, position = divmod(column - self._n_plain, len(self.statistics))
+        tensor = self.tensors[place]
+        assert tensor is not None
+        return tensor, self.statistics[position]
+
     def split(self, cut: Cut) -> Split:
-        return FloatSplit(self.numbers[cut.column], float(self.borders.values[cut.column][cut.low - 1]))
+        if held := self.statistic_at(cut.column):
+            return held[1].split(self.tensor(held[0]), max(cut.prior, 0), cut.low - 1)
+        if cut.column < len(self.numbers):
+            return FloatSplit(self.numbers[cut.column], float(self.borders.values[cut.column][cut.low - 1]))
+        feature = list(self.one_hots)[cut.column - len(self.numbers)]
+        return OneHotSplit(feature, int(self.one_hots[feature][cut.low]))
+
+    def tensor(self, parts: Parts) -> Tensor:
+        splits = [self.split(cut) for cut in parts.cuts]
+        return Tensor(
+            tuple(self.categories[row] for row in parts.categories),
+            tuple(split for split in splits if isinstance(split, FloatSplit)),
+            tuple(split for split in splits if isinstance(split, OneHotSplit)),
+        )

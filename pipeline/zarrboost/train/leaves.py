@@ -20,7 +20,7 @@ from zarrboost.engine.rounds import Rounds
 from zarrboost.kernels.cpu import derivatives, exact, leaves, routing
 from zarrboost.kernels.cpu.jit import Array
 from zarrboost.losses.base import Loss
-from zarrboost.train.chunks import LEARN, Chunk, Cut
+from zarrboost.train.chunks import Chunk, Cut
 from zarrboost.train.objective import Objective
 
 MAX_FULL_HESSIAN = 64  # classes; the work grows with their square, while the entries off the diagonal fade
@@ -32,6 +32,7 @@ class LeafSums(Step):
 
     loss: Loss
     cuts: tuple[Cut, ...]
+    order: int
     dimensions: int
     curvature: str
     scale: float  # of the extra curvature's fixed point
@@ -41,12 +42,14 @@ class LeafSums(Step):
 
     def start(self, group: int) -> list[Any]:
         n_leaves, k = 1 << len(self.cuts), self.dimensions
-        shape = {"logistic": (k, n_leaves, leaves.SCORE_BUCKETS), "softmax": (n_leaves, k, k)}.get(self.curvature, (0,))
+        shape = {"logistic": (k, n_leaves, leaves.SCORE_BUCKETS, 2), "softmax": (n_leaves, k, k)}.get(
+            self.curvature, (0,)
+        )
         by_dimension = exact.zeros(k, n_leaves), exact.zeros(k, n_leaves)
         return [exact.zeros(n_leaves), *by_dimension, np.zeros(shape, np.int64), exact.zeros()]
 
     def add(self, accumulator: list[Any], chunk: Chunk, group: int) -> None:
-        if chunk.data_set != LEARN:
+        if not chunk.learns_in(self.order):
             return
         weights, gradients, hessians, extra, loss = accumulator
         leaf, scores = chunk.leaves(self.cuts), chunk.scores
@@ -75,15 +78,16 @@ class Point(NamedTuple):
     loss: float
 
 
-def fit_leaves(rounds: Rounds, objective: Objective, cuts: tuple[Cut, ...]) -> tuple[Array, Array]:
+def fit_leaves(rounds: Rounds, objective: Objective, cuts: tuple[Cut, ...], order: int) -> tuple[Array, Array]:
     """The leaves' values, before the learning rate, and their weights."""
-    step = _first_step(objective, cuts)
+    step = _first_step(objective, cuts, order)
     weights, start = _measure(rounds, step)
+    buckets = leaves.read_buckets(start.extra) if step.curvature == "logistic" else None
 
     def probe(values: Array) -> Point:
-        if step.curvature != "logistic":
+        if buckets is None:
             return _measure(rounds, replace(step, shift=values))[1]
-        gradient, hessian, change = leaves.shift_logistic(start.gradient, start.hessian, start.extra, values)
+        gradient, hessian, change = leaves.shift_logistic(start.gradient, start.hessian, *buckets, values)
         return Point(gradient, hessian, start.extra, start.loss + change)
 
     def newton(at: Point) -> Array:
@@ -106,7 +110,7 @@ def fit_leaves(rounds: Rounds, objective: Objective, cuts: tuple[Cut, ...]) -> t
     return values, weights
 
 
-def _first_step(objective: Objective, cuts: tuple[Cut, ...]) -> LeafSums:
+def _first_step(objective: Objective, cuts: tuple[Cut, ...], order: int) -> LeafSums:
     curvature, several = objective.loss.curvature, objective.leaf_steps > 1
     if (curvature == "logistic" and not several) or (
         curvature == "softmax" and objective.dimensions > MAX_FULL_HESSIAN
@@ -115,7 +119,7 @@ def _first_step(objective: Objective, cuts: tuple[Cut, ...]) -> LeafSums:
     # The extra terms are at most a quarter of a weight: all of them fit int64, and each stays below 2**51.
     bits = min(62 - math.frexp(objective.total_weight)[1], 50 - math.frexp(objective.largest_weight)[1])
     with_loss = several and curvature != "logistic"
-    return LeafSums(objective.loss, cuts, objective.dimensions, curvature, math.ldexp(1.0, bits), with_loss)
+    return LeafSums(objective.loss, cuts, order, objective.dimensions, curvature, math.ldexp(1.0, bits), with_loss)
 
 
 def _measure(rounds: Rounds, step: LeafSums) -> tuple[Array, Point]:

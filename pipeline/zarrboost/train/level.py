@@ -13,7 +13,7 @@ from zarrboost.kernels.cpu import sampling
 from zarrboost.kernels.cpu.histograms import HistogramBuilder
 from zarrboost.kernels.cpu.jit import Array
 from zarrboost.losses.base import Loss, Metric
-from zarrboost.train.chunks import LEARN, Chunk, Cut
+from zarrboost.train.chunks import Chunk, Cut
 from zarrboost.train.sampling import Sampling
 
 
@@ -35,6 +35,7 @@ class Measure(Step):
 
     loss: Loss
     metrics: Sequence[Sequence[Metric]]  # by data set
+    order: int = 0  # whose gradients are taken
     name = "measure"
 
     def start(self, group: int) -> list[Any]:
@@ -42,10 +43,10 @@ class Measure(Step):
 
     def add(self, accumulator: list[Any], chunk: Chunk, group: int, draw: Sampling | None = None) -> None:
         magnitudes, summaries = accumulator
-        if metrics := self.metrics[chunk.data_set]:
+        if chunk.order == 0 and (metrics := self.metrics[chunk.data_set]):
             new = [metric.summarize(chunk.scores, chunk) for metric in metrics]
             summaries[chunk.data_set] = add_summaries(summaries[chunk.data_set], new)
-        if chunk.data_set == LEARN:
+        if chunk.learns_in(self.order):
             sampling.count_magnitudes(magnitudes, _take_gradients(chunk, self.loss, draw))
 
 
@@ -83,7 +84,7 @@ class Level(Step):
         builder, measured = accumulator
         if self.measure and measured:
             self.measure.add(measured, chunk, 0, self.sampling)
-        if chunk.data_set != LEARN:
+        if not chunk.learns_in(self.sampling.order):
             return
         if chunk.terms_from != self.sampling:
             _take_gradients(chunk, self.loss, self.sampling)

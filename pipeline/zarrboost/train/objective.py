@@ -66,7 +66,7 @@ def find_objective(params: Params, task: str, dataset: Dataset, found: Survey, u
         raise InputError(f"{loss.name} takes one label per row, but the label has {dataset.width('label')} columns.")
     if loss.classifies:
         target = _class_target(params, loss, found)
-        weights = _class_totals(found) * np.array(target.class_weights or 1.0, np.float32)
+        weights = class_totals(found) * np.array(target.class_weights or 1.0, np.float32)
         total_weight, largest_factor = math.fsum(weights), max(target.class_weights or [1.0])
         if not total_weight:
             raise ParameterError("class_weights are all zero. Give at least one class a weight above zero.")
@@ -111,7 +111,7 @@ def _loss_for_labels(found: Survey, task: str) -> Loss:
     return make_loss("MultiClass" if task == CLASSIFY or found.label_type == "text" else "RMSE")
 
 
-def _class_totals(found: Survey) -> Array:
+def class_totals(found: Survey) -> Array:
     assert found.classes is not None
     return exact.to_float(np.array([found.classes[value] for value in sorted(found.classes)]))
 
@@ -135,7 +135,7 @@ def _class_target(params: Params, loss: Loss, found: Survey) -> Target:
         return Target(classes, _given_class_weights(params.class_weights, classes))
     if params.class_weights is not None:
         raise ParameterError("class_weights and auto_class_weights exclude each other. Give only one.")
-    totals = _class_totals(found)
+    totals = class_totals(found)
     ratios = totals.max() / totals
     return Target(classes, (ratios if params.auto_class_weights == "Balanced" else np.sqrt(ratios)).tolist())
 

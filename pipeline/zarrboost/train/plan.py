@@ -31,12 +31,23 @@ class Plan:
     partitions: int
     direct: bool
     cache_ceiling: int
+    table_round_bytes: int  # the most that a task should return while tables of categories are built
 
 
 def make_plan(
-    runtime: Runtime, n_rows: int, n_bins: Array, dimensions: int, depth: int, read_bytes: int, held_bytes: int
+    runtime: Runtime,
+    n_rows: int,
+    n_bins: Array,
+    dimensions: int,
+    depth: int,
+    read_bytes: int,
+    held_bytes: int,
+    table_bytes: int,
 ) -> Plan:
-    """`read_bytes` is what a task needs to read the table, and `held_bytes` the size of the user's own arrays."""
+    """`read_bytes` is what a task needs to read the table, and `held_bytes` the size of the user's own arrays.
+
+    `table_bytes` is the most that the tables of categories may come to.
+    """
     budget, local = Budget.of(runtime), runtime.client is None
     updates = n_rows * len(n_bins) * narrow_lanes(dimensions + 1) // 2
     partitions = min(max(updates // _UPDATES_PER_THREAD, 1), runtime.threads) if local else runtime.total_threads()
@@ -66,6 +77,9 @@ def make_plan(
     task_bytes = min(chunk_rows, n_rows) * row_bytes + max(histogram_bytes, leaf_bytes)
     loaders = runtime.threads if local else threads
     working = max(threads * task_bytes + parent_bytes * (keeps_parents and local), loaders * read_bytes)
+    table_round_bytes = min(share // 2, 16 * MB)
+    if table_bytes:  # the driver holds the tables, and a task sketches one or counts a shard
+        working += table_bytes * local + threads * (min(table_bytes // 4, 100 * MB) + 2 * table_round_bytes)
     return Plan(
         chunk_rows=chunk_rows,
         groups=groups,
@@ -74,6 +88,7 @@ def make_plan(
         partitions=partitions,
         direct=updates < _UPDATES_FOR_DASK,
         cache_ceiling=budget.cache_ceiling(working) + held_bytes * local,
+        table_round_bytes=table_round_bytes,
     )
 
 

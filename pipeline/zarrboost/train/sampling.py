@@ -57,6 +57,7 @@ class Magnitudes:
 class Sampling:
     """How one tree turns gradients into terms."""
 
+    order: int  # of the rows, whose statistics and scores the search uses
     stream: int
     kind: int
     setting: float
@@ -104,7 +105,7 @@ class Sampler:
             raise InputError("Training diverged: the gradients are no longer finite. Lower learning_rate.")
         return used is not None and 1 / _TOLERANCE <= used.scale / self.gradients.scale <= _TOLERANCE
 
-    def sampling(self, tree: int, last_values: Array | None) -> Sampling:
+    def sampling(self, tree: int, order: int, last_values: Array | None) -> Sampling:
         gradients, setting, regularizer = self.gradients, self._setting, 0.0
         assert gradients is not None
         if self._kind == sampling.MVS:
@@ -112,4 +113,4 @@ class Sampler:
             regularizer, n_rows = size * size, float(gradients.n_rows)
             setting = sampling.mvs_threshold(gradients.squares, gradients.sizes, regularizer, n_rows, n_rows * setting)
         bits = stream(self._seed, "bootstrap", tree)
-        return Sampling(bits, self._kind, setting, regularizer, gradients.scale, self._weight_scale)
+        return Sampling(order, bits, self._kind, setting, regularizer, gradients.scale, self._weight_scale)

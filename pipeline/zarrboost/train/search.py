@@ -14,6 +14,7 @@ from zarrboost.kernels.cpu.jit import Array
 from zarrboost.kernels.streams import stream
 from zarrboost.params import Params
 from zarrboost.train import noise
+from zarrboost.train.categories.scheme import joint_bins
 from zarrboost.train.chunks import Cut
 from zarrboost.train.columns import Columns
 from zarrboost.train.level import Group, Level, Measure
@@ -45,8 +46,8 @@ class Scorer:
     """Finds the best cut in one group's summed histogram, wherever that lies."""
 
     groups: Sequence[Group]
-    one_hot: Array
-    offered: Array | None  # by column, when rsm leaves some out
+    kinds: Array  # by column
+    factors: Array  # by column; zero for one that is not on offer
     regularizer: float
     unit: float
     cosine: bool
@@ -63,11 +64,13 @@ class Scorer:
             histogram = self.kept[number][: 2 * len(histogram)]
         elif self.kept is not None:
             self.kept[number][:1] = histogram
-        one_hot = self.one_hot[group.columns]
-        bins, scores = scoring.score_columns(
+        kinds = self.kinds[group.columns]
+        score, column, prior, bin_ = scoring.best_split(
             histogram,
             group.offsets,
-            one_hot,
+            kinds,
+            self.factors[group.columns],
+            joint_bins(),
             group.first_column,
             self.regularizer,
             self.unit,
@@ -76,12 +79,10 @@ class Scorer:
             noise.quantiles(self.random_score_type),
             self.stream,
         )
-        if self.offered is not None:
-            scores[~self.offered[group.columns]] = -np.inf
-        best = int(scores.argmax())
-        low, high = (int(bins[best]),) * 2 if one_hot[best] else (int(bins[best]) + 1, 255)
-        weights = scoring.child_weights(histogram, group.offsets[best], group.offsets[best + 1], low, high)
-        return Choice(scores[best], Cut(group.first_column + best, low, high), weights), measured
+        low, high = (bin_, bin_) if kinds[column] == scoring.ONE_HOT else (bin_ + 1, 255)
+        cut = Cut(group.first_column + column, low, high, prior)
+        weights = scoring.child_weights(histogram, group.offsets[column], group.offsets[column + 1], cut.goes_right())
+        return Choice(score, cut, weights), measured
 
 
 class Search:
@@ -110,7 +111,7 @@ class Search:
     def _choose(self, tree: Growth, measure: Measure | None) -> tuple[Choice, Any]:
         params, objective, plan, sampling = self._params, self._objective, self._plan, tree.sampling
         slot_of_leaf, built_right = self._slots(tree)
-        offered = self._offered(tree)
+        factors = self._factors(tree)
         results = []
         for first in range(0, len(plan.groups), plan.groups_per_round):
             wave = slice(first, first + plan.groups_per_round)
@@ -119,8 +120,8 @@ class Search:
             )
             scorer = Scorer(
                 groups=level.groups,
-                one_hot=self._columns.one_hot,
-                offered=offered,
+                kinds=self._columns.kinds,
+                factors=factors,
                 regularizer=objective.regularizer * sampling.weight_scale,
                 unit=sampling.weight_scale / sampling.gradient_scale / sampling.gradient_scale,
                 cosine=params.score_function == "Cosine",
@@ -143,9 +144,10 @@ class Search:
         built_right = tree.weights[len(parents) :] < tree.weights[: len(parents)]
         return np.concatenate([np.where(built_right, -1, parents), np.where(built_right, parents, -1)]), built_right
 
-    def _offered(self, tree: Growth) -> Array | None:
+    def _factors(self, tree: Growth) -> Array:
+        factors = self._columns.factors
         if self._params.rsm == 1:
-            return None
+            return factors
         bits = stream(self._params.random_seed, "rsm", tree.number, len(tree.cuts))
-        uniform = maths.draws(bits, 0, len(self._columns)) / 2.0**64
-        return uniform <= max(self._params.rsm, uniform.min())
+        uniform = maths.draws(bits, 0, len(factors)) / 2.0**64
+        return factors * (uniform <= max(self._params.rsm, uniform[factors > 0].min()))

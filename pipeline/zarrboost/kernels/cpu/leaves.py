@@ -17,52 +17,73 @@ _BUCKET_WIDTH = 0.25
 def add_hessian_by_score(
     buckets: Array, leaf: Array, scores: Array, hessian: Array, weight: Array, scale: float
 ) -> None:
-    """Add each row's weighted Hessian, in fixed point, to buckets[dimension, leaf, bucket of its score]."""
+    """Add each row's weighted Hessian, in fixed point, to buckets[dimension, leaf, bucket of its score, 0].
+
+    Entry 1 gets the same, times how far into the bucket the score lies.
+    """
     for k in range(len(scores)):
         cells = buckets[k].reshape(-1)
         for row in range(len(leaf)):
-            bucket = min(max(scores[k, row] / _BUCKET_WIDTH + SCORE_BUCKETS / 2, 0.0), SCORE_BUCKETS - 1.0)
-            cell = np.uint64(leaf[row]) * np.uint64(SCORE_BUCKETS) + np.uint64(np.int64(bucket) & (SCORE_BUCKETS - 1))
-            cells[cell] += np.int64(hessian[k, row] * weight[row] * scale)
+            place = min(max(scores[k, row] / _BUCKET_WIDTH + SCORE_BUCKETS / 2, 0.0), SCORE_BUCKETS - 0.5)
+            bucket = np.int64(place) & (SCORE_BUCKETS - 1)
+            cell = np.uint64(2 * (leaf[row] * SCORE_BUCKETS + bucket))
+            mass = hessian[k, row] * weight[row] * scale
+            cells[cell] += np.int64(mass)
+            cells[cell + np.uint64(1)] += np.int64(mass * (place - bucket))
 
 
 @kernel
-def shift_logistic(gradient: Array, hessian: Array, buckets: Array, shift: Array) -> tuple[Array, Array, float]:
-    """The leaves' gradient and Hessian, and the change in loss, after adding `shift` to their rows' scores.
+def read_buckets(buckets: Array) -> tuple[Array, Array, Array]:
+    """The buckets in use, by leaf and dimension: where each one's start, their shares, and their probabilities."""
+    dimensions, n_leaves = buckets.shape[0], buckets.shape[1]
+    starts = np.zeros(n_leaves * dimensions + 1, np.int64)
+    shares, probabilities = np.empty(buckets.size // 2), np.empty(buckets.size // 2)
+    used = 0
+    for leaf in range(n_leaves):
+        for k in range(dimensions):
+            total = 0
+            for bucket in range(SCORE_BUCKETS):
+                total += buckets[k, leaf, bucket, 0]
+            for bucket in range(SCORE_BUCKETS):
+                mass = buckets[k, leaf, bucket, 0]
+                if mass > 0:
+                    place = bucket + buckets[k, leaf, bucket, 1] / mass
+                    shares[used], probabilities[used] = (
+                        mass / total,
+                        sigmoid((place - SCORE_BUCKETS / 2) * _BUCKET_WIDTH),
+                    )
+                    used += 1
+            starts[leaf * dimensions + k + 1] = used
+    return starts, shares[:used], probabilities[:used]
+
+
+@kernel
+def shift_logistic(
+    gradient: Array, hessian: Array, starts: Array, shares: Array, probabilities: Array, shift: Array
+) -> tuple[Array, Array, float]:
+    """The gradient, Hessian and change in loss, by leaf and dimension, after adding `shift` to the rows' scores.
 
     Moving a score by d raises its probability p by p (1 - p) (e**d - 1) / (1 + p (e**d - 1)). The first factor is the
-    row's Hessian, whose sum is known exactly. Only the rest, which varies slowly with p, is taken at a bucket's
-    middle, so the error is a small share of the step and vanishes with it. All but `buckets` are (leaves, dimensions).
+    row's Hessian, whose sum is known exactly. Only the rest, which varies slowly with p, is taken at a bucket's mean
+    score, so the error is a small share of the step and vanishes with it.
     """
-    middles = np.empty(SCORE_BUCKETS)
-    for bucket in range(SCORE_BUCKETS):
-        middles[bucket] = sigmoid((bucket + 0.5 - SCORE_BUCKETS / 2) * _BUCKET_WIDTH)
     new_gradient, new_hessian, change = np.empty_like(gradient), np.empty_like(hessian), 0.0
-    terms = np.empty((3, SCORE_BUCKETS))
     for leaf in range(len(shift)):
         for k in range(shift.shape[1]):
-            step = shift[leaf, k]
+            step, cell = shift[leaf, k], leaf * shift.shape[1] + k
             growth = exp(step)
-            for bucket in range(SCORE_BUCKETS):
-                p = middles[bucket]
+            rise = curvature = loss = 0.0
+            for bucket in range(starts[cell], starts[cell + 1]):
+                p, share = probabilities[bucket], shares[bucket]
                 divisor = 1.0 + p * (growth - 1.0)
-                inverse = 1.0 / divisor
-                terms[0, bucket] = (growth - 1.0) * inverse
-                terms[1, bucket] = growth * inverse * inverse
-                terms[2, bucket] = (log(divisor) - p * step) / (p * (1.0 - p))
-            mass = rise = curvature = loss = 0.0
-            for bucket in range(SCORE_BUCKETS):
-                share = float(buckets[k, leaf, bucket])
-                mass += share
-                rise += share * terms[0, bucket]
-                curvature += share * terms[1, bucket]
-                loss += share * terms[2, bucket]
-            if mass == 0:  # too light for the fixed point: treat the loss as a parabola
-                mass, rise, curvature, loss = 1.0, step, 1.0, step * step / 2
-            unit = hessian[leaf, k] / mass
-            new_gradient[leaf, k] = gradient[leaf, k] - unit * rise
-            new_hessian[leaf, k] = unit * curvature
-            change += unit * loss - step * gradient[leaf, k]
+                rise += share * (growth - 1.0) / divisor
+                curvature += share * growth / (divisor * divisor)
+                loss += share * (log(divisor) - p * step) / (p * (1.0 - p))
+            if starts[cell] == starts[cell + 1]:  # too light for the fixed point: treat the loss as a parabola
+                rise, curvature, loss = step, 1.0, step * step / 2
+            new_gradient[leaf, k] = gradient[leaf, k] - hessian[leaf, k] * rise
+            new_hessian[leaf, k] = hessian[leaf, k] * curvature
+            change += hessian[leaf, k] * loss - step * gradient[leaf, k]
     return new_gradient, new_hessian, change
 
 

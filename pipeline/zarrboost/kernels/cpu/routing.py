@@ -21,3 +21,9 @@ def add_leaf_values(scores: Array, leaf: Array, values: Array) -> None:
     for k in range(len(scores)):
         for row in range(len(leaf)):
             scores[k, row] += values[leaf[row], k]
+
+
+@kernel
+def route_by_table(leaf: Array, bins: Array, goes_right: Array, depth: int) -> None:
+    for row in range(len(leaf)):
+        leaf[row] |= np.uint16(goes_right[bins[row]]) << np.uint16(depth)

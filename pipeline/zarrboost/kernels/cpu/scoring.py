@@ -9,6 +9,9 @@ import numpy as np
 from zarrboost.kernels.cpu.jit import Array, inline, kernel
 from zarrboost.kernels.cpu.maths import draw
 
+# How a column is split: above a bin, at one bin, or above a bin under one of the priors that its codes combine.
+ORDERED, ONE_HOT, JOINT = range(3)
+
 
 @inline
 def _noise(quantiles: Array, stream: int, position: int) -> float:
@@ -53,10 +56,51 @@ def _sum_sides(cells: Array, one_hot: bool, sides: Array, total: Array, running:
 
 
 @kernel
-def score_columns(
+def _sum_gains(
+    histogram: Array, start: int, stop: int, one_hot: bool, regularizer: float, work: Array, sums: Array
+) -> None:
+    """Fill work[4] and work[5] with the numerator and the norm of each split of the column in cells [start, stop)."""
+    sides, gain, norm = work[:4], work[4], work[5]
+    n_splits = stop - start - 1
+    for split in range(n_splits):
+        gain[split] = norm[split] = 0.0
+    for leaf in range(len(histogram)):
+        if histogram.shape[2] == 2 and not one_hot:
+            _sum_pairs(histogram[leaf, start:stop], sides)
+        else:
+            _sum_sides(histogram[leaf, start:stop], one_hot, sides, sums[0], sums[1])
+        for split in range(n_splits):
+            left_weight, right_weight = sides[1, split], sides[3, split]
+            left_inverse = 1.0 / (left_weight + regularizer) if left_weight > 0 else 0.0
+            right_inverse = 1.0 / (right_weight + regularizer) if right_weight > 0 else 0.0
+            left, right = sides[0, split] * left_inverse, sides[2, split] * right_inverse
+            gain[split] += left + right
+            norm[split] += left * left_inverse * left_weight + right * right_inverse * right_weight
+
+
+@kernel
+def _separate_priors(histogram: Array, start: int, joint_bins: Array, out: Array) -> None:
+    """Turn the joint codes from cell `start` on into 16 bins for each of three priors."""
+    lanes = histogram.shape[2]
+    for leaf in range(len(histogram)):
+        source, target = histogram[leaf, start:].reshape(-1), out[leaf].reshape(-1)
+        for at in range(len(target)):
+            target[at] = 0
+        for code in range(joint_bins.shape[1]):
+            if source[np.uint64(code * lanes + lanes - 1)] or source[np.uint64(code * lanes)]:
+                for prior in range(3):
+                    first = (prior * 16 + joint_bins[prior, code]) * lanes
+                    for lane in range(lanes):
+                        target[np.uint64(first + lane)] += source[np.uint64(code * lanes + lane)]
+
+
+@kernel
+def best_split(
     histogram: Array,
     offsets: Array,
-    one_hot: Array,
+    kinds: Array,
+    factors: Array,
+    joint_bins: Array,
     first_column: int,
     regularizer: float,
     unit: float,
@@ -64,54 +108,49 @@ def score_columns(
     noise_scale: float,
     noise_quantiles: Array,
     stream: int,
-) -> tuple[Array, Array]:
-    """Each column's best bin, and its score; minus infinity for a column that cannot be split.
+) -> tuple[float, int, int, int]:
+    """The best score, and its column, prior (or -1) and bin. A column whose factor is zero is passed over.
 
     The regularizer is in the histogram's units, and `unit` turns gradient**2 / weight back into real ones. As in
-    CatBoost, noise is drawn to pick a bin within a column, and drawn afresh for the column's score.
+    CatBoost, noise is drawn to pick a bin within a column, and drawn afresh for its score, which the factor multiplies.
     """
-    n_columns, lanes = len(offsets) - 1, histogram.shape[2]
-    best_bins, scores = np.zeros(n_columns, np.int64), np.full(n_columns, -np.inf)
-    sides, gain, norm = np.empty((4, 256)), np.empty(256), np.empty(256)
-    total, running = np.empty(lanes, np.int64), np.empty(lanes, np.int64)
-    regularizer = max(regularizer, 1e-9)  # an empty side then adds zero
-    for column in range(n_columns):
-        n_splits = offsets[column + 1] - offsets[column] - 1
-        for split in range(n_splits):
-            gain[split] = norm[split] = 0.0
-        for leaf in range(len(histogram)):
-            cells = histogram[leaf, offsets[column] : offsets[column + 1]]
-            if lanes == 2 and not one_hot[column]:
-                _sum_pairs(cells, sides)
-            else:
-                _sum_sides(cells, one_hot[column], sides, total, running)
-            for split in range(n_splits):
-                left_weight, right_weight = sides[1, split], sides[3, split]
-                left_inverse = 1.0 / (left_weight + regularizer) if left_weight > 0 else 0.0
-                right_inverse = 1.0 / (right_weight + regularizer) if right_weight > 0 else 0.0
-                left, right = sides[0, split] * left_inverse, sides[2, split] * right_inverse
-                gain[split] += left + right
-                norm[split] += left * left_inverse * left_weight + right * right_inverse * right_weight
-        position, best_noisy = (first_column + column) * 256, -np.inf
-        for split in range(n_splits):
-            score = gain[split] * unit
-            if cosine and score > 0:
-                score /= math.sqrt(norm[split] * unit)
-            noisy = score + noise_scale * _noise(noise_quantiles, stream, position + split)
-            if noisy > best_noisy:
-                best_noisy, best_bins[column], scores[column] = noisy, split, score
-        scores[column] += noise_scale * _noise(noise_quantiles, stream, position + 255)
-    return best_bins, scores
+    work, sums = np.empty((6, 256)), np.empty((2, histogram.shape[2]), np.int64)
+    separated = np.empty((len(histogram), 48, histogram.shape[2]), np.int64)
+    best = -np.inf, 0, -1, 0
+    for column in range(len(kinds)):
+        if factors[column] == 0:
+            continue
+        joint = kinds[column] == JOINT
+        if joint:
+            _separate_priors(histogram, offsets[column], joint_bins, separated)
+        for prior in range(3 if joint else 1):
+            start, stop = (16 * prior, 16 * prior + 16) if joint else (offsets[column], offsets[column + 1])
+            _sum_gains(
+                separated if joint else histogram, start, stop, kinds[column] == ONE_HOT, regularizer, work, sums
+            )
+            position = ((first_column + column) * 4 + prior) * 256
+            best_noisy, best_bin, best_score = -np.inf, 0, 0.0
+            for split in range(stop - start - 1):
+                score = work[4, split] * unit
+                if cosine and score > 0:
+                    score /= math.sqrt(work[5, split] * unit)
+                noisy = score + noise_scale * _noise(noise_quantiles, stream, position + split)
+                if noisy > best_noisy:
+                    best_noisy, best_bin, best_score = noisy, split, score
+            score = (best_score + noise_scale * _noise(noise_quantiles, stream, position + 255)) * factors[column]
+            if score > best[0]:
+                best = score, column, prior if joint else -1, best_bin
+    return best
 
 
 @kernel
-def child_weights(histogram: Array, start: int, stop: int, low: int, high: int) -> Array:
-    """The weight of each leaf after the column in cells [start, stop) sends its bins [low, high] to the right."""
+def child_weights(histogram: Array, start: int, stop: int, goes_right: Array) -> Array:
+    """The weight of each leaf after a split of the column in cells [start, stop)."""
     n_leaves, last = len(histogram), histogram.shape[2] - 1
     out = np.zeros(2 * n_leaves, np.int64)
     for leaf in range(n_leaves):
         for cell in range(start, stop):
-            out[leaf + n_leaves * (low <= cell - start <= high)] += histogram[leaf, cell, last]
+            out[leaf + n_leaves * goes_right[cell - start]] += histogram[leaf, cell, last]
     return out
 
 

@@ -1,0 +1,107 @@
+"""The questions that a tree can ask of a row, and the tables behind those about categories."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from zarrboost.kernels.cpu.jit import Array
+
+
+@dataclass(frozen=True, order=True)
+class FloatSplit:
+    """True where float32(value) > border."""
+
+    feature: int
+    border: float
+
+
+@dataclass(frozen=True, order=True)
+class OneHotSplit:
+    """True where the category's unsigned hash equals `value`."""
+
+    feature: int
+    value: int
+
+
+@dataclass(frozen=True, order=True)
+class Tensor:
+    """A combination of categorical features and binary splits. A row's key folds in its parts in this order."""
+
+    categories: tuple[int, ...]
+    floats: tuple[FloatSplit, ...] = ()
+    one_hots: tuple[OneHotSplit, ...] = ()
+
+    @property
+    def splits(self) -> tuple[FloatSplit | OneHotSplit, ...]:
+        return (*self.floats, *self.one_hots)
+
+
+@dataclass(frozen=True, order=True)
+class Ctr:
+    """A statistic of the training rows that share a row's key: ((good + prior) / (total + prior_weight) + shift) * scale.
+
+    `kind` is CatBoost's name for what `good` and `total` count, and `target` picks the class or border.
+    """
+
+    tensor: Tensor
+    kind: str
+    target: int
+    prior: float
+    prior_weight: float
+    shift: float
+    scale: float
+
+
+@dataclass(frozen=True, order=True)
+class CtrSplit:
+    """True where the statistic > border."""
+
+    ctr: Ctr
+    border: float
+
+
+Split = FloatSplit | OneHotSplit | CtrSplit
+
+BY_CLASS = ("Borders", "Buckets")
+FREQUENCIES = ("Counter", "FeatureFreq")
+MEANS = ("BinarizedTargetMeanValue", "FloatTargetMeanValue")
+
+
+@dataclass(frozen=True, eq=False)
+class CtrTable:
+    """A tensor's keys in ascending order, and for each kind of statistic their counts as (keys, columns).
+
+    The columns are classes for `BY_CLASS`, the rows for `FREQUENCIES`, and the sum and the rows for `MEANS`.
+    """
+
+    keys: Array
+    counts: dict[str, Array]
+    denominators: dict[str, int]  # the `total` of each of `FREQUENCIES`
+
+    @property
+    def nbytes(self) -> int:
+        return self.keys.nbytes + sum(counts.nbytes for counts in self.counts.values())
+
+    def values(self, ctr: Ctr) -> Array:
+        """The float32 statistic of each key, and last of a key that training never saw."""
+        counts = self.counts[ctr.kind]
+        good, total = np.zeros((2, len(counts) + 1), np.float32)
+        if ctr.kind in BY_CLASS:
+            good[:-1] = counts[:, ctr.target + 1 :].sum(axis=1) if ctr.kind == "Borders" else counts[:, ctr.target]
+            total[:-1] = counts.sum(axis=1)
+        elif ctr.kind in FREQUENCIES:
+            good[:-1], total[:] = counts[:, 0], self.denominators[ctr.kind]
+        else:
+            good[:-1], total[:-1] = counts.T
+        prior, prior_weight, shift, scale = np.array([ctr.prior, ctr.prior_weight, ctr.shift, ctr.scale], np.float32)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return ((good + prior) / (total + prior_weight) + shift) * scale
+
+
+def features_of(split: Split) -> list[int]:
+    """Every feature that a split reads, once for each time that it does."""
+    if isinstance(split, CtrSplit):
+        return [*split.ctr.tensor.categories, *(part.feature for part in split.ctr.tensor.splits)]
+    return [split.feature]

@@ -1,0 +1,55 @@
+"""How many keys the tables may hold. The limits follow from the parameters and the data, never from the memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from zarrboost.train.categories.scheme import Scheme
+from zarrboost.train.chunks import N_SLOTS
+
+_KEYS_PER_TABLE = 1 << 21
+_KEYS_PER_COMBINATION = 1 << 18
+_KEYS_IN_ALL = 1 << 22  # for single features together, and again for combinations
+
+
+@dataclass(frozen=True)
+class Limits:
+    single: int
+    all_singles: int
+    combination: int
+    all_combinations: int
+    key_bytes: int  # on the driver, for each key while training
+
+    @classmethod
+    def of(cls, asked: int | None, scheme: Scheme, n_features: int, n_orders: int) -> Limits:
+        """`asked` is ctr_leaf_count_limit. Unless it is given, many classes mean fewer keys, which are larger."""
+        key_bytes = 8 + 4 * (scheme.lanes + 1) + n_orders * len(scheme.statistics) * (N_SLOTS + 1)
+        shrink = max(len(scheme.statistics) // 3, 1)
+        if asked is None:
+            single, all_singles = _KEYS_PER_TABLE // shrink, _KEYS_IN_ALL // shrink
+        else:
+            single, all_singles = asked, asked * n_features
+        combination = min(single, max(_KEYS_PER_COMBINATION // shrink, single // 8))
+        return cls(
+            single,
+            all_singles,
+            combination,
+            min(max(_KEYS_IN_ALL // shrink, 16 * combination), 512 * combination),
+            key_bytes,
+        )
+
+    def fair_single(self, sizes: Sequence[int]) -> int:
+        """The largest limit on each single feature's table under which tables of these sizes fit together."""
+        left = self.all_singles
+        for done, size in enumerate(sorted(sizes)):
+            if size * (len(sizes) - done) > left:
+                return max(min(left // (len(sizes) - done), self.single), 1)
+            left -= size
+        return self.single
+
+    def most_bytes(self, most_levels: Sequence[int], n_combinations: int, n_rows: int) -> int:
+        singles = min(sum(min(levels, n_rows, self.single) for levels in most_levels), self.all_singles)
+        return (
+            singles + min(4 * n_combinations * min(n_rows, self.combination), self.all_combinations)
+        ) * self.key_bytes

@@ -1,0 +1,160 @@
+"""Which statistics each tensor gets, and how each becomes one byte per row."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+from dataclasses import dataclass
+
+import numpy as np
+
+from zarrboost.kernels.cpu import statistics
+from zarrboost.kernels.cpu.jit import Array
+from zarrboost.model.borders import Borders
+from zarrboost.model.splits import Ctr, CtrSplit, Tensor
+
+_PRIORS = (0.0, 0.5, 1.0)
+_MEAN_UNIT = 1024  # a numeric label is counted as a whole number from 0 to this
+_MEAN_BINS = int(os.environ.get("MB", 64))
+_TAIL = float(
+    os.environ.get("TAIL", 0.01)
+)  # the share of labels at each end that count as the most extreme of the rest
+_MAX_CLASS_GROUPS = 16
+_COUNT_BORDERS = np.unique(np.floor(float(os.environ.get("CR", 1.6)) ** np.arange(1, 36)))[:35] + 0.5
+
+
+@functools.cache
+def joint_bins() -> Array:
+    """(priors, codes): the bin that each joint code stands for under each of three priors.
+
+    The three values are evenly spaced, and far apart only for a key with little history, so one byte holds their bins.
+    """
+    triples = [
+        (a, b, c)
+        for a, b, c in itertools.combinations_with_replacement(range(16), 3)
+        if abs(a + c - 2 * b) <= 1 and (c - a <= 5 or (a, c) in ((0, 7), (7, 15), (0, 15)) or c - a in (7, 8))
+    ]
+    return np.array(triples, np.uint8).T.copy()
+
+
+@functools.cache
+def _joint_codes() -> Array:
+    """The nearest code for any three bins, since rounding may step just outside the list."""
+    triples = np.array(list(itertools.product(range(16), repeat=3)))
+    return np.abs(triples[:, :, None] - joint_bins()).sum(axis=1).argmin(axis=1).astype(np.uint8)
+
+
+@dataclass(frozen=True, eq=False)
+class Statistic:
+    """One byte column of a tensor: (sum of `lane` + prior) / (rows + 1) in steps of `unit`, or for lane 0 the rows."""
+
+    kind: str
+    target: int
+    lane: int
+    unit: int
+    priors: tuple[float, ...]  # three share a joint code
+    n_bins: int  # under each prior
+
+    @property
+    def joint(self) -> bool:
+        return len(self.priors) > 1
+
+    @property
+    def n_codes(self) -> int:
+        return joint_bins().shape[1] if self.joint else self.n_bins
+
+    @functools.cached_property
+    def borders(self) -> Array:
+        """Just below whole numbers, so that a ratio such as a third falls on the same side however it is rounded."""
+        return (_COUNT_BORDERS if self.lane == 0 else np.arange(1, self.n_bins) - 0.001).astype(np.float32)
+
+    def encode(self, counts: Array, out: Array) -> None:
+        """Fill out (keys, slots + 1) from counts (keys, slots, lanes). The last slot is for rows not trained on."""
+        if self.lane == 0:  # a row counts itself, so that training rows and new ones see the same
+            rows = counts[:, :, 0].sum(axis=1).astype(np.float32)
+            out[:, :-1], out[:, -1] = (
+                np.searchsorted(self.borders, rows)[:, None],
+                np.searchsorted(self.borders, rows + 1),
+            )
+            return
+        code_of = _joint_codes() if self.joint else np.arange(256, dtype=np.uint8)
+        priors, borders = np.array(self.priors, np.float32), Borders([self.borders], [False]).padded[0]
+        statistics.encode_history(counts, self.lane, self.unit, priors, self.n_bins - 1.0, borders, code_of, out)
+
+    def split(self, tensor: Tensor, prior: int, bin_: int) -> CtrSplit:
+        scale = self.n_bins - 1.0 if self.lane else 1.0
+        ctr = Ctr(tensor, self.kind, self.target, self.priors[prior], float(self.unit), 0.0, scale)
+        return CtrSplit(ctr, float(self.borders[bin_]))
+
+
+_COUNTER = Statistic("Counter", 0, 0, 1, (1.0,), len(_COUNT_BORDERS) + 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Scheme:
+    """A row adds 1 to lane 0 and its targets to the others: by class from `by_class`, or else scaled from `label_range`."""
+
+    statistics: tuple[Statistic, ...]
+    by_class: Array | None = None  # (lanes - 1, classes)
+    label_range: tuple[float, float] = (0.0, 1.0)
+
+    @property
+    def lanes(self) -> int:
+        return max(statistic.lane for statistic in self.statistics) + 1
+
+    def targets(self, label: Array) -> Array:
+        if self.by_class is not None:
+            return self.by_class.take(label[0].astype(np.intp), axis=1)
+        low, high = self.label_range
+        return np.rint(np.clip((label[:1].astype(np.float64) - low) / (high - low), 0, 1) * _MEAN_UNIT).astype(np.int32)
+
+    def counts(self, totals: Array) -> dict[str, Array]:
+        """The model's counts, from each key's sums (keys, lanes). A mean is kept as two classes that share its unit."""
+        counts = {"Counter": np.minimum(totals[:, :1], 2**31 - 1).astype(np.int32)}
+        if buckets := [statistic.lane for statistic in self.statistics if statistic.kind == "Buckets"]:
+            counts["Buckets"] = _within_int32(totals[:, buckets])
+        for statistic in self.statistics:
+            if statistic.kind == "Borders":
+                good = totals[:, statistic.lane]
+                counts["Borders"] = _within_int32(np.column_stack([totals[:, 0] * statistic.unit - good, good]))
+        return counts
+
+
+def _within_int32(counts: Array) -> Array:
+    """CatBoost adds counts as int32. Halving a key's keeps their ratios, and no prior matters at that size."""
+    halvings = np.maximum(np.frexp(counts.sum(axis=1))[1] - 30, 0)
+    return (counts >> halvings[:, None]).astype(np.int32)
+
+
+def _mean(lane: int, prior: float) -> Statistic:
+    return Statistic("Borders", 0, lane, _MEAN_UNIT, (float(round(prior)),), _MEAN_BINS)
+
+
+def class_scheme(class_weights: Array) -> Scheme:
+    """The share of each class. Many classes are dealt into groups by weight, and the mean class number tells more."""
+    n_classes = len(class_weights)
+    if n_classes == 2:
+        return Scheme((Statistic("Borders", 0, 1, 1, _PRIORS, 16), _COUNTER), np.array([[0, 1]], np.int32))
+    n_groups = min(n_classes, _MAX_CLASS_GROUPS)
+    place = np.argsort(np.argsort(-class_weights, kind="stable"))
+    by_class = (place % n_groups == np.arange(n_groups)[:, None]).astype(np.int32)
+    shares = [Statistic("Buckets", group, group + 1, 1, _PRIORS, 16) for group in range(n_groups)]
+    if n_classes > n_groups:
+        by_class = np.vstack([by_class, (place * _MEAN_UNIT // (n_classes - 1)).astype(np.int32)])
+        shares.append(_mean(n_groups + 1, _MEAN_UNIT / 2))
+    return Scheme((*shares, _COUNTER), by_class)
+
+
+def number_scheme(sample: Array) -> Scheme:
+    """The mean label, from a sample of the first label column. CatBoost's share above the median would merge levels."""
+    sample = np.sort(sample)
+    tail = int(len(sample) * _TAIL)
+    low, high = float(sample[tail]), float(sample[-1 - tail])
+    if low == high:  # nearly all labels are one value, as for rare claims
+        low, high = float(sample[0]), float(sample[-1])
+    scaled = Scheme((), label_range=(low, high if high > low else low + max(abs(low), 1.0)))
+    prior = int(scaled.targets(sample[None]).sum(dtype=np.int64)) / len(sample)
+    joint = Statistic("Borders", 0, 1, _MEAN_UNIT, tuple(p * _MEAN_UNIT for p in _PRIORS), 16)
+    chosen = {"m": (_mean(1, prior),), "j": (joint,), "b": (_mean(1, prior), joint)}[os.environ.get("RS", "m")]
+    return Scheme((*chosen, _COUNTER), label_range=scaled.label_range)

@@ -1,0 +1,178 @@
+"""Which tensors have columns: every single feature, and a shelf of combinations that changes as trees ask for others.
+
+CatBoost builds new combinations at every level, which would make each level wait for new tables. Here a tree proposes
+what CatBoost would have tried, and every few trees the most proposed replace the least used.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from zarrboost.engine.budget import Budget
+from zarrboost.kernels.cpu.maths import scalar_exp, scalar_log
+from zarrboost.kernels.streams import stream
+from zarrboost.model.splits import CtrSplit, CtrTable, Tensor
+from zarrboost.model.trees import Tree
+from zarrboost.params import Params
+from zarrboost.train.categories.limits import Limits
+from zarrboost.train.categories.sketch import RANKS, Sketch
+from zarrboost.train.categories.steps import KeySet, Shelve, SlotTable
+from zarrboost.train.categories.tables import TableBuilder
+from zarrboost.train.categories.tracker import Parts
+from zarrboost.train.chunks import Cut
+from zarrboost.train.columns import Columns
+
+_PERIOD = int(os.environ.get("PER", 10))  # trees between changes
+_LEAST_ROWS_PER_KEY = 1.05  # below this a combination is all but an id, and no row has a history to learn from
+
+
+class Shelf:
+    def __init__(self, builder: TableBuilder, columns: Columns, limits: Limits, params: Params, budget: Budget) -> None:
+        self._builder, self._columns, self._limits, self._params, self._budget = (
+            builder,
+            columns,
+            limits,
+            params,
+            budget,
+        )
+        self._singles = [Parts(categories=(row,)) for row in range(len(columns.categories))]
+        self._tables: dict[Parts, SlotTable] = {}  # of the tensors that have columns, or that a tree has used
+        self._used: set[tuple[Parts, str]] = set()
+        self._recent_use: Counter[Parts] = Counter()
+        self._proposed: Counter[Parts] = Counter()
+        self._stays: Counter[Parts] = Counter()  # on the shelf, that ended without a use
+        self._useless: set[Parts] = set()
+        self._entries: dict[Parts, Shelve] = {}  # of the log, for tensors that no tree has used yet
+
+    def fill(self) -> None:
+        """Give every single feature its columns, and start the shelf with pairs, the smallest first."""
+        sketches: list[Sketch] = []
+        for sketch in self._builder.sketches(self._singles, self._columns.most_levels, self._limits.single):
+            limit = self._limits.fair_single([len(own.keys) for own in (*sketches, sketch)])
+            sketches = [own.cut(limit) for own in (*sketches, sketch)]
+        self._require_room(sum(len(sketch.keys) for sketch in sketches))
+        for place, tensor in enumerate(self._singles):
+            self._place({place: tensor}, [KeySet(tensor, np.sort(sketches.pop(0).keys))])
+        few = sorted(self._singles, key=self._most_keys)[: self._columns.n_combinations]
+        pairs = sorted((one.merged(other) for one, other in itertools.combinations(few, 2)), key=self._most_keys)
+        self._admit(pairs, self._places_to_free(self._columns.n_combinations))
+
+    def after_tree(self, cuts: Sequence[Cut], n_trees: int) -> None:
+        bases: dict[Parts, None] = {}
+        binary = Parts()
+        for depth, cut in enumerate(cuts):
+            if (held := self._columns.statistic_at(cut.column)) is None:
+                base = binary = binary.merged(Parts(cuts=(cut,)))
+            else:
+                base = held[0]
+                self._used.add((base, held[1].kind))
+                self._entries.pop(base, None)
+                self._recent_use[base] += 1
+            if depth < self._params.depth - 1 and base.complexity < self._params.max_ctr_complexity:
+                bases[base] = None
+        self._proposed.update({base.merged(single): 1 for base in bases for single in self._singles})
+
+        # Early trees change the shelf more often, so that a short fit has its combinations too.
+        if n_trees < self._params.iterations and (n_trees % _PERIOD == 0 or n_trees in (1, 2, 4, 7)):
+            wanted = sorted(self._proposed, key=self._priority)
+            self._admit(wanted, self._places_to_free(-(-self._columns.n_combinations // int(os.environ.get("REP", 4)))))
+            self._proposed.clear()
+            self._recent_use = Counter(
+                {tensor: count / 2 for tensor, count in self._recent_use.items() if count > 0.01}
+            )
+        self._update_penalties()
+
+    def model_tables(self, trees: Iterable[Tree]) -> dict[Tensor, CtrTable]:
+        kinds: dict[Tensor, set[str]] = {}
+        for split in (split for tree in trees for split in tree.splits if isinstance(split, CtrSplit)):
+            kinds.setdefault(split.ctr.tensor, set()).add(split.ctr.kind)
+        tables = {self._columns.tensor(parts): table for parts, table in self._tables.items()}
+        return dict(zip(kinds, self._builder.model_tables([tables[tensor] for tensor in kinds], list(kinds.values()))))
+
+    def _priority(self, tensor: Parts) -> tuple[float, int]:
+        return -self._proposed[tensor] / (1 + self._stays[tensor]), stream(self._params.random_seed, repr(tensor))
+
+    def _most_keys(self, tensor: Parts) -> int:
+        levels = (len(self._tables[self._singles[row]].keys) for row in tensor.categories)
+        return math.prod(levels) << len(tensor.cuts)
+
+    def _places_to_free(self, count: int) -> list[int]:
+        """All empty places, and if they are fewer than `count`, those of the least used combinations."""
+        held, places = self._columns.tensors, range(len(self._singles), len(self._columns.tensors))
+        empty = [place for place in places if held[place] is None]
+        taken = sorted((self._recent_use[tensor], place) for place in places if (tensor := held[place]) is not None)
+        return empty + [place for _, place in taken[: max(count - len(empty), 0)]]
+
+    def _admit(self, wanted: Sequence[Parts], places: Sequence[int]) -> None:
+        held = set(self._columns.tensors)
+        room = self._limits.all_combinations - self._n_keys(combinations=True)
+        candidates = (
+            tensor
+            for tensor in wanted
+            if tensor not in held
+            and (tensor in self._tables or room > 0)
+            and not any(tensor.merged(useless) == tensor for useless in self._useless)
+        )
+        chosen = list(itertools.islice(candidates, len(places)))
+        new = [tensor for tensor in chosen if tensor not in self._tables]
+        key_sets = []
+        for tensor, sketch in zip(
+            new, self._builder.sketches(new, list(map(self._most_keys, new)), self._limits.combination)
+        ):
+            if self._is_like_an_id(sketch):
+                self._useless.add(tensor)
+            elif len(sketch.keys) <= room:
+                key_sets.append(KeySet(tensor, np.sort(sketch.keys)))
+                room -= len(sketch.keys)
+        self._require_room(self._n_keys() + sum(len(key_set.keys) for key_set in key_sets))
+        known = self._tables.keys() | {key_set.tensor for key_set in key_sets}
+        self._place(dict(zip(places, (tensor for tensor in chosen if tensor in known))), key_sets)
+
+    def _is_like_an_id(self, sketch: Sketch) -> bool:
+        rows_met = self._builder.n_rows * sketch.bound / RANKS
+        return len(sketch.keys) >= 1000 and rows_met < _LEAST_ROWS_PER_KEY * len(sketch.keys)
+
+    def _place(self, tensors: dict[int, Parts], new: Sequence[KeySet]) -> None:
+        self._tables.update({table.tensor: table for table in self._builder.slot_tables(new)})
+        entry = Shelve({self._columns.first_column(place): self._tables[tensor] for place, tensor in tensors.items()})
+        used = {tensor for tensor, _ in self._used}
+        for place, tensor in tensors.items():
+            if (old := self._columns.tensors[place]) is not None:
+                self._stays[old] += not self._recent_use[old]
+                if old in self._entries:
+                    self._entries.pop(old).forget(old)
+                    del self._tables[old]
+            self._columns.tensors[place] = tensor
+            if tensor not in used:
+                self._entries[tensor] = entry
+        if tensors:
+            self._builder.rounds.append(entry)
+            self._builder.rounds.flush()
+            entry.drop_indexes()
+        self._update_penalties()
+
+    def _update_penalties(self) -> None:
+        """CatBoost's bar for a table that the model does not have yet, which rises with the table's size."""
+        sizes = {tensor: len(self._tables[tensor].keys) for tensor in self._columns.tensors if tensor is not None}
+        largest, exponent = max(sizes.values()), -self._params.model_size_reg
+        for place, tensor in enumerate(self._columns.tensors):
+            if tensor is not None:
+                factor = scalar_exp(exponent * scalar_log(1 + sizes[tensor] / largest))
+                for column, statistic in enumerate(self._builder.scheme.statistics, self._columns.first_column(place)):
+                    self._columns.factors[column] = 1.0 if (tensor, statistic.kind) in self._used else factor
+
+    def _n_keys(self, combinations: bool = False) -> int:
+        return sum(
+            len(table.keys) for tensor, table in self._tables.items() if not combinations or tensor.complexity > 1
+        )
+
+    def _require_room(self, n_keys: int) -> None:
+        self._budget.require(
+            n_keys * self._limits.key_bytes, f"for {n_keys:,} keys of categories", ", or lower ctr_leaf_count_limit"
+        )

@@ -1,0 +1,68 @@
+"""Choosing which keys a table keeps.
+
+Every row has a rank, a hash of its number, and a table keeps the keys that are met first in the order of rank. Frequent
+keys are met early almost surely. The rule ignores labels, and gives the same keys however rows are split and merged.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from zarrboost.kernels.cpu import maths, statistics
+from zarrboost.kernels.cpu.jit import Array
+
+RANKS = 1 << 62
+
+
+def row_ranks(stream: int, first_row: int, weight: Array) -> Array:
+    """From 1 up, or 0 for a row without weight, which is never met."""
+    return ((maths.draws(stream, first_row, len(weight)) >> np.uint64(2)) | np.uint64(1)) * (weight > 0)
+
+
+class Sketch(NamedTuple):
+    """Keys in no order, with the rank at which each is first met. Every key met up to `bound` is there."""
+
+    keys: Array
+    ranks: Array
+    bound: int = RANKS
+
+    def cut(self, limit: int) -> Sketch:
+        if len(self.keys) <= limit:
+            return self
+        bound = int(np.partition(self.ranks, limit)[limit]) - 1
+        kept = self.ranks <= bound
+        return Sketch(self.keys[kept], self.ranks[kept], bound)
+
+    def merge(self, other: Sketch, limit: int) -> Sketch:
+        builder = SketchBuilder(limit, len(self.keys) + len(other.keys) // 2, min(self.bound, other.bound))
+        builder.add(self.keys, self.ranks)
+        builder.add(other.keys, other.ranks)
+        return builder.finish()
+
+
+class SketchBuilder:
+    def __init__(self, limit: int, expected: int = 0, bound: int = RANKS) -> None:
+        self._limit, self._bound = limit, bound
+        self._clear(min(expected, limit))
+
+    def add(self, keys: Array, ranks: Array) -> None:
+        while True:
+            done, added = statistics.note_ranks(self._table, keys, ranks, self._bound, self._room)
+            self._room -= added
+            if done == len(keys):
+                return
+            keys, ranks, held = keys[done:], ranks[done:], self.finish()
+            self._bound = held.bound
+            self._clear(min(2 * len(held.keys), self._limit))
+            self.add(held.keys, held.ranks)
+
+    def finish(self) -> Sketch:
+        used = self._table[:, 1] > 0
+        return Sketch(self._table[used, 0], self._table[used, 1], self._bound).cut(self._limit)
+
+    def _clear(self, n_keys: int) -> None:
+        """Make an empty table with room for at least an eighth more keys than this."""
+        size = 1 << max(n_keys * 7 // 4, 1023).bit_length()
+        self._table, self._room = np.zeros((size, 2), np.uint64), size * 2 // 3

@@ -1,0 +1,93 @@
+"""The driver's side of the tables: rounds over the cached rows, in batches and shards that fit the memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from zarrboost.engine.rounds import Rounds
+from zarrboost.kernels.cpu.jit import Array
+from zarrboost.kernels.streams import stream
+from zarrboost.model.splits import CtrTable
+from zarrboost.train.categories.scheme import Scheme
+from zarrboost.train.categories.sketch import Sketch
+from zarrboost.train.categories.steps import CountKeys, FindKeys, KeySet, SlotTable, TranslateKeys
+from zarrboost.train.categories.tracker import Parts
+from zarrboost.train.chunks import N_SLOTS
+
+Item = TypeVar("Item")
+SKETCH_BYTES = 48  # per key, while it is being found
+
+
+@dataclass(frozen=True)
+class TableBuilder:
+    rounds: Rounds
+    scheme: Scheme
+    n_orders: int
+    n_rows: int
+    round_bytes: int  # the most that one task's result should take
+
+    def sketches(self, tensors: Sequence[Parts], most_keys: Sequence[int], limit: int) -> Iterator[Sketch]:
+        """`most_keys` bounds each tensor's number of keys, as far as is known."""
+        sizes = [min(keys, limit, self.n_rows) for keys in most_keys]
+        for batch in self._batches(zip(tensors, sizes), [size * SKETCH_BYTES for size in sizes]):
+            step = FindKeys([tensor for tensor, _ in batch], [size for _, size in batch], limit, stream("ranks"))
+            yield from self.rounds.run(step)[0]
+
+    def slot_tables(self, key_sets: Sequence[KeySet]) -> list[SlotTable]:
+        statistics, lanes = self.scheme.statistics, self.scheme.lanes
+        largest = self.n_rows * max(statistic.unit for statistic in statistics)
+        dtype = np.int32 if largest < 2**31 else np.int64
+        key_bytes = self.n_orders * N_SLOTS * lanes * np.dtype(dtype).itemsize
+        shard = max(self.round_bytes // key_bytes, 1)
+        shards = [(number, start) for number, own in enumerate(key_sets) for start in range(0, len(own.keys), shard)]
+        sizes = [min(shard, len(key_sets[number].keys) - start) * key_bytes for number, start in shards]
+
+        codes = [
+            np.empty((self.n_orders, len(statistics), len(own.keys) + 1, N_SLOTS + 1), np.uint8) for own in key_sets
+        ]
+        totals = [np.empty((len(own.keys), lanes), np.int64) for own in key_sets]
+        for batch in self._batches(shards, sizes):
+            parts = [
+                KeySet(key_sets[number].tensor, key_sets[number].keys[start : start + shard]) for number, start in batch
+            ]
+            [all_counts] = self.rounds.run(CountKeys(parts, self.scheme, self.n_orders, dtype))
+            for (number, start), counts in zip(batch, all_counts):
+                keys = slice(start, start + counts.shape[1])
+                totals[number][keys] = np.einsum("ksl->kl", counts[0])
+                self._encode(counts, codes[number][:, :, keys])
+        for own in codes:
+            self._encode(np.zeros((self.n_orders, 1, N_SLOTS, lanes), dtype), own[:, :, -1:])
+        return [
+            SlotTable(key_set.tensor, key_set.keys, own, self.scheme.counts(total))
+            for key_set, own, total in zip(key_sets, codes, totals)
+        ]
+
+    def model_tables(self, tables: Sequence[SlotTable], kinds: Sequence[set[str]]) -> Iterator[CtrTable]:
+        """The tables under CatBoost's keys, each with only the kinds of statistic that trees use."""
+        for batch in self._batches(zip(tables, kinds), [32 * len(table.keys) for table in tables]):
+            [translated] = self.rounds.run(TranslateKeys([KeySet(table.tensor, table.keys) for table, _ in batch]))
+            for (table, used), new_keys in zip(batch, translated):
+                keys, order = np.unique(new_keys[:-1], return_index=True)
+                counts = {kind: table.counts[kind][order] for kind in sorted(used)}
+                yield CtrTable(keys, counts, {"Counter": 0} if "Counter" in used else {})
+
+    def _encode(self, counts: Array, codes: Array) -> None:
+        for of_order, out in zip(counts, codes):
+            for statistic, column in zip(self.scheme.statistics, out):
+                statistic.encode(of_order, column)
+
+    def _batches(self, items: Iterable[Item], sizes: Sequence[int]) -> Iterator[list[Item]]:
+        batch: list[Item] = []
+        total = 0
+        for item, size in zip(items, sizes):
+            if batch and total + size > self.round_bytes:
+                yield batch
+                batch, total = [], 0
+            batch.append(item)
+            total += size
+        if batch:
+            yield batch
