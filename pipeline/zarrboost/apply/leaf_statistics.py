@@ -21,8 +21,10 @@ from zarrboost.sources.pool import Pool
 def leaf_statistics(model: Model, forest: Forest, pool: Pool, runtime: Runtime) -> Array:
     """A row counts with its weight, times its group's, times its class's if the model has such and there are labels."""
     by_class = model.class_weights is not None
-    dataset = open_for(model, forest, pool, runtime, ["weight", "group_weight", *["label"] * by_class])
-    target = Target(model.classes, model.class_weights) if by_class and dataset.width("label") else None
+    dataset = open_for(
+        model, forest, pool, runtime, ["weight", *["group_weight"] * bool(model.loss), *["label"] * by_class]
+    )
+    target = Target.of(model) if by_class and dataset.width("label") else None
     if by_class and target is None and dataset.width("group_weight"):
         raise InputError("The model has class weights and the data has group weights, so labels are needed. Pass them.")
     task = partial(_of_span, forest, target)
@@ -32,5 +34,7 @@ def leaf_statistics(model: Model, forest: Forest, pool: Pool, runtime: Runtime) 
 def _of_span(forest: Forest, target: Target | None, span: Span) -> Array:
     sums = forest.no_leaf_weights()
     for batch in span.batches():
-        forest.add_leaf_weights(sums, forest_bins(forest, batch), target.encode(batch)[1] if target else batch.weight)
+        forest.add_leaf_weights(
+            sums, forest_bins(forest, batch), target.encode(batch).weight if target else batch.weight
+        )
     return sums

@@ -16,6 +16,7 @@ import pyarrow as pa
 from dask.delayed import Delayed
 
 from zarrboost.engine import passes
+from zarrboost.errors import InputError
 from zarrboost.kernels.cpu.jit import Array
 from zarrboost.sources.batches import DATA, Batch, Span
 from zarrboost.sources.columns import to_arrow
@@ -59,6 +60,8 @@ def result_schema(function: RowFunction, dataset: Dataset) -> pa.Schema:
         return type_.value_type if pa.types.is_dictionary(type_) else pa.string() if type_ == pa.null() else type_
 
     kept = [(name, plain(dataset.table.types[name])) for name in dataset.reading.keep]
+    if clash := [name for name, _ in kept if name in function.columns or dataset.reading.keep.count(name) > 1]:
+        raise InputError(f"The kept column {clash[0]!r} has the name of another column of the result. Leave it out.")
     own = pa.string() if function.dtype == object else pa.from_numpy_dtype(function.dtype)
     return pa.schema(kept + [(name, own) for name in function.columns])
 
@@ -69,10 +72,10 @@ def _spans(function: RowFunction, dataset: Dataset) -> list[Span]:
 
 def results(function: RowFunction, dataset: Dataset, source: Any) -> Any:
     """`source` is the table as the user passed it."""
-    spans, lazy = _spans(function, dataset), dataset.table.lazy
     if dataset.reading.keep:
-        return _frame(function, dataset, spans, source)
-    if not lazy:
+        return frame_results(function, dataset, source)
+    spans = _spans(function, dataset)
+    if not dataset.table.lazy:
         return np.concatenate(passes.map_all(dataset.runtime, function.name, function.of_span, spans))
     if not function.shape and _has_index(source, dataset):
         meta = pd.Series(np.empty(0, function.dtype), source._meta.index, name="prediction")
@@ -96,8 +99,8 @@ def _tasks(function: RowFunction, task: Any, spans: list[Span]) -> list[Delayed]
     return [passes.delay(function.name, task, span) for span in spans]
 
 
-def _frame(function: RowFunction, dataset: Dataset, spans: list[Span], source: Any) -> Any:
-    schema = result_schema(function, dataset)
+def frame_results(function: RowFunction, dataset: Dataset, source: Any) -> Any:
+    schema, spans = result_schema(function, dataset), _spans(function, dataset)
     task = partial(function.frame_of_span, schema)
     if not dataset.table.lazy:
         frame = pd.concat(passes.map_all(dataset.runtime, function.name, task, spans))

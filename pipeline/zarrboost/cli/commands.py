@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from zarrboost import params
@@ -17,7 +18,11 @@ from zarrboost.apply.predictions import Predictions
 from zarrboost.cli import summaries
 from zarrboost.cli.job import Job
 from zarrboost.cli.options import POOL_FLAGS
+from zarrboost.errors import InputError
+from zarrboost.explain import importance
+from zarrboost.explain.drift import leaf_drift
 from zarrboost.model.forest import Forest
+from zarrboost.model.trees import Model
 from zarrboost.quantization.quantize import quantize as write_pool
 from zarrboost.sources.dataset import Dataset
 from zarrboost.sources.files import find_files
@@ -34,7 +39,9 @@ Summary = dict[str, Any]
 
 def _checked(output: Output, job: Job, *other_inputs: Location) -> Output:
     """The output, if it may be written. This comes before the work, not after."""
-    _, sources = find_files([*job.flags["data"], *job.flags.get("eval_set", ())], job.storage_options)
+    _, sources = find_files(
+        [path for flag in ("data", "eval_set", "reference") for path in job.flags.get(flag, ())], job.storage_options
+    )
     output.check([*sources, *other_inputs])
     return output
 
@@ -56,31 +63,68 @@ def fit(job: Job) -> Summary:
     return {"model": str(output.location), **summaries.of_training(model)}
 
 
-def predict(job: Job) -> Summary:
+def _model_and_output(job: Job) -> tuple[Model, Forest, Output]:
     model = read_model(job.location("model"))
     output = _checked(table_output(job.location("output"), job.overwrite), job, job.location("model"))
-    forest = Forest(model)
-    function = Predictions(model, forest, job.flags.get("prediction_type"))
-    keep = [name for names in job.flags.get("keep", ()) for name in names.split(",")]
-    dataset = open_for(model, forest, job.pool(), job.runtime, ["baseline"], keep)
+    return model, Forest(model), output
+
+
+def _write_rows(output: Output, function: results.RowFunction, dataset: Dataset) -> Summary:
     schema = results.result_schema(function, dataset)
     write_tables(output, schema, results.tables(function, dataset))
     return {"output": str(output.location), "rows": dataset.n_rows, "columns": schema.names}
 
 
-def leaf_stats(job: Job) -> Summary:
-    model = read_model(job.location("model"))
-    output = _checked(table_output(job.location("output"), job.overwrite), job, job.location("model"))
-    forest = Forest(model)
-    weights = leaf_statistics(model, forest, job.pool(), job.runtime)
-    tree = np.repeat(np.arange(len(model.trees)), np.diff(forest.leaf_starts))
-    table = pa.table({"tree": tree, "leaf": np.arange(len(tree)) - forest.leaf_starts[tree], "weight": weights})
+def _write_frame(output: Output, frame: pd.DataFrame) -> Summary:
+    table = pa.Table.from_pandas(frame, preserve_index=False)
     write_tables(output, table.schema, [table])
-    return {"output": str(output.location), "trees": len(model.trees), "leaves": len(tree)}
+    return {"output": str(output.location)}
+
+
+def predict(job: Job) -> Summary:
+    model, forest, output = _model_and_output(job)
+    forest = forest.between(job.flags["ntree_start"], job.flags["ntree_end"])
+    function = Predictions(model, forest, job.flags.get("prediction_type"))
+    return _write_rows(output, function, open_for(model, forest, job.pool(), job.runtime, ["baseline"], job.keep))
+
+
+def leaf_stats(job: Job) -> Summary:
+    model, forest, output = _model_and_output(job)
+    if job.flags["drift"] or "fail_above" in job.flags or "reference" in job.flags:
+        drift = leaf_drift(
+            model, forest, job.pool(), job.pool("reference") if "reference" in job.flags else None, job.runtime
+        )
+        if drift.score > job.flags.get("fail_above", 1):
+            click.echo(f"The drift score {drift.score:.3f} is above the limit of {job.flags['fail_above']}.", err=True)
+            job.status = 3
+        return _write_frame(output, drift.features.reset_index()) | {
+            "score": drift.score,
+            "features": drift.features.to_dict(),
+        }
+    weights = leaf_statistics(model, forest, job.pool(), job.runtime)
+    tree = np.repeat(forest.trees, np.diff(forest.leaf_starts))
+    frame = pd.DataFrame({"tree": tree, "leaf": np.arange(len(tree)) - forest.leaf_starts[tree], "weight": weights})
+    return _write_frame(output, frame) | {"trees": len(model.trees), "leaves": len(tree)}
+
+
+def explain(job: Job) -> Summary:
+    kind, pool = importance.importance_type(job.flags["type"]), job.pool() if "data" in job.flags else None
+    if "output" in job.flags:
+        model, forest, output = _model_and_output(job)
+    elif kind == "ShapValues":
+        raise InputError("ShapValues are written to a file. Give --output.")
+    else:
+        model = read_model(job.location("model"))
+        forest, output = Forest(model), None
+    if output and kind == "ShapValues":
+        return _write_rows(output, *importance.shap_values(model, forest, pool, job.runtime, job.keep))
+    frame = summaries.of_importances(model, kind, importance.importances(model, forest, kind, pool, job.runtime))
+    listed = {" x ".join(row[:-1]): row[-1] for row in frame.itertuples(index=False)}
+    return (_write_frame(output, frame) if output else {}) | {"type": kind, "importances": listed}
 
 
 def info(job: Job) -> Summary:
     first = Location.of(job.flags["data"][0], job.storage_options)
-    if is_model(first) or first.name.endswith(".zbm"):
+    if is_model(first) or first.name.endswith((".zbm", ".cbm", ".json")):
         return summaries.of_model(read_model(first))
     return summaries.of_table(Dataset(job.pool(), job.runtime))

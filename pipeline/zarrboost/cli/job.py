@@ -24,6 +24,7 @@ class Job(ExitStack):
     def __init__(self, flags: dict[str, Any]) -> None:
         super().__init__()
         self.flags = {name: value for name, value in flags.items() if value not in (None, ())}
+        self.status = 0
         self.overwrite, self.storage_options = flags["overwrite"], flags["storage_options"]
         if not isinstance(self.storage_options, dict | None):
             raise InputError('--storage-options must be a JSON object, such as {"anon": true}.')
@@ -67,8 +68,12 @@ class Job(ExitStack):
     def location(self, flag: str) -> Location:
         return Location.of(self.flags[flag], self.storage_options)
 
-    def pool(self) -> Pool:
-        return Pool(list(self.flags["data"]), storage_options=self.storage_options, **self.given(POOL_FLAGS))
+    @property
+    def keep(self) -> tuple[str, ...]:
+        return tuple(name for names in self.flags.get("keep", ()) for name in names.split(","))
+
+    def pool(self, flag: str = "data") -> Pool:
+        return Pool(list(self.flags[flag]), storage_options=self.storage_options, **self.given(POOL_FLAGS))
 
     def report(self, summary: dict[str, Any]) -> None:
         click.echo(json.dumps(summary) if self.flags["as_json"] else "\n".join(_lines(summary)))

@@ -20,7 +20,7 @@ def cli() -> None:
     """Train and apply CatBoost-style models on tables larger than memory.
 
     DATA is a Parquet, CSV or Zarr path, URL or glob, or a stored pool. Exit status: 0 done, 2 bad input or usage,
-    1 anything else.
+    3 drift above the limit, 1 anything else.
     """
 
 
@@ -30,6 +30,7 @@ def _run(command: str, flags: dict[str, Any]) -> None:
 
     with Job(flags) as job:
         job.report(getattr(commands, command)(job))
+    sys.exit(job.status)
 
 
 @cli.command()
@@ -66,6 +67,8 @@ def fit(**flags: Any) -> None:
 @click.option("--output", required=True, metavar="OUT", help="A name that ends in .parquet, .csv or .zarr.")
 @click.option("--prediction-type", metavar="TYPE", help="RawFormulaVal, Class, Probability or LogProbability.")
 @click.option("--keep", multiple=True, metavar="A,B", help="Columns to copy to the output, such as an id.")
+@click.option("--ntree-start", type=int, default=0, metavar="N", help="The first tree to use.")
+@click.option("--ntree-end", type=int, default=0, metavar="N", help="The tree to stop before.")
 @pool_flags("label", "baseline", "features", "feature_names", "filters")
 @job_flags
 def predict(**flags: Any) -> None:
@@ -77,11 +80,34 @@ def predict(**flags: Any) -> None:
 @click.argument("model")
 @click.argument("data", nargs=-1, required=True)
 @click.option("--output", required=True, metavar="OUT", help="A name that ends in .csv, .parquet or .zarr.")
+@click.option("--drift", is_flag=True, help="Write how far each feature has moved from the training data instead.")
+@click.option("--reference", multiple=True, metavar="DATA", help="Measure drift from this table instead.")
+@click.option("--fail-above", type=click.FloatRange(0, 1), metavar="SCORE", help="Exit with 3 if drift is above it.")
 @pool_flags("label", "weight", "group_id", "group_weight", "features", "feature_names", "missing_label", "filters")
 @job_flags
 def leaf_stats(**flags: Any) -> None:
     """Write the weight of the rows in each leaf of each tree."""
     _run("leaf_stats", flags)
+
+
+@cli.command()
+@click.argument("model")
+@click.argument("data", nargs=-1)
+@click.option(
+    "--type",
+    default="PredictionValuesChange",
+    show_default=True,
+    help="Or LossFunctionChange, Interaction or ShapValues.",
+)
+@click.option("--output", metavar="OUT", help="A name that ends in .parquet, .csv or .zarr. ShapValues need one.")
+@click.option("--keep", multiple=True, metavar="A,B", help="Columns to copy beside ShapValues, such as an id.")
+@pool_flags(
+    "label", "weight", "group_id", "group_weight", "baseline", "features", "feature_names", "missing_label", "filters"
+)
+@job_flags
+def explain(**flags: Any) -> None:
+    """Write feature importances, or each row's SHAP values."""
+    _run("explain", flags)
 
 
 @cli.command()

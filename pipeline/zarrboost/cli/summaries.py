@@ -4,6 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
+from zarrboost.explain.importance import as_frame
+from zarrboost.kernels.cpu.jit import Array
 from zarrboost.model.trees import Model
 from zarrboost.sources.dataset import Dataset
 from zarrboost.sources.stored import ROLES
@@ -23,7 +28,7 @@ def of_training(model: Model) -> dict[str, Any]:
 
 
 def of_model(model: Model) -> dict[str, Any]:
-    features = dict(zip(model.schema.names, model.schema.kinds))
+    features = dict(zip(model.schema.names, model.schema.uses))
     sizes = [len(table.keys) for table in model.tables.values()]
     tables = {
         "count": len(sizes),
@@ -43,9 +48,9 @@ def of_model(model: Model) -> dict[str, Any]:
 def of_table(dataset: Dataset) -> dict[str, Any]:
     schema, header = dataset.schema, dataset.table.header
     if header is None:
-        columns = {name: f"{kind} ({dataset.table.types[name]})" for name, kind in zip(schema.names, schema.kinds)}
+        columns = {name: f"{kind} ({dataset.table.types[name]})" for name, kind in zip(schema.names, schema.uses)}
         return {"kind": "table", "rows": dataset.n_rows, "columns": columns}
-    features = dict(zip(schema.names, schema.kinds))
+    features = dict(zip(schema.names, schema.uses))
     for feature, borders in zip(schema.numbers, header.borders.values):
         features[schema.names[feature]] += f", {len(borders)} borders"
     for feature, levels in zip(schema.categories, header.levels):
@@ -60,3 +65,12 @@ def of_table(dataset: Dataset) -> dict[str, Any]:
         "nan_mode": header.nan_mode,
         "features": features,
     }
+
+
+def of_importances(model: Model, kind: str, values: Array) -> pd.DataFrame:
+    """With features by name, largest first."""
+    frame, names = as_frame(model, kind, values), np.array(model.schema.names, object)
+    if kind != "Interaction":
+        return frame.set_axis(["feature", "importance"], axis=1)
+    first, second, strength = (frame[column].to_numpy() for column in frame)
+    return pd.DataFrame({"feature": names[first], "other_feature": names[second], "importance": strength})

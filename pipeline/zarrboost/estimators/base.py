@@ -7,27 +7,20 @@ from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any, ClassVar, Self
 
-import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.exceptions import NotFittedError
 
 from zarrboost import params
 from zarrboost.apply.applier import open_for
-from zarrboost.apply.leaf_statistics import leaf_statistics
 from zarrboost.apply.predictions import Predictions
 from zarrboost.apply.results import results
-from zarrboost.engine.runtime import Runtime
-from zarrboost.errors import ParameterError
-from zarrboost.kernels.cpu.jit import Array
-from zarrboost.model.forest import Forest
-from zarrboost.model.trees import Model
+from zarrboost.estimators.explaining import Explaining
 from zarrboost.sources.pool import as_pool, eval_pools
 from zarrboost.store.location import Location
 from zarrboost.store.models import model_output, write_model
 from zarrboost.train.fit import fit
 
 
-class ZarrBoost(BaseEstimator, params.Params):
+class ZarrBoost(BaseEstimator, Explaining):
     """The parameters are those of `Params`. They are checked by `fit`, as scikit-learn expects."""
 
     _task: ClassVar[str]
@@ -91,6 +84,8 @@ class ZarrBoost(BaseEstimator, params.Params):
         self,
         X: Any,
         prediction_type: str | None = None,
+        ntree_start: int = 0,
+        ntree_end: int = 0,
         *,
         keep: Sequence[str] | None = None,
         storage_options: dict[str, Any] | None = None,
@@ -101,85 +96,26 @@ class ZarrBoost(BaseEstimator, params.Params):
         ----------
         prediction_type
             "RawFormulaVal", or for a classifier also "Class" (its default), "Probability" or "LogProbability".
+        ntree_start, ntree_end
+            Use only the trees in this range. An end of 0 means the last.
         keep
             Columns of the table to return beside the predictions, which then come as a DataFrame.
         """
         model, pool = self._fitted(), as_pool(X, storage_options=storage_options)
-        function = Predictions(model, self._forest, prediction_type)
+        function = Predictions(model, self._forest.between(ntree_start, ntree_end), prediction_type)
         names = [keep] if isinstance(keep, str) else list(keep or ())
         return results(function, open_for(model, self._forest, pool, self._runtime(), ["baseline"], names), pool.data)
-
-    def leaf_statistics(
-        self, X: Any, y: Any = None, *, sample_weight: Any = None, storage_options: dict[str, Any] | None = None
-    ) -> Array:
-        """The total weight of the rows that fall in each leaf: one flat float64 array, tree after tree.
-
-        Labels matter only to a model with class weights, which multiply the rows' own.
-        """
-        pool = as_pool(X, label=y, weight=sample_weight, storage_options=storage_options)
-        return leaf_statistics(self._fitted(), self._forest, pool, self._runtime())
 
     def save_model(
         self, fname: str | os.PathLike[str], format: str | None = None, *, storage_options: dict[str, Any] | None = None
     ) -> None:
-        """Write the model to a file. An earlier model there is replaced, and any other kind of file is not."""
-        if format not in (None, "zbm"):
-            raise ParameterError(f"format={format!r} is not supported. Use 'zbm'.")
-        write_model(self._fitted(), model_output(Location.of(fname, storage_options), overwrite=True))
+        """Write the model: as CatBoost's JSON if the name ends in .json or `format` says so, and otherwise as .zbm.
 
-    @property
-    def tree_count_(self) -> int:
-        return len(self._fitted().trees)
-
-    @property
-    def feature_names_(self) -> list[str]:
-        return list(self._fitted().schema.names)
-
-    @property
-    def n_features_in_(self) -> int:
-        return len(self._fitted().schema.names)
-
-    @property
-    def learning_rate_(self) -> float | None:
-        return self._fitted().params.get("learning_rate")
-
-    @property
-    def evals_result_(self) -> dict[str, dict[str, list[float]]]:
-        """Each metric after each tree, by data set: "learn", and "validation" or "validation_0" and so on."""
-        return self._fitted().history
-
-    @property
-    def best_iteration_(self) -> int | None:
-        """The tree, counted from 0, after which the last eval set scored best. None without an eval set."""
-        return self._fitted().best_iteration
-
-    @property
-    def best_score_(self) -> dict[str, dict[str, float]]:
-        return {
-            name: {metric: float(np.min(curve)) for metric, curve in curves.items()}
-            for name, curves in self.evals_result_.items()
-        }
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return "_model" in vars(self)
+        An earlier model there is replaced, and any other kind of file is not.
+        """
+        write_model(self._fitted(), model_output(Location.of(fname, storage_options), True, format), format)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
-
-    def _adopt(self, model: Model) -> Self:
-        self._model, self._forest = model, Forest(model)
-        return self
-
-    def _fitted(self) -> Model:
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit, or use load_model.")
-        return self._model
-
-    def _runtime(self) -> Runtime:
-        threads, limit = (
-            params.clean("thread_count", self.thread_count),
-            params.clean("memory_limit", self.memory_limit),
-        )
-        return Runtime.current(threads, limit)

@@ -23,7 +23,13 @@ class ZarrBoostClassifier(ClassifierMixin, ZarrBoost):
         return class_array(self._fitted().classes or [])
 
     def predict_proba(
-        self, X: Any, *, keep: Sequence[str] | None = None, storage_options: dict[str, Any] | None = None
+        self,
+        X: Any,
+        ntree_start: int = 0,
+        ntree_end: int = 0,
+        *,
+        keep: Sequence[str] | None = None,
+        storage_options: dict[str, Any] | None = None,
     ) -> Any:
         """The probability of each of `classes_`, as (rows, classes). It is lazy when `predict` would be."""
-        return self.predict(X, "Probability", keep=keep, storage_options=storage_options)
+        return self.predict(X, "Probability", ntree_start, ntree_end, keep=keep, storage_options=storage_options)

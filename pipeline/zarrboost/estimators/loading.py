@@ -13,7 +13,7 @@ from zarrboost.store.models import read_model
 
 
 def load_model(path: str | os.PathLike[str], *, storage_options: dict[str, Any] | None = None) -> ZarrBoost:
-    """The fitted estimator that was saved at a path or URL. No code is run from the file."""
+    """The fitted estimator in a .zbm file, or in CatBoost's .json or .cbm. No code is run from the file."""
     model = read_model(Location.of(path, storage_options))
     estimator = ZarrBoostRegressor() if model.classes is None else ZarrBoostClassifier()
     known = estimator.get_params()

@@ -14,8 +14,11 @@ from zarrboost.kernels.cpu.jit import Array
 class Labelled(Protocol):
     """Rows with what a loss needs to know about them."""
 
-    label: Array
-    weight: Array
+    @property
+    def label(self) -> Array: ...
+
+    @property
+    def weight(self) -> Array: ...
 
 
 class Metric(ABC):

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import copy
+from numbers import Integral
+
 import numpy as np
 
+from zarrboost.errors import ParameterError
 from zarrboost.kernels.cpu import exact, forest
 from zarrboost.kernels.cpu.jit import Array
 from zarrboost.model.binarizer import Binarizer
@@ -19,27 +23,44 @@ class Forest:
         self.binarizer = Binarizer(splits, model.tables, model.nan_high)
         self.leaf_starts = np.cumsum([0] + [len(tree.values) for tree in model.trees])
         self.values = np.concatenate([np.empty((0, model.dimensions))] + [tree.values for tree in model.trees])
-        self._layout = (
+        self.trees = range(len(model.trees))
+        self.splits = (  # each one's column and threshold, and where each tree's splits start
             np.array([self.binarizer.places[split][0] for split in splits], np.int64),
             np.array([self.binarizer.places[split][1] for split in splits], np.uint8),
             np.cumsum([0] + [len(tree.splits) for tree in model.trees]),
-            self.leaf_starts,
         )
 
-    def sum_over_trees(self, bins: Array, by_leaf: Array) -> Array:
-        """For each row, the sum of by_leaf (leaves, width) over the leaves that it falls in."""
-        out = np.zeros((bins.shape[1], by_leaf.shape[1]))
-        forest.sum_leaf_values(bins, *self._layout, by_leaf, out)
-        return out
+    def between(self, start: int, end: int) -> Forest:
+        """Trees `start` to `end`, where 0 means the last. As in CatBoost, the bias goes with the first tree."""
+        if (start, end) == (0, 0):
+            return self
+        if not (
+            isinstance(start, Integral)
+            and isinstance(end, Integral)
+            and 0 <= start <= (end or len(self.trees)) <= len(self.trees)
+        ):
+            raise ParameterError(
+                f"ntree_start={start!r} and ntree_end={end!r} must be in order, and from 0 to the model's {len(self.trees)} trees."
+            )
+        part, end = copy.copy(self), end or len(self.trees)
+        part.trees, part.leaf_starts = self.trees[start:end], self.leaf_starts[start : end + 1]
+        part.splits, part.bias = (*self.splits[:2], self.splits[2][start : end + 1]), self.bias * (start == 0)
+        return part
 
     def raw_predictions(self, bins: Array) -> Array:
         """(rows, dimensions)."""
-        return self.sum_over_trees(bins, self.values) * self.scale + self.bias
+        out = np.zeros((bins.shape[1], len(self.bias)))
+        forest.sum_leaf_values(bins, *self.splits, self.leaf_starts, self.values, out)
+        return out * self.scale + self.bias
+
+    def leaf_indexes(self, bins: Array) -> Array:
+        """(trees, rows)."""
+        return forest.leaf_indexes(bins, *self.splits)
 
     def add_leaf_weights(self, sums: Array, bins: Array, weight: Array) -> None:
         """Add the rows' weights to one exact sum per leaf."""
         for part in _exactly_summable(weight.astype(np.float64)):
-            forest.sum_leaf_weights(bins, *self._layout, part, sums)
+            forest.sum_leaf_weights(bins, *self.splits, self.leaf_starts, part, sums)
 
     def no_leaf_weights(self) -> Array:
         return exact.zeros(len(self.values))

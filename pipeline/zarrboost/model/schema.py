@@ -9,27 +9,34 @@ from typing import Any
 
 from zarrboost.errors import InputError, suggest
 
-NUMBER, CATEGORY, IGNORED = "number", "category", "ignored"
+NUMBER, CATEGORY = "number", "category"
 
 
 @dataclass(frozen=True)
 class Schema:
-    """Features in order, each a number, a category or ignored. A *feature* elsewhere is a position in this order.
+    """Features in order, each a number or a category. A *feature* elsewhere is a position in this order.
 
-    `named` is False when the names are only positions, as for an array.
+    `named` is False when the names are only positions, as for an array. `ignored` features keep their place, but are
+    never read, and are among neither `numbers` nor `categories`.
     """
 
     names: tuple[str, ...]
     kinds: tuple[str, ...]
     named: bool = True
+    ignored: frozenset[int] = frozenset()
+
+    @cached_property
+    def uses(self) -> list[str]:
+        """Each feature's kind, or "ignored"."""
+        return ["ignored" if feature in self.ignored else kind for feature, kind in enumerate(self.kinds)]
 
     @cached_property
     def numbers(self) -> list[int]:
-        return [feature for feature, kind in enumerate(self.kinds) if kind == NUMBER]
+        return [feature for feature, kind in enumerate(self.uses) if kind == NUMBER]
 
     @cached_property
     def categories(self) -> list[int]:
-        return [feature for feature, kind in enumerate(self.kinds) if kind == CATEGORY]
+        return [feature for feature, kind in enumerate(self.uses) if kind == CATEGORY]
 
     def find(self, columns: Iterable[str | int] | None, parameter: str) -> list[int]:
         """The features that a user's list of names or positions stands for."""
@@ -43,16 +50,24 @@ class Schema:
             found.append(positions[column] if isinstance(column, str) else column)
         return found
 
-    def with_kind(self, features: Iterable[int], kind: str) -> Schema:
-        chosen = set(features)
-        return replace(self, kinds=tuple(kind if at in chosen else old for at, old in enumerate(self.kinds)))
+    def marking(self, categories: Iterable[int] = (), ignored: Iterable[int] = ()) -> Schema:
+        chosen = set(categories)
+        kinds = tuple(CATEGORY if feature in chosen else kind for feature, kind in enumerate(self.kinds))
+        return replace(self, kinds=kinds, ignored=self.ignored | frozenset(ignored))
 
     def to_json(self) -> dict[str, Any]:
-        return {"names": list(self.names), "kinds": list(self.kinds), "named": self.named}
+        return {
+            "names": list(self.names),
+            "kinds": list(self.kinds),
+            "named": self.named,
+            "ignored": sorted(self.ignored),
+        }
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Schema:
-        schema = cls(tuple(map(str, saved["names"])), tuple(saved["kinds"]), bool(saved["named"]))
-        if len(schema.names) != len(schema.kinds) or not set(schema.kinds) <= {NUMBER, CATEGORY, IGNORED}:
+        schema = cls(
+            tuple(map(str, saved["names"])), tuple(saved["kinds"]), bool(saved["named"]), frozenset(saved["ignored"])
+        )
+        if len(schema.names) != len(schema.kinds) or not set(schema.kinds) <= {NUMBER, CATEGORY}:
             raise ValueError("the list of features is inconsistent")
         return schema

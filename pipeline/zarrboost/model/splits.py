@@ -84,6 +84,11 @@ class CtrTable:
     def nbytes(self) -> int:
         return self.keys.nbytes + sum(counts.nbytes for counts in self.counts.values())
 
+    def rows(self) -> Array:
+        """The number of training rows with each key."""
+        kind = next((kind for kind in FREQUENCIES + MEANS if kind in self.counts), None)
+        return (self.counts[kind][:, -1] if kind else next(iter(self.counts.values())).sum(axis=1)).astype(np.int64)
+
     def values(self, ctr: Ctr) -> Array:
         """The float32 statistic of each key, and last of a key that training never saw."""
         counts = self.counts[ctr.kind]

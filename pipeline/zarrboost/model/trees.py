@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from zarrboost.kernels.cpu.jit import Array
 from zarrboost.model.schema import CATEGORY, NUMBER, Schema
 from zarrboost.model.splits import BY_CLASS, CtrSplit, CtrTable, FloatSplit, Split, Tensor
@@ -17,6 +19,7 @@ class Tree:
     splits: tuple[Split, ...]
     values: Array
     weights: Array  # of the training rows in each leaf
+    rows: Array | None = None  # how many they were, which CatBoost's files do not say
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +29,7 @@ class Model:
     schema: Schema
     trees: list[Tree]
     bias: Array
-    loss: str
+    loss: str | None
     scale: float = 1.0
     tables: dict[Tensor, CtrTable] = field(default_factory=dict)
     nan_high: frozenset[int] = frozenset()  # the features whose NaN is above every border
@@ -40,12 +43,34 @@ class Model:
     def dimensions(self) -> int:
         return len(self.bias)
 
+    @property
+    def leaf_weights(self) -> Array:
+        """Tree after tree."""
+        return np.concatenate([np.empty(0), *(tree.weights for tree in self.trees)])
+
+    @property
+    def leaf_rows(self) -> Array | None:
+        known = [tree.rows for tree in self.trees if tree.rows is not None]
+        return np.concatenate(known) if known and len(known) == len(self.trees) else None
+
+    @property
+    def n_rows(self) -> int | None:
+        """The number of training rows with weight, if it is known."""
+        return int(self.trees[-1].rows.sum()) if self.trees and self.trees[-1].rows is not None else None
+
     def checked(self) -> Model:
         """A model from a file, once it is known to be safe for kernels that check no bounds. Raises ValueError."""
         if self.classes is not None and len(self.classes) != max(self.dimensions, 2):
             raise ValueError("its classes do not match its dimensions")
+        if self.class_weights is not None and len(self.class_weights) != len(self.classes or ()):
+            raise ValueError("its class weights do not match its classes")
         for tree in self.trees:
-            if len(tree.splits) > 16 or tree.values.shape != (1 << len(tree.splits), self.dimensions):
+            n_leaves = 1 << min(len(tree.splits), 17)
+            if (
+                n_leaves > 2**16
+                or tree.values.shape != (n_leaves, self.dimensions)
+                or tree.weights.shape != (n_leaves,)
+            ):
                 raise ValueError("a tree's leaves do not match its splits")
         for table in self.tables.values():
             if (table.keys[1:] <= table.keys[:-1]).any():
@@ -68,5 +93,5 @@ class Model:
             raise ValueError("a statistic does not match its table")
 
     def _check_feature(self, feature: int, kind: str) -> None:
-        if not 0 <= feature < len(self.schema.kinds) or self.schema.kinds[feature] != kind:
+        if not 0 <= feature < len(self.schema.kinds) or self.schema.uses[feature] != kind:
             raise ValueError(f"a split takes feature {feature} for a {kind}")

@@ -64,6 +64,7 @@ def write(model: Model, file: IO[bytes]) -> None:
         for name, arrays in (
             ("leaf_values", [tree.values for tree in model.trees]),
             ("leaf_weights", [tree.weights for tree in model.trees]),
+            ("leaf_rows", [] if model.leaf_rows is None else [model.leaf_rows]),
         ):
             archive.writestr(zipfile.ZipInfo(name), b"".join(array.astype("<f8").tobytes() for array in arrays))
         for number, table in enumerate(model.tables.values()):
@@ -71,24 +72,17 @@ def write(model: Model, file: IO[bytes]) -> None:
                 archive.writestr(zipfile.ZipInfo(f"tables/{number}/{name}"), array.astype(_DTYPES[name]).tobytes())
 
 
-def read(file: IO[bytes], name: str) -> Model:
-    try:
-        with zipfile.ZipFile(file) as archive:
-            if any(entry.compress_type != zipfile.ZIP_STORED for entry in archive.infolist()):
-                raise ValueError("it has compressed entries")  # whose size the file's own would not bound
-            document = json.loads(archive.read(_DOCUMENT))
-            if document["version"] > VERSION:
-                raise InputError(
-                    f"The model {name} has format version {document['version']}, but this zarrboost reads up to "
-                    f"version {VERSION}. Upgrade zarrboost."
-                )
-            return _model_from(document, archive).checked()
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(
-            f"The model {name} is damaged or incomplete ({error}). Copy it again, or train it again."
-        ) from error
+def read(file: IO[bytes]) -> Model:
+    with zipfile.ZipFile(file) as archive:
+        if any(entry.compress_type != zipfile.ZIP_STORED for entry in archive.infolist()):
+            raise ValueError("it has compressed entries")  # whose size the file's own would not bound
+        document = json.loads(archive.read(_DOCUMENT))
+        if document["version"] > VERSION:
+            raise InputError(
+                f"The model has format version {document['version']}, but this zarrboost reads up to version "
+                f"{VERSION}. Upgrade zarrboost."
+            )
+        return _model_from(document, archive).checked()
 
 
 def _split_to_json(split: Split, tensors: dict[Tensor, int]) -> dict[str, Any]:
@@ -142,16 +136,22 @@ def _model_from(document: dict[str, Any], archive: zipfile.ZipFile) -> Model:
     starts = np.cumsum([0] + [1 << len(tree) for tree in document["trees"]])
     values = _array(archive, "leaf_values", "<f8", starts[-1], len(bias))
     weights = _array(archive, "leaf_weights", "<f8", starts[-1])
+    rows = _array(archive, "leaf_rows", "<f8", starts[-1]) if archive.getinfo("leaf_rows").file_size else None
     return Model(
         schema=schema,
         trees=[
-            Tree(tuple(splits[number] for number in tree), values[start:stop], weights[start:stop])
+            Tree(
+                tuple(splits[number] for number in tree),
+                values[start:stop],
+                weights[start:stop],
+                None if rows is None else rows[start:stop],
+            )
             for tree, start, stop in zip(document["trees"], starts, starts[1:])
         ],
         tables=tables,
         bias=bias,
         scale=float(document["scale"]),
-        loss=str(document["loss"]),
+        loss=document["loss"],
         nan_high=frozenset(document["nan_high"]),
         classes=document["classes"],
         class_weights=document["class_weights"],

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from zarrboost.errors import InputError, shorten, suggest
-from zarrboost.model.schema import CATEGORY, IGNORED, NUMBER, Schema
+from zarrboost.model.schema import CATEGORY, NUMBER, Schema
 from zarrboost.params import COLUMNS, clean
 from zarrboost.sources.columns import is_categorical
 from zarrboost.sources.pool import Pool
@@ -33,7 +33,8 @@ def find_features(table: Table, pool: Pool, taken: Collection[str]) -> tuple[Sch
         kinds = table.header.schema.kinds
     else:
         kinds = tuple(CATEGORY if is_categorical(table.types[column]) else NUMBER for column in columns)
-    schema = Schema(tuple(names), kinds, named)
+    ignored = table.header.schema.ignored if table.header else frozenset()
+    schema = Schema(tuple(names), kinds, named, ignored)
 
     if pool.features is not None:
         wanted = clean("features", pool.features, COLUMNS)
@@ -42,26 +43,26 @@ def find_features(table: Table, pool: Pool, taken: Collection[str]) -> tuple[Sch
         extra = [name for name in wanted if name in table.types and name not in columns]  # such as a stored index
         columns = columns + extra
         kinds += tuple(CATEGORY if is_categorical(table.types[name]) else NUMBER for name in extra)
-        schema = Schema((*names, *extra), kinds, named)
+        schema = Schema((*names, *extra), kinds, named, ignored)
         chosen = list(dict.fromkeys(schema.find(wanted, "features")))
-        if table.named:
+        if table.named and not table.header:
             schema = Schema(tuple(schema.names[at] for at in chosen), tuple(kinds[at] for at in chosen))
             columns = [columns[at] for at in chosen]
-        else:  # an array keeps its width, so that it can be passed whole for prediction
-            schema = schema.with_kind(set(range(len(columns))) - set(chosen), IGNORED)
+        else:  # an array or stored pool keeps its width, so that it can be passed whole for prediction
+            schema = schema.marking(ignored=set(range(len(columns))) - set(chosen))
     return refine(schema, table, pool.cat_features, pool.ignored_features), columns
 
 
 def refine(schema: Schema, table: Table, cat_features: Any, ignored_features: Any) -> Schema:
     """The schema with more of its features marked as categories, or as ignored."""
     categories = schema.find(clean("cat_features", cat_features), "cat_features")
-    changed = [feature for feature in categories if schema.kinds[feature] == NUMBER]
+    changed = [feature for feature in categories if schema.uses[feature] == NUMBER]
     if changed and table.header:
         raise InputError(
             f"The stored pool has {schema.names[changed[0]]!r} as a number. Quantize again with it in cat_features."
         )
     ignored = schema.find(clean("ignored_features", ignored_features), "ignored_features")
-    return schema.with_kind(changed, CATEGORY).with_kind(ignored, IGNORED)
+    return schema.marking(categories, ignored)
 
 
 def match_features(model: Schema, own: Schema, columns: Sequence[str], table: Table) -> list[str]:
@@ -83,7 +84,7 @@ def match_features(model: Schema, own: Schema, columns: Sequence[str], table: Ta
             f"X has {len(columns)} features, but the model is expecting {len(model.names)} features as input. "
             "Columns without names are matched by position, so pass all of them in the order of training."
         )
-    stored = dict(zip(table.header.schema.names, table.header.schema.kinds)) if table.header else {}
+    stored = dict(zip(table.header.schema.names, table.header.schema.uses)) if table.header else {}
     for feature in needed:
         name, kind = matched[feature], model.kinds[feature]
         if stored.get(name, kind) != kind:

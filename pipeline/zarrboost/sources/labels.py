@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from zarrboost.errors import InputError, shorten
 from zarrboost.kernels.cpu.jit import Array
+from zarrboost.model.trees import Model
 from zarrboost.sources.batches import Batch
 from zarrboost.sources.columns import to_levels
 
@@ -37,6 +38,11 @@ def class_indexes(batch: Batch, classes: list[Any]) -> Array:
     return np.where(known[indexes] == values, indexes, -1)
 
 
+class Encoded(NamedTuple):
+    label: Array  # (columns, rows)
+    weight: Array
+
+
 @dataclass(frozen=True)
 class Target:
     """With `classes`, a label becomes its class's index, and the class's weight multiplies the row's."""
@@ -44,8 +50,12 @@ class Target:
     classes: list[Any] | None = None
     class_weights: list[float] | None = None
 
-    def encode(self, batch: Batch) -> tuple[Array, Array]:
-        """Labels (columns, rows) and weights. The label of a row without weight is zero."""
+    @classmethod
+    def of(cls, model: Model) -> Target:
+        return cls(model.classes, model.class_weights)
+
+    def encode(self, batch: Batch) -> Encoded:
+        """The label of a row without weight is zero."""
         require_labels(batch)
         weight = batch.weight
         if self.classes is None:
@@ -60,4 +70,4 @@ class Target:
             label = indexes.astype(np.float32)[None]
             if self.class_weights is not None:
                 weight = weight * np.array(self.class_weights, np.float32)[indexes]
-        return np.where(weight > 0, label, np.float32(0)), weight
+        return Encoded(np.where(weight > 0, label, np.float32(0)), weight)

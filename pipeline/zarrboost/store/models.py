@@ -1,35 +1,57 @@
-"""Saving and opening model files."""
+"""Saving and opening model files, ours and CatBoost's."""
 
 from __future__ import annotations
 
-from zarrboost.errors import InputError, SourceNotFoundError
+import re
+
+from zarrboost.errors import InputError, ParameterError, SourceNotFoundError
 from zarrboost.model import zbm
+from zarrboost.model.catboost import cbm, reading, writing
 from zarrboost.model.trees import Model
 from zarrboost.store.location import Location
 from zarrboost.store.outputs import Output
 
 _HEAD = 4096
+_JSON_START = re.compile(rb'\s*\{\s*"(ctr_data|features_info|model_info|oblivious_trees|scale_and_bias|trees)"')
 
 
 def is_model(location: Location) -> bool:
-    return location.fs.isfile(location.path) and zbm.is_zbm(location.head(_HEAD))
+    if not location.fs.isfile(location.path):
+        return False
+    head = location.head(_HEAD)
+    return zbm.is_zbm(head) or head.startswith(cbm.MAGIC) or bool(_JSON_START.match(head))
 
 
-def model_output(location: Location, overwrite: bool) -> Output:
-    if location.name.lower().endswith((".cbm", ".json")):
-        raise InputError(f"Cannot write {location} in CatBoost's formats. Save it as .zbm.")
+def model_output(location: Location, overwrite: bool, format: str | None = None) -> Output:
+    if format == "cbm" or location.name.lower().endswith(".cbm"):
+        raise InputError("CatBoost's .cbm format can be read but not written. Save as .json, which CatBoost loads.")
+    if format not in (None, "zbm", "json"):
+        raise ParameterError(f"format={format!r} is not supported. Use 'zbm' or 'json'.")
     return Output(location, "model", is_model, overwrite)
 
 
-def write_model(model: Model, output: Output) -> None:
+def write_model(model: Model, output: Output, format: str | None = None) -> None:
+    as_json = format == "json" or (format is None and output.location.name.lower().endswith(".json"))
     with output.staged() as staging, staging.open("wb") as file:
-        zbm.write(model, file)
+        (writing.write_json if as_json else zbm.write)(model, file)
 
 
 def read_model(location: Location) -> Model:
     if not location.exists():
         raise SourceNotFoundError(f"There is no model at {location}. Check the path.")
-    if not is_model(location):
-        raise InputError(f"{location} is not a model file, or is damaged. Give a file that save_model wrote.")
+    head = b"" if location.is_folder() else location.head(_HEAD)
+    if not (zbm.is_zbm(head) or head.startswith(cbm.MAGIC) or head.lstrip().startswith(b"{")):
+        raise InputError(
+            f"{location} is not a model file, or is damaged. Give a .zbm file, or CatBoost's .cbm or .json."
+        )
     with location.open() as file:
-        return zbm.read(file, str(location))
+        try:
+            if zbm.is_zbm(head):
+                return zbm.read(file)
+            return (cbm.from_cbm if head.startswith(cbm.MAGIC) else reading.from_json)(file.read())
+        except (InputError, MemoryError, ConnectionError, TimeoutError):
+            raise
+        except Exception as error:
+            raise InputError(
+                f"The model {location} is damaged or incomplete, or is not a model ({error!r}). Copy or save it again."
+            ) from error

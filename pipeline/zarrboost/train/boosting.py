@@ -70,12 +70,12 @@ class Booster:
 
     def _finish_tree(self, tree: Growth) -> None:
         leaves = [fit_leaves(self.rounds, self.objective, tree.cuts, order) for order in range(self.n_orders)]
-        values = np.array([values for values, _ in leaves]) * self.objective.learning_rate
+        values = np.array([values for values, _, _ in leaves]) * self.objective.learning_rate
         if not np.isfinite(values).all():
             raise InputError(
                 "Training diverged: a leaf value is not finite. Lower learning_rate, or raise l2_leaf_reg."
             )
         self.rounds.append(AddTree(tree.cuts, values))
-        self.trees.append(Tree(tuple(map(self.columns.split, tree.cuts)), values[0], leaves[0][1]))
+        self.trees.append(Tree(tuple(map(self.columns.split, tree.cuts)), values[0], *leaves[0][1:]))
         if self.shelf:
             self.shelf.after_tree(tree.cuts, len(self.trees))

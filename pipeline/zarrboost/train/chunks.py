@@ -14,7 +14,9 @@ from zarrboost.kernels.cpu.jit import Array
 from zarrboost.train.categories.scheme import joint_bins
 
 LEARN = 0  # the data set that is trained on; eval sets count from 1
-N_SLOTS = 16  # of time. A row's statistics come from the rows in earlier slots; an eval row's, from all.
+N_SLOTS = int(
+    __import__("os").environ.get("SL", 16)
+)  # of time. A row sees the rows in earlier slots, and an eval row all.
 
 
 class Cut(NamedTuple):

@@ -28,7 +28,7 @@ MAX_FULL_HESSIAN = 64  # classes; the work grows with their square, while the en
 
 @dataclass(frozen=True, eq=False)
 class LeafSums(Step):
-    """Sums [weights, gradients, Hessians, the extra curvature, the loss] with `shift` added to the leaves' scores."""
+    """Sums [rows, weights, gradients, Hessians, the extra curvature, the loss] with `shift` added to the leaves' scores."""
 
     loss: Loss
     cuts: tuple[Cut, ...]
@@ -46,17 +46,24 @@ class LeafSums(Step):
             self.curvature, (0,)
         )
         by_dimension = exact.zeros(k, n_leaves), exact.zeros(k, n_leaves)
-        return [exact.zeros(n_leaves), *by_dimension, np.zeros(shape, np.int64), exact.zeros()]
+        return [
+            np.zeros(n_leaves, np.int64),
+            exact.zeros(n_leaves),
+            *by_dimension,
+            np.zeros(shape, np.int64),
+            exact.zeros(),
+        ]
 
     def add(self, accumulator: list[Any], chunk: Chunk, group: int) -> None:
         if not chunk.learns_in(self.order):
             return
-        weights, gradients, hessians, extra, loss = accumulator
+        rows, weights, gradients, hessians, extra, loss = accumulator
         leaf, scores = chunk.leaves(self.cuts), chunk.scores
         if self.shift is not None:
             scores = scores.copy()
             routing.add_leaf_values(scores, leaf, self.shift)
         gradient, hessian = self.loss.derivatives(scores, chunk)
+        routing.count_rows(rows, leaf, chunk.weight)
         exact.add_weights_by_cell(weights, leaf, chunk.weight)
         exact.add_by_cell(gradients, leaf, gradient, chunk.weight)
         if hessian is not None:
@@ -78,10 +85,10 @@ class Point(NamedTuple):
     loss: float
 
 
-def fit_leaves(rounds: Rounds, objective: Objective, cuts: tuple[Cut, ...], order: int) -> tuple[Array, Array]:
-    """The leaves' values, before the learning rate, and their weights."""
+def fit_leaves(rounds: Rounds, objective: Objective, cuts: tuple[Cut, ...], order: int) -> tuple[Array, Array, Array]:
+    """The leaves' values, before the learning rate, their weights, and their numbers of rows."""
     step = _first_step(objective, cuts, order)
-    weights, start = _measure(rounds, step)
+    sizes, start = _measure(rounds, step)
     buckets = leaves.read_buckets(start.extra) if step.curvature == "logistic" else None
 
     def probe(values: Array) -> Point:
@@ -98,7 +105,7 @@ def fit_leaves(rounds: Rounds, objective: Objective, cuts: tuple[Cut, ...], orde
 
     move = newton(start)
     if objective.leaf_steps == 1:
-        return move, weights
+        return move, *sizes
     # As in CatBoost, a step that does not lower the loss is halved in all leaves, and every trial uses up a step.
     values, at = np.zeros_like(move), start
     for _ in range(objective.leaf_steps):
@@ -107,7 +114,7 @@ def fit_leaves(rounds: Rounds, objective: Objective, cuts: tuple[Cut, ...], orde
             values, at, move = values + move, trial, newton(trial)
         else:
             move = move / 2
-    return values, weights
+    return values, *sizes
 
 
 def _first_step(objective: Objective, cuts: tuple[Cut, ...], order: int) -> LeafSums:
@@ -122,10 +129,10 @@ def _first_step(objective: Objective, cuts: tuple[Cut, ...], order: int) -> Leaf
     return LeafSums(objective.loss, cuts, order, objective.dimensions, curvature, math.ldexp(1.0, bits), with_loss)
 
 
-def _measure(rounds: Rounds, step: LeafSums) -> tuple[Array, Point]:
-    [[weights, gradients, hessians, extra, loss]] = rounds.run(step)
+def _measure(rounds: Rounds, step: LeafSums) -> tuple[tuple[Array, Array], Point]:
+    [[rows, weights, gradients, hessians, extra, loss]] = rounds.run(step)
     weights, gradient = exact.to_float(weights), exact.to_float(gradients).T.copy()
     hessian = weights.repeat(step.dimensions).reshape(gradient.shape)
     if not step.loss.unit_hessian:
         hessian = exact.to_float(hessians).T.copy()
-    return weights, Point(gradient, hessian, extra, float(exact.to_float(loss)))
+    return (weights, rows.astype(np.float64)), Point(gradient, hessian, extra, float(exact.to_float(loss)))

@@ -66,4 +66,7 @@ class ChunkLoader:
             return N_SLOTS
         if self.rows_in_time:
             return np.arange(batch.first_row, batch.first_row + batch.n_rows) * N_SLOTS // self.rows_in_time
-        return maths.draws(stream(self.seed, "slots", self.order), batch.first_row, batch.n_rows) % np.uint64(N_SLOTS)
+        import os
+
+        u = maths.draws(stream(self.seed, "slots", self.order), batch.first_row, batch.n_rows) / 2.0**64
+        return np.minimum(u ** (1 / float(os.environ.get("POW", 1))) * N_SLOTS, N_SLOTS - 1)

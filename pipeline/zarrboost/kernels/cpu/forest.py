@@ -81,3 +81,14 @@ def sum_leaf_weights(
     limbs = sums.reshape(-1)
     for cell in range(len(partial)):
         add(limbs, cell, partial[cell])
+
+
+@kernel
+def leaf_indexes(bins: Array, columns: Array, thresholds: Array, split_starts: Array) -> Array:
+    """(trees, rows)."""
+    out, byte = np.empty((len(split_starts) - 1, bins.shape[1]), np.uint16), np.empty(bins.shape[1], np.uint8)
+    for tree in range(len(out)):
+        find_leaves(
+            out[tree], byte, bins, 0, len(byte), columns, thresholds, split_starts[tree], split_starts[tree + 1]
+        )
+    return out

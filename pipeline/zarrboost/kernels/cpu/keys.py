@@ -115,7 +115,7 @@ def look_up_tensors(
             if parts[part, 1] < 0:
                 chain_category(row_keys, hashes[parts[part, 0]])
             else:
-                chain_range(row_keys, bins[parts[part, 0]], parts[part, 1] + 1, np.int64(255))
+                chain_range(row_keys, bins[parts[part, 0]], parts[part, 1] + 1, 255)
         positions = find_keys(keys[start[1] : stop[1]], directories[start[2] : stop[2]], row_keys)
         width = (stop[3] - start[3]) // (stop[1] - start[1])
         for offset in range(width):

@@ -21,7 +21,6 @@ _TAIL = float(
     os.environ.get("TAIL", 0.01)
 )  # the share of labels at each end that count as the most extreme of the rest
 _MAX_CLASS_GROUPS = 16
-_COUNT_BORDERS = np.unique(np.floor(float(os.environ.get("CR", 1.6)) ** np.arange(1, 36)))[:35] + 0.5
 
 
 @functools.cache
@@ -67,35 +66,32 @@ class Statistic:
     @functools.cached_property
     def borders(self) -> Array:
         """Just below whole numbers, so that a ratio such as a third falls on the same side however it is rounded."""
-        return (_COUNT_BORDERS if self.lane == 0 else np.arange(1, self.n_bins) - 0.001).astype(np.float32)
+        return (np.arange(1, self.n_bins) - 0.001).astype(np.float32)
+
+    def encode_frequencies(self, rows: Array, out: Array) -> None:
+        """Fill out (keys, slots + 1) from each key's number of rows, which every slot sees in full."""
+        shares = rows.astype(np.float32) / (np.float32(rows.max()) + np.float32(1))
+        out[:] = np.searchsorted(self.borders, shares * np.float32(self.n_bins - 1))[:, None]
 
     def encode(self, counts: Array, out: Array) -> None:
         """Fill out (keys, slots + 1) from counts (keys, slots, lanes). The last slot is for rows not trained on."""
-        if self.lane == 0:  # a row counts itself, so that training rows and new ones see the same
-            rows = counts[:, :, 0].sum(axis=1).astype(np.float32)
-            out[:, :-1], out[:, -1] = (
-                np.searchsorted(self.borders, rows)[:, None],
-                np.searchsorted(self.borders, rows + 1),
-            )
-            return
         code_of = _joint_codes() if self.joint else np.arange(256, dtype=np.uint8)
         priors, borders = np.array(self.priors, np.float32), Borders([self.borders], [False]).padded[0]
         statistics.encode_history(counts, self.lane, self.unit, priors, self.n_bins - 1.0, borders, code_of, out)
 
     def split(self, tensor: Tensor, prior: int, bin_: int) -> CtrSplit:
-        scale = self.n_bins - 1.0 if self.lane else 1.0
-        ctr = Ctr(tensor, self.kind, self.target, self.priors[prior], float(self.unit), 0.0, scale)
+        ctr = Ctr(tensor, self.kind, self.target, self.priors[prior], float(self.unit), 0.0, self.n_bins - 1.0)
         return CtrSplit(ctr, float(self.borders[bin_]))
 
 
-_COUNTER = Statistic("Counter", 0, 0, 1, (1.0,), len(_COUNT_BORDERS) + 1)
+_COUNTER = Statistic("Counter", 0, 0, 1, (0.0,), 16)
 
 
 @dataclass(frozen=True, eq=False)
 class Scheme:
     """A row adds 1 to lane 0 and its targets to the others: by class from `by_class`, or else scaled from `label_range`."""
 
-    statistics: tuple[Statistic, ...]
+    statistics: tuple[Statistic, ...]  # the last is the frequency
     by_class: Array | None = None  # (lanes - 1, classes)
     label_range: tuple[float, float] = (0.0, 1.0)
 
@@ -111,7 +107,7 @@ class Scheme:
 
     def counts(self, totals: Array) -> dict[str, Array]:
         """The model's counts, from each key's sums (keys, lanes). A mean is kept as two classes that share its unit."""
-        counts = {"Counter": np.minimum(totals[:, :1], 2**31 - 1).astype(np.int32)}
+        counts = {"Counter": (totals[:, :1] >> max(int(totals[:, 0].max()).bit_length() - 30, 0)).astype(np.int32)}
         if buckets := [statistic.lane for statistic in self.statistics if statistic.kind == "Buckets"]:
             counts["Buckets"] = _within_int32(totals[:, buckets])
         for statistic in self.statistics:

@@ -74,13 +74,20 @@ class Shelf:
                 self._used.add((base, held[1].kind))
                 self._entries.pop(base, None)
                 self._recent_use[base] += 1
-            if depth < self._params.depth - 1 and base.complexity < self._params.max_ctr_complexity:
+            if (
+                not (os.environ.get("NOBIN") and base.cuts)
+                and depth < self._params.depth - 1
+                and base.complexity < self._params.max_ctr_complexity
+            ):
                 bases[base] = None
         self._proposed.update({base.merged(single): 1 for base in bases for single in self._singles})
 
         # Early trees change the shelf more often, so that a short fit has its combinations too.
         if n_trees < self._params.iterations and (n_trees % _PERIOD == 0 or n_trees in (1, 2, 4, 7)):
-            wanted = sorted(self._proposed, key=self._priority)
+            wanted = sorted(
+                (t for t, c in self._proposed.items() if not t.cuts or len(t.cuts) <= int(os.environ.get("MC", 9)) and c >= int(os.environ.get("MINP", 1))),
+                key=self._priority,
+            )
             self._admit(wanted, self._places_to_free(-(-self._columns.n_combinations // int(os.environ.get("REP", 4)))))
             self._proposed.clear()
             self._recent_use = Counter(
@@ -92,6 +99,8 @@ class Shelf:
         kinds: dict[Tensor, set[str]] = {}
         for split in (split for tree in trees for split in tree.splits if isinstance(split, CtrSplit)):
             kinds.setdefault(split.ctr.tensor, set()).add(split.ctr.kind)
+            for feature in split.ctr.tensor.categories:  # drift is measured against each feature's own counts
+                kinds.setdefault(Tensor((feature,)), set()).add("Counter")
         tables = {self._columns.tensor(parts): table for parts, table in self._tables.items()}
         return dict(zip(kinds, self._builder.model_tables([tables[tensor] for tensor in kinds], list(kinds.values()))))
 

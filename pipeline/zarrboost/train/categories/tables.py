@@ -59,12 +59,13 @@ class TableBuilder:
                 keys = slice(start, start + counts.shape[1])
                 totals[number][keys] = np.einsum("ksl->kl", counts[0])
                 self._encode(counts, codes[number][:, :, keys])
-        for own in codes:
+        tables = []
+        for key_set, own, total in zip(key_sets, codes, totals):
             self._encode(np.zeros((self.n_orders, 1, N_SLOTS, lanes), dtype), own[:, :, -1:])
-        return [
-            SlotTable(key_set.tensor, key_set.keys, own, self.scheme.counts(total))
-            for key_set, own, total in zip(key_sets, codes, totals)
-        ]
+            tables.append(SlotTable(key_set.tensor, key_set.keys, own, self.scheme.counts(total)))
+            for of_order in own:
+                statistics[-1].encode_frequencies(np.append(tables[-1].counts["Counter"], 0), of_order[-1])
+        return tables
 
     def model_tables(self, tables: Sequence[SlotTable], kinds: Sequence[set[str]]) -> Iterator[CtrTable]:
         """The tables under CatBoost's keys, each with only the kinds of statistic that trees use."""
@@ -73,11 +74,11 @@ class TableBuilder:
             for (table, used), new_keys in zip(batch, translated):
                 keys, order = np.unique(new_keys[:-1], return_index=True)
                 counts = {kind: table.counts[kind][order] for kind in sorted(used)}
-                yield CtrTable(keys, counts, {"Counter": 0} if "Counter" in used else {})
+                yield CtrTable(keys, counts, {"Counter": int(table.counts["Counter"].max())} if "Counter" in used else {})
 
     def _encode(self, counts: Array, codes: Array) -> None:
         for of_order, out in zip(counts, codes):
-            for statistic, column in zip(self.scheme.statistics, out):
+            for statistic, column in zip(self.scheme.statistics[:-1], out):
                 statistic.encode(of_order, column)
 
     def _batches(self, items: Iterable[Item], sizes: Sequence[int]) -> Iterator[list[Item]]:

@@ -1,0 +1,24 @@
+"""The leaf that each row falls in."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from zarrboost.apply.applier import forest_bins
+from zarrboost.apply.results import RowFunction
+from zarrboost.kernels.cpu.jit import Array
+from zarrboost.model.forest import Forest
+from zarrboost.sources.batches import Batch
+
+
+class LeafIndexes(RowFunction):
+    name = "leaf-indexes"
+    dtype = np.dtype(np.uint32)
+
+    def __init__(self, forest: Forest) -> None:
+        self._forest = forest
+        self.columns = [f"tree_{tree}" for tree in forest.trees]
+        self.shape = (len(self.columns),)
+
+    def __call__(self, batch: Batch) -> Array:
+        return self._forest.leaf_indexes(forest_bins(self._forest, batch)).T.astype(self.dtype)

@@ -1,0 +1,82 @@
+"""The estimators' methods that explain and monitor a fitted model."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from zarrboost.apply.applier import open_for
+from zarrboost.apply.leaf_indexes import LeafIndexes
+from zarrboost.apply.leaf_statistics import leaf_statistics
+from zarrboost.apply.results import frame_results, results
+from zarrboost.estimators.fitted import Fitted
+from zarrboost.explain import importance
+from zarrboost.explain.drift import Drift, leaf_drift
+from zarrboost.kernels.cpu.jit import Array
+from zarrboost.sources.pool import as_pool
+
+Options = dict[str, Any] | None
+
+
+class Explaining(Fitted):
+    def leaf_statistics(
+        self, X: Any, y: Any = None, *, sample_weight: Any = None, storage_options: Options = None
+    ) -> Array:
+        """The total weight of the rows that fall in each leaf: one flat float64 array, tree after tree.
+
+        A row counts with its weight, times its group's, times its class's if the model has class weights and there are
+        labels.
+        """
+        pool = as_pool(X, label=y, weight=sample_weight, storage_options=storage_options)
+        return leaf_statistics(self._fitted(), self._forest, pool, self._runtime())
+
+    def calc_leaf_indexes(
+        self, data: Any, ntree_start: int = 0, ntree_end: int = 0, *, storage_options: Options = None
+    ) -> Any:
+        """The leaf of each row in each tree, as uint32 (rows, trees). It is lazy when `predict` would be."""
+        model, pool = self._fitted(), as_pool(data, storage_options=storage_options)
+        forest = self._forest.between(ntree_start, ntree_end)
+        dataset = open_for(model, forest, pool, self._runtime(), [], row_bytes=8 * len(forest.trees))
+        return results(LeafIndexes(forest), dataset, pool.data)
+
+    def get_feature_importance(
+        self,
+        data: Any = None,
+        type: Any = "FeatureImportance",
+        prettified: bool = False,
+        *,
+        storage_options: Options = None,
+    ) -> Any:
+        """Importances as CatBoost defines them.
+
+        Parameters
+        ----------
+        data
+            A table or pool. LossFunctionChange needs one with labels, and ShapValues any.
+        type
+            "PredictionValuesChange" (the default) or "LossFunctionChange": a number per feature. "Interaction": rows
+            of (feature, feature, strength). "ShapValues": (rows, features + 1) with the expected value last, or
+            (rows, classes, features + 1); lazy when `predict` would be.
+        prettified
+            Return a DataFrame.
+        """
+        model, kind = self._fitted(), importance.importance_type(type)
+        pool = None if data is None else as_pool(data, storage_options=storage_options)
+        if kind == "ShapValues":
+            function, dataset = importance.shap_values(model, self._forest, pool, self._runtime())
+            return (frame_results if prettified else results)(function, dataset, pool and pool.data)
+        values = importance.importances(model, self._forest, kind, pool, self._runtime())
+        return importance.as_frame(model, kind, values) if prettified else values
+
+    @property
+    def feature_importances_(self) -> Array:
+        """PredictionValuesChange, which sums to 100."""
+        return self.get_feature_importance()
+
+    def leaf_drift(self, data: Any, reference: Any = None, *, storage_options: Options = None) -> Drift:
+        """How far a table has moved from the training data, or from a reference table. No labels are needed.
+
+        The result has `.score`, from 0 to 1, and `.features`, a sorted Series of the features that moved.
+        """
+        pool = as_pool(data, storage_options=storage_options)
+        other = None if reference is None else as_pool(reference, storage_options=storage_options)
+        return leaf_drift(self._fitted(), self._forest, pool, other, self._runtime())

@@ -1,0 +1,1 @@
+"""What a model relies on: importances, SHAP values and drift."""

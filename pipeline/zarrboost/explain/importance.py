@@ -1,0 +1,72 @@
+"""`get_feature_importance`: choosing the kind of importance, and the leaf weights that it rests on."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from zarrboost.apply.applier import open_for
+from zarrboost.apply.leaf_statistics import leaf_statistics
+from zarrboost.engine.runtime import Runtime
+from zarrboost.errors import InputError, ParameterError, suggest
+from zarrboost.explain import structure
+from zarrboost.explain.loss_change import loss_function_change
+from zarrboost.explain.shap import ShapValues, needs_dataset_weights
+from zarrboost.kernels.cpu.jit import Array
+from zarrboost.model.forest import Forest
+from zarrboost.model.trees import Model
+from zarrboost.sources.dataset import Dataset
+from zarrboost.sources.pool import Pool
+
+TYPES = ("PredictionValuesChange", "LossFunctionChange", "Interaction", "ShapValues")
+
+
+def importance_type(name: Any) -> str:
+    """CatBoost's enumeration is accepted too, and so is its name for the default."""
+    name = str(getattr(name, "name", name))
+    if name not in (*TYPES, "FeatureImportance"):
+        raise ParameterError(f"The importance type {name!r} is not supported. {suggest(name, TYPES)}")
+    return TYPES[0] if name == "FeatureImportance" else name
+
+
+def importances(model: Model, forest: Forest, kind: str, pool: Pool | None, runtime: Runtime) -> Array:
+    """Any kind but ShapValues."""
+    if kind == "Interaction":
+        return structure.interactions(model)
+    if kind == "LossFunctionChange":
+        pool = _required(pool, kind)
+        return loss_function_change(model, forest, _shap_weights(model, forest, pool, runtime), pool, runtime)
+    if pool is None and not model.leaf_weights.any():
+        raise InputError("The model's file has no leaf weights, so its importances need data. Pass some.")
+    weights = model.leaf_weights if pool is None else leaf_statistics(model, forest, pool, runtime)
+    return structure.prediction_values_change(model, weights)
+
+
+def shap_values(
+    model: Model, forest: Forest, pool: Pool | None, runtime: Runtime, keep: tuple[str, ...] = ()
+) -> tuple[ShapValues, Dataset]:
+    pool = _required(pool, "ShapValues")
+    row_bytes = 16 * model.dimensions * len(model.schema.names)
+    dataset = open_for(model, forest, pool, runtime, ["baseline"], keep, row_bytes)
+    return ShapValues(model, forest, _shap_weights(model, forest, pool, runtime)), dataset
+
+
+def as_frame(model: Model, kind: str, values: Array) -> pd.DataFrame:
+    """Importances under the column names that CatBoost gives them, largest first."""
+    if kind == "Interaction":
+        pairs = pd.DataFrame(values[:, :2].astype(np.int64), columns=["First Feature Index", "Second Feature Index"])
+        return pairs.assign(Interaction=values[:, 2])
+    frame = pd.DataFrame({"Feature Id": model.schema.names, "Importances": values})
+    return frame.sort_values("Importances", ascending=False, kind="stable", ignore_index=True)
+
+
+def _required(pool: Pool | None, kind: str) -> Pool:
+    if pool is None:
+        raise InputError(f"{kind} needs data. Pass a table or a Pool.")
+    return pool
+
+
+def _shap_weights(model: Model, forest: Forest, pool: Pool, runtime: Runtime) -> Array:
+    return model.leaf_weights + (leaf_statistics(model, forest, pool, runtime) if needs_dataset_weights(model) else 0)
