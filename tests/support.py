@@ -23,7 +23,7 @@ def table(loss="RMSE", n_rows=3000, seed=0, categories=False):
     frame = pd.DataFrame(X).add_prefix("f")
     if categories:
         a, b, c = rng.integers(12, size=n_rows), rng.integers(40, size=n_rows), rng.integers(2, size=n_rows)
-        signal += 1.5 * ((a + b) % 2) + (a % 3) - 1.75 + c * (b % 4 == 0)
+        signal += 1.5 * ((a + b) % 2) + (a % 3) - 1.75 + c * (b % 4 == 0) + 4 * (a % 2 - 0.5) * np.sign(X[:, 4] - 0.5)
         frame = frame.assign(a=[f"a{value}" for value in a], b=[f"bé{value}" for value in b], c=np.array(["x", "y"])[c])
     labels = {"Logloss": (signal > 0).astype(int), "MultiClass": np.digitize(signal, [-1, 0, 1])}
     weight = rng.exponential(size=n_rows).astype(np.float32) * (rng.random(n_rows) > 0.05)
@@ -35,7 +35,12 @@ def features(frame):
 
 
 def estimator(loss="RMSE", **params):
-    kind = zb.ZarrBoostClassifier if loss in ("Logloss", "MultiClass") else zb.ZarrBoostRegressor
+    kind = (
+        zb.ZarrBoostClassifier
+        if loss in ("Logloss", "MultiClass", "CrossEntropy", "MultiLogloss")
+        else zb.ZarrBoostRegressor
+    )
+    kind = zb.ZarrBoostRanker if loss in ("QueryRMSE", "LambdaMart") else kind
     return kind(**{"loss_function": loss, "iterations": 8, "learning_rate": 0.3, "depth": 4, "verbose": 0} | params)
 
 

@@ -15,7 +15,11 @@ CATEGORIES = ["a", "b", "c"]
 SETTINGS = {
     "RMSE": {"nan_mode": "Max", "ignored_features": ["f5"]},
     "Logloss": {"class_weights": [1, 2.5]},
-    "MultiClass": {"auto_class_weights": "Balanced", "simple_ctr": ["Borders", "Buckets", "Counter"]},
+    "MultiClass": {
+        "model_size_reg": 0,
+        "auto_class_weights": "Balanced",
+        "simple_ctr": ["Borders", "Buckets", "Counter"],
+    },
 }
 
 

@@ -113,3 +113,28 @@ def test_help_loads_nothing_heavy():
         [sys.executable, "-X", "importtime", "-m", "zarrboost", "fit", "--help"], capture_output=True, text=True
     )
     assert done.returncode == 0 and "--l2-leaf-reg" in done.stdout and "numpy" not in done.stderr
+
+
+def test_eval_explain_drift_and_continuing(run, tmp_path):
+    frame, data, shifted, model = table("Logloss"), tmp_path / "a.parquet", tmp_path / "b.parquet", tmp_path / "m.zbm"
+    frame.to_parquet(data)
+    frame.assign(f0=frame["f0"] + 2).to_parquet(shifted)
+    expected = fitted("Logloss", frame)
+    expected.save_model(model)
+    scores = run("eval", model, data, "--label", "y", "--metrics", "AUC,Logloss", "--json")
+    assert scores == pytest.approx(
+        {name: curve[-1] for name, curve in expected.eval_metrics(zb.Pool(frame, "y"), list(scores)).items()}
+    )
+    assert run("explain", model, "--json")["importances"] == dict(
+        zip(expected.feature_names_, expected.feature_importances_)
+    )
+    run("explain", model, data, "--type", "ShapValues", "--output", tmp_path / "shap.parquet", "--keep", "w")
+    written = pd.read_parquet(tmp_path / "shap.parquet").drop(columns="w")
+    assert_array_equal(written, expected.get_feature_importance(frame, "ShapValues"))
+    assert " x " in run("explain", model, "--type", "Interaction", "--output", tmp_path / "pairs.csv")
+    drift = "--drift", "--fail-above", 0.1, "--output", tmp_path / "drift.csv", "--overwrite"
+    assert run("leaf-stats", model, data, *drift, "--json")["score"] < 0.01
+    run("leaf-stats", model, shifted, *drift, status=3)
+    assert pd.read_csv(tmp_path / "drift.csv")["feature"].tolist() == ["f0"]
+    more = run("fit", data, "--label", "y", "--init-model", model, "--model", tmp_path / "more.json", "--json", *SHORT)
+    assert more["trees"] == 16 == zb.load_model(tmp_path / "more.json").tree_count_

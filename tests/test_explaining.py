@@ -53,7 +53,8 @@ def test_prettified_importances():
     model = fitted("RMSE", frame)
     listed = model.get_feature_importance(prettified=True)
     assert listed["Feature Id"][0] == "f0" and listed["Importances"].is_monotonic_decreasing
-    assert model.get_feature_importance(type="Interaction", prettified=True).iloc[0, :2].tolist() == [2, 4]
+    product = fitted("RMSE", frame.assign(y=(frame["f2"] > 0) & (frame["f4"] > 0)))
+    assert product.get_feature_importance(type="Interaction", prettified=True).iloc[0, :2].tolist() == [2, 4]
     assert list(model.get_feature_importance(frame, "ShapValues", True)) == [*model.feature_names_, "expected_value"]
 
 

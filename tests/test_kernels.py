@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from zarrboost.kernels.cpu import derivatives, exact, histograms, leaves, maths, sampling, scoring
 from zarrboost.model.borders import Borders, choose_borders
 from zarrboost.train import noise
+from zarrboost.train.categories.scheme import joint_bins
 
 
 def test_exp_and_log_are_as_good_as_libm():
@@ -75,10 +76,8 @@ def test_histograms_equal_add_at(lanes, size):
 
 
 def scores_of(histogram, one_hot=False, cosine=True, noise_scale=0.0, kind="Gumbel", stream=0):
-    offsets, flags = np.array([0, histogram.shape[1]]), np.array([one_hot])
-    return scoring.score_columns(
-        histogram, offsets, flags, 0, 3.0, 1.0, cosine, noise_scale, noise.quantiles(kind), stream
-    )
+    column = np.array([0, histogram.shape[1]]), np.array([int(one_hot)]), np.zeros(1, int), np.ones(1), joint_bins(), 0
+    return scoring.best_split(histogram, *column, 3.0, 1.0, cosine, noise_scale, noise.quantiles(kind), stream)
 
 
 @pytest.mark.parametrize("lanes", [2, 4])
@@ -96,8 +95,7 @@ def test_scores_equal_trying_every_split(lanes, cosine, one_hot):
         return (value * gradient).sum() / (np.sqrt((value**2 * weight).sum()) if cosine else 1)
 
     expected = [score(split) for split in range(8)]
-    bins, scores = scores_of(histogram, one_hot, cosine)
-    assert (bins[0], scores[0]) == (np.argmax(expected), pytest.approx(max(expected)))
+    assert scores_of(histogram, one_hot, cosine) == (pytest.approx(max(expected)), 0, -1, np.argmax(expected))
 
 
 @pytest.mark.parametrize(
@@ -106,7 +104,7 @@ def test_scores_equal_trying_every_split(lanes, cosine, one_hot):
 )
 def test_noise_has_its_distribution_and_the_same_bits_everywhere(kind, mean, deviation, checksum):
     flat = np.zeros((1, 5, 2), np.int64)
-    drawn = np.array([scores_of(flat, noise_scale=2.0, kind=kind, stream=stream)[1][0] for stream in range(4000)]) / 2
+    drawn = np.array([scores_of(flat, noise_scale=2.0, kind=kind, stream=stream)[0] for stream in range(4000)]) / 2
     assert (drawn.mean(), drawn.std()) == (pytest.approx(mean, abs=0.06), pytest.approx(deviation, abs=0.06))
     assert zlib.crc32(noise.quantiles(kind).astype("<f8").tobytes()) == checksum
 

@@ -1,6 +1,7 @@
 """The same rows, parameters and seed give the same bits, however the work is divided."""
 
 import functools
+import itertools
 import os
 import subprocess
 import sys
@@ -31,7 +32,7 @@ def reference(loss):
 
 
 def parts(frame):
-    return [frame.iloc[start:stop] for start, stop in zip(EDGES, EDGES[1:])]
+    return [frame.iloc[start:stop] for start, stop in itertools.pairwise(EDGES)]
 
 
 def as_numpy(frame, folder):

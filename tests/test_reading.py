@@ -19,8 +19,17 @@ def assert_same_model(source, frame):
 
 @pytest.mark.parametrize(
     "options",
-    [{"sep": ";"}, {"sep": "\t"}, {"encoding": "utf-8-sig"}, {"encoding": "utf-16"}, {"encoding": "cp1252"}]
-    + [{"lineterminator": "\r\n"}, {"na_rep": "NA"}, {"quoting": 1}, {"index": True}],
+    [
+        {"sep": ";"},
+        {"sep": "\t"},
+        {"encoding": "utf-8-sig"},
+        {"encoding": "utf-16"},
+        {"encoding": "cp1252"},
+        {"lineterminator": "\r\n"},
+        {"na_rep": "NA"},
+        {"quoting": 1},
+        {"index": True},
+    ],
     ids=str,
 )
 def test_csv_dialects(options, tmp_path):

@@ -10,7 +10,9 @@ from zarrboost.version import __version__
 
 if TYPE_CHECKING:
     from zarrboost.estimators.classifier import ZarrBoostClassifier
+    from zarrboost.estimators.cross_validation import cv
     from zarrboost.estimators.loading import load_model
+    from zarrboost.estimators.ranker import ZarrBoostRanker
     from zarrboost.estimators.regressor import ZarrBoostRegressor
     from zarrboost.quantization.quantize import quantize
     from zarrboost.sources.pool import Pool
@@ -21,8 +23,10 @@ __all__ = [
     "Pool",
     "StoredPool",
     "ZarrBoostClassifier",
+    "ZarrBoostRanker",
     "ZarrBoostRegressor",
     "__version__",
+    "cv",
     "load_model",
     "open_pool",
     "quantize",
@@ -33,6 +37,8 @@ _HOMES = {
     "Pool": "sources.pool",
     "StoredPool": "store.pool",
     "ZarrBoostClassifier": "estimators.classifier",
+    "ZarrBoostRanker": "estimators.ranker",
+    "cv": "estimators.cross_validation",
     "ZarrBoostRegressor": "estimators.regressor",
     "load_model": "estimators.loading",
     "open_pool": "store.pool",

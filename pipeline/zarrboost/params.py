@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
@@ -64,6 +65,21 @@ def _thread_count(value: Any) -> int | None:
     return None if value == -1 else whole(1).clean(value)
 
 
+def _metrics(value: Any) -> list[str]:
+    """Commas in one text separate metrics, except those between the numbers of a setting."""
+    return re.split(r",\s*(?=[A-Za-z])", value) if isinstance(value, str) else [_TEXT.clean(name) for name in value]
+
+
+def _directions(value: Any) -> Any:
+    if isinstance(value, str):
+        items = [item.strip().strip('"') for item in value.strip("()[]{} ").split(",")]
+        pairs = [item.rpartition(":") for item in items]
+        value = {name.strip('" '): int(own) for name, _, own in pairs} if ":" in value else list(map(int, items))
+    if isinstance(value, Mapping):
+        return {key: whole(-1, 1).clean(own) for key, own in zip(_columns(value), value.values())}
+    return [whole(-1, 1).clean(own) for own in value]
+
+
 def _columns(value: Any) -> list[str | int]:
     items = [value] if isinstance(value, str) else list(value)
     return [item if isinstance(item, str) else whole(0).clean(item) for item in items]
@@ -74,6 +90,12 @@ _POSITIVE = Rule("a number above 0", lambda v: float(_require(_is_number(v) and 
 _SHARE = Rule("a number above 0 and at most 1", lambda v: float(_require(_is_number(v) and 0 < v <= 1, v)), "number")
 _SWITCH = Rule("True or False", lambda value: bool(_require(value in (True, False), value)), "switch")
 _TEXT = Rule("a name", lambda value: _require(isinstance(value, str), value))
+_LOSS = Rule(
+    "a name or an object with calc_ders_range",
+    lambda v: _require(isinstance(v, str) or hasattr(v, "calc_ders_range"), v),
+)
+_METRICS = Rule("a metric's name or a list of them", _metrics)
+_DIRECTIONS = Rule("a list or dict of -1, 0 and 1, or text such as '(1,0,-1)' or 'age:1,debt:-1'", _directions)
 _FOLDER = Rule("a path", os.fspath)
 _VERBOSE = Rule("True, False or a number of trees", lambda v: v if isinstance(v, bool) else whole(0).clean(v), "number")
 COLUMNS = Rule("a list of column names or positions", _columns, "names")
@@ -87,7 +109,7 @@ def _param(default: Any, rule: Rule, help: str, *, shapes_model: bool = True) ->
 class Params:
     """None stands for a default that depends on the loss, the data or the machine. See docs/parameters.md."""
 
-    loss_function: Any = _param(None, _TEXT, "The loss to minimize.")
+    loss_function: Any = _param(None, _LOSS, "The loss to minimize, such as RMSE or Quantile:alpha=0.9.")
     iterations: int = _param(1000, whole(1), "The number of trees.")
     learning_rate: float | None = _param(None, _POSITIVE, "The factor on each tree. Chosen from the rows and trees.")
     depth: int = _param(6, whole(1, MAX_DEPTH), "The levels of a tree.")
@@ -124,6 +146,11 @@ class Params:
     ctr_leaf_count_limit: int | None = _param(None, whole(1), "The most keys in one table of category statistics.")
     model_size_reg: float = _param(0.5, _NOT_NEGATIVE, "The penalty on splits that add a large table to the model.")
     has_time: bool = _param(False, _SWITCH, "The rows are in order of time: statistics use only earlier ones.")
+    monotone_constraints: Any = _param(
+        None, _DIRECTIONS, "Features in which predictions may only rise (1) or fall (-1)."
+    )
+    eval_metric: str | None = _param(None, _TEXT, "The metric that picks the best tree. The loss unless given.")
+    custom_metric: Any = _param(None, _METRICS, "More metrics to record after each tree.")
     early_stopping_rounds: int | None = _param(None, whole(1), "Stop after this many trees without a better score.")
     use_best_model: bool | None = _param(None, _SWITCH, "Drop the trees after the best one. On with an eval set.")
     random_seed: int = _param(0, whole(0), "The seed of every random choice.")
@@ -139,6 +166,12 @@ class Params:
     )
     work_dir: Any = _param(
         None, _FOLDER, "A local folder for what does not fit in memory. Temporary unless given.", shapes_model=False
+    )
+    checkpoint_dir: Any = _param(
+        None, _FOLDER, "A folder or URL for checkpoints. The same job then resumes from its own.", shapes_model=False
+    )
+    checkpoint_every: int | None = _param(
+        None, whole(1), "Trees between checkpoints. Every 30 seconds unless given.", shapes_model=False
     )
     verbose: Any = _param(
         None, _VERBOSE, "0 for silence, or log every so many trees. A progress bar unless given.", shapes_model=False

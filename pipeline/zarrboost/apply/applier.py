@@ -1,17 +1,13 @@
-"""A model made ready for tables: matching their columns, and turning their batches into the forest's bins."""
+"""Opening a table for a model: matching its columns, and reading only what the trees use."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from zarrboost.engine.runtime import Runtime
 from zarrboost.errors import InputError
-from zarrboost.kernels.cpu.jit import Array
 from zarrboost.model.forest import Forest
 from zarrboost.model.trees import Model
-from zarrboost.sources.batches import Batch
 from zarrboost.sources.dataset import Dataset
 from zarrboost.sources.features import require_columns
 from zarrboost.sources.pool import Pool
@@ -42,10 +38,3 @@ def open_for(
     dataset.require_borders(binarizer.numbers, binarizer.borders)
     batch_rows = max(_BATCH_BYTES // (binarizer.n_columns + 32 * model.dimensions + row_bytes), 16)
     return dataset.only(roles, keep=keep, batch_rows=batch_rows)
-
-
-def forest_bins(forest: Forest, batch: Batch) -> Array:
-    bins = np.empty((forest.binarizer.n_columns, batch.n_rows), np.uint8)
-    batch.frame.bin(batch.reading.numbers, forest.binarizer.borders, bins)
-    forest.binarizer.complete(bins, batch.hashes())
-    return bins

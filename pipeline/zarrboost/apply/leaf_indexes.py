@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from zarrboost.apply.applier import forest_bins
 from zarrboost.apply.results import RowFunction
 from zarrboost.kernels.cpu.jit import Array
 from zarrboost.model.forest import Forest
@@ -21,4 +20,4 @@ class LeafIndexes(RowFunction):
         self.shape = (len(self.columns),)
 
     def __call__(self, batch: Batch) -> Array:
-        return self._forest.leaf_indexes(forest_bins(self._forest, batch)).T.astype(self.dtype)
+        return self._forest.leaf_indexes(self._forest.binarizer.bins(batch)).T.astype(self.dtype)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from functools import partial
 
-from zarrboost.apply.applier import forest_bins, open_for
+from zarrboost.apply.applier import open_for
 from zarrboost.engine import passes
 from zarrboost.engine.runtime import Runtime
 from zarrboost.errors import InputError
@@ -35,6 +35,6 @@ def _of_span(forest: Forest, target: Target | None, span: Span) -> Array:
     sums = forest.no_leaf_weights()
     for batch in span.batches():
         forest.add_leaf_weights(
-            sums, forest_bins(forest, batch), target.encode(batch).weight if target else batch.weight
+            sums, forest.binarizer.bins(batch), target.encode(batch).weight if target else batch.weight
         )
     return sums

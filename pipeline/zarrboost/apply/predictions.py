@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
-from zarrboost.apply.applier import forest_bins
 from zarrboost.apply.results import RowFunction
-from zarrboost.errors import ParameterError, suggest
+from zarrboost.errors import InputError, ParameterError, suggest
 from zarrboost.kernels.cpu import derivatives
 from zarrboost.kernels.cpu.jit import Array
+from zarrboost.losses import names
 from zarrboost.model.forest import Forest
 from zarrboost.model.trees import Model
 from zarrboost.sources.batches import Batch
 
-PREDICTION_TYPES = ("RawFormulaVal", "Class", "Probability", "LogProbability")
+_OF_SCORES = ("RawFormulaVal", "Exponent")
+_OF_CLASSES = ("Class", "Probability", "LogProbability")
 
 
-def class_array(classes: list[object]) -> Array:
+def classifies(model: Model) -> bool:
+    return model.classes is not None or names.predicts_each_label(model.loss)
+
+
+def class_array(model: Model) -> Array:
+    """The classes, or for a model of several labels their positions."""
+    classes: list[Any] = model.classes or list(range(model.dimensions))
     return np.array(classes, object if isinstance(classes[0], str) else None)
 
 
@@ -24,32 +33,47 @@ class Predictions(RowFunction):
     name = "predict"
 
     def __init__(self, model: Model, forest: Forest, prediction_type: str | None) -> None:
-        self._type = prediction_type or ("RawFormulaVal" if model.classes is None else "Class")
-        if self._type not in PREDICTION_TYPES:
-            raise ParameterError(f"prediction_type={self._type!r} is unknown. {suggest(self._type, PREDICTION_TYPES)}")
-        if model.classes is None and self._type != "RawFormulaVal":
+        default = (
+            "Class" if classifies(model) else "Exponent" if names.predicts_exponent(model.loss) else "RawFormulaVal"
+        )
+        self._type = prediction_type or default
+        if self._type not in _OF_SCORES + _OF_CLASSES:
+            raise ParameterError(
+                f"prediction_type={self._type!r} is unknown. {suggest(self._type, _OF_SCORES + _OF_CLASSES)}"
+            )
+        if self._type in _OF_CLASSES and not classifies(model):
             raise ParameterError(f"prediction_type={self._type!r} needs classes, but the model's loss is {model.loss}.")
-        self._forest, self._classes = forest, class_array(model.classes or [0])
+        self._forest, self._classes = forest, class_array(model)
+        self._each_label = names.predicts_each_label(model.loss)
+        self._independent = self._each_label or names.family(model.loss) == "MultiClassOneVsAll"
         self.dtype = self._classes.dtype if self._type == "Class" else np.dtype(np.float64)
         if self._type.endswith("Probability"):
             prefix = "probability" if self._type == "Probability" else "log_probability"
             self.columns = [f"{prefix}_{value}" for value in self._classes]
-        elif self._type == "Class" or model.dimensions == 1:
+        elif not self._each_label and (self._type == "Class" or model.dimensions == 1):
             self.columns = ["prediction"]
         else:
-            self.columns = [f"prediction_{value}" for value in model.classes or range(model.dimensions)]
+            self.columns = [f"prediction_{value}" for value in self._classes]
         self.shape = () if self.columns == ["prediction"] else (len(self.columns),)
 
     def __call__(self, batch: Batch) -> Array:
-        raw = self._forest.raw_predictions(forest_bins(self._forest, batch))
+        raw = self._forest.raw_predictions(self._forest.binarizer.bins(batch))
         if batch.has("baseline"):
-            raw += batch.baseline().T
-        if self._type == "RawFormulaVal":
-            return raw.reshape(batch.n_rows, *self.shape)
+            if len(baseline := batch.baseline()) != raw.shape[1]:
+                raise InputError(f"The baseline must have {raw.shape[1]} column(s), but has {len(baseline)}.")
+            raw += baseline.T
+        if self._type in _OF_SCORES:
+            return (derivatives.exponentials(raw.reshape(1, -1)) if self._type == "Exponent" else raw).reshape(
+                -1, *self.shape
+            )
+        if self._type == "Class" and self._each_label:
+            return (raw > 0).astype(self.dtype)
         if self._type == "Class":
             return self._classes[(raw[:, 0] > 0).astype(np.intp) if raw.shape[1] == 1 else raw.argmax(axis=1)]
-        scores = raw.T.copy()
-        probability = (
-            derivatives.logistic(np.vstack([-scores, scores])) if len(scores) == 1 else derivatives.softmax(scores)
-        )
+        probability = self._probabilities(raw.T.copy())
         return (probability if self._type == "Probability" else derivatives.logarithms(probability)).T
+
+    def _probabilities(self, scores: Array) -> Array:
+        if self._independent:
+            return derivatives.logistic(scores)
+        return derivatives.logistic(np.vstack([-scores, scores])) if len(scores) == 1 else derivatives.softmax(scores)

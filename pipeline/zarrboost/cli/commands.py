@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from zarrboost import params
-from zarrboost.apply import results
+from zarrboost.apply import evaluation, results
 from zarrboost.apply.applier import open_for
 from zarrboost.apply.leaf_statistics import leaf_statistics
 from zarrboost.apply.predictions import Predictions
@@ -54,12 +54,15 @@ def quantize(job: Job) -> Summary:
 
 def fit(job: Job) -> Summary:
     settings = params.checked(job.given(item.name for item in fields(params.Params) if item.name not in POOL_FLAGS))
-    output = _checked(model_output(job.location("model"), job.overwrite), job)
-    pool = job.pool()
-    model, _ = train(pool, eval_pools(list(job.flags.get("eval_set", ())), pool), settings, ANY_TASK)
+    init = [job.location("init_model")] if "init_model" in job.flags else []
+    output, pool = _checked(model_output(job.location("model"), job.overwrite), job, *init), job.pool()
+    evals = eval_pools(list(job.flags.get("eval_set", ())), pool)
+    outcome = train(pool, evals, settings, ANY_TASK, init_model=read_model(*init) if init else None)
+    model = outcome.model
     if settings.loss_function is None:
         click.echo(f"The loss is {model.loss}, chosen from the label. --loss-function sets another.", err=True)
     write_model(model, output)
+    outcome.settle()
     return {"model": str(output.location), **summaries.of_training(model)}
 
 
@@ -86,6 +89,14 @@ def predict(job: Job) -> Summary:
     forest = forest.between(job.flags["ntree_start"], job.flags["ntree_end"])
     function = Predictions(model, forest, job.flags.get("prediction_type"))
     return _write_rows(output, function, open_for(model, forest, job.pool(), job.runtime, ["baseline"], job.keep))
+
+
+def evaluate(job: Job) -> Summary:
+    model = read_model(job.location("model"))
+    if not (names := params.clean("custom_metric", job.flags.get("metrics") or model.loss)):
+        raise InputError("The model's file names no loss. Give --metrics.")
+    curves = evaluation.evaluate(model, Forest(model), job.pool(), job.runtime, names, period=0)
+    return {name: curve[-1] for name, curve in curves.items()}
 
 
 def leaf_stats(job: Job) -> Summary:

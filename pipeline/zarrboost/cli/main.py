@@ -50,6 +50,7 @@ def quantize(**flags: Any) -> None:
 @click.argument("data", nargs=-1, required=True)
 @click.option("--model", required=True, metavar="M.zbm", help="Where to save the model.")
 @click.option("--eval-set", multiple=True, metavar="DATA", help="Held-out rows to score after each tree.")
+@click.option("--init-model", metavar="M.zbm", help="A model to add the trees to.")
 @pool_flags()
 @parameter_flags()
 @job_flags
@@ -65,7 +66,9 @@ def fit(**flags: Any) -> None:
 @click.argument("model")
 @click.argument("data", nargs=-1, required=True)
 @click.option("--output", required=True, metavar="OUT", help="A name that ends in .parquet, .csv or .zarr.")
-@click.option("--prediction-type", metavar="TYPE", help="RawFormulaVal, Class, Probability or LogProbability.")
+@click.option(
+    "--prediction-type", metavar="TYPE", help="RawFormulaVal, Exponent, Class, Probability or LogProbability."
+)
 @click.option("--keep", multiple=True, metavar="A,B", help="Columns to copy to the output, such as an id.")
 @click.option("--ntree-start", type=int, default=0, metavar="N", help="The first tree to use.")
 @click.option("--ntree-end", type=int, default=0, metavar="N", help="The tree to stop before.")
@@ -74,6 +77,19 @@ def fit(**flags: Any) -> None:
 def predict(**flags: Any) -> None:
     """Write a prediction for each row."""
     _run("predict", flags)
+
+
+@cli.command("eval")
+@click.argument("model")
+@click.argument("data", nargs=-1, required=True)
+@click.option("--metrics", metavar="A,B", help="Such as AUC,Logloss. The model's loss unless given.")
+@pool_flags(
+    "label", "weight", "group_id", "group_weight", "baseline", "features", "feature_names", "missing_label", "filters"
+)
+@job_flags
+def evaluate(**flags: Any) -> None:
+    """Score a model on a labelled table."""
+    _run("evaluate", flags)
 
 
 @cli.command("leaf-stats")

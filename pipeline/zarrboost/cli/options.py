@@ -30,6 +30,10 @@ def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
+def _one_or_several(text: str) -> str | list[str]:
+    return _names(text) if "," in text else text
+
+
 def _json(text: str) -> Any:
     """JSON, or the inside of a JSON list, such as 1,5."""
     try:
@@ -84,7 +88,7 @@ def parameter_flags(*names: str) -> Decorator:
 
 
 POOL_FLAGS = {
-    "label": _flag("label", "The label's column."),
+    "label": _flag("label", "The label's column, or several separated by commas.", type=_one_or_several),
     "weight": _flag("weight", "The column of row weights."),
     "group_id": _flag("group_id", "The column that says which group a row is in."),
     "group_weight": _flag("group_weight", "The column of group weights."),

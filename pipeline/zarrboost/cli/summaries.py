@@ -15,7 +15,7 @@ from zarrboost.sources.stored import ROLES
 
 
 def of_training(model: Model) -> dict[str, Any]:
-    last = len(model.trees) - 1
+    last = model.best_iteration if model.params.get("use_best_model") and model.best_iteration is not None else -1
     return {
         "loss_function": model.loss,
         "trees": len(model.trees),

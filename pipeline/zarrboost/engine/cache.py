@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import threading
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -83,6 +84,7 @@ class _Fit:
 
 
 _fits: dict[str, _Fit] = {}
+_ended: deque[str] = deque(maxlen=100)  # so that a load that was overtaken by its fit's end leaves nothing behind
 
 
 def load_unit(settings: CacheSettings, unit: int, loader: Loader, work: Any) -> int:
@@ -90,6 +92,8 @@ def load_unit(settings: CacheSettings, unit: int, loader: Loader, work: Any) -> 
     fit = _fits.setdefault(settings.fit, _Fit(Arena(settings.ceiling, settings.work_dir)))
     allocator.set_training(True)
     fit.units[unit] = loader(work, fit.arena)
+    if settings.fit in _ended:
+        drop_fit(settings.fit)
     if fit.arena.bytes_on_disk:
         allocator.return_free_memory()
     return fit.arena.bytes_on_disk
@@ -101,6 +105,7 @@ def drop_units(fit: str, units: Sequence[int]) -> None:
 
 
 def drop_fit(fit: str) -> None:
+    _ended.append(fit)
     if (dropped := _fits.pop(fit, None)) is not None:
         dropped.units.clear()
         dropped.arena.close()

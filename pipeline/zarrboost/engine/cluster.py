@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
+import uuid
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from concurrent.futures import CancelledError, wait
@@ -18,7 +19,8 @@ from itertools import zip_longest
 from typing import Any
 
 import dask
-from distributed import Future, KilledWorker
+from dask.core import flatten
+from distributed import Future, KilledWorker, get_worker
 
 from zarrboost.engine import cache, graph, passes
 from zarrboost.engine.rounds import Rounds, Unit
@@ -29,10 +31,25 @@ logger = logging.getLogger(__name__)
 _LOOK_EVERY = 0.5  # seconds between looks at the set of workers
 _ATTEMPTS = 12  # at one round, so that a task that kills every worker ends the fit
 _UPDATES_PER_CATCH_UP = 50
+_BLOCKS_FOR_THE_DRIVER = 4
+_PAUSED_SECONDS = 120
 
 
 class _WorkersChanged(Exception):
     pass
+
+
+def _drop_when_released(fit: str, own_key: bytes) -> None:
+    """Empty this worker's cache once Dask forgets this task, as it does when the caller dies without a word."""
+    worker = get_worker()
+
+    def look() -> None:
+        if own_key.decode() in worker.state.tasks:
+            worker.loop.call_later(1, look)
+        else:
+            cache.drop_fit(fit)
+
+    worker.loop.add_callback(look)
 
 
 class ClusterRounds(Rounds):
@@ -41,6 +58,7 @@ class ClusterRounds(Rounds):
         assert runtime.client is not None
         self._client = runtime.client
         self._threads: dict[str, int] = {}  # by worker
+        self._leases: dict[str, Future] = {}
         self._looked = -_LOOK_EVERY
         self._owners: dict[int, str] = {}
         self._applied: dict[int, int] = {}  # updates, for each unit that is loaded at its owner
@@ -48,6 +66,11 @@ class ClusterRounds(Rounds):
     def close(self) -> None:
         with suppress(OSError, RuntimeError):  # a cluster that is gone holds nothing
             self._client.run(cache.drop_fit, self.settings.fit, on_error="ignore")
+        self._leases.clear()
+
+    def _lease(self, worker: str) -> Future:
+        key = f"zarrboost-cache-{uuid.uuid4().hex}"
+        return self._client.submit(_drop_when_released, self.settings.fit, key.encode(), key=key, workers=[worker])
 
     def _run(self, step: cache.Step | None, finalize: graph.Finalize | None, on_workers: bool) -> list[Any]:
         for attempt in range(1, _ATTEMPTS + 1):
@@ -78,6 +101,7 @@ class ClusterRounds(Rounds):
         if threads == self._threads:
             return
         self._threads = threads
+        self._leases = {worker: self._leases.get(worker) or self._lease(worker) for worker in threads}
         self.report.partitions = sum(threads.values())
         owners = assign([unit.cost for unit in self.units], threads, self._owners)
         left: dict[str, list[int]] = defaultdict(list)
@@ -138,26 +162,38 @@ class ClusterRounds(Rounds):
         partitions, workers = self._partitions(units, by_thread=n_groups == 1)
         first = min((self._applied[unit] for unit in units), default=0)
         request = cache.Request(self.settings.fit, partitions, first, self.log[first:until], step)
-        array = graph.build(graph.Round(request, finalize), step.name if step else "catch-up", n_groups, workers)
+        round_, name = graph.Round(request, finalize), step.name if step else "catch-up"
+        array = graph.map_partitions(round_, name, n_groups, workers)
+        # Each layer of the reduction costs a trip through the scheduler, so the driver adds up a few blocks itself.
+        reduced = finalize is not None or len(partitions) > _BLOCKS_FOR_THE_DRIVER
+        array = graph.tree_reduce(round_, name, array) if reduced else array
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"}):  # tables travel in the log
-            futures = self._client.get(array.dask, array.__dask_keys__()[0], sync=False)
-        blocks = self._gather(futures, set(workers))
+            futures = self._client.get(array.dask, list(flatten(array.__dask_keys__())), sync=False)
+        summaries = [block[0, 0] for block in self._gather(futures, set(workers))]
         self._applied.update(dict.fromkeys(units, until))
         self.report.tasks.update(worker for worker, partition in zip(workers, partitions) if partition)
-        return [block[0, 0] for block in blocks]
+        return summaries if reduced else [request.combine(summaries[group::n_groups]) for group in range(n_groups)]
 
     def _gather(self, futures: list[Future], workers: set[str]) -> list[Any]:
         """The futures' results. A task pinned to a lost worker would wait for ever, so watch the workers meanwhile."""
+        # Fetching is watched too: a result may be lost between its task's end and its arrival here.
+        loop = self._client.loop.asyncio_loop  # type: ignore[union-attr]
+        fetch = asyncio.run_coroutine_threadsafe(self._fetch(futures), loop)
+        paused: dict[str, int] = {}  # looks in a row, by worker
         try:
-            # Fetching is watched too: a result may be lost between its task's end and its arrival here.
-            loop = self._client.loop.asyncio_loop  # type: ignore[union-attr]
-            fetch = asyncio.run_coroutine_threadsafe(self._fetch(futures), loop)
             while not wait([fetch], _LOOK_EVERY).done:
-                if self._client.status != "running" or not workers <= self.runtime.workers().keys():
-                    fetch.cancel()
+                live = self.runtime.live_workers() if self._client.status == "running" else {}
+                if not workers <= live.keys():
                     raise _WorkersChanged
+                paused = {worker: paused.get(worker, 0) + 1 for worker in workers if live[worker]["status"] == "paused"}
+                if max(paused.values(), default=0) * _LOOK_EVERY > _PAUSED_SECONDS:
+                    raise RuntimeError(
+                        f"The worker {max(paused, key=paused.__getitem__)} has been paused for lack of memory for "
+                        f"{_PAUSED_SECONDS} seconds. Give the workers more, or free what else they hold."
+                    )
             return fetch.result()
         finally:
+            fetch.cancel()
             for future in futures:
                 future.release()
 

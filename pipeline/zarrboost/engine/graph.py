@@ -47,14 +47,19 @@ def _block(summary: Any) -> Array:
     return block
 
 
-def build(round_: Round, name: str, n_groups: int, owners: Sequence[str] | None = None) -> da.Array:
-    """A (1, groups) array of the groups' results. `owners` pins each partition's tasks to a worker."""
+def map_partitions(round_: Round, name: str, n_groups: int, owners: Sequence[str] | None = None) -> da.Array:
+    """A (partitions, groups) array of summaries. `owners` pins each partition's tasks to a worker."""
     token, meta = uuid.uuid4().hex, np.empty((0, 0), object)
     n_partitions, groups = len(round_.request.partitions), (1,) * n_groups
     with dask.annotate(workers=lambda key: [owners[key[1]]]) if owners else nullcontext():
-        blocks = da.map_blocks(
+        return da.map_blocks(
             round_.summarize_block, chunks=((1,) * n_partitions, groups), meta=meta, name=f"zarrboost-{name}-{token}"
         )
+
+
+def tree_reduce(round_: Round, name: str, blocks: da.Array) -> da.Array:
+    """A (1, groups) array of the groups' results."""
+    meta, groups = np.empty((0, 0), object), blocks.chunks[1]
     while True:
         last = blocks.shape[0] <= FAN_IN
         blocks = blocks.rechunk((FAN_IN, 1), method="tasks")

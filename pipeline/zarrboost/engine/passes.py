@@ -49,7 +49,9 @@ def delay(name: str, function: Callable[[Any], Any], work: Work) -> Delayed:
 
 def compute(runtime: Runtime, tasks: Sequence[Delayed]) -> list[Any]:
     if runtime.client is not None:
-        return list(dask.compute(*tasks, scheduler=runtime.client))
+        with runtime.waiting_for_tasks():
+            runtime.workers()
+            return list(dask.compute(*tasks, scheduler=runtime.client))
     return list(dask.compute(*tasks, scheduler="threads", num_workers=runtime.threads))
 
 

@@ -53,7 +53,7 @@ class ThreadRounds(Rounds):
 
         if n_groups not in self._graphs:
             round_ = graph.Round(request, finalize)
-            array = graph.build(round_, "round", n_groups)
+            array = graph.tree_reduce(round_, "round", graph.map_partitions(round_, "round", n_groups))
             keys = array.__dask_keys__()[0]
             self._graphs[n_groups] = round_, dict(array.dask), keys
         round_, tasks, keys = self._graphs[n_groups]

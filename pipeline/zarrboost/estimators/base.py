@@ -5,25 +5,27 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import fields
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 from sklearn.base import BaseEstimator
 
 from zarrboost import params
 from zarrboost.apply.applier import open_for
+from zarrboost.apply.evaluation import evaluate
 from zarrboost.apply.predictions import Predictions
 from zarrboost.apply.results import results
-from zarrboost.estimators.explaining import Explaining
+from zarrboost.engine.rounds import Report
+from zarrboost.estimators.compatibility import Compatible, translated
 from zarrboost.sources.pool import as_pool, eval_pools
 from zarrboost.store.location import Location
-from zarrboost.store.models import model_output, write_model
+from zarrboost.store.models import model_output, read_model, write_model
 from zarrboost.train.fit import fit
 
 
-class ZarrBoost(BaseEstimator, Explaining):
+class ZarrBoost(BaseEstimator, Compatible):
     """The parameters are those of `Params`. They are checked by `fit`, as scikit-learn expects."""
 
-    _task: ClassVar[str]
+    _report: Report  # of the last fit
 
     def __new__(cls, *arguments: Any, **given: Any) -> Self:
         params.refuse_unknown(given, [item.name for item in fields(cls)])
@@ -37,12 +39,16 @@ class ZarrBoost(BaseEstimator, Explaining):
         *,
         sample_weight: Any = None,
         group_id: Any = None,
+        group_weight: Any = None,
         baseline: Any = None,
         eval_set: Any = None,
         early_stopping_rounds: int | None = None,
         use_best_model: bool | None = None,
+        init_model: Any = None,
         callbacks: Sequence[Any] | None = None,
         verbose: bool | int | None = None,
+        logging_level: str | None = None,
+        plot: bool | None = None,
         storage_options: dict[str, Any] | None = None,
     ) -> Self:
         """Train a new model, on the current Dask client if there is one and otherwise on threads.
@@ -51,12 +57,14 @@ class ZarrBoost(BaseEstimator, Explaining):
         ----------
         X
             A table, a `Pool`, a stored pool, or a list of stored pools that share borders.
-        y, sample_weight, group_id, baseline
+        y, sample_weight, group_id, group_weight, baseline
             A column's name, or an array with one entry per row.
         eval_set
             A pool, a table with the same label column, an (X, y) pair, or a list of them.
-        early_stopping_rounds, use_best_model, verbose
+        early_stopping_rounds, use_best_model, verbose, logging_level
             In place of the estimator's own, for this fit.
+        init_model
+            A fitted estimator or a model file, to which `iterations` more trees are added.
         callbacks
             Objects whose `after_iteration(info)` reads `info.iteration` and `info.metrics`, and returns False to stop.
 
@@ -66,19 +74,31 @@ class ZarrBoost(BaseEstimator, Explaining):
         >>> ZarrBoostRegressor(iterations=50, verbose=0).fit(X, X[:, 0] ** 2).tree_count_
         50
         """
-        own = {"early_stopping_rounds": early_stopping_rounds, "use_best_model": use_best_model, "verbose": verbose}
-        settings = params.checked(self.get_params() | {name: value for name, value in own.items() if value is not None})
+        own: dict[str, Any] = {
+            "early_stopping_rounds": early_stopping_rounds,
+            "use_best_model": use_best_model,
+            "verbose": verbose,
+        }
+        own = translated(own | {"logging_level": logging_level, "plot": plot})
+        settings = params.checked(translated(self.get_params(deep=False)) | own)
         pool = as_pool(
             X,
             label=y,
             cat_features=cat_features,
             weight=sample_weight,
             group_id=group_id,
+            group_weight=group_weight,
             baseline=baseline,
             storage_options=storage_options,
         )
-        model, self._report = fit(pool, eval_pools(eval_set, pool), settings, self._task, list(callbacks or ()))
-        return self._adopt(model)
+        earlier = None
+        if init_model is not None:
+            is_fitted = isinstance(init_model, ZarrBoost)
+            earlier = init_model._fitted() if is_fitted else read_model(Location.of(init_model, pool.storage_options))
+        outcome = fit(pool, eval_pools(eval_set, pool), settings, self._task, list(callbacks or ()), earlier)
+        self._adopt(outcome.model)._report = outcome.report
+        outcome.settle()
+        return self
 
     def predict(
         self,
@@ -95,7 +115,8 @@ class ZarrBoost(BaseEstimator, Explaining):
         Parameters
         ----------
         prediction_type
-            "RawFormulaVal", or for a classifier also "Class" (its default), "Probability" or "LogProbability".
+            "RawFormulaVal", "Exponent" (the default for Poisson and Tweedie), or for a classifier also "Class" (its
+            default), "Probability" or "LogProbability".
         ntree_start, ntree_end
             Use only the trees in this range. An end of 0 means the last.
         keep
@@ -105,6 +126,24 @@ class ZarrBoost(BaseEstimator, Explaining):
         function = Predictions(model, self._forest.between(ntree_start, ntree_end), prediction_type)
         names = [keep] if isinstance(keep, str) else list(keep or ())
         return results(function, open_for(model, self._forest, pool, self._runtime(), ["baseline"], names), pool.data)
+
+    def eval_metrics(
+        self,
+        data: Any,
+        metrics: str | Sequence[str],
+        ntree_start: int = 0,
+        ntree_end: int = 0,
+        eval_period: int = 1,
+        *,
+        storage_options: dict[str, Any] | None = None,
+    ) -> dict[str, list[float]]:
+        """Each metric on a labelled pool after the first tree, every `eval_period` trees from there, and the last."""
+        model, pool = self._fitted(), as_pool(data, storage_options=storage_options)
+        names, period = (
+            params.clean("custom_metric", metrics),
+            params.clean("eval_period", eval_period, params.whole(1)),
+        )
+        return evaluate(model, self._forest.between(ntree_start, ntree_end), pool, self._runtime(), names, period)
 
     def save_model(
         self, fname: str | os.PathLike[str], format: str | None = None, *, storage_options: dict[str, Any] | None = None

@@ -20,7 +20,7 @@ class ZarrBoostClassifier(ClassifierMixin, ZarrBoost):
 
     @property
     def classes_(self) -> Array:
-        return class_array(self._fitted().classes or [])
+        return class_array(self._fitted())
 
     def predict_proba(
         self,

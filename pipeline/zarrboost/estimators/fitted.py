@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
 from zarrboost import params
+from zarrboost.apply.predictions import classifies
 from zarrboost.engine.runtime import Runtime
+from zarrboost.kernels.cpu.jit import Array
+from zarrboost.losses import custom
+from zarrboost.losses.names import higher_is_better, ranks
 from zarrboost.model.forest import Forest
 from zarrboost.model.trees import Model
+from zarrboost.train.objective import CLASSIFY, RANK
 
 
 class Fitted(params.Params):
+    _task: ClassVar[str]
+
     @property
     def tree_count_(self) -> int:
         return len(self._fitted().trees)
@@ -25,6 +32,12 @@ class Fitted(params.Params):
     @property
     def n_features_in_(self) -> int:
         return len(self._fitted().schema.names)
+
+    @property
+    def feature_names_in_(self) -> Array:
+        if not self._fitted().schema.named:
+            raise AttributeError("The model was trained on features without names.")
+        return np.array(self.feature_names_, object)
 
     @property
     def learning_rate_(self) -> float | None:
@@ -43,7 +56,7 @@ class Fitted(params.Params):
     @property
     def best_score_(self) -> dict[str, dict[str, float]]:
         return {
-            name: {metric: float(np.min(curve)) for metric, curve in curves.items()}
+            name: {metric: (max if higher_is_better(metric) else min)(curve) for metric, curve in curves.items()}
             for name, curves in self.evals_result_.items()
         }
 
@@ -53,6 +66,14 @@ class Fitted(params.Params):
     def _adopt(self, model: Model) -> Self:
         self._model, self._forest = model, Forest(model)
         return self
+
+    def _adopt_saved(self, model: Model) -> Self:
+        saved = {name: value for name, value in model.params.items() if name in vars(self) and value != custom.NAME}
+        vars(self).update(saved)
+        return self._adopt(model)
+
+    def _suits(self, model: Model) -> bool:
+        return classifies(model) == (self._task == CLASSIFY) and (self._task == RANK or not ranks(model.loss))
 
     def _fitted(self) -> Model:
         if not self.__sklearn_is_fitted__():

@@ -7,6 +7,7 @@ from typing import Any
 
 from zarrboost.estimators.base import ZarrBoost
 from zarrboost.estimators.classifier import ZarrBoostClassifier
+from zarrboost.estimators.ranker import ZarrBoostRanker
 from zarrboost.estimators.regressor import ZarrBoostRegressor
 from zarrboost.store.location import Location
 from zarrboost.store.models import read_model
@@ -15,6 +16,5 @@ from zarrboost.store.models import read_model
 def load_model(path: str | os.PathLike[str], *, storage_options: dict[str, Any] | None = None) -> ZarrBoost:
     """The fitted estimator in a .zbm file, or in CatBoost's .json or .cbm. No code is run from the file."""
     model = read_model(Location.of(path, storage_options))
-    estimator = ZarrBoostRegressor() if model.classes is None else ZarrBoostClassifier()
-    known = estimator.get_params()
-    return estimator.set_params(**{name: value for name, value in model.params.items() if name in known})._adopt(model)
+    estimators: list[ZarrBoost] = [ZarrBoostClassifier(), ZarrBoostRegressor(), ZarrBoostRanker()]
+    return next(estimator for estimator in estimators if estimator._suits(model))._adopt_saved(model)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from zarrboost.apply.applier import forest_bins, open_for
+from zarrboost.apply.applier import open_for
 from zarrboost.engine import passes
 from zarrboost.engine.cache import add_summaries
 from zarrboost.engine.runtime import Runtime
@@ -54,14 +54,14 @@ class _Sample(NamedTuple):
 
 
 class _Levels:
-    def __init__(self, table: CtrTable, n_rows: int | None) -> None:
+    def __init__(self, table: CtrTable) -> None:
         rows = table.rows()
         frequent = [at for at in np.argsort(-rows, kind="stable")[:_LEVELS] if rows[at] >= _LEAST_COUNT]
         self._index = keys.index_keys(table.keys)
         self._cells = np.full(len(rows) + 1, len(frequent), np.uint8)
         self._cells[frequent], self._cells[-1] = np.arange(len(frequent)), len(frequent) + 1
         # A row whose level no other row has would have been new to a model trained without it (Good and Turing).
-        alone, cut = int((rows == 1).sum()), max((n_rows or 0) - int(rows.sum()), 0)
+        alone, cut = int((rows == 1).sum()), max((table.n_rows or 0) - int(rows.sum()), 0)
         self.in_training = np.append(rows[frequent], [rows.sum() - rows[frequent].sum() - alone, alone + cut])
 
     def count(self, hashes: Array) -> Array:
@@ -72,7 +72,7 @@ class _Levels:
 
 def leaf_drift(model: Model, forest: Forest, pool: Pool, reference: Pool | None, runtime: Runtime) -> Drift:
     levels = {
-        feature: _Levels(model.tables[Tensor((feature,))], model.n_rows)
+        feature: _Levels(model.tables[Tensor((feature,))])
         for feature in forest.binarizer.categories
         if Tensor((feature,)) in model.tables
     }
@@ -120,11 +120,12 @@ def _summarize(forest: Forest, levels: dict[int, _Levels], target: Target | None
     leaves, moments, counts = forest.no_leaf_weights(), exact.zeros(2), None
     for batch in span.batches():
         weight = target.encode(batch).weight if target else batch.weight
-        forest.add_leaf_weights(leaves, forest_bins(forest, batch), weight)
+        forest.add_leaf_weights(leaves, forest.binarizer.bins(batch), weight)
         exact.add_weights(moments[0], weight)
         exact.add_weighted(moments[1], weight.astype(np.float64), weight)
-        hashes = dict(zip(forest.binarizer.categories, batch.hashes()))
-        counts = add_summaries(counts, [own.count(hashes[feature][weight > 0]) for feature, own in levels.items()])
+        counts = add_summaries(
+            counts, [own.count(hashes[weight > 0]) for own, hashes in zip(levels.values(), batch.hashes(levels))]
+        )
     return [leaves, moments, counts]
 
 

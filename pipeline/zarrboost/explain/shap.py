@@ -1,7 +1,7 @@
 """SHAP values, as CatBoost defines them.
 
-The players are sets of features: a numeric or one-hot feature alone, or the categorical features of a statistic. A tree's
-values depend only on a row's leaf, so they are worked out once per leaf, and a row costs one lookup per tree.
+The players are sets of features: a numeric or one-hot feature alone, or the categorical features of a statistic. A
+tree's values depend only on a row's leaf, so they are worked out once per leaf, and a row costs one lookup per tree.
 """
 
 from __future__ import annotations
@@ -11,7 +11,6 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from zarrboost.apply.applier import forest_bins
 from zarrboost.apply.results import RowFunction
 from zarrboost.kernels.cpu import shapley
 from zarrboost.kernels.cpu.jit import Array
@@ -29,7 +28,7 @@ def player_of(split: Split) -> Player:
 
 def needs_dataset_weights(model: Model) -> bool:
     """Whether some leaf has a value but no stored weight, so that the data's own weights must be added."""
-    return any(tree.values[tree.weights == 0].any() for tree in model.trees)
+    return any((np.abs(tree.values[tree.weights == 0]).sum(axis=1) >= 1e-9).any() for tree in model.trees)
 
 
 class Contributions:
@@ -45,13 +44,12 @@ class Contributions:
             player_of_split = np.array([players.index(player_of(split)) for split in tree.splits], np.int64)
             columns = sorted({column for player in players for column in columns_of[player]})
             table = np.zeros((model.dimensions, len(columns), len(tree.values)))
-            for dimension, values in enumerate(tree.values.T * model.scale):
+            for dimension, values in enumerate(tree.values.T * model.scale * (leaf_weights > 0)):  # as CatBoost does
                 worth = shapley.coalition_values(values.copy(), leaf_weights, len(tree.splits))
                 means.append(worth[-1])
                 for player, own in zip(players, shapley.shapley_by_leaf(worth, player_of_split, len(players)).T):
-                    table[dimension, [columns.index(column) for column in columns_of[player]]] += own / len(
-                        columns_of[player]
-                    )
+                    for column in columns_of[player]:
+                        table[dimension, columns.index(column)] += own / len(columns_of[player])
             tables.append(table.ravel())
             targets.append((np.arange(model.dimensions)[:, None] * width + np.array(columns, np.int64)).ravel())
         self.expected = model.bias + [math.fsum(means[k :: model.dimensions]) for k in range(model.dimensions)]
@@ -86,6 +84,6 @@ class ShapValues(RowFunction):
             self.columns = [f"{name}_{label}" for label in model.classes or range(model.dimensions) for name in names]
 
     def __call__(self, batch: Batch) -> Array:
-        values = self._contributions(forest_bins(self._forest, batch))
+        values = self._contributions(self._forest.binarizer.bins(batch))
         values[:, :, -1] = self._contributions.expected + (batch.baseline().T if batch.has("baseline") else 0)
         return values.reshape(batch.n_rows, *self.shape)

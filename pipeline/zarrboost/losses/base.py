@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
 from zarrboost.kernels.cpu import exact
 from zarrboost.kernels.cpu.jit import Array
+
+# What a loss takes its labels for. Classes reach it as their indexes.
+NUMBERS, TWO_CLASSES, CLASSES, PROBABILITIES, RELEVANCE = (
+    "numbers",
+    "two classes",
+    "classes",
+    "probabilities",
+    "relevance",
+)
 
 
 class Labelled(Protocol):
@@ -20,50 +29,67 @@ class Labelled(Protocol):
     @property
     def weight(self) -> Array: ...
 
+    @property
+    def group_starts(self) -> Array:
+        """Where each group starts, and then the number of rows. A group is never divided."""
+
 
 class Metric(ABC):
-    """A number over a whole data set, from integer summaries of its chunks that are simply added."""
+    """A number over a whole data set, from summaries of its chunks that are added exactly, and so in any order.
+
+    The constructor's arguments are the settings in a name such as "Quantile:alpha=0.9", as text.
+    """
 
     name: str
+    labels: str = NUMBERS
     higher_is_better: ClassVar[bool] = False
+    needs_groups: ClassVar[bool] = False
+    costly: ClassVar[bool] = False  # if so, it is not taken on the training rows, and its summaries are large
 
     @abstractmethod
-    def summarize(self, scores: Array, rows: Labelled) -> Array: ...
+    def summarize(self, scores: Array, rows: Labelled) -> Any: ...
 
     @abstractmethod
-    def value(self, summary: Array) -> float: ...
+    def value(self, summary: Any) -> float: ...
+
+    def suits(self, labels: str, dimensions: int) -> bool:
+        """Whether it can score a model that takes its labels so."""
+        alike = {NUMBERS: RELEVANCE, RELEVANCE: NUMBERS, TWO_CLASSES: PROBABILITIES, PROBABILITIES: TWO_CLASSES}
+        return labels in (self.labels, alike.get(self.labels)) and (dimensions == 1 or labels == CLASSES)
+
+
+def weighted_mean(terms: Array, weight: Array) -> Array:
+    """The summary that `MeanMetric.value` reads."""
+    summary = exact.zeros(2)
+    exact.add_weighted(summary[0], terms, weight)
+    exact.add_weights(summary[1], weight)
+    return summary
 
 
 class MeanMetric(Metric):
     """The weighted mean of a per-row value."""
 
     @abstractmethod
-    def row_values(self, scores: Array, label: Array) -> Array: ...
+    def row_values(self, scores: Array, rows: Labelled) -> Array: ...
 
     def summarize(self, scores: Array, rows: Labelled) -> Array:
-        summary = exact.zeros(2)
-        exact.add_weighted(summary[0], self.row_values(scores, rows.label), rows.weight)
-        exact.add_weights(summary[1], rows.weight)
-        return summary
+        return weighted_mean(self.row_values(scores, rows), rows.weight)
 
     def value(self, summary: Array) -> float:
         total, weight = exact.to_float(summary)
         return float(total / weight) if weight else np.nan
 
 
-class Loss(MeanMetric):
+class Loss(Metric):
     """A metric with derivatives, and CatBoost's defaults for training with it."""
 
-    labels: ClassVar[str] = "numbers"  # or "two classes" or "classes"
     curvature: ClassVar[str] = "diagonal"  # how leaves are solved; see train/leaves.py
     leaf_steps: ClassVar[int] = 1
     bootstrap: ClassVar[str] = "MVS"
     boost_from_average: ClassVar[bool] = False
     unit_hessian: ClassVar[bool] = False
-
-    @property
-    def classifies(self) -> bool:
-        return self.labels != "numbers"
+    many_labels: ClassVar[bool] = False  # whether it takes several label columns, with a dimension for each
+    label_range: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
 
     @abstractmethod
     def derivatives(self, scores: Array, rows: Labelled) -> tuple[Array, Array | None]:
@@ -72,6 +98,18 @@ class Loss(MeanMetric):
         A loss with `unit_hessian` gives None for it.
         """
 
-    def best_constant(self, mean_label: Array) -> Array | None:
-        """The score to start from, or None if the loss has no rule for one."""
+    def dimensions(self, n_labels: int) -> int:
+        return n_labels
+
+    def best_constant(self, mean_label: Array, sample: Array, sample_weight: Array) -> Array | None:
+        """The score to start from, or None if the loss has no rule for one. The sample is of the first label column."""
         return None
+
+    def suits(self, labels: str, dimensions: int) -> bool:
+        return super().suits(labels, 1 if self.many_labels or dimensions == self.dimensions(1) else dimensions)
+
+
+def number_between(name: str, text: Any, low: float, high: float) -> float:
+    if not low < float(text) < high:
+        raise ValueError(f"{name} must be above {low} and below {high}")
+    return float(text)

@@ -1,39 +1,111 @@
-"""Losses for class labels, which reach them as class indexes."""
+"""Losses for classes, and metrics of the predicted class."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from zarrboost.kernels.cpu import derivatives
+from zarrboost.kernels.cpu import derivatives, exact
 from zarrboost.kernels.cpu.jit import Array
-from zarrboost.kernels.cpu.maths import scalar_log
-from zarrboost.losses.base import Labelled, Loss
+from zarrboost.losses.base import CLASSES, PROBABILITIES, TWO_CLASSES, Labelled, Loss, MeanMetric, Metric
 
 
-class Logloss(Loss):
-    name = "Logloss"
-    labels = "two classes"
+class Logloss(MeanMetric, Loss):
+    labels = TWO_CLASSES
     curvature = "logistic"
     leaf_steps = 10
 
-    def row_values(self, scores: Array, label: Array) -> Array:
-        return derivatives.logistic_loss(scores, label)
+    def row_values(self, scores: Array, rows: Labelled) -> Array:
+        return derivatives.logistic_loss(scores, rows.label)
 
     def derivatives(self, scores: Array, rows: Labelled) -> tuple[Array, Array]:
         return derivatives.logistic_derivatives(scores, rows.label)
 
-    def best_constant(self, mean_label: Array) -> Array:
-        return np.array([scalar_log(share / (1 - share)) for share in np.clip(mean_label, 1e-15, 1 - 1e-15)])
+    def best_constant(self, mean_label: Array, sample: Array, sample_weight: Array) -> Array:
+        share = np.clip(mean_label, 1e-15, 1 - 1e-15)[None]
+        return derivatives.logarithms(share / (1 - share))[0]
 
 
-class MultiClass(Loss):
-    name = "MultiClass"
-    labels = "classes"
+class CrossEntropy(Logloss):
+    labels = PROBABILITIES
+    label_range = (0, 1)
+
+
+class MultiLogloss(CrossEntropy):
+    many_labels = True
+
+
+class MultiClass(MeanMetric, Loss):
+    labels = CLASSES
     curvature = "softmax"
     bootstrap = "Bayesian"
 
-    def row_values(self, scores: Array, label: Array) -> Array:
-        return derivatives.softmax_loss(scores, label)
+    def row_values(self, scores: Array, rows: Labelled) -> Array:
+        return derivatives.softmax_loss(scores, rows.label)
 
     def derivatives(self, scores: Array, rows: Labelled) -> tuple[Array, Array]:
         return derivatives.softmax_derivatives(scores, rows.label)
+
+
+class Accuracy(MeanMetric):
+    """With several labels a row, all must be right."""
+
+    higher_is_better = True
+
+    def suits(self, labels: str, dimensions: int) -> bool:
+        return labels in (TWO_CLASSES, CLASSES, PROBABILITIES)
+
+    def row_values(self, scores: Array, rows: Labelled) -> Array:
+        if len(scores) > len(rows.label):
+            return (scores.argmax(axis=0) == rows.label[0]).astype(np.float64)
+        return ((scores > 0) == (rows.label > 0.5)).all(axis=0).astype(np.float64)
+
+
+class _ByClass(Metric):
+    """Sums each class's weight among the rows predicted right, the predictions, and the labels."""
+
+    labels = TWO_CLASSES
+    higher_is_better = True
+
+    def summarize(self, scores: Array, rows: Labelled) -> Array:
+        predicted, label = (
+            (scores.argmax(axis=0), rows.label[0]) if len(scores) > 1 else (scores[0] > 0, rows.label[0] > 0.5)
+        )
+        summary = exact.zeros(3, max(len(scores), 2))
+        weights = rows.weight * (predicted == label), rows.weight, rows.weight
+        for sums, classes, weight in zip(summary, (label, predicted, label), weights):
+            exact.add_weights_by_cell(sums, classes.astype(np.uint16), weight)
+        return summary
+
+
+def _ratio(part: float, whole: float) -> float:
+    return float(part / whole) if whole else 0.0
+
+
+class Precision(_ByClass):
+    def value(self, summary: Array) -> float:
+        right, predicted, _ = exact.to_float(summary)[:, 1]
+        return _ratio(right, predicted)
+
+
+class Recall(_ByClass):
+    def value(self, summary: Array) -> float:
+        right, _, labelled = exact.to_float(summary)[:, 1]
+        return _ratio(right, labelled)
+
+
+class F1(_ByClass):
+    def value(self, summary: Array) -> float:
+        right, predicted, labelled = exact.to_float(summary)[:, 1]
+        return _ratio(2 * right, predicted + labelled)
+
+
+class TotalF1(_ByClass):
+    """The mean of the classes' F1, weighted by their labels' weight."""
+
+    def suits(self, labels: str, dimensions: int) -> bool:
+        return labels == CLASSES or super().suits(labels, dimensions)
+
+    def value(self, summary: Array) -> float:
+        by_class = exact.to_float(summary).T
+        total = sum(labelled * _ratio(2 * right, predicted + labelled) for right, predicted, labelled in by_class)
+        return _ratio(total, sum(by_class[:, 2]))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -16,11 +16,22 @@ from zarrboost.model.splits import CtrSplit, CtrTable, FloatSplit, OneHotSplit, 
 _BORDERS_PER_COLUMN = 255
 
 
+class Features(Protocol):
+    """Rows whose features can be asked for by position."""
+
+    @property
+    def n_rows(self) -> int: ...
+
+    def bin(self, features: Sequence[int], borders: Borders, out: Array) -> None: ...
+
+    def hashes(self, features: Sequence[int]) -> Array: ...
+
+
 class Binarizer:
     """A split is true where its column's byte exceeds its threshold, both of which `places` gives.
 
-    The first columns are the bins of the features in `numbers` under `borders`, which the caller fills. One-hot splits
-    and statistics follow. Only what the splits use is there, and a feature with many borders takes several columns.
+    The first columns are the bins of the features in `numbers` under `borders`. One-hot splits and statistics
+    follow. Only what the splits use is there, and a feature with many borders takes several columns.
     """
 
     def __init__(self, splits: Iterable[Split], tables: Mapping[Tensor, CtrTable], nan_high: frozenset[int]) -> None:
@@ -73,9 +84,11 @@ class Binarizer:
                 self.n_columns += 1
                 yield key, np.array([split.border for split in run], np.float32)
 
-    def complete(self, bins: Array, hashes: Array) -> None:
-        """Fill the columns after the numeric ones, from the uint32 hashes of `categories` as (features, rows)."""
-        first = len(self.numbers)
+    def bins(self, rows: Features) -> Array:
+        """(columns, rows)."""
+        bins = np.empty((self.n_columns, rows.n_rows), np.uint8)
+        rows.bin(self.numbers, self.borders, bins)
+        first, hashes = len(self.numbers), rows.hashes(self.categories)
         if len(self._one_hots):
             np.equal(
                 hashes[self._one_hots[:, 0]],
@@ -84,6 +97,7 @@ class Binarizer:
             )
         if self._packed:
             keys.look_up_tensors(bins, first + len(self._one_hots), hashes, self._starts, *self._packed)
+        return bins
 
 
 def _bins(borders: Array, values: Array) -> Array:

@@ -40,7 +40,8 @@ class Forest:
             and 0 <= start <= (end or len(self.trees)) <= len(self.trees)
         ):
             raise ParameterError(
-                f"ntree_start={start!r} and ntree_end={end!r} must be in order, and from 0 to the model's {len(self.trees)} trees."
+                f"ntree_start={start!r} and ntree_end={end!r} must be in order, and from 0 to the "
+                f"model's {len(self.trees)} trees."
             )
         part, end = copy.copy(self), end or len(self.trees)
         part.trees, part.leaf_starts = self.trees[start:end], self.leaf_starts[start : end + 1]

@@ -40,7 +40,7 @@ class Tensor:
 
 @dataclass(frozen=True, order=True)
 class Ctr:
-    """A statistic of the training rows that share a row's key: ((good + prior) / (total + prior_weight) + shift) * scale.
+    """A statistic of the training rows with a row's key: ((good + prior) / (total + prior_weight) + shift) * scale.
 
     `kind` is CatBoost's name for what `good` and `total` count, and `target` picks the class or border.
     """
@@ -79,6 +79,7 @@ class CtrTable:
     keys: Array
     counts: dict[str, Array]
     denominators: dict[str, int]  # the `total` of each of `FREQUENCIES`
+    n_rows: int | None = None  # of training, if known. They are more than the table counts if it was cut.
 
     @property
     def nbytes(self) -> int:

@@ -109,6 +109,7 @@ def _table_to_json(tensor: Tensor, table: CtrTable) -> dict[str, Any]:
         "keys": len(table.keys),
         "columns": {kind: counts.shape[1] for kind, counts in table.counts.items()},
         "denominators": table.denominators,
+        "rows": table.n_rows,
     }
 
 
@@ -118,7 +119,9 @@ def _table_from_json(saved: dict[str, Any], archive: zipfile.ZipFile, number: in
 
     splits = (tuple(_split_from_json(split, []) for split in saved[name]) for name in ("floats", "one_hots"))
     counts = {kind: array(kind, width) for kind, width in saved["columns"].items()}
-    return Tensor(tuple(map(int, saved["categories"])), *splits), CtrTable(array("keys"), counts, saved["denominators"])
+    return Tensor(tuple(map(int, saved["categories"])), *splits), CtrTable(
+        array("keys"), counts, saved["denominators"], saved["rows"]
+    )
 
 
 def _array(archive: zipfile.ZipFile, name: str, dtype: str, *shape: int) -> Array:

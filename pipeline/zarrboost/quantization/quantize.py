@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import logging
 import os
+from collections.abc import Container, Iterator
 from dataclasses import fields
 from functools import partial
 from typing import Any
@@ -23,11 +25,13 @@ from zarrboost.sources.dataset import Dataset
 from zarrboost.sources.labels import class_indexes
 from zarrboost.sources.pool import Pool, as_pool
 from zarrboost.sources.stored import ROLES
-from zarrboost.store.layout import DTYPES, Header
+from zarrboost.store.layout import DTYPES, Header, fingerprint
 from zarrboost.store.location import Location
 from zarrboost.store.outputs import Output
 from zarrboost.store.pool import StoredPool, is_pool, open_pool
 from zarrboost.store.pool_writer import PoolWriter
+
+logger = logging.getLogger(__name__)
 
 _CHUNK_BYTES = 8 << 20
 _MAX_CHUNK_ROWS = 1 << 17
@@ -82,34 +86,41 @@ def quantize(
     output.check(dataset.locations)
     if dataset.table.header and template is None:
         raise InputError("The source is already a stored pool. Train on it as it is, or quantize its table again.")
-    header = _plan(dataset, template._header if template else None, border_count, nan_mode, chunk_rows)
+    header, contents = _plan(dataset, template._header if template else None, border_count, nan_mode, chunk_rows)
     task_bytes = dataset.reading.read_bytes + 3 * min(header.chunk_rows, header.n_rows) * _row_bytes(header.widths)
     runtime = within_budget(dataset.runtime, task_bytes, "to write one chunk of the pool", ", or lower chunk_rows")
-    with output.staged() as staging:
+    with output.staged(fingerprint(header.to_json(), contents)) as staging:
         writer = PoolWriter(staging, header)
-        spans = [dataset.span(*rows) for rows in itertools.pairwise(dataset.cuts(header.chunk_rows))]
-        checksums = passes.map_all(runtime, "quantize", partial(_write_span, writer), spans)
-        writer.finish(list(itertools.chain.from_iterable(checksums)))
+        if finished := writer.finished_chunks():
+            logger.warning(
+                "Going on from %d of %d chunks that an earlier run finished.", len(finished), header.n_chunks
+            )
+        spans = [
+            dataset.span(*rows) for rows in _unfinished(dataset.cuts(header.chunk_rows), header.chunk_rows, finished)
+        ]
+        passes.map_all(runtime, "quantize", partial(_write_span, writer), spans)
+        writer.finish()
     return StoredPool(output.location)
 
 
 def _plan(
     dataset: Dataset, like: Header | None, border_count: int | None, nan_mode: str | None, chunk_rows: int | None
-) -> Header:
+) -> tuple[Header, Array]:
+    """The pool's header, and a digest of the source, by which an interrupted run knows its own work."""
     if like is None:
-        found = survey(dataset)
+        found = survey(dataset, with_digest=True)
         chosen = borders.new_borders(dataset, found, border_count, nan_mode)
     else:
         chosen = borders.stored_borders(like, like.schema.numbers, border_count, nan_mode)
         border_count, nan_mode = like.border_count, like.nan_mode
         dataset.match(like.schema)
         dataset.require_borders(like.schema.numbers, chosen)
-        found = survey(dataset if nan_mode == "Forbidden" else dataset.only(numbers=()))
+        found = survey(dataset, with_digest=True)
         borders.refuse_forbidden_nan(dataset, found, nan_mode)
     widths = {"bins": len(dataset.schema.numbers), "categories": len(dataset.schema.categories)}
     widths = {name: width for name, width in (widths | {role: dataset.width(role) for role in ROLES}).items() if width}
     default_rows = min(1 << max(_CHUNK_BYTES // _row_bytes(widths), 1).bit_length() - 1, _MAX_CHUNK_ROWS)
-    return Header(
+    header = Header(
         n_rows=dataset.n_rows,
         chunk_rows=chunk_rows or default_rows,
         widths=widths,
@@ -121,35 +132,44 @@ def _plan(
         label_texts=found.sorted_classes() if found.label_type == "text" else None,
         levels=found.levels,
     )
+    return header, found.digest.view(np.uint32)
+
+
+def _unfinished(cuts: list[int], chunk_rows: int, finished: Container[int]) -> Iterator[tuple[int, int]]:
+    """The runs of rows between `cuts` whose chunks are still to be written."""
+    for start, stop in itertools.pairwise(cuts):
+        for done, run in itertools.groupby(range(start, stop, chunk_rows), lambda row: row // chunk_rows in finished):
+            if not done:
+                rows = list(run)
+                yield rows[0], min(rows[-1] + chunk_rows, stop)
 
 
 def _row_bytes(widths: dict[str, int]) -> int:
     return sum(width * np.dtype(DTYPES[name]).itemsize for name, width in widths.items())
 
 
-def _write_span(writer: PoolWriter, span: Span) -> list[list[int]]:
+def _write_span(writer: PoolWriter, span: Span) -> None:
     writer.require_visible()
-    header, checksums = writer.header, []
+    header = writer.header
     for number, batches in itertools.groupby(
-        span.batches(header.chunk_rows), lambda batch: batch.first_row // header.chunk_rows
+        span.batches(range(0, span.n_rows or 0, header.chunk_rows)), lambda batch: batch.first_row // header.chunk_rows
     ):
         chunk = writer.empty_chunk(number)
         for batch in batches:
             at = batch.first_row % header.chunk_rows
             for name, array in chunk.items():
                 if name == "bins":
-                    batch.frame.bin(batch.reading.numbers, header.borders, array, at)
+                    batch.bin(header.schema.numbers, header.borders, array, at)
                 else:
                     array[:, at : at + batch.n_rows] = _stored_values(batch, name, header)
-        checksums.append(writer.write_chunk(number, chunk))
-    return checksums
+        writer.write_chunk(number, chunk)
 
 
 def _stored_values(batch: Batch, name: str, header: Header) -> Array:
     if name == "categories":
-        return batch.hashes()
+        return batch.hashes(header.schema.categories)
     if name == "group_id":
-        return batch.groups()
+        return batch.role_hashes(name)
     if name == "label" and header.label_texts is not None:
         indexes = class_indexes(batch, header.label_texts)
         return np.where(indexes < 0, np.nan, indexes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from zarrboost.engine import passes
 from zarrboost.errors import InputError
 from zarrboost.kernels.cpu import exact, maths, sampling
+from zarrboost.kernels.cpu.digests import digest
 from zarrboost.kernels.cpu.jit import Array
 from zarrboost.kernels.streams import stream
 from zarrboost.sources.batches import Batch, Span
@@ -41,9 +43,10 @@ class Survey:
     largest_weight: float = 0.0
     weight_magnitudes: Array = field(default_factory=lambda: np.zeros(sampling.N_MAGNITUDES, np.int64))
     label_type: str | None = None
+    digest: Array = field(default_factory=lambda: np.zeros(1, np.uint64))  # of all that is read, if asked for
     label_range: tuple[float, float] = (np.inf, -np.inf)
     samples: list[Array] = field(default_factory=list)  # each (numeric features, rows)
-    label_samples: list[Array] = field(default_factory=list)  # each (columns, rows)
+    label_samples: list[Array] = field(default_factory=list)  # each (the first label column and the weight, rows)
 
     def merge(self, other: Survey) -> Survey:
         return Survey(
@@ -61,6 +64,7 @@ class Survey:
                 min(self.label_range[0], other.label_range[0]),
                 max(self.label_range[1], other.label_range[1]),
             ),
+            digest=self.digest + other.digest,
             samples=self.samples + other.samples,
             label_samples=self.label_samples + other.label_samples,
         )
@@ -72,7 +76,7 @@ class Survey:
         return [convert(value) for value in sorted(self.classes)]
 
 
-def survey(dataset: Dataset, *, numeric_classes: bool = False) -> Survey:
+def survey(dataset: Dataset, *, numeric_classes: bool = False, with_digest: bool = False) -> Survey:
     """Text labels are always listed, and numeric ones if `numeric_classes`."""
     if not dataset.n_rows:
         filtered = " that pass the filters and have a label" if dataset.table.offsets[-1] else ""
@@ -84,7 +88,7 @@ def survey(dataset: Dataset, *, numeric_classes: bool = False) -> Survey:
         )
 
     def run(n_rows: int) -> Survey:
-        task = partial(_survey_span, numeric_classes, n_rows)
+        task = partial(_survey_span, numeric_classes, with_digest, n_rows)
         return passes.map_reduce(dataset.runtime, "survey", task, Survey.merge, dataset.spans())
 
     found = run(dataset.n_rows)
@@ -101,11 +105,22 @@ def _sample_rows(n_features: int) -> int:
     return min(max(_SAMPLE_VALUES // max(n_features, 1), _LEAST_SAMPLE_ROWS), _SAMPLE_ROWS)
 
 
-def _survey_span(numeric_classes: bool, n_rows: int, span: Span) -> Survey:
+def _survey_span(numeric_classes: bool, with_digest: bool, n_rows: int, span: Span) -> Survey:
     total = _nothing(span)
     for batch in span.batches():
         total = total.merge(_survey_batch(batch, total, _nothing(span), numeric_classes, n_rows))
+        if with_digest:
+            total.digest = total.digest + digest(stream("source"), batch.first_row, batch.n_rows, _contents(batch))
     return total
+
+
+def _contents(batch: Batch) -> Iterator[Array]:
+    floats, positions = batch.frame.floats(batch.reading.numbers)
+    yield floats.T[positions]
+    yield from map(batch.frame.hashes, batch.reading.categories)
+    for role in batch.reading.roles:
+        as_text = role == "group_id" or (role == "label" and batch.label_type == "text")
+        yield batch.role_hashes(role) if as_text else batch.numbers(role)
 
 
 def _nothing(span: Span) -> Survey:
@@ -147,7 +162,7 @@ def _survey_batch(batch: Batch, before: Survey, found: Survey, numeric_classes: 
             label = batch.numbers("label", np.float32)
             found.label_range, found.label_samples = (
                 (float(label.min()), float(label.max())),
-                [label[:, rank <= _SAMPLE_ROWS]],
+                [np.array([label[0], batch.weight])[:, rank <= _SAMPLE_ROWS]],
             )
             for total, column in zip(found.label_sums, label.astype(np.float64)):
                 exact.add_weighted(total, column, batch.weight)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from bisect import bisect_right
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -13,8 +14,10 @@ from dask.delayed import Delayed
 
 from zarrboost.errors import InputError
 from zarrboost.kernels.cpu.jit import Array
+from zarrboost.model.borders import Borders
 from zarrboost.sources.columns import Column, is_text, to_arrow
 from zarrboost.sources.filters import Filter
+from zarrboost.sources.folds import Fold
 from zarrboost.sources.memory import DaskPiece
 from zarrboost.sources.table import Frame, Piece, Wanted, ranges
 
@@ -25,14 +28,25 @@ DATA = "data"
 class Reading:
     """Which columns of the table to read, and for what."""
 
+    columns: Sequence[str] = ()  # of every feature, read or not
     numbers: Sequence[str] = ()
     categories: Sequence[str] = ()
     roles: Mapping[str, list[str]] = field(default_factory=dict)  # the columns of the label, the weight and so on
     keep: Sequence[str] = ()
     filter: Filter | None = None
     drop_missing_labels: bool = False
+    fold: Fold | None = None
     batch_rows: int = 1 << 16
     read_bytes: int = 0
+
+    @property
+    def selects(self) -> bool:
+        return bool(self.filter or self.drop_missing_labels or self.fold)
+
+    def only(self, roles: Iterable[str], **changes: Any) -> Reading:
+        """With no roles but these, and those that decide which rows are kept."""
+        wanted = {*roles, *["label"] * self.drop_missing_labels, *["group_id"] * bool(self.fold)}
+        return replace(self, roles={role: names for role, names in self.roles.items() if role in wanted}, **changes)
 
 
 @dataclass(frozen=True)
@@ -64,15 +78,19 @@ class Batch:
         with np.errstate(over="ignore"):
             return np.array([frame.numbers(name) for name in self.reading.roles[role]], dtype)
 
-    def hashes(self) -> Array:
-        """The categorical features as uint32 (features, rows)."""
-        out = np.empty((len(self.reading.categories), self.n_rows), np.uint32)
-        for row, name in zip(out, self.reading.categories):
-            row[:] = self.frame.hashes(name)
+    def bin(self, features: Sequence[int], borders: Borders, out: Array, at: int = 0) -> None:
+        """Write the bins of numeric features to out[:, at:]."""
+        self.frame.bin([self.reading.columns[feature] for feature in features], borders, out, at)
+
+    def hashes(self, features: Collection[int]) -> Array:
+        """Categorical features as uint32 (features, rows)."""
+        out = np.empty((len(features), self.n_rows), np.uint32)
+        for row, feature in zip(out, features):
+            row[:] = self.frame.hashes(self.reading.columns[feature])
         return out
 
-    def groups(self) -> Array:
-        return self.frames.get("group_id", self.frame).hashes(self.reading.roles["group_id"][0])
+    def role_hashes(self, role: str) -> Array:
+        return self.frames.get(role, self.frame).hashes(self.reading.roles[role][0])
 
     def factor(self, role: str) -> Array:
         """The row weights or group weights, checked. They are ones if there are none."""
@@ -130,6 +148,15 @@ class Span:
     first_row: int = 0
     skip: int = 0
     n_rows: int | None = None
+    table_row: int = 0  # the number, before any filter, of the first piece's first row
+
+    def only(self, role: str) -> Span:
+        reading = self.reading.only([role], numbers=(), categories=(), keep=())
+        return replace(
+            self,
+            reading=reading,
+            pieces={key: own for key, own in self.pieces.items() if key in (DATA, *reading.roles)},
+        )
 
     def lazy_inputs(self) -> list[Delayed]:
         return [piece.data for pieces in self.pieces.values() for piece in pieces if isinstance(piece, DaskPiece)]
@@ -142,8 +169,8 @@ class Span:
         }
         return replace(self, pieces=pieces)
 
-    def batches(self, breaks: int | None = None) -> Iterator[Batch]:
-        """Batches with at least one row. None crosses a multiple of `breaks` rows from the span's start."""
+    def batches(self, breaks: Sequence[int] = ()) -> Iterator[Batch]:
+        """Batches with at least one row. None crosses one of the ascending `breaks`, counted from the span's start."""
         skip, done = self.skip, 0
         for batch in map(self._selected, self._aligned()):
             start = min(skip, batch.n_rows)
@@ -151,7 +178,8 @@ class Span:
             while start < batch.n_rows and done != self.n_rows:
                 count = batch.n_rows - start
                 count = count if self.n_rows is None else min(count, self.n_rows - done)
-                count = count if breaks is None else min(count, breaks - done % breaks)
+                if (following := bisect_right(breaks, done)) < len(breaks):
+                    count = min(count, breaks[following] - done)
                 yield Batch(self.reading, batch.select(slice(start, start + count)).frames, self.first_row + done)
                 start, done = start + count, done + count
             if done == self.n_rows:
@@ -183,6 +211,7 @@ class Span:
         """Batches in which every stream of frames is at the same row."""
         streams = {key: self._frames(key) for key in self.pieces}
         waiting: dict[str, Frame] = {}
+        row = self.table_row
         while True:
             for key, stream in streams.items():
                 if key not in waiting:
@@ -190,12 +219,16 @@ class Span:
                         return
                     waiting[key] = frame
             count = min(frame.n_rows for frame in waiting.values())
-            yield Batch(self.reading, {key: frame.select(slice(0, count)) for key, frame in waiting.items()})
+            yield Batch(self.reading, {key: frame.select(slice(0, count)) for key, frame in waiting.items()}, row)
+            row += count
             waiting = {
                 key: rest.select(slice(count, rest.n_rows)) for key, rest in waiting.items() if rest.n_rows > count
             }
 
     def _selected(self, batch: Batch) -> Batch:
+        if fold := self.reading.fold:
+            groups = batch.role_hashes("group_id") if batch.has("group_id") else None
+            batch = batch.select(np.flatnonzero(fold.mask(batch.first_row, batch.n_rows, groups)))
         if self.reading.filter:
             batch = batch.select(np.flatnonzero(self.reading.filter.mask(batch.frame)))
         if self.reading.drop_missing_labels:

@@ -48,7 +48,9 @@ class Dataset:
             raise InputError("A stored pool has bins, not values, so filters cannot be applied. Filter in quantize.")
         require_columns(table, selection.names if selection else [], "filters")
         drop = pool.missing_label == "drop" and "label" in roles
-        self.reading = Reading(roles=roles, filter=selection, drop_missing_labels=drop)
+        self.reading = Reading(
+            roles=roles, filter=selection, drop_missing_labels=drop, fold=getattr(pool, "fold", None)
+        )
         self.read(self.schema.numbers, self.schema.categories)
 
         self.runtime = within_budget(
@@ -83,6 +85,7 @@ class Dataset:
         """Have batches hold these features."""
         self.reading = replace(
             self.reading,
+            columns=self.columns,
             numbers=[self.columns[feature] for feature in numbers],
             categories=[self.columns[feature] for feature in categories],
         )
@@ -104,11 +107,9 @@ class Dataset:
 
     def only(self, roles: Iterable[str] | None = None, **changes: Any) -> Dataset:
         """The same rows with fewer roles, or with other changes to what is read."""
-        roles = [*(self.reading.roles if roles is None else roles), *["label"] * self.reading.drop_missing_labels]
         narrow = copy.copy(self)
-        kept = {role: names for role, names in self.reading.roles.items() if role in roles}
-        narrow.reading = replace(self.reading, roles=kept, **changes)
-        narrow._beside = {role: table for role, table in self._beside.items() if role in kept}
+        narrow.reading = self.reading.only(self.reading.roles if roles is None else roles, **changes)
+        narrow._beside = {role: table for role, table in self._beside.items() if role in narrow.reading.roles}
         return narrow
 
     def width(self, role: str) -> int:
@@ -139,20 +140,21 @@ class Dataset:
                         "Their lengths must be the same."
                     )
             self._offsets = self.table.offsets
-            if self._selects:
+            if fold := self.reading.fold:
+                self.reading = replace(self.reading, fold=replace(fold, table_rows=self._offsets[-1]))
+            if self.reading.selects:
                 bare = self.only([], numbers=(), categories=(), keep=())
-                spans = [Span(bare.reading, bare._pieces(*rows)) for rows in itertools.pairwise(self._offsets)]
+                spans = [
+                    Span(bare.reading, bare._pieces(*rows), table_row=rows[0])
+                    for rows in itertools.pairwise(self._offsets)
+                ]
                 self._offsets = [0, *itertools.accumulate(passes.map_all(self.runtime, "count", _count, spans))]
         return self._offsets
 
     @property
     def row_for_row(self) -> bool:
         """Whether each row of the table is a row here, with nothing beside it."""
-        return not (self._selects or self._beside)
-
-    @property
-    def _selects(self) -> bool:
-        return self.reading.filter is not None or self.reading.drop_missing_labels
+        return not (self.reading.selects or self._beside)
 
     def _measured(self, table: Table) -> Table:
         if table.measured:
@@ -167,13 +169,14 @@ class Dataset:
 
     def span(self, start: int, stop: int) -> Span:
         runs = list(overlaps(self.offsets, start, stop))
-        if not (self._selects and runs):
+        if not (self.reading.selects and runs):
             return Span(self.reading, self._pieces(start, stop), start, 0, stop - start)
         pieces: dict[str, Any] = {key: [] for key in (DATA, *self._beside)}
-        for index, _, _ in runs:
+        # Pieces with no kept row are not read, unless a fold needs the rows to be numbered without gaps.
+        for index in range(runs[0][0], runs[-1][0] + 1) if self.reading.fold else [index for index, _, _ in runs]:
             for key, more in self._pieces(self.table.offsets[index], self.table.offsets[index + 1]).items():
                 pieces[key] += more
-        return Span(self.reading, pieces, start, runs[0][1], stop - start)
+        return Span(self.reading, pieces, start, runs[0][1], stop - start, self.table.offsets[runs[0][0]])
 
     def cuts(self, multiple_of: int = 1) -> list[int]:
         """Row numbers, from 0 to the end, that divide the work of a pass without having a piece read twice."""

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from zarrboost.errors import InputError, shorten
 from zarrboost.kernels.cpu.jit import Array
+from zarrboost.losses.names import family
 from zarrboost.model.trees import Model
 from zarrboost.sources.batches import Batch
 from zarrboost.sources.columns import to_levels
@@ -52,6 +53,8 @@ class Target:
 
     @classmethod
     def of(cls, model: Model) -> Target:
+        if family(model.loss) == "CrossEntropy":  # whose labels are probabilities of its classes
+            return cls()
         return cls(model.classes, model.class_weights)
 
     def encode(self, batch: Batch) -> Encoded:

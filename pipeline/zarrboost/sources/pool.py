@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 from zarrboost.errors import InputError, ParameterError
+from zarrboost.sources.folds import Fold
 
 
 @dataclass(eq=False, repr=False)
@@ -65,6 +66,11 @@ class Pool:
         return f"<Pool of {type(self.data).__name__}{label}>"
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
+class FoldPool(Pool):
+    fold: Fold
+
+
 def as_pool(data: Any, **given: Any) -> Pool:
     """A Pool from a table or Pool, and what was passed beside it."""
     given = {name: value for name, value in given.items() if value is not None}
@@ -87,7 +93,7 @@ def eval_pools(eval_set: Any, learn: Pool) -> list[Pool]:
     named: dict[str, Any] = {
         role: value
         for role in ("label", "weight", "group_id", "group_weight", "baseline")
-        if isinstance(value := getattr(learn, role), str)
+        if isinstance(value := getattr(learn, role), str) or (role in ("label", "baseline") and _are_names(value))
     }
     shared: dict[str, Any] = {"missing_label": learn.missing_label, "storage_options": learn.storage_options}
     pools = []
@@ -99,3 +105,8 @@ def eval_pools(eval_set: Any, learn: Pool) -> list[Pool]:
         else:
             pools.append(item if isinstance(item, Pool) else Pool(item, **named, **shared))
     return pools
+
+
+def _are_names(value: Any) -> bool:
+    """Whether a list is more likely to name columns than to hold a text for each row, which would repeat."""
+    return isinstance(value, list) and all(isinstance(item, str) for item in value) and len(set(value)) == len(value)

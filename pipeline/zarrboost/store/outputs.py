@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import errno
+import glob
 import os
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -42,20 +44,41 @@ class Output:
             )
 
     @contextmanager
-    def staged(self) -> Iterator[Location]:
-        """A hidden place beside the output. What the block writes there takes the output's place if it succeeds."""
+    def staged(self, job: str | None = None) -> Iterator[Location]:
+        """A hidden place beside the output. What the block writes there takes the output's place if it succeeds.
+
+        With a `job`, the place is named after it and outlives an interruption, so that the same job can go on there.
+        """
         self.check()
         target = self.location
         if target.is_local:
             target = target.at(os.path.realpath(target.path))
             os.makedirs(target.parent.path, exist_ok=True)
-        staging = _beside(target, "partial")
+        staging = _beside(target, "partial", job)
         try:
             yield staging
             self.check()
             _replace(target, staging)
-        finally:
-            _remove(staging)
+        except BaseException as error:
+            full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+            if job is None or full or isinstance(error, InputError):
+                _remove(staging)
+            if full:
+                raise OSError(
+                    errno.ENOSPC, f"There is no space left to write {target}. Free some, or write elsewhere."
+                ) from error
+            raise
+        _remove_leftovers(target)
+
+    def remove(self) -> None:
+        _remove(self.location)
+        _remove_leftovers(self.location)
+
+
+def _remove_leftovers(target: Location) -> None:
+    """What killed runs had begun for this output."""
+    for path in target.fs.glob(glob.escape(f"{target.parent.path}/.{target.name[:100]}.") + "?" * 12 + ".partial"):
+        _remove(target.at(path))
 
 
 def _check_writable(target: Location) -> None:
@@ -73,14 +96,18 @@ def _is_empty(location: Location) -> bool:
     return location.fs.isfile(location.path) and location.fs.size(location.path) == 0
 
 
-def _beside(target: Location, suffix: str) -> Location:
-    return target.parent / f".{target.name[:100]}.{uuid.uuid4().hex[:8]}.{suffix}"
+def _beside(target: Location, suffix: str, job: str | None = None) -> Location:
+    return target.parent / f".{target.name[:100]}.{(job or uuid.uuid4().hex)[:12]}.{suffix}"
 
 
 def _move(source: Location, target: Location) -> None:
     if source.is_local:
+        if not source.is_folder():  # or a crash of the machine could leave the new name on an empty file
+            with open(source.path, "rb+") as file:
+                os.fsync(file.fileno())
         os.replace(source.path, target.path)
     else:
+        source.fs.invalidate_cache()
         source.fs.mv(source.path, target.path, recursive=source.is_folder())
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 from typing import Any
 
 import numpy as np
@@ -13,27 +14,42 @@ from zarrboost.kernels.cpu.jit import Array
 from zarrboost.store import layout
 from zarrboost.store.location import Location
 
+_FINISHED = "finished"
+
 
 class PoolWriter:
     def __init__(self, location: Location, header: layout.Header) -> None:
         self.location, self.header = location, header
-        self._group = zarr.create_group(location.zarr_store(read_only=False), zarr_format=3)
+        self._finished = location / _FINISHED
+        location.fs.invalidate_cache()
+        if location.exists() and not self._finished.exists():  # an earlier run did not get as far as a chunk
+            location.fs.rm(location.path, recursive=True)
+        self._group: Any = zarr.open_group(location.zarr_store(read_only=False), mode="a", zarr_format=3)
         self._arrays = {
             name: self._create(name, (width, header.n_rows), header.chunk_rows, layout.DTYPES[name])
             for name, width in header.widths.items()
         }
         self._checksums = self._create(layout.CHECKSUMS, (len(header.widths), header.n_chunks), 2**20, "uint32")
+        location.fs.makedirs(self._finished.path, exist_ok=True)
+
+    def finished_chunks(self) -> dict[int, list[int]]:
+        """The checksums of each chunk that this or an earlier run has written. They are the names of empty files."""
+        self.location.fs.invalidate_cache()
+        marks = [
+            list(map(int, posixpath.basename(path).split("-"))) for path in self.location.fs.find(self._finished.path)
+        ]
+        return {number: checksums for number, *checksums in marks}
 
     def empty_chunk(self, number: int) -> dict[str, Array]:
         n_rows = min(self.header.chunk_rows, self.header.n_rows - number * self.header.chunk_rows)
         return {name: np.empty((width, n_rows), layout.DTYPES[name]) for name, width in self.header.widths.items()}
 
-    def write_chunk(self, number: int, chunk: dict[str, Array]) -> list[int]:
-        """Write one chunk of every array, and return their checksums."""
+    def write_chunk(self, number: int, chunk: dict[str, Array]) -> None:
         start = number * self.header.chunk_rows
         for name, array in self._arrays.items():
             array[:, start : start + chunk[name].shape[1]] = chunk[name]
-        return [layout.checksum(chunk[name]) for name in self._arrays]
+        mark = "-".join(map(str, [number, *(layout.checksum(chunk[name]) for name in self._arrays)]))
+        self.location.fs.pipe_file((self._finished / mark).path, b"")
 
     def require_visible(self) -> None:
         """A worker with a disk of its own would otherwise write chunks that nobody can read."""
@@ -43,14 +59,18 @@ class PoolWriter:
                 "pass the table straight to fit, which needs none."
             )
 
-    def finish(self, checksums: list[list[int]]) -> None:
-        """Write the metadata, which makes the pool one. `checksums` has an entry for each chunk, in order."""
-        by_array = np.array(checksums, np.uint32).T
+    def finish(self) -> None:
+        """Write the metadata, which makes the pool one."""
+        finished = self.finished_chunks()
+        by_array = np.array([finished[number] for number in range(self.header.n_chunks)], np.uint32).T
         self._checksums[...] = by_array
         saved = self.header.to_json()
         self._group.attrs[layout.ATTRIBUTE] = {**saved, "fingerprint": layout.fingerprint(saved, by_array)}
+        self.location.fs.rm(self._finished.path, recursive=True)
 
     def _create(self, name: str, shape: tuple[int, int], chunk_rows: int, dtype: str) -> Any:
+        if name in self._group:
+            return self._group[name].with_config({"write_empty_chunks": True})
         return self._group.create_array(
             name,
             shape=shape,

@@ -14,9 +14,7 @@ from zarrboost.kernels.cpu.jit import Array
 from zarrboost.train.categories.scheme import joint_bins
 
 LEARN = 0  # the data set that is trained on; eval sets count from 1
-N_SLOTS = int(
-    __import__("os").environ.get("SL", 16)
-)  # of time. A row sees the rows in earlier slots, and an eval row all.
+N_SLOTS = 16  # of time. A row's statistics come from the rows in earlier slots; an eval row's, from all.
 
 
 class Cut(NamedTuple):
@@ -37,9 +35,12 @@ class Cut(NamedTuple):
 
 
 class Chunk(CachedChunk):
-    """`order` says which order of the rows its statistics follow. Order 0 is the model's, and each has its own scores."""
+    """`order` says which order of the rows its statistics follow. Each has its own scores, and 0 is the model's."""
 
-    def __init__(self, shape: ChunkShape, data_set: int, order: int, first_row: int, n_rows: int, arena: Arena) -> None:
+    def __init__(
+        self, shape: ChunkShape, data_set: int, order: int, first_row: int, group_starts: Array, arena: Arena
+    ) -> None:
+        n_rows = int(group_starts[-1])
         self.data_set, self.order, self.first_row, self.n_rows = data_set, order, first_row, n_rows
         # What changes asks for memory first, since writing to pages on disk costs more than reading them.
         changing = arena.allocate(
@@ -57,13 +58,21 @@ class Chunk(CachedChunk):
                 "weight": ((n_rows,), np.float32),
                 "hashes": ((shape.categories, n_rows), np.uint32),
                 "slots": ((n_rows if shape.categories else 0,), np.uint8),
+                "group_starts": (group_starts.shape, np.int64),
             }
         )
         super().__init__([changing, fixed])
         self.scores, self.terms, self.sampled, self._leaf = changing.arrays.values()
-        self.bins, self.label, self.weight, self.hashes, self.slots = fixed.arrays.values()
+        self.bins, self.label, self.weight, self.hashes, self.slots, self.group_starts = fixed.arrays.values()
+        self.group_starts[:] = group_starts
+        self.grouped = shape.grouped
         self.terms_from: object = None  # the sampling that `terms` and `sampled` were drawn with
         self._cuts: tuple[Cut, ...] = ()
+
+    def contents(self) -> list[Array]:
+        starts_group = np.zeros(self.n_rows, np.uint8)
+        starts_group[self.group_starts[:-1]] = self.grouped
+        return [self.bins, self.label, self.weight, self.hashes, self.scores, starts_group]
 
     def learns_in(self, order: int) -> bool:
         return self.data_set == LEARN and self.order == order
@@ -90,6 +99,7 @@ class ChunkShape(NamedTuple):
     categories: int
     labels: int
     dimensions: int
+    grouped: bool = False
 
 
 @dataclass(frozen=True, eq=False)

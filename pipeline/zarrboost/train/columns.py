@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-import os
+import itertools
+from bisect import bisect_right
+from collections.abc import Callable
 
 import numpy as np
 
@@ -14,14 +16,15 @@ from zarrboost.train.categories.scheme import Scheme, Statistic
 from zarrboost.train.categories.tracker import Parts
 from zarrboost.train.chunks import Cut
 
-_MAX_COMBINATIONS = int(os.environ.get("SH", 32))
+_MAX_COMBINATIONS = 32
+_COMBINATIONS_PER_FEATURE = 3
 _MAX_SHELF_COLUMNS = 128
 
 
 class Columns:
     """Numeric features, then one-hot features, then a run of statistics for each place that can hold a tensor.
 
-    The first places hold the single `categories` for good, and the rest are the shelf. Constant features have no column.
+    The first places hold the single `categories` for good, and the rest are the shelf. A constant has no column.
     """
 
     def __init__(
@@ -31,8 +34,9 @@ class Columns:
         levels: dict[int, list[int] | None],
         scheme: Scheme | None,
         params: Params,
+        rename: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
-        """`levels` has each categorical feature's hashes, or None if they are many."""
+        """`levels` has each categorical feature's hashes, or None if they are many. `rename` renames tensors."""
         varying = [column for column, values in enumerate(borders.values) if len(values)]
         self.numbers, self.borders = [numbers[column] for column in varying], borders.take(varying)
         self.one_hots = {
@@ -45,12 +49,14 @@ class Columns:
         }
         self.categories = list(many)
         self.most_levels = [1 << 32 if own is None else len(own) for own in many.values()]
-        self.statistics = scheme.statistics if scheme and many else ()
+        self.scheme = scheme if many else None
+        self.statistics = self.scheme.statistics if self.scheme else ()
+        self._rename = rename
 
         combinable = params.max_ctr_complexity > 1 and many and len(self.numbers) + len(self.one_hots) + len(many) > 1
         most = min(
             _MAX_COMBINATIONS,
-            int(os.environ.get("PF", 4)) * len(many),
+            _COMBINATIONS_PER_FEATURE * len(many),
             _MAX_SHELF_COLUMNS // max(len(self.statistics), 1),
         )
         self.n_combinations = most if combinable else 0
@@ -58,24 +64,25 @@ class Columns:
 
         plain = [(len(values) + 1, ORDERED) for values in self.borders.values]
         plain += [(len(own) + 1, ONE_HOT) for own in self.one_hots.values()]  # the last bin is for other levels
-        of_place = [(statistic.n_codes, JOINT if statistic.joint else ORDERED) for statistic in self.statistics]
-        self._n_plain = len(plain)
-        self.n_bins, self.kinds = np.array(plain + of_place * len(self.tensors), np.int64).reshape(-1, 2).T.copy()
+        of_single = [(statistic.n_codes, JOINT if statistic.joint else ORDERED) for statistic in self.statistics]
+        runs = [plain] + [of_single] * len(many) + [of_single[:-1]] * self.n_combinations
+        self._ends = list(itertools.accumulate(map(len, runs)))
+        self.n_bins, self.kinds = np.array([own for run in runs for own in run], np.int64).reshape(-1, 2).T.copy()
+        self.directions = np.zeros(len(self), np.int64)  # of monotone constraints
         self.factors = (np.arange(len(self)) < len(plain)).astype(np.float64)  # on the score; 0 for an empty place
 
     def __len__(self) -> int:
         return len(self.n_bins)
 
-    def first_column(self, place: int) -> int:
-        return self._n_plain + place * len(self.statistics)
+    def of_place(self, place: int) -> range:
+        return range(self._ends[place], self._ends[place + 1])
 
     def statistic_at(self, column: int) -> tuple[Parts, Statistic] | None:
-        if column < self._n_plain:
+        if (place := bisect_right(self._ends, column) - 1) < 0:
             return None
-        place, position = divmod(column - self._n_plain, len(self.statistics))
         tensor = self.tensors[place]
         assert tensor is not None
-        return tensor, self.statistics[position]
+        return tensor, self.statistics[column - self._ends[place]]
 
     def split(self, cut: Cut) -> Split:
         if held := self.statistic_at(cut.column):
@@ -87,8 +94,9 @@ class Columns:
 
     def tensor(self, parts: Parts) -> Tensor:
         splits = [self.split(cut) for cut in parts.cuts]
-        return Tensor(
+        tensor = Tensor(
             tuple(self.categories[row] for row in parts.categories),
             tuple(split for split in splits if isinstance(split, FloatSplit)),
             tuple(split for split in splits if isinstance(split, OneHotSplit)),
         )
+        return self._rename(tensor) if self._rename else tensor

@@ -4,6 +4,8 @@ A loss's `curvature` says what is summed beside the gradient and the Hessian's d
 
 - "logistic": the Hessian by bucket of score, from which the driver takes every further step without another round.
 - "softmax": the products of class probabilities, which complete the Hessian.
+- "exponential": nothing, since the loss at any further step follows from the gradient and the Hessian.
+- "quantile": nothing, and the leaves are quantiles of the residuals in place of Newton steps.
 - "diagonal": nothing. Each further step is a round.
 """
 
@@ -19,16 +21,18 @@ from zarrboost.engine.cache import Step
 from zarrboost.engine.rounds import Rounds
 from zarrboost.kernels.cpu import derivatives, exact, leaves, routing
 from zarrboost.kernels.cpu.jit import Array
-from zarrboost.losses.base import Loss
+from zarrboost.losses.base import Loss, MeanMetric
+from zarrboost.losses.regression import MultiQuantile
 from zarrboost.train.chunks import Chunk, Cut
 from zarrboost.train.objective import Objective
+from zarrboost.train.quantile_leaves import quantile_leaves
 
 MAX_FULL_HESSIAN = 64  # classes; the work grows with their square, while the entries off the diagonal fade
 
 
 @dataclass(frozen=True, eq=False)
 class LeafSums(Step):
-    """Sums [rows, weights, gradients, Hessians, the extra curvature, the loss] with `shift` added to the leaves' scores."""
+    """Sums [rows, weights, gradients, Hessians, the extra curvature, the loss] with `shift` added to the scores."""
 
     loss: Loss
     cuts: tuple[Cut, ...]
@@ -72,8 +76,8 @@ class LeafSums(Step):
                 leaves.add_hessian_by_score(extra, leaf, scores, hessian, chunk.weight, self.scale)
         if self.curvature == "softmax":
             leaves.add_class_products(extra, leaf, derivatives.softmax(scores), chunk.weight, self.scale)
-        if self.with_loss:
-            exact.add_weighted(loss, self.loss.row_values(scores, chunk.label), chunk.weight)
+        if self.with_loss and isinstance(self.loss, MeanMetric):
+            exact.add_weighted(loss, self.loss.row_values(scores, chunk), chunk.weight)
 
 
 class Point(NamedTuple):
@@ -89,9 +93,16 @@ def fit_leaves(rounds: Rounds, objective: Objective, cuts: tuple[Cut, ...], orde
     """The leaves' values, before the learning rate, their weights, and their numbers of rows."""
     step = _first_step(objective, cuts, order)
     sizes, start = _measure(rounds, step)
+    if isinstance(step.loss, MultiQuantile):
+        return quantile_leaves(rounds, cuts, order, step.loss.alphas, step.scale), *sizes
     buckets = leaves.read_buckets(start.extra) if step.curvature == "logistic" else None
 
     def probe(values: Array) -> Point:
+        if step.curvature == "exponential":
+            seen, hessian = start.gradient + start.hessian, start.hessian * derivatives.exponentials(values)
+            return Point(
+                seen - hessian, hessian, start.extra, math.fsum((hessian - start.hessian - seen * values).ravel())
+            )
         if buckets is None:
             return _measure(rounds, replace(step, shift=values))[1]
         gradient, hessian, change = leaves.shift_logistic(start.gradient, start.hessian, *buckets, values)
@@ -110,7 +121,7 @@ def fit_leaves(rounds: Rounds, objective: Objective, cuts: tuple[Cut, ...], orde
     values, at = np.zeros_like(move), start
     for _ in range(objective.leaf_steps):
         trial = probe(values + move)
-        if trial.loss < at.loss:
+        if trial.loss < at.loss or not isinstance(step.loss, MeanMetric):  # which has no value to compare
             values, at, move = values + move, trial, newton(trial)
         else:
             move = move / 2
@@ -123,9 +134,9 @@ def _first_step(objective: Objective, cuts: tuple[Cut, ...], order: int) -> Leaf
         curvature == "softmax" and objective.dimensions > MAX_FULL_HESSIAN
     ):
         curvature = "diagonal"
-    # The extra terms are at most a quarter of a weight: all of them fit int64, and each stays below 2**51.
+    # The extra terms are at most a weight: all of them fit int64, and each stays below 2**51.
     bits = min(62 - math.frexp(objective.total_weight)[1], 50 - math.frexp(objective.largest_weight)[1])
-    with_loss = several and curvature != "logistic"
+    with_loss = several and curvature in ("diagonal", "softmax")
     return LeafSums(objective.loss, cuts, order, objective.dimensions, curvature, math.ldexp(1.0, bits), with_loss)
 
 

@@ -1,31 +1,42 @@
-"""Filling chunks from a table."""
+"""Cutting the data sets into units, and filling a unit's chunks from its table."""
 
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from zarrboost.engine.arena import Arena
+from zarrboost.engine.rounds import Unit
 from zarrboost.kernels.cpu import maths
 from zarrboost.kernels.cpu.jit import Array
 from zarrboost.kernels.streams import stream
 from zarrboost.model.borders import Borders
+from zarrboost.model.forest import Forest
+from zarrboost.sources import groups
 from zarrboost.sources.batches import Batch, Span
+from zarrboost.sources.dataset import Dataset
 from zarrboost.sources.labels import Target
 from zarrboost.train.chunks import LEARN, N_SLOTS, Chunk, ChunkShape
+from zarrboost.train.plan import Plan
+from zarrboost.train.preparation import Prepared
+
+_UNITS_PER_THREAD = 4  # on a cluster, so that a worker that joins can take over a share
+_EVAL_COST = 0.1  # of a row, beside a training row
 
 
 @dataclass(frozen=True, eq=False)
 class ChunkLoader:
-    """Turns a span into chunks of at most `chunk_rows`. Its batches have the one-hot features, then the other categories."""
+    """Turns a span into chunks of at most `chunk_rows`."""
 
     shape: ChunkShape
+    numbers: list[int]
     borders: Borders
-    one_hot_levels: list[Array]
+    one_hots: dict[int, Array]
+    categories: list[int]
     target: Target
-    start_scores: Array  # by dimension
+    start_scores: Array | Forest  # a constant by dimension, or an earlier model
     chunk_rows: int
     seed: int
     rows_in_time: int | None  # with has_time, the number of training rows
@@ -33,16 +44,17 @@ class ChunkLoader:
     order: int = 0
 
     def __call__(self, span: Span, arena: Arena) -> list[Chunk]:
-        if not span.n_rows:
-            return []
-        size = -(-span.n_rows // -(-span.n_rows // self.chunk_rows))  # chunks of about one size
         chunks = []
-        for number, batches in itertools.groupby(
-            span.batches(size), lambda own: (own.first_row - span.first_row) // size
-        ):
-            n_rows = min(size, span.n_rows - number * size)
-            chunk = Chunk(self.shape, self.data_set, self.order, span.first_row + number * size, n_rows, arena)
-            for batch in batches:
+        for run in groups.runs(span, self.chunk_rows):
+            chunk = Chunk(
+                self.shape._replace(grouped="group_id" in span.reading.roles),
+                self.data_set,
+                self.order,
+                run.first_row,
+                run.group_starts,
+                arena,
+            )
+            for batch in run.batches:
                 self._fill(chunk, batch)
                 chunk.put_away()
             chunks.append(chunk)
@@ -51,22 +63,65 @@ class ChunkLoader:
     def _fill(self, chunk: Chunk, batch: Batch) -> None:
         at = batch.first_row - chunk.first_row
         rows = slice(at, at + batch.n_rows)
-        batch.frame.bin(batch.reading.numbers, self.borders, chunk.bins, at)
+        batch.bin(self.numbers, self.borders, chunk.bins, at)
         chunk.label[:, rows], chunk.weight[rows] = self.target.encode(batch)
-        chunk.scores[:, rows] = self.start_scores[:, None] + (batch.baseline() if batch.has("baseline") else 0)
-        hashes = batch.hashes()
-        for column, (own, levels) in enumerate(zip(hashes, self.one_hot_levels), len(self.borders)):
-            positions = np.minimum(np.searchsorted(levels, own), len(levels) - 1)
-            chunk.bins[column, rows] = np.where(levels[positions] == own, positions, len(levels))
-        if self.shape.categories:
-            chunk.hashes[:, rows], chunk.slots[rows] = hashes[len(self.one_hot_levels) :], self._slots(batch)
+        start = self.start_scores
+        start = start.raw_predictions(start.binarizer.bins(batch)).T if isinstance(start, Forest) else start[:, None]
+        chunk.scores[:, rows] = start + (batch.baseline() if batch.has("baseline") else 0)
+        for column, (hashes, levels) in enumerate(
+            zip(batch.hashes(self.one_hots), self.one_hots.values()), len(self.borders)
+        ):
+            positions = np.minimum(np.searchsorted(levels, hashes), len(levels) - 1)
+            chunk.bins[column, rows] = np.where(levels[positions] == hashes, positions, len(levels))
+        if self.categories:
+            chunk.hashes[:, rows], chunk.slots[rows] = batch.hashes(self.categories), self._slots(chunk, batch)
 
-    def _slots(self, batch: Batch) -> Array | int:
+    def _slots(self, chunk: Chunk, batch: Batch) -> Array | int:
+        """The rows of a group share a slot, so that none learns from the labels of those it is ranked against."""
         if self.data_set != LEARN:
             return N_SLOTS
+        rows = np.arange(batch.first_row, batch.first_row + batch.n_rows)
+        if batch.has("group_id"):
+            starts = chunk.first_row + chunk.group_starts
+            rows = starts[np.searchsorted(starts, rows, "right") - 1]
         if self.rows_in_time:
-            return np.arange(batch.first_row, batch.first_row + batch.n_rows) * N_SLOTS // self.rows_in_time
-        import os
+            return rows * N_SLOTS // self.rows_in_time
+        return maths.draws_at(stream(self.seed, "slots", self.order), rows.astype(np.uint64)) % np.uint64(N_SLOTS)
 
-        u = maths.draws(stream(self.seed, "slots", self.order), batch.first_row, batch.n_rows) / 2.0**64
-        return np.minimum(u ** (1 / float(os.environ.get("POW", 1))) * N_SLOTS, N_SLOTS - 1)
+
+def make_units(prepared: Prepared, plan: Plan, n_orders: int, on_cluster: bool) -> list[Unit]:
+    """The training rows once for each order, and then the eval sets."""
+    learn, columns, objective = prepared.learn, prepared.columns, prepared.objective
+    loader = ChunkLoader(
+        shape=ChunkShape(len(columns), len(columns.categories), learn.width("label"), objective.dimensions),
+        numbers=columns.numbers,
+        borders=columns.borders,
+        one_hots=columns.one_hots,
+        categories=columns.categories,
+        target=objective.target,
+        start_scores=prepared.earlier.forest if prepared.earlier else objective.bias,
+        chunk_rows=plan.chunk_rows,
+        seed=prepared.params.random_seed,
+        rows_in_time=learn.n_rows if prepared.params.has_time else None,
+    )
+    loads = [(learn, replace(loader, order=order), 1.0) for order in range(n_orders)]
+    loads += [
+        (own, replace(loader, data_set=number), _EVAL_COST) for number, own in enumerate(prepared.datasets) if number
+    ]
+    return [
+        Unit(dataset.span(start, stop), own, cost * (stop - start), dataset.table.held)
+        for dataset, own, cost in loads
+        for start, stop in itertools.pairwise(
+            groups.between_groups(dataset, _cuts(dataset, plan.partitions, on_cluster))
+        )
+    ]
+
+
+def _cuts(dataset: Dataset, partitions: int, on_cluster: bool) -> list[int]:
+    """A unit is about a piece of the table, and a few pieces are cut evenly so that every thread has its share."""
+    cuts = dataset.cuts()
+    if len(cuts) > 16 * partitions:
+        return cuts
+    return dataset.even_cuts(
+        partitions * max(-(-(len(cuts) - 1) // partitions), _UNITS_PER_THREAD if on_cluster else 1)
+    )

@@ -12,14 +12,17 @@ from zarrboost.errors import InputError, ParameterError, shorten
 from zarrboost.kernels.cpu import exact
 from zarrboost.kernels.cpu.jit import Array
 from zarrboost.kernels.cpu.maths import scalar_exp, scalar_log
-from zarrboost.losses.base import Loss
-from zarrboost.losses.names import make_loss
+from zarrboost.losses.base import CLASSES, NUMBERS, PROBABILITIES, RELEVANCE, TWO_CLASSES, Loss
+from zarrboost.losses.custom import CustomLoss
+from zarrboost.losses.names import family, make_loss
+from zarrboost.model.trees import Model
 from zarrboost.params import Params
 from zarrboost.quantization.survey import MAX_CLASSES, Survey
 from zarrboost.sources.dataset import Dataset
 from zarrboost.sources.labels import Target
 
-CLASSIFY, REGRESS, ANY_TASK = "classify", "regress", "any"
+CLASSIFY, REGRESS, RANK, ANY_TASK = "ZarrBoostClassifier", "ZarrBoostRegressor", "ZarrBoostRanker", "any"
+_TASKS = {NUMBERS: REGRESS, RELEVANCE: RANK, TWO_CLASSES: CLASSIFY, CLASSES: CLASSIFY, PROBABILITIES: CLASSIFY}
 
 # learning_rate = exp(b) * rows**a * (iterations / 1000)**c, with (a, b, c) by loss, start and use_best_model.
 _LEARNING_RATES = {
@@ -48,41 +51,67 @@ class Objective:
     def dimensions(self) -> int:
         return len(self.bias)
 
+    @property
+    def classes(self) -> list[Any] | None:
+        return _classes(self.loss, self.target)
+
+
+def _classes(loss: Loss, target: Target) -> list[Any] | None:
+    return [0, 1] if family(loss.name) == "CrossEntropy" else target.classes
+
 
 def asked_loss(params: Params, task: str) -> Loss | None:
     """The loss if it is known before the labels are seen."""
-    if params.loss_function is None:
-        return make_loss("RMSE") if task == REGRESS else None
-    loss = make_loss(params.loss_function)
-    if task != ANY_TASK and loss.classifies != (task == CLASSIFY):
-        estimator = "ZarrBoostClassifier" if loss.classifies else "ZarrBoostRegressor"
-        raise ParameterError(f"loss_function={loss.name!r} belongs to {estimator}. Use that, or another loss.")
+    asked = params.loss_function or {REGRESS: "RMSE", RANK: "LambdaMart"}.get(task)
+    if asked is None:
+        return None
+    if not isinstance(asked, str):
+        return CustomLoss(asked, make_loss("Logloss" if task == CLASSIFY else "RMSE"))
+    loss = make_loss(asked)
+    if task not in (ANY_TASK, _TASKS[loss.labels]) and (task, loss.labels) != (RANK, NUMBERS):
+        raise ParameterError(
+            f"loss_function={loss.name!r} belongs to {_TASKS[loss.labels]}. Use that, or another loss."
+        )
     return loss
 
 
-def find_objective(params: Params, task: str, dataset: Dataset, found: Survey, use_best_model: bool) -> Objective:
-    loss = asked_loss(params, task) or _loss_for_labels(found, task)
-    if dataset.width("label") > 1:
-        raise InputError(f"{loss.name} takes one label per row, but the label has {dataset.width('label')} columns.")
-    if loss.classifies:
-        target = _class_target(params, loss, found)
-        weights = class_totals(found) * np.array(target.class_weights or 1.0, np.float32)
+def find_objective(
+    params: Params, task: str, dataset: Dataset, found: Survey, use_best_model: bool, earlier: Model | None
+) -> Objective:
+    loss = asked_loss(params, task) or _loss_for_labels(found, task, dataset.width("label"))
+    if dataset.width("label") > 1 and not loss.many_labels:
+        raise InputError(
+            f"{loss.name} takes one label per row, but the label has {dataset.width('label')} columns. "
+            "Use MultiRMSE or MultiLogloss."
+        )
+    if loss.labels in (TWO_CLASSES, CLASSES):
+        target = _class_target(params, loss, found, earlier.classes if earlier else None)
+        weights = class_totals(found, target.classes or []) * np.array(target.class_weights or 1.0, np.float32)
         total_weight, largest_factor = math.fsum(weights), max(target.class_weights or [1.0])
         if not total_weight:
             raise ParameterError("class_weights are all zero. Give at least one class a weight above zero.")
-        mean_label = weights[1:2] / total_weight if loss.labels == "two classes" else weights / total_weight
+        mean_label = weights[1:2] / total_weight if loss.labels == TWO_CLASSES else weights / total_weight
     else:
         if found.label_type == "text":
             raise InputError(f"{loss.name} needs numbers, but the label is text. Convert it, or classify instead.")
         if params.class_weights is not None or params.auto_class_weights not in (None, "None"):
             raise ParameterError(f"class_weights and auto_class_weights need classes, which {loss.name} lacks.")
+        (lowest, highest), (low, high) = found.label_range, loss.label_range
+        if lowest < low or highest > high:
+            limits = f"from {low} to {high}" if math.isfinite(high) else f"of at least {low}, none negative"
+            raise InputError(f"{loss.name} needs labels {limits}, but they run from {lowest:g} to {highest:g}.")
         target, total_weight, largest_factor = Target(), float(exact.to_float(found.weight_sum)), 1.0
         mean_label = exact.to_float(found.label_sums) / total_weight
 
-    require_baseline_width(dataset, len(mean_label))
+    dimensions = loss.dimensions(len(mean_label))
     from_average = loss.boost_from_average if params.boost_from_average is None else params.boost_from_average
-    from_average = from_average and not dataset.width("baseline")
-    bias = loss.best_constant(mean_label) if from_average else np.zeros(len(mean_label))
+    if earlier and (earlier.dimensions, earlier.classes is None) != (dimensions, _classes(loss, target) is None):
+        raise ParameterError(
+            f"init_model, trained with {earlier.loss}, cannot be continued with {loss.name} on these labels."
+        )
+    from_average = from_average and not dataset.width("baseline") and not earlier
+    sample = np.concatenate([np.empty((2, 0), np.float32), *found.label_samples], axis=1)
+    bias = loss.best_constant(mean_label, *sample) if from_average else np.zeros(dimensions)
     if bias is None:
         raise ParameterError(f"boost_from_average is not available for {loss.name}. Leave it out.")
     short = params.iterations < 200 and len(dataset.schema.numbers + dataset.schema.categories) < 20
@@ -105,19 +134,24 @@ def require_baseline_width(dataset: Dataset, dimensions: int) -> None:
         raise InputError(f"The baseline must have {dimensions} column(s), but has {dataset.width('baseline')}.")
 
 
-def _loss_for_labels(found: Survey, task: str) -> Loss:
+def _loss_for_labels(found: Survey, task: str, n_labels: int) -> Loss:
+    if n_labels > 1:
+        return make_loss("MultiLogloss" if task == CLASSIFY else "MultiRMSE")
     if found.classes is not None and len(found.classes) == 2:
         return make_loss("Logloss")
     return make_loss("MultiClass" if task == CLASSIFY or found.label_type == "text" else "RMSE")
 
 
-def class_totals(found: Survey) -> Array:
-    assert found.classes is not None
-    return exact.to_float(np.array([found.classes[value] for value in sorted(found.classes)]))
+def class_totals(found: Survey, classes: list[Any]) -> Array:
+    return exact.to_float(np.array([(found.classes or {}).get(value, exact.zeros()) for value in classes]))
 
 
-def _class_target(params: Params, loss: Loss, found: Survey) -> Target:
+def _class_target(params: Params, loss: Loss, found: Survey, settled: list[Any] | None) -> Target:
+    """`settled` are the classes of a model that is being continued, not all of which need occur."""
     classes = [] if found.classes is None else found.sorted_classes()
+    if settled and (new := [value for value in classes if value not in settled]):
+        raise InputError(f"The label has classes that init_model lacks: {shorten(new)}. Train a new model.")
+    classes = settled if settled and classes else classes
     if not classes or (found.label_type == "float" and len(classes) > 2 and any(value % 1 for value in classes)):
         raise InputError(
             f"Unknown label type: the label is continuous, with fractions or more than {MAX_CLASSES:,} values, but "
@@ -127,7 +161,7 @@ def _class_target(params: Params, loss: Loss, found: Survey) -> Target:
         raise InputError(
             f"The label has only one class, {classes[0]!r}, among rows with weight. {loss.name} needs two."
         )
-    if loss.labels == "two classes" and len(classes) > 2:
+    if loss.labels == TWO_CLASSES and len(classes) > 2:
         raise InputError(
             f"{loss.name} needs two classes, but the label has {len(classes)}: {shorten(classes)}. Use MultiClass."
         )
@@ -135,8 +169,8 @@ def _class_target(params: Params, loss: Loss, found: Survey) -> Target:
         return Target(classes, _given_class_weights(params.class_weights, classes))
     if params.class_weights is not None:
         raise ParameterError("class_weights and auto_class_weights exclude each other. Give only one.")
-    totals = class_totals(found)
-    ratios = totals.max() / totals
+    totals = class_totals(found, classes)
+    ratios = totals.max() / np.where(totals > 0, totals, totals.max())
     return Target(classes, (ratios if params.auto_class_weights == "Balanced" else np.sqrt(ratios)).tolist())
 
 
@@ -155,7 +189,7 @@ def _given_class_weights(given: Any, classes: list[Any]) -> list[float] | None:
 
 
 def _learning_rate(params: Params, loss: Loss, from_average: bool, use_best_model: bool, n_rows: int) -> float:
-    rule = _LEARNING_RATES.get((loss.name, from_average))
+    rule = _LEARNING_RATES.get((loss.name.replace("MultiLogloss", "Logloss"), from_average))
     if rule is None or params.l2_leaf_reg is not None or params.leaf_estimation_iterations is not None:
         return 0.03
     a, b, c = rule[use_best_model]

@@ -19,6 +19,7 @@ class Progress:
         self._period = None if isinstance(verbose, bool) else verbose
         self._started = self._last_time = time.monotonic()
         self._unprinted: tuple[int, str] | None = None
+        self._first = 0  # the number of trees at the first update, which is more than one after a resume
         self._bar: Any = None
         if not self._silent and not self._period and (sys.stderr.isatty() or "ipykernel" in sys.modules):
             self._bar = tqdm(total=total, unit="tree", desc="Training", dynamic_ncols=True, mininterval=0.25)
@@ -27,6 +28,7 @@ class Progress:
         if self._silent:
             return
         text = ", ".join(f"{name} {value:.6g}" for name, value in scores.items())
+        self._first = self._first or n_trees
         if self._bar is not None:
             self._bar.set_postfix_str(text, refresh=False)
             self._bar.update(n_trees - self._bar.n)
@@ -47,7 +49,7 @@ class Progress:
         if self._unprinted is not None:
             (n_trees, text), self._unprinted, self._last_time = self._unprinted, None, time.monotonic()
             spent = self._last_time - self._started
-            left = tqdm.format_interval(spent / n_trees * (self._total - n_trees))
+            left = tqdm.format_interval(spent / (n_trees - self._first + 1) * (self._total - n_trees))
             print(
                 f"Tree {n_trees}/{self._total}: {text} [{tqdm.format_interval(spent)} spent, {left} left]",
                 file=sys.stderr,

@@ -36,6 +36,7 @@ class Magnitudes:
     """The sizes of all rows' weighted gradients, or weights, to within a few percent."""
 
     def __init__(self, counts: Array) -> None:
+        self.counts = counts
         self.squares, self.sizes = sampling.read_magnitudes(counts)
         self.n_rows = int(counts.sum())
         ordinary = max(math.floor((self.n_rows - counts[0]) * (1 - _OUTLIERS)), 1)
@@ -96,18 +97,17 @@ class Sampler:
         # The survey saw the weights without class weights, which move their mean by this many powers of two.
         moved = math.frexp(objective.total_weight / (weights.mean * weights.n_rows))[1] - 1
         self._weight_scale = math.ldexp(weights.scale, -moved)
-        self.gradients: Magnitudes | None = None
+        self.gradients = weights  # until the first are measured
 
     def measure(self, counts: Array) -> bool:
         """Take note of the gradients as they really are, and say whether the scale in use suited them."""
         used, self.gradients = self.gradients, Magnitudes(counts)
         if not self.gradients.finite:
             raise InputError("Training diverged: the gradients are no longer finite. Lower learning_rate.")
-        return used is not None and 1 / _TOLERANCE <= used.scale / self.gradients.scale <= _TOLERANCE
+        return 1 / _TOLERANCE <= used.scale / self.gradients.scale <= _TOLERANCE
 
     def sampling(self, tree: int, order: int, last_values: Array | None) -> Sampling:
         gradients, setting, regularizer = self.gradients, self._setting, 0.0
-        assert gradients is not None
         if self._kind == sampling.MVS:
             size = gradients.mean if last_values is None else sampling.mean_norm(last_values)
             regularizer, n_rows = size * size, float(gradients.n_rows)

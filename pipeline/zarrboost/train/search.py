@@ -47,6 +47,7 @@ class Scorer:
 
     groups: Sequence[Group]
     kinds: Array  # by column
+    directions: Array  # by column
     factors: Array  # by column; zero for one that is not on offer
     regularizer: float
     unit: float
@@ -69,6 +70,7 @@ class Scorer:
             histogram,
             group.offsets,
             kinds,
+            self.directions[group.columns],
             self.factors[group.columns],
             joint_bins(),
             group.first_column,
@@ -121,6 +123,7 @@ class Search:
             scorer = Scorer(
                 groups=level.groups,
                 kinds=self._columns.kinds,
+                directions=self._columns.directions,
                 factors=factors,
                 regularizer=objective.regularizer * sampling.weight_scale,
                 unit=sampling.weight_scale / sampling.gradient_scale / sampling.gradient_scale,

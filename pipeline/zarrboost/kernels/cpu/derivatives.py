@@ -100,3 +100,12 @@ def logarithms(values: Array) -> Array:
         for row in range(values.shape[1]):
             out[k, row] = log(values[k, row])
     return out
+
+
+@kernel
+def exponentials(values: Array) -> Array:
+    out = np.empty_like(values)
+    for k in range(len(values)):
+        for row in range(values.shape[1]):
+            out[k, row] = exp(values[k, row])
+    return out

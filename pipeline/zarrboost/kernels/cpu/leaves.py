@@ -134,3 +134,36 @@ def solve_classes(gradient: Array, diagonal: Array, products: Array, unit: float
                 step[j] -= lower[k, j] * step[k]
             step[j] /= lower[j, j]
     return steps
+
+
+@kernel
+def add_by_residual(
+    sums: Array, leaf: Array, residuals: Array, weight: Array, scale: float, prefixes: Array, shift: int, bits: int
+) -> None:
+    """`residuals` are float32 bits as int32. After `shift` bits are dropped, the last `bits` pick the bucket."""
+    for k in range(len(residuals)):
+        for row in range(len(leaf)):
+            signed = np.int64(residuals[k, row])
+            key = ((signed ^ ((signed >> 31) | 0x80000000)) & 0xFFFFFFFF) >> shift
+            if key >> bits == prefixes[k, leaf[row]]:
+                sums[k, leaf[row], key & ((1 << bits) - 1)] += np.int64(weight[row] * scale)
+
+
+@kernel
+def pool_adjacent_violators(values: Array, weights: Array) -> Array:
+    """The nearest non-decreasing rows to these, in weighted squares."""
+    out = np.empty_like(values)
+    means, masses, ends = np.empty(values.shape[1]), np.empty(values.shape[1]), np.empty(values.shape[1], np.int64)
+    for line in range(len(values)):
+        count = 0
+        for at in range(values.shape[1]):
+            mean, mass = values[line, at], weights[line, at]
+            while count and means[count - 1] > mean:
+                count -= 1
+                mean, mass = (mean * mass + means[count] * masses[count]) / (mass + masses[count]), mass + masses[count]
+            means[count], masses[count], ends[count] = mean, mass, at + 1
+            count += 1
+        for block in range(count):
+            for at in range(ends[block - 1] if block else 0, ends[block]):
+                out[line, at] = means[block]
+    return out

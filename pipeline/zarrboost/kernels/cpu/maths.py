@@ -101,3 +101,11 @@ def scalar_exp(x: float) -> float:
 @kernel
 def scalar_log(x: float) -> float:
     return log(x)
+
+
+@kernel
+def draws_at(stream: int, positions: Array) -> Array:
+    out = np.empty(len(positions), np.uint64)
+    for i in range(len(positions)):
+        out[i] = draw(stream, positions[i])
+    return out

@@ -19,7 +19,7 @@ def _noise(quantiles: Array, stream: int, position: int) -> float:
 
 
 @inline
-def _sum_pairs(cells: Array, sides: Array) -> None:
+def _sum_pairs(cells: Array, direction: int, regularizer: float, sides: Array) -> None:
     """`_sum_sides` for thresholds in one dimension, which is nearly all the work of most fits."""
     gradient = weight = 0
     for cell in range(len(cells)):
@@ -32,6 +32,12 @@ def _sum_pairs(cells: Array, sides: Array) -> None:
         left, right = float(left_gradient), float(gradient - left_gradient)
         sides[0, cell], sides[1, cell] = left * left, left_weight
         sides[2, cell], sides[3, cell] = right * right, weight - left_weight
+        if (
+            direction
+            and direction * (right * (left_weight + regularizer) - left * (weight - left_weight + regularizer)) < 0
+        ):
+            # The sides would break a monotone constraint, so they will share one value.
+            sides[0, cell], sides[1, cell], sides[2, cell], sides[3, cell] = (left + right) ** 2, weight, 0.0, 0.0
 
 
 @inline
@@ -57,7 +63,7 @@ def _sum_sides(cells: Array, one_hot: bool, sides: Array, total: Array, running:
 
 @kernel
 def _sum_gains(
-    histogram: Array, start: int, stop: int, one_hot: bool, regularizer: float, work: Array, sums: Array
+    histogram: Array, start: int, stop: int, one_hot: bool, direction: int, regularizer: float, work: Array, sums: Array
 ) -> None:
     """Fill work[4] and work[5] with the numerator and the norm of each split of the column in cells [start, stop)."""
     sides, gain, norm = work[:4], work[4], work[5]
@@ -66,7 +72,7 @@ def _sum_gains(
         gain[split] = norm[split] = 0.0
     for leaf in range(len(histogram)):
         if histogram.shape[2] == 2 and not one_hot:
-            _sum_pairs(histogram[leaf, start:stop], sides)
+            _sum_pairs(histogram[leaf, start:stop], direction, regularizer, sides)
         else:
             _sum_sides(histogram[leaf, start:stop], one_hot, sides, sums[0], sums[1])
         for split in range(n_splits):
@@ -99,6 +105,7 @@ def best_split(
     histogram: Array,
     offsets: Array,
     kinds: Array,
+    directions: Array,
     factors: Array,
     joint_bins: Array,
     first_column: int,
@@ -126,7 +133,14 @@ def best_split(
         for prior in range(3 if joint else 1):
             start, stop = (16 * prior, 16 * prior + 16) if joint else (offsets[column], offsets[column + 1])
             _sum_gains(
-                separated if joint else histogram, start, stop, kinds[column] == ONE_HOT, regularizer, work, sums
+                separated if joint else histogram,
+                start,
+                stop,
+                kinds[column] == ONE_HOT,
+                directions[column],
+                regularizer,
+                work,
+                sums,
             )
             position = ((first_column + column) * 4 + prior) * 256
             best_noisy, best_bin, best_score = -np.inf, 0, 0.0

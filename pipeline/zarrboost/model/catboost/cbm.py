@@ -132,8 +132,6 @@ def _ctr(ctr: _Record) -> Document:
 
 
 def _base(base: _Record) -> tuple[list[Document], str]:
-    if base.number(2, "i"):
-        raise unsupported("statistics over several different sets of target borders")
     parts = base.record(0)
     elements = [
         {"combination_element": "cat_feature_value", "cat_feature_index": index}

@@ -155,6 +155,8 @@ def _tables(raw_tables: list[RawTable], features: _Features) -> dict[Tensor, Ctr
     for tensor, raws in by_tensor.items():
         keys, counts = np.unique(np.concatenate([raw.keys for raw in raws])), {}
         for raw in raws:
+            if raw.kind in counts:
+                raise unsupported("statistics of one feature over several different sets of target borders")
             counts[raw.kind] = np.zeros((len(keys), raw.counts.shape[1]), np.float64 if raw.kind in MEANS else np.int32)
             counts[raw.kind][np.searchsorted(keys, raw.keys)] = raw.counts
         tables[tensor] = CtrTable(

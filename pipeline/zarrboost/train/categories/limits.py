@@ -53,3 +53,8 @@ class Limits:
         return (
             singles + min(4 * n_combinations * min(n_rows, self.combination), self.all_combinations)
         ) * self.key_bytes
+
+
+def count_orders(n_rows: int) -> int:
+    """Orders of the rows. In a small table, splits would fit the accidents of one, so the search uses others."""
+    return 4 if n_rows < 10_000 else 2 if n_rows < 100_000 else 1

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,10 +15,8 @@ from zarrboost.model.splits import Ctr, CtrSplit, Tensor
 
 _PRIORS = (0.0, 0.5, 1.0)
 _MEAN_UNIT = 1024  # a numeric label is counted as a whole number from 0 to this
-_MEAN_BINS = int(os.environ.get("MB", 64))
-_TAIL = float(
-    os.environ.get("TAIL", 0.01)
-)  # the share of labels at each end that count as the most extreme of the rest
+_MEAN_BINS = 64
+_TAIL = 0.01  # the share of labels at each end that count as the most extreme of the rest
 _MAX_CLASS_GROUPS = 16
 
 
@@ -89,9 +86,9 @@ _COUNTER = Statistic("Counter", 0, 0, 1, (0.0,), 16)
 
 @dataclass(frozen=True, eq=False)
 class Scheme:
-    """A row adds 1 to lane 0 and its targets to the others: by class from `by_class`, or else scaled from `label_range`."""
+    """A row adds 1 to lane 0 and its targets to the others: from `by_class`, or else scaled from `label_range`."""
 
-    statistics: tuple[Statistic, ...]  # the last is the frequency
+    statistics: tuple[Statistic, ...]  # the last is the frequency, which only single features get
     by_class: Array | None = None  # (lanes - 1, classes)
     label_range: tuple[float, float] = (0.0, 1.0)
 
@@ -151,6 +148,4 @@ def number_scheme(sample: Array) -> Scheme:
         low, high = float(sample[0]), float(sample[-1])
     scaled = Scheme((), label_range=(low, high if high > low else low + max(abs(low), 1.0)))
     prior = int(scaled.targets(sample[None]).sum(dtype=np.int64)) / len(sample)
-    joint = Statistic("Borders", 0, 1, _MEAN_UNIT, tuple(p * _MEAN_UNIT for p in _PRIORS), 16)
-    chosen = {"m": (_mean(1, prior),), "j": (joint,), "b": (_mean(1, prior), joint)}[os.environ.get("RS", "m")]
-    return Scheme((*chosen, _COUNTER), label_range=scaled.label_range)
+    return Scheme((_mean(1, prior), _COUNTER), label_range=scaled.label_range)

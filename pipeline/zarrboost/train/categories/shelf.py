@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -28,7 +27,10 @@ from zarrboost.train.categories.tracker import Parts
 from zarrboost.train.chunks import Cut
 from zarrboost.train.columns import Columns
 
-_PERIOD = int(os.environ.get("PER", 10))  # trees between changes
+_PERIOD = 10  # trees between changes
+# A tensor with binary splits outlives the tree that it came from, and in others would serve as a blurred copy of its
+# numeric features. So its score always has this factor, and only a real interaction is chosen.
+_WITH_SPLITS = 0.85
 _LEAST_ROWS_PER_KEY = 1.05  # below this a combination is all but an id, and no row has a history to learn from
 
 
@@ -45,7 +47,7 @@ class Shelf:
         self._tables: dict[Parts, SlotTable] = {}  # of the tensors that have columns, or that a tree has used
         self._used: set[tuple[Parts, str]] = set()
         self._recent_use: Counter[Parts] = Counter()
-        self._proposed: Counter[Parts] = Counter()
+        self._bases: Counter[Parts] = Counter()  # that recent trees would have extended
         self._stays: Counter[Parts] = Counter()  # on the shelf, that ended without a use
         self._useless: set[Parts] = set()
         self._entries: dict[Parts, Shelve] = {}  # of the log, for tensors that no tree has used yet
@@ -65,8 +67,10 @@ class Shelf:
 
     def after_tree(self, cuts: Sequence[Cut], n_trees: int) -> None:
         bases: dict[Parts, None] = {}
-        binary = Parts()
+        binary, n_used = Parts(), len(self._used)
         for depth, cut in enumerate(cuts):
+            if self._columns.directions[cut.column]:  # a statistic would not be monotone in a split within it
+                continue
             if (held := self._columns.statistic_at(cut.column)) is None:
                 base = binary = binary.merged(Parts(cuts=(cut,)))
             else:
@@ -74,38 +78,40 @@ class Shelf:
                 self._used.add((base, held[1].kind))
                 self._entries.pop(base, None)
                 self._recent_use[base] += 1
-            if (
-                not (os.environ.get("NOBIN") and base.cuts)
-                and depth < self._params.depth - 1
-                and base.complexity < self._params.max_ctr_complexity
-            ):
+            if depth < self._params.depth - 1 and base.complexity < self._params.max_ctr_complexity:
                 bases[base] = None
-        self._proposed.update({base.merged(single): 1 for base in bases for single in self._singles})
+        self._bases.update(bases.keys())
 
         # Early trees change the shelf more often, so that a short fit has its combinations too.
         if n_trees < self._params.iterations and (n_trees % _PERIOD == 0 or n_trees in (1, 2, 4, 7)):
-            wanted = sorted(
-                (t for t, c in self._proposed.items() if not t.cuts or len(t.cuts) <= int(os.environ.get("MC", 9)) and c >= int(os.environ.get("MINP", 1))),
-                key=self._priority,
-            )
-            self._admit(wanted, self._places_to_free(-(-self._columns.n_combinations // int(os.environ.get("REP", 4)))))
-            self._proposed.clear()
+            wanted = self._proposals()
+            self._admit(wanted, self._places_to_free(-(-self._columns.n_combinations // 4)))
+            self._bases.clear()
             self._recent_use = Counter(
                 {tensor: count / 2 for tensor, count in self._recent_use.items() if count > 0.01}
             )
-        self._update_penalties()
+        if len(self._used) > n_used:
+            self._update_penalties()
 
     def model_tables(self, trees: Iterable[Tree]) -> dict[Tensor, CtrTable]:
-        kinds: dict[Tensor, set[str]] = {}
+        parts_of = {self._columns.tensor(parts): parts for parts in self._tables}
+        kinds: dict[Parts, set[str]] = {}
         for split in (split for tree in trees for split in tree.splits if isinstance(split, CtrSplit)):
-            kinds.setdefault(split.ctr.tensor, set()).add(split.ctr.kind)
-            for feature in split.ctr.tensor.categories:  # drift is measured against each feature's own counts
-                kinds.setdefault(Tensor((feature,)), set()).add("Counter")
-        tables = {self._columns.tensor(parts): table for parts, table in self._tables.items()}
-        return dict(zip(kinds, self._builder.model_tables([tables[tensor] for tensor in kinds], list(kinds.values()))))
+            kinds.setdefault(parts_of[split.ctr.tensor], set()).add(split.ctr.kind)
+            for row in parts_of[split.ctr.tensor].categories:  # drift is measured against each feature's own counts
+                kinds.setdefault(self._singles[row], set()).add("Counter")
+        tensors = [self._columns.tensor(parts) for parts in kinds]
+        repeats = [len(tensor.categories) - len(parts.categories) for tensor, parts in zip(tensors, kinds)]
+        tables = [self._tables[parts] for parts in kinds]
+        return dict(zip(tensors, self._builder.model_tables(tables, list(kinds.values()), repeats)))
 
-    def _priority(self, tensor: Parts) -> tuple[float, int]:
-        return -self._proposed[tensor] / (1 + self._stays[tensor]), stream(self._params.random_seed, repr(tensor))
+    def _proposals(self) -> list[Parts]:
+        """Each base with one more category, the most wanted first."""
+        votes: Counter[Parts] = Counter()
+        for base, count in self._bases.items():
+            votes.update({base.merged(single): count for single in self._singles})
+        seed = self._params.random_seed
+        return sorted(votes, key=lambda own: (-votes[own] / (1 + self._stays[own]), stream(seed, repr(own))))
 
     def _most_keys(self, tensor: Parts) -> int:
         levels = (len(self._tables[self._singles[row]].keys) for row in tensor.categories)
@@ -149,7 +155,7 @@ class Shelf:
 
     def _place(self, tensors: dict[int, Parts], new: Sequence[KeySet]) -> None:
         self._tables.update({table.tensor: table for table in self._builder.slot_tables(new)})
-        entry = Shelve({self._columns.first_column(place): self._tables[tensor] for place, tensor in tensors.items()})
+        entry = Shelve({self._columns.of_place(place).start: self._tables[tensor] for place, tensor in tensors.items()})
         used = {tensor for tensor, _ in self._used}
         for place, tensor in tensors.items():
             if (old := self._columns.tensors[place]) is not None:
@@ -168,13 +174,13 @@ class Shelf:
 
     def _update_penalties(self) -> None:
         """CatBoost's bar for a table that the model does not have yet, which rises with the table's size."""
-        sizes = {tensor: len(self._tables[tensor].keys) for tensor in self._columns.tensors if tensor is not None}
-        largest, exponent = max(sizes.values()), -self._params.model_size_reg
-        for place, tensor in enumerate(self._columns.tensors):
-            if tensor is not None:
-                factor = scalar_exp(exponent * scalar_log(1 + sizes[tensor] / largest))
-                for column, statistic in enumerate(self._builder.scheme.statistics, self._columns.first_column(place)):
-                    self._columns.factors[column] = 1.0 if (tensor, statistic.kind) in self._used else factor
+        held = {place: tensor for place, tensor in enumerate(self._columns.tensors) if tensor is not None}
+        largest = max(len(self._tables[tensor].keys) for tensor in held.values())
+        for place, tensor in held.items():
+            new = scalar_exp(-self._params.model_size_reg * scalar_log(1 + len(self._tables[tensor].keys) / largest))
+            always = _WITH_SPLITS if tensor.cuts else 1.0
+            for column, statistic in zip(self._columns.of_place(place), self._builder.scheme.statistics):
+                self._columns.factors[column] = always * (1.0 if (tensor, statistic.kind) in self._used else new)
 
     def _n_keys(self, combinations: bool = False) -> int:
         return sum(

@@ -95,6 +95,7 @@ class TranslateKeys(Step):
     """Gives CatBoost's key for each of ours."""
 
     key_sets: Sequence[KeySet]
+    repeats: Sequence[int]  # how many more times each tensor's first category is folded in
     name = "translate-keys"
 
     def start(self, group: int) -> list[Array]:
@@ -105,7 +106,7 @@ class TranslateKeys(Step):
             return
         for number, positions in _positions(self.key_sets, chunk):
             tensor, keys = self.key_sets[number].tensor, np.zeros(chunk.n_rows, np.uint64)
-            for category in tensor.categories:
+            for category in tensor.categories[:1] * self.repeats[number] + tensor.categories:
                 key_kernels.chain_category(keys, chunk.hashes[category])
             for cut in tensor.cuts:
                 key_kernels.chain_range(keys, chunk.bins[cut.column], cut.low, cut.high)

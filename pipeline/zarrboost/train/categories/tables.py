@@ -47,7 +47,10 @@ class TableBuilder:
         sizes = [min(shard, len(key_sets[number].keys) - start) * key_bytes for number, start in shards]
 
         codes = [
-            np.empty((self.n_orders, len(statistics), len(own.keys) + 1, N_SLOTS + 1), np.uint8) for own in key_sets
+            np.empty(
+                (self.n_orders, len(statistics) - (own.tensor.complexity > 1), len(own.keys) + 1, N_SLOTS + 1), np.uint8
+            )
+            for own in key_sets
         ]
         totals = [np.empty((len(own.keys), lanes), np.int64) for own in key_sets]
         for batch in self._batches(shards, sizes):
@@ -63,18 +66,23 @@ class TableBuilder:
         for key_set, own, total in zip(key_sets, codes, totals):
             self._encode(np.zeros((self.n_orders, 1, N_SLOTS, lanes), dtype), own[:, :, -1:])
             tables.append(SlotTable(key_set.tensor, key_set.keys, own, self.scheme.counts(total)))
-            for of_order in own:
+            for of_order in own if key_set.tensor.complexity == 1 else ():
                 statistics[-1].encode_frequencies(np.append(tables[-1].counts["Counter"], 0), of_order[-1])
         return tables
 
-    def model_tables(self, tables: Sequence[SlotTable], kinds: Sequence[set[str]]) -> Iterator[CtrTable]:
+    def model_tables(
+        self, tables: Sequence[SlotTable], kinds: Sequence[set[str]], repeats: Sequence[int]
+    ) -> Iterator[CtrTable]:
         """The tables under CatBoost's keys, each with only the kinds of statistic that trees use."""
-        for batch in self._batches(zip(tables, kinds), [32 * len(table.keys) for table in tables]):
-            [translated] = self.rounds.run(TranslateKeys([KeySet(table.tensor, table.keys) for table, _ in batch]))
-            for (table, used), new_keys in zip(batch, translated):
+        for batch in self._batches(zip(tables, kinds, repeats), [32 * len(table.keys) for table in tables]):
+            step = TranslateKeys(
+                [KeySet(table.tensor, table.keys) for table, _, _ in batch], [own for _, _, own in batch]
+            )
+            for (table, used, _), new_keys in zip(batch, self.rounds.run(step)[0]):
                 keys, order = np.unique(new_keys[:-1], return_index=True)
                 counts = {kind: table.counts[kind][order] for kind in sorted(used)}
-                yield CtrTable(keys, counts, {"Counter": int(table.counts["Counter"].max())} if "Counter" in used else {})
+                denominators = {"Counter": int(table.counts["Counter"].max())} if "Counter" in used else {}
+                yield CtrTable(keys, counts, denominators, self.n_rows)
 
     def _encode(self, counts: Array, codes: Array) -> None:
         for of_order, out in zip(counts, codes):

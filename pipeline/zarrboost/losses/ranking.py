@@ -1,0 +1,74 @@
+"""Losses and metrics for rows that are ranked within groups."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from zarrboost.kernels.cpu import exact, ranking
+from zarrboost.kernels.cpu.derivatives import exponentials
+from zarrboost.kernels.cpu.jit import Array
+from zarrboost.losses.base import CLASSES, RELEVANCE, Labelled, Loss, MeanMetric, Metric, weighted_mean
+
+_PAIRS_FROM_TOP = 30  # unless `top` is given; it keeps the work on a large group linear
+
+
+class QueryRMSE(MeanMetric, Loss):
+    labels = RELEVANCE
+    needs_groups = True
+
+    def row_values(self, scores: Array, rows: Labelled) -> Array:
+        return np.square(self.derivatives(scores, rows)[0][0])
+
+    def value(self, summary: Array) -> float:
+        return math.sqrt(super().value(summary))
+
+    def derivatives(self, scores: Array, rows: Labelled) -> tuple[Array, Array]:
+        gradient, hessian = ranking.centred(rows.label[0] - scores[0], rows.weight, rows.group_starts)
+        return gradient[None], hessian[None]
+
+
+class NDCG(Metric):
+    labels = RELEVANCE
+    higher_is_better = True
+    needs_groups = True
+    costly = True
+
+    def __init__(self, top: str = "-1", type: str = "Base") -> None:
+        if type not in ("Base", "Exp") or not (int(top) > 0 or int(top) == -1):
+            raise ValueError("type must be Base or Exp, and top above 0, or -1 for all rows")
+        self._top, self._exponential = max(int(top), 0), type == "Exp"
+
+    def suits(self, labels: str, dimensions: int) -> bool:
+        return labels != CLASSES and dimensions == 1
+
+    def _gains(self, rows: Labelled) -> Array:
+        label = rows.label.astype(np.float64)
+        return exponentials(label * 0.6931471805599453)[0] - 1 if self._exponential else label[0]
+
+    def summarize(self, scores: Array, rows: Labelled) -> Array:
+        top = self._top or len(rows.weight)
+        return weighted_mean(*ranking.ndcg(scores[0], self._gains(rows), rows.weight, rows.group_starts, top))
+
+    def value(self, summary: Array) -> float:
+        total, weight = exact.to_float(summary)
+        return float(total / weight) if weight else math.nan
+
+
+class LambdaMart(NDCG, Loss):
+    """Its value is the NDCG that it aims at."""
+
+    label_range = (0, math.inf)
+
+    def __init__(self, top: str = "-1", type: str = "Base", metric: str = "NDCG") -> None:
+        if metric != "NDCG":
+            raise ValueError("metric must be NDCG")
+        super().__init__(top, type)
+
+    def derivatives(self, scores: Array, rows: Labelled) -> tuple[Array, Array]:
+        top = self._top or _PAIRS_FROM_TOP
+        gradient, hessian = ranking.lambda_derivatives(
+            scores[0], self._gains(rows), rows.weight, rows.group_starts, top
+        )
+        return gradient[None], hessian[None]

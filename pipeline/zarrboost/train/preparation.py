@@ -1,0 +1,182 @@
+"""Everything that is settled before rows are loaded: the data sets, the objective and the columns."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from zarrboost.engine.runtime import Runtime
+from zarrboost.errors import InputError, ParameterError
+from zarrboost.losses.base import CLASSES, TWO_CLASSES, Metric
+from zarrboost.losses.custom import CustomLoss
+from zarrboost.losses.names import suitable_metrics
+from zarrboost.model.borders import Borders
+from zarrboost.params import Params
+from zarrboost.quantization.borders import new_borders, stored_borders
+from zarrboost.quantization.survey import Survey, survey
+from zarrboost.sources.dataset import Dataset
+from zarrboost.sources.groups import require_contiguous
+from zarrboost.sources.pool import Pool
+from zarrboost.train.categories.scheme import Scheme, class_scheme, number_scheme
+from zarrboost.train.columns import Columns
+from zarrboost.train.continuing import Earlier
+from zarrboost.train.monotone import directions_by_feature
+from zarrboost.train.objective import Objective, asked_loss, class_totals, find_objective, require_baseline_width
+from zarrboost.train.sampling import Magnitudes, bootstrap_settings
+
+
+@dataclass(frozen=True)
+class Prepared:
+    params: Params
+    datasets: list[Dataset]  # the training rows, and then the eval sets
+    objective: Objective
+    metrics: list[Metric]  # the first decides which tree is best
+    columns: Columns
+    weights: Magnitudes
+    n_weighted: int
+    use_best_model: bool
+    earlier: Earlier | None
+
+    @property
+    def learn(self) -> Dataset:
+        return self.datasets[0]
+
+    def settings(self) -> dict[str, Any]:
+        """The parameters that decide the model, with the defaults that were worked out in their place."""
+        params, objective = self.params, self.objective
+        bootstrap, setting = bootstrap_settings(params, objective.loss, objective.n_rows)
+        settings = params.model_settings() | {
+            "loss_function": objective.loss.name,
+            "learning_rate": objective.learning_rate,
+            "leaf_estimation_iterations": objective.leaf_steps,
+            "boost_from_average": objective.from_average,
+            "use_best_model": self.use_best_model,
+            "bootstrap_type": bootstrap,
+            "subsample": setting if bootstrap in ("MVS", "Bernoulli") else None,
+            "bagging_temperature": setting if bootstrap == "Bayesian" else None,
+            "class_weights": None if params.class_weights is None else objective.target.class_weights,
+        }
+        return {name: value for name, value in settings.items() if value is not None}
+
+    def meaning(self) -> str:
+        """A digest of what the loaded bytes stand for."""
+        objective = self.params.loss_function  # a user's own loss is known by its class and attributes
+        parts = (
+            objective
+            if isinstance(objective, str | None)
+            else (type(objective).__qualname__, getattr(objective, "__dict__", None)),
+            self.learn.schema.to_json(),
+            self.objective.target.classes,
+            [own.tolist() for own in self.columns.one_hots.values()],
+        )
+        return hashlib.sha256(repr(parts).encode() + self.columns.borders.padded.tobytes()).hexdigest()
+
+
+def prepare(
+    pool: Pool, eval_pools: Sequence[Pool], params: Params, task: str, earlier: Earlier | None, runtime: Runtime
+) -> Prepared:
+    if earlier and params.loss_function is None:
+        params = replace(params, loss_function=earlier.model.loss)
+    loss = asked_loss(params, task)
+    use_best_model = bool(eval_pools) if params.use_best_model is None else params.use_best_model
+    if use_best_model and not eval_pools:
+        raise ParameterError("use_best_model needs an eval_set to find the best tree. Pass one, or leave it out.")
+
+    learn = _open(pool, runtime, "training")
+    if earlier:
+        learn.match(earlier.model.schema)
+    learn.refine(params.cat_features, params.ignored_features)
+    if earlier and learn.schema != earlier.model.schema:
+        raise ParameterError(
+            "cat_features and ignored_features cannot differ from those of init_model. Leave them out."
+        )
+    datasets = [learn, *(_open_eval(eval_pool, learn, runtime) for eval_pool in eval_pools)]
+    found = survey(
+        learn.only(numbers=()) if learn.table.header else learn,
+        numeric_classes=not loss or loss.labels in (TWO_CLASSES, CLASSES),
+    )
+    objective = find_objective(params, task, learn, found, use_best_model, earlier.model if earlier else None)
+    bootstrap_settings(params, objective.loss, objective.n_rows)
+    metrics = _metrics(params, objective, all(dataset.width("group_id") for dataset in datasets))
+    columns = _columns(learn, found, objective, params, earlier)
+    for dataset in datasets:
+        dataset.require_borders(columns.numbers, columns.borders)
+        require_baseline_width(dataset, objective.dimensions)
+        if dataset.width("group_id"):
+            require_contiguous(dataset)
+        if earlier:
+            dataset.require_borders(earlier.forest.binarizer.numbers, earlier.forest.binarizer.borders)
+        else:
+            dataset.read(columns.numbers, [*columns.one_hots, *columns.categories])
+    weights = Magnitudes(found.weight_magnitudes)
+    return Prepared(params, datasets, objective, metrics, columns, weights, found.n_weighted, use_best_model, earlier)
+
+
+def _open(pool: Pool, runtime: Runtime, purpose: str) -> Dataset:
+    dataset = Dataset(pool, runtime)
+    if not dataset.width("label"):
+        raise InputError(
+            f"The {purpose} data has no label: fit requires y to be passed, but the target y is None. Give an array "
+            "or a column's name, or make the pool with label=."
+        )
+    return dataset
+
+
+def _open_eval(pool: Pool, learn: Dataset, runtime: Runtime) -> Dataset:
+    dataset = _open(pool, runtime, "eval_set")
+    dataset.match(learn.schema)
+    if not dataset.n_rows:
+        raise InputError("The eval_set has no rows. Give it some, or leave it out.")
+    if dataset.width("label") != learn.width("label"):
+        raise InputError(
+            f"The label has {learn.width('label')} column(s), but the eval_set's has {dataset.width('label')}."
+        )
+    if learn.width("baseline") and not dataset.width("baseline"):
+        raise InputError("The training data has a baseline, so the eval_set needs one too. Pass a Pool with baseline=.")
+    return dataset
+
+
+def _metrics(params: Params, objective: Objective, has_groups: bool) -> list[Metric]:
+    loss = objective.loss
+    own = [loss.name] if not isinstance(loss, CustomLoss) else [] if params.eval_metric else [loss.stand_in.name]
+    names = ([params.eval_metric] if params.eval_metric else []) + own + (params.custom_metric or [])
+    return suitable_metrics(names, loss.labels, objective.dimensions, has_groups)
+
+
+def _scheme(found: Survey, objective: Objective) -> Scheme:
+    if objective.target.classes is not None:
+        return class_scheme(class_totals(found, objective.target.classes))
+    return number_scheme(np.concatenate([sample[0] for sample in found.label_samples]))
+
+
+def _columns(learn: Dataset, found: Survey, objective: Objective, params: Params, earlier: Earlier | None) -> Columns:
+    schema = learn.schema
+    if header := learn.table.header:
+        features = header.schema.find(learn.reading.numbers, "features")
+        borders = stored_borders(header, features, params.border_count, params.nan_mode)
+    else:
+        borders = new_borders(learn, found, params.border_count, params.nan_mode)
+    if earlier:  # a model has one place for each feature's missing values
+        settled = dict(zip(earlier.forest.binarizer.numbers, earlier.forest.binarizer.borders.nan_high))
+        borders = Borders(borders.values, [settled.get(*pair) for pair in zip(schema.numbers, borders.nan_high)])
+    levels = {feature: None if own is None else list(own) for feature, own in zip(schema.categories, found.levels)}
+    columns = Columns(
+        schema.numbers,
+        borders,
+        levels,
+        _scheme(found, objective) if levels else None,
+        params,
+        earlier.unused if earlier else None,
+    )
+    directions = directions_by_feature(params.monotone_constraints, schema, objective.dimensions)
+    columns.directions[: len(columns.numbers)] = [directions.get(feature, 0) for feature in columns.numbers]
+    if not len(columns):
+        raise InputError(
+            f"Every feature is constant or ignored on the {found.n_weighted} sample(s) with weight, so no split is "
+            "possible. Check the table."
+        )
+    return columns
