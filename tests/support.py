@@ -1,5 +1,6 @@
 """Tables and shorthands that tests share."""
 
+import time
 from pathlib import Path
 
 import numpy as np
@@ -56,3 +57,10 @@ def real_table(name):
     if not REAL_TABLES.exists():
         pytest.skip(f"the real tables are not in {REAL_TABLES}")
     return [pd.read_parquet(REAL_TABLES / f"{name}.{part}.parquet") for part in ("train", "test")]
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.02)

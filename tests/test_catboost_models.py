@@ -72,7 +72,7 @@ def test_import(loss, format, tmp_path):
     )
     assert_agree(ours, theirs, frame, 1e-9)
     assert_array_equal(ours.calc_leaf_indexes(frame, 3, 9), theirs.calc_leaf_indexes(their_pool(frame), 3, 9))
-    for start, end in (0, 7), (5, 0), (5, 11):
+    for start, end in (0, 7), (5, 40), (5, 11):
         expected = theirs.predict(their_pool(frame), "RawFormulaVal", start, end)
         assert_allclose(ours.predict(frame, "RawFormulaVal", start, end), expected, atol=1e-9)
     for name in "again.zbm", "again.json":

@@ -195,4 +195,4 @@ def test_the_sample_for_borders_ignores_chunks_and_sorting(tmp_path):
     ids=str,
 )
 def test_what_should_change_the_model_does(change):
-    assert not np.array_equal(raw(fitted("RMSE", table(), **PARAMS | change), table()), reference("RMSE"))
+    assert not np.array_equal(*(raw(fitted("RMSE", table(), iterations=40, **own), table()) for own in ({}, change)))

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.exceptions import DataConversionWarning
 
 from zarrboost import params
 from zarrboost.apply.applier import open_for
@@ -27,9 +31,10 @@ class ZarrBoost(BaseEstimator, Compatible):
 
     _report: Report  # of the last fit
 
-    def __new__(cls, *arguments: Any, **given: Any) -> Self:
-        params.refuse_unknown(given, [item.name for item in fields(cls)])
-        return super().__new__(cls)
+    @functools.wraps(Compatible.__init__)  # which gives scikit-learn and editors the real signature
+    def __init__(self, **given: Any) -> None:
+        params.refuse_unknown(given, [item.name for item in fields(self)])
+        Compatible.__init__(self, **given)
 
     def fit(
         self,
@@ -81,6 +86,9 @@ class ZarrBoost(BaseEstimator, Compatible):
         }
         own = translated(own | {"logging_level": logging_level, "plot": plot})
         settings = params.checked(translated(self.get_params(deep=False)) | own)
+        if isinstance(y, np.ndarray) and y.shape[1:] == (1,):
+            message = "A column-vector y was passed when a 1d array was expected. It is read as one."
+            warnings.warn(message, DataConversionWarning, stacklevel=2)
         pool = as_pool(
             X,
             label=y,

@@ -81,7 +81,7 @@ def match_features(model: Schema, own: Schema, columns: Sequence[str], table: Ta
         matched = list(columns)
     else:
         raise InputError(
-            f"X has {len(columns)} features, but the model is expecting {len(model.names)} features as input. "
+            f"X has {len(columns)} features, but zarrboost is expecting {len(model.names)} features as input. "
             "Columns without names are matched by position, so pass all of them in the order of training."
         )
     stored = dict(zip(table.header.schema.names, table.header.schema.uses)) if table.header else {}

@@ -149,11 +149,11 @@ def _as_two_dimensional(data: Any, single_column: bool) -> Any:
     if isinstance(data, pa.Array | pa.ChunkedArray):
         require_matrix([len(data)], single_column)
         return pa.table({"0": data})
-    if isinstance(data, dict):
-        return pd.DataFrame(data)
     if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(data):
         require_matrix(data.shape, False)
         return data.tocsr()
+    if isinstance(data, dict):
+        return pd.DataFrame(data)
     if hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
         return pa.table(data)
     array = data if isinstance(data, np.ndarray) else _as_array(data)

@@ -178,7 +178,11 @@ def _model_info(model: Model) -> Document:
         processing: Document = {"ignored_features": sorted(model.schema.ignored)}
         if model.class_weights is not None:
             processing["class_weights"] = model.class_weights
-        info["params"] = {"loss_function": loss, "flat_params": {}, "data_processing_options": processing}
+        info["params"] = {
+            "loss_function": loss,
+            "flat_params": {"loss_function": model.loss},
+            "data_processing_options": processing,
+        }
     if model.classes is not None:
         info["class_params"] = {
             "class_label_type": _LABEL_TYPES[type(model.classes[0])],

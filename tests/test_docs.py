@@ -1,0 +1,69 @@
+"""The manual's examples, the notebook, the demo and the benchmarks all run."""
+
+import re
+import runpy
+import subprocess
+import sys
+from dataclasses import fields
+
+import nbformat
+import numpy as np
+import pandas as pd
+import pytest
+from nbclient import NotebookClient
+
+from support import ROOT
+from zarrboost.params import Params
+
+
+def run_examples(page):
+    names = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)), names)
+    return names
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/data.md", "docs/parameters.md", "docs/explaining.md"])
+def test_examples(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run_examples(page)["model"].is_fitted()
+
+
+def test_the_nightly_job(tmp_path):
+    rng, days = np.random.default_rng(0), pd.date_range("2026-11-01", periods=32).strftime("%Y-%m-%d")
+    events = pd.DataFrame({"day": np.repeat(days, 300), "id": range(9600), "price": rng.random(9600)})
+    events = events.assign(shop=rng.choice(list("abcde"), 9600), bought=events["price"] < rng.random(9600))
+    events.loc[events["day"] == days[31], "price"] += 0.5
+    events.to_parquet(tmp_path / "events", partition_cols=["day"])
+    nightly = run_examples("docs/clusters.md")["nightly"]
+    assert nightly(tmp_path, days[30]) < 0.1
+    written = {path: path.stat().st_mtime_ns for path in (tmp_path / "pools").iterdir()}
+    assert nightly(tmp_path, days[31]) > 0.1
+    assert [path.name for path in (tmp_path / "pools").iterdir() if written.get(path) != path.stat().st_mtime_ns] == [
+        f"{days[30]}.zarr"
+    ]
+    assert pd.read_parquet(tmp_path / "scores" / days[31])["id"].tolist() == list(range(9300, 9600))
+
+
+def test_every_parameter_is_in_the_manual():
+    text = (ROOT / "docs/parameters.md").read_text()
+    assert [item.name for item in fields(Params) if f"`{item.name}`" not in text] == []
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
+def test_notebooks(path):
+    notebook = NotebookClient(nbformat.read(path, 4), timeout=400).execute()
+    assert any(cell.get("outputs") for cell in notebook.cells)
+
+
+def test_the_demo():
+    error, constant_error = runpy.run_path(ROOT / "pipeline/demo.py")["main"](iterations=30)
+    assert error < constant_error / 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [("train.py --scale 0.002 --trees 3 --repeats 1", "lightgbm"), ("memory.py --rows 3000 --trees 2", "peak")],
+)
+def test_tiny_benchmarks(arguments, expected):
+    script, *flags = arguments.split()
+    assert expected in subprocess.check_output([sys.executable, ROOT / "benchmarks" / script, *flags], text=True)
