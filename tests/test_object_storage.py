@@ -124,7 +124,7 @@ def ip(*arguments):
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("ip") or os.geteuid(), reason="network namespaces need Linux and root")
 def test_hosts_with_their_own_network_and_disk(tmp_path):
-    """Two workers in namespaces on a bridge of this test's own, each with a private folder mounted over the caller's."""
+    """Two workers in namespaces on this test's own bridge, each with a private folder mounted over the caller's."""
     expected, tag = raw(fitted("RMSE", FRAME), FRAME), f"zb{os.getpid()}"
     FRAME.to_parquet(tmp_path / "rows.parquet")
     with ExitStack() as stack:
@@ -142,7 +142,8 @@ def test_hosts_with_their_own_network_and_disk(tmp_path):
             ip("-n", name, "address", "add", f"10.231.7.{host}/24", "dev", "eth0")
             for device in "eth0", "lo":
                 ip("-n", name, "link", "set", device, "up")
-            script = 'mount -t tmpfs none "$1" && TMPDIR="$1" exec "$2" -m distributed.cli.dask_worker "$3" --host "$4" --nthreads 1 --no-nanny --no-dashboard'
+            script = 'mount -t tmpfs none "$1" && TMPDIR="$1" exec "$2" -m distributed.cli.dask_worker "$3"'
+            script += ' --host "$4" --nthreads 1 --no-nanny --no-dashboard'
             arguments = tmp_path, sys.executable, client.scheduler.address, f"10.231.7.{host}"
             worker = stack.enter_context(
                 subprocess.Popen(["ip", "netns", "exec", name, "sh", "-c", script, "sh", *arguments])

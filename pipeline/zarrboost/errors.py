@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class InputError(ValueError):
@@ -36,3 +37,17 @@ def shorten(items: Iterable[object], limit: int = 12) -> str:
     items = list(items)
     rest = f" and {len(items) - limit} more" if len(items) > limit else ""
     return ", ".join(map(repr, items[:limit])) + rest
+
+
+@contextmanager
+def plain_interrupts() -> Iterator[None]:
+    """Ctrl-C that arrives while numba returns from a kernel comes out wrapped in a SystemError. Unwrap it."""
+    try:
+        yield
+    except SystemError as error:
+        cause: BaseException | None = error
+        while isinstance(cause, SystemError):
+            cause = cause.__cause__
+        if isinstance(cause, KeyboardInterrupt | SystemExit):
+            raise cause from None
+        raise

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import click
 
 from zarrboost.cli.options import job_flags, parameter_flags, pool_flags
-from zarrboost.errors import InputError
+from zarrboost.errors import InputError, plain_interrupts
 from zarrboost.version import __version__
 
 
@@ -28,7 +28,7 @@ def _run(command: str, flags: dict[str, Any]) -> None:
     from zarrboost.cli import commands
     from zarrboost.cli.job import Job
 
-    with Job(flags) as job:
+    with plain_interrupts(), Job(flags) as job:
         job.report(getattr(commands, command)(job))
     sys.exit(job.status)
 

@@ -31,7 +31,8 @@ class ZarrBoost(BaseEstimator, Compatible):
 
     _report: Report  # of the last fit
 
-    @functools.wraps(Compatible.__init__)  # which gives scikit-learn and editors the real signature
+    # Wrapping gives scikit-learn and editors the real signature.
+    @functools.wraps(Compatible.__init__)  # type: ignore[misc]
     def __init__(self, **given: Any) -> None:
         params.refuse_unknown(given, [item.name for item in fields(self)])
         Compatible.__init__(self, **given)

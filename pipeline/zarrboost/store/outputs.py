@@ -106,9 +106,13 @@ def _move(source: Location, target: Location) -> None:
             with open(source.path, "rb+") as file:
                 os.fsync(file.fileno())
         os.replace(source.path, target.path)
-    else:
-        source.fs.invalidate_cache()
-        source.fs.mv(source.path, target.path, recursive=source.is_folder())
+        return
+    source.fs.invalidate_cache()
+    paths = source.fs.find(source.path)
+    last = [path for path in paths if path in (source.path, f"{source.path}/zarr.json")]  # which make it an output
+    for batch in filter(None, [sorted(set(paths) - set(last)), last]):
+        source.fs.copy(batch, [target.path + path.removeprefix(source.path) for path in batch])
+    _remove(source)
 
 
 def _replace(target: Location, staging: Location) -> None:

@@ -14,6 +14,7 @@ from zarrboost.engine.budget import MB, Budget
 from zarrboost.engine.rounds import Report, Rounds
 from zarrboost.engine.runtime import Runtime
 from zarrboost.engine.threads import ThreadRounds
+from zarrboost.errors import plain_interrupts
 from zarrboost.model.trees import Model
 from zarrboost.params import Params
 from zarrboost.sources.pool import Pool
@@ -58,7 +59,7 @@ def fit(
     require_callbacks(callbacks)
     runtime = Runtime.current(params.thread_count, params.memory_limit, params.work_dir)
     folder = params.checkpoint_dir and Location.of(params.checkpoint_dir, pool.storage_options)
-    with runtime.waiting_for_tasks():
+    with plain_interrupts(), runtime.waiting_for_tasks():
         Budget.of(runtime).require(10 * MB, "for the smallest of fits")
         prepared = prepare(pool, eval_pools, params, task, Earlier(init_model) if init_model else None, runtime)
         if folder:
