@@ -45,11 +45,11 @@ def synthetic(n_rows: int, n_features: int, classes: int) -> Split:
     return Split(X, y, *next(synthetic_blocks(min(n_rows, _BLOCK_ROWS), n_features, classes, seed=1)))
 
 
-def write_zarr(path: Path, n_rows: int, n_features: int, classes: int) -> None:
+def write_zarr(path: Path, n_rows: int, n_features: int, classes: int, chunk_rows: int = _BLOCK_ROWS) -> None:
     import zarr
 
     group = zarr.create_group(path)
-    X = group.create_array("X", shape=(n_rows, n_features), chunks=(_BLOCK_ROWS, n_features), dtype="float32")
+    X = group.create_array("X", shape=(n_rows, n_features), chunks=(chunk_rows, n_features), dtype="float32")
     y = group.create_array("y", shape=(n_rows,), chunks=(_BLOCK_ROWS,), dtype="float32")
     for number, (features, label) in enumerate(synthetic_blocks(n_rows, n_features, classes)):
         rows = slice(number * _BLOCK_ROWS, (number + 1) * _BLOCK_ROWS)

@@ -67,7 +67,7 @@ def test_histograms_equal_add_at(lanes, size):
         leaf, sampled = rng.integers(4, size=n_rows).astype(np.uint16), rng.random(n_rows) < 0.8
         terms = rng.integers(-size, size // 4, size=(lanes, n_rows)).astype(np.float32)
         terms[-1] = np.abs(terms[-1])
-        builder.add(bins, leaf, terms, sampled, slot_of_leaf)
+        builder.add(bins, leaf, terms.T.copy(), sampled, slot_of_leaf)
         rows = sampled & (slot_of_leaf[leaf] >= 0)
         for column in range(6):
             cells = offsets[column] + bins[column, rows].astype(int)
@@ -125,12 +125,12 @@ def test_bootstraps_sample_their_share_without_bias():
 
 
 def test_rounding_is_unbiased():
-    terms = np.empty((2, 100_000), np.float32)
+    terms = np.empty((100_000, 2), np.float32)
     sampling.round_terms(
         np.full((1, 100_000), -0.3), np.ones(100_000), sampling.uniforms(1, 0, 100_000), 1.0, 0.1, terms
     )
     assert_array_equal(terms, np.round(terms))
-    assert_allclose(terms.mean(axis=1), [-0.3, 0.1], atol=0.005)
+    assert_allclose(terms.mean(axis=0), [-0.3, 0.1], atol=0.005)
 
 
 @pytest.mark.parametrize("shift", [-2.0, 0.01, 3.0])

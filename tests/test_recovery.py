@@ -14,6 +14,7 @@ from numpy.testing import assert_array_equal
 
 import zarrboost as zb
 from support import estimator, fitted, raw, table, wait_until
+from zarrboost import errors
 from zarrboost.engine import cache
 from zarrboost.engine.cluster import ClusterRounds, assign
 
@@ -155,3 +156,12 @@ def test_nothing_grows_over_500_trees(client):
     train(acts={tree: lambda tree=tree: sample(tree) for tree in (100, 200, 400, 500)}, iterations=500)
     assert max(tasks for tasks, _, _ in samples.values()) < 20
     assert all(late < 1.15 * early for early, late in zip(samples[200][1], samples[500][1])), samples
+
+
+@pytest.mark.parametrize("kind", [errors.ParameterError, errors.OutputExistsError, errors.SourceNotFoundError])
+def test_errors_keep_their_type_on_the_way_from_a_worker(kind, client):
+    def fail():
+        raise kind("the cause")
+
+    with pytest.raises(kind, match="^the cause"):
+        client.submit(fail).result()

@@ -15,11 +15,11 @@ class ParameterError(InputError, TypeError):
     """A parameter that is unknown, unsupported or out of range."""
 
 
-class OutputExistsError(InputError, FileExistsError):
+class OutputExistsError(FileExistsError, InputError):
     """An output would replace something that was not offered for replacement."""
 
 
-class SourceNotFoundError(InputError, FileNotFoundError):
+class SourceNotFoundError(FileNotFoundError, InputError):
     """A path, URL or glob names nothing."""
 
 

@@ -46,7 +46,7 @@ class Chunk(CachedChunk):
         changing = arena.allocate(
             {
                 "scores": ((shape.dimensions, n_rows), np.float64),
-                "terms": ((shape.dimensions + 1, n_rows), np.float32),
+                "terms": ((n_rows, shape.dimensions + 1), np.float32),
                 "sampled": ((n_rows,), np.bool_),
                 "leaf": ((n_rows,), np.uint16),
             }

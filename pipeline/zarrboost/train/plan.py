@@ -18,7 +18,7 @@ from zarrboost.train.level import Group
 _MAX_CHUNK_ROWS = 1 << 16  # so that a chunk's terms and leaves stay in the processor's cache
 _MIN_CHUNK_ROWS = 256
 _MAX_CHUNK_BYTES = 32 * MB
-_UPDATES_PER_THREAD = 400_000  # per level; a thread with fewer spends longer waking than working
+_UPDATES_PER_THREAD = 1_000_000  # per level; a thread with fewer spends longer waking than working
 _UPDATES_FOR_DASK = 20_000_000  # per level; below this, a graph's overhead would show
 
 
@@ -71,7 +71,9 @@ def make_plan(
     cell_bytes //= 2 if keeps_parents else 1
     # Where histograms outweigh the rows, small groups stay in cache from building to scoring.
     tall = n_rows // partitions > 8 * 256 * n_leaves
-    groups = _groups(n_bins, min(share, 128 * MB if tall or not local else 12 * MB) // cell_bytes)
+    groups = _groups(
+        n_bins, min(share, 128 * MB if tall or not local else max(12 * MB, 5 * 256 * cell_bytes)) // cell_bytes
+    )
 
     histogram_bytes = max(int(group.offsets[-1]) for group in groups) * cell_bytes
     task_bytes = min(chunk_rows, n_rows) * row_bytes + max(histogram_bytes, leaf_bytes)

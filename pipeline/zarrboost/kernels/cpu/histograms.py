@@ -38,9 +38,12 @@ class HistogramBuilder:
         self._load = np.zeros(n_slots)  # a bound on the size of any narrow sum in each slot
 
     def add(self, bins: Array, leaf: Array, terms: Array, sampled: Array, slot_of_leaf: Array) -> None:
-        """Add the sampled rows whose leaf has a slot, that is, one not below zero. `bins` is (columns, rows)."""
+        """Add the sampled rows whose leaf has a slot, that is, one not below zero.
+
+        `bins` is (columns, rows), and `terms` is (rows, lanes).
+        """
         rows, slots = select_rows(leaf, sampled, slot_of_leaf)
-        paired = len(terms) == 2
+        paired = terms.shape[1] == 2
         values, load = (gather_pairs if paired else gather_vectors)(terms, rows, slots, len(self._load))
         if not make_room(self._wide, self._narrow, self._load, load):
             add_wide(self._wide, bins, self._offsets, rows, slots, terms)
@@ -69,9 +72,10 @@ def select_rows(leaf: Array, sampled: Array, slot_of_leaf: Array) -> tuple[Array
 @kernel
 def gather_pairs(terms: Array, rows: Array, slots: Array, n_slots: int) -> tuple[Array, Array]:
     """The rows' terms as gradient * 2**32 + weight, and each slot's load. Weights are never negative."""
+    flat = terms.reshape(-1)
     values, loads = np.empty(len(rows), np.int64), np.zeros((4, n_slots))
     for i in range(len(rows)):
-        gradient, weight = terms[0, rows[i]], terms[1, rows[i]]
+        gradient, weight = flat[u64(2) * rows[i]], flat[u64(2) * rows[i] + u64(1)]
         values[i] = (np.int64(gradient) << 32) + np.int64(weight)
         loads[i & 3, slots[i]] += max(abs(gradient), weight)  # four sums, so that no add waits for the last
     for slot in range(n_slots):
@@ -82,14 +86,17 @@ def gather_pairs(terms: Array, rows: Array, slots: Array, n_slots: int) -> tuple
 @kernel
 def gather_vectors(terms: Array, rows: Array, slots: Array, n_slots: int) -> tuple[Array, Array]:
     """The rows' terms as padded vectors, and each slot's load."""
-    values, load = np.zeros((len(rows), -(-len(terms) // _VECTOR) * _VECTOR), np.int32), np.zeros(n_slots)
+    lanes, large = terms.shape[1], np.float32(2**30)
+    values, load = np.empty((len(rows), -(-lanes // _VECTOR) * _VECTOR), np.int32), np.zeros(n_slots)
     for i in range(len(rows)):
-        largest = np.float32(0)
-        for lane in range(len(terms)):
-            term = terms[lane, rows[i]]
-            values[i, lane] = np.int64(term)
-            largest = max(largest, abs(term))
-        load[slots[i]] += largest
+        row, largest = rows[i], np.int32(0)
+        for lane in range(lanes):
+            value = np.int32(min(max(terms[row, lane], -large), large))
+            values[i, lane] = value
+            largest = max(largest, np.int32(abs(value)))
+        for lane in range(lanes, values.shape[1]):
+            values[i, lane] = 0
+        load[slots[i]] += largest if largest < large else _NARROW_LIMIT
     return values, load
 
 
@@ -161,18 +168,23 @@ def add_vectors(narrow: Array, bins: Array, offsets: Array, rows: Array, slots: 
     n_cells, lanes = narrow.shape[1], narrow.shape[2]
     for column in range(len(bins)):
         source, first = bins[column], offsets[column]
-        for lane in range(0, lanes, _VECTOR):
+        if lanes == _VECTOR:
             for i in range(len(rows)):
                 cell = slots[i] * n_cells + first + source[rows[i]]
-                _add_vector(narrow, cell * lanes + lane, values, i * lanes + lane)  # type: ignore[call-arg]
+                _add_vector(narrow, cell * _VECTOR, values, i * _VECTOR)  # type: ignore[call-arg]
+            continue
+        for i in range(len(rows)):
+            cell = slots[i] * n_cells + first + source[rows[i]]
+            for vector in range(lanes // _VECTOR):
+                _add_vector(narrow, cell * lanes + vector * _VECTOR, values, i * lanes + vector * _VECTOR)  # type: ignore[call-arg]
 
 
 @kernel
 def add_wide(wide: Array, bins: Array, offsets: Array, rows: Array, slots: Array, terms: Array) -> None:
     for column in range(len(bins)):
-        for lane in range(len(terms)):
-            for i in range(len(rows)):
-                wide[slots[i], offsets[column] + bins[column, rows[i]], lane] += np.int64(terms[lane, rows[i]])
+        for i in range(len(rows)):
+            for lane in range(terms.shape[1]):
+                wide[slots[i], offsets[column] + bins[column, rows[i]], lane] += np.int64(terms[rows[i], lane])
 
 
 @kernel

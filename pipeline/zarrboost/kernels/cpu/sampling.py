@@ -15,6 +15,7 @@ NO_BOOTSTRAP, BERNOULLI, BAYESIAN, MVS = range(4)
 N_MAGNITUDES = 768 * 16
 _FIRST_MAGNITUDE = (1023 - 256) * 16
 _LARGEST = 2.0**60
+_TILE = 256
 
 
 @kernel
@@ -110,17 +111,25 @@ def bootstrap(kind: int, setting: float, regularizer: float, squares: Array, wei
 def round_terms(
     gradient: Array, weight: Array, uniform: Array, gradient_scale: float, weight_scale: float, terms: Array
 ) -> None:
-    """Fill terms (dimensions + 1, rows) with scaled gradients and, last, weights, rounded up or down at random.
+    """Fill terms (rows, dimensions + 1) with scaled gradients and, last, weights, rounded up or down at random.
 
     The terms are whole numbers held as float32: exact up to 2**24, and with room for any outlier beyond.
     """
-    for k in range(len(gradient)):
-        for row in range(len(weight)):
-            term = gradient[k, row] * weight[row] * gradient_scale
-            terms[k, row] = np.floor(min(max(term, -_LARGEST), _LARGEST) + uniform[1, row])
-    last = len(gradient)
-    for row in range(len(weight)):
-        terms[last, row] = np.floor(min(weight[row] * weight_scale, _LARGEST) + uniform[2, row])
+    tile = np.empty(_TILE, np.float32)
+    for first in range(0, len(weight), _TILE):  # rounded a lane at a time, in vectors, and stored a row at a time
+        weights = weight[first : first + _TILE]
+        for lane in range(len(gradient) + 1):
+            if lane < len(gradient):
+                values, dither = gradient[lane, first:], uniform[1, first:]
+                for row in range(len(weights)):
+                    term = values[row] * weights[row] * gradient_scale
+                    tile[row] = np.floor(min(max(term, -_LARGEST), _LARGEST) + dither[row])
+            else:
+                dither = uniform[2, first:]
+                for row in range(len(weights)):
+                    tile[row] = np.floor(min(weights[row] * weight_scale, _LARGEST) + dither[row])
+            for row in range(len(weights)):
+                terms[np.uint64(first + row), lane] = tile[row]
 
 
 @kernel
