@@ -67,7 +67,7 @@ def test_histograms_equal_add_at(lanes, size):
         leaf, sampled = rng.integers(4, size=n_rows).astype(np.uint16), rng.random(n_rows) < 0.8
         terms = rng.integers(-size, size // 4, size=(lanes, n_rows)).astype(np.float32)
         terms[-1] = np.abs(terms[-1])
-        builder.add(bins, leaf, terms.T.copy(), sampled, slot_of_leaf)
+        builder.add(bins, leaf, terms.T.copy(), np.flatnonzero(sampled).astype(np.uint32), slot_of_leaf)
         rows = sampled & (slot_of_leaf[leaf] >= 0)
         for column in range(6):
             cells = offsets[column] + bins[column, rows].astype(int)

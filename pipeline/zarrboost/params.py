@@ -126,7 +126,7 @@ class Params:
     bootstrap_type: str | None = _param(
         None, _choice("MVS", "Bayesian", "Bernoulli", "No"), "How rows are sampled for each tree. Set by the loss."
     )
-    subsample: float | None = _param(None, _SHARE, "The share of rows sampled: 0.8 for MVS, 0.66 for Bernoulli.")
+    subsample: float | None = _param(None, _SHARE, "The share of rows sampled: 0.8 to 0.4 for MVS, 0.66 for Bernoulli.")
     bagging_temperature: float | None = _param(None, _NOT_NEGATIVE, "The Bayesian bootstrap's spread. 1 unless given.")
     rsm: float = _param(1.0, _SHARE, "The share of features offered at each level.")
     leaf_estimation_iterations: int | None = _param(None, whole(1), "Newton steps per tree. Set by the loss.")

@@ -8,6 +8,7 @@ import os
 import sys
 import tempfile
 import threading
+from contextlib import suppress
 from typing import IO, Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from zarrboost.kernels.cpu.jit import Array
 _SMALLEST_SEGMENT = 64 << 20
 _LARGEST_SEGMENT = 4 << 30
 _ALIGNMENT = 64
+_HUGE_PAGE = 2 << 20
 
 Shapes = dict[str, tuple[tuple[int, ...], Any]]
 
@@ -60,6 +62,9 @@ class Arena:
             if psutil.Process().memory_info().rss + size > self._ceiling:
                 return Allocation(shapes, *self._reserve_on_disk(size), size, on_disk=True)
             mapping = mmap.mmap(-1, size) if sys.platform == "win32" else mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+            if size >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
+                with suppress(OSError):
+                    mapping.madvise(mmap.MADV_HUGEPAGE)
             np.frombuffer(mapping, np.uint8)[:: mmap.PAGESIZE] = 0  # claim the pages, so that the next check sees them
         return Allocation(shapes, mapping, 0, size, on_disk=False)
 

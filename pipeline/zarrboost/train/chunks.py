@@ -47,7 +47,7 @@ class Chunk(CachedChunk):
             {
                 "scores": ((shape.dimensions, n_rows), np.float64),
                 "terms": ((n_rows, shape.dimensions + 1), np.float32),
-                "sampled": ((n_rows,), np.bool_),
+                "sampled": ((n_rows,), np.uint32),
                 "leaf": ((n_rows,), np.uint16),
             }
         )
@@ -66,6 +66,7 @@ class Chunk(CachedChunk):
         self.bins, self.label, self.weight, self.hashes, self.slots, self.group_starts = fixed.arrays.values()
         self.group_starts[:] = group_starts
         self.grouped = shape.grouped
+        self.n_sampled = 0  # rows, whose numbers are the first in `sampled`
         self.terms_from: object = None  # the sampling that `terms` and `sampled` were drawn with
         self._cuts: tuple[Cut, ...] = ()
 

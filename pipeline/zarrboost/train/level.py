@@ -89,7 +89,7 @@ class Level(Step):
         if chunk.terms_from != self.sampling:
             _take_gradients(chunk, self.loss, self.sampling)
         bins = chunk.bins[self.groups[group].columns]
-        builder.add(bins, chunk.leaves(self.cuts), chunk.terms, chunk.sampled, self.slot_of_leaf)
+        builder.add(bins, chunk.leaves(self.cuts), chunk.terms, chunk.sampled[: chunk.n_sampled], self.slot_of_leaf)
 
     def finish(self, accumulator: list[Any]) -> list[Any]:
         return [accumulator[0].finish(), accumulator[1]]

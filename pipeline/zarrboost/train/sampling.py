@@ -27,6 +27,7 @@ _KINDS = {
     "MVS": sampling.MVS,
 }
 _DEFAULT_SETTINGS = {"No": 1.0, "Bernoulli": 0.66, "Bayesian": 1.0, "MVS": 0.8}
+_ENOUGH_ROWS, _LEAST_SHARE = 400_000, 0.4  # for MVS, whose further rows would cost time and find the same splits
 _OUTLIERS = 0.001  # the share of rows that may be any size without costing the others precision
 _TOTAL_BITS = 55  # of all rows' terms together, which leaves int64 room for a wrong prediction and a wild draw
 _TOLERANCE = 8  # the factor by which a predicted scale may be off
@@ -70,7 +71,7 @@ class Sampling:
         uniform = sampling.uniforms(self.stream, chunk.first_row, chunk.n_rows)
         weight = sampling.bootstrap(self.kind, self.setting, self.regularizer, squares, chunk.weight, uniform[0])
         sampling.round_terms(gradient, weight, uniform, self.gradient_scale, self.weight_scale, chunk.terms)
-        np.greater(weight, 0, out=chunk.sampled)
+        chunk.n_sampled = sampling.list_sampled(weight, chunk.sampled)
         chunk.terms_from = self
 
 
@@ -83,7 +84,9 @@ def bootstrap_settings(params: Params, loss: Loss, n_rows: int) -> tuple[str, fl
     if params.bagging_temperature is not None and name != "Bayesian":
         raise ParameterError(f"bagging_temperature does not apply to bootstrap_type={name!r}. Use 'Bayesian'.")
     given = params.bagging_temperature if name == "Bayesian" else params.subsample
-    default = 1.0 if name == "MVS" and n_rows < 100 else _DEFAULT_SETTINGS[name]
+    default = _DEFAULT_SETTINGS[name]
+    if name == "MVS":
+        default = 1.0 if n_rows < 100 else min(default, max(round(_ENOUGH_ROWS / n_rows, 2), _LEAST_SHARE))
     return name, default if given is None else given
 
 

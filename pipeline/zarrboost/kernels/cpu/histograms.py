@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from zarrboost.kernels.cpu.jit import Array, kernel
@@ -38,7 +39,7 @@ class HistogramBuilder:
         self._load = np.zeros(n_slots)  # a bound on the size of any narrow sum in each slot
 
     def add(self, bins: Array, leaf: Array, terms: Array, sampled: Array, slot_of_leaf: Array) -> None:
-        """Add the sampled rows whose leaf has a slot, that is, one not below zero.
+        """Add the rows numbered in `sampled` whose leaf has a slot, that is, one not below zero.
 
         `bins` is (columns, rows), and `terms` is (rows, lanes).
         """
@@ -59,13 +60,11 @@ class HistogramBuilder:
 
 @kernel
 def select_rows(leaf: Array, sampled: Array, slot_of_leaf: Array) -> tuple[Array, Array]:
-    rows, slots = np.empty(len(leaf), np.uint32), np.empty(len(leaf), np.uint32)
-    count, mask = u64(0), u64(len(slot_of_leaf) - 1)
-    for row in range(len(leaf)):
-        # The mask keeps a cancelled task in bounds when a newer round has routed the rows further.
-        slot = slot_of_leaf[u64(leaf[row]) & mask]
-        rows[count], slots[count] = row, slot
-        count += u64((slot >= 0) & sampled[row])
+    rows, slots, count = np.empty(len(sampled), np.uint32), np.empty(len(sampled), np.uint32), u64(0)
+    for i in range(len(sampled)):
+        slot = slot_of_leaf[leaf[sampled[i]]]
+        rows[count], slots[count] = sampled[i], slot
+        count += u64(slot >= 0)
     return rows[:count], slots[:count]
 
 
@@ -124,6 +123,24 @@ def make_room(wide: Array, narrow: Array, load: Array, extra: Array) -> bool:
     return True
 
 
+@intrinsic
+def _prefetch(typing_context: Any, array: Any, at: Any) -> Any:
+    """Start fetching a byte of an array into the second-level cache. A position beyond its end does no harm."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = builder.gep(
+            context.make_array(signature.args[0])(context, builder, arguments[0]).data, [arguments[1]]
+        )
+        whole = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, whole, whole, whole])
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"),
+            [address, whole(0), whole(2), whole(1)],
+        )
+
+    return types.void(array, at), generate
+
+
 @kernel
 def add_pairs(narrow: Array, bins: Array, offsets: Array, rows: Array, slots: Array, values: Array) -> None:
     cells = narrow.reshape(-1)
@@ -131,12 +148,13 @@ def add_pairs(narrow: Array, bins: Array, offsets: Array, rows: Array, slots: Ar
     for i in range(len(rows)):
         bases[i] = slots[i] * narrow.shape[1]
     whole = len(bins) // 4 * 4
-    for column in range(0, whole, 4):  # four columns share the loads of a row's number, slot and terms
+    for column in range(0, whole, 4):  # four columns share a row's loads, while the next four are fetched
         b0, b1, b2, b3 = bins[column], bins[column + 1], bins[column + 2], bins[column + 3]
         h0, h1 = cells[offsets[column] :], cells[offsets[column + 1] :]
         h2, h3 = cells[offsets[column + 2] :], cells[offsets[column + 3] :]
         for i in range(len(rows)):
             row, base, value = rows[i], u64(bases[i]), values[i]
+            _prefetch(b0, (4 + (i & 3)) * bins.shape[1] + row)  # type: ignore[call-arg]
             c0, c1, c2, c3 = u64(b0[row]), u64(b1[row]), u64(b2[row]), u64(b3[row])
             h0[base + c0] += value
             h1[base + c1] += value

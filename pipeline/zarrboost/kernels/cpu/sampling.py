@@ -141,3 +141,13 @@ def mean_norm(vectors: Array) -> float:
             square += value * value
         total += math.sqrt(square)
     return total / len(vectors)
+
+
+@kernel
+def list_sampled(weight: Array, out: Array) -> int:
+    """Write the numbers of the rows with weight to `out`, and return how many they are."""
+    count = np.uint64(0)
+    for row in range(len(weight)):
+        out[count] = row
+        count += np.uint64(weight[row] > 0)
+    return int(count)
