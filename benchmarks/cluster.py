@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+
 import tables
 from libraries import Clock, Settings, lightgbm_parameters, xgboost_parameters
 from processes import in_new_process

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+
 from processes import in_new_process, peak_megabytes
 
 LIMIT = "1GB"

@@ -161,3 +161,13 @@ def test_saved_and_pickled_models_predict_the_same(loss, tmp_path):
         assert_array_equal(raw(copy, frame), raw(model, frame))
     fitted(loss, frame, nan_mode="Max", thread_count=1).save_model(tmp_path / "again.zbm")
     assert (tmp_path / "again.zbm").read_bytes() == (tmp_path / "m.zbm").read_bytes()
+
+
+def test_an_eval_table_has_the_columns_that_a_stored_pool_was_made_from(tmp_path):
+    pool, held_out = zb.quantize(table(), tmp_path / "pool.zarr", label="y", weight="w"), table(seed=1)
+    for bare, explicit in (held_out, zb.Pool(held_out, "y", weight="w")), (held_out.drop(columns="w"), (held_out, "y")):
+        assert (
+            estimator().fit(pool, eval_set=bare).evals_result_ == estimator().fit(pool, eval_set=explicit).evals_result_
+        )
+    with pytest.raises(zb.InputError, match="label is 'y', not 'f0'"):
+        estimator().fit(pool, "f0")

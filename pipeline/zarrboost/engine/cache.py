@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import threading
 from abc import ABC, abstractmethod
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -84,6 +84,7 @@ class _Fit:
 
 
 _fits: dict[str, _Fit] = {}
+_holders: Counter[str] = Counter()
 _ended: deque[str] = deque(maxlen=100)  # so that a load that was overtaken by its fit's end leaves nothing behind
 
 
@@ -102,6 +103,20 @@ def load_unit(settings: CacheSettings, unit: int, loader: Loader, work: Any) -> 
 def drop_units(fit: str, units: Sequence[int]) -> None:
     for unit in units if fit in _fits else ():
         _fits[fit].units.pop(unit, None)
+
+
+def hold(fit: str) -> None:
+    """Count a worker that serves the fit. Several may share this process, and one that was thought lost may return."""
+    _holders[fit] += 1
+    while fit in _ended:
+        _ended.remove(fit)
+
+
+def release(fit: str) -> None:
+    _holders[fit] -= 1
+    if not _holders[fit]:
+        del _holders[fit]
+        drop_fit(fit)
 
 
 def drop_fit(fit: str) -> None:

@@ -47,8 +47,9 @@ def _drop_when_released(fit: str, own_key: bytes) -> None:
         if own_key.decode() in worker.state.tasks:
             worker.loop.call_later(1, look)
         else:
-            cache.drop_fit(fit)
+            cache.release(fit)
 
+    cache.hold(fit)
     worker.loop.add_callback(look)
 
 

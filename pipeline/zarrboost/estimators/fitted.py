@@ -69,7 +69,7 @@ class Fitted(params.Params):
 
     def _adopt_saved(self, model: Model) -> Self:
         saved = {name: value for name, value in model.params.items() if name in vars(self) and value != custom.NAME}
-        vars(self).update(saved)
+        vars(self).update(saved, use_best_model=None)  # a later fit may have no eval set
         return self._adopt(model)
 
     def _suits(self, model: Model) -> bool:

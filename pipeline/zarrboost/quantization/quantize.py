@@ -128,6 +128,7 @@ def _plan(
         borders=chosen,
         border_count=border_count or borders.DEFAULT_BORDER_COUNT,
         nan_mode=nan_mode or borders.DEFAULT_NAN_MODE,
+        role_columns=dataset.role_columns,
         label_type=found.label_type,
         label_texts=found.sorted_classes() if found.label_type == "text" else None,
         levels=found.levels,

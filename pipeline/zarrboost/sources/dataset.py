@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,7 @@ import numpy as np
 from zarrboost.engine import passes
 from zarrboost.engine.budget import Budget, within_budget
 from zarrboost.engine.runtime import Runtime
-from zarrboost.errors import InputError
+from zarrboost.errors import InputError, shorten
 from zarrboost.model.borders import Borders
 from zarrboost.model.schema import Schema
 from zarrboost.sources import stored
@@ -33,12 +33,25 @@ _WIDE_ROLES = ("label", "baseline")  # may have several columns
 class Dataset:
     """`schema` lists the features and `columns` the table's column for each. Rows are numbered after filtering."""
 
-    def __init__(self, pool: Pool, runtime: Runtime, not_features: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        pool: Pool,
+        runtime: Runtime,
+        not_features: Sequence[str] = (),
+        usual_roles: Mapping[str, list[str]] | None = None,
+    ) -> None:
+        """`usual_roles` are columns that play a role if the table has them."""
         self.table = table = open_table(pool.data, pool.storage_options)
         self._beside: dict[str, Table] = {}  # arrays that were passed beside the table, by role
-        roles = dict(table.roles)
+        roles = {role: names for role, names in (usual_roles or {}).items() if table.types.keys() >= set(names)}
+        roles |= table.roles
         for role in stored.ROLES:
-            if (given := getattr(pool, role)) is not None and not (role in table.roles and isinstance(given, str)):
+            if (given := getattr(pool, role)) is None:
+                continue
+            if table.header and role in table.roles and isinstance(given, str):
+                if (own := table.header.role_columns.get(role, [given])) != [given]:
+                    raise InputError(f"The stored pool's {role} is {shorten(own)}, not {given!r}. Leave it out.")
+            else:
                 roles[role] = self._open_role(role, given, runtime)
         taken = {name for role, names in roles.items() if role not in self._beside for name in names}
         self.schema, self.columns = find_features(table, pool, taken | set(not_features))
@@ -114,6 +127,13 @@ class Dataset:
 
     def width(self, role: str) -> int:
         return len(self.reading.roles.get(role, ()))
+
+    @property
+    def role_columns(self) -> dict[str, list[str]]:
+        """The columns of the original table that play a role."""
+        if self.table.header:
+            return self.table.header.role_columns
+        return {role: names for role, names in self.reading.roles.items() if role not in self._beside}
 
     @property
     def locations(self) -> list[Location]:

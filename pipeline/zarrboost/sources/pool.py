@@ -71,6 +71,10 @@ class FoldPool(Pool):
     fold: Fold
 
 
+class BareTable(Pool):
+    """An eval set whose label, weight and so on are in the columns where the training table has them."""
+
+
 def as_pool(data: Any, **given: Any) -> Pool:
     """A Pool from a table or Pool, and what was passed beside it."""
     given = {name: value for name, value in given.items() if value is not None}
@@ -85,28 +89,14 @@ def as_pool(data: Any, **given: Any) -> Pool:
 
 
 def eval_pools(eval_set: Any, learn: Pool) -> list[Pool]:
-    """The pools that `eval_set` stands for. A bare table is read as the training table is."""
-    if eval_set is None:
-        return []
-    if not isinstance(eval_set, list):
-        eval_set = [eval_set]
-    named: dict[str, Any] = {
-        role: value
-        for role in ("label", "weight", "group_id", "group_weight", "baseline")
-        if isinstance(value := getattr(learn, role), str) or (role in ("label", "baseline") and _are_names(value))
-    }
+    """The pools that `eval_set` stands for."""
     shared: dict[str, Any] = {"missing_label": learn.missing_label, "storage_options": learn.storage_options}
     pools = []
-    for item in eval_set:
+    for item in eval_set if isinstance(eval_set, list) else [] if eval_set is None else [eval_set]:
         if isinstance(item, tuple) and len(item) != 2:
             raise InputError(f"A tuple in eval_set must be (X, y), but has {len(item)} items. Use a Pool for more.")
         if isinstance(item, tuple):
             pools.append(Pool(item[0], item[1], **shared))
         else:
-            pools.append(item if isinstance(item, Pool) else Pool(item, **named, **shared))
+            pools.append(item if isinstance(item, Pool) else BareTable(item, **shared))
     return pools
-
-
-def _are_names(value: Any) -> bool:
-    """Whether a list is more likely to name columns than to hold a text for each row, which would repeat."""
-    return isinstance(value, list) and all(isinstance(item, str) for item in value) and len(set(value)) == len(value)

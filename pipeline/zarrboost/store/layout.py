@@ -41,6 +41,7 @@ class Header:
     borders: Borders  # of the numeric features
     border_count: int
     nan_mode: str
+    role_columns: dict[str, list[str]]  # the names that the label, the weight and so on had in the source
     label_type: str | None  # "float", "int", "bool" or "text"
     label_texts: list[str] | None  # a text label is stored as its position here
     levels: list[dict[int, str] | None]  # the text of each hash, for categorical features with few levels
@@ -60,6 +61,7 @@ class Header:
             "nan_high": [bool(high) for high in self.borders.nan_high],
             "border_count": self.border_count,
             "nan_mode": self.nan_mode,
+            "role_columns": self.role_columns,
             "label_type": self.label_type,
             "label_texts": self.label_texts,
             "levels": [None if levels is None else sorted(map(list, levels.items())) for levels in self.levels],
@@ -76,6 +78,7 @@ class Header:
             borders=Borders(values, saved["nan_high"]),
             border_count=saved["border_count"],
             nan_mode=saved["nan_mode"],
+            role_columns=saved["role_columns"],
             label_type=saved["label_type"],
             label_texts=saved["label_texts"],
             levels=[None if levels is None else dict(levels) for levels in saved["levels"]],

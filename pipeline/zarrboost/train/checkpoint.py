@@ -72,7 +72,7 @@ class Checkpointer:
     def __init__(self, folder: Location, job: dict[str, Any], every: int | None) -> None:
         self._folder, self._job, self._every = folder, json.loads(json.dumps(job)), every
         self._file = folder / (
-            hashlib.sha256(json.dumps(job, sort_keys=True).encode()).hexdigest()[:24] + checkpoints.SUFFIX
+            hashlib.sha256(json.dumps(self._job, sort_keys=True).encode()).hexdigest()[:24] + checkpoints.SUFFIX
         )
         self._saved_at, self._saved_trees = time.monotonic(), 0
         self._latest: tuple[int, State] | None = None

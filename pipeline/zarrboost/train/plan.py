@@ -65,7 +65,8 @@ def make_plan(
     partitions = threads if local else partitions
 
     share = budget.room // (4 * threads)  # for a task's chunk, and again for its histogram
-    chunk_rows = min(max(min(share, _MAX_CHUNK_BYTES) // row_bytes, _MIN_CHUNK_ROWS), _MAX_CHUNK_ROWS)
+    affordable = min(min(share, _MAX_CHUNK_BYTES) // row_bytes, 2 * share // len(n_bins))
+    chunk_rows = min(max(affordable, _MIN_CHUNK_ROWS), _MAX_CHUNK_ROWS)
     parent_bytes = n_leaves * int(n_bins.sum()) * 8 * (dimensions + 1)
     keeps_parents = parent_bytes <= min(budget.room // 4, 2000 * MB if local else 64 * MB)
     cell_bytes //= 2 if keeps_parents else 1

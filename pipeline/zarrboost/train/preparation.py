@@ -20,7 +20,7 @@ from zarrboost.quantization.borders import new_borders, stored_borders
 from zarrboost.quantization.survey import Survey, survey
 from zarrboost.sources.dataset import Dataset
 from zarrboost.sources.groups import require_contiguous
-from zarrboost.sources.pool import Pool
+from zarrboost.sources.pool import BareTable, Pool
 from zarrboost.train.categories.scheme import Scheme, class_scheme, number_scheme
 from zarrboost.train.columns import Columns
 from zarrboost.train.continuing import Earlier
@@ -116,8 +116,8 @@ def prepare(
     return Prepared(params, datasets, objective, metrics, columns, weights, found.n_weighted, use_best_model, earlier)
 
 
-def _open(pool: Pool, runtime: Runtime, purpose: str) -> Dataset:
-    dataset = Dataset(pool, runtime)
+def _open(pool: Pool, runtime: Runtime, purpose: str, usual_roles: dict[str, list[str]] | None = None) -> Dataset:
+    dataset = Dataset(pool, runtime, usual_roles=usual_roles)
     if not dataset.width("label"):
         raise InputError(
             f"The {purpose} data has no label: fit requires y to be passed, but the target y is None. Give an array "
@@ -127,7 +127,7 @@ def _open(pool: Pool, runtime: Runtime, purpose: str) -> Dataset:
 
 
 def _open_eval(pool: Pool, learn: Dataset, runtime: Runtime) -> Dataset:
-    dataset = _open(pool, runtime, "eval_set")
+    dataset = _open(pool, runtime, "eval_set", learn.role_columns if isinstance(pool, BareTable) else None)
     dataset.match(learn.schema)
     if not dataset.n_rows:
         raise InputError("The eval_set has no rows. Give it some, or leave it out.")

@@ -9,8 +9,6 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from zarrboost.errors import InputError, ParameterError
 from zarrboost.kernels.cpu import sampling
 from zarrboost.kernels.cpu.jit import Array

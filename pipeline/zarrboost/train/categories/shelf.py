@@ -36,13 +36,8 @@ _LEAST_ROWS_PER_KEY = 1.05  # below this a combination is all but an id, and no 
 
 class Shelf:
     def __init__(self, builder: TableBuilder, columns: Columns, limits: Limits, params: Params, budget: Budget) -> None:
-        self._builder, self._columns, self._limits, self._params, self._budget = (
-            builder,
-            columns,
-            limits,
-            params,
-            budget,
-        )
+        self._builder, self._columns, self._params = builder, columns, params
+        self._limits, self._budget = limits, budget
         self._singles = [Parts(categories=(row,)) for row in range(len(columns.categories))]
         self._tables: dict[Parts, SlotTable] = {}  # of the tensors that have columns, or that a tree has used
         self._used: set[tuple[Parts, str]] = set()
@@ -59,8 +54,9 @@ class Shelf:
             limit = self._limits.fair_single([len(own.keys) for own in (*sketches, sketch)])
             sketches = [own.cut(limit) for own in (*sketches, sketch)]
         self._require_room(sum(len(sketch.keys) for sketch in sketches))
-        for place, tensor in enumerate(self._singles):
-            self._place({place: tensor}, [KeySet(tensor, np.sort(sketches.pop(0).keys))])
+        key_sets = [KeySet(tensor, np.sort(sketches.pop(0).keys)) for tensor in self._singles]
+        for batch in self._builder.batches(key_sets, [len(own.keys) * self._limits.key_bytes for own in key_sets]):
+            self._place({own.tensor.categories[0]: own.tensor for own in batch}, batch)
         few = sorted(self._singles, key=self._most_keys)[: self._columns.n_combinations]
         pairs = sorted((one.merged(other) for one, other in itertools.combinations(few, 2)), key=self._most_keys)
         self._admit(pairs, self._places_to_free(self._columns.n_combinations))

@@ -33,7 +33,7 @@ class TableBuilder:
     def sketches(self, tensors: Sequence[Parts], most_keys: Sequence[int], limit: int) -> Iterator[Sketch]:
         """`most_keys` bounds each tensor's number of keys, as far as is known."""
         sizes = [min(keys, limit, self.n_rows) for keys in most_keys]
-        for batch in self._batches(zip(tensors, sizes), [size * SKETCH_BYTES for size in sizes]):
+        for batch in self.batches(zip(tensors, sizes), [size * SKETCH_BYTES for size in sizes]):
             step = FindKeys([tensor for tensor, _ in batch], [size for _, size in batch], limit, stream("ranks"))
             yield from self.rounds.run(step)[0]
 
@@ -53,7 +53,7 @@ class TableBuilder:
             for own in key_sets
         ]
         totals = [np.empty((len(own.keys), lanes), np.int64) for own in key_sets]
-        for batch in self._batches(shards, sizes):
+        for batch in self.batches(shards, sizes):
             parts = [
                 KeySet(key_sets[number].tensor, key_sets[number].keys[start : start + shard]) for number, start in batch
             ]
@@ -74,7 +74,7 @@ class TableBuilder:
         self, tables: Sequence[SlotTable], kinds: Sequence[set[str]], repeats: Sequence[int]
     ) -> Iterator[CtrTable]:
         """The tables under CatBoost's keys, each with only the kinds of statistic that trees use."""
-        for batch in self._batches(zip(tables, kinds, repeats), [32 * len(table.keys) for table in tables]):
+        for batch in self.batches(zip(tables, kinds, repeats), [32 * len(table.keys) for table in tables]):
             step = TranslateKeys(
                 [KeySet(table.tensor, table.keys) for table, _, _ in batch], [own for _, _, own in batch]
             )
@@ -89,7 +89,8 @@ class TableBuilder:
             for statistic, column in zip(self.scheme.statistics[:-1], out):
                 statistic.encode(of_order, column)
 
-    def _batches(self, items: Iterable[Item], sizes: Sequence[int]) -> Iterator[list[Item]]:
+    def batches(self, items: Iterable[Item], sizes: Sequence[int]) -> Iterator[list[Item]]:
+        """Runs of items whose sizes fit a round together."""
         batch: list[Item] = []
         total = 0
         for item, size in zip(items, sizes):

@@ -1,0 +1,55 @@
+"""Files of every released format version still open. Run this file to write those of a new version."""
+
+import shutil
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import zarrboost as zb
+from support import ROOT, estimator, raw
+
+VERSIONS = sorted((ROOT / "tests/formats").glob("version-*"))
+
+
+class Watcher:
+    def __init__(self, interrupt_at=None):
+        self.interrupt_at, self.seen = interrupt_at, []
+
+    def after_iteration(self, info):
+        self.seen.append(info.iteration)
+        if info.iteration == self.interrupt_at:
+            raise KeyboardInterrupt
+
+
+def train(folder, checkpoints, watcher):
+    model = estimator("Logloss", iterations=12, depth=3, checkpoint_dir=checkpoints)
+    return model.fit(folder / "pool.zarr", callbacks=[watcher])
+
+
+@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
+def test_model_pool_and_checkpoint(folder, tmp_path):
+    model, expected = zb.load_model(folder / "model.zbm"), np.loadtxt(folder / "raw-predictions.txt")
+    assert_array_equal(raw(model, folder / "rows.csv"), expected)
+    assert_array_equal(raw(model, zb.open_pool(folder / "pool.zarr")), expected)
+    watcher = Watcher()
+    resumed = train(folder, shutil.copytree(folder / "checkpoints", tmp_path / "checkpoints"), watcher)
+    assert watcher.seen == [11, 12]
+    assert_array_equal(
+        *(own.predict(folder / "rows.csv", "RawFormulaVal", 0, 11).compute() for own in (resumed, model))
+    )
+
+
+if __name__ == "__main__":
+    from support import table
+
+    new = ROOT / "tests/formats" / f"version-{sys.argv[1]}"
+    new.mkdir()
+    table("Logloss", 300, categories=True).round(2).to_csv(new / "rows.csv", index=False)
+    stored = zb.quantize(new / "rows.csv", new / "pool.zarr", label="y", weight="w", border_count=16, chunk_rows=200)
+    whole = train(new, None, Watcher())
+    whole.save_model(new / "model.zbm")
+    np.savetxt(new / "raw-predictions.txt", raw(whole, stored))
+    with pytest.raises(KeyboardInterrupt):
+        train(new, new / "checkpoints", Watcher(11))
