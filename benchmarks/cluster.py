@@ -1,4 +1,4 @@
-"""From Parquet to a model on local one-thread workers, beside xgboost.dask and lightgbm.dask; and the cost of a round."""
+"""From Parquet to a model on local workers, beside xgboost.dask and lightgbm.dask; and the cost of a round."""
 
 from __future__ import annotations
 
@@ -63,7 +63,10 @@ def round_cost(partitions: int) -> str:
     with Client(n_workers=2, threads_per_worker=partitions // 2, dashboard_address=None, memory_limit="64GB"):
         zb.ZarrBoostClassifier(iterations=4, verbose=0).fit(data.X, data.y, callbacks=[Meter()])
     wall, driver, sent = np.subtract(readings[2], readings[0]) / 14
-    return f"{partitions:4} partitions: {wall * 1e3:6.0f} ms a round, {driver * 1e3:5.0f} ms of it in the driver and scheduler, {sent / 1e6:6.1f} MB sent"
+    return (
+        f"{partitions:4} partitions: {wall * 1e3:6.0f} ms a round, {driver * 1e3:5.0f} ms of CPU in the driver and "
+        f"scheduler, {sent / 1e6:6.1f} MB sent by all processes"
+    )
 
 
 def main() -> None:

@@ -12,12 +12,12 @@ from zarrboost.kernels.cpu.scoring import JOINT, ONE_HOT, ORDERED
 from zarrboost.model.borders import Borders
 from zarrboost.model.splits import FloatSplit, OneHotSplit, Split, Tensor
 from zarrboost.params import Params
+from zarrboost.train.categories.limits import SMALL_TABLE
 from zarrboost.train.categories.scheme import Scheme, Statistic
 from zarrboost.train.categories.tracker import Parts
 from zarrboost.train.chunks import Cut
 
 _MAX_COMBINATIONS = 32
-_COMBINATIONS_PER_FEATURE = 3
 _MAX_SHELF_COLUMNS = 128
 
 
@@ -34,6 +34,7 @@ class Columns:
         levels: dict[int, list[int] | None],
         scheme: Scheme | None,
         params: Params,
+        n_rows: int,
         rename: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
         """`levels` has each categorical feature's hashes, or None if they are many. `rename` renames tensors."""
@@ -56,7 +57,7 @@ class Columns:
         combinable = params.max_ctr_complexity > 1 and many and len(self.numbers) + len(self.one_hots) + len(many) > 1
         most = min(
             _MAX_COMBINATIONS,
-            _COMBINATIONS_PER_FEATURE * len(many),
+            (6 if n_rows < SMALL_TABLE else 3) * len(many),
             _MAX_SHELF_COLUMNS // max(len(self.statistics), 1),
         )
         self.n_combinations = most if combinable else 0

@@ -170,6 +170,7 @@ def _columns(learn: Dataset, found: Survey, objective: Objective, params: Params
         levels,
         _scheme(found, objective) if levels else None,
         params,
+        found.n_rows,
         earlier.unused if earlier else None,
     )
     directions = directions_by_feature(params.monotone_constraints, schema, objective.dimensions)

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from zarrboost.train.categories.scheme import Scheme
 from zarrboost.train.chunks import N_SLOTS
 
+SMALL_TABLE = 10_000  # rows, below which more orders and more combinations cost little
+
 _KEYS_PER_TABLE = 1 << 21
 _KEYS_PER_COMBINATION = 1 << 18
 _KEYS_IN_ALL = 1 << 22  # for single features together, and again for combinations
@@ -57,4 +59,4 @@ class Limits:
 
 def count_orders(n_rows: int) -> int:
     """Orders of the rows. In a small table, splits would fit the accidents of one, so the search uses others."""
-    return 4 if n_rows < 10_000 else 2 if n_rows < 100_000 else 1
+    return 4 if n_rows < SMALL_TABLE else 2 if n_rows < 100_000 else 1
