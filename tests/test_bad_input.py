@@ -103,6 +103,7 @@ def test_bad_input_at_prediction(tmp_path):
     other_borders = zb.quantize(table(seed=1), tmp_path / "other.zarr", label="y")
     for data, message in [
         (frame.drop(columns="f0"), "lacks the column 'f0'"),
+        (zb.Pool(frame, [1, 2]), "3000 rows, but the label has 2"),
         (np.zeros((3, 5)), "X has 5 features"),
         (frame.assign(f0="text"), "'f0' should hold numbers"),
         (other_borders, "lacks borders"),

@@ -29,7 +29,7 @@ def suggest(name: str, choices: Iterable[str]) -> str:
     by_folded = {choice.casefold(): choice for choice in choices}
     if close := difflib.get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.75):
         return f"Did you mean {by_folded[close[0]]!r}?"
-    return f"Choose from {shorten(choices)}."
+    return f"Choose from {shorten(choices)}." if choices else "There is none to choose from."
 
 
 def shorten(items: Iterable[object], limit: int = 12) -> str:

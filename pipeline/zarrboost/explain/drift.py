@@ -30,7 +30,7 @@ from zarrboost.sources.dataset import Dataset
 from zarrboost.sources.labels import Target
 from zarrboost.sources.pool import Pool
 
-_SIGMAS = 4.0  # a difference within this many standard errors is taken for chance, since many splits are compared
+_SIGMAS = 6.0  # of allowance for chance, which for one split comes to 4.4 standard errors, since many are compared
 _LEVELS = 64  # the most frequent of a categorical feature, which are compared one by one
 _LEAST_COUNT = 30  # of such a level in training
 

@@ -53,6 +53,7 @@ class Dataset:
                     raise InputError(f"The stored pool's {role} is {shorten(own)}, not {given!r}. Leave it out.")
             else:
                 roles[role] = self._open_role(role, given, runtime)
+        self._require_same_lengths()
         taken = {name for role, names in roles.items() if role not in self._beside for name in names}
         self.schema, self.columns = find_features(table, pool, taken | set(not_features))
 
@@ -153,12 +154,7 @@ class Dataset:
         if self._offsets is None:
             self.table = self._measured(self.table)
             self._beside = {role: self._measured(table) for role, table in self._beside.items()}
-            for role, table in self._beside.items():
-                if table.offsets[-1] != self.table.offsets[-1]:
-                    raise InputError(
-                        f"The table has {self.table.offsets[-1]} rows, but the {role} has {table.offsets[-1]}. "
-                        "Their lengths must be the same."
-                    )
+            self._require_same_lengths()
             self._offsets = self.table.offsets
             if fold := self.reading.fold:
                 self.reading = replace(self.reading, fold=replace(fold, table_rows=self._offsets[-1]))
@@ -175,6 +171,15 @@ class Dataset:
     def row_for_row(self) -> bool:
         """Whether each row of the table is a row here, with nothing beside it."""
         return not (self.reading.selects or self._beside)
+
+    def _require_same_lengths(self) -> None:
+        """As far as they are known."""
+        for role, table in self._beside.items():
+            if table.measured and self.table.measured and table.offsets[-1] != self.table.offsets[-1]:
+                raise InputError(
+                    f"The table has {self.table.offsets[-1]} rows, but the {role} has {table.offsets[-1]}. "
+                    "Their lengths must be the same."
+                )
 
     def _measured(self, table: Table) -> Table:
         if table.measured:
