@@ -26,8 +26,9 @@ def train(library: str, path: Path, options: argparse.Namespace) -> tuple[float,
     X_test = pd.DataFrame(X_test).add_prefix("f")
     with Client(n_workers=options.workers, threads_per_worker=1, dashboard_address=None, host="127.0.0.1") as client:
         start = time.perf_counter()
-        frame = dd.read_parquet(path)
-        X, y = frame.drop(columns="y"), frame["y"]
+        if library != "zarrboost":  # both hold the table in memory, and need X and y in the same partitions
+            frame = dd.read_parquet(path).persist()
+            X, y = frame.drop(columns="y"), frame["y"]
         if library == "zarrboost":
             import zarrboost as zb
 
@@ -60,7 +61,7 @@ def round_cost(partitions: int) -> str:
 
     readings: list[tuple[float, float, int]] = []
     data = tables.synthetic(20_000, 50, 2)
-    with Client(n_workers=2, threads_per_worker=partitions // 2, dashboard_address=None, memory_limit="64GB"):
+    with Client(n_workers=2, threads_per_worker=partitions // 2, dashboard_address=None, memory_limit=0):
         zb.ZarrBoostClassifier(iterations=4, verbose=0).fit(data.X, data.y, callbacks=[Meter()])
     wall, driver, sent = np.subtract(readings[2], readings[0]) / 14
     return (

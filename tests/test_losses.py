@@ -188,6 +188,20 @@ def test_a_users_own_loss(tmp_path):
     assert_array_equal(zb.load_model(tmp_path / "model.zbm").predict(frame), own.predict(frame))
 
 
+def test_ranking_quantiles_an_own_loss_and_cv_on_a_cluster(request):
+    def results(wrap):
+        models = [estimator(loss, iterations=2).fit(pool_for(loss, wrap=wrap)) for loss in ("LambdaMart", "MAE")]
+        models.append(fitted("Logloss", wrap(table("Logloss")), loss_function=OwnLogloss(), iterations=2))
+        folds = zb.cv(
+            pool_for("QueryRMSE", wrap=wrap), loss_function="QueryRMSE", iterations=1, fold_count=2, verbose=0
+        )
+        return [model.evals_result_ for model in models], folds.to_dict()
+
+    expected = results(lambda frame: frame)
+    request.getfixturevalue("client")
+    assert results(lambda frame: dd.from_pandas(frame, npartitions=5)) == expected
+
+
 def test_ndcg_matches_scikit_learn_with_group_weights():
     rng = np.random.default_rng(0)
     X, group = rng.normal(size=(1200, 3)), np.repeat(np.arange(60), 20)
