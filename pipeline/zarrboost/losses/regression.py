@@ -79,6 +79,7 @@ class MAE(MultiQuantile):
 
 
 class Huber(MeanMetric, Loss):
+    leaf_steps = 4  # since its cautious steps fall short when most residuals exceed delta
     boost_from_average = True
 
     def __init__(self, delta: str) -> None:
