@@ -64,3 +64,13 @@ def wait_until(condition, seconds=120):
     while not condition():
         assert time.monotonic() < deadline, "it did not happen in time"
         time.sleep(0.02)
+
+
+class Watcher:
+    def __init__(self, interrupt_at=None):
+        self.interrupt_at, self.seen = interrupt_at, []
+
+    def after_iteration(self, info):
+        self.seen.append(info.iteration)
+        if info.iteration == self.interrupt_at:
+            raise KeyboardInterrupt

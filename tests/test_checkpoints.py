@@ -11,22 +11,12 @@ import time
 import pytest
 
 import zarrboost as zb
-from support import estimator, table, wait_until
+from support import Watcher, estimator, table, wait_until
 from zarrboost.engine.budget import Budget
 from zarrboost.model import zbm
 from zarrboost.store.pool_writer import PoolWriter
 
 FRAME, HELD_OUT = table("Logloss", categories=True), table("Logloss", 500, seed=1, categories=True)
-
-
-class Watcher:
-    def __init__(self, interrupt_at=None):
-        self.interrupt_at, self.seen = interrupt_at, []
-
-    def after_iteration(self, info):
-        self.seen.append(info.iteration)
-        if info.iteration == self.interrupt_at:
-            raise KeyboardInterrupt
 
 
 def train(folder, watcher, frame=FRAME, **params):

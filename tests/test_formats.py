@@ -8,19 +8,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import zarrboost as zb
-from support import ROOT, estimator, raw
+from support import ROOT, Watcher, estimator, raw
 
 VERSIONS = sorted((ROOT / "tests/formats").glob("version-*"))
-
-
-class Watcher:
-    def __init__(self, interrupt_at=None):
-        self.interrupt_at, self.seen = interrupt_at, []
-
-    def after_iteration(self, info):
-        self.seen.append(info.iteration)
-        if info.iteration == self.interrupt_at:
-            raise KeyboardInterrupt
 
 
 def train(folder, checkpoints, watcher):

@@ -20,7 +20,7 @@ from numpy.testing import assert_array_equal
 from werkzeug.serving import make_server
 
 import zarrboost as zb
-from support import estimator, fitted, raw, table
+from support import Watcher, estimator, fitted, raw, table
 
 FRAME = table(categories=True)
 SECRET = "dummy-secret"
@@ -57,12 +57,6 @@ def s3():
         yield served
 
 
-class Interrupt:
-    def after_iteration(self, info):
-        if info.iteration == 4:
-            raise KeyboardInterrupt
-
-
 def test_sources_pools_checkpoints_models_and_outputs(s3, caplog):
     (options, bucket, failed), expected = s3, raw(fitted("RMSE", FRAME), FRAME)
     fs = fsspec.filesystem("s3", **options, use_listings_cache=False)
@@ -80,7 +74,7 @@ def test_sources_pools_checkpoints_models_and_outputs(s3, caplog):
     model = estimator(checkpoint_dir=f"{bucket}/checkpoints")
     pool = zb.open_pool(f"{bucket}/pool.zarr", storage_options=options)
     with pytest.raises(KeyboardInterrupt):
-        model.fit(pool, callbacks=[Interrupt()], storage_options=options)
+        model.fit(pool, callbacks=[Watcher(4)], storage_options=options)
     model.fit(f"{bucket}/pool.zarr", storage_options=options).save_model(f"{bucket}/model.zbm", storage_options=options)
     assert "Resuming after tree 4" in caplog.text and SECRET not in caplog.text
     assert_array_equal(raw(zb.load_model(f"{bucket}/model.zbm", storage_options=options), pool), expected)
