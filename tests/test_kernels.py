@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from zarrboost.kernels.cpu import derivatives, exact, histograms, leaves, maths, sampling, scoring
+from zarrboost.kernels import formulas
+from zarrboost.kernels.cpu import exact, histograms, leaves, maths, pointwise, sampling, scoring
 from zarrboost.model.borders import Borders, choose_borders
 from zarrboost.train import noise
 from zarrboost.train.categories.scheme import joint_bins
@@ -55,29 +56,32 @@ def test_every_distinct_value_gets_a_bin_when_there_are_enough_borders():
 
 
 @pytest.mark.parametrize("lanes", [2, 4, 11])
-@pytest.mark.parametrize("size", [2**10, 2**23, 2**45], ids=["narrow", "flushed", "wide"])
+@pytest.mark.parametrize("size", [2**10, 2**26, 2**28, 2**45], ids=["narrow", "flushed", "mixed", "wide"])
 def test_histograms_equal_add_at(lanes, size):
     rng = np.random.default_rng(0)
-    n_bins = np.array([2, 256, 7, 30, 255, 3])
+    n_bins = np.array([2, 256, 7, 30, 255, 255, 255, 255, 3])
     offsets, slot_of_leaf = np.append(0, n_bins.cumsum()), np.array([1, -1, -1, 0], np.int32)
     builder = histograms.HistogramBuilder(2, offsets, lanes)
     expected = np.zeros((2, offsets[-1], lanes), np.int64)
     for n_rows in [500, 1, 0, 700] * 4:
-        bins = rng.integers(n_bins[:, None], size=(6, n_rows)).astype(np.uint8)
+        bins = rng.integers(n_bins[:, None], size=(9, n_rows)).astype(np.uint8)
         leaf, sampled = rng.integers(4, size=n_rows).astype(np.uint16), rng.random(n_rows) < 0.8
         terms = rng.integers(-size, size // 4, size=(lanes, n_rows)).astype(np.float32)
         terms[-1] = np.abs(terms[-1])
-        builder.add(bins, leaf, terms.T.copy(), np.flatnonzero(sampled).astype(np.uint32), slot_of_leaf)
+        builder.add(bins, leaf, terms.T[sampled], np.flatnonzero(sampled).astype(np.uint32), slot_of_leaf)
         rows = sampled & (slot_of_leaf[leaf] >= 0)
-        for column in range(6):
+        for column in range(9):
             cells = offsets[column] + bins[column, rows].astype(int)
             np.add.at(expected, (slot_of_leaf[leaf[rows]], cells), terms[:, rows].T.astype(np.int64))
     assert_array_equal(builder.finish(), expected)
 
 
 def scores_of(histogram, one_hot=False, cosine=True, noise_scale=0.0, kind="Gumbel", stream=0):
-    column = np.array([0, histogram.shape[1]]), np.array([int(one_hot)]), np.zeros(1, int), np.ones(1), joint_bins(), 0
-    return scoring.best_split(histogram, *column, 3.0, 1.0, cosine, noise_scale, noise.quantiles(kind), stream)
+    offsets, kinds = np.array([0, histogram.shape[1]]), np.array([int(one_hot)])
+    no_parents = np.zeros((0, 0, 0), np.int64), np.zeros(0, bool)
+    gains, _ = scoring.sum_gains(histogram, *no_parents, offsets, offsets, kinds, np.zeros(1, int), joint_bins(), 3.0)
+    noisy = noise_scale, noise.quantiles(kind), stream
+    return scoring.best_split(gains, offsets, kinds, np.ones(1), 0, 1.0, cosine, *noisy)
 
 
 @pytest.mark.parametrize("lanes", [2, 4])
@@ -109,42 +113,72 @@ def test_noise_has_its_distribution_and_the_same_bits_everywhere(kind, mean, dev
     assert zlib.crc32(noise.quantiles(kind).astype("<f8").tobytes()) == checksum
 
 
+def drawn(gradient, weight, **settings):
+    """Each row's terms, which are zero if it is not sampled, and the counts of the magnitudes."""
+    n_rows, counts = len(gradient), np.zeros(sampling.N_MAGNITUDES, np.int64)
+    terms, sampled, out = np.empty((n_rows, 2), np.float32), np.empty(n_rows, np.uint32), np.zeros((n_rows, 2))
+    rows = np.zeros((1, n_rows)), np.float32([gradient]), np.full(n_rows, weight, np.float32)
+    count = sampling.draw_terms(formulas.Squared(), *rows, 0, formulas.Sampling(0, **settings), counts, terms, sampled)
+    out[sampled[:count]] = terms[:count]
+    return out, counts
+
+
 def test_bootstraps_sample_their_share_without_bias():
-    squares = np.random.default_rng(0).lognormal(size=200_000) ** 2
-    counts, ones = np.zeros(sampling.N_MAGNITUDES, np.int64), np.ones(len(squares), np.float32)
-    sampling.count_magnitudes(counts, squares)
-    threshold = sampling.mvs_threshold(*sampling.read_magnitudes(counts), 0.1, 200_000.0, 60_000.0)
-    uniform = sampling.uniforms(7, 0, len(squares))[0]
-    mvs = sampling.bootstrap(sampling.MVS, threshold, 0.1, squares, ones, uniform)
+    gradient = np.random.default_rng(0).lognormal(size=200_000)
+
+    def weights(kind, setting):
+        return drawn(gradient, 1, kind=kind, setting=setting, regularizer=0.1, weight_scale=2.0**40)[0][:, 1] / 2**40
+
+    threshold = sampling.mvs_threshold(*sampling.read_magnitudes(drawn(gradient, 1)[1]), 0.1, 200_000.0, 60_000.0)
+    mvs, exponential = weights(formulas.MVS, threshold), weights(formulas.BAYESIAN, 1.0)
     assert ((mvs > 0).mean(), mvs.mean()) == pytest.approx((0.3, 1), abs=0.01)
-    assert sampling.bootstrap(sampling.BERNOULLI, 0.66, 0.0, squares, ones, uniform).mean() == pytest.approx(
-        0.66, abs=0.01
-    )
-    bayesian = sampling.bootstrap(sampling.BAYESIAN, 2.0, 0.0, squares, ones, uniform)
-    assert_allclose(bayesian, np.log(uniform.astype(float)) ** 2, rtol=1e-12)
+    assert weights(formulas.BERNOULLI, 0.66).mean() == pytest.approx(0.66, abs=0.01)
+    assert (exponential.mean(), np.median(exponential)) == pytest.approx((1, math.log(2)), abs=0.01)
+    assert_allclose(weights(formulas.BAYESIAN, 2.0), exponential**2, rtol=1e-6, atol=1e-11)
 
 
 def test_rounding_is_unbiased():
-    terms = np.empty((100_000, 2), np.float32)
-    sampling.round_terms(
-        np.full((1, 100_000), -0.3), np.ones(100_000), sampling.uniforms(1, 0, 100_000), 1.0, 0.1, terms
-    )
+    terms, _ = drawn(np.full(100_000, -0.3), 1, kind=formulas.ALL_ROWS, weight_scale=0.1)
     assert_array_equal(terms, np.round(terms))
     assert_allclose(terms.mean(axis=0), [-0.3, 0.1], atol=0.005)
 
 
+@pytest.mark.parametrize("spread", [1, 40])
+def test_leaf_sums_are_exact(spread):
+    rng, n_rows = np.random.default_rng(0), exact.TALLY_ROWS + 777
+    gradient, hessian = rng.normal(size=(2, 1, n_rows)) * 10 ** rng.uniform(-spread, spread * np.linspace(0, 1, n_rows))
+    weight, leaf = np.float32(rng.integers(3, size=n_rows) / 3), rng.integers(3, size=n_rows).astype(np.uint16)
+    sums, no_extra = exact.zeros(2, 2, 3), np.zeros(0, np.int64)
+    leaves.add_leaf_sums(formulas.Given(gradient, hessian), gradient, weight[None], weight, leaf, sums, no_extra, 1.0)
+    terms = gradient[0] * weight, hessian[0] * weight, weight, weight > 0
+    expected = [[math.fsum(own[leaf == cell]) for cell in range(3)] for own in terms]
+    assert_allclose(exact.to_float(sums).reshape(4, 3), expected, rtol=3e-16)
+
+
+def test_class_products_complete_the_hessian():
+    rng, products = np.random.default_rng(0), np.zeros(leaves.products_shape(1, 5), np.int64)
+    scores, label, sums = rng.normal(size=(5, 700)), np.float32(rng.integers(5, size=(1, 700))), exact.zeros(6, 2, 1)
+    rows = scores, label, np.ones(700, np.float32), np.zeros(700, np.uint16)
+    leaves.add_leaf_sums(formulas.Softmax(), *rows, sums, products, 2.0**40)
+    gradient, diagonal = exact.to_float(sums)[:5].transpose(1, 2, 0).copy()
+    p = np.exp(scores) / np.exp(scores).sum(axis=0)
+    expected = np.linalg.solve(np.diag(p.sum(axis=1) + 3) - p @ p.T, gradient[0])
+    assert_allclose(leaves.solve_classes(gradient, diagonal, products, 2.0**-40, 3.0)[0], expected, rtol=1e-6)
+
+
 @pytest.mark.parametrize("shift", [-2.0, 0.01, 3.0])
 def test_the_logistic_summary_predicts_a_pass_over_the_rows(shift):
-    rng = np.random.default_rng(0)
+    rng, formula = np.random.default_rng(0), formulas.Logistic(1.0)
     scores, label = rng.normal(-2, 3, size=(1, 5000)), rng.integers(2, size=(1, 5000)).astype(np.float32)
-    before, after = (derivatives.logistic_derivatives(scores + move, label) for move in (0, shift))
-    buckets = np.zeros((1, 1, leaves.SCORE_BUCKETS, 2), np.int64)
-    leaves.add_hessian_by_score(
-        buckets, np.zeros(5000, np.uint16), scores, before[1], np.ones(5000, np.float32), 2.0**40
-    )
-    sums = [values.sum(keepdims=True) for values in before]
-    gradient, hessian, change = leaves.shift_logistic(*sums, *leaves.read_buckets(buckets), np.array([[shift]]))
-    assert gradient - sums[0] == pytest.approx(after[0].sum() - sums[0], rel=0.005)
-    assert hessian == pytest.approx(after[1].sum(), rel=0.005)
-    losses = [derivatives.logistic_loss(scores + move, label).sum() for move in (0, shift)]
-    assert change == pytest.approx(losses[1] - losses[0], rel=0.005)
+
+    def measure(scores):
+        sums, buckets = exact.zeros(2, 2, 1), np.zeros((1, 1, leaves.SCORE_BUCKETS, 2), np.int64)
+        rows = scores, label, np.ones(5000, np.float32), np.zeros(5000, np.uint16)
+        leaves.add_leaf_sums(formula, *rows, sums, buckets, 2.0**40)
+        return exact.to_float(sums)[0, :, None], buckets, pointwise.row_values(formula, scores, label).sum()
+
+    (before, buckets, loss), (after, _, new_loss) = measure(scores), measure(scores + shift)
+    gradient, hessian, change = leaves.shift_logistic(*before, *leaves.read_buckets(buckets), np.array([[shift]]))
+    assert gradient - before[0] == pytest.approx(after[0] - before[0], rel=0.005)
+    assert hessian == pytest.approx(after[1], rel=0.005)
+    assert change == pytest.approx(new_loss - loss, rel=0.005)

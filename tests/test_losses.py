@@ -12,6 +12,7 @@ from sklearn import metrics
 import zarrboost as zb
 from support import estimator, features, fitted, raw, table
 from zarrboost.apply.evaluation import Rows
+from zarrboost.kernels.cpu import exact, leaves
 from zarrboost.losses import curves
 from zarrboost.losses.names import make_loss, make_metric
 from zarrboost.sources import groups
@@ -51,14 +52,17 @@ def test_derivatives_pass_finite_differences(name):
     factor = {"RMSE": 0.5, "MultiRMSE": 0.5, "QueryRMSE": 0.5, "MAE": 0.5, "MultiLogloss": 2}.get(
         name, 2 if name.startswith("MultiQ") else 1
     )
-    gradient, hessian = loss.derivatives(scores, rows)
+    sums, by_row = exact.zeros(dimensions + 1, 2, 12), np.arange(12, dtype=np.uint16)
+    formula = loss.formula(scores, rows)
+    leaves.add_leaf_sums(formula, scores, rows.label, rows.weight, by_row, sums, np.zeros(0, np.int64), 1.0)
+    gradient, hessian = exact.to_float(sums)[:-1].swapaxes(0, 1)
     for at in np.ndindex(scores.shape):
         step = np.zeros_like(scores)
         step[at] = 1e-4
         below, here, above = (factor * loss.row_values(scores + side * step, rows).sum() for side in (-1, 0, 1))
         assert gradient[at] == pytest.approx((below - above) / 2e-4, abs=1e-6)
         if loss.curvature != "quantile" and not name.startswith("Huber"):  # whose leaves do not use the true Hessian
-            assert (1 if hessian is None else hessian[at]) == pytest.approx((below - 2 * here + above) / 1e-8, abs=1e-4)
+            assert hessian[at] == pytest.approx((below - 2 * here + above) / 1e-8, abs=1e-4)
 
 
 def test_lambda_derivatives_are_those_of_the_pairs_weighted_by_ndcg():

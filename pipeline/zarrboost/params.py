@@ -65,6 +65,11 @@ def _thread_count(value: Any) -> int | None:
     return None if value == -1 else whole(1).clean(value)
 
 
+def _device(value: Any) -> int:
+    [number] = value if isinstance(value, list | tuple) else [value]
+    return whole(0).clean(int(number) if isinstance(number, str) else number)
+
+
 def _metrics(value: Any) -> list[str]:
     """Commas in one text separate metrics, except those between the numbers of a setting."""
     return re.split(r",\s*(?=[A-Za-z])", value) if isinstance(value, str) else [_TEXT.clean(name) for name in value]
@@ -160,7 +165,16 @@ class Params:
         "Threads in this process. All cores unless given; a cluster's workers use their own.",
         shapes_model=False,
     )
-    task_type: str = _param("CPU", _choice("CPU"), "The kind of processor.", shapes_model=False)
+    task_type: str = _param(
+        "CPU", _choice("CPU", "GPU"), "The kind of processor. Both give one model.", shapes_model=False
+    )
+    devices: Any = _param(
+        None,
+        Rule("the number of one GPU (for several, start a Dask worker on each)", _device),
+        "The GPU to use in this process. 0 unless given.",
+        shapes_model=False,
+    )
+    gpu_ram_part: float = _param(0.95, _SHARE, "The share of a GPU's memory that may be in use.", shapes_model=False)
     memory_limit: Any = _param(
         None, Rule("a size such as '1GB'", _size), "The most memory per process, such as 1GB.", shapes_model=False
     )

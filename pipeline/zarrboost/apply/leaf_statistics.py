@@ -27,7 +27,7 @@ def leaf_statistics(model: Model, forest: Forest, pool: Pool, runtime: Runtime) 
     target = Target.of(model) if by_class and dataset.width("label") else None
     if by_class and target is None and dataset.width("group_weight"):
         raise InputError("The model has class weights and the data has group weights, so labels are needed. Pass them.")
-    task = partial(_of_span, forest, target)
+    task = partial(_of_span, forest.on(runtime.gpu), target)
     return exact.to_float(passes.map_reduce(dataset.runtime, "leaf-statistics", task, operator.add, dataset.spans()))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from zarrboost.apply.results import RowFunction
 from zarrboost.errors import InputError, ParameterError, suggest
-from zarrboost.kernels.cpu import derivatives
+from zarrboost.kernels.cpu import transforms
 from zarrboost.kernels.cpu.jit import Array
 from zarrboost.losses import names
 from zarrboost.model.forest import Forest
@@ -63,7 +63,7 @@ class Predictions(RowFunction):
                 raise InputError(f"The baseline must have {raw.shape[1]} column(s), but has {len(baseline)}.")
             raw += baseline.T
         if self._type in _OF_SCORES:
-            return (derivatives.exponentials(raw.reshape(1, -1)) if self._type == "Exponent" else raw).reshape(
+            return (transforms.exponentials(raw.reshape(1, -1)) if self._type == "Exponent" else raw).reshape(
                 -1, *self.shape
             )
         if self._type == "Class" and self._each_label:
@@ -71,9 +71,9 @@ class Predictions(RowFunction):
         if self._type == "Class":
             return self._classes[(raw[:, 0] > 0).astype(np.intp) if raw.shape[1] == 1 else raw.argmax(axis=1)]
         probability = self._probabilities(raw.T.copy())
-        return (probability if self._type == "Probability" else derivatives.logarithms(probability)).T
+        return (probability if self._type == "Probability" else transforms.logarithms(probability)).T
 
     def _probabilities(self, scores: Array) -> Array:
         if self._independent:
-            return derivatives.logistic(scores)
-        return derivatives.logistic(np.vstack([-scores, scores])) if len(scores) == 1 else derivatives.softmax(scores)
+            return transforms.logistic(scores)
+        return transforms.logistic(np.vstack([-scores, scores])) if len(scores) == 1 else transforms.softmax(scores)

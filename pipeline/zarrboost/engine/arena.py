@@ -8,6 +8,7 @@ import os
 import sys
 import tempfile
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from typing import IO, Any
 
@@ -54,10 +55,10 @@ class Arena:
         self._segment: mmap.mmap | None = None
         self._used = 0
         self.bytes_on_disk = 0
+        self.on_close: set[Callable[[], None]] = set()
 
     def allocate(self, shapes: Shapes) -> Allocation:
-        sizes = [_padded(math.prod(shape) * np.dtype(dtype).itemsize, _ALIGNMENT) for shape, dtype in shapes.values()]
-        size = _padded(max(sum(sizes), 1), mmap.PAGESIZE)
+        size = _padded(max(size_of(shapes), 1), mmap.PAGESIZE)
         with self._lock:
             if psutil.Process().memory_info().rss + size > self._ceiling:
                 return Allocation(shapes, *self._reserve_on_disk(size), size, on_disk=True)
@@ -69,6 +70,11 @@ class Arena:
         return Allocation(shapes, mapping, 0, size, on_disk=False)
 
     def close(self) -> None:
+        self._close_file()
+        for release in self.on_close:
+            release()
+
+    def _close_file(self) -> None:
         if self._file is not None:
             self._file.close()
 
@@ -96,12 +102,16 @@ class Arena:
 
     def _add_segment(self, size: int) -> None:
         """Few, large files, because each mapping holds a file descriptor."""
-        self.close()
+        self._close_file()
         if self._work_dir:
             os.makedirs(self._work_dir, exist_ok=True)
         self._file = tempfile.TemporaryFile(prefix="zarrboost-", dir=self._work_dir)  # noqa: SIM115
         self._file.truncate(size)
         self._segment, self._used = mmap.mmap(self._file.fileno(), size), 0
+
+
+def size_of(shapes: Shapes) -> int:
+    return sum(_padded(math.prod(shape) * np.dtype(dtype).itemsize, _ALIGNMENT) for shape, dtype in shapes.values())
 
 
 def _padded(size: int, multiple: int) -> int:

@@ -23,14 +23,18 @@ class CacheMiss(Exception):
 
 
 class CachedChunk:
-    def __init__(self, allocations: Sequence[Allocation]) -> None:
-        self.allocations = allocations
+    def __init__(self) -> None:
+        self.allocations: list[Allocation] = []
         self.lock = threading.Lock()
         self.applied = 0  # updates
 
-    def put_away(self) -> None:
+    def release_pages(self) -> None:
         for allocation in self.allocations:
             allocation.put_away()
+
+    def put_away(self) -> None:
+        """Give up what the chunk holds only while it is worked on."""
+        self.release_pages()
 
 
 class Update(Protocol):

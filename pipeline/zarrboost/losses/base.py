@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
 from zarrboost.kernels.cpu import exact
 from zarrboost.kernels.cpu.jit import Array
+from zarrboost.kernels.devices import device_of, to_host
+from zarrboost.kernels.formulas import Formula, Given
 
 # What a loss takes its labels for. Classes reach it as their indexes.
 NUMBERS, TWO_CLASSES, CLASSES, PROBABILITIES, RELEVANCE = (
@@ -34,6 +36,17 @@ class Labelled(Protocol):
         """Where each group starts, and then the number of rows. A group is never divided."""
 
 
+class _HostRows(NamedTuple):
+    label: Array
+    weight: Array
+    group_starts: Array
+
+
+def on_host(scores: Array, rows: Labelled) -> tuple[Array, Labelled]:
+    """For a metric or loss that has no GPU kernel."""
+    return to_host(scores), _HostRows(to_host(rows.label), to_host(rows.weight), rows.group_starts)
+
+
 class Metric(ABC):
     """A number over a whole data set, from summaries of its chunks that are added exactly, and so in any order.
 
@@ -52,6 +65,10 @@ class Metric(ABC):
     @abstractmethod
     def value(self, summary: Any) -> float: ...
 
+    def summarize_anywhere(self, scores: Array, rows: Labelled) -> Any:
+        """Like `summarize`, for rows that may be on a GPU."""
+        return self.summarize(*on_host(scores, rows))
+
     def suits(self, labels: str, dimensions: int) -> bool:
         """Whether it can score a model that takes its labels so."""
         alike = {NUMBERS: RELEVANCE, RELEVANCE: NUMBERS, TWO_CLASSES: PROBABILITIES, PROBABILITIES: TWO_CLASSES}
@@ -60,9 +77,9 @@ class Metric(ABC):
 
 def weighted_mean(terms: Array, weight: Array) -> Array:
     """The summary that `MeanMetric.value` reads."""
-    summary = exact.zeros(2)
-    exact.add_weighted(summary[0], terms, weight)
-    exact.add_weights(summary[1], weight)
+    summary, kernels = exact.zeros(2), device_of(weight).exact
+    kernels.add_weighted(summary[0], terms, weight)
+    kernels.add_weights(summary[1], weight)
     return summary
 
 
@@ -87,16 +104,12 @@ class Loss(Metric):
     leaf_steps: ClassVar[int] = 1
     bootstrap: ClassVar[str] = "MVS"
     boost_from_average: ClassVar[bool] = False
-    unit_hessian: ClassVar[bool] = False
     many_labels: ClassVar[bool] = False  # whether it takes several label columns, with a dimension for each
     label_range: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
 
     @abstractmethod
-    def derivatives(self, scores: Array, rows: Labelled) -> tuple[Array, Array | None]:
-        """The unweighted gradient and Hessian diagonal, signed so that a step is +gradient / hessian.
-
-        A loss with `unit_hessian` gives None for it.
-        """
+    def formula(self, scores: Array, rows: Labelled) -> Formula:
+        """What gives kernels the derivatives at these scores."""
 
     def dimensions(self, n_labels: int) -> int:
         return n_labels
@@ -107,6 +120,27 @@ class Loss(Metric):
 
     def suits(self, labels: str, dimensions: int) -> bool:
         return super().suits(labels, 1 if self.many_labels or dimensions == self.dimensions(1) else dimensions)
+
+
+class PointwiseLoss(MeanMetric, Loss):
+    """A loss that kernels work out by themselves, on any device."""
+
+    def row_values(self, scores: Array, rows: Labelled) -> Array:
+        return device_of(scores).pointwise.row_values(self.formula(scores, rows), scores, rows.label)
+
+    def summarize_anywhere(self, scores: Array, rows: Labelled) -> Array:
+        return self.summarize(scores, rows)
+
+
+class HostLoss(Loss):
+    """A loss whose derivatives are worked out on the CPU, and handed to the kernels."""
+
+    @abstractmethod
+    def derivatives(self, scores: Array, rows: Labelled) -> tuple[Array, Array]:
+        """The unweighted gradient and Hessian diagonal, signed so that a step is +gradient / hessian."""
+
+    def formula(self, scores: Array, rows: Labelled) -> Formula:
+        return Given(*map(np.ascontiguousarray, self.derivatives(*on_host(scores, rows))))
 
 
 def number_between(name: str, text: Any, low: float, high: float) -> float:

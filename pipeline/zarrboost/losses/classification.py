@@ -4,25 +4,23 @@ from __future__ import annotations
 
 import numpy as np
 
-from zarrboost.kernels.cpu import derivatives, exact
+from zarrboost.kernels import formulas
+from zarrboost.kernels.cpu import exact, transforms
 from zarrboost.kernels.cpu.jit import Array
-from zarrboost.losses.base import CLASSES, PROBABILITIES, TWO_CLASSES, Labelled, Loss, MeanMetric, Metric
+from zarrboost.losses.base import CLASSES, PROBABILITIES, TWO_CLASSES, Labelled, MeanMetric, Metric, PointwiseLoss
 
 
-class Logloss(MeanMetric, Loss):
+class Logloss(PointwiseLoss):
     labels = TWO_CLASSES
     curvature = "logistic"
     leaf_steps = 10
 
-    def row_values(self, scores: Array, rows: Labelled) -> Array:
-        return derivatives.logistic_loss(scores, rows.label)
-
-    def derivatives(self, scores: Array, rows: Labelled) -> tuple[Array, Array]:
-        return derivatives.logistic_derivatives(scores, rows.label)
+    def formula(self, scores: Array, rows: Labelled) -> formulas.Formula:
+        return formulas.Logistic(1 / len(scores))
 
     def best_constant(self, mean_label: Array, sample: Array, sample_weight: Array) -> Array:
         share = np.clip(mean_label, 1e-15, 1 - 1e-15)[None]
-        return derivatives.logarithms(share / (1 - share))[0]
+        return transforms.logarithms(share / (1 - share))[0]
 
 
 class CrossEntropy(Logloss):
@@ -34,16 +32,13 @@ class MultiLogloss(CrossEntropy):
     many_labels = True
 
 
-class MultiClass(MeanMetric, Loss):
+class MultiClass(PointwiseLoss):
     labels = CLASSES
     curvature = "softmax"
     bootstrap = "Bayesian"
 
-    def row_values(self, scores: Array, rows: Labelled) -> Array:
-        return derivatives.softmax_loss(scores, rows.label)
-
-    def derivatives(self, scores: Array, rows: Labelled) -> tuple[Array, Array]:
-        return derivatives.softmax_derivatives(scores, rows.label)
+    def formula(self, scores: Array, rows: Labelled) -> formulas.Formula:
+        return formulas.Softmax()
 
 
 class Accuracy(MeanMetric):

@@ -8,12 +8,12 @@ import numpy as np
 
 from zarrboost.errors import InputError
 from zarrboost.kernels.cpu.jit import Array
-from zarrboost.losses.base import Labelled, Loss, Metric
+from zarrboost.losses.base import HostLoss, Labelled, Metric
 
 NAME = "PythonUserDefinedPerObject"  # CatBoost's
 
 
-class CustomLoss(Loss):
+class CustomLoss(HostLoss):
     """An object with CatBoost's `calc_ders_range`. It has no value of its own, so `stand_in` is reported instead."""
 
     name = NAME

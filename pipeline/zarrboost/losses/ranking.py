@@ -7,14 +7,14 @@ import math
 import numpy as np
 
 from zarrboost.kernels.cpu import exact, ranking
-from zarrboost.kernels.cpu.derivatives import exponentials
 from zarrboost.kernels.cpu.jit import Array
-from zarrboost.losses.base import CLASSES, RELEVANCE, Labelled, Loss, MeanMetric, Metric, weighted_mean
+from zarrboost.kernels.cpu.transforms import exponentials
+from zarrboost.losses.base import CLASSES, RELEVANCE, HostLoss, Labelled, MeanMetric, Metric, weighted_mean
 
 _PAIRS_FROM_TOP = 30  # unless `top` is given; it keeps the work on a large group linear
 
 
-class QueryRMSE(MeanMetric, Loss):
+class QueryRMSE(MeanMetric, HostLoss):
     labels = RELEVANCE
     needs_groups = True
 
@@ -56,7 +56,7 @@ class NDCG(Metric):
         return float(total / weight) if weight else math.nan
 
 
-class LambdaMart(NDCG, Loss):
+class LambdaMart(NDCG, HostLoss):
     """Its value is the NDCG that it aims at."""
 
     label_range = (0, math.inf)

@@ -6,29 +6,21 @@ import math
 
 import numpy as np
 
+from zarrboost.kernels import formulas
 from zarrboost.kernels.cpu import exact
-from zarrboost.kernels.cpu.derivatives import exponentials, logarithms
 from zarrboost.kernels.cpu.jit import Array
-from zarrboost.losses.base import Labelled, Loss, MeanMetric, Metric, number_between, weighted_mean
+from zarrboost.kernels.cpu.transforms import logarithms
+from zarrboost.losses.base import Labelled, MeanMetric, Metric, PointwiseLoss, number_between, weighted_mean
 
 
-def _over_dimensions(terms: Array) -> Array:
-    """The sum for each row, in an order that the number of rows cannot change, as NumPy's own may."""
-    return sum(terms[1:], terms[0])
-
-
-class RMSE(MeanMetric, Loss):
+class RMSE(PointwiseLoss):
     boost_from_average = True
-    unit_hessian = True
 
-    def row_values(self, scores: Array, rows: Labelled) -> Array:
-        return _over_dimensions(np.square(rows.label - scores))
+    def formula(self, scores: Array, rows: Labelled) -> formulas.Formula:
+        return formulas.Squared()
 
     def value(self, summary: Array) -> float:
         return math.sqrt(super().value(summary))
-
-    def derivatives(self, scores: Array, rows: Labelled) -> tuple[Array, None]:
-        return rows.label - scores, None
 
     def best_constant(self, mean_label: Array, sample: Array, sample_weight: Array) -> Array:
         return mean_label
@@ -39,10 +31,9 @@ class MultiRMSE(RMSE):
     many_labels = True
 
 
-class MultiQuantile(MeanMetric, Loss):
+class MultiQuantile(PointwiseLoss):
     curvature = "quantile"
     boost_from_average = True
-    unit_hessian = True
 
     def __init__(self, alpha: str) -> None:
         self.alphas = np.array([number_between("alpha", own, 0, 1) for own in alpha.split(",")])
@@ -50,14 +41,8 @@ class MultiQuantile(MeanMetric, Loss):
     def dimensions(self, n_labels: int) -> int:
         return len(self.alphas)
 
-    def row_values(self, scores: Array, rows: Labelled) -> Array:
-        error = rows.label - scores
-        return _over_dimensions(error * (self.alphas[:, None] - (error < 0))) / len(self.alphas)
-
-    def derivatives(self, scores: Array, rows: Labelled) -> tuple[Array, None]:
-        return (self.alphas[:, None] - (rows.label < scores)) * (
-            np.abs(rows.label - scores) > 1e-12 * np.abs(scores)
-        ), None
+    def formula(self, scores: Array, rows: Labelled) -> formulas.Formula:
+        return formulas.Pinball(self.alphas, 1 / len(self.alphas))
 
     def best_constant(self, mean_label: Array, sample: Array, sample_weight: Array) -> Array:
         order = np.lexsort((sample_weight, sample))
@@ -74,41 +59,31 @@ class MAE(MultiQuantile):
     def __init__(self) -> None:
         super().__init__("0.5")
 
-    def row_values(self, scores: Array, rows: Labelled) -> Array:
-        return np.abs(rows.label[0] - scores[0])
+    def formula(self, scores: Array, rows: Labelled) -> formulas.Formula:
+        return formulas.Pinball(self.alphas, 2.0)
 
 
-class Huber(MeanMetric, Loss):
+class Huber(PointwiseLoss):
     leaf_steps = 4  # since its cautious steps fall short when most residuals exceed delta
     boost_from_average = True
 
     def __init__(self, delta: str) -> None:
         self._delta = number_between("delta", delta, 0, math.inf)
 
-    def row_values(self, scores: Array, rows: Labelled) -> Array:
-        size = np.abs(rows.label[0] - scores[0])
-        return np.where(size < self._delta, size * size / 2, self._delta * (size - self._delta / 2))
-
-    def derivatives(self, scores: Array, rows: Labelled) -> tuple[Array, Array]:
-        # The true Hessian is zero beyond delta, which sends a leaf of outliers flying. This bound never overshoots.
-        error = rows.label - scores
-        return np.clip(error, -self._delta, self._delta), self._delta / np.maximum(np.abs(error), self._delta)
+    def formula(self, scores: Array, rows: Labelled) -> formulas.Formula:
+        return formulas.Huber(self._delta)
 
     def best_constant(self, mean_label: Array, sample: Array, sample_weight: Array) -> Array:
         return MAE().best_constant(mean_label, sample, sample_weight)
 
 
-class Poisson(MeanMetric, Loss):
+class Poisson(PointwiseLoss):
     curvature = "exponential"
     leaf_steps = 10
     label_range = (0, math.inf)
 
-    def row_values(self, scores: Array, rows: Labelled) -> Array:
-        return (exponentials(scores) - rows.label * scores)[0]
-
-    def derivatives(self, scores: Array, rows: Labelled) -> tuple[Array, Array]:
-        mean = exponentials(scores)
-        return rows.label - mean, mean
+    def formula(self, scores: Array, rows: Labelled) -> formulas.Formula:
+        return formulas.Poisson()
 
     def best_constant(self, mean_label: Array, sample: Array, sample_weight: Array) -> Array:
         return logarithms(np.maximum(mean_label, 1e-30)[None])[0]
@@ -122,16 +97,8 @@ class Tweedie(Poisson):
     def __init__(self, variance_power: str) -> None:
         self._power = number_between("variance_power", variance_power, 1, 2)
 
-    def _terms(self, scores: Array, rows: Labelled) -> tuple[Array, Array]:
-        return rows.label * exponentials(scores * (1 - self._power)), exponentials(scores * (2 - self._power))
-
-    def row_values(self, scores: Array, rows: Labelled) -> Array:
-        seen, expected = self._terms(scores, rows)
-        return (expected / (2 - self._power) - seen / (1 - self._power))[0]
-
-    def derivatives(self, scores: Array, rows: Labelled) -> tuple[Array, Array]:
-        seen, expected = self._terms(scores, rows)
-        return seen - expected, (self._power - 1) * seen + (2 - self._power) * expected
+    def formula(self, scores: Array, rows: Labelled) -> formulas.Formula:
+        return formulas.Tweedie(self._power)
 
 
 class MAPE(MeanMetric):

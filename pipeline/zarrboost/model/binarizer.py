@@ -10,6 +10,7 @@ import numpy as np
 
 from zarrboost.kernels.cpu import keys
 from zarrboost.kernels.cpu.jit import Array
+from zarrboost.kernels.devices import find_device
 from zarrboost.model.borders import Borders
 from zarrboost.model.splits import CtrSplit, CtrTable, FloatSplit, OneHotSplit, Split, Tensor
 
@@ -33,6 +34,8 @@ class Binarizer:
     The first columns are the bins of the features in `numbers` under `borders`. One-hot splits and statistics
     follow. Only what the splits use is there, and a feature with many borders takes several columns.
     """
+
+    gpu: int | None = None  # on which the columns are made
 
     def __init__(self, splits: Iterable[Split], tables: Mapping[Tensor, CtrTable], nan_high: frozenset[int]) -> None:
         distinct = set(splits)
@@ -86,17 +89,14 @@ class Binarizer:
 
     def bins(self, rows: Features) -> Array:
         """(columns, rows)."""
-        bins = np.empty((self.n_columns, rows.n_rows), np.uint8)
+        device = find_device(self.gpu)
+        bins = device.empty((self.n_columns, rows.n_rows), np.uint8)
         rows.bin(self.numbers, self.borders, bins)
         first, hashes = len(self.numbers), rows.hashes(self.categories)
         if len(self._one_hots):
-            np.equal(
-                hashes[self._one_hots[:, 0]],
-                self._one_hots[:, 1:],
-                out=bins[first : first + len(self._one_hots)].view(bool),
-            )
+            device.keys.mark_levels(bins, first, hashes, self._one_hots)
         if self._packed:
-            keys.look_up_tensors(bins, first + len(self._one_hots), hashes, self._starts, *self._packed)
+            device.keys.look_up_tensors(bins, first + len(self._one_hots), hashes, self._starts, *self._packed)
         return bins
 
 

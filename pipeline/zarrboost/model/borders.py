@@ -8,8 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
-from zarrboost.kernels.cpu.binning import bin_columns, greedy_log_sum_cuts
+from zarrboost.kernels.cpu.binning import greedy_log_sum_cuts
 from zarrboost.kernels.cpu.jit import Array
+from zarrboost.kernels.devices import device_of, is_on_gpu
 
 _HIGHEST = np.finfo(np.float32).max
 
@@ -45,12 +46,12 @@ class Borders:
     def bin(self, floats: Array, sources: Array, out: Array, at: int = 0) -> None:
         """Write the bins of float32 (rows, columns) to out[:, at:], reading column i from `sources[i]`."""
         n_rows, width = floats.shape
-        if floats.flags.f_contiguous:
-            flat, row_step, starts = floats.T.reshape(-1), 1, sources * n_rows
-        else:
-            flat, row_step, starts = np.ascontiguousarray(floats).reshape(-1), width, sources
-        flat.flags.writeable = False  # one compiled version then serves writable and read-only input
-        bin_columns(flat, row_step, starts, self.padded, self._nan_bins, n_rows, out, at)
+        by_column = floats.flags.f_contiguous
+        flat = (floats.T if by_column else floats).ravel()
+        row_step, starts = (1, sources * n_rows) if by_column else (width, sources)
+        if not is_on_gpu(flat):
+            flat.flags.writeable = False  # one compiled version then serves writable and read-only input
+        device_of(out).binning.bin_columns(flat, row_step, starts, self.padded, self._nan_bins, n_rows, out, at)
 
 
 def choose_borders(sample: Array, count: int, nan_mode: str | None) -> Array:

@@ -8,8 +8,9 @@ from numbers import Integral
 import numpy as np
 
 from zarrboost.errors import ParameterError
-from zarrboost.kernels.cpu import exact, forest
+from zarrboost.kernels.cpu import exact
 from zarrboost.kernels.cpu.jit import Array
+from zarrboost.kernels.devices import device_of
 from zarrboost.model.binarizer import Binarizer
 from zarrboost.model.trees import Model
 
@@ -29,6 +30,15 @@ class Forest:
             np.array([self.binarizer.places[split][1] for split in splits], np.uint8),
             np.cumsum([0] + [len(tree.splits) for tree in model.trees]),
         )
+
+    def on(self, gpu: int | None) -> Forest:
+        """The same trees, run on the GPU with this number, or for None on the CPU."""
+        if gpu == self.binarizer.gpu:
+            return self
+        moved = copy.copy(self)
+        moved.binarizer = copy.copy(self.binarizer)
+        moved.binarizer.gpu = gpu
+        return moved
 
     def between(self, start: int, end: int) -> Forest:
         """Trees `start` to `end`, where 0 means the last. As in CatBoost, the bias goes with the first tree."""
@@ -51,17 +61,17 @@ class Forest:
     def raw_predictions(self, bins: Array) -> Array:
         """(rows, dimensions)."""
         out = np.zeros((bins.shape[1], len(self.bias)))
-        forest.sum_leaf_values(bins, *self.splits, self.leaf_starts, self.values, out)
+        device_of(bins).forest.sum_leaf_values(bins, *self.splits, self.leaf_starts, self.values, out)
         return out * self.scale + self.bias
 
     def leaf_indexes(self, bins: Array) -> Array:
         """(trees, rows)."""
-        return forest.leaf_indexes(bins, *self.splits)
+        return device_of(bins).forest.leaf_indexes(bins, *self.splits)
 
     def add_leaf_weights(self, sums: Array, bins: Array, weight: Array) -> None:
         """Add the rows' weights to one exact sum per leaf."""
         for part in _exactly_summable(weight.astype(np.float64)):
-            forest.sum_leaf_weights(bins, *self.splits, self.leaf_starts, part, sums)
+            device_of(bins).forest.sum_leaf_weights(bins, *self.splits, self.leaf_starts, part, sums)
 
     def no_leaf_weights(self) -> Array:
         return exact.zeros(len(self.values))

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zarrboost.engine.arena import Arena
+from zarrboost.engine.arena import Arena, Shapes
 from zarrboost.engine.cache import CachedChunk
-from zarrboost.kernels.cpu import routing
 from zarrboost.kernels.cpu.jit import Array
+from zarrboost.kernels.devices import CPU, Device, to_host
 from zarrboost.train.categories.scheme import joint_bins
 
 LEARN = 0  # the data set that is trained on; eval sets count from 1
@@ -37,43 +37,58 @@ class Cut(NamedTuple):
 class Chunk(CachedChunk):
     """`order` says which order of the rows its statistics follow. Each has its own scores, and 0 is the model's."""
 
+    device: Device = CPU
+    scores: Array
+    terms: Array  # of the sampled rows
+    sampled: Array
+    leaf: Array
+    bins: Array
+    label: Array
+    weight: Array
+    hashes: Array
+    slots: Array
+
     def __init__(
         self, shape: ChunkShape, data_set: int, order: int, first_row: int, group_starts: Array, arena: Arena
     ) -> None:
+        super().__init__()
         n_rows = int(group_starts[-1])
         self.data_set, self.order, self.first_row, self.n_rows = data_set, order, first_row, n_rows
         # What changes asks for memory first, since writing to pages on disk costs more than reading them.
-        changing = arena.allocate(
-            {
-                "scores": ((shape.dimensions, n_rows), np.float64),
-                "terms": ((n_rows, shape.dimensions + 1), np.float32),
-                "sampled": ((n_rows,), np.uint32),
-                "leaf": ((n_rows,), np.uint16),
-            }
-        )
-        fixed = arena.allocate(
-            {
-                "bins": ((shape.columns, n_rows), np.uint8),
-                "label": ((shape.labels, n_rows), np.float32),
-                "weight": ((n_rows,), np.float32),
-                "hashes": ((shape.categories, n_rows), np.uint32),
-                "slots": ((n_rows if shape.categories else 0,), np.uint8),
-                "group_starts": (group_starts.shape, np.int64),
-            }
-        )
-        super().__init__([changing, fixed])
-        self.scores, self.terms, self.sampled, self._leaf = changing.arrays.values()
-        self.bins, self.label, self.weight, self.hashes, self.slots, self.group_starts = fixed.arrays.values()
-        self.group_starts[:] = group_starts
-        self.grouped = shape.grouped
+        changing: Shapes = {
+            "scores": ((shape.dimensions, n_rows), np.float64),
+            "terms": ((n_rows, shape.dimensions + 1), np.float32),
+            "sampled": ((n_rows,), np.uint32),
+            "leaf": ((n_rows,), np.uint16),
+        }
+        fixed: Shapes = {
+            "bins": ((shape.columns, n_rows), np.uint8),
+            "label": ((shape.labels, n_rows), np.float32),
+            "weight": ((n_rows,), np.float32),
+            "hashes": ((shape.categories, n_rows), np.uint32),
+            "slots": ((n_rows if shape.categories else 0,), np.uint8),
+        }
+        for shapes in changing, fixed:
+            vars(self).update(self._allocate(shapes, arena))
+        self.grouped, self.group_starts = shape.grouped, group_starts
+        if shape.grouped:  # there may be as many as rows, and they are only used on the host
+            [self.group_starts] = Chunk._allocate(self, {"starts": (group_starts.shape, np.int64)}, arena).values()
+            self.group_starts[:] = group_starts
         self.n_sampled = 0  # rows, whose numbers are the first in `sampled`
         self.terms_from: object = None  # the sampling that `terms` and `sampled` were drawn with
         self._cuts: tuple[Cut, ...] = ()
 
+    def _allocate(self, shapes: Shapes, arena: Arena) -> dict[str, Array]:
+        self.allocations.append(arena.allocate(shapes))
+        return self.allocations[-1].arrays
+
+    def changed(self, *names: str) -> None:
+        """Say that these arrays were written to, which matters where they are copies."""
+
     def contents(self) -> list[Array]:
         starts_group = np.zeros(self.n_rows, np.uint8)
         starts_group[self.group_starts[:-1]] = self.grouped
-        return [self.bins, self.label, self.weight, self.hashes, self.scores, starts_group]
+        return [*map(to_host, (self.bins, self.label, self.weight, self.hashes, self.scores)), starts_group]
 
     def learns_in(self, order: int) -> bool:
         return self.data_set == LEARN and self.order == order
@@ -84,14 +99,16 @@ class Chunk(CachedChunk):
             self.forget_leaves()
         for depth, cut in enumerate(cuts[len(self._cuts) :], len(self._cuts)):
             if cut.prior < 0:
-                routing.route_by_range(self._leaf, self.bins[cut.column], cut.low, cut.high, depth)
+                self.device.routing.route_by_range(self.leaf, self.bins[cut.column], cut.low, cut.high, depth)
             else:
-                routing.route_by_table(self._leaf, self.bins[cut.column], cut.goes_right(), depth)
+                self.device.routing.route_by_table(self.leaf, self.bins[cut.column], cut.goes_right(), depth)
+            self.changed("leaf")
         self._cuts = cuts
-        return self._leaf
+        return self.leaf
 
     def forget_leaves(self) -> None:
-        self._leaf.fill(0)
+        self.device.clear(self.leaf)
+        self.changed("leaf")
         self._cuts = ()
 
 
@@ -111,6 +128,7 @@ class AddTree:
     values: Array  # (orders, leaves, dimensions)
 
     def apply(self, chunk: Chunk) -> None:
-        routing.add_leaf_values(chunk.scores, chunk.leaves(self.cuts), self.values[chunk.order])
+        chunk.device.routing.add_leaf_values(chunk.scores, chunk.leaves(self.cuts), self.values[chunk.order])
+        chunk.changed("scores")
         chunk.forget_leaves()
         chunk.terms_from = None

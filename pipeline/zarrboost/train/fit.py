@@ -58,6 +58,7 @@ def fit(
 ) -> Outcome:
     require_callbacks(callbacks)
     runtime = Runtime.current(params.thread_count, params.memory_limit, params.work_dir)
+    runtime = runtime.on(params.task_type, params.devices)
     folder = params.checkpoint_dir and Location.of(params.checkpoint_dir, pool.storage_options)
     with plain_interrupts(), runtime.waiting_for_tasks():
         Budget.of(runtime).require(10 * MB, "for the smallest of fits")
@@ -82,6 +83,7 @@ def _train(prepared: Prepared, runtime: Runtime, callbacks: Sequence[Any], folde
         columns.n_bins,
         objective.dimensions,
         params.depth,
+        params.gpu_ram_part,
         read_bytes=max(dataset.reading.read_bytes for dataset in prepared.datasets),
         held_bytes=sum(dataset.held_bytes for dataset in prepared.datasets),
         table_bytes=limits.most_bytes(columns.most_levels, columns.n_combinations, learn.n_rows) if limits else 0,

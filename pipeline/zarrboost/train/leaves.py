@@ -19,7 +19,7 @@ import numpy as np
 
 from zarrboost.engine.cache import Step
 from zarrboost.engine.rounds import Rounds
-from zarrboost.kernels.cpu import derivatives, exact, leaves, routing
+from zarrboost.kernels.cpu import exact, leaves, transforms
 from zarrboost.kernels.cpu.jit import Array
 from zarrboost.losses.base import Loss, MeanMetric
 from zarrboost.losses.regression import MultiQuantile
@@ -32,7 +32,7 @@ MAX_FULL_HESSIAN = 64  # classes; the work grows with their square, while the en
 
 @dataclass(frozen=True, eq=False)
 class LeafSums(Step):
-    """Sums [rows, weights, gradients, Hessians, the extra curvature, the loss] with `shift` added to the scores."""
+    """Sums [what `add_leaf_sums` does, the extra curvature, the loss] with `shift` added to the scores."""
 
     loss: Loss
     cuts: tuple[Cut, ...]
@@ -46,38 +46,21 @@ class LeafSums(Step):
 
     def start(self, group: int) -> list[Any]:
         n_leaves, k = 1 << len(self.cuts), self.dimensions
-        shape = {"logistic": (k, n_leaves, leaves.SCORE_BUCKETS, 2), "softmax": (n_leaves, k, k)}.get(
-            self.curvature, (0,)
-        )
-        by_dimension = exact.zeros(k, n_leaves), exact.zeros(k, n_leaves)
-        return [
-            np.zeros(n_leaves, np.int64),
-            exact.zeros(n_leaves),
-            *by_dimension,
-            np.zeros(shape, np.int64),
-            exact.zeros(),
-        ]
+        shapes = {"logistic": (k, n_leaves, leaves.SCORE_BUCKETS, 2), "softmax": leaves.products_shape(n_leaves, k)}
+        return [exact.zeros(k + 1, 2, n_leaves), np.zeros(shapes.get(self.curvature, 0), np.int64), exact.zeros(2)]
 
     def add(self, accumulator: list[Any], chunk: Chunk, group: int) -> None:
         if not chunk.learns_in(self.order):
             return
-        rows, weights, gradients, hessians, extra, loss = accumulator
+        sums, extra, loss = accumulator
         leaf, scores = chunk.leaves(self.cuts), chunk.scores
         if self.shift is not None:
-            scores = scores.copy()
-            routing.add_leaf_values(scores, leaf, self.shift)
-        gradient, hessian = self.loss.derivatives(scores, chunk)
-        routing.count_rows(rows, leaf, chunk.weight)
-        exact.add_weights_by_cell(weights, leaf, chunk.weight)
-        exact.add_by_cell(gradients, leaf, gradient, chunk.weight)
-        if hessian is not None:
-            exact.add_by_cell(hessians, leaf, hessian, chunk.weight)
-            if self.curvature == "logistic":
-                leaves.add_hessian_by_score(extra, leaf, scores, hessian, chunk.weight, self.scale)
-        if self.curvature == "softmax":
-            leaves.add_class_products(extra, leaf, derivatives.softmax(scores), chunk.weight, self.scale)
+            scores = chunk.device.copy(scores)
+            chunk.device.routing.add_leaf_values(scores, leaf, self.shift)
+        formula = self.loss.formula(scores, chunk)
+        chunk.device.leaves.add_leaf_sums(formula, scores, chunk.label, chunk.weight, leaf, sums, extra, self.scale)
         if self.with_loss and isinstance(self.loss, MeanMetric):
-            exact.add_weighted(loss, self.loss.row_values(scores, chunk), chunk.weight)
+            loss += self.loss.summarize_anywhere(scores, chunk)
 
 
 class Point(NamedTuple):
@@ -99,7 +82,7 @@ def fit_leaves(rounds: Rounds, objective: Objective, cuts: tuple[Cut, ...], orde
 
     def probe(values: Array) -> Point:
         if step.curvature == "exponential":
-            seen, hessian = start.gradient + start.hessian, start.hessian * derivatives.exponentials(values)
+            seen, hessian = start.gradient + start.hessian, start.hessian * transforms.exponentials(values)
             return Point(
                 seen - hessian, hessian, start.extra, math.fsum((hessian - start.hessian - seen * values).ravel())
             )
@@ -141,9 +124,6 @@ def _first_step(objective: Objective, cuts: tuple[Cut, ...], order: int) -> Leaf
 
 
 def _measure(rounds: Rounds, step: LeafSums) -> tuple[tuple[Array, Array], Point]:
-    [[rows, weights, gradients, hessians, extra, loss]] = rounds.run(step)
-    weights, gradient = exact.to_float(weights), exact.to_float(gradients).T.copy()
-    hessian = weights.repeat(step.dimensions).reshape(gradient.shape)
-    if not step.loss.unit_hessian:
-        hessian = exact.to_float(hessians).T.copy()
-    return (weights, rows.astype(np.float64)), Point(gradient, hessian, extra, float(exact.to_float(loss)))
+    [[sums, extra, loss]] = rounds.run(step)
+    sums, total = exact.to_float(sums), float(exact.to_float(loss[0])) if step.with_loss else 0.0
+    return (sums[-1, 0].copy(), sums[-1, 1].copy()), Point(sums[:-1, 0].T.copy(), sums[:-1, 1].T.copy(), extra, total)

@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from zarrboost.engine.cache import Step, add_summaries
-from zarrboost.kernels.cpu import sampling
-from zarrboost.kernels.cpu.histograms import HistogramBuilder
 from zarrboost.kernels.cpu.jit import Array
+from zarrboost.kernels.cpu.sampling import N_MAGNITUDES
+from zarrboost.kernels.formulas import NO_ROWS, Sampling
 from zarrboost.losses.base import Loss, Metric
 from zarrboost.train.chunks import Chunk, Cut
-from zarrboost.train.sampling import Sampling
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,24 +38,25 @@ class Measure(Step):
     name = "measure"
 
     def start(self, group: int) -> list[Any]:
-        return [np.zeros(sampling.N_MAGNITUDES, np.int64), [None] * len(self.metrics)]
+        return [np.zeros(N_MAGNITUDES, np.int64), [None] * len(self.metrics)]
 
     def add(self, accumulator: list[Any], chunk: Chunk, group: int, draw: Sampling | None = None) -> None:
         magnitudes, summaries = accumulator
         if chunk.order == 0 and (metrics := self.metrics[chunk.data_set]):
-            new = [metric.summarize(chunk.scores, chunk) for metric in metrics]
+            new = [metric.summarize_anywhere(chunk.scores, chunk) for metric in metrics]
             summaries[chunk.data_set] = add_summaries(summaries[chunk.data_set], new)
         if chunk.learns_in(self.order):
-            sampling.count_magnitudes(magnitudes, _take_gradients(chunk, self.loss, draw))
+            _draw_terms(chunk, self.loss, draw or Sampling(self.order), magnitudes)
 
 
-def _take_gradients(chunk: Chunk, loss: Loss, draw: Sampling | None) -> Array:
-    """Each row's squared, weighted gradient. With `draw`, the chunk's terms are made too."""
-    gradient, _ = loss.derivatives(chunk.scores, chunk)
-    squares = sampling.squared_norms(gradient, chunk.weight)
-    if draw is not None:
-        draw.draw(chunk, gradient, squares)
-    return squares
+def _draw_terms(chunk: Chunk, loss: Loss, draw: Sampling, magnitudes: Array) -> None:
+    formula = loss.formula(chunk.scores, chunk)
+    n_sampled = chunk.device.sampling.draw_terms(
+        formula, chunk.scores, chunk.label, chunk.weight, chunk.first_row, draw, magnitudes, chunk.terms, chunk.sampled
+    )
+    if draw.kind != NO_ROWS:
+        chunk.n_sampled, chunk.terms_from = n_sampled, draw
+        chunk.changed("terms", "sampled")
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,8 +67,8 @@ class Level(Step):
     sampling: Sampling
     cuts: tuple[Cut, ...]
     slot_of_leaf: Array  # -1 for a leaf that is not built, since its parent and sibling give it
+    n_slots: int
     groups: Sequence[Group]
-    dimensions: int
     measure: Measure | None
     name = "histogram"
 
@@ -77,8 +77,7 @@ class Level(Step):
         return len(self.groups)
 
     def start(self, group: int) -> list[Any]:
-        builder = HistogramBuilder(int(self.slot_of_leaf.max()) + 1, self.groups[group].offsets, self.dimensions + 1)
-        return [builder, self.measure.start(0) if self.measure and group == 0 else None]
+        return [None, self.measure.start(0) if self.measure and group == 0 else None]
 
     def add(self, accumulator: list[Any], chunk: Chunk, group: int) -> None:
         builder, measured = accumulator
@@ -87,9 +86,12 @@ class Level(Step):
         if not chunk.learns_in(self.sampling.order):
             return
         if chunk.terms_from != self.sampling:
-            _take_gradients(chunk, self.loss, self.sampling)
-        bins = chunk.bins[self.groups[group].columns]
-        builder.add(bins, chunk.leaves(self.cuts), chunk.terms, chunk.sampled[: chunk.n_sampled], self.slot_of_leaf)
+            _draw_terms(chunk, self.loss, self.sampling, np.zeros(N_MAGNITUDES, np.int64))
+        own = self.groups[group]
+        if builder is None:
+            builder = accumulator[0] = chunk.device.histogram_builder(self.n_slots, own.offsets, len(chunk.scores) + 1)
+        sampled = chunk.sampled[: chunk.n_sampled]
+        builder.add(chunk.bins[own.columns], chunk.leaves(self.cuts), chunk.terms, sampled, self.slot_of_leaf)
 
     def finish(self, accumulator: list[Any]) -> list[Any]:
-        return [accumulator[0].finish(), accumulator[1]]
+        return [accumulator[0] and accumulator[0].finish(), accumulator[1]]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from zarrboost.sources.batches import Batch, Span
 from zarrboost.sources.dataset import Dataset
 from zarrboost.sources.labels import Target
 from zarrboost.train.chunks import LEARN, N_SLOTS, Chunk, ChunkShape
+from zarrboost.train.gpu_chunks import GpuChunk, GpuRoom
 from zarrboost.train.plan import Plan
 from zarrboost.train.preparation import Prepared
 
@@ -40,41 +42,40 @@ class ChunkLoader:
     chunk_rows: int
     seed: int
     rows_in_time: int | None  # with has_time, the number of training rows
+    gpu: GpuRoom | None
     data_set: int = LEARN
     order: int = 0
 
     def __call__(self, span: Span, arena: Arena) -> list[Chunk]:
-        chunks = []
+        chunks, make = [], partial(GpuChunk, self.gpu) if self.gpu else Chunk
+        shape = self.shape._replace(grouped="group_id" in span.reading.roles)
         for run in groups.runs(span, self.chunk_rows):
-            chunk = Chunk(
-                self.shape._replace(grouped="group_id" in span.reading.roles),
-                self.data_set,
-                self.order,
-                run.first_row,
-                run.group_starts,
-                arena,
-            )
+            chunk = make(shape, self.data_set, self.order, run.first_row, run.group_starts, arena)
             for batch in run.batches:
                 self._fill(chunk, batch)
-                chunk.put_away()
+                chunk.release_pages()
+            chunk.put_away()
             chunks.append(chunk)
         return chunks
 
     def _fill(self, chunk: Chunk, batch: Batch) -> None:
-        at = batch.first_row - chunk.first_row
+        at, write = batch.first_row - chunk.first_row, chunk.device.write
         rows = slice(at, at + batch.n_rows)
         batch.bin(self.numbers, self.borders, chunk.bins, at)
-        chunk.label[:, rows], chunk.weight[rows] = self.target.encode(batch)
+        label, weight = self.target.encode(batch)
+        write(chunk.label[:, rows], label)
+        write(chunk.weight[rows], weight)
         start = self.start_scores
         start = start.raw_predictions(start.binarizer.bins(batch)).T if isinstance(start, Forest) else start[:, None]
-        chunk.scores[:, rows] = start + (batch.baseline() if batch.has("baseline") else 0)
+        write(chunk.scores[:, rows], start + (batch.baseline() if batch.has("baseline") else 0))
         for column, (hashes, levels) in enumerate(
             zip(batch.hashes(self.one_hots), self.one_hots.values()), len(self.borders)
         ):
             positions = np.minimum(np.searchsorted(levels, hashes), len(levels) - 1)
-            chunk.bins[column, rows] = np.where(levels[positions] == hashes, positions, len(levels))
+            write(chunk.bins[column, rows], np.where(levels[positions] == hashes, positions, len(levels)))
         if self.categories:
-            chunk.hashes[:, rows], chunk.slots[rows] = batch.hashes(self.categories), self._slots(chunk, batch)
+            write(chunk.hashes[:, rows], batch.hashes(self.categories))
+            write(chunk.slots[rows], self._slots(chunk, batch))
 
     def _slots(self, chunk: Chunk, batch: Batch) -> Array | int:
         """The rows of a group share a slot, so that none learns from the labels of those it is ranked against."""
@@ -99,10 +100,13 @@ def make_units(prepared: Prepared, plan: Plan, n_orders: int, on_cluster: bool) 
         one_hots=columns.one_hots,
         categories=columns.categories,
         target=objective.target,
-        start_scores=prepared.earlier.forest if prepared.earlier else objective.bias,
+        start_scores=prepared.earlier.forest.on(plan.gpu.number if plan.gpu else None)
+        if prepared.earlier
+        else objective.bias,
         chunk_rows=plan.chunk_rows,
         seed=prepared.params.random_seed,
         rows_in_time=learn.n_rows if prepared.params.has_time else None,
+        gpu=plan.gpu,
     )
     loads = [(learn, replace(loader, order=order), 1.0) for order in range(n_orders)]
     loads += [
@@ -111,17 +115,14 @@ def make_units(prepared: Prepared, plan: Plan, n_orders: int, on_cluster: bool) 
     return [
         Unit(dataset.span(start, stop), own, cost * (stop - start), dataset.table.held)
         for dataset, own, cost in loads
-        for start, stop in itertools.pairwise(
-            groups.between_groups(dataset, _cuts(dataset, plan.partitions, on_cluster))
-        )
+        for start, stop in itertools.pairwise(groups.between_groups(dataset, _cuts(dataset, plan, on_cluster)))
     ]
 
 
-def _cuts(dataset: Dataset, partitions: int, on_cluster: bool) -> list[int]:
-    """A unit is about a piece of the table, and a few pieces are cut evenly so that every thread has its share."""
-    cuts = dataset.cuts()
-    if len(cuts) > 16 * partitions:
+def _cuts(dataset: Dataset, plan: Plan, on_cluster: bool) -> list[int]:
+    """A unit is about a piece of the table, or on a GPU a chunk. A few are cut evenly among the threads."""
+    cuts, partitions = dataset.cuts(), plan.partitions
+    n_units = -(-dataset.n_rows // plan.chunk_rows) if plan.gpu else len(cuts) - 1
+    if n_units >= 16 * partitions and not plan.gpu:
         return cuts
-    return dataset.even_cuts(
-        partitions * max(-(-(len(cuts) - 1) // partitions), _UNITS_PER_THREAD if on_cluster else 1)
-    )
+    return dataset.even_cuts(partitions * max(-(-n_units // partitions), _UNITS_PER_THREAD if on_cluster else 1))

@@ -13,11 +13,13 @@ from zarrboost.engine.runtime import Runtime
 from zarrboost.kernels.cpu import exact
 from zarrboost.kernels.cpu.histograms import narrow_lanes
 from zarrboost.kernels.cpu.jit import Array
+from zarrboost.train.gpu_chunks import GpuRoom
 from zarrboost.train.level import Group
 
 _MAX_CHUNK_ROWS = 1 << 16  # so that a chunk's terms and leaves stay in the processor's cache
 _MIN_CHUNK_ROWS = 256
 _MAX_CHUNK_BYTES = 32 * MB
+_MAX_GPU_CHUNK_BYTES = 400 * MB  # a GPU needs millions of rows to outweigh a launch
 _UPDATES_PER_THREAD = 1_000_000  # per level; a thread with fewer spends longer waking than working
 _UPDATES_FOR_DASK = 20_000_000  # per level; below this, a graph's overhead would show
 
@@ -32,6 +34,7 @@ class Plan:
     direct: bool
     cache_ceiling: int
     table_round_bytes: int  # the most that a task should return while tables of categories are built
+    gpu: GpuRoom | None
 
 
 def make_plan(
@@ -40,6 +43,7 @@ def make_plan(
     n_bins: Array,
     dimensions: int,
     depth: int,
+    gpu_ram_part: float,
     read_bytes: int,
     held_bytes: int,
     table_bytes: int,
@@ -50,7 +54,9 @@ def make_plan(
     """
     budget, local = Budget.of(runtime), runtime.client is None
     updates = n_rows * len(n_bins) * narrow_lanes(dimensions + 1) // 2
-    partitions = min(max(updates // _UPDATES_PER_THREAD, 1), runtime.threads) if local else runtime.total_threads()
+    on_gpu = runtime.gpu is not None
+    partitions = min(max(updates // _UPDATES_PER_THREAD, 1), 1 if on_gpu else runtime.threads)
+    partitions = partitions if local else runtime.total_threads()
 
     row_bytes = 80 + 44 * dimensions + min(len(n_bins), 256)  # a chunk's own, and the temporaries of a step
     n_leaves = 1 << (depth - 1)
@@ -67,11 +73,14 @@ def make_plan(
     share = budget.room // (4 * threads)  # for a task's chunk, and again for its histogram
     affordable = min(min(share, _MAX_CHUNK_BYTES) // row_bytes, 2 * share // len(n_bins))
     chunk_rows = min(max(affordable, _MIN_CHUNK_ROWS), _MAX_CHUNK_ROWS)
-    parent_bytes = n_leaves * int(n_bins.sum()) * 8 * (dimensions + 1)
+    if on_gpu:  # where a chunk's own arrays are all that the host may have to hold
+        row_bytes = 40 + 12 * dimensions + len(n_bins)
+        chunk_rows = max(min(share, _MAX_GPU_CHUNK_BYTES) // row_bytes, _MIN_CHUNK_ROWS)
+    parent_bytes = n_leaves // 2 * int(n_bins.sum()) * 8 * (dimensions + 1)
     keeps_parents = parent_bytes <= min(budget.room // 4, 2000 * MB if local else 64 * MB)
     cell_bytes //= 2 if keeps_parents else 1
     # Where histograms outweigh the rows, small groups stay in cache from building to scoring.
-    tall = n_rows // partitions > 8 * 256 * n_leaves
+    tall = on_gpu or n_rows // partitions > 8 * 256 * n_leaves
     groups = _groups(
         n_bins, min(share, 128 * MB if tall or not local else max(12 * MB, 5 * 256 * cell_bytes)) // cell_bytes
     )
@@ -89,9 +98,10 @@ def make_plan(
         groups_per_round=len(groups) if local else threads,
         keeps_parents=keeps_parents,
         partitions=partitions,
-        direct=updates < _UPDATES_FOR_DASK,
+        direct=on_gpu or updates < _UPDATES_FOR_DASK,
         cache_ceiling=budget.cache_ceiling(working) + held_bytes * local,
         table_round_bytes=table_round_bytes,
+        gpu=None if runtime.gpu is None else GpuRoom(runtime.gpu, gpu_ram_part, 2 * loaders * task_bytes + table_bytes),
     )
 
 

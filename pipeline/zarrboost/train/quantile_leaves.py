@@ -8,7 +8,6 @@ import numpy as np
 
 from zarrboost.engine.cache import Step
 from zarrboost.engine.rounds import Rounds
-from zarrboost.kernels.cpu import leaves
 from zarrboost.kernels.cpu.jit import Array
 from zarrboost.train.chunks import Chunk, Cut
 
@@ -32,10 +31,9 @@ class ResidualHistogram(Step):
 
     def add(self, accumulator: Array, chunk: Chunk, group: int) -> None:
         if chunk.learns_in(self.order):
-            residuals = (chunk.label - chunk.scores).astype(np.float32).view(np.int32)
             leaf, shift = chunk.leaves(self.cuts), 32 - self.known_bits - self.next_bits
-            leaves.add_by_residual(
-                accumulator, leaf, residuals, chunk.weight, self.scale, self.prefixes, shift, self.next_bits
+            chunk.device.leaves.add_by_residual(
+                accumulator, leaf, chunk.scores, chunk.label, chunk.weight, self.scale, self.prefixes, shift
             )
 
 

@@ -7,23 +7,17 @@ predicted from the previous tree's, and the round is repeated when the predictio
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from zarrboost.errors import InputError, ParameterError
+from zarrboost.kernels import formulas
 from zarrboost.kernels.cpu import sampling
 from zarrboost.kernels.cpu.jit import Array
 from zarrboost.kernels.streams import stream
 from zarrboost.losses.base import Loss
 from zarrboost.params import Params
-from zarrboost.train.chunks import Chunk
 from zarrboost.train.objective import Objective
 
-_KINDS = {
-    "No": sampling.NO_BOOTSTRAP,
-    "Bernoulli": sampling.BERNOULLI,
-    "Bayesian": sampling.BAYESIAN,
-    "MVS": sampling.MVS,
-}
+_KINDS = {"No": formulas.ALL_ROWS, "Bernoulli": formulas.BERNOULLI, "Bayesian": formulas.BAYESIAN, "MVS": formulas.MVS}
 _DEFAULT_SETTINGS = {"No": 1.0, "Bernoulli": 0.66, "Bayesian": 1.0, "MVS": 0.8}
 _ENOUGH_ROWS, _LEAST_SHARE = 400_000, 0.4  # for MVS, whose further rows would cost time and find the same splits
 _OUTLIERS = 0.001  # the share of rows that may be any size without costing the others precision
@@ -51,26 +45,6 @@ class Magnitudes:
             return 1.0
         bits = min(max(13, 29 - self.n_rows.bit_length()), 22)
         return math.ldexp(1.0, min(bits - math.frexp(self._ordinary_mean)[1], _TOTAL_BITS - math.frexp(self._total)[1]))
-
-
-@dataclass(frozen=True)
-class Sampling:
-    """How one tree turns gradients into terms."""
-
-    order: int  # of the rows, whose statistics and scores the search uses
-    stream: int
-    kind: int
-    setting: float
-    regularizer: float
-    gradient_scale: float
-    weight_scale: float
-
-    def draw(self, chunk: Chunk, gradient: Array, squares: Array) -> None:
-        uniform = sampling.uniforms(self.stream, chunk.first_row, chunk.n_rows)
-        weight = sampling.bootstrap(self.kind, self.setting, self.regularizer, squares, chunk.weight, uniform[0])
-        sampling.round_terms(gradient, weight, uniform, self.gradient_scale, self.weight_scale, chunk.terms)
-        chunk.n_sampled = sampling.list_sampled(weight, chunk.sampled)
-        chunk.terms_from = self
 
 
 def bootstrap_settings(params: Params, loss: Loss, n_rows: int) -> tuple[str, float]:
@@ -107,11 +81,11 @@ class Sampler:
             raise InputError("Training diverged: the gradients are no longer finite. Lower learning_rate.")
         return 1 / _TOLERANCE <= used.scale / self.gradients.scale <= _TOLERANCE
 
-    def sampling(self, tree: int, order: int, last_values: Array | None) -> Sampling:
+    def sampling(self, tree: int, order: int, last_values: Array | None) -> formulas.Sampling:
         gradients, setting, regularizer = self.gradients, self._setting, 0.0
-        if self._kind == sampling.MVS:
+        if self._kind == formulas.MVS:
             size = gradients.mean if last_values is None else sampling.mean_norm(last_values)
             regularizer, n_rows = size * size, float(gradients.n_rows)
             setting = sampling.mvs_threshold(gradients.squares, gradients.sizes, regularizer, n_rows, n_rows * setting)
         bits = stream(self._seed, "bootstrap", tree)
-        return Sampling(order, bits, self._kind, setting, regularizer, gradients.scale, self._weight_scale)
+        return formulas.Sampling(order, self._kind, bits, setting, regularizer, gradients.scale, self._weight_scale)

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zarrboost.engine.rounds import Rounds
-from zarrboost.kernels.cpu import histograms, maths, scoring
+from zarrboost.kernels.cpu import maths, scoring
 from zarrboost.kernels.cpu.jit import Array
+from zarrboost.kernels.formulas import Sampling
 from zarrboost.kernels.streams import stream
 from zarrboost.params import Params
 from zarrboost.train import noise
@@ -20,7 +21,8 @@ from zarrboost.train.columns import Columns
 from zarrboost.train.level import Group, Level, Measure
 from zarrboost.train.objective import Objective
 from zarrboost.train.plan import Plan
-from zarrboost.train.sampling import Sampling
+
+_NO_PARENTS, _NOTHING_KEPT = np.zeros(0, bool), np.zeros((0, 0, 0), np.int64)
 
 
 class Choice(NamedTuple):
@@ -41,7 +43,7 @@ class Growth:
     finished: bool = False
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Scorer:
     """Finds the best cut in one group's summed histogram, wherever that lies."""
 
@@ -55,51 +57,49 @@ class Scorer:
     noise_scale: float
     random_score_type: str
     stream: int
-    kept: Sequence[Array] | None  # each group's histograms by leaf, which are brought down a level in place
-    built_right: Array | None  # by parent, which of its children the round built
+    kept: Sequence[Array] | None  # each group's left sums by leaf, which are brought down a level in place
+    built_right: Array  # by parent, which of its children the round built; empty if it built all
 
     def __call__(self, number: int, summary: list[Any]) -> tuple[Choice, Any]:
         group, (histogram, measured) = self.groups[number], summary
-        if self.kept is not None and self.built_right is not None:
-            histograms.split_parents(self.kept[number], histogram, self.built_right)
-            histogram = self.kept[number][: 2 * len(histogram)]
-        elif self.kept is not None:
-            self.kept[number][:1] = histogram
-        kinds = self.kinds[group.columns]
+        offsets, columns = group.offsets, group.columns
+        kinds, leaves = (
+            self.kinds[columns],
+            (histogram, self.kept[number] if self.kept else _NOTHING_KEPT, self.built_right),
+        )
+        starts = scoring.split_offsets(offsets, kinds)
+        gains, totals = scoring.sum_gains(
+            *leaves, offsets, starts, kinds, self.directions[columns], joint_bins(), self.regularizer
+        )
         score, column, prior, bin_ = scoring.best_split(
-            histogram,
-            group.offsets,
+            gains,
+            starts,
             kinds,
-            self.directions[group.columns],
-            self.factors[group.columns],
-            joint_bins(),
+            self.factors[columns],
             group.first_column,
-            self.regularizer,
             self.unit,
             self.cosine,
             self.noise_scale,
             noise.quantiles(self.random_score_type),
             self.stream,
         )
-        low, high = (bin_, bin_) if kinds[column] == scoring.ONE_HOT else (bin_ + 1, 255)
-        cut = Cut(group.first_column + column, low, high, prior)
-        weights = scoring.child_weights(histogram, group.offsets[column], group.offsets[column + 1], cut.goes_right())
-        return Choice(score, cut, weights), measured
+        kind, split = kinds[column], max(prior, 0) * scoring.PRIOR_BINS + bin_
+        weights = scoring.child_weights(
+            *leaves, totals, offsets[column], offsets[column + 1], kind, joint_bins(), starts[column], split
+        )
+        low, high = (bin_, bin_) if kind == scoring.ONE_HOT else (bin_ + 1, 255)
+        return Choice(score, Cut(group.first_column + column, low, high, prior), weights), measured
 
 
 class Search:
     def __init__(self, rounds: Rounds, params: Params, objective: Objective, columns: Columns, plan: Plan) -> None:
-        self._rounds, self._params, self._objective, self._columns, self._plan = (
-            rounds,
-            params,
-            objective,
-            columns,
-            plan,
-        )
-        shape = 1 << (params.depth - 1), objective.dimensions + 1
+        self._rounds, self._params, self._objective = rounds, params, objective
+        self._columns, self._plan = columns, plan
         self._kept = None
         if plan.keeps_parents:
-            self._kept = [np.empty((shape[0], group.offsets[-1], shape[1]), np.int64) for group in plan.groups]
+            shape = (1 << params.depth) // 4, objective.dimensions + 1
+            sizes = [scoring.split_offsets(group.offsets, columns.kinds[group.columns])[-1] for group in plan.groups]
+            self._kept = [np.empty((*shape, size + 1), np.int64) for size in sizes]
 
     def grow(self, tree: Growth, measure: Measure | None = None) -> Any:
         """Add a level to the tree, and return what `measure` summed in the same round."""
@@ -113,13 +113,11 @@ class Search:
     def _choose(self, tree: Growth, measure: Measure | None) -> tuple[Choice, Any]:
         params, objective, plan, sampling = self._params, self._objective, self._plan, tree.sampling
         slot_of_leaf, built_right = self._slots(tree)
-        factors = self._factors(tree)
+        n_slots, factors = len(built_right) or len(slot_of_leaf), self._factors(tree)
         results = []
         for first in range(0, len(plan.groups), plan.groups_per_round):
             wave = slice(first, first + plan.groups_per_round)
-            level = Level(
-                objective.loss, sampling, tree.cuts, slot_of_leaf, plan.groups[wave], objective.dimensions, measure
-            )
+            level = Level(objective.loss, sampling, tree.cuts, slot_of_leaf, n_slots, plan.groups[wave], measure)
             scorer = Scorer(
                 groups=level.groups,
                 kinds=self._columns.kinds,
@@ -138,14 +136,12 @@ class Search:
             measure = None
         return max((choice for choice, _ in results), key=lambda choice: choice.score), results[0][1]
 
-    def _slots(self, tree: Growth) -> tuple[Array, Array | None]:
+    def _slots(self, tree: Growth) -> tuple[Array, Array]:
         """Which leaves to build: the lighter child of each parent whose histogram was kept, or else all."""
         n_leaves = 1 << len(tree.cuts)
         if self._kept is None or n_leaves == 1:
-            return np.arange(n_leaves, dtype=np.int32), None
-        parents = np.arange(n_leaves // 2, dtype=np.int32)
-        built_right = tree.weights[len(parents) :] < tree.weights[: len(parents)]
-        return np.concatenate([np.where(built_right, -1, parents), np.where(built_right, parents, -1)]), built_right
+            return np.arange(n_leaves, dtype=np.int32), _NO_PARENTS
+        return scoring.lighter_children(tree.weights)
 
     def _factors(self, tree: Growth) -> Array:
         factors = self._columns.factors

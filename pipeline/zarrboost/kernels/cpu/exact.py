@@ -3,6 +3,9 @@
 A sum is `WIDTH` int64 limbs. Limb i counts units of 2**(28 i - 280), and a term adds 28 bits to each of three limbs,
 so 2**35 terms fit without a carry. No scale has to be agreed beforehand. Bits below 2**-280 are dropped. The last
 limb counts terms that are not finite or exceed 2**360, and turns the sum into NaN.
+
+Terms of like size, the usual case, take a faster way to the same sum: vector code cuts each into two integers under a
+common exponent, and only their totals are added to the limbs.
 """
 
 from __future__ import annotations
@@ -10,12 +13,16 @@ from __future__ import annotations
 import numpy as np
 
 from zarrboost.kernels.cpu.jit import Array, inline, kernel
-from zarrboost.kernels.cpu.maths import float_bits
+from zarrboost.kernels.cpu.maths import ROUNDER, ROUNDER_BITS, bits_float, float_bits
+from zarrboost.kernels.cpu.vectors import add_vector, prefer_widest
 
 WIDTH = 24
 _BITS = 28
 _MASK = (1 << _BITS) - 1
 _LOWEST = -280
+_PART_BITS = 44
+_TILE = 1024
+TALLY_ROWS = 1 << 18  # whose parts int64 can add up
 _UNITS = np.ldexp(1.0, _LOWEST + _BITS * np.arange(WIDTH))
 
 
@@ -50,11 +57,92 @@ def add(limbs: Array, cell: int, term: float) -> None:
     limbs[at + np.uint64(2)] += upper >> _BITS
 
 
+@inline
+def _exponent(terms: Array, count: int) -> int:
+    """One whose power of two exceeds the terms, held to a range within which no part leaves the limbs."""
+    prefer_widest()
+    largest = 0
+    for row in range(count):
+        largest = max(largest, float_bits(terms[row]) & 0x7FFFFFFFFFFFFFFF)
+    return min(max((largest >> 52) - 1022, -150), 300)
+
+
+@inline
+def _power(exponent: int) -> float:
+    return bits_float((exponent + 1023) << 52)
+
+
+@inline
+def _parts(term: float, exponent: int) -> tuple[int, int, bool]:
+    """A term's upper and lower `_PART_BITS` below an exponent. Both are zero, and `lost` is set, if it has others."""
+    scaled = term * _power(_PART_BITS - exponent)
+    upper = scaled + ROUNDER
+    rest = (scaled - (upper - ROUNDER)) * 2.0**_PART_BITS
+    lower = rest + ROUNDER
+    fits = (lower - ROUNDER == rest) & (abs(scaled) <= 2.0**_PART_BITS)
+    return float_bits(upper) - ROUNDER_BITS if fits else 0, float_bits(lower) - ROUNDER_BITS if fits else 0, not fits
+
+
+@kernel
+def _add_parts(limbs: Array, cell: int, upper: int, lower: int, exponent: int) -> None:
+    for total, unit in (upper, exponent - _PART_BITS), (lower, exponent - 2 * _PART_BITS):
+        add(limbs, cell, (total >> 32) * _power(unit + 32))
+        add(limbs, cell, (total & 0xFFFFFFFF) * _power(unit))
+
+
 @kernel
 def add_weighted(total: Array, terms: Array, weight: Array) -> None:
     """Add weight * term of every row to one sum."""
-    for row in range(len(terms)):
-        add(total, 0, terms[row] * weight[row])
+    prefer_widest()
+    tile = np.empty(_TILE)
+    for first in range(0, len(terms), _TILE):
+        own, weights = terms[first : first + _TILE], weight[first:]
+        for row in range(len(own)):
+            tile[row] = own[row] * weights[row]
+        exponent, uppers, lowers, n_lost = _exponent(tile, len(own)), 0, 0, 0
+        for row in range(len(own)):
+            upper, lower, lost = _parts(tile[row], exponent)
+            uppers, lowers, n_lost = uppers + upper, lowers + lower, n_lost + lost
+        _add_parts(total, 0, uppers, lowers, exponent)
+        for row in range(len(own) if n_lost else 0):
+            if _parts(tile[row], exponent)[2]:
+                add(total, 0, tile[row])
+
+
+@kernel
+def tally(sums: Array, parts: Array, exponents: Array, terms: Array, cell: Array, work: Array) -> None:
+    """Add terms[j, row] to sums[j, cell[row]], for j of 0 and 1, by way of the `parts` (cells, 4) under `exponents`.
+
+    These start as zeros and -1000. Call `settle` at the end, and every `TALLY_ROWS`. `work` has 4 integers a row.
+    """
+    prefer_widest()
+    count, first, second = len(cell), terms[0], terms[1]
+    needed = _exponent(first, count), _exponent(second, count)
+    if needed[0] > exponents[0] or needed[1] > exponents[1]:
+        settle(sums, parts, exponents)
+        exponents[0], exponents[1] = max(exponents[0], needed[0] + 1), max(exponents[1], needed[1] + 1)
+    one, other, n_lost = exponents[0], exponents[1], 0
+    for row in range(count):
+        work[4 * row], work[4 * row + 1], first_lost = _parts(first[row], one)
+        work[4 * row + 2], work[4 * row + 3], second_lost = _parts(second[row], other)
+        n_lost += first_lost | second_lost
+    for row in range(count):
+        add_vector(parts, 4 * np.int64(cell[row]), work, 4 * row)
+    for j in range(2 if n_lost else 0):
+        limbs = sums[j].reshape(-1)
+        for row in range(count):
+            if _parts(terms[j, row], exponents[j])[2]:
+                add(limbs, cell[row], terms[j, row])
+
+
+@kernel
+def settle(sums: Array, parts: Array, exponents: Array) -> None:
+    for j in range(2):
+        limbs = sums[j].reshape(-1)
+        for cell in range(len(parts)):
+            if parts[cell, 2 * j] or parts[cell, 2 * j + 1]:
+                _add_parts(limbs, cell, parts[cell, 2 * j], parts[cell, 2 * j + 1], exponents[j])
+                parts[cell, 2 * j] = parts[cell, 2 * j + 1] = 0
 
 
 @kernel
@@ -71,12 +159,11 @@ def add_weights(total: Array, weight: Array) -> None:
 
 
 @kernel
-def add_by_cell(sums: Array, cell: Array, terms: Array, weight: Array) -> None:
-    """Add weight * terms[j, row] to sums[j, cell[row]]."""
-    for j in range(len(terms)):
-        limbs = sums[j].reshape(-1)
-        for row in range(len(cell)):
-            add(limbs, cell[row], terms[j, row] * weight[row])
+def add_each(sums: Array, terms: Array) -> None:
+    """Add one term to each sum."""
+    limbs = sums.reshape(-1)
+    for cell in range(len(terms)):
+        add(limbs, cell, terms[cell])
 
 
 @kernel

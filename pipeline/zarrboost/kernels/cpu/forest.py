@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from zarrboost.kernels.cpu.exact import add
+from zarrboost.kernels.cpu.exact import add_each
 from zarrboost.kernels.cpu.jit import Array, inline, kernel
 
 _TILE = 2048  # rows that meet all trees together, so that their bins and sums stay in cache
@@ -78,9 +78,7 @@ def sum_leaf_weights(
             cells = partial[leaf_starts[tree] :]
             for row in range(count):
                 cells[leaf[row]] += weights[row]
-    limbs = sums.reshape(-1)
-    for cell in range(len(partial)):
-        add(limbs, cell, partial[cell])
+    add_each(sums, partial)
 
 
 @kernel

@@ -6,21 +6,62 @@ bits. Dask supplies the threads, so kernels release the GIL.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
+from numba.extending import overload
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_OPTIONS: Any = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_INLINED: Any = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
+
 
 def kernel(function: Function) -> Function:
-    """Compile on first use, and keep the machine code on disk."""
-    return cast(Function, numba.njit(nogil=True, cache=True, error_model="numpy")(function))
+    """Compile on first use, and keep the machine code on disk if any folder for it can be written."""
+    try:
+        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+    except RuntimeError:
+        return cast(Function, numba.njit(**_OPTIONS)(function))
 
 
 def inline(function: Function) -> Function:
-    """A scalar helper that becomes part of each loop that calls it, so that the loop can be vectorized."""
-    return cast(Function, numba.njit(nogil=True, error_model="numpy", forceinline=True)(function))
+    """A helper that becomes part of each kernel that calls it, so that its loops vectorize. Python cannot call it."""
+    return cast(Function, numba.njit(**_INLINED)(function))
+
+
+def by_type(versions: Mapping[type, Function], otherwise: Function | None = None) -> Function:
+    """An inlined helper with a version for each type of named tuple that is passed first."""
+
+    def in_python(first: Any, *rest: Any) -> Any:
+        return versions.get(type(first), otherwise)(first, *rest)  # type: ignore[misc]
+
+    def choose(first: Any, *rest: Any) -> Any:
+        return versions.get(first.instance_class, otherwise)
+
+    overload(in_python, jit_options=_INLINED, strict=False)(choose)
+    return cast(Function, in_python)
+
+
+@contextmanager
+def on_compiling(tell: Callable[[], None]) -> Iterator[None]:
+    """Call `tell` once if the block has to compile one of our kernels, as opposed to loading it from disk."""
+
+    class Listener(event.Listener):
+        told = False
+
+        def on_start(self, started: Any) -> None:
+            if not self.told and started.data["dispatcher"].py_func.__module__.startswith("zarrboost."):
+                self.told = True
+                tell()
+
+        def on_end(self, ended: Any) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Listener()):
+        yield

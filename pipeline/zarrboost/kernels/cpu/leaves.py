@@ -6,30 +6,94 @@ import math
 
 import numpy as np
 
-from zarrboost.kernels.cpu.jit import Array, kernel
-from zarrboost.kernels.cpu.maths import ROUNDER, ROUNDER_BITS, exp, float_bits, log, sigmoid
+from zarrboost.kernels.cpu import exact
+from zarrboost.kernels.cpu.jit import Array, inline, kernel
+from zarrboost.kernels.cpu.maths import exp, log, sigmoid
+from zarrboost.kernels.cpu.pointwise import TILE, derive
+from zarrboost.kernels.cpu.vectors import add_vector, prefer_widest
+from zarrboost.kernels.formulas import Formula
 
 SCORE_BUCKETS = 64
-_BUCKET_WIDTH = 0.25
+BUCKET_WIDTH = 0.25
+u64 = np.uint64
 
 
 @kernel
-def add_hessian_by_score(
-    buckets: Array, leaf: Array, scores: Array, hessian: Array, weight: Array, scale: float
+def add_leaf_sums(
+    formula: Formula, scores: Array, label: Array, weight: Array, leaf: Array, sums: Array, extra: Array, scale: float
 ) -> None:
-    """Add each row's weighted Hessian, in fixed point, to buckets[dimension, leaf, bucket of its score, 0].
+    """Add to exact sums (dimensions + 1, 2, leaves): each dimension's gradient and Hessian, then weight and rows.
 
-    Entry 1 gets the same, times how far into the bucket the score lies.
+    The shape of `extra` says what is added to it, in fixed point: nothing, the Hessian by bucket of score if it has
+    four axes, or the products of class probabilities if it has three.
     """
-    for k in range(len(scores)):
-        cells = buckets[k].reshape(-1)
-        for row in range(len(leaf)):
-            place = min(max(scores[k, row] / _BUCKET_WIDTH + SCORE_BUCKETS / 2, 0.0), SCORE_BUCKETS - 0.5)
-            bucket = np.int64(place) & (SCORE_BUCKETS - 1)
-            cell = np.uint64(2 * (leaf[row] * SCORE_BUCKETS + bucket))
-            mass = hessian[k, row] * weight[row] * scale
-            cells[cell] += np.int64(mass)
-            cells[cell + np.uint64(1)] += np.int64(mass * (place - bucket))
+    prefer_widest()
+    last = len(scores)
+    terms, work = np.empty((last + 1, 2, TILE)), np.empty(4 * TILE, np.int64)
+    parts, exponents = np.zeros((last + 1, sums.shape[2], 4), np.int64), np.full((last + 1, 2), -1000)
+    for first in range(0, len(leaf), TILE):
+        own, weights = leaf[first : first + TILE], weight[first:]
+        derive(formula, scores, label, first, len(own), terms)
+        if extra.ndim == 3:
+            _add_class_products(extra, own, terms, label[0, first:], weights, scale)
+        for k in range(last):
+            for j in range(2):
+                values = terms[k, j]
+                for row in range(len(own)):
+                    values[row] *= weights[row]
+            if extra.ndim == 4:
+                _add_by_score(extra[k].reshape(-1), own, scores[k, first:], terms[k, 1], scale, work)
+        for row in range(len(own)):
+            terms[last, 0, row], terms[last, 1, row] = weights[row], weights[row] > 0
+        for k in range(last + 1):
+            exact.tally(sums[k], parts[k], exponents[k], terms[k], own, work)
+            if (first + TILE) % exact.TALLY_ROWS == 0 or first + TILE >= len(leaf):
+                exact.settle(sums[k], parts[k], exponents[k])
+
+
+@inline
+def _add_by_score(cells: Array, leaf: Array, scores: Array, hessian: Array, scale: float, work: Array) -> None:
+    """Add the Hessian to cells[leaf, bucket of the score, 0], and to entry 1 the same times the place in the bucket."""
+    prefer_widest()
+    at, whole, part = work[:TILE], work[TILE : 2 * TILE], work[2 * TILE :]
+    for row in range(len(leaf)):
+        place = min(max(scores[row] / BUCKET_WIDTH + SCORE_BUCKETS / 2, 0.0), SCORE_BUCKETS - 0.5)
+        bucket, mass = np.int32(place) & (SCORE_BUCKETS - 1), hessian[row] * scale
+        at[row], whole[row], part[row] = 2 * (leaf[row] * SCORE_BUCKETS + bucket), mass, mass * (place - bucket)
+    for row in range(len(leaf)):
+        cell, mass, offset = u64(at[row]), whole[row], part[row]
+        cells[cell] += mass
+        cells[cell + u64(1)] += offset
+
+
+def products_shape(n_leaves: int, n_classes: int) -> tuple[int, int, int]:
+    """The pairs of classes are filled up to vectors of four."""
+    return n_leaves, -(-(n_classes * (n_classes - 1) // 2) // 4), 4
+
+
+@inline
+def _add_class_products(products: Array, leaf: Array, terms: Array, label: Array, weight: Array, scale: float) -> None:
+    """Add weight * p[j] * p[k] for each k < j to products[leaf, pair // 4, pair % 4], at pair j (j - 1) / 2 + k."""
+    prefer_widest()
+    count, n_classes = len(leaf), len(terms) - 1
+    shares, work = np.empty((n_classes + 1, TILE)), np.empty(4 * TILE, np.int64)
+    for k in range(n_classes):
+        for row in range(count):
+            shares[k, row] = (1.0 if label[row] == k else 0.0) - terms[k, 0, row]
+    scaled, pairs, j, k = shares[n_classes], np.empty((4, 2), np.int64), 1, 0
+    for row in range(count):
+        scaled[row] = weight[row] * scale
+    for vector in range(products.shape[1]):
+        for lane in range(4):  # the padding gets the last pair again, and is never read
+            pairs[lane, 0], pairs[lane, 1] = j, k
+            j, k = (j, k + 1) if k + 1 < j else (j + 1, 0) if j + 1 < n_classes else (j, k)
+        a0, a1, a2, a3 = shares[pairs[0, 0]], shares[pairs[1, 0]], shares[pairs[2, 0]], shares[pairs[3, 0]]
+        b0, b1, b2, b3 = shares[pairs[0, 1]], shares[pairs[1, 1]], shares[pairs[2, 1]], shares[pairs[3, 1]]
+        for row in range(count):
+            work[4 * row], work[4 * row + 1] = scaled[row] * a0[row] * b0[row], scaled[row] * a1[row] * b1[row]
+            work[4 * row + 2], work[4 * row + 3] = scaled[row] * a2[row] * b2[row], scaled[row] * a3[row] * b3[row]
+        for row in range(count):
+            add_vector(products, 4 * (np.int64(leaf[row]) * products.shape[1] + vector), work, 4 * row)
 
 
 @kernel
@@ -50,7 +114,7 @@ def read_buckets(buckets: Array) -> tuple[Array, Array, Array]:
                     place = bucket + buckets[k, leaf, bucket, 1] / mass
                     shares[used], probabilities[used] = (
                         mass / total,
-                        sigmoid((place - SCORE_BUCKETS / 2) * _BUCKET_WIDTH),
+                        sigmoid((place - SCORE_BUCKETS / 2) * BUCKET_WIDTH),
                     )
                     used += 1
             starts[leaf * dimensions + k + 1] = used
@@ -88,22 +152,6 @@ def shift_logistic(
 
 
 @kernel
-def add_class_products(products: Array, leaf: Array, probability: Array, weight: Array, scale: float) -> None:
-    """Add weight * p[j] * p[k], in fixed point and below 2**51, to products[leaf, j, k] for every k < j."""
-    n_classes = len(probability)
-    padded = np.zeros(products.shape[2])
-    for row in range(len(leaf)):
-        for k in range(n_classes):
-            padded[k] = probability[k, row]
-        scaled, cells = weight[row] * scale, products[leaf[row]]
-        for j in range(1, n_classes):
-            factor = scaled * padded[j]
-            if factor >= 0.5:
-                for k in range(j):
-                    cells[j, k] += float_bits(factor * padded[k] + ROUNDER) - ROUNDER_BITS
-
-
-@kernel
 def solve_classes(gradient: Array, diagonal: Array, products: Array, unit: float, regularizer: float) -> Array:
     """Each leaf's Newton step with the full softmax Hessian, by Cholesky's method.
 
@@ -112,15 +160,16 @@ def solve_classes(gradient: Array, diagonal: Array, products: Array, unit: float
     n_classes = gradient.shape[1]
     steps, lower = np.zeros_like(gradient), np.empty((n_classes, n_classes))
     for leaf in range(len(gradient)):
-        step = steps[leaf]
+        step, pairs = steps[leaf], products[leaf].reshape(-1)
         for j in range(n_classes):
             # The Hessian is singular, since its rows sum to zero. Rounding must not push it below that.
             others = 0.0
             for k in range(n_classes):
-                others += products[leaf, max(j, k), min(j, k)] * unit
+                others += pairs[max(j, k) * (max(j, k) - 1) // 2 + min(j, k)] * unit if k != j else 0.0
             for k in range(j + 1):
-                entry = -products[leaf, j, k] * unit
-                if k == j:
+                if k < j:
+                    entry = -pairs[j * (j - 1) // 2 + k] * unit
+                else:
                     entry = max(diagonal[leaf, j], others) * (1 + 1e-9) + regularizer
                 for i in range(k):
                     entry -= lower[j, i] * lower[k, i]
@@ -138,15 +187,20 @@ def solve_classes(gradient: Array, diagonal: Array, products: Array, unit: float
 
 @kernel
 def add_by_residual(
-    sums: Array, leaf: Array, residuals: Array, weight: Array, scale: float, prefixes: Array, shift: int, bits: int
+    sums: Array, leaf: Array, scores: Array, label: Array, weight: Array, scale: float, prefixes: Array, shift: int
 ) -> None:
-    """`residuals` are float32 bits as int32. After `shift` bits are dropped, the last `bits` pick the bucket."""
-    for k in range(len(residuals)):
+    """Add weights to sums[dimension, leaf, bucket] by the bits of the residuals as float32, made to sort as integers.
+
+    After `shift` bits are dropped, the last bits pick the bucket, and those before must equal the leaf's prefix.
+    """
+    n_buckets = u64(sums.shape[2])
+    for k in range(len(scores)):
         for row in range(len(leaf)):
-            signed = np.int64(residuals[k, row])
+            signed = np.int64(np.float32(label[0, row] - scores[k, row]).view(np.int32))
             key = ((signed ^ ((signed >> 31) | 0x80000000)) & 0xFFFFFFFF) >> shift
-            if key >> bits == prefixes[k, leaf[row]]:
-                sums[k, leaf[row], key & ((1 << bits) - 1)] += np.int64(weight[row] * scale)
+            bucket = u64(key - prefixes[k, leaf[row]] * sums.shape[2])
+            if bucket < n_buckets:
+                sums[k, leaf[row], bucket] += np.int64(weight[row] * scale)
 
 
 @kernel

@@ -27,10 +27,3 @@ def add_leaf_values(scores: Array, leaf: Array, values: Array) -> None:
 def route_by_table(leaf: Array, bins: Array, goes_right: Array, depth: int) -> None:
     for row in range(len(leaf)):
         leaf[row] |= np.uint16(goes_right[bins[row]]) << np.uint16(depth)
-
-
-@kernel
-def count_rows(counts: Array, leaf: Array, weight: Array) -> None:
-    """Count the rows that have weight, by leaf."""
-    for row in range(len(leaf)):
-        counts[leaf[row]] += weight[row] > 0

@@ -6,33 +6,24 @@ import math
 
 import numpy as np
 
-from zarrboost.kernels.cpu.jit import Array, kernel
+from zarrboost.kernels.cpu.jit import Array, inline, kernel
 from zarrboost.kernels.cpu.maths import bits_float, draw, exp, float_bits, log
-
-NO_BOOTSTRAP, BERNOULLI, BAYESIAN, MVS = range(4)
+from zarrboost.kernels.cpu.pointwise import TILE, derive
+from zarrboost.kernels.cpu.vectors import prefer_widest
+from zarrboost.kernels.formulas import BAYESIAN, BERNOULLI, MVS, NO_ROWS, Formula, Sampling
 
 # Squares are counted in 16 buckets per power of two, from 2**-256 up. Bucket 0 holds the zeros.
 N_MAGNITUDES = 768 * 16
 _FIRST_MAGNITUDE = (1023 - 256) * 16
 _LARGEST = 2.0**60
-_TILE = 256
-
-
-@kernel
-def squared_norms(gradient: Array, weight: Array) -> Array:
-    out = np.zeros(len(weight))
-    for k in range(len(gradient)):
-        for row in range(len(weight)):
-            term = gradient[k, row] * weight[row]
-            out[row] += term * term
-    return out
+u64 = np.uint64
 
 
 @kernel
 def count_magnitudes(counts: Array, squares: Array) -> None:
-    for square in squares:
-        bucket = ((float_bits(square) >> 48) & 0x7FFF) - _FIRST_MAGNITUDE
-        counts[np.uint64(min(max(bucket, 0), N_MAGNITUDES - 1))] += 1
+    for row in range(len(squares)):
+        bucket = ((float_bits(squares[row]) >> 48) & 0x7FFF) - _FIRST_MAGNITUDE
+        counts[u64(min(max(bucket, 0), N_MAGNITUDES - 1))] += 1
 
 
 @kernel
@@ -78,58 +69,93 @@ def mvs_threshold(squares: Array, sizes: Array, regularizer: float, n_rows: floa
 
 
 @kernel
-def uniforms(stream: int, first_row: int, n_rows: int) -> Array:
-    """Three uniform numbers per row: in (0, 1) for the bootstrap, in [0, 1) for rounding gradients and weights."""
-    out = np.empty((3, n_rows), np.float32)
-    for row in range(n_rows):
-        bits = draw(stream, first_row + row)
-        out[0, row] = np.float32(np.int32(bits >> np.uint64(40)) | np.int32(1)) * np.float32(2.0**-24)
-        out[1, row] = np.float32(np.int32((bits >> np.uint64(20)) & np.uint64(0xFFFFF))) * np.float32(2.0**-20)
-        out[2, row] = np.float32(np.int32(bits & np.uint64(0xFFFFF))) * np.float32(2.0**-20)
-    return out
+def draw_terms(
+    formula: Formula,
+    scores: Array,
+    label: Array,
+    weight: Array,
+    first_row: int,
+    sampling: Sampling,
+    magnitudes: Array,
+    terms: Array,
+    sampled: Array,
+) -> int:
+    """Count the magnitudes of all rows' weighted gradients, sample the rows, and return how many were taken.
 
-
-@kernel
-def bootstrap(kind: int, setting: float, regularizer: float, squares: Array, weight: Array, uniform: Array) -> Array:
-    """Each row's weight times its multiplier. `setting` is the share, the temperature or the MVS threshold."""
-    out = np.empty(len(weight))
-    if kind == MVS:
-        for row in range(len(out)):
-            size = math.sqrt(squares[row] + regularizer)
-            out[row] = weight[row] * max(setting / size, 1.0) if size > uniform[row] * setting else 0.0
-    elif kind == BAYESIAN:
-        for row in range(len(out)):
-            out[row] = weight[row] * exp(setting * log(-log(np.float64(uniform[row]))))
-    else:
-        share = setting if kind == BERNOULLI else 1.0
-        for row in range(len(out)):
-            out[row] = weight[row] if uniform[row] < share else 0.0
-    return out
-
-
-@kernel
-def round_terms(
-    gradient: Array, weight: Array, uniform: Array, gradient_scale: float, weight_scale: float, terms: Array
-) -> None:
-    """Fill terms (rows, dimensions + 1) with scaled gradients and, last, weights, rounded up or down at random.
-
-    The terms are whole numbers held as float32: exact up to 2**24, and with room for any outlier beyond.
+    Their numbers go to `sampled`, and to `terms` their scaled gradients and, last, weights, rounded up or down at
+    random. The terms are whole numbers held as float32: exact up to 2**24, and with room for any outlier beyond.
     """
-    tile = np.empty(_TILE, np.float32)
-    for first in range(0, len(weight), _TILE):  # rounded a lane at a time, in vectors, and stored a row at a time
-        weights = weight[first : first + _TILE]
-        for lane in range(len(gradient) + 1):
-            if lane < len(gradient):
-                values, dither = gradient[lane, first:], uniform[1, first:]
-                for row in range(len(weights)):
-                    term = values[row] * weights[row] * gradient_scale
-                    tile[row] = np.floor(min(max(term, -_LARGEST), _LARGEST) + dither[row])
-            else:
-                dither = uniform[2, first:]
-                for row in range(len(weights)):
-                    tile[row] = np.floor(min(weights[row] * weight_scale, _LARGEST) + dither[row])
-            for row in range(len(weights)):
-                terms[np.uint64(first + row), lane] = tile[row]
+    prefer_widest()
+    last, n_sampled = len(scores), 0
+    derivatives, squares, weights = np.empty((last, 2, TILE)), np.empty(TILE), np.empty(TILE)
+    uniform, rounded, taken = np.empty((3, TILE)), np.empty((last + 1, TILE), np.float32), np.empty(TILE, np.uint16)
+    for first in range(0, len(weight), TILE):
+        own = weight[first : first + TILE]
+        count = len(own)
+        derive(formula, scores, label, first, count, derivatives)
+        for row in range(count):
+            squares[row] = 0.0
+        for k in range(last):
+            for row in range(count):
+                term = derivatives[k, 0, row] * own[row]
+                squares[row] += term * term
+        count_magnitudes(magnitudes, squares[:count])
+        if sampling.kind == NO_ROWS:
+            continue
+        _draw_uniforms(sampling.stream, first_row + first, count, uniform)
+        _bootstrap(sampling, squares, own, uniform[0], weights)
+        for k in range(last):
+            for row in range(count):
+                term = derivatives[k, 0, row] * weights[row] * sampling.gradient_scale
+                rounded[k, row] = np.floor(min(max(term, -_LARGEST), _LARGEST) + uniform[1, row])
+        for row in range(count):
+            rounded[last, row] = np.floor(min(weights[row] * sampling.weight_scale, _LARGEST) + uniform[2, row])
+        n_taken = u64(0)
+        for row in range(count):
+            taken[n_taken] = row
+            n_taken += u64(weights[row] > 0)
+        for i in range(np.int64(n_taken)):
+            sampled[u64(n_sampled + i)] = first + taken[i]
+        for lane in range(last + 1):
+            for i in range(np.int64(n_taken)):
+                terms[u64(n_sampled + i), lane] = rounded[lane, taken[i]]
+        n_sampled += int(n_taken)
+    return n_sampled
+
+
+@inline
+def _draw_uniforms(stream: int, first_row: int, count: int, out: Array) -> None:
+    """Three uniform numbers per row: in (0, 1) for the bootstrap, in [0, 1) for rounding gradients and weights."""
+    prefer_widest()
+    for row in range(count):
+        bits = draw(stream, first_row + row)
+        out[0, row] = np.int32((bits >> u64(40)) | u64(1)) * 2.0**-24
+        out[1, row] = np.int32((bits >> u64(20)) & u64(0xFFFFF)) * 2.0**-20
+        out[2, row] = np.int32(bits & u64(0xFFFFF)) * 2.0**-20
+
+
+@inline
+def _bootstrap(sampling: Sampling, squares: Array, weight: Array, uniform: Array, out: Array) -> None:
+    """Each row's weight times its multiplier."""
+    prefer_widest()
+    setting = sampling.setting
+    if sampling.kind == MVS:
+        for row in range(len(weight)):
+            size = math.sqrt(squares[row] + sampling.regularizer)
+            value = weight[row] * max(setting / size, 1.0)
+            out[row] = value if size > uniform[row] * setting else 0.0
+    elif sampling.kind == BAYESIAN:
+        for row in range(len(weight)):
+            out[row] = -log(uniform[row])
+        for row in range(len(weight) if setting != 1 else 0):
+            out[row] = exp(setting * log(out[row]))
+        for row in range(len(weight)):
+            out[row] *= weight[row]
+    else:
+        share = setting if sampling.kind == BERNOULLI else 1.0
+        for row in range(len(weight)):
+            value = weight[row]
+            out[row] = value if uniform[row] < share else 0.0
 
 
 @kernel
@@ -141,13 +167,3 @@ def mean_norm(vectors: Array) -> float:
             square += value * value
         total += math.sqrt(square)
     return total / len(vectors)
-
-
-@kernel
-def list_sampled(weight: Array, out: Array) -> int:
-    """Write the numbers of the rows with weight to `out`, and return how many they are."""
-    count = np.uint64(0)
-    for row in range(len(weight)):
-        out[count] = row
-        count += np.uint64(weight[row] > 0)
-    return int(count)

@@ -1,4 +1,8 @@
-"""Scoring every split of a level from its histogram."""
+"""Scoring every split of a level from its histogram.
+
+A leaf's histogram is first turned into *left sums*: for each split, the lanes of the rows on one side of it. A parent
+is kept in that form, with its totals as the last entry, and a child's sums are then its parent's less its sibling's.
+"""
 
 from __future__ import annotations
 
@@ -8,164 +12,255 @@ import numpy as np
 
 from zarrboost.kernels.cpu.jit import Array, inline, kernel
 from zarrboost.kernels.cpu.maths import draw
+from zarrboost.kernels.cpu.vectors import prefer_widest
 
 # How a column is split: above a bin, at one bin, or above a bin under one of the priors that its codes combine.
 ORDERED, ONE_HOT, JOINT = range(3)
-
-
-@inline
-def _noise(quantiles: Array, stream: int, position: int) -> float:
-    return quantiles[draw(stream, position) & np.uint64(len(quantiles) - 1)]
-
-
-@inline
-def _sum_pairs(cells: Array, direction: int, regularizer: float, sides: Array) -> None:
-    """`_sum_sides` for thresholds in one dimension, which is nearly all the work of most fits."""
-    gradient = weight = 0
-    for cell in range(len(cells)):
-        gradient += cells[cell, 0]
-        weight += cells[cell, 1]
-    left_gradient = left_weight = 0
-    for cell in range(len(cells)):
-        left_gradient += cells[cell, 0]
-        left_weight += cells[cell, 1]
-        left, right = float(left_gradient), float(gradient - left_gradient)
-        sides[0, cell], sides[1, cell] = left * left, left_weight
-        sides[2, cell], sides[3, cell] = right * right, weight - left_weight
-        if (
-            direction
-            and direction * (right * (left_weight + regularizer) - left * (weight - left_weight + regularizer)) < 0
-        ):
-            # The sides would break a monotone constraint, so they will share one value.
-            sides[0, cell], sides[1, cell], sides[2, cell], sides[3, cell] = (left + right) ** 2, weight, 0.0, 0.0
-
-
-@inline
-def _sum_sides(cells: Array, one_hot: bool, sides: Array, total: Array, running: Array) -> None:
-    """Fill sides[:, bin] with the squared gradient norm and the weight on one side of a split, then on the other."""
-    last = cells.shape[1] - 1
-    for lane in range(last + 1):
-        total[lane] = running[lane] = 0
-    for cell in range(len(cells)):
-        for lane in range(last + 1):
-            total[lane] += cells[cell, lane]
-    for cell in range(len(cells)):
-        for lane in range(last + 1):
-            running[lane] = cells[cell, lane] + (0 if one_hot else running[lane])
-        left_square = right_square = 0.0
-        for lane in range(last):
-            left, right = float(running[lane]), float(total[lane] - running[lane])
-            left_square += left * left
-            right_square += right * right
-        sides[0, cell], sides[1, cell] = left_square, running[last]
-        sides[2, cell], sides[3, cell] = right_square, total[last] - running[last]
+_PRIORS, PRIOR_BINS = 3, 16
+_TILE = 520  # splits that are scored together; no power of two, whose lanes would compete for the same cache sets
+u64 = np.uint64
 
 
 @kernel
-def _sum_gains(
-    histogram: Array, start: int, stop: int, one_hot: bool, direction: int, regularizer: float, work: Array, sums: Array
-) -> None:
-    """Fill work[4] and work[5] with the numerator and the norm of each split of the column in cells [start, stop)."""
-    sides, gain, norm = work[:4], work[4], work[5]
-    n_splits = stop - start - 1
-    for split in range(n_splits):
-        gain[split] = norm[split] = 0.0
-    for leaf in range(len(histogram)):
-        if histogram.shape[2] == 2 and not one_hot:
-            _sum_pairs(histogram[leaf, start:stop], direction, regularizer, sides)
+def split_offsets(offsets: Array, kinds: Array) -> Array:
+    """Each column's first left sum, and then their number."""
+    out = np.zeros(len(offsets), np.int64)
+    for column in range(len(kinds)):
+        size = _PRIORS * PRIOR_BINS if kinds[column] == JOINT else offsets[column + 1] - offsets[column]
+        out[column + 1] = out[column] + size
+    return out
+
+
+@inline
+def _sum_left(cells: Array, start: int, stop: int, kind: int, joint_bins: Array, out: Array, at: int) -> None:
+    """Fill out[:, at:] with the left sums of the column in cells[start:stop], which is (cells, lanes)."""
+    for lane in range(len(out)):
+        if kind == JOINT:
+            for split in range(_PRIORS * PRIOR_BINS):
+                out[lane, u64(at + split)] = 0
+            for code in range(stop - start):
+                value = cells[u64(start + code), lane]
+                if value:
+                    for prior in range(_PRIORS):
+                        out[lane, u64(at + prior * PRIOR_BINS + joint_bins[prior, code])] += value
+            for prior in range(_PRIORS):
+                running = 0
+                for split in range(at + prior * PRIOR_BINS, at + (prior + 1) * PRIOR_BINS):
+                    running += out[lane, u64(split)]
+                    out[lane, u64(split)] = running
+        elif kind == ONE_HOT:
+            for split in range(stop - start):
+                out[lane, u64(at + split)] = cells[u64(start + split), lane]
         else:
-            _sum_sides(histogram[leaf, start:stop], one_hot, sides, sums[0], sums[1])
-        for split in range(n_splits):
-            left_weight, right_weight = sides[1, split], sides[3, split]
-            left_inverse = 1.0 / (left_weight + regularizer) if left_weight > 0 else 0.0
-            right_inverse = 1.0 / (right_weight + regularizer) if right_weight > 0 else 0.0
-            left, right = sides[0, split] * left_inverse, sides[2, split] * right_inverse
-            gain[split] += left + right
-            norm[split] += left * left_inverse * left_weight + right * right_inverse * right_weight
+            running = 0
+            for split in range(stop - start):
+                running += cells[u64(start + split), lane]
+                out[lane, u64(at + split)] = running
+
+
+@inline
+def _add_gains(left: Array, total: Array, count: int, regularizer: float, monotone: bool, work: Array) -> None:
+    """Add one leaf's share of each split's numerator to work[0], and of its norm to work[1]. work[2] has directions."""
+    prefer_widest()
+    last = len(left) - 1
+    for split in range(count):
+        work[3, split] = work[4, split] = 0.0
+    for lane in range(last):
+        whole = total[lane]
+        for split in range(count):
+            one, other = float(left[lane, split]), float(whole - left[lane, split])
+            work[3, split] += one * one
+            work[4, split] += other * other
+    whole = total[last]
+    for split in range(count):
+        work[5, split], work[6, split] = left[last, split], whole - left[last, split]
+    for split in range(count if monotone else 0):
+        one, other = float(left[0, split]), float(total[0] - left[0, split])
+        if work[2, split] * (other * (work[5, split] + regularizer) - one * (work[6, split] + regularizer)) < 0:
+            # The sides would break a monotone constraint, so they will share one value.
+            work[3, split], work[4, split], work[5, split], work[6, split] = (one + other) ** 2, 0.0, whole, 0.0
+    gain, norm = work[0], work[1]
+    for split in range(count):
+        left_weight, right_weight = work[5, split], work[6, split]
+        left_mass = left_weight + regularizer if left_weight > 0 else 1.0
+        right_mass = right_weight + regularizer if right_weight > 0 else 1.0
+        inverse = 1.0 / (left_mass * right_mass)  # one division serves both sides
+        left_inverse = right_mass * inverse if left_weight > 0 else 0.0
+        right_inverse = left_mass * inverse if right_weight > 0 else 0.0
+        one, other = work[3, split] * left_inverse, work[4, split] * right_inverse
+        gain[split] += one + other
+        norm[split] += one * left_inverse * left_weight + other * right_inverse * right_weight
+
+
+@inline
+def _leaf_totals(histogram: Array, n_cells: int, kept: Array, built_right: Array) -> Array:
+    """(leaves, lanes), from the cells of the first column."""
+    n_parents = len(built_right)
+    totals = np.zeros((len(histogram) + n_parents, histogram.shape[2]), np.int64)
+    for slot in range(len(histogram)):
+        built = slot + n_parents if n_parents and built_right[slot] else slot
+        for lane in range(histogram.shape[2]):
+            for cell in range(n_cells):
+                totals[built, lane] += histogram[slot, cell, lane]
+            if n_parents:
+                totals[built ^ n_parents, lane] = kept[slot, lane, -1] - totals[built, lane]
+    return totals
 
 
 @kernel
-def _separate_priors(histogram: Array, start: int, joint_bins: Array, out: Array) -> None:
-    """Turn the joint codes from cell `start` on into 16 bins for each of three priors."""
-    lanes = histogram.shape[2]
-    for leaf in range(len(histogram)):
-        source, target = histogram[leaf, start:].reshape(-1), out[leaf].reshape(-1)
-        for at in range(len(target)):
-            target[at] = 0
-        for code in range(joint_bins.shape[1]):
-            if source[np.uint64(code * lanes + lanes - 1)] or source[np.uint64(code * lanes)]:
-                for prior in range(3):
-                    first = (prior * 16 + joint_bins[prior, code]) * lanes
-                    for lane in range(lanes):
-                        target[np.uint64(first + lane)] += source[np.uint64(code * lanes + lane)]
+def sum_gains(
+    histogram: Array,
+    kept: Array,
+    built_right: Array,
+    offsets: Array,
+    starts: Array,
+    kinds: Array,
+    directions: Array,
+    joint_bins: Array,
+    regularizer: float,
+) -> tuple[Array, Array]:
+    """The numerator and norm of every split as (2, splits), and each leaf's totals. `starts` are `split_offsets`.
+
+    With a `built_right` for each parent, the histogram has that child of each, and `kept` (leaves, lanes, splits + 1)
+    has the parents. Otherwise the histogram has every leaf. The leaves replace them in `kept` if it has room.
+    """
+    prefer_widest()
+    n_parents, lanes = len(built_right), histogram.shape[2]
+    totals = _leaf_totals(histogram, offsets[1], kept, built_right)
+    keeps, gains = len(totals) <= len(kept), np.empty((2, starts[-1]))
+    left, work = np.empty((lanes, _TILE), np.int64), np.empty((7, _TILE))
+    first = 0
+    while first < len(kinds):
+        last, monotone = first, False
+        while last < len(kinds) and starts[last + 1] - starts[first] <= _TILE:
+            monotone |= directions[last] != 0
+            for split in range(starts[last] - starts[first], starts[last + 1] - starts[first]):
+                work[0, u64(split)], work[1, u64(split)], work[2, u64(split)] = 0.0, 0.0, directions[last]
+            last += 1
+        start, count = starts[first], starts[last] - starts[first]
+        for slot in range(len(histogram)):
+            cells, leaf = histogram[slot], slot + n_parents if n_parents and built_right[slot] else slot
+            for column in range(first, last):
+                at = starts[column] - start
+                _sum_left(cells, offsets[column], offsets[column + 1], kinds[column], joint_bins, left, at)
+            for child in range(2 if n_parents else 1):
+                _add_gains(left, totals[leaf ^ (child * n_parents)], count, regularizer, monotone, work)
+                _hand_down(
+                    left, kept, slot, leaf ^ (child * n_parents), start, count, keeps, n_parents > 0 and not child
+                )
+        for split in range(count):
+            gains[0, u64(start + split)], gains[1, u64(start + split)] = work[0, split], work[1, split]
+        first = last
+    for leaf in range(len(totals) if keeps else 0):
+        for lane in range(lanes):
+            kept[leaf, lane, -1] = totals[leaf, lane]
+    return gains, totals
+
+
+@inline
+def _hand_down(
+    left: Array, kept: Array, parent: int, leaf: int, start: int, count: int, keeps: bool, to_sibling: bool
+) -> None:
+    """Keep a leaf's sums, perhaps in its parent's place, and turn them into its sibling's."""
+    prefer_widest()
+    for lane in range(len(left) if keeps or to_sibling else 0):
+        own, above = left[lane], kept[parent, lane, start:]
+        if not to_sibling:
+            target = kept[leaf, lane, start:]
+            for split in range(count):
+                target[split] = own[split]
+        elif keeps and leaf == parent:
+            for split in range(count):
+                above[split], own[split] = own[split], above[split] - own[split]
+        else:
+            if keeps:
+                target = kept[leaf, lane, start:]
+                for split in range(count):
+                    target[split] = own[split]
+            for split in range(count):
+                own[split] = above[split] - own[split]
 
 
 @kernel
 def best_split(
-    histogram: Array,
-    offsets: Array,
+    gains: Array,
+    starts: Array,
     kinds: Array,
-    directions: Array,
     factors: Array,
-    joint_bins: Array,
     first_column: int,
-    regularizer: float,
     unit: float,
     cosine: bool,
     noise_scale: float,
-    noise_quantiles: Array,
+    quantiles: Array,
     stream: int,
 ) -> tuple[float, int, int, int]:
     """The best score, and its column, prior (or -1) and bin. A column whose factor is zero is passed over.
 
-    The regularizer is in the histogram's units, and `unit` turns gradient**2 / weight back into real ones. As in
-    CatBoost, noise is drawn to pick a bin within a column, and drawn afresh for its score, which the factor multiplies.
+    `unit` turns gradient**2 / weight back into real units. As in CatBoost, noise is drawn to pick a bin within a
+    column, and drawn afresh for its score, which the factor multiplies. The noise is one of `quantiles`.
     """
-    work, sums = np.empty((6, 256)), np.empty((2, histogram.shape[2]), np.int64)
-    separated = np.empty((len(histogram), 48, histogram.shape[2]), np.int64)
+    prefer_widest()
+    scores, noisy, mask = np.empty(gains.shape[1]), np.empty(256), u64(len(quantiles) - 1)
+    for split in range(len(scores)):
+        score = gains[0, split] * unit
+        scores[split] = score / math.sqrt(gains[1, split] * unit) if cosine and score > 0 else score
     best = -np.inf, 0, -1, 0
     for column in range(len(kinds)):
-        if factors[column] == 0:
-            continue
         joint = kinds[column] == JOINT
-        if joint:
-            _separate_priors(histogram, offsets[column], joint_bins, separated)
-        for prior in range(3 if joint else 1):
-            start, stop = (16 * prior, 16 * prior + 16) if joint else (offsets[column], offsets[column + 1])
-            _sum_gains(
-                separated if joint else histogram,
-                start,
-                stop,
-                kinds[column] == ONE_HOT,
-                directions[column],
-                regularizer,
-                work,
-                sums,
-            )
-            position = ((first_column + column) * 4 + prior) * 256
-            best_noisy, best_bin, best_score = -np.inf, 0, 0.0
-            for split in range(stop - start - 1):
-                score = work[4, split] * unit
-                if cosine and score > 0:
-                    score /= math.sqrt(work[5, split] * unit)
-                noisy = score + noise_scale * _noise(noise_quantiles, stream, position + split)
-                if noisy > best_noisy:
-                    best_noisy, best_bin, best_score = noisy, split, score
-            score = (best_score + noise_scale * _noise(noise_quantiles, stream, position + 255)) * factors[column]
+        n_splits = (PRIOR_BINS if joint else starts[column + 1] - starts[column]) - 1
+        for prior in range(0 if factors[column] == 0 else _PRIORS if joint else 1):
+            own, position = scores[starts[column] + prior * PRIOR_BINS :], ((first_column + column) * 4 + prior) * 256
+            for split in range(n_splits):
+                noisy[split] = own[split] + noise_scale * quantiles[draw(stream, position + split) & mask]
+            highest, bin_ = -np.inf, 0
+            for split in range(n_splits):
+                if noisy[split] > highest:
+                    highest, bin_ = noisy[split], split
+            score = (own[bin_] + noise_scale * quantiles[draw(stream, position + 255) & mask]) * factors[column]
             if score > best[0]:
-                best = score, column, prior if joint else -1, best_bin
+                best = score, column, prior if joint else -1, bin_
     return best
 
 
 @kernel
-def child_weights(histogram: Array, start: int, stop: int, goes_right: Array) -> Array:
-    """The weight of each leaf after a split of the column in cells [start, stop)."""
-    n_leaves, last = len(histogram), histogram.shape[2] - 1
-    out = np.zeros(2 * n_leaves, np.int64)
+def child_weights(
+    histogram: Array,
+    kept: Array,
+    built_right: Array,
+    totals: Array,
+    start: int,
+    stop: int,
+    kind: int,
+    joint_bins: Array,
+    first_split: int,
+    split: int,
+) -> Array:
+    """The weight of each leaf after a split of the column in cells [start, stop), once `sum_gains` has run."""
+    n_leaves, n_parents, last = len(totals), len(built_right), histogram.shape[2] - 1
+    out, left = np.empty(2 * n_leaves, np.int64), np.empty((1, 256), np.int64)
+    for slot in range(len(histogram)):
+        _sum_left(histogram[slot, :, last:], start, stop, kind, joint_bins, left, 0)
+        built = slot + n_parents if n_parents and built_right[slot] else slot
+        out[built] = left[0, split]
+        if n_parents and n_leaves <= len(kept):
+            out[built ^ n_parents] = kept[built ^ n_parents, last, first_split + split]
+        elif n_parents:
+            out[built ^ n_parents] = kept[slot, last, first_split + split] - out[built]
     for leaf in range(n_leaves):
-        for cell in range(start, stop):
-            out[leaf + n_leaves * goes_right[cell - start]] += histogram[leaf, cell, last]
+        other = totals[leaf, last] - out[leaf]
+        out[leaf], out[leaf + n_leaves] = (other, out[leaf]) if kind == ONE_HOT else (out[leaf], other)
     return out
+
+
+@kernel
+def lighter_children(weights: Array) -> tuple[Array, Array]:
+    """The slot of each leaf, which is -1 for the heavier of two siblings, and whether each parent's right is built."""
+    n_parents = len(weights) // 2
+    slot_of_leaf, built_right = np.full(len(weights), -1, np.int32), np.empty(n_parents, np.bool_)
+    for parent in range(n_parents):
+        built_right[parent] = weights[parent + n_parents] < weights[parent]
+        slot_of_leaf[parent + n_parents * built_right[parent]] = parent
+    return slot_of_leaf, built_right
 
 
 @kernel

@@ -11,8 +11,8 @@ import numpy as np
 
 from zarrboost.engine.cache import Step
 from zarrboost.kernels.cpu import keys as key_kernels
-from zarrboost.kernels.cpu import statistics
 from zarrboost.kernels.cpu.jit import Array
+from zarrboost.kernels.devices import to_host
 from zarrboost.train.categories.scheme import Scheme
 from zarrboost.train.categories.sketch import Sketch, SketchBuilder, row_ranks
 from zarrboost.train.categories.tracker import Parts, keys_of
@@ -37,7 +37,7 @@ class KeySet:
 def _positions(key_sets: Sequence[KeySet], chunk: Chunk) -> Any:
     """Each key set's number, and the position of every row's key in it."""
     for number, keys in keys_of([key_set.tensor for key_set in key_sets], chunk):
-        yield number, key_kernels.find_keys(*key_sets[number]._index, keys)
+        yield number, chunk.device.keys.find_keys(*key_sets[number]._index, keys)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,9 +55,9 @@ class FindKeys(Step):
 
     def add(self, accumulator: list[SketchBuilder], chunk: Chunk, group: int) -> None:
         if chunk.learns_in(0):
-            ranks = row_ranks(self.stream, chunk.first_row, chunk.weight)
+            ranks = row_ranks(self.stream, chunk.first_row, to_host(chunk.weight))
             for number, keys in keys_of(self.tensors, chunk):
-                accumulator[number].add(keys, ranks)
+                accumulator[number].add(to_host(keys), ranks)
 
     def finish(self, accumulator: list[SketchBuilder]) -> list[Sketch]:
         return [builder.finish() for builder in accumulator]
@@ -83,9 +83,9 @@ class CountKeys(Step):
 
     def add(self, accumulator: list[Array], chunk: Chunk, group: int) -> None:
         if chunk.data_set == LEARN:
-            targets = self.scheme.targets(chunk.label)
+            targets = self.scheme.targets(to_host(chunk.label))
             for number, positions in _positions(self.key_sets, chunk):
-                statistics.count_by_slot(
+                chunk.device.statistics.count_by_slot(
                     accumulator[number][chunk.order], positions, chunk.slots, chunk.weight, targets
                 )
 
@@ -105,12 +105,12 @@ class TranslateKeys(Step):
         if not chunk.learns_in(0):
             return
         for number, positions in _positions(self.key_sets, chunk):
-            tensor, keys = self.key_sets[number].tensor, np.zeros(chunk.n_rows, np.uint64)
+            tensor, keys = self.key_sets[number].tensor, chunk.device.zeros(chunk.n_rows, np.uint64)
             for category in tensor.categories[:1] * self.repeats[number] + tensor.categories:
-                key_kernels.chain_category(keys, chunk.hashes[category])
+                chunk.device.keys.chain_category(keys, chunk.hashes[category])
             for cut in tensor.cuts:
-                key_kernels.chain_range(keys, chunk.bins[cut.column], cut.low, cut.high)
-            np.maximum.at(accumulator[number], positions, keys)
+                chunk.device.keys.chain_range(keys, chunk.bins[cut.column], cut.low, cut.high)
+            np.maximum.at(accumulator[number], to_host(positions), to_host(keys))
 
     def combine(self, first: list[Array], second: list[Array]) -> list[Array]:
         return [np.maximum(*pair) for pair in zip(first, second)]
@@ -136,9 +136,10 @@ class Shelve:
         entries = list(self.entries.items())
         for number, positions in _positions([key_set for _, (key_set, _) in entries], chunk):
             column, (_, codes) = entries[number]
-            statistics.write_codes(
+            chunk.device.statistics.write_codes(
                 codes[chunk.order], positions, chunk.slots, chunk.bins[column : column + codes.shape[1]]
             )
+        chunk.changed("bins")
 
     def forget(self, tensor: Parts) -> None:
         """Leave out a tensor that no tree used, since catching up has no need of it."""

@@ -8,8 +8,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from zarrboost.kernels.cpu import keys as kernels
 from zarrboost.kernels.cpu.jit import Array
+from zarrboost.kernels.devices import device_of
 from zarrboost.kernels.streams import stream
 from zarrboost.train.chunks import Cut
 
@@ -47,7 +47,7 @@ class TensorTracker:
     def __init__(self, *row_sets: Rows) -> None:
         self._row_sets = row_sets
         self.tensor = Parts()
-        self.keys = [np.zeros(rows.n_rows, np.uint64) for rows in row_sets]
+        self.keys = [device_of(rows.hashes).zeros(rows.n_rows, np.uint64) for rows in row_sets]
 
     def add(self, tensor: Parts) -> bool:
         """Merge a tensor into the current one, folding in only what is new. False if nothing is."""
@@ -65,6 +65,7 @@ class TensorTracker:
 
 
 def _fold(keys: Array, rows: Rows, cuts: Iterable[Cut], categories: Iterable[int]) -> Array:
+    kernels = device_of(keys).keys
     for cut in cuts:
         keys = kernels.add_range(keys, rows.bins[cut.column], cut.low, cut.high, stream("cut", *cut))
     for category in categories:

@@ -1,0 +1,187 @@
+"""One GPU: its memory, copies to and from it, and launches. No other module calls CuPy."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zarrboost.errors import InputError
+from zarrboost.kernels.cpu.jit import Array
+from zarrboost.kernels.cuda.sources import OPTIONS, source
+from zarrboost.kernels.devices import Device, device_of, is_on_gpu
+
+THREADS = 512  # of a block, as `common.cuh` promises the compiler
+_BLOCKS_PER_PROCESSOR = 4
+_SHARED_BYTES = 96 << 10  # of a block at most, so that a recent processor runs two at once
+_PINNED_BYTES = 8 << 20
+_SMALL_BYTES = 1 << 16  # CUDA's own staging is as quick below this
+_MODULES = ("binning", "exact", "forest", "keys", "leaves", "pointwise", "routing", "sampling", "statistics")
+
+
+class Sums(NamedTuple):
+    """A kernel's argument that starts as zeros on the GPU, and is then added to this NumPy array."""
+
+    array: Array
+
+
+class Gpu(Device):
+    def __init__(self, number: int) -> None:
+        self.number, self._cupy = number, _cupy_with_gpu(number)
+        self._device = self._cupy.cuda.Device(number)
+        attributes = self._device.attributes
+        self.most_blocks = _BLOCKS_PER_PROCESSOR * attributes["MultiProcessorCount"]
+        self.shared_bytes = min(attributes["MaxSharedMemoryPerBlockOptin"], _SHARED_BYTES)
+        self._kernels: dict[tuple[str, str], Any] = {}
+        self._lock = threading.Lock()
+        with self._current():
+            # Two buffers take turns, so that one is filled while the other travels.
+            self._pinned = [
+                (
+                    import_module("cupyx").empty_pinned(_PINNED_BYTES, np.uint8),
+                    self._cupy.cuda.Event(disable_timing=True),
+                )
+                for _ in range(2)
+            ]
+        for name in _MODULES:
+            setattr(self, name, import_module(f"{__package__}.{name}"))
+
+    def histogram_builder(self, n_slots: int, offsets: Array, lanes: int) -> Any:
+        return import_module(f"{__package__}.histograms").HistogramBuilder(self, n_slots, offsets, lanes)
+
+    def empty(self, shape: int | tuple[int, ...], dtype: Any) -> Array:
+        with self._current():
+            return self._cupy.empty(shape, dtype)
+
+    def clear(self, array: Array) -> Array:
+        with self._current():
+            array.fill(0)
+        return array
+
+    def copy(self, array: Array) -> Array:
+        """A copy on this GPU in C order, from the host or any GPU."""
+        if is_on_gpu(array):
+            with self._current():
+                return array.copy(order="C")
+        target = self.empty(array.shape, array.dtype)
+        self.write(target, array)
+        return target
+
+    def write(self, target: Any, values: Any) -> None:
+        values = np.broadcast_to(np.asarray(values, target.dtype), target.shape)
+        if not target.size:
+            return
+        if not target.flags.c_contiguous:
+            for index, row in enumerate(values):
+                self.write(target[index], row)
+            return
+        with self._current():
+            if values.nbytes <= _SMALL_BYTES:
+                target.set(np.ascontiguousarray(values))
+                return
+            for part, on_gpu, pinned, event in self._through_pinned(np.ascontiguousarray(values), target):
+                pinned[:] = part
+                on_gpu.set(pinned)
+                event.record()
+
+    def read(self, array: Any, out: Array | None = None) -> Array:
+        """A copy on the host, in the contiguous `out` if it is given."""
+        with self._current():
+            if out is None:
+                return array.get()
+            for part, on_gpu, pinned, _ in self._through_pinned(out, array):
+                part[:] = on_gpu.get(out=pinned)
+        return out
+
+    def _through_pinned(self, on_host: Array, on_gpu: Any) -> Iterator[tuple[Array, Any, Array, Any]]:
+        """Matching parts of two arrays, each with a pinned buffer that no earlier copy still reads, and its event."""
+        on_host, on_gpu, step = on_host.reshape(-1), on_gpu.reshape(-1), _PINNED_BYTES // on_host.itemsize
+        with self._lock:
+            for start in range(0, len(on_host), step):
+                self._pinned.reverse()
+                (pinned, event), part = self._pinned[0], on_host[start : start + step]
+                event.synchronize()
+                yield part, on_gpu[start : start + step], pinned[: part.nbytes].view(part.dtype), event
+
+    def room(self, share: float) -> int:
+        """The bytes that can be taken before all users together have this share of the memory."""
+        with self._current():
+            free, total = self._device.mem_info
+            return int(free + self._cupy.get_default_memory_pool().free_bytes() - (1 - share) * total)
+
+    def return_free_memory(self) -> None:
+        with self._current():
+            self._cupy.get_default_memory_pool().free_all_blocks()
+
+    def blocks(self, n_rows: int) -> int:
+        return min(-(-n_rows // THREADS), self.most_blocks)
+
+    def launch(self, file: str, name: str, grid: tuple[int, ...], *arguments: Any, shared_bytes: int = 0) -> None:
+        """Run a kernel, unless the grid is empty. NumPy arrays are copied in, and integers and floats have 64 bits."""
+        if 0 in grid:
+            return
+        passed = tuple(map(self._argument, arguments))
+        with self._current():
+            self._kernel(file, name)(grid, (THREADS,), passed, shared_mem=int(shared_bytes))
+        for argument, on_gpu in zip(arguments, passed):
+            if isinstance(argument, Sums):
+                np.add(argument.array, self.read(on_gpu), out=argument.array)
+
+    def _argument(self, argument: Any) -> Any:
+        if isinstance(argument, Sums):
+            return self.zeros(argument.array.shape, argument.array.dtype)
+        if isinstance(argument, np.ndarray):
+            return self.copy(argument)
+        if is_on_gpu(argument):
+            assert argument.flags.c_contiguous and argument.device.id == self.number
+            return argument
+        return np.float64(argument) if isinstance(argument, float) else np.int64(argument)
+
+    def _kernel(self, file: str, name: str) -> Any:
+        if (file, name) not in self._kernels:
+            kernel = self._cupy.RawKernel(source(f"{file}.cu"), name, options=OPTIONS)
+            kernel.max_dynamic_shared_size_bytes = self.shared_bytes
+            self._kernels[file, name] = kernel
+        return self._kernels[file, name]
+
+    @contextmanager
+    def _current(self) -> Iterator[None]:
+        """All threads use the one default stream, so whatever one has started comes before what another starts."""
+        with self._device, self._cupy.cuda.Stream.null:
+            yield
+
+
+def gpu_of(array: Any) -> Gpu:
+    device = device_of(array)
+    assert isinstance(device, Gpu)
+    return device
+
+
+def over_rows(file: str, name: str, rows: Any, *arguments: Any, shared_bytes: int = 0) -> None:
+    """Launch a kernel with a thread for each entry on the last axis of `rows`, whose number is its first argument."""
+    gpu, n_rows = gpu_of(rows), rows.shape[-1]
+    gpu.launch(file, name, (gpu.blocks(n_rows),), n_rows, *arguments, shared_bytes=shared_bytes)
+
+
+def _cupy_with_gpu(number: int) -> Any:
+    try:
+        cupy = import_module("cupy")
+    except ImportError as error:
+        raise InputError(
+            "task_type='GPU' needs CuPy, which cannot be imported. In zarrboost's folder, run pip install '.[gpu]' for "
+            "CUDA 12, or install cupy-cuda13x for CUDA 13. Or use task_type='CPU', which gives the same model."
+        ) from error
+    try:
+        count = cupy.cuda.runtime.getDeviceCount()
+    except RuntimeError as error:
+        raise InputError(
+            f"task_type='GPU' needs an NVIDIA GPU, but CUDA finds none ({error}). Install NVIDIA's driver and check "
+            "CUDA_VISIBLE_DEVICES, or use task_type='CPU', which gives the same model."
+        ) from error
+    if number >= count:
+        raise InputError(f"devices names GPU {number}, but CUDA finds {count}, numbered from 0. Name one of those.")
+    return cupy

@@ -1,0 +1,26 @@
+"""Per-row values of the losses."""
+
+from __future__ import annotations
+
+from typing import Any, get_args
+
+import numpy as np
+
+from zarrboost.kernels.cpu.jit import Array
+from zarrboost.kernels.cuda.gpu import gpu_of, over_rows
+from zarrboost.kernels.formulas import Formula
+
+_KINDS = get_args(Formula)
+
+
+def loss_arguments(formula: Formula, scores: Array, label: Array) -> tuple[Any, ...]:
+    """What `LOSS_PARAMETERS` stands for. The scores take the place of arrays that the formula does not have."""
+    setting = next((own for own in formula if isinstance(own, float)), 0.0)
+    first, second, *_ = [*(own for own in formula if isinstance(own, np.ndarray)), scores, scores]
+    return _KINDS.index(type(formula)), setting, first, second, scores, len(scores), label, len(label)
+
+
+def row_values(formula: Formula, scores: Array, label: Array) -> Array:
+    out = gpu_of(scores).empty(scores.shape[1], np.float64)
+    over_rows("pointwise", "row_values", out, *loss_arguments(formula, scores, label), out)
+    return out

@@ -1,0 +1,15 @@
+#include "common.cuh"
+
+KERNEL route_by_range(i64 n_rows, u16* leaf, const u8* bins, i64 low, i64 high, i64 depth) {
+    FOR_ROWS(row, n_rows) leaf[row] |= (bins[row] >= low && bins[row] <= high) << depth;
+}
+
+KERNEL route_by_table(i64 n_rows, u16* leaf, const u8* bins, const bool* goes_right, i64 depth) {
+    FOR_ROWS(row, n_rows) leaf[row] |= goes_right[bins[row]] << depth;
+}
+
+KERNEL add_leaf_values(i64 n_rows, double* scores, i64 dimensions, const u16* leaf, const double* values) {
+    FOR_ROWS(row, n_rows) {
+        for (i64 k = 0; k < dimensions; k++) scores[k * n_rows + row] += values[leaf[row] * dimensions + k];
+    }
+}

@@ -1,0 +1,18 @@
+"""Sending a chunk's rows down a tree."""
+
+from __future__ import annotations
+
+from zarrboost.kernels.cpu.jit import Array
+from zarrboost.kernels.cuda.gpu import over_rows
+
+
+def route_by_range(leaf: Array, bins: Array, low: int, high: int, depth: int) -> None:
+    over_rows("routing", "route_by_range", leaf, leaf, bins, low, high, depth)
+
+
+def route_by_table(leaf: Array, bins: Array, goes_right: Array, depth: int) -> None:
+    over_rows("routing", "route_by_table", leaf, leaf, bins, goes_right, depth)
+
+
+def add_leaf_values(scores: Array, leaf: Array, values: Array) -> None:
+    over_rows("routing", "add_leaf_values", leaf, scores, len(scores), leaf, values)

@@ -1,0 +1,52 @@
+#include "common.cuh"
+#include "pointwise.cuh"
+
+enum Bootstrap { NO_ROWS, ALL_ROWS, BERNOULLI, BAYESIAN, MVS };
+constexpr i64 N_MAGNITUDES = 768 * 16, FIRST_MAGNITUDE = (1023 - 256) * 16;
+constexpr double LARGEST = 0x1p60;
+
+HELPER double bootstrap(i64 kind, double setting, double regularizer, double square, double weight, double uniform) {
+    if (kind == MVS) {
+        double size = sqrt(square + regularizer);
+        return size > uniform * setting ? weight * most(setting / size, 1.0) : 0.0;
+    }
+    if (kind == BAYESIAN) {
+        double factor = -own_log(uniform);
+        return (setting == 1 ? factor : own_exp(setting * own_log(factor))) * weight;
+    }
+    return uniform < (kind == BERNOULLI ? setting : 1.0) ? weight : 0.0;
+}
+
+// The sampled rows are listed in no order, which integer sums do not mind. `counts` ends with their number.
+KERNEL draw_terms(i64 n_rows, LOSS_PARAMETERS, const float* weight, i64 first_row, i64 sampling, i64 stream,
+                  double share, double regularizer, double gradient_scale, double weight_scale, i64* counts,
+                  float* terms, u32* sampled) {
+    u32* magnitudes = (u32*)shared_memory;
+    FOR_BLOCK(bucket, N_MAGNITUDES) magnitudes[bucket] = 0;
+    __syncthreads();
+    FOR_ROWS(row, n_rows) {
+        Loss loss = LOSS_AT(row);
+        double own = widen(weight[row]), square = 0.0;
+        for (i64 k = 0; k < dimensions; k++) {
+            double term = loss.at(k).gradient * own;
+            square += term * term;
+        }
+        i64 bucket = ((__double_as_longlong(square) >> 48) & 0x7FFF) - FIRST_MAGNITUDE;
+        atomicAdd(magnitudes + least(most(bucket, 0ll), N_MAGNITUDES - 1), 1u);
+        if (sampling == NO_ROWS) continue;
+
+        u64 bits = mix((u64)stream + (u64)(first_row + row) * 0x9E3779B97F4A7C15ull);
+        own = bootstrap(sampling, share, regularizer, square, own, (double)((bits >> 40) | 1) * 0x1p-24);
+        if (!(own > 0)) continue;
+        i64 at = (i64)atomicAdd((u64*)counts + N_MAGNITUDES, 1ull);
+        float* out = terms + at * (dimensions + 1);
+        sampled[at] = (u32)row;
+        for (i64 k = 0; k < dimensions; k++) {
+            double term = least(most(loss.at(k).gradient * own * gradient_scale, -LARGEST), LARGEST);
+            out[k] = narrow(floor(term + (double)((bits >> 20) & 0xFFFFF) * 0x1p-20));
+        }
+        out[dimensions] = narrow(floor(least(own * weight_scale, LARGEST) + (double)(bits & 0xFFFFF) * 0x1p-20));
+    }
+    __syncthreads();
+    FOR_BLOCK(bucket, N_MAGNITUDES) add_to(counts + bucket, magnitudes[bucket]);
+}

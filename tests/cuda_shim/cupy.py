@@ -1,0 +1,196 @@
+"""A stand-in for the part of CuPy that zarrboost uses, with two small GPUs that run the CUDA source on the host.
+
+It is as strict as CuPy or stricter: its arrays do no arithmetic and never become NumPy's unasked, new memory holds
+rubbish, copies from pinned memory happen as late as they may, and a launch checks its arguments against the kernel's.
+"""
+
+import ctypes
+import functools
+import math
+import re
+import subprocess
+import tempfile
+import threading
+import weakref
+from collections import Counter, deque
+from contextlib import nullcontext
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+
+MEMORY = 4 << 30
+_GUARD, _RUBBISH = 256, 0xA5
+_lock, _thread = threading.RLock(), threading.local()
+_used, _pinned, _pending = Counter(), [], deque()
+
+
+def _current():
+    return vars(_thread).setdefault("devices", [0])
+
+
+def _finish_copies(until=None):
+    with _lock:
+        while _pending and (until is None or any(until is copy for copy in _pending)):
+            _pending.popleft()()
+
+
+class ndarray:
+    __array_ufunc__ = None
+
+    def __init__(self, data, memory, device):
+        self._data, self._memory, self.device = data, memory, device
+        self.shape, self.dtype, self.ndim, self.size, self.nbytes = (
+            data.shape,
+            data.dtype,
+            data.ndim,
+            data.size,
+            data.nbytes,
+        )
+        self.flags = SimpleNamespace(c_contiguous=data.flags.c_contiguous, f_contiguous=data.flags.f_contiguous)
+
+    def __array__(self, *arguments, **keywords):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed.")
+
+    def __len__(self):
+        return len(self._data)
+
+    def __getitem__(self, index):
+        assert all(isinstance(own, int | np.integer | slice) for own in (index if type(index) is tuple else [index]))
+        return self._view(self._data[index])
+
+    def _view(self, data):
+        assert isinstance(data, np.ndarray) and (not data.size or np.may_share_memory(data, self._memory))
+        return ndarray(data, self._memory, self.device)
+
+    def _require_current(self):
+        assert self.device.id == _current()[-1], "the array is not on the current device"
+
+    @property
+    def T(self):
+        return self._view(self._data.T)
+
+    def reshape(self, *shape):
+        return self._view(self._data.reshape(*shape))
+
+    def ravel(self):
+        return self.reshape(-1)
+
+    def fill(self, value):
+        self._require_current()
+        _finish_copies()
+        self._data.fill(value)
+
+    def copy(self, order="C"):
+        assert order == "C"
+        return asarray(self.get())
+
+    def get(self, out=None):
+        _finish_copies()
+        if out is None:
+            return self._data.copy()
+        assert (out.shape, out.dtype) == (self.shape, self.dtype) and out.flags.c_contiguous
+        out[...] = self._data
+        return out
+
+    def set(self, values):
+        assert (values.shape, values.dtype) == (self.shape, self.dtype) and self.flags.c_contiguous
+        values = values if any(np.may_share_memory(values, own) for own in _pinned) else values.copy()
+        _pending.append(lambda: np.copyto(self._data, values))
+
+
+def empty(shape, dtype):
+    device, shape = Device(_current()[-1]), tuple(np.atleast_1d(shape).tolist())
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.full(size + 2 * _GUARD, _RUBBISH, np.uint8)
+    _used[device.id] += size
+    weakref.finalize(memory, _used.subtract, {device.id: size})
+    return ndarray(memory[_GUARD:-_GUARD].view(dtype).reshape(shape), memory, device)
+
+
+def asarray(values):
+    array = empty(values.shape, values.dtype)
+    array._data[...] = values
+    return array
+
+
+def empty_pinned(shape, dtype):
+    _pinned.append(np.empty(shape, dtype))
+    return _pinned[-1]
+
+
+def get_default_memory_pool():
+    return SimpleNamespace(free_bytes=int, free_all_blocks=_finish_copies, used_bytes=lambda: _used[_current()[-1]])
+
+
+class Device:
+    def __init__(self, number):
+        self.id, self.attributes = number, {"MultiProcessorCount": 1, "MaxSharedMemoryPerBlockOptin": 64 << 10}
+
+    def __enter__(self):
+        _current().append(self.id)
+
+    def __exit__(self, *error):
+        _current().pop()
+
+    @property
+    def mem_info(self):
+        return MEMORY - _used[self.id], MEMORY
+
+
+class Event:
+    def __init__(self, disable_timing):
+        self._after = False
+
+    def record(self):
+        self._after = _pending[-1] if _pending else False
+
+    def synchronize(self):
+        _finish_copies(self._after)
+
+
+cuda = SimpleNamespace(
+    Device=Device,
+    Event=Event,
+    Stream=SimpleNamespace(null=nullcontext()),
+    runtime=SimpleNamespace(getDeviceCount=lambda: 2),
+)
+
+
+@functools.cache
+def _compiled(code, options):
+    assert "--fmad=false" in options
+    exports = "".join(f"EXPORT({name})\n" for name in re.findall(r"^KERNEL (\w+)", code, re.MULTILINE))
+    with tempfile.TemporaryDirectory() as folder:
+        flags = "-std=c++17 -O1 -ffp-contract=off -fno-strict-aliasing -U_FORTIFY_SOURCE -shared -fPIC -Wl,-Bsymbolic"
+        command = ["g++", *flags.split(), "-include", Path(__file__).with_name("shim.hpp"), "-x", "c++", "-"]
+        subprocess.run([*command, "-o", f"{folder}/kernels.so"], input=code + exports, text=True, check=True)
+        return ctypes.CDLL(f"{folder}/kernels.so")
+
+
+class RawKernel:
+    max_dynamic_shared_size_bytes = 48 << 10
+
+    def __init__(self, code, name, options):
+        library, self._name = _compiled(code, options), name
+        signature, self._launch = library[f"signature_{name}"], library[f"launch_{name}"]
+        signature.restype = self._launch.restype = ctypes.c_char_p
+        self._types = signature().decode().split()
+
+    def __call__(self, grid, block, arguments, shared_mem=0):
+        (x, y), [threads] = (*grid, 1)[:2], block
+        assert 0 < x < 2**31 and 0 < y < 2**16 and 0 < threads <= 1024
+        assert 0 <= shared_mem <= self.max_dynamic_shared_size_bytes <= 64 << 10
+        given = [own.dtype.str[1:] + "*" * isinstance(own, ndarray) for own in arguments]
+        assert given == self._types, f"{self._name} takes {self._types}, but was given {given}"
+        arrays = [own for own in arguments if isinstance(own, ndarray)]
+        values = [np.array(own._data.ctypes.data if isinstance(own, ndarray) else own) for own in arguments]
+        pointers = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
+        with _lock:
+            _finish_copies()
+            fault = self._launch(pointers, x, y, threads, ctypes.c_size_t(shared_mem))
+        assert fault is None, f"{self._name}: {fault.decode()}"
+        for array in arrays:
+            array._require_current()
+            guards = array._memory[:_GUARD], array._memory[-_GUARD:]
+            assert all((guard == _RUBBISH).all() for guard in guards), f"{self._name} wrote beyond an array"
