@@ -60,6 +60,7 @@ class ClusterRounds(Rounds):
         self._client = runtime.client
         self._threads: dict[str, int] = {}  # by worker
         self._leases: dict[str, Future] = {}
+        self._latest: Sequence[Future] = ()
         self._looked = -_LOOK_EVERY
         self._owners: dict[int, str] = {}
         self._applied: dict[int, int] = {}  # updates, for each unit that is loaded at its owner
@@ -67,6 +68,7 @@ class ClusterRounds(Rounds):
     def close(self) -> None:
         with suppress(OSError, RuntimeError):  # a cluster that is gone holds nothing
             self._client.run(cache.drop_fit, self.settings.fit, on_error="ignore")
+        self._release()
         self._leases.clear()
 
     def _lease(self, worker: str) -> Future:
@@ -180,6 +182,8 @@ class ClusterRounds(Rounds):
         # Fetching is watched too: a result may be lost between its task's end and its arrival here.
         loop = self._client.loop.asyncio_loop  # type: ignore[union-attr]
         fetch = asyncio.run_coroutine_threadsafe(self._fetch(futures), loop)
+        # Dask waits some milliseconds between messages. Released only now, the last round does not hold up this one.
+        self._release(keep=futures)
         paused: dict[str, int] = {}  # looks in a row, by worker
         try:
             while not wait([fetch], _LOOK_EVERY).done:
@@ -193,13 +197,22 @@ class ClusterRounds(Rounds):
                         f"{_PAUSED_SECONDS} seconds. Give the workers more, or free what else they hold."
                     )
             return fetch.result()
-        finally:
+        except BaseException:
             fetch.cancel()
-            for future in futures:
-                future.release()
+            self._release()
+            raise
+
+    def _release(self, keep: Sequence[Future] = ()) -> None:
+        for future in self._latest:
+            future.release()
+        self._latest = keep
 
     async def _fetch(self, futures: list[Future]) -> list[Any]:
-        return await self._client.gather(futures, asynchronous=True)
+        """Straight from workers on this machine. Others may be out of reach, so for them the client's setting holds."""
+        nearby = all("//127.0.0.1:" in worker for worker in self._threads)
+        return await self._client.gather(
+            futures, direct=(nearby and self._client.cluster is not None) or None, asynchronous=True
+        )
 
 
 def assign(costs: Sequence[float], threads: dict[str, int], owners: dict[int, str]) -> dict[int, str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from zarrboost.kernels.cpu.jit import Array, inline, kernel
+from zarrboost.kernels.cpu.vectors import prefer_widest
 
 _TILE = 256  # rows binned together: few enough to stay in cache while their columns are walked
 
@@ -67,11 +68,23 @@ def bin_columns(
 
     `values` is a flattened matrix in either order, and `borders` is (columns, 256).
     """
+    prefer_widest()
+    tile, found = np.empty(_TILE, np.float32), np.empty(_TILE, np.uint32)
     for first in range(0, n_rows, _TILE):
         count = min(_TILE, n_rows - first)
         for column in range(len(starts)):
             source, target = values[starts[column] + first * row_step :], out[column, at + first :]
             edges, nan_bin = borders[column], nan_bins[column]
             for row in range(count):
-                value = source[np.uint64(row * row_step)]
-                target[row] = find_bin(edges, value) + nan_bin * (value != value)
+                tile[row] = source[np.uint64(row * row_step)]
+            for row in range(count):  # comparing with every sixteenth border is quicker in vectors than bisection
+                below = np.uint32(0)
+                for border in range(15, 255, 16):
+                    below = np.uint32(below + np.uint32(16) if tile[row] > edges[border] else below)
+                found[row] = below
+            for step in (8, 4, 2, 1):
+                later = edges[step - 1 :]
+                for row in range(count):
+                    found[row] += np.uint32(step) if tile[row] > later[found[row]] else np.uint32(0)
+            for row in range(count):
+                target[row] = found[row] if tile[row] == tile[row] else nan_bin

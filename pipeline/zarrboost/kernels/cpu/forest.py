@@ -6,39 +6,47 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from zarrboost.kernels.cpu.exact import add_each
 from zarrboost.kernels.cpu.jit import Array, inline, kernel
+from zarrboost.kernels.cpu.vectors import prefer_widest
 
 _TILE = 2048  # rows that meet all trees together, so that their bins and sums stay in cache
 
 
 @inline
 def find_leaves(
-    leaf: Array,
-    byte: Array,
-    bins: Array,
-    first: int,
-    count: int,
-    columns: Array,
-    thresholds: Array,
-    start: int,
-    stop: int,
+    leaf: Array, byte: Array, bins: Array, first: int, columns: Array, thresholds: Array, start: int, stop: int
 ) -> None:
-    """Fill leaf[:count] for the tree with splits [start, stop), eight levels to a byte for wide vectors."""
-    for row in range(count):
-        leaf[row] = 0
-    for base in range(start, stop, 8):
-        for row in range(count):
-            byte[row] = 0
-        for split in range(base, min(base + 8, stop)):
-            source, threshold, bit = bins[columns[split], first:], thresholds[split], np.uint8(1 << (split - base))
-            for row in range(count):
-                byte[row] |= bit if source[row] > threshold else np.uint8(0)
-        factor = np.uint16(1 << (base - start))
-        for row in range(count):
-            leaf[row] += np.uint16(byte[row]) * factor
+    """Fill `leaf` for the rows from `first` on and the tree with splits [start, stop), six levels to a pass."""
+    prefer_widest()
+    if start == stop:
+        for row in range(len(leaf)):
+            leaf[row] = 0
+    for split in range(start, stop, 6):
+        s0, s1, s2 = split, min(split + 1, stop - 1), min(split + 2, stop - 1)
+        s3, s4, s5 = min(split + 3, stop - 1), min(split + 4, stop - 1), min(split + 5, stop - 1)
+        b0, b1, b2 = bins[columns[s0], first:], bins[columns[s1], first:], bins[columns[s2], first:]
+        b3, b4, b5 = bins[columns[s3], first:], bins[columns[s4], first:], bins[columns[s5], first:]
+        t0, t1, t2 = thresholds[s0], thresholds[s1], thresholds[s2]
+        t3, t4, t5 = thresholds[s3], thresholds[s4], thresholds[s5]
+        for row in range(len(leaf)):  # in bytes, of which a vector holds the most
+            bits = np.uint8(_bit(b0[row], t0, 1) + _bit(b1[row], t1, 2))
+            bits = np.uint8(np.uint8(bits + _bit(b2[row], t2, 4)) + _bit(b3[row], t3, 8))
+            byte[row] = np.uint8(bits + _bit(b4[row], t4, 16)) + _bit(b5[row], t5, 32)
+        real, factor = np.uint8((1 << min(stop - split, 6)) - 1), np.uint16(1 << (split - start))
+        for row in range(len(leaf) if split == start else 0):
+            leaf[row] = byte[row] & real
+        for row in range(0 if split == start else len(leaf)):
+            leaf[row] += np.uint16(byte[row] & real) * factor
+
+
+@inline
+def _bit(bin_: Any, threshold: Any, bit: int) -> Any:
+    return np.uint8(bit) if bin_ > threshold else np.uint8(0)
 
 
 @kernel
@@ -46,21 +54,27 @@ def sum_leaf_values(
     bins: Array, columns: Array, thresholds: Array, split_starts: Array, leaf_starts: Array, values: Array, out: Array
 ) -> None:
     """Add values (leaves, width) of each row's leaves to out (rows, width), tree after tree."""
-    leaf, byte = np.empty(_TILE, np.uint16), np.empty(_TILE, np.uint8)
-    width = values.shape[1]
+    prefer_widest()
+    leaves, byte, flat = np.empty((4, _TILE), np.uint16), np.empty(_TILE, np.uint8), values.reshape(-1)
+    width, n_trees = values.shape[1], len(split_starts) - 1
     for first in range(0, len(out), _TILE):
         count = min(_TILE, len(out) - first)
-        sums = out[first : first + count].reshape(-1)
-        for tree in range(len(split_starts) - 1):
-            find_leaves(leaf, byte, bins, first, count, columns, thresholds, split_starts[tree], split_starts[tree + 1])
-            table = values[leaf_starts[tree] : leaf_starts[tree + 1]].reshape(-1)
-            if width == 1:
+        sums, tree = out[first : first + count].reshape(-1), 0
+        while tree < n_trees:
+            together = 4 if width == 1 and tree + 4 <= n_trees else 1  # trees that share a row's load and store
+            for own in range(together):
+                start, stop = split_starts[tree + own], split_starts[tree + own + 1]
+                find_leaves(leaves[own, :count], byte, bins, first, columns, thresholds, start, stop)
+            v0, l0, l1, l2, l3 = flat[leaf_starts[tree] * width :], leaves[0], leaves[1], leaves[2], leaves[3]
+            if together == 4:
+                v1, v2, v3 = flat[leaf_starts[tree + 1] :], flat[leaf_starts[tree + 2] :], flat[leaf_starts[tree + 3] :]
                 for row in range(count):
-                    sums[row] += table[leaf[row]]
+                    sums[row] = sums[row] + v0[l0[row]] + v1[l1[row]] + v2[l2[row]] + v3[l3[row]]
             else:
                 for row in range(count):
                     for k in range(width):
-                        sums[np.uint64(row * width + k)] += table[np.uint64(leaf[row] * width + k)]
+                        sums[np.uint64(row * width + k)] += v0[np.uint64(l0[row] * width + k)]
+            tree += together
 
 
 @kernel
@@ -68,13 +82,13 @@ def sum_leaf_weights(
     bins: Array, columns: Array, thresholds: Array, split_starts: Array, leaf_starts: Array, weight: Array, sums: Array
 ) -> None:
     """Add the rows' weights to the exact sum of each leaf. Any subset of the weights must add up without rounding."""
-    leaf, byte = np.empty(_TILE, np.uint16), np.empty(_TILE, np.uint8)
-    partial = np.zeros(len(sums))
+    prefer_widest()
+    leaves, byte, partial = np.empty(_TILE, np.uint16), np.empty(_TILE, np.uint8), np.zeros(len(sums))
     for first in range(0, len(weight), _TILE):
         count = min(_TILE, len(weight) - first)
-        weights = weight[first:]
+        leaf, weights = leaves[:count], weight[first:]
         for tree in range(len(split_starts) - 1):
-            find_leaves(leaf, byte, bins, first, count, columns, thresholds, split_starts[tree], split_starts[tree + 1])
+            find_leaves(leaf, byte, bins, first, columns, thresholds, split_starts[tree], split_starts[tree + 1])
             cells = partial[leaf_starts[tree] :]
             for row in range(count):
                 cells[leaf[row]] += weights[row]
@@ -86,7 +100,5 @@ def leaf_indexes(bins: Array, columns: Array, thresholds: Array, split_starts: A
     """(trees, rows)."""
     out, byte = np.empty((len(split_starts) - 1, bins.shape[1]), np.uint16), np.empty(bins.shape[1], np.uint8)
     for tree in range(len(out)):
-        find_leaves(
-            out[tree], byte, bins, 0, len(byte), columns, thresholds, split_starts[tree], split_starts[tree + 1]
-        )
+        find_leaves(out[tree], byte, bins, 0, columns, thresholds, split_starts[tree], split_starts[tree + 1])
     return out

@@ -72,12 +72,12 @@ def add_contributions(
     out: Array,
 ) -> None:
     """For each tree, add its table (targets, leaves) at each row's leaf to its `targets` among the columns of `out`."""
-    leaf, byte = np.empty(_TILE, np.uint16), np.empty(_TILE, np.uint8)
+    leaves, byte = np.empty(_TILE, np.uint16), np.empty(_TILE, np.uint8)
     for first in range(0, len(out), _TILE):
         count = min(_TILE, len(out) - first)
-        sums = np.zeros((out.shape[1], _TILE))
+        leaf, sums = leaves[:count], np.zeros((out.shape[1], _TILE))
         for tree in range(len(split_starts) - 1):
-            find_leaves(leaf, byte, bins, first, count, columns, thresholds, split_starts[tree], split_starts[tree + 1])
+            find_leaves(leaf, byte, bins, first, columns, thresholds, split_starts[tree], split_starts[tree + 1])
             n_leaves = 1 << (split_starts[tree + 1] - split_starts[tree])
             for number in range(target_starts[tree + 1] - target_starts[tree]):
                 table, own = (
