@@ -8,11 +8,13 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 import zarr
 from numpy.testing import assert_array_equal
 
 import zarrboost as zb
 from support import fitted, raw, table
+from test_grids import grid, stored
 from zarrboost.cli.main import main
 
 SHORT = ["--iterations", 8, "--learning-rate", 0.3, "--depth", 4]
@@ -138,3 +140,16 @@ def test_eval_explain_drift_and_continuing(run, tmp_path):
     assert pd.read_csv(tmp_path / "drift.csv")["feature"].tolist() == ["f0"]
     more = run("fit", data, "--label", "y", "--init-model", model, "--model", tmp_path / "more.json", "--json", *SHORT)
     assert more["trees"] == 16 == zb.load_model(tmp_path / "more.json").tree_count_
+
+
+def test_a_grid_is_written_as_a_grid(run, tmp_path):
+    data, model, output = stored(tmp_path), tmp_path / "m.zbm", tmp_path / "out.zarr"
+    run("fit", data, "--label", "y", "--missing-label", "drop", "--features", "wind,lat", "--model", model, *SHORT)
+    expected = zb.load_model(model)
+    run("predict", model, data, "--output", output)
+    assert xr.open_zarr(output, consolidated=False)["prediction"].equals(expected.predict(grid()))
+    run("explain", model, data, "--type", "ShapValues", "--output", output, "--overwrite")
+    written = xr.open_zarr(output, consolidated=False)[["wind", "shap_lat", "expected_value"]].to_dataarray("feature")
+    assert_array_equal(written.transpose(..., "feature"), expected.get_feature_importance(grid(), "ShapValues"))
+    run("predict", model, data, "--output", tmp_path / "out.csv", "--keep", "time,lat,lon")
+    assert pd.read_csv(tmp_path / "out.csv").shape == (7 * 12 * 15, 4)

@@ -28,11 +28,12 @@ def open_for(
 
     `row_bytes` is what the caller needs for each row beyond a prediction, which makes the batches smaller.
     """
-    dataset = Dataset(pool, runtime, not_features=[name for name in keep if name not in model.schema.names])
+    dataset = Dataset(
+        pool, runtime, not_features=[name for name in keep if name not in model.schema.names], model=model
+    )
     require_columns(dataset.table, keep, "keep")
     if keep and dataset.table.header:
         raise InputError("A stored pool has bins, not values, so no column can be kept. Pass the table itself.")
-    dataset.match(model.schema)
     binarizer = forest.binarizer
     dataset.read(binarizer.numbers, binarizer.categories)
     dataset.require_borders(binarizer.numbers, binarizer.borders)

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from dask.delayed import Delayed
 
+from zarrboost.apply.grid_results import GridResults
 from zarrboost.engine import passes
 from zarrboost.errors import InputError
 from zarrboost.kernels.cpu.jit import Array
@@ -66,14 +66,27 @@ def result_schema(function: RowFunction, dataset: Dataset) -> pa.Schema:
     return pa.schema(kept + [(name, own) for name in function.columns])
 
 
+def _most_rows(function: RowFunction, dataset: Dataset) -> int:
+    return max(_BLOCK_BYTES // (8 * (len(function.columns) + 4 * len(dataset.reading.keep))), 1)
+
+
 def _spans(function: RowFunction, dataset: Dataset) -> list[Span]:
-    return dataset.spans(max(_BLOCK_BYTES // (8 * (len(function.columns) + 4 * len(dataset.reading.keep))), 1))
+    return dataset.spans(_most_rows(function, dataset))
+
+
+def on_grid(function: RowFunction, dataset: Dataset) -> GridResults | None:
+    """None if the table is no grid, or kept columns ask for rows."""
+    if dataset.table.grid is None or dataset.reading.keep:
+        return None
+    return GridResults(function, dataset, dataset.table.grid, _most_rows(function, dataset))
 
 
 def results(function: RowFunction, dataset: Dataset, source: Any) -> Any:
     """`source` is the table as the user passed it."""
     if dataset.reading.keep:
         return frame_results(function, dataset, source)
+    if gridded := on_grid(function, dataset):
+        return gridded.data_array()
     spans = _spans(function, dataset)
     if not dataset.table.lazy:
         return np.concatenate(passes.map_all(dataset.runtime, function.name, function.of_span, spans))
@@ -83,8 +96,12 @@ def results(function: RowFunction, dataset: Dataset, source: Any) -> Any:
     import dask.array as da
 
     blocks = [
-        da.from_delayed(task, (math.nan if span.n_rows is None else span.n_rows, *function.shape), function.dtype)
-        for task, span in zip(_tasks(function, function.of_span, spans), spans)
+        da.from_delayed(
+            passes.delay(function.name, function.of_span, span),
+            (math.nan if span.n_rows is None else span.n_rows, *function.shape),
+            function.dtype,
+        )
+        for span in spans
     ]
     return da.concatenate(blocks, allow_unknown_chunksizes=True)
 
@@ -93,10 +110,6 @@ def tables(function: RowFunction, dataset: Dataset) -> Iterator[pa.Table]:
     """All results in order, with only a few tables in memory at a time."""
     task = partial(function.table_of_span, result_schema(function, dataset))
     return passes.map_in_order(dataset.runtime, function.name, task, _spans(function, dataset))
-
-
-def _tasks(function: RowFunction, task: Any, spans: list[Span]) -> list[Delayed]:
-    return [passes.delay(function.name, task, span) for span in spans]
 
 
 def frame_results(function: RowFunction, dataset: Dataset, source: Any) -> Any:
@@ -110,7 +123,7 @@ def frame_results(function: RowFunction, dataset: Dataset, source: Any) -> Any:
         return source.map_partitions(_Partitionwise(function, dataset, schema), meta=meta.set_axis(source._meta.index))
     import dask.dataframe as dd
 
-    return dd.from_delayed(_tasks(function, task, spans), meta=meta, verify_meta=False)
+    return dd.from_delayed([passes.delay(function.name, task, span) for span in spans], meta=meta, verify_meta=False)
 
 
 def _has_index(source: Any, dataset: Dataset) -> bool:

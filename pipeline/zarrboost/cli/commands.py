@@ -30,7 +30,7 @@ from zarrboost.sources.pool import eval_pools
 from zarrboost.store.location import Location
 from zarrboost.store.models import is_model, model_output, read_model, write_model
 from zarrboost.store.outputs import Output
-from zarrboost.store.tables import table_output, write_tables
+from zarrboost.store.tables import holds_grids, table_output, write_tables
 from zarrboost.train.fit import fit as train
 from zarrboost.train.objective import ANY_TASK
 
@@ -73,6 +73,8 @@ def _model_and_output(job: Job) -> tuple[Model, Forest, Output]:
 
 
 def _write_rows(output: Output, function: results.RowFunction, dataset: Dataset) -> Summary:
+    if holds_grids(output) and (gridded := results.on_grid(function, dataset)):
+        return {"output": str(output.location), "grid": dict(gridded.grid.sizes), "columns": gridded.write(output)}
     schema = results.result_schema(function, dataset)
     write_tables(output, schema, results.tables(function, dataset))
     return {"output": str(output.location), "rows": dataset.n_rows, "columns": schema.names}

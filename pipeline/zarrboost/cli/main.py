@@ -72,7 +72,7 @@ def fit(**flags: Any) -> None:
 @click.option("--keep", multiple=True, metavar="A,B", help="Columns to copy to the output, such as an id.")
 @click.option("--ntree-start", type=int, default=0, metavar="N", help="The first tree to use.")
 @click.option("--ntree-end", type=int, default=0, metavar="N", help="The tree to stop before.")
-@pool_flags("label", "baseline", "features", "feature_names", "filters")
+@pool_flags("label", "baseline", "features", "feature_names", "missing_label", "filters")
 @job_flags
 def predict(**flags: Any) -> None:
     """Write a prediction for each row."""

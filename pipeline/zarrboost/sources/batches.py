@@ -18,7 +18,6 @@ from zarrboost.model.borders import Borders
 from zarrboost.sources.columns import Column, is_text, to_arrow
 from zarrboost.sources.filters import Filter
 from zarrboost.sources.folds import Fold
-from zarrboost.sources.memory import DaskPiece
 from zarrboost.sources.table import Frame, Piece, Wanted, ranges
 
 DATA = "data"
@@ -159,20 +158,20 @@ class Span:
         )
 
     def lazy_inputs(self) -> list[Delayed]:
-        return [piece.data for pieces in self.pieces.values() for piece in pieces if isinstance(piece, DaskPiece)]
+        names = {key: self._wanted(key).names for key in self.pieces}
+        return [
+            task for key, pieces in self.pieces.items() for piece in pieces for task in piece.lazy_inputs(names[key])
+        ]
 
     def with_inputs(self, values: Sequence[Any]) -> Span:
-        remaining = iter(values)
-        pieces = {
-            key: [replace(piece, data=next(remaining)) if isinstance(piece, DaskPiece) else piece for piece in old]
-            for key, old in self.pieces.items()
-        }
+        names, remaining = {key: self._wanted(key).names for key in self.pieces}, iter(values)
+        pieces = {key: [piece.with_inputs(names[key], remaining) for piece in old] for key, old in self.pieces.items()}
         return replace(self, pieces=pieces)
 
     def batches(self, breaks: Sequence[int] = ()) -> Iterator[Batch]:
         """Batches with at least one row. None crosses one of the ascending `breaks`, counted from the span's start."""
         skip, done = self.skip, 0
-        for batch in map(self._selected, self._aligned()):
+        for batch in (whole.select(self._kept(whole)) for whole in self._aligned()):
             start = min(skip, batch.n_rows)
             skip -= start
             while start < batch.n_rows and done != self.n_rows:
@@ -187,21 +186,30 @@ class Span:
         if self.n_rows:
             raise InputError("The table has fewer rows than when it was counted. It must not change while it is used.")
 
-    def _frames(self, key: str) -> Iterator[Frame]:
+    def placed_batches(self) -> Iterator[tuple[Array, Batch]]:
+        """Batches with at least one row, each with the places of its rows among all of the pieces' rows."""
+        for batch in self._aligned():
+            kept = self._kept(batch)
+            if len(rows := np.arange(batch.n_rows)[kept]):
+                yield batch.first_row - self.table_row + rows, batch.select(kept)
+
+    def _wanted(self, key: str) -> Wanted:
         reading = self.reading
-        if key == DATA:
-            own_roles = {role: names for role, names in reading.roles.items() if role not in self.pieces}
-            names = [
-                *reading.numbers,
-                *reading.categories,
-                *reading.keep,
-                *(reading.filter.names if reading.filter else ()),
-            ]
-            names += [name for columns in own_roles.values() for name in columns]
-            categories = frozenset([*reading.categories, *own_roles.get("group_id", ())])
-            wanted = Wanted(list(dict.fromkeys(names)), categories, reading.read_bytes)
-        else:
-            wanted = Wanted(reading.roles[key])
+        if key != DATA:
+            return Wanted(reading.roles[key])
+        own_roles = {role: names for role, names in reading.roles.items() if role not in self.pieces}
+        names = [
+            *reading.numbers,
+            *reading.categories,
+            *reading.keep,
+            *(reading.filter.names if reading.filter else ()),
+        ]
+        names += [name for columns in own_roles.values() for name in columns]
+        categories = frozenset([*reading.categories, *own_roles.get("group_id", ())])
+        return Wanted(list(dict.fromkeys(names)), categories, reading.read_bytes)
+
+    def _frames(self, key: str) -> Iterator[Frame]:
+        reading, wanted = self.reading, self._wanted(key)
         for piece in self.pieces[key]:
             for frame in piece.frames(wanted):
                 for start, stop in ranges(frame.n_rows, min(wanted.batch_rows, reading.batch_rows)):
@@ -225,12 +233,16 @@ class Span:
                 key: rest.select(slice(count, rest.n_rows)) for key, rest in waiting.items() if rest.n_rows > count
             }
 
-    def _selected(self, batch: Batch) -> Batch:
+    def _kept(self, batch: Batch) -> slice | Array:
+        """The rows that pass the fold, the filters and the need for a label."""
+        if not self.reading.selects:
+            return slice(0, batch.n_rows)
+        rows = np.arange(batch.n_rows)
         if fold := self.reading.fold:
             groups = batch.role_hashes("group_id") if batch.has("group_id") else None
-            batch = batch.select(np.flatnonzero(fold.mask(batch.first_row, batch.n_rows, groups)))
+            rows = rows[fold.mask(batch.first_row, batch.n_rows, groups)]
         if self.reading.filter:
-            batch = batch.select(np.flatnonzero(self.reading.filter.mask(batch.frame)))
+            rows = rows[self.reading.filter.mask(batch.frame)[rows]]
         if self.reading.drop_missing_labels:
-            batch = batch.select(np.flatnonzero(batch.has_label()))
-        return batch
+            rows = rows[batch.has_label()[rows]]
+        return rows

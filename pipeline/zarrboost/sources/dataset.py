@@ -17,14 +17,18 @@ from zarrboost.engine.runtime import Runtime
 from zarrboost.errors import InputError, shorten
 from zarrboost.model.borders import Borders
 from zarrboost.model.schema import Schema
+from zarrboost.model.trees import Model
+from zarrboost.params import COLUMNS, clean
 from zarrboost.sources import stored
 from zarrboost.sources.batches import DATA, Reading, Span
 from zarrboost.sources.features import find_features, match_features, refine, require_columns
 from zarrboost.sources.filters import Filter
+from zarrboost.sources.grid_tables import table_on_grid
 from zarrboost.sources.memory import DaskPiece
 from zarrboost.sources.opening import open_table
 from zarrboost.sources.pool import Pool
-from zarrboost.sources.table import Table, overlaps, piece_rows, ranges
+from zarrboost.sources.table import Request, Table, overlaps, piece_rows, ranges
+from zarrboost.sources.variables import is_data_array
 from zarrboost.store.location import Location
 
 _WIDE_ROLES = ("label", "baseline")  # may have several columns
@@ -39,9 +43,11 @@ class Dataset:
         runtime: Runtime,
         not_features: Sequence[str] = (),
         usual_roles: Mapping[str, list[str]] | None = None,
+        model: Model | None = None,
     ) -> None:
-        """`usual_roles` are columns that play a role if the table has them."""
-        self.table = table = open_table(pool.data, pool.storage_options)
+        """`usual_roles` are columns that play a role if the table has them. A `model` gives its features."""
+        self.classes = model.classes if model else None
+        self.table = table = open_table(pool.data, _request(pool, usual_roles or {}, model))
         self._beside: dict[str, Table] = {}  # arrays that were passed beside the table, by role
         roles = {role: names for role, names in (usual_roles or {}).items() if table.types.keys() >= set(names)}
         roles |= table.roles
@@ -65,7 +71,10 @@ class Dataset:
         self.reading = Reading(
             roles=roles, filter=selection, drop_missing_labels=drop, fold=getattr(pool, "fold", None)
         )
-        self.read(self.schema.numbers, self.schema.categories)
+        if model:
+            self.match(model.schema)
+        else:
+            self.read(self.schema.numbers, self.schema.categories)
 
         self.runtime = within_budget(
             runtime.in_process() if table.held else runtime,
@@ -90,7 +99,11 @@ class Dataset:
             given = given.compute()
         if np.isscalar(given):
             raise InputError(f"The {role} must be a column's name or an array with an entry per row, not {given!r}.")
-        beside = self._beside[role] = open_table(given, single_column=True)
+        grid = self.table.grid
+        if grid and (is_data_array(given) or (len(grid.shape) > 1 and getattr(given, "shape", ()) == grid.shape)):
+            beside = self._beside[role] = table_on_grid(given, grid, role)
+        else:
+            beside = self._beside[role] = open_table(given, Request(single_column=True))
         if len(beside.types) != 1 and not (role in _WIDE_ROLES and beside.types):
             raise InputError(f"The {role} must be one column, but has {len(beside.types)}.")
         return list(beside.types)
@@ -203,6 +216,10 @@ class Dataset:
                 pieces[key] += more
         return Span(self.reading, pieces, start, runs[0][1], stop - start, self.table.offsets[runs[0][0]])
 
+    def table_span(self, start: int, stop: int) -> Span:
+        """A run of the table's own rows, for `Span.placed_batches`. It takes no pass to count the kept ones."""
+        return Span(self.reading, self._pieces(start, stop), start, 0, stop - start, start)
+
     def cuts(self, multiple_of: int = 1) -> list[int]:
         """Row numbers, from 0 to the end, that divide the work of a pass without having a piece read twice."""
         least = piece_rows(8 * len(self.table.types)) // 2
@@ -232,6 +249,21 @@ class Dataset:
             for first, last in ranges(stop - start, max_rows or stop - start or 1)
         ]
         return [self.span(*run) for run in runs or [(0, 0)]]
+
+
+def _request(pool: Pool, usual_roles: Mapping[str, list[str]], model: Model | None) -> Request:
+    label = usual_roles.get("label", []) if pool.label is None else pool.label
+    features = [model.schema.names[at] for at in model.schema.numbers + model.schema.categories] if model else []
+    return Request(
+        pool.storage_options,
+        label=[label]
+        if isinstance(label, str)
+        else [name for name in label[:1] if isinstance(name, str)]
+        if isinstance(label, list)
+        else [],
+        dimensions=label.dims if is_data_array(label) else (),
+        features=features or clean("features", pool.features, COLUMNS) or (),
+    )
 
 
 def _count(span: Span) -> int:

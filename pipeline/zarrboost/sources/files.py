@@ -54,6 +54,19 @@ class File:
             raise InputError(f"Cannot read {self.location} as {kind}: {error}") from error
 
 
+@contextmanager
+def reading_chunks(origin: Location | None) -> Iterator[None]:
+    """Name the Zarr store in what goes wrong while its chunks are read."""
+    if origin is not None and origin.is_local and not origin.exists():
+        raise origin.unseen()  # Zarr would read every chunk as the fill value
+    try:
+        yield
+    except InputError:
+        raise
+    except (RuntimeError, ValueError) as error:
+        raise InputError(f"Cannot read the chunks of {origin or 'the table'} ({error}). Write it again.") from error
+
+
 def natural_key(text: str) -> tuple[list[Any], str]:
     """Sorts part-2 before part-10."""
     return [int(run) if index % 2 else run for index, run in enumerate(re.split(r"([0-9]+)", text))], text

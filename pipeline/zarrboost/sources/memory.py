@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from dask.delayed import Delayed
 
 from zarrboost.errors import InputError, shorten
 from zarrboost.sources.columns import arrow_type, to_column
@@ -58,6 +59,12 @@ class DaskPiece(MemoryPiece):
 
     def cut(self, start: int, stop: int) -> Piece:
         return Piece.cut(self, start, stop)
+
+    def lazy_inputs(self, names: Sequence[str]) -> list[Delayed]:
+        return [self.data]
+
+    def with_inputs(self, names: Sequence[str], values: Iterator[Any]) -> Piece:
+        return replace(self, data=next(values))
 
     def frames(self, wanted: Wanted) -> Iterator[Frame]:
         if isinstance(self.data, pd.DataFrame) and _names(self.data.columns) != list(self.positions):

@@ -15,41 +15,45 @@ from zarrboost.errors import InputError
 from zarrboost.sources.columns import is_categorical
 from zarrboost.sources.csv_files import csv_tables
 from zarrboost.sources.files import File, find_files
+from zarrboost.sources.grid_tables import grid_table
 from zarrboost.sources.memory import dask_table, memory_table
 from zarrboost.sources.parquet import parquet_table
 from zarrboost.sources.stored import require_alike, stored_table
-from zarrboost.sources.table import Table
+from zarrboost.sources.table import Request, Table
+from zarrboost.sources.variables import is_data_array, is_dataset
 from zarrboost.store.pool import StoredPool, is_pool
 
 _PATHS = (str, os.PathLike, StoredPool)
 
 
-def open_table(data: Any, storage_options: dict[str, Any] | None = None, *, single_column: bool = False) -> Table:
-    """With `single_column`, as for a label, one dimension is enough and a list holds values, not paths."""
+def open_table(data: Any, request: Request) -> Table:
+    single_column = request.single_column
     if data is None:
         raise InputError("The table is None. Pass an array, a DataFrame, a path or a pool.")
     if isinstance(data, _PATHS):
-        return _open_paths([data], storage_options)
+        return _open_paths([data], request)
     if isinstance(data, list | tuple) and data and not single_column and all(isinstance(item, _PATHS) for item in data):
-        return _open_paths(data, storage_options)
+        return _open_paths(data, request)
     if "zarr" in sys.modules and isinstance(data, sys.modules["zarr"].Array | sys.modules["zarr"].Group):
         from zarrboost.sources.zarr_tables import zarr_table
 
-        return zarr_table(data, single_column)
-    if type(data).__module__.startswith("xarray"):
-        raise InputError("xarray objects are not supported. Pass dataset.to_dask_dataframe() instead.")
+        return zarr_table(data, request)
+    if is_data_array(data) and single_column:
+        data = data.data
+    elif is_data_array(data) or is_dataset(data):
+        return grid_table(data, request)
     return dask_table(data, single_column) if is_dask_collection(data) else memory_table(data, single_column)
 
 
-def _open_paths(sources: Sequence[Any], storage_options: dict[str, Any] | None) -> Table:
+def _open_paths(sources: Sequence[Any], request: Request) -> Table:
     pools = [stored_table(source) for source in sources if isinstance(source, StoredPool)]
     paths = [source for source in sources if not isinstance(source, StoredPool)]
     if pools and paths:
-        return _concatenate([_open_paths([source], storage_options) for source in sources])
+        return _concatenate([_open_paths([source], request) for source in sources])
     if pools:
         return _concatenate(pools)
-    files, places = find_files(paths, storage_options)
-    tables = [_open_binary(file) for file in files]
+    files, places = find_files(paths, request.storage_options)
+    tables = [_open_binary(file, request) for file in files]
     texts = iter(csv_tables([file for file, table in zip(files, tables) if table is None]))
     table = _concatenate(
         [replace(table or next(texts), locations=[file.location]) for file, table in zip(files, tables)]
@@ -57,13 +61,13 @@ def _open_paths(sources: Sequence[Any], storage_options: dict[str, Any] | None) 
     return replace(table, locations=places, held=any(place.in_this_process for place in places))
 
 
-def _open_binary(file: File) -> Table | None:
+def _open_binary(file: File, request: Request) -> Table | None:
     """The table in a pool, a Zarr store or a Parquet file. None means text."""
     location = file.location
     if location.is_folder():
         from zarrboost.sources.zarr_tables import open_zarr, zarr_table
 
-        return stored_table(StoredPool(location)) if is_pool(location) else zarr_table(open_zarr(location), False)
+        return stored_table(StoredPool(location)) if is_pool(location) else zarr_table(open_zarr(location), request)
     start = location.head(4)
     if start == b"PAR1" or (start and location.name.lower().endswith((".parquet", ".parq", ".pq"))):
         return parquet_table(file)
@@ -92,6 +96,7 @@ def _concatenate(tables: Sequence[Table]) -> Table:
     return replace(
         tables[0],
         types=types,
+        grid=None,
         features=list(features),
         pieces=[piece for table in tables for piece in table.pieces],
         held=any(table.held for table in tables),

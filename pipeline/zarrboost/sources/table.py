@@ -8,14 +8,16 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+from dask.delayed import Delayed
 
 from zarrboost.kernels.cpu.jit import Array
 from zarrboost.model.borders import Borders
 from zarrboost.sources.columns import Column, hash_texts, to_column, to_levels, to_numbers
+from zarrboost.sources.grid import Grid
 from zarrboost.store.layout import Header
 from zarrboost.store.location import Location
 
@@ -93,6 +95,17 @@ class Frame:
 
 
 @dataclass(frozen=True)
+class Request:
+    """What a table is opened for, as far as that decides how."""
+
+    storage_options: dict[str, Any] | None = None
+    single_column: bool = False  # as for a label: one dimension is enough, and a list holds values, not paths
+    label: Sequence[str] = ()
+    dimensions: Sequence[Any] = ()  # of a label that is passed beside a grid
+    features: Sequence[str] = ()  # if they are known already
+
+
+@dataclass(frozen=True)
 class Wanted:
     """The columns to read, and which of them serve as categories, since a text format must keep their spelling."""
 
@@ -117,6 +130,14 @@ class Piece(ABC):
 
     def cut(self, start: int, stop: int) -> Piece:
         return replace(self, start=self.start + start, stop=self.start + stop)
+
+    def lazy_inputs(self, names: Sequence[str]) -> list[Delayed]:
+        """What Dask must compute before these columns can be read."""
+        return []
+
+    def with_inputs(self, names: Sequence[str], values: Iterator[Any]) -> Piece:
+        """With the next of `values` in place of each lazy input."""
+        return self
 
 
 def window(frames: Iterable[Frame], start: int, stop: int | None) -> Iterator[Frame]:
@@ -145,6 +166,7 @@ class Table:
     fast_read_bytes: int = 0  # more memory, with which it is read faster
     locations: Sequence[Location] = ()
     header: Header | None = None  # of a stored pool
+    grid: Grid | None = None
 
     @property
     def measured(self) -> bool:

@@ -1,9 +1,9 @@
-"""Tables in Zarr: a 2-D array, or a group of 1-D columns with perhaps a 2-D `X` beside them."""
+"""Tables in Zarr: a 2-D array, a group of 1-D columns with perhaps a 2-D `X` beside them, or a grid."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import zarr
@@ -11,9 +11,11 @@ from zarr.storage import FsspecStore, LocalStore, MemoryStore
 
 from zarrboost.errors import InputError, shorten
 from zarrboost.sources.columns import arrow_type, to_column
-from zarrboost.sources.files import natural_key
+from zarrboost.sources.files import natural_key, reading_chunks
+from zarrboost.sources.grid_tables import grid_table
 from zarrboost.sources.memory import position_names, require_matrix
-from zarrboost.sources.table import Frame, Piece, Table, Wanted, piece_rows, ranges
+from zarrboost.sources.table import Frame, Piece, Request, Table, Wanted, piece_rows, ranges
+from zarrboost.sources.variables import group_dataset, holds_variables
 from zarrboost.store.location import Location
 
 
@@ -26,14 +28,10 @@ class ZarrPiece(Piece):
 
     def frames(self, wanted: Wanted) -> Iterator[Frame]:
         assert self.stop is not None
-        if self.origin is not None and self.origin.is_local and not self.origin.exists():
-            raise self.origin.unseen()  # Zarr would read every chunk as the fill value
         rows = slice(self.start, self.stop)
-        try:
+        with reading_chunks(self.origin):
             columns = {name: to_column(self.columns[name][rows]) for name in wanted.names if name in self.columns}
             matrix = self.matrix[rows] if len(columns) < len(set(wanted.names)) else None
-        except (RuntimeError, ValueError) as error:
-            raise InputError(f"Cannot read the Zarr data {self.origin or ''} ({error}). Write it again.") from error
         yield Frame(self.stop - self.start, columns, matrix, self.positions, str(self.origin or ""))
 
 
@@ -44,13 +42,37 @@ def open_zarr(location: Location) -> Any:
         raise InputError(f"{location} is not a readable Zarr array or group ({error}).") from error
 
 
-def zarr_table(node: Any, single_column: bool) -> Table:
-    matrix: Any
+def zarr_table(node: Any, request: Request) -> Table:
+    origin = _location(node)
     if isinstance(node, zarr.Array):
-        require_matrix(node.shape, single_column)
-        matrix, columns = (node, {}) if node.ndim == 2 else (None, {"0": node})
+        require_matrix(node.shape, request.single_column)
+        table = _table(node, {}, origin) if node.ndim == 2 else _table(None, {"0": node}, origin)
+        table = replace(table, named=False)
     else:
-        matrix, columns = _group_arrays(node)
+        table = _group_table(node, request, origin)
+    held = isinstance(node.store, MemoryStore) or bool(origin and origin.in_this_process)
+    return replace(table, held=held, locations=[origin] if origin else [])
+
+
+def _group_table(group: Any, request: Request, origin: Location | None) -> Table:
+    arrays = dict(sorted(group.arrays(), key=lambda item: natural_key(item[0])))
+    matrix = arrays["X"] if "X" in arrays and arrays["X"].ndim == 2 else None
+    columns = {name: array for name, array in arrays.items() if array is not matrix}
+    shapes = {array.shape for array in columns.values()} | ({matrix.shape[:1]} if matrix is not None else set())
+    is_plain = len(shapes) == 1 and len(min(shapes)) == 1
+    if is_plain and (matrix is not None or not holds_variables(arrays)):
+        return _table(matrix, columns, origin)
+    if not holds_variables(arrays):
+        raise InputError(
+            "A Zarr group must hold 1-D arrays of one length, with perhaps a 2-D X of as many rows, or a grid with "
+            f"named dimensions, but {origin or 'this one'} has "
+            f"{shorten(f'{name} {array.shape}' for name, array in arrays.items()) or 'no arrays'}."
+        )
+    table = grid_table(group_dataset(group, arrays), request, origin)
+    return replace(table, grid=None if is_plain else table.grid)
+
+
+def _table(matrix: Any, columns: dict[str, Any], origin: Location | None) -> Table:
     names = position_names(matrix.shape[1]) if matrix is not None else []
     types = dict.fromkeys(names, arrow_type(matrix.dtype)) if names else {}
     types.update({name: arrow_type(array.dtype) for name, array in columns.items()})
@@ -66,7 +88,6 @@ def zarr_table(node: Any, single_column: bool) -> Table:
     step = max(wanted // chunk_rows, 1) * chunk_rows if chunk_rows <= affordable else affordable
     at_once = 1 if matrix is None else min(-(-step // chunk_rows) * matrix.cdata_shape[1], 10)
 
-    origin = _location(node)
     positions = {name: position for position, name in enumerate(names)}
     return Table(
         types,
@@ -74,25 +95,10 @@ def zarr_table(node: Any, single_column: bool) -> Table:
             ZarrPiece(start, stop, matrix, positions, columns, origin)
             for start, stop in ranges(arrays[0].shape[0], step)
         ],
-        named=matrix is None and not isinstance(node, zarr.Array),
+        named=matrix is None,
         features=names or None,
-        held=isinstance(node.store, MemoryStore) or bool(origin and origin.in_this_process),
         read_bytes=min(step, arrays[0].shape[0]) * row_bytes + 2 * at_once * chunk_bytes,
-        locations=[origin] if origin else [],
     )
-
-
-def _group_arrays(group: Any) -> tuple[Any, dict[str, Any]]:
-    arrays = dict(sorted(group.arrays(), key=lambda item: natural_key(item[0])))
-    matrix = arrays.pop("X") if "X" in arrays and arrays["X"].ndim == 2 else None
-    lengths = {array.shape for array in arrays.values()} | ({matrix.shape[:1]} if matrix is not None else set())
-    if len(lengths) != 1 or len(min(lengths)) != 1:
-        shapes = [f"{name} {array.shape}" for name, array in group.arrays()]
-        raise InputError(
-            "A Zarr group must hold 1-D arrays of one length, with perhaps a 2-D X of as many rows, but "
-            f"{group.store} has {shorten(shapes) or 'no arrays'}."
-        )
-    return matrix, arrays
 
 
 def _location(node: Any) -> Location | None:

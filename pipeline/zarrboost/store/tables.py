@@ -1,4 +1,4 @@
-"""Writing a stream of Arrow tables to one Parquet file, CSV file or Zarr group."""
+"""Writing a stream of Arrow tables to one Parquet file, CSV file or Zarr group, or of a grid's blocks to Zarr."""
 
 from __future__ import annotations
 
@@ -33,6 +33,29 @@ def write_tables(output: Output, schema: pa.Schema, tables: Iterable[pa.Table]) 
         write(staging, schema, tables)
 
 
+def holds_grids(output: Output) -> bool:
+    return output.kind == _FORMATS["zarr"][0]
+
+
+def write_grid(output: Output, template: Any, regions: Iterable[tuple[tuple[slice, ...], Any]]) -> None:
+    """`template` is an xarray Dataset of lazy variables. A region's values have a last axis with one for each."""
+    import zarr
+
+    _require_array_names(template.data_vars)
+    with output.staged() as staging:
+        store = staging.zarr_store(read_only=False)
+        template.assign_attrs({_ZARR_MARK: 1}).to_zarr(store, compute=False, zarr_format=3, consolidated=False)
+        arrays = [zarr.open_array(store, path=name, mode="r+") for name in template.data_vars]
+        for region, values in regions:
+            for position, array in enumerate(arrays):
+                array[region] = values[..., position]
+
+
+def _require_array_names(names: Iterable[str]) -> None:
+    if unfit := [name for name in names if "/" in name or not name.strip(".") or name == "zarr.json"]:
+        raise InputError(f"Zarr cannot hold an array named {unfit[0]!r}. Write Parquet or CSV instead.")
+
+
 def _is_parquet(location: Location) -> bool:
     return not location.is_folder() and location.head(4) == b"PAR1"
 
@@ -64,8 +87,7 @@ def _write_csv(location: Location, schema: pa.Schema, tables: Iterable[pa.Table]
 def _write_zarr(location: Location, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
     import zarr
 
-    if slashed := [name for name in schema.names if "/" in name]:
-        raise InputError(f"Zarr cannot hold an array named {slashed[0]!r}. Write Parquet or CSV instead.")
+    _require_array_names(schema.names)
     group = zarr.create_group(location.zarr_store(read_only=False), attributes={_ZARR_MARK: 1})
     arrays: list[Any] = []
     for column in schema.empty_table().columns:

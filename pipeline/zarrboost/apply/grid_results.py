@@ -1,0 +1,106 @@
+"""Per-row results put back on the grid that the rows came from."""
+
+from __future__ import annotations
+
+import math
+import uuid
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from zarrboost.engine import passes
+from zarrboost.kernels.cpu.jit import Array
+from zarrboost.sources.batches import Span
+from zarrboost.sources.dataset import Dataset
+from zarrboost.sources.grid import Grid, largest_block
+from zarrboost.sources.variables import xarray
+from zarrboost.store.outputs import Output
+from zarrboost.store.tables import write_grid
+
+if TYPE_CHECKING:
+    from zarrboost.apply.results import RowFunction
+
+
+class GridResults:
+    """Cells that a filter or a missing label leaves out are NaN, or empty text."""
+
+    def __init__(self, function: RowFunction, dataset: Dataset, grid: Grid, most_rows: int) -> None:
+        self._function, self._dataset, self.grid = function, dataset, grid
+        fits = math.prod(grid.block_shape) <= most_rows
+        self.block_shape = grid.block_shape if fits else largest_block(grid.shape, most_rows)
+        self._blocks = list(grid.blocks(self.block_shape))
+        self._spans = [dataset.table_span(own.first_row, own.first_row + own.n_rows) for own in self._blocks]
+        self.dtype = np.dtype(np.float64) if dataset.reading.selects else function.dtype
+        if function.dtype == object:  # xarray would load a lazy array of objects whole to write it
+            self.dtype = np.array(dataset.classes).dtype
+        self._task = partial(_block_values, function, self.dtype, self.block_shape)
+
+    def write(self, output: Output) -> list[str]:
+        """Write a variable for each column of the result, and return their names."""
+        import dask.array as da
+
+        function, coords = self._function, self.grid.coords.to_dataset().drop_encoding().compute()
+        taken = {*self.grid.sizes, *coords.coords}
+        names = [f"{function.name}_{name}" if name in taken else name for name in function.columns]
+        blank = da.zeros(self.grid.shape, dtype=self.dtype, chunks=self.block_shape)
+        regions = ((region, values.reshape(*values.shape[: blank.ndim], -1)) for region, values in self._regions())
+        write_grid(output, coords.assign({name: (tuple(self.grid.sizes), blank) for name in names}), regions)
+        return names
+
+    def _regions(self) -> Iterator[tuple[tuple[slice, ...], Array]]:
+        """Each block's place and its values, with only a few in memory at a time."""
+        values = passes.map_in_order(self._dataset.runtime, self._function.name, self._task, self._spans)
+        return zip((tuple(block.region.values()) for block in self._blocks), values)
+
+    def data_array(self) -> Any:
+        shape = (*self.grid.shape, *self._function.shape)
+        if self._dataset.table.lazy and self._blocks:
+            values = self._lazy_values()
+        else:
+            values = np.empty(shape, self.dtype)
+            for region, own in self._regions():
+                values[region] = own
+        name, axes = self._labels()
+        array = xarray().DataArray(values, self.grid.coords, [*self.grid.sizes, *axes], name)
+        return array.assign_coords(axes)
+
+    def _lazy_values(self) -> Any:
+        import dask.array as da
+        from dask.highlevelgraph import HighLevelGraph
+
+        function = self._function
+        name, rest = f"zarrboost-{function.name}-{uuid.uuid4().hex}", (0,) * len(function.shape)
+        tasks = [passes.delay(function.name, self._task, span) for span in self._spans]
+        layer = {(name, *block.index, *rest): task.key for block, task in zip(self._blocks, tasks)}
+        chunks = (*self.grid.chunks(self.block_shape), *((size,) for size in function.shape))
+        return da.Array(HighLevelGraph.from_collections(name, layer, tasks), name, chunks, self.dtype)
+
+    def _labels(self) -> tuple[str, dict[str, Array]]:
+        """The result's name, and the dimensions that it has beyond the grid's, with their coordinates."""
+        function, classes = self._function, self._dataset.classes
+        name, last = function.columns[0].removesuffix(f"_{classes[0] if classes else 0}"), {}
+        if function.name == "shap":
+            name, last = "shap_values", {"feature": [*self._dataset.schema.names, "expected_value"]}
+        elif function.name == "leaf-indexes":
+            name, last = "leaf_index", {"tree": [int(column.removeprefix("tree_")) for column in function.columns]}
+        first = {"class": classes or range(function.shape[0])} if len(function.shape) > len(last) else {}
+        return name, {
+            f"{name}_{dim}" if dim in self.grid.sizes or dim in self.grid.coords else dim: np.array(
+                labels, object if isinstance(labels[0], str) else None
+            )
+            for dim, labels in (first | last).items()
+        }
+
+
+def _block_values(function: RowFunction, dtype: np.dtype[Any], block_shape: tuple[int, ...], span: Span) -> Array:
+    assert span.n_rows is not None
+    values = np.zeros((span.n_rows, *function.shape), dtype)
+    if dtype.kind == "f":
+        values.fill(np.nan)
+    for rows, batch in span.placed_batches():
+        values[rows] = function(batch)
+    # A block is short only along its first axis that is longer than one.
+    axis = next((axis for axis, size in enumerate(block_shape) if size > 1), 0)
+    return values.reshape(*block_shape[:axis], -1, *block_shape[axis + 1 :], *function.shape)
