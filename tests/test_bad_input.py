@@ -6,6 +6,7 @@ import shutil
 import dask.dataframe as dd
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.testing import assert_array_equal
 from sklearn.exceptions import NotFittedError
 
@@ -112,6 +113,12 @@ def test_bad_input_at_prediction(tmp_path):
     ]:
         with pytest.raises(zb.InputError, match=message):
             model.predict(data)
+
+
+def test_a_table_that_is_too_wide():
+    for data in np.zeros((2, 100_001)), scipy.sparse.csr_array((2, 10**9)):
+        with pytest.raises(zb.InputError, match="limit is 100,000"):
+            estimator().fit(data, [0, 1])
 
 
 def files_of(folder):

@@ -16,6 +16,7 @@ import zarrboost as zb
 from support import fitted, raw, table
 from test_grids import grid, stored
 from zarrboost.cli.main import main
+from zarrboost.train import fit
 
 SHORT = ["--iterations", 8, "--learning-rate", 0.3, "--depth", 4]
 
@@ -153,3 +154,35 @@ def test_a_grid_is_written_as_a_grid(run, tmp_path):
     assert_array_equal(written.transpose(..., "feature"), expected.get_feature_importance(grid(), "ShapValues"))
     run("predict", model, data, "--output", tmp_path / "out.csv", "--keep", "time,lat,lon")
     assert pd.read_csv(tmp_path / "out.csv").shape == (7 * 12 * 15, 4)
+
+
+def test_the_loss_is_told_before_the_rows_are_loaded(run, tmp_path, monkeypatch):
+    table("Logloss").to_parquet(tmp_path / "rows.parquet")
+    monkeypatch.setattr(fit, "make_units", lambda *arguments, **keywords: sys.exit(7))
+    arguments = "fit", tmp_path / "rows.parquet", "--label", "y", "--model", tmp_path / "m.zbm"
+    assert "The loss is Logloss" in run(*arguments, status=7)
+
+
+def test_info_shows_how_a_file_is_read_and_flags_change_it(run, tmp_path):
+    path = tmp_path / "rows.csv"
+    path.write_bytes("Sales\r\nshop;price\r\nCafé;1.234\r\n".encode("utf-16"))
+    found = run("info", path, "--json")
+    assert "'price'" in found["problem"] and "--decimal" in found["problem"]
+    found = run("info", path, "--decimal", ",", "--json")
+    assert found["first_rows"] == {"shop": ["Café"], "price": ["1234"]}
+    expected = {"encoding": "utf-16", "delimiter": ";", "skip_rows": 1, "header": True, "decimal": ","}
+    assert found["csv"][str(path)].items() >= expected.items()
+    assert "delimiter: '\\t'" in run("info", path, "--delimiter", "tab", "--skip-rows", 0, "--header", "false")
+
+
+def test_text_in_a_csv_output_is_no_formula(run, tmp_path):
+    texts = ["=1+1", "+cmd|x", "-2+3", "@SUM(A1)", "\t=1", "-1.5e3", "+", "a=b"]
+    frame = table(n_rows=80).rename(columns={"f0": "=f0"}).assign(id=texts * 10)
+    frame.to_parquet(data := tmp_path / "rows.parquet")
+    fitted("RMSE", frame.drop(columns="id")).save_model(model := tmp_path / "m.zbm")
+    run("predict", model, data, "--keep", "id,=f0", "--output", tmp_path / "out.csv")
+    written = pd.read_csv(tmp_path / "out.csv", dtype={"'=f0": np.float32})
+    assert written["id"][:8].tolist() == ["'" + text for text in texts[:5]] + texts[5:]
+    assert_array_equal(written["'=f0"], frame["=f0"])
+    run("explain", model, "--output", tmp_path / "importances.csv")
+    assert "'=f0" in pd.read_csv(tmp_path / "importances.csv")["feature"].tolist()

@@ -31,7 +31,7 @@ def open_for(
     dataset = Dataset(
         pool, runtime, not_features=[name for name in keep if name not in model.schema.names], model=model
     )
-    require_columns(dataset.table, keep, "keep")
+    keep = require_columns(dataset.table, keep, "keep")
     if keep and dataset.table.header:
         raise InputError("A stored pool has bins, not values, so no column can be kept. Pass the table itself.")
     binarizer = forest.binarizer

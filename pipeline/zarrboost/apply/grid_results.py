@@ -72,15 +72,16 @@ class GridResults:
 
         function = self._function
         name, rest = f"zarrboost-{function.name}-{uuid.uuid4().hex}", (0,) * len(function.shape)
-        tasks = [passes.delay(function.name, self._task, span) for span in self._spans]
-        layer = {(name, *block.index, *rest): task.key for block, task in zip(self._blocks, tasks)}
+        tasks: list[Any] = [passes.delay(function.name, self._task, span) for span in self._spans]
+        layer: dict[Any, Any] = {(name, *block.number, *rest): task.key for block, task in zip(self._blocks, tasks)}
         chunks = (*self.grid.chunks(self.block_shape), *((size,) for size in function.shape))
         return da.Array(HighLevelGraph.from_collections(name, layer, tasks), name, chunks, self.dtype)
 
     def _labels(self) -> tuple[str, dict[str, Array]]:
         """The result's name, and the dimensions that it has beyond the grid's, with their coordinates."""
         function, classes = self._function, self._dataset.classes
-        name, last = function.columns[0].removesuffix(f"_{classes[0] if classes else 0}"), {}
+        name = function.columns[0].removesuffix(f"_{classes[0] if classes else 0}")
+        last: dict[str, Any] = {}
         if function.name == "shap":
             name, last = "shap_values", {"feature": [*self._dataset.schema.names, "expected_value"]}
         elif function.name == "leaf-indexes":

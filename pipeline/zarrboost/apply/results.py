@@ -20,6 +20,7 @@ from zarrboost.errors import InputError
 from zarrboost.kernels.cpu.jit import Array
 from zarrboost.sources.batches import DATA, Batch, Span
 from zarrboost.sources.columns import to_arrow
+from zarrboost.sources.csv_options import way_out
 from zarrboost.sources.dataset import Dataset
 from zarrboost.sources.memory import DaskPiece
 from zarrboost.sources.table import Piece
@@ -45,7 +46,7 @@ class RowFunction(ABC):
         """The kept columns and then the results."""
         tables = [schema.empty_table()]
         for batch in span.batches():
-            kept = [to_arrow(batch.frame.column(name)) for name in batch.reading.keep]
+            kept = [_kept(batch, name, schema.field(name).type) for name in batch.reading.keep]
             values = self(batch).reshape(batch.n_rows, -1).T
             tables.append(pa.table([*kept, *values], names=schema.names).cast(schema))
         return pa.concat_tables(tables)
@@ -53,6 +54,16 @@ class RowFunction(ABC):
     def frame_of_span(self, schema: pa.Schema, span: Span) -> pd.DataFrame:
         frame = self.table_of_span(schema, span).to_pandas()
         return frame.set_axis(pd.RangeIndex(span.first_row, span.first_row + len(frame)))
+
+
+def _kept(batch: Batch, name: str, type_: pa.DataType) -> pa.Array:
+    try:
+        return to_arrow(batch.frame.column(name)).cast(type_)
+    except pa.ArrowException as error:
+        raise InputError(
+            f"{batch.frame.describe(name)} is kept as {type_}, the type that it starts with, which a later value does "
+            f"not fit ({error}). Give it one type. For CSV, pass {way_out('text_columns', [name])}."
+        ) from None
 
 
 def result_schema(function: RowFunction, dataset: Dataset) -> pa.Schema:

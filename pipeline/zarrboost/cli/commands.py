@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import fields
 from typing import Any
 
@@ -18,6 +21,7 @@ from zarrboost.apply.predictions import Predictions
 from zarrboost.cli import summaries
 from zarrboost.cli.job import Job
 from zarrboost.cli.options import POOL_FLAGS
+from zarrboost.cli.reading import of_reading
 from zarrboost.errors import InputError
 from zarrboost.explain import importance
 from zarrboost.explain.drift import leaf_drift
@@ -57,13 +61,32 @@ def fit(job: Job) -> Summary:
     init = [job.location("init_model")] if "init_model" in job.flags else []
     output, pool = _checked(model_output(job.location("model"), job.overwrite), job, *init), job.pool()
     evals = eval_pools(list(job.flags.get("eval_set", ())), pool)
-    outcome = train(pool, evals, settings, ANY_TASK, init_model=read_model(*init) if init else None)
-    model = outcome.model
     if settings.loss_function is None:
-        click.echo(f"The loss is {model.loss}, chosen from the label. --loss-function sets another.", err=True)
-    write_model(model, output)
+        job.enter_context(_announcing_loss("taken from --init-model" if init else "chosen from the label"))
+    outcome = train(pool, evals, settings, ANY_TASK, init_model=read_model(*init) if init else None)
+    write_model(outcome.model, output)
     outcome.settle()
-    return {"model": str(output.location), **summaries.of_training(model)}
+    return {"model": str(output.location), **summaries.of_training(outcome.model)}
+
+
+@contextmanager
+def _announcing_loss(reason: str) -> Iterator[None]:
+    """Training logs its loss once it has seen the labels, well before the first tree."""
+
+    def announce(record: logging.LogRecord) -> bool:
+        if str(record.msg).startswith("Training %s") and isinstance(record.args, tuple):
+            click.echo(f"The loss is {record.args[0]}, {reason}. --loss-function sets another.", err=True)
+        return record.levelno >= shown
+
+    logger = logging.getLogger(train.__module__)
+    level, shown = logger.level, logger.getEffectiveLevel()
+    logger.setLevel(min(shown, logging.INFO))
+    logger.addFilter(announce)
+    try:
+        yield
+    finally:
+        logger.removeFilter(announce)
+        logger.setLevel(level)
 
 
 def _model_and_output(job: Job) -> tuple[Model, Forest, Output]:
@@ -140,4 +163,5 @@ def info(job: Job) -> Summary:
     first = Location.of(job.flags["data"][0], job.storage_options)
     if is_model(first) or first.name.endswith((".zbm", ".cbm", ".json")):
         return summaries.of_model(read_model(first))
-    return summaries.of_table(Dataset(job.pool(), job.runtime))
+    dataset = Dataset(job.pool(), job.runtime)
+    return summaries.of_table(dataset) | of_reading(dataset)

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import click
 
-from zarrboost.cli.options import POOL_FLAGS
+from zarrboost.cli.options import CSV_FLAGS, POOL_FLAGS
 from zarrboost.engine.runtime import Runtime
 from zarrboost.errors import InputError
 from zarrboost.params import clean
@@ -73,7 +73,8 @@ class Job(ExitStack):
         return tuple(name for names in self.flags.get("keep", ()) for name in names.split(","))
 
     def pool(self, flag: str = "data") -> Pool:
-        return Pool(list(self.flags[flag]), storage_options=self.storage_options, **self.given(POOL_FLAGS))
+        options = {"csv_options": self.given(CSV_FLAGS), "storage_options": self.storage_options}
+        return Pool(list(self.flags[flag]), **options, **self.given(POOL_FLAGS))
 
     def report(self, summary: dict[str, Any]) -> None:
         click.echo(json.dumps(summary) if self.flags["as_json"] else "\n".join(_lines(summary)))
@@ -82,7 +83,13 @@ class Job(ExitStack):
 def _lines(summary: dict[str, Any], indent: str = "") -> Iterable[str]:
     for name, value in summary.items():
         if isinstance(value, dict):
-            yield f"{indent}{name}:"
+            yield f"{indent}{_visible(name)}:"
             yield from _lines(value, indent + "  ")
         elif value is not None:
-            yield f"{indent}{name}: {', '.join(map(str, value)) if isinstance(value, list) else value}"
+            yield f"{indent}{_visible(name)}: {', '.join(map(_visible, value if isinstance(value, list) else [value]))}"
+
+
+def _visible(value: Any) -> str:
+    """Text from the data must not steer the terminal, and a tab or a space that is a delimiter must show."""
+    text = str(value)
+    return text if text.isprintable() and text.strip() else repr(text)

@@ -128,6 +128,7 @@ def explain(**flags: Any) -> None:
 
 @cli.command()
 @click.argument("data", nargs=-1, required=True, metavar="POOL_OR_MODEL_OR_SOURCE")
+@pool_flags()
 @job_flags
 def info(**flags: Any) -> None:
     """Describe a pool or a model, or show how a table will be read."""

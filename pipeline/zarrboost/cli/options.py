@@ -110,8 +110,28 @@ POOL_FLAGS = {
 }
 
 
+CSV_FLAGS = {
+    name: _flag(name, f"CSV: {help}", kind)
+    for name, kind, help in [
+        ("encoding", "text", "the encoding, such as cp1251."),
+        ("delimiter", "text", "the character between cells, or tab."),
+        ("quote", "text", "the character around cells, or '' for none."),
+        ("skip_rows", "number", "the lines before the header."),
+        ("header", "switch", "whether the first row has the columns' names."),
+        ("column_names", "names", "names for all columns."),
+        ("trim", "switch", "whether to take spaces off the ends of text."),
+        ("decimal", "text", "the decimal mark, a point or a comma."),
+        ("date_format", "text", "how dates are written, such as %d/%m/%Y."),
+        ("missing_values", "names", "what stands for a missing value in any column."),
+        ("text_columns", "names", "columns to read as text."),
+        ("number_columns", "names", "columns to read as numbers."),
+    ]
+}
+
+
 def pool_flags(*names: str) -> Decorator:
-    return _together(POOL_FLAGS[name] for name in names or POOL_FLAGS)
+    """Flags for these of `Pool`'s keywords, or for all, and for each of its `csv_options`."""
+    return _together([*(POOL_FLAGS[name] for name in names or POOL_FLAGS), *CSV_FLAGS.values()])
 
 
 job_flags = _together(

@@ -198,15 +198,10 @@ class Span:
         if key != DATA:
             return Wanted(reading.roles[key])
         own_roles = {role: names for role, names in reading.roles.items() if role not in self.pieces}
-        names = [
-            *reading.numbers,
-            *reading.categories,
-            *reading.keep,
-            *(reading.filter.names if reading.filter else ()),
-        ]
+        names = [*reading.numbers, *reading.categories, *(reading.filter.names if reading.filter else ())]
         names += [name for columns in own_roles.values() for name in columns]
         categories = frozenset([*reading.categories, *own_roles.get("group_id", ())])
-        return Wanted(list(dict.fromkeys(names)), categories, reading.read_bytes)
+        return Wanted(list(dict.fromkeys([*names, *reading.keep])), categories, reading.read_bytes)
 
     def _frames(self, key: str) -> Iterator[Frame]:
         reading, wanted = self.reading, self._wanted(key)

@@ -15,26 +15,59 @@ from zarrboost.kernels.cpu.jit import Array
 Column = Any  # a 1-D NumPy array of numbers or booleans, or an Arrow array of anything
 
 MISSING_LEVEL = "<missing>"
-_MISSING_NUMBERS = pa.array(["", "-", "?", "#n/a", "#na", "<na>", "\\n", "n/a", "na", "nan", "none", "null"])
+_MISSING_WORDS = ["#n/a", "#na", "<na>", "\\n", "n.a.", "n/a", "na", "nan", "-nan", "nat", "none", "null", "(null)"]
+_MISSING_NUMBERS = pa.array(["", "-", "--", ".", "?", *_MISSING_WORDS])
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 def to_column(values: Any) -> Column:
     """A column from a NumPy, pandas or Arrow one."""
     if isinstance(values, pa.ChunkedArray):
-        return values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+        chunks = [_plain(chunk) for chunk in values.chunks]
+        return chunks[0] if len(chunks) == 1 else pa.chunked_array(chunks, plain_type(values.type)).combine_chunks()
     if isinstance(values, pa.Array):
-        return values
+        return _plain(values)
     if isinstance(values, np.ma.MaskedArray):
-        return pa.array(values.data.astype(values.dtype.newbyteorder("=")), mask=np.ma.getmaskarray(values))
-    if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf":
-        return np.asarray(values)
-    if values.dtype.kind == "T":
-        values = values.astype(object)
+        return pa.array(values.data.astype(_native(values.dtype)), mask=np.ma.getmaskarray(values))
+    if isinstance(values.dtype, np.dtype):
+        if values.dtype.kind in "biuf":
+            return np.asarray(values)
+        values = values if (dtype := _native(values.dtype)) == values.dtype else np.asarray(values).astype(dtype)
+    elif hasattr(values.dtype, "fill_value"):  # pandas' sparse type
+        return to_column(np.asarray(values))
+    elif hasattr(values.dtype, "freq"):  # periods count from their start
+        values = values.dt.start_time
     try:
         return to_column(pa.array(values, from_pandas=True))
     except (pa.ArrowException, OverflowError, TypeError):  # objects of several types
         return pa.array([_object_text(value) for value in values], pa.string())
+
+
+def plain_type(type_: pa.DataType) -> pa.DataType:
+    """Text for the views that Polars keeps it in, which few of Arrow's functions take, and for UUIDs and intervals."""
+    if getattr(type_, "extension_name", None) in ("arrow.uuid", "pandas.interval"):
+        return pa.string()
+    if pa.types.is_dictionary(type_):
+        return pa.dictionary(type_.index_type, plain_type(type_.value_type), type_.ordered)
+    return pa.large_string() if pa.types.is_string_view(type_) or pa.types.is_binary_view(type_) else type_
+
+
+def _plain(values: pa.Array) -> pa.Array:
+    if (type_ := plain_type(values.type)) == values.type:
+        return values
+    if pa.types.is_dictionary(type_):
+        return pa.DictionaryArray.from_arrays(values.indices, _plain(values.dictionary), ordered=type_.ordered)
+    if type_ == pa.string():
+        objects = values.to_pylist() if values.type.extension_name == "arrow.uuid" else values.to_pandas()
+        return pc.if_else(values.is_valid(), pa.array(map(str, objects), type_), None)
+    return values.cast(type_)
+
+
+def _native(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The nearest type that Arrow takes."""
+    if dtype.kind in "Mm" and (unit := np.datetime_data(dtype))[0] not in _TICKS_PER_SECOND:
+        return np.dtype(f"{dtype.kind}8[{'ns' if unit[0] in ('ps', 'fs', 'as') else 's'}]")
+    return np.dtype(object) if dtype.kind == "T" else dtype.newbyteorder("=")
 
 
 def arrow_type(dtype: np.dtype[Any]) -> pa.DataType:
@@ -42,11 +75,11 @@ def arrow_type(dtype: np.dtype[Any]) -> pa.DataType:
         raise InputError("Complex data not supported. Pass the real and imaginary parts as columns of their own.")
     if dtype.kind in "OSTU":
         return pa.string()
-    return pa.from_numpy_dtype(np.float64 if dtype.kind == "f" and dtype.itemsize > 8 else dtype.newbyteorder("="))
+    return pa.from_numpy_dtype(np.float64 if dtype.kind == "f" and dtype.itemsize > 8 else _native(dtype))
 
 
 def is_text(type_: pa.DataType) -> bool:
-    return type_ in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary())
+    return type_ in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
 def is_categorical(type_: pa.DataType) -> bool:
@@ -68,7 +101,7 @@ def to_numbers(column: Column, what: str) -> Array:
     type_ = column.type
     if is_text(type_):
         column = parse_numbers(column.cast(pa.string()), what)
-    elif pa.types.is_temporal(type_):
+    elif pa.types.is_temporal(type_) and not pa.types.is_interval(type_):
         return _seconds(column)
     elif pa.types.is_decimal(type_):
         column = column.cast(pa.string()).cast(pa.float64())  # the direct cast is not correctly rounded
@@ -116,11 +149,14 @@ def to_levels(column: Column, what: str) -> tuple[pa.Array, Array]:
         or len(column.dictionary) > len(column)
     ):
         column = to_arrow(column)
-        if pa.types.is_nested(column.type):
+        if pa.types.is_nested(column.type) or isinstance(column.type, pa.BaseExtensionType):
             raise InputError(f"{what} has the type {column.type}, which cannot be a category. Leave it out.")
         column = column.cast(pa.float32()) if column.type in (pa.float16(), pa.null()) else column
         column = column.dictionary_encode()
-    texts = pa.concat_arrays([_level_texts(column.dictionary), pa.nulls(1, pa.string())]).fill_null(MISSING_LEVEL)
+    try:
+        texts = pa.concat_arrays([_level_texts(column.dictionary), pa.nulls(1, pa.string())]).fill_null(MISSING_LEVEL)
+    except pa.ArrowInvalid:
+        raise InputError(f"{what} has bytes that are not UTF-8 text. Decode them, or leave it out.") from None
     return texts, column.indices.cast(pa.int32()).fill_null(len(texts) - 1).to_numpy()
 
 
@@ -135,6 +171,9 @@ def _level_texts(values: pa.Array) -> pa.Array:
         values = values.cast(pa.int8())
     if is_text(values.type) or pa.types.is_integer(values.type):
         return values.cast(pa.string())
+    if pa.types.is_date(values.type) or pa.types.is_timestamp(values.type):  # as text has them, in UTC
+        texts = values.cast(pa.timestamp("us"), safe=False).cast(pa.string())
+        return pc.replace_substring_regex(texts, r"( 00:00:00)?\.000000$", "")
     numbers = to_numbers(values, "A category")
     whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2.0**63)
     with np.errstate(over="ignore"):

@@ -1,89 +1,110 @@
-"""Working out how a CSV file is written, from its start."""
+"""How each of a table's CSV files is written, as far as its start and the options tell."""
 
 from __future__ import annotations
 
-import codecs
-import csv
-import io
 import re
-from collections import Counter
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import IO, Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from zarrboost.errors import InputError, shorten
-from zarrboost.sources.columns import without_missing_numbers
+from zarrboost.errors import InputError, suggest
+from zarrboost.sources.csv_layout import Layout, find_layout
+from zarrboost.sources.csv_options import CsvOptions
+from zarrboost.sources.csv_records import LINE_TOO_LONG, MAX_LINE_BYTES
+from zarrboost.sources.csv_values import EMPTY, NUMBER, TEXT, Form, agreed, guess_forms, shared_forms
+from zarrboost.sources.files import File
+from zarrboost.sources.names import respelled
+from zarrboost.sources.text_files import find_compression, marked_encoding, open_text, plain_encoding, to_utf8
 
 SAMPLE_BYTES = 1 << 20
-_DELIMITERS = ",\t;|"
-_LINES_FOR_DELIMITER = 50
-_INTEGER = r"^[+-]?([0-9]{1,18}|[1-8][0-9]{18}|9[01][0-9]{17})$"  # within int64
-_LONG_INTEGER = r"^[+-]?[0-9]+$"
-_NUMBER = r"(?i)^[+-]?([0-9]+\.?[0-9]*(e[+-]?[0-9]+)?|\.[0-9]+(e[+-]?[0-9]+)?|inf|infinity)$"
-_ZERO_PADDED = r"^0[0-9]+$"
-_BOOLEAN = r"(?i)^(true|false)$"
-_TIME = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}([T ][0-9]{2}:[0-9]{2}(:[0-9]{2}(\.[0-9]+)?)?(Z|[+-][0-9]{2}:?[0-9]{2})?)?$"
+_LEAST_LINES = 3
 
 
 @dataclass(frozen=True)
 class Dialect:
-    encoding: str
-    delimiter: str
-    types: dict[str, pa.DataType]  # of the columns, in order; null where the sample has no value
+    compression: str | None
+    encoding: str | None  # None if there is no mark, and the start is ASCII or Windows-1252
+    layout: Layout
+    missing_values: Sequence[str]
+    forms: dict[str, Form]  # of the columns, in order
+    unnamed: list[str]  # columns that are no features: an index that pandas or R wrote, or empty ones
+
+    def describe(self) -> dict[str, Any]:
+        """In the terms of `csv_options`."""
+        forms, layout = self.forms.values(), self.layout
+        order = agreed(form.date_format for form in forms) or ""
+        return {
+            "compression": self.compression,
+            "encoding": self.encoding or "utf-8, or else cp1252",
+            "delimiter": layout.syntax.delimiter,
+            "quote": layout.syntax.quote,
+            "skip_rows": layout.skip_rows,
+            "header": layout.header,
+            "trim": layout.trim,
+            "decimal": " and ".join(sorted({form.decimal for form in forms if form.decimal})) or None,
+            "date_format": {"dmy": "day first", "mdy": "month first"}.get(order, order) or None,
+            "missing_values": list(self.missing_values),
+        }
 
 
-def sniff(sample: bytes, name: str) -> Dialect:
-    """`sample` is the file's first `SAMPLE_BYTES`, or all of a shorter one."""
-    encoding = _encoding(sample)
-    text = codecs.getincrementaldecoder(encoding)(errors="replace").decode(sample).removeprefix("\ufeff")
-    if "\0" in text:
-        raise InputError(f"{name} is not a Parquet, CSV or Zarr table, or is damaged.")
-    try:
-        delimiter = max(_DELIMITERS, key=lambda candidate: _regularity(text, candidate))
-        rows = [row for row in csv.reader(io.StringIO(text, newline=""), delimiter=delimiter) if row]
-    except csv.Error as error:
-        raise InputError(f"Cannot read {name} as CSV: {error}.") from None
-    if not rows:
-        return Dialect(encoding, delimiter, {})
-    names = [cell.strip() for cell in rows[0]]
-    if repeated := [cell for cell, count in Counter(names).items() if count > 1]:
-        raise InputError(f"The header of {name} repeats {shorten(repeated)}. Give each column a name of its own.")
-    body = [row for row in rows[1 : -1 if len(sample) == SAMPLE_BYTES else None] if len(row) == len(names)]
-    columns = zip(*body) if body else [()] * len(names)
-    return Dialect(encoding, delimiter, {name: _column_type(cells) for name, cells in zip(names, columns)})
+def sniff(files: Sequence[File], options: CsvOptions) -> list[Dialect | None]:
+    """None for an empty file. A column gets one spelling of its name, and one meaning, in all files."""
+    dialects, known = [], dict[str, None]()
+    by_name = defaultdict(list)
+    for file in files:
+        with file.reading("CSV"):
+            dialect = _sniff(file, options)
+        if dialect:
+            names = respelled(dialect.forms, known)
+            dialect = replace(dialect, forms=dict(zip(names, dialect.forms.values())))
+            known.update(dict.fromkeys(names))
+            for name, form in dialect.forms.items():
+                by_name[name].append(form)
+        dialects.append(dialect)
+    for option, type_ in ("number_columns", NUMBER), ("text_columns", TEXT):
+        for name in respelled(getattr(options, option), known) if known else ():
+            if name not in known:
+                raise InputError(f"{option} names {name!r}, which is no column. {suggest(name, known)}")
+            by_name[name] = [replace(form, type=type_) for form in by_name[name]]
+    shared = {name: iter(shared_forms(forms)) for name, forms in by_name.items()}
+    return [own and replace(own, forms={name: next(shared[name]) for name in own.forms}) for own in dialects]
 
 
-def _encoding(sample: bytes) -> str:
-    if sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(sample)
-    except UnicodeDecodeError:
-        return "cp1252"
-    return "utf-8"
+def _sniff(file: File, options: CsvOptions) -> Dialect | None:
+    compression = find_compression(file.location.head(16))
+    with open_text(file.location, compression, None) as stream:
+        encoding = options.encoding or marked_encoding(stream.read(16))
+    with open_text(file.location, compression, encoding) as stream:
+        sample = _sample(stream)
+        if b"\0" in sample:
+            raise OSError("it is not a Parquet, CSV or Zarr table, or is damaged.")
+        if encoding is None and plain_encoding(sample) == "utf-8":
+            encoding = "utf-8"
+        if (layout := find_layout(sample, options)) is None:
+            return None
+        rows = sample[layout.first_byte :] + b"\n"
+        rows = to_utf8(rows[: layout.syntax.last_record_end(rows)], encoding)
+        positions = range(layout.n_columns)
+        columns = layout.syntax.cells(rows, layout.n_columns, positions, options.missing_values, layout.trim)
+    forms = guess_forms(columns, layout.syntax.delimiter, options)
+    given = layout.names or list(map(str, positions))
+    names = [name or f"<column {position}>" for position, name in enumerate(given)]
+    if len(set(names)) < len(names):
+        raise OSError("a column without a name cannot be told from another. Name them all.")
+    unnamed = [names[at] for at in positions if not given[at] and (at == 0 or forms[at].type == EMPTY)]
+    return Dialect(compression, encoding, layout, options.missing_values, dict(zip(names, forms)), unnamed)
 
 
-def _regularity(text: str, delimiter: str) -> tuple[bool, float, int]:
-    """Whether the delimiter splits the header, the share of the first lines with as many fields, and how many."""
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
-    widths = [len(row) for _, row in zip(range(_LINES_FOR_DELIMITER), reader) if row] or [1]
-    return widths[0] > 1, widths.count(widths[0]) / len(widths), widths[0]
-
-
-def _column_type(cells: tuple[str, ...]) -> pa.DataType:
-    values = without_missing_numbers(pa.array(cells, pa.string())).drop_null()
-
-    def share(pattern: str) -> float:
-        return pc.sum(pc.match_substring_regex(values, pattern)).as_py() / len(values)
-
-    if not len(values):
-        return pa.null()
-    if share(_LONG_INTEGER) == 1:  # 007 is a code, and so is a number that no integer type holds
-        return pa.int64() if share(_INTEGER) == 1 and not share(_ZERO_PADDED) else pa.string()
-    # A stray word among numbers is an error to report when it is read, not a reason to treat them as categories.
-    if share(_NUMBER) == 1 or (share(_NUMBER) > 0.95 and any(re.search(r"\.[0-9]", cell) for cell in cells)):
-        return pa.float64()
-    if share(_BOOLEAN) == 1:
-        return pa.bool_()
-    return pa.timestamp("us") if share(_TIME) == 1 else pa.string()
+def _sample(stream: IO[bytes]) -> bytes:
+    """The whole lines of the first megabyte, or of as many more as the first few lines take."""
+    sample = b""
+    while data := stream.read(SAMPLE_BYTES):
+        sample += data
+        end = max(sample.rfind(b"\n"), sample.rfind(b"\r")) + 1
+        if len(sample) - end > MAX_LINE_BYTES:
+            raise OSError(f"{LINE_TOO_LONG}. Check that it is a table.")
+        lines = re.split(rb"[\r\n]+", sample, maxsplit=_LEAST_LINES)
+        if b"\0" in data or (len(sample) >= SAMPLE_BYTES and len(lines) > _LEAST_LINES):
+            return sample if b"\0" in data else sample[:end]
+    return sample

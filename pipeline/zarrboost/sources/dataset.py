@@ -21,6 +21,7 @@ from zarrboost.model.trees import Model
 from zarrboost.params import COLUMNS, clean
 from zarrboost.sources import stored
 from zarrboost.sources.batches import DATA, Reading, Span
+from zarrboost.sources.csv_options import CsvOptions
 from zarrboost.sources.features import find_features, match_features, refine, require_columns
 from zarrboost.sources.filters import Filter
 from zarrboost.sources.grid_tables import table_on_grid
@@ -47,9 +48,11 @@ class Dataset:
     ) -> None:
         """`usual_roles` are columns that play a role if the table has them. A `model` gives its features."""
         self.classes = model.classes if model else None
-        self.table = table = open_table(pool.data, _request(pool, usual_roles or {}, model))
+        selection = Filter.parse(pool.filters)
+        self.table = table = open_table(pool.data, _request(pool, selection, usual_roles or {}, model))
         self._beside: dict[str, Table] = {}  # arrays that were passed beside the table, by role
-        roles = {role: names for role, names in (usual_roles or {}).items() if table.types.keys() >= set(names)}
+        roles = {role: table.spelled(names) for role, names in (usual_roles or {}).items()}
+        roles = {role: names for role, names in roles.items() if table.types.keys() >= set(names)}
         roles |= table.roles
         for role in stored.ROLES:
             if (given := getattr(pool, role)) is None:
@@ -61,12 +64,11 @@ class Dataset:
                 roles[role] = self._open_role(role, given, runtime)
         self._require_same_lengths()
         taken = {name for role, names in roles.items() if role not in self._beside for name in names}
-        self.schema, self.columns = find_features(table, pool, taken | set(not_features))
+        self.schema, self.columns = find_features(table, pool, taken | set(table.spelled(not_features)))
 
-        selection = Filter.parse(pool.filters)
         if selection and table.header:
             raise InputError("A stored pool has bins, not values, so filters cannot be applied. Filter in quantize.")
-        require_columns(table, selection.names if selection else [], "filters")
+        selection = selection and selection.spelled(require_columns(table, selection.names, "filters"))
         drop = pool.missing_label == "drop" and "label" in roles
         self.reading = Reading(
             roles=roles, filter=selection, drop_missing_labels=drop, fold=getattr(pool, "fold", None)
@@ -90,11 +92,10 @@ class Dataset:
         """The columns that play a role: in the table, or in an array beside it."""
         names = [given] if isinstance(given, str) else None
         if role in _WIDE_ROLES and isinstance(given, list) and 0 < len(given) <= len(self.table.types):
-            are_columns = all(isinstance(item, str) and item in self.table.types for item in given)
+            are_columns = all(isinstance(item, str) and item in self.table.types for item in self.table.spelled(given))
             names = given if are_columns and len(set(given)) == len(given) else None
         if names is not None:
-            require_columns(self.table, names, f"the {role}")
-            return names
+            return require_columns(self.table, names, f"the {role}")
         if self.table.held and hasattr(given, "compute"):  # it is smaller than the table, which is in memory
             given = given.compute()
         if np.isscalar(given):
@@ -251,16 +252,19 @@ class Dataset:
         return [self.span(*run) for run in runs or [(0, 0)]]
 
 
-def _request(pool: Pool, usual_roles: Mapping[str, list[str]], model: Model | None) -> Request:
-    label = usual_roles.get("label", []) if pool.label is None else pool.label
+def _request(
+    pool: Pool, selection: Filter | None, usual_roles: Mapping[str, list[str]], model: Model | None
+) -> Request:
+    label: Any = usual_roles.get("label", []) if pool.label is None else pool.label
+    names = label[:1] if isinstance(label, list) else [label]
     features = [model.schema.names[at] for at in model.schema.numbers + model.schema.categories] if model else []
+    # Arrays beside the table, and folds, go by the numbers of all its rows, so then no file can be passed over.
+    numbered = hasattr(pool, "fold") or not all(isinstance(getattr(pool, role), str | None) for role in stored.ROLES)
     return Request(
         pool.storage_options,
-        label=[label]
-        if isinstance(label, str)
-        else [name for name in label[:1] if isinstance(name, str)]
-        if isinstance(label, list)
-        else [],
+        CsvOptions.parse(pool.csv_options),
+        may_match=selection.may_match if selection and not numbered else None,
+        label=[name for name in names if isinstance(name, str)],
         dimensions=label.dims if is_data_array(label) else (),
         features=features or clean("features", pool.features, COLUMNS) or (),
     )

@@ -15,10 +15,12 @@ from zarrboost.sources.pool import Pool
 from zarrboost.sources.table import Table
 
 
-def require_columns(table: Table, names: Sequence[str], purpose: str) -> None:
-    for name in names:
+def require_columns(table: Table, names: Sequence[str], purpose: str) -> list[str]:
+    """The names as the table spells them."""
+    for name in (names := table.spelled(names)):
         if name not in table.types:
             raise InputError(f"The table has no column {name!r} for {purpose}. {suggest(name, table.types)}")
+    return names
 
 
 def find_features(table: Table, pool: Pool, taken: Collection[str]) -> tuple[Schema, list[str]]:
@@ -37,7 +39,7 @@ def find_features(table: Table, pool: Pool, taken: Collection[str]) -> tuple[Sch
     schema = Schema(tuple(names), kinds, named, ignored)
 
     if pool.features is not None:
-        wanted = clean("features", pool.features, COLUMNS)
+        wanted = table.spelled(clean("features", pool.features, COLUMNS))
         if clash := [name for name in wanted if name in taken]:
             raise InputError(f"features names {clash[0]!r}, which is already the label, weight, baseline or group.")
         extra = [name for name in wanted if name in table.types and name not in columns]  # such as a stored index
@@ -55,14 +57,17 @@ def find_features(table: Table, pool: Pool, taken: Collection[str]) -> tuple[Sch
 
 def refine(schema: Schema, table: Table, cat_features: Any, ignored_features: Any) -> Schema:
     """The schema with more of its features marked as categories, or as ignored."""
-    categories = schema.find(clean("cat_features", cat_features), "cat_features")
+    categories = _find(schema, table, "cat_features", cat_features)
     changed = [feature for feature in categories if schema.uses[feature] == NUMBER]
     if changed and table.header:
         raise InputError(
             f"The stored pool has {schema.names[changed[0]]!r} as a number. Quantize again with it in cat_features."
         )
-    ignored = schema.find(clean("ignored_features", ignored_features), "ignored_features")
-    return schema.marking(categories, ignored)
+    return schema.marking(categories, _find(schema, table, "ignored_features", ignored_features))
+
+
+def _find(schema: Schema, table: Table, parameter: str, given: Any) -> list[int]:
+    return schema.find(table.spelled(clean(parameter, given) or (), set(schema.names)), parameter)
 
 
 def match_features(model: Schema, own: Schema, columns: Sequence[str], table: Table) -> list[str]:
@@ -71,6 +76,11 @@ def match_features(model: Schema, own: Schema, columns: Sequence[str], table: Ta
     by_name = dict(zip(own.names, columns))
     if own.named and not table.header:
         by_name = {name: name for name in table.types} | by_name
+        by_name |= {
+            name: by_name[alike]
+            for name, alike in zip(model.names, table.spelled(model.names, by_name))
+            if alike in by_name
+        }
     if (model.named and own.named) or (own.named and by_name.keys() >= set(model.names)):
         if missing := [model.names[feature] for feature in needed if model.names[feature] not in by_name]:
             raise InputError(

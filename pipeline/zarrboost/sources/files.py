@@ -16,7 +16,9 @@ from zarrboost.errors import InputError, SourceNotFoundError
 from zarrboost.sources.columns import Column
 from zarrboost.store.location import Location
 
-_TABLE_FILE = re.compile(r"\.(parquet|parq|pq|(csv|tsv|txt)(\.(gz|bz2|xz|zst|zip))?)$|^[^.]*$", re.IGNORECASE)
+_TABLE_FILE = re.compile(r"\.(parquet|parq|pq|(csv|tsv|tab|psv|txt)(\.(gz|bz2|xz|zst|zip))?)$|^[^.]*$", re.IGNORECASE)
+_ZARR_FILES = {"zarr.json", ".zarray", ".zgroup"}
+_PARTITION_TYPES = [(r"-?[0-9]{1,18}", pa.int64()), (r"-?[0-9]+\.[0-9]+", pa.float64()), (r"(?s).*", pa.string())]
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -72,10 +74,6 @@ def natural_key(text: str) -> tuple[list[Any], str]:
     return [int(run) if index % 2 else run for index, run in enumerate(re.split(r"([0-9]+)", text))], text
 
 
-def is_zarr(location: Location) -> bool:
-    return any((location / name).exists() for name in ("zarr.json", ".zarray", ".zgroup", "checksums/zarr.json"))
-
-
 def find_files(sources: Sequence[Any], storage_options: dict[str, Any] | None) -> tuple[list[File], list[Location]]:
     """The files, and the places that must not be written to. Each glob or folder is sorted; a list keeps its order."""
     found: list[tuple[Location, str]] = []
@@ -99,14 +97,18 @@ def find_files(sources: Sequence[Any], storage_options: dict[str, Any] | None) -
 
 
 def _files_within(location: Location) -> Iterator[Location]:
-    if not location.is_folder() or is_zarr(location):
+    entries = location.fs.ls(location.path, detail=True) if location.is_folder() else None
+    children = {location.at(entry["name"].rstrip("/")): entry["type"] for entry in entries or ()}
+    names = {child.name for child in children}
+    # A pool that has lost its own metadata is still known by its checksums.
+    is_zarr = names & _ZARR_FILES or ("checksums" in names and (location / "checksums/zarr.json").exists())
+    if entries is None or is_zarr:
         yield location
         return
-    for entry in location.fs.ls(location.path, detail=True):
-        child = location.at(entry["name"].rstrip("/"))
+    for child, kind in children.items():
         if child.name.startswith((".", "_")) or child.path == location.path:
             continue
-        if entry["type"] == "directory":
+        if kind == "directory":
             yield from _files_within(child)
         elif _TABLE_FILE.search(child.name):
             yield child
@@ -118,17 +120,12 @@ def _partition(relative_path: str) -> dict[str, str | None]:
 
 
 def _typed(partitions: list[dict[str, str | None]]) -> list[dict[str, Any]]:
-    """Arrow scalars: integers for a column whose every value is written as one, and otherwise text."""
-    texts = {
-        name
-        for partition in partitions
-        for name, value in partition.items()
-        if value is not None and not re.fullmatch(r"-?[0-9]{1,18}", value)
-    }
+    """Arrow scalars: numbers for a column whose every value is written as one, and otherwise text."""
+    ranks: dict[str, int] = {}
+    for name, value in {pair for partition in partitions for pair in partition.items()}:
+        rank = next(at for at, (form, _) in enumerate(_PARTITION_TYPES) if value is None or re.fullmatch(form, value))
+        ranks[name] = max(ranks.get(name, 0), rank)
     return [
-        {
-            name: pa.scalar(value, pa.string()).cast(pa.string() if name in texts else pa.int64())
-            for name, value in partition.items()
-        }
-        for partition in partitions
+        {name: pa.scalar(value, pa.string()).cast(_PARTITION_TYPES[ranks[name]][1]) for name, value in own.items()}
+        for own in partitions
     ]

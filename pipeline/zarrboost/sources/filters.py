@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,6 +53,21 @@ class Filter:
     @property
     def names(self) -> list[str]:
         return [name for conditions in self.alternatives for name, _, _ in conditions]
+
+    def spelled(self, names: Sequence[str]) -> Filter:
+        """With other spellings of its `names`."""
+        spelling = dict(zip(self.names, names))
+        return Filter(
+            [[(spelling[name], operator, value) for name, operator, value in both] for both in self.alternatives]
+        )
+
+    def may_match(self, partition: Mapping[str, pa.Scalar]) -> bool:
+        """Whether any row can be kept from a file whose folders give these values."""
+        frame = Frame(1, {name: pa.repeat(value, 1) for name, value in partition.items()})
+        return any(
+            all(_meets(frame, *condition)[0] for condition in conditions if condition[0] in partition)
+            for conditions in self.alternatives
+        )
 
     def mask(self, frame: Frame) -> Array:
         kept = np.zeros(frame.n_rows, bool)

@@ -12,7 +12,7 @@ Shape = tuple[int, ...]
 
 
 class Block(NamedTuple):
-    index: Shape
+    number: Shape  # along each dimension
     region: dict[Any, slice]  # by dimension
     first_row: int
 

@@ -165,7 +165,7 @@ def _table(variables: Mapping[str, Any], grid: Grid, origin: Location | None) ->
     }
     pieces = []
     for block in grid.blocks(grid.block_shape):
-        index = dict(zip(grid.sizes, block.index))
+        index = dict(zip(grid.sizes, block.number))
         parts = {
             name: own.isel(block.region, missing_dims="ignore") for name, own in fitting.items() if name not in lazy
         }

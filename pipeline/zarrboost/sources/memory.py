@@ -15,8 +15,8 @@ import pyarrow as pa
 from dask.delayed import Delayed
 
 from zarrboost.errors import InputError, shorten
-from zarrboost.sources.columns import arrow_type, to_column
-from zarrboost.sources.table import PIECE_BYTES, Frame, Piece, Table, Wanted, piece_rows, ranges
+from zarrboost.sources.columns import arrow_type, plain_type, to_column
+from zarrboost.sources.table import PIECE_BYTES, Frame, Piece, Table, Wanted, piece_rows, ranges, require_width
 
 _INFERRED_TYPES = {
     "boolean": pa.bool_(),
@@ -26,6 +26,7 @@ _INFERRED_TYPES = {
     "decimal": pa.float64(),
     "date": pa.date32(),
     "datetime": pa.timestamp("us"),
+    "time": pa.time64("us"),
     "timedelta": pa.duration("us"),
 }
 
@@ -88,6 +89,7 @@ def _rows(data: Any, start: int, stop: int | None) -> Any:
 
 def _names(labels: Iterable[Any]) -> list[str]:
     names = [str(label) for label in labels]
+    require_width(len(names))
     if len(set(names)) < len(names):
         repeated = [name for name, count in Counter(names).items() if count > 1]
         raise InputError(f"The table has several columns named {shorten(repeated)}. Rename or drop them.")
@@ -95,6 +97,7 @@ def _names(labels: Iterable[Any]) -> list[str]:
 
 
 def position_names(n_columns: int) -> list[str]:
+    require_width(n_columns)
     return [str(position) for position in range(n_columns)]
 
 
@@ -103,17 +106,18 @@ def _positions(names: Iterable[str]) -> dict[str, int]:
 
 
 def _pandas_types(frame: pd.DataFrame) -> dict[str, pa.DataType]:
-    types = []
+    names, types = _names(frame.columns), []
     for position, dtype in enumerate(frame.dtypes):
-        if dtype == object:
-            types.append(_INFERRED_TYPES.get(pd.api.types.infer_dtype(frame.iloc[:, position]), pa.string()))
+        if getattr(dtype, "subtype", dtype) == object:
+            types.append(_INFERRED_TYPES.get(pd.api.types.infer_dtype(frame.iloc[:, position].to_numpy()), pa.string()))
         elif isinstance(dtype, np.dtype):
             types.append(arrow_type(dtype))
         elif isinstance(dtype, pd.StringDtype):
             types.append(pa.string())
         else:
-            types.append(to_column(frame.iloc[:0, position]).type)
-    return dict(zip(_names(frame.columns), types))
+            column = to_column(frame.iloc[:0, position])
+            types.append(arrow_type(column.dtype) if isinstance(column, np.ndarray) else column.type)
+    return dict(zip(names, types))
 
 
 def _has_names(frame: pd.DataFrame) -> bool:
@@ -135,7 +139,7 @@ def memory_table(data: Any, single_column: bool) -> Table:
         types, named = _pandas_types(data), _has_names(data)
         size = data.shape[0] * sum(getattr(dtype, "itemsize", 8) for dtype in data.dtypes)
     elif isinstance(data, pa.Table):
-        types, named, size = dict(zip(_names(data.column_names), data.schema.types)), True, data.nbytes
+        types, named, size = dict(zip(_names(data.column_names), map(plain_type, data.schema.types))), True, data.nbytes
     else:
         types, named = dict.fromkeys(position_names(data.shape[1]), arrow_type(data.dtype)), False
         size = 0 if isinstance(data, np.memmap) else getattr(data, "nbytes", 0)
@@ -163,9 +167,15 @@ def _as_two_dimensional(data: Any, single_column: bool) -> Any:
         return pd.DataFrame(data)
     if hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
         return pa.table(data)
+    if hasattr(data, "__arrow_c_stream__") and hasattr(data, "dtype"):  # a Polars Series
+        return _as_two_dimensional(pa.chunked_array(data), single_column)
+    if hasattr(data, "collect"):
+        raise InputError(f"A {type(data).__name__} is not read lazily. Pass its collect(), or the files that it scans.")
     array = data if isinstance(data, np.ndarray) else _as_array(data)
+    if array.dtype == object and not array.ndim:
+        raise InputError(f"A {type(data).__name__} is no table. Pass an array, a DataFrame, an Arrow table or a path.")
     if array.dtype.names:
-        return pd.DataFrame(array)
+        return pd.DataFrame(array.astype(array.dtype.newbyteorder("="), copy=False))
     require_matrix(array.shape, single_column)
     array = array.reshape(len(array), 1) if array.ndim == 1 else array
     return pd.DataFrame(array, dtype=object) if array.dtype == object else array

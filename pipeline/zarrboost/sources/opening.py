@@ -14,12 +14,13 @@ from dask.base import is_dask_collection
 from zarrboost.errors import InputError
 from zarrboost.sources.columns import is_categorical
 from zarrboost.sources.csv_files import csv_tables
+from zarrboost.sources.csv_options import way_out
 from zarrboost.sources.files import File, find_files
 from zarrboost.sources.grid_tables import grid_table
 from zarrboost.sources.memory import dask_table, memory_table
 from zarrboost.sources.parquet import parquet_table
 from zarrboost.sources.stored import require_alike, stored_table
-from zarrboost.sources.table import Request, Table
+from zarrboost.sources.table import Request, Table, require_width
 from zarrboost.sources.variables import is_data_array, is_dataset
 from zarrboost.store.pool import StoredPool, is_pool
 
@@ -53,11 +54,14 @@ def _open_paths(sources: Sequence[Any], request: Request) -> Table:
     if pools:
         return _concatenate(pools)
     files, places = find_files(paths, request.storage_options)
+    if request.may_match:  # one file is kept in any case, to tell the columns
+        files = [file for file in files if request.may_match(file.partition)] or files[:1]
     tables = [_open_binary(file, request) for file in files]
-    texts = iter(csv_tables([file for file, table in zip(files, tables) if table is None]))
+    texts = iter(csv_tables([file for file, table in zip(files, tables) if table is None], request.csv_options))
     table = _concatenate(
         [replace(table or next(texts), locations=[file.location]) for file, table in zip(files, tables)]
     )
+    require_width(len(table.types))
     return replace(table, locations=places, held=any(place.in_this_process for place in places))
 
 
@@ -85,11 +89,24 @@ def _concatenate(tables: Sequence[Table]) -> Table:
     for table in tables:
         for name, type_ in table.types.items():
             known = types.get(name, pa.null())
+            if any(
+                pa.types.is_temporal(one) and pa.types.is_integer(other)
+                for one, other in [(known, type_), (type_, known)]
+            ):
+                raise InputError(
+                    f"The column {name!r} has the type {type_} in {table.locations[0]}, but {known} in an earlier "
+                    "file, and nothing tells what the whole numbers count. Give it one type."
+                )
             if pa.null() not in (known, type_) and is_categorical(known) != is_categorical(type_):
                 type_ = known if is_categorical(known) else type_
             elif known != pa.null() and not (pa.types.is_integer(known) and pa.types.is_floating(type_)):
                 type_ = known
             types[name] = type_
+        if table.named != tables[0].named:
+            raise InputError(
+                f"Of {table.locations[0]} and {tables[0].locations[0]}, only one has names for its columns. Give both "
+                f"a header, or name the columns with {way_out('column_names', ['...'])}."
+            )
         if not table.named and len(table.types) != len(tables[0].types):
             raise InputError(f"{table.locations[0]} and {tables[0].locations[0]} differ in their number of columns.")
         features.update(dict.fromkeys(table.types if table.features is None else table.features))
@@ -97,6 +114,8 @@ def _concatenate(tables: Sequence[Table]) -> Table:
         tables[0],
         types=types,
         grid=None,
+        loose_names=all(table.loose_names for table in tables),
+        dialects={file: dialect for table in tables for file, dialect in table.dialects.items()},
         features=list(features),
         pieces=[piece for table in tables for piece in table.pieces],
         held=any(table.held for table in tables),

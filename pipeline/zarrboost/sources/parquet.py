@@ -6,6 +6,7 @@ more than the rows themselves, or than the budget allows, a window of rows is fi
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -13,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from zarrboost.errors import InputError
-from zarrboost.sources.columns import to_column
+from zarrboost.sources.columns import plain_type, to_column
 from zarrboost.sources.files import File
 from zarrboost.sources.table import PIECE_BYTES, Frame, Piece, Table, Wanted, piece_rows, ranges, window
 
@@ -54,7 +55,9 @@ class ParquetPiece(Piece):
     ) -> Iterator[Frame]:
         batches = reader.iter_batches(batch_rows, self.row_groups, names, use_threads=False)
         return window(
-            (Frame(len(batch), dict(zip(batch.schema.names, batch.columns))) for batch in batches), start, stop
+            (Frame(len(batch), dict(zip(batch.schema.names, map(to_column, batch.columns)))) for batch in batches),
+            start,
+            stop,
         )
 
     def _fill(self, reader: pq.ParquetFile, names: list[str], start: int, stop: int) -> Frame:
@@ -76,9 +79,11 @@ def parquet_table(file: File) -> Table:
     with file.reading("Parquet"), file.location.open() as stream:
         reader = pq.ParquetFile(stream)
         schema, metadata = reader.schema_arrow, reader.metadata
+    if repeated := [name for name, count in Counter(schema.names).items() if count > 1]:
+        raise InputError(f"{file.location} has several columns named {repeated[0]!r}. Rename or drop them.")
     # pandas stores a frame's index as columns, which were never features.
     index = {name for name in (schema.pandas_metadata or {}).get("index_columns", []) if isinstance(name, str)}
-    types = file.with_partition_types(dict(zip(schema.names, schema.types)))
+    types = file.with_partition_types(dict(zip(schema.names, map(plain_type, schema.types))))
     row_bytes = sum(map(_value_bytes, types.values()))
 
     pieces: list[Piece] = []

@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 from zarrboost.errors import InputError, ParameterError
+from zarrboost.sources.csv_options import CsvOptions
 from zarrboost.sources.folds import Fold
 
 
@@ -16,8 +17,8 @@ class Pool:
     Parameters
     ----------
     data
-        A NumPy, Dask or Zarr array; a pandas or Dask DataFrame; an Arrow table; a stored pool; or a path, URL, glob or
-        list of Parquet, CSV or Zarr.
+        A NumPy, Dask or Zarr array; a pandas, Polars or Dask DataFrame; an Arrow table; an xarray Dataset; a stored
+        pool; or a path, URL, glob or list of Parquet, CSV or Zarr.
     label, weight, group_id, group_weight, baseline
         A column's name, or an array with one entry per row of `data`.
     cat_features
@@ -32,6 +33,9 @@ class Pool:
         The rows to use, as for `pandas.read_parquet`: [("year", ">=", 2020), ("origin", "in", ["JFK"])].
     missing_label
         "raise" to refuse rows without a label, or "drop" to leave them out.
+    csv_options
+        How CSV files are written, where that is guessed wrongly or cannot be: {"delimiter": ";", "decimal": ","}.
+        docs/data.md lists the options.
     storage_options
         Passed to fsspec. They are never saved or logged.
 
@@ -53,11 +57,13 @@ class Pool:
     ignored_features: Any = None
     filters: Any = None
     missing_label: str = "raise"
+    csv_options: dict[str, Any] | None = None
     storage_options: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         if self.missing_label not in ("raise", "drop"):
             raise ParameterError(f"missing_label must be 'raise' or 'drop', not {self.missing_label!r}.")
+        CsvOptions.parse(self.csv_options)
         if isinstance(self.data, Pool):
             raise InputError("The data is already a Pool. Use it as it is, or make a new Pool from its table.")
 
@@ -82,7 +88,7 @@ def as_pool(data: Any, **given: Any) -> Pool:
         return Pool(data, **given)
     for name, value in given.items():
         own = getattr(data, name)
-        same = own is value or (isinstance(own, str | list) and type(own) is type(value) and own == value)
+        same = own is value or (isinstance(own, str | list | dict) and type(own) is type(value) and own == value)
         if own is not None and not same and name != "missing_label":
             raise InputError(f"The Pool has its own {name}, and another was passed beside it. Give only one.")
     return replace(data, **given)
@@ -90,7 +96,7 @@ def as_pool(data: Any, **given: Any) -> Pool:
 
 def eval_pools(eval_set: Any, learn: Pool) -> list[Pool]:
     """The pools that `eval_set` stands for."""
-    shared: dict[str, Any] = {"missing_label": learn.missing_label, "storage_options": learn.storage_options}
+    shared = {name: getattr(learn, name) for name in ("missing_label", "csv_options", "storage_options")}
     pools = []
     for item in eval_set if isinstance(eval_set, list) else [] if eval_set is None else [eval_set]:
         if isinstance(item, tuple) and len(item) != 2:

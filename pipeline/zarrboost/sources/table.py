@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -14,15 +14,25 @@ import numpy as np
 import pyarrow as pa
 from dask.delayed import Delayed
 
+from zarrboost.errors import InputError
 from zarrboost.kernels.cpu.jit import Array
 from zarrboost.model.borders import Borders
 from zarrboost.sources.columns import Column, hash_texts, to_column, to_levels, to_numbers
+from zarrboost.sources.csv_options import CsvOptions
 from zarrboost.sources.grid import Grid
+from zarrboost.sources.names import respelled
 from zarrboost.store.layout import Header
 from zarrboost.store.location import Location
 
 PIECE_BYTES = 32 << 20
 MAX_PIECE_ROWS = 1 << 18
+MAX_COLUMNS = 100_000
+TOO_WIDE = f"The limit is {MAX_COLUMNS:,}. Select fewer, or check that rows and columns are not swapped."
+
+
+def require_width(n_columns: int) -> None:
+    if n_columns > MAX_COLUMNS:
+        raise InputError(f"The table has {n_columns:,} columns. {TOO_WIDE}")
 
 
 @dataclass(frozen=True)
@@ -99,6 +109,8 @@ class Request:
     """What a table is opened for, as far as that decides how."""
 
     storage_options: dict[str, Any] | None = None
+    csv_options: CsvOptions = CsvOptions()
+    may_match: Callable[[Mapping[str, pa.Scalar]], bool] | None = None  # whether a partition's rows can be wanted
     single_column: bool = False  # as for a label: one dimension is enough, and a list holds values, not paths
     label: Sequence[str] = ()
     dimensions: Sequence[Any] = ()  # of a label that is passed beside a grid
@@ -167,6 +179,18 @@ class Table:
     locations: Sequence[Location] = ()
     header: Header | None = None  # of a stored pool
     grid: Grid | None = None
+    loose_names: bool = False  # whether names match whatever their case and padding
+    dialects: Mapping[str, dict[str, Any]] = field(default_factory=dict)  # how each CSV file is read, for display
+
+    def spelled(self, names: Iterable[Any], known: Collection[str] | None = None) -> list[Any]:
+        """Names as the table, or the `known` part of it, spells them. Positions stay as they are."""
+        names = list(names)
+        if not self.loose_names:
+            return names
+        texts = iter(
+            respelled([name for name in names if isinstance(name, str)], self.types if known is None else known)
+        )
+        return [next(texts) if isinstance(name, str) else name for name in names]
 
     @property
     def measured(self) -> bool:

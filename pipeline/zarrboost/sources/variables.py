@@ -44,7 +44,11 @@ def as_dataset(data: Any) -> Any:
 def decoded(dataset: Any) -> Any:
     """With CF attributes applied, lazily."""
     try:
-        return xarray().decode_cf(dataset)
+        # decode_cf fails on pandas' own types, which have nothing to decode.
+        own = {name: array for name, array in dataset.data_vars.items() if not isinstance(array.dtype, np.dtype)}
+        return xarray().decode_cf(
+            dataset.assign({name: array.copy(data=np.asarray(array)) for name, array in own.items()})
+        )
     except (ValueError, TypeError, OverflowError, ImportError) as error:
         raise InputError(f"Cannot decode the grid's CF attributes: {error}") from error
 

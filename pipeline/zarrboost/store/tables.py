@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 import pyarrow.parquet as pq
 
@@ -16,6 +17,8 @@ from zarrboost.store.outputs import Output
 
 _ZARR_MARK = "zarrboost_results"
 _ZARR_CHUNK_ROWS = 1 << 18
+_FORMULA = r"^(\s*[-+=@]|[\t\r])"
+_NUMBER = r"^[-+]?[0-9]*\.?[0-9]*([eE][-+]?[0-9]+)?$"  # or a sign alone, which computes nothing
 
 
 def table_output(location: Location, overwrite: bool) -> Output:
@@ -79,9 +82,22 @@ def _write_parquet(location: Location, schema: pa.Schema, tables: Iterable[pa.Ta
 
 
 def _write_csv(location: Location, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
-    with location.open("wb") as file, arrow_csv.CSVWriter(file, schema) as writer:
+    with location.open("wb") as file, arrow_csv.CSVWriter(file, _inert(schema.empty_table()).schema) as writer:
         for table in tables:
-            writer.write_table(table)
+            writer.write_table(_inert(table))
+
+
+def _inert(table: pa.Table) -> pa.Table:
+    """With an apostrophe before each name and text that a spreadsheet would run as a formula."""
+
+    def inert(texts: Any) -> Any:
+        if texts.type not in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
+            return texts
+        texts = texts.cast(pa.string())
+        formulas = pc.and_not(pc.match_substring_regex(texts, _FORMULA), pc.match_substring_regex(texts, _NUMBER))
+        return pc.if_else(formulas, pc.binary_join_element_wise("'", texts, ""), texts)
+
+    return pa.table(list(map(inert, table.columns)), inert(pa.array(table.column_names, pa.string())).to_pylist())
 
 
 def _write_zarr(location: Location, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:

@@ -1,0 +1,41 @@
+"""What `zarrboost info` says about how a source will be read."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from zarrboost.errors import InputError
+from zarrboost.sources.batches import Batch
+from zarrboost.sources.columns import to_levels
+from zarrboost.sources.dataset import Dataset
+
+_FIRST_ROWS = 3
+
+
+def of_reading(dataset: Dataset) -> dict[str, Any]:
+    """The grid or the CSV dialects, and the first values as training will see them, or else what stops that."""
+    table = dataset.table
+    if table.header:
+        return {}
+    alike: dict[str, list[str]] = {}
+    for file, dialect in table.dialects.items():
+        alike.setdefault(json.dumps(dialect), []).append(file)
+    csv = {first + (f" and {len(rest)} more" if rest else ""): table.dialects[first] for first, *rest in alike.values()}
+    summary: dict[str, Any] = {"grid": table.grid and dict(table.grid.sizes), "csv": csv or None}
+    try:
+        batch = next(dataset.span(0, min(dataset.n_rows, _FIRST_ROWS)).batches(), None)
+        return summary | {"first_rows": batch and _values(batch)}
+    except InputError as error:
+        return summary | {"problem": str(error)}
+
+
+def _values(batch: Batch) -> dict[str, list[str]]:
+    values = {}
+    for name in batch.reading.columns:
+        if name in batch.reading.categories:
+            texts, codes = to_levels(batch.frame.column(name), batch.frame.describe(name))
+            values[name] = texts.take(codes).to_pylist()
+        elif name in batch.reading.numbers:
+            values[name] = [f"{value:.10g}" for value in batch.frame.numbers(name).astype(float)]
+    return values

@@ -1,0 +1,305 @@
+"""A CSV file, however it was saved, has the values of its clean twin, or is refused with the cause."""
+
+import bz2
+import gzip
+import io
+import lzma
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+import zarrboost as zb
+from support import estimator, fitted, raw, table
+from zarrboost.engine.runtime import Runtime
+from zarrboost.sources import csv_dialect, csv_files, csv_records
+from zarrboost.sources.columns import to_levels
+from zarrboost.sources.dataset import Dataset
+
+CLEAN = "shop,price,sold\nCafé,1234.5,3\nNA,-0.25,4\n,,5\n"
+VALUES = {"shop": ["Café", "NA", "<missing>"], "price": [1234.5, -0.25, None], "sold": [3, 4, 5]}
+GERMAN = "shop;price;sold\nCafé;1.234,5;3\nNA;-0,25;4\n;;5\n"
+
+
+def values(source, **keywords):
+    """Each feature as training sees it."""
+    dataset = Dataset(zb.Pool(source, **keywords), Runtime.current(1, None))
+    found = {name: [] for name in dataset.columns}
+    for batch in dataset.span(0, dataset.n_rows).batches():
+        for name in dataset.reading.numbers:
+            found[name] += [None if np.isnan(own) else own for own in batch.frame.numbers(name).tolist()]
+        for name in dataset.reading.categories:
+            texts, codes = to_levels(batch.frame.column(name), name)
+            found[name] += texts.take(codes).to_pylist()
+    return found
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(*contents, cat_features=None, **options):
+        paths = [tmp_path / f"{number}.csv" for number in range(len(contents))]
+        for path, content in zip(paths, contents):
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return values(paths, cat_features=cat_features, csv_options=options)
+
+    return read
+
+
+@pytest.fixture
+def short_sample(monkeypatch):
+    monkeypatch.setattr(csv_dialect, "SAMPLE_BYTES", 64)
+    monkeypatch.setattr(csv_records, "BLOCK_BYTES", 100)
+    monkeypatch.setattr(csv_files, "PIECE_BYTES", 300)
+
+
+def zipped(**members):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+FORMS = {
+    **{f"delimiter {mark!r}": CLEAN.replace(",", mark) for mark in ",;\t| \x01"},
+    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")},
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "no last line break": CLEAN.rstrip(),
+    "decimal commas": GERMAN,
+    "spaces in thousands": GERMAN.replace("1.234", "1\u202f234").replace("-", "\u2212"),
+    "commas in thousands": CLEAN.replace("1234.5", '"1,234.5"'),
+    "quoted decimal commas": CLEAN.replace("1234.5", '"1234,5"').replace("-0.25", '"-0,25"'),
+    "empty rows": "\n,,\n" + CLEAN.replace("\n", '\n\n,,\n  \n"","",""\n'),
+    "title": "Sales, 2026\n\n" + CLEAN,
+    "padded titles": "Sales;;\nPrinted on 1 May;;\n;;\n" + GERMAN,
+    "sep line": ("sep=;\r\n" + GERMAN).encode("utf-8-sig"),
+    "padded": CLEAN.replace(",", ", ").replace("Café", '"Café"'),
+    "empty columns": CLEAN.replace("\n", ",,\n"),
+    "delimiter after rows": CLEAN.replace("\n", ",\n").replace("sold,", "sold"),
+    "delimiter after header": CLEAN.replace("sold", "sold,"),
+    **{f"missing as {word}": CLEAN.replace(",,", f"{word},{word},") for word in ("\\N", "NULL", "#N/A")},
+    **{f"no number as {word}": CLEAN.replace(",,", f",{word},") for word in ("NA", "n/a", "nan", "None", "-", "?")},
+    "gzip": gzip.compress(CLEAN.encode("utf-16")),
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
+    "zip": zipped(**{"__MACOSX/._rows.csv": "", "folder/rows.csv": GERMAN}),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_forms(form, read):
+    assert read(FORMS[form]) == VALUES
+
+
+def test_files_of_all_forms_are_one_table(read):
+    shouted = CLEAN.replace("shop,price,sold", " SHOP ,Price,sold")
+    contents = [*FORMS.values(), shouted, "", "shop,price,sold\n"]
+    assert read(*contents) == {name: own * (len(FORMS) + 1) for name, own in VALUES.items()}
+
+
+DAY = 86400
+MAY_3 = pd.Timestamp("2026-05-03").timestamp()
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "expected"),
+    [
+        (["007", "7"], {}, ["007", "7"]),
+        (["007", "7"], {"number_columns": ["X"]}, [7, 7]),
+        (["1.50", "2"], {"text_columns": ["x"]}, ["1.50", "2"]),
+        (["1.234", "5"], {"decimal": ","}, [1234, 5]),
+        (["1,234", "5"], {"decimal": ","}, [1.234, 5]),
+        (["1,234", "1,234,567"], {}, [1234, 1234567]),
+        (["1.234", "0.125", "+1e3", "-inf"], {}, [1.234, 0.125, 1000, -np.inf]),
+        (["-999", "1"], {"missing_values": [-999]}, [None, 1]),
+        (["NA", "NULL"], {"missing_values": ["NA"], "text_columns": ["x"]}, ["<missing>", "NULL"]),
+        (["TRUE", "false", ""], {}, [1, 0, None]),
+        (["2026-05-03", "2026-05-03T02:00:00+02:00", "2026/5/4 0:00"], {}, [MAY_3, MAY_3, MAY_3 + DAY]),
+        (["03.05.2026", "4.5.2026 00:01"], {}, [MAY_3, MAY_3 + DAY + 60]),
+        (["03/05/2026", "13/05/2026"], {}, [MAY_3, MAY_3 + 10 * DAY]),
+        (["5/3/2026", "5/13/2026"], {}, [MAY_3, MAY_3 + 10 * DAY]),
+        (["03/05/26", ""], {"date_format": "%d/%m/%y"}, [MAY_3, None]),
+        (["20260503"], {"date_format": "%Y%m%d"}, [MAY_3]),
+        (["01:00:30", "2 days", "-1 days +23:00:00"], {}, [3630, 2 * DAY, -3600]),
+        (['5" disk', '"a\r\n;\n""b"""', " c"], {}, ['5" disk', 'a\r\n;\n"b"', " c"]),
+        ([" c", "d "], {"trim": True}, ["c", "d"]),
+        (['"open', "d"], {"quote": ""}, ['"open', "d"]),
+    ],
+)
+def test_values(cells, options, expected, read):
+    text = "n;x\n" + "".join(f"{number};{cell}\n" for number, cell in enumerate(cells))
+    assert read(text, **options) == {"n": list(range(len(cells))), "x": expected}
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "expected"),
+    [
+        ("1.5,a\n2.5,b\n", {}, {"0": [1.5, 2.5], "1": ["a", "b"]}),
+        ("1,5;7\n2,5;8\n", {}, {"0": [1.5, 2.5], "1": [7, 8]}),
+        ("0,1,y\n5,6,7\n", {}, {"0": [5], "1": [6], "y": [7]}),
+        ("0,1\n0,1\n", {"header": False}, {"0": [0, 0], "1": [1, 1]}),
+        ("2025,2026\n1,2\n", {"header": True}, {"2025": [1], "2026": [2]}),
+        ("a,b\nc,d\n", {"column_names": ["p", "q"]}, {"p": ["a", "c"], "q": ["b", "d"]}),
+        ("a,a\n1,2\n", {"column_names": ["p", "q"]}, {"p": [1], "q": [2]}),
+        ("by,me\nx,y\n1,2\n", {"skip_rows": 1}, {"x": [1], "y": [2]}),
+        ("x\n1,5\n", {"delimiter": "tab"}, {"x": [1.5]}),
+        ('x\n1\n""\n\n3\n', {}, {"x": [1, None, 3]}),
+        ("city\nNew York\n", {}, {"city": ["New York"]}),
+        ("x,город\n1,Тверь\n".encode("cp1251"), {"encoding": "cp1251"}, {"x": [1], "город": ["Тверь"]}),
+    ],
+)
+def test_layouts(content, options, expected, read):
+    assert read(content, **options) == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("n;x\n1;1.234\n", "'x' of .*0.csv has '1.234', whose mark .*--decimal"),
+        ('n,x\n1,"1,234"\n', "'x' of .*0.csv has '1,234', whose mark"),
+        ('n,x\n0.5,"1,2"\n', "'x' of .*0.csv should hold numbers, but has '1,2'"),
+        ("n,x\n1,12%\n2,$5\n", "'x' of .* has '12%'.*cat_features"),
+        ("n,x\n" + "1,2\n" * 20 + "1,many\n", "'x' of .* has 'many'.*missing_values"),
+        ("n,x\n1,03/05/2026\n", "'x' of .* has '03/05/2026'.*--date-format"),
+        ("n,x\n1,3 May 2026\n", "'x' of .* has '3 May 2026'.*--date-format"),
+        ("n,x\n1,0.5\n2,#DIV/0!\n3,4\n", "'x' of .* has '#DIV/0!'"),
+        ("n,x\n1,2026-02-30\n", "'x' of .* has '2026-02-30'"),
+        ("2025,2026\n1,2\n", "0.csv.* may be a header .*--header"),
+        ("x\n1,5\n2,5\n", "0.csv.* first row has 1 cell.*--delimiter"),
+        ("a,b,c\n" + "1,2,3\n" * 3 + "4,5\n", "0.csv.*Expected 3 columns, got 2: 4,5"),
+        ('a,b\n1,x\n2,"y\n3,z\n', "0.csv.* quote is left open in the record that starts with '2,"),
+        ('a,b\n1,"x\n2,"y"\n3,z\n', "0.csv.* quote is left open"),
+        ("a,a\n1,2\n", "0.csv.* repeats 'a'"),
+        ("x,y\n1,Тверь\n".encode("cp1251"), "0.csv.* neither UTF-8 nor .*--encoding"),
+        ("x,y\n1,éé\n2,".encode() + b"\xe9\n", "0.csv.* mixes UTF-8"),
+        (gzip.compress(CLEAN.encode())[:-12], "0.csv.* gzip data is damaged"),
+        (zipped(a=CLEAN, b=CLEAN), "0.csv.* holds 'a', 'b', not one file"),
+        (zipped(**{"[Content_Types].xml": ""}), "0.csv.* spreadsheet.* Save it as CSV"),
+        (b"\x93NUMPY\x01\0v\0", "0.csv.* not a Parquet, CSV or Zarr"),
+    ],
+    ids=lambda value: repr(value)[:30],
+)
+def test_what_is_ambiguous_or_broken_is_refused(content, message, read):
+    with pytest.raises(zb.InputError, match=message):
+        read(content)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"sep": ";"}, "no option 'sep'"),
+        ({"delimiter": ";;"}, "delimiter must be one"),
+        ({"encoding": "hex"}, "encoding must be"),
+        ({"decimal": "x"}, "decimal must be"),
+        ({"skip_rows": 9}, "only 4 lines"),
+        ({"text_columns": ["prize"]}, "Did you mean 'price'"),
+        ({"column_names": ["a"]}, "column_names has 1"),
+        ({"encoding": "utf-16"}, "not utf-16"),
+    ],
+)
+def test_bad_options(options, message, read):
+    with pytest.raises(zb.InputError, match=message):
+        read(CLEAN, **options)
+
+
+def test_what_comes_late(read, short_sample):
+    start = "n;x;t\n" + "1;;a\n" * 200
+    for encoding in "utf-8", "cp1252":
+        found = read((start + "2,5;0,25;é\n").encode(encoding))
+        assert found == {"n": [1] * 200 + [2.5], "x": [None] * 200 + [0.25], "t": ["a"] * 200 + ["é"]}
+    assert read(start + "A2;b;c\n", cat_features=["n", "x"])["n"][-2:] == ["1", "A2"]
+    for late, message in ("A2;;c", "'n' of .* has 'A2'"), ("1;b;c", "'x' of .* has 'b'"), ("1.500;;", "whose mark"):
+        with pytest.raises(zb.InputError, match=message):
+            read(start + late)
+
+
+def test_types_that_change_between_files(read):
+    assert read("a,b,c,d\n1,7,true,\n", "d,c,b,a\nx,0,A7,1.5\n") == {
+        "a": [1, 1.5],
+        "b": ["7", "A7"],
+        "c": [1, 0],
+        "d": ["<missing>", "x"],
+    }
+    assert read("n;x;d\n1;1.234;03/05/2026\n", "n;x;d\n1;0,5;13/05/2026\n")["x"] == [1234, 0.5]
+    for second, message in ("n,x\n1,high\n", "'x' of .*1.csv should hold numbers"), ("1,2.5\n", "only one has names"):
+        with pytest.raises(zb.InputError, match=message):
+            read("n,x\n1,0.5\n", second)
+
+
+def test_the_limits_on_lines_and_columns(read):
+    wide = 30_000
+    assert read(f"x,text\n1,{'a' * 3_000_000}\n2,b\n")["x"] == [1, 2]
+    assert len(read(",".join(f"{'c' * 40}{at}" for at in range(wide)) + "\n" + ",".join("1" * wide))) == wide
+    for content, message in (b"a" * (17 << 20), "limit of 16 MB"), (",".join("a" * 100_001), "limit is 100,000"):
+        with pytest.raises(zb.InputError, match=message):
+            read(gzip.compress(content if isinstance(content, bytes) else content.encode(), 1))
+
+
+def test_names_match_whatever_their_case_and_options_reach_eval_sets_and_pools(tmp_path):
+    frame, path = table(categories=True), tmp_path / "rows.csv"
+    frame.rename(columns=lambda name: f" {name.upper()}").to_csv(path, sep=":", decimal=",", index=False)
+    options, expected = {"csv_options": {"delimiter": ":"}}, fitted("RMSE", frame, cat_features=["f4"])
+    pool = zb.Pool(path, "y", weight="w", filters=[("f0", "<", 99)], **options)
+    model = estimator(cat_features=["f4"], use_best_model=False).fit(pool, eval_set=path)
+    stored = zb.quantize(path, tmp_path / "pool.zarr", label="y", weight="w", cat_features=["f4"], **options)
+    for own in model, estimator().fit(stored), expected:
+        assert_array_equal(raw(own, pool), raw(expected, frame))
+    assert model.evals_result_["validation"]["RMSE"] == pytest.approx(model.evals_result_["learn"]["RMSE"], rel=0.3)
+    assert_array_equal(expected.predict(pool, keep=["a"])["A"].compute(), frame["a"])
+
+
+def test_a_date_is_one_category_as_text_and_as_a_date(read):
+    texts = ["2026-05-03", "2026-05-03 12:30:00"]
+    times = pd.to_datetime(texts, format="ISO8601", utc=True).tz_convert("Asia/Tokyo")
+    assert read("n,x\n" + "".join(f"1,{text}\n" for text in texts), cat_features=["x"])["x"] == texts
+    assert values(pd.DataFrame({"x": times}), cat_features=["x"])["x"] == texts
+
+
+PIECES = [
+    *',;\t| "\r\n\n\n.-0179ae:/\0é\ufeff',
+    "sep=",
+    "NA",
+    "true",
+    "1.234",
+    "1,5",
+    "2026-01-31",
+    "13/01/2026",
+    "1:00:00",
+]
+TEXTS = st.lists(st.sampled_from(PIECES), max_size=30).map("".join)
+CELLS = st.lists(st.sampled_from([own for own in PIECES if own not in ";\r\n\0"]), max_size=3).map("".join)
+TABLES = st.lists(st.tuples(CELLS, CELLS).map(";".join), max_size=4).map(lambda rows: "\n".join(["a;b", *rows]))
+ENCODED = st.builds(str.encode, TEXTS | TABLES, st.sampled_from(["utf-8", "utf-16", "cp1252"]), st.just("replace"))
+STARTS = st.sampled_from([b"", b"\x1f\x8b", b"PK\3\4", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"\xff\xfe", b"PAR1"])
+
+
+@settings(max_examples=300)
+@given(ENCODED | st.builds(bytes.__add__, STARTS, st.binary(max_size=30)))
+def test_any_bytes_are_read_or_refused_by_name(tmp_path_factory, content):
+    path = tmp_path_factory.getbasetemp() / "fuzz.csv"
+    path.write_bytes(content)
+    try:
+        found = values(path)
+    except zb.InputError as error:
+        assert "fuzz.csv" in str(error)
+    else:
+        assert len(set(map(len, found.values()))) <= 1
+
+
+@given(
+    st.lists(st.text('ab,;\t"\r\n é', min_size=1, max_size=8).map("x{}".format), min_size=1, max_size=40),
+    st.sampled_from(",;\t"),
+    st.integers(10, 200),
+)
+def test_any_text_that_pandas_writes_comes_back(tmp_path_factory, texts, delimiter, block_bytes):
+    path, frame = tmp_path_factory.getbasetemp() / "texts.csv", pd.DataFrame({"a": texts, "n": 1, "b": texts[::-1]})
+    frame.to_csv(path, sep=delimiter, index=False, lineterminator="\r\n")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(csv_records, "BLOCK_BYTES", block_bytes)
+        assert values(path) == frame.to_dict("list")
