@@ -163,7 +163,7 @@ def test_layouts(content, options, expected, read):
     [
         ("n;x\n1;1.234\n", "'x' of .*0.csv has '1.234', whose mark .*--decimal"),
         ('n,x\n1,"1,234"\n', "'x' of .*0.csv has '1,234', whose mark"),
-        ('n,x\n0.5,"1,2"\n', "'x' of .*0.csv should hold numbers, but has '1,2'"),
+        ('n,x\n0.5,"1,2"\n', "'x' of .*0.csv has '1,2', which is no number with the decimal mark '.'"),
         ("n,x\n1,12%\n2,$5\n", "'x' of .* has '12%'.*cat_features"),
         ("n,x\n" + "1,2\n" * 20 + "1,many\n", "'x' of .* has 'many'.*missing_values"),
         ("n,x\n1,03/05/2026\n", "'x' of .* has '03/05/2026'.*--date-format"),
@@ -171,6 +171,7 @@ def test_layouts(content, options, expected, read):
         ("n,x\n1,0.5\n2,#DIV/0!\n3,4\n", "'x' of .* has '#DIV/0!'"),
         ("n,x\n1,2026-02-30\n", "'x' of .* has '2026-02-30'"),
         ("2025,2026\n1,2\n", "0.csv.* may be a header .*--header"),
+        ("red,big\nblue,big\nred,small\n", "0.csv.* may be a header"),
         ("x\n1,5\n2,5\n", "0.csv.* first row has 1 cell.*--delimiter"),
         ("a,b,c\n" + "1,2,3\n" * 3 + "4,5\n", "0.csv.*Expected 3 columns, got 2: 4,5"),
         ('a,b\n1,x\n2,"y\n3,z\n', "0.csv.* quote is left open in the record that starts with '2,"),
@@ -227,7 +228,7 @@ def test_types_that_change_between_files(read):
         "d": ["<missing>", "x"],
     }
     assert read("n;x;d\n1;1.234;03/05/2026\n", "n;x;d\n1;0,5;13/05/2026\n")["x"] == [1234, 0.5]
-    for second, message in ("n,x\n1,high\n", "'x' of .*1.csv should hold numbers"), ("1,2.5\n", "only one has names"):
+    for second, message in ("n,x\n1,high\n", "'x' of .*1.csv has 'high'"), ("1,2.5\n", "only one has names"):
         with pytest.raises(zb.InputError, match=message):
             read("n,x\n1,0.5\n", second)
 

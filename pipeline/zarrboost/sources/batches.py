@@ -158,20 +158,22 @@ class Span:
         )
 
     def lazy_inputs(self) -> list[Delayed]:
-        names = {key: self._wanted(key).names for key in self.pieces}
         return [
-            task for key, pieces in self.pieces.items() for piece in pieces for task in piece.lazy_inputs(names[key])
+            task for key, own in self.pieces.items() for piece in own for task in piece.lazy_inputs(self._wanted[key])
         ]
 
     def with_inputs(self, values: Sequence[Any]) -> Span:
-        names, remaining = {key: self._wanted(key).names for key in self.pieces}, iter(values)
-        pieces = {key: [piece.with_inputs(names[key], remaining) for piece in old] for key, old in self.pieces.items()}
+        rest = iter(values)
+        pieces = {
+            key: [piece.with_inputs(self._wanted[key], rest) for piece in own] for key, own in self.pieces.items()
+        }
         return replace(self, pieces=pieces)
 
     def batches(self, breaks: Sequence[int] = ()) -> Iterator[Batch]:
         """Batches with at least one row. None crosses one of the ascending `breaks`, counted from the span's start."""
         skip, done = self.skip, 0
-        for batch in (whole.select(self._kept(whole)) for whole in self._aligned()):
+        for batch in self._aligned():
+            batch = batch.select(self._kept(batch)) if self.reading.selects else batch
             start = min(skip, batch.n_rows)
             skip -= start
             while start < batch.n_rows and done != self.n_rows:
@@ -189,22 +191,21 @@ class Span:
     def placed_batches(self) -> Iterator[tuple[Array, Batch]]:
         """Batches with at least one row, each with the places of its rows among all of the pieces' rows."""
         for batch in self._aligned():
-            kept = self._kept(batch)
-            if len(rows := np.arange(batch.n_rows)[kept]):
-                yield batch.first_row - self.table_row + rows, batch.select(kept)
+            if len(rows := self._kept(batch)):
+                yield batch.first_row - self.table_row + rows, batch.select(rows)
 
-    def _wanted(self, key: str) -> Wanted:
+    @cached_property
+    def _wanted(self) -> dict[str, Wanted]:
         reading = self.reading
-        if key != DATA:
-            return Wanted(reading.roles[key])
         own_roles = {role: names for role, names in reading.roles.items() if role not in self.pieces}
         names = [*reading.numbers, *reading.categories, *(reading.filter.names if reading.filter else ())]
         names += [name for columns in own_roles.values() for name in columns]
         categories = frozenset([*reading.categories, *own_roles.get("group_id", ())])
-        return Wanted(list(dict.fromkeys([*names, *reading.keep])), categories, reading.read_bytes)
+        own = Wanted(list(dict.fromkeys([*names, *reading.keep])), categories, reading.read_bytes)
+        return {key: own if key == DATA else Wanted(reading.roles[key]) for key in self.pieces}
 
     def _frames(self, key: str) -> Iterator[Frame]:
-        reading, wanted = self.reading, self._wanted(key)
+        reading, wanted = self.reading, self._wanted[key]
         for piece in self.pieces[key]:
             for frame in piece.frames(wanted):
                 for start, stop in ranges(frame.n_rows, min(wanted.batch_rows, reading.batch_rows)):
@@ -228,10 +229,8 @@ class Span:
                 key: rest.select(slice(count, rest.n_rows)) for key, rest in waiting.items() if rest.n_rows > count
             }
 
-    def _kept(self, batch: Batch) -> slice | Array:
+    def _kept(self, batch: Batch) -> Array:
         """The rows that pass the fold, the filters and the need for a label."""
-        if not self.reading.selects:
-            return slice(0, batch.n_rows)
         rows = np.arange(batch.n_rows)
         if fold := self.reading.fold:
             groups = batch.role_hashes("group_id") if batch.has("group_id") else None

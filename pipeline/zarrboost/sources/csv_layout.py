@@ -20,6 +20,8 @@ from zarrboost.sources.table import MAX_COLUMNS, TOO_WIDE
 
 _DELIMITERS = "\t;|,\x01"  # in a tie, the one that is least likely to stand within a value
 _FIRST_RECORDS = 100
+_LINE_BREAK = re.compile(rb"\r\n?|\n")
+_DECLARED_DELIMITER = re.compile(rb'"?sep=([\t -!#-~])"?[,;\t]*(\r\n?|\n)', re.IGNORECASE)  # a line that Excel obeys
 _SET_THE_LAYOUT = f"Set {way_out('delimiter', ';')} or {way_out('skip_rows', 1)}."
 
 
@@ -48,10 +50,10 @@ def find_layout(sample: bytes, options: CsvOptions) -> Layout | None:
     """None if the file is empty. Text that is not UTF-8 is taken for Windows-1252."""
     start = len(codecs.BOM_UTF8) if sample.startswith(codecs.BOM_UTF8) else 0
     delimiter = options.delimiter
-    if declared := re.compile(rb'"?sep=([\x01-\x09\x20\x21\x23-\x7e])"?[,;\t]*(\r\n?|\n)', re.I).match(sample, start):
+    if declared := _DECLARED_DELIMITER.match(sample, start):
         delimiter = delimiter or declared[1].decode()
     if options.skip_rows:
-        ends = [match.end() for match in itertools.islice(re.finditer(rb"\r\n?|\n", sample), options.skip_rows)]
+        ends = [match.end() for match in itertools.islice(_LINE_BREAK.finditer(sample), options.skip_rows)]
         if len(ends) < options.skip_rows:
             raise OSError(f"skip_rows is {options.skip_rows}, but only {len(ends)} lines are in its first megabyte.")
         start = ends[-1]
@@ -78,7 +80,7 @@ def find_layout(sample: bytes, options: CsvOptions) -> Layout | None:
     names = [_unquoted(cell.strip(), options.quote) for cell in [*first.cells, *[""] * n_columns][:n_columns]]
     return Layout(
         syntax,
-        skip_rows=len(sample[: first.start].splitlines()) if first.start > 3 else sample[: first.start].count(b"\n"),
+        skip_rows=len(_LINE_BREAK.findall(sample, 0, first.start)),
         header=header,
         names=_checked_names(options.column_names or (names if header else None), n_columns),
         n_columns=n_columns,
@@ -150,9 +152,7 @@ def _count_titles(records: Sequence[_Record], n_columns: int, options: CsvOption
     used = _used_width([record for record in records if len(record.cells) == n_columns])
     for count, record in enumerate(records):
         rows = records[count + 1 :]
-        sparse = (
-            used > 1 and record.filled[-1] < used / 2 if len(record.filled) > 1 else record.filled == [0] and used > 1
-        )
+        sparse = record.filled[-1] < used / 2 and used > 1
         if not sparse and (len(record.cells) == n_columns or _fits(record, rows, n_columns)):
             is_text = set(_types([[cell] for cell in record.cells])) <= {TEXT, EMPTY}
             return count if count and options.header is not False and (is_text or _names_values(record, rows)) else 0
@@ -176,13 +176,18 @@ def _is_header(first: _Record, rows: Sequence[_Record], assumed: bool) -> bool:
     """Words above words are a header if one is `assumed`. Whole numbers may be names, such as years."""
     cells = [first.cells[position].strip() for position in first.filled]
     values = [cell for cell, own in zip(cells, _types([[cell] for cell in cells])) if own not in (TEXT, EMPTY)]
-    if (not values and assumed) or _names_values(first, rows):
+    if _names_values(first, rows):
         return True
-    if len(values) > 1 and values == list(map(str, range(len(values)))) and assumed:  # as pandas names columns
+    if not assumed:
+        return False
+    columns = _columns(rows, len(first.cells))
+    n_recurring = sum(first.cells[position] in columns[position] for position in first.filled)
+    if not values and n_recurring <= len(cells) / 2:
         return True
-    recurs = any(cell.strip() and cell in own for cell, own in zip(first.cells, _columns(rows, len(first.cells))))
+    if len(values) > 1 and values == list(map(str, range(len(values)))):  # as pandas names columns
+        return True
     has_fraction = any(re.fullmatch(r"[-+]?\d*[.,]\d+([eE].*)?", value) for value in values)
-    if recurs or has_fraction or len(set(cells)) < len(cells) or not assumed:
+    if values and (n_recurring or has_fraction or len(set(cells)) < len(cells)):
         return False
     raise OSError(
         f"its first row, {shorten(cells, 4)}, may be a header or a row of values. Say which, as in "

@@ -31,7 +31,7 @@ class CsvOptions:
     @classmethod
     def parse(cls, given: Mapping[str, Any] | None) -> CsvOptions:
         if given is None:
-            return cls()
+            return GUESSED
         if not isinstance(given, Mapping):
             raise ParameterError(f"csv_options must be a dict, such as {{'delimiter': ';'}}, not {given!r}.")
         known = [item.name for item in fields(cls)]
@@ -41,6 +41,9 @@ class CsvOptions:
         if options.delimiter == options.quote:
             raise ParameterError("delimiter and quote must be different characters.")
         return options
+
+
+GUESSED = CsvOptions()
 
 
 def way_out(option: str, example: object) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -109,39 +110,51 @@ class Form:
                 self._plain(without_missing_numbers(cells)), r"^(?:-(0)|(-?\d+))\.0*$", r"\1\2"
             )
         try:
-            if self.type in (DATE, DURATION):
-                return self._times(without_missing_numbers(cells))
-            return _booleans(without_missing_numbers(cells)) if self.type == BOOLEAN else self._numbers(cells)
+            if self.type in (EMPTY, WHOLE, NUMBER):
+                return self._numbers(cells)
+            cells = without_missing_numbers(cells)
+            if self.type != DATE:
+                return _booleans(cells) if self.type == BOOLEAN else _durations(cells)
+            dates = self._dates(cells)
+            advice = f"Correct it, or give the format, as in {way_out('date_format', '%d/%m/%Y')}."
+            _require(cells, dates.is_valid(), f"which is no date, or one whose format is in doubt. {advice}")
+            return dates
         except _Misfit as misfit:
             raise InputError(
-                f"The column {name!r} of {origin} {misfit} If the column holds categories, list it in cat_features, "
-                f"or pass {way_out('text_columns', [name])}."
+                f"The column {name!r} of {origin} has {misfit} If the column holds categories, list it in "
+                f"cat_features, or pass {way_out('text_columns', [name])}."
             ) from None
 
     def _numbers(self, cells: pa.Array) -> pa.Array:
-        types = [WHOLE, NUMBER] if self.type == WHOLE else [NUMBER]
-        unsure = "" if self.decimal else ".," if self.points_may_group else ","
-        for type_ in types if self.decimal != "," and "." not in unsure else types[:-1]:
-            with suppress(pa.ArrowInvalid):
-                return cells.cast(type_)
-        cells = without_missing_numbers(cells)
-        if unsure:
+        if (numbers := self._cast(cells)) is not None:
+            return numbers
+        if (numbers := self._cast(cells := without_missing_numbers(cells))) is not None:
+            return numbers
+        if not self.decimal:
             _require(
                 cells,
-                pc.invert(_matches(cells, _grouped_or_decimal(unsure))),
-                f"has {{!r}}, whose mark may be a decimal or a thousands mark. Say which is the decimal mark with "
-                f"{_escaped(way_out('decimal', ','))}.",
+                pc.invert(_matches(cells, _grouped_or_decimal(".," if self.points_may_group else ","))),
+                f"whose mark may be a decimal or a thousands mark. Name the decimal mark, as in "
+                f"{way_out('decimal', ',')}.",
             )
         _require(
             cells,
             _matches(cells, "|".join(map(_number, self.decimal or ".,"))),
-            "should hold numbers, but has {!r}. Correct it, or list it in "
-            f"{_escaped(way_out('missing_values', ['...']))}, or set the decimal mark with 'decimal'.",
+            f"which is no number{f' with the decimal mark {self.decimal!r}' if self.decimal else ''}. Correct it, or "
+            f"if it stands for a missing value, list it in {way_out('missing_values', ['...'])}.",
         )
-        cells = self._plain(cells)
-        with suppress(pa.ArrowInvalid):
-            return cells.cast(types[0])
-        return cells.cast(NUMBER)
+        return replace(self, decimal=".")._cast(self._plain(cells))
+
+    def _cast(self, cells: pa.Array) -> pa.Array | None:
+        """The quick way, for numbers with no mark but a decimal one that is beyond doubt."""
+        if self.type == WHOLE:
+            with suppress(pa.ArrowInvalid):
+                return cells.cast(WHOLE)
+        points_in_doubt = self.decimal == "," or (self.points_may_group and not self.decimal)
+        if not (points_in_doubt and pc.any(pc.match_substring(cells, ".")).as_py()):
+            with suppress(pa.ArrowInvalid):
+                return (pc.replace_substring(cells, ",", ".") if self.decimal == "," else cells).cast(NUMBER)
+        return None
 
     def _plain(self, cells: pa.Array) -> pa.Array:
         """Numbers with a decimal point and no other marks. Other cells stay as they are."""
@@ -155,45 +168,40 @@ class Form:
             cells = pc.if_else(fits, plain, cells)
         return cells
 
-    def _times(self, cells: pa.Array) -> pa.Array:
-        advice = f"Correct it, or give the format, as in {_escaped(way_out('date_format', '%d/%m/%Y'))}."
-        if self.type == DURATION:
-            _require(cells, _matches(cells, _SPELLINGS["duration"]), "should hold times, but has {!r}. Correct it.")
-            times, advice = pd.to_timedelta(cells.to_pandas(), errors="coerce"), "Correct it."
-        elif self.date_format in (None, "dmy", "mdy"):
-            order = {None: r"\0", "dmy": r"\3-\2-\1", "mdy": r"\3-\1-\2"}[self.date_format]
-            iso = pc.replace_substring_regex(cells, _DAY_MONTH, order)
-            _require(cells, _matches(iso, _SPELLINGS["iso"]), "has {!r}, a date whose format is in doubt. " + advice)
-            times = pd.to_datetime(iso.to_pandas(), format="ISO8601", utc=True, errors="coerce")
-        else:
-            try:
-                times = pd.to_datetime(cells.to_pandas(), format=self.date_format, utc=True, errors="coerce")
-            except ValueError as error:
-                raise InputError(f"date_format={self.date_format!r} is no format for strptime ({error}).") from None
-            iso = pc.if_else(_matches(cells, _SPELLINGS["iso"]), cells, None)
-            times = times.where(
-                times.notna(), pd.to_datetime(iso.to_pandas(), format="ISO8601", utc=True, errors="coerce")
-            )
-        values = pa.array(times)
-        _require(cells, values.is_valid(), "should hold dates or times, but has {!r}. " + advice)
-        return values.cast(self.type, safe=False)
+    def _dates(self, cells: pa.Array) -> pa.Array:
+        """Null for cells that do not fit. ISO dates are read whatever the format."""
+        order = {"dmy": r"\3-\2-\1", "mdy": r"\3-\1-\2"}.get(self.date_format or "")
+        iso = pc.replace_substring_regex(cells, _DAY_MONTH, order) if order else cells
+        dates = _parse_dates(pc.if_else(_matches(iso, _SPELLINGS["iso"]), iso, None), "ISO8601")
+        return pc.coalesce(_parse_dates(cells, self.date_format), dates) if self.date_format and not order else dates
+
+
+def _parse_dates(cells: pa.Array, format: str) -> pa.Array:
+    try:
+        dates = pd.to_datetime(cells.to_pandas(), format=format, utc=True, errors="coerce")
+    except (ValueError, re.error) as error:
+        raise InputError(f"date_format={format!r} is no format for strptime ({error}).") from None
+    return pa.array(dates).cast(DATE, safe=False)
+
+
+def _durations(cells: pa.Array) -> pa.Array:
+    fitting = pc.if_else(_matches(cells, _SPELLINGS["duration"]), cells, None)
+    durations = pa.array(pd.to_timedelta(fitting.to_pandas(), errors="coerce")).cast(DURATION, safe=False)
+    _require(cells, durations.is_valid(), "which is no time such as 12:30:00. Correct it.")
+    return durations
 
 
 class _Misfit(Exception):
-    """A cell that does not fit its column. The text goes on from the column's name."""
+    """A cell that does not fit its column, and why."""
 
 
-def _escaped(text: str) -> str:
-    return text.replace("{", "{{").replace("}", "}}")
-
-
-def _require(cells: pa.Array, sound: pa.Array, message: str) -> None:
-    if len(faults := cells.filter(pc.invert(sound)).drop_null()):
-        raise _Misfit(message.format(faults[0].as_py()[:60]))
+def _require(cells: pa.Array, sound: pa.Array, fault: str) -> None:
+    if len(misfits := cells.filter(pc.invert(sound)).drop_null()):
+        raise _Misfit(f"{misfits[0].as_py()[:60]!r}, {fault}")
 
 
 def _booleans(cells: pa.Array) -> pa.Array:
-    _require(cells, _matches(cells, "(?i)true|false|0|1"), "should hold true or false, but has {!r}. Correct it.")
+    _require(cells, _matches(cells, "(?i)true|false|0|1"), "which is neither true nor false. Correct it.")
     return cells.cast(BOOLEAN)
 
 
@@ -229,9 +237,7 @@ def guess_forms(columns: Sequence[pa.Array], delimiter: str, options: CsvOptions
 def _has_format(cells: pa.Array, date_format: str | None) -> bool:
     if date_format is None or not len(cells := without_missing_numbers(cells).drop_null()):
         return False
-    with suppress(_Misfit):
-        return bool(len(Form(DATE, date_format=date_format)._times(cells)))
-    return False
+    return not _parse_dates(cells, date_format).null_count
 
 
 def shared_forms(forms: Sequence[Form]) -> list[Form]:

@@ -259,11 +259,14 @@ def _request(
     names = label[:1] if isinstance(label, list) else [label]
     features = [model.schema.names[at] for at in model.schema.numbers + model.schema.categories] if model else []
     # Arrays beside the table, and folds, go by the numbers of all its rows, so then no file can be passed over.
-    numbered = hasattr(pool, "fold") or not all(isinstance(getattr(pool, role), str | None) for role in stored.ROLES)
+    if selection and (
+        hasattr(pool, "fold") or not all(isinstance(getattr(pool, role), str | None) for role in stored.ROLES)
+    ):
+        selection = None
     return Request(
         pool.storage_options,
         CsvOptions.parse(pool.csv_options),
-        may_match=selection.may_match if selection and not numbered else None,
+        may_match=selection.may_match if selection else None,
         label=[name for name in names if isinstance(name, str)],
         dimensions=label.dims if is_data_array(label) else (),
         features=features or clean("features", pool.features, COLUMNS) or (),

@@ -76,6 +76,7 @@ def match_features(model: Schema, own: Schema, columns: Sequence[str], table: Ta
     by_name = dict(zip(own.names, columns))
     if own.named and not table.header:
         by_name = {name: name for name in table.types} | by_name
+    if table.loose_names:
         by_name |= {
             name: by_name[alike]
             for name, alike in zip(model.names, table.spelled(model.names, by_name))

@@ -31,14 +31,14 @@ class GridPiece(Piece):
     misfits: Mapping[str, tuple[Any, ...]]  # the dimensions of the variables that do not lie on the grid
     origin: Location | None
 
-    def lazy_inputs(self, names: Sequence[str]) -> list[Delayed]:
-        return [self.blocks[name][1] for name in names if name in self.blocks]
+    def lazy_inputs(self, wanted: Wanted) -> list[Delayed]:
+        return [self.blocks[name][1] for name in wanted.names if name in self.blocks]
 
-    def with_inputs(self, names: Sequence[str], values: Iterator[Any]) -> Piece:
+    def with_inputs(self, wanted: Wanted, values: Iterator[Any]) -> Piece:
         return replace(
             self,
-            variables={name: self.variables[name] for name in names if name in self.variables},
-            blocks={name: (self.blocks[name][0], next(values)) for name in names if name in self.blocks},
+            variables={name: self.variables[name] for name in wanted.names if name in self.variables},
+            blocks={name: (self.blocks[name][0], next(values)) for name in wanted.names if name in self.blocks},
         )
 
     def frames(self, wanted: Wanted) -> Iterator[Frame]:

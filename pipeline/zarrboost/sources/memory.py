@@ -61,10 +61,10 @@ class DaskPiece(MemoryPiece):
     def cut(self, start: int, stop: int) -> Piece:
         return Piece.cut(self, start, stop)
 
-    def lazy_inputs(self, names: Sequence[str]) -> list[Delayed]:
+    def lazy_inputs(self, wanted: Wanted) -> list[Delayed]:
         return [self.data]
 
-    def with_inputs(self, names: Sequence[str], values: Iterator[Any]) -> Piece:
+    def with_inputs(self, wanted: Wanted, values: Iterator[Any]) -> Piece:
         return replace(self, data=next(values))
 
     def frames(self, wanted: Wanted) -> Iterator[Frame]:

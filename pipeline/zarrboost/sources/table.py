@@ -8,7 +8,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +18,7 @@ from zarrboost.errors import InputError
 from zarrboost.kernels.cpu.jit import Array
 from zarrboost.model.borders import Borders
 from zarrboost.sources.columns import Column, hash_texts, to_column, to_levels, to_numbers
-from zarrboost.sources.csv_options import CsvOptions
+from zarrboost.sources.csv_options import GUESSED, CsvOptions
 from zarrboost.sources.grid import Grid
 from zarrboost.sources.names import respelled
 from zarrboost.store.layout import Header
@@ -104,12 +104,11 @@ class Frame:
         return levels if len(levels) <= limit else None
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
     """What a table is opened for, as far as that decides how."""
 
     storage_options: dict[str, Any] | None = None
-    csv_options: CsvOptions = CsvOptions()
+    csv_options: CsvOptions = GUESSED
     may_match: Callable[[Mapping[str, pa.Scalar]], bool] | None = None  # whether a partition's rows can be wanted
     single_column: bool = False  # as for a label: one dimension is enough, and a list holds values, not paths
     label: Sequence[str] = ()
@@ -143,11 +142,11 @@ class Piece(ABC):
     def cut(self, start: int, stop: int) -> Piece:
         return replace(self, start=self.start + start, stop=self.start + stop)
 
-    def lazy_inputs(self, names: Sequence[str]) -> list[Delayed]:
-        """What Dask must compute before these columns can be read."""
+    def lazy_inputs(self, wanted: Wanted) -> list[Delayed]:
+        """What Dask must compute before the columns can be read."""
         return []
 
-    def with_inputs(self, names: Sequence[str], values: Iterator[Any]) -> Piece:
+    def with_inputs(self, wanted: Wanted, values: Iterator[Any]) -> Piece:
         """With the next of `values` in place of each lazy input."""
         return self
 
