@@ -58,13 +58,6 @@ def expected(model):
     return raw(model, flat(grid())).reshape(7, 12, 15)
 
 
-@pytest.fixture(params=[4, 40, 400], ids=lambda rows: f"{rows}-rows")
-def small_pieces(request, monkeypatch):
-    monkeypatch.setattr(grid_tables, "piece_rows", lambda row_bytes: 3 * request.param)
-    monkeypatch.setattr(grid_tables, "PIECE_BYTES", 100 * request.param)
-    monkeypatch.setattr(results, "_BLOCK_BYTES", 100 * request.param)
-
-
 def stored(folder, zarr_format=3):
     grid().chunk(time=2, lat=5).to_zarr(folder / "grid.zarr", encoding=PACKED, zarr_format=zarr_format)
     return folder / "grid.zarr"
@@ -92,17 +85,23 @@ def test_any_form_gives_the_flat_model(form, twin, tmp_path):
     assert predicted.coords.equals(grid().coords)
 
 
-@pytest.mark.parametrize("form", ["dask", "zarr-3"])
-def test_blocks_of_any_size(form, twin, tmp_path, small_pieces, many_partitions):
+@pytest.mark.parametrize(("form", "rows"), [("numpy", 4), ("dask", 40), ("zarr-3", 40), ("dask", 200), ("zarr-3", 200)])
+def test_blocks_of_any_size(form, rows, twin, tmp_path, monkeypatch, many_partitions):
+    monkeypatch.setattr(grid_tables, "piece_rows", lambda row_bytes: 3 * rows)
+    monkeypatch.setattr(grid_tables, "PIECE_BYTES", 100 * rows)
+    monkeypatch.setattr(results, "_BLOCK_BYTES", 16 * rows)
     data = FORMS[form](tmp_path)
     fit(data).predict(data).to_zarr(tmp_path / "out.zarr")
     assert_array_equal(xr.open_zarr(tmp_path / "out.zarr")["prediction"], expected(twin))
 
 
-def test_a_cluster_and_a_stored_pool(twin, client, tmp_path):
-    for data in grid().chunk(time=3).persist(), stored(tmp_path), grid():
-        assert_array_equal(fit(data).predict(data), expected(twin))
-    pool = zb.quantize(tmp_path / "grid.zarr", tmp_path / "pool.zarr", label="y", missing_label="drop")
+def test_a_cluster(twin, client, tmp_path):
+    model = fit(grid().chunk(time=3).persist())
+    assert_array_equal(model.predict(stored(tmp_path)), expected(twin))
+
+
+def test_a_stored_pool(twin, tmp_path):
+    pool = zb.quantize(stored(tmp_path), tmp_path / "pool.zarr", label="y", missing_label="drop")
     assert_array_equal(estimator().fit(pool).predict(grid()), expected(twin))
 
 
@@ -197,6 +196,14 @@ def test_other_calendars_count_seconds():
     dataset = grid().assign_coords(time=times)
     seconds = fit(dataset, features=["time"]).predict(dataset, keep=["time"])["time"].unique()
     assert seconds.tolist() == [86400 * day for day in range(360, 367)]
+
+
+def test_eval_sets_and_chunks_that_exceed_the_memory_limit(twin):
+    model = estimator().fit(zb.Pool(grid(), "y", missing_label="drop"), eval_set=grid().transpose("lon", ...))
+    assert model.evals_result_["validation"]["RMSE"] == pytest.approx(model.evals_result_["learn"]["RMSE"])
+    series = xr.Dataset({name: (DIMS, da.zeros((2000, 200, 200), chunks=(-1, 100, 100))) for name in "xy"})
+    with pytest.raises(zb.InputError, match="smaller chunks"):
+        estimator(memory_limit="1GB").fit(series, "y")
 
 
 def test_without_xarray_the_extra_is_named(tmp_path, monkeypatch):
