@@ -228,6 +228,7 @@ def test_types_that_change_between_files(read):
         "d": ["<missing>", "x"],
     }
     assert read("n;x;d\n1;1.234;03/05/2026\n", "n;x;d\n1;0,5;13/05/2026\n")["x"] == [1234, 0.5]
+    assert read("n\tx\n1\t1.234\n", "n;x\n1;0,5\n")["x"] == [1.234, 0.5]
     for second, message in ("n,x\n1,high\n", "'x' of .*1.csv has 'high'"), ("1,2.5\n", "only one has names"):
         with pytest.raises(zb.InputError, match=message):
             read("n,x\n1,0.5\n", second)

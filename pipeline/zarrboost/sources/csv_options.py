@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
@@ -60,14 +61,17 @@ def _encoding(value: Any) -> str:
 
 
 def _character(value: Any) -> str:
-    return _one_of(*(chr(code) for code in range(1, 128) if chr(code) not in "\r\n"))("\t" if value in _TAB else value)
+    if value in ("\\t", "tab"):
+        return "\t"
+    if not re.fullmatch(r"[\x01-\x7f]", value) or value in "\r\n":
+        raise ValueError
+    return value
 
 
 def _one_of(*choices: Any) -> Any:
     return lambda value: choices[choices.index(value)]
 
 
-_TAB = ("\\t", "tab")
 _SWITCH = Rule("True or False", _one_of(True, False))
 _TEXTS = Rule("a list of texts", lambda value: tuple(map(str, [value] if isinstance(value, str) else value)))
 _RULES = {

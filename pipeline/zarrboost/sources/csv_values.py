@@ -100,7 +100,7 @@ class Form:
     type: pa.DataType
     decimal: str | None = None
     date_format: str | None = None  # "dmy", "mdy", or one for strptime
-    points_may_group: bool = False  # as they do in the countries where semicolons separate cells
+    delimiter: str = ","  # where it is a semicolon, points are likely to group thousands
 
     def read(self, cells: pa.Array, name: str, origin: str, as_category: bool) -> pa.Array:
         if self.type == TEXT or (as_category and self.type in (EMPTY, DATE)):
@@ -133,7 +133,7 @@ class Form:
         if not self.decimal:
             _require(
                 cells,
-                pc.invert(_matches(cells, _grouped_or_decimal(".," if self.points_may_group else ","))),
+                pc.invert(_matches(cells, _grouped_or_decimal(".," if self.delimiter == ";" else ","))),
                 f"whose mark may be a decimal or a thousands mark. Name the decimal mark, as in "
                 f"{way_out('decimal', ',')}.",
             )
@@ -150,7 +150,7 @@ class Form:
         if self.type == WHOLE:
             with suppress(pa.ArrowInvalid):
                 return cells.cast(WHOLE)
-        points_in_doubt = self.decimal == "," or (self.points_may_group and not self.decimal)
+        points_in_doubt = self.decimal == "," or (self.delimiter == ";" and not self.decimal)
         if not (points_in_doubt and pc.any(pc.match_substring(cells, ".")).as_py()):
             with suppress(pa.ArrowInvalid):
                 return (pc.replace_substring(cells, ",", ".") if self.decimal == "," else cells).cast(NUMBER)
@@ -213,16 +213,18 @@ def agreed(choices: Iterable[str | None]) -> str | None:
 
 def guess_forms(columns: Sequence[pa.Array], delimiter: str, options: CsvOptions) -> list[Form]:
     """A column that does not show its decimal mark or its order of day and month takes that of the file's others."""
-    forms = []
-    for cells, counts in zip(columns, spellings(columns)):
+    forms, found = [], spellings(columns)
+    for cells, counts in zip(columns, found):
         type_ = guess_type(counts)
         if type_ in (TEXT, WHOLE, NUMBER) and _has_format(cells, options.date_format):
             type_ = DATE
         marks = [mark for mark, _ in counts.most_common() if mark in (".", ",") and type_ == NUMBER]
         order = agreed(order for order in ("dmy", "mdy") if counts[order] and type_ == DATE)
-        forms.append(Form(type_, next(iter(marks), None), order, delimiter == ";"))
+        forms.append(Form(type_, next(iter(marks), None), order, delimiter))
     # In a file of commas and decimal points, "1,2" is as likely to be a list as a number.
-    points = delimiter == "," and any(form.decimal == "." for form in forms)
+    points = delimiter == "," and any(
+        form.type == NUMBER and (own["."] or own["1.234"]) for form, own in zip(forms, found)
+    )
     decimal, order = agreed(form.decimal for form in forms), agreed(form.date_format for form in forms)
     return [
         replace(
@@ -245,13 +247,19 @@ def shared_forms(forms: Sequence[Form]) -> list[Form]:
     types = {form.type for form in forms} - {EMPTY} or {EMPTY}
     # Digits in one file and words in another are codes. Fractions or dates beside words are a fault in the words.
     type_ = next(own for own in (NUMBER, DATE, DURATION, TEXT, WHOLE, BOOLEAN, EMPTY) if own in types)
-    decimal, order = agreed(form.decimal for form in forms), agreed(form.date_format for form in forms)
+    # Files with different delimiters come from different programs, so one says nothing about the other's conventions.
+    alike = {
+        delimiter: [form for form in forms if form.delimiter == delimiter]
+        for delimiter in {own.delimiter for own in forms}
+    }
+    decimals = {delimiter: agreed(form.decimal for form in own) for delimiter, own in alike.items()}
+    orders = {delimiter: agreed(form.date_format for form in own) for delimiter, own in alike.items()}
     return [
         replace(
             form,
             type=BOOLEAN if form.type == BOOLEAN and type_ in (WHOLE, NUMBER) else type_,
-            decimal=form.decimal or decimal,
-            date_format=form.date_format or order,
+            decimal=form.decimal or decimals[form.delimiter],
+            date_format=form.date_format or orders[form.delimiter],
         )
         for form in forms
     ]

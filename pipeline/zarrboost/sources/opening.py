@@ -89,10 +89,7 @@ def _concatenate(tables: Sequence[Table]) -> Table:
     for table in tables:
         for name, type_ in table.types.items():
             known = types.get(name, pa.null())
-            if any(
-                pa.types.is_temporal(one) and pa.types.is_integer(other)
-                for one, other in [(known, type_), (type_, known)]
-            ):
+            if any(map(pa.types.is_temporal, (known, type_))) and any(map(pa.types.is_integer, (known, type_))):
                 raise InputError(
                     f"The column {name!r} has the type {type_} in {table.locations[0]}, but {known} in an earlier "
                     "file, and nothing tells what the whole numbers count. Give it one type."
