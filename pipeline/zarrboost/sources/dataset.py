@@ -17,14 +17,19 @@ from zarrboost.engine.runtime import Runtime
 from zarrboost.errors import InputError, shorten
 from zarrboost.model.borders import Borders
 from zarrboost.model.schema import Schema
+from zarrboost.model.trees import Model
+from zarrboost.params import COLUMNS, clean
 from zarrboost.sources import stored
 from zarrboost.sources.batches import DATA, Reading, Span
+from zarrboost.sources.csv_options import CsvOptions
 from zarrboost.sources.features import find_features, match_features, refine, require_columns
 from zarrboost.sources.filters import Filter
+from zarrboost.sources.grid_tables import table_on_grid
 from zarrboost.sources.memory import DaskPiece
 from zarrboost.sources.opening import open_table
 from zarrboost.sources.pool import Pool
-from zarrboost.sources.table import Table, overlaps, piece_rows, ranges
+from zarrboost.sources.table import Request, Table, overlaps, piece_rows, ranges
+from zarrboost.sources.variables import is_data_array
 from zarrboost.store.location import Location
 
 _WIDE_ROLES = ("label", "baseline")  # may have several columns
@@ -39,11 +44,15 @@ class Dataset:
         runtime: Runtime,
         not_features: Sequence[str] = (),
         usual_roles: Mapping[str, list[str]] | None = None,
+        model: Model | None = None,
     ) -> None:
-        """`usual_roles` are columns that play a role if the table has them."""
-        self.table = table = open_table(pool.data, pool.storage_options)
+        """`usual_roles` are columns that play a role if the table has them. A `model` gives its features."""
+        self.classes = model.classes if model else None
+        selection = Filter.parse(pool.filters)
+        self.table = table = open_table(pool.data, _request(pool, selection, usual_roles or {}, model))
         self._beside: dict[str, Table] = {}  # arrays that were passed beside the table, by role
-        roles = {role: names for role, names in (usual_roles or {}).items() if table.types.keys() >= set(names)}
+        roles = {role: table.spelled(names) for role, names in (usual_roles or {}).items()}
+        roles = {role: names for role, names in roles.items() if table.types.keys() >= set(names)}
         roles |= table.roles
         for role in stored.ROLES:
             if (given := getattr(pool, role)) is None:
@@ -55,17 +64,19 @@ class Dataset:
                 roles[role] = self._open_role(role, given, runtime)
         self._require_same_lengths()
         taken = {name for role, names in roles.items() if role not in self._beside for name in names}
-        self.schema, self.columns = find_features(table, pool, taken | set(not_features))
+        self.schema, self.columns = find_features(table, pool, taken | set(table.spelled(not_features)))
 
-        selection = Filter.parse(pool.filters)
         if selection and table.header:
             raise InputError("A stored pool has bins, not values, so filters cannot be applied. Filter in quantize.")
-        require_columns(table, selection.names if selection else [], "filters")
+        selection = selection and selection.spelled(require_columns(table, selection.names, "filters"))
         drop = pool.missing_label == "drop" and "label" in roles
         self.reading = Reading(
             roles=roles, filter=selection, drop_missing_labels=drop, fold=getattr(pool, "fold", None)
         )
-        self.read(self.schema.numbers, self.schema.categories)
+        if model:
+            self.match(model.schema)
+        else:
+            self.read(self.schema.numbers, self.schema.categories)
 
         self.runtime = within_budget(
             runtime.in_process() if table.held else runtime,
@@ -81,16 +92,19 @@ class Dataset:
         """The columns that play a role: in the table, or in an array beside it."""
         names = [given] if isinstance(given, str) else None
         if role in _WIDE_ROLES and isinstance(given, list) and 0 < len(given) <= len(self.table.types):
-            are_columns = all(isinstance(item, str) and item in self.table.types for item in given)
+            are_columns = all(isinstance(item, str) and item in self.table.types for item in self.table.spelled(given))
             names = given if are_columns and len(set(given)) == len(given) else None
         if names is not None:
-            require_columns(self.table, names, f"the {role}")
-            return names
+            return require_columns(self.table, names, f"the {role}")
         if self.table.held and hasattr(given, "compute"):  # it is smaller than the table, which is in memory
             given = given.compute()
         if np.isscalar(given):
             raise InputError(f"The {role} must be a column's name or an array with an entry per row, not {given!r}.")
-        beside = self._beside[role] = open_table(given, single_column=True)
+        grid = self.table.grid
+        if grid and (is_data_array(given) or (len(grid.shape) > 1 and getattr(given, "shape", ()) == grid.shape)):
+            beside = self._beside[role] = table_on_grid(given, grid, role)
+        else:
+            beside = self._beside[role] = open_table(given, Request(single_column=True))
         if len(beside.types) != 1 and not (role in _WIDE_ROLES and beside.types):
             raise InputError(f"The {role} must be one column, but has {len(beside.types)}.")
         return list(beside.types)
@@ -203,6 +217,10 @@ class Dataset:
                 pieces[key] += more
         return Span(self.reading, pieces, start, runs[0][1], stop - start, self.table.offsets[runs[0][0]])
 
+    def table_span(self, start: int, stop: int) -> Span:
+        """A run of the table's own rows, for `Span.placed_batches`. It takes no pass to count the kept ones."""
+        return Span(self.reading, self._pieces(start, stop), start, 0, stop - start, start)
+
     def cuts(self, multiple_of: int = 1) -> list[int]:
         """Row numbers, from 0 to the end, that divide the work of a pass without having a piece read twice."""
         least = piece_rows(8 * len(self.table.types)) // 2
@@ -232,6 +250,27 @@ class Dataset:
             for first, last in ranges(stop - start, max_rows or stop - start or 1)
         ]
         return [self.span(*run) for run in runs or [(0, 0)]]
+
+
+def _request(
+    pool: Pool, selection: Filter | None, usual_roles: Mapping[str, list[str]], model: Model | None
+) -> Request:
+    label: Any = usual_roles.get("label", []) if pool.label is None else pool.label
+    names = label[:1] if isinstance(label, list) else [label]
+    features = [model.schema.names[at] for at in model.schema.numbers + model.schema.categories] if model else []
+    # Arrays beside the table, and folds, go by the numbers of all its rows, so then no file can be passed over.
+    if selection and (
+        hasattr(pool, "fold") or not all(isinstance(getattr(pool, role), str | None) for role in stored.ROLES)
+    ):
+        selection = None
+    return Request(
+        pool.storage_options,
+        CsvOptions.parse(pool.csv_options),
+        may_match=selection.may_match if selection else None,
+        label=[name for name in names if isinstance(name, str)],
+        dimensions=label.dims if is_data_array(label) else (),
+        features=features or clean("features", pool.features, COLUMNS) or (),
+    )
 
 
 def _count(span: Span) -> int:

@@ -1,4 +1,4 @@
-"""Writing a stream of Arrow tables to one Parquet file, CSV file or Zarr group."""
+"""Writing a stream of Arrow tables to one Parquet file, CSV file or Zarr group, or of a grid's blocks to Zarr."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 import pyarrow.parquet as pq
 
@@ -16,6 +17,8 @@ from zarrboost.store.outputs import Output
 
 _ZARR_MARK = "zarrboost_results"
 _ZARR_CHUNK_ROWS = 1 << 18
+_FORMULA = r"^(\s*[-+=@]|[\t\r])"
+_NUMBER = r"^[-+]?[0-9]*\.?[0-9]*([eE][-+]?[0-9]+)?$"  # or a sign alone, which computes nothing
 
 
 def table_output(location: Location, overwrite: bool) -> Output:
@@ -31,6 +34,29 @@ def write_tables(output: Output, schema: pa.Schema, tables: Iterable[pa.Table]) 
     write = next(write for kind, _, write in _FORMATS.values() if kind == output.kind)
     with output.staged() as staging:
         write(staging, schema, tables)
+
+
+def holds_grids(output: Output) -> bool:
+    return output.kind == _FORMATS["zarr"][0]
+
+
+def write_grid(output: Output, template: Any, regions: Iterable[tuple[tuple[slice, ...], Any]]) -> None:
+    """`template` is an xarray Dataset of lazy variables. A region's values have a last axis with one for each."""
+    import zarr
+
+    _require_array_names(template.data_vars)
+    with output.staged() as staging:
+        store = staging.zarr_store(read_only=False)
+        template.assign_attrs({_ZARR_MARK: 1}).to_zarr(store, compute=False, zarr_format=3, consolidated=False)
+        arrays = [zarr.open_array(store, path=name, mode="r+") for name in template.data_vars]
+        for region, values in regions:
+            for position, array in enumerate(arrays):
+                array[region] = values[..., position]
+
+
+def _require_array_names(names: Iterable[str]) -> None:
+    if unfit := [name for name in names if "/" in name or not name.strip(".") or name == "zarr.json"]:
+        raise InputError(f"Zarr cannot hold an array named {unfit[0]!r}. Write Parquet or CSV instead.")
 
 
 def _is_parquet(location: Location) -> bool:
@@ -56,16 +82,28 @@ def _write_parquet(location: Location, schema: pa.Schema, tables: Iterable[pa.Ta
 
 
 def _write_csv(location: Location, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
-    with location.open("wb") as file, arrow_csv.CSVWriter(file, schema) as writer:
+    with location.open("wb") as file, arrow_csv.CSVWriter(file, _inert(schema.empty_table()).schema) as writer:
         for table in tables:
-            writer.write_table(table)
+            writer.write_table(_inert(table))
+
+
+def _inert(table: pa.Table) -> pa.Table:
+    """With an apostrophe before each name and text that a spreadsheet would run as a formula."""
+
+    def inert(texts: Any) -> Any:
+        if texts.type not in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
+            return texts
+        texts = texts.cast(pa.string())
+        formulas = pc.and_not(pc.match_substring_regex(texts, _FORMULA), pc.match_substring_regex(texts, _NUMBER))
+        return pc.if_else(formulas, pc.binary_join_element_wise("'", texts, ""), texts)
+
+    return pa.table(list(map(inert, table.columns)), inert(pa.array(table.column_names, pa.string())).to_pylist())
 
 
 def _write_zarr(location: Location, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
     import zarr
 
-    if slashed := [name for name in schema.names if "/" in name]:
-        raise InputError(f"Zarr cannot hold an array named {slashed[0]!r}. Write Parquet or CSV instead.")
+    _require_array_names(schema.names)
     group = zarr.create_group(location.zarr_store(read_only=False), attributes={_ZARR_MARK: 1})
     arrays: list[Any] = []
     for column in schema.empty_table().columns:
