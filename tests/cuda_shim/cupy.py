@@ -56,7 +56,9 @@ class ndarray:
         return len(self._data)
 
     def __getitem__(self, index):
-        assert all(isinstance(own, int | np.integer | slice) for own in (index if type(index) is tuple else [index]))
+        assert all(
+            isinstance(own, int | np.integer | slice | None) for own in (index if type(index) is tuple else [index])
+        )
         return self._view(self._data[index])
 
     def _view(self, data):

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import fields
 from typing import Any
 
@@ -61,32 +58,16 @@ def fit(job: Job) -> Summary:
     init = [job.location("init_model")] if "init_model" in job.flags else []
     output, pool = _checked(model_output(job.location("model"), job.overwrite), job, *init), job.pool()
     evals = eval_pools(list(job.flags.get("eval_set", ())), pool)
-    if settings.loss_function is None:
-        job.enter_context(_announcing_loss("taken from --init-model" if init else "chosen from the label"))
-    outcome = train(pool, evals, settings, ANY_TASK, init_model=read_model(*init) if init else None)
+
+    def announce(loss: str) -> None:
+        if settings.loss_function is None:
+            reason = "taken from --init-model" if init else "chosen from the label"
+            click.echo(f"The loss is {loss}, {reason}. --loss-function sets another.", err=True)
+
+    outcome = train(pool, evals, settings, ANY_TASK, init_model=read_model(*init) if init else None, on_loss=announce)
     write_model(outcome.model, output)
     outcome.settle()
     return {"model": str(output.location), **summaries.of_training(outcome.model)}
-
-
-@contextmanager
-def _announcing_loss(reason: str) -> Iterator[None]:
-    """Training logs its loss once it has seen the labels, well before the first tree."""
-
-    def announce(record: logging.LogRecord) -> bool:
-        if str(record.msg).startswith("Training %s") and isinstance(record.args, tuple):
-            click.echo(f"The loss is {record.args[0]}, {reason}. --loss-function sets another.", err=True)
-        return record.levelno >= shown
-
-    logger = logging.getLogger(train.__module__)
-    level, shown = logger.level, logger.getEffectiveLevel()
-    logger.setLevel(min(shown, logging.INFO))
-    logger.addFilter(announce)
-    try:
-        yield
-    finally:
-        logger.removeFilter(announce)
-        logger.setLevel(level)
 
 
 def _model_and_output(job: Job) -> tuple[Model, Forest, Output]:
@@ -111,7 +92,7 @@ def _write_frame(output: Output, frame: pd.DataFrame) -> Summary:
 
 def predict(job: Job) -> Summary:
     model, forest, output = _model_and_output(job)
-    forest = forest.between(job.flags["ntree_start"], job.flags["ntree_end"])
+    forest = forest.between(job.flags["ntree_start"], job.flags["ntree_end"]).on(job.runtime.gpu)
     function = Predictions(model, forest, job.flags.get("prediction_type"))
     return _write_rows(output, function, open_for(model, forest, job.pool(), job.runtime, ["baseline"], job.keep))
 

@@ -49,6 +49,10 @@ class Job(ExitStack):
     def _start_workers(self, count: int) -> None:
         from distributed import Client, LocalCluster
 
+        if count > 1 and self.flags.get("task_type") == "GPU":
+            raise InputError(
+                "--workers would share one GPU. Start a worker on each with dask-cuda, and pass --scheduler."
+            )
         cluster = LocalCluster(
             n_workers=count,
             threads_per_worker=max(self.runtime.threads // count, 1),
@@ -60,7 +64,9 @@ class Job(ExitStack):
 
     @property
     def runtime(self) -> Runtime:
-        return Runtime.current(*(clean(name, self.flags.get(name)) for name in ("thread_count", "memory_limit")))
+        names = "thread_count", "memory_limit", "task_type", "devices"
+        threads, limit, task_type, devices = (clean(name, self.flags.get(name)) for name in names)
+        return Runtime.current(threads, limit).on(task_type, devices)
 
     def given(self, names: Iterable[str]) -> dict[str, Any]:
         return {name: self.flags[name] for name in names if name in self.flags}

@@ -73,6 +73,7 @@ def fit(**flags: Any) -> None:
 @click.option("--ntree-start", type=int, default=0, metavar="N", help="The first tree to use.")
 @click.option("--ntree-end", type=int, default=0, metavar="N", help="The tree to stop before.")
 @pool_flags("label", "baseline", "features", "feature_names", "missing_label", "filters")
+@parameter_flags("task_type", "devices")
 @job_flags
 def predict(**flags: Any) -> None:
     """Write a prediction for each row."""
@@ -100,6 +101,7 @@ def evaluate(**flags: Any) -> None:
 @click.option("--reference", multiple=True, metavar="DATA", help="Measure drift from this table instead.")
 @click.option("--fail-above", type=click.FloatRange(0, 1), metavar="SCORE", help="Exit with 3 if drift is above it.")
 @pool_flags("label", "weight", "group_id", "group_weight", "features", "feature_names", "missing_label", "filters")
+@parameter_flags("task_type", "devices")
 @job_flags
 def leaf_stats(**flags: Any) -> None:
     """Write the weight of the rows in each leaf of each tree."""

@@ -41,9 +41,9 @@ class Runtime:
     ) -> Runtime:
         return cls(_current_client(), thread_count or CPU_COUNT, memory_limit, work_dir)
 
-    def on(self, task_type: str, devices: int | None) -> Runtime:
+    def on(self, task_type: str | None, devices: int | None) -> Runtime:
         """With the kind of processor that was asked for, or an error if there is none such."""
-        if task_type == "CPU":
+        if task_type != "GPU":
             if devices is not None:
                 raise ParameterError(
                     "devices names a GPU, but task_type is 'CPU'. Set task_type='GPU', or leave it out."

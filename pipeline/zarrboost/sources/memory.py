@@ -15,7 +15,9 @@ import pyarrow as pa
 from dask.delayed import Delayed
 
 from zarrboost.errors import InputError, shorten
+from zarrboost.kernels.devices import is_on_gpu
 from zarrboost.sources.columns import arrow_type, plain_type, to_column
+from zarrboost.sources.gpu_frames import GpuFrame
 from zarrboost.sources.table import PIECE_BYTES, Frame, Piece, Table, Wanted, piece_rows, ranges, require_width
 
 _INFERRED_TYPES = {
@@ -50,6 +52,8 @@ class MemoryPiece(Piece):
             yield Frame(n_rows, {name: to_column(series[name]) for name in wanted.names})
         elif isinstance(data, pa.Table):
             yield Frame(n_rows, {name: to_column(data.column(self.positions[name])) for name in wanted.names})
+        elif is_on_gpu(data):
+            yield GpuFrame(n_rows, {}, data, self.positions)
         else:
             yield Frame(n_rows, {}, data.toarray() if hasattr(data, "toarray") else data, self.positions)
 
@@ -142,7 +146,7 @@ def memory_table(data: Any, single_column: bool) -> Table:
         types, named, size = dict(zip(_names(data.column_names), map(plain_type, data.schema.types))), True, data.nbytes
     else:
         types, named = dict.fromkeys(position_names(data.shape[1]), arrow_type(data.dtype)), False
-        size = 0 if isinstance(data, np.memmap) else getattr(data, "nbytes", 0)
+        size = 0 if isinstance(data, np.memmap) or is_on_gpu(data) else getattr(data, "nbytes", 0)
         data = np.asarray(data) if isinstance(data, np.memmap | np.matrix) else data
     positions = _positions(types)
     pieces = [
@@ -171,7 +175,7 @@ def _as_two_dimensional(data: Any, single_column: bool) -> Any:
         return _as_two_dimensional(pa.chunked_array(data), single_column)
     if hasattr(data, "collect"):
         raise InputError(f"A {type(data).__name__} is not read lazily. Pass its collect(), or the files that it scans.")
-    array = data if isinstance(data, np.ndarray) else _as_array(data)
+    array = data if isinstance(data, np.ndarray) or is_on_gpu(data) else _as_array(data)
     if array.dtype == object and not array.ndim:
         raise InputError(f"A {type(data).__name__} is no table. Pass an array, a DataFrame, an Arrow table or a path.")
     if array.dtype.names:

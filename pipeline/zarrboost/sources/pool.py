@@ -17,8 +17,8 @@ class Pool:
     Parameters
     ----------
     data
-        A NumPy, Dask or Zarr array; a pandas, Polars or Dask DataFrame; an Arrow table; an xarray Dataset; a stored
-        pool; or a path, URL, glob or list of Parquet, CSV or Zarr.
+        A NumPy, CuPy, Dask or Zarr array; a pandas, Polars or Dask DataFrame; an Arrow table; an xarray Dataset; a
+        stored pool; or a path, URL, glob or list of Parquet, CSV or Zarr.
     label, weight, group_id, group_weight, baseline
         A column's name, or an array with one entry per row of `data`.
     cat_features

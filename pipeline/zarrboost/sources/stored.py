@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from zarrboost.errors import InputError
 from zarrboost.kernels.cpu.jit import Array
+from zarrboost.kernels.devices import device_of
 from zarrboost.model.borders import Borders
 from zarrboost.sources.columns import Column
 from zarrboost.sources.table import Frame, Piece, Table, Wanted, piece_rows, ranges, window
@@ -39,9 +40,10 @@ class StoredFrame(Frame):
         positions = [self.positions[name] for name in names]
         if self.matrix is None or not np.array_equal(self.borders.padded[positions], borders.padded):
             return super().bin(names, borders, out, at)
-        for row, position, values in zip(out, positions, borders.values):
+        write = device_of(out).write
+        for row, (position, values) in enumerate(zip(positions, borders.values)):
             # Kernels check no bounds, and a checksum is no defence against a file made to mislead.
-            np.minimum(self.matrix[:, position], len(values), out=row[at : at + self.n_rows])
+            write(out[row, at : at + self.n_rows], np.minimum(self.matrix[:, position], len(values)))
 
     def hashes(self, name: str) -> Array:
         return self.columns[name]

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import itertools
 import logging
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from zarrboost.engine.allocator import return_free_memory
-from zarrboost.engine.budget import MB, Budget
+from zarrboost.engine.budget import Budget
 from zarrboost.engine.rounds import Report, Rounds
 from zarrboost.engine.runtime import Runtime
 from zarrboost.engine.threads import ThreadRounds
 from zarrboost.errors import plain_interrupts
+from zarrboost.kernels.cpu.jit import on_compiling
 from zarrboost.model.trees import Model
 from zarrboost.params import Params
 from zarrboost.sources.pool import Pool
@@ -28,7 +31,7 @@ from zarrboost.train.checkpoint import Checkpointer, Fingerprint
 from zarrboost.train.continuing import Earlier
 from zarrboost.train.loading import make_units
 from zarrboost.train.monitor import Monitor, require_callbacks
-from zarrboost.train.plan import Plan, make_plan
+from zarrboost.train.plan import Plan, make_plan, require_least
 from zarrboost.train.preparation import Prepared, prepare
 from zarrboost.train.sampling import Sampler
 from zarrboost.train.search import Search
@@ -55,20 +58,32 @@ def fit(
     task: str,
     callbacks: Sequence[Any] = (),
     init_model: Model | None = None,
+    on_loss: Callable[[str], None] | None = None,
 ) -> Outcome:
+    """`on_loss` is told the loss as soon as the labels have settled it."""
     require_callbacks(callbacks)
     runtime = Runtime.current(params.thread_count, params.memory_limit, params.work_dir)
     runtime = runtime.on(params.task_type, params.devices)
     folder = params.checkpoint_dir and Location.of(params.checkpoint_dir, pool.storage_options)
-    with plain_interrupts(), runtime.waiting_for_tasks():
-        Budget.of(runtime).require(10 * MB, "for the smallest of fits")
+    with plain_interrupts(), runtime.waiting_for_tasks(), on_compiling(partial(_say_compiling, params)):
+        require_least(runtime, params.depth)
         prepared = prepare(pool, eval_pools, params, task, Earlier(init_model) if init_model else None, runtime)
+        if on_loss:
+            on_loss(prepared.objective.loss.name)
         if folder:
             checkpoint_output(folder / "checkpoint").check(own for data in prepared.datasets for own in data.locations)
         return_free_memory()
         if runtime.client is None:
             runtime = replace(runtime, threads=min(dataset.runtime.threads for dataset in prepared.datasets))
         return _train(prepared, runtime, callbacks, folder)
+
+
+def _say_compiling(params: Params) -> None:
+    message = "Compiling kernels for this machine, which takes some seconds. They are kept for later runs."
+    if params.verbose is None or params.verbose:
+        print(message, file=sys.stderr)
+    else:
+        logger.info(message)
 
 
 def _train(prepared: Prepared, runtime: Runtime, callbacks: Sequence[Any], folder: Location | None) -> Outcome:

@@ -37,6 +37,17 @@ class Plan:
     gpu: GpuRoom | None
 
 
+def require_least(runtime: Runtime, depth: int) -> None:
+    """Refuse, before any row is read, a fit for which no table would be small enough."""
+    budget = Budget.of(runtime)
+    budget.require(10 * MB, "for the smallest of fits")
+    budget.require(_leaf_bytes(depth, 1, copies=2), f"for the leaves' sums at depth={depth}", ", or lower depth")
+
+
+def _leaf_bytes(depth: int, dimensions: int, copies: int) -> int:
+    return (8 << depth) * copies * (dimensions * (2 * exact.WIDTH + 64) + 2 * exact.WIDTH)
+
+
 def make_plan(
     runtime: Runtime,
     n_rows: int,
@@ -62,7 +73,7 @@ def make_plan(
     n_leaves = 1 << (depth - 1)
     copies = 2 if local else 2 + min(partitions, FAN_IN)  # of a histogram, while partitions' are added up
     cell_bytes = n_leaves * (8 * copies * (dimensions + 1) + 4 * narrow_lanes(dimensions + 1))
-    leaf_bytes = 2 * n_leaves * copies * 8 * dimensions * (2 * exact.WIDTH + 64)
+    leaf_bytes = _leaf_bytes(depth, dimensions, copies)
     least = _MIN_CHUNK_ROWS * row_bytes + max(int(n_bins.max()) * cell_bytes, leaf_bytes)
     threads = max(min(partitions, budget.room // (2 * least)), 1) if local else budget.threads
     budget.require(
