@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import statistics
+import importlib
 import tempfile
 import time
 from pathlib import Path
@@ -11,20 +11,26 @@ from pathlib import Path
 import numpy as np
 
 import tables
-from libraries import Clock, Settings, lightgbm_parameters, xgboost_parameters
-from processes import in_new_process
+from libraries import Settings, held_out_loss, lightgbm_parameters, xgboost_parameters
+from processes import compare, in_new_process
 
 
-def train(library: str, path: Path, options: argparse.Namespace) -> tuple[float, float]:
+def load(module: str) -> None:
+    importlib.import_module(module)
+
+
+def train(library: str, path: Path, options: argparse.Namespace) -> dict[str, float]:
     import dask.dataframe as dd
     import pandas as pd
     from distributed import Client
-    from sklearn.metrics import log_loss
 
     settings = Settings(2, options.trees, 6, 0.1, threads=1)
     X_test, y_test = next(tables.synthetic_blocks(100_000, 50, 2, seed=1))
     X_test = pd.DataFrame(X_test).add_prefix("f")
     with Client(n_workers=options.workers, threads_per_worker=1, dashboard_address=None, host="127.0.0.1") as client:
+        module = "zarrboost.estimators.base" if library == "zarrboost" else f"{library}.dask"
+        load(module)
+        client.run(load, module)
         start = time.perf_counter()
         if library != "zarrboost":  # both hold the table in memory, and need X and y in the same partitions
             frame = dd.read_parquet(path).persist()
@@ -44,7 +50,7 @@ def train(library: str, path: Path, options: argparse.Namespace) -> tuple[float,
 
             model = DaskLGBMClassifier(client=client, n_estimators=settings.trees, **lightgbm_parameters(settings))
             predict = model.fit(X, y).to_local().predict_proba
-        return time.perf_counter() - start, log_loss(y_test, predict(X_test))
+        return {"fit s": time.perf_counter() - start, "held-out": held_out_loss(2, y_test, predict(X_test))}
 
 
 def round_cost(partitions: int) -> str:
@@ -54,7 +60,7 @@ def round_cost(partitions: int) -> str:
 
     import zarrboost as zb
 
-    class Meter(Clock):
+    class Meter:
         def after_iteration(self, *info: object) -> bool:
             readings.append((time.perf_counter(), time.process_time(), psutil.net_io_counters().bytes_sent))
             return True
@@ -76,6 +82,7 @@ def main() -> None:
     parser.add_argument("--trees", type=int, default=100)
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--libraries", nargs="+", default=["zarrboost", "xgboost", "lightgbm"])
     parser.add_argument("--partitions", type=int, nargs="+", help="measure a round with this many, instead")
     options = parser.parse_args()
     if options.partitions:
@@ -85,13 +92,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "table")
         tables.write_parquet(path, options.rows, 50, 2)
-        runs: dict[str, list[tuple[float, float]]] = {"zarrboost": [], "xgboost": [], "lightgbm": []}
-        for _ in range(options.repeats):
-            for library, own in runs.items():
-                own.append(in_new_process(train, library, path, options))
-        for library, own in runs.items():
-            seconds, loss = map(statistics.median, zip(*own))
-            print(f"{library:10} {seconds:7.1f} s, held-out logloss {loss:.4f}")
+        calls = {library: (train, library, path, options) for library in options.libraries}
+        compare(f"{options.rows:,} rows from Parquet on {options.workers} workers", calls, options.repeats)
 
 
 if __name__ == "__main__":

@@ -1,15 +1,15 @@
 """Training each library with the same trees, depth, learning rate, bins and threads, by its fastest documented way.
 
-Each function calls `clock.after_iteration` after every tree, and returns a function that predicts.
+Each function returns one that predicts.
 """
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from tables import Split
@@ -22,45 +22,38 @@ class Settings:
     depth: int
     learning_rate: float
     threads: int = 2
+    gpu: bool = False
 
     def pick(self, regression: str, binary: str, multiclass: str) -> str:
         return {0: regression, 2: binary}.get(self.classes, multiclass)
 
 
-class Clock:
-    def __init__(self) -> None:
-        self.ticks: list[float] = []
-
-    def after_iteration(self, *info: Any) -> bool:
-        self.ticks.append(time.perf_counter())
-        return True
-
-
-def _like_catboost(regressor: Any, classifier: Any, data: Split, settings: Settings, clock: Clock, **more: Any) -> Any:
+def _like_catboost(regressor: Any, classifier: Any, data: Split, settings: Settings, **more: Any) -> Any:
     model = (classifier if settings.classes else regressor)(
         iterations=settings.trees,
         depth=settings.depth,
         learning_rate=settings.learning_rate,
         border_count=254,
         thread_count=settings.threads,
+        task_type="GPU" if settings.gpu else "CPU",
         verbose=0,
         **more,
     )
-    model.fit(data.X, data.y, cat_features=data.categories or None, callbacks=[clock])
+    model.fit(data.X, data.y, cat_features=data.categories or None)
     return model.predict_proba if settings.classes else model.predict
 
 
-def zarrboost(data: Split, settings: Settings, clock: Clock) -> Any:
+def zarrboost(data: Split, settings: Settings) -> Any:
     import zarrboost as zb
 
-    return _like_catboost(zb.ZarrBoostRegressor, zb.ZarrBoostClassifier, data, settings, clock)
+    return _like_catboost(zb.ZarrBoostRegressor, zb.ZarrBoostClassifier, data, settings)
 
 
-def catboost(data: Split, settings: Settings, clock: Clock) -> Any:
+def catboost(data: Split, settings: Settings) -> Any:
     import catboost as cb
 
     more = {"allow_writing_files": False, "boosting_type": "Plain", "max_ctr_complexity": 4}
-    return _like_catboost(cb.CatBoostRegressor, cb.CatBoostClassifier, data, settings, clock, **more)
+    return _like_catboost(cb.CatBoostRegressor, cb.CatBoostClassifier, data, settings, **more)
 
 
 def _with_categories(data: Split) -> Callable[[Any], Any]:
@@ -82,21 +75,18 @@ def xgboost_parameters(settings: Settings) -> dict[str, Any]:
         "eta": settings.learning_rate,
         "max_bin": 255,
         "nthread": settings.threads,
+        "device": "cuda" if settings.gpu else "cpu",
     } | ({"num_class": settings.classes} if settings.classes > 2 else {})
 
 
-def xgboost(data: Split, settings: Settings, clock: Clock) -> Any:
+def xgboost(data: Split, settings: Settings) -> Any:
     import xgboost as xgb
-
-    class Tick(xgb.callback.TrainingCallback):
-        def after_iteration(self, *info: Any) -> bool:
-            return not clock.after_iteration()
 
     convert = _with_categories(data)
     matrix = xgb.QuantileDMatrix(
         convert(data.X), data.y, max_bin=255, nthread=settings.threads, enable_categorical=True
     )
-    booster = xgb.train(xgboost_parameters(settings), matrix, settings.trees, callbacks=[Tick()])
+    booster = xgb.train(xgboost_parameters(settings), matrix, settings.trees)
     return lambda X: booster.inplace_predict(convert(X))
 
 
@@ -111,14 +101,26 @@ def lightgbm_parameters(settings: Settings) -> dict[str, Any]:
     } | ({"num_class": settings.classes} if settings.classes > 2 else {})
 
 
-def lightgbm(data: Split, settings: Settings, clock: Clock) -> Any:
+def lightgbm(data: Split, settings: Settings) -> Any:
     import lightgbm as lgb
 
     convert, parameters = _with_categories(data), lightgbm_parameters(settings) | {"num_threads": settings.threads}
-    booster = lgb.train(
-        parameters, lgb.Dataset(convert(data.X), data.y), settings.trees, callbacks=[clock.after_iteration]
-    )
+    booster = lgb.train(parameters, lgb.Dataset(convert(data.X), data.y), settings.trees)
     return lambda X: booster.predict(convert(X))
+
+
+def as_preferred(library: str, X: Any) -> Any:
+    """CatBoost takes an array without copying it if it is in Fortran order."""
+    return np.asfortranarray(X) if library == "catboost" and isinstance(X, np.ndarray) else X
+
+
+def held_out_loss(classes: int, label: Any, predicted: Any) -> float:
+    from sklearn.metrics import log_loss
+
+    predicted = np.asarray(predicted, np.float64)
+    if not classes:
+        return np.sqrt(np.mean((predicted - label) ** 2))
+    return log_loss(label, predicted / predicted.sum(1, keepdims=True) if predicted.ndim > 1 else predicted)
 
 
 LIBRARIES = {function.__name__: function for function in (zarrboost, catboost, xgboost, lightgbm)}

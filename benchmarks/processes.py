@@ -1,4 +1,4 @@
-"""Running one measurement in a process of its own, so that its peak memory is its own too."""
+"""Running each measurement in a process of its own, so that its peak memory is its own too."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import multiprocessing
 import re
 import resource
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -22,3 +22,21 @@ def peak_megabytes() -> float:
     if sys.platform == "linux":  # where ru_maxrss starts from the parent's
         return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def compare(title: str, calls: Mapping[str, Sequence[Any]], repeats: int) -> None:
+    """Make each call, a function and its arguments, in turn and repeatedly, and print the medians of what it returns.
+
+    Figures whose names end in " s" are seconds, and are also given as multiples of the first call's.
+    """
+    import pandas as pd
+
+    runs: dict[str, list[dict[str, float]]] = {name: [] for name in calls}
+    for _ in range(repeats):
+        for name, call in calls.items():
+            runs[name].append(in_new_process(*call))
+    table = pd.DataFrame({name: pd.DataFrame(own).median() for name, own in runs.items()}).T
+    for column in [name for name in table if name.endswith(" s")]:
+        table.insert(table.columns.get_loc(column) + 1, "times", table[column] / table[column].iloc[0], True)
+    table["all runs"] = [" ".join(f"{next(iter(run.values())):.3g}" for run in own) for own in runs.values()]
+    print(f"\n{title}\n{table.to_string(float_format='{:.4g}'.format, na_rep='')}", flush=True)

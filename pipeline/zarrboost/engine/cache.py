@@ -10,7 +10,7 @@ from __future__ import annotations
 import threading
 from abc import ABC, abstractmethod
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -144,22 +144,24 @@ class Request:
 
     def summarize(self, partition: int, group: int) -> Any:
         """The step's summary of one partition, or None if it has no rows."""
-        try:
-            chunks = [chunk for unit in self.partitions[partition] for chunk in _fits[self.fit].units[unit]]
-        except KeyError:
-            raise CacheMiss from None
-        if not chunks:
-            return None
-        step = self.step
-        accumulator = step and step.start(group)
-        first = group % len(chunks)  # groups start apart, so that they seldom wait for each other's locks
-        for chunk in chunks[first:] + chunks[:first]:
+        step, accumulator, started = self.step, None, False
+        for chunk in self.chunks(partition, group):
+            if step and not started:
+                accumulator, started = step.start(group), True
             with chunk.lock:
                 self._catch_up(chunk)
                 if step:
                     step.add(accumulator, chunk, group)
                 chunk.put_away()
-        return step and step.finish(accumulator)
+        return step.finish(accumulator) if step and started else None
+
+    def chunks(self, partition: int, group: int) -> Iterable[CachedChunk]:
+        try:
+            chunks = [chunk for unit in self.partitions[partition] for chunk in _fits[self.fit].units[unit]]
+        except KeyError:
+            raise CacheMiss from None
+        first = group % max(len(chunks), 1)  # groups start apart, so that they seldom wait for each other's locks
+        return chunks[first:] + chunks[:first]
 
     def combine(self, summaries: Sequence[Any]) -> Any:
         total = None

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -12,6 +14,20 @@ import dask.threaded
 from zarrboost.engine import cache, graph, passes
 from zarrboost.engine.rounds import Rounds, Unit
 from zarrboost.engine.runtime import Runtime
+
+
+class _SharedRequest(cache.Request):
+    """A thread that is done with its own chunks takes the others' last ones. Sums do not mind who adds what."""
+
+    def __init__(self, *fields: Any) -> None:
+        super().__init__(*fields)
+        self._left = [deque(cache.Request.chunks(self, partition, 0)) for partition in range(len(self.partitions))]
+
+    def chunks(self, partition: int, group: int) -> Iterator[cache.CachedChunk]:
+        for take in self._left[partition].popleft, *(own.pop for own in self._left):
+            with suppress(IndexError):
+                while True:
+                    yield take()
 
 
 class ThreadRounds(Rounds):
@@ -44,7 +60,8 @@ class ThreadRounds(Rounds):
         n_groups = step.n_groups if step else 1
         # Groups keep the threads busy by themselves, and one partition leaves no histograms to add up.
         partitions = self._partitions if n_groups < len(self._partitions) else [list(range(len(self.units)))]
-        request = cache.Request(self.settings.fit, partitions, self._applied, self.log[self._applied :], step)
+        kind = _SharedRequest if n_groups == 1 < len(partitions) else cache.Request
+        request = kind(self.settings.fit, partitions, self._applied, self.log[self._applied :], step)
         self._applied = len(self.log)
         if self._direct and n_groups == 1:
             others = [self._pool.submit(request.summarize, partition, 0) for partition in range(1, len(partitions))]
