@@ -215,3 +215,8 @@ def test_pools_that_do_not_share_borders_are_not_trained_as_one(tmp_path):
         estimator().fit(pools[0], eval_set=pools[1])
     with pytest.raises(zb.InputError, match="border_count=254"):
         estimator(border_count=32).fit(pools[0])
+
+
+def test_a_depth_that_cannot_fit_is_refused_before_the_table_is_opened():
+    with pytest.raises(zb.InputError, match="lower depth"):
+        estimator(depth=16, memory_limit="450MB").fit("no such file.parquet", "y")

@@ -2,6 +2,7 @@
 
 import gc
 import inspect
+import os
 import re
 import shutil
 import subprocess
@@ -53,6 +54,8 @@ def cupy(request):
         try:
             devices.find_device(0)
         except zb.InputError as error:
+            if os.environ.get("ZARRBOOST_REQUIRE_GPU"):
+                raise
             pytest.skip(f"no real GPU: {error}")
         yield import_module("cupy")
     devices.find_device.cache_clear()
@@ -260,13 +263,18 @@ def test_the_shim_shows_a_missing_barrier(cupy, monkeypatch):
 
 
 @pytest.mark.parametrize("cupy", ["shim"], indirect=True)
-def test_cupy_without_a_gpu_is_refused(cupy, monkeypatch):
-    def no_driver():
-        raise RuntimeError("cudaErrorInsufficientDriver")
+@pytest.mark.parametrize(
+    ("broken", "advice"),
+    [("cupy.cuda.runtime.getDeviceCount", "NVIDIA's driver"), ("cupy.RawKernel", "the CUDA toolkit")],
+)
+def test_cupy_without_a_driver_or_a_compiler_is_refused(broken, advice, cupy, monkeypatch):
+    def fail(*arguments, **keywords):
+        raise RuntimeError("CUDA's own words")
 
-    monkeypatch.setattr(cupy.cuda.runtime, "getDeviceCount", no_driver)
-    with pytest.raises(zb.InputError, match="cudaErrorInsufficientDriver.*Install NVIDIA's driver"):
-        estimator(task_type="GPU", devices=7).fit("no such file.parquet", "y")
+    devices.find_device.cache_clear()
+    monkeypatch.setattr(broken, fail)
+    with pytest.raises(zb.InputError, match=f"CUDA's own words.*Install {advice}"):
+        estimator(task_type="GPU").fit("no such file.parquet", "y")
 
 
 def test_without_cupy_the_job_is_refused_at_once(client):

@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import dask.dataframe as dd
@@ -151,10 +150,10 @@ def test_nothing_grows_over_500_trees(client):
     def sample(tree):
         tasks = client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
         sizes = [*client.run(lambda: psutil.Process().memory_info().rss).values(), psutil.Process().memory_info().rss]
-        samples[tree] = tasks, sizes, time.monotonic()
+        samples[tree] = tasks, sizes
 
     train(acts={tree: lambda tree=tree: sample(tree) for tree in (100, 200, 400, 500)}, iterations=500)
-    assert max(tasks for tasks, _, _ in samples.values()) < 20
+    assert max(tasks for tasks, _ in samples.values()) < 20
     assert all(late < 1.15 * early for early, late in zip(samples[200][1], samples[500][1])), samples
 
 

@@ -39,6 +39,13 @@ class Gpu(Device):
         self._kernels: dict[tuple[str, str], Any] = {}
         self._lock = threading.Lock()
         with self._current():
+            try:
+                self._kernel("routing", "route_by_range")
+            except (RuntimeError, OSError, ImportError) as error:
+                raise InputError(
+                    f"task_type='GPU' cannot compile for this GPU ({error}). Install the CUDA toolkit that CuPy was "
+                    "built for, or use task_type='CPU', which gives the same model."
+                ) from error
             # Two buffers take turns, so that one is filled while the other travels.
             self._pinned = [
                 (
