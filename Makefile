@@ -1,7 +1,7 @@
 # Each target makes the virtual environment that it needs. PYTHON must be 3.11 or later.
 PYTHON ?= python3
 
-.PHONY: demo test test-slow lint benchmark
+.PHONY: demo test test-slow test-lowest lint benchmark
 .PRECIOUS: .venv-%/installed
 
 demo: .venv-demo/installed
@@ -12,6 +12,13 @@ test: .venv-test/installed
 
 test-slow: .venv-test/installed
 	.venv-test/bin/pytest -m slow
+
+# The core tests, with each direct dependency at the oldest release that pyproject.toml allows.
+test-lowest:
+	$(PYTHON) -m venv --clear .venv-lowest
+	.venv-lowest/bin/python -m pip install --quiet uv hypothesis pytest pytest-timeout
+	.venv-lowest/bin/uv pip install --quiet --python .venv-lowest --resolution lowest-direct --no-cache '.[grids,plots]'
+	.venv-lowest/bin/pytest tests/test_training.py tests/test_one_model.py tests/test_cli.py $(ARGS)
 
 lint: .venv-test/installed
 	.venv-test/bin/ruff check .

@@ -1,11 +1,13 @@
-"""The manual's examples, the notebook, the demo and the benchmarks all run."""
+"""The manual's examples, the notebooks, the demo and the benchmarks all run."""
 
 import re
 import runpy
+import shlex
 import subprocess
 import sys
 from dataclasses import fields
 
+import matplotlib
 import nbformat
 import numpy as np
 import pandas as pd
@@ -13,6 +15,7 @@ import pytest
 from nbclient import NotebookClient
 
 from support import ROOT
+from zarrboost.cli.main import main
 from zarrboost.params import Params
 
 
@@ -25,7 +28,23 @@ def run_examples(page):
 @pytest.mark.parametrize("page", ["README.md", "docs/data.md", "docs/parameters.md", "docs/explaining.md"])
 def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    matplotlib.use("agg")
     assert run_examples(page)["model"].is_fitted()
+
+
+def test_the_quick_starts_commands(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_examples("docs/quickstart.md")
+    for command in re.findall(r"^zarrboost (.*)", (ROOT / "docs/quickstart.md").read_text(), re.MULTILINE):
+        with pytest.raises(SystemExit, match="^0$"):
+            main(shlex.split(command))
+    assert len(pd.read_csv("scores.csv")) == len(pd.read_parquet("held-out.parquet"))
+
+
+def test_links_lead_somewhere():
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+    links = [page.parent / link for page in pages for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())]
+    assert links and [link for link in links if not link.exists()] == []
 
 
 def test_the_nightly_job(tmp_path):
@@ -51,8 +70,10 @@ def test_every_parameter_is_in_the_manual():
 
 @pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
 def test_notebooks(path):
-    notebook = NotebookClient(nbformat.read(path, 4), timeout=400).execute()
-    assert any(cell.get("outputs") for cell in notebook.cells)
+    notebook = nbformat.read(path, 4)
+    assert not any(cell.get("outputs") for cell in notebook.cells)
+    outputs = [own for cell in NotebookClient(notebook, timeout=400).execute().cells for own in cell.get("outputs", ())]
+    assert any("image/png" in output.get("data", ()) for output in outputs)
 
 
 def test_the_demo():

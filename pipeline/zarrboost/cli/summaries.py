@@ -15,15 +15,12 @@ from zarrboost.sources.stored import ROLES
 
 
 def of_training(model: Model) -> dict[str, Any]:
-    last = model.best_iteration if model.params.get("use_best_model") and model.best_iteration is not None else -1
     return {
         "loss_function": model.loss,
         "trees": len(model.trees),
         "classes": model.classes,
         "best_iteration": model.best_iteration,
-        "scores": {
-            name: {metric: curve[last] for metric, curve in curves.items()} for name, curves in model.history.items()
-        },
+        "scores": model.scores,
     }
 
 
@@ -50,11 +47,6 @@ def of_table(dataset: Dataset) -> dict[str, Any]:
     if header is None:
         columns = {name: f"{kind} ({dataset.table.types[name]})" for name, kind in zip(schema.names, schema.uses)}
         return {"kind": "table", "rows": dataset.n_rows, "columns": columns}
-    features = dict(zip(schema.names, schema.uses))
-    for feature, borders in zip(schema.numbers, header.borders.values):
-        features[schema.names[feature]] += f", {len(borders)} borders"
-    for feature, levels in zip(schema.categories, header.levels):
-        features[schema.names[feature]] += ", many levels" if levels is None else f", {len(levels)} levels"
     return {
         "kind": "pool",
         "rows": dataset.n_rows,
@@ -63,7 +55,7 @@ def of_table(dataset: Dataset) -> dict[str, Any]:
         "label_type": header.label_type,
         "border_count": header.border_count,
         "nan_mode": header.nan_mode,
-        "features": features,
+        "features": header.describe_features(),
     }
 
 

@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import DataConversionWarning
+from sklearn.utils import estimator_html_repr
 
 from zarrboost import params
 from zarrboost.apply.applier import open_for
@@ -20,6 +21,7 @@ from zarrboost.apply.predictions import Predictions
 from zarrboost.apply.results import results
 from zarrboost.engine.rounds import Report
 from zarrboost.estimators.compatibility import Compatible, translated
+from zarrboost.estimators.plotting import live_curves
 from zarrboost.sources.pool import as_pool, eval_pools
 from zarrboost.store.location import Location
 from zarrboost.store.models import model_output, read_model, write_model
@@ -73,6 +75,8 @@ class ZarrBoost(BaseEstimator, Compatible):
             A fitted estimator or a model file, to which `iterations` more trees are added.
         callbacks
             Objects whose `after_iteration(info)` reads `info.iteration` and `info.metrics`, and returns False to stop.
+        plot
+            Draw the learning curves: live in a notebook, and elsewhere at the end, for `pyplot.show()`.
 
         Examples
         --------
@@ -85,7 +89,7 @@ class ZarrBoost(BaseEstimator, Compatible):
             "use_best_model": use_best_model,
             "verbose": verbose,
         }
-        own = translated(own | {"logging_level": logging_level, "plot": plot})
+        own = translated(own | {"logging_level": logging_level})
         settings = params.checked(translated(self.get_params(deep=False)) | own)
         if isinstance(y, np.ndarray) and y.shape[1:] == (1,):
             message = "A column-vector y was passed when a 1d array was expected. It is read as one."
@@ -104,9 +108,12 @@ class ZarrBoost(BaseEstimator, Compatible):
         if init_model is not None:
             is_fitted = isinstance(init_model, ZarrBoost)
             earlier = init_model._fitted() if is_fitted else read_model(Location.of(init_model, pool.storage_options))
-        outcome = fit(pool, eval_pools(eval_set, pool), settings, self._task, list(callbacks or ()), earlier)
+        live = live_curves(plot)
+        outcome = fit(pool, eval_pools(eval_set, pool), settings, self._task, [*(callbacks or ()), *live], earlier)
         self._adopt(outcome.model)._report = outcome.report
         outcome.settle()
+        for curves in live:
+            curves.show(outcome.model.history, outcome.model.best_iteration)
         return self
 
     def predict(
@@ -162,6 +169,13 @@ class ZarrBoost(BaseEstimator, Compatible):
         An earlier model there is replaced, and any other kind of file is not.
         """
         write_model(self._fitted(), model_output(Location.of(fname, storage_options), True, format), format)
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_() if self.is_fitted() else estimator_html_repr(self)
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        """scikit-learn defines this, and a notebook prefers it to `_repr_html_`."""
+        return {"text/plain": repr(self), "text/html": self._repr_html_()}
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

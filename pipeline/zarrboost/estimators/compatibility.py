@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from zarrboost.errors import InputError, ParameterError
-from zarrboost.estimators.explaining import Explaining
+from zarrboost.estimators.plotting import Plotting
 from zarrboost.params import Params
 from zarrboost.store.location import Location
 from zarrboost.store.models import read_model
@@ -36,7 +36,6 @@ _FIXED: dict[str, tuple[Any, ...]] = {
     "allow_writing_files": (True, False),
     "logging_level": ("Silent", "Verbose", "Info", "Debug"),
     "silent": (True, False),
-    "plot": (False,),
 }
 _DEFAULTS = {item.name: item.default for item in fields(Params)}
 _DEFAULT_PATIENCE = 20
@@ -67,7 +66,7 @@ def translated(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Compatible(Explaining):
+class Compatible(Plotting):
     n_estimators: int | None = None
     num_boost_round: int | None = None
     num_trees: int | None = None

@@ -11,7 +11,9 @@ import pandas as pd
 
 from zarrboost.errors import ParameterError
 from zarrboost.estimators.compatibility import translated
+from zarrboost.estimators.plotting import live_curves
 from zarrboost.losses.names import higher_is_better
+from zarrboost.model.trees import History
 from zarrboost.params import checked, clean, whole
 from zarrboost.sources.folds import Fold
 from zarrboost.sources.pool import FoldPool, Pool, as_pool
@@ -28,6 +30,7 @@ def cv(
     shuffle: bool = True,
     stratified: bool | None = None,
     partition_random_seed: int = 0,
+    plot: bool = False,
     **more_params: Any,
 ) -> pd.DataFrame:
     """Train once per fold, and return the mean and deviation of each metric after each tree.
@@ -45,6 +48,8 @@ def cv(
         consecutive rows. "TimeSeries" cuts the rows into `fold_count + 1` blocks, and trains on those before each.
     stratified
         Accepted for CatBoost's sake: a hash gives each fold its share of each class, up to chance.
+    plot
+        Draw the learning curves as `fit` does: each fold's in turn, and at the end their mean.
 
     Returns
     -------
@@ -60,7 +65,7 @@ def cv(
         replace(settings, early_stopping_rounds=None, use_best_model=False),
     )
 
-    histories = []
+    histories, live = [], live_curves(plot)
     for number in range(count):
         train, held_out = (
             FoldPool(
@@ -69,23 +74,26 @@ def cv(
             )
             for own in (False, True)
         )
-        outcome = fit(train, [held_out], settings, ANY_TASK)
+        outcome = fit(train, [held_out], settings, ANY_TASK, live)
         outcome.settle()
         histories.append(outcome.model.history)
 
     columns: dict[str, Any] = {"iterations": np.arange(settings.iterations)}
+    means: History = {"learn": {}, "validation": {}}
     for metric in histories[0]["validation"]:
         for prefix, data_set in ("test", "validation"), ("train", "learn"):
             if metric in histories[0][data_set]:
                 curves = np.array([history[data_set][metric] for history in histories])
+                means[data_set][metric] = curves.mean(axis=0).tolist()
                 columns |= {
-                    f"{prefix}-{metric}-mean": curves.mean(axis=0),
+                    f"{prefix}-{metric}-mean": means[data_set][metric],
                     f"{prefix}-{metric}-std": curves.std(axis=0, ddof=1),
                 }
+    for own in live:
+        own.show(means, None)
     decisive = next(iter(histories[0]["validation"]))
-    return pd.DataFrame(columns)[
-        : _stop(columns[f"test-{decisive}-mean"] * (-1 if higher_is_better(decisive) else 1), patience)
-    ]
+    frame = pd.DataFrame(columns)
+    return frame[: _stop(frame[f"test-{decisive}-mean"] * (-1 if higher_is_better(decisive) else 1), patience)]
 
 
 def _stop(losses: Any, patience: int | None) -> int:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from zarrboost.apply.applier import open_for
 from zarrboost.apply.leaf_indexes import LeafIndexes
 from zarrboost.apply.leaf_statistics import leaf_statistics
@@ -11,7 +13,9 @@ from zarrboost.apply.results import frame_results, results
 from zarrboost.estimators.fitted import Fitted
 from zarrboost.explain import importance
 from zarrboost.explain.drift import Drift, leaf_drift
+from zarrboost.explain.sample import Sample, explained_sample
 from zarrboost.kernels.cpu.jit import Array
+from zarrboost.params import clean, whole
 from zarrboost.sources.pool import as_pool
 
 Options = dict[str, Any] | None
@@ -72,10 +76,37 @@ class Explaining(Fitted):
         """PredictionValuesChange, which sums to 100."""
         return self.get_feature_importance()
 
+    def shap_explanation(self, data: Any, *, max_rows: int | None = None, storage_options: Options = None) -> Any:
+        """SHAP values with their rows' features, as the `shap.Explanation` that the shap package's plots take.
+
+        It has every row of a table in memory, and a random 2,000 of a lazy one, unless `max_rows` says otherwise. The
+        rows keep their order. With several classes its shape is (rows, features, classes), as shap expects.
+        """
+        try:
+            import shap
+        except ModuleNotFoundError as error:
+            message = "shap_explanation needs the shap package. Run `pip install shap`, or use get_feature_importance."
+            raise ModuleNotFoundError(message, name="shap") from error
+
+        sample, model = self._sample(data, max_rows, storage_options), self._fitted()
+        values = np.moveaxis(sample.values, 1, 2) if model.dimensions > 1 else sample.values[:, 0]
+        return shap.Explanation(
+            values[:, :-1],
+            base_values=values[:, -1],
+            data=sample.features.to_numpy(),
+            feature_names=self.feature_names_,
+            output_names=list(map(str, model.outputs)) if model.dimensions > 1 else None,
+        )
+
+    def _sample(self, data: Any, max_rows: int | None, storage_options: Options) -> Sample:
+        pool, most = as_pool(data, storage_options=storage_options), clean("max_rows", max_rows, whole(1))
+        return explained_sample(self._fitted(), self._forest, pool, self._runtime(), most)
+
     def leaf_drift(self, data: Any, reference: Any = None, *, storage_options: Options = None) -> Drift:
         """How far a table has moved from the training data, or from a reference table. No labels are needed.
 
-        The result has `.score`, from 0 to 1, and `.features`, a sorted Series of the features that moved.
+        The result has `.score`, from 0 to 1, and `.features`, a sorted Series of the features that moved. Its
+        `plot()` draws them.
         """
         pool = as_pool(data, storage_options=storage_options)
         other = None if reference is None else as_pool(reference, storage_options=storage_options)

@@ -9,12 +9,14 @@ from sklearn.exceptions import NotFittedError
 
 from zarrboost import params
 from zarrboost.apply.predictions import classifies
+from zarrboost.display import Summary
 from zarrboost.engine.runtime import Runtime
+from zarrboost.explain.summary import summarize
 from zarrboost.kernels.cpu.jit import Array
 from zarrboost.losses import custom
 from zarrboost.losses.names import higher_is_better, ranks
 from zarrboost.model.forest import Forest
-from zarrboost.model.trees import Model
+from zarrboost.model.trees import History, Model
 from zarrboost.train.objective import CLASSIFY, RANK
 
 
@@ -44,7 +46,7 @@ class Fitted(params.Params):
         return self._fitted().params.get("learning_rate")
 
     @property
-    def evals_result_(self) -> dict[str, dict[str, list[float]]]:
+    def evals_result_(self) -> History:
         """Each metric after each tree, by data set: "learn", and "validation" or "validation_0" and so on."""
         return self._fitted().history
 
@@ -60,6 +62,10 @@ class Fitted(params.Params):
             for name, curves in self.evals_result_.items()
         }
 
+    def summary(self) -> Summary:
+        """The fitted model's size, scores and most important features, to print."""
+        return summarize(self._fitted(), type(self).__name__)
+
     def __sklearn_is_fitted__(self) -> bool:
         return "_model" in vars(self)
 
@@ -68,7 +74,8 @@ class Fitted(params.Params):
         return self
 
     def _adopt_saved(self, model: Model) -> Self:
-        saved = {name: value for name, value in model.params.items() if name in vars(self) and value != custom.NAME}
+        settable = self.model_settings()  # a file has no say in where or how the work is run
+        saved = {name: value for name, value in model.params.items() if name in settable and value != custom.NAME}
         vars(self).update(saved, use_best_model=None)  # a later fit may have no eval set
         return self._adopt(model)
 

@@ -10,12 +10,13 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from zarrboost.apply.applier import open_for
+from zarrboost.display import Summary
 from zarrboost.engine import passes
 from zarrboost.engine.cache import add_summaries
 from zarrboost.engine.runtime import Runtime
@@ -25,17 +26,21 @@ from zarrboost.kernels.cpu.jit import Array
 from zarrboost.model.forest import Forest
 from zarrboost.model.splits import CtrSplit, CtrTable, Tensor
 from zarrboost.model.trees import Model
+from zarrboost.params import clean, whole
 from zarrboost.sources.batches import Span
 from zarrboost.sources.dataset import Dataset
 from zarrboost.sources.labels import Target
 from zarrboost.sources.pool import Pool
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _SIGMAS = 6.0  # of allowance for chance, which for one split comes to 4.4 standard errors, since many are compared
 _LEVELS = 64  # the most frequent of a categorical feature, which are compared one by one
 _LEAST_COUNT = 30  # of such a level in training
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Drift:
     """`features` has, for each feature that moved, the share of the rows that moved in it, largest first.
 
@@ -45,6 +50,23 @@ class Drift:
 
     score: float
     features: pd.Series
+
+    def __repr__(self) -> str:
+        return repr(self._summary())
+
+    def _repr_html_(self) -> str:
+        return self._summary()._repr_html_()
+
+    def _summary(self) -> Summary:
+        facts = {"score": f"{self.score:.3f}", "features that moved": len(self.features)}
+        rows = [(name, f"{share:.1%}") for name, share in self.features.items()]
+        return Summary("Drift", facts, ["feature", "rows that moved"], rows)
+
+    def plot(self, *, max_features: int = 20) -> Figure:
+        """Draw a bar for each of the features that moved most."""
+        from zarrboost.plots import bars
+
+        return bars.drift(self.score, self.features, clean("max_features", max_features, whole(1)))
 
 
 class _Sample(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -65,9 +66,8 @@ class Schema:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Schema:
-        schema = cls(
-            tuple(map(str, saved["names"])), tuple(saved["kinds"]), bool(saved["named"]), frozenset(saved["ignored"])
-        )
+        ignored = frozenset(map(operator.index, saved["ignored"]))
+        schema = cls(tuple(map(str, saved["names"])), tuple(saved["kinds"]), bool(saved["named"]), ignored)
         if len(schema.names) != len(schema.kinds) or not set(schema.kinds) <= {NUMBER, CATEGORY}:
             raise ValueError("the list of features is inconsistent")
         return schema

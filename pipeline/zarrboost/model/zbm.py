@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import zipfile
 from typing import IO, Any
@@ -10,6 +11,8 @@ import numpy as np
 
 from zarrboost.errors import InputError
 from zarrboost.kernels.cpu.jit import Array
+from zarrboost.model.checks import checked
+from zarrboost.model.limits import require_within
 from zarrboost.model.schema import Schema
 from zarrboost.model.splits import (
     BY_CLASS,
@@ -24,6 +27,7 @@ from zarrboost.model.splits import (
     Tensor,
 )
 from zarrboost.model.trees import Model, Tree
+from zarrboost.params import MAX_DEPTH
 
 FORMAT = "zarrboost-model"
 VERSION = 1
@@ -59,8 +63,10 @@ def write(model: Model, file: IO[bytes]) -> None:
         "history": model.history,
         "best_iteration": model.best_iteration,
     }
+    header = json.dumps(document)
+    require_within("bytes in its header", len(header))
     with zipfile.ZipFile(file, "w") as archive:
-        archive.writestr(zipfile.ZipInfo(_DOCUMENT), json.dumps(document))
+        archive.writestr(zipfile.ZipInfo(_DOCUMENT), header)
         for name, arrays in (
             ("leaf_values", [tree.values for tree in model.trees]),
             ("leaf_weights", [tree.weights for tree in model.trees]),
@@ -73,16 +79,22 @@ def write(model: Model, file: IO[bytes]) -> None:
 
 
 def read(file: IO[bytes]) -> Model:
+    size = file.seek(0, io.SEEK_END)
     with zipfile.ZipFile(file) as archive:
-        if any(entry.compress_type != zipfile.ZIP_STORED for entry in archive.infolist()):
-            raise ValueError("it has compressed entries")  # whose size the file's own would not bound
+        entries = archive.infolist()
+        require_within("bytes in its header", archive.getinfo(_DOCUMENT).compress_size)
+        # Entries that are compressed, or that overlap, could be of any size however small the file is.
+        if any(entry.compress_type != zipfile.ZIP_STORED for entry in entries):
+            raise ValueError("it has compressed entries")
+        if sum(entry.compress_size for entry in entries) > size:
+            raise ValueError("its entries are larger than the file")
         document = json.loads(archive.read(_DOCUMENT))
         if document["version"] > VERSION:
             raise InputError(
                 f"The model has format version {document['version']}, but this zarrboost reads up to version "
                 f"{VERSION}. Upgrade zarrboost."
             )
-        return _model_from(document, archive).checked()
+        return checked(_model_from(document, archive))
 
 
 def _split_to_json(split: Split, tensors: dict[Tensor, int]) -> dict[str, Any]:
@@ -125,16 +137,21 @@ def _table_from_json(saved: dict[str, Any], archive: zipfile.ZipFile, number: in
 
 
 def _array(archive: zipfile.ZipFile, name: str, dtype: str, *shape: int) -> Array:
-    return np.frombuffer(archive.read(name), dtype).reshape(shape).copy()
+    array = np.frombuffer(archive.read(name), dtype).reshape(shape)
+    if array.shape != shape:  # as it is for a length of -1
+        raise ValueError(f"{name} has the wrong size")
+    return array.copy()
 
 
 def _model_from(document: dict[str, Any], archive: zipfile.ZipFile) -> Model:
+    require_within("trees", len(document["trees"]))
+    require_within("category tables", len(document["tables"]))
     schema = Schema.from_json(document["features"])
     tables = dict(_table_from_json(saved, archive, number) for number, saved in enumerate(document["tables"]))
     tensors = list(tables)
     splits = [_split_from_json(split, tensors) for split in document["splits"]]
-    bias = np.array(document["bias"], np.float64).reshape(-1)
-    if not len(bias) or any(len(tree) > 16 for tree in document["trees"]):
+    bias = np.array([float(value) for value in document["bias"]])
+    if not len(bias) or any(len(tree) > MAX_DEPTH for tree in document["trees"]):
         raise ValueError("its trees have an impossible shape")
     starts = np.cumsum([0] + [1 << len(tree) for tree in document["trees"]])
     values = _array(archive, "leaf_values", "<f8", starts[-1], len(bias))

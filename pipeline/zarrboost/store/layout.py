@@ -11,13 +11,17 @@ from typing import Any
 
 import numpy as np
 
+from zarrboost.errors import InputError
 from zarrboost.kernels.cpu.jit import Array
 from zarrboost.model.borders import Borders
 from zarrboost.model.schema import Schema
+from zarrboost.params import MAX_BORDERS
 
 ATTRIBUTE = "zarrboost_pool"
 VERSION = 1
 CHECKSUMS = "checksums"
+CHECKSUMS_PER_CHUNK = 2**20
+FEATURES = ("bins", "categories")
 
 DTYPES = {
     "bins": "uint8",
@@ -28,6 +32,11 @@ DTYPES = {
     "group_id": "uint64",
     "group_weight": "float32",
 }
+
+MAX_METADATA_BYTES = 1 << 30
+MAX_CHUNKS = 1 << 22
+MAX_CHUNK_BYTES = 2 << 30
+MAX_ROLE_COLUMNS = 100_000  # of the label, or of the baseline
 
 
 @dataclass(frozen=True)
@@ -46,9 +55,28 @@ class Header:
     label_texts: list[str] | None  # a text label is stored as its position here
     levels: list[dict[int, str] | None]  # the text of each hash, for categorical features with few levels
 
+    def __post_init__(self) -> None:
+        """The limits hold for a pool that is about to be written as for one that is opened."""
+        row_bytes = sum(width * np.dtype(DTYPES[name]).itemsize for name, width in self.widths.items())
+        role_columns = max((width for name, width in self.widths.items() if name not in FEATURES), default=0)
+        require_within(self.n_chunks, MAX_CHUNKS, "chunks", "with a larger chunk_rows")
+        chunk_bytes = row_bytes * min(self.chunk_rows, self.n_rows)
+        require_within(chunk_bytes, MAX_CHUNK_BYTES, "bytes in a chunk", "with a smaller chunk_rows")
+        require_within(role_columns, MAX_ROLE_COLUMNS, "columns of labels or baselines", "fewer of them")
+
     @property
     def n_chunks(self) -> int:
         return -(-self.n_rows // self.chunk_rows)
+
+    def describe_features(self) -> dict[str, str]:
+        """Such as "number, 254 borders", by name."""
+        schema = self.schema
+        features = dict(zip(schema.names, schema.uses))
+        for feature, borders in zip(schema.numbers, self.borders.values):
+            features[schema.names[feature]] += f", {len(borders)} borders"
+        for feature, levels in zip(schema.categories, self.levels):
+            features[schema.names[feature]] += ", many levels" if levels is None else f", {len(levels)} levels"
+        return features
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -69,6 +97,10 @@ class Header:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Header:
+        """Raises ValueError, or whatever a missing or misshapen entry gives, unless the metadata is consistent."""
+        sizes = [saved["rows"], saved["chunk_rows"], saved["border_count"], *(width for _, width in saved["arrays"])]
+        if not all(type(size) is int and 0 < size < 2**63 for size in sizes):
+            raise ValueError("a size in its metadata is not a positive whole number")
         values = [np.frombuffer(base64.b64decode(text), "<f4") for text in saved["borders"]]
         header = cls(
             n_rows=saved["rows"],
@@ -83,10 +115,49 @@ class Header:
             label_texts=saved["label_texts"],
             levels=[None if levels is None else dict(levels) for levels in saved["levels"]],
         )
-        numbers = {len(header.schema.numbers), len(values), len(saved["nan_high"]), header.widths.get("bins", 0)}
-        if len(numbers) > 1 or any(len(borders) > 255 for borders in values) or header.chunk_rows < 1:
-            raise ValueError("its metadata is inconsistent")
+        for part, sound in ("features", header._has_sound_features()), ("labels", header._has_sound_roles()):
+            if not sound:
+                raise ValueError(f"what its metadata says of its {part} is inconsistent")
         return header
+
+    def _has_sound_features(self) -> bool:
+        schema, borders, known = self.schema, self.borders, [levels for levels in self.levels if levels is not None]
+        return (
+            len(set(schema.names)) == len(schema.names)
+            and len(schema.numbers) == len(borders) == len(borders.nan_high) == self.widths.get("bins", 0)
+            and len(schema.categories) == len(self.levels) == self.widths.get("categories", 0)
+            and self.border_count <= MAX_BORDERS
+            and self.nan_mode in ("Min", "Max", "Forbidden")
+            and _is_list(borders.nan_high, bool)
+            and all(
+                len(own) <= MAX_BORDERS and np.isfinite(own).all() and (own[1:] > own[:-1]).all()
+                for own in borders.values
+            )
+            and all(type(key) is int and 0 <= key < 2**32 for levels in known for key in levels)
+            and all(_is_list([*levels.values()], str) for levels in known)
+        )
+
+    def _has_sound_roles(self) -> bool:
+        texts = self.label_texts
+        return (
+            self.label_type in (("float", "int", "bool", "text") if "label" in self.widths else (None,))
+            and (
+                _is_list(texts, str) and texts == sorted(set(texts or ()))
+                if self.label_type == "text"
+                else texts is None
+            )
+            and all(_is_list(names, str) for names in self.role_columns.values())
+            and all(self.widths.get(role, 1) == 1 for role in ("weight", "group_id", "group_weight"))
+        )
+
+
+def require_within(amount: int, limit: int, what: str, way_out: str) -> None:
+    if amount > limit:
+        raise InputError(f"The pool has {amount:,} {what}, but the limit is {limit:,}. Quantize {way_out}.")
+
+
+def _is_list(values: Any, kind: type) -> bool:
+    return isinstance(values, list) and all(type(value) is kind for value in values)
 
 
 def checksum(chunk: Array) -> int:

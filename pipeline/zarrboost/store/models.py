@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import re
 
+from zarrboost.display import one_line
 from zarrboost.errors import InputError, ParameterError, SourceNotFoundError
 from zarrboost.model import zbm
 from zarrboost.model.catboost import cbm, reading, writing
+from zarrboost.model.checks import require_size
+from zarrboost.model.limits import require_within
 from zarrboost.model.trees import Model
 from zarrboost.store.location import Location
 from zarrboost.store.outputs import Output
@@ -32,8 +35,10 @@ def model_output(location: Location, overwrite: bool, format: str | None = None)
 
 def write_model(model: Model, output: Output, format: str | None = None) -> None:
     as_json = format == "json" or (format is None and output.location.name.lower().endswith(".json"))
+    require_size(model)
     with output.staged() as staging, staging.open("wb") as file:
         (writing.write_json if as_json else zbm.write)(model, file)
+        _require_file_size(file.tell(), as_json)
 
 
 def read_model(location: Location) -> Model:
@@ -44,6 +49,7 @@ def read_model(location: Location) -> Model:
         raise InputError(
             f"{location} is not a model file, or is damaged. Give a .zbm file, or CatBoost's .cbm or .json."
         )
+    _require_file_size(location.fs.size(location.path) or 0, as_json=head.lstrip().startswith(b"{"))
     with location.open() as file:
         try:
             if zbm.is_zbm(head):
@@ -53,5 +59,10 @@ def read_model(location: Location) -> Model:
             raise
         except Exception as error:
             raise InputError(
-                f"The model {location} is damaged or incomplete, or is not a model ({error!r}). Copy or save it again."
+                f"The model {location} is damaged or incomplete, or is not a model ({one_line(repr(error), 200)}). "
+                "Copy or save it again."
             ) from error
+
+
+def _require_file_size(size: int, as_json: bool) -> None:
+    require_within("bytes of CatBoost's JSON" if as_json else "bytes in its file", size)

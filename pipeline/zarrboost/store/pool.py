@@ -12,10 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from zarrboost.errors import InputError, SourceNotFoundError
+from zarrboost.display import Summary, one_line
+from zarrboost.errors import InputError, SourceNotFoundError, shorten
 from zarrboost.kernels.cpu.jit import Array
 from zarrboost.store import layout
 from zarrboost.store.location import Location
+from zarrboost.store.stored_array import StoredArray
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -25,8 +27,6 @@ class StoredPool:
     """A quantized table on disk, as `quantize` and `open_pool` return it. It can stand wherever a table is taken."""
 
     def __init__(self, location: Location) -> None:
-        import zarr
-
         if not location.exists():
             raise SourceNotFoundError(f"There is no pool at {location}. Check the path, or make one with quantize.")
         with _reporting_damage(location):
@@ -38,22 +38,37 @@ class StoredPool:
                 )
             self._fingerprint = saved.pop("fingerprint")
             self._header = header = layout.Header.from_json(saved)
-            group = zarr.open_group(location.zarr_store(read_only=True), mode="r", zarr_format=3)
-            shapes = {name: (width, header.n_rows) for name, width in header.widths.items()}
-            shapes[layout.CHECKSUMS] = (len(header.widths), header.n_chunks)
-            arrays: dict[str, Any] = {name: group[name] for name in shapes}
-            if any(arrays[name].shape != shape for name, shape in shapes.items()):
-                raise ValueError("an array has the wrong shape")
-            checksums = arrays.pop(layout.CHECKSUMS)[...]
+            arrays = {
+                name: StoredArray.open(location / name, (width, header.n_rows), layout.DTYPES[name], header.chunk_rows)
+                for name, width in header.widths.items()
+            }
+            shape = len(arrays), header.n_chunks
+            checksums = StoredArray.open(
+                location / layout.CHECKSUMS, shape, "uint32", layout.CHECKSUMS_PER_CHUNK
+            ).whole()
             if layout.fingerprint(saved, checksums) != self._fingerprint:
                 raise ValueError("its metadata does not match its fingerprint")
-        self._chunks = Chunks(location, arrays, dict(zip(arrays, checksums)), header.chunk_rows)
+        n_texts = None if header.label_texts is None else len(header.label_texts)
+        self._chunks = Chunks(location, arrays, dict(zip(arrays, checksums)), n_texts)
 
     def __len__(self) -> int:
         return self._header.n_rows
 
     def __repr__(self) -> str:
         return f"<StoredPool at {self.path}: {len(self):,} rows, {len(self.feature_names):,} features>"
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    def summary(self) -> Summary:
+        """The pool's size, label and features, to print."""
+        header = self._header
+        facts = {"path": self.path, "rows": f"{len(self):,}", "chunks": f"{header.n_chunks:,}"}
+        for role in [name for name in header.widths if name not in layout.FEATURES]:
+            facts[role] = shorten(header.role_columns.get(role, ())) or "from an array"
+        if header.label_texts:
+            facts["classes"] = shorten(header.label_texts)
+        return Summary("StoredPool", facts, ["feature", "kind"], list(header.describe_features().items()))
 
     @property
     def path(self) -> str:
@@ -85,20 +100,28 @@ class Chunks:
     """A pool's arrays, small enough to send to every task."""
 
     location: Location
-    arrays: dict[str, Any]
+    arrays: dict[str, StoredArray]
     checksums: dict[str, Array]
-    chunk_rows: int
+    n_label_texts: int | None
 
     def read(self, number: int, names: Iterable[str]) -> dict[str, Array]:
-        """One chunk of each named array. Zarr reads a missing chunk as zeros, which its checksum gives away."""
-        chunk = {}
+        """One chunk of each named array."""
         with _reporting_damage(self.location):
-            for name in names:
-                chunk[name] = self.arrays[name][:, number * self.chunk_rows : (number + 1) * self.chunk_rows]
-                if layout.checksum(chunk[name]) != self.checksums[name][number]:
-                    if not self.location.exists():
-                        raise self.location.unseen()
-                    raise ValueError(f"chunk {number} of {name!r} is missing or does not match its checksum")
+            return {name: self._read(number, name) for name in names}
+
+    def _read(self, number: int, name: str) -> Array:
+        try:
+            chunk = self.arrays[name].chunk(number)
+        except FileNotFoundError:
+            if not self.location.exists():
+                raise self.location.unseen() from None
+            raise ValueError(f"chunk {number} of {name!r} is missing") from None
+        if layout.checksum(chunk) != self.checksums[name][number]:
+            raise ValueError(f"chunk {number} of {name!r} does not match its checksum")
+        if name == "label" and self.n_label_texts is not None:
+            positions = chunk[~np.isnan(chunk)]
+            if (positions != positions.clip(0, self.n_label_texts - 1).round()).any():
+                raise ValueError(f"chunk {number} has a label that its metadata lacks")
         return chunk
 
 
@@ -110,10 +133,10 @@ def open_pool(path: str | os.PathLike[str], *, storage_options: dict[str, Any] |
 def is_pool(location: Location) -> bool:
     """Whether this is a pool, or what is left of one."""
     if (location / layout.CHECKSUMS / "zarr.json").exists():
-        return any((location / name).exists() for name in ("bins", "categories"))
+        return any((location / name).exists() for name in layout.FEATURES)
     try:
         return bool(_metadata(location))
-    except (OSError, ValueError, KeyError, TypeError):
+    except (OSError, ValueError, TypeError, AttributeError, RecursionError):
         return False
 
 
@@ -121,6 +144,8 @@ def _metadata(location: Location) -> dict[str, Any]:
     marker = location / "zarr.json"
     if not marker.exists():
         raise ValueError("it has no zarr.json")
+    size = marker.fs.size(marker.path) or 0
+    layout.require_within(size, layout.MAX_METADATA_BYTES, "bytes of metadata", "fewer features")
     with marker.open() as file:
         attributes = json.load(file).get("attributes", {})
     if layout.ATTRIBUTE not in attributes:
@@ -140,5 +165,6 @@ def _reporting_damage(location: Location) -> Iterator[None]:
         raise
     except Exception as error:
         raise InputError(
-            f"The pool {location} is damaged or incomplete, or is no pool ({error}). Quantize its source again."
+            f"The pool {location} is damaged or incomplete, or is no pool ({one_line(error, 200)}). "
+            "Quantize its source again."
         ) from error

@@ -8,10 +8,9 @@ from typing import Any
 
 from zarrboost.errors import ParameterError
 from zarrboost.losses.base import Loss, Metric
+from zarrboost.model.trees import History
 from zarrboost.params import Params
 from zarrboost.train.progress import Progress
-
-History = dict[str, dict[str, list[float]]]
 
 
 @dataclass(frozen=True)
@@ -47,14 +46,10 @@ class Monitor:
         for curves, metrics, of_data_set in zip(self.history.values(), self.metrics, summaries):
             for metric, summary in zip(metrics, of_data_set or ()):
                 curves[metric.name].append(metric.value(summary))
-        decisive = self.metrics[-1][0]
-        latest = {
-            f"{name} {decisive.name}": curves[decisive.name][-1]
-            for name, curves in self.history.items()
-            if decisive.name in curves
-        }
+        decisive = self.metrics[-1][0].name
+        latest = {name: curves[decisive][-1] for name, curves in self.history.items() if decisive in curves}
         curve = self._decisive_curve
-        self._progress.update(len(curve), latest)
+        self._progress.update(len(curve), decisive, latest)
 
         answers = [callback.after_iteration(IterationInfo(len(curve), self.history)) for callback in self._callbacks]
         go_on = all(answer is None or answer for answer in answers)

@@ -1,4 +1,4 @@
-"""Progress on standard error: a bar in a terminal or notebook, and a line now and then in a log."""
+"""Progress: a bar in a terminal or notebook, and a line now and then in a log."""
 
 from __future__ import annotations
 
@@ -8,49 +8,67 @@ from typing import Any
 
 from tqdm.std import tqdm
 
+from zarrboost.display import in_notebook
+
 _SECONDS_BETWEEN_LINES = 10.0
+_BAR = "{n_fmt}/{total_fmt} |{bar}| {remaining} left{postfix}"  # short, so that 80 columns have room for two losses
 
 
 class Progress:
     """`verbose` is None or True for the default, a number for a line every so many trees, and 0 or False for none."""
 
     def __init__(self, total: int, verbose: bool | int | None) -> None:
-        self._total, self._silent = total, verbose is not None and not verbose
+        self._stream = sys.stdout if in_notebook() else sys.stderr  # a notebook paints standard error as a warning
+        self._total, self._silent = total, self._stream is None or (verbose is not None and not verbose)
         self._period = None if isinstance(verbose, bool) else verbose
         self._started = self._last_time = time.monotonic()
         self._unprinted: tuple[int, str] | None = None
-        self._first = 0  # the number of trees at the first update, which is more than one after a resume
+        # The pace is taken from the first update on. Before it, kernels are compiled and a checkpoint is replayed.
+        self._first: tuple[int, float] | None = None
         self._bar: Any = None
-        if not self._silent and not self._period and (sys.stderr.isatty() or "ipykernel" in sys.modules):
-            self._bar = tqdm(total=total, unit="tree", desc="Training", dynamic_ncols=True, mininterval=0.25)
 
-    def update(self, n_trees: int, scores: dict[str, float]) -> None:
+    def update(self, n_trees: int, metric: str, scores: dict[str, float]) -> None:
+        """`scores` has the metric on each data set."""
         if self._silent:
             return
-        text = ", ".join(f"{name} {value:.6g}" for name, value in scores.items())
-        self._first = self._first or n_trees
+        text = f"{metric} " + ", ".join(f"{name} {value:.6g}" for name, value in scores.items())
+        now = time.monotonic()
+        if self._first is None:
+            self._first = n_trees, now
+            if not self._period and (in_notebook() or self._stream.isatty()):
+                self._bar = self._new_bar(n_trees, text)
         if self._bar is not None:
             self._bar.set_postfix_str(text, refresh=False)
             self._bar.update(n_trees - self._bar.n)
             return
         self._unprinted = n_trees, text
-        due = (
-            n_trees % self._period == 0 if self._period else time.monotonic() - self._last_time > _SECONDS_BETWEEN_LINES
-        )
-        if due:
+        if n_trees % self._period == 0 if self._period else now - self._last_time > _SECONDS_BETWEEN_LINES:
             self._print()
 
     def close(self) -> None:
         if self._bar is not None:
+            self._bar.bar_format = _BAR.replace("{remaining} left", "{elapsed} spent")
             self._bar.close()
         self._print()
 
+    def _new_bar(self, n_trees: int, text: str) -> Any:
+        width: dict[str, Any] = {"ncols": 100} if in_notebook() else {"dynamic_ncols": True}
+        return tqdm(
+            total=self._total,
+            initial=n_trees,
+            postfix=text,
+            file=self._stream,
+            bar_format=_BAR,
+            mininterval=0.25,
+            **width,
+        )
+
     def _print(self) -> None:
-        if self._unprinted is not None:
-            (n_trees, text), self._unprinted, self._last_time = self._unprinted, None, time.monotonic()
-            spent = self._last_time - self._started
-            left = tqdm.format_interval(spent / (n_trees - self._first + 1) * (self._total - n_trees))
-            print(
-                f"Tree {n_trees}/{self._total}: {text} [{tqdm.format_interval(spent)} spent, {left} left]",
-                file=sys.stderr,
-            )
+        if self._unprinted is None or self._first is None:
+            return
+        (n_trees, text), self._unprinted, self._last_time = self._unprinted, None, time.monotonic()
+        timed, seconds = n_trees - self._first[0], self._last_time - self._first[1]
+        times = f"{tqdm.format_interval(self._last_time - self._started)} spent"
+        if timed:
+            times += f", {tqdm.format_interval(seconds / timed * (self._total - n_trees))} left"
+        print(f"Tree {n_trees}/{self._total}: {text} [{times}]", file=self._stream, flush=True)

@@ -14,19 +14,36 @@ from flatbuffers.table import Table
 
 from zarrboost.kernels.cpu.jit import Array
 from zarrboost.model.catboost.reading import Document, RawTable, from_document, unsupported
+from zarrboost.model.limits import require_within
 from zarrboost.model.splits import BY_CLASS, MEANS
 from zarrboost.model.trees import Model
 
 MAGIC = b"CBM1"
 _KINDS = ("Borders", "Buckets", "BinarizedTargetMeanValue", "FloatTargetMeanValue", "Counter", "FeatureFreq")
 _NAN_TREATMENTS = ("AsIs", "AsFalse", "AsTrue")
+_MOST_READINGS = 4  # of each byte, on average
+
+
+class _Buffer:
+    """Parts of a FlatBuffer may share their bytes, by which a small file could be read as a vast one."""
+
+    def __init__(self, content: bytes) -> None:
+        self.content, self._unread = content, _MOST_READINGS * len(content)
+
+    def view(self, dtype: Any, count: int, start: int) -> Array:
+        array = np.frombuffer(self.content, dtype, count, start)
+        self._unread -= array.nbytes
+        if self._unread < 0:
+            raise ValueError("its parts are larger than the file")
+        return array
 
 
 class _Record:
     """A FlatBuffers table, read by field number. Arrays are views, so no size in the file is ever allocated."""
 
-    def __init__(self, buffer: bytes, pointer: int) -> None:
-        self._table = Table(buffer, pointer + struct.unpack_from("<I", buffer, pointer)[0])
+    def __init__(self, buffer: _Buffer, pointer: int) -> None:
+        self._buffer = buffer
+        self._table = Table(buffer.content, pointer + struct.unpack_from("<I", buffer.content, pointer)[0])
 
     def _offset(self, field: int) -> int:
         return self._table.Offset(4 + 2 * field)
@@ -38,7 +55,7 @@ class _Record:
     def array(self, field: int, dtype: Any) -> Array:
         if not (offset := self._offset(field)):
             return np.empty(0, dtype)
-        return np.frombuffer(self._table.Bytes, dtype, self._table.VectorLen(offset), self._table.Vector(offset))
+        return self._buffer.view(dtype, self._table.VectorLen(offset), self._table.Vector(offset))
 
     def text(self, field: int) -> str:
         return self.array(field, "u1").tobytes().decode(errors="replace")
@@ -46,11 +63,11 @@ class _Record:
     def record(self, field: int) -> _Record:
         if not (offset := self._offset(field)):
             raise ValueError("a required part is missing")
-        return _Record(self._table.Bytes, self._table.Pos + offset)
+        return _Record(self._buffer, self._table.Pos + offset)
 
     def records(self, field: int) -> list[_Record]:
         count = len(self.array(field, "<u4"))
-        return [_Record(self._table.Bytes, self._table.Vector(self._offset(field)) + 4 * at) for at in range(count)]
+        return [_Record(self._buffer, self._table.Vector(self._offset(field)) + 4 * at) for at in range(count)]
 
 
 class _Stream:
@@ -68,7 +85,7 @@ class _Stream:
         return int.from_bytes(self._take(8), "little") if size == 2**32 - 1 else size
 
     def root(self) -> _Record:
-        return _Record(self._take(self.size()), 0)
+        return _Record(_Buffer(self._take(self.size())), 0)
 
 
 def from_cbm(content: bytes) -> Model:
@@ -82,12 +99,13 @@ def from_cbm(content: bytes) -> Model:
             raise unsupported(what)
     bias = forest.array(16, "<f8").tolist() or forest.number(15, "d")
     document: Document = {
-        "features_info": _features(forest),
         "oblivious_trees": _trees(forest),
+        "features_info": _features(forest),
         "scale_and_bias": [forest.number(14, "d", 1), bias],
         "model_info": {pair.text(0): pair.text(1) for pair in core.records(2) if pair.text(0).endswith("params")},
     }
     n_tables = stream.size() if document["features_info"]["ctrs"] else 0
+    require_within("category tables", n_tables)
     return from_document(document, [_table(stream.root()) for _ in range(n_tables)])
 
 
@@ -110,7 +128,7 @@ def _features(forest: _Record) -> Document:
                 "feature_index": own.number(0, "i", -1),
                 "flat_feature_index": own.number(1, "i", -1),
                 "feature_id": own.text(2),
-                "values": values.get(own.number(0, "i", -1)),
+                "values": values.pop(own.number(0, "i", -1), None),
             }
             for own in forest.records(4)
         ],
@@ -151,8 +169,9 @@ def _base(base: _Record) -> tuple[list[Document], str]:
 def _trees(forest: _Record) -> list[Document]:
     dimensions, splits = forest.number(0, "i"), forest.array(1, "<i4").tolist()
     values, weights = forest.array(8, "<f8"), forest.array(9, "<f8")
-    trees, first_leaf = [], 0
-    for depth, first_split in zip(forest.array(2, "<i4").tolist(), forest.array(3, "<i4").tolist(), strict=True):
+    trees, first_leaf, depths = [], 0, forest.array(2, "<i4")
+    require_within("trees", len(depths))
+    for depth, first_split in zip(depths.tolist(), forest.array(3, "<i4").tolist(), strict=True):
         last_leaf = first_leaf + (1 << min(depth, 32))
         if last_leaf * dimensions > len(values) or dimensions < 1 or first_split + depth > len(splits):
             raise ValueError("a tree is larger than the file")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import operator
 from collections import defaultdict
 from typing import Any, NamedTuple
 
@@ -10,13 +11,17 @@ import numpy as np
 
 from zarrboost.errors import InputError
 from zarrboost.kernels.cpu.jit import Array
+from zarrboost.model.checks import checked
+from zarrboost.model.limits import require_within
 from zarrboost.model.schema import CATEGORY, NUMBER, Schema
 from zarrboost.model.splits import FREQUENCIES, MEANS, Ctr, CtrSplit, CtrTable, FloatSplit, OneHotSplit, Split, Tensor
 from zarrboost.model.trees import Model, Tree
+from zarrboost.params import MAX_DEPTH
 
 Document = dict[str, Any]
 
 _NO_KEY = 2**64 - 1  # marks an empty place in CatBoost's hash tables
+_MOST_GROWTH = 1000  # of a combination's tables, as each takes on the keys of the others
 _WITH_CLASSES = ("Logloss", "CrossEntropy", "Focal", "MultiClass", "MultiClassOneVsAll")
 _LABEL_TYPES: dict[str, Any] = {"Integer": int, "Float": float, "Boolean": lambda name: name in (True, "true", "True")}
 
@@ -41,12 +46,14 @@ def from_json(content: bytes) -> Model:
     for identifier, table in (document.pop("ctr_data", None) or {}).items():
         base, stride, records = json.loads(identifier), table["hash_stride"], table["hash_map"]
         keys = np.array([int(key) for key in records[::stride]], np.uint64)
-        counts = np.array([records[column::stride] for column in range(1, min(stride, len(records) + 2))]).T
+        require_within("outputs", stride - 1)
+        counts = np.array([records[column::stride] for column in range(1, stride)], np.float64).T
         tables.append(RawTable(base["identifier"], base["type"], keys, counts, table["counter_denominator"]))
     return from_document(document, tables)
 
 
 def from_document(document: Document, raw_tables: list[RawTable]) -> Model:
+    require_within("trees", len(document["oblivious_trees"]))
     info = document["features_info"]
     for kind in ("text", "embedding", "estimated"):
         if info.get(f"{kind}_features"):
@@ -58,21 +65,23 @@ def from_document(document: Document, raw_tables: list[RawTable]) -> Model:
 
     scale, bias = document.get("scale_and_bias") or (1, 0)
     trees = [_tree(saved, splits) for saved in document["oblivious_trees"]]
-    dimensions = trees[0].values.shape[1] if trees else np.size(bias)
+    bias = np.array(bias, np.float64)
+    dimensions = trees[0].values.shape[1] if trees else bias.size
     loss = _loss_name(params.get("loss_function"))
     classes = _classes(model_info, loss, dimensions)
     weights = params.get("data_processing_options", {}).get("class_weights")
-    return Model(
+    model = Model(
         schema=features.schema,
         trees=trees,
         tables=_tables(raw_tables, features),
-        bias=np.broadcast_to(np.array(bias if np.size(bias) else 0, np.float64), dimensions).copy(),
+        bias=np.broadcast_to(bias if bias.size else 0.0, dimensions).copy(),
         scale=float(scale),
         loss=loss,
         nan_high=features.nan_high,
         classes=classes,
         class_weights=[float(weight) for weight in weights] if weights and classes else None,
-    ).checked()
+    )
+    return checked(model)
 
 
 def _parsed(value: Any) -> Any:
@@ -92,13 +101,14 @@ class _Features:
         self._category_at = {saved["feature_index"]: saved["flat_feature_index"] for saved in self._categories}
         listed = {saved["flat_feature_index"]: (saved, NUMBER) for saved in self._floats}
         listed |= {saved["flat_feature_index"]: (saved, CATEGORY) for saved in self._categories}
-        if min(listed) < 0 or max(listed) > len(listed) + 1_000_000:
-            raise ValueError("a feature's position is out of range")
+        if min(listed) < 0:
+            raise ValueError("a feature's position is negative")
+        require_within("features", max(listed) + 1)
         positions = [str(feature) for feature in range(max(listed) + 1)]
         entries = [listed.get(feature, ({}, NUMBER)) for feature in range(len(positions))]
-        names = [saved.get("feature_id") or position for (saved, _), position in zip(entries, positions)]
+        names = [str(saved.get("feature_id") or position) for (saved, _), position in zip(entries, positions)]
         ignored = set(range(len(names))) - set(listed)
-        ignored |= set(params.get("data_processing_options", {}).get("ignored_features") or ())
+        ignored.update(map(operator.index, params.get("data_processing_options", {}).get("ignored_features") or ()))
         self.schema = Schema(tuple(names), tuple(kind for _, kind in entries), names != positions, frozenset(ignored))
         self.nan_high = frozenset(
             saved["flat_feature_index"]
@@ -138,7 +148,7 @@ class _Features:
 
 def _tree(saved: Document, splits: list[Split]) -> Tree:
     indexes = [split["split_index"] for split in saved.get("splits") or ()]
-    if len(indexes) > 16 or min(indexes, default=0) < 0:
+    if len(indexes) > MAX_DEPTH or min(indexes, default=0) < 0:
         raise ValueError("a tree's splits are out of range")
     values = np.array(saved["leaf_values"], np.float64).reshape(1 << len(indexes), -1)
     weights = np.array(saved.get("leaf_weights", ()), np.float64)
@@ -154,6 +164,8 @@ def _tables(raw_tables: list[RawTable], features: _Features) -> dict[Tensor, Ctr
     tables = {}
     for tensor, raws in by_tensor.items():
         keys, counts = np.unique(np.concatenate([raw.keys for raw in raws])), {}
+        if len(keys) * sum(raw.counts.shape[1] for raw in raws) > _MOST_GROWTH * sum(raw.counts.size for raw in raws):
+            raise ValueError("the tables of one combination have too few keys in common")
         for raw in raws:
             if raw.kind in counts:
                 raise unsupported("statistics of one feature over several different sets of target borders")

@@ -1,0 +1,107 @@
+"""What pictures need from a table of any size: a sample of its rows with their SHAP values, and the texts of levels."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Collection
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from zarrboost.apply.applier import open_for
+from zarrboost.engine import passes
+from zarrboost.engine.runtime import Runtime
+from zarrboost.errors import InputError
+from zarrboost.explain import importance
+from zarrboost.explain.shap import ShapValues
+from zarrboost.kernels.cpu.jit import Array
+from zarrboost.model.forest import Forest
+from zarrboost.model.schema import Schema
+from zarrboost.model.splits import OneHotSplit
+from zarrboost.model.trees import Model
+from zarrboost.sources.batches import Batch, Span
+from zarrboost.sources.pool import Pool
+
+DEFAULT_ROWS = 2000
+_HIGHEST = np.finfo(np.float32).max
+
+
+class Sample(NamedTuple):
+    values: Array  # (rows, dimensions, features and then the expected value)
+    features: pd.DataFrame  # floats for numbers, and texts for categories
+    n_table_rows: int
+
+
+def explained_sample(model: Model, forest: Forest, pool: Pool, runtime: Runtime, max_rows: int | None) -> Sample:
+    """The choice of rows depends only on how many there are. Without `max_rows`, a table in memory is taken whole."""
+    function, dataset = importance.shap_values(model, forest, pool, runtime)
+    dataset.read(model.schema.numbers, model.schema.categories)
+    if not (n_rows := dataset.n_rows):
+        raise InputError("The table has no rows to explain. Pass one that has some.")
+    size = min(max_rows or (DEFAULT_ROWS if dataset.table.lazy else n_rows), n_rows)
+    chosen = np.sort(np.random.default_rng(0).choice(n_rows, size, replace=False))
+    spans = [span for span in dataset.spans() if len(_within(chosen, span.first_row, span.n_rows or 0))]
+    task = partial(_explain, function, model.schema, chosen)
+    values, frames = zip(*passes.map_reduce(dataset.runtime, "shap-sample", task, operator.add, spans))
+    features = pd.concat(frames, ignore_index=True)
+    if header := dataset.table.header:
+        stored = {header.schema.names[at]: row for row, at in enumerate(header.schema.numbers)}
+        for feature in model.schema.numbers:
+            borders = header.borders.values[stored[dataset.columns[feature]]]
+            features[feature] = _from_bins(features[feature].to_numpy(), borders)
+    features = features.reindex(columns=range(len(model.schema.names))).set_axis(model.schema.names, axis=1)
+    return Sample(np.concatenate(values).reshape(size, model.dimensions, -1), features, n_rows)
+
+
+def level_texts(
+    model: Model, forest: Forest, pool: Pool, runtime: Runtime, splits: Collection[OneHotSplit]
+) -> dict[OneHotSplit, str]:
+    """The level that each split asks for, if the table has it. A model knows only its hash."""
+    if not splits:
+        return {}
+    dataset = open_for(model, forest, pool, runtime, [])
+    dataset.read([], {split.feature for split in splits})
+    return passes.map_reduce(dataset.runtime, "levels", partial(_find_levels, splits), operator.or_, dataset.spans())
+
+
+def _within(chosen: Array, first_row: int, n_rows: int) -> Array:
+    start, stop = np.searchsorted(chosen, [first_row, first_row + n_rows])
+    return chosen[start:stop] - first_row
+
+
+def _explain(function: ShapValues, schema: Schema, chosen: Array, span: Span) -> list[tuple[Array, pd.DataFrame]]:
+    parts = []
+    for whole in span.batches():
+        if len(rows := _within(chosen, whole.first_row, whole.n_rows)):
+            batch = whole.select(rows)
+            floats, places = batch.frame.floats(batch.reading.numbers)
+            columns = dict(zip(schema.numbers, floats[:, places].T.astype(np.float64)))
+            for feature, hashes in zip(schema.categories, batch.hashes(schema.categories)):
+                columns[feature] = pd.Series(hashes).map(_levels(batch, feature)).astype(object)
+            parts.append((function(batch), pd.DataFrame(columns)))
+    return parts
+
+
+def _from_bins(upper_borders: Array, borders: Array) -> Array:
+    """A stored pool gives each value as the border above it, which is infinite or extreme in the outer bins."""
+    ordinary = borders[np.abs(borders) < _HIGHEST]
+    missing = (upper_borders == -_HIGHEST) | (np.isinf(upper_borders) & (_HIGHEST in borders))
+    top = np.nextafter(ordinary[-1], _HIGHEST) if len(ordinary) else 0
+    return np.where(missing, np.nan, np.minimum(upper_borders, top))
+
+
+def _levels(batch: Batch, feature: int) -> dict[int, str]:
+    return batch.frame.levels(batch.reading.columns[feature], batch.n_rows) or {}
+
+
+def _find_levels(splits: Collection[OneHotSplit], span: Span) -> dict[OneHotSplit, str]:
+    found: dict[OneHotSplit, str] = {}
+    for batch in span.batches():
+        for split in set(splits) - set(found):
+            if text := _levels(batch, split.feature).get(split.value):
+                found[split] = text
+        if len(found) == len(splits):
+            break
+    return found

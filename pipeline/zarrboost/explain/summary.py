@@ -1,0 +1,32 @@
+"""A fitted model in a few lines."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from zarrboost.display import Summary
+from zarrboost.errors import shorten
+from zarrboost.explain.structure import prediction_values_change
+from zarrboost.model.trees import Model
+
+
+def summarize(model: Model, title: str) -> Summary:
+    schema, depth = model.schema, max((len(tree.splits) for tree in model.trees), default=0)
+    n_keys, rate = sum(len(table.keys) for table in model.tables.values()), model.params.get("learning_rate")
+    facts = {
+        "loss": model.loss,
+        "classes": model.classes and shorten(model.classes),
+        "trees": f"{len(model.trees):,} of depth {depth}",
+        "learning rate": f"{rate:.4g}" if isinstance(rate, float) else None,
+        "training rows": model.n_rows and f"{model.n_rows:,}",
+        "features": f"{len(schema.numbers):,} numeric, {len(schema.categories):,} categorical",
+        "category tables": f"{len(model.tables):,}, with {n_keys:,} keys" if model.tables else None,
+    }
+    for name, scores in model.scores.items():
+        facts[name] = ", ".join(f"{metric} {score:.6g}" for metric, score in scores.items())
+    shares = prediction_values_change(model, model.leaf_weights)
+    rows = [
+        (schema.names[at], schema.uses[at], f"{shares[at]:.1f}%" if shares.any() else "unknown")
+        for at in np.argsort(-shares, kind="stable")
+    ]
+    return Summary(title, facts, ["feature", "kind", "importance"], rows)

@@ -1,0 +1,48 @@
+"""What all pictures share: the figure, the colours, and text from the data."""
+
+from __future__ import annotations
+
+import io
+from typing import Any
+
+import matplotlib
+from matplotlib import pyplot
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from zarrboost.display import one_line
+
+BLUE, ORANGE, GREY = "#2f6fb0", "#e07b27", "#a0a0a0"
+
+
+class _InlineFigure(Figure):
+    def _ipython_display_(self) -> None:
+        """A cell that ends in a figure would show it twice: as its value, and as one that pyplot still holds."""
+        from IPython.display import display
+
+        display(as_png(self), raw=True)
+        pyplot.close(self)
+
+
+def new_figure(width: float, height: float) -> Figure:
+    """A figure that pyplot knows, so that `pyplot.show()` shows it."""
+    kind = _InlineFigure if "inline" in matplotlib.get_backend() else Figure
+    return pyplot.figure(figsize=(width, height), layout="constrained", FigureClass=kind)
+
+
+def as_png(figure: Figure) -> dict[str, Any]:
+    """What a notebook displays."""
+    content = io.BytesIO()
+    figure.savefig(content, format="png")
+    return {"image/png": content.getvalue(), "text/plain": repr(figure)}
+
+
+def label(value: object, width: int = 36) -> str:
+    """Text that matplotlib draws as it is, and never as a formula."""
+    return one_line(value, width).replace("$", r"\$")
+
+
+def tidy(axes: Axes, grid: Any) -> None:
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(axis=grid, alpha=0.25)
+    axes.set_axisbelow(True)

@@ -1,0 +1,121 @@
+"""One tree: its questions from the root down, and under them the value and the weight of each leaf.
+
+All nodes of a level ask the same question, so a level is one band of alternating answers, however deep the tree is.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import CenteredNorm, ListedColormap
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from zarrboost.kernels.cpu.jit import Array
+from zarrboost.model.splits import FREQUENCIES, CtrSplit, FloatSplit, OneHotSplit, Split
+from zarrboost.model.trees import Model
+from zarrboost.plots.figures import BLUE, GREY, ORANGE, label, new_figure, tidy
+
+_ANSWERS = ListedColormap(["#e9edf1", "#a9c6e4"])
+_WORDED_LEVELS = 5  # whose answers are wide enough for a word
+_RULED_LEVELS = 7
+_MOST_BARS = 256
+_MOST_NAMED_CLASSES = 12
+_HIGHEST = float(np.finfo(np.float32).max)
+
+
+def tree(model: Model, number: int, weights: Array | None, levels: Mapping[OneHotSplit, str]) -> Figure:
+    """`weights` are a table's in each leaf, to show beside training's, and `levels` the texts that are known."""
+    own = model.trees[number]
+    heights = [0.36 * max(len(own.splits), 1), 1.6 if model.dimensions == 1 else 2.4, 1.6]
+    figure = new_figure(11, sum(heights) + 1)
+    top, middle, bottom = figure.subplots(3, sharex=True, height_ratios=heights)
+    top.set_title(f"Tree {number}")
+    _answers(top, [question(model, split, levels) for split in reversed(own.splits)])
+    _values(middle, own.values * model.scale, model.outputs)
+    _weights(bottom, own.weights, weights)
+    bottom.set(xlabel="leaf", xlim=(-0.5, len(own.values) - 0.5))
+    bottom.xaxis.set_major_locator(MaxNLocator(16, integer=True, steps=[1, 2, 4, 8], min_n_ticks=1))
+    return figure
+
+
+def question(model: Model, split: Split, levels: Mapping[OneHotSplit, str]) -> str:
+    names = model.schema.names
+    if isinstance(split, CtrSplit):
+        ctr = split.ctr
+        parts = [label(names[feature], 24) for feature in dict.fromkeys(ctr.tensor.categories)]
+        parts += [question(model, part, levels) for part in ctr.tensor.splits]
+        statistic = "frequency" if ctr.kind in FREQUENCIES else "label statistic"
+        border = split.border / (ctr.scale or 1) - ctr.shift
+        listed = _first(parts)
+        return f"{statistic} of" + ("\n" if len(listed) > 24 else " ") + f"({listed}) > {border:.3g}"
+    name = label(names[split.feature])
+    if isinstance(split, FloatSplit):
+        if abs(split.border) >= _HIGHEST:
+            return f"{name} is {'missing' if split.border > 0 else 'not missing'}"
+        return f"{name} > {split.border:.6g}"
+    return f"{name} = {label(levels[split], 24)}" if split in levels else f"{name} = level #{split.value:08x}"
+
+
+def _first(parts: Sequence[str], width: int = 60) -> str:
+    """As many whole parts as fit."""
+    count = max(int(np.searchsorted(np.cumsum([len(part) + 2 for part in parts]), width)), 1)
+    return ", ".join(parts[:count]) + f", {len(parts) - count} more" * (count < len(parts))
+
+
+def _answers(axes: Axes, questions: Sequence[str]) -> None:
+    depth, n_leaves = len(questions), 1 << len(questions)
+    for level in range(depth):
+        answers, edges = np.arange(2 << level) % 2, np.linspace(0, n_leaves, (2 << level) + 1) - 0.5
+        extent = (edges[0], edges[-1], level + 0.46, level - 0.46)
+        axes.imshow(answers[None], _ANSWERS, aspect="auto", extent=extent)
+        if level < _RULED_LEVELS:
+            axes.vlines(edges[2:-1:2], level - 0.5, depth - 0.5, color="white", linewidth=1.5)
+        if level < _WORDED_LEVELS:
+            for answer, middle in zip(answers, (edges[1:] + edges[:-1]) / 2):
+                axes.text(middle, level, "yes" if answer else "no", ha="center", va="center", fontsize=9 - level // 2)
+    axes.set_yticks(range(depth), questions, fontsize="small")
+    axes.set_ylim(max(depth, 1) - 0.5, -0.5)
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+
+
+def _values(axes: Axes, values: Array, outputs: Sequence[object]) -> None:
+    if values.shape[1] == 1:
+        _columns(axes, np.maximum(values[:, 0], 0), ORANGE)
+        _columns(axes, np.minimum(values[:, 0], 0), BLUE)
+        axes.set_ylabel("leaf value")
+        tidy(axes, "y")
+        return
+    image = axes.imshow(values.T, "RdBu_r", CenteredNorm(), aspect="auto", interpolation="nearest")
+    named = range(0, len(outputs), -(-len(outputs) // _MOST_NAMED_CLASSES))
+    axes.set_yticks(named, [label(outputs[at]) for at in named], fontsize="small")
+    axes.figure.colorbar(image, axes.inset_axes((1.01, 0, 0.015, 1)), label="leaf value")
+
+
+def _weights(axes: Axes, in_training: Array, in_table: Array | None) -> None:
+    if in_training.any():
+        _columns(axes, in_training / in_training.sum(), GREY, f"training: {_total(in_training)}")
+    if in_table is not None and in_table.any():
+        name = f"this table: {_total(in_table)}"
+        axes.plot(in_table / in_table.sum(), "o", color="black", markersize=3, label=name)
+    if axes.has_data():
+        axes.legend(loc="lower right", bbox_to_anchor=(1, 0.95), ncols=2, frameon=False, fontsize="small")
+    else:
+        axes.text(0.5, 0.5, "The model has no leaf weights. Pass a table.", ha="center", transform=axes.transAxes)
+    axes.set_ylabel("leaf weight")
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    tidy(axes, "y")
+
+
+def _total(weights: Array) -> str:
+    return f"{weights.sum():,.0f} in all" if weights.sum() >= 100 else f"{weights.sum():.3g} in all"
+
+
+def _columns(axes: Axes, heights: Array, colour: str, name: str | None = None) -> None:
+    if len(heights) <= _MOST_BARS:
+        axes.bar(range(len(heights)), heights, color=colour, label=name)
+    else:  # a bar narrower than a pixel may not be drawn at all
+        axes.vlines(np.flatnonzero(heights), 0, heights[heights != 0], color=colour, linewidth=0.8, label=name)
