@@ -49,7 +49,7 @@ def by_class(values: Array, names: Sequence[str], classes: Sequence[Any], title:
         parts.append((f"{len(others):,} more", sizes[others].sum(axis=0), GREY))
     left, bars = np.zeros(len(shown)), []
     for _, widths, colour in parts:
-        bars.append(axes.barh(range(len(shown)), widths[shown], left=left, color=colour))
+        bars.append(axes.barh(range(len(shown)), widths[shown], left=left, color=colour)[0])
         left = left + widths[shown]
     legend = figure.legend(bars, ["class"] * len(bars), loc="outside right upper", frameon=False, fontsize="small")
     for text, (name, _, _) in zip(legend.get_texts(), parts):  # a label that starts with "_" would be dropped above

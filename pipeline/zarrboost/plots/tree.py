@@ -114,7 +114,7 @@ def _total(weights: Array) -> str:
     return f"{weights.sum():,.0f} in all" if weights.sum() >= 100 else f"{weights.sum():.3g} in all"
 
 
-def _columns(axes: Axes, heights: Array, colour: str, name: str | None = None) -> None:
+def _columns(axes: Axes, heights: Array, colour: str, name: str = "") -> None:
     if len(heights) <= _MOST_BARS:
         axes.bar(range(len(heights)), heights, color=colour, label=name)
     else:  # a bar narrower than a pixel may not be drawn at all
