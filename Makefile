@@ -17,8 +17,8 @@ test-slow: .venv-test/installed
 test-lowest:
 	$(PYTHON) -m venv --clear .venv-lowest
 	.venv-lowest/bin/python -m pip install --quiet uv hypothesis pytest pytest-timeout
-	.venv-lowest/bin/uv pip install --quiet --python .venv-lowest --resolution lowest-direct --no-cache '.[grids,plots]'
-	.venv-lowest/bin/pytest tests/test_training.py tests/test_one_model.py tests/test_cli.py $(ARGS)
+	.venv-lowest/bin/uv pip install --quiet --python .venv-lowest --resolution lowest-direct --reinstall-package zarrboost '.[grids,notebooks,plots]'
+	.venv-lowest/bin/pytest $(patsubst %,tests/test_%.py,training one_model cli formats file_limits grids plots display)
 
 lint: .venv-test/installed
 	.venv-test/bin/ruff check .

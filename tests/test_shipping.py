@@ -104,7 +104,7 @@ def test_the_source_package_works(built, tmp_path):
 @pytest.mark.slow
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a clone")
 def test_the_last_commit_works_from_a_git_url(tmp_path):
-    does_the_main_job(installed(f"zarrboost[plots] @ git+{ROOT.as_uri()}", tmp_path / "venv"), tmp_path)
+    does_the_main_job(installed(f"git+{ROOT.as_uri()}", tmp_path / "venv"), tmp_path)
 
 
 @pytest.mark.slow
