@@ -68,6 +68,7 @@ def test_a_vast_file_is_not_read(name, model, tmp_path):
     model.save_model(tmp_path / name)
     os.truncate(tmp_path / name, 33 << 30)  # sparse
     refused(lambda: zb.load_model(tmp_path / name), "but the limit is")
+    (tmp_path / name).unlink()
 
 
 def test_compressed_and_oversized_entries(model, tmp_path):
@@ -145,6 +146,7 @@ def test_a_pool_that_claims_too_much(pool, changes, message):
 def test_vast_metadata_is_not_read(pool):
     os.truncate(pool / "zarr.json", layout.MAX_METADATA_BYTES + 1)
     refused(lambda: zb.open_pool(pool), "bytes of metadata")
+    (pool / "zarr.json").unlink()
 
 
 def test_a_pool_past_a_limit_is_not_written(tmp_path, monkeypatch):
