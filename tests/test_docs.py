@@ -19,9 +19,13 @@ from zarrboost.cli.main import main
 from zarrboost.params import Params
 
 
+def examples(page, language):
+    return "\n".join(re.findall(f"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
+
+
 def run_examples(page):
     names = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)), names)
+    exec(examples(page, "python"), names)
     return names
 
 
@@ -35,7 +39,7 @@ def test_examples(page, tmp_path, monkeypatch):
 def test_the_quick_starts_commands(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_examples("docs/quickstart.md")
-    for command in re.findall(r"^zarrboost (.*)", (ROOT / "docs/quickstart.md").read_text(), re.MULTILINE):
+    for command in re.findall(r"^zarrboost (.*)", examples("docs/quickstart.md", "sh"), re.MULTILINE):
         with pytest.raises(SystemExit, match="^0$"):
             main(shlex.split(command))
     assert len(pd.read_csv("scores.csv")) == len(pd.read_parquet("held-out.parquet"))
