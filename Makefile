@@ -1,7 +1,7 @@
 # Each target makes the virtual environment that it needs. PYTHON must be 3.11 or later.
 PYTHON ?= python3
 
-.PHONY: demo test test-slow test-lowest lint benchmark
+.PHONY: demo test test-slow test-lowest test-gpu lint benchmark benchmark-gpu
 .PRECIOUS: .venv-%/installed
 
 demo: .venv-demo/installed
@@ -20,6 +20,10 @@ test-lowest:
 	.venv-lowest/bin/uv pip install --quiet --python .venv-lowest --resolution lowest-direct --reinstall-package zarrboost '.[grids,notebooks,plots]'
 	.venv-lowest/bin/pytest $(patsubst %,tests/test_%.py,training one_model cli formats file_limits grids plots display)
 
+test-gpu: .venv-gpu/installed
+	.venv-gpu/bin/python -m pip install --quiet hypothesis pytest pytest-timeout
+	ZARRBOOST_REQUIRE_GPU=1 .venv-gpu/bin/pytest tests/test_gpu.py -k hardware
+
 lint: .venv-test/installed
 	.venv-test/bin/ruff check .
 	.venv-test/bin/ruff format --check .
@@ -28,6 +32,10 @@ lint: .venv-test/installed
 
 benchmark: .venv-test/installed
 	.venv-test/bin/python benchmarks/train.py $(ARGS)
+
+benchmark-gpu: .venv-gpu/installed
+	.venv-gpu/bin/python -m pip install --quiet catboost xgboost
+	.venv-gpu/bin/python benchmarks/train.py large --gpu $(ARGS)
 
 .venv-%/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'

@@ -87,7 +87,14 @@ def test_the_demo():
 
 @pytest.mark.parametrize(
     ("arguments", "expected"),
-    [("train.py --scale 0.002 --trees 3 --repeats 1", "lightgbm"), ("memory.py --rows 3000 --trees 2", "peak")],
+    [
+        ("train.py --scale 0.002 --trees 3 --repeats 1", "lightgbm"),
+        ("memory.py --rows 3000 --trees 2", "peak"),
+        pytest.param("apply.py --rows 3000 --shap-rows 100 --trees 5 --repeats 1", "SHAP", marks=pytest.mark.slow),
+        pytest.param("external.py --rows 3000 --trees 2 --repeats 1", "external memory", marks=pytest.mark.slow),
+        pytest.param("cluster.py --rows 200000 --trees 2 --repeats 1", "lightgbm", marks=pytest.mark.slow),
+        pytest.param("limits.py --chunks 1", "of the bandwidth", marks=pytest.mark.slow),
+    ],
 )
 def test_tiny_benchmarks(arguments, expected):
     script, *flags = arguments.split()

@@ -31,7 +31,7 @@ class _SharedRequest(cache.Request):
 
 
 class ThreadRounds(Rounds):
-    """With `direct`, the graph's functions are called without Dask, whose millisecond a round a small table feels."""
+    """With `direct`, the graph's functions are called without Dask, which saves a millisecond a round."""
 
     def __init__(self, runtime: Runtime, units: Sequence[Unit], cache_ceiling: int, threads: int, direct: bool) -> None:
         super().__init__(runtime, units, cache_ceiling)

@@ -128,6 +128,8 @@ class ZarrBoost(BaseEstimator, Compatible):
     ) -> Any:
         """Predictions in the order of the rows: NumPy for a table in memory, and otherwise a lazy Dask collection.
 
+        A grid gives a DataArray.
+
         Parameters
         ----------
         prediction_type
@@ -139,9 +141,10 @@ class ZarrBoost(BaseEstimator, Compatible):
             Columns of the table to return beside the predictions, which then come as a DataFrame.
         """
         model, pool = self._fitted(), as_pool(X, storage_options=storage_options)
-        function = Predictions(model, self._forest.between(ntree_start, ntree_end), prediction_type)
+        runtime = self._runtime_with_device()
+        function = Predictions(model, self._forest.between(ntree_start, ntree_end).on(runtime.gpu), prediction_type)
         names = [keep] if isinstance(keep, str) else list(keep or ())
-        return results(function, open_for(model, self._forest, pool, self._runtime(), ["baseline"], names), pool.data)
+        return results(function, open_for(model, self._forest, pool, runtime, ["baseline"], names), pool.data)
 
     def eval_metrics(
         self,

@@ -31,15 +31,16 @@ class Explaining(Fitted):
         labels.
         """
         pool = as_pool(X, label=y, weight=sample_weight, storage_options=storage_options)
-        return leaf_statistics(self._fitted(), self._forest, pool, self._runtime())
+        return leaf_statistics(self._fitted(), self._forest, pool, self._runtime_with_device())
 
     def calc_leaf_indexes(
         self, data: Any, ntree_start: int = 0, ntree_end: int = 0, *, storage_options: Options = None
     ) -> Any:
         """The leaf of each row in each tree, as uint32 (rows, trees). It is lazy when `predict` would be."""
         model, pool = self._fitted(), as_pool(data, storage_options=storage_options)
-        forest = self._forest.between(ntree_start, ntree_end)
-        dataset = open_for(model, forest, pool, self._runtime(), [], row_bytes=8 * len(forest.trees))
+        runtime = self._runtime_with_device()
+        forest = self._forest.between(ntree_start, ntree_end).on(runtime.gpu)
+        dataset = open_for(model, forest, pool, runtime, [], row_bytes=8 * len(forest.trees))
         return results(LeafIndexes(forest), dataset, pool.data)
 
     def get_feature_importance(
@@ -59,7 +60,7 @@ class Explaining(Fitted):
         type
             "PredictionValuesChange" (the default) or "LossFunctionChange": a number per feature. "Interaction": rows
             of (feature, feature, strength). "ShapValues": (rows, features + 1) with the expected value last, or
-            (rows, classes, features + 1); lazy when `predict` would be.
+            (rows, classes, features + 1); lazy, or on a grid, when `predict` would be.
         prettified
             Return a DataFrame.
         """

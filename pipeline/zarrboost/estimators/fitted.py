@@ -93,3 +93,7 @@ class Fitted(params.Params):
             params.clean("memory_limit", self.memory_limit),
         )
         return Runtime.current(threads, limit)
+
+    def _runtime_with_device(self) -> Runtime:
+        """For the methods that have GPU kernels."""
+        return self._runtime().on(params.clean("task_type", self.task_type), params.clean("devices", self.devices))

@@ -29,7 +29,9 @@ class PoolWriter:
             name: self._create(name, (width, header.n_rows), header.chunk_rows, layout.DTYPES[name])
             for name, width in header.widths.items()
         }
-        self._checksums = self._create(layout.CHECKSUMS, (len(header.widths), header.n_chunks), 2**20, "uint32")
+        self._checksums = self._create(
+            layout.CHECKSUMS, (len(header.widths), header.n_chunks), layout.CHECKSUMS_PER_CHUNK, "uint32"
+        )
         location.fs.makedirs(self._finished.path, exist_ok=True)
 
     def finished_chunks(self) -> dict[int, list[int]]:

@@ -16,12 +16,12 @@ from zarrboost.kernels.cpu.jit import Array
 from zarrboost.train.gpu_chunks import GpuRoom
 from zarrboost.train.level import Group
 
-_MAX_CHUNK_ROWS = 1 << 16  # so that a chunk's terms and leaves stay in the processor's cache
+_MAX_CHUNK_ROWS = 1 << 18  # enough that Python's share of a step, during which threads take turns, is small
 _MIN_CHUNK_ROWS = 256
 _MAX_CHUNK_BYTES = 32 * MB
 _MAX_GPU_CHUNK_BYTES = 400 * MB  # a GPU needs millions of rows to outweigh a launch
 _UPDATES_PER_THREAD = 1_000_000  # per level; a thread with fewer spends longer waking than working
-_UPDATES_FOR_DASK = 20_000_000  # per level; below this, a graph's overhead would show
+_UPDATES_FOR_DASK = 500_000_000  # per level; below this, a graph's millisecond a round would cost over 2%
 
 
 @dataclass(frozen=True)
