@@ -35,6 +35,7 @@ def compare(title: str, calls: Mapping[str, Sequence[Any]], repeats: int) -> Non
     for _ in range(repeats):
         for name, call in calls.items():
             runs[name].append(in_new_process(*call))
+            print(f"{name}: {next(iter(runs[name][-1].values())):.3g} s", file=sys.stderr)
     table = pd.DataFrame({name: pd.DataFrame(own).median() for name, own in runs.items()}).T
     for column in [name for name in table if name.endswith(" s")]:
         table.insert(table.columns.get_loc(column) + 1, "times", table[column] / table[column].iloc[0], True)

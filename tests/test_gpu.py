@@ -300,4 +300,5 @@ def test_launchers_have_the_signatures_of_the_cpu_kernels(module):
     names = re.findall(r"^KERNEL (\w+)", sources.source(f"{module}.cu"), re.MULTILINE)
     assert names
     for name in names:
-        assert inspect.signature(getattr(on_gpu, name)) == inspect.signature(getattr(on_cpu, name))
+        launcher, kernel = getattr(on_gpu, name), getattr(on_cpu, name).py_func
+        assert inspect.signature(launcher, eval_str=True) == inspect.signature(kernel, eval_str=True)
