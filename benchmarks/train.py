@@ -44,6 +44,10 @@ def measure(library: str, case: str, options: argparse.Namespace, changes: dict[
     start = time.perf_counter()
     predict = LIBRARIES[library](data, settings)
     figures = {"fit s": time.perf_counter() - start, "peak MB": peak_megabytes()}
+    if options.twice:
+        start = time.perf_counter()
+        LIBRARIES[library](data, settings)
+        figures["second fit s"] = time.perf_counter() - start
     return figures | {"held-out": held_out_loss(settings.classes, data.y_test, predict(data.X_test))}
 
 
@@ -77,6 +81,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="the folder with the real tables' NAME.{train,test}.parquet")
     parser.add_argument("--compile", action="store_true", help="also time a first run, with no kernel compiled")
     parser.add_argument("--one-thread", action="store_true", help="also time zarrboost on one thread")
+    parser.add_argument("--twice", action="store_true", help="also time a second fit in the same process")
     parser.add_argument("--gpu", action="store_true", help="time the GPU modes that are installed, and our CPU path")
     options = parser.parse_args()
     for case in options.cases:

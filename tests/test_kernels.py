@@ -79,7 +79,8 @@ def test_histograms_equal_add_at(lanes, size):
 def scores_of(histogram, one_hot=False, cosine=True, noise_scale=0.0, kind="Gumbel", stream=0):
     offsets, kinds = np.array([0, histogram.shape[1]]), np.array([int(one_hot)])
     no_parents = np.zeros((0, 0, 0), np.int64), np.zeros(0, bool)
-    gains, _ = scoring.sum_gains(histogram, *no_parents, offsets, offsets, kinds, np.zeros(1, int), joint_bins(), 3.0)
+    column = offsets, offsets, kinds, np.zeros(1, int), scoring.codes_by_bin(joint_bins())
+    gains, _ = scoring.sum_gains(histogram, *no_parents, *column, 3.0)
     noisy = noise_scale, noise.quantiles(kind), stream
     return scoring.best_split(gains, offsets, kinds, np.ones(1), 0, 1.0, cosine, *noisy)
 

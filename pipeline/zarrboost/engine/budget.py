@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import psutil
 from dask.utils import format_bytes
@@ -73,7 +75,9 @@ def within_budget(runtime: Runtime, task_bytes: int, purpose: str, advice: str =
 
 def _machine_limit() -> int:
     """What this process holds now and most of what is free, within any limit set on its container."""
-    from distributed.system import MEMORY_LIMIT
-
+    limit = psutil.virtual_memory().total
+    for name in "memory.max", "memory.high", "memory/memory.limit_in_bytes":  # importing Dask's own look takes 0.2 s
+        with suppress(OSError, ValueError):
+            limit = min(limit, int(Path("/sys/fs/cgroup", name).read_text()))
     held = psutil.Process().memory_info().rss
-    return max(1000 * MB, min(held + int(0.7 * psutil.virtual_memory().available), int(0.85 * MEMORY_LIMIT)))
+    return max(1000 * MB, min(held + int(0.7 * psutil.virtual_memory().available), int(0.85 * limit)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -29,9 +30,14 @@ class Cut(NamedTuple):
     prior: int = -1
 
     def goes_right(self) -> Array:
-        """By the column's byte."""
-        bins = np.arange(256) if self.prior < 0 else joint_bins()[self.prior]
-        return (bins >= self.low) & (bins <= self.high)
+        """By the joint code."""
+        return _in_range(self.prior, self.low, self.high)
+
+
+@functools.cache
+def _in_range(prior: int, low: int, high: int) -> Array:
+    bins = joint_bins()[prior]
+    return (bins >= low) & (bins <= high)
 
 
 class Chunk(CachedChunk):

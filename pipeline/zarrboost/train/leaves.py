@@ -78,7 +78,11 @@ def fit_leaves(rounds: Rounds, objective: Objective, cuts: tuple[Cut, ...], orde
     sizes, start = _measure(rounds, step)
     if isinstance(step.loss, MultiQuantile):
         return quantile_leaves(rounds, cuts, order, step.loss.alphas, step.scale), *sizes
-    buckets = leaves.read_buckets(start.extra) if step.curvature == "logistic" else None
+    if step.curvature == "logistic":
+        buckets = leaves.read_buckets(start.extra)
+        return leaves.solve_logistic(
+            start.gradient, start.hessian, *buckets, objective.regularizer, objective.leaf_steps
+        ), *sizes
 
     def probe(values: Array) -> Point:
         if step.curvature == "exponential":
@@ -86,16 +90,12 @@ def fit_leaves(rounds: Rounds, objective: Objective, cuts: tuple[Cut, ...], orde
             return Point(
                 seen - hessian, hessian, start.extra, math.fsum((hessian - start.hessian - seen * values).ravel())
             )
-        if buckets is None:
-            return _measure(rounds, replace(step, shift=values))[1]
-        gradient, hessian, change = leaves.shift_logistic(start.gradient, start.hessian, *buckets, values)
-        return Point(gradient, hessian, start.extra, start.loss + change)
+        return _measure(rounds, replace(step, shift=values))[1]
 
     def newton(at: Point) -> Array:
         if step.curvature == "softmax":
             return leaves.solve_classes(at.gradient, at.hessian, at.extra, 1 / step.scale, objective.regularizer)
-        divisor = at.hessian + objective.regularizer
-        return np.divide(at.gradient, divisor, out=np.zeros_like(divisor), where=divisor > 0)
+        return leaves.newton_steps(at.gradient, at.hessian, objective.regularizer)
 
     move = newton(start)
     if objective.leaf_steps == 1:

@@ -23,6 +23,7 @@ from zarrboost.train.objective import Objective
 from zarrboost.train.plan import Plan
 
 _NO_PARENTS, _NOTHING_KEPT = np.zeros(0, bool), np.zeros((0, 0, 0), np.int64)
+_CODES_BY_BIN = scoring.codes_by_bin(joint_bins())
 
 
 class Choice(NamedTuple):
@@ -48,6 +49,7 @@ class Scorer:
     """Finds the best cut in one group's summed histogram, wherever that lies."""
 
     groups: Sequence[Group]
+    starts: Sequence[Array]  # of the columns' left sums, by group
     kinds: Array  # by column
     directions: Array  # by column
     factors: Array  # by column; zero for one that is not on offer
@@ -62,14 +64,13 @@ class Scorer:
 
     def __call__(self, number: int, summary: list[Any]) -> tuple[Choice, Any]:
         group, (histogram, measured) = self.groups[number], summary
-        offsets, columns = group.offsets, group.columns
+        offsets, columns, starts = group.offsets, group.columns, self.starts[number]
         kinds, leaves = (
             self.kinds[columns],
             (histogram, self.kept[number] if self.kept else _NOTHING_KEPT, self.built_right),
         )
-        starts = scoring.split_offsets(offsets, kinds)
         gains, totals = scoring.sum_gains(
-            *leaves, offsets, starts, kinds, self.directions[columns], joint_bins(), self.regularizer
+            *leaves, offsets, starts, kinds, self.directions[columns], _CODES_BY_BIN, self.regularizer
         )
         score, column, prior, bin_ = scoring.best_split(
             gains,
@@ -95,11 +96,11 @@ class Search:
     def __init__(self, rounds: Rounds, params: Params, objective: Objective, columns: Columns, plan: Plan) -> None:
         self._rounds, self._params, self._objective = rounds, params, objective
         self._columns, self._plan = columns, plan
+        self._starts = [scoring.split_offsets(group.offsets, columns.kinds[group.columns]) for group in plan.groups]
         self._kept = None
         if plan.keeps_parents:
             shape = (1 << params.depth) // 4, objective.dimensions + 1
-            sizes = [scoring.split_offsets(group.offsets, columns.kinds[group.columns])[-1] for group in plan.groups]
-            self._kept = [np.empty((*shape, size + 1), np.int64) for size in sizes]
+            self._kept = [np.empty((*shape, starts[-1] + 1), np.int64) for starts in self._starts]
 
     def grow(self, tree: Growth, measure: Measure | None = None) -> Any:
         """Add a level to the tree, and return what `measure` summed in the same round."""
@@ -120,6 +121,7 @@ class Search:
             level = Level(objective.loss, sampling, tree.cuts, slot_of_leaf, n_slots, plan.groups[wave], measure)
             scorer = Scorer(
                 groups=level.groups,
+                starts=self._starts[wave],
                 kinds=self._columns.kinds,
                 directions=self._columns.directions,
                 factors=factors,

@@ -51,22 +51,13 @@ def greedy_log_sum_cuts(values: Array, count: int) -> Array:
     return starts[1:]
 
 
-@inline
-def find_bin(borders: Array, value: float) -> int:
-    """How many of 255 ascending borders, padded with infinity, lie below the value. NaN gets 0."""
-    at = np.uint32(0)
-    for step in (128, 64, 32, 16, 8, 4, 2, 1):
-        at = np.uint32(at + np.uint32(step) * np.uint32(value > borders[np.uint32(at + np.uint32(step - 1))]))
-    return at  # type: ignore[return-value]
-
-
 @kernel
 def bin_columns(
     values: Array, row_step: int, starts: Array, borders: Array, nan_bins: Array, n_rows: int, out: Array, at: int
 ) -> None:
     """Write out[column, at + row] = the bin of values[starts[column] + row * row_step].
 
-    `values` is a flattened matrix in either order, and `borders` is (columns, 256).
+    `values` is a flattened matrix in either order, and `borders` is (columns, 256), padded with infinity.
     """
     prefer_widest()
     tile, found = np.empty(_TILE, np.float32), np.empty(_TILE, np.uint32)

@@ -8,6 +8,7 @@ import numpy as np
 
 from zarrboost.kernels.cpu.jit import Array, inline, kernel
 from zarrboost.kernels.cpu.maths import mix
+from zarrboost.kernels.cpu.vectors import prefer_widest
 
 u64 = np.uint64
 _CATBOOST_FACTOR = 0x4906BA494954CB65
@@ -17,6 +18,7 @@ _END = np.iinfo(np.uint64).max
 @kernel
 def add_category(keys: Array, hashes: Array, salt: int) -> Array:
     """Training's keys are sums of one term per part, so they do not depend on the order of the parts."""
+    prefer_widest()
     out = np.empty_like(keys)
     for row in range(len(keys)):
         out[row] = keys[row] + mix(u64(hashes[row]) + u64(salt))
@@ -68,13 +70,13 @@ def _factor(keys: Array, n_buckets: int) -> float:
 
 @kernel
 def _directory(keys: Array) -> Array:
-    directory = np.empty(2 * len(keys), np.uint32)
-    factor, filled = _factor(keys, len(directory)), 0
-    for at in range(len(keys)):
-        bucket = _bucket(keys[at], keys[0], factor) if at < len(keys) - 1 else len(directory) - 1
-        while filled <= bucket:
-            directory[filled] = at
-            filled += 1
+    """For each bucket, the number of keys in earlier ones."""
+    directory = np.zeros(2 * len(keys), np.uint32)
+    factor, before = _factor(keys, len(directory)), np.uint32(0)
+    for at in range(len(keys) - 1):
+        directory[u64(_bucket(keys[at], keys[0], factor))] += 1
+    for bucket in range(len(directory)):
+        directory[bucket], before = before, np.uint32(before + directory[bucket])
     return directory
 
 

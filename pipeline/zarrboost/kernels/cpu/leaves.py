@@ -152,6 +152,33 @@ def shift_logistic(
 
 
 @kernel
+def newton_steps(gradient: Array, hessian: Array, regularizer: float) -> Array:
+    steps = np.empty_like(gradient)
+    for leaf in range(len(steps)):
+        for k in range(steps.shape[1]):
+            divisor = hessian[leaf, k] + regularizer
+            steps[leaf, k] = gradient[leaf, k] / divisor if divisor > 0 else 0.0
+    return steps
+
+
+@kernel
+def solve_logistic(
+    gradient: Array, hessian: Array, starts: Array, shares: Array, probabilities: Array, regularizer: float, steps: int
+) -> Array:
+    """Leaf values after so many Newton steps, of which one that does not lower the loss is halved in all leaves."""
+    values, trial, lowest = np.zeros_like(gradient), np.empty_like(gradient), 0.0
+    move = newton_steps(gradient, hessian, regularizer)
+    for _ in range(steps):
+        for at in np.ndindex(values.shape):
+            trial[at] = values[at] + move[at]
+            move[at] /= 2
+        new_gradient, new_hessian, change = shift_logistic(gradient, hessian, starts, shares, probabilities, trial)
+        if change < lowest:
+            values, trial, move, lowest = trial, values, newton_steps(new_gradient, new_hessian, regularizer), change
+    return values
+
+
+@kernel
 def solve_classes(gradient: Array, diagonal: Array, products: Array, unit: float, regularizer: float) -> Array:
     """Each leaf's Newton step with the full softmax Hessian, by Cholesky's method.
 

@@ -25,5 +25,8 @@ def add_leaf_values(scores: Array, leaf: Array, values: Array) -> None:
 
 @kernel
 def route_by_table(leaf: Array, bins: Array, goes_right: Array, depth: int) -> None:
+    bits = np.empty(len(goes_right), np.uint16)
+    for code in range(len(bits)):
+        bits[code] = goes_right[code] << depth
     for row in range(len(leaf)):
-        leaf[row] |= np.uint16(goes_right[bins[row]]) << np.uint16(depth)
+        leaf[row] |= bits[bins[row]]

@@ -31,31 +31,51 @@ def split_offsets(offsets: Array, kinds: Array) -> Array:
     return out
 
 
+def codes_by_bin(joint_bins: Array) -> Array:
+    """For each prior, the joint codes in the order of their bins, each with its left sum's place among the column's."""
+    codes = np.argsort(joint_bins, axis=1, kind="stable")
+    places = np.sort(joint_bins, axis=1) + PRIOR_BINS * np.arange(_PRIORS)[:, None]
+    assert len(np.unique(places)) == _PRIORS * PRIOR_BINS
+    return np.stack([codes, places], axis=-1).astype(np.uint8)
+
+
 @inline
-def _sum_left(cells: Array, start: int, stop: int, kind: int, joint_bins: Array, out: Array, at: int) -> None:
+def _sum_left(cells: Array, start: int, stop: int, kind: int, by_bin: Array, out: Array, at: int) -> None:
     """Fill out[:, at:] with the left sums of the column in cells[start:stop], which is (cells, lanes)."""
-    for lane in range(len(out)):
-        if kind == JOINT:
-            for split in range(_PRIORS * PRIOR_BINS):
-                out[lane, u64(at + split)] = 0
-            for code in range(stop - start):
-                value = cells[u64(start + code), lane]
-                if value:
-                    for prior in range(_PRIORS):
-                        out[lane, u64(at + prior * PRIOR_BINS + joint_bins[prior, code])] += value
-            for prior in range(_PRIORS):
-                running = 0
-                for split in range(at + prior * PRIOR_BINS, at + (prior + 1) * PRIOR_BINS):
-                    running += out[lane, u64(split)]
-                    out[lane, u64(split)] = running
+    for lane in range(0, len(out), 2):  # two at a time, of which the second may be the first again
+        other = min(lane + 1, len(out) - 1)
+        one_sum = other_sum = 0
+        if kind == ORDERED:
+            for split in range(stop - start):
+                one_sum += cells[u64(start + split), lane]
+                other_sum += cells[u64(start + split), other]
+                out[lane, u64(at + split)], out[other, u64(at + split)] = one_sum, other_sum
         elif kind == ONE_HOT:
             for split in range(stop - start):
                 out[lane, u64(at + split)] = cells[u64(start + split), lane]
+                out[other, u64(at + split)] = cells[u64(start + split), other]
         else:
-            running = 0
-            for split in range(stop - start):
-                running += cells[u64(start + split), lane]
-                out[lane, u64(at + split)] = running
+            for prior in range(_PRIORS):  # each bin's sum is written until its last code is in it
+                one_sum = other_sum = 0
+                for place in range(stop - start):
+                    cell, target = u64(start + by_bin[prior, place, 0]), u64(at + by_bin[prior, place, 1])
+                    one_sum += cells[cell, lane]
+                    other_sum += cells[cell, other]
+                    out[lane, target], out[other, target] = one_sum, other_sum
+
+
+@inline
+def _gain(
+    left: float, left_weight: float, right: float, right_weight: float, regularizer: float
+) -> tuple[float, float]:
+    """A split's numerator and norm in one leaf, from each side's squared gradient and weight."""
+    left_mass = left_weight + regularizer if left_weight > 0 else 1.0
+    right_mass = right_weight + regularizer if right_weight > 0 else 1.0
+    inverse = 1.0 / (left_mass * right_mass)  # one division serves both sides
+    left_inverse = right_mass * inverse if left_weight > 0 else 0.0
+    right_inverse = left_mass * inverse if right_weight > 0 else 0.0
+    left, right = left * left_inverse, right * right_inverse
+    return left + right, left * left_inverse * left_weight + right * right_inverse * right_weight
 
 
 @inline
@@ -63,33 +83,34 @@ def _add_gains(left: Array, total: Array, count: int, regularizer: float, monoto
     """Add one leaf's share of each split's numerator to work[0], and of its norm to work[1]. work[2] has directions."""
     prefer_widest()
     last = len(left) - 1
+    gradient, weight = total[0], total[last]
+    if weight == 0:
+        return
+    if last == 1 and not monotone:  # nearly all the work of most fits
+        for split in range(count):
+            one, other, own = float(left[0, split]), float(gradient - left[0, split]), left[1, split]
+            gain, norm = _gain(one * one, float(own), other * other, float(weight - own), regularizer)
+            work[0, split] += gain
+            work[1, split] += norm
+        return
     for split in range(count):
         work[3, split] = work[4, split] = 0.0
+        work[5, split], work[6, split] = left[last, split], weight - left[last, split]
     for lane in range(last):
         whole = total[lane]
         for split in range(count):
             one, other = float(left[lane, split]), float(whole - left[lane, split])
             work[3, split] += one * one
             work[4, split] += other * other
-    whole = total[last]
-    for split in range(count):
-        work[5, split], work[6, split] = left[last, split], whole - left[last, split]
     for split in range(count if monotone else 0):
-        one, other = float(left[0, split]), float(total[0] - left[0, split])
+        one, other = float(left[0, split]), float(gradient - left[0, split])
         if work[2, split] * (other * (work[5, split] + regularizer) - one * (work[6, split] + regularizer)) < 0:
             # The sides would break a monotone constraint, so they will share one value.
-            work[3, split], work[4, split], work[5, split], work[6, split] = (one + other) ** 2, 0.0, whole, 0.0
-    gain, norm = work[0], work[1]
+            work[3, split], work[4, split], work[5, split], work[6, split] = (one + other) ** 2, 0.0, weight, 0.0
     for split in range(count):
-        left_weight, right_weight = work[5, split], work[6, split]
-        left_mass = left_weight + regularizer if left_weight > 0 else 1.0
-        right_mass = right_weight + regularizer if right_weight > 0 else 1.0
-        inverse = 1.0 / (left_mass * right_mass)  # one division serves both sides
-        left_inverse = right_mass * inverse if left_weight > 0 else 0.0
-        right_inverse = left_mass * inverse if right_weight > 0 else 0.0
-        one, other = work[3, split] * left_inverse, work[4, split] * right_inverse
-        gain[split] += one + other
-        norm[split] += one * left_inverse * left_weight + other * right_inverse * right_weight
+        gain, norm = _gain(work[3, split], work[5, split], work[4, split], work[6, split], regularizer)
+        work[0, split] += gain
+        work[1, split] += norm
 
 
 @inline
@@ -116,7 +137,7 @@ def sum_gains(
     starts: Array,
     kinds: Array,
     directions: Array,
-    joint_bins: Array,
+    by_bin: Array,
     regularizer: float,
 ) -> tuple[Array, Array]:
     """The numerator and norm of every split as (2, splits), and each leaf's totals. `starts` are `split_offsets`.
@@ -142,7 +163,7 @@ def sum_gains(
             cells, leaf = histogram[slot], slot + n_parents if n_parents and built_right[slot] else slot
             for column in range(first, last):
                 at = starts[column] - start
-                _sum_left(cells, offsets[column], offsets[column + 1], kinds[column], joint_bins, left, at)
+                _sum_left(cells, offsets[column], offsets[column + 1], kinds[column], by_bin, left, at)
             for child in range(2 if n_parents else 1):
                 _add_gains(left, totals[leaf ^ (child * n_parents)], count, regularizer, monotone, work)
                 _hand_down(
@@ -237,11 +258,13 @@ def child_weights(
 ) -> Array:
     """The weight of each leaf after a split of the column in cells [start, stop), once `sum_gains` has run."""
     n_leaves, n_parents, last = len(totals), len(built_right), histogram.shape[2] - 1
-    out, left = np.empty(2 * n_leaves, np.int64), np.empty((1, 256), np.int64)
+    out, bin_, prior = np.zeros(2 * n_leaves, np.int64), split % PRIOR_BINS, split // PRIOR_BINS
     for slot in range(len(histogram)):
-        _sum_left(histogram[slot, :, last:], start, stop, kind, joint_bins, left, 0)
         built = slot + n_parents if n_parents and built_right[slot] else slot
-        out[built] = left[0, split]
+        for code in range(stop - start if kind == JOINT else 0):
+            out[built] += histogram[slot, start + code, last] * (joint_bins[prior, code] <= bin_)
+        for code in range(split if kind == ONE_HOT else 0, 0 if kind == JOINT else split + 1):
+            out[built] += histogram[slot, start + code, last]
         if n_parents and n_leaves <= len(kept):
             out[built ^ n_parents] = kept[built ^ n_parents, last, first_split + split]
         elif n_parents:

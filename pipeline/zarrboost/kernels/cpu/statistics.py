@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from zarrboost.kernels.cpu.binning import find_bin
-from zarrboost.kernels.cpu.jit import Array, kernel
+from zarrboost.kernels.cpu.jit import Array, inline, kernel
 
+_FEW_ROWS = 32
 u64 = np.uint64
 
 
@@ -35,6 +35,27 @@ def note_ranks(table: Array, keys: Array, ranks: Array, bound: int, room: int) -
 
 
 @kernel
+def list_ranks(table: Array, count: int) -> tuple[Array, Array]:
+    """The keys and ranks in a table of `note_ranks` that holds `count`."""
+    keys, ranks, used = np.empty(count + 1, np.uint64), np.empty(count + 1, np.uint64), u64(0)
+    for at in range(len(table)):
+        keys[used], ranks[used] = table[at, 0], table[at, 1]
+        used += u64(table[at, 1] > 0)
+    return keys[:count], ranks[:count]
+
+
+@kernel
+def sum_slots(counts: Array, totals: Array) -> None:
+    """Fill totals (keys, lanes) from counts (keys, slots, lanes)."""
+    for key in range(len(counts)):
+        for lane in range(counts.shape[2]):
+            total = 0
+            for slot in range(counts.shape[1]):
+                total += counts[key, slot, lane]
+            totals[key, lane] = total
+
+
+@kernel
 def count_by_slot(counts: Array, positions: Array, slots: Array, weight: Array, targets: Array) -> None:
     """Add rows with weight to counts[position, slot]: 1 to lane 0, and their targets (lanes - 1, rows) to the rest."""
     for row in range(len(positions)):
@@ -52,24 +73,34 @@ def encode_history(
 
     The code is code_of[the statistic's bin under each prior, as digits in base 16]. The arithmetic is the model's own.
     """
-    empty = -1  # the code for no history
+    few = _FEW_ROWS if unit == 1 else 1  # the codes of histories shorter than this are worked out once
+    known = np.empty((few, few), np.uint8)
+    for total in range(few):
+        for good in range(total + 1):
+            known[total, good] = _code(good, total, unit, priors, scale, borders, code_of)
     for key in range(len(counts)):
-        good = total = 0
-        code, stale = empty, empty < 0
+        good = total = code = 0
+        stale = True
         for slot in range(counts.shape[1] + 1):
-            if stale:
-                digits = 0
-                for prior in priors:
-                    ratio = (np.float32(good) + prior) / (np.float32(total * unit) + np.float32(unit))
-                    digits = digits * 16 + find_bin(borders, ratio * np.float32(scale))
-                code = code_of[digits]
-                if total == 0:
-                    empty = code
+            if total < few:
+                code = known[u64(total), u64(good)]
+            elif stale:
+                code = _code(good, total, unit, priors, scale, borders, code_of)
             out[key, slot] = code
-            stale = slot < counts.shape[1] and counts[key, slot, 0] > 0
-            if stale:
+            if slot < counts.shape[1]:
+                stale = counts[key, slot, 0] > 0
                 good += counts[key, slot, lane]
                 total += counts[key, slot, 0]
+
+
+@inline
+def _code(good: int, total: int, unit: int, priors: Array, scale: float, borders: Array, code_of: Array) -> int:
+    digits = 0
+    for prior in range(len(priors)):
+        value = (np.float32(good) + priors[prior]) / (np.float32(total * unit) + np.float32(unit)) * np.float32(scale)
+        whole = int(min(value, scale))  # border b lies just below b + 1
+        digits = digits * 16 + whole + (value > borders[u64(whole)])
+    return code_of[digits]
 
 
 @kernel

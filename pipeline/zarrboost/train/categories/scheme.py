@@ -10,7 +10,6 @@ import numpy as np
 
 from zarrboost.kernels.cpu import statistics
 from zarrboost.kernels.cpu.jit import Array
-from zarrboost.model.borders import Borders
 from zarrboost.model.splits import Ctr, CtrSplit, Tensor
 
 _PRIORS = (0.0, 0.5, 1.0)
@@ -18,6 +17,7 @@ _MEAN_UNIT = 1024  # a numeric label is counted as a whole number from 0 to this
 _MEAN_BINS = 64
 _TAIL = 0.01  # the share of labels at each end that count as the most extreme of the rest
 _MAX_CLASS_GROUPS = 16
+_LONG_HISTORY = 32  # rows, from which on the priors are less than half a bin apart
 
 
 @functools.cache
@@ -26,17 +26,21 @@ def joint_bins() -> Array:
 
     The three values are evenly spaced, and far apart only for a key with little history, so one byte holds their bins.
     """
-    triples = [
-        (a, b, c)
-        for a, b, c in itertools.combinations_with_replacement(range(16), 3)
-        if abs(a + c - 2 * b) <= 1 and (c - a <= 5 or (a, c) in ((0, 7), (7, 15), (0, 15)) or c - a in (7, 8))
-    ]
-    return np.array(triples, np.uint8).T.copy()
+    total, good = np.tril_indices(_LONG_HISTORY)
+    ratios = (good.astype(np.float32) + np.array(_PRIORS, np.float32)[:, None]) / (total + 1).astype(np.float32)
+    of_short = np.searchsorted(_borders(16), ratios * np.float32(15))
+    of_long = [(a, b, c) for a, b, c in itertools.combinations_with_replacement(range(16), 3) if c - a <= 1]
+    return np.array(sorted({*zip(*of_short.tolist()), *of_long}), np.uint8).T.copy()
+
+
+def _borders(n_bins: int) -> Array:
+    """Just below whole numbers, so that a ratio such as a third falls on the same side however it is rounded."""
+    return (np.arange(1, n_bins) - 0.001).astype(np.float32)
 
 
 @functools.cache
 def _joint_codes() -> Array:
-    """The nearest code for any three bins, since rounding may step just outside the list."""
+    """The code of any three bins, as digits in base 16. Those that never occur together get the nearest."""
     triples = np.array(list(itertools.product(range(16), repeat=3)))
     return np.abs(triples[:, :, None] - joint_bins()).sum(axis=1).argmin(axis=1).astype(np.uint8)
 
@@ -62,8 +66,7 @@ class Statistic:
 
     @functools.cached_property
     def borders(self) -> Array:
-        """Just below whole numbers, so that a ratio such as a third falls on the same side however it is rounded."""
-        return (np.arange(1, self.n_bins) - 0.001).astype(np.float32)
+        return _borders(self.n_bins)
 
     def encode_frequencies(self, rows: Array, out: Array) -> None:
         """Fill out (keys, slots + 1) from each key's number of rows, which every slot sees in full."""
@@ -73,7 +76,7 @@ class Statistic:
     def encode(self, counts: Array, out: Array) -> None:
         """Fill out (keys, slots + 1) from counts (keys, slots, lanes). The last slot is for rows not trained on."""
         code_of = _joint_codes() if self.joint else np.arange(256, dtype=np.uint8)
-        priors, borders = np.array(self.priors, np.float32), Borders([self.borders], [False]).padded[0]
+        priors, borders = np.array(self.priors, np.float32), np.append(self.borders, np.float32(np.inf))
         statistics.encode_history(counts, self.lane, self.unit, priors, self.n_bins - 1.0, borders, code_of, out)
 
     def split(self, tensor: Tensor, prior: int, bin_: int) -> CtrSplit:

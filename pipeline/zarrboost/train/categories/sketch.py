@@ -59,8 +59,8 @@ class SketchBuilder:
             self.add(held.keys, held.ranks)
 
     def finish(self) -> Sketch:
-        used = self._table[:, 1] > 0
-        return Sketch(self._table[used, 0], self._table[used, 1], self._bound).cut(self._limit)
+        keys, ranks = statistics.list_ranks(self._table, len(self._table) * 2 // 3 - self._room)
+        return Sketch(keys, ranks, self._bound).cut(self._limit)
 
     def _clear(self, n_keys: int) -> None:
         """Make an empty table with room for at least an eighth more keys than this."""

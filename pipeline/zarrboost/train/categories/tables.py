@@ -10,6 +10,7 @@ import numpy as np
 
 from zarrboost.engine.rounds import Rounds
 from zarrboost.kernels.cpu.jit import Array
+from zarrboost.kernels.cpu.statistics import sum_slots
 from zarrboost.kernels.streams import stream
 from zarrboost.model.splits import CtrTable
 from zarrboost.train.categories.scheme import Scheme
@@ -60,7 +61,7 @@ class TableBuilder:
             [all_counts] = self.rounds.run(CountKeys(parts, self.scheme, self.n_orders, dtype))
             for (number, start), counts in zip(batch, all_counts):
                 keys = slice(start, start + counts.shape[1])
-                totals[number][keys] = np.einsum("ksl->kl", counts[0])
+                sum_slots(counts[0], totals[number][keys])
                 self._encode(counts, codes[number][:, :, keys])
         tables = []
         for key_set, own, total in zip(key_sets, codes, totals):
