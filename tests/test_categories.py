@@ -59,7 +59,10 @@ def test_the_tracker_equals_building_from_scratch_in_any_order(tensors):
     assert_array_equal(found, np.concatenate(at_once.keys))
     assert_array_equal(found, np.concatenate(backwards.keys))
     values = [
-        (*own.hashes[list(whole.categories), row], *(cut.goes_right()[own.bins[cut.column, row]] for cut in whole.cuts))
+        (
+            *own.hashes[list(whole.categories), row],
+            *(cut.low <= own.bins[cut.column, row] <= cut.high for cut in whole.cuts),
+        )
         for own in (train, linked)
         for row in range(own.n_rows)
     ]

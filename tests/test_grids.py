@@ -209,5 +209,5 @@ def test_eval_sets_and_chunks_that_exceed_the_memory_limit(twin):
 def test_without_xarray_the_extra_is_named(tmp_path, monkeypatch):
     path = stored(tmp_path)
     monkeypatch.setitem(sys.modules, "xarray", None)
-    with pytest.raises(zb.InputError, match=r"zarrboost\[grids\]"):
+    with pytest.raises(zb.InputError, match=r"\[grids\]"):
         fit(path)

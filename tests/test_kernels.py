@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from zarrboost.kernels import formulas
-from zarrboost.kernels.cpu import exact, histograms, leaves, maths, pointwise, sampling, scoring
+from zarrboost.kernels.cpu import exact, gains, histograms, leaves, maths, newton, pointwise, sampling, scoring
 from zarrboost.model.borders import Borders, choose_borders
 from zarrboost.train import noise
 from zarrboost.train.categories.scheme import joint_bins
@@ -79,10 +79,10 @@ def test_histograms_equal_add_at(lanes, size):
 def scores_of(histogram, one_hot=False, cosine=True, noise_scale=0.0, kind="Gumbel", stream=0):
     offsets, kinds = np.array([0, histogram.shape[1]]), np.array([int(one_hot)])
     no_parents = np.zeros((0, 0, 0), np.int64), np.zeros(0, bool)
-    column = offsets, offsets, kinds, np.zeros(1, int), scoring.codes_by_bin(joint_bins())
-    gains, _ = scoring.sum_gains(histogram, *no_parents, *column, 3.0)
+    column = offsets, offsets, kinds, np.zeros(1, int), gains.codes_by_bin(joint_bins())
+    sums, _ = gains.sum_gains(histogram, *no_parents, *column, 3.0)
     noisy = noise_scale, noise.quantiles(kind), stream
-    return scoring.best_split(gains, offsets, kinds, np.ones(1), 0, 1.0, cosine, *noisy)
+    return scoring.best_split(sums, offsets, kinds, np.ones(1), 0, 1.0, cosine, *noisy)
 
 
 @pytest.mark.parametrize("lanes", [2, 4])
@@ -164,7 +164,7 @@ def test_class_products_complete_the_hessian():
     gradient, diagonal = exact.to_float(sums)[:5].transpose(1, 2, 0).copy()
     p = np.exp(scores) / np.exp(scores).sum(axis=0)
     expected = np.linalg.solve(np.diag(p.sum(axis=1) + 3) - p @ p.T, gradient[0])
-    assert_allclose(leaves.solve_classes(gradient, diagonal, products, 2.0**-40, 3.0)[0], expected, rtol=1e-6)
+    assert_allclose(newton.solve_classes(gradient, diagonal, products, 2.0**-40, 3.0)[0], expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize("shift", [-2.0, 0.01, 3.0])
@@ -179,7 +179,7 @@ def test_the_logistic_summary_predicts_a_pass_over_the_rows(shift):
         return exact.to_float(sums)[0, :, None], buckets, pointwise.row_values(formula, scores, label).sum()
 
     (before, buckets, loss), (after, _, new_loss) = measure(scores), measure(scores + shift)
-    gradient, hessian, change = leaves.shift_logistic(*before, *leaves.read_buckets(buckets), np.array([[shift]]))
+    gradient, hessian, change = newton.shift_logistic(*before, *newton.read_buckets(buckets), np.array([[shift]]))
     assert gradient - before[0] == pytest.approx(after[0] - before[0], rel=0.005)
     assert hessian == pytest.approx(after[1], rel=0.005)
     assert change == pytest.approx(new_loss - loss, rel=0.005)

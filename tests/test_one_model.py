@@ -160,12 +160,14 @@ def test_another_processor_with_bounds_checked(tmp_path):
     """Kernels built for a processor without wide vectors or fused multiply-add, which also report any bad index."""
     code = (
         "import sys, numpy, test_one_model as t;"
+        "[t.fitted('RMSE', t.table(), verbose=99) for _ in range(2)];"
         "numpy.savez(sys.argv[1], **{loss: t.reference(loss) for loss in t.LOSSES})"
     )
     changed = {"NUMBA_CPU_NAME": "generic", "NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
-    subprocess.run(
-        [sys.executable, "-c", code, tmp_path / "raw"], env=os.environ | changed, cwd=ROOT / "tests", check=True
-    )
+    command = [sys.executable, "-c", code, tmp_path / "raw"]
+    ended = subprocess.run(command, env=os.environ | changed, cwd=ROOT / "tests", capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stderr
+    assert ended.stderr.count("Compiling kernels") == 1  # not by a fit that needs no more, nor by a silent one
     for loss, values in np.load(tmp_path / "raw.npz").items():
         assert_array_equal(values, reference(loss))
 

@@ -12,7 +12,6 @@ import pytest
 
 from support import ROOT, table
 
-KERNELS = ["zarrboost/kernels/cuda/planted.cu", "zarrboost/kernels/cuda/planted.cuh"]
 LITTER = ["pipeline/zarrboost/kernels/cpu/__pycache__/planted.nbi", "catboost_info/learn.tsv", "sales.parquet"]
 
 
@@ -23,10 +22,10 @@ def run(*command, **options):
 
 @pytest.fixture(scope="module")
 def checkout(tmp_path_factory):
-    """A copy of the working tree, with CUDA sources and with what use leaves behind."""
+    """A copy of the working tree, with what use leaves behind."""
     unwanted = shutil.ignore_patterns(".git", ".venv*", ".*_cache", ".hypothesis", "__pycache__", "dist")
     copy = shutil.copytree(ROOT, tmp_path_factory.mktemp("checkout") / "zarrboost", ignore=unwanted)
-    for path in [copy / "pipeline" / name for name in KERNELS] + [copy / name for name in LITTER]:
+    for path in (copy / name for name in LITTER):
         path.parent.mkdir(exist_ok=True)
         path.touch()
     return copy
@@ -49,7 +48,11 @@ def test_the_wheel_has_the_package_and_nothing_else(built, checkout):
         for path in root.glob("zarrboost/**/*")
         if path.suffix in (".py", ".cu", ".cuh")
     }
-    assert {name for name in names if ".dist-info/" not in name} == {*sources, *KERNELS, "zarrboost/py.typed"}
+    assert {name for name in names if ".dist-info/" not in name} == {
+        *sources,
+        "zarrboost/kernels/cuda/common.cuh",
+        "zarrboost/py.typed",
+    }
     assert any(name.endswith("licenses/LICENSE") for name in names)
 
 
@@ -66,7 +69,7 @@ def test_importing_and_asking_for_help_load_nothing_heavy():
     assert "zarrboost.params" in loaded and not loaded & {"numpy", "pandas", "dask", "numba", "matplotlib"}
 
 
-def does_the_main_job(prefix, folder, before=()):
+def does_the_main_job(prefix, folder, before=(), cache=None):
     frame = table("Logloss", categories=True)
     frame.to_parquet(folder / "rows.parquet")
     for command in (
@@ -74,7 +77,13 @@ def does_the_main_job(prefix, folder, before=()):
         "fit rows.zarr --model model.zbm --iterations 50",
         "predict model.zbm rows.parquet --output predicted.csv",
     ):
-        run(*before, prefix / "bin/zarrboost", *command.split(), cwd=folder, env={"XDG_CACHE_HOME": str(folder)})
+        run(
+            *before,
+            prefix / "bin/zarrboost",
+            *command.split(),
+            cwd=folder,
+            env={"XDG_CACHE_HOME": str(cache or folder)},
+        )
     assert (pd.read_csv(folder / "predicted.csv")["prediction"] == frame["y"]).mean() > 0.8
 
 
@@ -90,8 +99,10 @@ def test_the_wheel_works_from_a_read_only_install(built, tmp_path):
     [package] = prefix.glob("lib/*/site-packages/zarrboost")
     before = set(package.rglob("*"))
     run("chmod", "-R", "a-w", package)
-    # Root would write there all the same, unless it gives up that power.
-    does_the_main_job(prefix, tmp_path, ["setpriv", "--bounding-set=-dac_override"] * (os.geteuid() == 0))
+    # No folder for compiled kernels can be written. Root would write all the same, unless it gives up that power.
+    does_the_main_job(
+        prefix, tmp_path, ["setpriv", "--bounding-set=-dac_override"] * (os.geteuid() == 0), cache=package
+    )
     assert set(package.rglob("*")) == before
     run("chmod", "-R", "u+w", package)
 

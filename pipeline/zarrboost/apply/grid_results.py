@@ -32,9 +32,9 @@ class GridResults:
         self.block_shape = grid.block_shape if fits else largest_block(grid.shape, most_rows)
         self._blocks = list(grid.blocks(self.block_shape))
         self._spans = [dataset.table_span(own.first_row, own.first_row + own.n_rows) for own in self._blocks]
-        self.dtype = np.dtype(np.float64) if dataset.reading.selects else function.dtype
-        if function.dtype == object:  # xarray would load a lazy array of objects whole to write it
-            self.dtype = np.array(dataset.classes).dtype
+        self.dtype = function.fixed_dtype  # xarray would load a lazy array of objects whole to write it
+        if dataset.reading.selects and function.dtype != object:
+            self.dtype = np.dtype(np.float64)
         self._task = partial(_block_values, function, self.dtype, self.block_shape)
 
     def write(self, output: Output) -> list[str]:
@@ -62,7 +62,7 @@ class GridResults:
             values = np.empty(shape, self.dtype)
             for region, own in self._regions():
                 values[region] = own
-        name, axes = self._labels()
+        name, axes = self._function.title, self._axes()
         array = xarray().DataArray(values, self.grid.coords, [*self.grid.sizes, *axes], name)
         return array.assign_coords(axes)
 
@@ -77,21 +77,14 @@ class GridResults:
         chunks = (*self.grid.chunks(self.block_shape), *((size,) for size in function.shape))
         return da.Array(HighLevelGraph.from_collections(name, layer, tasks), name, chunks, self.dtype)
 
-    def _labels(self) -> tuple[str, dict[str, Array]]:
-        """The result's name, and the dimensions that it has beyond the grid's, with their coordinates."""
-        function, classes = self._function, self._dataset.classes
-        name = function.columns[0].removesuffix(f"_{classes[0] if classes else 0}")
-        last: dict[str, Any] = {}
-        if function.name == "shap":
-            name, last = "shap_values", {"feature": [*self._dataset.schema.names, "expected_value"]}
-        elif function.name == "leaf-indexes":
-            name, last = "leaf_index", {"tree": [int(column.removeprefix("tree_")) for column in function.columns]}
-        first = {"class": classes or range(function.shape[0])} if len(function.shape) > len(last) else {}
-        return name, {
+    def _axes(self) -> dict[str, Array]:
+        """The dimensions that the result has beyond the grid's, with their coordinates."""
+        name = self._function.title
+        return {
             f"{name}_{dim}" if dim in self.grid.sizes or dim in self.grid.coords else dim: np.array(
                 labels, object if isinstance(labels[0], str) else None
             )
-            for dim, labels in (first | last).items()
+            for dim, labels in self._function.axes.items()
         }
 
 

@@ -12,12 +12,13 @@ from zarrboost.sources.batches import Batch
 
 class LeafIndexes(RowFunction):
     name = "leaf-indexes"
+    title = "leaf_index"
     dtype = np.dtype(np.uint32)
 
     def __init__(self, forest: Forest) -> None:
         self._forest = forest
         self.columns = [f"tree_{tree}" for tree in forest.trees]
-        self.shape = (len(self.columns),)
+        self.axes = {"tree": list(forest.trees)}
 
     def __call__(self, batch: Batch) -> Array:
         return self._forest.leaf_indexes(self._forest.binarizer.bins(batch)).T.astype(self.dtype)

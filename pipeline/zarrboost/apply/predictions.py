@@ -47,14 +47,16 @@ class Predictions(RowFunction):
         self._each_label = names.predicts_each_label(model.loss)
         self._independent = self._each_label or names.family(model.loss) == "MultiClassOneVsAll"
         self.dtype = self._classes.dtype if self._type == "Class" else np.dtype(np.float64)
-        if self._type.endswith("Probability"):
-            prefix = "probability" if self._type == "Probability" else "log_probability"
-            self.columns = [f"{prefix}_{value}" for value in self._classes]
-        elif not self._each_label and (self._type == "Class" or model.dimensions == 1):
-            self.columns = ["prediction"]
-        else:
-            self.columns = [f"prediction_{value}" for value in self._classes]
-        self.shape = () if self.columns == ["prediction"] else (len(self.columns),)
+        self.title = {"Probability": "probability", "LogProbability": "log_probability"}.get(self._type, "prediction")
+        single = (
+            self.title == "prediction" and not self._each_label and (self._type == "Class" or model.dimensions == 1)
+        )
+        self.axes = {} if single else {"class": self._classes.tolist()}
+        self.columns = [self.title] if single else [f"{self.title}_{value}" for value in self._classes]
+
+    @property
+    def fixed_dtype(self) -> np.dtype[Any]:
+        return np.array(self._classes.tolist()).dtype if self.dtype == object else self.dtype
 
     def __call__(self, batch: Batch) -> Array:
         raw = self._forest.raw_predictions(self._forest.binarizer.bins(batch))

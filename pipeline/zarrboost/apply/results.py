@@ -29,12 +29,25 @@ _BLOCK_BYTES = 32 << 20
 
 
 class RowFunction(ABC):
-    """Gives an array of (rows, *shape) for a batch. `columns` names a row's values in frames and files."""
+    """Gives an array of (rows, *shape) for a batch. `columns` names a row's values in frames and files.
+
+    On a grid the result is called `title`, and `axes` has the name and the labels of each axis of `shape`.
+    """
 
     name: str
-    shape: tuple[int, ...]
+    title: str
+    axes: dict[str, list[Any]]
     dtype: np.dtype[Any]
     columns: list[str]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.axes.values()))
+
+    @property
+    def fixed_dtype(self) -> np.dtype[Any]:
+        """One that holds the same values, but no objects."""
+        return self.dtype
 
     @abstractmethod
     def __call__(self, batch: Batch) -> Array: ...

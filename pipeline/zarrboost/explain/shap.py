@@ -71,6 +71,7 @@ class ShapValues(RowFunction):
     """A value per feature and then the expected value, for each dimension if there are several."""
 
     name = "shap"
+    title = "shap_values"
     dtype = np.dtype(np.float64)
 
     def __init__(self, model: Model, forest: Forest, weights: Array) -> None:
@@ -78,10 +79,10 @@ class ShapValues(RowFunction):
         players = {player_of(split) for tree in model.trees for split in tree.splits}
         self._forest = forest
         self._contributions = Contributions(model, forest, weights, {player: player for player in players}, len(names))
-        self.shape, self.columns = (len(names),), names
+        self.axes, self.columns = {"feature": names}, names
         if model.dimensions > 1:
-            self.shape = (model.dimensions, len(names))
-            self.columns = [f"{name}_{label}" for label in model.classes or range(model.dimensions) for name in names]
+            self.axes = {"class": model.outputs, "feature": names}
+            self.columns = [f"{name}_{label}" for label in model.outputs for name in names]
 
     def __call__(self, batch: Batch) -> Array:
         values = self._contributions(self._forest.binarizer.bins(batch))

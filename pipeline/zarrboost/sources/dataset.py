@@ -47,7 +47,6 @@ class Dataset:
         model: Model | None = None,
     ) -> None:
         """`usual_roles` are columns that play a role if the table has them. A `model` gives its features."""
-        self.classes = model.classes if model else None
         selection = Filter.parse(pool.filters)
         self.table = table = open_table(pool.data, _request(pool, selection, usual_roles or {}, model))
         self._beside: dict[str, Table] = {}  # arrays that were passed beside the table, by role

@@ -21,7 +21,9 @@ def xarray() -> ModuleType:
     try:
         import xarray
     except ImportError:
-        raise InputError('Reading a grid needs xarray. Install it with pip install "zarrboost[grids]".') from None
+        raise InputError(
+            "A grid needs xarray. Run `pip install xarray`, or `pip install '.[grids]'` in a clone of zarrboost."
+        ) from None
     return xarray
 
 

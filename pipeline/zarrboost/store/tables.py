@@ -83,8 +83,9 @@ def _write_parquet(location: Location, schema: pa.Schema, tables: Iterable[pa.Ta
 
 def _write_csv(location: Location, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
     with location.open("wb") as file, arrow_csv.CSVWriter(file, _inert(schema.empty_table()).schema) as writer:
-        for table in tables:
-            writer.write_table(_inert(table))
+        for batch in (batch for table in tables for batch in _inert(table).to_batches()):
+            if len(batch):  # after an empty one, pyarrow before 24 writes the header again
+                writer.write_batch(batch)
 
 
 def _inert(table: pa.Table) -> pa.Table:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from zarrboost.kernels.cpu.scoring import JOINT, ONE_HOT, ORDERED
+from zarrboost.kernels.cpu.gains import JOINT, ONE_HOT, ORDERED
 from zarrboost.model.borders import Borders
 from zarrboost.model.splits import FloatSplit, OneHotSplit, Split, Tensor
 from zarrboost.params import Params

@@ -19,7 +19,7 @@ import numpy as np
 
 from zarrboost.engine.cache import Step
 from zarrboost.engine.rounds import Rounds
-from zarrboost.kernels.cpu import exact, leaves, transforms
+from zarrboost.kernels.cpu import exact, leaves, newton, transforms
 from zarrboost.kernels.cpu.jit import Array
 from zarrboost.losses.base import Loss, MeanMetric
 from zarrboost.losses.regression import MultiQuantile
@@ -79,8 +79,8 @@ def fit_leaves(rounds: Rounds, objective: Objective, cuts: tuple[Cut, ...], orde
     if isinstance(step.loss, MultiQuantile):
         return quantile_leaves(rounds, cuts, order, step.loss.alphas, step.scale), *sizes
     if step.curvature == "logistic":
-        buckets = leaves.read_buckets(start.extra)
-        return leaves.solve_logistic(
+        buckets = newton.read_buckets(start.extra)
+        return newton.solve_logistic(
             start.gradient, start.hessian, *buckets, objective.regularizer, objective.leaf_steps
         ), *sizes
 
@@ -92,12 +92,12 @@ def fit_leaves(rounds: Rounds, objective: Objective, cuts: tuple[Cut, ...], orde
             )
         return _measure(rounds, replace(step, shift=values))[1]
 
-    def newton(at: Point) -> Array:
+    def next_move(at: Point) -> Array:
         if step.curvature == "softmax":
-            return leaves.solve_classes(at.gradient, at.hessian, at.extra, 1 / step.scale, objective.regularizer)
-        return leaves.newton_steps(at.gradient, at.hessian, objective.regularizer)
+            return newton.solve_classes(at.gradient, at.hessian, at.extra, 1 / step.scale, objective.regularizer)
+        return newton.newton_steps(at.gradient, at.hessian, objective.regularizer)
 
-    move = newton(start)
+    move = next_move(start)
     if objective.leaf_steps == 1:
         return move, *sizes
     # As in CatBoost, a step that does not lower the loss is halved in all leaves, and every trial uses up a step.
@@ -105,7 +105,7 @@ def fit_leaves(rounds: Rounds, objective: Objective, cuts: tuple[Cut, ...], orde
     for _ in range(objective.leaf_steps):
         trial = probe(values + move)
         if trial.loss < at.loss or not isinstance(step.loss, MeanMetric):  # which has no value to compare
-            values, at, move = values + move, trial, newton(trial)
+            values, at, move = values + move, trial, next_move(trial)
         else:
             move = move / 2
     return values, *sizes

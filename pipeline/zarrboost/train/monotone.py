@@ -9,7 +9,7 @@ import numpy as np
 
 from zarrboost.errors import InputError
 from zarrboost.kernels.cpu.jit import Array
-from zarrboost.kernels.cpu.leaves import pool_adjacent_violators
+from zarrboost.kernels.cpu.newton import pool_adjacent_violators
 from zarrboost.model.schema import CATEGORY, Schema
 from zarrboost.train.chunks import Cut
 

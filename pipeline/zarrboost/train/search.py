@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zarrboost.engine.rounds import Rounds
-from zarrboost.kernels.cpu import maths, scoring
+from zarrboost.kernels.cpu import gains, maths, scoring
 from zarrboost.kernels.cpu.jit import Array
 from zarrboost.kernels.formulas import Sampling
 from zarrboost.kernels.streams import stream
@@ -23,7 +23,7 @@ from zarrboost.train.objective import Objective
 from zarrboost.train.plan import Plan
 
 _NO_PARENTS, _NOTHING_KEPT = np.zeros(0, bool), np.zeros((0, 0, 0), np.int64)
-_CODES_BY_BIN = scoring.codes_by_bin(joint_bins())
+_CODES_BY_BIN = gains.codes_by_bin(joint_bins())
 
 
 class Choice(NamedTuple):
@@ -69,11 +69,11 @@ class Scorer:
             self.kinds[columns],
             (histogram, self.kept[number] if self.kept else _NOTHING_KEPT, self.built_right),
         )
-        gains, totals = scoring.sum_gains(
+        sums, totals = gains.sum_gains(
             *leaves, offsets, starts, kinds, self.directions[columns], _CODES_BY_BIN, self.regularizer
         )
         score, column, prior, bin_ = scoring.best_split(
-            gains,
+            sums,
             starts,
             kinds,
             self.factors[columns],
@@ -84,11 +84,11 @@ class Scorer:
             noise.quantiles(self.random_score_type),
             self.stream,
         )
-        kind, split = kinds[column], max(prior, 0) * scoring.PRIOR_BINS + bin_
+        kind, split = kinds[column], max(prior, 0) * gains.PRIOR_BINS + bin_
         weights = scoring.child_weights(
             *leaves, totals, offsets[column], offsets[column + 1], kind, joint_bins(), starts[column], split
         )
-        low, high = (bin_, bin_) if kind == scoring.ONE_HOT else (bin_ + 1, 255)
+        low, high = (bin_, bin_) if kind == gains.ONE_HOT else (bin_ + 1, 255)
         return Choice(score, Cut(group.first_column + column, low, high, prior), weights), measured
 
 
@@ -96,7 +96,7 @@ class Search:
     def __init__(self, rounds: Rounds, params: Params, objective: Objective, columns: Columns, plan: Plan) -> None:
         self._rounds, self._params, self._objective = rounds, params, objective
         self._columns, self._plan = columns, plan
-        self._starts = [scoring.split_offsets(group.offsets, columns.kinds[group.columns]) for group in plan.groups]
+        self._starts = [gains.split_offsets(group.offsets, columns.kinds[group.columns]) for group in plan.groups]
         self._kept = None
         if plan.keeps_parents:
             shape = (1 << params.depth) // 4, objective.dimensions + 1

@@ -11,23 +11,37 @@ from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
+from numba.core import caching, event
+from numba.core.runtime.nrt import rtsys
 from numba.extending import overload
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_KNOWN_NUMBA = numba.version_info.short <= (0, 68)  # whose insides `_QuickCache` has been tested with
 _OPTIONS: Any = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _INLINED: Any = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
+
+
+class _QuickCache(caching.FunctionCache):
+    """Loads machine code without first importing the compiler's many parts, which takes a fifth of a second."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():  # type: ignore[attr-defined]
+            return self._load_overload(signature, context)  # type: ignore[attr-defined]
 
 
 def kernel(function: Function) -> Function:
     """Compile on first use, and keep the machine code on disk if any folder for it can be written."""
     try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+        compiled: Any = numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:
         return cast(Function, numba.njit(**_OPTIONS)(function))
+    if _KNOWN_NUMBA and compiled is not function:  # as it is under NUMBA_DISABLE_JIT
+        compiled._cache.__class__ = _QuickCache
+    return cast(Function, compiled)
 
 
 def inline(function: Function) -> Function:

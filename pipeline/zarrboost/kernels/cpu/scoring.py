@@ -1,8 +1,4 @@
-"""Scoring every split of a level from its histogram.
-
-A leaf's histogram is first turned into *left sums*: for each split, the lanes of the rows on one side of it. A parent
-is kept in that form, with its totals as the last entry, and a child's sums are then its parent's less its sibling's.
-"""
+"""Choosing a level's split from the gains, and what follows from it for the next level."""
 
 from __future__ import annotations
 
@@ -10,196 +6,12 @@ import math
 
 import numpy as np
 
-from zarrboost.kernels.cpu.jit import Array, inline, kernel
+from zarrboost.kernels.cpu.gains import JOINT, ONE_HOT, PRIOR_BINS, PRIORS
+from zarrboost.kernels.cpu.jit import Array, kernel
 from zarrboost.kernels.cpu.maths import draw
 from zarrboost.kernels.cpu.vectors import prefer_widest
 
-# How a column is split: above a bin, at one bin, or above a bin under one of the priors that its codes combine.
-ORDERED, ONE_HOT, JOINT = range(3)
-_PRIORS, PRIOR_BINS = 3, 16
-_TILE = 520  # splits that are scored together; no power of two, whose lanes would compete for the same cache sets
 u64 = np.uint64
-
-
-@kernel
-def split_offsets(offsets: Array, kinds: Array) -> Array:
-    """Each column's first left sum, and then their number."""
-    out = np.zeros(len(offsets), np.int64)
-    for column in range(len(kinds)):
-        size = _PRIORS * PRIOR_BINS if kinds[column] == JOINT else offsets[column + 1] - offsets[column]
-        out[column + 1] = out[column] + size
-    return out
-
-
-def codes_by_bin(joint_bins: Array) -> Array:
-    """For each prior, the joint codes in the order of their bins, each with its left sum's place among the column's."""
-    codes = np.argsort(joint_bins, axis=1, kind="stable")
-    places = np.sort(joint_bins, axis=1) + PRIOR_BINS * np.arange(_PRIORS)[:, None]
-    assert len(np.unique(places)) == _PRIORS * PRIOR_BINS
-    return np.stack([codes, places], axis=-1).astype(np.uint8)
-
-
-@inline
-def _sum_left(cells: Array, start: int, stop: int, kind: int, by_bin: Array, out: Array, at: int) -> None:
-    """Fill out[:, at:] with the left sums of the column in cells[start:stop], which is (cells, lanes)."""
-    for lane in range(0, len(out), 2):  # two at a time, of which the second may be the first again
-        other = min(lane + 1, len(out) - 1)
-        one_sum = other_sum = 0
-        if kind == ORDERED:
-            for split in range(stop - start):
-                one_sum += cells[u64(start + split), lane]
-                other_sum += cells[u64(start + split), other]
-                out[lane, u64(at + split)], out[other, u64(at + split)] = one_sum, other_sum
-        elif kind == ONE_HOT:
-            for split in range(stop - start):
-                out[lane, u64(at + split)] = cells[u64(start + split), lane]
-                out[other, u64(at + split)] = cells[u64(start + split), other]
-        else:
-            for prior in range(_PRIORS):  # each bin's sum is written until its last code is in it
-                one_sum = other_sum = 0
-                for place in range(stop - start):
-                    cell, target = u64(start + by_bin[prior, place, 0]), u64(at + by_bin[prior, place, 1])
-                    one_sum += cells[cell, lane]
-                    other_sum += cells[cell, other]
-                    out[lane, target], out[other, target] = one_sum, other_sum
-
-
-@inline
-def _gain(
-    left: float, left_weight: float, right: float, right_weight: float, regularizer: float
-) -> tuple[float, float]:
-    """A split's numerator and norm in one leaf, from each side's squared gradient and weight."""
-    left_mass = left_weight + regularizer if left_weight > 0 else 1.0
-    right_mass = right_weight + regularizer if right_weight > 0 else 1.0
-    inverse = 1.0 / (left_mass * right_mass)  # one division serves both sides
-    left_inverse = right_mass * inverse if left_weight > 0 else 0.0
-    right_inverse = left_mass * inverse if right_weight > 0 else 0.0
-    left, right = left * left_inverse, right * right_inverse
-    return left + right, left * left_inverse * left_weight + right * right_inverse * right_weight
-
-
-@inline
-def _add_gains(left: Array, total: Array, count: int, regularizer: float, monotone: bool, work: Array) -> None:
-    """Add one leaf's share of each split's numerator to work[0], and of its norm to work[1]. work[2] has directions."""
-    prefer_widest()
-    last = len(left) - 1
-    gradient, weight = total[0], total[last]
-    if weight == 0:
-        return
-    if last == 1 and not monotone:  # nearly all the work of most fits
-        for split in range(count):
-            one, other, own = float(left[0, split]), float(gradient - left[0, split]), left[1, split]
-            gain, norm = _gain(one * one, float(own), other * other, float(weight - own), regularizer)
-            work[0, split] += gain
-            work[1, split] += norm
-        return
-    for split in range(count):
-        work[3, split] = work[4, split] = 0.0
-        work[5, split], work[6, split] = left[last, split], weight - left[last, split]
-    for lane in range(last):
-        whole = total[lane]
-        for split in range(count):
-            one, other = float(left[lane, split]), float(whole - left[lane, split])
-            work[3, split] += one * one
-            work[4, split] += other * other
-    for split in range(count if monotone else 0):
-        one, other = float(left[0, split]), float(gradient - left[0, split])
-        if work[2, split] * (other * (work[5, split] + regularizer) - one * (work[6, split] + regularizer)) < 0:
-            # The sides would break a monotone constraint, so they will share one value.
-            work[3, split], work[4, split], work[5, split], work[6, split] = (one + other) ** 2, 0.0, weight, 0.0
-    for split in range(count):
-        gain, norm = _gain(work[3, split], work[5, split], work[4, split], work[6, split], regularizer)
-        work[0, split] += gain
-        work[1, split] += norm
-
-
-@inline
-def _leaf_totals(histogram: Array, n_cells: int, kept: Array, built_right: Array) -> Array:
-    """(leaves, lanes), from the cells of the first column."""
-    n_parents = len(built_right)
-    totals = np.zeros((len(histogram) + n_parents, histogram.shape[2]), np.int64)
-    for slot in range(len(histogram)):
-        built = slot + n_parents if n_parents and built_right[slot] else slot
-        for lane in range(histogram.shape[2]):
-            for cell in range(n_cells):
-                totals[built, lane] += histogram[slot, cell, lane]
-            if n_parents:
-                totals[built ^ n_parents, lane] = kept[slot, lane, -1] - totals[built, lane]
-    return totals
-
-
-@kernel
-def sum_gains(
-    histogram: Array,
-    kept: Array,
-    built_right: Array,
-    offsets: Array,
-    starts: Array,
-    kinds: Array,
-    directions: Array,
-    by_bin: Array,
-    regularizer: float,
-) -> tuple[Array, Array]:
-    """The numerator and norm of every split as (2, splits), and each leaf's totals. `starts` are `split_offsets`.
-
-    With a `built_right` for each parent, the histogram has that child of each, and `kept` (leaves, lanes, splits + 1)
-    has the parents. Otherwise the histogram has every leaf. The leaves replace them in `kept` if it has room.
-    """
-    prefer_widest()
-    n_parents, lanes = len(built_right), histogram.shape[2]
-    totals = _leaf_totals(histogram, offsets[1], kept, built_right)
-    keeps, gains = len(totals) <= len(kept), np.empty((2, starts[-1]))
-    left, work = np.empty((lanes, _TILE), np.int64), np.empty((7, _TILE))
-    first = 0
-    while first < len(kinds):
-        last, monotone = first, False
-        while last < len(kinds) and starts[last + 1] - starts[first] <= _TILE:
-            monotone |= directions[last] != 0
-            for split in range(starts[last] - starts[first], starts[last + 1] - starts[first]):
-                work[0, u64(split)], work[1, u64(split)], work[2, u64(split)] = 0.0, 0.0, directions[last]
-            last += 1
-        start, count = starts[first], starts[last] - starts[first]
-        for slot in range(len(histogram)):
-            cells, leaf = histogram[slot], slot + n_parents if n_parents and built_right[slot] else slot
-            for column in range(first, last):
-                at = starts[column] - start
-                _sum_left(cells, offsets[column], offsets[column + 1], kinds[column], by_bin, left, at)
-            for child in range(2 if n_parents else 1):
-                _add_gains(left, totals[leaf ^ (child * n_parents)], count, regularizer, monotone, work)
-                _hand_down(
-                    left, kept, slot, leaf ^ (child * n_parents), start, count, keeps, n_parents > 0 and not child
-                )
-        for split in range(count):
-            gains[0, u64(start + split)], gains[1, u64(start + split)] = work[0, split], work[1, split]
-        first = last
-    for leaf in range(len(totals) if keeps else 0):
-        for lane in range(lanes):
-            kept[leaf, lane, -1] = totals[leaf, lane]
-    return gains, totals
-
-
-@inline
-def _hand_down(
-    left: Array, kept: Array, parent: int, leaf: int, start: int, count: int, keeps: bool, to_sibling: bool
-) -> None:
-    """Keep a leaf's sums, perhaps in its parent's place, and turn them into its sibling's."""
-    prefer_widest()
-    for lane in range(len(left) if keeps or to_sibling else 0):
-        own, above = left[lane], kept[parent, lane, start:]
-        if not to_sibling:
-            target = kept[leaf, lane, start:]
-            for split in range(count):
-                target[split] = own[split]
-        elif keeps and leaf == parent:
-            for split in range(count):
-                above[split], own[split] = own[split], above[split] - own[split]
-        else:
-            if keeps:
-                target = kept[leaf, lane, start:]
-                for split in range(count):
-                    target[split] = own[split]
-            for split in range(count):
-                own[split] = above[split] - own[split]
 
 
 @kernel
@@ -229,7 +41,7 @@ def best_split(
     for column in range(len(kinds)):
         joint = kinds[column] == JOINT
         n_splits = (PRIOR_BINS if joint else starts[column + 1] - starts[column]) - 1
-        for prior in range(0 if factors[column] == 0 else _PRIORS if joint else 1):
+        for prior in range(0 if factors[column] == 0 else PRIORS if joint else 1):
             own, position = scores[starts[column] + prior * PRIOR_BINS :], ((first_column + column) * 4 + prior) * 256
             for split in range(n_splits):
                 noisy[split] = own[split] + noise_scale * quantiles[draw(stream, position + split) & mask]

@@ -119,6 +119,8 @@ class Scheme:
 
 def _within_int32(counts: Array) -> Array:
     """CatBoost adds counts as int32. Halving a key's keeps their ratios, and no prior matters at that size."""
+    if int(counts.max(initial=0)) * counts.shape[1] < 2**30:
+        return counts.astype(np.int32)
     halvings = np.maximum(np.frexp(counts.sum(axis=1))[1] - 30, 0)
     return (counts >> halvings[:, None]).astype(np.int32)
 

@@ -128,7 +128,7 @@ class Shelf:
             for tensor in wanted
             if tensor not in held
             and (tensor in self._tables or room > 0)
-            and not any(tensor.merged(useless) == tensor for useless in self._useless)
+            and not any(map(tensor.contains, self._useless))
         )
         chosen = list(itertools.islice(candidates, len(places)))
         new = [tensor for tensor in chosen if tensor not in self._tables]

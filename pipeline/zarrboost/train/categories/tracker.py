@@ -23,6 +23,9 @@ class Parts(NamedTuple):
     def merged(self, other: Parts) -> Parts:
         return Parts(tuple(sorted({*self.cuts, *other.cuts})), tuple(sorted({*self.categories, *other.categories})))
 
+    def contains(self, other: Parts) -> bool:
+        return {*self.cuts, *self.categories}.issuperset(other.cuts + other.categories)
+
     def singly(self) -> list[Parts]:
         return [Parts(cuts=(cut,)) for cut in self.cuts] + [Parts(categories=(row,)) for row in self.categories]
 
@@ -78,7 +81,7 @@ def keys_of(tensors: Sequence[Parts], rows: Rows) -> Iterator[tuple[int, Array]]
     path = [TensorTracker(rows)]
     for position in sorted(range(len(tensors)), key=tensors.__getitem__):
         tensor = tensors[position]
-        while path[-1].tensor.merged(tensor) != tensor:
+        while not tensor.contains(path[-1].tensor):
             path.pop()
         for part in tensor.singly():
             if (tracker := path[-1].branch()).add(part):
