@@ -20,7 +20,7 @@ from numpy.testing import assert_array_equal
 import zarrboost as zb
 from support import LOSSES, ROOT, estimator, features, fitted, raw, table
 from zarrboost.engine import cache
-from zarrboost.train import fit, plan
+from zarrboost.train import fit, loading, plan
 
 EDGES = [0, 0, 700, 700, 701, 2100, 3000, 3000]  # of partitions, some of them empty
 PARAMS = {"rsm": 0.8, "leaf_estimation_iterations": 2}
@@ -109,12 +109,35 @@ def test_any_form_of_input(loss, form, tmp_path, many_partitions):
     assert_array_equal(raw(model, pool), reference(loss))
 
 
+@pytest.mark.parametrize("loss", LOSSES)
+def test_threads_that_share_chunks_and_add_each_others_sums(loss, monkeypatch, many_partitions):
+    monkeypatch.setattr(plan, "_UPDATES_FOR_DASK", np.inf)
+    model = fitted(loss, table(loss), thread_count=5, **PARAMS)
+    assert model._report.partitions == 5
+    assert_array_equal(raw(model, table(loss)), reference(loss))
+
+
+def test_a_wide_table_is_shared_out_by_columns_in_long_chunks(monkeypatch):
+    def noted(prepared, made, *more, **keywords):
+        units = loading.make_units(prepared, made, *more, **keywords)
+        seen.append((len(prepared.learn.cuts()) - 1, len(units), len(made.groups)))
+        return units
+
+    seen, X = [], np.random.default_rng(0).random((6000, 600), np.float32)
+    monkeypatch.setattr("zarrboost.sources.table.MAX_PIECE_ROWS", 200)
+    monkeypatch.setattr(fit, "make_units", noted)
+    one, three = (zb.ZarrBoostRegressor(iterations=2, thread_count=n, verbose=0).fit(X, X[:, 0]) for n in (1, 3))
+    pieces, units, groups = seen[1]
+    assert (pieces, units, groups % 3) == (30, 3, 0)
+    assert_array_equal(one.predict(X), three.predict(X))
+
+
 @pytest.mark.parametrize("keeps_parents", [True, False])
 @pytest.mark.parametrize("loss", LOSSES)
 def test_columns_in_groups_and_the_cache_on_disk(loss, keeps_parents, monkeypatch, many_partitions, tmp_path):
     def starved(runtime, n_rows, n_bins, *more, **keywords):
         usual = plan.make_plan(runtime, n_rows, n_bins, *more, **keywords)
-        groups = plan._groups(n_bins, 600)
+        groups = plan._groups(n_bins, 600, 1)
         return replace(usual, groups=groups, groups_per_round=3, keeps_parents=keeps_parents, cache_ceiling=0)
 
     monkeypatch.setattr(fit, "make_plan", starved)

@@ -61,6 +61,10 @@ class Step(ABC):
     def combine(self, first: Any, second: Any) -> Any:
         return add_summaries(first, second)
 
+    def absorb(self, first: Any, second: Any) -> Any:
+        """`combine` for a caller that has no further use for `first`."""
+        return self.combine(first, second)
+
 
 def add_summaries(first: Any, second: Any) -> Any:
     """The sum of two arrays, or of two like lists of them. None is zero."""
@@ -132,7 +136,7 @@ def drop_fit(fit: str) -> None:
         allocator.return_free_memory()
 
 
-@dataclass(frozen=True)
+@dataclass
 class Request:
     """One round. `updates` are the log's entries from position `first_update` on."""
 

@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol, Self, TypeVar
 
-import dask
+import dask.threaded
 from dask.delayed import Delayed
 
 from zarrboost.engine import allocator
@@ -52,7 +52,8 @@ def compute(runtime: Runtime, tasks: Sequence[Delayed]) -> list[Any]:
         with runtime.waiting_for_tasks():
             runtime.workers()
             return list(dask.compute(*tasks, scheduler=runtime.client))
-    return list(dask.compute(*tasks, scheduler="threads", num_workers=runtime.threads))
+    # Given a scheduler by name, Dask would spend a quarter of a second importing `distributed`.
+    return list(dask.compute(*tasks, scheduler=dask.threaded.get, num_workers=runtime.threads))
 
 
 def map_all(runtime: Runtime, name: str, function: Callable[[Any], Result], works: Sequence[Work]) -> list[Result]:

@@ -22,12 +22,24 @@ class _SharedRequest(cache.Request):
     def __init__(self, *fields: Any) -> None:
         super().__init__(*fields)
         self._left = [deque(cache.Request.chunks(self, partition, 0)) for partition in range(len(self.partitions))]
+        self.sums: list[Any] = []
 
     def chunks(self, partition: int, group: int) -> Iterator[cache.CachedChunk]:
         for take in self._left[partition].popleft, *(own.pop for own in self._left):
             with suppress(IndexError):
                 while True:
                     yield take()
+
+    def add_up(self, partition: int) -> None:
+        """Summarize a partition and add the sums that other threads have left, so that the adding is shared too."""
+        total = self.summarize(partition, 0)
+        while self.step and total is not None:
+            try:
+                other = self.sums.pop()
+            except IndexError:
+                self.sums.append(total)
+                return
+            total = self.step.absorb(total, other)
 
 
 class ThreadRounds(Rounds):
@@ -64,9 +76,7 @@ class ThreadRounds(Rounds):
         request = kind(self.settings.fit, partitions, self._applied, self.log[self._applied :], step)
         self._applied = len(self.log)
         if self._direct and n_groups == 1:
-            others = [self._pool.submit(request.summarize, partition, 0) for partition in range(1, len(partitions))]
-            summaries = [request.summarize(0, 0)] + [other.result() for other in others]
-            return [graph.Round(request, finalize).conclude(0, summaries)]
+            return [graph.Round(request, finalize).conclude(0, self._sums(request))]
 
         if n_groups not in self._graphs:
             round_ = graph.Round(request, finalize)
@@ -76,3 +86,12 @@ class ThreadRounds(Rounds):
         round_, tasks, keys = self._graphs[n_groups]
         round_.request, round_.finalize = request, finalize
         return [block[0, 0] for block in dask.threaded.get(tasks, keys, pool=self._pool)]
+
+    def _sums(self, request: cache.Request) -> list[Any]:
+        if not isinstance(request, _SharedRequest):
+            return [request.summarize(0, 0)]
+        others = [self._pool.submit(request.add_up, partition) for partition in range(1, len(request.partitions))]
+        request.add_up(0)
+        for other in others:
+            other.result()
+        return request.sums

@@ -59,7 +59,7 @@ def _draw_terms(chunk: Chunk, loss: Loss, draw: Sampling, magnitudes: Array) -> 
         chunk.changed("terms", "sampled")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Level(Step):
     """Sums [a group's histogram, what `measure` sums]. Only the first group measures."""
 
@@ -95,3 +95,9 @@ class Level(Step):
 
     def finish(self, accumulator: list[Any]) -> list[Any]:
         return [accumulator[0] and accumulator[0].finish(), accumulator[1]]
+
+    def absorb(self, first: list[Any], second: list[Any]) -> list[Any]:
+        if first[0] is not None and second[0] is not None:
+            first[0] += second[0]
+            second = [None, second[1]]
+        return add_summaries(first, second)

@@ -120,8 +120,11 @@ def make_units(prepared: Prepared, plan: Plan, n_orders: int, on_cluster: bool) 
 
 
 def _cuts(dataset: Dataset, plan: Plan, on_cluster: bool) -> list[int]:
-    """A unit is about a piece of the table, or on a GPU a chunk. A few are cut evenly among the threads."""
+    """A unit is a piece of the table, or a chunk of them if they are read in turn. A few are cut evenly by threads."""
     cuts, partitions = dataset.cuts(), plan.partitions
+    streamed = not (dataset.table.held and on_cluster) and not dataset.span(0, 1).lazy_inputs()
+    if streamed:  # a wide table's pieces have too few rows to repay fetching the histograms for each
+        cuts = [*cuts[: -1 : max(plan.chunk_rows // int(np.diff(cuts).max()), 1)], cuts[-1]]
     n_units = -(-dataset.n_rows // plan.chunk_rows) if plan.gpu else len(cuts) - 1
     if n_units >= 16 * partitions and not plan.gpu:
         return cuts

@@ -90,11 +90,11 @@ def make_plan(
     parent_bytes = n_leaves // 2 * int(n_bins.sum()) * 8 * (dimensions + 1)
     keeps_parents = parent_bytes <= min(budget.room // 4, 2000 * MB if local else 64 * MB)
     cell_bytes //= 2 if keeps_parents else 1
-    # Where histograms outweigh the rows, small groups stay in cache from building to scoring.
-    tall = on_gpu or n_rows // partitions > 8 * 256 * n_leaves
-    groups = _groups(
-        n_bins, min(share, 128 * MB if tall or not local else max(12 * MB, 5 * 256 * cell_bytes)) // cell_bytes
-    )
+    # A group costs a pass over the rows. Where its histogram outweighs them, it should be small enough for the cache.
+    tall_rows, small = 8 * 256 * n_leaves, max(12 * MB, 5 * 256 * cell_bytes)
+    most = min(share, 128 * MB if on_gpu or not local or n_rows > tall_rows else small)
+    by_columns = local and n_rows // partitions <= tall_rows and int(n_bins.sum()) * cell_bytes > small
+    groups = _groups(n_bins, most // cell_bytes, partitions if by_columns else 1)
 
     histogram_bytes = max(int(group.offsets[-1]) for group in groups) * cell_bytes
     task_bytes = min(chunk_rows, n_rows) * row_bytes + max(histogram_bytes, leaf_bytes)
@@ -116,10 +116,11 @@ def make_plan(
     )
 
 
-def _groups(n_bins: Array, max_cells: int) -> list[Group]:
-    """Runs of columns of about equal size. A column is never divided."""
+def _groups(n_bins: Array, max_cells: int, threads: int) -> list[Group]:
+    """Runs of whole columns of about equal size, as many for each of the threads that share them."""
     ends = np.cumsum(n_bins)
     count = -(-int(ends[-1]) // max(max_cells - int(n_bins.max()), 1)) if ends[-1] > max_cells else 1
+    count += -count % threads
     number = (ends - 1) * min(count, int(ends[-1])) // ends[-1]
     starts = [0, *(np.flatnonzero(np.diff(number)) + 1).tolist(), len(n_bins)]
     return [Group(start, np.append(0, np.cumsum(n_bins[start:stop]))) for start, stop in itertools.pairwise(starts)]
