@@ -19,6 +19,7 @@ from numpy.testing import assert_array_equal
 import zarrboost as zb
 from support import estimator, features, fitted, raw, table
 from zarrboost.sources import csv_files, csv_records, parquet
+from zarrboost.sources.columns import to_hashes
 
 
 def assert_same_model(source, frame):
@@ -195,6 +196,32 @@ def test_zarr_arrays_keep_their_zeros(options, tmp_path):
     X[:500] = 0  # whole chunks of the fill value, which Zarr does not write
     zarr.create_array(tmp_path / "X.zarr", shape=X.shape, chunks=(250, 3), **{"dtype": "f4"} | options)[:] = X
     same_for_arrays(tmp_path / "X.zarr", X)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        np.array([0, -7, 2**63 - 1]),
+        np.array([0, 7, 2**64 - 1], ">u8"),
+        np.array([True, False, True]),
+        pa.array(["", "é", "x" * 100]),
+        pa.array(["a", "日本", "b"], pa.large_string()),
+        pa.array(["a", None, "b"]),
+    ],
+    ids=lambda column: str(getattr(column, "type", None) or column.dtype),
+)
+def test_a_few_rows_hash_as_they_do_among_many(column):
+    many = column.take(np.arange(300) % 3)
+    assert to_hashes(column, "x").tolist() == to_hashes(many, "x")[:3].tolist()
+
+
+def test_an_array_of_objects_reads_as_a_frame_of_them():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({0: rng.random(300), 1: rng.choice(list("abc"), 300), 2: rng.integers(9, size=300)})
+    y, mask = frame[0] + (frame[1] == "a") + frame[2], rng.random((300, 3)) < 0.1
+    forms = frame.mask(mask), np.ma.array(frame.to_numpy(), mask=mask), np.where(mask, None, frame).tolist()
+    first, *others = (zb.ZarrBoostRegressor(iterations=9, verbose=0).fit(X, y).predict(X).tolist() for X in forms)
+    assert others == [first, first]
 
 
 def test_a_stored_pool_shows_its_bins_and_keeps_catboosts_hashes(tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ MISSING_LEVEL = "<missing>"
 _MISSING_WORDS = ["#n/a", "#na", "<na>", "\\n", "n.a.", "n/a", "na", "nan", "-nan", "nat", "none", "null", "(null)"]
 _MISSING_NUMBERS = pa.array(["", "-", "--", ".", "?", *_MISSING_WORDS])
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_FEW_ROWS = 32  # which Python hashes sooner than Arrow lists their levels
 
 
 def to_column(values: Any) -> Column:
@@ -29,14 +31,17 @@ def to_column(values: Any) -> Column:
         return _plain(values)
     if isinstance(values, np.ma.MaskedArray):
         return pa.array(values.data.astype(_native(values.dtype)), mask=np.ma.getmaskarray(values))
-    if isinstance(values.dtype, np.dtype):
-        if values.dtype.kind in "biuf":
+    if isinstance(dtype := values.dtype, np.dtype):
+        values = getattr(values, "values", values)  # NumPy and Arrow are slow to find out what a Series is
+        if dtype.kind in "biuf":
             return np.asarray(values)
-        values = values if (dtype := _native(values.dtype)) == values.dtype else np.asarray(values).astype(dtype)
-    elif hasattr(values.dtype, "fill_value"):  # pandas' sparse type
+        values = values if _native(dtype) == dtype else np.asarray(values).astype(_native(dtype))
+    elif hasattr(dtype, "fill_value"):  # pandas' sparse type
         return to_column(np.asarray(values))
-    elif hasattr(values.dtype, "freq"):  # periods count from their start
+    elif hasattr(dtype, "freq"):  # periods count from their start
         values = values.dt.start_time
+    elif hasattr(array := getattr(values, "array", None), "__arrow_array__"):
+        values = array
     try:
         return to_column(pa.array(values, from_pandas=True))
     except (pa.ArrowException, OverflowError, TypeError):  # objects of several types
@@ -158,6 +163,18 @@ def to_levels(column: Column, what: str) -> tuple[pa.Array, Array]:
     except pa.ArrowInvalid:
         raise InputError(f"{what} has bytes that are not UTF-8 text. Decode them, or leave it out.") from None
     return texts, column.indices.cast(pa.int32()).fill_null(len(texts) - 1).to_numpy()
+
+
+def to_hashes(column: Column, what: str) -> Array:
+    """Each row's category hash."""
+    if len(column) <= _FEW_ROWS:
+        if isinstance(column, np.ndarray) and column.dtype.kind in "iu":
+            return np.array([CityHash64(str(number)) for number in column.tolist()], np.uint64)
+        if isinstance(column, pa.StringArray | pa.LargeStringArray) and not column.null_count:
+            with suppress(UnicodeDecodeError):
+                return np.array([CityHash64(text) for text in column.to_pylist()], np.uint64)
+    texts, codes = to_levels(column, what)
+    return hash_texts(texts)[codes]
 
 
 def hash_texts(texts: pa.Array) -> Array:

@@ -109,11 +109,15 @@ def _positions(names: Iterable[str]) -> dict[str, int]:
     return {name: position for position, name in enumerate(names)}
 
 
-def _pandas_types(frame: pd.DataFrame) -> dict[str, pa.DataType]:
-    names, types = _names(frame.columns), []
-    for position, dtype in enumerate(frame.dtypes):
+def _inferred_type(objects: Any) -> pa.DataType:
+    return _INFERRED_TYPES.get(pd.api.types.infer_dtype(objects), pa.string())
+
+
+def _pandas_types(frame: pd.DataFrame, dtypes: Iterable[Any]) -> dict[str, pa.DataType]:
+    names, types = _names(frame.columns.tolist()), []
+    for position, dtype in enumerate(dtypes):
         if getattr(dtype, "subtype", dtype) == object:
-            types.append(_INFERRED_TYPES.get(pd.api.types.infer_dtype(frame.iloc[:, position].to_numpy()), pa.string()))
+            types.append(_inferred_type(frame.iloc[:, position].to_numpy()))
         elif isinstance(dtype, np.dtype):
             types.append(arrow_type(dtype))
         elif isinstance(dtype, pd.StringDtype):
@@ -125,7 +129,7 @@ def _pandas_types(frame: pd.DataFrame) -> dict[str, pa.DataType]:
 
 
 def _has_names(frame: pd.DataFrame) -> bool:
-    return list(frame.columns) != list(range(frame.shape[1]))
+    return frame.columns.tolist() != list(range(frame.shape[1]))
 
 
 def require_matrix(shape: Sequence[int], single_column: bool) -> None:
@@ -140,12 +144,16 @@ def memory_table(data: Any, single_column: bool) -> Table:
     """A table from a DataFrame, an Arrow table, or anything that NumPy takes for an array."""
     data = _as_two_dimensional(data, single_column)
     if isinstance(data, pd.DataFrame):
-        types, named = _pandas_types(data), _has_names(data)
-        size = data.shape[0] * sum(getattr(dtype, "itemsize", 8) for dtype in data.dtypes)
+        dtypes = data.dtypes.tolist()
+        types, named = _pandas_types(data, dtypes), _has_names(data)
+        size = data.shape[0] * sum(getattr(dtype, "itemsize", 8) for dtype in dtypes)
     elif isinstance(data, pa.Table):
         types, named, size = dict(zip(_names(data.column_names), map(plain_type, data.schema.types))), True, data.nbytes
     else:
         types, named = dict.fromkeys(position_names(data.shape[1]), arrow_type(data.dtype)), False
+        if data.dtype == object:
+            data = np.where(data.mask, np.array(None), data.data) if np.ma.isMaskedArray(data) else data
+            types = dict(zip(types, map(_inferred_type, np.asarray(data).T)))
         size = 0 if isinstance(data, np.memmap) or is_on_gpu(data) else getattr(data, "nbytes", 0)
         data = np.asarray(data) if isinstance(data, np.memmap | np.matrix) else data
     positions = _positions(types)
@@ -181,8 +189,7 @@ def _as_two_dimensional(data: Any, single_column: bool) -> Any:
     if array.dtype.names:
         return pd.DataFrame(array.astype(array.dtype.newbyteorder("="), copy=False))
     require_matrix(array.shape, single_column)
-    array = array.reshape(len(array), 1) if array.ndim == 1 else array
-    return pd.DataFrame(array, dtype=object) if array.dtype == object else array
+    return array.reshape(len(array), 1) if array.ndim == 1 else array
 
 
 def _as_array(data: Any) -> Any:
@@ -201,7 +208,7 @@ def dask_table(data: Any, single_column: bool) -> Table:
     if hasattr(data, "chunks"):
         return _dask_array_table(data[:, None] if data.ndim == 1 else data)
     frame = data.to_frame() if data.ndim == 1 else data
-    types = _pandas_types(frame._meta)
+    types = _pandas_types(frame._meta, frame._meta.dtypes)
     positions = _positions(types)
     pieces = [DaskPiece(0, None, partition, positions) for partition in frame.to_delayed()]
     return Table(types, pieces, named=_has_names(frame._meta))

@@ -17,7 +17,7 @@ from dask.delayed import Delayed
 from zarrboost.errors import InputError
 from zarrboost.kernels.cpu.jit import Array
 from zarrboost.model.borders import Borders
-from zarrboost.sources.columns import Column, hash_texts, to_column, to_levels, to_numbers
+from zarrboost.sources.columns import Column, hash_texts, to_column, to_hashes, to_levels, to_numbers
 from zarrboost.sources.csv_options import GUESSED, CsvOptions
 from zarrboost.sources.grid import Grid
 from zarrboost.sources.names import respelled
@@ -90,8 +90,7 @@ class Frame:
 
     def hashes(self, name: str) -> Array:
         """Each row's category hash, of which CatBoost and our models use the low 32 bits."""
-        texts, codes = to_levels(self.column(name), self.describe(name))
-        return hash_texts(texts)[codes]
+        return to_hashes(self.column(name), self.describe(name))
 
     def levels(self, name: str, limit: int) -> dict[int, str] | None:
         """The text of each 32-bit hash in the column, or None if there are more than `limit`."""
