@@ -12,6 +12,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 import tables
 from libraries import as_preferred
 from processes import compare, in_new_process
@@ -26,23 +28,34 @@ def seconds(call: Callable[[], Any], repeats: int = 1) -> float:
     return statistics.median(times)
 
 
+def mixed_frame() -> tuple[Any, Any]:
+    """Six columns of numbers and eight of text, and their label."""
+    data = tables.synthetic(20_000, 14, 2)
+    frame = pd.DataFrame(data.X).add_prefix("f")
+    return frame.assign(**{name: frame[name].round(1).astype(str) for name in frame.columns[6:]}), data.y
+
+
 def write_model(path: Path, trees: int) -> None:
     import zarrboost as zb
 
     data = tables.synthetic(100_000, 50, 2)
     zb.ZarrBoostClassifier(iterations=trees, learning_rate=0.1, verbose=0).fit(data.X, data.y).save_model(path)
+    mixed = zb.ZarrBoostClassifier(iterations=trees, learning_rate=0.1, verbose=0).fit(*mixed_frame()[:2])
+    mixed.save_model(path.with_stem("mixed"))
 
 
 def measure(library: str, path: Path, options: argparse.Namespace) -> dict[str, float]:
-    data = tables.synthetic(options.rows, 50, 2)
+    data, paths = tables.synthetic(options.rows, 50, 2), (path, path.with_stem("mixed"))
+    row = mixed_frame()[0].iloc[:1]
     if library == "zarrboost":
         from zarrboost import Pool, load_model
 
-        model, threads = load_model(path).set_params(thread_count=2), {}
+        (model, mixed), threads = (load_model(own).set_params(thread_count=2) for own in paths), {}
     else:
         from catboost import CatBoostClassifier, Pool
 
-        model, threads = CatBoostClassifier().load_model(str(path), "json"), {"thread_count": 2}
+        model, mixed = (CatBoostClassifier().load_model(str(own), "json") for own in paths)
+        threads = {"thread_count": 2}
 
     def predict(X: Any) -> Any:
         return model.predict(X, prediction_type="RawFormulaVal", **threads)
@@ -57,6 +70,7 @@ def measure(library: str, path: Path, options: argparse.Namespace) -> dict[str, 
         "leaf statistics s": seconds(lambda: importance(X, "PredictionValuesChange")),
         "SHAP s": seconds(lambda: importance(part, "ShapValues")),
         "one row ms": 1e3 * seconds(lambda: predict(one), 500),
+        "mixed row ms": 1e3 * seconds(lambda: mixed.predict(row, prediction_type="RawFormulaVal", **threads), 500),
     }
 
 

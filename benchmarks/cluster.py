@@ -68,8 +68,11 @@ def round_cost(partitions: int) -> str:
     readings: list[tuple[float, float, int]] = []
     data = tables.synthetic(20_000, 50, 2)
     with Client(n_workers=2, threads_per_worker=partitions // 2, dashboard_address=None, memory_limit=0):
-        zb.ZarrBoostClassifier(iterations=4, verbose=0).fit(data.X, data.y, callbacks=[Meter()])
-    wall, driver, sent = np.subtract(readings[2], readings[0]) / 14
+        # Threads that were short of memory would share the columns, in place of the rows.
+        model = zb.ZarrBoostClassifier(iterations=12, memory_limit="1TB", verbose=0)
+        report = model.fit(data.X, data.y, callbacks=[Meter()])._report
+    assert report.tasks.total() == partitions * report.rounds
+    wall, driver, sent = np.median(np.diff(readings[:-1], axis=0), axis=0) / 7  # six levels, and the leaves
     return (
         f"{partitions:4} partitions: {wall * 1e3:6.0f} ms a round, {driver * 1e3:5.0f} ms of CPU in the driver and "
         f"scheduler, {sent / 1e6:6.1f} MB sent by all processes"
