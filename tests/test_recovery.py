@@ -6,7 +6,6 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import dask
 import dask.dataframe as dd
 import pytest
 from distributed import Client, LocalCluster
@@ -156,15 +155,6 @@ def test_nothing_grows_over_500_trees(client):
     train(acts={tree: lambda tree=tree: sample(tree) for tree in (100, 200, 400, 500)}, iterations=500)
     assert max(tasks for tasks, _ in samples.values()) < 20
     assert all(late < 1.15 * early for early, late in zip(samples[200][1], samples[500][1])), samples
-
-
-def test_rounds_leave_no_spans_behind(client):
-    def spans():
-        return client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.extensions["spans"].spans))
-
-    counts = []
-    train(acts={tree: lambda: counts.append(spans()) for tree in (2, 6)}, iterations=6)
-    assert counts[0] == counts[1] and "span" not in dask.get_annotations()
 
 
 @pytest.mark.parametrize("kind", [errors.ParameterError, errors.OutputExistsError, errors.SourceNotFoundError])

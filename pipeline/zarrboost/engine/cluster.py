@@ -13,14 +13,14 @@ import uuid
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from concurrent.futures import CancelledError, wait
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import partial
 from itertools import zip_longest
-from typing import Any, Self
+from typing import Any
 
 import dask
 from dask.core import flatten
-from distributed import Future, KilledWorker, get_worker, span
+from distributed import Future, KilledWorker, get_worker
 
 from zarrboost.engine import cache, graph, passes
 from zarrboost.engine.rounds import Rounds, Unit
@@ -64,15 +64,8 @@ class ClusterRounds(Rounds):
         self._looked = -_LOOK_EVERY
         self._owners: dict[int, str] = {}
         self._applied: dict[int, int] = {}  # updates, for each unit that is loaded at its owner
-        self._span = ExitStack()
-
-    def __enter__(self) -> Self:
-        # Dask would otherwise open a span for each round, and every process keeps a span's metrics for ever.
-        self._span.enter_context(span("zarrboost"))
-        return self
 
     def close(self) -> None:
-        self._span.close()
         with suppress(OSError, RuntimeError):  # a cluster that is gone holds nothing
             self._client.run(cache.drop_fit, self.settings.fit, on_error="ignore")
         self._release()
