@@ -220,6 +220,46 @@ def test_what_comes_late(read, short_sample):
             read(start + late)
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN + "Total,1234.25,12",
+        CLEAN + ',"Grand total:",12\r\n,,\r\n"","",""\r\n',
+        CLEAN + "SUM,1.2E+03,\n",
+        (GERMAN + "Total général;1.234,25 €;12\n").encode("cp1252"),
+        gzip.compress((GERMAN + "Gesamtergebnis;;12\n").encode("utf-16")),
+    ],
+    ids=lambda value: repr(value)[-30:],
+)
+def test_a_row_of_totals_is_refused_or_left_out(content, read):
+    with pytest.raises(zb.InputError, match="0.csv.* may be a row of totals.*--skip-totals"):
+        read(content)
+    assert read(content, CLEAN, skip_totals=True) == {name: 2 * own for name, own in VALUES.items()}
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "last"),
+    [
+        ("Total,b,2\nc,d,3\n", {}, "c"),
+        ("Total,diesel,2\n", {}, "Total"),
+        ("Totally,,2\n", {}, "Totally"),
+        ('"in\nTotal",,2\n', {}, "in\nTotal"),
+        ("Total,,2\n", {"skip_totals": False}, "Total"),
+    ],
+)
+def test_rows_that_are_no_totals_are_read(rows, options, last, read):
+    assert read("shop,fuel,sold\na,b,1\n" + rows, **options)["shop"][-1] == last
+
+
+@pytest.mark.parametrize("end", ["", "\n", "\n" + ",\n" * 400], ids=len)
+def test_totals_are_found_wherever_the_file_is_cut(end, read, short_sample):
+    for n_rows in range(55, 85):
+        content = "shop,sold\n" + "Sum,1\n" * n_rows + f"a,1\nTotal,{n_rows + 1}{end}"
+        assert read(content, skip_totals=True)["sold"] == [1] * (n_rows + 1)
+        with pytest.raises(zb.InputError, match="'Total,.*row of totals"):
+            read(content)
+
+
 def test_types_that_change_between_files(read):
     assert read("a,b,c,d\n1,7,true,\n", "d,c,b,a\nx,0,A7,1.5\n") == {
         "a": [1, 1.5],

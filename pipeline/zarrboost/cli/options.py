@@ -119,6 +119,7 @@ CSV_FLAGS = {
         ("skip_rows", "number", "the lines before the header."),
         ("header", "switch", "whether the first row has the columns' names."),
         ("column_names", "names", "names for all columns."),
+        ("skip_totals", "switch", "whether to leave out a last row that looks like totals."),
         ("trim", "switch", "whether to take spaces off the ends of text."),
         ("decimal", "text", "the decimal mark, a point or a comma."),
         ("date_format", "text", "how dates are written, such as %d/%m/%Y."),

@@ -12,6 +12,7 @@ from zarrboost.errors import InputError, suggest
 from zarrboost.sources.csv_layout import Layout, find_layout
 from zarrboost.sources.csv_options import CsvOptions
 from zarrboost.sources.csv_records import LINE_TOO_LONG, MAX_LINE_BYTES
+from zarrboost.sources.csv_totals import split_totals
 from zarrboost.sources.csv_values import EMPTY, NUMBER, TEXT, Form, agreed, guess_forms, shared_forms
 from zarrboost.sources.files import File
 from zarrboost.sources.names import respelled
@@ -27,6 +28,7 @@ class Dialect:
     encoding: str | None  # None if there is no mark, and the start is ASCII or Windows-1252
     layout: Layout
     missing_values: Sequence[str]
+    skip_totals: bool | None
     forms: dict[str, Form]  # of the columns, in order
     unnamed: list[str]  # columns that are no features: an index that pandas or R wrote, or empty ones
 
@@ -40,6 +42,7 @@ class Dialect:
             "delimiter": layout.syntax.delimiter,
             "quote": layout.syntax.quote,
             "skip_rows": layout.skip_rows,
+            "skip_totals": self.skip_totals,
             "header": layout.header,
             "trim": layout.trim,
             "decimal": " and ".join(sorted({form.decimal for form in forms if form.decimal})) or None,
@@ -85,6 +88,8 @@ def _sniff(file: File, options: CsvOptions) -> Dialect | None:
             return None
         rows = sample[layout.first_byte :] + b"\n"
         rows = to_utf8(rows[: layout.syntax.last_record_end(rows)], encoding)
+        if options.skip_totals is not False:
+            rows, _ = split_totals(rows, layout.syntax)
         positions = range(layout.n_columns)
         columns = layout.syntax.cells(rows, layout.n_columns, positions, options.missing_values, layout.trim)
     forms = guess_forms(columns, layout.syntax.delimiter, options)
@@ -93,7 +98,8 @@ def _sniff(file: File, options: CsvOptions) -> Dialect | None:
     if len(set(names)) < len(names):
         raise OSError("a column without a name cannot be told from another. Name them all.")
     unnamed = [names[at] for at in positions if not given[at] and (at == 0 or forms[at].type == EMPTY)]
-    return Dialect(compression, encoding, layout, options.missing_values, dict(zip(names, forms)), unnamed)
+    by_name = dict(zip(names, forms))
+    return Dialect(compression, encoding, layout, options.missing_values, options.skip_totals, by_name, unnamed)
 
 
 def _sample(stream: IO[bytes]) -> bytes:

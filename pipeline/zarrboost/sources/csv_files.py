@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from zarrboost.sources.csv_dialect import Dialect, sniff
 from zarrboost.sources.csv_options import CsvOptions
 from zarrboost.sources.csv_records import BLOCK_BYTES
+from zarrboost.sources.csv_totals import without_totals
 from zarrboost.sources.files import File
 from zarrboost.sources.table import PIECE_BYTES, Frame, Piece, Table, Wanted, window
 from zarrboost.sources.text_files import is_transcoded, open_text, to_utf8
@@ -33,7 +34,10 @@ class CsvPiece(Piece):
         size = None if self.last_byte is None else self.last_byte - self.first_byte
         with self.file.reading("CSV"), open_text(self.file.location, dialect.compression, dialect.encoding) as stream:
             (stream.seek if _can_seek(dialect) else stream.read)(self.first_byte)
-            for block in layout.syntax.blocks(stream, size):
+            blocks = layout.syntax.blocks(stream, size)
+            if self.last_byte is None and dialect.skip_totals is not False:
+                blocks = without_totals(blocks, layout.syntax, dialect.skip_totals)
+            for block in blocks:
                 text = to_utf8(block, dialect.encoding)
                 cells = layout.syntax.cells(text, layout.n_columns, positions, dialect.missing_values, layout.trim)
                 columns = self.file.partition_columns(wanted.names, len(cells[0]))
@@ -53,14 +57,15 @@ def _can_seek(dialect: Dialect) -> bool:
 
 
 def _csv_table(file: File, dialect: Dialect) -> Table:
-    starts, location = [dialect.layout.first_byte], file.location
-    if _can_seek(dialect) and (size := location.fs.size(location.path) or 0) > PIECE_BYTES:
+    starts, syntax, location = [dialect.layout.first_byte], dialect.layout.syntax, file.location
+    if _can_seek(dialect) and (location.fs.size(location.path) or 0) > PIECE_BYTES:
         with file.reading("CSV"), location.open() as stream:
             stream.seek(at := starts[0])
-            for block in dialect.layout.syntax.blocks(stream):
-                at += len(block)
-                if at - starts[-1] >= PIECE_BYTES and at < size:
+            for block in syntax.blocks(stream):
+                # No piece starts with empty rows alone, so the last piece has the last row, which may be totals.
+                if at - starts[-1] >= PIECE_BYTES and syntax.up_to_last_value(block):
                     starts.append(at)
+                at += len(block)
     types = file.with_partition_types({name: form.type for name, form in dialect.forms.items()})
     return Table(
         types,

@@ -20,6 +20,7 @@ class CsvOptions:
     delimiter: str | None = None
     quote: str = '"'
     skip_rows: int | None = None
+    skip_totals: bool | None = None
     header: bool | None = None
     column_names: Sequence[str] | None = None
     trim: bool | None = None
@@ -79,6 +80,7 @@ _RULES = {
     "delimiter": Rule("one ASCII character", _character),
     "quote": Rule("one ASCII character, or '' for none", lambda value: "" if value == "" else _character(value)),
     "skip_rows": whole(0),
+    "skip_totals": _SWITCH,
     "header": _SWITCH,
     "column_names": _TEXTS,
     "trim": _SWITCH,

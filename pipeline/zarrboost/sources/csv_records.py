@@ -48,6 +48,10 @@ class Syntax:
             end = match.end()
         return end
 
+    def up_to_last_value(self, text: bytes) -> bytes:
+        """Without the empty cells and rows at its end."""
+        return text.rstrip(f" \t\r\n{self.delimiter}{self.quote}".encode())
+
     def blocks(self, stream: IO[bytes], size: int | None = None) -> Iterator[bytes]:
         """The next `size` bytes, or all, in blocks of whole records."""
         rest = b""
