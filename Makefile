@@ -17,8 +17,8 @@ test-slow: .venv-test/installed
 test-lowest:
 	$(PYTHON) -m venv --clear .venv-lowest
 	.venv-lowest/bin/python -m pip install --quiet uv hypothesis pytest pytest-timeout
-	.venv-lowest/bin/uv pip install --quiet --python .venv-lowest --resolution lowest-direct --reinstall-package zarrboost '.[grids,notebooks,plots]'
-	.venv-lowest/bin/pytest $(patsubst %,tests/test_%.py,training one_model cli formats file_limits grids plots display)
+	.venv-lowest/bin/uv pip install --quiet --python .venv-lowest --resolution lowest-direct --reinstall-package zarrboost '.[grids,notebooks,plots,s3]' 'moto[server]>=5.1'
+	.venv-lowest/bin/pytest $(patsubst %,tests/test_%.py,training one_model cli formats file_limits grids plots display object_storage)
 
 test-gpu: .venv-gpu/installed
 	.venv-gpu/bin/python -m pip install --quiet hypothesis pytest pytest-timeout
