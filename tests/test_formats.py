@@ -1,9 +1,11 @@
 """Files of every released format version still open. Run this file to write those of a new version."""
 
+import pickle
 import shutil
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -29,6 +31,22 @@ def test_model_pool_and_checkpoint(folder, tmp_path):
     assert_array_equal(
         *(own.predict(folder / "rows.csv", "RawFormulaVal", 0, 11).compute() for own in (resumed, model))
     )
+
+
+def test_estimators_that_were_pickled_with_their_insides():
+    folder = ROOT / "tests/formats/version-1"
+    saved = pickle.loads((folder / "estimators.pickle").read_bytes())
+    X = pd.read_csv(folder / "rows.csv")
+    for name, model in saved["estimators"].items():
+        assert_array_equal(raw(model, X), saved["raw predictions"][name])
+        assert_array_equal(raw(pickle.loads(pickle.dumps(model)), X), saved["raw predictions"][name])
+    classifier, regressor, unfitted = *map(saved["estimators"].get, ("classifier", "regressor")), saved["unfitted"]
+    assert type(classifier) is zb.ZarrBoostClassifier and classifier.classes_.tolist() == ["no", "yes"]
+    assert len(classifier.evals_result_["validation"]["Logloss"]) == 4
+    assert (
+        regressor.get_params() == zb.ZarrBoostRegressor(n_estimators=4, depth=3, verbose=0, nan_mode="Max").get_params()
+    )
+    assert not unfitted.is_fitted() and unfitted.get_params() == zb.ZarrBoostRegressor(depth=3, eta=0.2).get_params()
 
 
 if __name__ == "__main__":

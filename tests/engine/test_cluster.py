@@ -1,0 +1,64 @@
+"""Rounds on a cluster that is short of memory, or that cannot go on."""
+
+from dataclasses import replace
+
+import pytest
+from distributed.core import Status
+from numpy.testing import assert_array_equal
+
+from support import LOSSES, estimator, fitted, raw, table
+from zarrboost.engine import cache, cluster
+from zarrboost.train import fit, plan, search
+
+
+@pytest.mark.parametrize("keeps_parents", [True, False], ids=["scored by the caller", "scored on the workers"])
+@pytest.mark.parametrize("loss", LOSSES)
+def test_groups_of_columns_and_a_cache_on_disk(loss, keeps_parents, monkeypatch, tmp_path, request):
+    def starved(runtime, n_rows, n_bins, *more, **keywords):
+        usual = plan.make_plan(runtime, n_rows, n_bins, *more, **keywords)
+        groups = plan._groups(n_bins, 900, 1)
+        assert len(groups) > 3
+        return replace(usual, groups=groups, groups_per_round=3, keeps_parents=keeps_parents, cache_ceiling=0)
+
+    frame, scored_here, best_split = table(loss, categories=True), [], search.scoring.best_split
+    expected = raw(fitted(loss, frame, iterations=3), frame)
+    request.getfixturevalue("client")
+    monkeypatch.setattr(fit, "make_plan", starved)
+    monkeypatch.setattr(search.scoring, "best_split", lambda *given: scored_here.append(1) or best_split(*given))
+    model = fitted(loss, frame, iterations=3, work_dir=tmp_path)
+    assert bool(scored_here) == keeps_parents
+    assert model._report.bytes_on_disk > 0 and len(model._report.tasks) == 3 and not list(tmp_path.iterdir())
+    assert_array_equal(raw(model, frame), expected)
+
+
+def test_a_round_that_never_succeeds_ends_the_fit(client):
+    def lose_the_rows(self, *arguments):
+        raise cache.CacheMiss
+
+    def break_rounds():
+        cache.Request.usual, cache.Request.summarize = cache.Request.summarize, lose_the_rows
+
+    client.run(break_rounds)
+    try:
+        with pytest.raises(RuntimeError, match="interrupted 12 times in a row"):
+            fitted("RMSE", table())
+    finally:
+        client.run(lambda: setattr(cache.Request, "summarize", cache.Request.usual))
+
+
+def test_a_worker_that_stays_paused_ends_the_fit(client, monkeypatch):
+    def set_paused(paused, dask_worker):
+        dask_worker.memory_manager.memory_pause_fraction = False if paused else 0.8
+        dask_worker.status = Status.paused if paused else Status.running
+
+    class Pausing:
+        def after_iteration(self, info):
+            client.run(set_paused, True, workers=[worker])
+
+    worker = min(client.nthreads())
+    monkeypatch.setattr(cluster, "_PAUSED_SECONDS", 1)
+    try:
+        with pytest.raises(RuntimeError, match=f"{worker} has been paused for lack of memory"):
+            estimator().fit(table(), "y", callbacks=[Pausing()])
+    finally:
+        client.run(set_paused, False)
