@@ -13,7 +13,7 @@ import pytest
 import zarrboost as zb
 from support import Watcher, estimator, table, wait_until
 from zarrboost.engine.budget import Budget
-from zarrboost.model import zbm
+from zarrboost.model.formats import zbm
 from zarrboost.store.pool_writer import PoolWriter
 
 FRAME, HELD_OUT = table("Logloss", categories=True), table("Logloss", 500, seed=1, categories=True)

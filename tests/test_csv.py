@@ -17,9 +17,9 @@ from numpy.testing import assert_array_equal
 import zarrboost as zb
 from support import estimator, fitted, raw, table
 from zarrboost.engine.runtime import Runtime
-from zarrboost.sources import csv_dialect, csv_files, csv_records
-from zarrboost.sources.columns import to_levels
-from zarrboost.sources.dataset import Dataset
+from zarrboost.pool.dataset import Dataset
+from zarrboost.readers.columns import to_levels
+from zarrboost.readers.csv import dialect, records, tables
 
 CLEAN = "shop,price,sold\nCafé,1234.5,3\nNA,-0.25,4\n,,5\n"
 VALUES = {"shop": ["Café", "NA", "<missing>"], "price": [1234.5, -0.25, None], "sold": [3, 4, 5]}
@@ -32,9 +32,9 @@ def values(source, **keywords):
     found = {name: [] for name in dataset.columns}
     for batch in dataset.span(0, dataset.n_rows).batches():
         for name in dataset.reading.numbers:
-            found[name] += [None if np.isnan(own) else own for own in batch.frame.numbers(name).tolist()]
+            found[name] += [None if np.isnan(own) else own for own in batch.data.numbers(name).tolist()]
         for name in dataset.reading.categories:
-            texts, codes = to_levels(batch.frame.column(name), name)
+            texts, codes = to_levels(batch.data.column(name), name)
             found[name] += texts.take(codes).to_pylist()
     return found
 
@@ -52,9 +52,9 @@ def read(tmp_path):
 
 @pytest.fixture
 def short_sample(monkeypatch):
-    monkeypatch.setattr(csv_dialect, "SAMPLE_BYTES", 64)
-    monkeypatch.setattr(csv_records, "BLOCK_BYTES", 100)
-    monkeypatch.setattr(csv_files, "PIECE_BYTES", 300)
+    monkeypatch.setattr(dialect, "SAMPLE_BYTES", 64)
+    monkeypatch.setattr(records, "BLOCK_BYTES", 100)
+    monkeypatch.setattr(tables, "PIECE_BYTES", 300)
 
 
 def zipped(**members):
@@ -343,5 +343,5 @@ def test_any_text_that_pandas_writes_comes_back(tmp_path_factory, texts, delimit
     path, frame = tmp_path_factory.getbasetemp() / "texts.csv", pd.DataFrame({"a": texts, "n": 1, "b": texts[::-1]})
     frame.to_csv(path, sep=delimiter, index=False, lineterminator="\r\n")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(csv_records, "BLOCK_BYTES", block_bytes)
+        patch.setattr(records, "BLOCK_BYTES", block_bytes)
         assert values(path) == frame.to_dict("list")

@@ -23,6 +23,7 @@ from support import LOSSES, Watcher, estimator, features, fitted, raw, table
 from zarrboost.kernels import devices
 from zarrboost.kernels.cuda import gpu, sources
 from zarrboost.model.borders import Borders
+from zarrboost.readers.batch import bin_floats
 from zarrboost.train import gpu_chunks, plan
 
 SHIM = Path(__file__).with_name("cuda_shim")
@@ -186,7 +187,7 @@ def test_binning_from_either_order(cupy):
     borders = Borders([np.float32([0, 1]), np.float32([1, 2])], [False, True])
     for own in floats, np.asfortranarray(floats), device.copy(floats), device.copy(floats.T).T:
         out = device.zeros((2, 4), np.uint8)
-        borders.bin(own, np.arange(2), out, 1)
+        bin_floats(borders, own, np.arange(2), out, 1)
         assert out.get().tolist() == [[0, 1, 2, 0], [0, 2, 0, 2]]
 
 

@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 import zarrboost as zb
 from support import estimator, raw
 from zarrboost.apply import results
-from zarrboost.sources import grid_tables
+from zarrboost.readers.grids import tables
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:Consolidated metadata", "ignore::zarr.errors.UnstableSpecificationWarning"
@@ -87,8 +87,8 @@ def test_any_form_gives_the_flat_model(form, twin, tmp_path):
 
 @pytest.mark.parametrize(("form", "rows"), [("numpy", 4), ("dask", 40), ("zarr-3", 40), ("dask", 200), ("zarr-3", 200)])
 def test_blocks_of_any_size(form, rows, twin, tmp_path, monkeypatch, many_partitions):
-    monkeypatch.setattr(grid_tables, "piece_rows", lambda row_bytes: 3 * rows)
-    monkeypatch.setattr(grid_tables, "PIECE_BYTES", 100 * rows)
+    monkeypatch.setattr(tables, "piece_rows", lambda row_bytes: 3 * rows)
+    monkeypatch.setattr(tables, "PIECE_BYTES", 100 * rows)
     monkeypatch.setattr(results, "_BLOCK_BYTES", 16 * rows)
     data = FORMS[form](tmp_path)
     fit(data).predict(data).to_zarr(tmp_path / "out.zarr")

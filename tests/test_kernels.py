@@ -12,7 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from zarrboost.kernels import formulas
 from zarrboost.kernels.cpu import exact, gains, histograms, leaves, maths, newton, pointwise, sampling, scoring
-from zarrboost.model.borders import Borders, choose_borders
+from zarrboost.model.borders import Borders
+from zarrboost.pool.borders import choose_borders
 from zarrboost.train import noise
 from zarrboost.train.categories.scheme import joint_bins
 

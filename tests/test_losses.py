@@ -15,7 +15,7 @@ from zarrboost.apply.evaluation import Rows
 from zarrboost.kernels.cpu import exact, leaves
 from zarrboost.losses import curves
 from zarrboost.losses.names import make_loss, make_metric
-from zarrboost.sources import groups
+from zarrboost.pool import groups
 
 POINTWISE = [
     "MAE",

@@ -124,7 +124,7 @@ def test_a_wide_table_is_shared_out_by_columns_in_long_chunks(monkeypatch):
         return units
 
     seen, X = [], np.random.default_rng(0).random((6000, 600), np.float32)
-    monkeypatch.setattr("zarrboost.sources.table.MAX_PIECE_ROWS", 200)
+    monkeypatch.setattr("zarrboost.readers.table.MAX_PIECE_ROWS", 200)
     monkeypatch.setattr(fit, "make_units", noted)
     one, three = (zb.ZarrBoostRegressor(iterations=2, thread_count=n, verbose=0).fit(X, X[:, 0]) for n in (1, 3))
     pieces, units, groups = seen[1]

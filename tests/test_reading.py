@@ -18,8 +18,9 @@ from numpy.testing import assert_array_equal
 
 import zarrboost as zb
 from support import estimator, features, fitted, raw, table
-from zarrboost.sources import csv_files, csv_records, parquet
-from zarrboost.sources.columns import to_hashes
+from zarrboost.readers import parquet
+from zarrboost.readers.columns import to_hashes
+from zarrboost.readers.csv import records, tables
 
 
 def assert_same_model(source, frame):
@@ -44,8 +45,8 @@ def test_csv_dialects(options, tmp_path):
 
 
 def test_a_large_csv_is_cut_between_records(tmp_path, monkeypatch, many_partitions):
-    monkeypatch.setattr(csv_records, "BLOCK_BYTES", 3000)
-    monkeypatch.setattr(csv_files, "PIECE_BYTES", 20_000)
+    monkeypatch.setattr(records, "BLOCK_BYTES", 3000)
+    monkeypatch.setattr(tables, "PIECE_BYTES", 20_000)
     frame = table(categories=True).assign(a=lambda frame: frame["a"] + '\n"quoted",\nlines')
     frame.to_csv(tmp_path / "table.csv", index=False)
     (tmp_path / "table.csv.gz").write_bytes(gzip.compress((tmp_path / "table.csv").read_bytes()))

@@ -9,13 +9,13 @@ from zarrboost.errors import InputError
 from zarrboost.version import __version__
 
 if TYPE_CHECKING:
-    from zarrboost.estimators.classifier import ZarrBoostClassifier
-    from zarrboost.estimators.cross_validation import cv
-    from zarrboost.estimators.loading import load_model
-    from zarrboost.estimators.ranker import ZarrBoostRanker
-    from zarrboost.estimators.regressor import ZarrBoostRegressor
-    from zarrboost.quantization.quantize import quantize
-    from zarrboost.sources.pool import Pool
+    from zarrboost.api.classifier import ZarrBoostClassifier
+    from zarrboost.api.cross_validation import cv
+    from zarrboost.api.loading import load_model
+    from zarrboost.api.quantize import quantize
+    from zarrboost.api.ranker import ZarrBoostRanker
+    from zarrboost.api.regressor import ZarrBoostRegressor
+    from zarrboost.pool.pool import Pool
     from zarrboost.store.pool import StoredPool, open_pool
 
 __all__ = [
@@ -34,15 +34,15 @@ __all__ = [
 
 # Imported on first use, so that `zarrboost --help` and Dask workers load only what they need.
 _HOMES = {
-    "Pool": "sources.pool",
+    "Pool": "pool.pool",
     "StoredPool": "store.pool",
-    "ZarrBoostClassifier": "estimators.classifier",
-    "ZarrBoostRanker": "estimators.ranker",
-    "cv": "estimators.cross_validation",
-    "ZarrBoostRegressor": "estimators.regressor",
-    "load_model": "estimators.loading",
+    "ZarrBoostClassifier": "api.classifier",
+    "ZarrBoostRanker": "api.ranker",
+    "cv": "api.cross_validation",
+    "ZarrBoostRegressor": "api.regressor",
+    "load_model": "api.loading",
     "open_pool": "store.pool",
-    "quantize": "quantization.quantize",
+    "quantize": "api.quantize",
 }
 
 

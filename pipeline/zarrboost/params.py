@@ -11,9 +11,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from zarrboost.errors import ParameterError, suggest
-
-MAX_DEPTH = 16
-MAX_BORDERS = 255
+from zarrboost.model.limits import MAX_BORDERS, MAX_DEPTH
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from zarrboost.apply.forest import Forest
 from zarrboost.engine.runtime import Runtime
 from zarrboost.errors import InputError
-from zarrboost.model.forest import Forest
-from zarrboost.model.trees import Model
-from zarrboost.sources.dataset import Dataset
-from zarrboost.sources.features import require_columns
-from zarrboost.sources.pool import Pool
+from zarrboost.model.ensemble import Model
+from zarrboost.pool.dataset import Dataset
+from zarrboost.pool.features import require_columns
+from zarrboost.pool.pool import Pool
 
 _BATCH_BYTES = 16 << 20
 

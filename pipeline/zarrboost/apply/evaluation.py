@@ -10,20 +10,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zarrboost.apply.applier import open_for
+from zarrboost.apply.forest import Forest
+from zarrboost.arrays import Array
 from zarrboost.engine import passes
 from zarrboost.engine.cache import add_summaries
 from zarrboost.engine.runtime import Runtime
 from zarrboost.errors import InputError
-from zarrboost.kernels.cpu.jit import Array
 from zarrboost.losses import names
 from zarrboost.losses.base import CLASSES, NUMBERS, PROBABILITIES, TWO_CLASSES, Metric
-from zarrboost.model.forest import Forest
-from zarrboost.model.trees import Model
-from zarrboost.sources import groups
-from zarrboost.sources.batches import Span
-from zarrboost.sources.dataset import Dataset
-from zarrboost.sources.labels import Target
-from zarrboost.sources.pool import Pool
+from zarrboost.model.ensemble import Model
+from zarrboost.model.outputs import predicts_each_label
+from zarrboost.pool import groups
+from zarrboost.pool.batches import Span
+from zarrboost.pool.dataset import Dataset
+from zarrboost.pool.labels import Target
+from zarrboost.pool.pool import Pool
 
 _COSTLY_STAGES_PER_PASS = 16
 
@@ -45,7 +46,7 @@ def open_labelled(
     roles = ["label", "weight", "group_weight", "baseline", *["group_id"] * by_group]
     dataset = open_for(model, forest, pool, runtime, roles, row_bytes=row_bytes)
     labels = NUMBERS if model.classes is None else CLASSES if model.dimensions > 1 else TWO_CLASSES
-    labels = PROBABILITIES if names.predicts_each_label(model.loss) else labels
+    labels = PROBABILITIES if predicts_each_label(model.loss) else labels
     metrics = names.suitable_metrics(metric_names, labels, model.dimensions, bool(dataset.width("group_id")))
     width = (
         model.dimensions

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from zarrboost.arrays import Array
 from zarrboost.engine import passes
-from zarrboost.kernels.cpu.jit import Array
-from zarrboost.sources.batches import Span
-from zarrboost.sources.dataset import Dataset
-from zarrboost.sources.grid import Grid, largest_block
-from zarrboost.sources.variables import xarray
+from zarrboost.pool.batches import Span
+from zarrboost.pool.dataset import Dataset
+from zarrboost.readers.grids.grid import Grid, largest_block
+from zarrboost.readers.grids.variables import xarray
 from zarrboost.store.outputs import Output
 from zarrboost.store.tables import write_grid
 

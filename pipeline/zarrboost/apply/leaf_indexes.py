@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from zarrboost.apply.forest import Forest
 from zarrboost.apply.results import RowFunction
-from zarrboost.kernels.cpu.jit import Array
-from zarrboost.model.forest import Forest
-from zarrboost.sources.batches import Batch
+from zarrboost.arrays import Array
+from zarrboost.pool.batches import PoolBatch
 
 
 class LeafIndexes(RowFunction):
@@ -20,5 +20,5 @@ class LeafIndexes(RowFunction):
         self.columns = [f"tree_{tree}" for tree in forest.trees]
         self.axes = {"tree": list(forest.trees)}
 
-    def __call__(self, batch: Batch) -> Array:
+    def __call__(self, batch: PoolBatch) -> Array:
         return self._forest.leaf_indexes(self._forest.binarizer.bins(batch)).T.astype(self.dtype)

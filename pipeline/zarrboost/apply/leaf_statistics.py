@@ -6,16 +6,16 @@ import operator
 from functools import partial
 
 from zarrboost.apply.applier import open_for
+from zarrboost.apply.forest import Forest
+from zarrboost.arrays import Array
 from zarrboost.engine import passes
 from zarrboost.engine.runtime import Runtime
 from zarrboost.errors import InputError
 from zarrboost.kernels.cpu import exact
-from zarrboost.kernels.cpu.jit import Array
-from zarrboost.model.forest import Forest
-from zarrboost.model.trees import Model
-from zarrboost.sources.batches import Span
-from zarrboost.sources.labels import Target
-from zarrboost.sources.pool import Pool
+from zarrboost.model.ensemble import Model
+from zarrboost.pool.batches import Span
+from zarrboost.pool.labels import Target
+from zarrboost.pool.pool import Pool
 
 
 def leaf_statistics(model: Model, forest: Forest, pool: Pool, runtime: Runtime) -> Array:

@@ -6,36 +6,24 @@ from typing import Any
 
 import numpy as np
 
+from zarrboost.apply.forest import Forest
 from zarrboost.apply.results import RowFunction
+from zarrboost.arrays import Array
 from zarrboost.errors import InputError, ParameterError, suggest
 from zarrboost.kernels.cpu import transforms
-from zarrboost.kernels.cpu.jit import Array
-from zarrboost.losses import names
-from zarrboost.model.forest import Forest
-from zarrboost.model.trees import Model
-from zarrboost.sources.batches import Batch
+from zarrboost.model.ensemble import Model
+from zarrboost.model.outputs import class_array, classifies, family, predicts_each_label, predicts_exponent
+from zarrboost.pool.batches import PoolBatch
 
 _OF_SCORES = ("RawFormulaVal", "Exponent")
 _OF_CLASSES = ("Class", "Probability", "LogProbability")
-
-
-def classifies(model: Model) -> bool:
-    return model.classes is not None or names.predicts_each_label(model.loss)
-
-
-def class_array(model: Model) -> Array:
-    """The classes, or for a model of several labels their positions."""
-    classes: list[Any] = model.classes or list(range(model.dimensions))
-    return np.array(classes, object if isinstance(classes[0], str) else None)
 
 
 class Predictions(RowFunction):
     name = "predict"
 
     def __init__(self, model: Model, forest: Forest, prediction_type: str | None) -> None:
-        default = (
-            "Class" if classifies(model) else "Exponent" if names.predicts_exponent(model.loss) else "RawFormulaVal"
-        )
+        default = "Class" if classifies(model) else "Exponent" if predicts_exponent(model.loss) else "RawFormulaVal"
         self._type = prediction_type or default
         if self._type not in _OF_SCORES + _OF_CLASSES:
             raise ParameterError(
@@ -44,8 +32,8 @@ class Predictions(RowFunction):
         if self._type in _OF_CLASSES and not classifies(model):
             raise ParameterError(f"prediction_type={self._type!r} needs classes, but the model's loss is {model.loss}.")
         self._forest, self._classes = forest, class_array(model)
-        self._each_label = names.predicts_each_label(model.loss)
-        self._independent = self._each_label or names.family(model.loss) == "MultiClassOneVsAll"
+        self._each_label = predicts_each_label(model.loss)
+        self._independent = self._each_label or family(model.loss) == "MultiClassOneVsAll"
         self.dtype = self._classes.dtype if self._type == "Class" else np.dtype(np.float64)
         self.title = {"Probability": "probability", "LogProbability": "log_probability"}.get(self._type, "prediction")
         single = (
@@ -58,7 +46,7 @@ class Predictions(RowFunction):
     def fixed_dtype(self) -> np.dtype[Any]:
         return np.array(self._classes.tolist()).dtype if self.dtype == object else self.dtype
 
-    def __call__(self, batch: Batch) -> Array:
+    def __call__(self, batch: PoolBatch) -> Array:
         raw = self._forest.raw_predictions(self._forest.binarizer.bins(batch))
         if batch.has("baseline"):
             if len(baseline := batch.baseline()) != raw.shape[1]:

@@ -15,15 +15,15 @@ import pandas as pd
 import pyarrow as pa
 
 from zarrboost.apply.grid_results import GridResults
+from zarrboost.arrays import Array
 from zarrboost.engine import passes
 from zarrboost.errors import InputError
-from zarrboost.kernels.cpu.jit import Array
-from zarrboost.sources.batches import DATA, Batch, Span
-from zarrboost.sources.columns import to_arrow
-from zarrboost.sources.csv_options import way_out
-from zarrboost.sources.dataset import Dataset
-from zarrboost.sources.memory import DaskPiece
-from zarrboost.sources.table import Piece
+from zarrboost.pool.batches import DATA, PoolBatch, Span
+from zarrboost.pool.dataset import Dataset
+from zarrboost.readers.columns import to_arrow
+from zarrboost.readers.csv.options import way_out
+from zarrboost.readers.memory import DaskPiece
+from zarrboost.readers.table import Piece
 
 _BLOCK_BYTES = 32 << 20
 
@@ -50,7 +50,7 @@ class RowFunction(ABC):
         return self.dtype
 
     @abstractmethod
-    def __call__(self, batch: Batch) -> Array: ...
+    def __call__(self, batch: PoolBatch) -> Array: ...
 
     def of_span(self, span: Span) -> Array:
         return np.concatenate([np.empty((0, *self.shape), self.dtype), *map(self, span.batches())])
@@ -69,12 +69,12 @@ class RowFunction(ABC):
         return frame.set_axis(pd.RangeIndex(span.first_row, span.first_row + len(frame)))
 
 
-def _kept(batch: Batch, name: str, type_: pa.DataType) -> pa.Array:
+def _kept(batch: PoolBatch, name: str, type_: pa.DataType) -> pa.Array:
     try:
-        return to_arrow(batch.frame.column(name)).cast(type_)
+        return to_arrow(batch.data.column(name)).cast(type_)
     except pa.ArrowException as error:
         raise InputError(
-            f"{batch.frame.describe(name)} is kept as {type_}, the type that it starts with, which a later value does "
+            f"{batch.data.describe(name)} is kept as {type_}, the type that it starts with, which a later value does "
             f"not fit ({error}). Give it one type. For CSV, pass {way_out('text_columns', [name])}."
         ) from None
 

@@ -11,8 +11,10 @@ import pandas as pd
 import pyarrow as pa
 
 from zarrboost import params
+from zarrboost.api.quantize import quantize as write_pool
 from zarrboost.apply import evaluation, results
 from zarrboost.apply.applier import open_for
+from zarrboost.apply.forest import Forest
 from zarrboost.apply.leaf_statistics import leaf_statistics
 from zarrboost.apply.predictions import Predictions
 from zarrboost.cli import summaries
@@ -22,12 +24,10 @@ from zarrboost.cli.reading import of_reading
 from zarrboost.errors import InputError
 from zarrboost.explain import importance
 from zarrboost.explain.drift import leaf_drift
-from zarrboost.model.forest import Forest
-from zarrboost.model.trees import Model
-from zarrboost.quantization.quantize import quantize as write_pool
-from zarrboost.sources.dataset import Dataset
-from zarrboost.sources.files import find_files
-from zarrboost.sources.pool import eval_pools
+from zarrboost.model.ensemble import Model
+from zarrboost.pool.dataset import Dataset
+from zarrboost.pool.pool import eval_pools
+from zarrboost.readers.files import find_files
 from zarrboost.store.location import Location
 from zarrboost.store.models import is_model, model_output, read_model, write_model
 from zarrboost.store.outputs import Output

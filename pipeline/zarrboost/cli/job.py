@@ -14,7 +14,7 @@ from zarrboost.cli.options import CSV_FLAGS, POOL_FLAGS
 from zarrboost.engine.runtime import Runtime
 from zarrboost.errors import InputError
 from zarrboost.params import clean
-from zarrboost.sources.pool import Pool
+from zarrboost.pool.pool import Pool
 from zarrboost.store.location import Location
 
 _CONNECT_SECONDS = 10

@@ -6,9 +6,9 @@ import json
 from typing import Any
 
 from zarrboost.errors import InputError
-from zarrboost.sources.batches import Batch
-from zarrboost.sources.columns import to_levels
-from zarrboost.sources.dataset import Dataset
+from zarrboost.pool.batches import PoolBatch
+from zarrboost.pool.dataset import Dataset
+from zarrboost.readers.columns import to_levels
 
 _FIRST_ROWS = 3
 
@@ -30,12 +30,12 @@ def of_reading(dataset: Dataset) -> dict[str, Any]:
         return summary | {"problem": str(error)}
 
 
-def _values(batch: Batch) -> dict[str, list[str]]:
+def _values(batch: PoolBatch) -> dict[str, list[str]]:
     values = {}
     for name in batch.reading.columns:
         if name in batch.reading.categories:
-            texts, codes = to_levels(batch.frame.column(name), batch.frame.describe(name))
+            texts, codes = to_levels(batch.data.column(name), batch.data.describe(name))
             values[name] = texts.take(codes).to_pylist()
         elif name in batch.reading.numbers:
-            values[name] = [f"{value:.10g}" for value in batch.frame.numbers(name).astype(float)]
+            values[name] = [f"{value:.10g}" for value in batch.data.numbers(name).astype(float)]
     return values

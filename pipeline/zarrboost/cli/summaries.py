@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from zarrboost.arrays import Array
 from zarrboost.explain.importance import as_frame
-from zarrboost.kernels.cpu.jit import Array
-from zarrboost.model.trees import Model
-from zarrboost.sources.dataset import Dataset
-from zarrboost.sources.stored import ROLES
+from zarrboost.model.ensemble import Model
+from zarrboost.pool.dataset import Dataset
+from zarrboost.readers.stored import ROLES
 
 
 def of_training(model: Model) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from typing import IO, Any
 import numpy as np
 import psutil
 
-from zarrboost.kernels.cpu.jit import Array
+from zarrboost.arrays import Array
 
 _SMALLEST_SEGMENT = 64 << 20
 _LARGEST_SEGMENT = 4 << 30

@@ -11,9 +11,9 @@ import dask
 import dask.array as da
 import numpy as np
 
+from zarrboost.arrays import Array
 from zarrboost.engine.cache import Request
 from zarrboost.engine.passes import FAN_IN
-from zarrboost.kernels.cpu.jit import Array
 
 Finalize = Callable[[int, Any], Any]
 

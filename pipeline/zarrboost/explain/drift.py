@@ -16,21 +16,21 @@ import numpy as np
 import pandas as pd
 
 from zarrboost.apply.applier import open_for
+from zarrboost.apply.forest import Forest
+from zarrboost.arrays import Array
 from zarrboost.display import Summary
 from zarrboost.engine import passes
 from zarrboost.engine.cache import add_summaries
 from zarrboost.engine.runtime import Runtime
 from zarrboost.errors import InputError
 from zarrboost.kernels.cpu import exact, keys
-from zarrboost.kernels.cpu.jit import Array
-from zarrboost.model.forest import Forest
+from zarrboost.model.ensemble import Model
 from zarrboost.model.splits import CtrSplit, CtrTable, Tensor
-from zarrboost.model.trees import Model
 from zarrboost.params import clean, whole
-from zarrboost.sources.batches import Span
-from zarrboost.sources.dataset import Dataset
-from zarrboost.sources.labels import Target
-from zarrboost.sources.pool import Pool
+from zarrboost.pool.batches import Span
+from zarrboost.pool.dataset import Dataset
+from zarrboost.pool.labels import Target
+from zarrboost.pool.pool import Pool
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

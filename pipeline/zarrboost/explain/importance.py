@@ -8,17 +8,17 @@ import numpy as np
 import pandas as pd
 
 from zarrboost.apply.applier import open_for
+from zarrboost.apply.forest import Forest
 from zarrboost.apply.leaf_statistics import leaf_statistics
+from zarrboost.arrays import Array
 from zarrboost.engine.runtime import Runtime
 from zarrboost.errors import InputError, ParameterError, suggest
 from zarrboost.explain import structure
 from zarrboost.explain.loss_change import loss_function_change
 from zarrboost.explain.shap import ShapValues, needs_dataset_weights
-from zarrboost.kernels.cpu.jit import Array
-from zarrboost.model.forest import Forest
-from zarrboost.model.trees import Model
-from zarrboost.sources.dataset import Dataset
-from zarrboost.sources.pool import Pool
+from zarrboost.model.ensemble import Model
+from zarrboost.pool.dataset import Dataset
+from zarrboost.pool.pool import Pool
 
 TYPES = ("PredictionValuesChange", "LossFunctionChange", "Interaction", "ShapValues")
 

@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 
 from zarrboost.apply.evaluation import labelled_rows, open_labelled
+from zarrboost.apply.forest import Forest
+from zarrboost.arrays import Array
 from zarrboost.engine import passes
 from zarrboost.engine.cache import add_summaries
 from zarrboost.engine.runtime import Runtime
 from zarrboost.errors import InputError
 from zarrboost.explain.shap import Contributions, player_of
-from zarrboost.kernels.cpu.jit import Array
 from zarrboost.losses.base import Metric
-from zarrboost.model.forest import Forest
+from zarrboost.model.ensemble import Model
 from zarrboost.model.splits import features_of
-from zarrboost.model.trees import Model
-from zarrboost.sources.batches import Span
-from zarrboost.sources.groups import whole_spans
-from zarrboost.sources.labels import Target
-from zarrboost.sources.pool import Pool
+from zarrboost.pool.batches import Span
+from zarrboost.pool.groups import whole_spans
+from zarrboost.pool.labels import Target
+from zarrboost.pool.pool import Pool
 
 
 def loss_function_change(model: Model, forest: Forest, weights: Array, pool: Pool, runtime: Runtime) -> Array:

@@ -11,18 +11,18 @@ import numpy as np
 import pandas as pd
 
 from zarrboost.apply.applier import open_for
+from zarrboost.apply.forest import Forest
+from zarrboost.arrays import Array
 from zarrboost.engine import passes
 from zarrboost.engine.runtime import Runtime
 from zarrboost.errors import InputError
 from zarrboost.explain import importance
 from zarrboost.explain.shap import ShapValues
-from zarrboost.kernels.cpu.jit import Array
-from zarrboost.model.forest import Forest
+from zarrboost.model.ensemble import Model
 from zarrboost.model.schema import Schema
 from zarrboost.model.splits import OneHotSplit
-from zarrboost.model.trees import Model
-from zarrboost.sources.batches import Batch, Span
-from zarrboost.sources.pool import Pool
+from zarrboost.pool.batches import PoolBatch, Span
+from zarrboost.pool.pool import Pool
 
 DEFAULT_ROWS = 2000
 _HIGHEST = np.finfo(np.float32).max
@@ -76,7 +76,7 @@ def _explain(function: ShapValues, schema: Schema, chosen: Array, span: Span) ->
     for whole in span.batches():
         if len(rows := _within(chosen, whole.first_row, whole.n_rows)):
             batch = whole.select(rows)
-            floats, places = batch.frame.floats(batch.reading.numbers)
+            floats, places = batch.data.floats(batch.reading.numbers)
             columns = dict(zip(schema.numbers, floats[:, places].T.astype(np.float64)))
             for feature, hashes in zip(schema.categories, batch.hashes(schema.categories)):
                 columns[feature] = pd.Series(hashes).map(_levels(batch, feature)).astype(object)
@@ -92,8 +92,8 @@ def _from_bins(upper_borders: Array, borders: Array) -> Array:
     return np.where(missing, np.nan, np.minimum(upper_borders, top))
 
 
-def _levels(batch: Batch, feature: int) -> dict[int, str]:
-    return batch.frame.levels(batch.reading.columns[feature], batch.n_rows) or {}
+def _levels(batch: PoolBatch, feature: int) -> dict[int, str]:
+    return batch.data.levels(batch.reading.columns[feature], batch.n_rows) or {}
 
 
 def _find_levels(splits: Collection[OneHotSplit], span: Span) -> dict[OneHotSplit, str]:

@@ -11,13 +11,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from zarrboost.apply.forest import Forest
 from zarrboost.apply.results import RowFunction
+from zarrboost.arrays import Array
 from zarrboost.kernels.cpu import shapley
-from zarrboost.kernels.cpu.jit import Array
-from zarrboost.model.forest import Forest
+from zarrboost.model.ensemble import Model
 from zarrboost.model.splits import CtrSplit, Split
-from zarrboost.model.trees import Model
-from zarrboost.sources.batches import Batch
+from zarrboost.pool.batches import PoolBatch
 
 Player = tuple[int, ...]
 
@@ -84,7 +84,7 @@ class ShapValues(RowFunction):
             self.axes = {"class": model.outputs, "feature": names}
             self.columns = [f"{name}_{label}" for label in model.outputs for name in names]
 
-    def __call__(self, batch: Batch) -> Array:
+    def __call__(self, batch: PoolBatch) -> Array:
         values = self._contributions(self._forest.binarizer.bins(batch))
         values[:, :, -1] = self._contributions.expected + (batch.baseline().T if batch.has("baseline") else 0)
         return values.reshape(batch.n_rows, *self.shape)

@@ -8,9 +8,9 @@ from collections import defaultdict
 
 import numpy as np
 
-from zarrboost.kernels.cpu.jit import Array
+from zarrboost.arrays import Array
+from zarrboost.model.ensemble import Model
 from zarrboost.model.splits import CtrSplit, Split, features_of
-from zarrboost.model.trees import Model
 
 
 def prediction_values_change(model: Model, weights: Array) -> Array:

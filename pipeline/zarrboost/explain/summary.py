@@ -7,7 +7,7 @@ import numpy as np
 from zarrboost.display import Summary
 from zarrboost.errors import shorten
 from zarrboost.explain.structure import prediction_values_change
-from zarrboost.model.trees import Model
+from zarrboost.model.ensemble import Model
 
 
 def summarize(model: Model, title: str) -> Summary:

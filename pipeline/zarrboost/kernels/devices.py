@@ -7,11 +7,11 @@ NumPy arrays everywhere, so callers need not know where it runs.
 from __future__ import annotations
 
 import functools
-import sys
 from typing import Any
 
 import numpy as np
 
+from zarrboost.arrays import Array, is_on_gpu
 from zarrboost.kernels.cpu import (
     binning,
     exact,
@@ -24,7 +24,6 @@ from zarrboost.kernels.cpu import (
     sampling,
     statistics,
 )
-from zarrboost.kernels.cpu.jit import Array
 
 
 class Device:
@@ -73,10 +72,6 @@ def find_device(gpu: int | None) -> Device:
     from zarrboost.kernels.cuda.gpu import Gpu
 
     return Gpu(gpu)
-
-
-def is_on_gpu(array: Any) -> bool:
-    return type(array) is not np.ndarray and isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ()))
 
 
 def device_of(array: Any) -> Device:

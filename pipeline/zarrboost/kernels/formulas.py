@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from zarrboost.kernels.cpu.jit import Array
+from zarrboost.arrays import Array
 
 
 class Squared(NamedTuple):

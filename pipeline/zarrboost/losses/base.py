@@ -7,8 +7,8 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
+from zarrboost.arrays import Array
 from zarrboost.kernels.cpu import exact
-from zarrboost.kernels.cpu.jit import Array
 from zarrboost.kernels.devices import device_of, to_host
 from zarrboost.kernels.formulas import Formula, Given
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from zarrboost.arrays import Array
 from zarrboost.kernels import formulas
 from zarrboost.kernels.cpu import exact, transforms
-from zarrboost.kernels.cpu.jit import Array
 from zarrboost.losses.base import CLASSES, PROBABILITIES, TWO_CLASSES, Labelled, MeanMetric, Metric, PointwiseLoss
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from zarrboost.kernels.cpu.jit import Array
+from zarrboost.arrays import Array
 from zarrboost.losses.base import TWO_CLASSES, Labelled, Metric
 
 MAX_BUCKETS = 1 << 15

@@ -6,17 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from zarrboost.arrays import Array
 from zarrboost.errors import InputError
-from zarrboost.kernels.cpu.jit import Array
 from zarrboost.losses.base import HostLoss, Labelled, Metric
-
-NAME = "PythonUserDefinedPerObject"  # CatBoost's
+from zarrboost.model.outputs import CUSTOM_LOSS
 
 
 class CustomLoss(HostLoss):
     """An object with CatBoost's `calc_ders_range`. It has no value of its own, so `stand_in` is reported instead."""
 
-    name = NAME
+    name = CUSTOM_LOSS
 
     def __init__(self, objective: Any, stand_in: Metric) -> None:
         self._objective, self.stand_in, self.labels = objective, stand_in, stand_in.labels

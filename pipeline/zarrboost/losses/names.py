@@ -21,6 +21,7 @@ from zarrboost.losses.classification import (
 from zarrboost.losses.curves import AUC, PRAUC
 from zarrboost.losses.ranking import NDCG, LambdaMart, QueryRMSE
 from zarrboost.losses.regression import MAE, MAPE, R2, RMSE, Huber, MultiQuantile, MultiRMSE, Poisson, Quantile, Tweedie
+from zarrboost.model.outputs import family
 
 _LOSSES = {
     kind.__name__: kind
@@ -33,11 +34,6 @@ _METRICS = _LOSSES | {
     kind.__name__: kind for kind in (AUC, PRAUC, Accuracy, Precision, Recall, F1, TotalF1, R2, MAPE, NDCG)
 }
 
-# How raw scores become predictions. These include losses that only CatBoost trains with, whose models we apply.
-_EXPONENTIAL = ("Poisson", "Tweedie")
-_INDEPENDENT = ("MultiLogloss", "MultiCrossEntropy")
-_RANKING = ("Query", "PairLogit", "YetiRank", "LambdaMart", "Stochastic", "GroupQuantile")
-
 
 def make_loss(name: str) -> Loss:
     return _make(name, _LOSSES, "loss")
@@ -49,24 +45,6 @@ def make_metric(name: str) -> Metric:
 
 def higher_is_better(metric: str) -> bool:
     return _METRICS.get(family(metric), Metric).higher_is_better
-
-
-def family(name: str | None) -> str:
-    """A name without its settings."""
-    return (name or "").partition(":")[0]
-
-
-def predicts_exponent(loss: str | None) -> bool:
-    return family(loss) in _EXPONENTIAL
-
-
-def predicts_each_label(loss: str | None) -> bool:
-    """Whether each dimension is a yes or no of its own."""
-    return family(loss) in _INDEPENDENT
-
-
-def ranks(loss: str | None) -> bool:
-    return family(loss).startswith(_RANKING)
 
 
 def _make(name: str, kinds: dict[str, Any], what: str) -> Any:

@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
+from zarrboost.arrays import Array
 from zarrboost.kernels.cpu import exact, ranking
-from zarrboost.kernels.cpu.jit import Array
 from zarrboost.kernels.cpu.transforms import exponentials
 from zarrboost.losses.base import CLASSES, RELEVANCE, HostLoss, Labelled, MeanMetric, Metric, weighted_mean
 

@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
+from zarrboost.arrays import Array
 from zarrboost.kernels import formulas
 from zarrboost.kernels.cpu import exact
-from zarrboost.kernels.cpu.jit import Array
 from zarrboost.kernels.cpu.transforms import logarithms
 from zarrboost.losses.base import Labelled, MeanMetric, Metric, PointwiseLoss, number_between, weighted_mean
 

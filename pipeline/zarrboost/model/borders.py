@@ -8,11 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from zarrboost.kernels.cpu.binning import greedy_log_sum_cuts
-from zarrboost.kernels.cpu.jit import Array
-from zarrboost.kernels.devices import device_of, is_on_gpu
-
-_HIGHEST = np.finfo(np.float32).max
+from zarrboost.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,31 +36,5 @@ class Borders:
         return padded
 
     @cached_property
-    def _nan_bins(self) -> Array:
+    def nan_bins(self) -> Array:
         return np.array([len(values) * high for values, high in zip(self.values, self.nan_high)], np.uint8)
-
-    def bin(self, floats: Array, sources: Array, out: Array, at: int = 0) -> None:
-        """Write the bins of float32 (rows, columns) to out[:, at:], reading column i from `sources[i]`."""
-        n_rows, width = floats.shape
-        by_column = floats.flags.f_contiguous
-        flat = (floats.T if by_column else floats).ravel()
-        row_step, starts = (1, sources * n_rows) if by_column else (width, sources)
-        if not is_on_gpu(flat):
-            flat.flags.writeable = False  # one compiled version then serves writable and read-only input
-        device_of(out).binning.bin_columns(flat, row_step, starts, self.padded, self._nan_bins, n_rows, out, at)
-
-
-def choose_borders(sample: Array, count: int, nan_mode: str | None) -> Array:
-    """GreedyLogSum borders for a float32 sample. With a `nan_mode`, one of the `count` borders sets NaN apart."""
-    values = np.sort(sample)
-    values = values[: np.searchsorted(values, np.float32(np.nan))]
-    borders = np.empty(0, np.float32)
-    if len(values):
-        cuts = greedy_log_sum_cuts(values, count - (nan_mode is not None))
-        # Borders are finite, as CatBoost's formats need, and below the value above them.
-        below, above = np.maximum(values[cuts - 1], -_HIGHEST), values[cuts]
-        middle = np.float32(0.5) * below + np.float32(0.5) * above
-        borders = np.where(middle < above, middle, below) + np.float32(0)  # adding zero turns -0.0 into 0.0
-    if nan_mode is not None:
-        borders = np.append(borders, _HIGHEST if nan_mode == "Max" else -_HIGHEST)
-    return np.unique(borders)

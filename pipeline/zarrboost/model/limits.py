@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from zarrboost.errors import InputError
 
+MAX_DEPTH = 16  # of a symmetric tree
+MAX_BORDERS = 255
 LIMITS = {
     "trees": 1_000_000,
     "features": 1_000_000,

@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from zarrboost.display import in_notebook
 from zarrboost.errors import InputError, suggest
-from zarrboost.model.trees import History
+from zarrboost.model.ensemble import History
 from zarrboost.plots.figures import BLUE, GREY, ORANGE, as_png, label, new_figure, tidy
 
 _COLOURS = (BLUE, ORANGE, "#3a9a5c", "#8a5fb0", "#c44e52")

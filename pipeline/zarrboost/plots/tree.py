@@ -13,9 +13,9 @@ from matplotlib.colors import CenteredNorm, ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from zarrboost.kernels.cpu.jit import Array
+from zarrboost.arrays import Array
+from zarrboost.model.ensemble import Model
 from zarrboost.model.splits import FREQUENCIES, CtrSplit, FloatSplit, OneHotSplit, Split
-from zarrboost.model.trees import Model
 from zarrboost.plots.figures import BLUE, GREY, ORANGE, label, new_figure, tidy
 
 _ANSWERS = ListedColormap(["#e9edf1", "#a9c6e4"])

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from zarrboost.kernels.cpu.jit import Array
+from zarrboost.arrays import Array
 from zarrboost.store.location import Location
 from zarrboost.store.outputs import Output
 

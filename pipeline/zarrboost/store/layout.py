@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from zarrboost.arrays import Array
 from zarrboost.errors import InputError
-from zarrboost.kernels.cpu.jit import Array
 from zarrboost.model.borders import Borders
+from zarrboost.model.limits import MAX_BORDERS
 from zarrboost.model.schema import Schema
-from zarrboost.params import MAX_BORDERS
 
 ATTRIBUTE = "zarrboost_pool"
 VERSION = 1

@@ -6,11 +6,11 @@ import re
 
 from zarrboost.display import one_line
 from zarrboost.errors import InputError, ParameterError, SourceNotFoundError
-from zarrboost.model import zbm
-from zarrboost.model.catboost import cbm, reading, writing
-from zarrboost.model.checks import require_size
+from zarrboost.model.ensemble import Model
+from zarrboost.model.formats import zbm
+from zarrboost.model.formats.catboost import cbm, reading, writing
+from zarrboost.model.formats.checks import require_size
 from zarrboost.model.limits import require_within
-from zarrboost.model.trees import Model
 from zarrboost.store.location import Location
 from zarrboost.store.outputs import Output
 

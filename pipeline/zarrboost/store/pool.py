@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from zarrboost.arrays import Array
 from zarrboost.display import Summary, one_line
 from zarrboost.errors import InputError, SourceNotFoundError, shorten
-from zarrboost.kernels.cpu.jit import Array
 from zarrboost.store import layout
 from zarrboost.store.location import Location
 from zarrboost.store.stored_array import StoredArray

@@ -9,8 +9,8 @@ import numpy as np
 import zarr
 from zarr.codecs import ZstdCodec
 
+from zarrboost.arrays import Array
 from zarrboost.errors import InputError
-from zarrboost.kernels.cpu.jit import Array
 from zarrboost.store import layout
 from zarrboost.store.location import Location
 

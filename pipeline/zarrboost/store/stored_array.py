@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numcodecs import Zstd
 
-from zarrboost.kernels.cpu.jit import Array
+from zarrboost.arrays import Array
 from zarrboost.store.location import Location
 
 _METADATA_BYTES = 1 << 16

@@ -20,9 +20,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from zarrboost.arrays import Array
 from zarrboost.engine.cache import Step
 from zarrboost.kernels.cpu.digests import digest
-from zarrboost.kernels.cpu.jit import Array
 from zarrboost.kernels.streams import stream
 from zarrboost.store import checkpoints
 from zarrboost.store.location import Location

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from zarrboost.arrays import Array
 from zarrboost.engine.arena import Arena, Shapes
 from zarrboost.engine.cache import CachedChunk
-from zarrboost.kernels.cpu.jit import Array
 from zarrboost.kernels.devices import CPU, Device, to_host
 from zarrboost.train.categories.scheme import joint_bins
 

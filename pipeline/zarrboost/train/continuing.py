@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from zarrboost.model.forest import Forest
+from zarrboost.apply.forest import Forest
+from zarrboost.model.ensemble import Model
 from zarrboost.model.splits import Tensor
-from zarrboost.model.trees import Model
 
 
 class Earlier:

@@ -18,12 +18,12 @@ from zarrboost.engine.runtime import Runtime
 from zarrboost.engine.threads import ThreadRounds
 from zarrboost.errors import plain_interrupts
 from zarrboost.kernels.cpu.jit import on_compiling
-from zarrboost.model.trees import Model
+from zarrboost.model.ensemble import Model
 from zarrboost.params import Params
-from zarrboost.sources.pool import Pool
+from zarrboost.pool.pool import Pool
 from zarrboost.store.checkpoints import checkpoint_output
 from zarrboost.store.location import Location
-from zarrboost.train.boosting import Booster
+from zarrboost.train.booster import Booster
 from zarrboost.train.categories.limits import Limits, count_orders
 from zarrboost.train.categories.shelf import Shelf
 from zarrboost.train.categories.tables import TableBuilder

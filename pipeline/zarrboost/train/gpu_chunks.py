@@ -6,8 +6,8 @@ import threading
 from dataclasses import dataclass
 from typing import Any
 
+from zarrboost.arrays import Array
 from zarrboost.engine.arena import Arena, Shapes, size_of
-from zarrboost.kernels.cpu.jit import Array
 from zarrboost.kernels.cuda.gpu import Gpu
 from zarrboost.kernels.devices import find_device
 from zarrboost.train.chunks import Chunk

@@ -17,10 +17,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from zarrboost.arrays import Array
 from zarrboost.engine.cache import Step
 from zarrboost.engine.rounds import Rounds
 from zarrboost.kernels.cpu import exact, leaves, newton, transforms
-from zarrboost.kernels.cpu.jit import Array
 from zarrboost.losses.base import Loss, MeanMetric
 from zarrboost.losses.regression import MultiQuantile
 from zarrboost.train.chunks import Chunk, Cut

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from zarrboost.arrays import Array
 from zarrboost.engine.cache import Step, add_summaries
-from zarrboost.kernels.cpu.jit import Array
 from zarrboost.kernels.cpu.sampling import N_MAGNITUDES
 from zarrboost.kernels.formulas import NO_ROWS, Sampling
 from zarrboost.losses.base import Loss, Metric

@@ -8,17 +8,17 @@ from functools import partial
 
 import numpy as np
 
+from zarrboost.apply.forest import Forest
+from zarrboost.arrays import Array
 from zarrboost.engine.arena import Arena
 from zarrboost.engine.rounds import Unit
 from zarrboost.kernels.cpu import maths
-from zarrboost.kernels.cpu.jit import Array
 from zarrboost.kernels.streams import stream
 from zarrboost.model.borders import Borders
-from zarrboost.model.forest import Forest
-from zarrboost.sources import groups
-from zarrboost.sources.batches import Batch, Span
-from zarrboost.sources.dataset import Dataset
-from zarrboost.sources.labels import Target
+from zarrboost.pool import groups
+from zarrboost.pool.batches import PoolBatch, Span
+from zarrboost.pool.dataset import Dataset
+from zarrboost.pool.labels import Target
 from zarrboost.train.chunks import LEARN, N_SLOTS, Chunk, ChunkShape
 from zarrboost.train.gpu_chunks import GpuChunk, GpuRoom
 from zarrboost.train.plan import Plan
@@ -58,7 +58,7 @@ class ChunkLoader:
             chunks.append(chunk)
         return chunks
 
-    def _fill(self, chunk: Chunk, batch: Batch) -> None:
+    def _fill(self, chunk: Chunk, batch: PoolBatch) -> None:
         at, write = batch.first_row - chunk.first_row, chunk.device.write
         rows = slice(at, at + batch.n_rows)
         batch.bin(self.numbers, self.borders, chunk.bins, at)
@@ -77,7 +77,7 @@ class ChunkLoader:
             write(chunk.hashes[:, rows], batch.hashes(self.categories))
             write(chunk.slots[rows], self._slots(chunk, batch))
 
-    def _slots(self, chunk: Chunk, batch: Batch) -> Array | int:
+    def _slots(self, chunk: Chunk, batch: PoolBatch) -> Array | int:
         """The rows of a group share a slot, so that none learns from the labels of those it is ranked against."""
         if self.data_set != LEARN:
             return N_SLOTS

@@ -8,7 +8,7 @@ from typing import Any
 
 from zarrboost.errors import ParameterError
 from zarrboost.losses.base import Loss, Metric
-from zarrboost.model.trees import History
+from zarrboost.model.ensemble import History
 from zarrboost.params import Params
 from zarrboost.train.progress import Progress
 

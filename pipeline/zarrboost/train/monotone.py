@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from zarrboost.arrays import Array
 from zarrboost.errors import InputError
-from zarrboost.kernels.cpu.jit import Array
 from zarrboost.kernels.cpu.newton import pool_adjacent_violators
 from zarrboost.model.schema import CATEGORY, Schema
 from zarrboost.train.chunks import Cut

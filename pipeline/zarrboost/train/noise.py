@@ -8,7 +8,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from zarrboost.kernels.cpu.jit import Array
+from zarrboost.arrays import Array
 from zarrboost.kernels.cpu.maths import scalar_exp
 from zarrboost.params import Params
 

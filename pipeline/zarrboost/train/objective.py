@@ -8,18 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from zarrboost.arrays import Array
 from zarrboost.errors import InputError, ParameterError, shorten
 from zarrboost.kernels.cpu import exact
-from zarrboost.kernels.cpu.jit import Array
 from zarrboost.kernels.cpu.maths import scalar_exp, scalar_log
 from zarrboost.losses.base import CLASSES, NUMBERS, PROBABILITIES, RELEVANCE, TWO_CLASSES, Loss
 from zarrboost.losses.custom import CustomLoss
-from zarrboost.losses.names import family, make_loss
-from zarrboost.model.trees import Model
+from zarrboost.losses.names import make_loss
+from zarrboost.model.ensemble import Model
+from zarrboost.model.outputs import family
 from zarrboost.params import Params
-from zarrboost.quantization.survey import MAX_CLASSES, Survey
-from zarrboost.sources.dataset import Dataset
-from zarrboost.sources.labels import Target
+from zarrboost.pool.dataset import Dataset
+from zarrboost.pool.labels import Target
+from zarrboost.pool.survey import MAX_CLASSES, Survey
 
 CLASSIFY, REGRESS, RANK, ANY_TASK = "ZarrBoostClassifier", "ZarrBoostRegressor", "ZarrBoostRanker", "any"
 _TASKS = {NUMBERS: REGRESS, RELEVANCE: RANK, TWO_CLASSES: CLASSIFY, CLASSES: CLASSIFY, PROBABILITIES: CLASSIFY}

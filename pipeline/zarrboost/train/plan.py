@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from zarrboost.arrays import Array
 from zarrboost.engine.budget import MB, Budget
 from zarrboost.engine.passes import FAN_IN
 from zarrboost.engine.runtime import Runtime
 from zarrboost.kernels.cpu import exact
 from zarrboost.kernels.cpu.histograms import narrow_lanes
-from zarrboost.kernels.cpu.jit import Array
 from zarrboost.train.gpu_chunks import GpuRoom
 from zarrboost.train.level import Group
 

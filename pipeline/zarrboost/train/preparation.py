@@ -16,11 +16,11 @@ from zarrboost.losses.custom import CustomLoss
 from zarrboost.losses.names import suitable_metrics
 from zarrboost.model.borders import Borders
 from zarrboost.params import Params
-from zarrboost.quantization.borders import new_borders, stored_borders
-from zarrboost.quantization.survey import Survey, survey
-from zarrboost.sources.dataset import Dataset
-from zarrboost.sources.groups import require_contiguous
-from zarrboost.sources.pool import BareTable, Pool
+from zarrboost.pool.borders import new_borders, stored_borders
+from zarrboost.pool.dataset import Dataset
+from zarrboost.pool.groups import require_contiguous
+from zarrboost.pool.pool import BareTable, Pool
+from zarrboost.pool.survey import Survey, survey
 from zarrboost.train.categories.scheme import Scheme, class_scheme, number_scheme
 from zarrboost.train.columns import Columns
 from zarrboost.train.continuing import Earlier

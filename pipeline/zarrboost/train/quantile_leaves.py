@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from zarrboost.arrays import Array
 from zarrboost.engine.cache import Step
 from zarrboost.engine.rounds import Rounds
-from zarrboost.kernels.cpu.jit import Array
 from zarrboost.train.chunks import Chunk, Cut
 
 _BITS = (9, 8, 8)  # of a float32, by round: the sign and exponent, and then enough for five digits

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import math
 
+from zarrboost.arrays import Array
 from zarrboost.errors import InputError, ParameterError
 from zarrboost.kernels import formulas
 from zarrboost.kernels.cpu import sampling
-from zarrboost.kernels.cpu.jit import Array
 from zarrboost.kernels.streams import stream
 from zarrboost.losses.base import Loss
 from zarrboost.params import Params

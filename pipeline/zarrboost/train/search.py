@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from zarrboost.arrays import Array
 from zarrboost.engine.rounds import Rounds
 from zarrboost.kernels.cpu import gains, maths, scoring
-from zarrboost.kernels.cpu.jit import Array
 from zarrboost.kernels.formulas import Sampling
 from zarrboost.kernels.streams import stream
 from zarrboost.params import Params

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from zarrboost.kernels.cpu.jit import Array, inline, kernel
+from zarrboost.arrays import Array
+from zarrboost.kernels.cpu.jit import inline, kernel
 from zarrboost.kernels.cpu.vectors import prefer_widest
 
 _TILE = 256  # rows binned together: few enough to stay in cache while their columns are walked

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from zarrboost.kernels.cpu.jit import Array, kernel
+from zarrboost.arrays import Array
+from zarrboost.kernels.cpu.jit import kernel
 from zarrboost.kernels.cpu.maths import draws, mix
 
 

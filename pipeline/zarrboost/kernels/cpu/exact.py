@@ -12,7 +12,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from zarrboost.kernels.cpu.jit import Array, inline, kernel
+from zarrboost.arrays import Array
+from zarrboost.kernels.cpu.jit import inline, kernel
 from zarrboost.kernels.cpu.maths import ROUNDER, ROUNDER_BITS, bits_float, float_bits
 from zarrboost.kernels.cpu.vectors import add_vector, prefer_widest
 

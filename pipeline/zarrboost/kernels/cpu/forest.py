@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from zarrboost.arrays import Array
 from zarrboost.kernels.cpu.exact import add_each
-from zarrboost.kernels.cpu.jit import Array, inline, kernel
+from zarrboost.kernels.cpu.jit import inline, kernel
 from zarrboost.kernels.cpu.vectors import prefer_widest
 
 _TILE = 2048  # rows that meet all trees together, so that their bins and sums stay in cache

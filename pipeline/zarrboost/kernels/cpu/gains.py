@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from zarrboost.kernels.cpu.jit import Array, inline, kernel
+from zarrboost.arrays import Array
+from zarrboost.kernels.cpu.jit import inline, kernel
 from zarrboost.kernels.cpu.vectors import prefer_widest
 
 # How a column is split: above a bin, at one bin, or above a bin under one of the priors that its codes combine.

@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from zarrboost.kernels.cpu.jit import Array, inline, kernel
+from zarrboost.arrays import Array
+from zarrboost.kernels.cpu.jit import inline, kernel
 from zarrboost.kernels.cpu.vectors import VECTOR_BYTES, add_vector
 
 _VECTOR = VECTOR_BYTES // 4

@@ -14,9 +14,7 @@ import numba
 from numba.core import caching, event
 from numba.core.runtime.nrt import rtsys
 from numba.extending import overload
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _KNOWN_NUMBA = numba.version_info.short <= (0, 68)  # whose insides `_QuickCache` has been tested with

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from zarrboost.kernels.cpu.jit import Array, inline, kernel
+from zarrboost.arrays import Array
+from zarrboost.kernels.cpu.jit import inline, kernel
 from zarrboost.kernels.cpu.maths import mix
 from zarrboost.kernels.cpu.vectors import prefer_widest
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from zarrboost.arrays import Array
 from zarrboost.kernels.cpu import exact
-from zarrboost.kernels.cpu.jit import Array, inline, kernel
+from zarrboost.kernels.cpu.jit import inline, kernel
 from zarrboost.kernels.cpu.pointwise import TILE, derive
 from zarrboost.kernels.cpu.vectors import add_vector, prefer_widest
 from zarrboost.kernels.formulas import Formula

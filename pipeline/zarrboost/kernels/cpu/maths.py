@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from zarrboost.kernels.cpu.jit import Array, inline, kernel
+from zarrboost.arrays import Array
+from zarrboost.kernels.cpu.jit import inline, kernel
 
 # Adding this to a small float rounds it to an integer, which then stands in the low bits of the sum.
 ROUNDER = 1.5 * 2.0**52

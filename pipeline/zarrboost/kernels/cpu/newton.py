@@ -6,7 +6,8 @@ import math
 
 import numpy as np
 
-from zarrboost.kernels.cpu.jit import Array, kernel
+from zarrboost.arrays import Array
+from zarrboost.kernels.cpu.jit import kernel
 from zarrboost.kernels.cpu.leaves import BUCKET_WIDTH, SCORE_BUCKETS
 from zarrboost.kernels.cpu.maths import exp, log, sigmoid
 

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from zarrboost.arrays import Array
 from zarrboost.kernels import formulas
-from zarrboost.kernels.cpu.jit import Array, by_type, inline, kernel
+from zarrboost.kernels.cpu.jit import by_type, inline, kernel
 from zarrboost.kernels.cpu.maths import exp, log
 from zarrboost.kernels.cpu.vectors import prefer_widest
 

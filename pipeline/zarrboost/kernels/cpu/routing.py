@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from zarrboost.kernels.cpu.jit import Array, kernel
+from zarrboost.arrays import Array
+from zarrboost.kernels.cpu.jit import kernel
 
 
 @kernel

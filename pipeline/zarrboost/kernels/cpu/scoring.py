@@ -6,8 +6,9 @@ import math
 
 import numpy as np
 
+from zarrboost.arrays import Array
 from zarrboost.kernels.cpu.gains import JOINT, ONE_HOT, PRIOR_BINS, PRIORS
-from zarrboost.kernels.cpu.jit import Array, kernel
+from zarrboost.kernels.cpu.jit import kernel
 from zarrboost.kernels.cpu.maths import draw
 from zarrboost.kernels.cpu.vectors import prefer_widest
 

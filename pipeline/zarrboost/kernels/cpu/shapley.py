@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from zarrboost.arrays import Array
 from zarrboost.kernels.cpu.forest import find_leaves
-from zarrboost.kernels.cpu.jit import Array, kernel
+from zarrboost.kernels.cpu.jit import kernel
 
 _TILE = 256
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from zarrboost.kernels.cpu.jit import Array, inline, kernel
+from zarrboost.arrays import Array
+from zarrboost.kernels.cpu.jit import inline, kernel
 
 _FEW_ROWS = 32
 u64 = np.uint64

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from zarrboost.arrays import Array
 from zarrboost.kernels.cpu.exact import zeros
-from zarrboost.kernels.cpu.jit import Array
 from zarrboost.kernels.cuda.gpu import Sums, over_rows
 
 _COPIES = 128

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from zarrboost.arrays import Array
 from zarrboost.kernels.cpu.exact import add_each
-from zarrboost.kernels.cpu.jit import Array
 from zarrboost.kernels.cuda.gpu import Sums, gpu_of, over_rows
 
 _SHARED_LEAVES = 1024

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from zarrboost.arrays import Array, is_on_gpu
 from zarrboost.errors import InputError
-from zarrboost.kernels.cpu.jit import Array
 from zarrboost.kernels.cuda.sources import OPTIONS, source
-from zarrboost.kernels.devices import Device, device_of, is_on_gpu
+from zarrboost.kernels.devices import Device, device_of
 
 THREADS = 512  # of a block, as `common.cuh` promises the compiler
 _BLOCKS_PER_PROCESSOR = 4

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from zarrboost.kernels.cpu.jit import Array
+from zarrboost.arrays import Array
 from zarrboost.kernels.cuda.gpu import Gpu, over_rows
 
 _ROWS_PER_THREAD = 8  # at least, so that a block spends longer adding rows than emptying its shared memory

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from zarrboost.kernels.cpu.jit import Array
+from zarrboost.arrays import Array
 from zarrboost.kernels.cuda.gpu import Sums, gpu_of, over_rows
 from zarrboost.kernels.cuda.pointwise import loss_arguments
 from zarrboost.kernels.formulas import Formula

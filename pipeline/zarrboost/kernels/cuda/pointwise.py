@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 import numpy as np
 
-from zarrboost.kernels.cpu.jit import Array
+from zarrboost.arrays import Array
 from zarrboost.kernels.cuda.gpu import gpu_of, over_rows
 from zarrboost.kernels.formulas import Formula
 

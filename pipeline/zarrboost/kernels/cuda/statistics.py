@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from zarrboost.kernels.cpu.jit import Array
+from zarrboost.arrays import Array
 from zarrboost.kernels.cuda.gpu import Sums, over_rows
 
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from zarrboost.arrays import Array
 from zarrboost.kernels.cpu import statistics
-from zarrboost.kernels.cpu.jit import Array
 from zarrboost.model.splits import Ctr, CtrSplit, Tensor
 
 _PRIORS = (0.0, 0.5, 1.0)

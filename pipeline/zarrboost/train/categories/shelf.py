@@ -16,8 +16,8 @@ import numpy as np
 from zarrboost.engine.budget import Budget
 from zarrboost.kernels.cpu.maths import scalar_exp, scalar_log
 from zarrboost.kernels.streams import stream
+from zarrboost.model.ensemble import Tree
 from zarrboost.model.splits import CtrSplit, CtrTable, Tensor
-from zarrboost.model.trees import Tree
 from zarrboost.params import Params
 from zarrboost.train.categories.limits import Limits
 from zarrboost.train.categories.sketch import RANKS, Sketch

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from zarrboost.arrays import Array
 from zarrboost.kernels.cpu import maths, statistics
-from zarrboost.kernels.cpu.jit import Array
 
 RANKS = 1 << 62
 

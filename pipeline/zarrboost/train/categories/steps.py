@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from zarrboost.arrays import Array
 from zarrboost.engine.cache import Step
 from zarrboost.kernels.cpu import keys as key_kernels
-from zarrboost.kernels.cpu.jit import Array
 from zarrboost.kernels.devices import to_host
 from zarrboost.train.categories.scheme import Scheme
 from zarrboost.train.categories.sketch import Sketch, SketchBuilder, row_ranks

@@ -8,8 +8,8 @@ from typing import TypeVar
 
 import numpy as np
 
+from zarrboost.arrays import Array
 from zarrboost.engine.rounds import Rounds
-from zarrboost.kernels.cpu.jit import Array
 from zarrboost.kernels.cpu.statistics import sum_slots
 from zarrboost.kernels.streams import stream
 from zarrboost.model.splits import CtrTable

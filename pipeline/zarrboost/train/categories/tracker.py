@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from zarrboost.kernels.cpu.jit import Array
+from zarrboost.arrays import Array
 from zarrboost.kernels.devices import device_of
 from zarrboost.kernels.streams import stream
 from zarrboost.train.chunks import Cut

@@ -1,0 +1,106 @@
+"""`cv`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from zarrboost.api.compatibility import translated
+from zarrboost.api.plotting import live_curves
+from zarrboost.errors import ParameterError
+from zarrboost.losses.names import higher_is_better
+from zarrboost.model.ensemble import History
+from zarrboost.params import checked, clean, whole
+from zarrboost.pool.folds import Fold
+from zarrboost.pool.pool import FoldPool, Pool, as_pool
+from zarrboost.train.fit import fit
+from zarrboost.train.objective import ANY_TASK
+
+
+def cv(
+    pool: Any,
+    params: Mapping[str, Any] | None = None,
+    *,
+    fold_count: int = 3,
+    type: str = "Classical",
+    shuffle: bool = True,
+    stratified: bool | None = None,
+    partition_random_seed: int = 0,
+    plot: bool = False,
+    **more_params: Any,
+) -> pd.DataFrame:
+    """Train once per fold, and return the mean and deviation of each metric after each tree.
+
+    A fold reads its rows from the one pool. Held-out rows take no part in its training, category statistics included.
+
+    Parameters
+    ----------
+    pool
+        A `Pool` with a label, or a stored pool.
+    params
+        An estimator's parameters. They may also be passed as keywords, such as `iterations=100`.
+    type, shuffle
+        "Classical" folds go by a hash of the group, or else of the row's number; without `shuffle` they are blocks of
+        consecutive rows. "TimeSeries" cuts the rows into `fold_count + 1` blocks, and trains on those before each.
+    stratified
+        Accepted for CatBoost's sake: a hash gives each fold its share of each class, up to chance.
+    plot
+        Draw the learning curves as `fit` does: each fold's in turn, and at the end their mean.
+
+    Returns
+    -------
+    A DataFrame with the columns `iterations`, `test-<metric>-mean`, `test-<metric>-std`, and the same for `train`.
+    """
+    if type not in ("Classical", "TimeSeries"):
+        raise ParameterError(f"type must be 'Classical' or 'TimeSeries', not {type!r}.")
+    count, source = clean("fold_count", fold_count, whole(2)), as_pool(pool)
+    scheme = "time" if type == "TimeSeries" else "hash" if shuffle else "blocks"
+    settings = checked(translated({**(params or {}), **more_params}))
+    patience, settings = (
+        settings.early_stopping_rounds,
+        replace(settings, early_stopping_rounds=None, use_best_model=False),
+    )
+
+    histories, live = [], live_curves(plot)
+    for number in range(count):
+        train, held_out = (
+            FoldPool(
+                **{item.name: getattr(source, item.name) for item in fields(Pool)},
+                fold=Fold(scheme, number, count, own, partition_random_seed),
+            )
+            for own in (False, True)
+        )
+        outcome = fit(train, [held_out], settings, ANY_TASK, live)
+        outcome.settle()
+        histories.append(outcome.model.history)
+
+    columns: dict[str, Any] = {"iterations": np.arange(settings.iterations)}
+    means: History = {"learn": {}, "validation": {}}
+    for metric in histories[0]["validation"]:
+        for prefix, data_set in ("test", "validation"), ("train", "learn"):
+            if metric in histories[0][data_set]:
+                curves = np.array([history[data_set][metric] for history in histories])
+                means[data_set][metric] = curves.mean(axis=0).tolist()
+                columns |= {
+                    f"{prefix}-{metric}-mean": means[data_set][metric],
+                    f"{prefix}-{metric}-std": curves.std(axis=0, ddof=1),
+                }
+    for own in live:
+        own.show(means, None)
+    decisive = next(iter(histories[0]["validation"]))
+    frame = pd.DataFrame(columns)
+    return frame[: _stop(frame[f"test-{decisive}-mean"] * (-1 if higher_is_better(decisive) else 1), patience)]
+
+
+def _stop(losses: Any, patience: int | None) -> int:
+    """The number of trees after which early stopping on the mean would have ended."""
+    best = 0
+    for iteration, loss in enumerate(losses):
+        best = iteration if loss < losses[best] else best
+        if iteration - best == patience:
+            return iteration + 1
+    return len(losses)

@@ -1,0 +1,104 @@
+"""From a row's features to byte columns in which every split of a model is one comparison."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from zarrboost.arrays import Array
+from zarrboost.kernels.cpu import keys
+from zarrboost.kernels.devices import find_device
+from zarrboost.model.borders import Borders
+from zarrboost.model.splits import CtrSplit, CtrTable, FloatSplit, OneHotSplit, Split, Tensor
+
+_BORDERS_PER_COLUMN = 255
+
+
+class Features(Protocol):
+    """Rows whose features can be asked for by position."""
+
+    @property
+    def n_rows(self) -> int: ...
+
+    def bin(self, features: Sequence[int], borders: Borders, out: Array) -> None: ...
+
+    def hashes(self, features: Sequence[int]) -> Array: ...
+
+
+class Binarizer:
+    """A split is true where its column's byte exceeds its threshold, both of which `places` gives.
+
+    The first columns are the bins of the features in `numbers` under `borders`. One-hot splits and statistics
+    follow. Only what the splits use is there, and a feature with many borders takes several columns.
+    """
+
+    gpu: int | None = None  # on which the columns are made
+
+    def __init__(self, splits: Iterable[Split], tables: Mapping[Tensor, CtrTable], nan_high: frozenset[int]) -> None:
+        distinct = set(splits)
+        ctr_splits = sorted(split for split in distinct if isinstance(split, CtrSplit))
+        tensors = list(dict.fromkeys(split.ctr.tensor for split in ctr_splits))
+        distinct.update(part for tensor in tensors for part in tensor.splits)
+        one_hots = sorted(split for split in distinct if isinstance(split, OneHotSplit))
+        self.categories = sorted(
+            {split.feature for split in one_hots} | {at for own in tensors for at in own.categories}
+        )
+        self.places: dict[Split, tuple[int, int]] = {}
+        self.n_columns = 0
+
+        floats = sorted(split for split in distinct if isinstance(split, FloatSplit))
+        numeric = list(self._columns(floats, lambda split: split.feature))
+        self.numbers = [feature for feature, _ in numeric]
+        self.borders = Borders([borders for _, borders in numeric], [feature in nan_high for feature in self.numbers])
+
+        rows = {feature: row for row, feature in enumerate(self.categories)}
+        self._one_hots = np.array([(rows[split.feature], split.value) for split in one_hots], np.int64).reshape(-1, 2)
+        self.places.update({split: (self.n_columns + at, 0) for at, split in enumerate(one_hots)})
+        self.n_columns += len(one_hots)
+
+        parts, indexes, codes = [], [], []
+        for tensor, own in itertools.groupby(ctr_splits, lambda split: split.ctr.tensor):
+            # A part is a row of hashes, marked by -1, or a byte column and its threshold.
+            parts.append(
+                [(rows[feature], -1) for feature in tensor.categories] + [self.places[s] for s in tensor.splits]
+            )
+            indexes.append(keys.index_keys(tables[tensor].keys))
+            columns = self._columns(own, lambda split: split.ctr)
+            codes.append(np.array([_bins(borders, tables[tensor].values(ctr)) for ctr, borders in columns]).T.ravel())
+        packed = (
+            [np.array(own, np.int64) for own in parts],
+            [own for own, _ in indexes],
+            [own for _, own in indexes],
+            codes,
+        )
+        self._starts = np.array([np.cumsum([0, *map(len, arrays)]) for arrays in packed]).T.copy()
+        self._packed = [np.concatenate(arrays) for arrays in packed] if tensors else []
+
+    def _columns(self, ascending: Iterable[Any], source: Callable[[Any], Any]) -> Iterator[tuple[Any, Array]]:
+        """Give places to splits with borders, and yield each new column's source and borders."""
+        for key, group in itertools.groupby(ascending, source):
+            splits = list(group)
+            for start in range(0, len(splits), _BORDERS_PER_COLUMN):
+                run = splits[start : start + _BORDERS_PER_COLUMN]
+                self.places.update({split: (self.n_columns, threshold) for threshold, split in enumerate(run)})
+                self.n_columns += 1
+                yield key, np.array([split.border for split in run], np.float32)
+
+    def bins(self, rows: Features) -> Array:
+        """(columns, rows)."""
+        device = find_device(self.gpu)
+        bins = device.empty((self.n_columns, rows.n_rows), np.uint8)
+        rows.bin(self.numbers, self.borders, bins)
+        first, hashes = len(self.numbers), rows.hashes(self.categories)
+        if len(self._one_hots):
+            device.keys.mark_levels(bins, first, hashes, self._one_hots)
+        if self._packed:
+            device.keys.look_up_tensors(bins, first + len(self._one_hots), hashes, self._starts, *self._packed)
+        return bins
+
+
+def _bins(borders: Array, values: Array) -> Array:
+    return np.where(np.isnan(values), 0, np.searchsorted(borders, values)).astype(np.uint8)

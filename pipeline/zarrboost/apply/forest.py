@@ -1,0 +1,91 @@
+"""A model's trees laid out flat for the kernels."""
+
+from __future__ import annotations
+
+import copy
+from numbers import Integral
+
+import numpy as np
+
+from zarrboost.apply.binarizer import Binarizer
+from zarrboost.arrays import Array
+from zarrboost.errors import ParameterError
+from zarrboost.kernels.cpu import exact
+from zarrboost.kernels.devices import device_of
+from zarrboost.model.ensemble import Model
+
+
+class Forest:
+    """Applies a model to the byte columns that its `binarizer` makes from rows."""
+
+    def __init__(self, model: Model) -> None:
+        self.bias, self.scale = model.bias, model.scale
+        splits = [split for tree in model.trees for split in tree.splits]
+        self.binarizer = Binarizer(splits, model.tables, model.nan_high)
+        self.leaf_starts = np.cumsum([0] + [len(tree.values) for tree in model.trees])
+        self.values = np.concatenate([np.empty((0, model.dimensions))] + [tree.values for tree in model.trees])
+        self.trees = range(len(model.trees))
+        self.splits = (  # each one's column and threshold, and where each tree's splits start
+            np.array([self.binarizer.places[split][0] for split in splits], np.int64),
+            np.array([self.binarizer.places[split][1] for split in splits], np.uint8),
+            np.cumsum([0] + [len(tree.splits) for tree in model.trees]),
+        )
+
+    def on(self, gpu: int | None) -> Forest:
+        """The same trees, run on the GPU with this number, or for None on the CPU."""
+        if gpu == self.binarizer.gpu:
+            return self
+        moved = copy.copy(self)
+        moved.binarizer = copy.copy(self.binarizer)
+        moved.binarizer.gpu = gpu
+        return moved
+
+    def between(self, start: int, end: int) -> Forest:
+        """Trees `start` to `end`, where 0 means the last. As in CatBoost, the bias goes with the first tree."""
+        if (start, end) == (0, 0):
+            return self
+        if not (
+            isinstance(start, Integral)
+            and isinstance(end, Integral)
+            and 0 <= start <= (end or len(self.trees)) <= len(self.trees)
+        ):
+            raise ParameterError(
+                f"ntree_start={start!r} and ntree_end={end!r} must be in order, and from 0 to the "
+                f"model's {len(self.trees)} trees."
+            )
+        part, end = copy.copy(self), end or len(self.trees)
+        part.trees, part.leaf_starts = self.trees[start:end], self.leaf_starts[start : end + 1]
+        part.splits, part.bias = (*self.splits[:2], self.splits[2][start : end + 1]), self.bias * (start == 0)
+        return part
+
+    def raw_predictions(self, bins: Array) -> Array:
+        """(rows, dimensions)."""
+        out = np.zeros((bins.shape[1], len(self.bias)))
+        device_of(bins).forest.sum_leaf_values(bins, *self.splits, self.leaf_starts, self.values, out)
+        return out * self.scale + self.bias
+
+    def leaf_indexes(self, bins: Array) -> Array:
+        """(trees, rows)."""
+        return device_of(bins).forest.leaf_indexes(bins, *self.splits)
+
+    def add_leaf_weights(self, sums: Array, bins: Array, weight: Array) -> None:
+        """Add the rows' weights to one exact sum per leaf."""
+        for part in _exactly_summable(weight.astype(np.float64)):
+            device_of(bins).forest.sum_leaf_weights(bins, *self.splits, self.leaf_starts, part, sums)
+
+    def no_leaf_weights(self) -> Array:
+        return exact.zeros(len(self.values))
+
+
+def _exactly_summable(weight: Array) -> list[Array]:
+    """Cut weights into bands of bits so narrow that float64 adds any of a band's entries without rounding.
+
+    One band is enough unless the weights span several orders of magnitude.
+    """
+    bits = 53 - len(weight).bit_length()
+    bands = []
+    while largest := weight.max(initial=0):
+        unit = np.ldexp(1.0, int(np.frexp(largest)[1]) - bits)
+        bands.append(np.floor(weight / unit) * unit)
+        weight = weight - bands[-1]
+    return bands

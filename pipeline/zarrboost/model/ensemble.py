@@ -1,0 +1,72 @@
+"""A trained model: oblivious trees, and what is needed to apply them to a table."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from zarrboost.arrays import Array
+from zarrboost.model.schema import Schema
+from zarrboost.model.splits import CtrTable, Split, Tensor
+
+History = dict[str, dict[str, list[float]]]  # by data set, metric and tree
+
+
+@dataclass(frozen=True, eq=False)
+class Tree:
+    """Split d gives bit d of a row's leaf. Values are (leaves, dimensions) and include the learning rate."""
+
+    splits: tuple[Split, ...]
+    values: Array
+    weights: Array  # of the training rows in each leaf
+    rows: Array | None = None  # how many they were, which CatBoost's files do not say
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A raw prediction is `scale` times the sum of a row's leaf values, plus `bias`."""
+
+    schema: Schema
+    trees: list[Tree]
+    bias: Array
+    loss: str | None
+    scale: float = 1.0
+    tables: dict[Tensor, CtrTable] = field(default_factory=dict)
+    nan_high: frozenset[int] = frozenset()  # the features whose NaN is above every border
+    classes: list[Any] | None = None
+    class_weights: list[float] | None = None
+    params: dict[str, Any] = field(default_factory=dict)
+    history: History = field(default_factory=dict)
+    best_iteration: int | None = None
+
+    @property
+    def dimensions(self) -> int:
+        return len(self.bias)
+
+    @property
+    def outputs(self) -> list[Any]:
+        """What each dimension stands for: a class, or else its position. A lone one is the second class's."""
+        return self.classes[-self.dimensions :] if self.classes else list(range(self.dimensions))
+
+    @property
+    def scores(self) -> dict[str, dict[str, float]]:
+        """Each metric after the last tree that training kept, by data set."""
+        last = self.best_iteration if self.params.get("use_best_model") and self.best_iteration is not None else -1
+        return {name: {metric: own[last] for metric, own in curves.items()} for name, curves in self.history.items()}
+
+    @property
+    def leaf_weights(self) -> Array:
+        """Tree after tree."""
+        return np.concatenate([np.empty(0), *(tree.weights for tree in self.trees)])
+
+    @property
+    def leaf_rows(self) -> Array | None:
+        known = [tree.rows for tree in self.trees if tree.rows is not None]
+        return np.concatenate(known) if known and len(known) == len(self.trees) else None
+
+    @property
+    def n_rows(self) -> int | None:
+        """The number of training rows with weight, if it is known."""
+        return int(self.trees[-1].rows.sum()) if self.trees and self.trees[-1].rows is not None else None

@@ -1,0 +1,193 @@
+"""A model as CatBoost's JSON."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from collections.abc import Iterator
+from typing import IO, Any
+
+import numpy as np
+
+from zarrboost.errors import InputError
+from zarrboost.model.ensemble import Model
+from zarrboost.model.formats.catboost.reading import Document
+from zarrboost.model.schema import CATEGORY, NUMBER
+from zarrboost.model.splits import BY_CLASS, FREQUENCIES, MEANS, Ctr, CtrSplit, FloatSplit, OneHotSplit, Split, Tensor
+
+_KIND_ORDER = BY_CLASS + MEANS + FREQUENCIES
+_LABEL_TYPES = {str: "String", int: "Integer", float: "Float", bool: "Boolean"}
+_KEYS_AT_ONCE = 50_000
+
+
+def write_json(model: Model, file: IO[bytes]) -> None:
+    writer = _Writer(model)
+    file.write(json.dumps(writer.document())[:-1].encode() + b', "ctr_data": {')
+    for text in writer.tables():  # in pieces, since as Python objects they would be ten times the model's size
+        file.write(text.encode())
+    file.write(b"}}")
+
+
+def _signed(value: int) -> int:
+    return value - 2**32 * (value >= 2**31)
+
+
+class _Writer:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._index = {}  # of each feature among those of its kind
+        for kind in (NUMBER, CATEGORY):
+            features = [feature for feature, own in enumerate(model.schema.kinds) if own == kind]
+            self._index.update({feature: index for index, feature in enumerate(features)})
+        splits = {split for tree in model.trees for split in tree.splits}
+        self._ctrs = sorted((split for split in splits if isinstance(split, CtrSplit)), key=_catboost_order)
+        splits.update(part for split in self._ctrs for part in split.ctr.tensor.splits)
+        self._floats = sorted(split for split in splits if isinstance(split, FloatSplit))
+        self._one_hots = sorted((split for split in splits if isinstance(split, OneHotSplit)), key=_one_hot_order)
+        ordered: list[Split] = [*self._floats, *self._one_hots, *self._ctrs]
+        self._split_index = {split: index for index, split in enumerate(ordered)}
+
+    def document(self) -> Document:
+        model = self._model
+        trees = [
+            {
+                "leaf_values": tree.values.ravel().tolist(),
+                "leaf_weights": tree.weights.tolist(),
+                "splits": [self._split(split) for split in tree.splits] or None,
+            }
+            for tree in model.trees
+        ]
+        return {
+            "features_info": self._features(),
+            "model_info": _model_info(model),
+            "oblivious_trees": trees,
+            "scale_and_bias": [model.scale, model.bias.tolist()],
+        }
+
+    def tables(self) -> Iterator[str]:
+        for number, (tensor, kind) in enumerate(dict.fromkeys((own.ctr.tensor, own.ctr.kind) for own in self._ctrs)):
+            table = self._model.tables[tensor]
+            counts = table.counts[kind]
+            if kind in MEANS:
+                raise InputError(f"CatBoost's JSON loses the sums of {kind} statistics. Save this model as .zbm.")
+            head = {"hash_stride": counts.shape[1] + 1, "counter_denominator": table.denominators.get(kind, 0)}
+            identifier = json.dumps(self._identifier(tensor, kind))
+            yield f'{", " * (number > 0)}{identifier}: {json.dumps(head)[:-1]}, "hash_map": ['
+            for start in range(0, len(counts), _KEYS_AT_ONCE):
+                records = np.empty((len(counts[start : start + _KEYS_AT_ONCE]), counts.shape[1] + 1), object)
+                records[:, 0] = [str(key) for key in table.keys[start : start + _KEYS_AT_ONCE].tolist()]
+                records[:, 1:] = counts[start : start + _KEYS_AT_ONCE]
+                yield "," * (start > 0) + json.dumps(records.ravel().tolist(), separators=(",", ":"))[1:-1]
+            yield "]}"
+
+    def _features(self) -> Document:
+        schema = self._model.schema
+        floats: dict[int, Document] = {}
+        categories: dict[int, Document] = {}
+        for feature, (name, kind) in enumerate(zip(schema.names, schema.kinds)):
+            saved = {"feature_index": self._index[feature], "flat_feature_index": feature, "feature_id": name}
+            if kind == CATEGORY:
+                categories[feature] = saved
+            else:
+                high = feature in self._model.nan_high
+                floats[feature] = saved | {
+                    "borders": [],
+                    "has_nans": high,
+                    "nan_value_treatment": "AsTrue" if high else "AsIs",
+                }
+        for split in self._floats:
+            floats[split.feature]["borders"].append(split.border)
+        for one_hot in self._one_hots:
+            categories[one_hot.feature].setdefault("values", []).append(_signed(one_hot.value))
+        ctrs = [
+            self._ctr(ctr, [own.border for own in splits])
+            for ctr, splits in itertools.groupby(self._ctrs, lambda own: own.ctr)
+        ]
+        info = {
+            "float_features": list(floats.values()),
+            "categorical_features": list(categories.values()),
+            "ctrs": ctrs,
+        }
+        return {name: listed for name, listed in info.items() if listed}
+
+    def _ctr(self, ctr: Ctr, borders: list[float]) -> Document:
+        return {
+            "elements": self._elements(ctr.tensor),
+            "identifier": self._identifier(ctr.tensor, ctr.kind),
+            "ctr_type": ctr.kind,
+            "target_border_idx": ctr.target,
+            "prior_numerator": ctr.prior,
+            "prior_denomerator": ctr.prior_weight,
+            "shift": ctr.shift,
+            "scale": ctr.scale,
+            "borders": borders,
+        }
+
+    def _identifier(self, tensor: Tensor, kind: str) -> str:
+        return json.dumps({"identifier": self._elements(tensor), "type": kind}, sort_keys=True, separators=(",", ":"))
+
+    def _elements(self, tensor: Tensor) -> list[Document]:
+        kind = "combination_element"
+        return [
+            *({kind: "cat_feature_value", "cat_feature_index": self._index[feature]} for feature in tensor.categories),
+            *({kind: "float_feature", **self._binary(split)} for split in tensor.floats),
+            *({kind: "cat_feature_exact_value", **self._binary(split)} for split in tensor.one_hots),
+        ]
+
+    def _binary(self, split: FloatSplit | OneHotSplit) -> Document:
+        if isinstance(split, FloatSplit):
+            return {"float_feature_index": self._index[split.feature], "border": split.border}
+        return {"cat_feature_index": self._index[split.feature], "value": _signed(split.value)}
+
+    def _split(self, split: Split) -> Document:
+        if isinstance(split, CtrSplit):
+            own = {"split_type": "OnlineCtr", "border": split.border, "ctr_target_border_idx": split.ctr.target}
+        else:
+            own = {
+                "split_type": "FloatFeature" if isinstance(split, FloatSplit) else "OneHotFeature",
+                **self._binary(split),
+            }
+        return own | {"split_index": self._split_index[split]}
+
+
+def _one_hot_order(split: OneHotSplit) -> tuple[int, int]:
+    return split.feature, _signed(split.value)
+
+
+def _catboost_order(split: CtrSplit) -> tuple[Any, ...]:
+    """CatBoost evaluates statistics in its own sorted order, and expects the file to list them so."""
+    ctr, tensor = split.ctr, split.ctr.tensor
+    parts = tensor.categories, tensor.floats, [_one_hot_order(part) for part in tensor.one_hots]
+    return (
+        parts,
+        _KIND_ORDER.index(ctr.kind),
+        ctr.target,
+        ctr.prior,
+        ctr.prior_weight,
+        ctr.shift,
+        ctr.scale,
+        split.border,
+    )
+
+
+def _model_info(model: Model) -> Document:
+    info: Document = {}
+    if model.loss is not None:
+        name, _, settings = model.loss.partition(":")
+        loss = {"type": name, "params": dict(pair.split("=", 1) for pair in settings.split(";") if pair)}
+        processing: Document = {"ignored_features": sorted(model.schema.ignored)}
+        if model.class_weights is not None:
+            processing["class_weights"] = model.class_weights
+        info["params"] = {
+            "loss_function": loss,
+            "flat_params": {"loss_function": model.loss},
+            "data_processing_options": processing,
+        }
+    if model.classes is not None:
+        info["class_params"] = {
+            "class_label_type": _LABEL_TYPES[type(model.classes[0])],
+            "class_names": model.classes,
+            "class_to_label": list(range(len(model.classes))),
+            "classes_count": 0,
+        }
+    return info

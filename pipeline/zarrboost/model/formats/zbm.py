@@ -1,0 +1,180 @@
+"""The .zbm model file: an uncompressed ZIP of one JSON document and raw little-endian arrays. See docs/formats.md."""
+
+from __future__ import annotations
+
+import io
+import json
+import zipfile
+from typing import IO, Any
+
+import numpy as np
+
+from zarrboost.arrays import Array
+from zarrboost.errors import InputError
+from zarrboost.model.ensemble import Model, Tree
+from zarrboost.model.formats.checks import checked
+from zarrboost.model.limits import MAX_DEPTH, require_within
+from zarrboost.model.schema import Schema
+from zarrboost.model.splits import (
+    BY_CLASS,
+    FREQUENCIES,
+    MEANS,
+    Ctr,
+    CtrSplit,
+    CtrTable,
+    FloatSplit,
+    OneHotSplit,
+    Split,
+    Tensor,
+)
+
+FORMAT = "zarrboost-model"
+VERSION = 1
+_DOCUMENT = "zarrboost-model.json"
+_DTYPES = {"keys": "<u8"} | dict.fromkeys(BY_CLASS + FREQUENCIES, "<i4") | dict.fromkeys(MEANS, "<f8")
+_CTR_FIELDS = {"kind": str, "target": int, "prior": float, "prior_weight": float, "shift": float, "scale": float}
+
+
+def is_zbm(head: bytes) -> bool:
+    """Whether a file that starts with these bytes is, or once was, one of our models."""
+    return head.startswith(b"PK\x03\x04") and head[30:].startswith(_DOCUMENT.encode())
+
+
+def write(model: Model, file: IO[bytes]) -> None:
+    """The same model always gives the same bytes."""
+    splits = {split: None for tree in model.trees for split in tree.splits}
+    numbers = {split: number for number, split in enumerate(splits)}
+    tensors = {tensor: number for number, tensor in enumerate(model.tables)}
+    document = {
+        "format": FORMAT,
+        "version": VERSION,
+        "features": model.schema.to_json(),
+        "nan_high": sorted(model.nan_high),
+        "tables": [_table_to_json(tensor, table) for tensor, table in model.tables.items()],
+        "splits": [_split_to_json(split, tensors) for split in splits],
+        "trees": [[numbers[split] for split in tree.splits] for tree in model.trees],
+        "bias": model.bias.tolist(),
+        "scale": model.scale,
+        "loss": model.loss,
+        "classes": model.classes,
+        "class_weights": model.class_weights,
+        "params": model.params,
+        "history": model.history,
+        "best_iteration": model.best_iteration,
+    }
+    header = json.dumps(document)
+    require_within("bytes in its header", len(header))
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_DOCUMENT), header)
+        for name, arrays in (
+            ("leaf_values", [tree.values for tree in model.trees]),
+            ("leaf_weights", [tree.weights for tree in model.trees]),
+            ("leaf_rows", [] if model.leaf_rows is None else [model.leaf_rows]),
+        ):
+            archive.writestr(zipfile.ZipInfo(name), b"".join(array.astype("<f8").tobytes() for array in arrays))
+        for number, table in enumerate(model.tables.values()):
+            for name, array in {"keys": table.keys, **table.counts}.items():
+                archive.writestr(zipfile.ZipInfo(f"tables/{number}/{name}"), array.astype(_DTYPES[name]).tobytes())
+
+
+def read(file: IO[bytes]) -> Model:
+    size = file.seek(0, io.SEEK_END)
+    with zipfile.ZipFile(file) as archive:
+        entries = archive.infolist()
+        require_within("bytes in its header", archive.getinfo(_DOCUMENT).compress_size)
+        # Entries that are compressed, or that overlap, could be of any size however small the file is.
+        if any(entry.compress_type != zipfile.ZIP_STORED for entry in entries):
+            raise ValueError("it has compressed entries")
+        if sum(entry.compress_size for entry in entries) > size:
+            raise ValueError("its entries are larger than the file")
+        document = json.loads(archive.read(_DOCUMENT))
+        if document["version"] > VERSION:
+            raise InputError(
+                f"The model has format version {document['version']}, but this zarrboost reads up to version "
+                f"{VERSION}. Upgrade zarrboost."
+            )
+        return checked(_model_from(document, archive))
+
+
+def _split_to_json(split: Split, tensors: dict[Tensor, int]) -> dict[str, Any]:
+    if isinstance(split, CtrSplit):
+        fields = {name: getattr(split.ctr, name) for name in _CTR_FIELDS}
+        return {"table": tensors[split.ctr.tensor], **fields, "border": split.border}
+    return dict(vars(split))
+
+
+def _split_from_json(saved: dict[str, Any], tensors: list[Tensor]) -> Any:
+    if "table" in saved:
+        fields = {name: convert(saved[name]) for name, convert in _CTR_FIELDS.items()}
+        return CtrSplit(Ctr(tensors[saved["table"]], **fields), float(saved["border"]))
+    if "value" in saved:
+        return OneHotSplit(int(saved["feature"]), int(saved["value"]))
+    return FloatSplit(int(saved["feature"]), float(saved["border"]))
+
+
+def _table_to_json(tensor: Tensor, table: CtrTable) -> dict[str, Any]:
+    return {
+        "categories": tensor.categories,
+        "floats": [_split_to_json(split, {}) for split in tensor.floats],
+        "one_hots": [_split_to_json(split, {}) for split in tensor.one_hots],
+        "keys": len(table.keys),
+        "columns": {kind: counts.shape[1] for kind, counts in table.counts.items()},
+        "denominators": table.denominators,
+        "rows": table.n_rows,
+    }
+
+
+def _table_from_json(saved: dict[str, Any], archive: zipfile.ZipFile, number: int) -> tuple[Tensor, CtrTable]:
+    def array(name: str, *shape: int) -> Array:
+        return _array(archive, f"tables/{number}/{name}", _DTYPES[name], saved["keys"], *shape)
+
+    splits = (tuple(_split_from_json(split, []) for split in saved[name]) for name in ("floats", "one_hots"))
+    counts = {kind: array(kind, width) for kind, width in saved["columns"].items()}
+    return Tensor(tuple(map(int, saved["categories"])), *splits), CtrTable(
+        array("keys"), counts, saved["denominators"], saved["rows"]
+    )
+
+
+def _array(archive: zipfile.ZipFile, name: str, dtype: str, *shape: int) -> Array:
+    array = np.frombuffer(archive.read(name), dtype).reshape(shape)
+    if array.shape != shape:  # as it is for a length of -1
+        raise ValueError(f"{name} has the wrong size")
+    return array.copy()
+
+
+def _model_from(document: dict[str, Any], archive: zipfile.ZipFile) -> Model:
+    require_within("trees", len(document["trees"]))
+    require_within("category tables", len(document["tables"]))
+    schema = Schema.from_json(document["features"])
+    tables = dict(_table_from_json(saved, archive, number) for number, saved in enumerate(document["tables"]))
+    tensors = list(tables)
+    splits = [_split_from_json(split, tensors) for split in document["splits"]]
+    bias = np.array([float(value) for value in document["bias"]])
+    if not len(bias) or any(len(tree) > MAX_DEPTH for tree in document["trees"]):
+        raise ValueError("its trees have an impossible shape")
+    starts = np.cumsum([0] + [1 << len(tree) for tree in document["trees"]])
+    values = _array(archive, "leaf_values", "<f8", starts[-1], len(bias))
+    weights = _array(archive, "leaf_weights", "<f8", starts[-1])
+    rows = _array(archive, "leaf_rows", "<f8", starts[-1]) if archive.getinfo("leaf_rows").file_size else None
+    return Model(
+        schema=schema,
+        trees=[
+            Tree(
+                tuple(splits[number] for number in tree),
+                values[start:stop],
+                weights[start:stop],
+                None if rows is None else rows[start:stop],
+            )
+            for tree, start, stop in zip(document["trees"], starts, starts[1:])
+        ],
+        tables=tables,
+        bias=bias,
+        scale=float(document["scale"]),
+        loss=document["loss"],
+        nan_high=frozenset(document["nan_high"]),
+        classes=document["classes"],
+        class_weights=document["class_weights"],
+        params=dict(document["params"]),
+        history=dict(document["history"]),
+        best_iteration=document["best_iteration"],
+    )

@@ -1,0 +1,1 @@
+"""What a table's columns mean, and its rows as spans, batches and binned blocks."""

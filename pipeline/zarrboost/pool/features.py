@@ -1,0 +1,107 @@
+"""Deciding which columns of a table are features, and matching them to a model's."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from zarrboost.errors import InputError, shorten, suggest
+from zarrboost.model.schema import CATEGORY, NUMBER, Schema
+from zarrboost.params import COLUMNS, clean
+from zarrboost.pool.pool import Pool
+from zarrboost.readers.columns import is_categorical
+from zarrboost.readers.table import Table
+
+
+def require_columns(table: Table, names: Sequence[str], purpose: str) -> list[str]:
+    """The names as the table spells them."""
+    for name in (names := table.spelled(names)):
+        if name not in table.types:
+            raise InputError(f"The table has no column {name!r} for {purpose}. {suggest(name, table.types)}")
+    return names
+
+
+def find_features(table: Table, pool: Pool, taken: Collection[str]) -> tuple[Schema, list[str]]:
+    """The features, and the column of each. `taken` are the columns that have another role."""
+    columns = [name for name in (table.types if table.features is None else table.features) if name not in taken]
+    names, named = columns, table.named
+    if pool.feature_names is not None:
+        names, named = [str(name) for name in pool.feature_names], True
+        if len(names) != len(columns) or len(set(names)) < len(names):
+            raise InputError(f"feature_names must be {len(columns)} different names, but is {shorten(names)}.")
+    if table.header:
+        kinds = table.header.schema.kinds
+    else:
+        kinds = tuple(CATEGORY if is_categorical(table.types[column]) else NUMBER for column in columns)
+    ignored = table.header.schema.ignored if table.header else frozenset()
+    schema = Schema(tuple(names), kinds, named, ignored)
+
+    if pool.features is not None:
+        wanted = table.spelled(clean("features", pool.features, COLUMNS))
+        if clash := [name for name in wanted if name in taken]:
+            raise InputError(f"features names {clash[0]!r}, which is already the label, weight, baseline or group.")
+        extra = [name for name in wanted if name in table.types and name not in columns]  # such as a stored index
+        columns = columns + extra
+        kinds += tuple(CATEGORY if is_categorical(table.types[name]) else NUMBER for name in extra)
+        schema = Schema((*names, *extra), kinds, named, ignored)
+        chosen = list(dict.fromkeys(schema.find(wanted, "features")))
+        if table.named and not table.header:
+            schema = Schema(tuple(schema.names[at] for at in chosen), tuple(kinds[at] for at in chosen))
+            columns = [columns[at] for at in chosen]
+        else:  # an array or stored pool keeps its width, so that it can be passed whole for prediction
+            schema = schema.marking(ignored=set(range(len(columns))) - set(chosen))
+    return refine(schema, table, pool.cat_features, pool.ignored_features), columns
+
+
+def refine(schema: Schema, table: Table, cat_features: Any, ignored_features: Any) -> Schema:
+    """The schema with more of its features marked as categories, or as ignored."""
+    categories = _find(schema, table, "cat_features", cat_features)
+    changed = [feature for feature in categories if schema.uses[feature] == NUMBER]
+    if changed and table.header:
+        raise InputError(
+            f"The stored pool has {schema.names[changed[0]]!r} as a number. Quantize again with it in cat_features."
+        )
+    return schema.marking(categories, _find(schema, table, "ignored_features", ignored_features))
+
+
+def _find(schema: Schema, table: Table, parameter: str, given: Any) -> list[int]:
+    return schema.find(table.spelled(clean(parameter, given) or (), set(schema.names)), parameter)
+
+
+def match_features(model: Schema, own: Schema, columns: Sequence[str], table: Table) -> list[str]:
+    """The column of each of a model's features: by name where both have names, and otherwise by position."""
+    needed = model.numbers + model.categories
+    by_name = dict(zip(own.names, columns))
+    if own.named and not table.header:
+        by_name = {name: name for name in table.types} | by_name
+    if table.loose_names:
+        by_name |= {
+            name: by_name[alike]
+            for name, alike in zip(model.names, table.spelled(model.names, by_name))
+            if alike in by_name
+        }
+    if (model.named and own.named) or (own.named and by_name.keys() >= set(model.names)):
+        if missing := [model.names[feature] for feature in needed if model.names[feature] not in by_name]:
+            raise InputError(
+                f"The table lacks the column {shorten(missing)}, which the model needs. {suggest(missing[0], by_name)}"
+            )
+        matched = [by_name.get(name, name) for name in model.names]
+    elif len(columns) == len(model.names):
+        matched = list(columns)
+    else:
+        raise InputError(
+            f"X has {len(columns)} features, but zarrboost is expecting {len(model.names)} features as input. "
+            "Columns without names are matched by position, so pass all of them in the order of training."
+        )
+    stored = dict(zip(table.header.schema.names, table.header.schema.uses)) if table.header else {}
+    for feature in needed:
+        name, kind = matched[feature], model.kinds[feature]
+        if stored.get(name, kind) != kind:
+            raise InputError(
+                f"The model has {name!r} as a {kind}, but the stored pool as {stored[name]}. Quantize again."
+            )
+        if kind == NUMBER and pa.types.is_nested(table.types[name]):
+            raise InputError(f"The column {name!r} has the type {table.types[name]}, but the model needs numbers.")
+    return matched

@@ -1,0 +1,76 @@
+"""Turning labels and weights as users have them into the float32 arrays that losses see."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from zarrboost.arrays import Array
+from zarrboost.errors import InputError, shorten
+from zarrboost.model.ensemble import Model
+from zarrboost.model.outputs import family
+from zarrboost.pool.batches import PoolBatch
+from zarrboost.readers.columns import to_levels
+
+_DROP_ADVICE = 'Correct it, or pass missing_label="drop" (--missing-label drop) to leave such rows out.'
+
+
+def require_labels(batch: PoolBatch) -> None:
+    """Refuse missing and infinite labels, except on rows of weight zero, which count for nothing."""
+    unweighted = batch.weight == 0
+    batch.require(batch.has_label() | unweighted, "label is missing (NaN)", _DROP_ADVICE)
+    if batch.label_type == "float":
+        finite = np.isfinite(batch.numbers("label", np.float32)).all(axis=0)
+        batch.require(finite | unweighted, "label is infinite, or too large for float32,", "Correct or remove the row.")
+
+
+def class_indexes(batch: PoolBatch, classes: list[Any]) -> Array:
+    """Each row's position among ascending classes, or -1."""
+    if isinstance(classes[0], str):
+        texts, codes = to_levels(batch.label_column, "The label")
+        return pc.index_in(texts, pa.array(classes, pa.string())).fill_null(-1).to_numpy()[codes]
+    known, values = np.array(classes, np.float64), batch.numbers("label")[0]
+    order = np.argsort(known)
+    indexes = order[np.minimum(np.searchsorted(known[order], values), len(known) - 1)]
+    return np.where(known[indexes] == values, indexes, -1)
+
+
+class Encoded(NamedTuple):
+    label: Array  # (columns, rows)
+    weight: Array
+
+
+@dataclass(frozen=True)
+class Target:
+    """With `classes`, a label becomes its class's index, and the class's weight multiplies the row's."""
+
+    classes: list[Any] | None = None
+    class_weights: list[float] | None = None
+
+    @classmethod
+    def of(cls, model: Model) -> Target:
+        if family(model.loss) == "CrossEntropy":  # whose labels are probabilities of its classes
+            return cls()
+        return cls(model.classes, model.class_weights)
+
+    def encode(self, batch: PoolBatch) -> Encoded:
+        """The label of a row without weight is zero."""
+        require_labels(batch)
+        weight = batch.weight
+        if self.classes is None:
+            label = batch.numbers("label", np.float32)
+        else:
+            indexes = class_indexes(batch, self.classes)
+            if (unknown := (indexes < 0) & (weight > 0)).any():
+                raise InputError(
+                    f"The label {batch.label_column[int(np.argmax(unknown))]} is not among the classes of training, "
+                    f"{shorten(self.classes)}. Leave such rows out, or train with some of them."
+                )
+            label = indexes.astype(np.float32)[None]
+            if self.class_weights is not None:
+                weight = weight * np.array(self.class_weights, np.float32)[indexes]
+        return Encoded(np.where(weight > 0, label, np.float32(0)), weight)

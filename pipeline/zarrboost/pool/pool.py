@@ -1,0 +1,108 @@
+"""`Pool`, which says what a table's columns mean."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
+
+from zarrboost.errors import InputError, ParameterError
+from zarrboost.pool.folds import Fold
+from zarrboost.readers.csv.options import CsvOptions
+
+
+@dataclass(eq=False, repr=False)
+class Pool:
+    """A table with its label, weights and kinds of feature. Nothing is read until the pool is used.
+
+    Parameters
+    ----------
+    data
+        A NumPy, CuPy, Dask or Zarr array; a pandas, Polars or Dask DataFrame; an Arrow table; an xarray Dataset; a
+        stored pool; or a path, URL, glob or list of Parquet, CSV or Zarr.
+    label, weight, group_id, group_weight, baseline
+        A column's name, or an array with one entry per row of `data`.
+    cat_features
+        Names or positions of features that are categories although they hold numbers. Text columns always are.
+    feature_names
+        Names for the features of a table that has none.
+    features
+        The columns to use, in place of all that have no other role.
+    ignored_features
+        Names or positions of features that are never read.
+    filters
+        The rows to use, as for `pandas.read_parquet`: [("year", ">=", 2020), ("origin", "in", ["JFK"])].
+    missing_label
+        "raise" to refuse rows without a label, or "drop" to leave them out.
+    csv_options
+        How CSV files are written, where that is guessed wrongly or cannot be: {"delimiter": ";", "decimal": ","}.
+        docs/data.md lists the options.
+    storage_options
+        Passed to fsspec. They are never saved or logged.
+
+    Examples
+    --------
+    >>> pool = Pool("flights/*.parquet", "delay", cat_features=["flight"], ignored_features=["id"])
+    """
+
+    data: Any
+    label: Any = None
+    cat_features: Any = None
+    _: KW_ONLY
+    weight: Any = None
+    group_id: Any = None
+    group_weight: Any = None
+    baseline: Any = None
+    feature_names: Any = None
+    features: Any = None
+    ignored_features: Any = None
+    filters: Any = None
+    missing_label: str = "raise"
+    csv_options: dict[str, Any] | None = None
+    storage_options: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if self.missing_label not in ("raise", "drop"):
+            raise ParameterError(f"missing_label must be 'raise' or 'drop', not {self.missing_label!r}.")
+        CsvOptions.parse(self.csv_options)
+        if isinstance(self.data, Pool):
+            raise InputError("The data is already a Pool. Use it as it is, or make a new Pool from its table.")
+
+    def __repr__(self) -> str:
+        label = f", label={self.label!r}" if isinstance(self.label, str) else ""
+        return f"<Pool of {type(self.data).__name__}{label}>"
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class FoldPool(Pool):
+    fold: Fold
+
+
+class BareTable(Pool):
+    """An eval set whose label, weight and so on are in the columns where the training table has them."""
+
+
+def as_pool(data: Any, **given: Any) -> Pool:
+    """A Pool from a table or Pool, and what was passed beside it."""
+    given = {name: value for name, value in given.items() if value is not None}
+    if not isinstance(data, Pool):
+        return Pool(data, **given)
+    for name, value in given.items():
+        own = getattr(data, name)
+        same = own is value or (isinstance(own, str | list | dict) and type(own) is type(value) and own == value)
+        if own is not None and not same and name != "missing_label":
+            raise InputError(f"The Pool has its own {name}, and another was passed beside it. Give only one.")
+    return replace(data, **given)
+
+
+def eval_pools(eval_set: Any, learn: Pool) -> list[Pool]:
+    """The pools that `eval_set` stands for."""
+    shared = {name: getattr(learn, name) for name in ("missing_label", "csv_options", "storage_options")}
+    pools = []
+    for item in eval_set if isinstance(eval_set, list) else [] if eval_set is None else [eval_set]:
+        if isinstance(item, tuple) and len(item) != 2:
+            raise InputError(f"A tuple in eval_set must be (X, y), but has {len(item)} items. Use a Pool for more.")
+        if isinstance(item, tuple):
+            pools.append(Pool(item[0], item[1], **shared))
+        else:
+            pools.append(item if isinstance(item, Pool) else BareTable(item, **shared))
+    return pools

@@ -1,1 +1,0 @@
-"""From a table to borders and a stored pool."""

@@ -1,0 +1,1 @@
+"""Each kind of source, read as batches of rows."""

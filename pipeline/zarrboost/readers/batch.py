@@ -1,0 +1,105 @@
+"""A batch: some rows of a source, in memory, whose columns can be had as numbers, bins or hashes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from zarrboost.arrays import Array, is_on_gpu
+from zarrboost.kernels.devices import device_of
+from zarrboost.model.borders import Borders
+from zarrboost.readers.columns import Column, hash_texts, to_column, to_hashes, to_levels, to_numbers
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows in memory. Columns are held one by one, or at `positions` in a (rows, columns) matrix."""
+
+    n_rows: int
+    columns: Mapping[str, Column]
+    matrix: Array | None = None
+    positions: Mapping[str, int] = field(default_factory=dict)
+    origin: str = ""  # the file, for messages
+
+    def column(self, name: str) -> Column:
+        if name in self.columns:
+            return self.columns[name]
+        assert self.matrix is not None
+        return to_column(self.matrix[:, self.positions[name]])
+
+    def describe(self, name: str) -> str:
+        return f"The column {name!r}" + (f" of {self.origin}" if self.origin else "")
+
+    def select(self, rows: slice | Array) -> Self:
+        """The rows in a slice that lies within the batch, or at some positions."""
+        n_rows = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
+        if n_rows == self.n_rows:
+            return self
+        columns = {
+            name: column[rows] if isinstance(rows, slice) else column.take(rows)
+            for name, column in self.columns.items()
+        }
+        return replace(self, n_rows=n_rows, columns=columns, matrix=None if self.matrix is None else self.matrix[rows])
+
+    def numbers(self, name: str) -> Array:
+        return to_numbers(self.column(name), self.describe(name))
+
+    def floats(self, names: Sequence[str]) -> tuple[Array, Array]:
+        """A float32 (rows, columns) matrix, perhaps the user's own, and where each named column is in it."""
+        with np.errstate(over="ignore"):
+            if (
+                type(self.matrix) is np.ndarray
+                and self.matrix.dtype.kind in "biuf"
+                and self.columns.keys().isdisjoint(names)
+            ):
+                at = np.array([self.positions[name] for name in names], np.int64)
+                return self.matrix.astype(np.float32, copy=False), at
+            floats = np.empty((len(names), self.n_rows), np.float32)
+            for row, name in zip(floats, names):
+                row[:] = self.numbers(name)
+        return floats.T, np.arange(len(names))
+
+    def bin(self, names: Sequence[str], borders: Borders, out: Array, at: int = 0) -> None:
+        """Write the bins of the named columns to out[:, at:]."""
+        floats, sources = self.floats(names)
+        bin_floats(borders, floats, sources, out, at)
+
+    def hashes(self, name: str) -> Array:
+        """Each row's category hash, of which CatBoost and our models use the low 32 bits."""
+        return to_hashes(self.column(name), self.describe(name))
+
+    def levels(self, name: str, limit: int) -> dict[int, str] | None:
+        """The text of each 32-bit hash in the column, or None if there are more than `limit`."""
+        texts, codes = to_levels(self.column(name), self.describe(name))
+        used = np.flatnonzero(np.bincount(codes))
+        if len(used) > 2 * limit:  # some may share a text
+            return None
+        texts = texts.take(used)
+        levels = dict(zip(hash_texts(texts).astype(np.uint32).tolist(), texts.to_pylist()))
+        return levels if len(levels) <= limit else None
+
+
+def window(batches: Iterable[Batch], start: int, stop: int | None) -> Iterator[Batch]:
+    """Rows `start` to `stop` of a stream of batches, reading no further than needed."""
+    at = 0
+    for batch in batches:
+        first, last = max(start - at, 0), batch.n_rows if stop is None else min(stop - at, batch.n_rows)
+        if first < last:
+            yield batch.select(slice(first, last))
+        at += batch.n_rows
+        if stop is not None and at >= stop:
+            return
+
+
+def bin_floats(borders: Borders, floats: Array, sources: Array, out: Array, at: int = 0) -> None:
+    """Write the bins of float32 (rows, columns) to out[:, at:], reading column i from `sources[i]`."""
+    n_rows, width = floats.shape
+    by_column = floats.flags.f_contiguous
+    flat = (floats.T if by_column else floats).ravel()
+    row_step, starts = (1, sources * n_rows) if by_column else (width, sources)
+    if not is_on_gpu(flat):
+        flat.flags.writeable = False  # one compiled version then serves writable and read-only input
+    device_of(out).binning.bin_columns(flat, row_step, starts, borders.padded, borders.nan_bins, n_rows, out, at)

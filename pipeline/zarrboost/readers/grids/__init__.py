@@ -1,0 +1,1 @@
+"""Variables with named dimensions, read as tables."""

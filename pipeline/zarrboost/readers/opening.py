@@ -1,0 +1,122 @@
+"""Recognizing what a user passes as a table. Nothing is read but metadata and the start of CSV files."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+from dask.base import is_dask_collection
+
+from zarrboost.errors import InputError
+from zarrboost.readers.columns import is_categorical
+from zarrboost.readers.csv.options import way_out
+from zarrboost.readers.csv.tables import csv_tables
+from zarrboost.readers.files import File, find_files
+from zarrboost.readers.grids.tables import grid_table
+from zarrboost.readers.grids.variables import is_data_array, is_dataset
+from zarrboost.readers.memory import dask_table, memory_table
+from zarrboost.readers.parquet import parquet_table
+from zarrboost.readers.stored import require_alike, stored_table
+from zarrboost.readers.table import Request, Table, require_width
+from zarrboost.store.pool import StoredPool, is_pool
+
+_PATHS = (str, os.PathLike, StoredPool)
+
+
+def open_table(data: Any, request: Request) -> Table:
+    single_column = request.single_column
+    if data is None:
+        raise InputError("The table is None. Pass an array, a DataFrame, a path or a pool.")
+    if isinstance(data, _PATHS):
+        return _open_paths([data], request)
+    if isinstance(data, list | tuple) and data and not single_column and all(isinstance(item, _PATHS) for item in data):
+        return _open_paths(data, request)
+    if "zarr" in sys.modules and isinstance(data, sys.modules["zarr"].Array | sys.modules["zarr"].Group):
+        from zarrboost.readers.zarr_tables import zarr_table
+
+        return zarr_table(data, request)
+    if is_data_array(data) and single_column:
+        data = data.data
+    elif is_data_array(data) or is_dataset(data):
+        return grid_table(data, request)
+    return dask_table(data, single_column) if is_dask_collection(data) else memory_table(data, single_column)
+
+
+def _open_paths(sources: Sequence[Any], request: Request) -> Table:
+    pools = [stored_table(source) for source in sources if isinstance(source, StoredPool)]
+    paths = [source for source in sources if not isinstance(source, StoredPool)]
+    if pools and paths:
+        return _concatenate([_open_paths([source], request) for source in sources])
+    if pools:
+        return _concatenate(pools)
+    files, places = find_files(paths, request.storage_options)
+    if request.may_match:  # one file is kept in any case, to tell the columns
+        files = [file for file in files if request.may_match(file.partition)] or files[:1]
+    tables = [_open_binary(file, request) for file in files]
+    texts = iter(csv_tables([file for file, table in zip(files, tables) if table is None], request.csv_options))
+    table = _concatenate(
+        [replace(table or next(texts), locations=[file.location]) for file, table in zip(files, tables)]
+    )
+    require_width(len(table.types))
+    return replace(table, locations=places, held=any(place.in_this_process for place in places))
+
+
+def _open_binary(file: File, request: Request) -> Table | None:
+    """The table in a pool, a Zarr store or a Parquet file. None means text."""
+    location = file.location
+    if location.is_folder():
+        from zarrboost.readers.zarr_tables import open_zarr, zarr_table
+
+        return stored_table(StoredPool(location)) if is_pool(location) else zarr_table(open_zarr(location), request)
+    start = location.head(4)
+    if start == b"PAR1" or (start and location.name.lower().endswith((".parquet", ".parq", ".pq"))):
+        return parquet_table(file)
+    return None
+
+
+def _concatenate(tables: Sequence[Table]) -> Table:
+    tables = [table for table in tables if table.pieces] or tables[:1]
+    if len(tables) == 1:
+        return tables[0]
+    if any(table.header for table in tables):
+        require_alike(tables)
+    types: dict[str, pa.DataType] = {}
+    features: dict[str, None] = {}
+    for table in tables:
+        for name, type_ in table.types.items():
+            known = types.get(name, pa.null())
+            if any(map(pa.types.is_temporal, (known, type_))) and any(map(pa.types.is_integer, (known, type_))):
+                raise InputError(
+                    f"The column {name!r} has the type {type_} in {table.locations[0]}, but {known} in an earlier "
+                    "file, and nothing tells what the whole numbers count. Give it one type."
+                )
+            if pa.null() not in (known, type_) and is_categorical(known) != is_categorical(type_):
+                type_ = known if is_categorical(known) else type_
+            elif known != pa.null() and not (pa.types.is_integer(known) and pa.types.is_floating(type_)):
+                type_ = known
+            types[name] = type_
+        if table.named != tables[0].named:
+            raise InputError(
+                f"Of {table.locations[0]} and {tables[0].locations[0]}, only one has names for its columns. Give both "
+                f"a header, or name the columns with {way_out('column_names', ['...'])}."
+            )
+        if not table.named and len(table.types) != len(tables[0].types):
+            raise InputError(f"{table.locations[0]} and {tables[0].locations[0]} differ in their number of columns.")
+        features.update(dict.fromkeys(table.types if table.features is None else table.features))
+    return replace(
+        tables[0],
+        types=types,
+        grid=None,
+        loose_names=all(table.loose_names for table in tables),
+        dialects={file: dialect for table in tables for file, dialect in table.dialects.items()},
+        features=list(features),
+        pieces=[piece for table in tables for piece in table.pieces],
+        held=any(table.held for table in tables),
+        read_bytes=max(table.read_bytes for table in tables),
+        fast_read_bytes=max(table.fast_read_bytes for table in tables),
+        locations=[location for table in tables for location in table.locations],
+    )

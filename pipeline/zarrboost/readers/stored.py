@@ -1,0 +1,141 @@
+"""Stored pools read as tables, so that everything that takes a table takes them too."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from zarrboost.arrays import Array
+from zarrboost.errors import InputError
+from zarrboost.kernels.devices import device_of
+from zarrboost.model.borders import Borders
+from zarrboost.readers.batch import Batch, window
+from zarrboost.readers.columns import Column
+from zarrboost.readers.table import Piece, Table, Wanted, piece_rows, ranges
+from zarrboost.store.layout import Header
+from zarrboost.store.pool import Chunks, StoredPool
+
+ROLES = ("label", "weight", "baseline", "group_id", "group_weight")
+_LABEL_TYPES = {"int": pa.int64(), "bool": pa.bool_(), "float": pa.float64()}
+
+
+@dataclass(frozen=True)
+class StoredBatch(Batch):
+    """The matrix holds bins, and categorical columns hold hashes."""
+
+    borders: Borders = field(default_factory=lambda: Borders([], []))
+    texts: dict[str, dict[int, str] | None] = field(default_factory=dict)
+
+    def floats(self, names: Sequence[str]) -> tuple[Array, Array]:
+        """For each bin, a value within it, which any subset of the pool's borders treats as it would the original."""
+        floats = np.empty((len(names), self.n_rows), np.float32)
+        for row, name in zip(floats, names):
+            assert self.matrix is not None
+            self.borders.padded[self.positions[name]].take(self.matrix[:, self.positions[name]], out=row)
+        return floats.T, np.arange(len(names))
+
+    def bin(self, names: Sequence[str], borders: Borders, out: Array, at: int = 0) -> None:
+        positions = [self.positions[name] for name in names]
+        if self.matrix is None or not np.array_equal(self.borders.padded[positions], borders.padded):
+            return super().bin(names, borders, out, at)
+        write = device_of(out).write
+        for row, (position, values) in enumerate(zip(positions, borders.values)):
+            # Kernels check no bounds, and a checksum is no defence against a file made to mislead.
+            write(out[row, at : at + self.n_rows], np.minimum(self.matrix[:, position], len(values)))
+
+    def hashes(self, name: str) -> Array:
+        return self.columns[name]
+
+    def levels(self, name: str, limit: int) -> dict[int, str] | None:
+        hashes, texts = np.unique(self.columns[name]), self.texts[name] or {}
+        return {value: texts.get(value, "") for value in hashes.tolist()} if len(hashes) <= limit else None
+
+
+@dataclass(frozen=True, eq=False)
+class StoredPiece(Piece):
+    chunks: Chunks
+    header: Header
+    places: dict[str, tuple[str, int]]  # the array and row of each column
+
+    def batches(self, wanted: Wanted) -> Iterator[Batch]:
+        assert self.stop is not None
+        first, skip = divmod(self.start, self.header.chunk_rows)
+        batches = (self._batch(number, wanted.names) for number in range(first, self.header.n_chunks))
+        return window(batches, skip, skip + self.stop - self.start)
+
+    def _batch(self, number: int, names: Sequence[str]) -> StoredBatch:
+        header, places = self.header, {name: self.places[name] for name in names}
+        chunk = self.chunks.read(number, {array for array, _ in places.values()})
+        columns = {
+            name: _label(chunk[array][row], header) if array == "label" else chunk[array][row]
+            for name, (array, row) in places.items()
+            if array != "bins"
+        }
+        return StoredBatch(
+            n_rows=min(header.chunk_rows, header.n_rows - number * header.chunk_rows),
+            columns=columns,
+            matrix=chunk["bins"].T if "bins" in chunk else None,
+            positions={name: row for name, (array, row) in places.items() if array == "bins"},
+            origin=str(self.chunks.location),
+            borders=header.borders,
+            texts={name: header.levels[row] for name, (array, row) in places.items() if array == "categories"},
+        )
+
+
+def _label(values: Array, header: Header) -> Column:
+    column = pa.array(values, from_pandas=True)
+    if header.label_type == "text":
+        return pa.DictionaryArray.from_arrays(column.cast(pa.int32()), pa.array(header.label_texts, pa.string()))
+    return column.cast(_LABEL_TYPES[header.label_type or "float"], safe=False)
+
+
+def stored_table(pool: StoredPool) -> Table:
+    header, chunks, schema = pool._header, pool._chunks, pool._header.schema
+    places = {schema.names[feature]: ("bins", row) for row, feature in enumerate(schema.numbers)}
+    places |= {schema.names[feature]: ("categories", row) for row, feature in enumerate(schema.categories)}
+    types = {name: pa.string() if places.get(name, "_")[0] == "categories" else pa.float32() for name in schema.names}
+    roles = {role: [f"<{role} {row}>" for row in range(header.widths[role])] for role in ROLES if role in header.widths}
+    for role, names in roles.items():
+        places |= {name: (role, row) for row, name in enumerate(names)}
+        types |= dict.fromkeys(names, pa.float64())
+    row_bytes = sum(array.shape[0] * array.dtype.itemsize for array in chunks.arrays.values())
+    step = max(piece_rows(row_bytes) // header.chunk_rows, 1) * header.chunk_rows
+    return Table(
+        types,
+        [StoredPiece(start, stop, chunks, header, places) for start, stop in ranges(header.n_rows, step)],
+        named=schema.named,
+        features=schema.names,
+        roles=roles,
+        held=chunks.location.in_this_process,
+        read_bytes=4 * row_bytes * min(header.chunk_rows, header.n_rows),
+        locations=[chunks.location],
+        header=header,
+    )
+
+
+def require_alike(tables: Sequence[Table]) -> None:
+    """Pools are read as one only if their bins mean the same."""
+    first = tables[0]
+    for table in tables[1:]:
+        if first.header is None or table.header is None:
+            raise InputError("Stored pools and other tables cannot be mixed in one list. Quantize them all.")
+        pair = f"The pools {first.locations[0]} and {table.locations[0]}"
+        if table.header.schema != first.header.schema or not table.header.borders.same_as(first.header.borders):
+            raise InputError(f"{pair} have different features or borders. Quantize the later ones with like=.")
+        if table.roles != first.roles:
+            raise InputError(f"{pair} differ in having labels, weights, baselines or groups. Quantize them alike.")
+
+
+def require_borders(header: Header, names: Sequence[str], needed: Borders) -> None:
+    """Refuse a pool whose bins cannot tell the two sides of the named features' borders apart."""
+    rows = {header.schema.names[feature]: row for row, feature in enumerate(header.schema.numbers)}
+    for name, values, nan_high in zip(names, needed.values, needed.nan_high):
+        row = rows[name]
+        if not np.isin(values, header.borders.values[row]).all() or header.borders.nan_high[row] != nan_high:
+            raise InputError(
+                f"The stored pool lacks borders that the model needs for {name!r}. Pass the table itself, or "
+                "quantize it with like= the pool that the model is trained on."
+            )

@@ -1,0 +1,110 @@
+"""Tables in Zarr: a 2-D array, a group of 1-D columns with perhaps a 2-D `X` beside them, or a grid."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import zarr
+from zarr.storage import FsspecStore, LocalStore, MemoryStore
+
+from zarrboost.errors import InputError, shorten
+from zarrboost.readers.batch import Batch
+from zarrboost.readers.columns import arrow_type, to_column
+from zarrboost.readers.files import natural_key, reading_chunks
+from zarrboost.readers.grids.tables import grid_table
+from zarrboost.readers.grids.variables import group_dataset, holds_variables
+from zarrboost.readers.memory import position_names, require_matrix
+from zarrboost.readers.table import Piece, Request, Table, Wanted, piece_rows, ranges
+from zarrboost.store.location import Location
+
+
+@dataclass(frozen=True, eq=False)
+class ZarrPiece(Piece):
+    matrix: Any  # or None
+    positions: dict[str, int]
+    columns: dict[str, Any]
+    origin: Location | None
+
+    def batches(self, wanted: Wanted) -> Iterator[Batch]:
+        assert self.stop is not None
+        rows = slice(self.start, self.stop)
+        with reading_chunks(self.origin):
+            columns = {name: to_column(self.columns[name][rows]) for name in wanted.names if name in self.columns}
+            matrix = self.matrix[rows] if len(columns) < len(set(wanted.names)) else None
+        yield Batch(self.stop - self.start, columns, matrix, self.positions, str(self.origin or ""))
+
+
+def open_zarr(location: Location) -> Any:
+    try:
+        return zarr.open(location.zarr_store(read_only=True), mode="r")
+    except (ValueError, KeyError, TypeError, FileNotFoundError) as error:
+        raise InputError(f"{location} is not a readable Zarr array or group ({error}).") from error
+
+
+def zarr_table(node: Any, request: Request) -> Table:
+    origin = _location(node)
+    if isinstance(node, zarr.Array):
+        require_matrix(node.shape, request.single_column)
+        table = _table(node, {}, origin) if node.ndim == 2 else _table(None, {"0": node}, origin)
+        table = replace(table, named=False)
+    else:
+        table = _group_table(node, request, origin)
+    held = isinstance(node.store, MemoryStore) or bool(origin and origin.in_this_process)
+    return replace(table, held=held, locations=[origin] if origin else [])
+
+
+def _group_table(group: Any, request: Request, origin: Location | None) -> Table:
+    arrays = dict(sorted(group.arrays(), key=lambda item: natural_key(item[0])))
+    matrix = arrays["X"] if "X" in arrays and arrays["X"].ndim == 2 else None
+    columns = {name: array for name, array in arrays.items() if array is not matrix}
+    shapes = {array.shape for array in columns.values()} | ({matrix.shape[:1]} if matrix is not None else set())
+    is_plain = len(shapes) == 1 and len(min(shapes)) == 1
+    if is_plain and (matrix is not None or not holds_variables(arrays)):
+        return _table(matrix, columns, origin)
+    if not holds_variables(arrays):
+        raise InputError(
+            "A Zarr group must hold 1-D arrays of one length, with perhaps a 2-D X of as many rows, or a grid with "
+            f"named dimensions, but {origin or 'this one'} has "
+            f"{shorten(f'{name} {array.shape}' for name, array in arrays.items()) or 'no arrays'}."
+        )
+    table = grid_table(group_dataset(group, arrays), request, origin)
+    return replace(table, grid=None if is_plain else table.grid)
+
+
+def _table(matrix: Any, columns: dict[str, Any], origin: Location | None) -> Table:
+    names = position_names(matrix.shape[1]) if matrix is not None else []
+    types = dict.fromkeys(names, arrow_type(matrix.dtype)) if names else {}
+    types.update({name: arrow_type(array.dtype) for name, array in columns.items()})
+    arrays = [*columns.values()] if matrix is None else [matrix, *columns.values()]
+
+    # Pieces are whole rows of chunks where that is affordable, since a chunk is decoded whole for any part of it.
+    row_bytes = sum(max(array.dtype.itemsize, 1) * (array.shape[1] if array.ndim == 2 else 1) for array in arrays)
+    chunk_rows, wanted = max(arrays[0].chunks[0], 1), piece_rows(row_bytes)
+    chunk_bytes = max(
+        array.dtype.itemsize * min(array.chunks[0], array.shape[0]) * (array.chunks[1:] or [1])[0] for array in arrays
+    )
+    affordable = max(2 * wanted, chunk_bytes // row_bytes)
+    step = max(wanted // chunk_rows, 1) * chunk_rows if chunk_rows <= affordable else affordable
+    at_once = 1 if matrix is None else min(-(-step // chunk_rows) * matrix.cdata_shape[1], 10)
+
+    positions = {name: position for position, name in enumerate(names)}
+    return Table(
+        types,
+        [
+            ZarrPiece(start, stop, matrix, positions, columns, origin)
+            for start, stop in ranges(arrays[0].shape[0], step)
+        ],
+        named=matrix is None,
+        features=names or None,
+        read_bytes=min(step, arrays[0].shape[0]) * row_bytes + 2 * at_once * chunk_bytes,
+    )
+
+
+def _location(node: Any) -> Location | None:
+    if isinstance(node.store, LocalStore):
+        return Location.of(node.store.root / node.path)
+    if isinstance(node.store, FsspecStore):
+        return Location(getattr(node.store.fs, "sync_fs", node.store.fs), f"{node.store.path}/{node.path}".rstrip("/"))
+    return None
