@@ -18,11 +18,11 @@ test-lowest:
 	$(PYTHON) -m venv --clear .venv-lowest
 	.venv-lowest/bin/python -m pip install --quiet uv hypothesis pytest pytest-timeout
 	.venv-lowest/bin/uv pip install --quiet --python .venv-lowest --resolution lowest-direct --reinstall-package zarrboost '.[grids,notebooks,plots,s3]' 'moto[server]>=5.1'
-	.venv-lowest/bin/pytest $(patsubst %,tests/test_%.py,training one_model cli formats file_limits grids plots display object_storage)
+	.venv-lowest/bin/pytest $(patsubst %,tests/%,train/test_training.py train/test_one_model.py cli engine store model/test_file_limits.py readers/test_grids.py plots)
 
 test-gpu: .venv-gpu/installed
 	.venv-gpu/bin/python -m pip install --quiet hypothesis pytest pytest-timeout
-	ZARRBOOST_REQUIRE_GPU=1 .venv-gpu/bin/pytest tests/test_gpu.py -k hardware
+	ZARRBOOST_REQUIRE_GPU=1 .venv-gpu/bin/pytest tests/kernels/test_gpu.py -k hardware
 
 lint: .venv-test/installed
 	.venv-test/bin/ruff check .

@@ -28,7 +28,7 @@ def train(library: str, path: Path, options: argparse.Namespace) -> dict[str, fl
     X_test, y_test = next(tables.synthetic_blocks(100_000, 50, 2, seed=1))
     X_test = pd.DataFrame(X_test).add_prefix("f")
     with Client(n_workers=options.workers, threads_per_worker=1, dashboard_address=None, host="127.0.0.1") as client:
-        module = "zarrboost.api.base" if library == "zarrboost" else f"{library}.dask"
+        module = "zarrboost.api.training" if library == "zarrboost" else f"{library}.dask"
         load(module)
         client.run(load, module)
         start = time.perf_counter()

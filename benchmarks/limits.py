@@ -10,8 +10,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from zarrboost.kernels import formulas
-from zarrboost.kernels.cpu import binning, exact, forest, leaves, pointwise, routing, sampling
+from zarrboost.kernels.cpu import binning, exact, forest, formulas, leaves, pointwise, routing, sampling
 from zarrboost.kernels.cpu.histograms import HistogramBuilder
 
 COLUMNS, CHUNK_ROWS = 48, 62_500
@@ -62,7 +61,7 @@ def main() -> None:
     scores, label = rng.normal(size=(n_chunks, 1, CHUNK_ROWS)), np.float32(leaf[:, None] % 2)
     weight, terms = np.ones((n_chunks, CHUNK_ROWS), np.float32), np.empty((n_chunks, CHUNK_ROWS, 2), np.float32)
     sampled, counts = np.empty((n_chunks, CHUNK_ROWS), np.uint32), np.zeros(sampling.N_MAGNITUDES, np.int64)
-    loss, draw = formulas.Logistic(1.0), formulas.Sampling(0, formulas.BERNOULLI, 0, 0.4, 0.0, 8192.0, 8192.0)
+    loss, draw = formulas.Logistic(1.0), sampling.Sampling(0, sampling.BERNOULLI, 0, 0.4, 0.0, 8192.0, 8192.0)
 
     def report(name: str, call: Callable[[int], Any], row_bytes: float, updates: float = 0) -> None:
         row = fastest(call, [(chunk,) for chunk in range(n_chunks)]) / n_rows
@@ -78,7 +77,9 @@ def main() -> None:
         builder, slots = HistogramBuilder(int(slots.max()) + 1, 255 * np.arange(COLUMNS + 1), 2), slots.astype(np.int32)
         report(
             f"histograms, {name}",
-            lambda c, builder=builder, slots=slots: builder.add(bins[c], leaf[c], terms[c], taken[c], slots),
+            lambda c, builder=builder, slots=slots: builder.add(
+                bins[c], bins[c, :0], leaf[c], terms[c], taken[c], slots
+            ),
             COLUMNS + 2 + 0.4 * 12,
             0.4 * (slots >= 0).mean() * COLUMNS,
         )
@@ -94,7 +95,8 @@ def main() -> None:
     floats[:] = rng.random(floats.shape[1], np.float32)
     columns = 32, np.arange(32), borders, np.zeros(32, np.uint8), CHUNK_ROWS
     report("binning 32 columns", lambda c: binning.bin_columns(floats[c], *columns, bins[c], 0), 5 * 32)
-    trees = rng.integers(COLUMNS, size=600), bins[0, 0, :600].copy(), 6 * np.arange(101), 64 * np.arange(101)
+    splits = rng.integers(COLUMNS, size=600), bins[0, 0, :600].copy(), np.zeros((600, 2), np.int32)
+    trees = *splits, 6 * np.arange(101), 64 * np.arange(101)
     values = np.zeros((6400, 1))
     report("applying 100 trees", lambda c: forest.sum_leaf_values(bins[c], *trees, values, scores[c].T), COLUMNS + 8)
 

@@ -40,7 +40,7 @@ def measure(library: str, case: str, options: argparse.Namespace, changes: dict[
     else:
         data = tables.real(options.data, case)
     data.X = as_preferred(library, data.X)
-    importlib.import_module("zarrboost.api.base" if library == "zarrboost" else library)
+    importlib.import_module("zarrboost.api.training" if library == "zarrboost" else library)
     start = time.perf_counter()
     predict = LIBRARIES[library](data, settings)
     figures = {"fit s": time.perf_counter() - start, "peak MB": peak_megabytes()}

@@ -28,10 +28,10 @@ def client(_three_workers):
 
 
 @pytest.fixture
-def many_partitions(monkeypatch):
-    """Treat a small table as a large one: a partition per thread, small chunks, and rounds through Dask."""
+def many_blocks(monkeypatch):
+    """Treat a small table as a large one: rows for every thread, small blocks, and rounds through Dask."""
     from zarrboost.train import plan
 
     monkeypatch.setattr(plan, "_UPDATES_PER_THREAD", 1)
     monkeypatch.setattr(plan, "_UPDATES_FOR_DASK", 0)
-    monkeypatch.setattr(plan, "_MAX_CHUNK_ROWS", 333)
+    monkeypatch.setattr(plan, "_MAX_BLOCK_ROWS", 333)

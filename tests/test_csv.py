@@ -16,7 +16,7 @@ from numpy.testing import assert_array_equal
 
 import zarrboost as zb
 from support import estimator, fitted, raw, table
-from zarrboost.engine.runtime import Runtime
+from zarrboost.engine.current import current_executor
 from zarrboost.pool.dataset import Dataset
 from zarrboost.readers.columns import to_levels
 from zarrboost.readers.csv import dialect, records, tables
@@ -28,7 +28,7 @@ GERMAN = "shop;price;sold\nCafé;1.234,5;3\nNA;-0,25;4\n;;5\n"
 
 def values(source, **keywords):
     """Each feature as training sees it."""
-    dataset = Dataset(zb.Pool(source, **keywords), Runtime.current(1, None))
+    dataset = Dataset(zb.Pool(source, **keywords), current_executor(1))
     found = {name: [] for name in dataset.columns}
     for batch in dataset.span(0, dataset.n_rows).batches():
         for name in dataset.reading.numbers:

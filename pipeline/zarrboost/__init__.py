@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from zarrboost.errors import InputError
 from zarrboost.version import __version__
 
 if TYPE_CHECKING:
-    from zarrboost.api.classifier import ZarrBoostClassifier
     from zarrboost.api.cross_validation import cv
-    from zarrboost.api.loading import load_model
+    from zarrboost.api.estimators import ZarrBoostClassifier, ZarrBoostRanker, ZarrBoostRegressor, load_model
     from zarrboost.api.quantize import quantize
-    from zarrboost.api.ranker import ZarrBoostRanker
-    from zarrboost.api.regressor import ZarrBoostRegressor
     from zarrboost.pool.pool import Pool
     from zarrboost.store.pool import StoredPool, open_pool
 
@@ -36,17 +33,17 @@ __all__ = [
 _HOMES = {
     "Pool": "pool.pool",
     "StoredPool": "store.pool",
-    "ZarrBoostClassifier": "api.classifier",
-    "ZarrBoostRanker": "api.ranker",
+    "ZarrBoostClassifier": "api.estimators",
+    "ZarrBoostRanker": "api.estimators",
     "cv": "api.cross_validation",
-    "ZarrBoostRegressor": "api.regressor",
-    "load_model": "api.loading",
+    "ZarrBoostRegressor": "api.estimators",
+    "load_model": "api.estimators",
     "open_pool": "store.pool",
     "quantize": "api.quantize",
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'zarrboost' has no attribute {name!r}")
     return getattr(import_module(f"zarrboost.{_HOMES[name]}"), name)

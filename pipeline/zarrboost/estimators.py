@@ -9,15 +9,16 @@ from __future__ import annotations
 import sys
 from types import ModuleType, SimpleNamespace
 
-import zarrboost
-from zarrboost.model.ensemble import Model, Tree
+from zarrboost.api import estimators
+from zarrboost.model.ensemble import Model
+from zarrboost.model.tree import Tree
 
 __path__: list[str] = []  # which makes this a package
 
 _GONE: dict[str, dict[str, type]] = {
-    "estimators.classifier": {"ZarrBoostClassifier": zarrboost.ZarrBoostClassifier},
-    "estimators.ranker": {"ZarrBoostRanker": zarrboost.ZarrBoostRanker},
-    "estimators.regressor": {"ZarrBoostRegressor": zarrboost.ZarrBoostRegressor},
+    "estimators.classifier": {"ZarrBoostClassifier": estimators.ZarrBoostClassifier},
+    "estimators.ranker": {"ZarrBoostRanker": estimators.ZarrBoostRanker},
+    "estimators.regressor": {"ZarrBoostRegressor": estimators.ZarrBoostRegressor},
     "model.binarizer": {"Binarizer": SimpleNamespace},
     "model.forest": {"Forest": SimpleNamespace},
     "model.trees": {"Model": Model, "Tree": Tree},

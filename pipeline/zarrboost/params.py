@@ -6,12 +6,19 @@ import math
 import numbers
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 from zarrboost.errors import ParameterError, suggest
 from zarrboost.model.limits import MAX_BORDERS, MAX_DEPTH
+
+# What a fit is for, as the estimator that does it
+CLASSIFY, REGRESS, RANK, ANY_TASK = "ZarrBoostClassifier", "ZarrBoostRegressor", "ZarrBoostRanker", "any"
+
+
+ClassWeights = dict[object, float] | list[float]  # by class, or in the order of the sorted classes
+Directions = dict[str | int, int] | list[int]  # by feature
 
 
 @dataclass(frozen=True)
@@ -23,13 +30,22 @@ class Rule:
     flag: str = "text"  # how the command line reads it: text, number, switch, names or json
 
 
-def _require(condition: bool, value: Any) -> Any:
+class Objective(Protocol):
+    """A user's own loss."""
+
+    def calc_ders_range(self, scores: Any, labels: Any, weights: Any, /) -> Any: ...
+
+
+_Value = TypeVar("_Value")
+
+
+def _require(condition: bool, value: _Value) -> _Value:
     if not condition:
         raise ValueError
     return value
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: object) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
@@ -46,7 +62,7 @@ def _choice(*choices: str) -> Rule:
     return Rule(" or ".join(map(repr, choices)), lambda value: str(_require(value in choices, value)))
 
 
-def _class_weights(value: Any) -> Any:
+def _class_weights(value: Any) -> ClassWeights:
     if isinstance(value, Mapping):
         return {label: _NOT_NEGATIVE.clean(weight) for label, weight in value.items()}
     return [_NOT_NEGATIVE.clean(weight) for weight in value]
@@ -59,7 +75,7 @@ def _size(value: Any) -> int:
     return _require(size > 0, size)
 
 
-def _thread_count(value: Any) -> int | None:
+def _thread_count(value: object) -> int | None:
     return None if value == -1 else whole(1).clean(value)
 
 
@@ -73,14 +89,14 @@ def _metrics(value: Any) -> list[str]:
     return re.split(r",\s*(?=[A-Za-z])", value) if isinstance(value, str) else [_TEXT.clean(name) for name in value]
 
 
-def _directions(value: Any) -> Any:
+def _directions(value: Any) -> Directions:
     if isinstance(value, str):
         items = [item.strip().strip('"') for item in value.strip("()[]{} ").split(",")]
         pairs = [item.rpartition(":") for item in items]
-        value = {name.strip('" '): int(own) for name, _, own in pairs} if ":" in value else list(map(int, items))
+        value = {name.strip('" '): int(sign) for name, _, sign in pairs} if ":" in value else list(map(int, items))
     if isinstance(value, Mapping):
-        return {key: whole(-1, 1).clean(own) for key, own in zip(_columns(value), value.values())}
-    return [whole(-1, 1).clean(own) for own in value]
+        return {key: whole(-1, 1).clean(sign) for key, sign in zip(_columns(value), value.values())}
+    return [whole(-1, 1).clean(sign) for sign in value]
 
 
 def _columns(value: Any) -> list[str | int]:
@@ -104,15 +120,17 @@ _VERBOSE = Rule("True, False or a number of trees", lambda v: v if isinstance(v,
 COLUMNS = Rule("a list of column names or positions", _columns, "names")
 
 
-def _param(default: Any, rule: Rule, help: str, *, shapes_model: bool = True) -> Any:
+def _param(default: object, rule: Rule, help: str, *, shapes_model: bool = True) -> Any:
     return field(default=default, metadata={"rule": rule, "help": help, "shapes_model": shapes_model})
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Params:
-    """None stands for a default that depends on the loss, the data or the machine. See docs/parameters.md."""
+    """The values once they are checked. None stands for a default that depends on the loss, the data or the machine."""
 
-    loss_function: Any = _param(None, _LOSS, "The loss to minimize, such as RMSE or Quantile:alpha=0.9.")
+    loss_function: str | Objective | None = _param(
+        None, _LOSS, "The loss to minimize, such as RMSE or Quantile:alpha=0.9."
+    )
     iterations: int = _param(1000, whole(1), "The number of trees.")
     learning_rate: float | None = _param(None, _POSITIVE, "The factor on each tree. Chosen from the rows and trees.")
     depth: int = _param(6, whole(1, MAX_DEPTH), "The levels of a tree.")
@@ -134,7 +152,7 @@ class Params:
     rsm: float = _param(1.0, _SHARE, "The share of features offered at each level.")
     leaf_estimation_iterations: int | None = _param(None, whole(1), "Newton steps per tree. Set by the loss.")
     boost_from_average: bool | None = _param(None, _SWITCH, "Start from the best constant. Set by the loss.")
-    class_weights: Any = _param(
+    class_weights: ClassWeights | None = _param(
         None,
         Rule("a list or dict of numbers of at least 0", _class_weights, "json"),
         "A weight per class: a list in the order of the sorted classes, or a dict by class.",
@@ -142,18 +160,20 @@ class Params:
     auto_class_weights: str | None = _param(
         None, _choice("Balanced", "SqrtBalanced", "None"), "Weigh classes by their rarity."
     )
-    cat_features: Any = _param(None, COLUMNS, "Columns that are categories although they hold numbers.")
-    ignored_features: Any = _param(None, COLUMNS, "Features that the model must not use.")
+    cat_features: list[str | int] | None = _param(
+        None, COLUMNS, "Columns that are categories although they hold numbers."
+    )
+    ignored_features: list[str | int] | None = _param(None, COLUMNS, "Features that the model must not use.")
     one_hot_max_size: int = _param(2, whole(0, 255), "Categories with at most this many levels get one-hot splits.")
     max_ctr_complexity: int = _param(4, whole(1, 8), "The most features in a combination. 1 turns combinations off.")
     ctr_leaf_count_limit: int | None = _param(None, whole(1), "The most keys in one table of category statistics.")
     model_size_reg: float = _param(0.5, _NOT_NEGATIVE, "The penalty on splits that add a large table to the model.")
     has_time: bool = _param(False, _SWITCH, "The rows are in order of time: statistics use only earlier ones.")
-    monotone_constraints: Any = _param(
+    monotone_constraints: Directions | None = _param(
         None, _DIRECTIONS, "Features in which predictions may only rise (1) or fall (-1)."
     )
     eval_metric: str | None = _param(None, _TEXT, "The metric that picks the best tree. The loss unless given.")
-    custom_metric: Any = _param(None, _METRICS, "More metrics to record after each tree.")
+    custom_metric: list[str] | None = _param(None, _METRICS, "More metrics to record after each tree.")
     early_stopping_rounds: int | None = _param(None, whole(1), "Stop after this many trees without a better score.")
     use_best_model: bool | None = _param(None, _SWITCH, "Drop the trees after the best one. On with an eval set.")
     random_seed: int = _param(0, whole(0), "The seed of every random choice.")
@@ -166,26 +186,26 @@ class Params:
     task_type: str = _param(
         "CPU", _choice("CPU", "GPU"), "The kind of processor. Both give one model.", shapes_model=False
     )
-    devices: Any = _param(
+    devices: int | None = _param(
         None,
         Rule("the number of one GPU (for several, start a Dask worker on each)", _device),
         "The GPU to use in this process. 0 unless given.",
         shapes_model=False,
     )
     gpu_ram_part: float = _param(0.95, _SHARE, "The share of a GPU's memory that may be in use.", shapes_model=False)
-    memory_limit: Any = _param(
+    memory_limit: int | None = _param(
         None, Rule("a size such as '1GB'", _size), "The most memory per process, such as 1GB.", shapes_model=False
     )
-    work_dir: Any = _param(
+    work_dir: str | None = _param(
         None, _FOLDER, "A local folder for what does not fit in memory. Temporary unless given.", shapes_model=False
     )
-    checkpoint_dir: Any = _param(
+    checkpoint_dir: str | None = _param(
         None, _FOLDER, "A folder or URL for checkpoints. The same job then resumes from its own.", shapes_model=False
     )
     checkpoint_every: int | None = _param(
         None, whole(1), "Trees between checkpoints. Every 30 seconds unless given.", shapes_model=False
     )
-    verbose: Any = _param(
+    verbose: bool | int | None = _param(
         None, _VERBOSE, "0 for silence, or log every so many trees. A progress bar unless given.", shapes_model=False
     )
 
@@ -197,13 +217,13 @@ class Params:
 _RULES: dict[str, Rule] = {item.name: item.metadata["rule"] for item in fields(Params)}
 
 
-def refuse_unknown(names: Any, known: Any = _RULES) -> None:
+def refuse_unknown(names: Iterable[str], known: Collection[str] = _RULES) -> None:
     for name in names:
         if name not in known:
             raise ParameterError(f"The parameter {name!r} is unknown or not supported. {suggest(name, known)}")
 
 
-def clean(name: str, value: Any, rule: Rule | None = None) -> Any:
+def clean(name: str, value: object, rule: Rule | None = None) -> Any:
     """One parameter's value, checked. None stays None."""
     rule = rule or _RULES[name]
     try:
@@ -212,7 +232,7 @@ def clean(name: str, value: Any, rule: Rule | None = None) -> Any:
         raise ParameterError(f"{name} must be {rule.expected}, not {value!r}.") from None
 
 
-def checked(values: Mapping[str, Any]) -> Params:
+def checked(values: Mapping[str, object]) -> Params:
     """Parameters from a user's values, in which None means the default."""
     refuse_unknown(values)
     return Params(**{name: clean(name, value) for name, value in values.items() if value is not None})

@@ -2,29 +2,31 @@
 
 from dataclasses import replace
 
+import dask.dataframe as dd
 import pytest
 from distributed.core import Status
 from numpy.testing import assert_array_equal
 
 from support import LOSSES, estimator, fitted, raw, table
 from zarrboost.engine import cache, cluster
-from zarrboost.train import fit, plan, search
+from zarrboost.kernels.cpu import scoring
+from zarrboost.train import fit, plan
 
 
 @pytest.mark.parametrize("keeps_parents", [True, False], ids=["scored by the caller", "scored on the workers"])
 @pytest.mark.parametrize("loss", LOSSES)
 def test_groups_of_columns_and_a_cache_on_disk(loss, keeps_parents, monkeypatch, tmp_path, request):
-    def starved(runtime, n_rows, n_bins, *more, **keywords):
-        usual = plan.make_plan(runtime, n_rows, n_bins, *more, **keywords)
+    def starved(executor, n_rows, n_bins, *more, **keywords):
+        usual = plan.make_plan(executor, n_rows, n_bins, *more, **keywords)
         groups = plan._groups(n_bins, 900, 1)
         assert len(groups) > 3
         return replace(usual, groups=groups, groups_per_round=3, keeps_parents=keeps_parents, cache_ceiling=0)
 
-    frame, scored_here, best_split = table(loss, categories=True), [], search.scoring.best_split
+    frame, scored_here, best_split = table(loss, categories=True), [], scoring.best_split
     expected = raw(fitted(loss, frame, iterations=3), frame)
     request.getfixturevalue("client")
     monkeypatch.setattr(fit, "make_plan", starved)
-    monkeypatch.setattr(search.scoring, "best_split", lambda *given: scored_here.append(1) or best_split(*given))
+    monkeypatch.setattr(scoring, "best_split", lambda *given: scored_here.append(1) or best_split(*given))
     model = fitted(loss, frame, iterations=3, work_dir=tmp_path)
     assert bool(scored_here) == keeps_parents
     assert model._report.bytes_on_disk > 0 and len(model._report.tasks) == 3 and not list(tmp_path.iterdir())
@@ -36,14 +38,14 @@ def test_a_round_that_never_succeeds_ends_the_fit(client):
         raise cache.CacheMiss
 
     def break_rounds():
-        cache.Request.usual, cache.Request.summarize = cache.Request.summarize, lose_the_rows
+        cache.Visit.usual, cache.Visit.states = cache.Visit.states, lose_the_rows
 
     client.run(break_rounds)
     try:
         with pytest.raises(RuntimeError, match="interrupted 12 times in a row"):
             fitted("RMSE", table())
     finally:
-        client.run(lambda: setattr(cache.Request, "summarize", cache.Request.usual))
+        client.run(lambda: setattr(cache.Visit, "states", cache.Visit.usual))
 
 
 def test_a_worker_that_stays_paused_ends_the_fit(client, monkeypatch):
@@ -60,5 +62,22 @@ def test_a_worker_that_stays_paused_ends_the_fit(client, monkeypatch):
     try:
         with pytest.raises(RuntimeError, match=f"{worker} has been paused for lack of memory"):
             estimator().fit(table(), "y", callbacks=[Pausing()])
+    finally:
+        client.run(set_paused, False)
+
+
+def test_a_pass_goes_on_while_any_worker_runs_and_ends_when_none_does(client, monkeypatch):
+    def set_paused(paused, dask_worker):
+        dask_worker.memory_manager.memory_pause_fraction = False if paused else 0.8
+        dask_worker.status = Status.paused if paused else Status.running
+
+    model, lazy = fitted("RMSE", table(), iterations=1), dd.from_pandas(table(), npartitions=3)
+    monkeypatch.setattr(cluster, "_PAUSED_SECONDS", 1)
+    try:
+        client.run(set_paused, True, workers=[min(client.nthreads())])
+        assert model.leaf_statistics(lazy).sum() == 3000
+        client.run(set_paused, True)
+        with pytest.raises(RuntimeError, match="has been paused for lack of memory"):
+            model.leaf_statistics(lazy)
     finally:
         client.run(set_paused, False)

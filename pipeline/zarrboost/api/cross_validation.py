@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from zarrboost.api.compatibility import translated
-from zarrboost.api.plotting import live_curves
+from zarrboost.api.aliases import translated
+from zarrboost.api.training import live_curves
+from zarrboost.arrays import Array
 from zarrboost.errors import ParameterError
 from zarrboost.losses.names import higher_is_better
 from zarrboost.model.ensemble import History
-from zarrboost.params import checked, clean, whole
+from zarrboost.params import ANY_TASK, checked, clean, whole
 from zarrboost.pool.folds import Fold
 from zarrboost.pool.pool import FoldPool, Pool, as_pool
 from zarrboost.train.fit import fit
-from zarrboost.train.objective import ANY_TASK
+from zarrboost.train.stopping import Stopping
 
 
 def cv(
@@ -41,11 +42,13 @@ def cv(
     ----------
     pool
         A `Pool` with a label, or a stored pool.
-    params
+    params, **more_params
         An estimator's parameters. They may also be passed as keywords, such as `iterations=100`.
     type, shuffle
         "Classical" folds go by a hash of the group, or else of the row's number; without `shuffle` they are blocks of
         consecutive rows. "TimeSeries" cuts the rows into `fold_count + 1` blocks, and trains on those before each.
+    fold_count, partition_random_seed
+        The number of folds, and the seed of their hash.
     stratified
         Accepted for CatBoost's sake: a hash gives each fold its share of each class, up to chance.
     plot
@@ -54,6 +57,13 @@ def cv(
     Returns
     -------
     A DataFrame with the columns `iterations`, `test-<metric>-mean`, `test-<metric>-std`, and the same for `train`.
+
+    Examples
+    --------
+    >>> import zarrboost as zb
+    >>> pool = zb.Pool([[x] for x in range(30)], range(30))
+    >>> zb.cv(pool, iterations=5, verbose=0).columns[:2].tolist()
+    ['iterations', 'test-RMSE-mean']
     """
     if type not in ("Classical", "TimeSeries"):
         raise ParameterError(f"type must be 'Classical' or 'TimeSeries', not {type!r}.")
@@ -70,15 +80,15 @@ def cv(
         train, held_out = (
             FoldPool(
                 **{item.name: getattr(source, item.name) for item in fields(Pool)},
-                fold=Fold(scheme, number, count, own, partition_random_seed),
+                fold=Fold(scheme, number, count, is_held_out, partition_random_seed),
             )
-            for own in (False, True)
+            for is_held_out in (False, True)
         )
         outcome = fit(train, [held_out], settings, ANY_TASK, live)
         outcome.settle()
         histories.append(outcome.model.history)
 
-    columns: dict[str, Any] = {"iterations": np.arange(settings.iterations)}
+    columns: dict[str, Array | list[float]] = {"iterations": np.arange(settings.iterations)}
     means: History = {"learn": {}, "validation": {}}
     for metric in histories[0]["validation"]:
         for prefix, data_set in ("test", "validation"), ("train", "learn"):
@@ -89,18 +99,9 @@ def cv(
                     f"{prefix}-{metric}-mean": means[data_set][metric],
                     f"{prefix}-{metric}-std": curves.std(axis=0, ddof=1),
                 }
-    for own in live:
-        own.show(means, None)
+    for drawing in live:
+        drawing.show(means, None)
     decisive = next(iter(histories[0]["validation"]))
-    frame = pd.DataFrame(columns)
-    return frame[: _stop(frame[f"test-{decisive}-mean"] * (-1 if higher_is_better(decisive) else 1), patience)]
-
-
-def _stop(losses: Any, patience: int | None) -> int:
-    """The number of trees after which early stopping on the mean would have ended."""
-    best = 0
-    for iteration, loss in enumerate(losses):
-        best = iteration if loss < losses[best] else best
-        if iteration - best == patience:
-            return iteration + 1
-    return len(losses)
+    stopping, curve = Stopping(higher_is_better(decisive), patience), means["validation"][decisive]
+    n_trees = next((count for count, score in enumerate(curve, 1) if not stopping.goes_on(score)), len(curve))
+    return pd.DataFrame(columns)[:n_trees]

@@ -1,98 +1,93 @@
-"""An estimator's fitted model, and the attributes that describe it."""
+"""From a fitted estimator's arguments to the passes that apply and explain its model."""
 
 from __future__ import annotations
 
-from typing import ClassVar, Self
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from sklearn.exceptions import NotFittedError
 
-from zarrboost import params
-from zarrboost.apply.forest import Forest
+from zarrboost.api.parameters import Parameters
+from zarrboost.apply.applier import Applier
+from zarrboost.apply.evaluation import evaluate
+from zarrboost.apply.leaf_indexes import LeafIndexes
+from zarrboost.apply.leaf_statistics import leaf_statistics
+from zarrboost.apply.predictions import predictions
+from zarrboost.apply.results import frame_results, results
 from zarrboost.arrays import Array
-from zarrboost.display import Summary
-from zarrboost.engine.runtime import Runtime
-from zarrboost.explain.summary import summarize
-from zarrboost.losses.names import higher_is_better
-from zarrboost.model.ensemble import History, Model
-from zarrboost.model.outputs import CUSTOM_LOSS, classifies, ranks
-from zarrboost.train.objective import CLASSIFY, RANK
+from zarrboost.engine.current import current_executor
+from zarrboost.explain import importance
+from zarrboost.explain.drift import Drift, leaf_drift
+from zarrboost.explain.sample import Sample, explained_sample
+from zarrboost.model.ensemble import Model
+from zarrboost.params import clean, whole
+from zarrboost.pool.pool import Pool, as_pool
+from zarrboost.store.location import StorageOptions
 
 
-class Fitted(params.Params):
-    _task: ClassVar[str]
+@dataclass(slots=True)
+class Fitted:
+    model: Model
+    parameters: Parameters  # which say where the work runs
+    storage_options: StorageOptions
 
-    @property
-    def tree_count_(self) -> int:
-        return len(self._fitted().trees)
+    def applier(self, has_gpu_kernels: bool = False) -> Applier:
+        given = self.parameters
+        device = (given.task_type, given.devices) if has_gpu_kernels else ()
+        return Applier.of(self.model, current_executor(given.thread_count, given.memory_limit, *device))
 
-    @property
-    def feature_names_(self) -> list[str]:
-        return list(self._fitted().schema.names)
+    def pool(self, table: object, **roles: object) -> Pool:
+        return as_pool(table, storage_options=self.storage_options, **roles)
 
-    @property
-    def n_features_in_(self) -> int:
-        return len(self._fitted().schema.names)
+    def predict(
+        self, table: object, prediction_type: str | None, start: int, end: int, keep: Sequence[str] | None
+    ) -> object:
+        pool, applier = self.pool(table), self.applier(has_gpu_kernels=True).between(start, end)
+        names = [keep] if isinstance(keep, str) else list(keep or ())
+        return results(*predictions(applier, pool, prediction_type, names), pool.data)
 
-    @property
-    def feature_names_in_(self) -> Array:
-        if not self._fitted().schema.named:
-            raise AttributeError("The model was trained on features without names.")
-        return np.array(self.feature_names_, object)
+    def eval_metrics(
+        self, table: object, metrics: str | Sequence[str], start: int, end: int, period: int
+    ) -> dict[str, list[float]]:
+        names, period = clean("custom_metric", metrics), clean("eval_period", period, whole(1))
+        return evaluate(self.applier().between(start, end), self.pool(table), names, period)
 
-    @property
-    def learning_rate_(self) -> float | None:
-        return self._fitted().params.get("learning_rate")
+    def leaf_statistics(self, table: object, label: object, weight: object) -> Array:
+        return leaf_statistics(self.applier(has_gpu_kernels=True), self.pool(table, label=label, weight=weight))
 
-    @property
-    def evals_result_(self) -> History:
-        """Each metric after each tree, by data set: "learn", and "validation" or "validation_0" and so on."""
-        return self._fitted().history
+    def leaf_indexes(self, table: object, start: int, end: int) -> object:
+        pool, applier = self.pool(table), self.applier(has_gpu_kernels=True).between(start, end)
+        dataset = applier.open(pool, [], row_bytes=8 * len(applier.forest.trees))
+        return results(LeafIndexes(applier.forest), dataset, pool.data)
 
-    @property
-    def best_iteration_(self) -> int | None:
-        """The tree, counted from 0, after which the last eval set scored best. None without an eval set."""
-        return self._fitted().best_iteration
+    def importances(self, table: object, type_: object, prettified: bool) -> Any:
+        kind, pool = importance.importance_type(type_), None if table is None else self.pool(table)
+        if kind == "ShapValues":
+            function, dataset = importance.shap_values(self.applier(), pool)
+            return (frame_results if prettified else results)(function, dataset, pool and pool.data)
+        values = importance.importances(self.applier(), kind, pool)
+        return importance.as_frame(self.model, kind, values) if prettified else values
 
-    @property
-    def best_score_(self) -> dict[str, dict[str, float]]:
-        return {
-            name: {metric: (max if higher_is_better(metric) else min)(curve) for metric, curve in curves.items()}
-            for name, curves in self.evals_result_.items()
-        }
+    def sample(self, table: object, max_rows: int | None) -> Sample:
+        return explained_sample(self.applier(), self.pool(table), clean("max_rows", max_rows, whole(1)))
 
-    def summary(self) -> Summary:
-        """The fitted model's size, scores and most important features, to print."""
-        return summarize(self._fitted(), type(self).__name__)
+    def shap_explanation(self, table: object, max_rows: int | None) -> object:
+        try:
+            import shap
+        except ModuleNotFoundError as error:
+            message = "shap_explanation needs the shap package. Run `pip install shap`, or use get_feature_importance."
+            raise ModuleNotFoundError(message, name="shap") from error
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return "_model" in vars(self)
-
-    def _adopt(self, model: Model) -> Self:
-        self._model, self._forest = model, Forest(model)
-        return self
-
-    def _adopt_saved(self, model: Model) -> Self:
-        settable = self.model_settings()  # a file has no say in where or how the work is run
-        saved = {name: value for name, value in model.params.items() if name in settable and value != CUSTOM_LOSS}
-        vars(self).update(saved, use_best_model=None)  # a later fit may have no eval set
-        return self._adopt(model)
-
-    def _suits(self, model: Model) -> bool:
-        return classifies(model) == (self._task == CLASSIFY) and (self._task == RANK or not ranks(model.loss))
-
-    def _fitted(self) -> Model:
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit, or use load_model.")
-        return self._model
-
-    def _runtime(self) -> Runtime:
-        threads, limit = (
-            params.clean("thread_count", self.thread_count),
-            params.clean("memory_limit", self.memory_limit),
+        sample, model = self.sample(table, max_rows), self.model
+        values = np.moveaxis(sample.values, 1, 2) if model.dimensions > 1 else sample.values[:, 0]
+        return shap.Explanation(
+            values[:, :-1],
+            base_values=values[:, -1],
+            data=sample.features.to_numpy(),
+            feature_names=list(model.schema.names),
+            output_names=list(map(str, model.outputs)) if model.dimensions > 1 else None,
         )
-        return Runtime.current(threads, limit)
 
-    def _runtime_with_device(self) -> Runtime:
-        """For the methods that have GPU kernels."""
-        return self._runtime().on(params.clean("task_type", self.task_type), params.clean("devices", self.devices))
+    def drift(self, table: object, reference: object) -> Drift:
+        return leaf_drift(self.applier(), self.pool(table), None if reference is None else self.pool(reference))

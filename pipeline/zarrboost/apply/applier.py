@@ -1,41 +1,87 @@
-"""Opening a table for a model: matching its columns, and reading only what the trees use."""
+"""`Applier`: a model that is ready to meet tables."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
-from zarrboost.apply.forest import Forest
-from zarrboost.engine.runtime import Runtime
+import numpy as np
+
+from zarrboost.apply.binarizer import Binarizer
+from zarrboost.apply.forest import Forest, forest_of
+from zarrboost.arrays import Array
+from zarrboost.engine.arena import Arrays
+from zarrboost.engine.executor import Executor
 from zarrboost.errors import InputError
 from zarrboost.model.ensemble import Model
+from zarrboost.pool import groups
+from zarrboost.pool.batches import PoolBatch, Span
+from zarrboost.pool.blocks import Block
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.features import require_columns
+from zarrboost.pool.labels import Target
 from zarrboost.pool.pool import Pool
 
 _BATCH_BYTES = 16 << 20
 
 
-def open_for(
-    model: Model,
-    forest: Forest,
-    pool: Pool,
-    runtime: Runtime,
-    roles: Sequence[str],
-    keep: Sequence[str] = (),
-    row_bytes: int = 0,
-) -> Dataset:
-    """The pool's rows with the features that the forest needs, any of `roles` that it has, and the `keep` columns.
+@dataclass(frozen=True)
+class Applier:
+    model: Model
+    forest: Forest  # all of the model's trees or some, on the executor's device
+    executor: Executor
 
-    `row_bytes` is what the caller needs for each row beyond a prediction, which makes the batches smaller.
-    """
-    dataset = Dataset(
-        pool, runtime, not_features=[name for name in keep if name not in model.schema.names], model=model
-    )
-    keep = require_columns(dataset.table, keep, "keep")
-    if keep and dataset.table.header:
-        raise InputError("A stored pool has bins, not values, so no column can be kept. Pass the table itself.")
-    binarizer = forest.binarizer
-    dataset.read(binarizer.numbers, binarizer.categories)
-    dataset.require_borders(binarizer.numbers, binarizer.borders)
-    batch_rows = max(_BATCH_BYTES // (binarizer.n_columns + 32 * model.dimensions + row_bytes), 16)
-    return dataset.only(roles, keep=keep, batch_rows=batch_rows)
+    @classmethod
+    def of(cls, model: Model, executor: Executor) -> Applier:
+        return cls(model, forest_of(model).on(executor.gpu), executor)
+
+    def between(self, start: int, end: int) -> Applier:
+        return replace(self, forest=self.forest.between(start, end))
+
+    def open(self, pool: Pool, roles: Sequence[str], keep: Sequence[str] = (), row_bytes: int = 0) -> Dataset:
+        """The pool's rows with the features that the trees use, any of `roles` that it has, and the `keep` columns.
+
+        `row_bytes` is what the caller needs for each row beyond a prediction, which makes the batches smaller.
+        """
+        model, binarizer = self.model, self.forest.binarizer
+        not_features = [name for name in keep if name not in model.schema.names]
+        dataset = Dataset(pool, self.executor, not_features=not_features, model=model)
+        keep = require_columns(dataset.table, keep, "keep")
+        if keep and dataset.table.header:
+            raise InputError("A stored pool has bins, not values, so no column can be kept. Pass the table itself.")
+        dataset.read(binarizer.numbers, binarizer.categories)
+        dataset.require_borders(binarizer.numbers, binarizer.borders)
+        batch_rows = max(_BATCH_BYTES // (binarizer.n_columns + 32 * model.dimensions + row_bytes), 16)
+        return dataset.only(roles, keep=keep, batch_rows=batch_rows)
+
+    def blocks(self, target: Target | None, categories: Sequence[int] = ()) -> BlockReader:
+        return BlockReader(self.forest.binarizer, target, categories)
+
+
+@dataclass(frozen=True)
+class BlockReader:
+    """Reads a span as blocks in the model's columns. They have labels if there is a `target`."""
+
+    binarizer: Binarizer
+    target: Target | None
+    categories: Sequence[int]  # whose hashes are wanted
+
+    def __call__(self, span: Span) -> Iterator[Block]:
+        if "group_id" not in span.reading.roles:
+            yield from (Block(batch.first_row, batch.n_rows, self._arrays(batch)) for batch in span.batches())
+            return
+        for first_row, starts, batches in groups.divide(span, span.reading.batch_rows):
+            parts = list(map(self._arrays, batches))
+            arrays = Arrays({name: np.concatenate([part[name] for part in parts], axis=-1) for name in parts[0]})
+            yield Block(first_row, int(starts[-1]), arrays, Arrays(starts=starts))
+
+    def _arrays(self, batch: PoolBatch) -> Arrays:
+        absent: Array = np.empty((0, batch.n_rows))
+        label, weight = self.target.encode(batch) if self.target else (absent, batch.weight)
+        return Arrays(
+            bins=self.binarizer.bins(batch),
+            hashes=batch.hashes(self.categories),
+            label=label,
+            weight=weight,
+            baseline=batch.baseline() if batch.has("baseline") else absent,
+        )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from zarrboost.model.borders import Borders
 from zarrboost.model.splits import CtrSplit, CtrTable, FloatSplit, OneHotSplit, Split, Tensor
 
 _BORDERS_PER_COLUMN = 255
+
+Bordered = TypeVar("Bordered", FloatSplit, CtrSplit)
+Source = TypeVar("Source")
 
 
 class Features(Protocol):
@@ -44,7 +47,7 @@ class Binarizer:
         distinct.update(part for tensor in tensors for part in tensor.splits)
         one_hots = sorted(split for split in distinct if isinstance(split, OneHotSplit))
         self.categories = sorted(
-            {split.feature for split in one_hots} | {at for own in tensors for at in own.categories}
+            {split.feature for split in one_hots} | {feature for tensor in tensors for feature in tensor.categories}
         )
         self.places: dict[Split, tuple[int, int]] = {}
         self.n_columns = 0
@@ -60,43 +63,47 @@ class Binarizer:
         self.n_columns += len(one_hots)
 
         parts, indexes, codes = [], [], []
-        for tensor, own in itertools.groupby(ctr_splits, lambda split: split.ctr.tensor):
+        for tensor, of_tensor in itertools.groupby(ctr_splits, lambda split: split.ctr.tensor):
             # A part is a row of hashes, marked by -1, or a byte column and its threshold.
             parts.append(
                 [(rows[feature], -1) for feature in tensor.categories] + [self.places[s] for s in tensor.splits]
             )
             indexes.append(keys.index_keys(tables[tensor].keys))
-            columns = self._columns(own, lambda split: split.ctr)
+            columns = self._columns(of_tensor, lambda split: split.ctr)
             codes.append(np.array([_bins(borders, tables[tensor].values(ctr)) for ctr, borders in columns]).T.ravel())
         packed = (
-            [np.array(own, np.int64) for own in parts],
-            [own for own, _ in indexes],
-            [own for _, own in indexes],
+            [np.array(of_tensor, np.int64) for of_tensor in parts],
+            [sorted_keys for sorted_keys, _ in indexes],
+            [directory for _, directory in indexes],
             codes,
         )
         self._starts = np.array([np.cumsum([0, *map(len, arrays)]) for arrays in packed]).T.copy()
         self._packed = [np.concatenate(arrays) for arrays in packed] if tensors else []
 
-    def _columns(self, ascending: Iterable[Any], source: Callable[[Any], Any]) -> Iterator[tuple[Any, Array]]:
+    def _columns(
+        self, ascending: Iterable[Bordered], source: Callable[[Bordered], Source]
+    ) -> Iterator[tuple[Source, Array]]:
         """Give places to splits with borders, and yield each new column's source and borders."""
         for key, group in itertools.groupby(ascending, source):
             splits = list(group)
             for start in range(0, len(splits), _BORDERS_PER_COLUMN):
-                run = splits[start : start + _BORDERS_PER_COLUMN]
-                self.places.update({split: (self.n_columns, threshold) for threshold, split in enumerate(run)})
+                together = splits[start : start + _BORDERS_PER_COLUMN]
+                self.places.update({split: (self.n_columns, threshold) for threshold, split in enumerate(together)})
                 self.n_columns += 1
-                yield key, np.array([split.border for split in run], np.float32)
+                yield key, np.array([split.border for split in together], np.float32)
 
     def bins(self, rows: Features) -> Array:
         """(columns, rows)."""
         device = find_device(self.gpu)
-        bins = device.empty((self.n_columns, rows.n_rows), np.uint8)
+        bins = device.memory.empty((self.n_columns, rows.n_rows), np.uint8)
         rows.bin(self.numbers, self.borders, bins)
         first, hashes = len(self.numbers), rows.hashes(self.categories)
         if len(self._one_hots):
             device.keys.mark_levels(bins, first, hashes, self._one_hots)
         if self._packed:
             device.keys.look_up_tensors(bins, first + len(self._one_hots), hashes, self._starts, *self._packed)
+        if self.gpu is None:
+            bins.flags.writeable = False  # as a block's are, so that one compiled version of a kernel serves both
         return bins
 
 

@@ -4,15 +4,25 @@ from __future__ import annotations
 
 import copy
 from numbers import Integral
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from zarrboost.apply.binarizer import Binarizer
 from zarrboost.arrays import Array
 from zarrboost.errors import ParameterError
-from zarrboost.kernels.cpu import exact
 from zarrboost.kernels.devices import device_of
 from zarrboost.model.ensemble import Model
+
+
+class Nodes(NamedTuple):
+    """The splits of all trees, as `kernels.cpu.forest` describes them."""
+
+    columns: Array
+    thresholds: Array
+    children: Array
+    starts: Array  # of each tree's splits, and then their number
 
 
 class Forest:
@@ -25,10 +35,13 @@ class Forest:
         self.leaf_starts = np.cumsum([0] + [len(tree.values) for tree in model.trees])
         self.values = np.concatenate([np.empty((0, model.dimensions))] + [tree.values for tree in model.trees])
         self.trees = range(len(model.trees))
-        self.splits = (  # each one's column and threshold, and where each tree's splits start
-            np.array([self.binarizer.places[split][0] for split in splits], np.int64),
-            np.array([self.binarizer.places[split][1] for split in splits], np.uint8),
-            np.cumsum([0] + [len(tree.splits) for tree in model.trees]),
+        places = np.array([self.binarizer.places[split] for split in splits], np.int64).reshape(-1, 2)
+        children = [np.zeros((len(tree.splits), 2)) if tree.children is None else tree.children for tree in model.trees]
+        self.nodes = Nodes(
+            columns=places[:, 0].copy(),
+            thresholds=places[:, 1].astype(np.uint8),
+            children=np.concatenate([np.empty((0, 2)), *children]).astype(np.int32),
+            starts=np.cumsum([0] + [len(tree.splits) for tree in model.trees]),
         )
 
     def on(self, gpu: int | None) -> Forest:
@@ -55,26 +68,34 @@ class Forest:
             )
         part, end = copy.copy(self), end or len(self.trees)
         part.trees, part.leaf_starts = self.trees[start:end], self.leaf_starts[start : end + 1]
-        part.splits, part.bias = (*self.splits[:2], self.splits[2][start : end + 1]), self.bias * (start == 0)
+        part.nodes = self.nodes._replace(starts=self.nodes.starts[start : end + 1])
+        part.bias = self.bias * (start == 0)
         return part
 
     def raw_predictions(self, bins: Array) -> Array:
         """(rows, dimensions)."""
         out = np.zeros((bins.shape[1], len(self.bias)))
-        device_of(bins).forest.sum_leaf_values(bins, *self.splits, self.leaf_starts, self.values, out)
+        device_of(bins).forest.sum_leaf_values(bins, *self.nodes, self.leaf_starts, self.values, out)
         return out * self.scale + self.bias
 
     def leaf_indexes(self, bins: Array) -> Array:
         """(trees, rows)."""
-        return device_of(bins).forest.leaf_indexes(bins, *self.splits)
+        return device_of(bins).forest.leaf_indexes(bins, *self.nodes)
 
     def add_leaf_weights(self, sums: Array, bins: Array, weight: Array) -> None:
         """Add the rows' weights to one exact sum per leaf."""
         for part in _exactly_summable(weight.astype(np.float64)):
-            device_of(bins).forest.sum_leaf_weights(bins, *self.splits, self.leaf_starts, part, sums)
+            device_of(bins).forest.sum_leaf_weights(bins, *self.nodes, self.leaf_starts, part, sums)
 
-    def no_leaf_weights(self) -> Array:
-        return exact.zeros(len(self.values))
+
+_forests: WeakKeyDictionary[Model, Forest] = WeakKeyDictionary()
+
+
+def forest_of(model: Model) -> Forest:
+    """Laid out once, and kept for as long as the model lives."""
+    if (forest := _forests.get(model)) is None:
+        forest = _forests[model] = Forest(model)
+    return forest
 
 
 def _exactly_summable(weight: Array) -> list[Array]:

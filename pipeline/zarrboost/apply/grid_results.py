@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import math
-import uuid
 from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from zarrboost.apply.row_function import RowFunction
 from zarrboost.arrays import Array
-from zarrboost.engine import passes
+from zarrboost.engine.graph import array_of
 from zarrboost.pool.batches import Span
 from zarrboost.pool.dataset import Dataset
-from zarrboost.readers.grids.grid import Grid, largest_block
+from zarrboost.readers.grid import Grid, largest_block
 from zarrboost.readers.grids.variables import xarray
 from zarrboost.store.outputs import Output
 from zarrboost.store.tables import write_grid
 
 if TYPE_CHECKING:
-    from zarrboost.apply.results import RowFunction
+    import dask.array as da
 
 
 class GridResults:
@@ -31,7 +31,7 @@ class GridResults:
         fits = math.prod(grid.block_shape) <= most_rows
         self.block_shape = grid.block_shape if fits else largest_block(grid.shape, most_rows)
         self._blocks = list(grid.blocks(self.block_shape))
-        self._spans = [dataset.table_span(own.first_row, own.first_row + own.n_rows) for own in self._blocks]
+        self._spans = [dataset.table_span(block.first_row, block.first_row + block.n_rows) for block in self._blocks]
         self.dtype = function.fixed_dtype  # xarray would load a lazy array of objects whole to write it
         if dataset.reading.selects and function.dtype != object:
             self.dtype = np.dtype(np.float64)
@@ -51,31 +51,27 @@ class GridResults:
 
     def _regions(self) -> Iterator[tuple[tuple[slice, ...], Array]]:
         """Each block's place and its values, with only a few in memory at a time."""
-        values = passes.map_in_order(self._dataset.runtime, self._function.name, self._task, self._spans)
+        values = self._dataset.executor.map(self._function.name, self._task, self._spans, streaming=True)
         return zip((tuple(block.region.values()) for block in self._blocks), values)
 
     def data_array(self) -> Any:
         shape = (*self.grid.shape, *self._function.shape)
         if self._dataset.table.lazy and self._blocks:
-            values = self._lazy_values()
+            values: Array | da.Array = self._lazy_values()
         else:
             values = np.empty(shape, self.dtype)
-            for region, own in self._regions():
-                values[region] = own
+            for region, of_block in self._regions():
+                values[region] = of_block
         name, axes = self._function.title, self._axes()
         array = xarray().DataArray(values, self.grid.coords, [*self.grid.sizes, *axes], name)
         return array.assign_coords(axes)
 
-    def _lazy_values(self) -> Any:
-        import dask.array as da
-        from dask.highlevelgraph import HighLevelGraph
-
-        function = self._function
-        name, rest = f"zarrboost-{function.name}-{uuid.uuid4().hex}", (0,) * len(function.shape)
-        tasks: list[Any] = [passes.delay(function.name, self._task, span) for span in self._spans]
-        layer: dict[Any, Any] = {(name, *block.number, *rest): task.key for block, task in zip(self._blocks, tasks)}
+    def _lazy_values(self) -> da.Array:
+        function, rest = self._function, (0,) * len(self._function.shape)
+        tasks = self._dataset.executor.map_lazily(function.name, self._task, self._spans)
         chunks = (*self.grid.chunks(self.block_shape), *((size,) for size in function.shape))
-        return da.Array(HighLevelGraph.from_collections(name, layer, tasks), name, chunks, self.dtype)
+        blocks = {(*block.number, *rest): task for block, task in zip(self._blocks, tasks)}
+        return array_of(function.name, blocks, chunks, self.dtype)
 
     def _axes(self) -> dict[str, Array]:
         """The dimensions that the result has beyond the grid's, with their coordinates."""
@@ -88,7 +84,7 @@ class GridResults:
         }
 
 
-def _block_values(function: RowFunction, dtype: np.dtype[Any], block_shape: tuple[int, ...], span: Span) -> Array:
+def _block_values(function: RowFunction, dtype: np.dtype, block_shape: tuple[int, ...], span: Span) -> Array:
     assert span.n_rows is not None
     values = np.zeros((span.n_rows, *function.shape), dtype)
     if dtype.kind == "f":

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from zarrboost.apply.forest import Forest
-from zarrboost.apply.results import RowFunction
+from zarrboost.apply.row_function import RowFunction
 from zarrboost.arrays import Array
 from zarrboost.pool.batches import PoolBatch
 

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
-from zarrboost.apply.forest import Forest
-from zarrboost.apply.results import RowFunction
+from zarrboost.apply.applier import Applier
+from zarrboost.apply.row_function import RowFunction
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError, ParameterError, suggest
 from zarrboost.kernels.cpu import transforms
-from zarrboost.model.ensemble import Model
 from zarrboost.model.outputs import class_array, classifies, family, predicts_each_label, predicts_exponent
 from zarrboost.pool.batches import PoolBatch
+from zarrboost.pool.dataset import Dataset
+from zarrboost.pool.pool import Pool
 
 _OF_SCORES = ("RawFormulaVal", "Exponent")
 _OF_CLASSES = ("Class", "Probability", "LogProbability")
@@ -22,7 +23,8 @@ _OF_CLASSES = ("Class", "Probability", "LogProbability")
 class Predictions(RowFunction):
     name = "predict"
 
-    def __init__(self, model: Model, forest: Forest, prediction_type: str | None) -> None:
+    def __init__(self, applier: Applier, prediction_type: str | None) -> None:
+        model = applier.model
         default = "Class" if classifies(model) else "Exponent" if predicts_exponent(model.loss) else "RawFormulaVal"
         self._type = prediction_type or default
         if self._type not in _OF_SCORES + _OF_CLASSES:
@@ -31,7 +33,7 @@ class Predictions(RowFunction):
             )
         if self._type in _OF_CLASSES and not classifies(model):
             raise ParameterError(f"prediction_type={self._type!r} needs classes, but the model's loss is {model.loss}.")
-        self._forest, self._classes = forest, class_array(model)
+        self._forest, self._classes = applier.forest, class_array(model)
         self._each_label = predicts_each_label(model.loss)
         self._independent = self._each_label or family(model.loss) == "MultiClassOneVsAll"
         self.dtype = self._classes.dtype if self._type == "Class" else np.dtype(np.float64)
@@ -43,7 +45,7 @@ class Predictions(RowFunction):
         self.columns = [self.title] if single else [f"{self.title}_{value}" for value in self._classes]
 
     @property
-    def fixed_dtype(self) -> np.dtype[Any]:
+    def fixed_dtype(self) -> np.dtype:
         return np.array(self._classes.tolist()).dtype if self.dtype == object else self.dtype
 
     def __call__(self, batch: PoolBatch) -> Array:
@@ -67,3 +69,9 @@ class Predictions(RowFunction):
         if self._independent:
             return transforms.logistic(scores)
         return transforms.logistic(np.vstack([-scores, scores])) if len(scores) == 1 else transforms.softmax(scores)
+
+
+def predictions(
+    applier: Applier, pool: Pool, prediction_type: str | None, keep: Sequence[str]
+) -> tuple[Predictions, Dataset]:
+    return Predictions(applier, prediction_type), applier.open(pool, ["baseline"], keep)

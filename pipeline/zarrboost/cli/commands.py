@@ -13,10 +13,10 @@ import pyarrow as pa
 from zarrboost import params
 from zarrboost.api.quantize import quantize as write_pool
 from zarrboost.apply import evaluation, results
-from zarrboost.apply.applier import open_for
-from zarrboost.apply.forest import Forest
+from zarrboost.apply.applier import Applier
 from zarrboost.apply.leaf_statistics import leaf_statistics
-from zarrboost.apply.predictions import Predictions
+from zarrboost.apply.predictions import predictions
+from zarrboost.apply.row_function import RowFunction
 from zarrboost.cli import summaries
 from zarrboost.cli.job import Job
 from zarrboost.cli.options import POOL_FLAGS
@@ -24,7 +24,7 @@ from zarrboost.cli.reading import of_reading
 from zarrboost.errors import InputError
 from zarrboost.explain import importance
 from zarrboost.explain.drift import leaf_drift
-from zarrboost.model.ensemble import Model
+from zarrboost.params import ANY_TASK
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.pool import eval_pools
 from zarrboost.readers.files import find_files
@@ -33,7 +33,6 @@ from zarrboost.store.models import is_model, model_output, read_model, write_mod
 from zarrboost.store.outputs import Output
 from zarrboost.store.tables import holds_grids, table_output, write_tables
 from zarrboost.train.fit import fit as train
-from zarrboost.train.objective import ANY_TASK
 
 Summary = dict[str, Any]
 
@@ -70,13 +69,15 @@ def fit(job: Job) -> Summary:
     return {"model": str(output.location), **summaries.of_training(outcome.model)}
 
 
-def _model_and_output(job: Job) -> tuple[Model, Forest, Output]:
-    model = read_model(job.location("model"))
-    output = _checked(table_output(job.location("output"), job.overwrite), job, job.location("model"))
-    return model, Forest(model), output
+def _applier(job: Job) -> Applier:
+    return Applier.of(read_model(job.location("model")), job.executor)
 
 
-def _write_rows(output: Output, function: results.RowFunction, dataset: Dataset) -> Summary:
+def _table_output(job: Job) -> Output:
+    return _checked(table_output(job.location("output"), job.overwrite), job, job.location("model"))
+
+
+def _write_rows(output: Output, function: RowFunction, dataset: Dataset) -> Summary:
     if holds_grids(output) and (gridded := results.on_grid(function, dataset)):
         return {"output": str(output.location), "grid": dict(gridded.grid.sizes), "columns": gridded.write(output)}
     schema = results.result_schema(function, dataset)
@@ -91,26 +92,22 @@ def _write_frame(output: Output, frame: pd.DataFrame) -> Summary:
 
 
 def predict(job: Job) -> Summary:
-    model, forest, output = _model_and_output(job)
-    forest = forest.between(job.flags["ntree_start"], job.flags["ntree_end"]).on(job.runtime.gpu)
-    function = Predictions(model, forest, job.flags.get("prediction_type"))
-    return _write_rows(output, function, open_for(model, forest, job.pool(), job.runtime, ["baseline"], job.keep))
+    applier, output = _applier(job).between(job.flags["ntree_start"], job.flags["ntree_end"]), _table_output(job)
+    return _write_rows(output, *predictions(applier, job.pool(), job.flags.get("prediction_type"), job.keep))
 
 
 def evaluate(job: Job) -> Summary:
-    model = read_model(job.location("model"))
-    if not (names := params.clean("custom_metric", job.flags.get("metrics") or model.loss)):
+    applier = _applier(job)
+    if not (names := params.clean("custom_metric", job.flags.get("metrics") or applier.model.loss)):
         raise InputError("The model's file names no loss. Give --metrics.")
-    curves = evaluation.evaluate(model, Forest(model), job.pool(), job.runtime, names, period=0)
+    curves = evaluation.evaluate(applier, job.pool(), names, period=0)
     return {name: curve[-1] for name, curve in curves.items()}
 
 
 def leaf_stats(job: Job) -> Summary:
-    model, forest, output = _model_and_output(job)
+    applier, output = _applier(job), _table_output(job)
     if job.flags["drift"] or "fail_above" in job.flags or "reference" in job.flags:
-        drift = leaf_drift(
-            model, forest, job.pool(), job.pool("reference") if "reference" in job.flags else None, job.runtime
-        )
+        drift = leaf_drift(applier, job.pool(), job.pool("reference") if "reference" in job.flags else None)
         if drift.score > job.flags.get("fail_above", 1):
             click.echo(f"The drift score {drift.score:.3f} is above the limit of {job.flags['fail_above']}.", err=True)
             job.status = 3
@@ -118,24 +115,20 @@ def leaf_stats(job: Job) -> Summary:
             "score": drift.score,
             "features": drift.features.to_dict(),
         }
-    weights = leaf_statistics(model, forest, job.pool(), job.runtime)
+    weights, forest = leaf_statistics(applier, job.pool()), applier.forest
     tree = np.repeat(forest.trees, np.diff(forest.leaf_starts))
     frame = pd.DataFrame({"tree": tree, "leaf": np.arange(len(tree)) - forest.leaf_starts[tree], "weight": weights})
-    return _write_frame(output, frame) | {"trees": len(model.trees), "leaves": len(tree)}
+    return _write_frame(output, frame) | {"trees": len(forest.trees), "leaves": len(tree)}
 
 
 def explain(job: Job) -> Summary:
     kind, pool = importance.importance_type(job.flags["type"]), job.pool() if "data" in job.flags else None
-    if "output" in job.flags:
-        model, forest, output = _model_and_output(job)
-    elif kind == "ShapValues":
+    if kind == "ShapValues" and "output" not in job.flags:
         raise InputError("ShapValues are written to a file. Give --output.")
-    else:
-        model = read_model(job.location("model"))
-        forest, output = Forest(model), None
+    applier, output = _applier(job), _table_output(job) if "output" in job.flags else None
     if output and kind == "ShapValues":
-        return _write_rows(output, *importance.shap_values(model, forest, pool, job.runtime, job.keep))
-    frame = summaries.of_importances(model, kind, importance.importances(model, forest, kind, pool, job.runtime))
+        return _write_rows(output, *importance.shap_values(applier, pool, job.keep))
+    frame = summaries.of_importances(applier.model, kind, importance.importances(applier, kind, pool))
     listed = {" x ".join(row[:-1]): row[-1] for row in frame.itertuples(index=False)}
     return (_write_frame(output, frame) if output else {}) | {"type": kind, "importances": listed}
 
@@ -144,5 +137,5 @@ def info(job: Job) -> Summary:
     first = Location.of(job.flags["data"][0], job.storage_options)
     if is_model(first) or first.name.endswith((".zbm", ".cbm", ".json")):
         return summaries.of_model(read_model(first))
-    dataset = Dataset(job.pool(), job.runtime)
+    dataset = Dataset(job.pool(), job.executor)
     return summaries.of_table(dataset) | of_reading(dataset)

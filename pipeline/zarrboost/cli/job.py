@@ -11,9 +11,9 @@ from typing import Any, Self
 import click
 
 from zarrboost.cli.options import CSV_FLAGS, POOL_FLAGS
-from zarrboost.engine.runtime import Runtime
+from zarrboost.engine.current import current_executor
+from zarrboost.engine.executor import Executor
 from zarrboost.errors import InputError
-from zarrboost.params import clean
 from zarrboost.pool.pool import Pool
 from zarrboost.store.location import Location
 
@@ -55,18 +55,16 @@ class Job(ExitStack):
             )
         cluster = LocalCluster(
             n_workers=count,
-            threads_per_worker=max(self.runtime.threads // count, 1),
-            memory_limit=self.runtime.memory_limit or "auto",
+            threads_per_worker=max(self.executor.threads // count, 1),
+            memory_limit=self.executor.memory_limit or "auto",
             dashboard_address=None,
             silence_logs=logging.ERROR,
         )
         self.enter_context(Client(self.enter_context(cluster)))
 
     @property
-    def runtime(self) -> Runtime:
-        names = "thread_count", "memory_limit", "task_type", "devices"
-        threads, limit, task_type, devices = (clean(name, self.flags.get(name)) for name in names)
-        return Runtime.current(threads, limit).on(task_type, devices)
+    def executor(self) -> Executor:
+        return current_executor(**self.given(["thread_count", "memory_limit", "task_type", "devices"]))
 
     def given(self, names: Iterable[str]) -> dict[str, Any]:
         return {name: self.flags[name] for name in names if name in self.flags}

@@ -1,1 +1,1 @@
-"""Where work runs: passes over a table, rounds over cached chunks, and the memory they may use."""
+"""Where work runs: reductions and maps, on threads or on Dask, and the memory that they may use."""

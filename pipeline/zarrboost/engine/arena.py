@@ -10,10 +10,11 @@ import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import psutil
+from numpy.typing import DTypeLike
 
 from zarrboost.arrays import Array
 
@@ -22,22 +23,34 @@ _LARGEST_SEGMENT = 4 << 30
 _ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20
 
-Shapes = dict[str, tuple[tuple[int, ...], Any]]
+Shapes = dict[str, tuple[tuple[int, ...], DTypeLike]]
 
 
-class Allocation:
-    """Zeroed arrays by name, carved from one run of a mapping."""
+class Arrays(dict[str, Array]):
+    """Arrays by name. Subclasses have a cheaper place for them to rest in between uses."""
 
-    def __init__(self, shapes: Shapes, mapping: mmap.mmap, start: int, size: int, on_disk: bool) -> None:
-        self._mapping, self._start, self._size, self.on_disk = mapping, start, size, on_disk
-        self.arrays: dict[str, Array] = {}
-        for name, (shape, dtype) in shapes.items():
-            self.arrays[name] = np.ndarray(shape, dtype, mapping, start)
-            start += _padded(self.arrays[name].nbytes, _ALIGNMENT)
+    def changed(self, *names: str) -> None:
+        """Say that these arrays were written to, which matters where they are copies."""
+
+    def release_pages(self) -> None:
+        """Stop pages on disk from counting as the process's memory. They keep their contents."""
 
     def put_away(self) -> None:
-        """Stop pages on disk from counting as the process's memory. They keep their contents."""
-        if self.on_disk and hasattr(mmap, "MADV_DONTNEED"):
+        """Give up all that is held only while the arrays are worked on."""
+        self.release_pages()
+
+
+class MappedArrays(Arrays):
+    """Zeroed arrays, carved from one range of a mapping."""
+
+    def __init__(self, shapes: Shapes, mapping: mmap.mmap, start: int, size: int, on_disk: bool) -> None:
+        self._mapping, self._start, self._size, self._on_disk = mapping, start, size, on_disk
+        for name, (shape, dtype) in shapes.items():
+            self[name] = np.ndarray(shape, dtype, mapping, start)
+            start += _padded(self[name].nbytes, _ALIGNMENT)
+
+    def release_pages(self) -> None:
+        if self._on_disk and hasattr(mmap, "MADV_DONTNEED"):
             self._mapping.madvise(mmap.MADV_DONTNEED, self._start, self._size)
 
 
@@ -57,17 +70,17 @@ class Arena:
         self.bytes_on_disk = 0
         self.on_close: set[Callable[[], None]] = set()
 
-    def allocate(self, shapes: Shapes) -> Allocation:
+    def allocate(self, shapes: Shapes) -> Arrays:
         size = _padded(max(size_of(shapes), 1), mmap.PAGESIZE)
         with self._lock:
             if psutil.Process().memory_info().rss + size > self._ceiling:
-                return Allocation(shapes, *self._reserve_on_disk(size), size, on_disk=True)
+                return MappedArrays(shapes, *self._reserve_on_disk(size), size, on_disk=True)
             mapping = mmap.mmap(-1, size) if sys.platform == "win32" else mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
             if size >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
                 with suppress(OSError):
                     mapping.madvise(mmap.MADV_HUGEPAGE)
             np.frombuffer(mapping, np.uint8)[:: mmap.PAGESIZE] = 0  # claim the pages, so that the next check sees them
-        return Allocation(shapes, mapping, 0, size, on_disk=False)
+        return MappedArrays(shapes, mapping, 0, size, on_disk=False)
 
     def close(self) -> None:
         self._close_file()

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 from dask.utils import format_bytes
 
-from zarrboost.engine.runtime import Runtime
 from zarrboost.errors import InputError
 
 MB = 10**6
@@ -29,16 +29,17 @@ class Budget:
     threads: int  # that may run at once in one process
 
     @classmethod
-    def of(cls, runtime: Runtime) -> Budget:
-        limit = runtime.memory_limit or _machine_limit()
-        if runtime.client is None:
-            return cls(limit, int(limit * _OWN_SHARE), runtime.threads)
-        workers = runtime.workers().values()
-        threads = max(worker["nthreads"] for worker in workers)
-        worker_limit = min(worker["memory_limit"] or limit for worker in workers)
-        if runtime.memory_limit and runtime.memory_limit * _OWN_SHARE < worker_limit * _WORKER_SHARE:
-            return cls(limit, int(limit * _OWN_SHARE), threads)
-        return cls(worker_limit, int(worker_limit * _WORKER_SHARE), threads)
+    def of_process(cls, memory_limit: int | None, threads: int) -> Budget:
+        limit = memory_limit or _machine_limit()
+        return cls(limit, int(limit * _OWN_SHARE), threads)
+
+    @classmethod
+    def of_workers(cls, memory_limit: int | None, worker_limits: Iterable[int | None], threads: int) -> Budget:
+        """What suits the smallest worker."""
+        asked = cls.of_process(memory_limit, threads)
+        smallest = min(limit or asked.limit for limit in worker_limits)
+        allowed = cls(smallest, int(smallest * _WORKER_SHARE), threads)
+        return asked if memory_limit and asked.ceiling < allowed.ceiling else allowed
 
     @property
     def room(self) -> int:
@@ -63,14 +64,8 @@ class Budget:
         """The size of the process beyond which new cache entries go to disk."""
         return self.ceiling - _COMPILER - working_bytes
 
-
-def within_budget(runtime: Runtime, task_bytes: int, purpose: str, advice: str = "") -> Runtime:
-    """The runtime with no more threads than tasks of this size fit side by side."""
-    if runtime.memory_limit is None and task_bytes < 256 * MB:
-        return runtime
-    budget = Budget.of(runtime)
-    budget.require(task_bytes, purpose, advice)
-    return replace(runtime, threads=max(1, min(runtime.threads, (budget.room - _COMPILER) // max(task_bytes, 1))))
+    def tasks_at_once(self, task_bytes: int) -> int:
+        return max((self.room - _COMPILER) // max(task_bytes, 1), 1)
 
 
 def _machine_limit() -> int:

@@ -1,8 +1,8 @@
-"""What runs in the process that holds the rows: loading units into the cache, and running steps over their chunks.
+"""The rows that a process holds for a fit, and how they follow its log.
 
-A fit's rows are cut into *units*, which are loaded and moved whole, and a unit into *chunks*, which kernels handle at
-once. What a chunk holds is a function of its rows and of the fit's *log* of updates, such as finished trees. A chunk
-knows how much of the log it has applied, so any task may run twice, and a unit loaded anew catches up by itself.
+Spans are loaded and moved whole, each as a list of *states*. What a state holds is a function of its rows and of the
+fit's *log* of updates, such as finished trees. A state knows how much of the log it has applied, so any task may run
+twice, and a span that is loaded anew catches up by itself.
 """
 
 from __future__ import annotations
@@ -10,72 +10,35 @@ from __future__ import annotations
 import threading
 from abc import ABC, abstractmethod
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Generic, Protocol, TypeVar, cast
 
-from zarrboost.engine import allocator
-from zarrboost.engine.arena import Allocation, Arena
+from zarrboost.engine import host
+from zarrboost.engine.arena import Arena
+from zarrboost.engine.graph import Span
 
 
 class CacheMiss(Exception):
-    """This process lacks a unit, or the start of the log that it needs. The driver loads the unit again."""
+    """This process lacks a span, or the start of the log that it needs. The driver loads the span again."""
 
 
-class CachedChunk:
+class Cached(ABC):
     def __init__(self) -> None:
-        self.allocations: list[Allocation] = []
         self.lock = threading.Lock()
         self.applied = 0  # updates
 
-    def release_pages(self) -> None:
-        for allocation in self.allocations:
-            allocation.put_away()
-
+    @abstractmethod
     def put_away(self) -> None:
-        """Give up what the chunk holds only while it is worked on."""
-        self.release_pages()
+        """Give up what is held only while the rows are worked on."""
 
 
-class Update(Protocol):
-    def apply(self, chunk: Any) -> None: ...
+State = TypeVar("State", bound=Cached)
+_Updated = TypeVar("_Updated", bound=Cached, contravariant=True)
 
 
-class Step(ABC):
-    """A round's request: how to summarize a partition's chunks, for each of `n_groups` groups of columns."""
-
-    name: str
-    n_groups: int = 1
-
-    @abstractmethod
-    def start(self, group: int) -> Any:
-        """An empty accumulator."""
-
-    @abstractmethod
-    def add(self, accumulator: Any, chunk: Any, group: int) -> None: ...
-
-    def finish(self, accumulator: Any) -> Any:
-        """The summary that travels."""
-        return accumulator
-
-    def combine(self, first: Any, second: Any) -> Any:
-        return add_summaries(first, second)
-
-    def absorb(self, first: Any, second: Any) -> Any:
-        """`combine` for a caller that has no further use for `first`."""
-        return self.combine(first, second)
-
-
-def add_summaries(first: Any, second: Any) -> Any:
-    """The sum of two arrays, or of two like lists of them. None is zero."""
-    if first is None or second is None:
-        return second if first is None else first
-    if isinstance(first, list):
-        return [add_summaries(*pair) for pair in zip(first, second, strict=True)]
-    return first + second
-
-
-Loader = Callable[[Any, Arena], Sequence[CachedChunk]]
+class Update(Protocol[_Updated]):
+    def apply(self, state: _Updated) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -88,7 +51,7 @@ class CacheSettings:
 @dataclass
 class _Fit:
     arena: Arena
-    units: dict[int, Sequence[CachedChunk]] = field(default_factory=dict)
+    spans: dict[int, Sequence[Cached]] = field(default_factory=dict)
 
 
 _fits: dict[str, _Fit] = {}
@@ -96,21 +59,22 @@ _holders: Counter[str] = Counter()
 _ended: deque[str] = deque(maxlen=100)  # so that a load that was overtaken by its fit's end leaves nothing behind
 
 
-def load_unit(settings: CacheSettings, unit: int, loader: Loader, work: Any) -> int:
-    """Put a unit in this process's cache, and return the bytes that the fit has on disk here."""
+def load_span(
+    settings: CacheSettings, number: int, loader: Callable[[Span, Arena], Sequence[Cached]], span: Span
+) -> int:
+    """Put a span in this process's cache, and return the bytes that the fit has on disk here."""
     fit = _fits.setdefault(settings.fit, _Fit(Arena(settings.ceiling, settings.work_dir)))
-    allocator.set_training(True)
-    fit.units[unit] = loader(work, fit.arena)
+    fit.spans[number] = loader(span, fit.arena)
     if settings.fit in _ended:
         drop_fit(settings.fit)
     if fit.arena.bytes_on_disk:
-        allocator.return_free_memory()
+        host.return_free_memory()
     return fit.arena.bytes_on_disk
 
 
-def drop_units(fit: str, units: Sequence[int]) -> None:
-    for unit in units if fit in _fits else ():
-        _fits[fit].units.pop(unit, None)
+def drop_spans(fit: str, numbers: Sequence[int]) -> None:
+    for number in numbers if fit in _fits else ():
+        _fits[fit].spans.pop(number, None)
 
 
 def hold(fit: str) -> None:
@@ -130,54 +94,42 @@ def release(fit: str) -> None:
 def drop_fit(fit: str) -> None:
     _ended.append(fit)
     if (dropped := _fits.pop(fit, None)) is not None:
-        dropped.units.clear()
+        dropped.spans.clear()
         dropped.arena.close()
-        allocator.set_training(bool(_fits))
-        allocator.return_free_memory()
+        host.return_free_memory()
 
 
-@dataclass
-class Request:
-    """One round. `updates` are the log's entries from position `first_update` on."""
+@dataclass(slots=True)
+class Visit(Generic[State]):
+    """A round's way to the cached rows. `updates` are the log's entries from position `first_update` on."""
 
     fit: str
-    partitions: Sequence[Sequence[int]]  # the units of each
+    spans_by_task: Sequence[Sequence[int]]
     first_update: int
-    updates: Sequence[Update]
-    step: Step | None  # None only catches up
+    updates: Sequence[Update[State]]
 
-    def summarize(self, partition: int, group: int) -> Any:
-        """The step's summary of one partition, or None if it has no rows."""
-        step, accumulator, started = self.step, None, False
-        for chunk in self.chunks(partition, group):
-            if step and not started:
-                accumulator, started = step.start(group), True
-            with chunk.lock:
-                self._catch_up(chunk)
-                if step:
-                    step.add(accumulator, chunk, group)
-                chunk.put_away()
-        return step.finish(accumulator) if step and started else None
+    def __call__(self, task: int, group: int) -> Generator[State]:
+        states = self.states(task)
+        first = group % max(len(states), 1)  # groups start apart, so that they seldom wait for each other's locks
+        return self.in_turn(states[first:] + states[:first])
 
-    def chunks(self, partition: int, group: int) -> Iterable[CachedChunk]:
+    def states(self, task: int) -> list[State]:
         try:
-            chunks = [chunk for unit in self.partitions[partition] for chunk in _fits[self.fit].units[unit]]
+            return cast(
+                "list[State]", [state for span in self.spans_by_task[task] for state in _fits[self.fit].spans[span]]
+            )
         except KeyError:
             raise CacheMiss from None
-        first = group % max(len(chunks), 1)  # groups start apart, so that they seldom wait for each other's locks
-        return chunks[first:] + chunks[:first]
 
-    def combine(self, summaries: Sequence[Any]) -> Any:
-        total = None
-        for summary in summaries:
-            if summary is not None and self.step is not None:
-                total = summary if total is None else self.step.combine(total, summary)
-        return total
-
-    def _catch_up(self, chunk: CachedChunk) -> None:
-        # A chunk beyond the request has met a later round, and this task is one that the driver gave up on.
-        if not self.first_update <= chunk.applied <= self.first_update + len(self.updates):
-            raise CacheMiss
-        for update in self.updates[chunk.applied - self.first_update :]:
-            update.apply(chunk)
-            chunk.applied += 1
+    def in_turn(self, states: Iterable[State]) -> Generator[State]:
+        """Each state, up to date, and locked until the next is asked for or the generator is closed."""
+        for state in states:
+            with state.lock:
+                # A state beyond the updates has met a later round, and this task is one that the driver gave up on.
+                if not self.first_update <= state.applied <= self.first_update + len(self.updates):
+                    raise CacheMiss
+                for update in self.updates[state.applied - self.first_update :]:
+                    update.apply(state)
+                    state.applied += 1
+                yield state
+                state.put_away()

@@ -1,73 +1,188 @@
-"""A round as a Dask graph: `map_blocks` over partitions and column groups, then a tree reduction over partitions."""
+"""The Dask graphs: `map_blocks` and a tree reduction for a `Reduction`, and a task per span for a map.
+
+A reduction's arrays have a row for each task's rows and a column for each group of features. Each block is one object.
+"""
 
 from __future__ import annotations
 
+import functools
 import uuid
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
-from typing import Any
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import closing, nullcontext
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import dask
-import dask.array as da
 import numpy as np
+from dask.core import flatten
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
+from dask.typing import Key
 
 from zarrboost.arrays import Array
-from zarrboost.engine.cache import Request
-from zarrboost.engine.passes import FAN_IN
+from zarrboost.engine import host
+from zarrboost.engine.reduction import Accumulator, Reduction, Rows, Summary
 
-Finalize = Callable[[int, Any], Any]
+if TYPE_CHECKING:
+    import dask.array as da
+
+FAN_IN = 8
+_OBJECTS = np.empty((0, 0), object)
 
 
-class Round:
-    """What a graph's tasks do. A graph that stays in one process is reused by swapping these attributes."""
+class Readable(Protocol):
+    """Rows for one task to read, some of which may first have to be computed by Dask."""
 
-    def __init__(self, request: Request, finalize: Finalize | None) -> None:
-        self.request, self.finalize = request, finalize
+    def lazy_inputs(self) -> list[Delayed]: ...
+
+    def with_inputs(self, values: Sequence[object]) -> Self: ...
+
+
+Span = TypeVar("Span", bound=Readable)
+Result = TypeVar("Result")
+
+
+class Graph(NamedTuple):
+    tasks: Mapping[Key, Any]
+    keys: list[Key]
+
+    @classmethod
+    def of(cls, *collections: Delayed | da.Array, optimize: bool = True) -> Graph:
+        """Optimizing drops the tasks that the keys do not need. In an array it also fuses tasks, and unpins them."""
+        tasks = HighLevelGraph.merge(*(collection.__dask_graph__() for collection in collections))
+        keys = list(flatten([collection.__dask_keys__() for collection in collections]))
+        return cls(collections[0].__dask_optimize__(tasks, keys) if optimize else tasks, keys)
+
+
+def task_name(name: str) -> str:
+    return f"zarrboost-{name}-{uuid.uuid4().hex}"
+
+
+class _Call(Generic[Span, Result]):
+    """A function with its span, closed so that Dask neither hashes nor searches the data inside."""
+
+    def __init__(self, function: Callable[[Span], Result], span: Span) -> None:
+        self._function, self._span = function, span
+
+    def __call__(self, *values: object) -> Result:
+        with host.reading():
+            return self._function(self._span.with_inputs(values))
+
+
+def delay(name: str, function: Callable[[Span], Result], span: Span) -> Delayed:
+    """The lazy result of function(span)."""
+    key, inputs = task_name(name), span.lazy_inputs()
+    call = _Call(function, span.with_inputs([None] * len(inputs)))
+    return dask.delayed(call, name=key, traverse=False)(*inputs, dask_key_name=key)
+
+
+def array_of(
+    name: str, blocks: Mapping[tuple[int, ...], Delayed], chunks: Sequence[Sequence[float]], dtype: np.dtype
+) -> da.Array:
+    """A Dask array from a task for each of its blocks. Nested lists for `dask.array.block` would take far longer."""
+    import dask.array as da
+
+    name = task_name(name)
+    layer: dict[Key, Key] = {(name, *index): task.key for index, task in blocks.items()}
+    tasks = HighLevelGraph.from_collections(name, layer, list(blocks.values()))  # type: ignore[arg-type]
+    return da.Array(tasks, name, chunks, dtype)
+
+
+class Reducer(Generic[Rows, Accumulator, Summary, Result]):
+    """What a graph's tasks do. Each group has a reduction, and a function that concludes from its total."""
+
+    def __init__(
+        self,
+        reductions: Sequence[Reduction[Rows, Accumulator, Summary]],
+        conclusions: Sequence[Callable[[Summary], Result]],
+    ) -> None:
+        self.reductions, self.conclusions = reductions, conclusions
 
     def __dask_tokenize__(self) -> str:
         return uuid.uuid4().hex
 
-    def conclude(self, group: int, summaries: Sequence[Any]) -> Any:
-        total = self.request.combine(summaries)
-        return total if total is None or self.finalize is None else self.finalize(group, total)
+    def merge(self, group: int, summaries: Iterable[Summary]) -> Summary:
+        return functools.reduce(self.reductions[group].merge, summaries)
+
+    def conclude(self, group: int, summaries: Iterable[Summary]) -> Result:
+        return self.conclusions[group](self.merge(group, summaries))
+
+    def merge_blocks(self, summaries: Array, block_id: tuple[int, int]) -> Array:
+        return _block_of(self.merge(block_id[1], summaries[:, 0]))
+
+    def conclude_blocks(self, summaries: Array, block_id: tuple[int, int]) -> Array:
+        return _block_of(self.conclude(block_id[1], summaries[:, 0]))
+
+    def tree_reduce(self, summaries: da.Array) -> da.Array:
+        """From (tasks, groups) summaries to (1, groups) results, merging neighbours in their order."""
+        while True:
+            last = summaries.shape[0] <= FAN_IN
+            neighbours = summaries.rechunk((FAN_IN, 1), method="tasks")
+            summaries = neighbours.map_blocks(
+                self.conclude_blocks if last else self.merge_blocks,
+                chunks=((1,) * neighbours.numblocks[0], neighbours.chunks[1]),
+                meta=_OBJECTS,
+                name=task_name(f"{self.reductions[0].name}-merge"),
+            )
+            if last:
+                return summaries
+
+
+class Pass(Reducer[Rows, Accumulator, Summary, Summary], Generic[Span, Rows, Accumulator, Summary]):
+    """A reduction over the rows that `read` gives for each span of a source."""
+
+    def __init__(
+        self, reduction: Reduction[Rows, Accumulator, Summary], read: Callable[[Span], Iterable[Rows]]
+    ) -> None:
+        super().__init__([reduction], [unchanged])
+        self._read = read
+
+    def summarize_block(self, spans: Array) -> Array:
+        with host.reading():
+            return _block_of(self.reductions[0].summarize(self._read(spans[0, 0])))
+
+    def map_blocks(self, spans: Sequence[Span]) -> da.Array:
+        tasks: dict[tuple[int, ...], Delayed] = {
+            (number, 0): delay("open", _block_of, span) for number, span in enumerate(spans)
+        }
+        table = array_of("spans", tasks, ((1,) * len(spans), (1,)), _OBJECTS.dtype)
+        return table.map_blocks(self.summarize_block, meta=_OBJECTS, name=task_name(self.reductions[0].name))
+
+
+class Round(Reducer[Rows, Accumulator, Summary, Result]):
+    """Reductions over cached rows, which `visit` gives for each task and group."""
+
+    def __init__(
+        self,
+        reductions: Sequence[Reduction[Rows, Accumulator, Summary]],
+        conclusions: Sequence[Callable[[Summary], Result]],
+        visit: Callable[[int, int], Generator[Rows]],
+    ) -> None:
+        super().__init__(reductions, conclusions)
+        self.visit = visit
+
+    def summarize(self, task: int, group: int) -> Summary:
+        with closing(self.visit(task, group)) as states:
+            return self.reductions[group].summarize(states)
 
     def summarize_block(self, block_id: tuple[int, int]) -> Array:
-        return _block(self.request.summarize(*block_id))
+        return _block_of(self.summarize(*block_id))
 
-    def combine_blocks(self, blocks: Array) -> Array:
-        return _block(self.request.combine(blocks[:, 0].tolist()))
+    def map_blocks(self, n_tasks: int, workers: Sequence[str] | None = None) -> da.Array:
+        """`workers` pins each row of the array to the worker that holds its rows."""
+        import dask.array as da
 
-    def conclude_blocks(self, blocks: Array, block_id: tuple[int, int]) -> Array:
-        return _block(self.conclude(block_id[1], blocks[:, 0].tolist()))
+        chunks = (1,) * n_tasks, (1,) * len(self.reductions)
+        with dask.annotate(workers=lambda key: [workers[key[1]]]) if workers else nullcontext():
+            return da.map_blocks(
+                self.summarize_block, chunks=chunks, meta=_OBJECTS, name=task_name(self.reductions[0].name)
+            )
 
 
-def _block(summary: Any) -> Array:
+def unchanged(summary: Summary) -> Summary:
+    return summary
+
+
+def _block_of(content: object) -> Array:
     block = np.empty((1, 1), object)
-    block[0, 0] = summary
+    block[0, 0] = content
     return block
-
-
-def map_partitions(round_: Round, name: str, n_groups: int, owners: Sequence[str] | None = None) -> da.Array:
-    """A (partitions, groups) array of summaries. `owners` pins each partition's tasks to a worker."""
-    token, meta = uuid.uuid4().hex, np.empty((0, 0), object)
-    n_partitions, groups = len(round_.request.partitions), (1,) * n_groups
-    with dask.annotate(workers=lambda key: [owners[key[1]]]) if owners else nullcontext():
-        return da.map_blocks(
-            round_.summarize_block, chunks=((1,) * n_partitions, groups), meta=meta, name=f"zarrboost-{name}-{token}"
-        )
-
-
-def tree_reduce(round_: Round, name: str, blocks: da.Array) -> da.Array:
-    """A (1, groups) array of the groups' results."""
-    meta, groups = np.empty((0, 0), object), blocks.chunks[1]
-    while True:
-        last = blocks.shape[0] <= FAN_IN
-        blocks = blocks.rechunk((FAN_IN, 1), method="tasks")
-        blocks = blocks.map_blocks(
-            round_.conclude_blocks if last else round_.combine_blocks,
-            chunks=((1,) * blocks.numblocks[0], groups),
-            meta=meta,
-            name=f"zarrboost-{name}-combine-{uuid.uuid4().hex}",
-        )
-        if last:
-            return blocks

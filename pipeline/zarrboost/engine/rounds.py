@@ -1,28 +1,36 @@
-"""The driver's side of a fit: it keeps the log, and runs steps over all cached rows."""
+"""The driver's side of the cache: it keeps the log, and runs reductions over all cached rows, each in a *round*."""
 
 from __future__ import annotations
 
 import uuid
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from functools import partial
+from typing import Generic, NamedTuple, Self
 
-from zarrboost.engine.cache import CacheSettings, Loader, Step, Update
-from zarrboost.engine.graph import Finalize
-from zarrboost.engine.passes import Work
-from zarrboost.engine.runtime import Runtime
+from zarrboost.engine.arena import Arena
+from zarrboost.engine.cache import Cached, CacheSettings, State, Update, load_span
+from zarrboost.engine.graph import Result, Span, unchanged
+from zarrboost.engine.reduction import Accumulator, Reduction, Sum, Summary
 
 
 @dataclass(frozen=True)
-class Unit:
-    """Rows that are loaded into one process's cache together. `held` ones are in the caller's memory."""
+class Load(Generic[Span, State]):
+    """A span, and what turns it into states in one process's cache. A `held` one is in the caller's memory."""
 
-    work: Work
-    loader: Loader
-    cost: float  # the work that its rows bring to a round, relative to other units'
+    span: Span
+    loader: Callable[[Span, Arena], Sequence[State]]
+    cost: float  # the work that its rows bring to a round, relative to that of others
     held: bool
+
+
+class RoundSettings(NamedTuple):
+    cache_ceiling: int  # the size of a process beyond which its cache goes to disk
+    work_dir: str | None
+    threads: int  # that a round in one process is worth
+    brief: bool  # whether a round is so short that a graph's millisecond would show
 
 
 @dataclass
@@ -30,43 +38,68 @@ class Report:
     """What the engine did."""
 
     rounds: int = 0
-    partitions: int = 0
-    rebuilt: int = 0  # units loaded again because their worker lost them
-    moved: int = 0  # units loaded again to even out the work
+    threads: int = 0  # that the rows were divided among
+    rebuilt: int = 0  # spans loaded again because their worker lost them
+    moved: int = 0  # spans loaded again to even out the work
     bytes_on_disk: int = 0  # the most in one process
-    tasks: Counter[str] = field(default_factory=Counter)  # with rows, by worker
+    tasks: Counter[str] = field(default_factory=Counter)  # by worker
 
 
-class Rounds(ABC):
+class CatchUp(Sum[Cached, None]):
+    """Visits every state, and so has it apply the log."""
+
+    name = "catch-up"
+
+    def start(self) -> None:
+        pass
+
+    def add(self, accumulator: None, state: Cached) -> None:
+        pass
+
+
+class Rounds(ABC, Generic[State]):
     """Use as a context manager: leaving it empties the caches."""
 
-    def __init__(self, runtime: Runtime, units: Sequence[Unit], cache_ceiling: int) -> None:
-        self.runtime, self.units = runtime, units
-        self.settings = CacheSettings(uuid.uuid4().hex, cache_ceiling, runtime.work_dir)
-        self.log: list[Update] = []
+    def __init__(self, loads: Sequence[Load[Span, State]], settings: RoundSettings) -> None:
+        if not loads:
+            raise RuntimeError("There are no rows to run rounds over.")
+        self.loads: Sequence[Load] = loads
+        self.log: list[Update[State]] = []
         self.report = Report()
+        self._cache = CacheSettings(uuid.uuid4().hex, settings.cache_ceiling, settings.work_dir)
 
-    def append(self, update: Update) -> None:
-        """Have every chunk apply an update before its next step."""
+    def append(self, update: Update[State]) -> None:
+        """Have every state apply an update before it is next visited."""
         self.log.append(update)
 
     def flush(self) -> None:
-        """Have every chunk apply the log now, so that a large update travels alone."""
-        self._run(None, None, False)
+        """Have every state apply the log now, so that a large update travels alone."""
+        self._run([CatchUp()], [unchanged], False)
 
-    def run(self, step: Step, finalize: Finalize | None = None, *, on_workers: bool = False) -> list[Any]:
-        """For each of the step's groups, finalize(group, the sum of the partitions' summaries).
+    def reduce(self, reduction: Reduction[State, Accumulator, Summary]) -> Summary:
+        return self.reduce_groups([reduction], [unchanged])[0]
 
-        `finalize` runs in this process unless `on_workers` says that it may run wherever the sum lies.
+    def reduce_groups(
+        self,
+        reductions: Sequence[Reduction[State, Accumulator, Summary]],
+        conclusions: Sequence[Callable[[Summary], Result]],
+        *,
+        on_workers: bool = False,
+    ) -> list[Result]:
+        """One round with a reduction for each group of columns, and what is concluded from each one's total.
+
+        That is done in this process, unless `on_workers` says that it may be done wherever the total lies.
         """
         self.report.rounds += 1
-        results = self._run(step, finalize, on_workers)
-        if any(result is None for result in results):
-            raise RuntimeError(f"No partition returned statistics for the step {step.name!r}: there are no rows.")
-        return results
+        return self._run(reductions, conclusions, on_workers)
 
     @abstractmethod
-    def _run(self, step: Step | None, finalize: Finalize | None, on_workers: bool) -> list[Any]: ...
+    def _run(
+        self,
+        reductions: Sequence[Reduction[State, Accumulator, Summary]],
+        conclusions: Sequence[Callable[[Summary], Result]],
+        on_workers: bool,
+    ) -> list[Result]: ...
 
     @abstractmethod
     def close(self) -> None: ...
@@ -77,12 +110,16 @@ class Rounds(ABC):
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def spread(self, units: Sequence[int], n_partitions: int) -> list[list[int]]:
-        """Deal units into partitions of about equal cost."""
-        partitions: list[list[int]] = [[] for _ in range(n_partitions)]
-        costs = [0.0] * n_partitions
-        for unit in sorted(units, key=lambda unit: -self.units[unit].cost):
+    def _loading(self, number: int) -> Callable[[Span], int]:
+        """What a task does with this span."""
+        return partial(load_span, self._cache, number, self.loads[number].loader)
+
+    def _deal(self, spans: Iterable[int], n_tasks: int) -> list[list[int]]:
+        """The spans of up to so many tasks, at about equal cost."""
+        dealt: list[list[int]] = [[] for _ in range(n_tasks)]
+        costs = [0.0] * n_tasks
+        for span in sorted(spans, key=lambda span: -self.loads[span].cost):
             lightest = costs.index(min(costs))
-            partitions[lightest].append(unit)
-            costs[lightest] += self.units[unit].cost
-        return partitions
+            dealt[lightest].append(span)
+            costs[lightest] += self.loads[span].cost
+        return [spans for spans in dealt if spans]

@@ -6,28 +6,28 @@ still incomplete. A categorical feature is compared by the shares of its levels 
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from zarrboost.apply.applier import open_for
+from zarrboost.apply.applier import Applier
 from zarrboost.apply.forest import Forest
+from zarrboost.apply.leaf_statistics import LeafWeights
 from zarrboost.arrays import Array
 from zarrboost.display import Summary
-from zarrboost.engine import passes
-from zarrboost.engine.cache import add_summaries
-from zarrboost.engine.runtime import Runtime
+from zarrboost.engine.reduction import Sum
 from zarrboost.errors import InputError
 from zarrboost.kernels.cpu import exact, keys
 from zarrboost.model.ensemble import Model
-from zarrboost.model.splits import CtrSplit, CtrTable, Tensor
+from zarrboost.model.splits import CtrSplit, CtrTable, Tensor, features_of
+from zarrboost.model.tree import Tree, Turn
 from zarrboost.params import clean, whole
-from zarrboost.pool.batches import Span
+from zarrboost.pool.blocks import Block
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.labels import Target
 from zarrboost.pool.pool import Pool
@@ -92,7 +92,33 @@ class _Levels:
         return np.bincount(self._cells[keys.find_keys(*self._index, row_keys)], minlength=len(self.in_training))
 
 
-def leaf_drift(model: Model, forest: Forest, pool: Pool, reference: Pool | None, runtime: Runtime) -> Drift:
+class _Sums(NamedTuple):
+    leaves: Array  # exact weights
+    moments: Array  # the exact sums of the weights and of their squares
+    levels: list[Array]
+
+
+@dataclass(frozen=True)
+class _Sampling(Sum[Block, _Sums]):
+    leaf_weights: LeafWeights
+    levels: list[_Levels]  # of the features whose hashes the blocks have
+    name = "drift"
+
+    def start(self) -> _Sums:
+        counts = [np.zeros(len(levels.in_training), np.int64) for levels in self.levels]
+        return _Sums(self.leaf_weights.start(), exact.zeros(2), counts)
+
+    def add(self, sums: _Sums, block: Block) -> _Sums:
+        self.leaf_weights.add(sums.leaves, block)
+        exact.add_weights(sums.moments[0], block.weight)
+        exact.add_weighted(sums.moments[1], block.weight.astype(np.float64), block.weight)
+        for counts, levels, hashes in zip(sums.levels, self.levels, block.hashes):
+            counts += levels.count(hashes[block.weight > 0])
+        return sums
+
+
+def leaf_drift(applier: Applier, pool: Pool, reference: Pool | None) -> Drift:
+    model, forest = applier.model, applier.forest
     levels = {
         feature: _Levels(model.tables[Tensor((feature,))])
         for feature in forest.binarizer.categories
@@ -100,24 +126,21 @@ def leaf_drift(model: Model, forest: Forest, pool: Pool, reference: Pool | None,
     }
     roles = ["weight", "group_weight"]
     if reference is not None:
-        now, before = (
-            _sample(forest, levels, open_for(model, forest, own, runtime, roles), None) for own in (pool, reference)
-        )
+        now, before = (_sample(applier, levels, applier.open(rows, roles), None) for rows in (pool, reference))
         # The reference may be the training table, in which no level is new, so rare and new levels count as one.
         for sample in (now, before):
-            sample.levels.update(
-                {feature: np.append(own[:-2], own[-2:].sum()) for feature, own in sample.levels.items()}
-            )
+            for feature, counts in sample.levels.items():
+                sample.levels[feature] = np.append(counts[:-2], counts[-2:].sum())
         return _compare(model, forest, now, before)
 
     by_class = model.class_weights is not None
-    dataset = open_for(model, forest, pool, runtime, roles + ["label"] * by_class)
+    dataset = applier.open(pool, roles + ["label"] * by_class)
     weighted = dataset.width("weight") or dataset.width("group_weight")
     like_training = not by_class or dataset.width("label")
-    in_training = {feature: own.in_training for feature, own in levels.items()}
+    in_training = {feature: of_feature.in_training for feature, of_feature in levels.items()}
     if model.leaf_rows is not None and not (weighted and like_training):
         before = _Sample(model.leaf_rows, model.n_rows or 1, in_training)
-        return _compare(model, forest, _sample(forest, levels, dataset.only([]), None), before)
+        return _compare(model, forest, _sample(applier, levels, dataset.only([]), None), before)
     if not (like_training and model.leaf_weights.any()):
         lack = (
             "has no leaf weights"
@@ -126,29 +149,16 @@ def leaf_drift(model: Model, forest: Forest, pool: Pool, reference: Pool | None,
         )
         raise InputError(f"The model {lack}. Pass a reference table to compare with.")
     before = _Sample(model.leaf_weights, model.n_rows or model.trees[0].weights.sum(), in_training)
-    return _compare(model, forest, _sample(forest, levels, dataset, Target.of(model) if by_class else None), before)
+    return _compare(model, forest, _sample(applier, levels, dataset, Target.of(model) if by_class else None), before)
 
 
-def _sample(forest: Forest, levels: dict[int, _Levels], dataset: Dataset, target: Target | None) -> _Sample:
-    task = partial(_summarize, forest, levels, target)
-    leaves, moments, counts = passes.map_reduce(dataset.runtime, "drift", task, add_summaries, dataset.spans())
-    total, squares = exact.to_float(moments)
+def _sample(applier: Applier, levels: dict[int, _Levels], dataset: Dataset, target: Target | None) -> _Sample:
+    sampling = _Sampling(LeafWeights(applier.forest), list(levels.values()))
+    sums = dataset.executor.reduce(sampling, applier.blocks(target, list(levels)), dataset.spans())
+    total, squares = exact.to_float(sums.moments)
     if not total:
         raise InputError("Drift cannot be measured on a table with no rows that have weight.")
-    return _Sample(exact.to_float(leaves), total * total / squares, dict(zip(levels, counts)))
-
-
-def _summarize(forest: Forest, levels: dict[int, _Levels], target: Target | None, span: Span) -> list[object]:
-    leaves, moments, counts = forest.no_leaf_weights(), exact.zeros(2), None
-    for batch in span.batches():
-        weight = target.encode(batch).weight if target else batch.weight
-        forest.add_leaf_weights(leaves, forest.binarizer.bins(batch), weight)
-        exact.add_weights(moments[0], weight)
-        exact.add_weighted(moments[1], weight.astype(np.float64), weight)
-        counts = add_summaries(
-            counts, [own.count(hashes[weight > 0]) for own, hashes in zip(levels.values(), batch.hashes(levels))]
-        )
-    return [leaves, moments, counts]
+    return _Sample(exact.to_float(sums.leaves), total * total / squares, dict(zip(levels, sums.levels)))
 
 
 def _moved(now: Array, before: Array, variance: float, sigmas: float) -> float:
@@ -162,22 +172,48 @@ def _moved(now: Array, before: Array, variance: float, sigmas: float) -> float:
     return max(float(np.abs(p - q).sum() - chance) / 2, 0.0)
 
 
+# For two sets of a tree's leaf weights: their sums in the cells that its plain splits make, as (2, cells), and for
+# each such split its feature and their sums on its sides.
+_Divisions = tuple[Array, list[tuple[int, Array]]]
+
+
+def _divisions_by_level(tree: Tree, weights: Array) -> _Divisions:
+    splits = tree.splits[::-1]  # the last split is the first axis
+    statistics = tuple(axis for axis, split in enumerate(splits, 1) if isinstance(split, CtrSplit))
+    cells = weights.reshape((2,) * (1 + len(splits))).sum(statistics)
+    features = [split.feature for split in splits if not isinstance(split, CtrSplit)]
+    axes = range(1, cells.ndim)
+    sides = [cells.sum(tuple(other for other in axes if other != axis)) for axis in axes]
+    return cells.reshape(2, -1), list(zip(features, sides))
+
+
+def _divisions_by_node(tree: Tree, weights: Array) -> _Divisions:
+    """A cell ends at the first statistic. Only a node's own question counts as a move of its feature."""
+    cells: dict[tuple[Turn, ...], Array] = defaultdict(lambda: np.zeros(2))
+    for leaf, path in tree.paths():
+        plain = tuple(itertools.takewhile(lambda turn: not isinstance(tree.splits[turn.node], CtrSplit), path))
+        cells[plain] += weights[:, leaf]
+    shares = tree.side_sums((weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)).T)
+    sides = []
+    for node in sorted({turn.node for path in cells for turn in path}):
+        reaching = shares[node].sum(axis=0)
+        if common := reaching.min():  # the share of the rows that reach the node in both
+            divided = np.vstack([shares[node] / reaching * common, [1 - common] * 2])
+            sides.append((features_of(tree.splits[node])[0], divided.clip(0).T))
+    return np.array(list(cells.values())).T, sides
+
+
 def _compare(model: Model, forest: Forest, now: _Sample, before: _Sample) -> Drift:
     variance = 1 / now.size + 1 / before.size
     moved: dict[int, float] = defaultdict(float)
     by_tree = []
     for tree, start, stop in zip(model.trees, forest.leaf_starts, forest.leaf_starts[1:]):
-        splits = tree.splits[::-1]  # the last split is the first axis
-        statistics = tuple(axis for axis, split in enumerate(splits) if isinstance(split, CtrSplit))
-        new, old = (own.leaf_weights[start:stop].reshape((2,) * len(splits)).sum(statistics) for own in (now, before))
-        plain = [split for split in splits if not isinstance(split, CtrSplit)]
-        if plain:
-            by_tree.append(_moved(new, old, variance, 0))
-        for axis, split in enumerate(plain):
-            others = tuple(other for other in range(len(plain)) if other != axis)
-            moved[split.feature] = max(
-                moved[split.feature], _moved(new.sum(others), old.sum(others), variance, _SIGMAS)
-            )
+        divide = _divisions_by_level if tree.symmetric else _divisions_by_node
+        cells, sides = divide(tree, np.array([now.leaf_weights[start:stop], before.leaf_weights[start:stop]]))
+        if sides:
+            by_tree.append(_moved(cells[0], cells[1], variance, 0))
+        for feature, weights in sides:
+            moved[feature] = max(moved[feature], _moved(weights[0], weights[1], variance, _SIGMAS))
     for feature, counts in now.levels.items():
         old = before.levels[feature]
         moved[feature] = _moved(counts, old, 1 / counts.sum() + 1 / max(old.sum(), 1), _SIGMAS)

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
-from zarrboost.apply.applier import open_for
-from zarrboost.apply.forest import Forest
+from zarrboost.apply.applier import Applier
 from zarrboost.apply.leaf_statistics import leaf_statistics
 from zarrboost.arrays import Array
-from zarrboost.engine.runtime import Runtime
 from zarrboost.errors import InputError, ParameterError, suggest
 from zarrboost.explain import structure
 from zarrboost.explain.loss_change import loss_function_change
@@ -23,7 +19,7 @@ from zarrboost.pool.pool import Pool
 TYPES = ("PredictionValuesChange", "LossFunctionChange", "Interaction", "ShapValues")
 
 
-def importance_type(name: Any) -> str:
+def importance_type(name: object) -> str:
     """CatBoost's enumeration is accepted too, and so is its name for the default."""
     name = str(getattr(name, "name", name))
     if name not in (*TYPES, "FeatureImportance"):
@@ -31,26 +27,25 @@ def importance_type(name: Any) -> str:
     return TYPES[0] if name == "FeatureImportance" else name
 
 
-def importances(model: Model, forest: Forest, kind: str, pool: Pool | None, runtime: Runtime) -> Array:
+def importances(applier: Applier, kind: str, pool: Pool | None) -> Array:
     """Any kind but ShapValues."""
+    model = applier.model
     if kind == "Interaction":
         return structure.interactions(model)
     if kind == "LossFunctionChange":
         pool = _required(pool, kind)
-        return loss_function_change(model, forest, _shap_weights(model, forest, pool, runtime), pool, runtime)
+        return loss_function_change(applier, _shap_weights(applier, pool), pool)
     if pool is None and not model.leaf_weights.any():
         raise InputError("The model's file has no leaf weights, so its importances need data. Pass some.")
-    weights = model.leaf_weights if pool is None else leaf_statistics(model, forest, pool, runtime)
+    weights = model.leaf_weights if pool is None else leaf_statistics(applier, pool)
     return structure.prediction_values_change(model, weights)
 
 
-def shap_values(
-    model: Model, forest: Forest, pool: Pool | None, runtime: Runtime, keep: tuple[str, ...] = ()
-) -> tuple[ShapValues, Dataset]:
-    pool = _required(pool, "ShapValues")
+def shap_values(applier: Applier, pool: Pool | None, keep: tuple[str, ...] = ()) -> tuple[ShapValues, Dataset]:
+    model, pool = applier.model, _required(pool, "ShapValues")
     row_bytes = 16 * model.dimensions * len(model.schema.names)
-    dataset = open_for(model, forest, pool, runtime, ["baseline"], keep, row_bytes)
-    return ShapValues(model, forest, _shap_weights(model, forest, pool, runtime)), dataset
+    dataset = applier.open(pool, ["baseline"], keep, row_bytes)
+    return ShapValues(model, applier.forest, _shap_weights(applier, pool)), dataset
 
 
 def as_frame(model: Model, kind: str, values: Array) -> pd.DataFrame:
@@ -68,5 +63,6 @@ def _required(pool: Pool | None, kind: str) -> Pool:
     return pool
 
 
-def _shap_weights(model: Model, forest: Forest, pool: Pool, runtime: Runtime) -> Array:
-    return model.leaf_weights + (leaf_statistics(model, forest, pool, runtime) if needs_dataset_weights(model) else 0)
+def _shap_weights(applier: Applier, pool: Pool) -> Array:
+    model = applier.model
+    return model.leaf_weights + (leaf_statistics(applier, pool) if needs_dataset_weights(model) else 0)

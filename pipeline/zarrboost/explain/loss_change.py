@@ -2,55 +2,65 @@
 
 from __future__ import annotations
 
-from functools import partial
-from typing import Any
+import itertools
+from dataclasses import dataclass
 
 import numpy as np
 
-from zarrboost.apply.evaluation import labelled_rows, open_labelled
+from zarrboost.apply.applier import Applier
+from zarrboost.apply.evaluation import open_labelled, start_scores
 from zarrboost.apply.forest import Forest
 from zarrboost.arrays import Array
-from zarrboost.engine import passes
-from zarrboost.engine.cache import add_summaries
-from zarrboost.engine.runtime import Runtime
+from zarrboost.engine.reduction import Sum, add_up
 from zarrboost.errors import InputError
 from zarrboost.explain.shap import Contributions, player_of
-from zarrboost.losses.base import Metric
-from zarrboost.model.ensemble import Model
-from zarrboost.model.splits import features_of
-from zarrboost.pool.batches import Span
+from zarrboost.losses.base import Metric, MetricSums
+from zarrboost.model.splits import CtrSplit, Split, features_of
+from zarrboost.pool.blocks import Block
 from zarrboost.pool.groups import whole_spans
 from zarrboost.pool.labels import Target
 from zarrboost.pool.pool import Pool
 
 
-def loss_function_change(model: Model, forest: Forest, weights: Array, pool: Pool, runtime: Runtime) -> Array:
+@dataclass(frozen=True)
+class LossesWithout(Sum[Block, MetricSums]):
+    """The loss without each player, and last with all of them."""
+
+    forest: Forest
+    contributions: Contributions
+    loss: Metric
+    n_players: int
+    name = "loss-change"
+
+    def start(self) -> MetricSums:
+        return [None] * (self.n_players + 1)
+
+    def add(self, totals: MetricSums, block: Block) -> MetricSums:
+        scores = self.forest.raw_predictions(block.bins).T + start_scores(block)
+        lessened = itertools.chain((scores - of_player for of_player in self.contributions(block.bins).T), [scores])
+        return add_up(totals, [self.loss.summarize(np.ascontiguousarray(rest), block) for rest in lessened])
+
+
+def loss_function_change(applier: Applier, weights: Array, pool: Pool) -> Array:
+    model, forest = applier.model, applier.forest
     if model.loss is None:
         raise InputError("LossFunctionChange needs the model's loss, but its file names none. Use another type.")
     # As in CatBoost, a player's change goes to all the elements of its first tensor, binary splits included.
-    splits = {split for tree in model.trees for split in tree.splits}
+    splits = set(model.splits)
     elements = {player_of(split): features_of(split) for split in sorted(splits, key=_tensor_order, reverse=True)}
     players = sorted(elements)
-    contributions = Contributions(model, forest, weights, {own: (at,) for at, own in enumerate(players)}, len(players))
+    contributions = Contributions(
+        model, forest, weights, {player: (at,) for at, player in enumerate(players)}, len(players)
+    )
 
-    dataset, [loss] = open_labelled(model, forest, pool, runtime, [model.loss], 8 * model.dimensions * len(players))
-    task = partial(_summarize, forest, contributions, loss, Target.of(model))
-    summaries = passes.map_reduce(dataset.runtime, "loss-change", task, add_summaries, whole_spans(dataset))
+    dataset, [loss] = open_labelled(applier, pool, [model.loss], 8 * model.dimensions * len(players))
+    without = LossesWithout(forest, contributions, loss, len(players))
+    summaries = dataset.executor.reduce(without, applier.blocks(Target.of(model)), whole_spans(dataset))
     changes, whole = np.zeros(len(model.schema.names)), loss.value(summaries[-1])
     for player, summary in zip(players, summaries):
         np.add.at(changes, elements[player], (loss.value(summary) - whole) / len(elements[player]))
     return -changes if loss.higher_is_better else changes
 
 
-def _tensor_order(split: object) -> tuple[object, ...]:
-    return (split.ctr.tensor,) if hasattr(split, "ctr") else ()
-
-
-def _summarize(forest: Forest, contributions: Contributions, metric: Metric, target: Target, span: Span) -> Any:
-    """The metric's summary without each player, and last with all of them."""
-    total = None
-    for rows in labelled_rows(forest, target, span):
-        bins, scores = rows.bins, np.ascontiguousarray(forest.raw_predictions(rows.bins).T + rows.baseline)
-        without = [metric.summarize(np.ascontiguousarray(scores - own), rows) for own in contributions(bins).T]
-        total = add_summaries(total, [*without, metric.summarize(scores, rows)])
-    return total
+def _tensor_order(split: Split) -> tuple[object, ...]:
+    return (split.ctr.tensor,) if isinstance(split, CtrSplit) else ()

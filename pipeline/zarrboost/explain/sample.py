@@ -2,30 +2,30 @@
 
 from __future__ import annotations
 
-import operator
+import itertools
 from collections.abc import Collection
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from zarrboost.apply.applier import open_for
-from zarrboost.apply.forest import Forest
+from zarrboost.apply.applier import Applier
 from zarrboost.arrays import Array
-from zarrboost.engine import passes
-from zarrboost.engine.runtime import Runtime
+from zarrboost.engine.reduction import Sum
 from zarrboost.errors import InputError
 from zarrboost.explain import importance
 from zarrboost.explain.shap import ShapValues
-from zarrboost.model.ensemble import Model
 from zarrboost.model.schema import Schema
 from zarrboost.model.splits import OneHotSplit
 from zarrboost.pool.batches import PoolBatch, Span
 from zarrboost.pool.pool import Pool
 
-DEFAULT_ROWS = 2000
+_DEFAULT_ROWS = 2000
 _HIGHEST = np.finfo(np.float32).max
+
+LevelTexts = dict[OneHotSplit, str]
 
 
 class Sample(NamedTuple):
@@ -34,17 +34,18 @@ class Sample(NamedTuple):
     n_table_rows: int
 
 
-def explained_sample(model: Model, forest: Forest, pool: Pool, runtime: Runtime, max_rows: int | None) -> Sample:
+def explained_sample(applier: Applier, pool: Pool, max_rows: int | None) -> Sample:
     """The choice of rows depends only on how many there are. Without `max_rows`, a table in memory is taken whole."""
-    function, dataset = importance.shap_values(model, forest, pool, runtime)
+    model = applier.model
+    function, dataset = importance.shap_values(applier, pool)
     dataset.read(model.schema.numbers, model.schema.categories)
     if not (n_rows := dataset.n_rows):
         raise InputError("The table has no rows to explain. Pass one that has some.")
-    size = min(max_rows or (DEFAULT_ROWS if dataset.table.lazy else n_rows), n_rows)
+    size = min(max_rows or (_DEFAULT_ROWS if dataset.table.lazy else n_rows), n_rows)
     chosen = np.sort(np.random.default_rng(0).choice(n_rows, size, replace=False))
     spans = [span for span in dataset.spans() if len(_within(chosen, span.first_row, span.n_rows or 0))]
     task = partial(_explain, function, model.schema, chosen)
-    values, frames = zip(*passes.map_reduce(dataset.runtime, "shap-sample", task, operator.add, spans))
+    values, frames = zip(*itertools.chain.from_iterable(dataset.executor.map("shap-sample", task, spans)))
     features = pd.concat(frames, ignore_index=True)
     if header := dataset.table.header:
         stored = {header.schema.names[at]: row for row, at in enumerate(header.schema.numbers)}
@@ -55,15 +56,13 @@ def explained_sample(model: Model, forest: Forest, pool: Pool, runtime: Runtime,
     return Sample(np.concatenate(values).reshape(size, model.dimensions, -1), features, n_rows)
 
 
-def level_texts(
-    model: Model, forest: Forest, pool: Pool, runtime: Runtime, splits: Collection[OneHotSplit]
-) -> dict[OneHotSplit, str]:
+def level_texts(applier: Applier, pool: Pool, splits: Collection[OneHotSplit]) -> LevelTexts:
     """The level that each split asks for, if the table has it. A model knows only its hash."""
     if not splits:
         return {}
-    dataset = open_for(model, forest, pool, runtime, [])
+    dataset = applier.open(pool, [])
     dataset.read([], {split.feature for split in splits})
-    return passes.map_reduce(dataset.runtime, "levels", partial(_find_levels, splits), operator.or_, dataset.spans())
+    return dataset.executor.reduce(_FindingTexts(frozenset(splits)), Span.batches, dataset.spans())
 
 
 def _within(chosen: Array, first_row: int, n_rows: int) -> Array:
@@ -96,12 +95,19 @@ def _levels(batch: PoolBatch, feature: int) -> dict[int, str]:
     return batch.data.levels(batch.reading.columns[feature], batch.n_rows) or {}
 
 
-def _find_levels(splits: Collection[OneHotSplit], span: Span) -> dict[OneHotSplit, str]:
-    found: dict[OneHotSplit, str] = {}
-    for batch in span.batches():
-        for split in set(splits) - set(found):
+@dataclass(frozen=True)
+class _FindingTexts(Sum[PoolBatch, LevelTexts]):
+    splits: frozenset[OneHotSplit]
+    name = "levels"
+
+    def start(self) -> LevelTexts:
+        return {}
+
+    def add(self, found: LevelTexts, batch: PoolBatch) -> LevelTexts:
+        for split in self.splits - found.keys():
             if text := _levels(batch, split.feature).get(split.value):
                 found[split] = text
-        if len(found) == len(splits):
-            break
-    return found
+        return found
+
+    def merge(self, first: LevelTexts, second: LevelTexts) -> LevelTexts:
+        return first | second

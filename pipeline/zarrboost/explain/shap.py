@@ -1,22 +1,25 @@
 """SHAP values, as CatBoost defines them.
 
 The players are sets of features: a numeric or one-hot feature alone, or the categorical features of a statistic. A
-tree's values depend only on a row's leaf, so they are worked out once per leaf, and a row costs one lookup per tree.
+symmetric tree's values depend only on a row's leaf, so they are worked out once per leaf, and a row costs one lookup.
+In any other tree a row meets the path to every leaf.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from zarrboost.apply.forest import Forest
-from zarrboost.apply.results import RowFunction
+from zarrboost.apply.row_function import RowFunction
 from zarrboost.arrays import Array
 from zarrboost.kernels.cpu import shapley
 from zarrboost.model.ensemble import Model
 from zarrboost.model.splits import CtrSplit, Split
+from zarrboost.model.tree import Tree
 from zarrboost.pool.batches import PoolBatch
 
 Player = tuple[int, ...]
@@ -38,20 +41,19 @@ class Contributions:
         self, model: Model, forest: Forest, weights: Array, columns_of: Mapping[Player, Player], width: int
     ) -> None:
         self._forest, self._shape = forest, (model.dimensions, width)
-        tables, targets, means = [], [], []
-        for tree, leaf_weights in zip(model.trees, np.split(weights, forest.leaf_starts[1:-1])):
-            players = list(dict.fromkeys(map(player_of, tree.splits)))
-            player_of_split = np.array([players.index(player_of(split)) for split in tree.splits], np.int64)
-            columns = sorted({column for player in players for column in columns_of[player]})
-            table = np.zeros((model.dimensions, len(columns), len(tree.values)))
-            for dimension, values in enumerate(tree.values.T * model.scale * (leaf_weights > 0)):  # as CatBoost does
-                worth = shapley.coalition_values(values.copy(), leaf_weights, len(tree.splits))
-                means.append(worth[-1])
-                for player, own in zip(players, shapley.shapley_by_leaf(worth, player_of_split, len(players)).T):
-                    for column in columns_of[player]:
-                        table[dimension, columns.index(column)] += own / len(columns_of[player])
+        tables, targets, means, paths = [], [], [], _Paths()
+        for number, (tree, leaf_weights) in enumerate(zip(model.trees, np.split(weights, forest.leaf_starts[1:-1]))):
+            values = tree.values * model.scale * (leaf_weights > 0)[:, None]  # as CatBoost does
+            weighed = replace(tree, values=values, weights=leaf_weights)
+            if tree.symmetric:
+                columns, table, mean = _table_by_leaf(weighed, columns_of)
+            else:
+                columns, table, mean = [], np.empty(0), paths.add(weighed, forest.nodes.starts[number])
             tables.append(table.ravel())
             targets.append((np.arange(model.dimensions)[:, None] * width + np.array(columns, np.int64)).ravel())
+            means += mean
+        self._paths = paths.packed() if paths.players else None
+        self._columns_of_players = [columns_of[player] for player in paths.players]
         self.expected = model.bias + [math.fsum(means[k :: model.dimensions]) for k in range(model.dimensions)]
         self._tables = (
             np.concatenate([np.empty(0), *tables]),
@@ -63,8 +65,66 @@ class Contributions:
     def __call__(self, bins: Array) -> Array:
         """(rows, dimensions, columns)."""
         out = np.zeros((bins.shape[1], math.prod(self._shape)))
-        shapley.add_contributions(bins, *self._forest.splits, *self._tables, out)
-        return out.reshape(-1, *self._shape)
+        shapley.add_contributions(bins, *self._forest.nodes, *self._tables, out)
+        by_column = out.reshape(-1, *self._shape)
+        if self._paths:
+            nodes, by_player = self._forest.nodes, np.zeros((len(out), len(self._columns_of_players), self._shape[0]))
+            shapley.add_by_path(bins, nodes.columns, nodes.thresholds, self._paths, by_player)
+            for player, columns in enumerate(self._columns_of_players):
+                for column in columns:
+                    by_column[:, :, column] += by_player[:, player] / len(columns)
+        return by_column
+
+
+def _table_by_leaf(tree: Tree, columns_of: Mapping[Player, Player]) -> tuple[list[int], Array, list[float]]:
+    """For a symmetric tree: the columns that it adds to, (dimensions, those columns, leaves), and its means."""
+    players = list(dict.fromkeys(map(player_of, tree.splits)))
+    player_of_split = np.array([players.index(player_of(split)) for split in tree.splits], np.int64)
+    columns = sorted({column for player in players for column in columns_of[player]})
+    table, means = np.zeros((tree.values.shape[1], len(columns), tree.n_leaves)), []
+    for dimension, values in enumerate(tree.values.T):
+        worth = shapley.coalition_values(values.copy(), tree.weights, len(tree.splits))
+        means.append(worth[-1])
+        for player, by_leaf in zip(players, shapley.shapley_by_leaf(worth, player_of_split, len(players)).T):
+            for column in columns_of[player]:
+                table[dimension, columns.index(column)] += by_leaf / len(columns_of[player])
+    return columns, table, means
+
+
+class _Paths:
+    """Collects what `shapley.Paths` describes."""
+
+    def __init__(self) -> None:
+        self.players: dict[Player, int] = {}
+        self._values: list[Array] = []
+        self._turns: list[list[tuple[int, int, int]]] = []
+        self._shares: list[dict[int, float]] = []  # by player
+
+    def add(self, tree: Tree, first_split: int) -> list[float]:
+        """Returns the tree's means."""
+        sides = tree.side_sums(tree.weights)
+        for leaf, path in tree.paths():
+            if tree.weights[leaf] > 0:  # the others are worth nothing
+                shares: dict[int, float] = {}
+                turns = []
+                for node, side in path:
+                    player = self.players.setdefault(player_of(tree.splits[node]), len(self.players))
+                    shares[player] = shares.get(player, 1.0) * sides[node, side] / sides[node].sum()
+                    turns.append((first_split + node, side, list(shares).index(player)))
+                self._values.append(tree.values[leaf])
+                self._turns.append(turns)
+                self._shares.append(shares)
+        return [math.fsum(values * tree.weights) / (sides[0].sum() or 1) for values in tree.values.T]
+
+    def packed(self) -> shapley.Paths:
+        return shapley.Paths(
+            values=np.array(self._values),
+            turns=np.array([turn for turns in self._turns for turn in turns], np.int64),
+            turn_starts=np.cumsum([0, *map(len, self._turns)]),
+            players=np.array([player for shares in self._shares for player in shares], np.int64),
+            shares=np.array([share for shares in self._shares for share in shares.values()]),
+            player_starts=np.cumsum([0, *map(len, self._shares)]),
+        )
 
 
 class ShapValues(RowFunction):
@@ -76,7 +136,7 @@ class ShapValues(RowFunction):
 
     def __init__(self, model: Model, forest: Forest, weights: Array) -> None:
         names = [*model.schema.names, "expected_value"]
-        players = {player_of(split) for tree in model.trees for split in tree.splits}
+        players = set(map(player_of, model.splits))
         self._forest = forest
         self._contributions = Contributions(model, forest, weights, {player: player for player in players}, len(names))
         self.axes, self.columns = {"feature": names}, names

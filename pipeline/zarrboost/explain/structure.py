@@ -5,44 +5,82 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 
 import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.model.ensemble import Model
 from zarrboost.model.splits import CtrSplit, Split, features_of
+from zarrboost.model.tree import Tree
 
 
 def prediction_values_change(model: Model, weights: Array) -> Array:
-    """By feature, summing to 100: how much the leaves that differ only in one of its splits differ in value."""
+    """By feature, summing to 100: how much the two sides of its splits differ in value."""
     totals, start = np.zeros(len(model.schema.names)), 0
     for tree in model.trees:
-        own, start = weights[start : start + len(tree.values)], start + len(tree.values)
-        for depth, split in enumerate(tree.splits):
-            sides, values = own.reshape(-1, 2, 1 << depth), tree.values.reshape(-1, 2, 1 << depth, model.dimensions)
-            both = sides.sum(axis=1)
-            mass = np.divide(sides.prod(axis=1), both, out=np.zeros_like(both), where=both > 0)
-            earned, features = (mass * np.square(values[:, 0] - values[:, 1]).sum(axis=-1)).sum(), features_of(split)
-            np.add.at(totals, features, earned / len(features))
+        of_tree, start = weights[start : start + tree.n_leaves], start + tree.n_leaves
+        changes = _changes_by_level(tree, of_tree) if tree.symmetric else _changes_by_node(tree, of_tree)
+        for split, change in zip(tree.splits, changes):
+            np.add.at(totals, features_of(split), change / len(features_of(split)))
     return totals * (100 / totals.sum()) if totals.any() else totals
+
+
+def _changes_by_level(tree: Tree, weights: Array) -> Iterator[float]:
+    """A level compares the leaves that differ in its answer alone."""
+    for depth in range(len(tree.splits)):
+        pairs = -1, 2, 1 << depth
+        yield _spread(weights.reshape(pairs), tree.values.reshape(*pairs, tree.values.shape[1])).sum()
+
+
+def _changes_by_node(tree: Tree, weights: Array) -> Iterator[float]:
+    """A node compares the means of its two sides."""
+    sides, sums = tree.side_sums(weights), tree.side_sums(tree.values * weights[:, None])
+    yield from _spread(sides, np.divide(sums, sides[..., None], out=np.zeros_like(sums), where=sides[..., None] > 0))
+
+
+def _spread(weights: Array, values: Array) -> Array:
+    """The weighted squares of pairs of values about their mean. A pair lies along the second axis."""
+    both = weights.sum(axis=1)
+    mass = np.divide(weights.prod(axis=1), both, out=np.zeros_like(both), where=both > 0)
+    return mass * np.square(values[:, 0] - values[:, 1]).sum(axis=-1)
 
 
 def interactions(model: Model) -> Array:
     """Rows of (feature, feature, strength), strongest first, with strengths that sum to 100."""
     totals: dict[tuple[int, int], float] = defaultdict(float)
     for tree in model.trees:
-        leaves = np.arange(len(tree.values))
-        for (depth, split), (other_depth, other) in itertools.combinations(enumerate(tree.splits), 2):
-            if _column(split) != _column(other):
-                differ = ((leaves >> depth) ^ (leaves >> other_depth)) & 1
-                amount = np.abs((tree.values * (2 * differ - 1)[:, None]).sum(axis=0)).sum()
-                pairs = list(itertools.product(features_of(split), features_of(other)))
-                for first, second in pairs:
-                    if first != second:
-                        totals[min(first, second), max(first, second)] += amount / len(pairs)
+        for split, other, amount in _pairs_of_levels(tree) if tree.symmetric else _pairs_on_paths(tree):
+            pairs = list(itertools.product(features_of(split), features_of(other)))
+            for first, second in pairs:
+                if first != second:
+                    totals[min(first, second), max(first, second)] += amount / len(pairs)
     total = math.fsum(totals.values()) or 1.0
     rows = sorted(((*pair, 100 * amount / total) for pair, amount in totals.items()), key=lambda row: -row[2])
     return np.array(rows, np.float64).reshape(-1, 3)
+
+
+def _pairs_of_levels(tree: Tree) -> Iterator[tuple[Split, Split, float]]:
+    """Two splits, and by how much the leaves at which their answers differ outweigh the others."""
+    leaves = np.arange(tree.n_leaves)
+    for (depth, split), (other_depth, other) in itertools.combinations(enumerate(tree.splits), 2):
+        if _column(split) != _column(other):
+            differ = ((leaves >> depth) ^ (leaves >> other_depth)) & 1
+            yield split, other, np.abs((tree.values * (2 * differ - 1)[:, None]).sum(axis=0)).sum()
+
+
+def _pairs_on_paths(tree: Tree) -> Iterator[tuple[Split, Split, float]]:
+    """The same for two columns, over the leaves below a split of each."""
+    first_split = {_column(split): split for split in reversed(tree.splits)}
+    numbers = {column: number for number, column in enumerate(first_split)}
+    sums: dict[tuple[int, ...], float] = defaultdict(float)
+    for leaf, path in tree.paths():
+        sizes = tree.values[leaf] if tree.values.shape[1] == 1 else np.abs(tree.values[leaf])  # as CatBoost does
+        for one, other in itertools.combinations(path, 2):
+            pair = tuple(sorted(numbers[_column(tree.splits[turn.node])] for turn in (one, other)))
+            sums[pair] += sizes.sum() if one.side == other.side else -sizes.sum()
+    splits = list(first_split.values())
+    return ((splits[one], splits[other], abs(total)) for (one, other), total in sums.items() if one != other)
 
 
 def _column(split: Split) -> object:

@@ -11,7 +11,7 @@ from zarrboost.model.ensemble import Model
 
 
 def summarize(model: Model, title: str) -> Summary:
-    schema, depth = model.schema, max((len(tree.splits) for tree in model.trees), default=0)
+    schema, depth = model.schema, max((tree.depth for tree in model.trees), default=0)
     n_keys, rate = sum(len(table.keys) for table in model.tables.values()), model.params.get("learning_rate")
     facts = {
         "loss": model.loss,

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.kernels.cpu import exact
+from zarrboost.kernels.cpu.formulas import Formula, Given
 from zarrboost.kernels.devices import device_of, to_host
-from zarrboost.kernels.formulas import Formula, Given
 
 # What a loss takes its labels for. Classes reach it as their indexes.
 NUMBERS, TWO_CLASSES, CLASSES, PROBABILITIES, RELEVANCE = (
@@ -47,8 +47,12 @@ def on_host(scores: Array, rows: Labelled) -> tuple[Array, Labelled]:
     return to_host(scores), _HostRows(to_host(rows.label), to_host(rows.weight), rows.group_starts)
 
 
-class Metric(ABC):
-    """A number over a whole data set, from summaries of its chunks that are added exactly, and so in any order.
+Summary = TypeVar("Summary")
+MetricSums = list[object]  # for each of some metrics its summary, or None before any row
+
+
+class Metric(ABC, Generic[Summary]):
+    """A number over a whole data set, from summaries of its blocks that are added exactly, and so in any order.
 
     The constructor's arguments are the settings in a name such as "Quantile:alpha=0.9", as text.
     """
@@ -60,12 +64,12 @@ class Metric(ABC):
     costly: ClassVar[bool] = False  # if so, it is not taken on the training rows, and its summaries are large
 
     @abstractmethod
-    def summarize(self, scores: Array, rows: Labelled) -> Any: ...
+    def summarize(self, scores: Array, rows: Labelled) -> Summary: ...
 
     @abstractmethod
-    def value(self, summary: Any) -> float: ...
+    def value(self, summary: Summary) -> float: ...
 
-    def summarize_anywhere(self, scores: Array, rows: Labelled) -> Any:
+    def summarize_anywhere(self, scores: Array, rows: Labelled) -> Summary:
         """Like `summarize`, for rows that may be on a GPU."""
         return self.summarize(*on_host(scores, rows))
 
@@ -73,6 +77,16 @@ class Metric(ABC):
         """Whether it can score a model that takes its labels so."""
         alike = {NUMBERS: RELEVANCE, RELEVANCE: NUMBERS, TWO_CLASSES: PROBABILITIES, PROBABILITIES: TWO_CLASSES}
         return labels in (self.labels, alike.get(self.labels)) and (dimensions == 1 or labels == CLASSES)
+
+
+METRICS: dict[str, type[Metric]] = {}  # losses among them, by the names that CatBoost gives them
+_Kind = TypeVar("_Kind", bound=type[Metric])
+
+
+def named(kind: _Kind) -> _Kind:
+    """Lets users ask for a metric or loss by its class's name."""
+    METRICS[kind.__name__] = kind
+    return kind
 
 
 def weighted_mean(terms: Array, weight: Array) -> Array:
@@ -83,7 +97,7 @@ def weighted_mean(terms: Array, weight: Array) -> Array:
     return summary
 
 
-class MeanMetric(Metric):
+class MeanMetric(Metric[Array]):
     """The weighted mean of a per-row value."""
 
     @abstractmethod
@@ -97,10 +111,10 @@ class MeanMetric(Metric):
         return float(total / weight) if weight else np.nan
 
 
-class Loss(Metric):
+class Loss(Metric[Array]):
     """A metric with derivatives, and CatBoost's defaults for training with it."""
 
-    curvature: ClassVar[str] = "diagonal"  # how leaves are solved; see train/leaves.py
+    curvature: ClassVar[str] = "diagonal"  # how leaves are solved; see train/leaves/
     leaf_steps: ClassVar[int] = 1
     bootstrap: ClassVar[str] = "MVS"
     boost_from_average: ClassVar[bool] = False
@@ -143,7 +157,7 @@ class HostLoss(Loss):
         return Given(*map(np.ascontiguousarray, self.derivatives(*on_host(scores, rows))))
 
 
-def number_between(name: str, text: Any, low: float, high: float) -> float:
+def number_between(name: str, text: str, low: float, high: float) -> float:
     if not low < float(text) < high:
         raise ValueError(f"{name} must be above {low} and below {high}")
     return float(text)

@@ -5,11 +5,20 @@ from __future__ import annotations
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.kernels import formulas
-from zarrboost.kernels.cpu import exact, transforms
-from zarrboost.losses.base import CLASSES, PROBABILITIES, TWO_CLASSES, Labelled, MeanMetric, Metric, PointwiseLoss
+from zarrboost.kernels.cpu import exact, formulas, transforms
+from zarrboost.losses.base import (
+    CLASSES,
+    PROBABILITIES,
+    TWO_CLASSES,
+    Labelled,
+    MeanMetric,
+    Metric,
+    PointwiseLoss,
+    named,
+)
 
 
+@named
 class Logloss(PointwiseLoss):
     labels = TWO_CLASSES
     curvature = "logistic"
@@ -23,15 +32,18 @@ class Logloss(PointwiseLoss):
         return transforms.logarithms(share / (1 - share))[0]
 
 
+@named
 class CrossEntropy(Logloss):
     labels = PROBABILITIES
     label_range = (0, 1)
 
 
+@named
 class MultiLogloss(CrossEntropy):
     many_labels = True
 
 
+@named
 class MultiClass(PointwiseLoss):
     labels = CLASSES
     curvature = "softmax"
@@ -41,6 +53,7 @@ class MultiClass(PointwiseLoss):
         return formulas.Softmax()
 
 
+@named
 class Accuracy(MeanMetric):
     """With several labels a row, all must be right."""
 
@@ -55,7 +68,7 @@ class Accuracy(MeanMetric):
         return ((scores > 0) == (rows.label > 0.5)).all(axis=0).astype(np.float64)
 
 
-class _ByClass(Metric):
+class _ByClass(Metric[Array]):
     """Sums each class's weight among the rows predicted right, the predictions, and the labels."""
 
     labels = TWO_CLASSES
@@ -76,24 +89,28 @@ def _ratio(part: float, whole: float) -> float:
     return float(part / whole) if whole else 0.0
 
 
+@named
 class Precision(_ByClass):
     def value(self, summary: Array) -> float:
         right, predicted, _ = exact.to_float(summary)[:, 1]
         return _ratio(right, predicted)
 
 
+@named
 class Recall(_ByClass):
     def value(self, summary: Array) -> float:
         right, _, labelled = exact.to_float(summary)[:, 1]
         return _ratio(right, labelled)
 
 
+@named
 class F1(_ByClass):
     def value(self, summary: Array) -> float:
         right, predicted, labelled = exact.to_float(summary)[:, 1]
         return _ratio(2 * right, predicted + labelled)
 
 
+@named
 class TotalF1(_ByClass):
     """The mean of the classes' F1, weighted by their labels' weight."""
 

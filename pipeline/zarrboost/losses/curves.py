@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.losses.base import TWO_CLASSES, Labelled, Metric
+from zarrboost.losses.base import TWO_CLASSES, Labelled, Metric, named
 
 MAX_BUCKETS = 1 << 15
 _LIMB_BITS = 28
@@ -38,8 +38,8 @@ class ScoreHistogram:
 
     def __add__(self, other: ScoreHistogram) -> ScoreHistogram:
         dropped, top = max(self.dropped_bits, other.dropped_bits), max(self.top, other.top)
-        keys = np.concatenate([own.keys >> (dropped - own.dropped_bits) for own in (self, other)])
-        lowered = [np.pad(own.sums, ((0, 0), (min(top - own.top, 2), 0), (0, 0)))[:, :2] for own in (self, other)]
+        keys = np.concatenate([part.keys >> (dropped - part.dropped_bits) for part in (self, other)])
+        lowered = [np.pad(part.sums, ((0, 0), (min(top - part.top, 2), 0), (0, 0)))[:, :2] for part in (self, other)]
         return self._compact(keys, np.concatenate(lowered), dropped, top)
 
     @classmethod
@@ -54,11 +54,12 @@ class ScoreHistogram:
         return cls(keys[starts] >> more, np.add.reduceat(sums[order], starts), dropped + more, top)
 
     def descending(self) -> Array:
-        """(classes, buckets) from the highest score down, in a unit of their own."""
+        """(classes, buckets) from the highest score down, in a unit of their part."""
         return (self.sums[::-1, 0] + np.ldexp(self.sums[::-1, 1], -_LIMB_BITS)).T
 
 
-class AUC(Metric):
+@named
+class AUC(Metric[ScoreHistogram]):
     """Rows in one bucket count as tied, so the error is at most half the share of pairs that meet in one."""
 
     labels = TWO_CLASSES
@@ -74,6 +75,7 @@ class AUC(Metric):
         return math.fsum(negative * (np.cumsum(positive) - positive / 2)) / pairs if pairs else math.nan
 
 
+@named
 class PRAUC(AUC):
     """By the trapezoid rule, as in CatBoost."""
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
 from zarrboost.losses.base import HostLoss, Labelled, Metric
 from zarrboost.model.outputs import CUSTOM_LOSS
+from zarrboost.params import Objective
 
 
 class CustomLoss(HostLoss):
@@ -17,13 +16,13 @@ class CustomLoss(HostLoss):
 
     name = CUSTOM_LOSS
 
-    def __init__(self, objective: Any, stand_in: Metric) -> None:
+    def __init__(self, objective: Objective, stand_in: Metric) -> None:
         self._objective, self.stand_in, self.labels = objective, stand_in, stand_in.labels
 
-    def summarize(self, scores: Array, rows: Labelled) -> Any:
+    def summarize(self, scores: Array, rows: Labelled) -> Array:
         return self.stand_in.summarize(scores, rows)
 
-    def value(self, summary: Any) -> float:
+    def value(self, summary: Array) -> float:
         return self.stand_in.value(summary)
 
     def derivatives(self, scores: Array, rows: Labelled) -> tuple[Array, Array]:

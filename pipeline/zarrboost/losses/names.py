@@ -3,51 +3,29 @@
 from __future__ import annotations
 
 import inspect
-from typing import Any
+from typing import TypeVar
 
 from zarrboost.errors import ParameterError, shorten, suggest
-from zarrboost.losses.base import Loss, Metric
-from zarrboost.losses.classification import (
-    F1,
-    Accuracy,
-    CrossEntropy,
-    Logloss,
-    MultiClass,
-    MultiLogloss,
-    Precision,
-    Recall,
-    TotalF1,
-)
-from zarrboost.losses.curves import AUC, PRAUC
-from zarrboost.losses.ranking import NDCG, LambdaMart, QueryRMSE
-from zarrboost.losses.regression import MAE, MAPE, R2, RMSE, Huber, MultiQuantile, MultiRMSE, Poisson, Quantile, Tweedie
+from zarrboost.losses import classification, curves, ranking, regression  # noqa: F401  (which fill METRICS)
+from zarrboost.losses.base import METRICS, Loss, Metric
 from zarrboost.model.outputs import family
 
-_LOSSES = {
-    kind.__name__: kind
-    for kind in (
-        *(RMSE, MultiRMSE, MAE, Quantile, MultiQuantile, Huber, Poisson, Tweedie),
-        *(Logloss, CrossEntropy, MultiLogloss, MultiClass, QueryRMSE, LambdaMart),
-    )
-}
-_METRICS = _LOSSES | {
-    kind.__name__: kind for kind in (AUC, PRAUC, Accuracy, Precision, Recall, F1, TotalF1, R2, MAPE, NDCG)
-}
+_Made = TypeVar("_Made", bound=Metric)
 
 
 def make_loss(name: str) -> Loss:
-    return _make(name, _LOSSES, "loss")
+    return _make(name, {known: kind for known, kind in METRICS.items() if issubclass(kind, Loss)}, "loss")
 
 
 def make_metric(name: str) -> Metric:
-    return _make(name, _METRICS, "metric")
+    return _make(name, METRICS, "metric")
 
 
 def higher_is_better(metric: str) -> bool:
-    return _METRICS.get(family(metric), Metric).higher_is_better
+    return METRICS.get(family(metric), Metric).higher_is_better
 
 
-def _make(name: str, kinds: dict[str, Any], what: str) -> Any:
+def _make(name: str, kinds: dict[str, type[_Made]], what: str) -> _Made:
     if not isinstance(name, str) or family(name) not in kinds:
         raise ParameterError(f"The {what} {name!r} is not supported. {suggest(family(str(name)), kinds)}")
     kind = kinds[family(name)]

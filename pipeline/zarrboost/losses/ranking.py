@@ -9,11 +9,12 @@ import numpy as np
 from zarrboost.arrays import Array
 from zarrboost.kernels.cpu import exact, ranking
 from zarrboost.kernels.cpu.transforms import exponentials
-from zarrboost.losses.base import CLASSES, RELEVANCE, HostLoss, Labelled, MeanMetric, Metric, weighted_mean
+from zarrboost.losses.base import CLASSES, RELEVANCE, HostLoss, Labelled, MeanMetric, Metric, named, weighted_mean
 
 _PAIRS_FROM_TOP = 30  # unless `top` is given; it keeps the work on a large group linear
 
 
+@named
 class QueryRMSE(MeanMetric, HostLoss):
     labels = RELEVANCE
     needs_groups = True
@@ -29,7 +30,8 @@ class QueryRMSE(MeanMetric, HostLoss):
         return gradient[None], hessian[None]
 
 
-class NDCG(Metric):
+@named
+class NDCG(Metric[Array]):
     labels = RELEVANCE
     higher_is_better = True
     needs_groups = True
@@ -56,6 +58,7 @@ class NDCG(Metric):
         return float(total / weight) if weight else math.nan
 
 
+@named
 class LambdaMart(NDCG, HostLoss):
     """Its value is the NDCG that it aims at."""
 

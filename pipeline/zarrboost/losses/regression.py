@@ -7,12 +7,12 @@ import math
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.kernels import formulas
-from zarrboost.kernels.cpu import exact
+from zarrboost.kernels.cpu import exact, formulas
 from zarrboost.kernels.cpu.transforms import logarithms
-from zarrboost.losses.base import Labelled, MeanMetric, Metric, PointwiseLoss, number_between, weighted_mean
+from zarrboost.losses.base import Labelled, MeanMetric, Metric, PointwiseLoss, named, number_between, weighted_mean
 
 
+@named
 class RMSE(PointwiseLoss):
     boost_from_average = True
 
@@ -26,17 +26,19 @@ class RMSE(PointwiseLoss):
         return mean_label
 
 
+@named
 class MultiRMSE(RMSE):
     bootstrap = "Bayesian"
     many_labels = True
 
 
+@named
 class MultiQuantile(PointwiseLoss):
     curvature = "quantile"
     boost_from_average = True
 
     def __init__(self, alpha: str) -> None:
-        self.alphas = np.array([number_between("alpha", own, 0, 1) for own in alpha.split(",")])
+        self.alphas = np.array([number_between("alpha", text, 0, 1) for text in alpha.split(",")])
 
     def dimensions(self, n_labels: int) -> int:
         return len(self.alphas)
@@ -50,11 +52,13 @@ class MultiQuantile(PointwiseLoss):
         return sample[order][np.searchsorted(mass, self.alphas * mass[-1])].astype(np.float64)
 
 
+@named
 class Quantile(MultiQuantile):
     def __init__(self, alpha: str = "0.5") -> None:
         super().__init__(str(float(alpha)))
 
 
+@named
 class MAE(MultiQuantile):
     def __init__(self) -> None:
         super().__init__("0.5")
@@ -63,6 +67,7 @@ class MAE(MultiQuantile):
         return formulas.Pinball(self.alphas, 2.0)
 
 
+@named
 class Huber(PointwiseLoss):
     leaf_steps = 4  # since its cautious steps fall short when most residuals exceed delta
     boost_from_average = True
@@ -77,6 +82,7 @@ class Huber(PointwiseLoss):
         return MAE().best_constant(mean_label, sample, sample_weight)
 
 
+@named
 class Poisson(PointwiseLoss):
     curvature = "exponential"
     leaf_steps = 10
@@ -89,6 +95,7 @@ class Poisson(PointwiseLoss):
         return logarithms(np.maximum(mean_label, 1e-30)[None])[0]
 
 
+@named
 class Tweedie(Poisson):
     curvature = "diagonal"
     leaf_steps = 1
@@ -101,13 +108,15 @@ class Tweedie(Poisson):
         return formulas.Tweedie(self._power)
 
 
+@named
 class MAPE(MeanMetric):
     def row_values(self, scores: Array, rows: Labelled) -> Array:
         label = rows.label[0]
         return np.abs(label - scores[0]) / np.where(label == 0, 1, np.abs(label))
 
 
-class R2(Metric):
+@named
+class R2(Metric[Array]):
     higher_is_better = True
 
     def summarize(self, scores: Array, rows: Labelled) -> Array:

@@ -1,4 +1,4 @@
-"""A trained model: oblivious trees, and what is needed to apply them to a table."""
+"""A trained model: its trees, and what is needed to apply them to a table."""
 
 from __future__ import annotations
 
@@ -10,18 +10,10 @@ import numpy as np
 from zarrboost.arrays import Array
 from zarrboost.model.schema import Schema
 from zarrboost.model.splits import CtrTable, Split, Tensor
+from zarrboost.model.tree import Tree
 
+ClassLabel = str | int | float | bool
 History = dict[str, dict[str, list[float]]]  # by data set, metric and tree
-
-
-@dataclass(frozen=True, eq=False)
-class Tree:
-    """Split d gives bit d of a row's leaf. Values are (leaves, dimensions) and include the learning rate."""
-
-    splits: tuple[Split, ...]
-    values: Array
-    weights: Array  # of the training rows in each leaf
-    rows: Array | None = None  # how many they were, which CatBoost's files do not say
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +27,7 @@ class Model:
     scale: float = 1.0
     tables: dict[Tensor, CtrTable] = field(default_factory=dict)
     nan_high: frozenset[int] = frozenset()  # the features whose NaN is above every border
-    classes: list[Any] | None = None
+    classes: list[ClassLabel] | None = None
     class_weights: list[float] | None = None
     params: dict[str, Any] = field(default_factory=dict)
     history: History = field(default_factory=dict)
@@ -46,7 +38,7 @@ class Model:
         return len(self.bias)
 
     @property
-    def outputs(self) -> list[Any]:
+    def outputs(self) -> list[ClassLabel]:
         """What each dimension stands for: a class, or else its position. A lone one is the second class's."""
         return self.classes[-self.dimensions :] if self.classes else list(range(self.dimensions))
 
@@ -54,7 +46,14 @@ class Model:
     def scores(self) -> dict[str, dict[str, float]]:
         """Each metric after the last tree that training kept, by data set."""
         last = self.best_iteration if self.params.get("use_best_model") and self.best_iteration is not None else -1
-        return {name: {metric: own[last] for metric, own in curves.items()} for name, curves in self.history.items()}
+        return {
+            name: {metric: curve[last] for metric, curve in curves.items()} for name, curves in self.history.items()
+        }
+
+    @property
+    def splits(self) -> list[Split]:
+        """Each once, in the order in which the trees first ask them."""
+        return list(dict.fromkeys(split for tree in self.trees for split in tree.splits))
 
     @property
     def leaf_weights(self) -> Array:

@@ -8,6 +8,7 @@ MAX_DEPTH = 16  # of a symmetric tree
 MAX_BORDERS = 255
 LIMITS = {
     "trees": 1_000_000,
+    "leaves in one tree": 1 << MAX_DEPTH,
     "features": 1_000_000,
     "outputs": 100_000,
     "leaf values": 2**31,

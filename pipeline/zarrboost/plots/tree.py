@@ -1,6 +1,7 @@
 """One tree: its questions from the root down, and under them the value and the weight of each leaf.
 
-All nodes of a level ask the same question, so a level is one band of alternating answers, however deep the tree is.
+In a symmetric tree all nodes of a level ask the same question, so a level is one band of alternating answers, however
+deep the tree is. In any other, each node is a box above its leaves.
 """
 
 from __future__ import annotations
@@ -16,11 +17,13 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from zarrboost.arrays import Array
 from zarrboost.model.ensemble import Model
 from zarrboost.model.splits import FREQUENCIES, CtrSplit, FloatSplit, OneHotSplit, Split
+from zarrboost.model.tree import Tree
 from zarrboost.plots.figures import BLUE, GREY, ORANGE, label, new_figure, tidy
 
 _ANSWERS = ListedColormap(["#e9edf1", "#a9c6e4"])
 _WORDED_LEVELS = 5  # whose answers are wide enough for a word
 _RULED_LEVELS = 7
+_LETTERS_ACROSS = 170
 _MOST_BARS = 256
 _MOST_NAMED_CLASSES = 12
 _HIGHEST = float(np.finfo(np.float32).max)
@@ -28,15 +31,21 @@ _HIGHEST = float(np.finfo(np.float32).max)
 
 def tree(model: Model, number: int, weights: Array | None, levels: Mapping[OneHotSplit, str]) -> Figure:
     """`weights` are a table's in each leaf, to show beside training's, and `levels` the texts that are known."""
-    own = model.trees[number]
-    heights = [0.36 * max(len(own.splits), 1), 1.6 if model.dimensions == 1 else 2.4, 1.6]
+    drawn = model.trees[number]
+    heights = [0.36 * max(drawn.depth, 1), 1.6 if model.dimensions == 1 else 2.4, 1.6]
     figure = new_figure(11, sum(heights) + 1)
     top, middle, bottom = figure.subplots(3, sharex=True, height_ratios=heights)
     top.set_title(f"Tree {number}")
-    _answers(top, [question(model, split, levels) for split in reversed(own.splits)])
-    _values(middle, own.values * model.scale, model.outputs)
-    _weights(bottom, own.weights, weights)
-    bottom.set(xlabel="leaf", xlim=(-0.5, len(own.values) - 0.5))
+    questions, leaves = [question(model, split, levels) for split in drawn.splits], list(range(drawn.n_leaves))
+    if drawn.symmetric:
+        _answers(top, questions[::-1])
+    else:
+        leaves = [leaf for leaf, _ in drawn.paths()]
+        _nodes(top, drawn, questions)
+    _values(middle, drawn.values[leaves] * model.scale, model.outputs)
+    _weights(bottom, drawn.weights[leaves], None if weights is None else weights[leaves])
+    bottom.set(xlabel="leaf", xlim=(-0.5, drawn.n_leaves - 0.5))
+    bottom.xaxis.set_major_formatter(lambda place, _: str(leaves[int(place)]) if 0 <= place < len(leaves) else "")
     bottom.xaxis.set_major_locator(MaxNLocator(16, integer=True, steps=[1, 2, 4, 8], min_n_ticks=1))
     return figure
 
@@ -78,6 +87,24 @@ def _answers(axes: Axes, questions: Sequence[str]) -> None:
                 axes.text(middle, level, "yes" if answer else "no", ha="center", va="center", fontsize=9 - level // 2)
     axes.set_yticks(range(depth), questions, fontsize="small")
     axes.set_ylim(max(depth, 1) - 0.5, -0.5)
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+
+
+def _nodes(axes: Axes, drawn: Tree, questions: Sequence[str]) -> None:
+    """A box is light above the leaves on its "no" side. It has its question if that fits."""
+    widths = drawn.side_sums(np.ones(drawn.n_leaves))
+    first_leaves: dict[tuple[int, int], int] = {}  # by level and node
+    for place, (_, path) in enumerate(drawn.paths()):
+        for level, turn in enumerate(path):
+            first_leaves.setdefault((level, turn.node), place)
+    for (level, node), first in first_leaves.items():
+        (no, yes), left, text = widths[node], first - 0.5, questions[node].replace("\n", " ")
+        axes.barh(level, [no, yes], 0.92, [left, left + no], color=_ANSWERS([0, 1]))
+        axes.vlines([left, left + no + yes], level - 0.5, level + 0.5, color="white", linewidth=1.5)
+        if len(text) <= _LETTERS_ACROSS * (no + yes) / drawn.n_leaves:
+            axes.text(left + (no + yes) / 2, level, text, ha="center", va="center", fontsize=7)
+    axes.set(yticks=[], ylabel="no | yes", ylim=(drawn.depth - 0.5, -0.5))
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
 

@@ -141,7 +141,7 @@ class PoolBatch:
 
 @dataclass(frozen=True, eq=False)
 class Span:
-    """A run of rows: those of `pieces` that the filters keep, less the first `skip`, and `n_rows` of them if known."""
+    """One task's rows: those of `pieces` that the filters keep, less the first `skip`, and `n_rows` if known."""
 
     reading: Reading
     pieces: Mapping[str, Sequence[Piece]]
@@ -163,7 +163,7 @@ class Span:
             task for key, own in self.pieces.items() for piece in own for task in piece.lazy_inputs(self._wanted[key])
         ]
 
-    def with_inputs(self, values: Sequence[Any]) -> Span:
+    def with_inputs(self, values: Sequence[object]) -> Span:
         rest = iter(values)
         pieces = {
             key: [piece.with_inputs(self._wanted[key], rest) for piece in own] for key, own in self.pieces.items()

@@ -30,7 +30,7 @@ def new_borders(dataset: Dataset, found: Survey, border_count: int | None, nan_m
             sample, border_count or DEFAULT_BORDER_COUNT, nan_mode if found.has_nan[feature] else None
         )
 
-    with ThreadPoolExecutor(dataset.runtime.threads) as threads:
+    with ThreadPoolExecutor(dataset.executor.threads) as threads:
         values = list(threads.map(choose, range(len(found.has_nan))))
     return Borders(values, (found.has_nan & (nan_mode == "Max")).tolist())
 

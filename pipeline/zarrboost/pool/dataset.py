@@ -11,9 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from zarrboost.engine import passes
-from zarrboost.engine.budget import Budget, within_budget
-from zarrboost.engine.runtime import Runtime
+from zarrboost.engine.executor import Executor
 from zarrboost.errors import InputError, shorten
 from zarrboost.model.borders import Borders
 from zarrboost.model.ensemble import Model
@@ -29,7 +27,8 @@ from zarrboost.readers.grids.tables import table_on_grid
 from zarrboost.readers.grids.variables import is_data_array
 from zarrboost.readers.memory import DaskPiece
 from zarrboost.readers.opening import open_table
-from zarrboost.readers.table import Request, Table, overlaps, piece_rows, ranges
+from zarrboost.readers.request import Request
+from zarrboost.readers.table import Table, overlaps, piece_rows, ranges
 from zarrboost.store.location import Location
 
 _WIDE_ROLES = ("label", "baseline")  # may have several columns
@@ -41,7 +40,7 @@ class Dataset:
     def __init__(
         self,
         pool: Pool,
-        runtime: Runtime,
+        executor: Executor,
         not_features: Sequence[str] = (),
         usual_roles: Mapping[str, list[str]] | None = None,
         model: Model | None = None,
@@ -60,7 +59,7 @@ class Dataset:
                 if (own := table.header.role_columns.get(role, [given])) != [given]:
                     raise InputError(f"The stored pool's {role} is {shorten(own)}, not {given!r}. Leave it out.")
             else:
-                roles[role] = self._open_role(role, given, runtime)
+                roles[role] = self._open_role(role, given, executor)
         self._require_same_lengths()
         taken = {name for role, names in roles.items() if role not in self._beside for name in names}
         self.schema, self.columns = find_features(table, pool, taken | set(table.spelled(not_features)))
@@ -77,17 +76,16 @@ class Dataset:
         else:
             self.read(self.schema.numbers, self.schema.categories)
 
-        self.runtime = within_budget(
-            runtime.in_process() if table.held else runtime,
+        self.executor = (executor.in_process() if table.held else executor).within_budget(
             table.read_bytes,
             "to read one chunk of the table",
             ", or store the table in smaller chunks",
         )
-        fast = table.fast_read_bytes > table.read_bytes and Budget.of(self.runtime).affords(table.fast_read_bytes)
+        fast = table.fast_read_bytes > table.read_bytes and self.executor.budget().affords(table.fast_read_bytes)
         self.reading = replace(self.reading, read_bytes=table.fast_read_bytes if fast else table.read_bytes)
         self._offsets: list[int] | None = None  # the first kept row of each piece, and then the number of rows
 
-    def _open_role(self, role: str, given: Any, runtime: Runtime) -> list[str]:
+    def _open_role(self, role: str, given: Any, executor: Executor) -> list[str]:
         """The columns that play a role: in the table, or in an array beside it."""
         names = [given] if isinstance(given, str) else None
         if role in _WIDE_ROLES and isinstance(given, list) and 0 < len(given) <= len(self.table.types):
@@ -177,7 +175,7 @@ class Dataset:
                     Span(bare.reading, bare._pieces(*rows), table_row=rows[0])
                     for rows in itertools.pairwise(self._offsets)
                 ]
-                self._offsets = [0, *itertools.accumulate(passes.map_all(self.runtime, "count", _count, spans))]
+                self._offsets = [0, *itertools.accumulate(self.executor.map("count", _count, spans))]
         return self._offsets
 
     @property
@@ -198,7 +196,7 @@ class Dataset:
         if table.measured:
             return table
         spans = [Span(Reading(), {DATA: [piece]}) for piece in table.pieces if piece.stop is None]
-        lengths = iter(passes.map_all(self.runtime, "count", _count, spans))
+        lengths = self.executor.map("count", _count, spans)
         pieces = [replace(piece, stop=next(lengths)) if piece.stop is None else piece for piece in table.pieces]
         return replace(table, pieces=pieces)
 

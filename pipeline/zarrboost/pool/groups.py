@@ -1,4 +1,4 @@
-"""Keeping groups whole: in the spans that tasks get, and in the runs of rows that they handle at once."""
+"""Keeping groups whole: in the spans that tasks get, and in the blocks that they make of them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.engine import passes
 from zarrboost.errors import InputError
 from zarrboost.pool.batches import PoolBatch, Span
 from zarrboost.pool.dataset import Dataset
@@ -20,18 +19,16 @@ MAX_GROUP_ROWS = 1 << 16
 _GROUPS_PER_PASS = 2_000_000
 
 
-class Run(NamedTuple):
+class BlockSource(NamedTuple):
+    """The batches that make up one block."""
+
     first_row: int
-    group_starts: Array  # within the run, and then its number of rows. Without groups, all rows are one.
+    group_starts: Array  # within the block, and then its number of rows. Without groups, all rows are one.
     batches: Iterator[PoolBatch]
 
-    @property
-    def n_rows(self) -> int:
-        return int(self.group_starts[-1])
 
-
-def runs(span: Span, most_rows: int) -> Iterator[Run]:
-    """A counted span as runs of about one size, each of whole groups. A run's batches must be read before the next."""
+def divide(span: Span, most_rows: int) -> Iterator[BlockSource]:
+    """Divide a counted span into like blocks of whole groups. One's batches must be read before the next's."""
     if not span.n_rows:
         return
     size = -(-span.n_rows // -(-span.n_rows // most_rows))
@@ -42,11 +39,11 @@ def runs(span: Span, most_rows: int) -> Iterator[Run]:
         ends = np.unique(starts[np.searchsorted(starts, ends)])
     breaks = ends.tolist()
     for number, batches in itertools.groupby(
-        span.batches(breaks), lambda own: bisect_right(breaks, own.first_row - span.first_row)
+        span.batches(breaks), lambda batch: bisect_right(breaks, batch.first_row - span.first_row)
     ):
         first = breaks[number - 1] if number else 0
-        own = starts[np.searchsorted(starts, first) : np.searchsorted(starts, breaks[number], "right")]
-        yield Run(span.first_row + first, own - first, batches)
+        within = starts[np.searchsorted(starts, first) : np.searchsorted(starts, breaks[number], "right")]
+        yield BlockSource(span.first_row + first, within - first, batches)
 
 
 def between_groups(dataset: Dataset, cuts: list[int]) -> list[int]:
@@ -58,7 +55,7 @@ def between_groups(dataset: Dataset, cuts: list[int]) -> list[int]:
     spans = [only.span(cut - 1, min(cut + MAX_GROUP_ROWS, dataset.n_rows)) for cut in inner]
     return [
         0,
-        *passes.map_all(dataset.runtime, "find-groups", partial(_next_group, dataset.n_rows), spans),
+        *dataset.executor.map("find-groups", partial(_next_group, dataset.n_rows), spans),
         dataset.n_rows,
     ]
 
@@ -68,14 +65,14 @@ def whole_spans(dataset: Dataset) -> list[Span]:
 
 
 def require_contiguous(dataset: Dataset) -> None:
-    """Refuse a group that comes in several runs. Very many groups are checked a share of their hashes at a time."""
+    """Refuse a group that comes in several places. Very many groups are checked a share of their hashes at a time."""
     spans = whole_spans(dataset.only(["group_id"], numbers=(), categories=()))
     n_groups = dataset.n_rows
     if n_groups > _GROUPS_PER_PASS:
-        n_groups = sum(passes.map_all(dataset.runtime, "count-groups", _count_groups, spans))
+        n_groups = sum(dataset.executor.map("count-groups", _count_groups, spans))
     n_shares = -(-n_groups // _GROUPS_PER_PASS)
     for share in range(n_shares):
-        found = passes.map_all(dataset.runtime, "check-groups", partial(_share_of_groups, share, n_shares), spans)
+        found = dataset.executor.map("check-groups", partial(_share_of_groups, share, n_shares), spans)
         starts, hashes = (np.concatenate(parts) for parts in zip(*found))
         order = np.argsort(hashes, kind="stable")
         if len(repeats := np.flatnonzero(np.diff(hashes[order]) == 0)):
@@ -87,7 +84,7 @@ def require_contiguous(dataset: Dataset) -> None:
 
 
 def _groups(span: Span) -> tuple[Array, Array]:
-    """Where each run of one group_id starts within the span, and its hash."""
+    """Where each group starts within the span, and its hash."""
     only = span.only("group_id")
     hashes = np.concatenate([np.empty(0, np.uint64), *(batch.role_hashes("group_id") for batch in only.batches())])
     starts = np.flatnonzero(np.diff(hashes, prepend=~hashes[:1]))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError, shorten
-from zarrboost.model.ensemble import Model
+from zarrboost.model.ensemble import ClassLabel, Model
 from zarrboost.model.outputs import family
 from zarrboost.pool.batches import PoolBatch
 from zarrboost.readers.columns import to_levels
@@ -28,7 +29,7 @@ def require_labels(batch: PoolBatch) -> None:
         batch.require(finite | unweighted, "label is infinite, or too large for float32,", "Correct or remove the row.")
 
 
-def class_indexes(batch: PoolBatch, classes: list[Any]) -> Array:
+def class_indexes(batch: PoolBatch, classes: Sequence[ClassLabel]) -> Array:
     """Each row's position among ascending classes, or -1."""
     if isinstance(classes[0], str):
         texts, codes = to_levels(batch.label_column, "The label")
@@ -48,7 +49,7 @@ class Encoded(NamedTuple):
 class Target:
     """With `classes`, a label becomes its class's index, and the class's weight multiplies the row's."""
 
-    classes: list[Any] | None = None
+    classes: list[ClassLabel] | None = None
     class_weights: list[float] | None = None
 
     @classmethod

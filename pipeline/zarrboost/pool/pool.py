@@ -8,6 +8,7 @@ from typing import Any
 from zarrboost.errors import InputError, ParameterError
 from zarrboost.pool.folds import Fold
 from zarrboost.readers.csv.options import CsvOptions
+from zarrboost.store.location import StorageOptions
 
 
 @dataclass(eq=False, repr=False)
@@ -41,7 +42,9 @@ class Pool:
 
     Examples
     --------
-    >>> pool = Pool("flights/*.parquet", "delay", cat_features=["flight"], ignored_features=["id"])
+    >>> import zarrboost as zb
+    >>> zb.Pool("flights/*.parquet", "delay", cat_features=["flight"], ignored_features=["id"])
+    <Pool of str, label='delay'>
     """
 
     data: Any
@@ -58,7 +61,7 @@ class Pool:
     filters: Any = None
     missing_label: str = "raise"
     csv_options: dict[str, Any] | None = None
-    storage_options: dict[str, Any] | None = None
+    storage_options: StorageOptions = None
 
     def __post_init__(self) -> None:
         if self.missing_label not in ("raise", "drop"):
@@ -81,20 +84,20 @@ class BareTable(Pool):
     """An eval set whose label, weight and so on are in the columns where the training table has them."""
 
 
-def as_pool(data: Any, **given: Any) -> Pool:
+def as_pool(data: object, **given: Any) -> Pool:
     """A Pool from a table or Pool, and what was passed beside it."""
     given = {name: value for name, value in given.items() if value is not None}
     if not isinstance(data, Pool):
         return Pool(data, **given)
     for name, value in given.items():
-        own = getattr(data, name)
-        same = own is value or (isinstance(own, str | list | dict) and type(own) is type(value) and own == value)
-        if own is not None and not same and name != "missing_label":
+        held = getattr(data, name)
+        same = held is value or (isinstance(held, str | list | dict) and type(held) is type(value) and held == value)
+        if held is not None and not same and name != "missing_label":
             raise InputError(f"The Pool has its own {name}, and another was passed beside it. Give only one.")
     return replace(data, **given)
 
 
-def eval_pools(eval_set: Any, learn: Pool) -> list[Pool]:
+def eval_pools(eval_set: object, learn: Pool) -> list[Pool]:
     """The pools that `eval_set` stands for."""
     shared = {name: getattr(learn, name) for name in ("missing_label", "csv_options", "storage_options")}
     pools = []

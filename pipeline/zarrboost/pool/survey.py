@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
 
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.engine import passes
+from zarrboost.engine.reduction import Sum
 from zarrboost.errors import InputError
 from zarrboost.kernels.cpu import exact, maths, sampling
 from zarrboost.kernels.cpu.digests import digest
 from zarrboost.kernels.streams import stream
+from zarrboost.model.ensemble import ClassLabel
 from zarrboost.pool.batches import PoolBatch, Span
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.labels import require_labels
@@ -36,7 +35,9 @@ class Survey:
     has_nan: Array  # by numeric feature
     levels: list[dict[int, str] | None]  # by categorical feature; None beyond MAX_LEVELS
     label_sums: Array  # exact and weighted, by column
-    classes: dict[Any, Array] | None  # the exact weight of each label value; None beyond MAX_CLASSES, or if not asked
+    classes: (
+        dict[ClassLabel, Array] | None
+    )  # the exact weight of each label value; None beyond MAX_CLASSES, or if not asked
     n_rows: int = 0
     n_weighted: int = 0
     weight_sum: Array = field(default_factory=exact.zeros)
@@ -69,7 +70,7 @@ class Survey:
             label_samples=self.label_samples + other.label_samples,
         )
 
-    def sorted_classes(self) -> list[Any]:
+    def sorted_classes(self) -> list[ClassLabel]:
         """The label's values as the Python type that they came as."""
         assert self.classes is not None and self.label_type is not None
         convert = {"text": str, "bool": bool, "int": int, "float": float}[self.label_type]
@@ -88,8 +89,11 @@ def survey(dataset: Dataset, *, numeric_classes: bool = False, with_digest: bool
         )
 
     def run(n_rows: int) -> Survey:
-        task = partial(_survey_span, numeric_classes, with_digest, n_rows)
-        return passes.map_reduce(dataset.runtime, "survey", task, Survey.merge, dataset.spans())
+        reading = dataset.reading
+        surveying = Surveying(
+            len(reading.numbers), len(reading.categories), dataset.width("label"), n_rows, numeric_classes, with_digest
+        )
+        return dataset.executor.reduce(surveying, Span.batches, dataset.spans())
 
     found = run(dataset.n_rows)
     if not found.n_weighted:
@@ -105,13 +109,27 @@ def _sample_rows(n_features: int) -> int:
     return min(max(_SAMPLE_VALUES // max(n_features, 1), _LEAST_SAMPLE_ROWS), _SAMPLE_ROWS)
 
 
-def _survey_span(numeric_classes: bool, with_digest: bool, n_rows: int, span: Span) -> Survey:
-    total = _nothing(span)
-    for batch in span.batches():
-        total = total.merge(_survey_batch(batch, total, _nothing(span), numeric_classes, n_rows))
-        if with_digest:
-            total.digest = total.digest + digest(stream("source"), batch.first_row, batch.n_rows, _contents(batch))
-    return total
+@dataclass(frozen=True)
+class Surveying(Sum[PoolBatch, Survey]):
+    n_numbers: int
+    n_categories: int
+    n_labels: int
+    n_rows: int  # that the sample is drawn from
+    numeric_classes: bool
+    with_digest: bool
+    name = "survey"
+
+    def start(self) -> Survey:
+        return Survey(np.zeros(self.n_numbers, bool), [{}] * self.n_categories, exact.zeros(self.n_labels), {})
+
+    def add(self, total: Survey, batch: PoolBatch) -> Survey:
+        found = _survey_batch(batch, total, self.start(), self.numeric_classes, self.n_rows)
+        if self.with_digest:
+            found.digest = digest(stream("source"), batch.first_row, batch.n_rows, _contents(batch))
+        return total.merge(found)
+
+    def merge(self, first: Survey, second: Survey) -> Survey:
+        return first.merge(second)
 
 
 def _contents(batch: PoolBatch) -> Iterator[Array]:
@@ -121,12 +139,6 @@ def _contents(batch: PoolBatch) -> Iterator[Array]:
     for role in batch.reading.roles:
         as_text = role == "group_id" or (role == "label" and batch.label_type == "text")
         yield batch.role_hashes(role) if as_text else batch.numbers(role)
-
-
-def _nothing(span: Span) -> Survey:
-    reading = span.reading
-    label_sums = exact.zeros(len(reading.roles.get("label", ())))
-    return Survey(np.zeros(len(reading.numbers), bool), [{}] * len(reading.categories), label_sums, {})
 
 
 def _survey_batch(batch: PoolBatch, before: Survey, found: Survey, numeric_classes: bool, n_rows: int) -> Survey:
@@ -169,7 +181,7 @@ def _survey_batch(batch: PoolBatch, before: Survey, found: Survey, numeric_class
     return found
 
 
-def _class_weights(batch: PoolBatch) -> dict[Any, Array] | None:
+def _class_weights(batch: PoolBatch) -> dict[ClassLabel, Array] | None:
     if batch.label_type == "text":
         texts, codes = to_levels(batch.label_column, "The label")
         values = texts.to_numpy(zero_copy_only=False)
@@ -189,7 +201,9 @@ def _merge_levels(first: dict[int, str] | None, second: dict[int, str] | None) -
     return merged if merged is not None and len(merged) <= MAX_LEVELS else None
 
 
-def _merge_classes(first: dict[Any, Array] | None, second: dict[Any, Array] | None) -> dict[Any, Array] | None:
+def _merge_classes(
+    first: dict[ClassLabel, Array] | None, second: dict[ClassLabel, Array] | None
+) -> dict[ClassLabel, Array] | None:
     if first is None or second is None:
         return None
     merged = first | {value: first.get(value, 0) + total for value, total in second.items()}

@@ -68,14 +68,14 @@ def _plain(values: pa.Array) -> pa.Array:
     return values.cast(type_)
 
 
-def _native(dtype: np.dtype[Any]) -> np.dtype[Any]:
+def _native(dtype: np.dtype) -> np.dtype:
     """The nearest type that Arrow takes."""
     if dtype.kind in "Mm" and (unit := np.datetime_data(dtype))[0] not in _TICKS_PER_SECOND:
         return np.dtype(f"{dtype.kind}8[{'ns' if unit[0] in ('ps', 'fs', 'as') else 's'}]")
     return np.dtype(object) if dtype.kind == "T" else dtype.newbyteorder("=")
 
 
-def arrow_type(dtype: np.dtype[Any]) -> pa.DataType:
+def arrow_type(dtype: np.dtype) -> pa.DataType:
     if dtype.kind == "c":
         raise InputError("Complex data not supported. Pass the real and imaginary parts as columns of their own.")
     if dtype.kind in "OSTU":

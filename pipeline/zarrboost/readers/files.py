@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from zarrboost.errors import InputError, SourceNotFoundError
 from zarrboost.readers.columns import Column
-from zarrboost.store.location import Location
+from zarrboost.store.location import Location, StorageOptions
 
 _TABLE_FILE = re.compile(r"\.(parquet|parq|pq|(csv|tsv|tab|psv|txt)(\.(gz|bz2|xz|zst|zip))?)$|^[^.]*$", re.IGNORECASE)
 _ZARR_FILES = {"zarr.json", ".zarray", ".zgroup"}
@@ -74,7 +74,7 @@ def natural_key(text: str) -> tuple[list[Any], str]:
     return [int(run) if index % 2 else run for index, run in enumerate(re.split(r"([0-9]+)", text))], text
 
 
-def find_files(sources: Sequence[Any], storage_options: dict[str, Any] | None) -> tuple[list[File], list[Location]]:
+def find_files(sources: Sequence[Any], storage_options: StorageOptions) -> tuple[list[File], list[Location]]:
     """The files, and the places that must not be written to. Each glob or folder is sorted; a list keeps its order."""
     found: list[tuple[Location, str]] = []
     places = []

@@ -36,7 +36,7 @@ class GpuBatch(Batch):
         device = device_of(out)
         usable = device is device_of(self.matrix) and self.matrix.flags.c_contiguous
         sources = np.array([self.positions[name] for name in names], np.int64)
-        bin_floats(borders, self.matrix if usable else device.copy(self.matrix), sources, out, at)
+        bin_floats(borders, self.matrix if usable else device.memory.copy(self.matrix), sources, out, at)
 
     def _on_host(self) -> Batch:
         return Batch(self.n_rows, {}, to_host(self.matrix), self.positions)

@@ -20,8 +20,9 @@ from zarrboost.readers.grids.tables import grid_table
 from zarrboost.readers.grids.variables import is_data_array, is_dataset
 from zarrboost.readers.memory import dask_table, memory_table
 from zarrboost.readers.parquet import parquet_table
+from zarrboost.readers.request import Request
 from zarrboost.readers.stored import require_alike, stored_table
-from zarrboost.readers.table import Request, Table, require_width
+from zarrboost.readers.table import Table, require_width
 from zarrboost.store.pool import StoredPool, is_pool
 
 _PATHS = (str, os.PathLike, StoredPool)

@@ -41,7 +41,7 @@ class StoredBatch(Batch):
         positions = [self.positions[name] for name in names]
         if self.matrix is None or not np.array_equal(self.borders.padded[positions], borders.padded):
             return super().bin(names, borders, out, at)
-        write = device_of(out).write
+        write = device_of(out).memory.write
         for row, (position, values) in enumerate(zip(positions, borders.values)):
             # Kernels check no bounds, and a checksum is no defence against a file made to mislead.
             write(out[row, at : at + self.n_rows], np.minimum(self.matrix[:, position], len(values)))

@@ -5,18 +5,17 @@ from __future__ import annotations
 import itertools
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 from dask.delayed import Delayed
 
 from zarrboost.errors import InputError
 from zarrboost.readers.batch import Batch
-from zarrboost.readers.csv.options import GUESSED, CsvOptions
-from zarrboost.readers.grids.grid import Grid
+from zarrboost.readers.grid import Grid
 from zarrboost.readers.names import respelled
 from zarrboost.store.layout import Header
 from zarrboost.store.location import Location
@@ -30,18 +29,6 @@ TOO_WIDE = f"The limit is {MAX_COLUMNS:,}. Select fewer, or check that rows and 
 def require_width(n_columns: int) -> None:
     if n_columns > MAX_COLUMNS:
         raise InputError(f"The table has {n_columns:,} columns. {TOO_WIDE}")
-
-
-class Request(NamedTuple):
-    """What a table is opened for, as far as that decides how."""
-
-    storage_options: dict[str, Any] | None = None
-    csv_options: CsvOptions = GUESSED
-    may_match: Callable[[Mapping[str, pa.Scalar]], bool] | None = None  # whether a partition's rows can be wanted
-    single_column: bool = False  # as for a label: one dimension is enough, and a list holds values, not paths
-    label: Sequence[str] = ()
-    dimensions: Sequence[Any] = ()  # of a label that is passed beside a grid
-    features: Sequence[str] = ()  # if they are known already
 
 
 @dataclass(frozen=True)

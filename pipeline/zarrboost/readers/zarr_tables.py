@@ -16,7 +16,8 @@ from zarrboost.readers.files import natural_key, reading_chunks
 from zarrboost.readers.grids.tables import grid_table
 from zarrboost.readers.grids.variables import group_dataset, holds_variables
 from zarrboost.readers.memory import position_names, require_matrix
-from zarrboost.readers.table import Piece, Request, Table, Wanted, piece_rows, ranges
+from zarrboost.readers.request import Request
+from zarrboost.readers.table import Piece, Table, Wanted, piece_rows, ranges
 from zarrboost.store.location import Location
 
 

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from zarr.abc.store import Store
 
 
+StorageOptions = dict[str, Any] | None  # for fsspec
+
+
 @dataclass(frozen=True)
 class Location:
     """Local paths are absolute, so that workers in another folder find them."""
@@ -24,7 +27,7 @@ class Location:
     path: str
 
     @classmethod
-    def of(cls, url: str | os.PathLike[str], storage_options: dict[str, Any] | None = None) -> Location:
+    def of(cls, url: str | os.PathLike[str], storage_options: StorageOptions = None) -> Location:
         if not isinstance(url, str | os.PathLike) or not os.fspath(url):
             raise InputError(f"Expected a path or URL, not {url!r}.")
         try:

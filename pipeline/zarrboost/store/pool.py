@@ -16,7 +16,7 @@ from zarrboost.arrays import Array
 from zarrboost.display import Summary, one_line
 from zarrboost.errors import InputError, SourceNotFoundError, shorten
 from zarrboost.store import layout
-from zarrboost.store.location import Location
+from zarrboost.store.location import Location, StorageOptions
 from zarrboost.store.stored_array import StoredArray
 
 if TYPE_CHECKING:
@@ -125,8 +125,23 @@ class Chunks:
         return chunk
 
 
-def open_pool(path: str | os.PathLike[str], *, storage_options: dict[str, Any] | None = None) -> StoredPool:
-    """Open a pool that `quantize` wrote. Its rows are read, and checked, when they are used."""
+def open_pool(path: str | os.PathLike[str], *, storage_options: StorageOptions = None) -> StoredPool:
+    """Open a pool that `quantize` wrote. Its rows are read, and checked, when they are used.
+
+    Parameters
+    ----------
+    path
+        A path or URL.
+    storage_options
+        Passed to fsspec.
+
+    Examples
+    --------
+    >>> import zarrboost as zb
+    >>> _ = zb.quantize([[0.5], [1.5]], "rows.zarr")
+    >>> zb.open_pool("rows.zarr").get_borders()
+    {'0': array([1.], dtype=float32)}
+    """
     return StoredPool(Location.of(path, storage_options))
 
 

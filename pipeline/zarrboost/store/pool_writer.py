@@ -16,6 +16,8 @@ from zarrboost.store.location import Location
 
 _FINISHED = "finished"
 
+Checksums = dict[int, list[int]]  # by chunk and array
+
 
 class PoolWriter:
     def __init__(self, location: Location, header: layout.Header) -> None:
@@ -34,7 +36,7 @@ class PoolWriter:
         )
         location.fs.makedirs(self._finished.path, exist_ok=True)
 
-    def finished_chunks(self) -> dict[int, list[int]]:
+    def finished_chunks(self) -> Checksums:
         """The checksums of each chunk that this or an earlier run has written. They are the names of empty files."""
         self.location.fs.invalidate_cache()
         marks = [
@@ -46,12 +48,15 @@ class PoolWriter:
         n_rows = min(self.header.chunk_rows, self.header.n_rows - number * self.header.chunk_rows)
         return {name: np.empty((width, n_rows), layout.DTYPES[name]) for name, width in self.header.widths.items()}
 
-    def write_chunk(self, number: int, chunk: dict[str, Array]) -> None:
+    def write_chunk(self, number: int, chunk: dict[str, Array]) -> list[int]:
+        """Returns the checksum of each array."""
         start = number * self.header.chunk_rows
         for name, array in self._arrays.items():
             array[:, start : start + chunk[name].shape[1]] = chunk[name]
-        mark = "-".join(map(str, [number, *(layout.checksum(chunk[name]) for name in self._arrays)]))
+        checksums = [layout.checksum(chunk[name]) for name in self._arrays]
+        mark = "-".join(map(str, [number, *checksums]))
         self.location.fs.pipe_file((self._finished / mark).path, b"")
+        return checksums
 
     def require_visible(self) -> None:
         """A worker with a disk of its own would otherwise write chunks that nobody can read."""
@@ -61,10 +66,11 @@ class PoolWriter:
                 "pass the table straight to fit, which needs none."
             )
 
-    def finish(self) -> None:
+    def finish(self, checksums: Checksums) -> None:
         """Write the metadata, which makes the pool one."""
-        finished = self.finished_chunks()
-        by_array = np.array([finished[number] for number in range(self.header.n_chunks)], np.uint32).T
+        if self.finished_chunks() != checksums:  # as when another job has cleared this one's folder
+            raise OSError(f"Chunks that were written to {self.location} are gone. Run the job again.")
+        by_array = np.array([checksums[number] for number in range(self.header.n_chunks)], np.uint32).T
         self._checksums[...] = by_array
         saved = self.header.to_json()
         self._group.attrs[layout.ATTRIBUTE] = {**saved, "fingerprint": layout.fingerprint(saved, by_array)}

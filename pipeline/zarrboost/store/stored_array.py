@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numcodecs import Zstd
@@ -25,7 +24,7 @@ class StoredArray:
 
     location: Location
     shape: tuple[int, int]
-    dtype: np.dtype[Any]
+    dtype: np.dtype
     chunk_length: int
 
     @classmethod

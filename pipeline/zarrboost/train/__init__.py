@@ -1,1 +1,1 @@
-"""Boosting: one round over the cached chunks per tree level."""
+"""Boosting: a grower finds each tree's shape, and a solver its leaves, in rounds over the cached blocks."""

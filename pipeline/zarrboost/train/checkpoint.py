@@ -13,37 +13,28 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.engine.cache import Step
+from zarrboost.engine.reduction import Sum
 from zarrboost.kernels.cpu.digests import digest
+from zarrboost.kernels.devices import to_host
 from zarrboost.kernels.streams import stream
+from zarrboost.model.ensemble import History
 from zarrboost.store import checkpoints
 from zarrboost.store.location import Location
-from zarrboost.train.chunks import Chunk, Cut
-from zarrboost.train.monitor import History
+from zarrboost.train.state import FitState, Grown, Shape
 
 logger = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN = 30  # unless checkpoint_every is given
 
 
-class Grown(NamedTuple):
-    """A finished tree in a chunk's terms."""
-
-    cuts: tuple[Cut, ...]
-    values: Array  # (orders, leaves, dimensions)
-    weights: Array
-    rows: Array
-
-
-class State(NamedTuple):
+class Checkpoint(NamedTuple):
     """A fit between two trees. The last tree's metrics are not yet in the history."""
 
     trees: Sequence[Grown]
@@ -51,19 +42,20 @@ class State(NamedTuple):
     history: History
 
 
-@dataclass(frozen=True)
-class Fingerprint(Step):
-    """Sums a digest of the rows as they were loaded."""
+class Fingerprint(Sum[FitState, Array]):
+    """A digest of the rows, before the fit has changed anything."""
 
     name = "fingerprint"
 
-    def start(self, group: int) -> Array:
+    def start(self) -> Array:
         return np.zeros(1, np.uint64)
 
-    def add(self, accumulator: Array, chunk: Chunk, group: int) -> None:
-        accumulator += digest(
-            stream("rows", chunk.data_set, chunk.order), chunk.first_row, chunk.n_rows, chunk.contents()
-        )
+    def add(self, total: Array, state: FitState) -> Array:
+        block, starts_group = state.block, np.zeros(state.block.n_rows, np.uint8)
+        starts_group[block.group_starts[:-1]] = block.grouped
+        arrays = block.bins, state.statistics, block.label, block.weight, block.hashes, state.scores, starts_group
+        bits = stream("rows", state.data_set, state.order)
+        return total + digest(bits, block.first_row, block.n_rows, map(to_host, arrays))
 
 
 class Checkpointer:
@@ -75,9 +67,10 @@ class Checkpointer:
             hashlib.sha256(json.dumps(self._job, sort_keys=True).encode()).hexdigest()[:24] + checkpoints.SUFFIX
         )
         self._saved_at, self._saved_trees = time.monotonic(), 0
-        self._latest: tuple[int, State] | None = None
+        self._latest: tuple[int, Checkpoint] | None = None
 
-    def load(self) -> State | None:
+    def load(self, restore: Callable[[Any], Shape]) -> Checkpoint | None:
+        """`restore` makes a shape from its JSON."""
         self._folder.fs.invalidate_cache()
         if not self._file.exists():
             self._explain_others()
@@ -87,22 +80,26 @@ class Checkpointer:
         except ValueError as error:
             logger.warning("Starting afresh, since the checkpoint %s cannot be used: %s.", self._file, error)
             return None
-        all_cuts = [tuple(Cut(*cut) for cut in cuts) for cuts in document["cuts"]]
-        ends = np.cumsum([1 << len(cuts) for cuts in all_cuts])[:-1]
+        shapes = list(map(restore, document["cuts"]))
+        ends = np.cumsum([shape.n_leaves for shape in shapes])[:-1]
         parts = (
             np.split(arrays["values"], ends, axis=1),
             np.split(arrays["weights"], ends),
             np.split(arrays["rows"], ends),
         )
-        trees = [Grown(cuts, values.copy(), weights, rows) for cuts, values, weights, rows in zip(all_cuts, *parts)]
+        trees = [Grown(shape, values.copy(), weights, rows) for shape, values, weights, rows in zip(shapes, *parts)]
         logger.warning("Resuming after tree %d from the checkpoint %s.", len(trees), self._file)
         self._saved_trees = len(trees)
-        return State(trees, arrays["magnitudes"], document["history"])
+        return Checkpoint(trees, arrays["magnitudes"], document["history"])
 
-    def note(self, state: State) -> None:
-        """Take the state after a tree, and save it if that is due. Its lists may go on growing."""
-        self._latest = len(state.trees), state
-        if len(state.trees) % self._every == 0 if self._every else time.monotonic() - self._saved_at > _SECONDS_BETWEEN:
+    def note(self, checkpoint: Checkpoint) -> None:
+        """Take the fit after a tree, and save it if that is due. Its lists may go on growing."""
+        self._latest = len(checkpoint.trees), checkpoint
+        if (
+            len(checkpoint.trees) % self._every == 0
+            if self._every
+            else time.monotonic() - self._saved_at > _SECONDS_BETWEEN
+        ):
             self._save()
 
     @contextmanager
@@ -131,19 +128,20 @@ class Checkpointer:
     def _save(self) -> None:
         if self._latest is None or self._latest[0] == self._saved_trees:
             return
-        count, state = self._latest
-        trees = state.trees[:count]
+        count, checkpoint = self._latest
+        trees = checkpoint.trees[:count]
         history = {
-            name: {metric: curve[: count - 1] for metric, curve in own.items()} for name, own in state.history.items()
+            name: {metric: curve[: count - 1] for metric, curve in curves.items()}
+            for name, curves in checkpoint.history.items()
         }
         arrays = {
             "values": np.concatenate([tree.values for tree in trees], axis=1),
             "weights": np.concatenate([tree.weights for tree in trees]),
             "rows": np.concatenate([tree.rows for tree in trees]),
-            "magnitudes": state.magnitudes,
+            "magnitudes": checkpoint.magnitudes,
         }
         checkpoints.write_checkpoint(
-            self._file, {"job": self._job, "cuts": [tree.cuts for tree in trees], "history": history}, arrays
+            self._file, {"job": self._job, "cuts": [tree.shape.to_json() for tree in trees], "history": history}, arrays
         )
         self._saved_at, self._saved_trees = time.monotonic(), count
 
@@ -153,8 +151,8 @@ class Checkpointer:
                 other = checkpoints.read_checkpoint(self._folder.at(path))[0]["job"]
             except ValueError:
                 continue
-            own, theirs = self._job["parameters"], other["parameters"]
-            changed = sorted(name for name in own.keys() | theirs.keys() if own.get(name) != theirs.get(name))
+            ours, theirs = self._job["parameters"], other["parameters"]
+            changed = sorted(name for name in ours.keys() | theirs.keys() if ours.get(name) != theirs.get(name))
             reasons = [f"different parameters ({', '.join(changed)})"] * bool(changed)
             reasons += ["different data"] * (other["data"] != self._job["data"])
             logger.warning("Starting afresh. The checkpoint %s is left alone: it has %s.", path, " and ".join(reasons))

@@ -1,4 +1,4 @@
-"""The byte columns of a chunk that the search may split, and what a split of each means for the model."""
+"""The byte columns of a fit that a grower may split, and what a split of each means for the model."""
 
 from __future__ import annotations
 
@@ -8,14 +8,16 @@ from collections.abc import Callable
 
 import numpy as np
 
+from zarrboost.errors import InputError
 from zarrboost.kernels.cpu.gains import JOINT, ONE_HOT, ORDERED
 from zarrboost.model.borders import Borders
+from zarrboost.model.schema import CATEGORY, Schema
 from zarrboost.model.splits import FloatSplit, OneHotSplit, Split, Tensor
-from zarrboost.params import Params
+from zarrboost.params import Directions, Params
 from zarrboost.train.categories.limits import SMALL_TABLE
 from zarrboost.train.categories.scheme import Scheme, Statistic
 from zarrboost.train.categories.tracker import Parts
-from zarrboost.train.chunks import Cut
+from zarrboost.train.cuts import Cut
 
 _MAX_COMBINATIONS = 32
 _MAX_SHELF_COLUMNS = 128
@@ -41,15 +43,17 @@ class Columns:
         varying = [column for column, values in enumerate(borders.values) if len(values)]
         self.numbers, self.borders = [numbers[column] for column in varying], borders.take(varying)
         self.one_hots = {
-            feature: np.array(sorted(own), np.uint32)
-            for feature, own in levels.items()
-            if own is not None and 1 < len(own) <= params.one_hot_max_size
+            feature: np.array(sorted(hashes), np.uint32)
+            for feature, hashes in levels.items()
+            if hashes is not None and 1 < len(hashes) <= params.one_hot_max_size
         }
         many = {
-            feature: own for feature, own in levels.items() if own is None or len(own) > max(params.one_hot_max_size, 1)
+            feature: hashes
+            for feature, hashes in levels.items()
+            if hashes is None or len(hashes) > max(params.one_hot_max_size, 1)
         }
         self.categories = list(many)
-        self.most_levels = [1 << 32 if own is None else len(own) for own in many.values()]
+        self.most_levels = [1 << 32 if hashes is None else len(hashes) for hashes in many.values()]
         self.scheme = scheme if many else None
         self.statistics = self.scheme.statistics if self.scheme else ()
         self._rename = rename
@@ -64,11 +68,12 @@ class Columns:
         self.tensors: list[Parts | None] = [None] * (len(many) + self.n_combinations)  # by place
 
         plain = [(len(values) + 1, ORDERED) for values in self.borders.values]
-        plain += [(len(own) + 1, ONE_HOT) for own in self.one_hots.values()]  # the last bin is for other levels
+        plain += [(len(hashes) + 1, ONE_HOT) for hashes in self.one_hots.values()]  # the last bin is for other levels
         of_single = [(statistic.n_codes, JOINT if statistic.joint else ORDERED) for statistic in self.statistics]
         runs = [plain] + [of_single] * len(many) + [of_single[:-1]] * self.n_combinations
+        self.n_binned = len(plain)  # the columns that blocks hold, as opposed to a fit's states
         self._ends = list(itertools.accumulate(map(len, runs)))
-        self.n_bins, self.kinds = np.array([own for run in runs for own in run], np.int64).reshape(-1, 2).T.copy()
+        self.n_bins, self.kinds = np.array([column for run in runs for column in run], np.int64).reshape(-1, 2).T.copy()
         self.directions = np.zeros(len(self), np.int64)  # of monotone constraints
         self.factors = (np.arange(len(self)) < len(plain)).astype(np.float64)  # on the score; 0 for an empty place
 
@@ -101,3 +106,16 @@ class Columns:
             tuple(split for split in splits if isinstance(split, OneHotSplit)),
         )
         return self._rename(tensor) if self._rename else tensor
+
+
+def directions_by_feature(constraints: Directions | None, schema: Schema, dimensions: int) -> dict[int, int]:
+    """From a list by position, or a dict by name or position."""
+    given = constraints if isinstance(constraints, dict) else dict(enumerate(constraints or ()))
+    # JSON, and CatBoost's text form, have only text for positions.
+    keys = [int(key) if str(key).isdigit() and key not in schema.names else key for key in given]
+    found = {feature: sign for feature, sign in zip(schema.find(keys, "monotone_constraints"), given.values()) if sign}
+    if categories := [schema.names[feature] for feature in found if schema.kinds[feature] == CATEGORY]:
+        raise InputError(f"monotone_constraints names {categories[0]!r}, but a category has no order. Leave it out.")
+    if found and dimensions > 1:
+        raise InputError(f"monotone_constraints need a loss with one dimension, but this one has {dimensions}.")
+    return found

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from zarrboost.apply.forest import Forest
+from zarrboost.apply.forest import forest_of
 from zarrboost.model.ensemble import Model
 from zarrboost.model.splits import Tensor
 
 
 class Earlier:
     def __init__(self, model: Model) -> None:
-        self.model, self.forest = model, Forest(model)
+        self.model, self.forest = model, forest_of(model)
 
     def unused(self, tensor: Tensor) -> Tensor:
         """The same combination under a name that the earlier model has no table for.

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Protocol
 
 from zarrboost.errors import ParameterError
-from zarrboost.losses.base import Loss, Metric
+from zarrboost.losses.base import Loss, Metric, MetricSums
 from zarrboost.model.ensemble import History
 from zarrboost.params import Params
 from zarrboost.train.progress import Progress
+from zarrboost.train.stopping import Stopping
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,12 @@ class IterationInfo:
     metrics: History
 
 
-def require_callbacks(callbacks: Sequence[Any]) -> None:
+class Callback(Protocol):
+    def after_iteration(self, info: IterationInfo) -> bool | None:
+        """False stops the fit."""
+
+
+def require_callbacks(callbacks: Sequence[Callback]) -> None:
     for callback in callbacks:
         if not callable(getattr(callback, "after_iteration", None)):
             raise ParameterError(f"A callback must have a method after_iteration(info), which {callback!r} lacks.")
@@ -30,21 +36,26 @@ def require_callbacks(callbacks: Sequence[Any]) -> None:
 class Monitor:
     """The first metric on the last eval set decides which tree is best."""
 
-    def __init__(self, params: Params, metrics: Sequence[Metric], n_eval_sets: int, callbacks: Sequence[Any]) -> None:
+    def __init__(
+        self, params: Params, metrics: Sequence[Metric], n_eval_sets: int, callbacks: Sequence[Callback]
+    ) -> None:
         evals = ["validation"] if n_eval_sets == 1 else [f"validation_{number}" for number in range(n_eval_sets)]
         on_learn = [metric for metric in metrics if not metric.costly or isinstance(metric, Loss) or not evals]
         self.metrics = [on_learn, *[metrics] * n_eval_sets]  # by data set
         self.history: History = {
-            name: {metric.name: [] for metric in own} for name, own in zip(["learn", *evals], self.metrics)
+            name: {metric.name: [] for metric in recorded} for name, recorded in zip(["learn", *evals], self.metrics)
         }
-        self.best_iteration: int | None = None
-        self._patience, self._callbacks = params.early_stopping_rounds, callbacks
-        self._progress = Progress(params.iterations, params.verbose)
+        self._stopping = Stopping(metrics[0].higher_is_better, params.early_stopping_rounds) if evals else None
+        self._callbacks, self._progress = callbacks, Progress(params.iterations, params.verbose)
 
-    def record(self, summaries: Sequence[Sequence[Any]]) -> bool:
-        """Take the summaries after one more tree, and say whether to go on."""
+    @property
+    def best_iteration(self) -> int | None:
+        return self._stopping.best_iteration if self._stopping else None
+
+    def record(self, summaries: Sequence[MetricSums]) -> bool:
+        """Take each data set's summaries after one more tree, and say whether to go on."""
         for curves, metrics, of_data_set in zip(self.history.values(), self.metrics, summaries):
-            for metric, summary in zip(metrics, of_data_set or ()):
+            for metric, summary in zip(metrics, of_data_set):
                 curves[metric.name].append(metric.value(summary))
         decisive = self.metrics[-1][0].name
         latest = {name: curves[decisive][-1] for name, curves in self.history.items() if decisive in curves}
@@ -52,26 +63,18 @@ class Monitor:
         self._progress.update(len(curve), decisive, latest)
 
         answers = [callback.after_iteration(IterationInfo(len(curve), self.history)) for callback in self._callbacks]
-        go_on = all(answer is None or answer for answer in answers)
-        self._note_best(len(curve) - 1)
-        waited = 0 if self.best_iteration is None else len(curve) - 1 - self.best_iteration
-        return go_on and (self._patience is None or waited < self._patience)
+        improving = self._stopping is None or self._stopping.goes_on(curve[-1])
+        return improving and all(answer is None or answer for answer in answers)
 
     def restore(self, history: History) -> None:
         self.history = history
-        for iteration in range(len(self._decisive_curve)):
-            self._note_best(iteration)
+        if self._stopping:
+            for score in self._decisive_curve:
+                self._stopping.goes_on(score)
 
     @property
     def _decisive_curve(self) -> list[float]:
         return [*self.history.values()][-1][self.metrics[-1][0].name]
-
-    def _note_best(self, iteration: int) -> None:
-        curve, sign = self._decisive_curve, 1 if self.metrics[-1][0].higher_is_better else -1
-        if len(self.history) > 1 and (
-            self.best_iteration is None or sign * curve[iteration] > sign * curve[self.best_iteration]
-        ):
-            self.best_iteration = iteration
 
     def close(self) -> None:
         self._progress.close()

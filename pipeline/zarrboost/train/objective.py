@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -15,14 +14,13 @@ from zarrboost.kernels.cpu.maths import scalar_exp, scalar_log
 from zarrboost.losses.base import CLASSES, NUMBERS, PROBABILITIES, RELEVANCE, TWO_CLASSES, Loss
 from zarrboost.losses.custom import CustomLoss
 from zarrboost.losses.names import make_loss
-from zarrboost.model.ensemble import Model
+from zarrboost.model.ensemble import ClassLabel, Model
 from zarrboost.model.outputs import family
-from zarrboost.params import Params
+from zarrboost.params import ANY_TASK, CLASSIFY, RANK, REGRESS, ClassWeights, Params
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.labels import Target
 from zarrboost.pool.survey import MAX_CLASSES, Survey
 
-CLASSIFY, REGRESS, RANK, ANY_TASK = "ZarrBoostClassifier", "ZarrBoostRegressor", "ZarrBoostRanker", "any"
 _TASKS = {NUMBERS: REGRESS, RELEVANCE: RANK, TWO_CLASSES: CLASSIFY, CLASSES: CLASSIFY, PROBABILITIES: CLASSIFY}
 
 # learning_rate = exp(b) * rows**a * (iterations / 1000)**c, with (a, b, c) by loss, start and use_best_model.
@@ -53,11 +51,11 @@ class Objective:
         return len(self.bias)
 
     @property
-    def classes(self) -> list[Any] | None:
+    def classes(self) -> list[ClassLabel] | None:
         return _classes(self.loss, self.target)
 
 
-def _classes(loss: Loss, target: Target) -> list[Any] | None:
+def _classes(loss: Loss, target: Target) -> list[ClassLabel] | None:
     return [0, 1] if family(loss.name) == "CrossEntropy" else target.classes
 
 
@@ -143,11 +141,11 @@ def _loss_for_labels(found: Survey, task: str, n_labels: int) -> Loss:
     return make_loss("MultiClass" if task == CLASSIFY or found.label_type == "text" else "RMSE")
 
 
-def class_totals(found: Survey, classes: list[Any]) -> Array:
+def class_totals(found: Survey, classes: list[ClassLabel]) -> Array:
     return exact.to_float(np.array([(found.classes or {}).get(value, exact.zeros()) for value in classes]))
 
 
-def _class_target(params: Params, loss: Loss, found: Survey, settled: list[Any] | None) -> Target:
+def _class_target(params: Params, loss: Loss, found: Survey, settled: list[ClassLabel] | None) -> Target:
     """`settled` are the classes of a model that is being continued, not all of which need occur."""
     classes = [] if found.classes is None else found.sorted_classes()
     if settled and (new := [value for value in classes if value not in settled]):
@@ -175,7 +173,7 @@ def _class_target(params: Params, loss: Loss, found: Survey, settled: list[Any] 
     return Target(classes, (ratios if params.auto_class_weights == "Balanced" else np.sqrt(ratios)).tolist())
 
 
-def _given_class_weights(given: Any, classes: list[Any]) -> list[float] | None:
+def _given_class_weights(given: ClassWeights | None, classes: list[ClassLabel]) -> list[float] | None:
     if isinstance(given, dict):
         # JSON, and so the command line, has only text for keys.
         keys = [value if value in given else str(value) for value in classes]

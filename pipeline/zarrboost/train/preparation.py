@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from zarrboost.engine.runtime import Runtime
+from zarrboost.engine.executor import Executor
 from zarrboost.errors import InputError, ParameterError
 from zarrboost.losses.base import CLASSES, TWO_CLASSES, Metric
 from zarrboost.losses.custom import CustomLoss
@@ -21,10 +21,10 @@ from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.groups import require_contiguous
 from zarrboost.pool.pool import BareTable, Pool
 from zarrboost.pool.survey import Survey, survey
+from zarrboost.train.categories.limits import count_orders
 from zarrboost.train.categories.scheme import Scheme, class_scheme, number_scheme
-from zarrboost.train.columns import Columns
+from zarrboost.train.columns import Columns, directions_by_feature
 from zarrboost.train.continuing import Earlier
-from zarrboost.train.monotone import directions_by_feature
 from zarrboost.train.objective import Objective, asked_loss, class_totals, find_objective, require_baseline_width
 from zarrboost.train.sampling import Magnitudes, bootstrap_settings
 
@@ -44,6 +44,11 @@ class Prepared:
     @property
     def learn(self) -> Dataset:
         return self.datasets[0]
+
+    @property
+    def n_orders(self) -> int:
+        """Of several orders of the rows, the first sets the model's leaves, and the others take turns in the search."""
+        return count_orders(self.learn.n_rows) if self.columns.scheme and not self.params.has_time else 1
 
     def settings(self) -> dict[str, Any]:
         """The parameters that decide the model, with the defaults that were worked out in their place."""
@@ -71,13 +76,13 @@ class Prepared:
             else (type(objective).__qualname__, getattr(objective, "__dict__", None)),
             self.learn.schema.to_json(),
             self.objective.target.classes,
-            [own.tolist() for own in self.columns.one_hots.values()],
+            [hashes.tolist() for hashes in self.columns.one_hots.values()],
         )
         return hashlib.sha256(repr(parts).encode() + self.columns.borders.padded.tobytes()).hexdigest()
 
 
 def prepare(
-    pool: Pool, eval_pools: Sequence[Pool], params: Params, task: str, earlier: Earlier | None, runtime: Runtime
+    pool: Pool, eval_pools: Sequence[Pool], params: Params, task: str, earlier: Earlier | None, executor: Executor
 ) -> Prepared:
     if earlier and params.loss_function is None:
         params = replace(params, loss_function=earlier.model.loss)
@@ -86,7 +91,7 @@ def prepare(
     if use_best_model and not eval_pools:
         raise ParameterError("use_best_model needs an eval_set to find the best tree. Pass one, or leave it out.")
 
-    learn = _open(pool, runtime, "training")
+    learn = _open(pool, executor, "training")
     if earlier:
         learn.match(earlier.model.schema)
     learn.refine(params.cat_features, params.ignored_features)
@@ -94,7 +99,7 @@ def prepare(
         raise ParameterError(
             "cat_features and ignored_features cannot differ from those of init_model. Leave them out."
         )
-    datasets = [learn, *(_open_eval(eval_pool, learn, runtime) for eval_pool in eval_pools)]
+    datasets = [learn, *(_open_eval(eval_pool, learn, executor) for eval_pool in eval_pools)]
     found = survey(
         learn.only(numbers=()) if learn.table.header else learn,
         numeric_classes=not loss or loss.labels in (TWO_CLASSES, CLASSES),
@@ -116,8 +121,8 @@ def prepare(
     return Prepared(params, datasets, objective, metrics, columns, weights, found.n_weighted, use_best_model, earlier)
 
 
-def _open(pool: Pool, runtime: Runtime, purpose: str, usual_roles: dict[str, list[str]] | None = None) -> Dataset:
-    dataset = Dataset(pool, runtime, usual_roles=usual_roles)
+def _open(pool: Pool, executor: Executor, purpose: str, usual_roles: dict[str, list[str]] | None = None) -> Dataset:
+    dataset = Dataset(pool, executor, usual_roles=usual_roles)
     if not dataset.width("label"):
         raise InputError(
             f"The {purpose} data has no label: fit requires y to be passed, but the target y is None. Give an array "
@@ -126,8 +131,8 @@ def _open(pool: Pool, runtime: Runtime, purpose: str, usual_roles: dict[str, lis
     return dataset
 
 
-def _open_eval(pool: Pool, learn: Dataset, runtime: Runtime) -> Dataset:
-    dataset = _open(pool, runtime, "eval_set", learn.role_columns if isinstance(pool, BareTable) else None)
+def _open_eval(pool: Pool, learn: Dataset, executor: Executor) -> Dataset:
+    dataset = _open(pool, executor, "eval_set", learn.role_columns if isinstance(pool, BareTable) else None)
     dataset.match(learn.schema)
     if not dataset.n_rows:
         raise InputError("The eval_set has no rows. Give it some, or leave it out.")
@@ -142,8 +147,8 @@ def _open_eval(pool: Pool, learn: Dataset, runtime: Runtime) -> Dataset:
 
 def _metrics(params: Params, objective: Objective, has_groups: bool) -> list[Metric]:
     loss = objective.loss
-    own = [loss.name] if not isinstance(loss, CustomLoss) else [] if params.eval_metric else [loss.stand_in.name]
-    names = ([params.eval_metric] if params.eval_metric else []) + own + (params.custom_metric or [])
+    of_loss = [loss.name] if not isinstance(loss, CustomLoss) else [] if params.eval_metric else [loss.stand_in.name]
+    names = ([params.eval_metric] if params.eval_metric else []) + of_loss + (params.custom_metric or [])
     return suitable_metrics(names, loss.labels, objective.dimensions, has_groups)
 
 
@@ -163,7 +168,9 @@ def _columns(learn: Dataset, found: Survey, objective: Objective, params: Params
     if earlier:  # a model has one place for each feature's missing values
         settled = dict(zip(earlier.forest.binarizer.numbers, earlier.forest.binarizer.borders.nan_high))
         borders = Borders(borders.values, [settled.get(*pair) for pair in zip(schema.numbers, borders.nan_high)])
-    levels = {feature: None if own is None else list(own) for feature, own in zip(schema.categories, found.levels)}
+    levels = {
+        feature: None if texts is None else list(texts) for feature, texts in zip(schema.categories, found.levels)
+    }
     columns = Columns(
         schema.numbers,
         borders,

@@ -10,14 +10,13 @@ import math
 
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError, ParameterError
-from zarrboost.kernels import formulas
 from zarrboost.kernels.cpu import sampling
 from zarrboost.kernels.streams import stream
 from zarrboost.losses.base import Loss
 from zarrboost.params import Params
 from zarrboost.train.objective import Objective
 
-_KINDS = {"No": formulas.ALL_ROWS, "Bernoulli": formulas.BERNOULLI, "Bayesian": formulas.BAYESIAN, "MVS": formulas.MVS}
+_KINDS = {"No": sampling.ALL_ROWS, "Bernoulli": sampling.BERNOULLI, "Bayesian": sampling.BAYESIAN, "MVS": sampling.MVS}
 _DEFAULT_SETTINGS = {"No": 1.0, "Bernoulli": 0.66, "Bayesian": 1.0, "MVS": 0.8}
 _ENOUGH_ROWS, _LEAST_SHARE = 400_000, 0.4  # for MVS, whose further rows would cost time and find the same splits
 _OUTLIERS = 0.001  # the share of rows that may be any size without costing the others precision
@@ -65,8 +64,8 @@ def bootstrap_settings(params: Params, loss: Loss, n_rows: int) -> tuple[str, fl
 class Sampler:
     """The driver's side: it holds the last measured gradients, and makes each tree's `Sampling` from them."""
 
-    def __init__(self, params: Params, objective: Objective, weights: Magnitudes) -> None:
-        self._seed = params.random_seed
+    def __init__(self, params: Params, objective: Objective, weights: Magnitudes, n_orders: int) -> None:
+        self._seed, self._n_orders = params.random_seed, n_orders
         name, self._setting = bootstrap_settings(params, objective.loss, objective.n_rows)
         self._kind = _KINDS["No" if name == "MVS" and self._setting == 1 else name]
         # The survey saw the weights without class weights, which move their mean by this many powers of two.
@@ -81,11 +80,12 @@ class Sampler:
             raise InputError("Training diverged: the gradients are no longer finite. Lower learning_rate.")
         return 1 / _TOLERANCE <= used.scale / self.gradients.scale <= _TOLERANCE
 
-    def sampling(self, tree: int, order: int, last_values: Array | None) -> formulas.Sampling:
+    def sampling(self, tree: int, last_values: Array | None) -> sampling.Sampling:
         gradients, setting, regularizer = self.gradients, self._setting, 0.0
-        if self._kind == formulas.MVS:
+        if self._kind == sampling.MVS:
             size = gradients.mean if last_values is None else sampling.mean_norm(last_values)
             regularizer, n_rows = size * size, float(gradients.n_rows)
             setting = sampling.mvs_threshold(gradients.squares, gradients.sizes, regularizer, n_rows, n_rows * setting)
+        order = 1 + tree % (self._n_orders - 1) if self._n_orders > 1 else 0
         bits = stream(self._seed, "bootstrap", tree)
-        return formulas.Sampling(order, self._kind, bits, setting, regularizer, gradients.scale, self._weight_scale)
+        return sampling.Sampling(order, self._kind, bits, setting, regularizer, gradients.scale, self._weight_scale)

@@ -15,7 +15,9 @@ def digest(stream: int, first_row: int, n_rows: int, arrays: Iterable[Array]) ->
     """One uint64, to be added with wraparound. Each array is (columns, rows) or (rows,)."""
     state = draws(stream, first_row, n_rows)
     for array in arrays:
-        _absorb(state, np.require(np.atleast_2d(array), requirements=["C", "W"]).view(f"u{array.itemsize}"))
+        words = np.ascontiguousarray(np.atleast_2d(array)).view(f"u{array.itemsize}")
+        words.flags.writeable = False  # one compiled version then serves writable and read-only input
+        _absorb(state, words)
     return state.sum(keepdims=True)
 
 

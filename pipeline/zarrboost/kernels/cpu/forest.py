@@ -1,12 +1,11 @@
 """Running many finished trees over binned rows.
 
 `bins` is (columns, rows). Split s is true where bins[columns[s]] > thresholds[s]. Tree t owns the splits from
-`split_starts[t]` and the leaves from `leaf_starts[t]`, each up to the next tree's.
+`split_starts[t]` and the leaves from `leaf_starts[t]`, each up to the next tree's. `children` is
+(splits, 2): zeros for a symmetric tree, and otherwise as `Tree` has them.
 """
 
 from __future__ import annotations
-
-from typing import Any
 
 import numpy as np
 
@@ -20,9 +19,37 @@ _TILE = 2048  # rows that meet all trees together, so that their bins and sums s
 
 @inline
 def find_leaves(
+    leaf: Array,
+    byte: Array,
+    bins: Array,
+    first: int,
+    columns: Array,
+    thresholds: Array,
+    children: Array,
+    start: int,
+    stop: int,
+) -> None:
+    """Fill `leaf` for the rows from `first` on and the tree with splits [start, stop)."""
+    if start < stop and children[start, 0]:
+        _walk(leaf, bins, first, columns[start:], thresholds[start:], children[start:])
+    else:
+        _find_symmetric_leaves(leaf, byte, bins, first, columns, thresholds, start, stop)
+
+
+@kernel
+def _walk(leaf: Array, bins: Array, first: int, columns: Array, thresholds: Array, children: Array) -> None:
+    for row in range(len(leaf)):
+        node = 0
+        while node >= 0:
+            node = children[node, np.int64(bins[columns[node], first + row] > thresholds[node])]
+        leaf[row] = ~node
+
+
+@inline
+def _find_symmetric_leaves(
     leaf: Array, byte: Array, bins: Array, first: int, columns: Array, thresholds: Array, start: int, stop: int
 ) -> None:
-    """Fill `leaf` for the rows from `first` on and the tree with splits [start, stop), six levels to a pass."""
+    """Six levels to a pass over the rows."""
     prefer_widest()
     if start == stop:
         for row in range(len(leaf)):
@@ -46,13 +73,20 @@ def find_leaves(
 
 
 @inline
-def _bit(bin_: Any, threshold: Any, bit: int) -> Any:
+def _bit(bin_: np.uint8, threshold: np.uint8, bit: int) -> np.uint8:
     return np.uint8(bit) if bin_ > threshold else np.uint8(0)
 
 
 @kernel
 def sum_leaf_values(
-    bins: Array, columns: Array, thresholds: Array, split_starts: Array, leaf_starts: Array, values: Array, out: Array
+    bins: Array,
+    columns: Array,
+    thresholds: Array,
+    children: Array,
+    split_starts: Array,
+    leaf_starts: Array,
+    values: Array,
+    out: Array,
 ) -> None:
     """Add values (leaves, width) of each row's leaves to out (rows, width), tree after tree."""
     prefer_widest()
@@ -65,7 +99,7 @@ def sum_leaf_values(
             together = 4 if width == 1 and tree + 4 <= n_trees else 1  # trees that share a row's load and store
             for own in range(together):
                 start, stop = split_starts[tree + own], split_starts[tree + own + 1]
-                find_leaves(leaves[own, :count], byte, bins, first, columns, thresholds, start, stop)
+                find_leaves(leaves[own, :count], byte, bins, first, columns, thresholds, children, start, stop)
             v0, l0, l1, l2, l3 = flat[leaf_starts[tree] * width :], leaves[0], leaves[1], leaves[2], leaves[3]
             if together == 4:
                 v1, v2, v3 = flat[leaf_starts[tree + 1] :], flat[leaf_starts[tree + 2] :], flat[leaf_starts[tree + 3] :]
@@ -80,7 +114,14 @@ def sum_leaf_values(
 
 @kernel
 def sum_leaf_weights(
-    bins: Array, columns: Array, thresholds: Array, split_starts: Array, leaf_starts: Array, weight: Array, sums: Array
+    bins: Array,
+    columns: Array,
+    thresholds: Array,
+    children: Array,
+    split_starts: Array,
+    leaf_starts: Array,
+    weight: Array,
+    sums: Array,
 ) -> None:
     """Add the rows' weights to the exact sum of each leaf. Any subset of the weights must add up without rounding."""
     prefer_widest()
@@ -89,7 +130,9 @@ def sum_leaf_weights(
         count = min(_TILE, len(weight) - first)
         leaf, weights = leaves[:count], weight[first:]
         for tree in range(len(split_starts) - 1):
-            find_leaves(leaf, byte, bins, first, columns, thresholds, split_starts[tree], split_starts[tree + 1])
+            find_leaves(
+                leaf, byte, bins, first, columns, thresholds, children, split_starts[tree], split_starts[tree + 1]
+            )
             cells = partial[leaf_starts[tree] :]
             for row in range(count):
                 cells[leaf[row]] += weights[row]
@@ -97,9 +140,9 @@ def sum_leaf_weights(
 
 
 @kernel
-def leaf_indexes(bins: Array, columns: Array, thresholds: Array, split_starts: Array) -> Array:
+def leaf_indexes(bins: Array, columns: Array, thresholds: Array, children: Array, split_starts: Array) -> Array:
     """(trees, rows)."""
     out, byte = np.empty((len(split_starts) - 1, bins.shape[1]), np.uint16), np.empty(bins.shape[1], np.uint8)
     for tree in range(len(out)):
-        find_leaves(out[tree], byte, bins, 0, columns, thresholds, split_starts[tree], split_starts[tree + 1])
+        find_leaves(out[tree], byte, bins, 0, columns, thresholds, children, split_starts[tree], split_starts[tree + 1])
     return out

@@ -20,7 +20,7 @@ from zarrboost.kernels.cpu.vectors import VECTOR_BYTES, add_vector
 _VECTOR = VECTOR_BYTES // 4
 _NARROW_LIMIT = 2**31
 _OUTLIER = 2**27  # a row with a term this large goes straight to the wide histogram
-_BLOCK_BYTES = 1 << 18  # of terms that meet all columns together, unless the slots have more cells than that to fill
+_TILE_BYTES = 1 << 18  # of terms that meet all columns together, unless the slots have more cells than that to fill
 _FULL = 255  # the bins of a continuous feature, by default
 u64: Any = np.uint64
 i64: Any = np.int64
@@ -32,7 +32,7 @@ def narrow_lanes(lanes: int) -> int:
 
 
 class HistogramBuilder:
-    """Adds chunks to one histogram. `offsets` holds the first cell of each column, and then the number of cells."""
+    """Adds blocks to one histogram. `offsets` holds the first cell of each column, and then the number of cells."""
 
     def __init__(self, n_slots: int, offsets: Array, lanes: int) -> None:
         shape = n_slots, offsets[-1]
@@ -40,12 +40,16 @@ class HistogramBuilder:
         self._narrow = np.zeros(shape, np.int64) if lanes == 2 else np.zeros((*shape, narrow_lanes(lanes)), np.int32)
         self._load = np.zeros(n_slots, np.int64)  # a bound on the size of any narrow sum in each slot
 
-    def add(self, bins: Array, leaf: Array, terms: Array, sampled: Array, slot_of_leaf: Array) -> None:
+    def add(
+        self, bins: Array, statistics: Array, leaf: Array, terms: Array, sampled: Array, slot_of_leaf: Array
+    ) -> None:
         """Add the rows numbered in `sampled` whose leaf has a slot, that is, one not below zero.
 
-        `bins` is (columns, rows). terms[i] has the lanes of the row sampled[i].
+        The columns are those of `bins` and then of `statistics`, each (columns, rows).
+        terms[i] has the lanes of the row sampled[i].
         """
-        _add_rows(self._wide, self._narrow, self._load, bins, self._offsets, leaf, terms, sampled, slot_of_leaf)
+        sums = self._wide, self._narrow, self._load
+        _add_rows(*sums, bins, statistics, self._offsets, leaf, terms, sampled, slot_of_leaf)
 
     def finish(self) -> Array:
         _widen(self._wide, self._narrow, self._load, 0)
@@ -58,6 +62,7 @@ def _add_rows(
     narrow: Array,
     load: Array,
     bins: Array,
+    statistics: Array,
     offsets: Array,
     leaf: Array,
     terms: Array,
@@ -69,20 +74,21 @@ def _add_rows(
         chosen[n_chosen] = i
         n_chosen += u64(slot_of_leaf[leaf[sampled[i]]] >= 0)
     width = 1 if narrow.ndim == 2 else narrow.shape[-1]
-    block = min(max(_BLOCK_BYTES // (8 + width * narrow.itemsize), 1024 * len(load)), i64(n_chosen))
-    places, values = np.empty((block, 2), np.uint32), np.empty((block, width), narrow.dtype)
+    tile = min(max(_TILE_BYTES // (8 + width * narrow.itemsize), 1024 * len(load)), i64(n_chosen))
+    places, values = np.empty((tile, 2), np.uint32), np.empty((tile, width), narrow.dtype)
     at = u64(0)
     while at < n_chosen:
         count, full = u64(0), False
-        while at < n_chosen and count < u64(block):
+        while at < n_chosen and count < u64(tile):
             i = chosen[at]
             row = sampled[i]
             slot = u64(slot_of_leaf[leaf[row]])
             largest = _pack(narrow, terms, i, values, count)
             if largest >= _OUTLIER:
-                for column in range(len(bins)):
+                for column in range(len(offsets) - 1):
+                    cell = offsets[column] + _column(bins, statistics, column)[row]
                     for lane in range(terms.shape[1]):
-                        wide[slot, offsets[column] + bins[column, row], lane] += i64(terms[i, lane])
+                        wide[slot, cell, lane] += i64(terms[i, lane])
             elif load[slot] + largest < _NARROW_LIMIT:
                 load[slot] += largest
                 places[count, 0], places[count, 1] = row, slot * u64(narrow.shape[1])
@@ -91,7 +97,7 @@ def _add_rows(
                 full = True
                 break
             at += u64(1)
-        _add_block(narrow, bins, offsets, places.reshape(-1), values.reshape(-1), i64(count))
+        _add_tile(narrow, bins, statistics, offsets, places.reshape(-1), values.reshape(-1), i64(count))
         if full:
             _widen(wide, narrow, load, _NARROW_LIMIT // 2)
 
@@ -114,11 +120,15 @@ def _pack(narrow: Array, terms: Array, i: int, values: Array, at: int) -> int:
 
 
 @kernel
-def _add_block(narrow: Array, bins: Array, offsets: Array, places: Array, values: Array, count: int) -> None:
+def _add_tile(
+    narrow: Array, bins: Array, statistics: Array, offsets: Array, places: Array, values: Array, count: int
+) -> None:
     """`places` has each row's number and its slot's first cell. Four columns share a row's loads."""
-    whole = len(bins) // 4 * 4
+    n_columns = len(offsets) - 1
+    whole = n_columns // 4 * 4
     for column in range(0, whole, 4):
-        b0, b1, b2, b3 = bins[column], bins[column + 1], bins[column + 2], bins[column + 3]
+        b0, b1 = _column(bins, statistics, column), _column(bins, statistics, column + 1)
+        b2, b3 = _column(bins, statistics, column + 2), _column(bins, statistics, column + 3)
         h0, h1 = _from_cell(narrow, offsets[column]), _from_cell(narrow, offsets[column + 1])
         h2, h3 = _from_cell(narrow, offsets[column + 2]), _from_cell(narrow, offsets[column + 3])
         if narrow.ndim == 2:
@@ -148,8 +158,8 @@ def _add_block(narrow: Array, bins: Array, offsets: Array, places: Array, values
                     add_vector(h1, (base + c1) * lanes + u64(first), values, own)
                     add_vector(h2, (base + c2) * lanes + u64(first), values, own)
                     add_vector(h3, (base + c3) * lanes + u64(first), values, own)
-    for column in range(whole, len(bins)):
-        b0, h0 = bins[column], _from_cell(narrow, offsets[column])
+    for column in range(whole, n_columns):
+        b0, h0 = _column(bins, statistics, column), _from_cell(narrow, offsets[column])
         for i in range(count):
             cell = u64(places[2 * i + 1]) + u64(b0[places[2 * i]])
             if narrow.ndim == 2:
@@ -157,6 +167,11 @@ def _add_block(narrow: Array, bins: Array, offsets: Array, places: Array, values
             else:
                 for first in range(0, narrow.shape[-1], _VECTOR):
                     add_vector(h0, i64(cell) * narrow.shape[-1] + first, values, i * narrow.shape[-1] + first)
+
+
+@inline
+def _column(bins: Array, statistics: Array, column: int) -> Array:
+    return bins[column] if column < len(bins) else statistics[column - len(bins)]
 
 
 @inline

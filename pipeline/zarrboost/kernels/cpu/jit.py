@@ -1,13 +1,16 @@
 """How kernels are compiled.
 
 Fast-math stays off, so LLVM neither reorders sums nor fuses a multiply with an add: every processor gives the same
-bits. Dask supplies the threads, so kernels release the GIL.
+bits. Dask supplies the threads, so kernels release the GIL. This is the one module that touches numba's insides.
 """
 
 from __future__ import annotations
 
+import functools
+import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from importlib import resources
 from typing import Any, TypeVar, cast
 
 import numba
@@ -31,8 +34,16 @@ class _QuickCache(caching.FunctionCache):
             return self._load_overload(signature, context)  # type: ignore[attr-defined]
 
 
+@functools.cache
+def _sources_digest() -> str:
+    """numba notices a change to a kernel's own file, but not to the helpers and types that it takes from others."""
+    files = sorted(resources.files(__package__).iterdir(), key=lambda file: file.name)
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files if file.name.endswith(".py"))).hexdigest()[:8]
+
+
 def kernel(function: Function) -> Function:
     """Compile on first use, and keep the machine code on disk if any folder for it can be written."""
+    function.__qualname__ += f"_{_sources_digest()}"  # which names the files of its machine code
     try:
         compiled: Any = numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:

@@ -6,10 +6,10 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.kernels.cpu import exact
+from zarrboost.kernels.cpu.formulas import Formula
 from zarrboost.kernels.cpu.jit import inline, kernel
 from zarrboost.kernels.cpu.pointwise import TILE, derive
 from zarrboost.kernels.cpu.vectors import add_vector, prefer_widest
-from zarrboost.kernels.formulas import Formula
 
 SCORE_BUCKETS = 64
 BUCKET_WIDTH = 0.25

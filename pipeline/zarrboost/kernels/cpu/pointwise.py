@@ -1,18 +1,19 @@
-"""Per-row values and derivatives of the losses, unweighted. `pointwise.cuh` repeats them operation for operation.
+"""Per-row values and derivatives of the losses in `formulas`.
 
-Scores and labels are (dimensions or columns, rows). Derivatives are signed so that a step is +gradient / hessian.
+Scores and labels are (dimensions or columns, rows).
 Kernels work on a tile of rows at a time, so that their intermediate results stay in the first-level cache.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import get_args
 
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.kernels import formulas
+from zarrboost.kernels.cpu import formulas
+from zarrboost.kernels.cpu.formulas import Formula
 from zarrboost.kernels.cpu.jit import by_type, inline, kernel
 from zarrboost.kernels.cpu.maths import exp, log
 from zarrboost.kernels.cpu.vectors import prefer_widest
@@ -20,60 +21,11 @@ from zarrboost.kernels.cpu.vectors import prefer_widest
 TILE = 512
 
 
-def _squared(formula: Any, k: int, score: float, label: float) -> tuple[float, float, float]:
-    error = label - score
-    return error * error, error, 1.0
+# Whichever part of a point a loop does not use is compiled away.
+_at_point = by_type({kind: kind.at_point for kind in get_args(Formula) if hasattr(kind, "at_point")})
 
 
-def _pinball(formula: Any, k: int, score: float, label: float) -> tuple[float, float, float]:
-    error = label - score
-    slope = formula.alphas[k] - (1.0 if error < 0 else 0.0)
-    return error * slope * formula.factor, slope if abs(error) > 1e-12 * abs(score) else 0.0, 1.0
-
-
-def _huber(formula: Any, k: int, score: float, label: float) -> tuple[float, float, float]:
-    error, delta = label - score, formula.delta
-    size = abs(error)
-    value = size * size / 2 if size < delta else delta * (size - delta / 2)
-    # The true Hessian is zero beyond delta, which sends a leaf of outliers flying. This bound never overshoots.
-    return value, min(max(error, -delta), delta), delta / max(size, delta)
-
-
-def _poisson(formula: Any, k: int, score: float, label: float) -> tuple[float, float, float]:
-    mean = exp(score)
-    return mean - label * score, label - mean, mean
-
-
-def _tweedie(formula: Any, k: int, score: float, label: float) -> tuple[float, float, float]:
-    low, high = 1 - formula.power, 2 - formula.power
-    seen, expected = label * exp(score * low), exp(score * high)
-    return expected / high - seen / low, seen - expected, high * expected - low * seen
-
-
-def _logistic(formula: Any, k: int, score: float, label: float) -> tuple[float, float, float]:
-    # Both probabilities come from the odds, so that neither is the rounding error of one minus the other.
-    odds = exp(-abs(score))
-    larger = 1.0 / (1.0 + odds)
-    smaller = odds * larger
-    positive, negative = (larger, smaller) if score > 0 else (smaller, larger)
-    value = (log(1.0 + odds) + (max(score, 0.0) - label * score)) * formula.factor
-    return value, label * negative - (1.0 - label) * positive, larger * smaller
-
-
-# The value, gradient and Hessian in one dimension. Whichever a loop does not use is compiled away.
-_at_point = by_type(
-    {
-        formulas.Squared: _squared,
-        formulas.Pinball: _pinball,
-        formulas.Huber: _huber,
-        formulas.Poisson: _poisson,
-        formulas.Tweedie: _tweedie,
-        formulas.Logistic: _logistic,
-    }
-)
-
-
-def _derive_points(formula: Any, scores: Array, label: Array, first: int, count: int, out: Array) -> None:
+def _derive_points(formula: Formula, scores: Array, label: Array, first: int, count: int, out: Array) -> None:
     prefer_widest()
     for k in range(len(scores)):
         own, labels, gradient, hessian = scores[k, first:], label[min(k, len(label) - 1), first:], out[k, 0], out[k, 1]
@@ -81,7 +33,7 @@ def _derive_points(formula: Any, scores: Array, label: Array, first: int, count:
             _, gradient[row], hessian[row] = _at_point(formula, k, own[row], np.float64(labels[row]))
 
 
-def _derive_softmax(formula: Any, scores: Array, label: Array, first: int, count: int, out: Array) -> None:
+def _derive_softmax(formula: Formula, scores: Array, label: Array, first: int, count: int, out: Array) -> None:
     prefer_widest()
     total, labels = _exponentiate(scores, first, count, out), label[0, first:]
     for row in range(count):
@@ -96,7 +48,7 @@ def _derive_softmax(formula: Any, scores: Array, label: Array, first: int, count
             hessian[row] = size * (1.0 - size)
 
 
-def _derive_given(formula: Any, scores: Array, label: Array, first: int, count: int, out: Array) -> None:
+def _derive_given(formula: formulas.Given, scores: Array, label: Array, first: int, count: int, out: Array) -> None:
     for k in range(len(scores)):
         for row in range(count):
             out[k, 0, row], out[k, 1, row] = formula.gradient[k, first + row], formula.hessian[k, first + row]
@@ -128,7 +80,7 @@ def _exponentiate(scores: Array, first: int, count: int, out: Array) -> Array:
     return total
 
 
-def _add_point_values(formula: Any, scores: Array, label: Array, out: Array) -> None:
+def _add_point_values(formula: Formula, scores: Array, label: Array, out: Array) -> None:
     prefer_widest()
     for k in range(len(scores)):
         own, labels = scores[k], label[min(k, len(label) - 1)]
@@ -136,7 +88,7 @@ def _add_point_values(formula: Any, scores: Array, label: Array, out: Array) -> 
             out[row] += _at_point(formula, k, own[row], np.float64(labels[row]))[0]
 
 
-def _add_softmax_values(formula: Any, scores: Array, label: Array, out: Array) -> None:
+def _add_softmax_values(formula: Formula, scores: Array, label: Array, out: Array) -> None:
     prefer_widest()
     work = np.empty((len(scores), 2, TILE))
     for first in range(0, len(out), TILE):
@@ -152,7 +104,7 @@ _add_values = by_type({formulas.Softmax: _add_softmax_values}, otherwise=_add_po
 
 
 @kernel
-def row_values(formula: formulas.Formula, scores: Array, label: Array) -> Array:
+def row_values(formula: Formula, scores: Array, label: Array) -> Array:
     """Each row's loss, summed over dimensions."""
     prefer_widest()
     out = np.zeros(scores.shape[1])

@@ -1,4 +1,4 @@
-"""Sending a chunk's rows down a tree. The split at depth d gives bit d of a row's leaf."""
+"""Sending a block's rows down a tree. The split at depth d gives bit d of a row's leaf."""
 
 from __future__ import annotations
 

@@ -3,21 +3,36 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from zarrboost.arrays import Array
+from zarrboost.kernels.cpu.formulas import Formula
 from zarrboost.kernels.cpu.jit import inline, kernel
 from zarrboost.kernels.cpu.maths import bits_float, draw, exp, float_bits, log
 from zarrboost.kernels.cpu.pointwise import TILE, derive
 from zarrboost.kernels.cpu.vectors import prefer_widest
-from zarrboost.kernels.formulas import BAYESIAN, BERNOULLI, MVS, NO_ROWS, Formula, Sampling
 
 # Squares are counted in 16 buckets per power of two, from 2**-256 up. Bucket 0 holds the zeros.
 N_MAGNITUDES = 768 * 16
 _FIRST_MAGNITUDE = (1023 - 256) * 16
 _LARGEST = 2.0**60
 u64 = np.uint64
+
+NO_ROWS, ALL_ROWS, BERNOULLI, BAYESIAN, MVS = range(5)
+
+
+class Sampling(NamedTuple):
+    """How one tree turns gradients into terms. `setting` is the share, the temperature or the MVS threshold."""
+
+    order: int  # of the rows, whose statistics and scores the search uses
+    kind: int = NO_ROWS
+    stream: int = 0
+    setting: float = 1.0
+    regularizer: float = 0.0
+    gradient_scale: float = 1.0
+    weight_scale: float = 1.0
 
 
 @kernel

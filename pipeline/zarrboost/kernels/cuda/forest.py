@@ -12,25 +12,50 @@ _SHARED_LEAVES = 1024
 
 
 def sum_leaf_values(
-    bins: Array, columns: Array, thresholds: Array, split_starts: Array, leaf_starts: Array, values: Array, out: Array
+    bins: Array,
+    columns: Array,
+    thresholds: Array,
+    children: Array,
+    split_starts: Array,
+    leaf_starts: Array,
+    values: Array,
+    out: Array,
 ) -> None:
-    gpu, forest = gpu_of(bins), (bins, columns, thresholds, split_starts, len(split_starts) - 1)
+    gpu, forest = gpu_of(bins), (bins, columns, thresholds, children, split_starts, len(split_starts) - 1)
     sums = gpu.copy(out)
     over_rows("forest", "sum_leaf_values", bins, *forest, leaf_starts, values, values.shape[1], sums)
     gpu.read(sums, out)
 
 
 def sum_leaf_weights(
-    bins: Array, columns: Array, thresholds: Array, split_starts: Array, leaf_starts: Array, weight: Array, sums: Array
+    bins: Array,
+    columns: Array,
+    thresholds: Array,
+    children: Array,
+    split_starts: Array,
+    leaf_starts: Array,
+    weight: Array,
+    sums: Array,
 ) -> None:
     gpu, n_trees, totals = gpu_of(bins), len(split_starts) - 1, np.zeros(len(sums))
     grid = min(gpu.blocks(len(weight)), -(-gpu.most_blocks // max(n_trees, 1))), min(n_trees, gpu.most_blocks)
-    arguments = len(weight), bins, columns, thresholds, split_starts, n_trees, leaf_starts, weight, _SHARED_LEAVES
+    arguments = (
+        len(weight),
+        bins,
+        columns,
+        thresholds,
+        children,
+        split_starts,
+        n_trees,
+        leaf_starts,
+        weight,
+        _SHARED_LEAVES,
+    )
     gpu.launch("forest", "sum_leaf_weights", grid, *arguments, Sums(totals), shared_bytes=8 * _SHARED_LEAVES)
     add_each(sums, totals)
 
 
-def leaf_indexes(bins: Array, columns: Array, thresholds: Array, split_starts: Array) -> Array:
+def leaf_indexes(bins: Array, columns: Array, thresholds: Array, children: Array, split_starts: Array) -> Array:
     out = np.zeros((len(split_starts) - 1, bins.shape[1]), np.uint16)
-    over_rows("forest", "leaf_indexes", bins, bins, columns, thresholds, split_starts, len(out), Sums(out))
+    over_rows("forest", "leaf_indexes", bins, bins, columns, thresholds, children, split_starts, len(out), Sums(out))
     return out

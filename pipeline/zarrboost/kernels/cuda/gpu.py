@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,18 +10,17 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from zarrboost.arrays import Array, is_on_gpu
 from zarrboost.errors import InputError
 from zarrboost.kernels.cuda.sources import OPTIONS, source
-from zarrboost.kernels.devices import Device, device_of
 
 THREADS = 512  # of a block, as `common.cuh` promises the compiler
 _BLOCKS_PER_PROCESSOR = 4
 _SHARED_BYTES = 96 << 10  # of a block at most, so that a recent processor runs two at once
 _PINNED_BYTES = 8 << 20
 _SMALL_BYTES = 1 << 16  # CUDA's own staging is as quick below this
-_MODULES = ("binning", "exact", "forest", "keys", "leaves", "pointwise", "routing", "sampling", "statistics")
 
 
 class Sums(NamedTuple):
@@ -29,7 +29,11 @@ class Sums(NamedTuple):
     array: Array
 
 
-class Gpu(Device):
+CupyArray = Any  # CuPy has no types that mypy can read
+Argument = Array | Sums | int | float
+
+
+class Gpu:
     def __init__(self, number: int) -> None:
         self.number, self._cupy = number, _cupy_with_gpu(number)
         self._device = self._cupy.cuda.Device(number)
@@ -54,20 +58,19 @@ class Gpu(Device):
                 )
                 for _ in range(2)
             ]
-        for name in _MODULES:
-            setattr(self, name, import_module(f"{__package__}.{name}"))
 
-    def histogram_builder(self, n_slots: int, offsets: Array, lanes: int) -> Any:
-        return import_module(f"{__package__}.histograms").HistogramBuilder(self, n_slots, offsets, lanes)
-
-    def empty(self, shape: int | tuple[int, ...], dtype: Any) -> Array:
+    def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
         with self._current():
             return self._cupy.empty(shape, dtype)
 
-    def clear(self, array: Array) -> Array:
+    def zeros(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
+        array = self.empty(shape, dtype)
+        self.clear(array)
+        return array
+
+    def clear(self, array: Array) -> None:
         with self._current():
             array.fill(0)
-        return array
 
     def copy(self, array: Array) -> Array:
         """A copy on this GPU in C order, from the host or any GPU."""
@@ -78,7 +81,7 @@ class Gpu(Device):
         self.write(target, array)
         return target
 
-    def write(self, target: Any, values: Any) -> None:
+    def write(self, target: CupyArray, values: ArrayLike) -> None:
         values = np.broadcast_to(np.asarray(values, target.dtype), target.shape)
         if not target.size:
             return
@@ -95,7 +98,7 @@ class Gpu(Device):
                 on_gpu.set(pinned)
                 event.record()
 
-    def read(self, array: Any, out: Array | None = None) -> Array:
+    def read(self, array: CupyArray, out: Array | None = None) -> Array:
         """A copy on the host, in the contiguous `out` if it is given."""
         with self._current():
             if out is None:
@@ -104,7 +107,7 @@ class Gpu(Device):
                 part[:] = on_gpu.get(out=pinned)
         return out
 
-    def _through_pinned(self, on_host: Array, on_gpu: Any) -> Iterator[tuple[Array, Any, Array, Any]]:
+    def _through_pinned(self, on_host: Array, on_gpu: CupyArray) -> Iterator[tuple[Array, CupyArray, Array, Any]]:
         """Matching parts of two arrays, each with a pinned buffer that no earlier copy still reads, and its event."""
         on_host, on_gpu, step = on_host.reshape(-1), on_gpu.reshape(-1), _PINNED_BYTES // on_host.itemsize
         with self._lock:
@@ -127,7 +130,7 @@ class Gpu(Device):
     def blocks(self, n_rows: int) -> int:
         return min(-(-n_rows // THREADS), self.most_blocks)
 
-    def launch(self, file: str, name: str, grid: tuple[int, ...], *arguments: Any, shared_bytes: int = 0) -> None:
+    def launch(self, file: str, name: str, grid: tuple[int, ...], *arguments: Argument, shared_bytes: int = 0) -> None:
         """Run a kernel, unless the grid is empty. NumPy arrays are copied in, and integers and floats have 64 bits."""
         if 0 in grid:
             return
@@ -138,7 +141,7 @@ class Gpu(Device):
             if isinstance(argument, Sums):
                 np.add(argument.array, self.read(on_gpu), out=argument.array)
 
-    def _argument(self, argument: Any) -> Any:
+    def _argument(self, argument: CupyArray) -> CupyArray:
         if isinstance(argument, Sums):
             return self.zeros(argument.array.shape, argument.array.dtype)
         if isinstance(argument, np.ndarray):
@@ -162,13 +165,16 @@ class Gpu(Device):
             yield
 
 
-def gpu_of(array: Any) -> Gpu:
-    device = device_of(array)
-    assert isinstance(device, Gpu)
-    return device
+@functools.cache
+def find_gpu(number: int) -> Gpu:
+    return Gpu(number)
 
 
-def over_rows(file: str, name: str, rows: Any, *arguments: Any, shared_bytes: int = 0) -> None:
+def gpu_of(array: CupyArray) -> Gpu:
+    return find_gpu(array.device.id)
+
+
+def over_rows(file: str, name: str, rows: Array, *arguments: Argument, shared_bytes: int = 0) -> None:
     """Launch a kernel with a thread for each entry on the last axis of `rows`, whose number is its first argument."""
     gpu, n_rows = gpu_of(rows), rows.shape[-1]
     gpu.launch(file, name, (gpu.blocks(n_rows),), n_rows, *arguments, shared_bytes=shared_bytes)

@@ -20,7 +20,8 @@ HELPER void add_narrow(u32* narrow_sum, i64* wide_sum, i64 term) {
 // Block (x, y) adds its share of the rows to the columns from tiles[x] to tiles[x + 1], for all slots. A tile of more
 // than `capacity` sums, which is then one column, is added to the wide histogram directly.
 KERNEL add_rows(i64* wide, i64 n_slots, i64 n_cells, i64 lanes, const i64* offsets, const i64* tiles, i64 capacity,
-                const u8* bins, i64 n_rows, const float* terms, const u32* chosen, const u32* n_chosen) {
+                const u8* bins, i64 n_binned, const u8* statistics, i64 n_rows, const float* terms, const u32* chosen,
+                const u32* n_chosen) {
     i64 first_column = tiles[blockIdx.x], last_column = tiles[blockIdx.x + 1], first = offsets[first_column] * lanes;
     i64 slot_size = offsets[last_column] * lanes - first, size = n_slots * slot_size <= capacity ? n_slots * slot_size : 0;
     u32* sums = (u32*)shared_memory;
@@ -32,7 +33,8 @@ KERNEL add_rows(i64* wide, i64 n_slots, i64 n_cells, i64 lanes, const i64* offse
         for (i64 lane = 0; lane < lanes; lane++) {
             i64 term = (i64)widen(own[lane]);
             for (i64 column = first_column; term && column < last_column; column++) {
-                i64 at = (offsets[column] + bins[column * n_rows + row]) * lanes + lane;
+                u8 bin = column < n_binned ? bins[column * n_rows + row] : statistics[(column - n_binned) * n_rows + row];
+                i64 at = (offsets[column] + bin) * lanes + lane;
                 if (size) add_narrow(sums + slot * slot_size + (at - first), totals + at, term);
                 else add_to(totals + at, term);
             }

@@ -1,4 +1,4 @@
-"""Histograms, which stay on the GPU until all of a partition's chunks are in them."""
+"""Histograms, which stay on the GPU until all of a thread's blocks are in them."""
 
 from __future__ import annotations
 
@@ -17,13 +17,15 @@ class HistogramBuilder:
         self._offsets, self._tiles = gpu.copy(offsets), gpu.copy(tiles)
         self._shared_bytes = min(4 * n_slots * lanes * int(np.diff(offsets[tiles]).max()), gpu.shared_bytes)
 
-    def add(self, bins: Array, leaf: Array, terms: Array, sampled: Array, slot_of_leaf: Array) -> None:
+    def add(
+        self, bins: Array, statistics: Array, leaf: Array, terms: Array, sampled: Array, slot_of_leaf: Array
+    ) -> None:
         gpu, n_tiles = self._gpu, len(self._tiles) - 1
         chosen = gpu.empty((len(sampled), 3), np.uint32), gpu.zeros(1, np.uint32)
         over_rows("histograms", "choose_rows", sampled, sampled, leaf, slot_of_leaf, *chosen)
         grid = n_tiles, min(gpu.blocks(-(-len(sampled) // _ROWS_PER_THREAD)), -(-gpu.most_blocks // n_tiles))
         histogram = self._wide, *self._wide.shape, self._offsets, self._tiles, self._shared_bytes // 4
-        rows = bins, len(leaf), terms, *chosen
+        rows = bins, len(bins), statistics, len(leaf), terms, *chosen
         gpu.launch("histograms", "add_rows", grid, *histogram, *rows, shared_bytes=self._shared_bytes)
 
     def finish(self) -> Array:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from zarrboost.arrays import Array
+from zarrboost.kernels.cpu.formulas import Formula
 from zarrboost.kernels.cuda.gpu import Sums, gpu_of, over_rows
 from zarrboost.kernels.cuda.pointwise import loss_arguments
-from zarrboost.kernels.formulas import Formula
 
 
 def add_leaf_sums(

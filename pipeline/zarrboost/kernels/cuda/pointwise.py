@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any, get_args
+from typing import get_args
 
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.kernels.cuda.gpu import gpu_of, over_rows
-from zarrboost.kernels.formulas import Formula
+from zarrboost.kernels.cpu.formulas import Formula
+from zarrboost.kernels.cuda.gpu import Argument, gpu_of, over_rows
 
 _KINDS = get_args(Formula)
 
 
-def loss_arguments(formula: Formula, scores: Array, label: Array) -> tuple[Any, ...]:
+def loss_arguments(formula: Formula, scores: Array, label: Array) -> tuple[Argument, ...]:
     """What `LOSS_PARAMETERS` stands for. The scores take the place of arrays that the formula does not have."""
     setting = next((own for own in formula if isinstance(own, float)), 0.0)
     first, second, *_ = [*(own for own in formula if isinstance(own, np.ndarray)), scores, scores]

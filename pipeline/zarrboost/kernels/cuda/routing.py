@@ -1,4 +1,4 @@
-"""Sending a chunk's rows down a tree."""
+"""Sending a block's rows down a tree."""
 
 from __future__ import annotations
 

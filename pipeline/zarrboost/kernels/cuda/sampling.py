@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from zarrboost.arrays import Array
+from zarrboost.kernels.cpu.formulas import Formula
+from zarrboost.kernels.cpu.sampling import Sampling
 from zarrboost.kernels.cuda.gpu import Sums, over_rows
 from zarrboost.kernels.cuda.pointwise import loss_arguments
-from zarrboost.kernels.formulas import Formula, Sampling
 
 
 def draw_terms(

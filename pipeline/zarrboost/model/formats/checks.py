@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
+from zarrboost.arrays import Array
 from zarrboost.model.ensemble import Model
 from zarrboost.model.limits import MAX_BORDERS, MAX_DEPTH, require_within
 from zarrboost.model.schema import CATEGORY, NUMBER, Schema
@@ -22,6 +22,7 @@ from zarrboost.model.splits import (
     Split,
     Tensor,
 )
+from zarrboost.model.tree import Tree
 
 _WIDTHS = dict.fromkeys(FREQUENCIES, 1) | dict.fromkeys(MEANS, 2)
 # Applying a model takes a byte per key for each statistic. Training has three of them, or so, per column of counts.
@@ -30,6 +31,7 @@ _STATISTICS_PER_COLUMN = 64
 
 def require_size(model: Model) -> None:
     require_within("trees", len(model.trees))
+    require_within("leaves in one tree", max((len(tree.values) for tree in model.trees), default=0))
     require_within("features", len(model.schema.names))
     require_within("outputs", model.dimensions)
     require_within("leaf values", sum(tree.values.size for tree in model.trees))
@@ -44,7 +46,7 @@ def checked(model: Model) -> Model:
     for tensor, table in model.tables.items():
         _check_tensor(tensor, model.schema)
         _check_table(table)
-    splits = {split for tree in model.trees for split in tree.splits}
+    splits = set(model.splits)
     for split in splits:
         _check_split(split, model)
     statistics: Counter[Tensor] = Counter()
@@ -56,16 +58,16 @@ def checked(model: Model) -> Model:
     return model
 
 
-def _require(condition: Any, fault: str) -> None:
+def _require(condition: object, fault: str) -> None:
     if not condition:
         raise ValueError(fault)
 
 
-def _are(values: Iterable[Any], *kinds: type) -> bool:
+def _are(values: Iterable[object], *kinds: type) -> bool:
     return set(map(type, values)) <= set(kinds)
 
 
-def _are_weights(values: Any) -> bool:
+def _are_weights(values: Array | list[float]) -> bool:
     with np.errstate(over="ignore"):
         return bool((np.asarray(values) >= 0).all() and np.isfinite(np.sum(values)))
 
@@ -80,7 +82,9 @@ def _check_description(model: Model) -> None:
         _require(np.shape(weights) == (len(classes or ()),), "its class weights do not match its classes")
         _require(_are_weights(weights), "a class weight is negative or not finite")
     curves = [curve for of_data_set in model.history.values() for curve in of_data_set.values()]
-    _require(all(isinstance(own, list) and own and _are(own, float, int) for own in curves), "a metric has no values")
+    _require(
+        all(isinstance(curve, list) and curve and _are(curve, float, int) for curve in curves), "a metric has no values"
+    )
     if (best := model.best_iteration) is not None:
         _require(type(best) is int and 0 <= best < min(map(len, curves), default=best + 1), "its best tree is not one")
     _require(_are(model.nan_high, int), "its features with missing values are not positions")
@@ -88,14 +92,24 @@ def _check_description(model: Model) -> None:
 
 def _check_leaves(model: Model) -> None:
     for tree in model.trees:
-        _require(len(tree.splits) <= MAX_DEPTH, f"a tree is deeper than {MAX_DEPTH}")
-        n_leaves = 1 << len(tree.splits)
+        _check_shape(tree)
+        n_leaves = tree.n_leaves
         fits = tree.values.shape == (n_leaves, model.dimensions) and tree.weights.shape == (n_leaves,)
         _require(fits, "a tree's leaves do not match its splits")
         _require(np.isfinite(tree.values).all(), "a leaf value is not finite")
     _require(model.dimensions and np.isfinite([*model.bias, model.scale]).all(), "its bias or scale is not finite")
     for weights in model.leaf_weights, model.leaf_rows:
         _require(weights is None or _are_weights(weights), "a leaf weight is negative or not finite")
+
+
+def _check_shape(tree: Tree) -> None:
+    if tree.children is None:
+        return _require(len(tree.splits) <= MAX_DEPTH, f"a tree is deeper than {MAX_DEPTH}")
+    n_nodes, children = len(tree.splits), tree.children
+    _require(n_nodes and children.shape == (n_nodes, 2), "a tree's nodes do not match its splits")
+    each_once = np.array_equal(np.sort(children, axis=None), np.r_[-n_nodes - 1 : 0, 1:n_nodes])
+    downwards = (children < 0) | (children > np.arange(n_nodes)[:, None])
+    _require(each_once and downwards.all(), "a tree's nodes do not form a tree")
 
 
 def _check_table(table: CtrTable) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
-from zarrboost.model.ensemble import Model, Tree
+from zarrboost.model.ensemble import Model
 from zarrboost.model.formats.checks import checked
 from zarrboost.model.limits import MAX_DEPTH, require_within
 from zarrboost.model.schema import Schema
@@ -27,9 +27,10 @@ from zarrboost.model.splits import (
     Split,
     Tensor,
 )
+from zarrboost.model.tree import Tree, count_leaves
 
 FORMAT = "zarrboost-model"
-VERSION = 1
+VERSION = 2  # which adds trees that are not symmetric. A model without them is written as version 1.
 _DOCUMENT = "zarrboost-model.json"
 _DTYPES = {"keys": "<u8"} | dict.fromkeys(BY_CLASS + FREQUENCIES, "<i4") | dict.fromkeys(MEANS, "<f8")
 _CTR_FIELDS = {"kind": str, "target": int, "prior": float, "prior_weight": float, "shift": float, "scale": float}
@@ -42,12 +43,13 @@ def is_zbm(head: bytes) -> bool:
 
 def write(model: Model, file: IO[bytes]) -> None:
     """The same model always gives the same bytes."""
-    splits = {split: None for tree in model.trees for split in tree.splits}
+    splits = model.splits
     numbers = {split: number for number, split in enumerate(splits)}
     tensors = {tensor: number for number, tensor in enumerate(model.tables)}
+    symmetric = all(tree.symmetric for tree in model.trees)
     document = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": 1 if symmetric else VERSION,
         "features": model.schema.to_json(),
         "nan_high": sorted(model.nan_high),
         "tables": [_table_to_json(tensor, table) for tensor, table in model.tables.items()],
@@ -62,6 +64,8 @@ def write(model: Model, file: IO[bytes]) -> None:
         "history": model.history,
         "best_iteration": model.best_iteration,
     }
+    if not symmetric:
+        document["children"] = [None if tree.children is None else tree.children.tolist() for tree in model.trees]
     header = json.dumps(document)
     require_within("bytes in its header", len(header))
     with zipfile.ZipFile(file, "w") as archive:
@@ -150,9 +154,12 @@ def _model_from(document: dict[str, Any], archive: zipfile.ZipFile) -> Model:
     tensors = list(tables)
     splits = [_split_from_json(split, tensors) for split in document["splits"]]
     bias = np.array([float(value) for value in document["bias"]])
-    if not len(bias) or any(len(tree) > MAX_DEPTH for tree in document["trees"]):
+    saved_children = document.get("children", [None] * len(document["trees"]))
+    all_children = [None if saved is None else np.array(saved, np.int32) for saved in saved_children]
+    shapes = list(zip(document["trees"], all_children, strict=True))
+    if not len(bias) or any(children is None and len(numbers) > MAX_DEPTH for numbers, children in shapes):
         raise ValueError("its trees have an impossible shape")
-    starts = np.cumsum([0] + [1 << len(tree) for tree in document["trees"]])
+    starts = np.cumsum([0] + [count_leaves(len(numbers), children is None) for numbers, children in shapes])
     values = _array(archive, "leaf_values", "<f8", starts[-1], len(bias))
     weights = _array(archive, "leaf_weights", "<f8", starts[-1])
     rows = _array(archive, "leaf_rows", "<f8", starts[-1]) if archive.getinfo("leaf_rows").file_size else None
@@ -160,12 +167,13 @@ def _model_from(document: dict[str, Any], archive: zipfile.ZipFile) -> Model:
         schema=schema,
         trees=[
             Tree(
-                tuple(splits[number] for number in tree),
+                tuple(splits[number] for number in numbers),
                 values[start:stop],
                 weights[start:stop],
                 None if rows is None else rows[start:stop],
+                children,
             )
-            for tree, start, stop in zip(document["trees"], starts, starts[1:])
+            for (numbers, children), start, stop in zip(shapes, starts, starts[1:])
         ],
         tables=tables,
         bias=bias,

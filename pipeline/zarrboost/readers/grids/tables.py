@@ -14,9 +14,10 @@ from zarrboost.errors import InputError, shorten
 from zarrboost.readers.batch import Batch
 from zarrboost.readers.columns import arrow_type, to_column
 from zarrboost.readers.files import reading_chunks
-from zarrboost.readers.grids.grid import Grid, Shape, largest_block
+from zarrboost.readers.grid import Grid, Shape, largest_block
 from zarrboost.readers.grids.variables import as_dataset, decoded, describes_the_grid, with_plain_times, xarray
-from zarrboost.readers.table import PIECE_BYTES, Piece, Request, Table, Wanted, piece_rows
+from zarrboost.readers.request import Request
+from zarrboost.readers.table import PIECE_BYTES, Piece, Table, Wanted, piece_rows
 from zarrboost.store.location import Location
 
 _CHUNKS_AT_ONCE = 10  # that Zarr decodes

@@ -1,1 +1,1 @@
-"""Ordered target statistics of categories and their combinations, computed as sums over chunks."""
+"""Ordered target statistics of categories and their combinations, computed as sums over blocks."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from zarrboost.train.categories.scheme import Scheme
-from zarrboost.train.chunks import N_SLOTS
+from zarrboost.train.state import N_SLOTS
 
 SMALL_TABLE = 10_000  # rows, below which more orders and more combinations cost little
 

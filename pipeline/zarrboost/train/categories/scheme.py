@@ -11,31 +11,12 @@ import numpy as np
 from zarrboost.arrays import Array
 from zarrboost.kernels.cpu import statistics
 from zarrboost.model.splits import Ctr, CtrSplit, Tensor
+from zarrboost.train.cuts import PRIORS, joint_bins, statistic_borders
 
-_PRIORS = (0.0, 0.5, 1.0)
 _MEAN_UNIT = 1024  # a numeric label is counted as a whole number from 0 to this
 _MEAN_BINS = 64
 _TAIL = 0.01  # the share of labels at each end that count as the most extreme of the rest
 _MAX_CLASS_GROUPS = 16
-_LONG_HISTORY = 32  # rows, from which on the priors are less than half a bin apart
-
-
-@functools.cache
-def joint_bins() -> Array:
-    """(priors, codes): the bin that each joint code stands for under each of three priors.
-
-    The three values are evenly spaced, and far apart only for a key with little history, so one byte holds their bins.
-    """
-    total, good = np.tril_indices(_LONG_HISTORY)
-    ratios = (good.astype(np.float32) + np.array(_PRIORS, np.float32)[:, None]) / (total + 1).astype(np.float32)
-    of_short = np.searchsorted(_borders(16), ratios * np.float32(15))
-    of_long = [(a, b, c) for a, b, c in itertools.combinations_with_replacement(range(16), 3) if c - a <= 1]
-    return np.array(sorted({*zip(*of_short.tolist()), *of_long}), np.uint8).T.copy()
-
-
-def _borders(n_bins: int) -> Array:
-    """Just below whole numbers, so that a ratio such as a third falls on the same side however it is rounded."""
-    return (np.arange(1, n_bins) - 0.001).astype(np.float32)
 
 
 @functools.cache
@@ -66,7 +47,7 @@ class Statistic:
 
     @functools.cached_property
     def borders(self) -> Array:
-        return _borders(self.n_bins)
+        return statistic_borders(self.n_bins)
 
     def encode_frequencies(self, rows: Array, out: Array) -> None:
         """Fill out (keys, slots + 1) from each key's number of rows, which every slot sees in full."""
@@ -133,11 +114,11 @@ def class_scheme(class_weights: Array) -> Scheme:
     """The share of each class. Many classes are dealt into groups by weight, and the mean class number tells more."""
     n_classes = len(class_weights)
     if n_classes == 2:
-        return Scheme((Statistic("Borders", 0, 1, 1, _PRIORS, 16), _COUNTER), np.array([[0, 1]], np.int32))
+        return Scheme((Statistic("Borders", 0, 1, 1, PRIORS, 16), _COUNTER), np.array([[0, 1]], np.int32))
     n_groups = min(n_classes, _MAX_CLASS_GROUPS)
     place = np.argsort(np.argsort(-class_weights, kind="stable"))
     by_class = (place % n_groups == np.arange(n_groups)[:, None]).astype(np.int32)
-    shares = [Statistic("Buckets", group, group + 1, 1, _PRIORS, 16) for group in range(n_groups)]
+    shares = [Statistic("Buckets", group, group + 1, 1, PRIORS, 16) for group in range(n_groups)]
     if n_classes > n_groups:
         by_class = np.vstack([by_class, (place * _MEAN_UNIT // (n_classes - 1)).astype(np.int32)])
         shares.append(_mean(n_groups + 1, _MEAN_UNIT / 2))

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.kernels.devices import device_of
 from zarrboost.kernels.streams import stream
-from zarrboost.train.chunks import Cut
+from zarrboost.pool.blocks import Block
+from zarrboost.train.cuts import Cut
 
 
 class Parts(NamedTuple):
-    """A tensor in a chunk's terms: cuts of its byte columns, and rows of its category hashes, each ascending."""
+    """A tensor in a fit's terms: cuts of its byte columns, and rows of its category hashes, each ascending.
+
+    The shelf breaks ties by a hash of the `repr`, so the names here are part of every model.
+    """
 
     cuts: tuple[Cut, ...] = ()
     categories: tuple[int, ...] = ()
@@ -35,22 +39,16 @@ class Parts(NamedTuple):
         return len(self.categories) + bool(self.cuts)
 
 
-class Rows(Protocol):
-    n_rows: int
-    bins: Array
-    hashes: Array
-
-
 class TensorTracker:
-    """The current tensor, and its key for each row of some training rows and of any rows linked to them.
+    """The current tensor, and its key for each row of a training block and of any blocks linked to it.
 
     Keys are made from the columns that the rows already hold, and do not depend on the order of additions.
     """
 
-    def __init__(self, *row_sets: Rows) -> None:
-        self._row_sets = row_sets
+    def __init__(self, *blocks: Block) -> None:
+        self._blocks = blocks
         self.tensor = Parts()
-        self.keys = [device_of(rows.hashes).zeros(rows.n_rows, np.uint64) for rows in row_sets]
+        self.keys = [device_of(block.hashes).memory.zeros(block.n_rows, np.uint64) for block in blocks]
 
     def add(self, tensor: Parts) -> bool:
         """Merge a tensor into the current one, folding in only what is new. False if nothing is."""
@@ -58,7 +56,7 @@ class TensorTracker:
         categories = set(tensor.categories) - set(self.tensor.categories)
         if not (cuts or categories):
             return False
-        self.keys = [_fold(keys, rows, cuts, categories) for keys, rows in zip(self.keys, self._row_sets)]
+        self.keys = [_fold(keys, block, cuts, categories) for keys, block in zip(self.keys, self._blocks)]
         self.tensor = self.tensor.merged(tensor)
         return True
 
@@ -67,18 +65,18 @@ class TensorTracker:
         return copy.copy(self)
 
 
-def _fold(keys: Array, rows: Rows, cuts: Iterable[Cut], categories: Iterable[int]) -> Array:
+def _fold(keys: Array, block: Block, cuts: Iterable[Cut], categories: Iterable[int]) -> Array:
     kernels = device_of(keys).keys
     for cut in cuts:
-        keys = kernels.add_range(keys, rows.bins[cut.column], cut.low, cut.high, stream("cut", *cut))
+        keys = kernels.add_range(keys, block.bins[cut.column], cut.low, cut.high, stream("cut", *cut))
     for category in categories:
-        keys = kernels.add_category(keys, rows.hashes[category], stream("category", category))
+        keys = kernels.add_category(keys, block.hashes[category], stream("category", category))
     return keys
 
 
-def keys_of(tensors: Sequence[Parts], rows: Rows) -> Iterator[tuple[int, Array]]:
+def keys_of(tensors: Sequence[Parts], block: Block) -> Iterator[tuple[int, Array]]:
     """Each tensor's position and keys. Tensors that start with the same parts share the work on them."""
-    path = [TensorTracker(rows)]
+    path = [TensorTracker(block)]
     for position in sorted(range(len(tensors)), key=tensors.__getitem__):
         tensor = tensors[position]
         while not tensor.contains(path[-1].tensor):

@@ -13,6 +13,7 @@ import numpy as np
 from flatbuffers.table import Table
 
 from zarrboost.arrays import Array
+from zarrboost.errors import InputError
 from zarrboost.model.ensemble import Model
 from zarrboost.model.formats.catboost.reading import Document, RawTable, from_document, unsupported
 from zarrboost.model.limits import require_within
@@ -94,9 +95,11 @@ def from_cbm(content: bytes) -> Model:
     if not core.text(0).startswith("Flabuffers"):  # CatBoost's own spelling
         raise ValueError("its format version is unknown")
     forest = core.record(1)
-    for field, what in ((12, "text features"), (18, "embedding features"), (10, "non-symmetric trees")):
+    for field, what in ((12, "text features"), (18, "embedding features")):
         if len(forest.array(field, "<u4")):
             raise unsupported(what)
+    if len(forest.array(10, "<u4")):
+        raise InputError("The .cbm file has non-symmetric trees. Have CatBoost save the model with format='json'.")
     bias = forest.array(16, "<f8").tolist() or forest.number(15, "d")
     document: Document = {
         "oblivious_trees": _trees(forest),
@@ -110,29 +113,29 @@ def from_cbm(content: bytes) -> Model:
 
 
 def _features(forest: _Record) -> Document:
-    values = {own.number(0, "i", -1): own.array(1, "<i4").tolist() for own in forest.records(6)}
+    values = {record.number(0, "i", -1): record.array(1, "<i4").tolist() for record in forest.records(6)}
     return {
         "float_features": [
             {
-                "has_nans": own.number(0, "?"),
-                "feature_index": own.number(1, "i", -1),
-                "flat_feature_index": own.number(2, "i", -1),
-                "borders": own.array(3, "<f4").tolist(),
-                "feature_id": own.text(4),
-                "nan_value_treatment": _NAN_TREATMENTS[own.number(5, "B")],
+                "has_nans": record.number(0, "?"),
+                "feature_index": record.number(1, "i", -1),
+                "flat_feature_index": record.number(2, "i", -1),
+                "borders": record.array(3, "<f4").tolist(),
+                "feature_id": record.text(4),
+                "nan_value_treatment": _NAN_TREATMENTS[record.number(5, "B")],
             }
-            for own in forest.records(5)
+            for record in forest.records(5)
         ],
         "categorical_features": [
             {
-                "feature_index": own.number(0, "i", -1),
-                "flat_feature_index": own.number(1, "i", -1),
-                "feature_id": own.text(2),
-                "values": values.pop(own.number(0, "i", -1), None),
+                "feature_index": record.number(0, "i", -1),
+                "flat_feature_index": record.number(1, "i", -1),
+                "feature_id": record.text(2),
+                "values": values.pop(record.number(0, "i", -1), None),
             }
-            for own in forest.records(4)
+            for record in forest.records(4)
         ],
-        "ctrs": [_ctr(own.record(0)) | {"borders": own.array(1, "<f4").tolist()} for own in forest.records(7)],
+        "ctrs": [_ctr(record.record(0)) | {"borders": record.array(1, "<f4").tolist()} for record in forest.records(7)],
     }
 
 

@@ -11,11 +11,12 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
-from zarrboost.model.ensemble import Model, Tree
+from zarrboost.model.ensemble import Model
 from zarrboost.model.formats.checks import checked
 from zarrboost.model.limits import MAX_DEPTH, require_within
 from zarrboost.model.schema import CATEGORY, NUMBER, Schema
 from zarrboost.model.splits import FREQUENCIES, MEANS, Ctr, CtrSplit, CtrTable, FloatSplit, OneHotSplit, Split, Tensor
+from zarrboost.model.tree import Tree
 
 Document = dict[str, Any]
 
@@ -39,8 +40,6 @@ def unsupported(what: str) -> InputError:
 
 def from_json(content: bytes) -> Model:
     document = json.loads(content)
-    if "trees" in document:
-        raise unsupported("non-symmetric trees (a grow_policy other than SymmetricTree)")
     tables = []
     for identifier, table in (document.pop("ctr_data", None) or {}).items():
         base, stride, records = json.loads(identifier), table["hash_stride"], table["hash_map"]
@@ -52,7 +51,8 @@ def from_json(content: bytes) -> Model:
 
 
 def from_document(document: Document, raw_tables: list[RawTable]) -> Model:
-    require_within("trees", len(document["oblivious_trees"]))
+    saved_trees = document["trees" if "trees" in document else "oblivious_trees"]
+    require_within("trees", len(saved_trees))
     info = document["features_info"]
     for kind in ("text", "embedding", "estimated"):
         if info.get(f"{kind}_features"):
@@ -63,7 +63,7 @@ def from_document(document: Document, raw_tables: list[RawTable]) -> Model:
     splits = features.all_splits(info.get("ctrs") or [])
 
     scale, bias = document.get("scale_and_bias") or (1, 0)
-    trees = [_tree(saved, splits) for saved in document["oblivious_trees"]]
+    trees = [(_nested_tree if "trees" in document else _symmetric_tree)(saved, splits) for saved in saved_trees]
     bias = np.array(bias, np.float64)
     dimensions = trees[0].values.shape[1] if trees else bias.size
     loss = _loss_name(params.get("loss_function"))
@@ -133,9 +133,14 @@ class _Features:
             return [element for element in elements if element["combination_element"] == kind]
 
         return Tensor(
-            tuple(self._category_at[own["cat_feature_index"]] for own in of("cat_feature_value")),
-            tuple(self._float_split(own["float_feature_index"], own["border"]) for own in of("float_feature")),
-            tuple(self._one_hot_split(own["cat_feature_index"], own["value"]) for own in of("cat_feature_exact_value")),
+            tuple(self._category_at[element["cat_feature_index"]] for element in of("cat_feature_value")),
+            tuple(
+                self._float_split(element["float_feature_index"], element["border"]) for element in of("float_feature")
+            ),
+            tuple(
+                self._one_hot_split(element["cat_feature_index"], element["value"])
+                for element in of("cat_feature_exact_value")
+            ),
         )
 
     def _float_split(self, index: int, border: float) -> FloatSplit:
@@ -145,13 +150,42 @@ class _Features:
         return OneHotSplit(self._category_at[index], int(value) % 2**32)
 
 
-def _tree(saved: Document, splits: list[Split]) -> Tree:
+def _symmetric_tree(saved: Document, splits: list[Split]) -> Tree:
     indexes = [split["split_index"] for split in saved.get("splits") or ()]
     if len(indexes) > MAX_DEPTH or min(indexes, default=0) < 0:
         raise ValueError("a tree's splits are out of range")
     values = np.array(saved["leaf_values"], np.float64).reshape(1 << len(indexes), -1)
     weights = np.array(saved.get("leaf_weights", ()), np.float64)
     return Tree(tuple(splits[index] for index in indexes), values, weights if weights.size else np.zeros(len(values)))
+
+
+def _nested_tree(root: Document, splits: list[Split]) -> Tree:
+    """Nodes and leaves are numbered from left to right, as CatBoost numbers them when it reads the same file."""
+    indexes: list[int] = []
+    children: list[list[int]] = []
+    leaves: list[Document] = []
+    waiting = [(root, [0], 0)]  # each with the place in its parent's children that is to name it
+    while waiting:
+        node, of_parent, side = waiting.pop()
+        if "value" in node:
+            of_parent[side] = ~len(leaves)
+            leaves.append(node)
+        else:
+            of_parent[side] = len(children)
+            indexes.append(node["split"]["split_index"])
+            children.append([0, 0])
+            waiting += [(node["right"], children[-1], 1), (node["left"], children[-1], 0)]
+    if min(indexes, default=0) < 0:
+        raise ValueError("a tree's splits are out of range")
+    values = np.array([leaf["value"] for leaf in leaves], np.float64).reshape(len(leaves), -1)
+    weights = np.array([leaf.get("weight", 0) for leaf in leaves], np.float64)
+    return Tree(
+        tuple(splits[index] for index in indexes),
+        values,
+        weights,
+        None,
+        np.array(children, np.int32) if children else None,
+    )
 
 
 def _tables(raw_tables: list[RawTable], features: _Features) -> dict[Tensor, CtrTable]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from zarrboost.model.ensemble import Model
 from zarrboost.model.formats.catboost.reading import Document
 from zarrboost.model.schema import CATEGORY, NUMBER
 from zarrboost.model.splits import BY_CLASS, FREQUENCIES, MEANS, Ctr, CtrSplit, FloatSplit, OneHotSplit, Split, Tensor
+from zarrboost.model.tree import Tree
 
 _KIND_ORDER = BY_CLASS + MEANS + FREQUENCIES
 _LABEL_TYPES = {str: "String", int: "Integer", float: "Float", bool: "Boolean"}
@@ -37,9 +38,9 @@ class _Writer:
         self._model = model
         self._index = {}  # of each feature among those of its kind
         for kind in (NUMBER, CATEGORY):
-            features = [feature for feature, own in enumerate(model.schema.kinds) if own == kind]
+            features = [feature for feature, its_kind in enumerate(model.schema.kinds) if its_kind == kind]
             self._index.update({feature: index for index, feature in enumerate(features)})
-        splits = {split for tree in model.trees for split in tree.splits}
+        splits = set(model.splits)
         self._ctrs = sorted((split for split in splits if isinstance(split, CtrSplit)), key=_catboost_order)
         splits.update(part for split in self._ctrs for part in split.ctr.tensor.splits)
         self._floats = sorted(split for split in splits if isinstance(split, FloatSplit))
@@ -49,23 +50,38 @@ class _Writer:
 
     def document(self) -> Document:
         model = self._model
+        symmetric = all(tree.symmetric for tree in model.trees)  # a file has trees of one kind
         trees = [
-            {
-                "leaf_values": tree.values.ravel().tolist(),
-                "leaf_weights": tree.weights.tolist(),
-                "splits": [self._split(split) for split in tree.splits] or None,
-            }
-            for tree in model.trees
+            self._symmetric_tree(tree) if symmetric else self._nested_tree(tree.expanded()) for tree in model.trees
         ]
         return {
             "features_info": self._features(),
             "model_info": _model_info(model),
-            "oblivious_trees": trees,
+            "oblivious_trees" if symmetric else "trees": trees,
             "scale_and_bias": [model.scale, model.bias.tolist()],
         }
 
+    def _symmetric_tree(self, tree: Tree) -> Document:
+        return {
+            "leaf_values": tree.values.ravel().tolist(),
+            "leaf_weights": tree.weights.tolist(),
+            "splits": [self._split(split) for split in tree.splits] or None,
+        }
+
+    def _nested_tree(self, tree: Tree) -> Document:
+        values = tree.values if tree.values.shape[1] > 1 else tree.values[:, 0]
+        leaves = [{"value": value, "weight": weight} for value, weight in zip(values.tolist(), tree.weights.tolist())]
+        if tree.children is None:
+            return leaves[0]
+        nodes: list[Document] = [{"split": self._split(split)} for split in tree.splits]
+        for node, children in zip(nodes, tree.children):
+            node["left"], node["right"] = (leaves[~child] if child < 0 else nodes[child] for child in children)
+        return nodes[0]
+
     def tables(self) -> Iterator[str]:
-        for number, (tensor, kind) in enumerate(dict.fromkeys((own.ctr.tensor, own.ctr.kind) for own in self._ctrs)):
+        for number, (tensor, kind) in enumerate(
+            dict.fromkeys((split.ctr.tensor, split.ctr.kind) for split in self._ctrs)
+        ):
             table = self._model.tables[tensor]
             counts = table.counts[kind]
             if kind in MEANS:
@@ -100,8 +116,8 @@ class _Writer:
         for one_hot in self._one_hots:
             categories[one_hot.feature].setdefault("values", []).append(_signed(one_hot.value))
         ctrs = [
-            self._ctr(ctr, [own.border for own in splits])
-            for ctr, splits in itertools.groupby(self._ctrs, lambda own: own.ctr)
+            self._ctr(ctr, [split.border for split in splits])
+            for ctr, splits in itertools.groupby(self._ctrs, lambda split: split.ctr)
         ]
         info = {
             "float_features": list(floats.values()),
@@ -141,20 +157,20 @@ class _Writer:
 
     def _split(self, split: Split) -> Document:
         if isinstance(split, CtrSplit):
-            own = {"split_type": "OnlineCtr", "border": split.border, "ctr_target_border_idx": split.ctr.target}
+            described = {"split_type": "OnlineCtr", "border": split.border, "ctr_target_border_idx": split.ctr.target}
         else:
-            own = {
+            described = {
                 "split_type": "FloatFeature" if isinstance(split, FloatSplit) else "OneHotFeature",
                 **self._binary(split),
             }
-        return own | {"split_index": self._split_index[split]}
+        return described | {"split_index": self._split_index[split]}
 
 
 def _one_hot_order(split: OneHotSplit) -> tuple[int, int]:
     return split.feature, _signed(split.value)
 
 
-def _catboost_order(split: CtrSplit) -> tuple[Any, ...]:
+def _catboost_order(split: CtrSplit) -> tuple[object, ...]:
     """CatBoost evaluates statistics in its own sorted order, and expects the file to list them so."""
     ctr, tensor = split.ctr, split.ctr.tensor
     parts = tensor.categories, tensor.floats, [_one_hot_order(part) for part in tensor.one_hots]

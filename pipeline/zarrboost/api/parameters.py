@@ -1,0 +1,291 @@
+"""The estimators' constructor, which spells out `params.Params` and `aliases` for editors. A test holds it to them."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar, cast
+
+from sklearn.base import BaseEstimator
+
+from zarrboost.params import Objective, Params, refuse_unknown
+
+Columns = Sequence[str | int] | str
+Path = str | os.PathLike[str]
+_Constructor = TypeVar("_Constructor", bound=Callable[..., None])
+
+
+def _suggesting(constructor: _Constructor) -> _Constructor:
+    """An unknown name then gets our error, with the nearest known one, in place of Python's."""
+    known = list(inspect.signature(constructor).parameters)[1:]
+
+    @functools.wraps(constructor)
+    def checking(self: object, **given: object) -> None:
+        refuse_unknown(given, known)
+        constructor(self, **given)
+
+    return cast(_Constructor, checking)
+
+
+class Parameters(BaseEstimator):
+    @_suggesting
+    def __init__(
+        self,
+        *,
+        loss_function: str | Objective | None = None,
+        iterations: int = 1000,
+        learning_rate: float | None = None,
+        depth: int = 6,
+        l2_leaf_reg: float | None = None,
+        border_count: int | None = None,
+        nan_mode: str | None = None,
+        score_function: str = "Cosine",
+        random_strength: float = 1.0,
+        random_score_type: str = "NormalWithModelSizeDecrease",
+        bootstrap_type: str | None = None,
+        subsample: float | None = None,
+        bagging_temperature: float | None = None,
+        rsm: float = 1.0,
+        leaf_estimation_iterations: int | None = None,
+        boost_from_average: bool | None = None,
+        class_weights: Sequence[float] | Mapping[Any, float] | None = None,
+        auto_class_weights: str | None = None,
+        cat_features: Columns | None = None,
+        ignored_features: Columns | None = None,
+        one_hot_max_size: int = 2,
+        max_ctr_complexity: int = 4,
+        ctr_leaf_count_limit: int | None = None,
+        model_size_reg: float = 0.5,
+        has_time: bool = False,
+        monotone_constraints: str | Sequence[int] | Mapping[Any, int] | None = None,
+        eval_metric: str | None = None,
+        custom_metric: str | Sequence[str] | None = None,
+        early_stopping_rounds: int | None = None,
+        use_best_model: bool | None = None,
+        random_seed: int = 0,
+        thread_count: int | None = None,
+        task_type: str = "CPU",
+        devices: int | str | Sequence[int] | None = None,
+        gpu_ram_part: float = 0.95,
+        memory_limit: int | str | None = None,
+        work_dir: Path | None = None,
+        checkpoint_dir: Path | None = None,
+        checkpoint_every: int | None = None,
+        verbose: bool | int | None = None,
+        n_estimators: int | None = None,
+        num_boost_round: int | None = None,
+        num_trees: int | None = None,
+        max_depth: int | None = None,
+        eta: float | None = None,
+        random_state: int | None = None,
+        reg_lambda: float | None = None,
+        objective: str | Objective | None = None,
+        colsample_bylevel: float | None = None,
+        max_bin: int | None = None,
+        custom_loss: str | Sequence[str] | None = None,
+        scale_pos_weight: float | None = None,
+        od_type: str | None = None,
+        od_wait: int | None = None,
+        boosting_type: str | None = None,
+        grow_policy: str | None = None,
+        allow_writing_files: bool | None = None,
+        logging_level: str | None = None,
+        silent: bool | None = None,
+    ) -> None:
+        """Values are checked by `fit`, as scikit-learn expects. docs/parameters.md says more about each.
+
+        Parameters
+        ----------
+        loss_function
+            The loss to minimize, such as RMSE or Quantile:alpha=0.9.
+        iterations
+            The number of trees.
+        learning_rate
+            The factor on each tree. Chosen from the rows and trees.
+        depth
+            The levels of a tree.
+        l2_leaf_reg
+            The L2 penalty on leaf values. 3 unless given.
+        border_count
+            Borders per numeric feature. 254 unless given.
+        nan_mode
+            Where missing numbers sort. Min unless given.
+        score_function
+            How splits are scored.
+        random_strength
+            The size of the noise on split scores.
+        random_score_type
+            The noise's distribution.
+        bootstrap_type
+            How rows are sampled for each tree. Set by the loss.
+        subsample
+            The share of rows sampled: 0.8 to 0.4 for MVS, 0.66 for Bernoulli.
+        bagging_temperature
+            The Bayesian bootstrap's spread. 1 unless given.
+        rsm
+            The share of features offered at each level.
+        leaf_estimation_iterations
+            Newton steps per tree. Set by the loss.
+        boost_from_average
+            Start from the best constant. Set by the loss.
+        class_weights
+            A weight per class: a list in the order of the sorted classes, or a dict by class.
+        auto_class_weights
+            Weigh classes by their rarity.
+        cat_features
+            Columns that are categories although they hold numbers.
+        ignored_features
+            Features that the model must not use.
+        one_hot_max_size
+            Categories with at most this many levels get one-hot splits.
+        max_ctr_complexity
+            The most features in a combination. 1 turns combinations off.
+        ctr_leaf_count_limit
+            The most keys in one table of category statistics.
+        model_size_reg
+            The penalty on splits that add a large table to the model.
+        has_time
+            The rows are in order of time: statistics use only earlier ones.
+        monotone_constraints
+            Features in which predictions may only rise (1) or fall (-1).
+        eval_metric
+            The metric that picks the best tree. The loss unless given.
+        custom_metric
+            More metrics to record after each tree.
+        early_stopping_rounds
+            Stop after this many trees without a better score.
+        use_best_model
+            Drop the trees after the best one. On with an eval set.
+        random_seed
+            The seed of every random choice.
+        thread_count
+            Threads in this process. All cores unless given; a cluster's workers use their own.
+        task_type
+            The kind of processor. Both give one model.
+        devices
+            The GPU to use in this process. 0 unless given.
+        gpu_ram_part
+            The share of a GPU's memory that may be in use.
+        memory_limit
+            The most memory per process, such as 1GB.
+        work_dir
+            A local folder for what does not fit in memory. Temporary unless given.
+        checkpoint_dir
+            A folder or URL for checkpoints. The same job then resumes from its own.
+        checkpoint_every
+            Trees between checkpoints. Every 30 seconds unless given.
+        verbose
+            0 for silence, or log every so many trees. A progress bar unless given.
+        n_estimators
+            CatBoost's other name for iterations.
+        num_boost_round
+            CatBoost's other name for iterations.
+        num_trees
+            CatBoost's other name for iterations.
+        max_depth
+            CatBoost's other name for depth.
+        eta
+            CatBoost's other name for learning_rate.
+        random_state
+            CatBoost's other name for random_seed.
+        reg_lambda
+            CatBoost's other name for l2_leaf_reg.
+        objective
+            CatBoost's other name for loss_function.
+        colsample_bylevel
+            CatBoost's other name for rsm.
+        max_bin
+            CatBoost's other name for border_count.
+        custom_loss
+            CatBoost's other name for custom_metric.
+        scale_pos_weight
+            The weight of the second of two classes, in place of class_weights.
+        od_type
+            Only "Iter", which stops after 20 trees without a better score unless od_wait is given.
+        od_wait
+            CatBoost's other name for early_stopping_rounds.
+        boosting_type
+            Only "Plain".
+        grow_policy
+            Only "SymmetricTree".
+        allow_writing_files
+            Has no effect, since no file is ever written unasked.
+        logging_level
+            "Silent" for verbose=0, or "Verbose", "Info" or "Debug" for progress.
+        silent
+            True for verbose=0.
+        """
+        self.loss_function = loss_function
+        self.iterations = iterations
+        self.learning_rate = learning_rate
+        self.depth = depth
+        self.l2_leaf_reg = l2_leaf_reg
+        self.border_count = border_count
+        self.nan_mode = nan_mode
+        self.score_function = score_function
+        self.random_strength = random_strength
+        self.random_score_type = random_score_type
+        self.bootstrap_type = bootstrap_type
+        self.subsample = subsample
+        self.bagging_temperature = bagging_temperature
+        self.rsm = rsm
+        self.leaf_estimation_iterations = leaf_estimation_iterations
+        self.boost_from_average = boost_from_average
+        self.class_weights = class_weights
+        self.auto_class_weights = auto_class_weights
+        self.cat_features = cat_features
+        self.ignored_features = ignored_features
+        self.one_hot_max_size = one_hot_max_size
+        self.max_ctr_complexity = max_ctr_complexity
+        self.ctr_leaf_count_limit = ctr_leaf_count_limit
+        self.model_size_reg = model_size_reg
+        self.has_time = has_time
+        self.monotone_constraints = monotone_constraints
+        self.eval_metric = eval_metric
+        self.custom_metric = custom_metric
+        self.early_stopping_rounds = early_stopping_rounds
+        self.use_best_model = use_best_model
+        self.random_seed = random_seed
+        self.thread_count = thread_count
+        self.task_type = task_type
+        self.devices = devices
+        self.gpu_ram_part = gpu_ram_part
+        self.memory_limit = memory_limit
+        self.work_dir = work_dir
+        self.checkpoint_dir = checkpoint_dir
+        self.checkpoint_every = checkpoint_every
+        self.verbose = verbose
+        self.n_estimators = n_estimators
+        self.num_boost_round = num_boost_round
+        self.num_trees = num_trees
+        self.max_depth = max_depth
+        self.eta = eta
+        self.random_state = random_state
+        self.reg_lambda = reg_lambda
+        self.objective = objective
+        self.colsample_bylevel = colsample_bylevel
+        self.max_bin = max_bin
+        self.custom_loss = custom_loss
+        self.scale_pos_weight = scale_pos_weight
+        self.od_type = od_type
+        self.od_wait = od_wait
+        self.boosting_type = boosting_type
+        self.grow_policy = grow_policy
+        self.allow_writing_files = allow_writing_files
+        self.logging_level = logging_level
+        self.silent = silent
+
+    def get_param(self, key: str) -> Any:
+        """One parameter as it was given, or None for an unknown name."""
+        return vars(self).get(key)
+
+    def model_settings(self) -> dict[str, Any]:
+        """The parameters that decide the model, as opposed to how the work is run."""
+        return {name: getattr(self, name) for name in Params().model_settings()}
+
+
+# The class has the defaults too. They serve a subclass that sets only some, and a pickle from before a parameter came.
+for _parameter in inspect.signature(Parameters).parameters.values():
+    setattr(Parameters, _parameter.name, _parameter.default)

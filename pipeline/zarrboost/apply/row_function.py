@@ -1,0 +1,68 @@
+"""`RowFunction`: anything that has a result for each row."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from zarrboost.arrays import Array
+from zarrboost.errors import InputError
+from zarrboost.model.ensemble import ClassLabel
+from zarrboost.pool.batches import PoolBatch, Span
+from zarrboost.readers.columns import to_arrow
+from zarrboost.readers.csv.options import way_out
+
+
+class RowFunction(ABC):
+    """Gives an array of (rows, *shape) for a batch. `columns` names a row's values in frames and files.
+
+    On a grid the result is called `title`, and `axes` has the name and the labels of each axis of `shape`.
+    """
+
+    name: str
+    title: str
+    axes: dict[str, Sequence[ClassLabel]]
+    dtype: np.dtype
+    columns: list[str]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.axes.values()))
+
+    @property
+    def fixed_dtype(self) -> np.dtype:
+        """One that holds the same values, but no objects."""
+        return self.dtype
+
+    @abstractmethod
+    def __call__(self, batch: PoolBatch) -> Array: ...
+
+    def of_span(self, span: Span) -> Array:
+        return np.concatenate([np.empty((0, *self.shape), self.dtype), *map(self, span.batches())])
+
+    def table_of_span(self, schema: pa.Schema, span: Span) -> pa.Table:
+        """The kept columns and then the results."""
+        tables = [schema.empty_table()]
+        for batch in span.batches():
+            kept = [_kept(batch, name, schema.field(name).type) for name in batch.reading.keep]
+            values = self(batch).reshape(batch.n_rows, -1).T
+            tables.append(pa.table([*kept, *values], names=schema.names).cast(schema))
+        return pa.concat_tables(tables)
+
+    def frame_of_span(self, schema: pa.Schema, span: Span) -> pd.DataFrame:
+        frame = self.table_of_span(schema, span).to_pandas()
+        return frame.set_axis(pd.RangeIndex(span.first_row, span.first_row + len(frame)))
+
+
+def _kept(batch: PoolBatch, name: str, type_: pa.DataType) -> pa.Array:
+    try:
+        return to_arrow(batch.data.column(name)).cast(type_)
+    except pa.ArrowException as error:
+        raise InputError(
+            f"{batch.data.describe(name)} is kept as {type_}, the type that it starts with, which a later value does "
+            f"not fit ({error}). Give it one type. For CSV, pass {way_out('text_columns', [name])}."
+        ) from None

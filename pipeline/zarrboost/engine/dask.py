@@ -1,0 +1,46 @@
+"""The executor for a `distributed` cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+from zarrboost.engine.budget import Budget
+from zarrboost.engine.cache import State
+from zarrboost.engine.cluster import Cluster
+from zarrboost.engine.executor import Executor
+from zarrboost.engine.graph import Graph, Span
+from zarrboost.engine.local import LocalExecutor
+from zarrboost.engine.placement import ClusterRounds
+from zarrboost.engine.rounds import Load, Rounds, RoundSettings
+
+
+@dataclass(frozen=True)
+class DaskExecutor(Executor):
+    cluster: Cluster
+    on_cluster = True
+
+    def cache(self, loads: Sequence[Load[Span, State]], settings: RoundSettings) -> Rounds[State]:
+        return ClusterRounds(self.cluster, loads, settings)
+
+    def compute(self, graph: Graph) -> list[Any]:
+        """Dask itself repeats these tasks when a worker is lost, since they are not pinned."""
+        with self.waiting_for_tasks():
+            self.cluster.workers()
+            return self.cluster.gather(self.cluster.submit(graph))
+
+    def budget(self) -> Budget:
+        workers = self.cluster.workers().values()
+        limits, threads = [worker.memory_limit for worker in workers], max(worker.threads for worker in workers)
+        return Budget.of_workers(self.memory_limit, limits, threads)
+
+    def total_threads(self) -> int:
+        return sum(worker.threads for worker in self.cluster.workers().values())
+
+    def in_process(self) -> Executor:
+        return LocalExecutor(self.threads, self.memory_limit, self.gpu)
+
+    def waiting_for_tasks(self) -> AbstractContextManager[None]:
+        return self.cluster.waiting_for_tasks()

@@ -1,0 +1,61 @@
+"""`Reduction`: how anything is summarized over all rows, wherever they lie and however they are divided."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import ClassVar, Generic, TypeVar, cast
+
+Rows = TypeVar("Rows", contravariant=True)
+Accumulator = TypeVar("Accumulator")
+Summary = TypeVar("Summary")
+
+
+class Reduction(ABC, Generic[Rows, Accumulator, Summary]):
+    """A thread starts an accumulator, adds its rows, and finishes it as a summary. Summaries travel, and are merged.
+
+    Nothing is promised about who adds which rows, so the result must not depend on it.
+    """
+
+    name: ClassVar[str]  # of its tasks, on Dask's dashboard
+
+    @abstractmethod
+    def start(self) -> Accumulator: ...
+
+    @abstractmethod
+    def add(self, accumulator: Accumulator, rows: Rows, /) -> Accumulator:
+        """May change the accumulator in place."""
+
+    @abstractmethod
+    def finish(self, accumulator: Accumulator, /) -> Summary: ...
+
+    def merge(self, first: Summary, second: Summary, /) -> Summary:
+        """Must leave both as they are, since a task may run twice."""
+        return add_up(first, second)
+
+    def absorb(self, first: Summary, second: Summary, /) -> Summary:
+        """`merge` for a caller that has no further use for `first`."""
+        return self.merge(first, second)
+
+    def summarize(self, all_rows: Iterable[Rows]) -> Summary:
+        accumulator = self.start()
+        for rows in all_rows:
+            accumulator = self.add(accumulator, rows)
+        return self.finish(accumulator)
+
+
+class Sum(Reduction[Rows, Summary, Summary]):
+    """A reduction whose accumulator is its summary."""
+
+    def finish(self, accumulator: Summary, /) -> Summary:
+        return accumulator
+
+
+def add_up(first: Summary, second: Summary) -> Summary:
+    """The sum of two summaries, entry by entry for lists and field by field for named tuples. None is zero."""
+    if first is None or second is None:
+        return second if first is None else first
+    if not isinstance(first, list | tuple):
+        return first + second  # type: ignore[operator]
+    sums = [add_up(*pair) for pair in zip(first, cast(list[object], second), strict=True)]
+    return cast(Summary, sums if isinstance(first, list) else type(first)(*sums))  # type: ignore[arg-type]

@@ -1,0 +1,83 @@
+"""The losses that kernels work out by themselves. `cuda/pointwise.cuh` repeats them operation for operation.
+
+Each is a type of its own, so that numba compiles only those that are used, and so that it tells a kernel on either
+device which loss is meant. Derivatives are unweighted, and signed so that a step is +gradient / hessian.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from zarrboost.arrays import Array
+from zarrboost.kernels.cpu.maths import exp, log
+
+Point = tuple[float, float, float]  # the value, the gradient and the Hessian in dimension k of one row
+
+
+class Squared(NamedTuple):
+    def at_point(self, k: int, score: float, label: float) -> Point:
+        error = label - score
+        return error * error, error, 1.0
+
+
+class Pinball(NamedTuple):
+    alphas: Array  # by dimension
+    factor: float  # on the value
+
+    def at_point(self, k: int, score: float, label: float) -> Point:
+        error = label - score
+        slope = self.alphas[k] - (1.0 if error < 0 else 0.0)
+        return error * slope * self.factor, slope if abs(error) > 1e-12 * abs(score) else 0.0, 1.0
+
+
+class Huber(NamedTuple):
+    delta: float
+
+    def at_point(self, k: int, score: float, label: float) -> Point:
+        error, delta = label - score, self.delta
+        size = abs(error)
+        value = size * size / 2 if size < delta else delta * (size - delta / 2)
+        # The true Hessian is zero beyond delta, which sends a leaf of outliers flying. This bound never overshoots.
+        return value, min(max(error, -delta), delta), delta / max(size, delta)
+
+
+class Poisson(NamedTuple):
+    def at_point(self, k: int, score: float, label: float) -> Point:
+        mean = exp(score)
+        return mean - label * score, label - mean, mean
+
+
+class Tweedie(NamedTuple):
+    power: float
+
+    def at_point(self, k: int, score: float, label: float) -> Point:
+        low, high = 1 - self.power, 2 - self.power
+        seen, expected = label * exp(score * low), exp(score * high)
+        return expected / high - seen / low, seen - expected, high * expected - low * seen
+
+
+class Logistic(NamedTuple):
+    factor: float  # on the value
+
+    def at_point(self, k: int, score: float, label: float) -> Point:
+        # Both probabilities come from the odds, so that neither is the rounding error of one minus the other.
+        odds = exp(-abs(score))
+        larger = 1.0 / (1.0 + odds)
+        smaller = odds * larger
+        positive, negative = (larger, smaller) if score > 0 else (smaller, larger)
+        value = (log(1.0 + odds) + (max(score, 0.0) - label * score)) * self.factor
+        return value, label * negative - (1.0 - label) * positive, larger * smaller
+
+
+class Softmax(NamedTuple):
+    """The label is a class index."""
+
+
+class Given(NamedTuple):
+    """Derivatives that were worked out beforehand, as (dimensions, rows)."""
+
+    gradient: Array
+    hessian: Array
+
+
+Formula = Squared | Pinball | Huber | Poisson | Tweedie | Logistic | Softmax | Given

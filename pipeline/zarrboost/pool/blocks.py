@@ -1,0 +1,57 @@
+"""`Block`: binned rows, which never change."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from zarrboost.arrays import Array
+from zarrboost.engine.arena import Arrays
+
+
+class Block:
+    """Whole groups of consecutive rows, as kernels take them. Any number of fits may read it at once.
+
+    `arrays`, on some device, has the properties below, each with the rows on its last axis. `groups`, on the host,
+    has "starts", unless the rows have no groups.
+    """
+
+    def __init__(self, first_row: int, n_rows: int, arrays: Arrays, groups: Arrays | None = None) -> None:
+        self.first_row, self.n_rows, self.grouped = first_row, n_rows, groups is not None
+        self._arrays, self._groups = arrays, groups or Arrays(starts=np.array([0, n_rows]))
+        for array in *arrays.values(), self.group_starts:
+            if isinstance(array, np.ndarray):  # CuPy's have no such flag
+                array.flags.writeable = False
+
+    @property
+    def bins(self) -> Array:
+        """uint8 (columns, rows)."""
+        return self._arrays["bins"]
+
+    @property
+    def hashes(self) -> Array:
+        """uint32 (categorical features, rows)."""
+        return self._arrays["hashes"]
+
+    @property
+    def label(self) -> Array:
+        """float32 (columns, rows), with a class as its index."""
+        return self._arrays["label"]
+
+    @property
+    def weight(self) -> Array:
+        """float32, which includes the group's weight and the class's."""
+        return self._arrays["weight"]
+
+    @property
+    def baseline(self) -> Array:
+        """float64 (dimensions, rows): what the scores start from. It has no dimensions if there is none."""
+        return self._arrays["baseline"]
+
+    @property
+    def group_starts(self) -> Array:
+        """Where each group starts, and then the number of rows. Without groups, all rows are one."""
+        return self._groups["starts"]
+
+    def put_away(self) -> None:
+        self._arrays.put_away()
+        self._groups.put_away()

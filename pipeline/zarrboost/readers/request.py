@@ -1,0 +1,23 @@
+"""`Request`: what a reader is told when it opens a source."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from zarrboost.readers.csv.options import GUESSED, CsvOptions
+from zarrboost.store.location import StorageOptions
+
+
+class Request(NamedTuple):
+    """What a table is opened for, as far as that decides how."""
+
+    storage_options: StorageOptions = None
+    csv_options: CsvOptions = GUESSED
+    may_match: Callable[[Mapping[str, pa.Scalar]], bool] | None = None  # whether a partition's rows can be wanted
+    single_column: bool = False  # as for a label: one dimension is enough, and a list holds values, not paths
+    label: Sequence[str] = ()
+    dimensions: Sequence[Hashable] = ()  # of a label that is passed beside a grid
+    features: Sequence[str] = ()  # if they are known already

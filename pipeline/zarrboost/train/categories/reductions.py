@@ -1,0 +1,154 @@
+"""The workers' side of the tables: finding keys, counting by slot, and writing each row's codes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from zarrboost.arrays import Array
+from zarrboost.engine.reduction import Reduction, Sum
+from zarrboost.kernels.cpu import keys as key_kernels
+from zarrboost.kernels.devices import to_host
+from zarrboost.train.categories.scheme import Scheme
+from zarrboost.train.categories.sketch import Sketch, SketchBuilder, row_ranks
+from zarrboost.train.categories.tracker import Parts, keys_of
+from zarrboost.train.state import LEARN, N_SLOTS, FitState
+
+
+@dataclass(frozen=True, eq=False)
+class KeySet:
+    """Some of a tensor's keys, ascending."""
+
+    tensor: Parts
+    keys: Array
+
+    @cached_property
+    def _index(self) -> tuple[Array, Array]:
+        return key_kernels.index_keys(self.keys)
+
+    def __reduce__(self) -> tuple[type[KeySet], tuple[Parts, Array]]:
+        return KeySet, (self.tensor, self.keys)
+
+
+def _positions(key_sets: Sequence[KeySet], state: FitState) -> Iterator[tuple[int, Array]]:
+    """Each key set's number, and the position of every row's key in it."""
+    for number, keys in keys_of([key_set.tensor for key_set in key_sets], state.block):
+        yield number, state.device.keys.find_keys(*key_sets[number]._index, keys)
+
+
+@dataclass(frozen=True, eq=False)
+class FindKeys(Reduction[FitState, list[SketchBuilder], list[Sketch]]):
+    """Gives a sketch of each tensor."""
+
+    tensors: Sequence[Parts]
+    expected: Sequence[int]
+    limit: int
+    stream: int
+    name = "find-keys"
+
+    def start(self) -> list[SketchBuilder]:
+        return [SketchBuilder(self.limit, min(expected, 1 << 15)) for expected in self.expected]
+
+    def add(self, accumulator: list[SketchBuilder], state: FitState) -> list[SketchBuilder]:
+        if state.learns_in(0):
+            ranks = row_ranks(self.stream, state.block.first_row, to_host(state.block.weight))
+            for number, keys in keys_of(self.tensors, state.block):
+                accumulator[number].add(to_host(keys), ranks)
+        return accumulator
+
+    def finish(self, accumulator: list[SketchBuilder]) -> list[Sketch]:
+        return [builder.finish() for builder in accumulator]
+
+    def merge(self, first: list[Sketch], second: list[Sketch]) -> list[Sketch]:
+        return [one.merge(other, self.limit) for one, other in zip(first, second)]
+
+
+@dataclass(frozen=True, eq=False)
+class CountKeys(Sum[FitState, list[Array]]):
+    """Sums, for each key set, (orders, keys, slots, lanes)."""
+
+    key_sets: Sequence[KeySet]
+    scheme: Scheme
+    n_orders: int
+    dtype: type
+    name = "count-keys"
+
+    def start(self) -> list[Array]:
+        return [
+            np.zeros((self.n_orders, len(key_set.keys), N_SLOTS, self.scheme.lanes), self.dtype)
+            for key_set in self.key_sets
+        ]
+
+    def add(self, accumulator: list[Array], state: FitState) -> list[Array]:
+        if state.data_set == LEARN:
+            targets = self.scheme.targets(to_host(state.block.label))
+            for number, positions in _positions(self.key_sets, state):
+                state.device.statistics.count_by_slot(
+                    accumulator[number][state.order], positions, state.slots, state.block.weight, targets
+                )
+        return accumulator
+
+
+@dataclass(frozen=True, eq=False)
+class TranslateKeys(Sum[FitState, list[Array]]):
+    """Gives CatBoost's key for each of ours."""
+
+    key_sets: Sequence[KeySet]
+    repeats: Sequence[int]  # how many more times each tensor's first category is folded in
+    name = "translate-keys"
+
+    def start(self) -> list[Array]:
+        return [np.zeros(len(key_set.keys) + 1, np.uint64) for key_set in self.key_sets]
+
+    def add(self, accumulator: list[Array], state: FitState) -> list[Array]:
+        if not state.learns_in(0):
+            return accumulator
+        for number, positions in _positions(self.key_sets, state):
+            tensor, keys = self.key_sets[number].tensor, state.device.memory.zeros(state.block.n_rows, np.uint64)
+            for category in tensor.categories[:1] * self.repeats[number] + tensor.categories:
+                state.device.keys.chain_category(keys, state.block.hashes[category])
+            for cut in tensor.cuts:
+                state.device.keys.chain_range(keys, state.block.bins[cut.column], cut.low, cut.high)
+            np.maximum.at(accumulator[number], to_host(positions), to_host(keys))
+        return accumulator
+
+    def merge(self, first: list[Array], second: list[Array]) -> list[Array]:
+        return [np.maximum(*pair) for pair in zip(first, second)]
+
+
+@dataclass(frozen=True, eq=False)
+class SlotTable:
+    """A tensor's codes as (orders, statistics, keys + 1, slots + 1), the last key standing for all others."""
+
+    tensor: Parts
+    keys: Array
+    codes: Array
+    counts: dict[str, Array]  # over all slots, as the model keeps them
+
+
+class Shelve:
+    """The log's entry for tensors that take over columns, each from its first column on."""
+
+    def __init__(self, tables: dict[int, SlotTable]) -> None:
+        self.entries = {column: (KeySet(table.tensor, table.keys), table.codes) for column, table in tables.items()}
+
+    def apply(self, state: FitState) -> None:
+        entries = list(self.entries.items())
+        for number, positions in _positions([key_set for _, (key_set, _) in entries], state):
+            column, (_, codes) = entries[number]
+            first = column - state.n_binned
+            target = state.arrays["statistics"][first : first + codes.shape[1]]
+            state.device.statistics.write_codes(codes[state.order], positions, state.slots, target)
+        state.arrays.changed("statistics")
+
+    def forget(self, tensor: Parts) -> None:
+        """Leave out a tensor that no tree used, since catching up has no need of it."""
+        self.entries = {column: entry for column, entry in self.entries.items() if entry[0].tensor != tensor}
+
+    def drop_indexes(self) -> None:
+        self.entries = {
+            column: (KeySet(indexed.tensor, indexed.keys), codes) for column, (indexed, codes) in self.entries.items()
+        }

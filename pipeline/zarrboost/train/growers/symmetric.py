@@ -1,0 +1,167 @@
+"""Symmetric trees, grown a level to a round."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from zarrboost.arrays import Array
+from zarrboost.engine.rounds import Rounds
+from zarrboost.kernels.cpu import gains, maths, scoring
+from zarrboost.kernels.cpu.sampling import Sampling
+from zarrboost.kernels.streams import stream
+from zarrboost.losses.base import MetricSums
+from zarrboost.train.cuts import Cut
+from zarrboost.train.growers.histograms import SplitStatistics
+from zarrboost.train.growers.level_scorer import Choice, LevelScorer, Scoring
+from zarrboost.train.growers.noise import noise_scale
+from zarrboost.train.measure import Measure, Measured
+from zarrboost.train.plan import Plan
+from zarrboost.train.preparation import Prepared
+from zarrboost.train.sampling import Sampler
+from zarrboost.train.state import FitState, Shape
+
+_NO_PARENTS = np.zeros(0, bool)
+
+
+class SymmetricShape(NamedTuple):
+    """The cut at depth d gives bit d of a row's leaf."""
+
+    cuts: tuple[Cut, ...] = ()
+
+    @property
+    def children(self) -> None:
+        return None
+
+    @property
+    def n_leaves(self) -> int:
+        return 1 << len(self.cuts)
+
+    def route(self, state: FitState, earlier: Shape | None) -> None:
+        """Only the levels that the earlier shape lacks are applied."""
+        done, routing = len(earlier.cuts) if earlier else 0, state.device.routing
+        if earlier and earlier != SymmetricShape(self.cuts[:done]):
+            state.device.memory.clear(state.leaf)
+            done = 0
+        for depth, cut in enumerate(self.cuts[done:], done):
+            if cut.prior < 0:
+                routing.route_by_range(state.leaf, state.column(cut.column), cut.low, cut.high, depth)
+            else:
+                routing.route_by_table(state.leaf, state.column(cut.column), cut.goes_right(), depth)
+
+    def paths(self) -> list[Sequence[Cut]]:
+        return [self.cuts]
+
+    def lines(self, column: int) -> Array:
+        ascending = sorted((cut.low, depth) for depth, cut in enumerate(self.cuts) if cut.column == column)
+        steps, leaves = np.cumsum([0, *(1 << depth for _, depth in ascending)]), np.arange(self.n_leaves)
+        return leaves[(leaves & steps[-1]) == 0][:, None] + steps
+
+    def to_json(self) -> object:
+        return self.cuts
+
+
+@dataclass
+class _Growth:
+    """A tree while it grows."""
+
+    number: int
+    sampling: Sampling
+    noise_scale: float
+    shape: SymmetricShape = SymmetricShape()
+    weights: Array = field(default_factory=lambda: np.ones(1, np.int64))
+    finished: bool = False
+
+
+class SymmetricGrower:
+    _tree: _Growth
+
+    def __init__(
+        self, rounds: Rounds[FitState], prepared: Prepared, plan: Plan, sampler: Sampler, measure: Measure
+    ) -> None:
+        self._rounds, self._plan, self._sampler, self._measure = rounds, plan, sampler, measure
+        self._params, self._objective, self._columns = prepared.params, prepared.objective, prepared.columns
+        self._starts = [gains.split_offsets(group.offsets, self._columns.kinds[group.columns]) for group in plan.groups]
+        parents = (1 << self._params.depth) // 4, self._objective.dimensions + 1
+        self._kept = [
+            np.empty((*parents, starts[-1] + 1), np.int64) if plan.keeps_parents else None for starts in self._starts
+        ]
+
+    def start_tree(self, number: int, last_values: Array | None) -> list[MetricSums]:
+        objective, sampler = self._objective, self._sampler
+        while True:  # twice at most, since the second try predicts the gradients from themselves
+            size, length = sampler.gradients.root_mean_square, number * objective.learning_rate
+            self._tree = _Growth(
+                number, sampler.sampling(number, last_values), noise_scale(self._params, size, objective.n_rows, length)
+            )
+            measured = self._add_level(replace(self._measure, sampling=self._tree.sampling))
+            assert measured is not None
+            if sampler.measure(measured.magnitudes):
+                return measured.metrics
+
+    def finish_tree(self) -> Shape:
+        while not self._tree.finished:
+            self._add_level(None)
+        return self._tree.shape
+
+    def restore(self, saved: list[list[int]]) -> Shape:
+        return SymmetricShape(tuple(Cut(*cut) for cut in saved))
+
+    def _add_level(self, measure: Measure | None) -> Measured | None:
+        tree, choices = self._tree, self._best_of_each_group(measure)
+        best = max(choices, key=lambda choice: choice.score)
+        cuts, tree.weights = (*tree.shape.cuts, best.cut), best.weights
+        tree.finished = len(cuts) == self._params.depth
+        if (redundant := scoring.first_redundant_split(tree.weights, len(cuts))) >= 0:
+            cuts, tree.finished = cuts[:redundant] + cuts[redundant + 1 :], True
+        tree.shape = SymmetricShape(cuts)
+        return choices[0].measured
+
+    def _best_of_each_group(self, measure: Measure | None) -> list[Choice]:
+        """Only the first group measures."""
+        tree, plan, loss = self._tree, self._plan, self._objective.loss
+        slot_of_leaf, built_right = self._slots()
+        n_slots, level = len(built_right) or len(slot_of_leaf), self._scoring(built_right)
+        reductions = [
+            SplitStatistics(loss, tree.sampling, tree.shape, slot_of_leaf, n_slots, group, None if number else measure)
+            for number, group in enumerate(plan.groups)
+        ]
+        scorers = [LevelScorer(level, *of_group) for of_group in zip(plan.groups, self._starts, self._kept)]
+        choices = []
+        for first in range(0, len(plan.groups), plan.groups_per_round):
+            wave = slice(first, first + plan.groups_per_round)
+            choices += self._rounds.reduce_groups(reductions[wave], scorers[wave], on_workers=not plan.keeps_parents)
+        return choices
+
+    def _slots(self) -> tuple[Array, Array]:
+        """Which leaves to build: the lighter child of each parent whose histogram was kept, or else all."""
+        n_leaves = self._tree.shape.n_leaves
+        if not self._plan.keeps_parents or n_leaves == 1:
+            return np.arange(n_leaves, dtype=np.int32), _NO_PARENTS
+        return scoring.lighter_children(self._tree.weights)
+
+    def _scoring(self, built_right: Array) -> Scoring:
+        params, tree, sampling = self._params, self._tree, self._tree.sampling
+        return Scoring(
+            kinds=self._columns.kinds,
+            directions=self._columns.directions,
+            factors=self._factors(),
+            regularizer=self._objective.regularizer * sampling.weight_scale,
+            unit=sampling.weight_scale / sampling.gradient_scale / sampling.gradient_scale,
+            cosine=params.score_function == "Cosine",
+            noise_scale=tree.noise_scale,
+            random_score_type=params.random_score_type,
+            stream=stream(params.random_seed, "noise", tree.number, len(tree.shape.cuts)),
+            built_right=built_right,
+        )
+
+    def _factors(self) -> Array:
+        factors, params = self._columns.factors, self._params
+        if params.rsm == 1:
+            return factors
+        bits = stream(params.random_seed, "rsm", self._tree.number, len(self._tree.shape.cuts))
+        uniform = maths.draws(bits, 0, len(factors)) / 2.0**64
+        return factors * (uniform <= max(params.rsm, uniform[factors > 0].min()))

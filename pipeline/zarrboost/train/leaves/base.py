@@ -1,0 +1,19 @@
+"""`LeafSolver`: what the boosting loop asks for a tree's values."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Protocol
+
+from zarrboost.arrays import Array
+from zarrboost.train.state import Shape
+
+
+class Leaves(NamedTuple):
+    values: Array  # (leaves, dimensions), before the learning rate
+    weights: Array
+    rows: Array
+
+
+class LeafSolver(Protocol):
+    def solve(self, shape: Shape, order: int) -> Leaves:
+        """For the scores of this order of the rows."""

@@ -1,0 +1,23 @@
+"""Choosing the solver for a loss."""
+
+from __future__ import annotations
+
+from zarrboost.arrays import Array
+from zarrboost.engine.rounds import Rounds
+from zarrboost.losses.regression import MultiQuantile
+from zarrboost.train.leaves.base import LeafSolver
+from zarrboost.train.leaves.monotone import MonotoneSolver
+from zarrboost.train.leaves.newton import LogisticSolver, NewtonSolver
+from zarrboost.train.leaves.quantile import QuantileSolver
+from zarrboost.train.leaves.sums import LeafMeter
+from zarrboost.train.objective import Objective
+from zarrboost.train.state import FitState
+
+
+def make_solver(rounds: Rounds[FitState], objective: Objective, directions: Array) -> LeafSolver:
+    """`directions` are those of monotone constraints, by column."""
+    meter = LeafMeter(rounds, objective)
+    solver: LeafSolver = LogisticSolver(meter) if meter.curvature == "logistic" else NewtonSolver(meter)
+    if isinstance(objective.loss, MultiQuantile):
+        solver = QuantileSolver(meter, objective.loss.alphas)
+    return MonotoneSolver(solver, directions) if directions.any() else solver

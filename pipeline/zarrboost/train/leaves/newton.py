@@ -1,0 +1,66 @@
+"""Leaves by Newton's method."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from zarrboost.arrays import Array
+from zarrboost.kernels.cpu import newton, transforms
+from zarrboost.losses.base import MeanMetric
+from zarrboost.train.leaves.base import Leaves
+from zarrboost.train.leaves.sums import LeafMeter, Point
+from zarrboost.train.state import Shape
+
+
+@dataclass(frozen=True)
+class NewtonSolver:
+    """As in CatBoost, a step that does not lower the loss is halved in all leaves, and every trial uses up a step."""
+
+    meter: LeafMeter
+
+    def solve(self, shape: Shape, order: int) -> Leaves:
+        objective, start = self.meter.objective, self.meter.measure(shape, order)
+        move = self._step(start)
+        if objective.leaf_steps == 1:
+            return Leaves(move, start.weights, start.rows)
+        values, at = np.zeros_like(move), start
+        for _ in range(objective.leaf_steps):
+            if self.meter.curvature == "exponential":
+                trial = _shift_exponential(start, values + move)
+            else:
+                trial = self.meter.measure(shape, order, values + move)
+            if trial.loss < at.loss or not isinstance(objective.loss, MeanMetric):  # which has no value to compare
+                values, at, move = values + move, trial, self._step(trial)
+            else:
+                move = move / 2
+        return Leaves(values, start.weights, start.rows)
+
+    def _step(self, at: Point) -> Array:
+        regularizer = self.meter.objective.regularizer
+        if self.meter.curvature == "softmax":
+            return newton.solve_classes(at.gradient, at.hessian, at.extra, 1 / self.meter.scale, regularizer)
+        return newton.newton_steps(at.gradient, at.hessian, regularizer)
+
+
+def _shift_exponential(start: Point, values: Array) -> Point:
+    seen, hessian = start.gradient + start.hessian, start.hessian * transforms.exponentials(values)
+    change = math.fsum((hessian - start.hessian - seen * values).ravel())
+    return start._replace(gradient=seen - hessian, hessian=hessian, loss=change)
+
+
+@dataclass(frozen=True)
+class LogisticSolver:
+    """The same steps, all from one round's buckets of the score."""
+
+    meter: LeafMeter
+
+    def solve(self, shape: Shape, order: int) -> Leaves:
+        objective, start = self.meter.objective, self.meter.measure(shape, order)
+        buckets = newton.read_buckets(start.extra)
+        values = newton.solve_logistic(
+            start.gradient, start.hessian, *buckets, objective.regularizer, objective.leaf_steps
+        )
+        return Leaves(values, start.weights, start.rows)

@@ -1,0 +1,111 @@
+"""Leaf-weight sums: the reduction that every solver starts from.
+
+A loss's `curvature` says what is summed beside the weights, the gradient and the Hessian's diagonal:
+
+- "logistic": the Hessian by bucket of score, from which the driver takes every further step without another round.
+- "softmax": the products of class probabilities, which complete the Hessian.
+- "exponential": nothing, since the loss at any further step follows from the gradient and the Hessian.
+- "quantile": nothing, and the leaves are quantiles of the residuals in place of Newton steps.
+- "diagonal": nothing. Each further step is a round.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from zarrboost.arrays import Array
+from zarrboost.engine.reduction import Sum
+from zarrboost.engine.rounds import Rounds
+from zarrboost.kernels.cpu import exact, leaves
+from zarrboost.losses.base import Loss, MeanMetric
+from zarrboost.train.objective import Objective
+from zarrboost.train.state import FitState, Shape
+
+MAX_FULL_HESSIAN = 64  # classes; the work grows with their square, while the entries off the diagonal fade
+
+
+class LeafSums(NamedTuple):
+    sums: Array  # exact, as `add_leaf_sums` describes them
+    extra: Array  # the curvature, in fixed point
+    loss: Array  # its summary, if it is wanted
+
+
+@dataclass(eq=False)
+class SummingLeaves(Sum[FitState, LeafSums]):
+    loss: Loss
+    shape: Shape
+    order: int
+    dimensions: int
+    curvature: str
+    scale: float  # of the extra curvature's fixed point
+    with_loss: bool
+    shift: Array | None  # leaf values that are added to the scores first
+    name = "leaves"
+
+    def start(self) -> LeafSums:
+        n_leaves, k = self.shape.n_leaves, self.dimensions
+        shapes = {"logistic": (k, n_leaves, leaves.SCORE_BUCKETS, 2), "softmax": leaves.products_shape(n_leaves, k)}
+        return LeafSums(
+            exact.zeros(k + 1, 2, n_leaves), np.zeros(shapes.get(self.curvature, 0), np.int64), exact.zeros(2)
+        )
+
+    def add(self, totals: LeafSums, state: FitState) -> LeafSums:
+        if not state.learns_in(self.order):
+            return totals
+        block, device, leaf, scores = state.block, state.device, state.leaves(self.shape), state.scores
+        if self.shift is not None:
+            scores = device.memory.copy(scores)
+            device.routing.add_leaf_values(scores, leaf, self.shift)
+        formula = self.loss.formula(scores, block)
+        device.leaves.add_leaf_sums(
+            formula, scores, block.label, block.weight, leaf, totals.sums, totals.extra, self.scale
+        )
+        if self.with_loss:
+            np.add(totals.loss, self.loss.summarize_anywhere(scores, block), out=totals.loss)
+        return totals
+
+
+class Point(NamedTuple):
+    """The loss around some leaf values. Gradient and Hessian are (leaves, dimensions)."""
+
+    gradient: Array
+    hessian: Array
+    extra: Array
+    loss: float
+    weights: Array
+    rows: Array
+
+
+class LeafMeter:
+    """Measures a `Point`, in one round."""
+
+    def __init__(self, rounds: Rounds[FitState], objective: Objective) -> None:
+        self.rounds, self.objective = rounds, objective
+        curvature, several = objective.loss.curvature, objective.leaf_steps > 1
+        too_many_classes = curvature == "softmax" and objective.dimensions > MAX_FULL_HESSIAN
+        self.curvature = "diagonal" if too_many_classes or (curvature == "logistic" and not several) else curvature
+        # The extra terms are at most a weight: all of them fit int64, and each stays below 2**51.
+        bits = min(62 - math.frexp(objective.total_weight)[1], 50 - math.frexp(objective.largest_weight)[1])
+        self.scale = math.ldexp(1.0, bits)
+        self._with_loss = (
+            several and self.curvature in ("diagonal", "softmax") and isinstance(objective.loss, MeanMetric)
+        )
+
+    def measure(self, shape: Shape, order: int, shift: Array | None = None) -> Point:
+        loss, dimensions = self.objective.loss, self.objective.dimensions
+        totals = self.rounds.reduce(
+            SummingLeaves(loss, shape, order, dimensions, self.curvature, self.scale, self._with_loss, shift)
+        )
+        sums = exact.to_float(totals.sums)
+        return Point(
+            gradient=sums[:-1, 0].T.copy(),
+            hessian=sums[:-1, 1].T.copy(),
+            extra=totals.extra,
+            loss=float(exact.to_float(totals.loss[0])) if self._with_loss else 0.0,
+            weights=sums[-1, 0].copy(),
+            rows=sums[-1, 1].copy(),
+        )

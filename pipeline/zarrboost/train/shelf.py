@@ -1,0 +1,194 @@
+"""Which tensors have columns: every single feature, and a shelf of combinations that changes as trees ask for others.
+
+CatBoost builds new combinations at every level, which would make each level wait for new tables. Here a tree proposes
+what CatBoost would have tried, and every few trees the most proposed replace the least used.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from zarrboost.engine.budget import Budget
+from zarrboost.kernels.cpu.maths import scalar_exp, scalar_log
+from zarrboost.kernels.streams import stream
+from zarrboost.model.splits import CtrSplit, CtrTable, Tensor
+from zarrboost.model.tree import Tree
+from zarrboost.params import Params
+from zarrboost.train.categories.limits import Limits
+from zarrboost.train.categories.reductions import KeySet, Shelve, SlotTable
+from zarrboost.train.categories.sketch import RANKS, Sketch
+from zarrboost.train.categories.tables import TableBuilder
+from zarrboost.train.categories.tracker import Parts
+from zarrboost.train.columns import Columns
+from zarrboost.train.cuts import Cut
+
+_PERIOD = 10  # trees between changes
+# A tensor with binary splits outlives the tree that it came from, and in others would serve as a blurred copy of its
+# numeric features. So its score always has this factor, and only a real interaction is chosen.
+_WITH_SPLITS = 0.85
+_LEAST_ROWS_PER_KEY = 1.05  # below this a combination is all but an id, and no row has a history to learn from
+
+
+class Shelf:
+    def __init__(self, builder: TableBuilder, columns: Columns, limits: Limits, params: Params, budget: Budget) -> None:
+        self._builder, self._columns, self._params = builder, columns, params
+        self._limits, self._budget = limits, budget
+        self._singles = [Parts(categories=(row,)) for row in range(len(columns.categories))]
+        self._tables: dict[Parts, SlotTable] = {}  # of the tensors that have columns, or that a tree has used
+        self._used: set[tuple[Parts, str]] = set()
+        self._recent_use: Counter[Parts] = Counter()
+        self._bases: Counter[Parts] = Counter()  # that recent trees would have extended
+        self._stays: Counter[Parts] = Counter()  # on the shelf, that ended without a use
+        self._useless: set[Parts] = set()
+        self._entries: dict[Parts, Shelve] = {}  # of the log, for tensors that no tree has used yet
+
+    def fill(self) -> None:
+        """Give every single feature its columns, and start the shelf with pairs, the smallest first."""
+        sketches: list[Sketch] = []
+        for sketch in self._builder.sketches(self._singles, self._columns.most_levels, self._limits.single):
+            limit = self._limits.fair_single([len(found.keys) for found in (*sketches, sketch)])
+            sketches = [found.cut(limit) for found in (*sketches, sketch)]
+        self._require_room(sum(len(sketch.keys) for sketch in sketches))
+        key_sets = [KeySet(tensor, np.sort(sketches.pop(0).keys)) for tensor in self._singles]
+        for together in self._builder.in_rounds(
+            key_sets, [len(key_set.keys) * self._limits.key_bytes for key_set in key_sets]
+        ):
+            self._place({key_set.tensor.categories[0]: key_set.tensor for key_set in together}, together)
+        few = sorted(self._singles, key=self._most_keys)[: self._columns.n_combinations]
+        pairs = sorted((one.merged(other) for one, other in itertools.combinations(few, 2)), key=self._most_keys)
+        self._admit(pairs, self._places_to_free(self._columns.n_combinations))
+
+    def after_tree(self, paths: Iterable[Sequence[Cut]], n_trees: int) -> None:
+        n_used = len(self._used)
+        self._bases.update(dict.fromkeys(base for path in paths for base in self._follow(path)).keys())
+
+        # Early trees change the shelf more often, so that a short fit has its combinations too.
+        if n_trees < self._params.iterations and (n_trees % _PERIOD == 0 or n_trees in (1, 2, 4, 7)):
+            wanted = self._proposals()
+            self._admit(wanted, self._places_to_free(-(-self._columns.n_combinations // 4)))
+            self._bases.clear()
+            self._recent_use = Counter(
+                {tensor: count / 2 for tensor, count in self._recent_use.items() if count > 0.01}
+            )
+        if len(self._used) > n_used:
+            self._update_penalties()
+
+    def model_tables(self, trees: Iterable[Tree]) -> dict[Tensor, CtrTable]:
+        parts_of = {self._columns.tensor(parts): parts for parts in self._tables}
+        kinds: dict[Parts, set[str]] = {}
+        for split in (split for tree in trees for split in tree.splits if isinstance(split, CtrSplit)):
+            kinds.setdefault(parts_of[split.ctr.tensor], set()).add(split.ctr.kind)
+            for row in parts_of[split.ctr.tensor].categories:  # drift is measured against each feature's key_set counts
+                kinds.setdefault(self._singles[row], set()).add("Counter")
+        tensors = [self._columns.tensor(parts) for parts in kinds]
+        repeats = [len(tensor.categories) - len(parts.categories) for tensor, parts in zip(tensors, kinds)]
+        tables = [self._tables[parts] for parts in kinds]
+        return dict(zip(tensors, self._builder.model_tables(tables, list(kinds.values()), repeats)))
+
+    def _follow(self, path: Sequence[Cut]) -> Iterator[Parts]:
+        """Note the tensors that a path uses, and yield those that CatBoost would have extended on the way."""
+        binary = Parts()
+        for depth, cut in enumerate(path):
+            if self._columns.directions[cut.column]:  # a statistic would not be monotone in a split within it
+                continue
+            if (held := self._columns.statistic_at(cut.column)) is None:
+                base = binary = binary.merged(Parts(cuts=(cut,)))
+            else:
+                base = held[0]
+                self._used.add((base, held[1].kind))
+                self._entries.pop(base, None)
+                self._recent_use[base] += 1
+            if depth < self._params.depth - 1 and base.complexity < self._params.max_ctr_complexity:
+                yield base
+
+    def _proposals(self) -> list[Parts]:
+        """Each base with one more category, the most wanted first."""
+        votes: Counter[Parts] = Counter()
+        for base, count in self._bases.items():
+            votes.update({base.merged(single): count for single in self._singles})
+        seed = self._params.random_seed
+        return sorted(votes, key=lambda parts: (-votes[parts] / (1 + self._stays[parts]), stream(seed, repr(parts))))
+
+    def _most_keys(self, tensor: Parts) -> int:
+        levels = (len(self._tables[self._singles[row]].keys) for row in tensor.categories)
+        return math.prod(levels) << len(tensor.cuts)
+
+    def _places_to_free(self, count: int) -> list[int]:
+        """All empty places, and if they are fewer than `count`, those of the least used combinations."""
+        held, places = self._columns.tensors, range(len(self._singles), len(self._columns.tensors))
+        empty = [place for place in places if held[place] is None]
+        taken = sorted((self._recent_use[tensor], place) for place in places if (tensor := held[place]) is not None)
+        return empty + [place for _, place in taken[: max(count - len(empty), 0)]]
+
+    def _admit(self, wanted: Sequence[Parts], places: Sequence[int]) -> None:
+        held = set(self._columns.tensors)
+        room = self._limits.all_combinations - self._n_keys(combinations=True)
+        candidates = (
+            tensor
+            for tensor in wanted
+            if tensor not in held
+            and (tensor in self._tables or room > 0)
+            and not any(map(tensor.contains, self._useless))
+        )
+        chosen = list(itertools.islice(candidates, len(places)))
+        new = [tensor for tensor in chosen if tensor not in self._tables]
+        key_sets = []
+        for tensor, sketch in zip(
+            new, self._builder.sketches(new, list(map(self._most_keys, new)), self._limits.combination)
+        ):
+            if self._is_like_an_id(sketch):
+                self._useless.add(tensor)
+            elif len(sketch.keys) <= room:
+                key_sets.append(KeySet(tensor, np.sort(sketch.keys)))
+                room -= len(sketch.keys)
+        self._require_room(self._n_keys() + sum(len(key_set.keys) for key_set in key_sets))
+        known = self._tables.keys() | {key_set.tensor for key_set in key_sets}
+        self._place(dict(zip(places, (tensor for tensor in chosen if tensor in known))), key_sets)
+
+    def _is_like_an_id(self, sketch: Sketch) -> bool:
+        rows_met = self._builder.n_rows * sketch.bound / RANKS
+        return len(sketch.keys) >= 1000 and rows_met < _LEAST_ROWS_PER_KEY * len(sketch.keys)
+
+    def _place(self, tensors: dict[int, Parts], new: Sequence[KeySet]) -> None:
+        self._tables.update({table.tensor: table for table in self._builder.slot_tables(new)})
+        entry = Shelve({self._columns.of_place(place).start: self._tables[tensor] for place, tensor in tensors.items()})
+        used = {tensor for tensor, _ in self._used}
+        for place, tensor in tensors.items():
+            if (old := self._columns.tensors[place]) is not None:
+                self._stays[old] += not self._recent_use[old]
+                if old in self._entries:
+                    self._entries.pop(old).forget(old)
+                    del self._tables[old]
+            self._columns.tensors[place] = tensor
+            if tensor not in used:
+                self._entries[tensor] = entry
+        if tensors:
+            self._builder.rounds.append(entry)
+            self._builder.rounds.flush()
+            entry.drop_indexes()
+        self._update_penalties()
+
+    def _update_penalties(self) -> None:
+        """CatBoost's bar for a table that the model does not have yet, which rises with the table's size."""
+        held = {place: tensor for place, tensor in enumerate(self._columns.tensors) if tensor is not None}
+        largest = max(len(self._tables[tensor].keys) for tensor in held.values())
+        for place, tensor in held.items():
+            new = scalar_exp(-self._params.model_size_reg * scalar_log(1 + len(self._tables[tensor].keys) / largest))
+            always = _WITH_SPLITS if tensor.cuts else 1.0
+            for column, statistic in zip(self._columns.of_place(place), self._builder.scheme.statistics):
+                self._columns.factors[column] = always * (1.0 if (tensor, statistic.kind) in self._used else new)
+
+    def _n_keys(self, combinations: bool = False) -> int:
+        return sum(
+            len(table.keys) for tensor, table in self._tables.items() if not combinations or tensor.complexity > 1
+        )
+
+    def _require_room(self, n_keys: int) -> None:
+        self._budget.require(
+            n_keys * self._limits.key_bytes, f"for {n_keys:,} keys of categories", ", or lower ctr_leaf_count_limit"
+        )

@@ -1,0 +1,171 @@
+"""`FitState`: what one fit keeps for the rows of a block, and `Shape`, which sends them down a tree."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from zarrboost.arrays import Array
+from zarrboost.engine.arena import Arrays, Shapes
+from zarrboost.engine.cache import Cached
+from zarrboost.kernels.cpu import maths
+from zarrboost.kernels.cpu.sampling import Sampling
+from zarrboost.kernels.devices import device_of, to_host
+from zarrboost.kernels.streams import stream
+from zarrboost.pool.blocks import Block
+from zarrboost.train.cuts import Cut
+
+LEARN = 0  # the data set that is trained on; eval sets count from 1
+N_SLOTS = 16  # of time. A row's statistics come from the rows in earlier slots; an eval row's, from all.
+
+
+class Shape(Protocol):
+    """A tree without its leaves' values, as a grower finds it. Equal shapes route rows alike."""
+
+    @property
+    def cuts(self) -> tuple[Cut, ...]:
+        """As `Tree.splits`."""
+
+    @property
+    def children(self) -> Array | None:
+        """As `Tree.children`."""
+
+    @property
+    def n_leaves(self) -> int: ...
+
+    def route(self, state: FitState, earlier: Shape | None) -> None:
+        """Fill `state.leaf`, which has the rows' leaves under an `earlier` shape, or for None zeros."""
+
+    def paths(self) -> Iterable[Sequence[Cut]]:
+        """The sequences of cuts that a row may meet, each in the order in which they were chosen."""
+
+    def lines(self, column: int) -> Array:
+        """Rows of the leaves that a row passes through as its bin in this column alone rises."""
+
+    def to_json(self) -> object:
+        """What its grower's `restore` takes."""
+
+
+class Start(NamedTuple):
+    """How a fit begins on the blocks of one data set."""
+
+    bias: Array
+    n_statistics: int  # columns
+    seed: int
+    rows_in_time: int | None  # with has_time, the number of training rows
+    data_set: int = LEARN
+    order: int = 0  # of the rows, which the statistics follow. Each has its own scores, and 0 is the model's.
+
+
+class FitState(Cached):
+    """The fit's columns are the block's bins and then its own `statistics`."""
+
+    def __init__(self, block: Block, start: Start, allocate: Callable[[Shapes], Arrays]) -> None:
+        super().__init__()
+        self.block, self.data_set, self.order = block, start.data_set, start.order
+        dimensions, n_rows = len(start.bias), block.n_rows
+        self.arrays = allocate(
+            {
+                "scores": ((dimensions, n_rows), np.float64),
+                "terms": ((n_rows, dimensions + 1), np.float32),  # of the sampled rows
+                "sampled": ((n_rows,), np.uint32),
+                "leaf": ((n_rows,), np.uint16),
+                "statistics": ((start.n_statistics, n_rows), np.uint8),
+                "slots": ((n_rows if start.n_statistics else 0,), np.uint8),
+            }
+        )
+        self.device, self.n_binned = device_of(self.scores), len(block.bins)
+        self.device.memory.write(
+            self.scores, start.bias[:, None] + (to_host(block.baseline) if len(block.baseline) else 0)
+        )
+        if start.n_statistics:
+            self.device.memory.write(self.slots, _slots(block, start))
+        self.arrays.changed("scores", "slots")
+        self.n_sampled = 0  # rows, whose numbers are the first in `sampled`
+        self.terms_from: Sampling | None = None  # which `terms` and `sampled` were drawn with
+        self._routed: Shape | None = None
+
+    @property
+    def scores(self) -> Array:
+        return self.arrays["scores"]
+
+    @property
+    def terms(self) -> Array:
+        return self.arrays["terms"]
+
+    @property
+    def sampled(self) -> Array:
+        return self.arrays["sampled"]
+
+    @property
+    def leaf(self) -> Array:
+        return self.arrays["leaf"]
+
+    @property
+    def slots(self) -> Array:
+        return self.arrays["slots"]
+
+    @property
+    def statistics(self) -> Array:
+        """Read-only like the block's bins, so that one compiled version of a kernel takes either."""
+        statistics = self.arrays["statistics"]
+        if isinstance(statistics, np.ndarray):
+            statistics = statistics.view()
+            statistics.flags.writeable = False
+        return statistics
+
+    def column(self, number: int) -> Array:
+        return self.block.bins[number] if number < self.n_binned else self.statistics[number - self.n_binned]
+
+    def columns(self, numbers: slice) -> tuple[Array, Array]:
+        """Those among the block's bins, and those among the statistics."""
+        first, last = max(numbers.start - self.n_binned, 0), max(numbers.stop - self.n_binned, 0)
+        return self.block.bins[numbers], self.statistics[first:last]
+
+    def learns_in(self, order: int) -> bool:
+        return self.data_set == LEARN and self.order == order
+
+    def leaves(self, shape: Shape) -> Array:
+        """Each row's leaf."""
+        if shape != self._routed:
+            shape.route(self, self._routed)
+            self.arrays.changed("leaf")
+            self._routed = shape
+        return self.leaf
+
+    def add_tree(self, shape: Shape, values: Array) -> None:
+        self.device.routing.add_leaf_values(self.scores, self.leaves(shape), values)
+        self.device.memory.clear(self.leaf)
+        self.arrays.changed("scores", "leaf")
+        self._routed = self.terms_from = None
+
+    def put_away(self) -> None:
+        self.arrays.put_away()
+        self.block.put_away()
+
+
+def _slots(block: Block, start: Start) -> Array | int:
+    """The rows of a group share a slot, so that none learns from the labels of those it is ranked against."""
+    if start.data_set != LEARN:
+        return N_SLOTS
+    starts = block.group_starts
+    rows = block.first_row + (np.repeat(starts[:-1], np.diff(starts)) if block.grouped else np.arange(block.n_rows))
+    if start.rows_in_time:
+        return rows * N_SLOTS // start.rows_in_time
+    return maths.draws_at(stream(start.seed, "slots", start.order), rows.astype(np.uint64)) % np.uint64(N_SLOTS)
+
+
+@dataclass(frozen=True, eq=False)
+class Grown:
+    """A finished tree in the fit's terms, and the log's entry for it."""
+
+    shape: Shape
+    values: Array  # (orders, leaves, dimensions)
+    weights: Array
+    rows: Array
+
+    def apply(self, state: FitState) -> None:
+        state.add_tree(self.shape, self.values[state.order])

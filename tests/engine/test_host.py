@@ -1,0 +1,95 @@
+"""We leave the process as we found it, and notice when a library changes what we use of its insides."""
+
+import platform
+import subprocess
+import sys
+import threading
+import warnings
+
+import dask
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from support import fitted, table, wait_until
+from zarrboost.engine import dask_internals, host
+
+_ALLOCATING = """
+import resource, sys, numpy as np, pandas as pd, zarrboost as zb
+if sys.argv[2] == "job":
+    zb.ZarrBoostRegressor(iterations=2, verbose=0).fit(sys.argv[1], "y").predict(sys.argv[1]).compute()
+def faults():
+    before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+    for _ in range(10):
+        bytearray(24 << 20)
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+faults()
+print(faults())
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc adjusts its threshold")
+def test_the_users_large_arrays_still_reuse_their_pages(tmp_path):
+    table().to_parquet(tmp_path / "rows.parquet")
+    without, after = (
+        int(subprocess.check_output([sys.executable, "-c", _ALLOCATING, tmp_path / "rows.parquet", mode]))
+        for mode in ("nothing", "job")
+    )
+    assert after <= without + 100
+
+
+def test_arrows_pool_is_borrowed_until_the_last_reader_ends():
+    usual = pa.default_memory_pool().backend_name
+    first, second = host.reading(), host.reading()
+    first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
+    before = pa.system_memory_pool().bytes_allocated()
+    held = pa.array(range(100_000))
+    assert pa.system_memory_pool().bytes_allocated() - before >= held.nbytes
+    second.__exit__(ValueError, ValueError(), None)
+    assert pa.default_memory_pool().backend_name == usual
+
+
+def test_a_job_on_a_cluster_changes_no_setting(client):
+    def settings():
+        return repr(dask.config.config), pa.default_memory_pool().backend_name, np.geterr()
+
+    before = settings(), client.run(settings)
+    fitted("RMSE", table(categories=True), iterations=2)
+    assert (settings(), client.run(settings)) == before
+
+
+def test_overlapping_submissions_restore_the_setting():
+    name, order = "distributed.admin.large-graph-warning-threshold", []
+    before = dask.config.get(name)
+
+    def second():
+        with dask_internals.large_graphs_expected():
+            wait_until(lambda: order)
+
+    with dask_internals.large_graphs_expected():
+        (thread := threading.Thread(target=second)).start()
+        thread.join(0.1)
+    order.append("the first has left")
+    thread.join()
+    assert dask.config.get(name) == before
+
+
+def test_the_setting_still_silences_the_warning(client):
+    with pytest.warns(UserWarning, match="large graph"):
+        client.submit(len, bytes(12_000_000), pure=False).result()
+    with warnings.catch_warnings(action="error"), dask_internals.large_graphs_expected():
+        client.submit(len, bytes(12_000_000), pure=False).result()
+
+
+def test_a_worker_tells_when_a_task_is_forgotten(client):
+    def watch(key):
+        dask_internals.when_forgotten(key.decode(), lambda: setattr(sys, "forgotten", True))
+
+    def told():
+        return any(client.run(lambda: vars(sys).pop("forgotten", False)).values())
+
+    future = client.submit(watch, b"watched", key="watched")
+    assert dask_internals.start_gathering(client, [future], None).result(30) == [None]
+    assert not told()
+    future.release()
+    wait_until(told, 30)

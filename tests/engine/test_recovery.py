@@ -1,0 +1,166 @@
+"""Workers that come and go, and callers that die."""
+
+import os
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import dask.dataframe as dd
+import pytest
+from distributed import Client, LocalCluster
+from numpy.testing import assert_array_equal
+
+import zarrboost as zb
+from support import estimator, fitted, raw, table, wait_until
+from zarrboost import errors
+from zarrboost.engine import cache
+from zarrboost.engine.placement import ClusterRounds, assign
+
+FRAME, HELD_OUT = table("Logloss", 12_000, categories=True), table("Logloss", 900, seed=1, categories=True)
+
+
+class At:
+    def __init__(self, acts):
+        self.acts = acts
+
+    def after_iteration(self, info):
+        self.acts.get(info.iteration, int)()
+
+
+def train(data=FRAME, acts=None, iterations=12):
+    model = estimator("Logloss", iterations=iterations, depth=3, use_best_model=False)
+    return model.fit(data, "y", sample_weight="w", eval_set=HELD_OUT, callbacks=[At(acts or {})])
+
+
+def kill_a_worker(client):
+    os.kill(next(iter(client.run(os.getpid).values())), signal.SIGKILL)
+
+
+def small_cluster(n_workers):
+    return LocalCluster(n_workers=n_workers, threads_per_worker=1, dashboard_address=None, memory_limit="2GB")
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_workers_are_killed_added_and_retired(lazy, monkeypatch):
+    expected = train()
+    with small_cluster(2) as cluster, Client(cluster) as client:
+        gather, to_hit, added = ClusterRounds._gather, ["count-keys", "translate-keys"], set()
+
+        def killing_in_flight(self, futures, workers):
+            if to_hit and to_hit[0] in str(futures[0].key):
+                del to_hit[0]
+                kill_a_worker(client)
+            return gather(self, futures, workers)
+
+        def add():
+            client.wait_for_workers(2)
+            before = set(client.nthreads())
+            cluster.scale(3)
+            client.wait_for_workers(3)
+            added.update(set(client.nthreads()) - before)
+
+        monkeypatch.setattr(ClusterRounds, "_gather", killing_in_flight)
+        acts = {3: lambda: kill_a_worker(client), 5: add, 10: lambda: client.retire_workers(list(added))}
+        model = train(dd.from_pandas(FRAME, npartitions=5) if lazy else FRAME, acts)
+        assert not to_hit and model._report.rebuilt and model._report.moved and model._report.tasks[added.pop()] > 0
+    assert_array_equal(raw(model, HELD_OUT), raw(expected, HELD_OUT))
+    assert model.evals_result_ == expected.evals_result_
+
+
+def test_a_worker_dies_during_quantization_and_during_prediction(tmp_path):
+    def dying_once(partition, mark, partition_info):
+        if partition_info["number"] == 2 and not mark.exists():
+            mark.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return partition
+
+    def source(name):
+        return dd.from_pandas(FRAME, npartitions=4).map_partitions(dying_once, tmp_path / name, meta=FRAME[:0])
+
+    model, expected = train(iterations=3), zb.quantize(FRAME, tmp_path / "local.zarr", label="y")
+    with small_cluster(2) as cluster, Client(cluster):
+        assert zb.quantize(source("first"), tmp_path / "pool.zarr", label="y")._fingerprint == expected._fingerprint
+        assert_array_equal(raw(model, source("second")), raw(model, FRAME))
+    assert (tmp_path / "first").exists() and (tmp_path / "second").exists()
+
+
+def test_an_adaptive_cluster_starts_from_nothing():
+    expected = raw(fitted("RMSE", table()), table())
+    with small_cluster(0) as cluster, Client(cluster):
+        cluster.adapt(minimum=0, maximum=2)
+        assert_array_equal(raw(fitted("RMSE", table()), table()), expected)
+
+
+def test_only_as_many_units_move_as_must():
+    before = assign([1] * 12, {"a": 1, "b": 1}, {})
+    after = assign([1] * 12, {"a": 1, "b": 1, "c": 2}, before)
+    assert sorted(after.values()) == list("aaabbbcccccc")
+    assert all(after[unit] in (before[unit], "c") for unit in range(12))
+
+
+def test_several_fits_at_once_from_threads_and_from_tasks(request):
+    def job(seed):
+        return raw(fitted("RMSE", dd.from_pandas(table(), npartitions=2), iterations=3, random_seed=seed), table())
+
+    expected = [job(seed) for seed in range(4)]
+    client = request.getfixturevalue("client")
+    with ThreadPoolExecutor(2) as threads:
+        assert_array_equal(list(threads.map(job, range(2))), expected[:2])
+    assert_array_equal(client.gather(client.map(job, range(4))), expected)  # more fits than the cluster has threads
+    assert not any(client.run(lambda: len(cache._fits)).values())
+
+
+def test_workers_hold_nothing_after_a_failed_fit_or_a_killed_caller(client):
+    def nothing_held():
+        return not any(client.run(lambda: len(cache._fits)).values()) and not client.run_on_scheduler(
+            lambda dask_scheduler: len(dask_scheduler.tasks)
+        )
+
+    with pytest.raises(ZeroDivisionError):
+        train(acts={1: lambda: 1 / 0})
+    wait_until(nothing_held)
+    code = (
+        "import sys, numpy, distributed, zarrboost; client = distributed.Client(sys.argv[1]);"
+        "X = numpy.random.rand(999, 3); zarrboost.ZarrBoostRegressor(iterations=10**6, verbose=0).fit(X, X[:, 0])"
+    )
+    with subprocess.Popen([sys.executable, "-c", code, client.scheduler.address]) as caller:
+        try:
+            wait_until(lambda: all(client.run(lambda: len(cache._fits)).values()))
+        finally:
+            caller.kill()
+    wait_until(nothing_held)
+
+
+def test_another_version_on_a_worker_is_reported(client):
+    client.run(lambda: setattr(__import__("zarrboost"), "__version__", "0.0.1"))
+    try:
+        with pytest.raises(zb.InputError, match=f"has zarrboost 0.0.1, but this process has version {zb.__version__}"):
+            train()
+    finally:
+        client.run(lambda version: setattr(__import__("zarrboost"), "__version__", version), zb.__version__)
+
+
+@pytest.mark.slow
+def test_nothing_grows_over_500_trees(client):
+    import psutil
+
+    samples = {}
+
+    def sample(tree):
+        tasks = client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
+        sizes = [*client.run(lambda: psutil.Process().memory_info().rss).values(), psutil.Process().memory_info().rss]
+        samples[tree] = tasks, sizes
+
+    train(acts={tree: lambda tree=tree: sample(tree) for tree in (100, 200, 400, 500)}, iterations=500)
+    assert max(tasks for tasks, _ in samples.values()) < 20
+    assert all(late < 1.15 * early for early, late in zip(samples[200][1], samples[500][1])), samples
+
+
+@pytest.mark.parametrize("kind", [errors.ParameterError, errors.OutputExistsError, errors.SourceNotFoundError])
+def test_errors_keep_their_type_on_the_way_from_a_worker(kind, client):
+    def fail():
+        raise kind("the cause")
+
+    with pytest.raises(kind, match="^the cause"):
+        client.submit(fail).result()

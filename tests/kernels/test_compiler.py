@@ -1,0 +1,50 @@
+"""What we use of numba's and llvmlite's insides still works."""
+
+import shutil
+import subprocess
+import sys
+
+import numba
+import numpy as np
+
+from support import ROOT
+from zarrboost.kernels.cpu import jit, maths
+from zarrboost.kernels.cpu.vectors import add_vector, prefer_widest
+
+_LOADING = """
+import sys
+from zarrboost.kernels.cpu import transforms
+import numpy as np
+print(transforms.exponentials(np.ones((1, 1)))[0, 0], len(transforms.exponentials.stats.cache_hits))
+print("numba.np.linalg" in sys.modules)
+"""
+
+
+def test_kept_kernels_load_quickly_and_follow_their_helpers(tmp_path):
+    assert jit._KNOWN_NUMBA, "Check `_QuickCache` against this numba's `load_overload`, and raise the version."
+    assert type(maths.draws._cache) is jit._QuickCache
+    copy = shutil.copytree(ROOT / "pipeline/zarrboost", tmp_path / "zarrboost", ignore=shutil.ignore_patterns("__py*"))
+
+    def run():
+        value, hits, compiler = subprocess.check_output(
+            [sys.executable, "-Bc", _LOADING], cwd=tmp_path, text=True
+        ).split()
+        return round(float(value), 3), hits == "1", compiler == "True"
+
+    assert [run(), run()] == [(2.718, False, True), (2.718, True, False)]
+    helper = copy / "kernels/cpu/maths.py"
+    helper.write_text(helper.read_text().replace("total = 1.0 + (rest", "total = 2.0 + (rest"))
+    assert run() == (4.718, False, True)
+
+
+def test_the_vector_instructions_reach_llvm():
+    @numba.njit
+    def add(target, source):
+        prefer_widest()
+        add_vector(target, 1, source, 2)
+
+    target = np.zeros(10, np.int32)
+    add(target, np.arange(10, dtype=np.int32))
+    assert target.tolist() == [0, *range(2, 10), 0]
+    [code] = add.inspect_llvm().values()
+    assert '"prefer-vector-width"="512"' in code and "<8 x i32>" in code

@@ -1,0 +1,322 @@
+"""The GPU gives the CPU's bits. Each test runs through the shim in cuda_shim/, and on a real GPU if there is one."""
+
+import dataclasses
+import gc
+import inspect
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from importlib import import_module
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import Client
+from numpy.testing import assert_array_equal
+
+import zarrboost as zb
+from support import LOSSES, ROOT, Watcher, estimator, features, fitted, raw, table
+from zarrboost.apply.forest import forest_of
+from zarrboost.kernels import devices
+from zarrboost.kernels.cuda import gpu, sources
+from zarrboost.model.borders import Borders
+from zarrboost.readers.batch import bin_floats
+from zarrboost.train import gpu_arrays, plan
+
+SHIM = ROOT / "tests/cuda_shim"
+STREAMED = {"gpu_ram_part": 1e-9}
+TRAINING = {
+    "bin_columns",
+    "draw_terms",
+    "choose_rows",
+    "add_rows",
+    "route_by_range",
+    "add_leaf_sums",
+    "add_leaf_values",
+}
+METRIC = {"row_values", "add_weighted", "add_weights"}
+CATEGORIES = {"add_category", "add_range", "find_keys", "count_by_slot", "write_codes", "chain_category"}
+
+
+def forget_devices():
+    devices.find_device.cache_clear()
+    gpu.find_gpu.cache_clear()
+
+
+@pytest.fixture(scope="module", params=["shim", "hardware"])
+def cupy(request):
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "shim":
+            if not shutil.which("g++"):
+                pytest.skip("the shim needs g++")
+            patch.syspath_prepend(SHIM)
+            for name in "cupy", "cupyx":
+                patch.setitem(sys.modules, name, None)  # so that the end of the context restores or removes it
+                del sys.modules[name]
+        forget_devices()
+        try:
+            devices.find_device(0)
+        except zb.InputError as error:
+            if os.environ.get("ZARRBOOST_REQUIRE_GPU"):
+                raise
+            pytest.skip(f"no real GPU: {error}")
+        yield import_module("cupy")
+    forget_devices()
+
+
+@pytest.fixture
+def launches(cupy, monkeypatch):
+    """Counts launches by kernel, and as "streamed" the arrays that came to the GPU for one step."""
+    counts, launch, fetch = Counter(), gpu.Gpu.launch, gpu_arrays.StreamedArrays.__missing__
+
+    def counting_launch(self, file, name, *arguments, **keywords):
+        counts.update([name, f"GPU {self.number}"])
+        launch(self, file, name, *arguments, **keywords)
+
+    def counting_fetch(self, name):
+        array = fetch(self, name)
+        counts["streamed"] += 1
+        return array
+
+    monkeypatch.setattr(gpu.Gpu, "launch", counting_launch)
+    monkeypatch.setattr(gpu_arrays.StreamedArrays, "__missing__", counting_fetch)
+    monkeypatch.setattr(plan, "_MAX_GPU_BLOCK_BYTES", 250_000)  # a few chunks of one or two thousand rows
+    return counts
+
+
+def assert_same_model(model, expected):
+    assert [tree.splits for tree in model._model.trees] == [tree.splits for tree in expected._model.trees]
+    assert_array_equal(forest_of(model._model).values, forest_of(expected._model).values)
+    assert_array_equal(model._model.leaf_weights, expected._model.leaf_weights)
+    assert model.evals_result_ == expected.evals_result_
+
+
+@pytest.mark.parametrize("memory", [{}, STREAMED], ids=["resident", "streamed"])
+@pytest.mark.parametrize("categories", [False, True], ids=["numbers", "categories"])
+@pytest.mark.parametrize("loss", LOSSES)
+def test_fits_predictions_and_leaf_statistics(loss, categories, memory, launches):
+    frame, new = table(loss, 5003, categories=categories), table(loss, 2501, seed=1, categories=categories)
+    settings = {"iterations": 4, "leaf_estimation_iterations": 3, "use_best_model": False}
+    expected, model = (
+        estimator(loss, **settings, **own).fit(frame, "y", sample_weight="w", eval_set=new)
+        for own in ({}, {"task_type": "GPU", **memory})
+    )
+    assert launches.keys() >= TRAINING | METRIC | (CATEGORIES if categories else set())
+    assert launches["add_rows"] >= sum(len(tree.splits) for tree in model._model.trees)
+    assert bool(launches["streamed"]) == bool(memory)
+    assert_same_model(model, expected)
+
+    launches.clear()
+    assert_array_equal(raw(model, new), raw(expected, new))
+    assert_array_equal(model.calc_leaf_indexes(new, 1), expected.calc_leaf_indexes(new, 1))
+    assert_array_equal(*(own.leaf_statistics(new, "y", sample_weight="w") for own in (model, expected)))
+    assert launches.keys() >= {"bin_columns", "sum_leaf_values", "leaf_indexes", "sum_leaf_weights"}
+    assert ("look_up_tensors" in launches) == categories
+
+
+@pytest.mark.parametrize(
+    ("loss", "settings"),
+    [
+        ("MAE", {"bootstrap_type": "Bernoulli"}),
+        ("MultiQuantile:alpha=0.2,0.9", {"bootstrap_type": "No"}),
+        ("Huber:delta=1", {"bagging_temperature": 0.7}),
+        ("Poisson", {"custom_metric": "R2"}),
+        ("Tweedie:variance_power=1.3", {"depth": 9}),
+        ("MultiRMSE", {"rsm": 0.5}),
+        ("MultiLogloss", {"one_hot_max_size": 20}),
+        ("LambdaMart", {}),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_other_losses_and_settings(loss, settings, launches):
+    frame = table(n_rows=2100, categories=True).assign(group=np.arange(2100) // 7)
+    frame = (
+        frame.assign(y=frame["y"].clip(0, 1).round(), z=frame["f0"] > 0)
+        if "Log" in loss
+        else frame.assign(y=frame["y"].abs())
+    )
+    labels = ["y", "z" if "Log" in loss else "f0"] if loss in ("MultiRMSE", "MultiLogloss") else "y"
+    pool = zb.Pool(frame, labels, weight="w", group_id="group")
+    expected, model = (estimator(loss, iterations=2, **settings, task_type=own).fit(pool) for own in ("CPU", "GPU"))
+    assert launches.keys() >= TRAINING
+    assert_same_model(model, expected)
+    assert_array_equal(raw(model, frame), raw(expected, frame))
+
+
+def test_one_hot_splits_and_combinations_with_splits(launches):
+    frame = table(n_rows=1500, categories=True)
+    frame["y"] += 5 * (frame["c"] == "x")
+    expected, model = (fitted("RMSE", frame, iterations=12, task_type=own) for own in ("CPU", "GPU"))
+    assert_array_equal(raw(model, frame), raw(expected, frame))
+    assert launches.keys() >= {"mark_levels", "chain_range"}
+
+
+def test_outliers_tiny_floats_and_weights_of_all_sizes(launches):
+    frame = table(n_rows=3001)
+    frame["f0"] *= np.float32(1e-41)
+    frame["w"] *= 10 ** np.random.default_rng(0).uniform(-6, 6, len(frame))
+    frame.loc[7, "y"], frame.loc[8, "w"] = 1e12, 1e-42
+    expected, model = (fitted("RMSE", frame, iterations=3, nan_mode="Max", task_type=own) for own in ("CPU", "GPU"))
+    assert_same_model(model, expected)
+    assert_array_equal(*(own.leaf_statistics(frame, sample_weight="w") for own in (model, expected)))
+
+
+@pytest.mark.parametrize(("n_slots", "lanes"), [(1, 2), (8, 2), (64, 2), (2, 11)])
+def test_histograms_that_overflow_or_outgrow_shared_memory(n_slots, lanes, launches):
+    rng, n_bins, device = np.random.default_rng(0), np.array([2, 256, 7, 30, 255, 3]), devices.find_device(0)
+    bins, leaf = (
+        rng.integers(n_bins[:, None], size=(6, 20_011)).astype(np.uint8),
+        rng.integers(2 * n_slots, size=20_011),
+    )
+    sampled = np.flatnonzero(rng.random(len(leaf)) < 0.8).astype(np.uint32)
+    terms = np.round(rng.uniform(-0.5, 1, (len(sampled), lanes)) * 2 ** rng.uniform(0, 40, (len(sampled), 1)))
+    terms[:, -1] = np.abs(terms[:, -1])
+    rows, results = (bins[:4], bins[4:], leaf.astype(np.uint16), terms.astype(np.float32), sampled), []
+    for own in devices.CPU, device:
+        builder = own.histogram_builder(n_slots, np.append(0, n_bins.cumsum()), lanes)
+        builder.add(*map(own.memory.copy, rows), np.arange(-n_slots, n_slots, dtype=np.int32).clip(-1))
+        results.append(builder.finish())
+    assert_array_equal(*results)
+
+
+def test_large_arrays_travel_through_the_pinned_buffers(cupy):
+    device, values = gpu.find_gpu(0), np.arange(3_500_000.0).reshape(7, -1)
+    assert_array_equal(device.read(device.copy(values), np.zeros_like(values)), values)
+
+
+def test_binning_from_either_order(cupy):
+    floats, device = np.float32([[0.5, np.nan], [2, 1], [-1, 3]]), gpu.find_gpu(0)
+    borders = Borders([np.float32([0, 1]), np.float32([1, 2])], [False, True])
+    for own in floats, np.asfortranarray(floats), device.copy(floats), device.copy(floats.T).T:
+        out = device.zeros((2, 4), np.uint8)
+        bin_floats(borders, own, np.arange(2), out, 1)
+        assert out.get().tolist() == [[0, 1, 2, 0], [0, 2, 0, 2]]
+
+
+@pytest.mark.parametrize("task_type", ["CPU", "GPU"])
+@pytest.mark.parametrize("lazy", [False, True], ids=["cupy", "dask"])
+def test_cupy_arrays_as_input(lazy, task_type, cupy, launches):
+    def on_gpu(array):
+        if not lazy:
+            return cupy.asarray(array)
+        parts = np.array_split(array, 3)
+        return da.concatenate([da.from_delayed(dask.delayed(cupy.asarray)(own), own.shape, own.dtype) for own in parts])
+
+    frame = table("Logloss", 1501)
+    X, y, w = features(frame).to_numpy(), frame["y"].to_numpy(), frame["w"].to_numpy()
+    expected = estimator("Logloss", iterations=3).fit(X, y, [4], sample_weight=w)
+    model = estimator("Logloss", iterations=3, task_type=task_type).fit(
+        on_gpu(X), on_gpu(y), [4], sample_weight=on_gpu(w)
+    )
+    assert_same_model(model, expected)
+    assert_array_equal(raw(model, on_gpu(X)), raw(expected, X))
+    assert_array_equal(raw(model, on_gpu(X.astype(np.float64))), raw(expected, X))
+    assert ("bin_columns" in launches) == (task_type == "GPU")
+
+
+def test_a_stored_pool_is_continued_and_resumed_across_devices(tmp_path, launches):
+    pool = zb.quantize(table(n_rows=1501, categories=True), tmp_path / "pool.zarr", label="y", weight="w")
+    first, settings = estimator(iterations=2).fit(pool), {"iterations": 4, "checkpoint_dir": tmp_path / "checkpoints"}
+    expected = estimator(**settings).fit(pool, init_model=first)
+    with pytest.raises(KeyboardInterrupt):
+        estimator(**settings).fit(pool, init_model=first, callbacks=[Watcher(2)])
+    watcher = Watcher()
+    model = estimator(**settings, task_type="GPU").fit(pool, init_model=first, callbacks=[watcher])
+    assert watcher.seen == [2, 3, 4] and launches["add_rows"]
+    assert_array_equal(raw(model, pool), raw(expected, pool))
+
+
+def test_a_cluster_and_then_an_empty_gpu(cupy, launches):
+    frame = table("Logloss", 2001, categories=True)
+    expected = fitted("Logloss", frame, iterations=2)
+    gc.collect()
+    before = cupy.get_default_memory_pool().used_bytes()
+    with Client(n_workers=2, threads_per_worker=1, processes=False, dashboard_address=None):
+        model = fitted("Logloss", frame, iterations=2, task_type="GPU")
+        with pytest.raises(zb.InputError, match="a worker per GPU"):
+            fitted("Logloss", frame, task_type="GPU", devices="0")
+    assert len(model._report.tasks) == 2 and launches["add_rows"]
+    assert_same_model(model, expected)
+    gc.collect()
+    assert cupy.get_default_memory_pool().used_bytes() == before
+
+
+def test_devices_picks_the_gpu(cupy, launches):
+    last = cupy.cuda.runtime.getDeviceCount() - 1
+    model, X = fitted("RMSE", table(), iterations=2, task_type="GPU", devices=str(last)), features(table()).to_numpy()
+    assert_array_equal(raw(model, cupy.asarray(X)), raw(fitted("RMSE", table(), iterations=2), X))
+    assert [name for name in launches if name.startswith("GPU")] == [f"GPU {last}"]
+    for wrong, message in (last + 1, "CUDA finds"), ("0:1", "one GPU"), ([0, 1], "one GPU"):
+        with pytest.raises(zb.InputError, match=message):
+            fitted("RMSE", table(), task_type="GPU", devices=wrong)
+
+
+@pytest.mark.parametrize("cupy", ["shim"], indirect=True)
+def test_the_shim_shows_a_missing_barrier(cupy, monkeypatch):
+    def total(code):
+        out = cupy.asarray(np.zeros(24, np.int64))
+        arguments = np.int64(999), out, np.int64(1), cupy.asarray(np.ones(999, np.float32))
+        cupy.RawKernel(code, "add_weights", sources.OPTIONS)((2,), (64,), arguments, shared_mem=192)
+        return devices.CPU.exact.to_float(out.get())
+
+    code = sources.source("exact.cu")
+    assert total(code) == 999
+    for barrier in re.finditer(r"__syncthreads\(\);", code):
+        assert total(code[: barrier.start()] + code[barrier.end() :]) != 999
+
+
+@pytest.mark.parametrize("cupy", ["shim"], indirect=True)
+@pytest.mark.parametrize(
+    ("broken", "advice"),
+    [("cupy.cuda.runtime.getDeviceCount", "NVIDIA's driver"), ("cupy.RawKernel", "the CUDA toolkit")],
+)
+def test_cupy_without_a_driver_or_a_compiler_is_refused(broken, advice, cupy, monkeypatch):
+    def fail(*arguments, **keywords):
+        raise RuntimeError("CUDA's own words")
+
+    forget_devices()
+    monkeypatch.setattr(broken, fail)
+    with pytest.raises(zb.InputError, match=f"CUDA's own words.*Install {advice}"):
+        estimator(task_type="GPU").fit("no such file.parquet", "y")
+
+
+def test_without_cupy_the_job_is_refused_at_once(client):
+    client.run(lambda: sys.modules.update(cupy=None))
+    with pytest.raises(zb.InputError, match=r"On the worker .* pip install '\.\[gpu\]'"):
+        estimator(task_type="GPU").fit("no such file.parquet", "y")
+    code = (
+        "import sys, zarrboost.kernels.cuda.gpu; assert 'cupy' not in sys.modules; sys.modules['cupy'] = None;"
+        "from zarrboost.cli.main import main; main(['fit', sys.argv[1], '--model', 'm.zbm', '--task-type', 'GPU'])"
+    )
+    ended = subprocess.run([sys.executable, "-c", code, __file__], capture_output=True, text=True)
+    assert ended.returncode == 2 and "pip install '.[gpu]'" in ended.stderr
+
+
+def test_devices_needs_the_task_type():
+    with pytest.raises(zb.InputError, match="Set task_type='GPU'"):
+        fitted("RMSE", table(), devices=0)
+
+
+@pytest.mark.parametrize("module", [item.name for item in dataclasses.fields(devices.CPU)[2:]])
+def test_launchers_have_the_signatures_of_the_cpu_kernels(module):
+    on_cpu, on_gpu = (import_module(f"zarrboost.kernels.{package}.{module}") for package in ("cpu", "cuda"))
+    names = re.findall(r"^KERNEL (\w+)", sources.source(f"{module}.cu"), re.MULTILINE)
+    assert names
+    for name in names:
+        launcher, kernel = getattr(on_gpu, name), getattr(on_cpu, name).py_func
+        assert inspect.signature(launcher, eval_str=True) == inspect.signature(kernel, eval_str=True)
+
+
+def test_trees_with_their_nodes_listed(launches):
+    frame = table("MultiClass", 1501, categories=True)
+    expected = fitted("MultiClass", frame, iterations=3)
+    trees = [tree.expanded() if number else tree for number, tree in enumerate(expected._model.trees)]
+    model = estimator("MultiClass", task_type="GPU")._become(dataclasses.replace(expected._model, trees=trees))
+    assert_array_equal(raw(model, frame), raw(expected, frame))
+    assert_array_equal(model.calc_leaf_indexes(frame, 1), expected.calc_leaf_indexes(frame, 1))
+    assert_array_equal(model.leaf_statistics(frame), expected.leaf_statistics(frame))
+    assert launches.keys() >= {"sum_leaf_values", "leaf_indexes", "sum_leaf_weights"}

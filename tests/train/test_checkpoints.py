@@ -1,0 +1,140 @@
+"""Interrupted jobs go on where they were, and leave nothing half done."""
+
+import errno
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+import zarrboost as zb
+from support import Watcher, estimator, table, wait_until
+from zarrboost.engine.budget import Budget
+from zarrboost.model.formats import zbm
+from zarrboost.store.pool_writer import PoolWriter
+
+FRAME, HELD_OUT = table("Logloss", categories=True), table("Logloss", 500, seed=1, categories=True)
+
+
+def train(folder, watcher, frame=FRAME, **params):
+    model = estimator("Logloss", **{"iterations": 25, "checkpoint_dir": folder} | params)
+    return model.fit(frame, "y", sample_weight="w", eval_set=HELD_OUT, callbacks=[watcher])
+
+
+def interrupt(folder, at, **params):
+    with pytest.raises(KeyboardInterrupt):
+        train(folder, Watcher(at), **params)
+
+
+def content(model, tmp_path):
+    model.save_model(tmp_path / "model.zbm")
+    return (tmp_path / "model.zbm").read_bytes()
+
+
+def test_resuming_gives_the_same_model_and_tidies_up(tmp_path):
+    folder, watcher = tmp_path / "checkpoints", Watcher()
+    interrupt(folder, 1)
+    interrupt(folder, 13, thread_count=1)
+    assert content(train(folder, watcher), tmp_path) == content(train(None, Watcher()), tmp_path)
+    assert watcher.seen == list(range(13, 26)) and not list(folder.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"depth": 3}, "different parameters (depth)"),
+        ({"frame": FRAME.assign(w=FRAME["w"].mask(FRAME.index == 7, 5))}, "different data"),
+    ],
+)
+def test_another_job_starts_afresh_and_leaves_the_checkpoint(change, reason, tmp_path, caplog):
+    interrupt(tmp_path, 5)
+    before, watcher = {path: path.read_bytes() for path in tmp_path.iterdir()}, Watcher()
+    train(tmp_path, watcher, **change)
+    assert watcher.seen[0] == 1 and reason in caplog.text
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_damaged_checkpoint_is_reported_and_not_used(tmp_path, caplog):
+    interrupt(tmp_path, 5)
+    [path], watcher = tmp_path.iterdir(), Watcher()
+    path.write_bytes(path.read_bytes()[:-99])
+    train(tmp_path, watcher)
+    assert watcher.seen[0] == 1 and "damaged" in caplog.text
+
+
+def test_the_command_is_killed_at_random_moments(tmp_path):
+    table("Logloss", 20_000, categories=True).to_parquet(tmp_path / "rows.parquet")
+    folder, model = tmp_path / "checkpoints", tmp_path / "model.zbm"
+    command = [
+        sys.executable,
+        "-m",
+        "zarrboost",
+        "fit",
+        tmp_path / "rows.parquet",
+        "--label",
+        "y",
+        "--iterations",
+        "400",
+    ]
+    subprocess.run([*command, "--model", tmp_path / "undisturbed.zbm"], check=True)
+    command += ["--model", model, "--checkpoint-dir", folder, "--checkpoint-every", "3"]
+    moments = random.Random(0)
+    for number in signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGINT:
+        before = [path.stat().st_mtime_ns for path in folder.glob("*.zbc")]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+            wait_until(lambda before=before: [path.stat().st_mtime_ns for path in folder.glob("*.zbc")] != before)
+            time.sleep(moments.uniform(0, 0.2))
+            process.send_signal(number)
+            messages = process.stderr.read()
+        assert process.returncode and not model.exists() and "Traceback" not in messages
+        assert ("Resuming" in messages) == bool(before)
+    subprocess.run(command, check=True)
+    assert model.read_bytes() == (tmp_path / "undisturbed.zbm").read_bytes() and not list(folder.iterdir())
+
+
+@pytest.mark.parametrize("same_source", [True, False])
+def test_quantize_goes_on_from_its_finished_chunks_if_the_source_is_the_same(same_source, tmp_path, monkeypatch):
+    written, write = [], PoolWriter.write_chunk
+
+    def counting(self, number, chunk):
+        written.append(number)
+        if len(written) == 5:
+            raise KeyboardInterrupt
+        return write(self, number, chunk)
+
+    def quantize(frame, name="pool.zarr"):
+        return zb.quantize(frame, tmp_path / name, label="y", chunk_rows=300)
+
+    later = FRAME if same_source else FRAME.assign(y=FRAME["y"].mask(FRAME.index == 7, 1 - FRAME["y"]))
+    expected = quantize(later, "expected.zarr")
+    monkeypatch.setattr(PoolWriter, "write_chunk", counting)
+    with pytest.raises(KeyboardInterrupt):
+        quantize(FRAME)
+    assert not (tmp_path / "pool.zarr").exists()
+    pool = quantize(later)
+    assert written[5:] == list(range(4 if same_source else 0, 10))
+    assert content(estimator().fit(pool), tmp_path) == content(estimator().fit(expected), tmp_path)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["expected.zarr", "model.zbm", "pool.zarr"]
+
+
+def test_a_full_disk_is_a_clear_error_that_loses_nothing(tmp_path, monkeypatch):
+    def full(*arguments):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    model = train(None, Watcher(), iterations=2)
+    model.save_model(tmp_path / "model.zbm")
+    zb.quantize(FRAME, tmp_path / "pool.zarr", label="y")
+    before = {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
+    for target, name in (zbm, "write"), (PoolWriter, "write_chunk"), (os, "posix_fallocate"):
+        monkeypatch.setattr(target, name, full, raising=False)
+    monkeypatch.setattr(Budget, "cache_ceiling", lambda *arguments: 0)
+    with pytest.raises(OSError, match="no space left to write .*model.zbm"):
+        model.save_model(tmp_path / "model.zbm")
+    with pytest.raises(OSError, match="no space left to write .*pool.zarr"):
+        zb.quantize(HELD_OUT, tmp_path / "pool.zarr", label="y", overwrite=True)
+    with pytest.raises(OSError, match="choose another work_dir"):
+        train(None, Watcher(), work_dir=tmp_path)
+    assert {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")} == before

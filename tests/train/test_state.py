@@ -1,0 +1,94 @@
+"""Blocks never change, so fits can share them, and the loop takes any grower."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import zarrboost as zb
+from support import Watcher, estimator, fitted, raw, table
+from zarrboost.train import fit, loading
+from zarrboost.train.cuts import Cut
+from zarrboost.train.growers.symmetric import SymmetricGrower
+
+FRAME = table(categories=True)
+
+
+def test_a_fit_within_a_fit_shares_its_blocks(monkeypatch):
+    def first_block(self, *arguments):
+        return blocks[0] if blocks else blocks.append(make_block(self, *arguments)) or blocks[0]
+
+    class Inner:
+        def after_iteration(self, info):
+            if info.iteration == 3:
+                inner.append(fitted("MAE", FRAME, random_seed=5, iterations=12))
+
+    expected = [raw(fitted("RMSE", FRAME), FRAME), raw(fitted("MAE", FRAME, random_seed=5, iterations=12), FRAME)]
+    blocks, inner, make_block = [], [], loading.Loader._block
+    monkeypatch.setattr(loading.Loader, "_block", first_block)
+    outer = estimator().fit(FRAME, "y", sample_weight="w", callbacks=[Inner()])
+    assert_array_equal([raw(outer, FRAME), raw(inner[0], FRAME)], expected)
+    for name in "bins", "hashes", "label", "weight", "baseline", "group_starts":
+        with pytest.raises(ValueError, match="read-only"):
+            getattr(blocks[0], name)[...] = 0
+
+
+@dataclass(frozen=True)
+class Ladder:
+    """A row stops at the first cut that is false for it."""
+
+    cuts: tuple
+
+    @property
+    def children(self):
+        return np.array(
+            [[~node, node + 1] for node in range(len(self.cuts) - 1)] + [[~(self.n_leaves - 2), ~(self.n_leaves - 1)]],
+            np.int32,
+        )
+
+    @property
+    def n_leaves(self):
+        return len(self.cuts) + 1
+
+    def route(self, state, earlier):
+        columns = [state.column(cut.column) for cut in self.cuts]
+        answers = [
+            (bins >= cut.low) & (bins <= cut.high) if cut.prior < 0 else cut.goes_right()[bins]
+            for cut, bins in zip(self.cuts, columns)
+        ]
+        state.leaf[:] = np.cumprod(answers, axis=0).sum(axis=0)
+
+    def paths(self):
+        return [self.cuts]
+
+    def to_json(self):
+        return self.cuts
+
+
+class LadderGrower(SymmetricGrower):
+    def finish_tree(self):
+        return Ladder(super().finish_tree().cuts)
+
+    def restore(self, saved):
+        return Ladder(tuple(Cut(*cut) for cut in saved))
+
+
+@pytest.mark.parametrize("loss", ["MAE", "Logloss", "MultiClass"])
+def test_another_grower_needs_nothing_else(loss, monkeypatch, tmp_path):
+    def train(*callbacks):
+        model = estimator(loss, use_best_model=False, checkpoint_dir=tmp_path / "checkpoints")
+        return model.fit(frame, "y", eval_set=held_out, callbacks=callbacks)
+
+    monkeypatch.setattr(fit, "SymmetricGrower", LadderGrower)
+    frame, held_out = table(loss, categories=True), table(loss, seed=1, categories=True)
+    train().save_model(tmp_path / "model.zbm")
+    model = zb.load_model(tmp_path / "model.zbm")
+    assert {(tree.symmetric, tree.n_leaves) for tree in model._model.trees} == {(False, 5)}
+    curve = model.eval_metrics(zb.Pool(held_out, "y"), loss)[loss]
+    assert_allclose(curve, model.evals_result_["validation"][loss], rtol=1e-12)
+    assert curve[-1] < curve[0]
+    with pytest.raises(KeyboardInterrupt):
+        train(Watcher(4))
+    assert_array_equal(raw(train(watcher := Watcher()), frame), raw(model, frame))
+    assert watcher.seen[0] == 4
