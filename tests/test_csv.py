@@ -76,6 +76,7 @@ FORMS = {
     "quoted decimal commas": CLEAN.replace("1234.5", '"1234,5"').replace("-0.25", '"-0,25"'),
     "empty rows": "\n,,\n" + CLEAN.replace("\n", '\n\n,,\n  \n"","",""\n'),
     "title": "Sales, 2026\n\n" + CLEAN,
+    "title with an open quote": '"Sales\n' + CLEAN,
     "padded titles": "Sales;;\nPrinted on 1 May;;\n;;\n" + GERMAN,
     "sep line": ("sep=;\r\n" + GERMAN).encode("utf-8-sig"),
     "padded": CLEAN.replace(",", ", ").replace("Café", '"Café"'),
@@ -100,7 +101,7 @@ def test_forms(form, read):
 def test_files_of_all_forms_are_one_table(read):
     shouted = CLEAN.replace("shop,price,sold", " SHOP ,Price,sold")
     contents = [*FORMS.values(), shouted, "", "shop,price,sold\n"]
-    assert read(*contents) == {name: own * (len(FORMS) + 1) for name, own in VALUES.items()}
+    assert read(*contents) == {name: column * (len(FORMS) + 1) for name, column in VALUES.items()}
 
 
 DAY = 86400
@@ -150,6 +151,10 @@ def test_values(cells, options, expected, read):
         ("by,me\nx,y\n1,2\n", {"skip_rows": 1}, {"x": [1], "y": [2]}),
         ("x\n1,5\n", {"delimiter": "tab"}, {"x": [1.5]}),
         ('x\n1\n""\n\n3\n', {}, {"x": [1, None, 3]}),
+        ("x,y\n,\n", {}, {"x": [], "y": []}),
+        ('x, " y "\n1, 2\n', {}, {"x": [1], "y": [2]}),
+        ("x\n1\n", {"quote": ""}, {"x": [1]}),
+        ("x,é\n".encode() + "1,éa é\n".encode("cp1252"), {}, {"x": [1], "é": ["éa é"]}),
         ("city\nNew York\n", {}, {"city": ["New York"]}),
         ("x,город\n1,Тверь\n".encode("cp1251"), {"encoding": "cp1251"}, {"x": [1], "город": ["Тверь"]}),
     ],
@@ -177,6 +182,7 @@ def test_layouts(content, options, expected, read):
         ('a,b\n1,x\n2,"y\n3,z\n', "0.csv.* quote is left open in the record that starts with '2,"),
         ('a,b\n1,"x\n2,"y"\n3,z\n', "0.csv.* quote is left open"),
         ("a,a\n1,2\n", "0.csv.* repeats 'a'"),
+        (",<column 0>\n1,2\n", "0.csv.* repeats '<column 0>'"),
         ("x,y\n1,Тверь\n".encode("cp1251"), "0.csv.* neither UTF-8 nor .*--encoding"),
         ("x,y\n1,éé\n2,".encode() + b"\xe9\n", "0.csv.* mixes UTF-8"),
         (gzip.compress(CLEAN.encode())[:-12], "0.csv.* gzip data is damaged"),
@@ -196,6 +202,9 @@ def test_what_is_ambiguous_or_broken_is_refused(content, message, read):
     [
         ({"sep": ";"}, "no option 'sep'"),
         ({"delimiter": ";;"}, "delimiter must be one"),
+        ({"delimiter": ""}, "delimiter must be one"),
+        ({"delimiter": "'", "quote": "'"}, "must be different"),
+        ({"header": "no"}, "header must be True or False"),
         ({"encoding": "hex"}, "encoding must be"),
         ({"decimal": "x"}, "decimal must be"),
         ({"skip_rows": 9}, "only 4 lines"),
@@ -234,7 +243,7 @@ def test_what_comes_late(read, short_sample):
 def test_a_row_of_totals_is_refused_or_left_out(content, read):
     with pytest.raises(zb.InputError, match="0.csv.* may be a row of totals.*--skip-totals"):
         read(content)
-    assert read(content, CLEAN, skip_totals=True) == {name: 2 * own for name, own in VALUES.items()}
+    assert read(content, CLEAN, skip_totals=True) == {name: 2 * column for name, column in VALUES.items()}
 
 
 @pytest.mark.parametrize(
@@ -277,6 +286,7 @@ def test_types_that_change_between_files(read):
 def test_the_limits_on_lines_and_columns(read):
     wide = 30_000
     assert read(f"x,text\n1,{'a' * 3_000_000}\n2,b\n")["x"] == [1, 2]
+    assert read('x,text\n1,"' + "a,\n" * 100_000 + '"\n2,b\n')["x"] == [1, 2]
     assert len(read(",".join(f"{'c' * 40}{at}" for at in range(wide)) + "\n" + ",".join("1" * wide))) == wide
     for content, message in (b"a" * (17 << 20), "limit of 16 MB"), (",".join("a" * 100_001), "limit is 100,000"):
         with pytest.raises(zb.InputError, match=message):
@@ -290,8 +300,8 @@ def test_names_match_whatever_their_case_and_options_reach_eval_sets_and_pools(t
     pool = zb.Pool(path, "y", weight="w", filters=[("f0", "<", 99)], **options)
     model = estimator(cat_features=["f4"], use_best_model=False).fit(pool, eval_set=path)
     stored = zb.quantize(path, tmp_path / "pool.zarr", label="y", weight="w", cat_features=["f4"], **options)
-    for own in model, estimator().fit(stored), expected:
-        assert_array_equal(raw(own, pool), raw(expected, frame))
+    for trained in model, estimator().fit(stored), expected:
+        assert_array_equal(raw(trained, pool), raw(expected, frame))
     assert model.evals_result_["validation"]["RMSE"] == pytest.approx(model.evals_result_["learn"]["RMSE"], rel=0.3)
     assert_array_equal(expected.predict(pool, keep=["a"])["A"].compute(), frame["a"])
 
@@ -315,7 +325,7 @@ PIECES = [
     "1:00:00",
 ]
 TEXTS = st.lists(st.sampled_from(PIECES), max_size=30).map("".join)
-CELLS = st.lists(st.sampled_from([own for own in PIECES if own not in ";\r\n\0"]), max_size=3).map("".join)
+CELLS = st.lists(st.sampled_from([piece for piece in PIECES if piece not in ";\r\n\0"]), max_size=3).map("".join)
 TABLES = st.lists(st.tuples(CELLS, CELLS).map(";".join), max_size=4).map(lambda rows: "\n".join(["a;b", *rows]))
 ENCODED = st.builds(str.encode, TEXTS | TABLES, st.sampled_from(["utf-8", "utf-16", "cp1252"]), st.just("replace"))
 STARTS = st.sampled_from([b"", b"\x1f\x8b", b"PK\3\4", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"\xff\xfe", b"PAR1"])
@@ -339,9 +349,9 @@ def test_any_bytes_are_read_or_refused_by_name(tmp_path_factory, content):
     st.sampled_from(",;\t"),
     st.integers(10, 200),
 )
-def test_any_text_that_pandas_writes_comes_back(tmp_path_factory, texts, delimiter, block_bytes):
+def test_any_text_that_pandas_writes_comes_back(tmp_path_factory, texts, delimiter, run_bytes):
     path, frame = tmp_path_factory.getbasetemp() / "texts.csv", pd.DataFrame({"a": texts, "n": 1, "b": texts[::-1]})
     frame.to_csv(path, sep=delimiter, index=False, lineterminator="\r\n")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(records, "BLOCK_BYTES", block_bytes)
+        patch.setattr(records, "BLOCK_BYTES", run_bytes)
         assert values(path) == frame.to_dict("list")

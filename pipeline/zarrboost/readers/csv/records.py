@@ -1,125 +1,139 @@
-"""Cutting CSV text between records, and splitting it into cells of text."""
+"""Cutting CSV text between records, and splitting it into cells of text. The options must name the delimiter."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import IO
+from typing import IO, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
-from zarrboost.readers.csv.options import way_out
+from zarrboost.readers.csv.options import CsvOptions, way_out
+from zarrboost.readers.csv.text import decode, plain_encoding
 
 BLOCK_BYTES = 4 << 20
 MAX_LINE_BYTES = 16 << 20
 LINE_TOO_LONG = f"a line is longer than the limit of {MAX_LINE_BYTES >> 20} MB"
 
 
-@dataclass(frozen=True)
-class Syntax:
-    delimiter: str
-    quote: str  # or empty
+class Record(NamedTuple):
+    start: int
+    end: int
+    cells: list[str]
 
-    def _pattern(self, template: bytes) -> re.Pattern[bytes]:
-        """D stands for the delimiter, Q for the quote, and V for the inside of a quoted value."""
-        marks = {b"D": b"\\x%02x" % ord(self.delimiter), b"Q": b"\\x%02x" % ord(self.quote or "\0")}
-        return re.compile(re.sub(b"[DQ]", lambda mark: marks[mark[0]], template.replace(b"V", b"(?:[^Q]++|QQ)*+")))
+    @property
+    def filled(self) -> list[int]:
+        return [position for position, cell in enumerate(self.cells) if cell.strip()]
 
-    def records(self, text: bytes, start: int) -> Iterator[tuple[int, int, list[bytes]]]:
-        """Where each record starts and ends, and its cells. This is slow, and meant for the first few."""
-        cells = []
-        for cell in self._pattern(rb"(?:Q(V)Q)?+([^D\r\n]*+)(?:(D)|\r\n?|\n|\Z)").finditer(text, start):
-            cells.append((cell[1] or b"").replace(2 * self.quote.encode(), self.quote.encode()) + cell[2])
-            if not cell[3]:
-                yield start, cell.end(), cells
-                start, cells = cell.end(), []
 
-    def last_record_end(self, text: bytes) -> int:
-        """`text` starts at a record. A quote within a value, as in 5" disk, is only a character."""
-        closed = self._pattern(rb"(?:[^Q]++|(?<=[^D\r\n])Q|QVQ(?= *+[D\r\n])|Q[^Q\r\n]*+Q(?!Q))*+")
-        end = len(text)
-        while end := max(text.rfind(b"\n", 0, end), text.rfind(b"\r", 0, end)) + 1:
-            match = closed.match(text, 0, end) if self.quote and self.quote.encode() in text else None
-            if match is None or match.end() == end:
-                break
-            end = match.end()
-        return end
+def _pattern(template: bytes, options: CsvOptions) -> re.Pattern[bytes]:
+    """D stands for the delimiter, Q for the quote, and V for the inside of a quoted value."""
+    marks = {b"D": b"\\x%02x" % ord(options.delimiter), b"Q": b"\\x%02x" % ord(options.quote or "\0")}
+    return re.compile(re.sub(b"[DQ]", lambda mark: marks[mark[0]], template.replace(b"V", b"(?:[^Q]++|QQ)*+")))
 
-    def up_to_last_value(self, text: bytes) -> bytes:
-        """Without the empty cells and rows at its end."""
-        return text.rstrip(f" \t\r\n{self.delimiter}{self.quote}".encode())
 
-    def blocks(self, stream: IO[bytes], size: int | None = None) -> Iterator[bytes]:
-        """The next `size` bytes, or all, in blocks of whole records."""
-        rest = b""
-        while data := stream.read(BLOCK_BYTES if size is None else min(size, BLOCK_BYTES)):
-            size = None if size is None else size - len(data)
-            data = rest + data
-            end = self.last_record_end(data)
-            if len(data) - end > MAX_LINE_BYTES:
-                raise OSError(f"{LINE_TOO_LONG}, or {self._open_quote(data[end:])}")
-            if end:
-                yield data[:end]
-            rest = data[end:]
-        if self.last_record_end(rest + b"\n") <= len(rest):
-            raise OSError(self._open_quote(rest))
-        if rest:
-            yield rest
+def split_records(text: bytes, start: int, options: CsvOptions) -> Iterator[Record]:
+    """Slow, and meant for a few. Arrow takes only records of one width, and `csv` has a global limit on a cell."""
+    cells, quote = [], options.quote.encode()
+    for cell in _pattern(rb"(?:Q(V)Q)?+([^D\r\n]*+)(?:(D)|\r\n?|\n|\Z)", options).finditer(text, start):
+        cells.append(decode((cell[1] or b"").replace(2 * quote, quote) + cell[2]))
+        if not cell[3]:
+            yield Record(start, cell.end(), cells)
+            start, cells = cell.end(), []
 
-    def _open_quote(self, text: bytes) -> str:
-        return (
-            f"a quote is left open in the record that starts with {text[:60].decode(errors='replace')!r}. Correct it, "
-            f"or if quotes are plain characters, pass {way_out('quote', '')}."
+
+def last_line_end(text: bytes, stop: int | None = None) -> int:
+    return max(text.rfind(b"\n", 0, stop), text.rfind(b"\r", 0, stop)) + 1
+
+
+def last_record_end(text: bytes, options: CsvOptions) -> int:
+    """`text` starts at a record. A quote within a value, as in 5" disk, is only a character."""
+    closed = _pattern(rb"(?:[^Q]++|(?<=[^D\r\n])Q|QVQ(?= *+[D\r\n])|Q[^Q\r\n]*+Q(?!Q))*+", options)
+    end = len(text)
+    while end := last_line_end(text, end):
+        match = closed.match(text, 0, end) if options.quote and options.quote.encode() in text else None
+        if match is None or match.end() == end:
+            break
+        end = match.end()
+    return end
+
+
+def up_to_last_value(text: bytes, options: CsvOptions) -> bytes:
+    """Without the empty cells and rows at its end."""
+    return text.rstrip(f" \t\r\n{options.delimiter}{options.quote}".encode())
+
+
+def read_runs(stream: IO[bytes], size: int | None, options: CsvOptions) -> Iterator[bytes]:
+    """The next `size` bytes, or all, in runs of whole records."""
+    rest = b""
+    while data := stream.read(BLOCK_BYTES if size is None else min(size, BLOCK_BYTES)):
+        size = None if size is None else size - len(data)
+        data = rest + data
+        end = last_record_end(data, options)
+        if len(data) - end > MAX_LINE_BYTES:
+            raise OSError(f"{LINE_TOO_LONG}, or {_open_quote(data[end:])}")
+        if end:
+            yield data[:end]
+        rest = data[end:]
+    if last_record_end(rest + b"\n", options) <= len(rest):
+        raise OSError(_open_quote(rest))
+    if rest:
+        yield rest
+
+
+def _open_quote(text: bytes) -> str:
+    return (
+        f"a quote is left open in the record that starts with {text[:60].decode(errors='replace')!r}. Correct it, "
+        f"or if quotes are plain characters, pass {way_out('quote', '')}."
+    )
+
+
+def split_columns(run: bytes, n_columns: int, positions: Sequence[int], options: CsvOptions) -> list[pa.Array]:
+    """Some columns of a run, without its empty rows. If the file's start showed no encoding, each run shows it anew."""
+    if options.encoding is None and plain_encoding(run) == "cp1252":
+        run = decode(run, errors="strict").encode()
+    names, missing = [str(position) for position in positions], ["", *options.missing_values]
+    # Arrow would take a byte-order mark at the start of the run for the file's.
+    source = pa.py_buffer(b"\n" + _without_empty_rows(run, options) + b"\n")
+    try:
+        table = arrow_csv.read_csv(
+            source,
+            arrow_csv.ReadOptions(
+                use_threads=False, block_size=source.size + 1, column_names=list(map(str, range(n_columns)))
+            ),
+            arrow_csv.ParseOptions(
+                delimiter=options.delimiter, quote_char=options.quote or False, newlines_in_values=True
+            ),
+            arrow_csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                include_columns=names,
+                null_values=missing,
+                strings_can_be_null=True,
+            ),
         )
+    except pa.ArrowInvalid as error:
+        if "invalid UTF8" in str(error):
+            raise UnicodeError("some of its bytes are not") from None
+        raise OSError(
+            f"{re.sub('^CSV parse error: (Row #[0-9]+: )?', '', str(error))}. Correct that row, or see with "
+            "`zarrboost info` how the file is read, and set csv_options."
+        ) from None
+    columns = [column.combine_chunks() for column in table.columns]
+    return [_trimmed(column, options.quote, missing) for column in columns] if options.trim else columns
 
-    def cells(
-        self, block: bytes, n_columns: int, positions: Sequence[int], missing_values: Sequence[str], trim: bool
-    ) -> list[pa.Array]:
-        """Some columns of a block of UTF-8, without its empty rows."""
-        block = self._without_empty_rows(block)
-        if not block.strip(b"\r\n"):
-            return [pa.array([], pa.string()) for _ in positions]
-        names, missing = [str(position) for position in positions], ["", *missing_values]
-        # Arrow would take a byte-order mark at the start of the block for the file's.
-        source = pa.py_buffer(b"\n" + block + b"\n")
-        try:
-            table = arrow_csv.read_csv(
-                source,
-                arrow_csv.ReadOptions(
-                    use_threads=False, block_size=source.size + 1, column_names=list(map(str, range(n_columns)))
-                ),
-                arrow_csv.ParseOptions(
-                    delimiter=self.delimiter, quote_char=self.quote or False, newlines_in_values=True
-                ),
-                arrow_csv.ConvertOptions(
-                    column_types=dict.fromkeys(names, pa.string()),
-                    include_columns=names,
-                    null_values=missing,
-                    strings_can_be_null=True,
-                ),
-            )
-        except pa.ArrowInvalid as error:
-            if "invalid UTF8" in str(error):
-                raise UnicodeError("some of its bytes are not") from None
-            raise OSError(
-                f"{re.sub('^CSV parse error: (Row #[0-9]+: )?', '', str(error))}. Correct that row, or see with "
-                "`zarrboost info` how the file is read, and set csv_options."
-            ) from None
-        columns = [column.combine_chunks() for column in table.columns]
-        return [self._trimmed(column, missing) for column in columns] if trim else columns
 
-    def _without_empty_rows(self, block: bytes) -> bytes:
-        """Spreadsheets write an empty row as delimiters alone. Arrow skips only lines with nothing on them."""
-        block, empty = b"\n" + block, rb"(?:[D \t]|QQD)++(?:QQ)?+(?![^\r\n])"
-        if not self._pattern((rb"\n" if b"\n" in block[1:] else rb"[\r\n]") + empty).search(block):
-            return block[1:]
-        return self._pattern(rb"(?<=[\r\n])" + empty + rb"|((?<=[D\r\n])QVQ)").sub(rb"\1", block)
+def _without_empty_rows(run: bytes, options: CsvOptions) -> bytes:
+    """Spreadsheets write an empty row as delimiters alone. Arrow skips only lines with nothing on them."""
+    run, empty = b"\n" + run, rb"(?:[D \t]|QQD)++(?:QQ)?+(?![^\r\n])"
+    if not _pattern((rb"\n" if b"\n" in run[1:] else rb"[\r\n]") + empty, options).search(run):
+        return run[1:]
+    return _pattern(rb"(?<=[\r\n])" + empty + rb"|((?<=[D\r\n])QVQ)", options).sub(rb"\1", run)
 
-    def _trimmed(self, cells: pa.Array, missing: list[str]) -> pa.Array:
-        cells = pc.utf8_trim_whitespace(cells)
-        if self.quote:  # a quote that follows a space has not been taken off
-            cells = pc.replace_substring_regex(cells, "^{0}(.*){0}$".format(f"\\x{ord(self.quote):02x}"), r"\1")
-        return pc.if_else(pc.is_in(cells, pa.array(missing)), None, cells)
+
+def _trimmed(cells: pa.Array, quote: str, missing: list[str]) -> pa.Array:
+    cells = pc.utf8_trim_whitespace(cells)
+    if quote:  # a quote that follows a space has not been taken off
+        cells = pc.replace_substring_regex(cells, "^{0}(.*){0}$".format(f"\\x{ord(quote):02x}"), r"\1")
+    return pc.if_else(pc.is_in(cells, pa.array(missing)), None, cells)

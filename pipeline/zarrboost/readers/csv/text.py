@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bz2
-import codecs
 import gzip
 import lzma
 import re
@@ -19,14 +18,14 @@ from zarrboost.errors import shorten
 from zarrboost.readers.csv.options import way_out
 from zarrboost.store.location import Location
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
 _NAME_THE_ENCODING = f"Name its encoding, as in {way_out('encoding', 'cp1251')}."
+_ENCODING_MARKS = {
+    "utf-32": rb"\xff\xfe\0\0|\0\0\xfe\xff",
+    "utf-16": rb"\xff\xfe|\xfe\xff",
+    "utf-8": rb"\xef\xbb\xbf",
+    "utf-16-le": rb"([^\0]\0){3}",
+    "utf-16-be": rb"(\0[^\0]){3}",
+}
 
 
 def _only_member(stream: IO[bytes]) -> IO[bytes]:
@@ -42,7 +41,8 @@ def _only_member(stream: IO[bytes]) -> IO[bytes]:
         raise OSError(f"{error}. Unpack it first.") from None
 
 
-_COMPRESSIONS: dict[str, tuple[bytes, Callable[[Any], Any]]] = {
+# fsspec goes by a file's name, lacks zstd by default, and raises other errors for gzip where isal is installed.
+_COMPRESSIONS: dict[str, tuple[bytes, Callable[[IO[bytes]], Any]]] = {
     "gzip": (rb"\x1f\x8b", gzip.open),
     "bzip2": (rb"BZh[1-9](1AY&SY|\x17)", bz2.open),
     "xz": (rb"\xfd7zXZ", lzma.open),
@@ -57,30 +57,29 @@ def find_compression(start: bytes) -> str | None:
 
 def marked_encoding(start: bytes) -> str | None:
     """The encoding that a byte-order mark gives away, or the zero bytes of UTF-16."""
-    for mark, encoding in _MARKS.items():
-        if start.startswith(mark):
-            return encoding
-    unmarked = {"utf-16-le": rb"([^\0]\0){3}", "utf-16-be": rb"(\0[^\0]){3}"}
-    return next((encoding for encoding, pattern in unmarked.items() if re.match(pattern, start)), None)
-
-
-def is_transcoded(encoding: str | None) -> bool:
-    return encoding not in (None, "utf-8")
+    return next((encoding for encoding, mark in _ENCODING_MARKS.items() if re.match(mark, start)), None)
 
 
 @contextmanager
 def open_text(location: Location, compression: str | None, encoding: str | None) -> Iterator[IO[bytes]]:
-    """A stream in which ASCII characters are single bytes. `to_utf8` settles the others."""
+    """A stream of UTF-8. With no `encoding` it may be Windows-1252, which is left to `decode`."""
     with location.open() as file:
         try:
             stream = _COMPRESSIONS[compression][1](file) if compression else file
-            if is_transcoded(encoding):
+            if encoding not in (None, "utf-8"):
                 stream = pa.transcoding_input_stream(pa.PythonFile(stream, "r"), encoding, "utf-8")
             yield stream
         except (zlib.error, lzma.LZMAError, zipfile.BadZipFile, NotImplementedError, EOFError) as error:
             raise OSError(f"its {compression} data is damaged ({error}). Fetch or write it again.") from None
         except UnicodeError as error:
             raise OSError(f"it is not {encoding or 'UTF-8 or Windows-1252'} ({error}). {_NAME_THE_ENCODING}") from None
+
+
+def decode(text: bytes, errors: str = "replace") -> str:
+    try:
+        return text.decode()
+    except UnicodeDecodeError:
+        return text.decode("cp1252", errors)
 
 
 def plain_encoding(lines: bytes) -> str | None:
@@ -96,8 +95,3 @@ def plain_encoding(lines: bytes) -> str | None:
     if 2 * sum(map(len, re.findall(rb"[\x80-\xff]{4,}", lines))) > n_invalid:
         raise OSError(f"it is neither UTF-8 nor Western European text. {_NAME_THE_ENCODING}")
     return "cp1252"
-
-
-def to_utf8(lines: bytes, encoding: str | None) -> bytes:
-    """`lines` come from `open_text`. With no `encoding`, the file began in ASCII, and they speak for themselves."""
-    return lines.decode("cp1252").encode() if encoding is None and plain_encoding(lines) == "cp1252" else lines

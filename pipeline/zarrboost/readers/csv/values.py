@@ -64,15 +64,15 @@ def _matches(cells: pa.Array, pattern: str) -> pa.Array:
 def spellings(columns: Sequence[pa.Array]) -> list[Counter[str]]:
     """How often each column has each spelling. All columns are matched at once, as there may be very many."""
     cells = without_missing_numbers(pa.concat_arrays([pa.array([], TEXT), *columns]))
-    owners = np.repeat(np.arange(len(columns)), [len(column) for column in columns])
-    owners, cells = owners[cells.is_valid().to_numpy(zero_copy_only=False)], cells.drop_null()
+    positions = np.repeat(np.arange(len(columns)), [len(column) for column in columns])
+    positions, cells = positions[cells.is_valid().to_numpy(zero_copy_only=False)], cells.drop_null()
     counts: list[Counter[str]] = [Counter() for _ in columns]
     for name, pattern in _SPELLINGS.items():
         if len(cells):
             fits = _matches(cells, pattern).to_numpy(zero_copy_only=False)
-            for owner, count in zip(*np.unique(owners[fits], return_counts=True)):
-                counts[owner][name] = int(count)
-            cells, owners = cells.filter(~fits), owners[~fits]
+            for position, count in zip(*np.unique(positions[fits], return_counts=True)):
+                counts[position][name] = int(count)
+            cells, positions = cells.filter(~fits), positions[~fits]
     return counts
 
 
@@ -113,12 +113,9 @@ class Form:
             if self.type in (EMPTY, WHOLE, NUMBER):
                 return self._numbers(cells)
             cells = without_missing_numbers(cells)
-            if self.type != DATE:
-                return _booleans(cells) if self.type == BOOLEAN else _durations(cells)
-            dates = self._dates(cells)
-            advice = f"Correct it, or give the format, as in {way_out('date_format', '%d/%m/%Y')}."
-            _require(cells, dates.is_valid(), f"which is no date, or one whose format is in doubt. {advice}")
-            return dates
+            if self.type == DATE:
+                return self._dates(cells)
+            return _booleans(cells) if self.type == BOOLEAN else _durations(cells)
         except _Misfit as misfit:
             raise InputError(
                 f"The column {name!r} of {origin} has {misfit} If the column holds categories, list it in "
@@ -158,22 +155,23 @@ class Form:
 
     def _plain(self, cells: pa.Array) -> pa.Array:
         """Numbers with a decimal point and no other marks. Other cells stay as they are."""
-        for decimal in self.decimal or ".,":
-            marks = f"{_SPACES}{'.,'.replace(decimal, '')}"
-            plain = pc.replace_substring_regex(cells, f"^[+]|[{marks}]", "")
-            plain = pc.replace_substring(pc.replace_substring(plain, decimal, "."), "\u2212", "-")
-            fits = _matches(cells, _number(decimal))
-            if decimal == "," and not self.decimal:  # those with a point are done
-                fits = pc.and_(fits, pc.invert(_matches(cells, _number("."))))
-            cells = pc.if_else(fits, plain, cells)
-        return cells
+        plain = cells
+        for decimal in self.decimal or ",.":  # a cell that fits both has a decimal point
+            bare = pc.replace_substring_regex(cells, f"^[+]|[{_SPACES}{'.,'.replace(decimal, '')}]", "")
+            bare = pc.replace_substring(pc.replace_substring(bare, decimal, "."), "\u2212", "-")
+            plain = pc.if_else(_matches(cells, _number(decimal)), bare, plain)
+        return plain
 
     def _dates(self, cells: pa.Array) -> pa.Array:
-        """Null for cells that do not fit. ISO dates are read whatever the format."""
+        """ISO dates are read whatever the format."""
         order = {"dmy": r"\3-\2-\1", "mdy": r"\3-\1-\2"}.get(self.date_format or "")
         iso = pc.replace_substring_regex(cells, _DAY_MONTH, order) if order else cells
         dates = _parse_dates(pc.if_else(_matches(iso, _SPELLINGS["iso"]), iso, None), "ISO8601")
-        return pc.coalesce(_parse_dates(cells, self.date_format), dates) if self.date_format and not order else dates
+        if self.date_format and not order:
+            dates = pc.coalesce(_parse_dates(cells, self.date_format), dates)
+        advice = f"Correct it, or give the format, as in {way_out('date_format', '%d/%m/%Y')}."
+        _require(cells, dates.is_valid(), f"which is no date, or one whose format is in doubt. {advice}")
+        return dates
 
 
 def _parse_dates(cells: pa.Array, format: str) -> pa.Array:
@@ -211,29 +209,37 @@ def agreed(choices: Iterable[str | None]) -> str | None:
     return made.pop() if len(made) == 1 else None
 
 
-def guess_forms(columns: Sequence[pa.Array], delimiter: str, options: CsvOptions) -> list[Form]:
-    """A column that does not show its decimal mark or its order of day and month takes that of the file's others."""
-    forms, found = [], spellings(columns)
-    for cells, counts in zip(columns, found):
-        type_ = guess_type(counts)
-        if type_ in (TEXT, WHOLE, NUMBER) and _has_format(cells, options.date_format):
-            type_ = DATE
-        marks = [mark for mark, _ in counts.most_common() if mark in (".", ",") and type_ == NUMBER]
-        order = agreed(order for order in ("dmy", "mdy") if counts[order] and type_ == DATE)
-        forms.append(Form(type_, next(iter(marks), None), order, delimiter))
-    # In a file of commas and decimal points, "1,2" is as likely to be a list as a number.
-    points = delimiter == "," and any(
-        form.type == NUMBER and (own["."] or own["1.234"]) for form, own in zip(forms, found)
-    )
-    decimal, order = agreed(form.decimal for form in forms), agreed(form.date_format for form in forms)
+def _completed(forms: Sequence[Form]) -> list[Form]:
+    """Each form takes the conventions that it does not show from the others, if they agree."""
+    # Files with different delimiters come from different programs, so one says nothing about the other's conventions.
+    decimals, orders = {}, {}
+    for delimiter in {form.delimiter for form in forms}:
+        decimals[delimiter] = agreed(form.decimal for form in forms if form.delimiter == delimiter)
+        orders[delimiter] = agreed(form.date_format for form in forms if form.delimiter == delimiter)
     return [
         replace(
             form,
-            decimal=options.decimal or ("." if points else form.decimal or decimal),
-            date_format=options.date_format or form.date_format or order,
+            decimal=form.decimal or decimals[form.delimiter],
+            date_format=form.date_format or orders[form.delimiter],
         )
         for form in forms
     ]
+
+
+def guess_forms(columns: Sequence[pa.Array], options: CsvOptions) -> list[Form]:
+    """The forms of one file's columns."""
+    forms, decimal = [], options.decimal
+    for cells, counts in zip(columns, spellings(columns)):
+        type_ = guess_type(counts)
+        if type_ in (TEXT, WHOLE, NUMBER) and _has_format(cells, options.date_format):
+            type_ = DATE
+        # In a file of commas and decimal points, "1,2" is as likely to be a list as a number.
+        if options.delimiter == "," and type_ == NUMBER and (counts["."] or counts["1.234"]):
+            decimal = decimal or "."
+        mark = next((mark for mark, _ in counts.most_common() if mark in (".", ",") and type_ == NUMBER), None)
+        order = agreed(order for order in ("dmy", "mdy") if counts[order] and type_ == DATE)
+        forms.append(Form(type_, mark, options.date_format or order, options.delimiter))
+    return _completed([replace(form, decimal=decimal or form.decimal) for form in forms])
 
 
 def _has_format(cells: pa.Array, date_format: str | None) -> bool:
@@ -246,20 +252,6 @@ def shared_forms(forms: Sequence[Form]) -> list[Form]:
     """The forms that one column has in several files, made such that it means the same in all."""
     types = {form.type for form in forms} - {EMPTY} or {EMPTY}
     # Digits in one file and words in another are codes. Fractions or dates beside words are a fault in the words.
-    type_ = next(own for own in (NUMBER, DATE, DURATION, TEXT, WHOLE, BOOLEAN, EMPTY) if own in types)
-    # Files with different delimiters come from different programs, so one says nothing about the other's conventions.
-    alike = {
-        delimiter: [form for form in forms if form.delimiter == delimiter]
-        for delimiter in {own.delimiter for own in forms}
-    }
-    decimals = {delimiter: agreed(form.decimal for form in own) for delimiter, own in alike.items()}
-    orders = {delimiter: agreed(form.date_format for form in own) for delimiter, own in alike.items()}
-    return [
-        replace(
-            form,
-            type=BOOLEAN if form.type == BOOLEAN and type_ in (WHOLE, NUMBER) else type_,
-            decimal=form.decimal or decimals[form.delimiter],
-            date_format=form.date_format or orders[form.delimiter],
-        )
-        for form in forms
-    ]
+    type_ = next(type_ for type_ in (NUMBER, DATE, DURATION, TEXT, WHOLE, BOOLEAN, EMPTY) if type_ in types)
+    is_number = type_ in (WHOLE, NUMBER)
+    return _completed([form if is_number and form.type == BOOLEAN else replace(form, type=type_) for form in forms])
