@@ -16,7 +16,7 @@ import pandas as pd
 
 import tables
 from libraries import as_preferred
-from processes import compare, in_new_process
+from processes import compare, from_checkout, in_new_process, peak_megabytes
 
 
 def seconds(call: Callable[[], Any], repeats: int = 1) -> float:
@@ -71,6 +71,7 @@ def measure(library: str, path: Path, options: argparse.Namespace) -> dict[str, 
         "SHAP s": seconds(lambda: importance(part, "ShapValues")),
         "one row ms": 1e3 * seconds(lambda: predict(one), 500),
         "mixed row ms": 1e3 * seconds(lambda: mixed.predict(row, prediction_type="RawFormulaVal", **threads), 500),
+        "peak MB": peak_megabytes(),
     }
 
 
@@ -80,11 +81,14 @@ def main() -> None:
     parser.add_argument("--shap-rows", type=int, default=100_000)
     parser.add_argument("--trees", type=int, default=1000)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="also time the zarrboost of another checkout")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.json")
         in_new_process(write_model, path, options.trees)
         calls = {library: (measure, library, path, options) for library in ("zarrboost", "catboost")}
+        if options.against:
+            calls["the other checkout"] = from_checkout, options.against, measure, "zarrboost", path, options
         compare(f"{options.trees} trees, {options.rows:,} rows, SHAP on {options.shap_rows:,}", calls, options.repeats)
     command = [sys.executable, "-m", "zarrboost", "--help"]
     print(f"zarrboost --help: {seconds(lambda: subprocess.run(command, capture_output=True, check=True), 5):.2f} s")

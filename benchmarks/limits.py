@@ -38,8 +38,8 @@ def fastest(call: Callable[..., Any], arguments: list[tuple[Any, ...]]) -> float
     times = []
     for _ in range(7):
         start = time.perf_counter()
-        for own in arguments:
-            call(*own)
+        for given in arguments:
+            call(*given)
         times.append(time.perf_counter() - start)
     return min(times)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import multiprocessing
 import re
 import resource
@@ -41,3 +42,18 @@ def compare(title: str, calls: Mapping[str, Sequence[Any]], repeats: int) -> Non
         table.insert(table.columns.get_loc(column) + 1, "times", table[column] / table[column].iloc[0], True)
     table["all runs"] = [" ".join(f"{next(iter(run.values())):.3g}" for run in own) for own in runs.values()]
     print(f"\n{title}\n{table.to_string(float_format='{:.4g}'.format, na_rep='')}", flush=True)
+
+
+def from_checkout(checkout: Path, function: Callable[..., Any], *arguments: Any) -> Any:
+    """The call, with the zarrboost of another checkout. It must be the first to import zarrboost in its process."""
+    sys.path.insert(0, str(checkout / "pipeline"))
+    assert Path(importlib.import_module("zarrboost").__path__[0]).is_relative_to(checkout), f"{checkout} is no checkout"
+    return function(*arguments)
+
+
+def load_library(name: str) -> None:
+    """Import all that a fit will need, so that no timing includes it."""
+    module = importlib.import_module(name)
+    if name == "zarrboost":  # which imports its parts as they are first used
+        importlib.import_module("dask.array")
+        _ = module.ZarrBoostRegressor, module.cv

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import tables
 from libraries import LIBRARIES, Settings, as_preferred, held_out_loss
-from processes import compare, in_new_process, peak_megabytes
+from processes import compare, from_checkout, in_new_process, load_library, peak_megabytes
 
 # Rows and features of a generated table, or None for a real one, and the settings.
 CASES = {
@@ -40,7 +40,7 @@ def measure(library: str, case: str, options: argparse.Namespace, changes: dict[
     else:
         data = tables.real(options.data, case)
     data.X = as_preferred(library, data.X)
-    importlib.import_module("zarrboost.api.training" if library == "zarrboost" else library)
+    load_library(library)
     start = time.perf_counter()
     predict = LIBRARIES[library](data, settings)
     figures = {"fit s": time.perf_counter() - start, "peak MB": peak_megabytes()}
@@ -83,6 +83,7 @@ def main() -> None:
     parser.add_argument("--one-thread", action="store_true", help="also time zarrboost on one thread")
     parser.add_argument("--twice", action="store_true", help="also time a second fit in the same process")
     parser.add_argument("--gpu", action="store_true", help="time the GPU modes that are installed, and our CPU path")
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="also time the zarrboost of another checkout")
     options = parser.parse_args()
     for case in options.cases:
         if case not in CASES or (CASES[case][0] is None and options.data is None):
@@ -100,6 +101,9 @@ def main() -> None:
                     second = in_new_process(measure, library, case, short, changes)
                     print(f"\nCompiling took {first['fit s'] - second['fit s']:.1f} s")
             calls = {name: (measure, library, case, options, changes) for name, (library, changes) in rows.items()}
+            if options.against:
+                in_new_process(from_checkout, options.against, measure, "zarrboost", case, short, {})
+                calls["the other checkout"] = from_checkout, options.against, measure, "zarrboost", case, options, {}
             compare(f"{case}: {CASES[case][1]}", calls, options.repeats)
 
 

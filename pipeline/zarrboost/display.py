@@ -48,7 +48,7 @@ class Summary:
         )
 
     def _facts(self) -> list[list[str]]:
-        return [[one_line(name), one_line(own, _FACT_WIDTH)] for name, own in self.facts.items() if own is not None]
+        return [[one_line(name), one_line(fact, _FACT_WIDTH)] for name, fact in self.facts.items() if fact is not None]
 
     def _rows(self) -> list[list[str]]:
         rows = [[one_line(cell) for cell in row] for row in self.rows[:_MOST_ROWS]]

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Protocol, TypeVar
 
+from zarrboost.documents import Document
 from zarrboost.errors import ParameterError, suggest
 from zarrboost.model.limits import MAX_BORDERS, MAX_DEPTH
 
@@ -39,7 +40,7 @@ class Objective(Protocol):
 _Value = TypeVar("_Value")
 
 
-def _require(condition: bool, value: _Value) -> _Value:
+def require(condition: bool, value: _Value) -> _Value:
     if not condition:
         raise ValueError
     return value
@@ -53,13 +54,13 @@ def whole(low: int, high: float = math.inf) -> Rule:
     span = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
     return Rule(
         f"a whole number {span}",
-        lambda value: int(_require(_is_number(value) and value == int(value) and low <= value <= high, value)),
+        lambda value: int(require(_is_number(value) and value == int(value) and low <= value <= high, value)),
         "number",
     )
 
 
-def _choice(*choices: str) -> Rule:
-    return Rule(" or ".join(map(repr, choices)), lambda value: str(_require(value in choices, value)))
+def choice(*choices: str) -> Rule:
+    return Rule(" or ".join(map(repr, choices)), lambda value: str(require(value in choices, value)))
 
 
 def _class_weights(value: Any) -> ClassWeights:
@@ -71,8 +72,8 @@ def _class_weights(value: Any) -> ClassWeights:
 def _size(value: Any) -> int:
     from dask.utils import parse_bytes
 
-    size = parse_bytes(value) if isinstance(value, str) else int(_require(_is_number(value), value))
-    return _require(size > 0, size)
+    size = parse_bytes(value) if isinstance(value, str) else int(require(_is_number(value), value))
+    return require(size > 0, size)
 
 
 def _thread_count(value: object) -> int | None:
@@ -104,14 +105,14 @@ def _columns(value: Any) -> list[str | int]:
     return [item if isinstance(item, str) else whole(0).clean(item) for item in items]
 
 
-_NOT_NEGATIVE = Rule("a number of at least 0", lambda v: float(_require(_is_number(v) and v >= 0, v)), "number")
-_POSITIVE = Rule("a number above 0", lambda v: float(_require(_is_number(v) and v > 0, v)), "number")
-_SHARE = Rule("a number above 0 and at most 1", lambda v: float(_require(_is_number(v) and 0 < v <= 1, v)), "number")
-_SWITCH = Rule("True or False", lambda value: bool(_require(value in (True, False), value)), "switch")
-_TEXT = Rule("a name", lambda value: _require(isinstance(value, str), value))
+_NOT_NEGATIVE = Rule("a number of at least 0", lambda v: float(require(_is_number(v) and v >= 0, v)), "number")
+_POSITIVE = Rule("a number above 0", lambda v: float(require(_is_number(v) and v > 0, v)), "number")
+_SHARE = Rule("a number above 0 and at most 1", lambda v: float(require(_is_number(v) and 0 < v <= 1, v)), "number")
+SWITCH = Rule("True or False", lambda value: bool(require(value in (True, False), value)), "switch")
+_TEXT = Rule("a name", lambda value: require(isinstance(value, str), value))
 _LOSS = Rule(
     "a name or an object with calc_ders_range",
-    lambda v: _require(isinstance(v, str) or hasattr(v, "calc_ders_range"), v),
+    lambda v: require(isinstance(v, str) or hasattr(v, "calc_ders_range"), v),
 )
 _METRICS = Rule("a metric's name or a list of them", _metrics)
 _DIRECTIONS = Rule("a list or dict of -1, 0 and 1, or text such as '(1,0,-1)' or 'age:1,debt:-1'", _directions)
@@ -137,28 +138,28 @@ class Params:
     l2_leaf_reg: float | None = _param(None, _NOT_NEGATIVE, "The L2 penalty on leaf values. 3 unless given.")
     border_count: int | None = _param(None, whole(1, MAX_BORDERS), "Borders per numeric feature. 254 unless given.")
     nan_mode: str | None = _param(
-        None, _choice("Min", "Max", "Forbidden"), "Where missing numbers sort. Min unless given."
+        None, choice("Min", "Max", "Forbidden"), "Where missing numbers sort. Min unless given."
     )
-    score_function: str = _param("Cosine", _choice("Cosine", "L2"), "How splits are scored.")
+    score_function: str = _param("Cosine", choice("Cosine", "L2"), "How splits are scored.")
     random_strength: float = _param(1.0, _NOT_NEGATIVE, "The size of the noise on split scores.")
     random_score_type: str = _param(
-        "NormalWithModelSizeDecrease", _choice("NormalWithModelSizeDecrease", "Gumbel"), "The noise's distribution."
+        "NormalWithModelSizeDecrease", choice("NormalWithModelSizeDecrease", "Gumbel"), "The noise's distribution."
     )
     bootstrap_type: str | None = _param(
-        None, _choice("MVS", "Bayesian", "Bernoulli", "No"), "How rows are sampled for each tree. Set by the loss."
+        None, choice("MVS", "Bayesian", "Bernoulli", "No"), "How rows are sampled for each tree. Set by the loss."
     )
     subsample: float | None = _param(None, _SHARE, "The share of rows sampled: 0.8 to 0.4 for MVS, 0.66 for Bernoulli.")
     bagging_temperature: float | None = _param(None, _NOT_NEGATIVE, "The Bayesian bootstrap's spread. 1 unless given.")
     rsm: float = _param(1.0, _SHARE, "The share of features offered at each level.")
     leaf_estimation_iterations: int | None = _param(None, whole(1), "Newton steps per tree. Set by the loss.")
-    boost_from_average: bool | None = _param(None, _SWITCH, "Start from the best constant. Set by the loss.")
+    boost_from_average: bool | None = _param(None, SWITCH, "Start from the best constant. Set by the loss.")
     class_weights: ClassWeights | None = _param(
         None,
         Rule("a list or dict of numbers of at least 0", _class_weights, "json"),
         "A weight per class: a list in the order of the sorted classes, or a dict by class.",
     )
     auto_class_weights: str | None = _param(
-        None, _choice("Balanced", "SqrtBalanced", "None"), "Weigh classes by their rarity."
+        None, choice("Balanced", "SqrtBalanced", "None"), "Weigh classes by their rarity."
     )
     cat_features: list[str | int] | None = _param(
         None, COLUMNS, "Columns that are categories although they hold numbers."
@@ -168,14 +169,14 @@ class Params:
     max_ctr_complexity: int = _param(4, whole(1, 8), "The most features in a combination. 1 turns combinations off.")
     ctr_leaf_count_limit: int | None = _param(None, whole(1), "The most keys in one table of category statistics.")
     model_size_reg: float = _param(0.5, _NOT_NEGATIVE, "The penalty on splits that add a large table to the model.")
-    has_time: bool = _param(False, _SWITCH, "The rows are in order of time: statistics use only earlier ones.")
+    has_time: bool = _param(False, SWITCH, "The rows are in order of time: statistics use only earlier ones.")
     monotone_constraints: Directions | None = _param(
         None, _DIRECTIONS, "Features in which predictions may only rise (1) or fall (-1)."
     )
     eval_metric: str | None = _param(None, _TEXT, "The metric that picks the best tree. The loss unless given.")
     custom_metric: list[str] | None = _param(None, _METRICS, "More metrics to record after each tree.")
     early_stopping_rounds: int | None = _param(None, whole(1), "Stop after this many trees without a better score.")
-    use_best_model: bool | None = _param(None, _SWITCH, "Drop the trees after the best one. On with an eval set.")
+    use_best_model: bool | None = _param(None, SWITCH, "Drop the trees after the best one. On with an eval set.")
     random_seed: int = _param(0, whole(0), "The seed of every random choice.")
     thread_count: int | None = _param(
         None,
@@ -184,7 +185,7 @@ class Params:
         shapes_model=False,
     )
     task_type: str = _param(
-        "CPU", _choice("CPU", "GPU"), "The kind of processor. Both give one model.", shapes_model=False
+        "CPU", choice("CPU", "GPU"), "The kind of processor. Both give one model.", shapes_model=False
     )
     devices: int | None = _param(
         None,
@@ -209,7 +210,7 @@ class Params:
         None, _VERBOSE, "0 for silence, or log every so many trees. A progress bar unless given.", shapes_model=False
     )
 
-    def model_settings(self) -> dict[str, Any]:
+    def model_settings(self) -> Document:
         """The parameters that decide the model, as opposed to how the work is run."""
         return {item.name: getattr(self, item.name) for item in fields(Params) if item.metadata["shapes_model"]}
 

@@ -162,6 +162,16 @@ def test_swapped_chunks_and_newer_versions_are_reported(tmp_path):
         zb.open_pool(path)
 
 
+def test_a_header_that_was_altered_but_is_well_formed_is_reported(tmp_path):
+    path = tmp_path / "pool.zarr"
+    zb.quantize(table(), path, label="y")
+    metadata = json.loads((path / "zarr.json").read_text())
+    metadata["attributes"]["zarrboost_pool"]["borders"].reverse()
+    (path / "zarr.json").write_text(json.dumps(metadata))
+    with pytest.raises(zb.InputError, match="damaged"):
+        zb.open_pool(path)
+
+
 def test_damage_anywhere_in_a_model_is_reported_or_harmless(tmp_path):
     frame, path = table(n_rows=200, categories=True), tmp_path / "model.zbm"
     model = fitted("RMSE", frame)

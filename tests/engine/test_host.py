@@ -7,6 +7,7 @@ import threading
 import warnings
 
 import dask
+import dask.dataframe as dd
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -54,7 +55,8 @@ def test_a_job_on_a_cluster_changes_no_setting(client):
         return repr(dask.config.config), pa.default_memory_pool().backend_name, np.geterr()
 
     before = settings(), client.run(settings)
-    fitted("RMSE", table(categories=True), iterations=2)
+    assert {pool for _, pool, _ in before[1].values()} == {before[0][1]}  # whatever earlier jobs ran there
+    fitted("RMSE", dd.from_pandas(table(categories=True), npartitions=3), iterations=2)
     assert (settings(), client.run(settings)) == before
 
 

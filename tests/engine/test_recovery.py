@@ -92,11 +92,11 @@ def test_an_adaptive_cluster_starts_from_nothing():
         assert_array_equal(raw(fitted("RMSE", table()), table()), expected)
 
 
-def test_only_as_many_units_move_as_must():
+def test_only_as_many_spans_move_as_must():
     before = assign([1] * 12, {"a": 1, "b": 1}, {})
     after = assign([1] * 12, {"a": 1, "b": 1, "c": 2}, before)
     assert sorted(after.values()) == list("aaabbbcccccc")
-    assert all(after[unit] in (before[unit], "c") for unit in range(12))
+    assert all(after[span] in (before[span], "c") for span in range(12))
 
 
 def test_several_fits_at_once_from_threads_and_from_tasks(request):

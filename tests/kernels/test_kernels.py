@@ -24,6 +24,7 @@ from zarrboost.kernels.cpu import (
 )
 from zarrboost.model.borders import Borders
 from zarrboost.pool.borders import choose_borders
+from zarrboost.readers.batch import bin_floats
 from zarrboost.train.cuts import joint_bins
 from zarrboost.train.growers import noise
 
@@ -56,7 +57,7 @@ def test_bins_count_the_borders_below(values, count, nan_mode):
     borders = choose_borders(values, count, nan_mode)
     assert len(borders) <= count and np.isfinite(borders).all() and (np.diff(borders.astype(float)) > 0).all()
     bins = np.empty((1, len(values)), np.uint8)
-    Borders([borders], [nan_mode == "Max"]).bin(values[:, None], np.array([0]), bins)
+    bin_floats(Borders([borders], [nan_mode == "Max"]), values[:, None], np.array([0]), bins)
     missing = len(borders) if nan_mode == "Max" else 0
     assert_array_equal(bins[0], np.where(np.isnan(values), missing, (values[:, None] > borders).sum(axis=1)))
 

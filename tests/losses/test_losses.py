@@ -1,5 +1,7 @@
 """Losses, metrics, ranking and monotone constraints."""
 
+from collections import namedtuple
+
 import catboost
 import dask.dataframe as dd
 import numpy as np
@@ -11,12 +13,12 @@ from sklearn import metrics
 
 import zarrboost as zb
 from support import estimator, features, fitted, raw, table
-from zarrboost.apply.evaluation import Rows
 from zarrboost.kernels.cpu import exact, leaves
 from zarrboost.losses import curves
 from zarrboost.losses.names import make_loss, make_metric
 from zarrboost.pool import groups
 
+Rows = namedtuple("Rows", ["label", "weight", "group_starts"])
 POINTWISE = [
     "MAE",
     "Quantile:alpha=0.9",
@@ -47,7 +49,7 @@ def test_derivatives_pass_finite_differences(name):
     dimensions = 3 if name == "MultiClass" else loss.dimensions(2 if loss.many_labels else 1)
     label = rng.integers(3, size=(1, 12)) if name == "MultiClass" else rng.random((2 if loss.many_labels else 1, 12))
     scores = rng.normal(size=(dimensions, 12))
-    rows = Rows(None, None, label.astype(np.float32), np.ones(12, np.float32), np.array([0, 5, 12]))
+    rows = Rows(label.astype(np.float32), np.ones(12, np.float32), np.array([0, 5, 12]))
     # What is reported differs from what is differentiated by a constant factor for some losses.
     factor = {"RMSE": 0.5, "MultiRMSE": 0.5, "QueryRMSE": 0.5, "MAE": 0.5, "MultiLogloss": 2}.get(
         name, 2 if name.startswith("MultiQ") else 1
@@ -67,7 +69,7 @@ def test_derivatives_pass_finite_differences(name):
 
 def test_lambda_derivatives_are_those_of_the_pairs_weighted_by_ndcg():
     scores, label = np.array([[0.3, 2.0, -1.0, 0.5]]), np.float32([[2, 0, 1, 0]])
-    rows, loss = Rows(None, None, label, np.ones(4, np.float32), np.array([0, 4])), make_loss("LambdaMart")
+    rows, loss = Rows(label, np.ones(4, np.float32), np.array([0, 4])), make_loss("LambdaMart")
     pairs = []
     for good, bad in zip(*np.nonzero(label < label.T)):
         swapped = scores.copy()
@@ -127,7 +129,7 @@ def test_auc_of_many_rows_is_close_bounded_and_the_same_for_any_chunks(spread):
     auc, values = make_metric("AUC"), set()
     for count in 1, 7, 40:
         parts = [
-            auc.summarize(scores[None, at], Rows(None, None, label[None, at], weight[at], None))
+            auc.summarize(scores[None, at], Rows(label[None, at], weight[at], None))
             for at in np.array_split(np.arange(len(label)), count)
         ]
         total = sum(parts[-2::-1], parts[-1])

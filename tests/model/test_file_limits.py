@@ -91,6 +91,11 @@ def test_statistics_that_would_multiply_a_table(model, tmp_path):
     refused(lambda: zb.load_model(rewritten(longer, tmp_path / "model.zbm", change)), "more statistics")
 
 
+def test_a_model_of_a_later_version_asks_for_an_upgrade(model, tmp_path):
+    with pytest.raises(zb.InputError, match="version 99.*Upgrade"):
+        zb.load_model(rewritten(model, tmp_path / "model.zbm", lambda header: header.update(version=99)))
+
+
 def test_a_file_cannot_say_where_to_write(model, tmp_path):
     settings = {"checkpoint_dir": str(tmp_path), "work_dir": str(tmp_path), "depth": 9}
     loaded = zb.load_model(rewritten(model, tmp_path / "model.zbm", lambda header: header["params"].update(settings)))

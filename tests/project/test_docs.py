@@ -76,7 +76,9 @@ def test_every_parameter_is_in_the_manual():
 def test_notebooks(path):
     notebook = nbformat.read(path, 4)
     assert not any(cell.get("outputs") for cell in notebook.cells)
-    outputs = [own for cell in NotebookClient(notebook, timeout=400).execute().cells for own in cell.get("outputs", ())]
+    outputs = [
+        shown for cell in NotebookClient(notebook, timeout=400).execute().cells for shown in cell.get("outputs", ())
+    ]
     assert any("image/png" in output.get("data", ()) for output in outputs)
 
 
@@ -85,17 +87,39 @@ def test_the_demo():
     assert error < constant_error / 2
 
 
+def benchmark(arguments):
+    script, *flags = arguments.split()
+    return subprocess.check_output([sys.executable, ROOT / "benchmarks" / script, *flags], text=True)
+
+
 @pytest.mark.parametrize(
-    ("arguments", "expected"),
+    ("arguments", "n_rows"),
     [
-        ("train.py --scale 0.002 --trees 3 --repeats 1", "lightgbm"),
-        ("memory.py --rows 3000 --trees 2", "peak"),
-        pytest.param("apply.py --rows 3000 --shap-rows 100 --trees 5 --repeats 1", "SHAP", marks=pytest.mark.slow),
-        pytest.param("external.py --rows 3000 --trees 2 --repeats 1", "external memory", marks=pytest.mark.slow),
-        pytest.param("cluster.py --rows 200000 --trees 2 --repeats 1", "lightgbm", marks=pytest.mark.slow),
-        pytest.param("limits.py --chunks 1", "of the bandwidth", marks=pytest.mark.slow),
+        ("train.py --scale 0.005", 4),
+        pytest.param("external.py --rows 10000", 3, marks=pytest.mark.slow),
+        pytest.param("cluster.py --rows 200000", 3, marks=pytest.mark.slow),
     ],
 )
-def test_tiny_benchmarks(arguments, expected):
-    script, *flags = arguments.split()
-    assert expected in subprocess.check_output([sys.executable, ROOT / "benchmarks" / script, *flags], text=True)
+def test_every_library_in_a_tiny_benchmark_learns(arguments, n_rows):
+    header, *rows = benchmark(f"{arguments} --trees 10 --repeats 1").splitlines()[-1 - n_rows :]
+    assert header.split()[-3:] == ["held-out", "all", "runs"]
+    losses, seconds = np.array([row.split()[-2:] for row in rows], float).T
+    assert ((losses > 0.5) & (losses < 0.67) & (seconds > 0)).all()  # a constant's logloss is 0.69
+
+
+def test_the_memory_benchmark_finds_a_peak():
+    [peak] = re.findall(r"peak +(\d+) MB", benchmark("memory.py --rows 3000 --trees 2"))
+    assert 150 < int(peak) < 600
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("arguments", "pattern", "count"),
+    [
+        ("apply.py --rows 3000 --shap-rows 100 --trees 5 --repeats 1", r"(?m)^(?:zarrboost|catboost) +([\d.e-]+) ", 2),
+        ("limits.py --chunks 1", r"([\d.]+) ns a row", 9),
+    ],
+)
+def test_the_other_benchmarks_time_each_item(arguments, pattern, count):
+    times = [float(time) for time in re.findall(pattern, benchmark(arguments))]
+    assert len(times) == count and min(times) > 0

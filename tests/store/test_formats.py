@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 import zarrboost as zb
 from support import ROOT, Watcher, estimator, raw
 
-VERSIONS = sorted((ROOT / "tests/formats").glob("version-*"))
+VERSIONS = sorted(pool.parent for pool in (ROOT / "tests/formats").glob("version-*/pool.zarr"))
 
 
 def train(folder, checkpoints, watcher):
@@ -29,8 +29,15 @@ def test_model_pool_and_checkpoint(folder, tmp_path):
     resumed = train(folder, shutil.copytree(folder / "checkpoints", tmp_path / "checkpoints"), watcher)
     assert watcher.seen == [11, 12]
     assert_array_equal(
-        *(own.predict(folder / "rows.csv", "RawFormulaVal", 0, 11).compute() for own in (resumed, model))
+        *(fit.predict(folder / "rows.csv", "RawFormulaVal", 0, 11).compute() for fit in (resumed, model))
     )
+
+
+def test_a_model_of_version_2():
+    """It is version 1's model, with every other tree's nodes listed."""
+    first, model = ROOT / "tests/formats/version-1", zb.load_model(ROOT / "tests/formats/version-2/model.zbm")
+    assert [tree.symmetric for tree in model._model.trees[:2]] == [True, False]
+    assert_array_equal(raw(model, first / "rows.csv"), np.loadtxt(first / "raw-predictions.txt"))
 
 
 def test_estimators_that_were_pickled_with_their_insides():

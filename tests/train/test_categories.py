@@ -181,7 +181,10 @@ def test_rows_without_weight_add_no_levels_and_no_counts():
     frame = table(categories=True)
     changed = frame.copy()
     changed.loc[frame["w"] == 0, ["a", "b", "c", "y"]] = ["a1", "other", "third", 99]
-    assert_array_equal(raw(fitted("RMSE", changed), frame), raw(fitted("RMSE", frame), frame))
+    model, expected = fitted("RMSE", changed), fitted("RMSE", frame)
+    assert_array_equal(raw(model, frame), raw(expected, frame))
+    sizes = [[len(counts.keys) for counts in fit._model.tables.values()] for fit in (model, expected)]
+    assert sizes[0] == sizes[1] and 40 in sizes[0]
 
 
 def test_levels_as_they_come():

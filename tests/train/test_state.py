@@ -84,7 +84,7 @@ def test_another_grower_needs_nothing_else(loss, monkeypatch, tmp_path):
     frame, held_out = table(loss, categories=True), table(loss, seed=1, categories=True)
     train().save_model(tmp_path / "model.zbm")
     model = zb.load_model(tmp_path / "model.zbm")
-    assert {(tree.symmetric, tree.n_leaves) for tree in model._model.trees} == {(False, 5)}
+    assert all(not tree.symmetric and tree.n_leaves == tree.depth + 1 for tree in model._model.trees)
     curve = model.eval_metrics(zb.Pool(held_out, "y"), loss)[loss]
     assert_allclose(curve, model.evals_result_["validation"][loss], rtol=1e-12)
     assert curve[-1] < curve[0]

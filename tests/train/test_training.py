@@ -10,6 +10,8 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 import zarrboost as zb
 from support import LOSSES, estimator, features, fitted, raw, table
 from zarrboost.engine import cache
+from zarrboost.kernels.cpu import sampling
+from zarrboost.train.sampling import Magnitudes
 
 
 @pytest.mark.parametrize("loss", LOSSES)
@@ -102,6 +104,15 @@ def test_a_wild_label_costs_the_other_rows_no_precision():
     params = {"bootstrap_type": "No", "random_strength": 0, "score_function": "L2", "boost_from_average": False}
     splits = estimator(iterations=1, depth=2, **params).fit(x, y)._model.trees[0].splits
     assert [split.feature for split in splits] == [0, 1] and splits[1].border == pytest.approx(0.5, abs=0.005)
+
+
+def test_a_wild_gradient_leaves_the_fixed_point_as_it_was():
+    def scale(largest):
+        counts = np.zeros(sampling.N_MAGNITUDES, np.int64)
+        sampling.count_magnitudes(counts, np.append(np.ones(20_000), largest) ** 2)
+        return Magnitudes(counts).scale
+
+    assert scale(1e7) == scale(1) >= 2**13
 
 
 def test_weights_across_twelve_orders_of_magnitude():

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 from sklearn.base import BaseEstimator
 
+from zarrboost.documents import Document
 from zarrboost.params import Objective, Params, refuse_unknown
 
 Columns = Sequence[str | int] | str
@@ -281,7 +282,7 @@ class Parameters(BaseEstimator):
         """One parameter as it was given, or None for an unknown name."""
         return vars(self).get(key)
 
-    def model_settings(self) -> dict[str, Any]:
+    def model_settings(self) -> Document:
         """The parameters that decide the model, as opposed to how the work is run."""
         return {name: getattr(self, name) for name in Params().model_settings()}
 

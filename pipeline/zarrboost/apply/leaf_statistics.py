@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from zarrboost.apply.applier import Applier
 from zarrboost.apply.forest import Forest
 from zarrboost.arrays import Array
+from zarrboost.engine import host
 from zarrboost.engine.reduction import Sum
 from zarrboost.errors import InputError
 from zarrboost.kernels.cpu import exact
@@ -23,11 +26,14 @@ class LeafWeights(Sum[Block, Array]):
     name = "leaf-statistics"
 
     def start(self) -> Array:
-        return exact.zeros(len(self.forest.values))
+        return host.zeros((len(self.forest.values), exact.WIDTH), np.int64)
 
     def add(self, sums: Array, block: Block) -> Array:
         self.forest.add_leaf_weights(sums, block.bins, block.weight)
         return sums
+
+    def merge(self, first: Array, second: Array) -> Array:
+        return np.add(first, second, out=self.start())
 
 
 def leaf_statistics(applier: Applier, pool: Pool) -> Array:

@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from zarrboost.arrays import Array
+from zarrboost.engine import host
 from zarrboost.errors import InputError
 from zarrboost.model.ensemble import ClassLabel
 from zarrboost.pool.batches import PoolBatch, Span
@@ -42,7 +43,13 @@ class RowFunction(ABC):
     def __call__(self, batch: PoolBatch) -> Array: ...
 
     def of_span(self, span: Span) -> Array:
-        return np.concatenate([np.empty((0, *self.shape), self.dtype), *map(self, span.batches())])
+        if span.n_rows is None:
+            return np.concatenate([np.empty((0, *self.shape), self.dtype), *map(self, span.batches())])
+        results = host.zeros((span.n_rows, *self.shape), self.dtype)
+        for batch in span.batches():
+            start = batch.first_row - span.first_row
+            results[start : start + batch.n_rows] = self(batch)
+        return results
 
     def table_of_span(self, schema: pa.Schema, span: Span) -> pa.Table:
         """The kept columns and then the results."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import fields
-from typing import Any
 
 import click
 import numpy as np
@@ -21,6 +20,7 @@ from zarrboost.cli import summaries
 from zarrboost.cli.job import Job
 from zarrboost.cli.options import POOL_FLAGS
 from zarrboost.cli.reading import of_reading
+from zarrboost.documents import Document
 from zarrboost.errors import InputError
 from zarrboost.explain import importance
 from zarrboost.explain.drift import leaf_drift
@@ -34,8 +34,6 @@ from zarrboost.store.outputs import Output
 from zarrboost.store.tables import holds_grids, table_output, write_tables
 from zarrboost.train.fit import fit as train
 
-Summary = dict[str, Any]
-
 
 def _checked(output: Output, job: Job, *other_inputs: Location) -> Output:
     """The output, if it may be written. This comes before the work, not after."""
@@ -46,13 +44,13 @@ def _checked(output: Output, job: Job, *other_inputs: Location) -> Output:
     return output
 
 
-def quantize(job: Job) -> Summary:
+def quantize(job: Job) -> Document:
     names = "border_count", "nan_mode", "like", "chunk_rows", "overwrite", "thread_count", "memory_limit"
     pool = write_pool(job.pool(), job.flags["pool"], **job.given(names))
     return {"pool": pool.path, "rows": len(pool), "features": len(pool.feature_names)}
 
 
-def fit(job: Job) -> Summary:
+def fit(job: Job) -> Document:
     settings = params.checked(job.given(item.name for item in fields(params.Params) if item.name not in POOL_FLAGS))
     init = [job.location("init_model")] if "init_model" in job.flags else []
     output, pool = _checked(model_output(job.location("model"), job.overwrite), job, *init), job.pool()
@@ -77,7 +75,7 @@ def _table_output(job: Job) -> Output:
     return _checked(table_output(job.location("output"), job.overwrite), job, job.location("model"))
 
 
-def _write_rows(output: Output, function: RowFunction, dataset: Dataset) -> Summary:
+def _write_rows(output: Output, function: RowFunction, dataset: Dataset) -> Document:
     if holds_grids(output) and (gridded := results.on_grid(function, dataset)):
         return {"output": str(output.location), "grid": dict(gridded.grid.sizes), "columns": gridded.write(output)}
     schema = results.result_schema(function, dataset)
@@ -85,18 +83,18 @@ def _write_rows(output: Output, function: RowFunction, dataset: Dataset) -> Summ
     return {"output": str(output.location), "rows": dataset.n_rows, "columns": schema.names}
 
 
-def _write_frame(output: Output, frame: pd.DataFrame) -> Summary:
+def _write_frame(output: Output, frame: pd.DataFrame) -> Document:
     table = pa.Table.from_pandas(frame, preserve_index=False)
     write_tables(output, table.schema, [table])
     return {"output": str(output.location)}
 
 
-def predict(job: Job) -> Summary:
+def predict(job: Job) -> Document:
     applier, output = _applier(job).between(job.flags["ntree_start"], job.flags["ntree_end"]), _table_output(job)
     return _write_rows(output, *predictions(applier, job.pool(), job.flags.get("prediction_type"), job.keep))
 
 
-def evaluate(job: Job) -> Summary:
+def evaluate(job: Job) -> Document:
     applier = _applier(job)
     if not (names := params.clean("custom_metric", job.flags.get("metrics") or applier.model.loss)):
         raise InputError("The model's file names no loss. Give --metrics.")
@@ -104,7 +102,7 @@ def evaluate(job: Job) -> Summary:
     return {name: curve[-1] for name, curve in curves.items()}
 
 
-def leaf_stats(job: Job) -> Summary:
+def leaf_stats(job: Job) -> Document:
     applier, output = _applier(job), _table_output(job)
     if job.flags["drift"] or "fail_above" in job.flags or "reference" in job.flags:
         drift = leaf_drift(applier, job.pool(), job.pool("reference") if "reference" in job.flags else None)
@@ -121,7 +119,7 @@ def leaf_stats(job: Job) -> Summary:
     return _write_frame(output, frame) | {"trees": len(forest.trees), "leaves": len(tree)}
 
 
-def explain(job: Job) -> Summary:
+def explain(job: Job) -> Document:
     kind, pool = importance.importance_type(job.flags["type"]), job.pool() if "data" in job.flags else None
     if kind == "ShapValues" and "output" not in job.flags:
         raise InputError("ShapValues are written to a file. Give --output.")
@@ -133,7 +131,7 @@ def explain(job: Job) -> Summary:
     return (_write_frame(output, frame) if output else {}) | {"type": kind, "importances": listed}
 
 
-def info(job: Job) -> Summary:
+def info(job: Job) -> Document:
     first = Location.of(job.flags["data"][0], job.storage_options)
     if is_model(first) or first.name.endswith((".zbm", ".cbm", ".json")):
         return summaries.of_model(read_model(first))

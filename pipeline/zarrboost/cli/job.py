@@ -11,6 +11,7 @@ from typing import Any, Self
 import click
 
 from zarrboost.cli.options import CSV_FLAGS, POOL_FLAGS
+from zarrboost.documents import Document
 from zarrboost.engine.current import current_executor
 from zarrboost.engine.executor import Executor
 from zarrboost.errors import InputError
@@ -80,11 +81,11 @@ class Job(ExitStack):
         options = {"csv_options": self.given(CSV_FLAGS), "storage_options": self.storage_options}
         return Pool(list(self.flags[flag]), **options, **self.given(POOL_FLAGS))
 
-    def report(self, summary: dict[str, Any]) -> None:
+    def report(self, summary: Document) -> None:
         click.echo(json.dumps(summary) if self.flags["as_json"] else "\n".join(_lines(summary)))
 
 
-def _lines(summary: dict[str, Any], indent: str = "") -> Iterable[str]:
+def _lines(summary: Document, indent: str = "") -> Iterable[str]:
     for name, value in summary.items():
         if isinstance(value, dict):
             yield f"{indent}{_visible(name)}:"
@@ -93,7 +94,7 @@ def _lines(summary: dict[str, Any], indent: str = "") -> Iterable[str]:
             yield f"{indent}{_visible(name)}: {', '.join(map(_visible, value if isinstance(value, list) else [value]))}"
 
 
-def _visible(value: Any) -> str:
+def _visible(value: object) -> str:
     """Text from the data must not steer the terminal, and a tab or a space that is a delimiter must show."""
     text = str(value)
     return text if text.isprintable() and text.strip() else repr(text)

@@ -41,7 +41,7 @@ def _run(command: str, flags: dict[str, Any]) -> None:
 @click.option("--like", metavar="POOL", help="Reuse this pool's features and borders.")
 @click.option("--chunk-rows", type=int, metavar="N", help="Rows per Zarr chunk.")
 @job_flags
-def quantize(**flags: Any) -> None:
+def quantize(**flags: object) -> None:
     """Write a compact pool to train on again and again."""
     _run("quantize", flags)
 
@@ -54,7 +54,7 @@ def quantize(**flags: Any) -> None:
 @pool_flags()
 @parameter_flags()
 @job_flags
-def fit(**flags: Any) -> None:
+def fit(**flags: object) -> None:
     """Train a model.
 
     Without --loss-function, two label values mean Logloss, text labels MultiClass and other numbers RMSE.
@@ -75,7 +75,7 @@ def fit(**flags: Any) -> None:
 @pool_flags("label", "baseline", "features", "feature_names", "missing_label", "filters")
 @parameter_flags("task_type", "devices")
 @job_flags
-def predict(**flags: Any) -> None:
+def predict(**flags: object) -> None:
     """Write a prediction for each row."""
     _run("predict", flags)
 
@@ -88,7 +88,7 @@ def predict(**flags: Any) -> None:
     "label", "weight", "group_id", "group_weight", "baseline", "features", "feature_names", "missing_label", "filters"
 )
 @job_flags
-def evaluate(**flags: Any) -> None:
+def evaluate(**flags: object) -> None:
     """Score a model on a labelled table."""
     _run("evaluate", flags)
 
@@ -103,7 +103,7 @@ def evaluate(**flags: Any) -> None:
 @pool_flags("label", "weight", "group_id", "group_weight", "features", "feature_names", "missing_label", "filters")
 @parameter_flags("task_type", "devices")
 @job_flags
-def leaf_stats(**flags: Any) -> None:
+def leaf_stats(**flags: object) -> None:
     """Write the weight of the rows in each leaf of each tree."""
     _run("leaf_stats", flags)
 
@@ -123,7 +123,7 @@ def leaf_stats(**flags: Any) -> None:
     "label", "weight", "group_id", "group_weight", "baseline", "features", "feature_names", "missing_label", "filters"
 )
 @job_flags
-def explain(**flags: Any) -> None:
+def explain(**flags: object) -> None:
     """Write feature importances, or each row's SHAP values."""
     _run("explain", flags)
 
@@ -132,7 +132,7 @@ def explain(**flags: Any) -> None:
 @click.argument("data", nargs=-1, required=True, metavar="POOL_OR_MODEL_OR_SOURCE")
 @pool_flags()
 @job_flags
-def info(**flags: Any) -> None:
+def info(**flags: object) -> None:
     """Describe a pool or a model, or show how a table will be read."""
     _run("info", flags)
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from typing import Any
 
+from zarrboost.documents import Document
 from zarrboost.errors import InputError
 from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
@@ -13,7 +13,7 @@ from zarrboost.readers.columns import to_levels
 _FIRST_ROWS = 3
 
 
-def of_reading(dataset: Dataset) -> dict[str, Any]:
+def of_reading(dataset: Dataset) -> Document:
     """The grid or the CSV dialects, and the first values as training will see them, or else what stops that."""
     table = dataset.table
     if table.header:
@@ -22,7 +22,7 @@ def of_reading(dataset: Dataset) -> dict[str, Any]:
     for file, dialect in table.dialects.items():
         alike.setdefault(json.dumps(dialect), []).append(file)
     csv = {first + (f" and {len(rest)} more" if rest else ""): table.dialects[first] for first, *rest in alike.values()}
-    summary: dict[str, Any] = {"grid": table.grid and dict(table.grid.sizes), "csv": csv or None}
+    summary: Document = {"grid": table.grid and dict(table.grid.sizes), "csv": csv or None}
     try:
         batch = next(dataset.span(0, min(dataset.n_rows, _FIRST_ROWS)).batches(), None)
         return summary | {"first_rows": batch and _values(batch)}

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from zarrboost.arrays import Array
+from zarrboost.documents import Document
 from zarrboost.explain.importance import as_frame
 from zarrboost.model.ensemble import Model
 from zarrboost.pool.dataset import Dataset
 from zarrboost.readers.stored import ROLES
 
 
-def of_training(model: Model) -> dict[str, Any]:
+def of_training(model: Model) -> Document:
     return {
         "loss_function": model.loss,
         "trees": len(model.trees),
@@ -24,7 +23,7 @@ def of_training(model: Model) -> dict[str, Any]:
     }
 
 
-def of_model(model: Model) -> dict[str, Any]:
+def of_model(model: Model) -> Document:
     features = dict(zip(model.schema.names, model.schema.uses))
     sizes = [len(table.keys) for table in model.tables.values()]
     tables = {
@@ -42,7 +41,7 @@ def of_model(model: Model) -> dict[str, Any]:
     }
 
 
-def of_table(dataset: Dataset) -> dict[str, Any]:
+def of_table(dataset: Dataset) -> Document:
     schema, header = dataset.schema, dataset.table.header
     if header is None:
         columns = {name: f"{kind} ({dataset.table.types[name]})" for name, kind in zip(schema.names, schema.uses)}

@@ -5,11 +5,9 @@ from __future__ import annotations
 import math
 import mmap
 import os
-import sys
 import tempfile
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from typing import IO
 
 import numpy as np
@@ -17,11 +15,11 @@ import psutil
 from numpy.typing import DTypeLike
 
 from zarrboost.arrays import Array
+from zarrboost.engine import host
 
 _SMALLEST_SEGMENT = 64 << 20
 _LARGEST_SEGMENT = 4 << 30
 _ALIGNMENT = 64
-_HUGE_PAGE = 2 << 20
 
 Shapes = dict[str, tuple[tuple[int, ...], DTypeLike]]
 
@@ -75,10 +73,7 @@ class Arena:
         with self._lock:
             if psutil.Process().memory_info().rss + size > self._ceiling:
                 return MappedArrays(shapes, *self._reserve_on_disk(size), size, on_disk=True)
-            mapping = mmap.mmap(-1, size) if sys.platform == "win32" else mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-            if size >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
-                with suppress(OSError):
-                    mapping.madvise(mmap.MADV_HUGEPAGE)
+            mapping = host.own_pages(size)
             np.frombuffer(mapping, np.uint8)[:: mmap.PAGESIZE] = 0  # claim the pages, so that the next check sees them
         return MappedArrays(shapes, mapping, 0, size, on_disk=False)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
@@ -52,7 +53,9 @@ class Executor(ABC):
             if self._runs_in_place(wave):
                 yield function(wave[0])
             else:
-                yield from self.compute(Graph.of(*self.map_lazily(name, function, wave)))
+                found = deque(self.compute(Graph.of(*self.map_lazily(name, function, wave))))
+                while found:  # so that a result is freed once the caller is done with it
+                    yield found.popleft()
 
     def map_lazily(self, name: str, function: Callable[[Span], Result], spans: Sequence[Span]) -> list[Delayed]:
         """The tasks of `map`, for whoever computes them later."""

@@ -7,16 +7,27 @@ after use. No setting outlasts a task, and the C library's settings are never to
 from __future__ import annotations
 
 import ctypes
+import math
+import mmap
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+import numpy as np
+import psutil
 import pyarrow as pa
+from numpy.typing import DTypeLike
 
+from zarrboost.arrays import Array
+
+_MOST_GROWTH = 16 << 20  # bytes, after which free memory is given back
+_OWN_PAGES_FROM = 1 << 17  # bytes
+_HUGE_PAGE = 2 << 20
 _libc = ctypes.CDLL(None) if sys.platform == "linux" else None
 _lock = threading.Lock()
 _readers = 0
+_lean_size = 0  # of the process, when it last gave memory back or was seen smaller
 _usual_pool = pa.default_memory_pool()
 
 
@@ -37,6 +48,31 @@ def reading() -> Iterator[None]:
             _readers -= 1
             if not _readers:
                 pa.set_memory_pool(_usual_pool)
+
+
+def stay_lean() -> None:
+    """Between batches: buffers of many sizes leave holes in the heap, which add up to several times their size."""
+    global _lean_size
+    if (size := psutil.Process().memory_info().rss) > _lean_size + _MOST_GROWTH:
+        return_free_memory()
+        size = _lean_size = psutil.Process().memory_info().rss
+    _lean_size = min(size, _lean_size)
+
+
+def zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """If large, in pages of its own. From a thread's heap, its memory might never return to the system."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size < _OWN_PAGES_FROM or np.dtype(dtype).hasobject:
+        return np.zeros(shape, dtype)
+    return np.ndarray(shape, dtype, own_pages(size))
+
+
+def own_pages(size: int) -> mmap.mmap:
+    mapping = mmap.mmap(-1, size) if sys.platform == "win32" else mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    if size >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
+        with suppress(OSError):
+            mapping.madvise(mmap.MADV_HUGEPAGE)
+    return mapping
 
 
 def return_free_memory() -> None:

@@ -16,6 +16,7 @@ import numpy as np
 from zarrboost.apply.forest import Forest
 from zarrboost.apply.row_function import RowFunction
 from zarrboost.arrays import Array
+from zarrboost.engine import host
 from zarrboost.kernels.cpu import shapley
 from zarrboost.model.ensemble import Model
 from zarrboost.model.splits import CtrSplit, Split
@@ -64,7 +65,7 @@ class Contributions:
 
     def __call__(self, bins: Array) -> Array:
         """(rows, dimensions, columns)."""
-        out = np.zeros((bins.shape[1], math.prod(self._shape)))
+        out = host.zeros((bins.shape[1], math.prod(self._shape)), np.float64)
         shapley.add_contributions(bins, *self._forest.nodes, *self._tables, out)
         by_column = out.reshape(-1, *self._shape)
         if self._paths:

@@ -70,17 +70,17 @@ def _pairs_of_levels(tree: Tree) -> Iterator[tuple[Split, Split, float]]:
 
 
 def _pairs_on_paths(tree: Tree) -> Iterator[tuple[Split, Split, float]]:
-    """The same for two columns, over the leaves below a split of each."""
-    first_split = {_column(split): split for split in reversed(tree.splits)}
-    numbers = {column: number for number, column in enumerate(first_split)}
-    sums: dict[tuple[int, ...], float] = defaultdict(float)
+    """The same over the leaves that lie below both splits."""
+    splits = list(dict.fromkeys(tree.splits))
+    numbers = [splits.index(split) for split in tree.splits]
+    sums: dict[tuple[int, ...], Array] = defaultdict(lambda: np.zeros(tree.values.shape[1]))
     for leaf, path in tree.paths():
-        sizes = tree.values[leaf] if tree.values.shape[1] == 1 else np.abs(tree.values[leaf])  # as CatBoost does
         for one, other in itertools.combinations(path, 2):
-            pair = tuple(sorted(numbers[_column(tree.splits[turn.node])] for turn in (one, other)))
-            sums[pair] += sizes.sum() if one.side == other.side else -sizes.sum()
-    splits = list(first_split.values())
-    return ((splits[one], splits[other], abs(total)) for (one, other), total in sums.items() if one != other)
+            pair = tuple(sorted((numbers[one.node], numbers[other.node])))
+            sums[pair] += tree.values[leaf] * (-1 if one.side == other.side else 1)
+    for (first, second), total in sums.items():
+        if _column(splits[first]) != _column(splits[second]):
+            yield splits[first], splits[second], np.abs(total).sum()
 
 
 def _column(split: Split) -> object:

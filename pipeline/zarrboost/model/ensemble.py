@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from zarrboost.arrays import Array
+from zarrboost.documents import Document
 from zarrboost.model.schema import Schema
 from zarrboost.model.splits import CtrTable, Split, Tensor
 from zarrboost.model.tree import Tree
@@ -29,7 +29,7 @@ class Model:
     nan_high: frozenset[int] = frozenset()  # the features whose NaN is above every border
     classes: list[ClassLabel] | None = None
     class_weights: list[float] | None = None
-    params: dict[str, Any] = field(default_factory=dict)
+    params: Document = field(default_factory=dict)
     history: History = field(default_factory=dict)
     best_iteration: int | None = None
 

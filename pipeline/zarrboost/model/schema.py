@@ -6,8 +6,8 @@ import operator
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
+from zarrboost.documents import Document
 from zarrboost.errors import InputError, suggest
 
 NUMBER, CATEGORY = "number", "category"
@@ -56,7 +56,7 @@ class Schema:
         kinds = tuple(CATEGORY if feature in chosen else kind for feature, kind in enumerate(self.kinds))
         return replace(self, kinds=kinds, ignored=self.ignored | frozenset(ignored))
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Document:
         return {
             "names": list(self.names),
             "kinds": list(self.kinds),
@@ -65,7 +65,7 @@ class Schema:
         }
 
     @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> Schema:
+    def from_json(cls, saved: Document) -> Schema:
         ignored = frozenset(map(operator.index, saved["ignored"]))
         schema = cls(tuple(map(str, saved["names"])), tuple(saved["kinds"]), bool(saved["named"]), ignored)
         if len(schema.names) != len(schema.kinds) or not set(schema.kinds) <= {NUMBER, CATEGORY}:

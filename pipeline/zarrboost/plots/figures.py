@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from typing import Any
+from typing import Any, Literal
 
 import matplotlib
 from matplotlib import pyplot
@@ -42,7 +42,7 @@ def label(value: object, width: int = 36) -> str:
     return one_line(value, width).replace("$", r"\$")
 
 
-def tidy(axes: Axes, grid: Any) -> None:
+def tidy(axes: Axes, grid: Literal["x", "y", "both"]) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis=grid, alpha=0.25)
     axes.set_axisbelow(True)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import matplotlib
 import numpy as np
@@ -26,9 +25,11 @@ def swarms(values: Array, features: pd.DataFrame, title: str, max_features: int)
     figure, axes, shown = _by_feature(np.abs(values).mean(axis=0), features.columns, title, max_features)
     step = np.ptp(values[:, shown]) / _STEPS or 1.0
     for place, feature in enumerate(shown):
-        own, column = values[:, feature], features.iloc[:, feature]
-        ranks = column.rank(pct=True) if column.dtype.kind == "f" else np.full(len(own), np.nan)
-        axes.scatter(own, place + _offsets(own, step), s=9, c=_LOW_TO_HIGH(np.asarray(ranks)), linewidths=0, alpha=0.8)
+        effects, column = values[:, feature], features.iloc[:, feature]
+        ranks = column.rank(pct=True) if column.dtype.kind == "f" else np.full(len(effects), np.nan)
+        axes.scatter(
+            effects, place + _offsets(effects, step), s=9, c=_LOW_TO_HIGH(np.asarray(ranks)), linewidths=0, alpha=0.8
+        )
     axes.axvline(0, color=GREY, linewidth=0.8, zorder=0)
     axes.set_xlabel("SHAP value: the feature's part in the raw prediction")
     key = figure.colorbar(ScalarMappable(cmap=_LOW_TO_HIGH), ax=axes, aspect=12 + len(shown))
@@ -37,14 +38,14 @@ def swarms(values: Array, features: pd.DataFrame, title: str, max_features: int)
     return figure
 
 
-def by_class(values: Array, names: Sequence[str], classes: Sequence[Any], title: str, max_features: int) -> Figure:
+def by_class(values: Array, names: Sequence[str], classes: Sequence[object], title: str, max_features: int) -> Figure:
     """`values` is (rows, classes, features)."""
     sizes = np.abs(values).mean(axis=0)
     figure, axes, shown = _by_feature(sizes.sum(axis=0), names, title, max_features)
     order = np.argsort(-sizes.sum(axis=1), kind="stable")
-    own, others = np.sort(order[:_MOST_CLASSES]), order[_MOST_CLASSES:]
+    shown, others = np.sort(order[:_MOST_CLASSES]), order[_MOST_CLASSES:]
     colours = matplotlib.colormaps["tab10"]([0, 1, 2, 3, 4, 5, 6, 8, 9])  # without its grey
-    parts = [(label(classes[at], 20), sizes[at], colour) for at, colour in zip(own, colours)]
+    parts = [(label(classes[at], 20), sizes[at], colour) for at, colour in zip(shown, colours)]
     if len(others):
         parts.append((f"{len(others):,} more", sizes[others].sum(axis=0), GREY))
     left, bars = np.zeros(len(shown)), []

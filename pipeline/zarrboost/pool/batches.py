@@ -13,6 +13,7 @@ import pyarrow as pa
 from dask.delayed import Delayed
 
 from zarrboost.arrays import Array
+from zarrboost.engine import host
 from zarrboost.errors import InputError
 from zarrboost.model.borders import Borders
 from zarrboost.pool.filters import Filter
@@ -155,18 +156,22 @@ class Span:
         return replace(
             self,
             reading=reading,
-            pieces={key: own for key, own in self.pieces.items() if key in (DATA, *reading.roles)},
+            pieces={key: pieces_of_key for key, pieces_of_key in self.pieces.items() if key in (DATA, *reading.roles)},
         )
 
     def lazy_inputs(self) -> list[Delayed]:
         return [
-            task for key, own in self.pieces.items() for piece in own for task in piece.lazy_inputs(self._wanted[key])
+            task
+            for key, pieces_of_key in self.pieces.items()
+            for piece in pieces_of_key
+            for task in piece.lazy_inputs(self._wanted[key])
         ]
 
     def with_inputs(self, values: Sequence[object]) -> Span:
         rest = iter(values)
         pieces = {
-            key: [piece.with_inputs(self._wanted[key], rest) for piece in own] for key, own in self.pieces.items()
+            key: [piece.with_inputs(self._wanted[key], rest) for piece in pieces_of_key]
+            for key, pieces_of_key in self.pieces.items()
         }
         return replace(self, pieces=pieces)
 
@@ -202,15 +207,23 @@ class Span:
         names = [*reading.numbers, *reading.categories, *(reading.filter.names if reading.filter else ())]
         names += [name for columns in own_roles.values() for name in columns]
         categories = frozenset([*reading.categories, *own_roles.get("group_id", ())])
-        own = Wanted(list(dict.fromkeys([*names, *reading.keep])), categories, reading.read_bytes)
-        return {key: own if key == DATA else Wanted(reading.roles[key]) for key in self.pieces}
+        of_table = Wanted(list(dict.fromkeys([*names, *reading.keep])), categories, reading.read_bytes)
+        return {key: of_table if key == DATA else Wanted(reading.roles[key]) for key in self.pieces}
 
     def _stream(self, key: str) -> Iterator[Batch]:
         reading, wanted = self.reading, self._wanted[key]
         for piece in self.pieces[key]:
             for batch in piece.batches(wanted):
-                for start, stop in ranges(batch.n_rows, min(wanted.batch_rows, reading.batch_rows)):
-                    yield batch.select(slice(start, stop))
+                parts = ranges(batch.n_rows, min(wanted.batch_rows, reading.batch_rows))
+                # The caller still holds the last rows while the next are decoded. A copy lets the others go.
+                decoded = bool(batch.origin) and len(parts) > 1
+                for start, stop in parts:
+                    yield batch.select(
+                        np.arange(start, stop) if decoded and stop == batch.n_rows else slice(start, stop)
+                    )
+                if batch.origin:
+                    del batch
+                    host.stay_lean()
 
     def _aligned(self) -> Iterator[PoolBatch]:
         """Batches in which every stream of batches is at the same row."""

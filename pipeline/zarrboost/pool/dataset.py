@@ -28,7 +28,7 @@ from zarrboost.readers.grids.variables import is_data_array
 from zarrboost.readers.memory import DaskPiece
 from zarrboost.readers.opening import open_table
 from zarrboost.readers.request import Request
-from zarrboost.readers.table import Table, overlaps, piece_rows, ranges
+from zarrboost.readers.table import Piece, Table, overlaps, piece_rows, ranges
 from zarrboost.store.location import Location
 
 _WIDE_ROLES = ("label", "baseline")  # may have several columns
@@ -56,8 +56,8 @@ class Dataset:
             if (given := getattr(pool, role)) is None:
                 continue
             if table.header and role in table.roles and isinstance(given, str):
-                if (own := table.header.role_columns.get(role, [given])) != [given]:
-                    raise InputError(f"The stored pool's {role} is {shorten(own)}, not {given!r}. Leave it out.")
+                if (stored_as := table.header.role_columns.get(role, [given])) != [given]:
+                    raise InputError(f"The stored pool's {role} is {shorten(stored_as)}, not {given!r}. Leave it out.")
             else:
                 roles[role] = self._open_role(role, given, executor)
         self._require_same_lengths()
@@ -115,7 +115,7 @@ class Dataset:
             categories=[self.columns[feature] for feature in categories],
         )
 
-    def refine(self, cat_features: Any, ignored_features: Any) -> None:
+    def refine(self, cat_features: object, ignored_features: object) -> None:
         """Apply an estimator's own lists of features."""
         self.schema = refine(self.schema, self.table, cat_features, ignored_features)
         self.read(self.schema.numbers, self.schema.categories)
@@ -200,22 +200,24 @@ class Dataset:
         pieces = [replace(piece, stop=next(lengths)) if piece.stop is None else piece for piece in table.pieces]
         return replace(table, pieces=pieces)
 
-    def _pieces(self, start: int, stop: int) -> dict[str, Any]:
+    def _pieces(self, start: int, stop: int) -> dict[str, list[Piece]]:
         return {key: table.rows(start, stop) for key, table in {DATA: self.table, **self._beside}.items()}
 
     def span(self, start: int, stop: int) -> Span:
-        runs = list(overlaps(self.offsets, start, stop))
-        if not (self.reading.selects and runs):
+        touched = list(overlaps(self.offsets, start, stop))
+        if not (self.reading.selects and touched):
             return Span(self.reading, self._pieces(start, stop), start, 0, stop - start)
-        pieces: dict[str, Any] = {key: [] for key in (DATA, *self._beside)}
+        pieces: dict[str, list[Piece]] = {key: [] for key in (DATA, *self._beside)}
         # Pieces with no kept row are not read, unless a fold needs the rows to be numbered without gaps.
-        for index in range(runs[0][0], runs[-1][0] + 1) if self.reading.fold else [index for index, _, _ in runs]:
+        for index in (
+            range(touched[0][0], touched[-1][0] + 1) if self.reading.fold else [index for index, _, _ in touched]
+        ):
             for key, more in self._pieces(self.table.offsets[index], self.table.offsets[index + 1]).items():
                 pieces[key] += more
-        return Span(self.reading, pieces, start, runs[0][1], stop - start, self.table.offsets[runs[0][0]])
+        return Span(self.reading, pieces, start, touched[0][1], stop - start, self.table.offsets[touched[0][0]])
 
     def table_span(self, start: int, stop: int) -> Span:
-        """A run of the table's own rows, for `Span.placed_batches`. It takes no pass to count the kept ones."""
+        """Some of the table's own rows, for `Span.placed_batches`. It takes no pass to count the kept ones."""
         return Span(self.reading, self._pieces(start, stop), start, 0, stop - start, start)
 
     def cuts(self, multiple_of: int = 1) -> list[int]:
@@ -228,7 +230,7 @@ class Dataset:
         return [*cuts, self.n_rows]
 
     def even_cuts(self, count: int) -> list[int]:
-        """Row numbers that make `count` about equal runs, moved a little where a piece that is slow to enter ends."""
+        """Row numbers that make `count` about equal spans, moved a little where a piece that is slow to enter ends."""
         cuts = [self.n_rows * index // count for index in range(count + 1)]
         slack = 0 if self.table.held else self.n_rows // count // 8
         for index in range(1, count):
@@ -241,12 +243,12 @@ class Dataset:
         pieces = self.table.pieces
         if max_rows and pieces and isinstance(pieces[0], DaskPiece) and not (self.table.measured or self._beside):
             return [Span(self.reading, {DATA: [piece]}) for piece in pieces]
-        runs = [
+        bounds = [
             (start + first, start + last)
             for start, stop in itertools.pairwise(self.cuts())
             for first, last in ranges(stop - start, max_rows or stop - start or 1)
         ]
-        return [self.span(*run) for run in runs or [(0, 0)]]
+        return [self.span(*rows) for rows in bounds or [(0, 0)]]
 
 
 def _request(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from typing import Any
 
 import pyarrow as pa
 
@@ -55,7 +54,7 @@ def find_features(table: Table, pool: Pool, taken: Collection[str]) -> tuple[Sch
     return refine(schema, table, pool.cat_features, pool.ignored_features), columns
 
 
-def refine(schema: Schema, table: Table, cat_features: Any, ignored_features: Any) -> Schema:
+def refine(schema: Schema, table: Table, cat_features: object, ignored_features: object) -> Schema:
     """The schema with more of its features marked as categories, or as ignored."""
     categories = _find(schema, table, "cat_features", cat_features)
     changed = [feature for feature in categories if schema.uses[feature] == NUMBER]
@@ -66,15 +65,15 @@ def refine(schema: Schema, table: Table, cat_features: Any, ignored_features: An
     return schema.marking(categories, _find(schema, table, "ignored_features", ignored_features))
 
 
-def _find(schema: Schema, table: Table, parameter: str, given: Any) -> list[int]:
+def _find(schema: Schema, table: Table, parameter: str, given: object) -> list[int]:
     return schema.find(table.spelled(clean(parameter, given) or (), set(schema.names)), parameter)
 
 
-def match_features(model: Schema, own: Schema, columns: Sequence[str], table: Table) -> list[str]:
+def match_features(model: Schema, found: Schema, columns: Sequence[str], table: Table) -> list[str]:
     """The column of each of a model's features: by name where both have names, and otherwise by position."""
     needed = model.numbers + model.categories
-    by_name = dict(zip(own.names, columns))
-    if own.named and not table.header:
+    by_name = dict(zip(found.names, columns))
+    if found.named and not table.header:
         by_name = {name: name for name in table.types} | by_name
     if table.loose_names:
         by_name |= {
@@ -82,7 +81,7 @@ def match_features(model: Schema, own: Schema, columns: Sequence[str], table: Ta
             for name, alike in zip(model.names, table.spelled(model.names, by_name))
             if alike in by_name
         }
-    if (model.named and own.named) or (own.named and by_name.keys() >= set(model.names)):
+    if (model.named and found.named) or (found.named and by_name.keys() >= set(model.names)):
         if missing := [model.names[feature] for feature in needed if model.names[feature] not in by_name]:
             raise InputError(
                 f"The table lacks the column {shorten(missing)}, which the model needs. {suggest(missing[0], by_name)}"

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from zarrboost.arrays import Array
+from zarrboost.engine import host
 from zarrboost.engine.reduction import Sum
 from zarrboost.errors import InputError
 from zarrboost.kernels.cpu import exact, maths, sampling
@@ -18,6 +19,7 @@ from zarrboost.pool.batches import PoolBatch, Span
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.labels import require_labels
 from zarrboost.readers.columns import to_levels
+from zarrboost.readers.table import ranges
 
 MAX_CLASSES = 10_000
 MAX_LEVELS = 255  # of a categorical feature whose levels are listed
@@ -25,6 +27,7 @@ MAX_LEVELS = 255  # of a categorical feature whose levels are listed
 _SAMPLE_ROWS = 200_000
 _SAMPLE_VALUES = 10_000_000  # wide tables get fewer rows, by a rule that ignores the memory limit
 _LEAST_SAMPLE_ROWS = 2_000
+_TILE_VALUES = 30_000  # that are copied to the sample at a time, within the cache
 _LABEL_TYPES = [None, "bool", "int", "float"]  # a mixture counts as the later one
 
 
@@ -161,7 +164,7 @@ def _survey_batch(batch: PoolBatch, before: Survey, found: Survey, numeric_class
         floats, positions = batch.data.floats(names)
         if np.isnan(floats.max()):
             found.has_nan = np.isnan(floats.max(axis=0))[positions]
-        found.samples = [floats[rank <= _sample_rows(len(names))].T[positions]]
+        found.samples = [_sample(floats, np.flatnonzero(rank <= _sample_rows(len(names))), positions)]
     found.levels = [
         None if known is None else batch.data.levels(name, MAX_LEVELS)
         for name, known in zip(batch.reading.categories, before.levels)
@@ -179,6 +182,13 @@ def _survey_batch(batch: PoolBatch, before: Survey, found: Survey, numeric_class
             for total, column in zip(found.label_sums, label.astype(np.float64)):
                 exact.add_weighted(total, column, batch.weight)
     return found
+
+
+def _sample(floats: Array, rows: Array, positions: Array) -> Array:
+    sample = host.zeros((len(positions), len(rows)), np.float32)
+    for start, stop in ranges(len(rows), max(_TILE_VALUES // floats.shape[1], 16)):
+        sample[:, start:stop] = floats[rows[start:stop]].T[positions]
+    return sample
 
 
 def _class_weights(batch: PoolBatch) -> dict[ClassLabel, Array] | None:

@@ -27,7 +27,7 @@ class File:
     """A file or Zarr store, with the columns that its `name=value` folders give it."""
 
     location: Location
-    partition: dict[str, Any]
+    partition: dict[str, pa.Scalar]
 
     def with_partition_types(self, types: dict[str, pa.DataType]) -> dict[str, pa.DataType]:
         return types | {name: value.type for name, value in self.partition.items() if name not in types}
@@ -69,7 +69,7 @@ def reading_chunks(origin: Location | None) -> Iterator[None]:
         raise InputError(f"Cannot read the chunks of {origin or 'the table'} ({error}). Write it again.") from error
 
 
-def natural_key(text: str) -> tuple[list[Any], str]:
+def natural_key(text: str) -> tuple[list[str | int], str]:
     """Sorts part-2 before part-10."""
     return [int(run) if index % 2 else run for index, run in enumerate(re.split(r"([0-9]+)", text))], text
 
@@ -119,13 +119,13 @@ def _partition(relative_path: str) -> dict[str, str | None]:
     return {unquote(name): None if value == _HIVE_NULL else unquote(value) for name, value in pairs}
 
 
-def _typed(partitions: list[dict[str, str | None]]) -> list[dict[str, Any]]:
+def _typed(partitions: list[dict[str, str | None]]) -> list[dict[str, pa.Scalar]]:
     """Arrow scalars: numbers for a column whose every value is written as one, and otherwise text."""
     ranks: dict[str, int] = {}
     for name, value in {pair for partition in partitions for pair in partition.items()}:
         rank = next(at for at, (form, _) in enumerate(_PARTITION_TYPES) if value is None or re.fullmatch(form, value))
         ranks[name] = max(ranks.get(name, 0), rank)
     return [
-        {name: pa.scalar(value, pa.string()).cast(_PARTITION_TYPES[ranks[name]][1]) for name, value in own.items()}
-        for own in partitions
+        {name: pa.scalar(value, pa.string()).cast(_PARTITION_TYPES[ranks[name]][1]) for name, value in texts.items()}
+        for texts in partitions
     ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ class Cells(NamedTuple):
     """The cells in one of the grid's blocks, as Dask and Zarr divide an array."""
 
     number: Shape  # along each dimension
-    region: dict[Any, slice]  # by dimension
+    region: dict[Hashable, slice]  # by dimension
     first_row: int
 
     @property
@@ -31,7 +31,7 @@ class Cells(NamedTuple):
 class Grid:
     """Rows run through the cells with the last dimension fastest."""
 
-    sizes: Mapping[Any, int]  # by dimension, in order
+    sizes: Mapping[Hashable, int]  # by dimension, in order
     coords: Any  # xarray's, of these dimensions
     block_shape: Shape  # of the pieces that are read
 

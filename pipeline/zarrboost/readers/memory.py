@@ -69,7 +69,7 @@ class DaskPiece(MemoryPiece):
     def lazy_inputs(self, wanted: Wanted) -> list[Delayed]:
         return [self.data]
 
-    def with_inputs(self, wanted: Wanted, values: Iterator[Any]) -> Piece:
+    def with_inputs(self, wanted: Wanted, values: Iterator[object]) -> Piece:
         return replace(self, data=next(values))
 
     def batches(self, wanted: Wanted) -> Iterator[Batch]:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from zarrboost.engine import host
 from zarrboost.errors import InputError
 from zarrboost.readers.batch import Batch, window
 from zarrboost.readers.columns import plain_type, to_column
@@ -69,6 +70,7 @@ class ParquetPiece(Piece):
                 raise InputError(f"{self.file.location} has fewer rows than its metadata said. It may have changed.")
             for name in names[first:last]:
                 columns[name] = to_column(pa.chunked_array([batch.columns[name] for batch in batches]))
+            host.stay_lean()
         return Batch(stop - start, columns)
 
 

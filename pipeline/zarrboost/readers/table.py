@@ -13,6 +13,7 @@ from typing import Any
 import pyarrow as pa
 from dask.delayed import Delayed
 
+from zarrboost.documents import Document
 from zarrboost.errors import InputError
 from zarrboost.readers.batch import Batch
 from zarrboost.readers.grid import Grid
@@ -61,7 +62,7 @@ class Piece(ABC):
         """What Dask must compute before the columns can be read."""
         return []
 
-    def with_inputs(self, wanted: Wanted, values: Iterator[Any]) -> Piece:
+    def with_inputs(self, wanted: Wanted, values: Iterator[object]) -> Piece:
         """With the next of `values` in place of each lazy input."""
         return self
 
@@ -82,7 +83,7 @@ class Table:
     header: Header | None = None  # of a stored pool
     grid: Grid | None = None
     loose_names: bool = False  # whether names match whatever their case and padding
-    dialects: Mapping[str, dict[str, Any]] = field(default_factory=dict)  # how each CSV file is read, for display
+    dialects: Mapping[str, Document] = field(default_factory=dict)  # how each CSV file is read, for display
 
     def spelled(self, names: Iterable[Any], known: Collection[str] | None = None) -> list[Any]:
         """Names as the table, or the `known` part of it, spells them. Positions stay as they are."""

@@ -18,6 +18,7 @@ from zarrboost.readers.grids.variables import group_dataset, holds_variables
 from zarrboost.readers.memory import position_names, require_matrix
 from zarrboost.readers.request import Request
 from zarrboost.readers.table import Piece, Table, Wanted, piece_rows, ranges
+from zarrboost.readers.zarr_chunks import read_rows
 from zarrboost.store.location import Location
 
 
@@ -32,8 +33,10 @@ class ZarrPiece(Piece):
         assert self.stop is not None
         rows = slice(self.start, self.stop)
         with reading_chunks(self.origin):
-            columns = {name: to_column(self.columns[name][rows]) for name in wanted.names if name in self.columns}
-            matrix = self.matrix[rows] if len(columns) < len(set(wanted.names)) else None
+            columns = {
+                name: to_column(read_rows(self.columns[name], rows)) for name in wanted.names if name in self.columns
+            }
+            matrix = read_rows(self.matrix, rows) if len(columns) < len(set(wanted.names)) else None
         yield Batch(self.stop - self.start, columns, matrix, self.positions, str(self.origin or ""))
 
 

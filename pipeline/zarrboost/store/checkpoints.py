@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from zarrboost.arrays import Array
+from zarrboost.documents import Document
 from zarrboost.store.location import Location
 from zarrboost.store.outputs import Output
 
@@ -20,13 +21,13 @@ def checkpoint_output(location: Location) -> Output:
     return Output(location, "checkpoint", lambda existing: not existing.is_folder(), overwrite=True)
 
 
-def write_checkpoint(location: Location, document: dict[str, Any], arrays: dict[str, Any]) -> None:
+def write_checkpoint(location: Location, document: Document, arrays: dict[str, Any]) -> None:
     text = np.frombuffer(json.dumps(document | {"version": VERSION}).encode(), np.uint8)
     with checkpoint_output(location).staged() as staging, staging.open("wb") as file:
         np.savez(file, document=text, **arrays)
 
 
-def read_checkpoint(location: Location) -> tuple[dict[str, Any], dict[str, Array]]:
+def read_checkpoint(location: Location) -> tuple[Document, dict[str, Array]]:
     """Raises ValueError for a file that is damaged, or of a later version."""
     try:
         with location.open() as file, np.load(file, allow_pickle=False) as saved:

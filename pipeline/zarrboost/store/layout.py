@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from zarrboost.arrays import Array
+from zarrboost.documents import Document
 from zarrboost.errors import InputError
 from zarrboost.model.borders import Borders
 from zarrboost.model.limits import MAX_BORDERS
@@ -78,7 +79,7 @@ class Header:
             features[schema.names[feature]] += ", many levels" if levels is None else f", {len(levels)} levels"
         return features
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Document:
         return {
             "version": VERSION,
             "rows": self.n_rows,
@@ -96,7 +97,7 @@ class Header:
         }
 
     @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> Header:
+    def from_json(cls, saved: Document) -> Header:
         """Raises ValueError, or whatever a missing or misshapen entry gives, unless the metadata is consistent."""
         sizes = [saved["rows"], saved["chunk_rows"], saved["border_count"], *(width for _, width in saved["arrays"])]
         if not all(type(size) is int and 0 < size < 2**63 for size in sizes):
@@ -130,8 +131,8 @@ class Header:
             and self.nan_mode in ("Min", "Max", "Forbidden")
             and _is_list(borders.nan_high, bool)
             and all(
-                len(own) <= MAX_BORDERS and np.isfinite(own).all() and (own[1:] > own[:-1]).all()
-                for own in borders.values
+                len(values) <= MAX_BORDERS and np.isfinite(values).all() and (values[1:] > values[:-1]).all()
+                for values in borders.values
             )
             and all(type(key) is int and 0 <= key < 2**32 for levels in known for key in levels)
             and all(_is_list([*levels.values()], str) for levels in known)
@@ -164,7 +165,7 @@ def checksum(chunk: Array) -> int:
     return zlib.crc32(np.ascontiguousarray(chunk, chunk.dtype.newbyteorder("<")).data)
 
 
-def fingerprint(header: dict[str, Any], checksums: Array) -> str:
+def fingerprint(header: Document, checksums: Array) -> str:
     """A digest of the metadata and, through their checksums, of all chunks."""
     digest = hashlib.sha256(json.dumps(header, sort_keys=True).encode())
     digest.update(checksums.astype("<u4").tobytes())

@@ -8,12 +8,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.display import Summary, one_line
+from zarrboost.documents import Document
 from zarrboost.errors import InputError, SourceNotFoundError, shorten
 from zarrboost.store import layout
 from zarrboost.store.location import Location, StorageOptions
@@ -155,7 +156,7 @@ def is_pool(location: Location) -> bool:
         return False
 
 
-def _metadata(location: Location) -> dict[str, Any]:
+def _metadata(location: Location) -> Document:
     marker = location / "zarr.json"
     if not marker.exists():
         raise ValueError("it has no zarr.json")

@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zarrboost.arrays import Array
+from zarrboost.documents import Document
 from zarrboost.engine.reduction import Sum
 from zarrboost.kernels.cpu.digests import digest
 from zarrboost.kernels.devices import to_host
@@ -61,7 +62,7 @@ class Fingerprint(Sum[FitState, Array]):
 class Checkpointer:
     """`job` has "data" and "parameters", and names the file: another job in the same folder has its own."""
 
-    def __init__(self, folder: Location, job: dict[str, Any], every: int | None) -> None:
+    def __init__(self, folder: Location, job: Document, every: int | None) -> None:
         self._folder, self._job, self._every = folder, json.loads(json.dumps(job)), every
         self._file = folder / (
             hashlib.sha256(json.dumps(self._job, sort_keys=True).encode()).hexdigest()[:24] + checkpoints.SUFFIX

@@ -5,10 +5,10 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
+from zarrboost.documents import Document
 from zarrboost.engine.executor import Executor
 from zarrboost.errors import InputError, ParameterError
 from zarrboost.losses.base import CLASSES, TWO_CLASSES, Metric
@@ -50,7 +50,7 @@ class Prepared:
         """Of several orders of the rows, the first sets the model's leaves, and the others take turns in the search."""
         return count_orders(self.learn.n_rows) if self.columns.scheme and not self.params.has_time else 1
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Document:
         """The parameters that decide the model, with the defaults that were worked out in their place."""
         params, objective = self.params, self.objective
         bootstrap, setting = bootstrap_settings(params, objective.loss, objective.n_rows)

@@ -83,7 +83,7 @@ class Shelf:
         kinds: dict[Parts, set[str]] = {}
         for split in (split for tree in trees for split in tree.splits if isinstance(split, CtrSplit)):
             kinds.setdefault(parts_of[split.ctr.tensor], set()).add(split.ctr.kind)
-            for row in parts_of[split.ctr.tensor].categories:  # drift is measured against each feature's key_set counts
+            for row in parts_of[split.ctr.tensor].categories:  # drift is measured against each feature's own counts
                 kinds.setdefault(self._singles[row], set()).add("Counter")
         tensors = [self._columns.tensor(parts) for parts in kinds]
         repeats = [len(tensor.categories) - len(parts.categories) for tensor, parts in zip(tensors, kinds)]

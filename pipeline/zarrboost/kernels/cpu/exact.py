@@ -97,15 +97,15 @@ def add_weighted(total: Array, terms: Array, weight: Array) -> None:
     prefer_widest()
     tile = np.empty(_TILE)
     for first in range(0, len(terms), _TILE):
-        own, weights = terms[first : first + _TILE], weight[first:]
-        for row in range(len(own)):
-            tile[row] = own[row] * weights[row]
-        exponent, uppers, lowers, n_lost = _exponent(tile, len(own)), 0, 0, 0
-        for row in range(len(own)):
+        tile_terms, weights = terms[first : first + _TILE], weight[first:]
+        for row in range(len(tile_terms)):
+            tile[row] = tile_terms[row] * weights[row]
+        exponent, uppers, lowers, n_lost = _exponent(tile, len(tile_terms)), 0, 0, 0
+        for row in range(len(tile_terms)):
             upper, lower, lost = _parts(tile[row], exponent)
             uppers, lowers, n_lost = uppers + upper, lowers + lower, n_lost + lost
         _add_parts(total, 0, uppers, lowers, exponent)
-        for row in range(len(own) if n_lost else 0):
+        for row in range(len(tile_terms) if n_lost else 0):
             if _parts(tile[row], exponent)[2]:
                 add(total, 0, tile[row])
 

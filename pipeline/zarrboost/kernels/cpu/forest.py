@@ -30,18 +30,14 @@ def find_leaves(
     stop: int,
 ) -> None:
     """Fill `leaf` for the rows from `first` on and the tree with splits [start, stop)."""
-    if start < stop and children[start, 0]:
-        _walk(leaf, bins, first, columns[start:], thresholds[start:], children[start:])
-    else:
-        _find_symmetric_leaves(leaf, byte, bins, first, columns, thresholds, start, stop)
-
-
-@kernel
-def _walk(leaf: Array, bins: Array, first: int, columns: Array, thresholds: Array, children: Array) -> None:
-    for row in range(len(leaf)):
+    # Two loops, one of which is empty: around a branch, numba would count references to each array for each tree.
+    walked = start < stop and children[start, 0] != 0
+    _find_symmetric_leaves(leaf, byte, bins, first, columns, thresholds, start, start if walked else stop)
+    for row in range(len(leaf) if walked else 0):
         node = 0
         while node >= 0:
-            node = children[node, np.int64(bins[columns[node], first + row] > thresholds[node])]
+            split = start + node
+            node = children[split, np.int64(bins[columns[split], first + row] > thresholds[split])]
         leaf[row] = ~node
 
 
@@ -97,9 +93,9 @@ def sum_leaf_values(
         sums, tree = out[first : first + count].reshape(-1), 0
         while tree < n_trees:
             together = 4 if width == 1 and tree + 4 <= n_trees else 1  # trees that share a row's load and store
-            for own in range(together):
-                start, stop = split_starts[tree + own], split_starts[tree + own + 1]
-                find_leaves(leaves[own, :count], byte, bins, first, columns, thresholds, children, start, stop)
+            for member in range(together):
+                start, stop = split_starts[tree + member], split_starts[tree + member + 1]
+                find_leaves(leaves[member, :count], byte, bins, first, columns, thresholds, children, start, stop)
             v0, l0, l1, l2, l3 = flat[leaf_starts[tree] * width :], leaves[0], leaves[1], leaves[2], leaves[3]
             if together == 4:
                 v1, v2, v3 = flat[leaf_starts[tree + 1] :], flat[leaf_starts[tree + 2] :], flat[leaf_starts[tree + 3] :]

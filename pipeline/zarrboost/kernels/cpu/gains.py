@@ -86,8 +86,8 @@ def _add_gains(left: Array, total: Array, count: int, regularizer: float, monoto
         return
     if last == 1 and not monotone:  # nearly all the work of most fits
         for split in range(count):
-            one, other, own = float(left[0, split]), float(gradient - left[0, split]), left[1, split]
-            gain, norm = _gain(one * one, float(own), other * other, float(weight - own), regularizer)
+            one, other, on_left = float(left[0, split]), float(gradient - left[0, split]), left[1, split]
+            gain, norm = _gain(one * one, float(on_left), other * other, float(weight - on_left), regularizer)
             work[0, split] += gain
             work[1, split] += norm
         return
@@ -183,18 +183,18 @@ def _hand_down(
     """Keep a leaf's sums, perhaps in its parent's place, and turn them into its sibling's."""
     prefer_widest()
     for lane in range(len(left) if keeps or to_sibling else 0):
-        own, above = left[lane], kept[parent, lane, start:]
+        built, above = left[lane], kept[parent, lane, start:]
         if not to_sibling:
             target = kept[leaf, lane, start:]
             for split in range(count):
-                target[split] = own[split]
+                target[split] = built[split]
         elif keeps and leaf == parent:
             for split in range(count):
-                above[split], own[split] = own[split], above[split] - own[split]
+                above[split], built[split] = built[split], above[split] - built[split]
         else:
             if keeps:
                 target = kept[leaf, lane, start:]
                 for split in range(count):
-                    target[split] = own[split]
+                    target[split] = built[split]
             for split in range(count):
-                own[split] = above[split] - own[split]
+                built[split] = above[split] - built[split]

@@ -152,12 +152,12 @@ def _add_tile(
             lanes = u64(narrow.shape[-1])
             for first in range(0, narrow.shape[-1], _VECTOR):
                 for i in range(count):
-                    row, base, own = places[2 * i], u64(places[2 * i + 1]), u64(i) * lanes + u64(first)
+                    row, base, source = places[2 * i], u64(places[2 * i + 1]), u64(i) * lanes + u64(first)
                     c0, c1, c2, c3 = u64(b0[row]), u64(b1[row]), u64(b2[row]), u64(b3[row])
-                    add_vector(h0, (base + c0) * lanes + u64(first), values, own)
-                    add_vector(h1, (base + c1) * lanes + u64(first), values, own)
-                    add_vector(h2, (base + c2) * lanes + u64(first), values, own)
-                    add_vector(h3, (base + c3) * lanes + u64(first), values, own)
+                    add_vector(h0, (base + c0) * lanes + u64(first), values, source)
+                    add_vector(h1, (base + c1) * lanes + u64(first), values, source)
+                    add_vector(h2, (base + c2) * lanes + u64(first), values, source)
+                    add_vector(h3, (base + c3) * lanes + u64(first), values, source)
     for column in range(whole, n_columns):
         b0, h0 = _column(bins, statistics, column), _from_cell(narrow, offsets[column])
         for i in range(count):

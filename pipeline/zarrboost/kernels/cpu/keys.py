@@ -104,9 +104,9 @@ def find_keys(keys: Array, directory: Array, wanted: Array) -> Array:
 def mark_levels(bins: Array, column: int, hashes: Array, levels: Array) -> None:
     """Fill bins from `column` on with whether each row has a level, which is a row of `hashes` and a hash."""
     for level in range(len(levels)):
-        own, wanted, out = hashes[levels[level, 0]], np.uint32(levels[level, 1]), bins[column + level]
+        found, wanted, out = hashes[levels[level, 0]], np.uint32(levels[level, 1]), bins[column + level]
         for row in range(len(out)):
-            out[row] = own[row] == wanted
+            out[row] = found[row] == wanted
 
 
 @kernel

@@ -30,21 +30,21 @@ def add_leaf_sums(
     terms, work = np.empty((last + 1, 2, TILE)), np.empty(4 * TILE, np.int64)
     parts, exponents = np.zeros((last + 1, sums.shape[2], 4), np.int64), np.full((last + 1, 2), -1000)
     for first in range(0, len(leaf), TILE):
-        own, weights = leaf[first : first + TILE], weight[first:]
-        derive(formula, scores, label, first, len(own), terms)
+        leaves, weights = leaf[first : first + TILE], weight[first:]
+        derive(formula, scores, label, first, len(leaves), terms)
         if extra.ndim == 3:
-            _add_class_products(extra, own, terms, label[0, first:], weights, scale)
+            _add_class_products(extra, leaves, terms, label[0, first:], weights, scale)
         for k in range(last):
             for j in range(2):
                 values = terms[k, j]
-                for row in range(len(own)):
+                for row in range(len(leaves)):
                     values[row] *= weights[row]
             if extra.ndim == 4:
-                _add_by_score(extra[k].reshape(-1), own, scores[k, first:], terms[k, 1], scale, work)
-        for row in range(len(own)):
+                _add_by_score(extra[k].reshape(-1), leaves, scores[k, first:], terms[k, 1], scale, work)
+        for row in range(len(leaves)):
             terms[last, 0, row], terms[last, 1, row] = weights[row], weights[row] > 0
         for k in range(last + 1):
-            exact.tally(sums[k], parts[k], exponents[k], terms[k], own, work)
+            exact.tally(sums[k], parts[k], exponents[k], terms[k], leaves, work)
             if (first + TILE) % exact.TALLY_ROWS == 0 or first + TILE >= len(leaf):
                 exact.settle(sums[k], parts[k], exponents[k])
 

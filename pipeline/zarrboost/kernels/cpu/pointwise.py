@@ -28,9 +28,9 @@ _at_point = by_type({kind: kind.at_point for kind in get_args(Formula) if hasatt
 def _derive_points(formula: Formula, scores: Array, label: Array, first: int, count: int, out: Array) -> None:
     prefer_widest()
     for k in range(len(scores)):
-        own, labels, gradient, hessian = scores[k, first:], label[min(k, len(label) - 1), first:], out[k, 0], out[k, 1]
+        raw, labels, gradient, hessian = scores[k, first:], label[min(k, len(label) - 1), first:], out[k, 0], out[k, 1]
         for row in range(count):
-            _, gradient[row], hessian[row] = _at_point(formula, k, own[row], np.float64(labels[row]))
+            _, gradient[row], hessian[row] = _at_point(formula, k, raw[row], np.float64(labels[row]))
 
 
 def _derive_softmax(formula: Formula, scores: Array, label: Array, first: int, count: int, out: Array) -> None:
@@ -68,13 +68,13 @@ def _exponentiate(scores: Array, first: int, count: int, out: Array) -> Array:
     for row in range(count):
         total[row], highest[row] = 0.0, -np.inf
     for k in range(len(scores)):
-        own = scores[k, first:]
+        raw = scores[k, first:]
         for row in range(count):
-            highest[row] = max(highest[row], own[row])
+            highest[row] = max(highest[row], raw[row])
     for k in range(len(scores)):
-        own, shares = scores[k, first:], out[k, 0]
+        raw, shares = scores[k, first:], out[k, 0]
         for row in range(count):
-            shares[row] = exp(own[row] - highest[row])
+            shares[row] = exp(raw[row] - highest[row])
         for row in range(count):
             total[row] += shares[row]
     return total
@@ -83,9 +83,9 @@ def _exponentiate(scores: Array, first: int, count: int, out: Array) -> Array:
 def _add_point_values(formula: Formula, scores: Array, label: Array, out: Array) -> None:
     prefer_widest()
     for k in range(len(scores)):
-        own, labels = scores[k], label[min(k, len(label) - 1)]
+        raw, labels = scores[k], label[min(k, len(label) - 1)]
         for row in range(len(out)):
-            out[row] += _at_point(formula, k, own[row], np.float64(labels[row]))[0]
+            out[row] += _at_point(formula, k, raw[row], np.float64(labels[row]))[0]
 
 
 def _add_softmax_values(formula: Formula, scores: Array, label: Array, out: Array) -> None:

@@ -106,20 +106,20 @@ def draw_terms(
     derivatives, squares, weights = np.empty((last, 2, TILE)), np.empty(TILE), np.empty(TILE)
     uniform, rounded, taken = np.empty((3, TILE)), np.empty((last + 1, TILE), np.float32), np.empty(TILE, np.uint16)
     for first in range(0, len(weight), TILE):
-        own = weight[first : first + TILE]
-        count = len(own)
+        row_weights = weight[first : first + TILE]
+        count = len(row_weights)
         derive(formula, scores, label, first, count, derivatives)
         for row in range(count):
             squares[row] = 0.0
         for k in range(last):
             for row in range(count):
-                term = derivatives[k, 0, row] * own[row]
+                term = derivatives[k, 0, row] * row_weights[row]
                 squares[row] += term * term
         count_magnitudes(magnitudes, squares[:count])
         if sampling.kind == NO_ROWS:
             continue
         _draw_uniforms(sampling.stream, first_row + first, count, uniform)
-        _bootstrap(sampling, squares, own, uniform[0], weights)
+        _bootstrap(sampling, squares, row_weights, uniform[0], weights)
         for k in range(last):
             for row in range(count):
                 term = derivatives[k, 0, row] * weights[row] * sampling.gradient_scale

@@ -43,14 +43,14 @@ def best_split(
         joint = kinds[column] == JOINT
         n_splits = (PRIOR_BINS if joint else starts[column + 1] - starts[column]) - 1
         for prior in range(0 if factors[column] == 0 else PRIORS if joint else 1):
-            own, position = scores[starts[column] + prior * PRIOR_BINS :], ((first_column + column) * 4 + prior) * 256
+            plain, position = scores[starts[column] + prior * PRIOR_BINS :], ((first_column + column) * 4 + prior) * 256
             for split in range(n_splits):
-                noisy[split] = own[split] + noise_scale * quantiles[draw(stream, position + split) & mask]
+                noisy[split] = plain[split] + noise_scale * quantiles[draw(stream, position + split) & mask]
             highest, bin_ = -np.inf, 0
             for split in range(n_splits):
                 if noisy[split] > highest:
                     highest, bin_ = noisy[split], split
-            score = (own[bin_] + noise_scale * quantiles[draw(stream, position + 255) & mask]) * factors[column]
+            score = (plain[bin_] + noise_scale * quantiles[draw(stream, position + 255) & mask]) * factors[column]
             if score > best[0]:
                 best = score, column, prior if joint else -1, bin_
     return best

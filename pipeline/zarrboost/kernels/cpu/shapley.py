@@ -89,12 +89,12 @@ def add_contributions(
             )
             n_leaves = (table_starts[tree + 1] - table_starts[tree]) // n_targets
             for number in range(n_targets):
-                table, own = (
+                table, totals = (
                     tables[table_starts[tree] + number * n_leaves :],
                     sums[targets[target_starts[tree] + number]],
                 )
                 for row in range(count):
-                    own[row] += table[leaf[row]]
+                    totals[row] += table[leaf[row]]
         for row in range(count):
             for column in range(out.shape[1]):
                 out[first + row, column] += sums[column, row]

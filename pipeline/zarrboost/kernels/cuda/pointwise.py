@@ -15,8 +15,8 @@ _KINDS = get_args(Formula)
 
 def loss_arguments(formula: Formula, scores: Array, label: Array) -> tuple[Argument, ...]:
     """What `LOSS_PARAMETERS` stands for. The scores take the place of arrays that the formula does not have."""
-    setting = next((own for own in formula if isinstance(own, float)), 0.0)
-    first, second, *_ = [*(own for own in formula if isinstance(own, np.ndarray)), scores, scores]
+    setting = next((part for part in formula if isinstance(part, float)), 0.0)
+    first, second, *_ = [*(part for part in formula if isinstance(part, np.ndarray)), scores, scores]
     return _KINDS.index(type(formula)), setting, first, second, scores, len(scores), label, len(label)
 
 

@@ -10,6 +10,7 @@ from typing import IO, Any
 import numpy as np
 
 from zarrboost.arrays import Array
+from zarrboost.documents import Document
 from zarrboost.errors import InputError
 from zarrboost.model.ensemble import Model
 from zarrboost.model.formats.checks import checked
@@ -100,14 +101,14 @@ def read(file: IO[bytes]) -> Model:
         return checked(_model_from(document, archive))
 
 
-def _split_to_json(split: Split, tensors: dict[Tensor, int]) -> dict[str, Any]:
+def _split_to_json(split: Split, tensors: dict[Tensor, int]) -> Document:
     if isinstance(split, CtrSplit):
         fields = {name: getattr(split.ctr, name) for name in _CTR_FIELDS}
         return {"table": tensors[split.ctr.tensor], **fields, "border": split.border}
     return dict(vars(split))
 
 
-def _split_from_json(saved: dict[str, Any], tensors: list[Tensor]) -> Any:
+def _split_from_json(saved: Document, tensors: list[Tensor]) -> Any:
     if "table" in saved:
         fields = {name: convert(saved[name]) for name, convert in _CTR_FIELDS.items()}
         return CtrSplit(Ctr(tensors[saved["table"]], **fields), float(saved["border"]))
@@ -116,7 +117,7 @@ def _split_from_json(saved: dict[str, Any], tensors: list[Tensor]) -> Any:
     return FloatSplit(int(saved["feature"]), float(saved["border"]))
 
 
-def _table_to_json(tensor: Tensor, table: CtrTable) -> dict[str, Any]:
+def _table_to_json(tensor: Tensor, table: CtrTable) -> Document:
     return {
         "categories": tensor.categories,
         "floats": [_split_to_json(split, {}) for split in tensor.floats],
@@ -128,7 +129,7 @@ def _table_to_json(tensor: Tensor, table: CtrTable) -> dict[str, Any]:
     }
 
 
-def _table_from_json(saved: dict[str, Any], archive: zipfile.ZipFile, number: int) -> tuple[Tensor, CtrTable]:
+def _table_from_json(saved: Document, archive: zipfile.ZipFile, number: int) -> tuple[Tensor, CtrTable]:
     def array(name: str, *shape: int) -> Array:
         return _array(archive, f"tables/{number}/{name}", _DTYPES[name], saved["keys"], *shape)
 
@@ -146,7 +147,7 @@ def _array(archive: zipfile.ZipFile, name: str, dtype: str, *shape: int) -> Arra
     return array.copy()
 
 
-def _model_from(document: dict[str, Any], archive: zipfile.ZipFile) -> Model:
+def _model_from(document: Document, archive: zipfile.ZipFile) -> Model:
     require_within("trees", len(document["trees"]))
     require_within("category tables", len(document["tables"]))
     schema = Schema.from_json(document["features"])

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, get_type_hints
 
 from zarrboost.errors import ParameterError, suggest
-from zarrboost.params import _SWITCH, Rule, _choice, _require, clean, whole
+from zarrboost.params import SWITCH, Rule, choice, clean, require, whole
 
 
 def _encoding(value: Any) -> str:
@@ -23,7 +23,7 @@ def _encoding(value: Any) -> str:
 def _character(value: Any) -> str:
     if value in ("\\t", "tab"):
         return "\t"
-    return _require(bool(re.fullmatch(r"[\x01-\x7f]", value)) and value not in "\r\n", value)
+    return require(bool(re.fullmatch(r"[\x01-\x7f]", value)) and value not in "\r\n", value)
 
 
 _ENCODING = Rule("the name of a text encoding, such as 'cp1251'", _encoding)
@@ -39,11 +39,11 @@ class CsvOptions:
     delimiter: Annotated[str, Rule("one ASCII character", _character)] = ""
     quote: Annotated[str, _QUOTE] = '"'
     skip_rows: Annotated[int | None, whole(0)] = None
-    skip_totals: Annotated[bool | None, _SWITCH] = None
-    header: Annotated[bool | None, _SWITCH] = None
+    skip_totals: Annotated[bool | None, SWITCH] = None
+    header: Annotated[bool | None, SWITCH] = None
     column_names: Annotated[Sequence[str] | None, _TEXTS] = None
-    trim: Annotated[bool | None, _SWITCH] = None
-    decimal: Annotated[str | None, _choice(".", ",")] = None
+    trim: Annotated[bool | None, SWITCH] = None
+    decimal: Annotated[str | None, choice(".", ",")] = None
     date_format: Annotated[str | None, Rule("a format such as '%d/%m/%Y'", str.strip)] = None
     missing_values: Annotated[Sequence[str], _TEXTS] = ("\\N", "NULL", "#N/A", "<NA>")
     text_columns: Annotated[Sequence[str], _TEXTS] = ()

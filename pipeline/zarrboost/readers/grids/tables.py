@@ -75,7 +75,7 @@ def grid_table(data: Any, request: Request, origin: Location | None = None) -> T
     sizes = {dim: dataset.sizes[dim] for dim in _dimensions(dataset, features, request)}
     if not sizes:
         raise InputError("The variables have no dimensions, so there are no rows. Keep one, as in isel(time=[0]).")
-    coords = {name: own.variable for name, own in dataset.coords.items() if sizes.keys() >= set(own.dims)}
+    coords = {name: coord.variable for name, coord in dataset.coords.items() if sizes.keys() >= set(coord.dims)}
     variables = {
         name: with_plain_times(dataset.variables[name].to_base_variable())
         for name in (*dataset.data_vars, *dataset.coords)
@@ -96,8 +96,8 @@ def table_on_grid(values: Any, grid: Grid, role: str) -> Table:
     """The one column of a DataArray that is passed beside a grid, or of an array of the grid's shape."""
     values = values if hasattr(values, "dims") else xarray().DataArray(values, dims=list(grid.sizes))
     for dim, size in values.sizes.items():
-        own, other = values.indexes.get(dim), grid.coords.indexes.get(dim)
-        if size != grid.sizes.get(dim) or not (own is None or other is None or own.equals(other)):
+        index, other = values.indexes.get(dim), grid.coords.indexes.get(dim)
+        if size != grid.sizes.get(dim) or not (index is None or other is None or index.equals(other)):
             raise InputError(f"The {role} and the grid differ along {dim!r}. Align them, as with xarray.align.")
     return _table({role: decoded(xarray().Dataset({role: values.variable}))[role].variable}, grid, None)
 
@@ -116,7 +116,7 @@ def _dimensions(dataset: Any, features: list[str], request: Request) -> Sequence
     )
     # A variable that spans the grid and is no feature is likely to be the label, whose order the rows had in training.
     others = (dataset[name].dims for name in features if name not in used)
-    return next((own for own in others if set(own) == dims.keys()), tuple(dims))
+    return next((order for order in others if set(order) == dims.keys()), tuple(dims))
 
 
 def _chunk_sizes(variable: Any) -> Mapping[Any, int]:
@@ -152,28 +152,35 @@ def _read_bytes(grid: Grid, variable: Any) -> int:
 
 def _table(variables: Mapping[str, Any], grid: Grid, origin: Location | None) -> Table:
     types = {
-        name: arrow_type(own.dtype if isinstance(own.dtype, np.dtype) else np.dtype(object))
-        for name, own in variables.items()
+        name: arrow_type(variable.dtype if isinstance(variable.dtype, np.dtype) else np.dtype(object))
+        for name, variable in variables.items()
     }
     if not math.prod(grid.shape):
         return Table(types, [], grid=grid)
-    misfits = {name: own.dims for name, own in variables.items() if not grid.sizes.keys() >= set(own.dims)}
-    fitting = {name: own for name, own in variables.items() if name not in misfits}
+    misfits = {
+        name: variable.dims for name, variable in variables.items() if not grid.sizes.keys() >= set(variable.dims)
+    }
+    fitting = {name: variable for name, variable in variables.items() if name not in misfits}
     chunks = dict(zip(grid.sizes, grid.chunks(grid.block_shape)))
     lazy = {
-        name: (own.dims, own.data.rechunk(tuple(chunks[dim] for dim in own.dims), method="tasks").to_delayed())
-        for name, own in fitting.items()
-        if own.chunks is not None
+        name: (
+            variable.dims,
+            variable.data.rechunk(tuple(chunks[dim] for dim in variable.dims), method="tasks").to_delayed(),
+        )
+        for name, variable in fitting.items()
+        if variable.chunks is not None
     }
     pieces = []
     for block in grid.blocks(grid.block_shape):
         index = dict(zip(grid.sizes, block.number))
         parts = {
-            name: own.isel(block.region, missing_dims="ignore") for name, own in fitting.items() if name not in lazy
+            name: variable.isel(block.region, missing_dims="ignore")
+            for name, variable in fitting.items()
+            if name not in lazy
         }
         blocks = {name: (dims, tasks[tuple(index[dim] for dim in dims)]) for name, (dims, tasks) in lazy.items()}
         pieces.append(GridPiece(0, block.n_rows, dict(zip(grid.sizes, block.shape)), parts, blocks, misfits, origin))
     # Dask holds the chunks of every variable at once, while a store's are read one variable after another.
-    chunk_bytes = [_read_bytes(grid, own) for own in fitting.values()]
+    chunk_bytes = [_read_bytes(grid, variable) for variable in fitting.values()]
     read_bytes = 8 * math.prod(grid.block_shape) * (len(fitting) + 1) + (sum if lazy else max)([0, *chunk_bytes])
     return Table(types, pieces, read_bytes=read_bytes, grid=grid)

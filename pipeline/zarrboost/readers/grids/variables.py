@@ -47,9 +47,9 @@ def decoded(dataset: Any) -> Any:
     """With CF attributes applied, lazily."""
     try:
         # decode_cf fails on pandas' own types, which have nothing to decode.
-        own = {name: array for name, array in dataset.data_vars.items() if not isinstance(array.dtype, np.dtype)}
+        extended = {name: array for name, array in dataset.data_vars.items() if not isinstance(array.dtype, np.dtype)}
         return xarray().decode_cf(
-            dataset.assign({name: array.copy(data=np.asarray(array)) for name, array in own.items()})
+            dataset.assign({name: array.copy(data=np.asarray(array)) for name, array in extended.items()})
         )
     except (ValueError, TypeError, OverflowError, ImportError) as error:
         raise InputError(f"Cannot decode the grid's CF attributes: {error}") from error
@@ -85,7 +85,7 @@ def holds_variables(arrays: Mapping[str, Any]) -> bool:
     """Whether the arrays of a Zarr group are a grid, or need decoding, rather than plain columns."""
     names = {name: _dimension_names(array) for name, array in arrays.items()}
     if None in names.values():
-        return len({array.shape for array in arrays.values()}) == 1 and all(own.ndim > 1 for own in arrays.values())
+        return len({array.shape for array in arrays.values()}) == 1 and all(array.ndim > 1 for array in arrays.values())
     return any(
         array.ndim != 1 or names[name] == (name,) or not _CF_ATTRIBUTES.isdisjoint(array.attrs)
         for name, array in arrays.items()
@@ -99,7 +99,7 @@ def group_dataset(group: Any, arrays: Mapping[str, Any]) -> Any:
         import dask.array as da
 
         return xr.Dataset(
-            {name: xr.DataArray(da.from_zarr(own), attrs=dict(own.attrs)) for name, own in arrays.items()}
+            {name: xr.DataArray(da.from_zarr(array), attrs=dict(array.attrs)) for name, array in arrays.items()}
         )
     format_ = group.metadata.zarr_format
     try:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from flatbuffers.table import Table
+from numpy.typing import DTypeLike
 
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
@@ -31,7 +32,7 @@ class _Buffer:
     def __init__(self, content: bytes) -> None:
         self.content, self._unread = content, _MOST_READINGS * len(content)
 
-    def view(self, dtype: Any, count: int, start: int) -> Array:
+    def view(self, dtype: DTypeLike, count: int, start: int) -> Array:
         array = np.frombuffer(self.content, dtype, count, start)
         self._unread -= array.nbytes
         if self._unread < 0:
@@ -53,7 +54,7 @@ class _Record:
         offset = self._offset(field)
         return struct.unpack_from("<" + code, self._table.Bytes, self._table.Pos + offset)[0] if offset else default
 
-    def array(self, field: int, dtype: Any) -> Array:
+    def array(self, field: int, dtype: DTypeLike) -> Array:
         if not (offset := self._offset(field)):
             return np.empty(0, dtype)
         return self._buffer.view(dtype, self._table.VectorLen(offset), self._table.Vector(offset))

@@ -10,15 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zarrboost.arrays import Array
+from zarrboost.documents import Document
 from zarrboost.errors import InputError
-from zarrboost.model.ensemble import Model
+from zarrboost.model.ensemble import ClassLabel, Model
 from zarrboost.model.formats.checks import checked
 from zarrboost.model.limits import MAX_DEPTH, require_within
 from zarrboost.model.schema import CATEGORY, NUMBER, Schema
 from zarrboost.model.splits import FREQUENCIES, MEANS, Ctr, CtrSplit, CtrTable, FloatSplit, OneHotSplit, Split, Tensor
 from zarrboost.model.tree import Tree
-
-Document = dict[str, Any]
 
 _NO_KEY = 2**64 - 1  # marks an empty place in CatBoost's hash tables
 _MOST_GROWTH = 1000  # of a combination's tables, as each takes on the keys of the others
@@ -220,7 +219,7 @@ def _loss_name(saved: Document | None) -> str | None:
     return f"{saved['type']}:{pairs}" if pairs else saved["type"]
 
 
-def _classes(model_info: Document, loss: str | None, dimensions: int) -> list[Any] | None:
+def _classes(model_info: Document, loss: str | None, dimensions: int) -> list[ClassLabel] | None:
     saved = model_info.get("class_params") or model_info.get("multiclass_params") or {}
     if not (loss.partition(":")[0] in _WITH_CLASSES if loss else saved):
         return None

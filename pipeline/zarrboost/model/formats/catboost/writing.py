@@ -9,9 +9,9 @@ from typing import IO
 
 import numpy as np
 
+from zarrboost.documents import Document
 from zarrboost.errors import InputError
 from zarrboost.model.ensemble import Model
-from zarrboost.model.formats.catboost.reading import Document
 from zarrboost.model.schema import CATEGORY, NUMBER
 from zarrboost.model.splits import BY_CLASS, FREQUENCIES, MEANS, Ctr, CtrSplit, FloatSplit, OneHotSplit, Split, Tensor
 from zarrboost.model.tree import Tree
