@@ -1,102 +1,137 @@
-"""From Parquet to a model on local workers, beside xgboost.dask and lightgbm.dask; and the cost of a round."""
+"""From Parquet to a model on local workers, beside as many threads in one process, xgboost.dask and lightgbm.dask."""
 
 from __future__ import annotations
 
 import argparse
-import importlib
 import tempfile
 import time
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any, NamedTuple
 
-import numpy as np
+import pandas as pd
 
 import tables
 from libraries import Settings, held_out_loss, lightgbm_parameters, xgboost_parameters
-from processes import compare, in_new_process
+from processes import compare, in_new_process, load_library
 
 
-def load(module: str) -> None:
-    importlib.import_module(module)
+class Contestant(NamedTuple):
+    library: str = "zarrboost"
+    threads_per_worker: int = 1  # 0 for no cluster
+    rounds: str = "auto"
 
 
-def train(library: str, path: Path, options: argparse.Namespace) -> dict[str, float]:
-    import dask.dataframe as dd
-    import pandas as pd
-    from distributed import Client
-
-    settings = Settings(2, options.trees, 6, 0.1, threads=1)
-    X_test, y_test = next(tables.synthetic_blocks(100_000, 50, 2, seed=1))
-    X_test = pd.DataFrame(X_test).add_prefix("f")
-    with Client(n_workers=options.workers, threads_per_worker=1, dashboard_address=None, host="127.0.0.1") as client:
-        module = "zarrboost.api.training" if library == "zarrboost" else f"{library}.dask"
-        load(module)
-        client.run(load, module)
-        start = time.perf_counter()
-        if library != "zarrboost":  # both hold the table in memory, and need X and y in the same partitions
-            frame = dd.read_parquet(path).persist()
-            X, y = frame.drop(columns="y"), frame["y"]
-        if library == "zarrboost":
-            import zarrboost as zb
-
-            model = zb.ZarrBoostClassifier(iterations=settings.trees, learning_rate=settings.learning_rate, verbose=0)
-            predict = model.fit(path, "y").predict_proba
-        elif library == "xgboost":
-            from xgboost import dask as xgb
-
-            matrix = xgb.DaskQuantileDMatrix(client, X, y, max_bin=255)
-            predict = xgb.train(client, xgboost_parameters(settings), matrix, settings.trees)["booster"].inplace_predict
-        else:
-            from lightgbm.dask import DaskLGBMClassifier
-
-            model = DaskLGBMClassifier(client=client, n_estimators=settings.trees, **lightgbm_parameters(settings))
-            predict = model.fit(X, y).to_local().predict_proba
-        return {"fit s": time.perf_counter() - start, "held-out": held_out_loss(2, y_test, predict(X_test))}
+class Case(NamedTuple):
+    table: int | str  # the rows of a generated one, or the name of a real one
+    trees: int
+    contestants: tuple[str, ...]
 
 
-def round_cost(partitions: int) -> str:
-    """With so few rows, a round is all overhead. The workers' threads stand in for a cluster's."""
-    import psutil
-    from distributed import Client
+CONTESTANTS = {
+    "threads": Contestant(threads_per_worker=0),
+    "workers": Contestant(),
+    "16-thread workers": Contestant(threads_per_worker=16),
+    "graph": Contestant(rounds="graph"),
+    "xgboost": Contestant("xgboost.dask"),
+    "lightgbm": Contestant("lightgbm.dask"),
+}
+CASES = {
+    "floats": Case(1_000_000, 100, ("threads", "workers", "16-thread workers", "graph")),
+    "flights": Case("flights", 100, ("threads", "workers")),
+    "fremtpl": Case("fremtpl", 100, ("threads", "workers")),
+    "peers": Case(1_000_000, 300, ("workers", "xgboost", "lightgbm")),
+    "peers-large": Case(5_000_000, 300, ("workers", "xgboost", "lightgbm")),
+}
 
+
+def fit_ours(contestant: Contestant, path: Path, settings: Settings) -> Callable[[Any], Any]:
     import zarrboost as zb
 
-    class Meter:
-        def after_iteration(self, *info: object) -> bool:
-            readings.append((time.perf_counter(), time.process_time(), psutil.net_io_counters().bytes_sent))
-            return True
+    model = (zb.ZarrBoostClassifier if settings.classes else zb.ZarrBoostRegressor)(
+        iterations=settings.trees,
+        learning_rate=settings.learning_rate,
+        thread_count=settings.threads,
+        rounds=contestant.rounds,
+        verbose=0,
+    ).fit(path, "y")
+    return model.predict_proba if settings.classes else model.predict
 
-    readings: list[tuple[float, float, int]] = []
-    data = tables.synthetic(20_000, 50, 2)
-    with Client(n_workers=2, threads_per_worker=partitions // 2, dashboard_address=None, memory_limit=0):
-        # Threads that were short of memory would share the columns, in place of the rows.
-        model = zb.ZarrBoostClassifier(iterations=12, memory_limit="1TB", verbose=0)
-        report = model.fit(data.X, data.y, callbacks=[Meter()])._report
-    assert report.tasks.total() == partitions * report.rounds
-    wall, driver, sent = np.median(np.diff(readings[:-1], axis=0), axis=0) / 7  # six levels, and the leaves
-    return (
-        f"{partitions:4} partitions: {wall * 1e3:6.0f} ms a round, {driver * 1e3:5.0f} ms of CPU in the driver and "
-        f"scheduler, {sent / 1e6:6.1f} MB sent by all processes"
-    )
+
+def fit_peer(contestant: Contestant, path: Path, settings: Settings) -> Callable[[Any], Any]:
+    """Both hold the table in memory, and need X and y in the same partitions."""
+    import dask.dataframe as dd
+    from distributed import get_client
+
+    client, frame = get_client(), dd.read_parquet(path).persist()
+    X, y = frame.drop(columns="y"), frame["y"]
+    if contestant.library == "xgboost.dask":
+        from xgboost import dask as xgb
+
+        matrix = xgb.DaskQuantileDMatrix(client, X, y, max_bin=255)
+        return xgb.train(client, xgboost_parameters(settings), matrix, settings.trees)["booster"].inplace_predict
+    from lightgbm.dask import DaskLGBMClassifier
+
+    model = DaskLGBMClassifier(client=client, n_estimators=settings.trees, **lightgbm_parameters(settings))
+    return model.fit(X, y).to_local().predict_proba
+
+
+def measure(contestant: Contestant, folder: Path, classes: int, trees: int, workers: int) -> dict[str, float]:
+    settings = Settings(classes, trees, 6, 0.1, threads=workers if contestant.library == "zarrboost" else 1)
+    held_out = pd.read_parquet(folder / "held-out.parquet")
+    labels = held_out.pop("y").to_numpy()
+    with ExitStack() as stack:
+        if contestant.threads_per_worker:
+            from distributed import Client
+
+            size = {"n_workers": workers, "threads_per_worker": contestant.threads_per_worker}
+            client = stack.enter_context(Client(**size, dashboard_address=None, host="127.0.0.1"))
+            client.run(load_library, contestant.library)
+        load_library(contestant.library)
+        start = time.perf_counter()
+        predict = (fit_ours if contestant.library == "zarrboost" else fit_peer)(contestant, folder / "table", settings)
+        return {"fit s": time.perf_counter() - start, "held-out": held_out_loss(classes, labels, predict(held_out))}
+
+
+def write(table: int | str, folder: Path, options: argparse.Namespace) -> int:
+    """The training and the held-out rows. Returns the number of classes."""
+    if isinstance(table, int):
+        tables.write_parquet(folder / "table", int(table * options.scale), 50, 2)
+        X, y = next(tables.synthetic_blocks(100_000, 50, 2, seed=1))
+        pd.DataFrame(X).add_prefix("f").assign(y=y).to_parquet(folder / "held-out.parquet")
+        return 2
+    data = tables.real(options.data, table)
+    (folder / "table").mkdir()
+    data.X.assign(y=data.y).to_parquet(folder / "table/rows.parquet")
+    data.X_test.assign(y=data.y_test).to_parquet(folder / "held-out.parquet")
+    return 2 if len(set(data.y)) == 2 else 0
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=5_000_000)
-    parser.add_argument("--trees", type=int, default=100)
+    parser.add_argument("cases", nargs="*", default=["floats"], help=f"of {', '.join(CASES)}")
+    parser.add_argument("--contestants", nargs="+", choices=CONTESTANTS, help="in place of the case's own")
+    parser.add_argument("--trees", type=int, help="in place of the case's own")
+    parser.add_argument("--scale", type=float, default=1.0, help="a factor on the rows of generated tables")
+    parser.add_argument("--data", type=Path, help="the folder with the real tables' NAME.{train,test}.parquet")
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--libraries", nargs="+", default=["zarrboost", "xgboost", "lightgbm"])
-    parser.add_argument("--partitions", type=int, nargs="+", help="measure a round with this many, instead")
     options = parser.parse_args()
-    if options.partitions:
-        for partitions in options.partitions:
-            print(in_new_process(round_cost, partitions), flush=True)
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "table")
-        tables.write_parquet(path, options.rows, 50, 2)
-        calls = {library: (train, library, path, options) for library in options.libraries}
-        compare(f"{options.rows:,} rows from Parquet on {options.workers} workers", calls, options.repeats)
+    for name in options.cases:
+        if name not in CASES or (isinstance(CASES[name].table, str) and options.data is None):
+            parser.error(f"{name} is no case, or is a real table and needs --data")
+    for name in options.cases:
+        table, trees, contestants = CASES[name]
+        with tempfile.TemporaryDirectory() as temporary:
+            folder, trees = Path(temporary), options.trees or trees
+            classes = write(table, folder, options)
+            in_new_process(measure, CONTESTANTS["threads"], folder, classes, 2, options.workers)  # compiles
+            calls = {
+                contestant: (measure, CONTESTANTS[contestant], folder, classes, trees, options.workers)
+                for contestant in options.contestants or contestants
+            }
+            compare(f"{name}: {trees} trees from Parquet, {options.workers} workers or threads", calls, options.repeats)
 
 
 if __name__ == "__main__":

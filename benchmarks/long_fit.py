@@ -34,7 +34,7 @@ class Meter:
                 f"tasks, caller {megabytes()} MB, workers {list(self.client.run(megabytes).values())} MB",
                 flush=True,
             )
-        if info.iteration == self.trees:
+        if info.iteration == self.trees - 1:
             os.kill(next(iter(self.client.run(os.getpid).values())), signal.SIGKILL)
 
 
@@ -46,9 +46,9 @@ def main() -> None:
     data = tables.synthetic(options.rows, 50, 2)
     with Client(n_workers=2, threads_per_worker=1, dashboard_address=None) as client:
         meter = Meter(client, options.trees)
-        zb.ZarrBoostClassifier(iterations=options.trees + 2, verbose=0).fit(data.X, data.y, callbacks=[meter])
-    before, lost = meter.ticks[options.trees - 1] - meter.ticks[0], meter.ticks[-1] - meter.ticks[options.trees - 1]
-    print(f"{options.trees} trees took {before:.0f} s, and two more after a worker was killed {lost:.1f} s")
+        zb.ZarrBoostClassifier(iterations=options.trees + 1, verbose=0).fit(data.X, data.y, callbacks=[meter])
+    before, lost = meter.ticks[-3] - meter.ticks[0], meter.ticks[-1] - meter.ticks[-3]
+    print(f"{options.trees - 1} trees took {before:.0f} s, and two more after a worker was killed {lost:.1f} s")
 
 
 if __name__ == "__main__":

@@ -57,3 +57,5 @@ def load_library(name: str) -> None:
     if name == "zarrboost":  # which imports its parts as they are first used
         importlib.import_module("dask.array")
         _ = module.ZarrBoostRegressor, module.cv
+        if "distributed" in sys.modules:
+            importlib.import_module("zarrboost.engine.dask")

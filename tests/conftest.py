@@ -27,6 +27,11 @@ def client(_three_workers):
         yield client
 
 
+@pytest.fixture(params=["direct", "graph"])
+def rounds(request):
+    return request.param
+
+
 @pytest.fixture
 def many_blocks(monkeypatch):
     """Treat a small table as a large one: rows for every thread, small blocks, and rounds through Dask."""

@@ -200,6 +200,12 @@ class Params:
     work_dir: str | None = _param(
         None, _FOLDER, "A local folder for what does not fit in memory. Temporary unless given.", shapes_model=False
     )
+    rounds: str = _param(
+        "auto",
+        choice("auto", "graph", "direct"),
+        "How a round travels on a cluster: by direct calls or through the task graph. Both give one model.",
+        shapes_model=False,
+    )
     checkpoint_dir: str | None = _param(
         None, _FOLDER, "A folder or URL for checkpoints. The same job then resumes from its own.", shapes_model=False
     )

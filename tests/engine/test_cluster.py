@@ -7,15 +7,16 @@ import pytest
 from distributed.core import Status
 from numpy.testing import assert_array_equal
 
-from support import LOSSES, estimator, fitted, raw, table
-from zarrboost.engine import cache, cluster
+from support import estimator, fitted, raw, table
+from zarrboost.engine import cache
+from zarrboost.engine.workers import cluster
 from zarrboost.kernels.cpu import scoring
 from zarrboost.train import fit, plan
 
 
-@pytest.mark.parametrize("keeps_parents", [True, False], ids=["scored by the caller", "scored on the workers"])
-@pytest.mark.parametrize("loss", LOSSES)
-def test_groups_of_columns_and_a_cache_on_disk(loss, keeps_parents, monkeypatch, tmp_path, request):
+@pytest.mark.parametrize("keeps_parents", [True, False], ids=["scored by the leader", "scored on the workers"])
+@pytest.mark.parametrize("loss", ["Logloss", "MultiClass"])
+def test_groups_of_columns_and_a_cache_on_disk(loss, keeps_parents, rounds, monkeypatch, tmp_path, request):
     def starved(executor, n_rows, n_bins, *more, **keywords):
         usual = plan.make_plan(executor, n_rows, n_bins, *more, **keywords)
         groups = plan._groups(n_bins, 900, 1)
@@ -27,13 +28,13 @@ def test_groups_of_columns_and_a_cache_on_disk(loss, keeps_parents, monkeypatch,
     request.getfixturevalue("client")
     monkeypatch.setattr(fit, "make_plan", starved)
     monkeypatch.setattr(scoring, "best_split", lambda *given: scored_here.append(1) or best_split(*given))
-    model = fitted(loss, frame, iterations=3, work_dir=tmp_path)
-    assert bool(scored_here) == keeps_parents
+    model = fitted(loss, frame, iterations=3, work_dir=tmp_path, rounds=rounds)
+    assert bool(scored_here) == (keeps_parents and rounds == "graph")
     assert model._report.bytes_on_disk > 0 and len(model._report.tasks) == 3 and not list(tmp_path.iterdir())
     assert_array_equal(raw(model, frame), expected)
 
 
-def test_a_round_that_never_succeeds_ends_the_fit(client):
+def test_a_round_that_never_succeeds_ends_the_fit(client, rounds):
     def lose_the_rows(self, *arguments):
         raise cache.CacheMiss
 
@@ -43,12 +44,12 @@ def test_a_round_that_never_succeeds_ends_the_fit(client):
     client.run(break_rounds)
     try:
         with pytest.raises(RuntimeError, match="interrupted 12 times in a row"):
-            fitted("RMSE", table())
+            fitted("RMSE", table(), rounds=rounds)
     finally:
         client.run(lambda: setattr(cache.Visit, "states", cache.Visit.usual))
 
 
-def test_a_worker_that_stays_paused_ends_the_fit(client, monkeypatch):
+def test_a_worker_that_stays_paused_ends_the_fit(client, rounds, monkeypatch):
     def set_paused(paused, dask_worker):
         dask_worker.memory_manager.memory_pause_fraction = False if paused else 0.8
         dask_worker.status = Status.paused if paused else Status.running
@@ -61,7 +62,7 @@ def test_a_worker_that_stays_paused_ends_the_fit(client, monkeypatch):
     monkeypatch.setattr(cluster, "_PAUSED_SECONDS", 1)
     try:
         with pytest.raises(RuntimeError, match=f"{worker} has been paused for lack of memory"):
-            estimator().fit(table(), "y", callbacks=[Pausing()])
+            estimator(rounds=rounds).fit(table(), "y", callbacks=[Pausing()])
     finally:
         client.run(set_paused, False)
 

@@ -1,6 +1,6 @@
 """One executor runs every reduction and map, as graphs that a Dask user would expect."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import dask
@@ -13,8 +13,8 @@ import zarrboost as zb
 from support import fitted, table
 from zarrboost.engine import graph
 from zarrboost.engine.current import current_executor
+from zarrboost.engine.fit_cache import RoundSettings
 from zarrboost.engine.reduction import Sum, add_up
-from zarrboost.engine.rounds import RoundSettings
 
 
 @dataclass
@@ -69,6 +69,8 @@ class Listing(Sum):
 @pytest.mark.parametrize("count", [0, 1, 8, 9, 70])
 def test_reductions_and_maps_keep_the_order_of_the_spans(count, executor, by_value):
     assert executor.reduce(Listing(), lambda span: span.rows, spans(count)) == tuple(range(3 * count))
+    in_waves = replace(executor, in_waves=True)
+    assert in_waves.reduce(Listing(), lambda span: span.rows, spans(count)) == tuple(range(3 * count))
     for streaming in False, True:
         firsts = executor.map("first", lambda span: span.rows[0], spans(count), streaming=streaming)
         assert list(firsts) == list(range(0, 3 * count, 3))
@@ -106,13 +108,13 @@ def test_the_main_sums_are_map_blocks_and_a_tree_reduction(monkeypatch, tmp_path
         return tree_reduce(self, summaries)
 
     monkeypatch.setattr(graph.Reducer, "tree_reduce", noting)
-    monkeypatch.setattr("zarrboost.engine.placement._SUMMARIES_FOR_THE_DRIVER", 0)
     request.getfixturevalue("client")
     lazy = dd.from_pandas(table(), npartitions=3)
-    fitted("RMSE", zb.quantize(lazy, tmp_path / "pool.zarr", label="y", weight="w"), iterations=1).leaf_statistics(lazy)
+    pool = zb.quantize(lazy, tmp_path / "pool.zarr", label="y", weight="w")
+    fitted("RMSE", pool, iterations=1, rounds="graph").leaf_statistics(lazy)
     assert mapped >= {"survey", "quantize", "histogram", "leaves", "leaf"}
 
 
 def test_rounds_over_no_rows_are_an_error():
     with pytest.raises(RuntimeError, match="no rows"):
-        current_executor(2).cache([], RoundSettings(0, None, 2, False))
+        current_executor(2).cache([], RoundSettings(0, None, 2, False, "auto", 1), None)

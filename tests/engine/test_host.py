@@ -1,5 +1,6 @@
 """We leave the process as we found it, and notice when a library changes what we use of its insides."""
 
+import os
 import platform
 import subprocess
 import sys
@@ -13,7 +14,8 @@ import pyarrow as pa
 import pytest
 
 from support import fitted, table, wait_until
-from zarrboost.engine import dask_internals, host
+from zarrboost.engine import host
+from zarrboost.engine.workers import dask_internals
 
 _ALLOCATING = """
 import resource, sys, numpy as np, pandas as pd, zarrboost as zb
@@ -37,6 +39,27 @@ def test_the_users_large_arrays_still_reuse_their_pages(tmp_path):
         for mode in ("nothing", "job")
     )
     assert after <= without + 100
+
+
+_UNDER_A_NANNY = """
+import resource, sys, numpy as np
+from zarrboost.engine import host
+reserve = host.reserve_heap() if sys.argv[1] == "reserve" else None
+for _ in range(2):
+    before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+    np.ones(1 << 20, np.uint8)
+print(resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before)
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc has the setting")
+def test_a_reserve_spares_temporaries_their_fresh_pages():
+    environment = os.environ | {"MALLOC_TRIM_THRESHOLD_": "65536"}
+    without, with_it = (
+        int(subprocess.check_output([sys.executable, "-c", _UNDER_A_NANNY, mode], env=environment))
+        for mode in ("nothing", "reserve")
+    )
+    assert with_it < 10 < without
 
 
 def test_arrows_pool_is_borrowed_until_the_last_reader_ends():
@@ -91,7 +114,7 @@ def test_a_worker_tells_when_a_task_is_forgotten(client):
         return any(client.run(lambda: vars(sys).pop("forgotten", False)).values())
 
     future = client.submit(watch, b"watched", key="watched")
-    assert dask_internals.start_gathering(client, [future], None).result(30) == [None]
+    assert dask_internals.start(client, lambda: client.gather([future])).result(30) == [None]
     assert not told()
     future.release()
     wait_until(told, 30)

@@ -71,7 +71,7 @@ def reading(small, path):
     dataset = Dataset(zb.Pool(path, "y"), executor)
     before = start_measuring()
     read(dataset)
-    return dataset.reading.read_bytes + host._MOST_GROWTH, size("VmHWM") - before
+    return dataset.task_bytes + dataset.reading.slack, size("VmHWM") - before
 
 
 @pytest.mark.parametrize(

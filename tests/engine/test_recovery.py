@@ -1,9 +1,12 @@
 """Workers that come and go, and callers that die."""
 
+import copy
 import os
 import signal
 import subprocess
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import dask.dataframe as dd
@@ -15,7 +18,12 @@ import zarrboost as zb
 from support import estimator, fitted, raw, table, wait_until
 from zarrboost import errors
 from zarrboost.engine import cache
-from zarrboost.engine.placement import ClusterRounds, assign
+from zarrboost.engine.fit_cache import RoundSettings
+from zarrboost.engine.workers import cluster as watching
+from zarrboost.engine.workers.assigning import assign
+from zarrboost.engine.workers.routes import Router
+from zarrboost.train import ledger
+from zarrboost.train.lead import Lead
 
 FRAME, HELD_OUT = table("Logloss", 12_000, categories=True), table("Logloss", 900, seed=1, categories=True)
 
@@ -28,30 +36,45 @@ class At:
         self.acts.get(info.iteration, int)()
 
 
-def train(data=FRAME, acts=None, iterations=12):
-    model = estimator("Logloss", iterations=iterations, depth=3, use_best_model=False)
+def train(data=FRAME, acts=None, iterations=12, rounds="auto"):
+    model = estimator("Logloss", iterations=iterations, depth=3, rounds=rounds, use_best_model=False)
     return model.fit(data, "y", sample_weight="w", eval_set=HELD_OUT, callbacks=[At(acts or {})])
 
 
-def kill_a_worker(client):
-    os.kill(next(iter(client.run(os.getpid).values())), signal.SIGKILL)
+def kill_a_worker(client, worker=None, number=signal.SIGKILL):
+    pids = client.run(os.getpid)
+    os.kill(pid := pids[worker or min(pids)], number)
+    return pid
+
+
+@pytest.fixture
+def shares(monkeypatch):
+    """The workers that have rows just now, the lead first."""
+
+    def noting(self, given):
+        place(self, given)
+        found[:] = [share.worker for share in self._shares]
+
+    found, place = [], Router.place
+    monkeypatch.setattr(Router, "place", noting)
+    return found
 
 
 def small_cluster(n_workers):
     return LocalCluster(n_workers=n_workers, threads_per_worker=1, dashboard_address=None, memory_limit="2GB")
 
 
-@pytest.mark.parametrize("lazy", [False, True])
-def test_workers_are_killed_added_and_retired(lazy, monkeypatch):
+@pytest.mark.parametrize(("lazy", "rounds"), [(False, "graph"), (True, "direct")])
+def test_workers_are_killed_added_and_retired(lazy, rounds, shares, monkeypatch):
     expected = train()
     with small_cluster(2) as cluster, Client(cluster) as client:
-        gather, to_hit, added = ClusterRounds._gather, ["count-keys", "translate-keys"], set()
+        ask, to_hit, added = Router.ask, [Lead.size_combinations, Lead.model_tables], set()
 
-        def killing_in_flight(self, futures, workers):
-            if to_hit and to_hit[0] in str(futures[0].key):
+        def killing_the_lead(self, log, applied, request):
+            if to_hit and to_hit[0] in getattr(request, "args", ()):
                 del to_hit[0]
-                kill_a_worker(client)
-            return gather(self, futures, workers)
+                kill_a_worker(client, shares[0])
+            return ask(self, log, applied, request)
 
         def add():
             client.wait_for_workers(2)
@@ -60,12 +83,55 @@ def test_workers_are_killed_added_and_retired(lazy, monkeypatch):
             client.wait_for_workers(3)
             added.update(set(client.nthreads()) - before)
 
-        monkeypatch.setattr(ClusterRounds, "_gather", killing_in_flight)
-        acts = {3: lambda: kill_a_worker(client), 5: add, 10: lambda: client.retire_workers(list(added))}
-        model = train(dd.from_pandas(FRAME, npartitions=5) if lazy else FRAME, acts)
+        monkeypatch.setattr(Router, "ask", killing_the_lead)
+        acts = {3: lambda: kill_a_worker(client, shares[-1]), 5: add, 10: lambda: client.retire_workers(list(added))}
+        model = train(
+            dd.from_pandas(FRAME, npartitions=5).map_partitions(copy.copy) if lazy else FRAME, acts, 12, rounds
+        )
         assert not to_hit and model._report.rebuilt and model._report.moved and model._report.tasks[added.pop()] > 0
     assert_array_equal(raw(model, HELD_OUT), raw(expected, HELD_OUT))
     assert model.evals_result_ == expected.evals_result_
+
+
+def test_lost_rows_go_on_from_scores_that_were_kept_elsewhere(rounds, shares, monkeypatch):
+    def lose_both():
+        for pid in client.run(os.getpid).values():
+            os.kill(pid, signal.SIGKILL)
+
+    def noting(self, *arguments):
+        replayed[len(replayed) + 1] = self._cache.report.replayed
+        return add(self, *arguments)
+
+    expected, replayed, add = train(iterations=24), {}, ledger.Ledger.add
+    monkeypatch.setattr(ledger, "_TREES_BETWEEN_COPIES", 5)
+    monkeypatch.setattr(ledger.Ledger, "add", noting)
+    monkeypatch.setattr("zarrboost.train.fit.RoundSettings", lambda *given: RoundSettings(*given[:-1], 9000))
+    with small_cluster(2) as cluster, Client(cluster) as client:
+        acts = {12: lambda: kill_a_worker(client, shares[0]), 15: lambda: client.wait_for_workers(2), 21: lose_both}
+        model = train(acts=acts, iterations=24, rounds=rounds)
+    assert replayed[12] == 0 and 0 < replayed[20] <= 5 + 1 and replayed[24] > 20
+    assert_array_equal(raw(model, HELD_OUT), raw(expected, HELD_OUT))
+    assert model.evals_result_ == expected.evals_result_
+
+
+def test_a_worker_that_is_stopped_is_left_out_until_it_goes_on(rounds, client, shares, monkeypatch):
+    def stop(place):
+        stopped.append(kill_a_worker(client, shares[place], signal.SIGSTOP))
+
+    def go_on():
+        assert len(shares) == 2
+        os.kill(stopped.pop(), signal.SIGCONT)
+        time.sleep(1.5)
+
+    stopped, expected = [], train()
+    monkeypatch.setattr(watching, "_SILENT_SECONDS", 4)
+    try:
+        model = train(acts={2: lambda: stop(-1), 4: go_on, 6: lambda: stop(0), 8: go_on}, rounds=rounds)
+    finally:
+        for pid in stopped:
+            os.kill(pid, signal.SIGCONT)
+    assert len(shares) == 3 and model._report.route == rounds
+    assert_array_equal(raw(model, HELD_OUT), raw(expected, HELD_OUT))
 
 
 def test_a_worker_dies_during_quantization_and_during_prediction(tmp_path):
@@ -85,11 +151,11 @@ def test_a_worker_dies_during_quantization_and_during_prediction(tmp_path):
     assert (tmp_path / "first").exists() and (tmp_path / "second").exists()
 
 
-def test_an_adaptive_cluster_starts_from_nothing():
+def test_an_adaptive_cluster_starts_from_nothing(rounds):
     expected = raw(fitted("RMSE", table()), table())
     with small_cluster(0) as cluster, Client(cluster):
         cluster.adapt(minimum=0, maximum=2)
-        assert_array_equal(raw(fitted("RMSE", table()), table()), expected)
+        assert_array_equal(raw(fitted("RMSE", table(), rounds=rounds), table()), expected)
 
 
 def test_only_as_many_spans_move_as_must():
@@ -97,11 +163,13 @@ def test_only_as_many_spans_move_as_must():
     after = assign([1] * 12, {"a": 1, "b": 1, "c": 2}, before)
     assert sorted(after.values()) == list("aaabbbcccccc")
     assert all(after[span] in (before[span], "c") for span in range(12))
+    assert assign([1] * 12, {"a": 1, "b": 1, "c": 2}, before, fixed=range(12)) == before
 
 
-def test_several_fits_at_once_from_threads_and_from_tasks(request):
+def test_several_fits_at_once_from_threads_and_from_tasks(rounds, request):
     def job(seed):
-        return raw(fitted("RMSE", dd.from_pandas(table(), npartitions=2), iterations=3, random_seed=seed), table())
+        lazy = dd.from_pandas(table(), npartitions=2)
+        return raw(fitted("RMSE", lazy, iterations=3, random_seed=seed, rounds=rounds), table())
 
     expected = [job(seed) for seed in range(4)]
     client = request.getfixturevalue("client")
@@ -111,18 +179,30 @@ def test_several_fits_at_once_from_threads_and_from_tasks(request):
     assert not any(client.run(lambda: len(cache._fits)).values())
 
 
-def test_workers_hold_nothing_after_a_failed_fit_or_a_killed_caller(client):
+def test_workers_hold_nothing_after_a_failed_fit_or_a_killed_caller(client, rounds, request):
+    def held(dask_worker):
+        threads = [thread for thread in threading.enumerate() if thread.name.startswith("zarrboost")]
+        return len(cache._fits) + len(threads) + sum("zarrboost" in name for name in dask_worker.handlers)
+
     def nothing_held():
-        return not any(client.run(lambda: len(cache._fits)).values()) and not client.run_on_scheduler(
+        return not any(client.run(held).values()) and not client.run_on_scheduler(
             lambda dask_scheduler: len(dask_scheduler.tasks)
         )
 
     with pytest.raises(ZeroDivisionError):
-        train(acts={1: lambda: 1 / 0})
+        train(acts={1: lambda: 1 / 0}, rounds=rounds)
+    wait_until(nothing_held)
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, usual))
+    with pytest.raises(KeyboardInterrupt):  # in the middle of some round
+        train(
+            acts={2: threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start}, iterations=2000, rounds=rounds
+        )
     wait_until(nothing_held)
     code = (
         "import sys, numpy, distributed, zarrboost; client = distributed.Client(sys.argv[1]);"
-        "X = numpy.random.rand(999, 3); zarrboost.ZarrBoostRegressor(iterations=10**6, verbose=0).fit(X, X[:, 0])"
+        "X = numpy.random.rand(999, 3);"
+        f"zarrboost.ZarrBoostRegressor(iterations=10**6, verbose=0, rounds={rounds!r}).fit(X, X[:, 0])"
     )
     with subprocess.Popen([sys.executable, "-c", code, client.scheduler.address]) as caller:
         try:

@@ -97,7 +97,7 @@ def benchmark(arguments):
     [
         ("train.py --scale 0.005", 4),
         pytest.param("external.py --rows 10000", 3, marks=pytest.mark.slow),
-        pytest.param("cluster.py --rows 200000", 3, marks=pytest.mark.slow),
+        pytest.param("cluster.py peers --scale 0.2", 3, marks=pytest.mark.slow),
     ],
 )
 def test_every_library_in_a_tiny_benchmark_learns(arguments, n_rows):

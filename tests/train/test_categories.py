@@ -272,7 +272,7 @@ def test_passes_over_the_source_do_not_grow_with_the_categories():
         estimator(iterations=2).fit(X, np.arange(2000.0), cat_features=range(n_categories))
         return next(counter)
 
-    assert reads(1) == reads(12) == 2
+    assert reads(1) == reads(12) == 1
 
 
 def test_joint_codes_hold_the_bins_of_every_history():

@@ -27,7 +27,7 @@ def test_resumed_from_a_checkpoint(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", recorded.ON_A_CLUSTER)
-def test_on_a_cluster(name, tmp_path, client):
-    model = recorded.CASES[name](tmp_path, wrap=partial(dd.from_pandas, npartitions=4))
-    assert len(model._report.tasks) == 3
+def test_on_a_cluster(name, tmp_path, client, rounds):
+    model = recorded.CASES[name](tmp_path, wrap=partial(dd.from_pandas, npartitions=4), rounds=rounds)
+    assert len(model._report.tasks) == 3 and model._report.route == rounds
     assert recorded.digest(model, tmp_path) == EXPECTED["models"][name]

@@ -67,10 +67,12 @@ class Ladder:
 
 
 class LadderGrower(SymmetricGrower):
-    def finish_tree(self):
-        return Ladder(super().finish_tree().cuts)
+    def grow(self, *arguments):
+        shape, metrics = super().grow(*arguments)
+        return Ladder(shape.cuts), metrics
 
-    def restore(self, saved):
+    @staticmethod
+    def restore(saved):
         return Ladder(tuple(Cut(*cut) for cut in saved))
 
 

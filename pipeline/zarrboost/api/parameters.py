@@ -72,6 +72,7 @@ class Parameters(BaseEstimator):
         gpu_ram_part: float = 0.95,
         memory_limit: int | str | None = None,
         work_dir: Path | None = None,
+        rounds: str = "auto",
         checkpoint_dir: Path | None = None,
         checkpoint_every: int | None = None,
         verbose: bool | int | None = None,
@@ -173,6 +174,8 @@ class Parameters(BaseEstimator):
             The most memory per process, such as 1GB.
         work_dir
             A local folder for what does not fit in memory. Temporary unless given.
+        rounds
+            How a round travels on a cluster: by direct calls or through the task graph. Both give one model.
         checkpoint_dir
             A folder or URL for checkpoints. The same job then resumes from its own.
         checkpoint_every
@@ -255,6 +258,7 @@ class Parameters(BaseEstimator):
         self.gpu_ram_part = gpu_ram_part
         self.memory_limit = memory_limit
         self.work_dir = work_dir
+        self.rounds = rounds
         self.checkpoint_dir = checkpoint_dir
         self.checkpoint_every = checkpoint_every
         self.verbose = verbose

@@ -46,6 +46,11 @@ class Budget:
         """Bytes for data, in tasks and in the cache."""
         return self.ceiling - INTERPRETER
 
+    @property
+    def slack(self) -> int:
+        """The free memory that a process may hold while it reads."""
+        return min(max(self.room // 16, 16 * MB), 256 * MB)
+
     def affords(self, task_bytes: int) -> bool:
         """Whether every thread may take this much, with as much again left over."""
         return 2 * self.threads * task_bytes <= self.room

@@ -10,27 +10,38 @@ from __future__ import annotations
 import threading
 from abc import ABC, abstractmethod
 from collections import Counter, deque
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar, cast
 
+from zarrboost.arrays import Array
 from zarrboost.engine import host
-from zarrboost.engine.arena import Arena
+from zarrboost.engine.arena import Arena, Arrays
 from zarrboost.engine.graph import Span
+from zarrboost.engine.reduction import Accumulator, Reduction, Summary
 
 
 class CacheMiss(Exception):
-    """This process lacks a span, or the start of the log that it needs. The driver loads the span again."""
+    """This process lacks a span, or the start of the log that it needs. The caller loads the span again."""
 
 
 class Cached(ABC):
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.applied = 0  # updates
+        self.attempt = 0  # in which it was loaded
 
     @abstractmethod
     def put_away(self) -> None:
         """Give up what is held only while the rows are worked on."""
+
+    @abstractmethod
+    def save(self) -> Array:
+        """A copy of what would take longest to make again from the log."""
+
+    @abstractmethod
+    def restore(self, saved: Array) -> None: ...
 
 
 State = TypeVar("State", bound=Cached)
@@ -38,6 +49,10 @@ _Updated = TypeVar("_Updated", bound=Cached, contravariant=True)
 
 
 class Update(Protocol[_Updated]):
+    @property
+    def large(self) -> bool:
+        """Whether it should travel alone."""
+
     def apply(self, state: _Updated) -> None: ...
 
 
@@ -52,6 +67,8 @@ class CacheSettings:
 class _Fit:
     arena: Arena
     spans: dict[int, Sequence[Cached]] = field(default_factory=dict)
+    reserves: dict[int, object] = field(default_factory=dict)  # by thread
+    copies: dict[int, dict[int, Arrays]] = field(default_factory=dict)  # of other workers' states, by span and state
 
 
 _fits: dict[str, _Fit] = {}
@@ -59,14 +76,24 @@ _holders: Counter[str] = Counter()
 _ended: deque[str] = deque(maxlen=100)  # so that a load that was overtaken by its fit's end leaves nothing behind
 
 
+@contextmanager
+def filling(settings: CacheSettings) -> Iterator[_Fit]:
+    try:
+        yield _fits.setdefault(settings.fit, _Fit(Arena(settings.ceiling, settings.work_dir)))
+    finally:
+        if settings.fit in _ended:
+            drop_fit(settings.fit)
+
+
 def load_span(
-    settings: CacheSettings, number: int, loader: Callable[[Span, Arena], Sequence[Cached]], span: Span
+    settings: CacheSettings, attempt: int, number: int, loader: Callable[[Span, Arena], Sequence[Cached]], span: Span
 ) -> int:
     """Put a span in this process's cache, and return the bytes that the fit has on disk here."""
-    fit = _fits.setdefault(settings.fit, _Fit(Arena(settings.ceiling, settings.work_dir)))
-    fit.spans[number] = loader(span, fit.arena)
-    if settings.fit in _ended:
-        drop_fit(settings.fit)
+    with filling(settings) as fit:
+        states = loader(span, fit.arena)
+        for state in states:
+            state.attempt = attempt
+        fit.spans[number] = states
     if fit.arena.bytes_on_disk:
         host.return_free_memory()
     return fit.arena.bytes_on_disk
@@ -95,40 +122,55 @@ def drop_fit(fit: str) -> None:
     _ended.append(fit)
     if (dropped := _fits.pop(fit, None)) is not None:
         dropped.spans.clear()
+        dropped.copies.clear()
+        dropped.reserves.clear()
         dropped.arena.close()
         host.return_free_memory()
 
 
+def copies_of(fit: str) -> dict[int, dict[int, Arrays]]:
+    return _fits[fit].copies if fit in _fits else {}
+
+
+def states_of(fit: str, span: int) -> Sequence[Cached]:
+    try:
+        return _fits[fit].spans[span]
+    except KeyError:
+        raise CacheMiss from None
+
+
 @dataclass(slots=True)
 class Visit(Generic[State]):
-    """A round's way to the cached rows. `updates` are the log's entries from position `first_update` on."""
+    """A round's way to the cached rows. `updates` are for the log's entries from position `first_update` on.
+
+    Unless it is `exact`, a state may be further on in the log than they reach. Updates that are not the log's
+    are meant for the states of one `attempt` at loading, and must not reach later ones.
+    """
 
     fit: str
-    spans_by_task: Sequence[Sequence[int]]
     first_update: int
     updates: Sequence[Update[State]]
+    exact: bool = True
+    attempt: int | None = None
 
-    def __call__(self, task: int, group: int) -> Generator[State]:
-        states = self.states(task)
-        first = group % max(len(states), 1)  # groups start apart, so that they seldom wait for each other's locks
-        return self.in_turn(states[first:] + states[:first])
+    def states(self, spans: Iterable[int]) -> list[State]:
+        return cast("list[State]", [state for span in spans for state in states_of(self.fit, span)])
 
-    def states(self, task: int) -> list[State]:
-        try:
-            return cast(
-                "list[State]", [state for span in self.spans_by_task[task] for state in _fits[self.fit].spans[span]]
-            )
-        except KeyError:
-            raise CacheMiss from None
+    def summarize(self, reduction: Reduction[State, Accumulator, Summary], states: Iterable[State]) -> Summary:
+        if (fit := _fits.get(self.fit)) and (thread := threading.get_ident()) not in fit.reserves:
+            fit.reserves[thread] = host.reserve_heap()
+        with closing(self._in_turn(states)) as in_turn:
+            return reduction.summarize(in_turn)
 
-    def in_turn(self, states: Iterable[State]) -> Generator[State]:
+    def _in_turn(self, states: Iterable[State]) -> Generator[State]:
         """Each state, up to date, and locked until the next is asked for or the generator is closed."""
         for state in states:
             with state.lock:
-                # A state beyond the updates has met a later round, and this task is one that the driver gave up on.
-                if not self.first_update <= state.applied <= self.first_update + len(self.updates):
+                # A state beyond the updates has met a later round, and this task is one that the caller gave up on.
+                done = state.applied - self.first_update
+                if done < 0 or (self.exact and done > len(self.updates)) or self.attempt not in (None, state.attempt):
                     raise CacheMiss
-                for update in self.updates[state.applied - self.first_update :]:
+                for update in self.updates[done:]:
                     update.apply(state)
                     state.applied += 1
                 yield state

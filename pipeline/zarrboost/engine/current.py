@@ -34,8 +34,8 @@ def current_executor(
             "devices picks the GPU of a single process, but a cluster's workers each use their first. Leave it out, "
             "and start a worker per GPU, as dask-cuda does."
         )
-    from zarrboost.engine.cluster import Cluster
     from zarrboost.engine.dask import DaskExecutor
+    from zarrboost.engine.workers.cluster import Cluster
 
     cluster = Cluster(client, gpu)
     if on_gpu:

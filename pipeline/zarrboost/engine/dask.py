@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
+from dask.delayed import Delayed
+
 from zarrboost.engine.budget import Budget
-from zarrboost.engine.cache import State
-from zarrboost.engine.cluster import Cluster
 from zarrboost.engine.executor import Executor
+from zarrboost.engine.fit_cache import FitCache, Load, RoundSettings
 from zarrboost.engine.graph import Graph, Span
 from zarrboost.engine.local import LocalExecutor
-from zarrboost.engine.placement import ClusterRounds
-from zarrboost.engine.rounds import Load, Rounds, RoundSettings
+from zarrboost.engine.rounds import AnyLeader, Rounds
+from zarrboost.engine.workers.cluster import Cluster
+from zarrboost.engine.workers.placement import ClusterCache
 
 
 @dataclass(frozen=True)
@@ -22,8 +24,10 @@ class DaskExecutor(Executor):
     cluster: Cluster
     on_cluster = True
 
-    def cache(self, loads: Sequence[Load[Span, State]], settings: RoundSettings) -> Rounds[State]:
-        return ClusterRounds(self.cluster, loads, settings)
+    def cache(
+        self, loads: Sequence[Load[Span]], settings: RoundSettings, make_leader: Callable[[Rounds], AnyLeader]
+    ) -> FitCache[AnyLeader]:
+        return ClusterCache(self.cluster, loads, settings, make_leader)
 
     def compute(self, graph: Graph) -> list[Any]:
         """Dask itself repeats these tasks when a worker is lost, since they are not pinned."""
@@ -37,10 +41,16 @@ class DaskExecutor(Executor):
         return Budget.of_workers(self.memory_limit, limits, threads)
 
     def total_threads(self) -> int:
-        return sum(worker.threads for worker in self.cluster.workers().values())
+        return sum(worker.cores for worker in self.cluster.workers().values())
+
+    def n_processes(self) -> int:
+        return len(self.cluster.workers())
 
     def in_process(self) -> Executor:
         return LocalExecutor(self.threads, self.memory_limit, self.gpu)
 
     def waiting_for_tasks(self) -> AbstractContextManager[None]:
         return self.cluster.waiting_for_tasks()
+
+    def _persist(self, tasks: Sequence[Delayed]) -> Sequence[object]:
+        return self.cluster.submit(Graph.of(*tasks))

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 from dask.delayed import Delayed
 
 from zarrboost.engine.budget import MB, Budget
-from zarrboost.engine.cache import State
-from zarrboost.engine.graph import Graph, Pass, Result, Span, delay
+from zarrboost.engine.fit_cache import FitCache, Load, RoundSettings
+from zarrboost.engine.graph import Graph, Pass, Result, Span, delay, follow, task_name
 from zarrboost.engine.reduction import Accumulator, Reduction, Rows, Summary
-from zarrboost.engine.rounds import Load, Rounds, RoundSettings
+from zarrboost.engine.rounds import AnyLeader, Rounds
+from zarrboost.engine.spool import Place, Spooled
 
 _MOST_RESULTS_HELD = 16
 
@@ -28,6 +30,7 @@ class Executor(ABC):
     memory_limit: int | None
     gpu: int | None  # the number of the GPU that each process uses, if any
     on_cluster: ClassVar[bool]
+    in_waves: bool = field(default=False, kw_only=True)  # whether only a few spans are given out at a time
 
     def reduce(
         self,
@@ -39,17 +42,14 @@ class Executor(ABC):
         if not spans or self._runs_in_place(spans):
             return reduction.summarize(rows for span in spans for rows in read(span))
         pass_ = Pass(reduction, read)
-        summaries = pass_.map_blocks(spans)
-        [total] = self.compute(Graph.of(pass_.tree_reduce(summaries)))
-        return total[0, 0]
+        totals = (self.compute(Graph.of(pass_.tree_reduce(pass_.map_blocks(wave)))) for wave in self._waves(spans))
+        return functools.reduce(reduction.merge, (total.item() for [total] in totals))
 
     def map(
         self, name: str, function: Callable[[Span], Result], spans: Sequence[Span], *, streaming: bool = False
     ) -> Iterator[Result]:
         """The function of each span, in order. With `streaming`, only a few results are held at a time."""
-        at_once = min(self.total_threads(), _MOST_RESULTS_HELD) if streaming else max(len(spans), 1)
-        for start in range(0, len(spans), at_once):
-            wave = spans[start : start + at_once]
+        for wave in self._waves(spans, streaming):
             if self._runs_in_place(wave):
                 yield function(wave[0])
             else:
@@ -61,8 +61,23 @@ class Executor(ABC):
         """The tasks of `map`, for whoever computes them later."""
         return [delay(name, function, span) for span in spans]
 
+    def spool(self, partitions: Sequence[Delayed], work_dir: str | None) -> list[tuple[int, Delayed]]:
+        """Compute them together and keep them on local disk. Gives each one's rows, and what now stands for it.
+
+        Passes over them must go `in_waves`: Dask takes them for small, and would move any number at once.
+        """
+        keep = functools.partial(Spooled.of, Place(task_name("spool"), work_dir))
+        kept = self._persist([follow("spool", keep, partition) for partition in partitions])
+        found = self.compute(Graph.of(*(follow("count", Spooled.describe, spooled) for spooled in kept)))
+        return [
+            (n_rows, follow("unspool", Spooled.read, spooled) if was_kept else partition)
+            for partition, spooled, (n_rows, was_kept) in zip(partitions, kept, found)
+        ]
+
     @abstractmethod
-    def cache(self, loads: Sequence[Load[Span, State]], settings: RoundSettings) -> Rounds[State]:
+    def cache(
+        self, loads: Sequence[Load[Span]], settings: RoundSettings, make_leader: Callable[[Rounds], AnyLeader]
+    ) -> FitCache[AnyLeader]:
         """Keep rows where the work runs, for many reductions."""
 
     @abstractmethod
@@ -73,6 +88,9 @@ class Executor(ABC):
 
     @abstractmethod
     def total_threads(self) -> int: ...
+
+    def n_processes(self) -> int:
+        return 1
 
     @abstractmethod
     def in_process(self) -> Executor:
@@ -89,6 +107,15 @@ class Executor(ABC):
         budget = self.budget()
         budget.require(task_bytes, purpose, advice)
         return replace(self, threads=min(self.threads, budget.tasks_at_once(task_bytes)))
+
+    def _persist(self, tasks: Sequence[Delayed]) -> Sequence[object]:
+        """Their results, or what stands for them in later tasks."""
+        return self.compute(Graph.of(*tasks))
+
+    def _waves(self, spans: Sequence[Span], streaming: bool = False) -> list[Sequence[Span]]:
+        at_once = 2 * self.total_threads() if self.in_waves else max(len(spans), 1)
+        at_once = min(self.total_threads(), _MOST_RESULTS_HELD) if streaming else at_once
+        return [spans[start : start + at_once] for start in range(0, len(spans), at_once)]
 
     def _runs_in_place(self, spans: Sequence[Span]) -> bool:
         """Whether these spans are not worth a graph."""

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import functools
 import uuid
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from contextlib import closing, nullcontext
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import dask
@@ -16,6 +16,7 @@ import numpy as np
 from dask.core import flatten
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task
 from dask.typing import Key
 
 from zarrboost.arrays import Array
@@ -75,6 +76,19 @@ def delay(name: str, function: Callable[[Span], Result], span: Span) -> Delayed:
     return dask.delayed(call, name=key, traverse=False)(*inputs, dask_key_name=key)
 
 
+def follow(name: str, function: Callable[..., object], argument: object) -> Delayed:
+    key = task_name(name)
+    return dask.delayed(function, name=key, traverse=False)(argument, dask_key_name=key)
+
+
+def is_at_hand(partition: Delayed) -> bool:
+    """Whether it takes no work, as when its collection is persisted."""
+    return not any(
+        isinstance(node, Task) or (type(node) is tuple and node and callable(node[0]))
+        for node in partition.__dask_graph__().values()
+    )
+
+
 def array_of(
     name: str, blocks: Mapping[tuple[int, ...], Delayed], chunks: Sequence[Sequence[float]], dtype: np.dtype
 ) -> da.Array:
@@ -109,22 +123,17 @@ class Reducer(Generic[Rows, Accumulator, Summary, Result]):
     def merge_blocks(self, summaries: Array, block_id: tuple[int, int]) -> Array:
         return _block_of(self.merge(block_id[1], summaries[:, 0]))
 
-    def conclude_blocks(self, summaries: Array, block_id: tuple[int, int]) -> Array:
-        return _block_of(self.conclude(block_id[1], summaries[:, 0]))
+    def conclude_blocks(self, summaries: Array, block_id: tuple[int]) -> Array:
+        return _block_of(self.conclude(block_id[0], summaries[:, 0]))[0]
 
     def tree_reduce(self, summaries: da.Array) -> da.Array:
-        """From (tasks, groups) summaries to (1, groups) results, merging neighbours in their order."""
-        while True:
-            last = summaries.shape[0] <= FAN_IN
+        """From (tasks, groups) summaries to a result for each group, merging neighbours in their order."""
+        name = f"{self.reductions[0].name}-merge"
+        while summaries.shape[0] > FAN_IN:
             neighbours = summaries.rechunk((FAN_IN, 1), method="tasks")
-            summaries = neighbours.map_blocks(
-                self.conclude_blocks if last else self.merge_blocks,
-                chunks=((1,) * neighbours.numblocks[0], neighbours.chunks[1]),
-                meta=_OBJECTS,
-                name=task_name(f"{self.reductions[0].name}-merge"),
-            )
-            if last:
-                return summaries
+            chunks = (1,) * neighbours.numblocks[0], neighbours.chunks[1]
+            summaries = neighbours.map_blocks(self.merge_blocks, chunks=chunks, meta=_OBJECTS, name=task_name(name))
+        return summaries.map_blocks(self.conclude_blocks, drop_axis=0, meta=np.empty(0, object), name=task_name(name))
 
 
 class Pass(Reducer[Rows, Accumulator, Summary, Summary], Generic[Span, Rows, Accumulator, Summary]):
@@ -149,23 +158,19 @@ class Pass(Reducer[Rows, Accumulator, Summary, Summary], Generic[Span, Rows, Acc
 
 
 class Round(Reducer[Rows, Accumulator, Summary, Result]):
-    """Reductions over cached rows, which `visit` gives for each task and group."""
+    """Reductions over cached rows. `summarize` applies one to the rows of a task, for a group."""
 
     def __init__(
         self,
         reductions: Sequence[Reduction[Rows, Accumulator, Summary]],
         conclusions: Sequence[Callable[[Summary], Result]],
-        visit: Callable[[int, int], Generator[Rows]],
+        summarize: Callable[[Reduction[Rows, Accumulator, Summary], int, int], Summary],
     ) -> None:
         super().__init__(reductions, conclusions)
-        self.visit = visit
-
-    def summarize(self, task: int, group: int) -> Summary:
-        with closing(self.visit(task, group)) as states:
-            return self.reductions[group].summarize(states)
+        self.summarize = summarize
 
     def summarize_block(self, block_id: tuple[int, int]) -> Array:
-        return _block_of(self.summarize(*block_id))
+        return _block_of(self.summarize(self.reductions[block_id[1]], *block_id))
 
     def map_blocks(self, n_tasks: int, workers: Sequence[str] | None = None) -> da.Array:
         """`workers` pins each row of the array to the worker that holds its rows."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import math
 import mmap
+import os
 import sys
 import threading
 from collections.abc import Iterator
@@ -21,8 +22,9 @@ from numpy.typing import DTypeLike
 
 from zarrboost.arrays import Array
 
-_MOST_GROWTH = 16 << 20  # bytes, after which free memory is given back
 _OWN_PAGES_FROM = 1 << 17  # bytes
+_HEAP_PIECE = 120_000  # bytes, which glibc still takes from the heap
+_RESERVE = 48 << 20
 _HUGE_PAGE = 2 << 20
 _libc = ctypes.CDLL(None) if sys.platform == "linux" else None
 _lock = threading.Lock()
@@ -40,9 +42,11 @@ def reading() -> Iterator[None]:
         if _readers == 1:
             _usual_pool = pa.default_memory_pool()
             pa.set_memory_pool(pa.system_memory_pool())
+    reserve = reserve_heap()
     try:
         yield
     finally:
+        del reserve
         with _lock:
             _usual_pool.release_unused()  # which Arrow's own code goes on using
             _readers -= 1
@@ -50,10 +54,13 @@ def reading() -> Iterator[None]:
                 pa.set_memory_pool(_usual_pool)
 
 
-def stay_lean() -> None:
-    """Between batches: buffers of many sizes leave holes in the heap, which add up to several times their size."""
+def stay_lean(slack: int) -> None:
+    """Between batches: buffers of many sizes leave holes in the heap, which add up to several times their size.
+
+    They are given back once the process has grown by `slack` bytes, and not sooner, since fresh pages cost time.
+    """
     global _lean_size
-    if (size := psutil.Process().memory_info().rss) > _lean_size + _MOST_GROWTH:
+    if (size := psutil.Process().memory_info().rss) > _lean_size + slack:
         return_free_memory()
         size = _lean_size = psutil.Process().memory_info().rss
     _lean_size = min(size, _lean_size)
@@ -73,6 +80,18 @@ def own_pages(size: int) -> mmap.mmap:
         with suppress(OSError):
             mapping.madvise(mmap.MADV_HUGEPAGE)
     return mapping
+
+
+def reserve_heap() -> object:
+    """Have this thread's temporaries reuse their pages, for as long as the result is held.
+
+    Dask's nanny tells glibc to give freed memory back at once, and fresh pages then cost a round more than its sums do.
+    But glibc keeps, and uses first, what is free below something that is not.
+    """
+    if "MALLOC_TRIM_THRESHOLD_" not in os.environ:
+        return None
+    pieces = [np.empty(_HEAP_PIECE, np.uint8) for _ in range(_RESERVE // _HEAP_PIECE)]
+    return max(pieces, key=lambda piece: piece.ctypes.data)
 
 
 def return_free_memory() -> None:

@@ -2,29 +2,31 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Generic
+from typing import Any
 
 import dask.threaded
 
 from zarrboost.engine.budget import Budget
 from zarrboost.engine.cache import State, Visit, drop_fit
 from zarrboost.engine.executor import Executor
+from zarrboost.engine.fit_cache import FitCache, Load, RoundSettings
 from zarrboost.engine.graph import Graph, Result, Round, Span, delay
 from zarrboost.engine.reduction import Accumulator, Reduction, Summary
-from zarrboost.engine.rounds import Load, Rounds, RoundSettings
+from zarrboost.engine.rounds import AnyLeader, Rounds
+from zarrboost.engine.sharing import Deal, for_group, summarize_on_threads
 
 
 @dataclass(frozen=True)
 class LocalExecutor(Executor):
     on_cluster = False
 
-    def cache(self, loads: Sequence[Load[Span, State]], settings: RoundSettings) -> Rounds[State]:
-        return LocalRounds(self, loads, settings)
+    def cache(
+        self, loads: Sequence[Load[Span]], settings: RoundSettings, make_leader: Callable[[Rounds], AnyLeader]
+    ) -> FitCache[AnyLeader]:
+        return LocalCache(self, loads, settings, make_leader)
 
     def compute(self, graph: Graph) -> list[Any]:
         # Given a scheduler by name, Dask would spend a quarter of a second importing `distributed`.
@@ -43,59 +45,64 @@ class LocalExecutor(Executor):
         return len(spans) == 1 and not spans[0].lazy_inputs()
 
 
-class _SharedVisit(Generic[State]):
-    """A thread that is done with its own states takes the others' last ones. Sums do not mind who adds what."""
-
-    def __init__(self, visit: Visit[State]) -> None:
-        self._visit = visit
-        self._left = [deque(visit.states(task)) for task in range(len(visit.spans_by_task))]
-
-    def __call__(self, task: int, group: int) -> Generator[State]:
-        return self._visit.in_turn(self._take(task))
-
-    def _take(self, task: int) -> Iterator[State]:
-        for take in self._left[task].popleft, *(states.pop for states in self._left):
-            with suppress(IndexError):
-                while True:
-                    yield take()
-
-
-class LocalRounds(Rounds[State]):
-    def __init__(self, executor: LocalExecutor, loads: Sequence[Load[Span, State]], settings: RoundSettings) -> None:
-        super().__init__(loads, settings)
-        self._executor, self._brief = executor, settings.brief
+class LocalCache(FitCache[AnyLeader]):
+    def __init__(
+        self,
+        executor: LocalExecutor,
+        loads: Sequence[Load[Span]],
+        settings: RoundSettings,
+        make_leader: Callable[[Rounds], AnyLeader],
+    ) -> None:
+        super().__init__(loads, settings, make_leader)
+        self._executor, self._loaded = executor, False
         self._pool = ThreadPoolExecutor(settings.threads, "zarrboost")
-        self._spans_by_thread = self._deal(range(len(loads)), settings.threads)
-        self._graphs: dict[int, tuple[Round, Graph]] = {}  # by the number of groups
-        self._applied: int | None = None  # updates; None until the spans are loaded
+        spans_by_thread = self._deal(range(len(loads)), settings.threads)
+        self._rounds: LocalRounds = LocalRounds(self._cache.fit, spans_by_thread, self._pool, settings.brief)
+        self._rounds.leader = self._leader = make_leader(self._rounds)
         self.report.threads = settings.threads
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
         drop_fit(self._cache.fit)
+        del self._rounds.leader, self._leader  # which refer to each other, and hold the tables
 
-    def _load(self) -> None:
-        tasks = [delay("load", self._loading(number), load.span) for number, load in enumerate(self.loads)]
-        self.report.bytes_on_disk = max(self._executor.compute(Graph.of(*tasks)))
+    def _ask(self, call: Callable[[AnyLeader], Result]) -> Result:
+        if not self._loaded:
+            tasks = [delay("load", self._loading(number), load.span) for number, load in enumerate(self._loads)]
+            self.report.bytes_on_disk, self._loaded = max(self._executor.compute(Graph.of(*tasks))), True
+        self._rounds.extend(self._log[len(self._rounds.log) :])
+        result = call(self._leader)
+        self.report.rounds = self._rounds.count
+        return result
+
+
+class LocalRounds(Rounds[State]):
+    """`brief` rounds call the threads directly."""
+
+    def __init__(self, fit: str, spans_by_thread: list[list[int]], pool: ThreadPoolExecutor, brief: bool) -> None:
+        super().__init__(fit)
+        self._spans_by_thread, self._pool, self._brief = spans_by_thread, pool, brief
+        self._graphs: dict[int, tuple[Round, Graph]] = {}  # by the number of groups
 
     def _run(
         self,
         reductions: Sequence[Reduction[State, Accumulator, Summary]],
         conclusions: Sequence[Callable[[Summary], Result]],
+        visit: Visit[State],
+        spans: Collection[int] | None,
         on_workers: bool,
     ) -> list[Result]:
-        if self._applied is None:
-            self._load()
-            self._applied = 0
+        n_groups = len(reductions)
+        if self._brief and n_groups == 1:
+            return [conclusions[0](summarize_on_threads(reductions[0], visit, self._spans_by_thread, self._pool))]
         # Enough groups keep the threads busy by themselves, and one task for each leaves no histograms to add up.
-        by_rows = len(reductions) < len(self._spans_by_thread)
-        spans_by_task = self._spans_by_thread if by_rows else [list(range(len(self.loads)))]
-        visit = Visit(self._cache.fit, spans_by_task, self._applied, self.log[self._applied :])
-        self._applied = len(self.log)
-        round_ = Round(reductions, conclusions, _SharedVisit(visit) if by_rows and len(reductions) == 1 else visit)
-        if self._brief and len(reductions) == 1:
-            return [round_.conclude(0, self._call_threads(round_, len(spans_by_task)))]
-        return self._through_graph(round_, len(spans_by_task))
+        by_group = [for_group(self._spans_by_thread, group, n_groups) for group in range(n_groups)]
+        deals = [Deal(visit, spans_by_thread) for spans_by_thread in by_group]
+
+        def summarize(reduction: Reduction[State, Accumulator, Summary], task: int, group: int) -> Summary:
+            return visit.summarize(reduction, deals[group].take(task))
+
+        return self._through_graph(Round(reductions, conclusions, summarize), len(by_group[0]))
 
     def _through_graph(self, round_: Round[State, Accumulator, Summary, Result], n_tasks: int) -> list[Result]:
         """A graph is built once for each number of groups. Later rounds take the place of the one that it calls."""
@@ -103,24 +110,6 @@ class LocalRounds(Rounds[State]):
             tasks, keys = Graph.of(round_.tree_reduce(round_.map_blocks(n_tasks)), optimize=False)
             self._graphs[len(round_.reductions)] = round_, Graph(dict(tasks), keys)
         called, graph = self._graphs[len(round_.reductions)]
-        called.reductions, called.conclusions, called.visit = round_.reductions, round_.conclusions, round_.visit
-        return [block[0, 0] for block in dask.threaded.get(graph.tasks, graph.keys, pool=self._pool)]
-
-    def _call_threads(self, round_: Round[State, Accumulator, Summary, Result], n_tasks: int) -> list[Summary]:
-        """The graph's functions without Dask. A thread adds the sums that others have left, so adding is shared too."""
-        left: list[Summary] = []
-
-        def summarize(task: int) -> None:
-            total = round_.summarize(task, 0)
-            while True:
-                try:
-                    other = left.pop()
-                except IndexError:
-                    return left.append(total)
-                total = round_.reductions[0].absorb(total, other)
-
-        others = [self._pool.submit(summarize, task) for task in range(1, n_tasks)]
-        summarize(0)
-        for other in others:
-            other.result()
-        return left
+        called.reductions, called.conclusions = round_.reductions, round_.conclusions
+        called.summarize = round_.summarize
+        return [block.item() for block in dask.threaded.get(graph.tasks, graph.keys, pool=self._pool)]

@@ -1,48 +1,48 @@
-"""The driver's side of the cache: it keeps the log, and runs reductions over all cached rows, each in a *round*."""
+"""`Rounds`: reductions over all cached rows, as the one who leads them sees it."""
 
 from __future__ import annotations
 
-import uuid
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Generic, NamedTuple, Self
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Generic, Protocol, TypeVar
 
-from zarrboost.engine.arena import Arena
-from zarrboost.engine.cache import Cached, CacheSettings, State, Update, load_span
-from zarrboost.engine.graph import Result, Span, unchanged
+from zarrboost.engine.cache import Cached, State, Update, Visit
+from zarrboost.engine.graph import Result, unchanged
 from zarrboost.engine.reduction import Accumulator, Reduction, Sum, Summary
 
-
-@dataclass(frozen=True)
-class Load(Generic[Span, State]):
-    """A span, and what turns it into states in one process's cache. A `held` one is in the caller's memory."""
-
-    span: Span
-    loader: Callable[[Span, Arena], Sequence[State]]
-    cost: float  # the work that its rows bring to a round, relative to that of others
-    held: bool
+_UPDATES_AT_ONCE = 50
 
 
-class RoundSettings(NamedTuple):
-    cache_ceiling: int  # the size of a process beyond which its cache goes to disk
-    work_dir: str | None
-    threads: int  # that a round in one process is worth
-    brief: bool  # whether a round is so short that a graph's millisecond would show
+class Leader(Protocol[State]):
+    """Runs a fit's rounds, in the caller or on a worker. It holds nothing that cannot be made again from the log."""
+
+    @property
+    def rounds(self) -> Rounds[State]: ...
+
+    def note(self, entry: object) -> None:
+        """Hear of the log's next entry."""
+
+    def update_for(self, entry: object) -> Update[State]:
+        """What states apply for an entry, which may take rounds over their blocks to make."""
+
+
+AnyLeader = TypeVar("AnyLeader", bound=Leader)
 
 
 @dataclass
 class Report:
-    """What the engine did."""
+    """What the engine did. The first release's pickles look for it in this module."""
 
     rounds: int = 0
-    threads: int = 0  # that the rows were divided among
+    route: str = "local"  # or how the last round travelled
+    threads: int = 0  # that the rounds had to run on
     rebuilt: int = 0  # spans loaded again because their worker lost them
     moved: int = 0  # spans loaded again to even out the work
+    replayed: int = 0  # the most entries of the log that such a span had to apply
     bytes_on_disk: int = 0  # the most in one process
-    tasks: Counter[str] = field(default_factory=Counter)  # by worker
+    tasks: Counter[str] = field(default_factory=Counter)  # or messages, by worker
 
 
 class CatchUp(Sum[Cached, None]):
@@ -58,23 +58,19 @@ class CatchUp(Sum[Cached, None]):
 
 
 class Rounds(ABC, Generic[State]):
-    """Use as a context manager: leaving it empties the caches."""
+    leader: Leader[State]
 
-    def __init__(self, loads: Sequence[Load[Span, State]], settings: RoundSettings) -> None:
-        if not loads:
-            raise RuntimeError("There are no rows to run rounds over.")
-        self.loads: Sequence[Load] = loads
-        self.log: list[Update[State]] = []
-        self.report = Report()
-        self._cache = CacheSettings(uuid.uuid4().hex, settings.cache_ceiling, settings.work_dir)
+    def __init__(self, fit: str) -> None:
+        self._fit = fit
+        self.log: list[object] = []
+        self.applied = 0  # entries, by every state at least
+        self.count = 0  # of the rounds so far
 
-    def append(self, update: Update[State]) -> None:
-        """Have every state apply an update before it is next visited."""
-        self.log.append(update)
-
-    def flush(self) -> None:
-        """Have every state apply the log now, so that a large update travels alone."""
-        self._run([CatchUp()], [unchanged], False)
+    def extend(self, entries: Iterable[object]) -> None:
+        """Have every state apply these before it is next reduced."""
+        for entry in entries:
+            self.log.append(entry)
+            self.leader.note(entry)
 
     def reduce(self, reduction: Reduction[State, Accumulator, Summary]) -> Summary:
         return self.reduce_groups([reduction], [unchanged])[0]
@@ -90,36 +86,51 @@ class Rounds(ABC, Generic[State]):
 
         That is done in this process, unless `on_workers` says that it may be done wherever the total lies.
         """
-        self.report.rounds += 1
-        return self._run(reductions, conclusions, on_workers)
+        visit = self._send_ahead(Visit(self._fit, self.applied, ()), self.log[self.applied :], None)
+        results = self._run(reductions, conclusions, visit, None, on_workers)
+        self.applied, self.count = len(self.log), self.count + 1
+        return results
+
+    def reduce_blocks(self, reduction: Reduction[State, Accumulator, Summary]) -> Summary:
+        """For a reduction that reads nothing which the log changes. The states stay where they are in it."""
+        return self._reduce_some(reduction, Visit(self._fit, 0, (), exact=False), None)
+
+    def catch_up(
+        self, spans: Collection[int] | None, entries: Sequence[object], first: int, attempt: int | None = None
+    ) -> None:
+        """Have these spans, or all, apply entries of which the first has this position. See `Visit` for `attempt`."""
+        rest = self._send_ahead(Visit(self._fit, first, (), False, attempt), entries, spans)
+        if rest.updates:
+            self._reduce_some(CatchUp(), rest, spans)
+
+    def flush(self) -> None:
+        self.catch_up(None, self.log[self.applied :], self.applied)
+        self.applied = len(self.log)
+
+    def _send_ahead(
+        self, visit: Visit[State], entries: Sequence[object], spans: Collection[int] | None
+    ) -> Visit[State]:
+        """Apply the entries but for the last few small ones, and return the visit with those."""
+        for entry in entries:
+            visit.updates = [*visit.updates, self.leader.update_for(entry)]
+            if visit.updates[-1].large or len(visit.updates) == _UPDATES_AT_ONCE:
+                self._reduce_some(CatchUp(), replace(visit, exact=False), spans)
+                visit = replace(visit, first_update=visit.first_update + len(visit.updates), updates=())
+        return visit
+
+    def _reduce_some(
+        self, reduction: Reduction[State, Accumulator, Summary], visit: Visit[State], spans: Collection[int] | None
+    ) -> Summary:
+        self.count += 1
+        return self._run([reduction], [unchanged], visit, spans, False)[0]
 
     @abstractmethod
     def _run(
         self,
         reductions: Sequence[Reduction[State, Accumulator, Summary]],
         conclusions: Sequence[Callable[[Summary], Result]],
+        visit: Visit[State],
+        spans: Collection[int] | None,
         on_workers: bool,
-    ) -> list[Result]: ...
-
-    @abstractmethod
-    def close(self) -> None: ...
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
-
-    def _loading(self, number: int) -> Callable[[Span], int]:
-        """What a task does with this span."""
-        return partial(load_span, self._cache, number, self.loads[number].loader)
-
-    def _deal(self, spans: Iterable[int], n_tasks: int) -> list[list[int]]:
-        """The spans of up to so many tasks, at about equal cost."""
-        dealt: list[list[int]] = [[] for _ in range(n_tasks)]
-        costs = [0.0] * n_tasks
-        for span in sorted(spans, key=lambda span: -self.loads[span].cost):
-            lightest = costs.index(min(costs))
-            dealt[lightest].append(span)
-            costs[lightest] += self.loads[span].cost
-        return [spans for spans in dealt if spans]
+    ) -> list[Result]:
+        """Over these spans, or all."""

@@ -43,9 +43,9 @@ def by_class(values: Array, names: Sequence[str], classes: Sequence[object], tit
     sizes = np.abs(values).mean(axis=0)
     figure, axes, shown = _by_feature(sizes.sum(axis=0), names, title, max_features)
     order = np.argsort(-sizes.sum(axis=1), kind="stable")
-    shown, others = np.sort(order[:_MOST_CLASSES]), order[_MOST_CLASSES:]
+    largest, others = np.sort(order[:_MOST_CLASSES]), order[_MOST_CLASSES:]
     colours = matplotlib.colormaps["tab10"]([0, 1, 2, 3, 4, 5, 6, 8, 9])  # without its grey
-    parts = [(label(classes[at], 20), sizes[at], colour) for at, colour in zip(shown, colours)]
+    parts = [(label(classes[at], 20), sizes[at], colour) for at, colour in zip(largest, colours)]
     if len(others):
         parts.append((f"{len(others):,} more", sizes[others].sum(axis=0), GREY))
     left, bars = np.zeros(len(shown)), []

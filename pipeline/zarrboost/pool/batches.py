@@ -14,6 +14,7 @@ from dask.delayed import Delayed
 
 from zarrboost.arrays import Array
 from zarrboost.engine import host
+from zarrboost.engine.budget import MB
 from zarrboost.errors import InputError
 from zarrboost.model.borders import Borders
 from zarrboost.pool.filters import Filter
@@ -39,6 +40,7 @@ class Reading:
     fold: Fold | None = None
     batch_rows: int = 1 << 16
     read_bytes: int = 0
+    slack: int = 16 * MB
 
     @property
     def selects(self) -> bool:
@@ -207,8 +209,10 @@ class Span:
         names = [*reading.numbers, *reading.categories, *(reading.filter.names if reading.filter else ())]
         names += [name for columns in own_roles.values() for name in columns]
         categories = frozenset([*reading.categories, *own_roles.get("group_id", ())])
-        of_table = Wanted(list(dict.fromkeys([*names, *reading.keep])), categories, reading.read_bytes)
-        return {key: of_table if key == DATA else Wanted(reading.roles[key]) for key in self.pieces}
+        of_table = Wanted(list(dict.fromkeys([*names, *reading.keep])), categories, reading.read_bytes, reading.slack)
+        return {
+            key: of_table if key == DATA else Wanted(reading.roles[key], slack=reading.slack) for key in self.pieces
+        }
 
     def _stream(self, key: str) -> Iterator[Batch]:
         reading, wanted = self.reading, self._wanted[key]
@@ -223,7 +227,7 @@ class Span:
                     )
                 if batch.origin:
                     del batch
-                    host.stay_lean()
+                    host.stay_lean(reading.slack)
 
     def _aligned(self) -> Iterator[PoolBatch]:
         """Batches in which every stream of batches is at the same row."""

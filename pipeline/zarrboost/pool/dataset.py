@@ -17,6 +17,7 @@ from zarrboost.model.borders import Borders
 from zarrboost.model.ensemble import Model
 from zarrboost.model.schema import Schema
 from zarrboost.params import COLUMNS, clean
+from zarrboost.pool import spooling
 from zarrboost.pool.batches import DATA, Reading, Span
 from zarrboost.pool.features import find_features, match_features, refine, require_columns
 from zarrboost.pool.filters import Filter
@@ -28,7 +29,7 @@ from zarrboost.readers.grids.variables import is_data_array
 from zarrboost.readers.memory import DaskPiece
 from zarrboost.readers.opening import open_table
 from zarrboost.readers.request import Request
-from zarrboost.readers.table import Piece, Table, overlaps, piece_rows, ranges
+from zarrboost.readers.table import BATCH_BYTES, Piece, Table, overlaps, piece_rows, ranges
 from zarrboost.store.location import Location
 
 _WIDE_ROLES = ("label", "baseline")  # may have several columns
@@ -83,6 +84,7 @@ class Dataset:
         )
         fast = table.fast_read_bytes > table.read_bytes and self.executor.budget().affords(table.fast_read_bytes)
         self.reading = replace(self.reading, read_bytes=table.fast_read_bytes if fast else table.read_bytes)
+        self.recomputes = spooling.takes_computing(table)  # whether each pass has Dask compute the table's partitions
         self._offsets: list[int] | None = None  # the first kept row of each piece, and then the number of rows
 
     def _open_role(self, role: str, given: Any, executor: Executor) -> list[str]:
@@ -105,6 +107,22 @@ class Dataset:
         if len(beside.types) != 1 and not (role in _WIDE_ROLES and beside.types):
             raise InputError(f"The {role} must be one column, but has {len(beside.types)}.")
         return list(beside.types)
+
+    def expect_passes(self, work_dir: str | None) -> None:
+        """Get ready for a job that reads the rows several times, and starts now."""
+        budget, tables = self.executor.budget(), {DATA: self.table, **self._beside}
+        self.reading = replace(self.reading, slack=budget.slack)
+        more_passes = self.reading.selects or bool(self.width("group_id"))
+        if kept := spooling.spool(tables, self.executor, more_passes, work_dir):
+            self.recomputes &= DATA not in kept
+            self.table = kept.pop(DATA, self.table)
+            self._beside |= kept
+            self.executor = replace(self.executor, in_waves=self.executor.on_cluster)
+
+    @property
+    def task_bytes(self) -> int:
+        """What reading takes, with the batch that is in use and the next."""
+        return self.reading.read_bytes + 2 * BATCH_BYTES
 
     def read(self, numbers: Iterable[int], categories: Iterable[int]) -> None:
         """Have batches hold these features."""

@@ -63,6 +63,7 @@ def write_pool(
     output.check(dataset.locations)
     if dataset.table.header and like is None:
         raise InputError("The source is already a stored pool. Train on it as it is, or quantize its table again.")
+    dataset.expect_passes(None)
     header, contents = _plan(dataset, like, border_count, nan_mode, chunk_rows)
     task_bytes = dataset.reading.read_bytes + 3 * min(header.chunk_rows, header.n_rows) * _row_bytes(header.widths)
     executor = dataset.executor.within_budget(task_bytes, "to write one chunk of the pool", ", or lower chunk_rows")

@@ -66,6 +66,10 @@ class DaskPiece(MemoryPiece):
     def cut(self, start: int, stop: int) -> Piece:
         return Piece.cut(self, start, stop)
 
+    def standing_for(self, n_rows: int, partition: Delayed) -> Piece:
+        """With another way to the same rows. A length that was promised stays, and is checked when they are read."""
+        return replace(self, stop=n_rows if self.stop is None else self.stop, data=partition)
+
     def lazy_inputs(self, wanted: Wanted) -> list[Delayed]:
         return [self.data]
 

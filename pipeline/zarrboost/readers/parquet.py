@@ -46,7 +46,10 @@ class ParquetPiece(Piece):
                 batches = self._stream(reader, names, wanted.batch_rows, self.start, self.stop)
             else:
                 windows = ranges(self.stop - self.start, window_rows)
-                batches = (self._fill(reader, names, self.start + start, self.start + stop) for start, stop in windows)
+                batches = (
+                    self._fill(reader, names, self.start + start, self.start + stop, wanted.slack)
+                    for start, stop in windows
+                )
             for batch in batches:
                 columns = {**self.file.partition_columns(wanted.names, batch.n_rows), **batch.columns}
                 yield Batch(batch.n_rows, columns, origin=str(location))
@@ -62,7 +65,7 @@ class ParquetPiece(Piece):
             stop,
         )
 
-    def _fill(self, reader: pq.ParquetFile, names: list[str], start: int, stop: int) -> Batch:
+    def _fill(self, reader: pq.ParquetFile, names: list[str], start: int, stop: int, slack: int) -> Batch:
         columns = {}
         for first, last in ranges(len(names), _COLUMNS_AT_ONCE):
             batches = list(self._stream(reader, names[first:last], min(stop - start, 1 << 15), start, stop))
@@ -70,7 +73,7 @@ class ParquetPiece(Piece):
                 raise InputError(f"{self.file.location} has fewer rows than its metadata said. It may have changed.")
             for name in names[first:last]:
                 columns[name] = to_column(pa.chunked_array([batch.columns[name] for batch in batches]))
-            host.stay_lean()
+            host.stay_lean(slack)
         return Batch(stop - start, columns)
 
 

@@ -22,6 +22,7 @@ from zarrboost.store.layout import Header
 from zarrboost.store.location import Location
 
 PIECE_BYTES = 32 << 20
+BATCH_BYTES = 8 << 20  # as float32
 MAX_PIECE_ROWS = 1 << 18
 MAX_COLUMNS = 100_000
 TOO_WIDE = f"The limit is {MAX_COLUMNS:,}. Select fewer, or check that rows and columns are not swapped."
@@ -39,10 +40,11 @@ class Wanted:
     names: Sequence[str]
     categories: frozenset[str] = frozenset()
     read_bytes: int = 0  # the memory that reading may take
+    slack: int = 0  # see `Budget.slack`
 
     @property
     def batch_rows(self) -> int:
-        return min(max((2 << 20) // max(len(self.names), 1), 256), 1 << 16)
+        return min(max(BATCH_BYTES // 4 // max(len(self.names), 1), 256), 1 << 16)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""The boosting loop."""
+"""One step of boosting: a shape from the grower, and its leaves' values from the solver."""
 
 from __future__ import annotations
 
@@ -6,37 +6,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from zarrboost.errors import InputError
+from zarrboost.arrays import Array
+from zarrboost.losses.base import MetricSums
 from zarrboost.train.growers.base import Grower
 from zarrboost.train.leaves.base import LeafSolver
-from zarrboost.train.ledger import Ledger
-from zarrboost.train.monitor import Monitor
-from zarrboost.train.state import Grown, Shape
+from zarrboost.train.state import Grown
 
 
 @dataclass(frozen=True)
 class Booster:
     grower: Grower
     solver: LeafSolver
-    monitor: Monitor
     learning_rate: float
     n_orders: int  # of the rows, each of which has scores of its own, and so leaves
 
-    def run(self, ledger: Ledger, iterations: int) -> None:
-        """A tree is applied, and its metrics are taken, in the first round of the next."""
-        trees = ledger.trees
-        while len(trees) < iterations:
-            metrics = self.grower.start_tree(len(trees), trees[-1].values if trees else None)
-            if trees and not self.monitor.record(metrics):
-                return
-            ledger.add(self._with_leaves(self.grower.finish_tree()))
-        self.monitor.record(ledger.metrics())
-
-    def _with_leaves(self, shape: Shape) -> Grown:
+    def next_tree(self, number: int, last_values: Array | None) -> tuple[Grown, list[MetricSums]]:
+        """With the metrics before it, since a tree is applied and measured in the first round of the next."""
+        shape, metrics = self.grower.grow(number, last_values)
         by_order = [self.solver.solve(shape, order) for order in range(self.n_orders)]
         values = np.array([leaves.values for leaves in by_order]) * self.learning_rate
-        if not np.isfinite(values).all():
-            raise InputError(
-                "Training diverged: a leaf value is not finite. Lower learning_rate, or raise l2_leaf_reg."
-            )
-        return Grown(shape, values, by_order[0].weights, by_order[0].rows)
+        return Grown(shape, values, by_order[0].weights, by_order[0].rows), metrics

@@ -1,6 +1,6 @@
 """Saving a fit's progress, and finding it again.
 
-A checkpoint holds the trees and the little that the driver carries from one to the next. Scores and category tables
+A checkpoint holds the trees and the little that the caller carries from one to the next. Scores and category tables
 follow from those and the data, so they are rebuilt by replaying the trees.
 """
 

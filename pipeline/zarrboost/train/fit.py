@@ -12,8 +12,9 @@ from functools import partial
 
 from zarrboost.engine.current import current_executor
 from zarrboost.engine.executor import Executor
+from zarrboost.engine.fit_cache import RoundSettings
 from zarrboost.engine.host import return_free_memory
-from zarrboost.engine.rounds import Report, RoundSettings
+from zarrboost.engine.rounds import Report
 from zarrboost.errors import plain_interrupts
 from zarrboost.kernels.cpu.jit import on_compiling
 from zarrboost.model.ensemble import Model
@@ -21,20 +22,18 @@ from zarrboost.params import Params
 from zarrboost.pool.pool import Pool
 from zarrboost.store.checkpoints import checkpoint_output
 from zarrboost.store.location import Location
-from zarrboost.train.booster import Booster
 from zarrboost.train.categories.limits import Limits
-from zarrboost.train.categories.tables import TableBuilder
 from zarrboost.train.checkpoint import Checkpointer, Fingerprint
 from zarrboost.train.continuing import Earlier
+from zarrboost.train.growers.base import Setting
 from zarrboost.train.growers.symmetric import SymmetricGrower
-from zarrboost.train.leaves.choice import make_solver
+from zarrboost.train.lead import Lead, Recipe
 from zarrboost.train.ledger import Ledger
 from zarrboost.train.loading import make_loads
 from zarrboost.train.measure import Measure
 from zarrboost.train.monitor import Callback, Monitor, require_callbacks
 from zarrboost.train.plan import make_plan, require_least
 from zarrboost.train.preparation import Prepared, prepare
-from zarrboost.train.sampling import Sampler
 from zarrboost.train.shelf import Shelf
 
 logger = logging.getLogger(__name__)
@@ -91,9 +90,8 @@ def _say_compiling(params: Params) -> None:
 def _train(prepared: Prepared, executor: Executor, callbacks: Sequence[Callback], folder: Location | None) -> Outcome:
     params, objective, columns, learn = prepared.params, prepared.objective, prepared.columns, prepared.learn
     n_orders = prepared.n_orders
-    limits = columns.scheme and Limits.of(
-        params.ctr_leaf_count_limit, columns.scheme, len(columns.categories), n_orders
-    )
+    asked, n_categories = params.ctr_leaf_count_limit, len(columns.categories)
+    limits = Limits.of(asked, columns.scheme, n_categories, n_orders) if columns.scheme else None
     plan = make_plan(
         executor,
         learn.n_rows,
@@ -101,38 +99,44 @@ def _train(prepared: Prepared, executor: Executor, callbacks: Sequence[Callback]
         objective.dimensions,
         params.depth,
         params.gpu_ram_part,
-        read_bytes=max(dataset.reading.read_bytes for dataset in prepared.datasets),
+        read_bytes=max(dataset.task_bytes for dataset in prepared.datasets),
         held_bytes=sum(dataset.held_bytes for dataset in prepared.datasets),
         table_bytes=limits.most_bytes(columns.most_levels, columns.n_combinations, learn.n_rows) if limits else 0,
+        caller_leads=params.rounds == "graph",
     )
     logger.info("Training %s on %d rows and %d features", objective.loss.name, learn.n_rows, len(learn.schema.names))
-    settings = RoundSettings(plan.cache_ceiling, params.work_dir, plan.threads, plan.brief)
+    settings = RoundSettings(
+        plan.cache_ceiling, params.work_dir, plan.threads, plan.brief, params.rounds, plan.copy_bytes
+    )
     with ExitStack() as stack:
-        rounds = stack.enter_context(executor.cache(make_loads(prepared, plan, executor.on_cluster), settings))
-        checkpointer = shelf = None
+        monitor = stack.enter_context(closing(Monitor(params, prepared.metrics, len(prepared.datasets) - 1, callbacks)))
+        setting = Setting(params, objective, columns, plan, Measure(objective.loss, monitor.metrics))
+        recipe = Recipe(SymmetricGrower, setting, prepared.weights, n_orders, prepared.n_weighted, limits)
+        cache = stack.enter_context(executor.cache(make_loads(prepared, plan, executor), settings, recipe))
+        checkpointer = None
         if folder:
             job = {
-                "data": [prepared.meaning(), int(rounds.reduce(Fingerprint())[0])],
+                "data": [prepared.meaning(), int(cache.ask(Lead.reduce, Fingerprint())[0])],
                 "parameters": prepared.settings(),
             }
             checkpointer = Checkpointer(folder, job, params.checkpoint_every)
             stack.enter_context(checkpointer.guarding())
-        if columns.scheme and limits:
-            builder = TableBuilder(rounds, columns.scheme, n_orders, prepared.n_weighted, plan.table_round_bytes)
-            shelf = Shelf(builder, columns, limits, params, executor.budget())
-        monitor = stack.enter_context(closing(Monitor(params, prepared.metrics, len(prepared.datasets) - 1, callbacks)))
-        sampler, measure = (
-            Sampler(params, objective, prepared.weights, n_orders),
-            Measure(objective.loss, monitor.metrics),
-        )
-        grower = SymmetricGrower(rounds, prepared, plan, sampler, measure)
-        solver = make_solver(rounds, objective, columns.directions)
-        ledger = Ledger(rounds, columns, measure, sampler, monitor, shelf, checkpointer)
-        ledger.open(grower)
-        Booster(grower, solver, monitor, objective.learning_rate, n_orders).run(ledger, params.iterations)
+        shelf = Shelf(cache, setting, limits, executor.budget()) if limits else None
+        ledger = Ledger(cache, recipe, monitor, shelf, checkpointer)
+        _boost(ledger, monitor, params.iterations)
         model = _model(prepared, ledger)
-    logger.info("Trained %d trees: %s", len(ledger.trees), rounds.report)
-    return Outcome(prepared.earlier.followed_by(model) if prepared.earlier else model, rounds.report, checkpointer)
+    logger.info("Trained %d trees: %s", len(ledger.trees), cache.report)
+    return Outcome(prepared.earlier.followed_by(model) if prepared.earlier else model, cache.report, checkpointer)
+
+
+def _boost(ledger: Ledger, monitor: Monitor, iterations: int) -> None:
+    """A tree's metrics come with the next, which is dropped if they end the fit."""
+    while len(ledger.trees) < iterations:
+        step = ledger.next_step()
+        if ledger.trees and not monitor.record(step.metrics):
+            return
+        ledger.add(step)
+    monitor.record(ledger.metrics())
 
 
 def _model(prepared: Prepared, ledger: Ledger) -> Model:

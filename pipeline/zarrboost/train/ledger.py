@@ -2,58 +2,72 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import numpy as np
 
-from zarrboost.engine.rounds import Rounds
-from zarrboost.losses.base import MetricSums
+from zarrboost.engine.fit_cache import FitCache
+from zarrboost.errors import InputError
 from zarrboost.model.tree import Tree
 from zarrboost.train.checkpoint import Checkpoint, Checkpointer
-from zarrboost.train.columns import Columns
-from zarrboost.train.growers.base import Grower
-from zarrboost.train.measure import Measure
+from zarrboost.train.lead import Lead, Recipe, Step
+from zarrboost.train.measure import MetricValues
 from zarrboost.train.monitor import Monitor
-from zarrboost.train.sampling import Sampler
+from zarrboost.train.sampling import Counts
 from zarrboost.train.shelf import Shelf
-from zarrboost.train.state import FitState, Grown
+from zarrboost.train.state import Grown
+
+_TREES_BETWEEN_COPIES = 100  # of the scores, and so the most that rows replay after their worker is lost
 
 
-@dataclass
 class Ledger:
-    rounds: Rounds[FitState]
-    columns: Columns
-    measure: Measure
-    sampler: Sampler
-    monitor: Monitor
-    shelf: Shelf | None
-    checkpointer: Checkpointer | None
-    trees: list[Tree] = field(default_factory=list)
-    _grown: list[Grown] = field(default_factory=list)
-
-    def open(self, grower: Grower) -> None:
+    def __init__(
+        self,
+        cache: FitCache[Lead],
+        recipe: Recipe,
+        monitor: Monitor,
+        shelf: Shelf | None,
+        checkpointer: Checkpointer | None,
+    ) -> None:
         """Get ready for the next tree, which is the first unless there is a checkpoint to replay."""
-        if self.shelf:
-            self.shelf.fill()
-        if self.checkpointer and (checkpoint := self.checkpointer.load(grower.restore)):
+        self._cache, self._setting, self._checkpointer = cache, recipe.setting, checkpointer
+        self.monitor, self.shelf = monitor, shelf
+        self.trees: list[Tree] = []
+        self._grown: list[Grown] = []
+        if shelf:
+            shelf.fill()
+        if checkpointer and (checkpoint := checkpointer.load(recipe.grower.restore)):
             for grown in checkpoint.trees:
                 self._enter(grown)
-            self.sampler.measure(checkpoint.magnitudes)
-            self.monitor.restore(checkpoint.history)
+            self._magnitudes = Counts.of(checkpoint.magnitudes)
+            monitor.restore(checkpoint.history)
         else:
-            self.sampler.measure(self.rounds.reduce(self.measure).magnitudes)
+            self._magnitudes = Counts.of(cache.ask(Lead.reduce, self._setting.measure).magnitudes)
 
-    def add(self, grown: Grown) -> None:
-        self._enter(grown)
-        if self.checkpointer:
-            self.checkpointer.note(Checkpoint(self._grown, self.sampler.gradients.counts, self.monitor.history))
+    def next_step(self) -> Step:
+        n_trees, last_values = len(self.trees), self.trees[-1].values if self.trees else None
+        if n_trees >= _TREES_BETWEEN_COPIES:
+            renew = n_trees % _TREES_BETWEEN_COPIES == 0
+            self._cache.keep_copies(self.shelf.placings if self.shelf else list, renew)
+        return self._cache.ask(Lead.step, n_trees, last_values, self._magnitudes, self._setting.columns.factors)
 
-    def metrics(self) -> list[MetricSums]:
+    def add(self, step: Step) -> None:
+        if not np.isfinite(step.grown.values).all():
+            raise InputError(
+                "Training diverged: a leaf value is not finite. Lower learning_rate, or raise l2_leaf_reg."
+            )
+        self._magnitudes = step.magnitudes
+        self._enter(step.grown)
+        if self._checkpointer:
+            self._checkpointer.note(Checkpoint(self._grown, self._magnitudes.in_full(), self.monitor.history))
+
+    def metrics(self) -> MetricValues:
         """After the trees so far."""
-        return self.rounds.reduce(self.measure).metrics
+        measure = self._setting.measure
+        return measure.values(self._cache.ask(Lead.reduce, measure).metrics)
 
     def _enter(self, grown: Grown) -> None:
-        self.rounds.append(grown)
+        self._cache.append(grown)
         self._grown.append(grown)
-        splits = tuple(map(self.columns.split, grown.shape.cuts))
+        splits = tuple(map(self._setting.columns.split, grown.shape.cuts))
         self.trees.append(Tree(splits, grown.values[0], grown.weights, grown.rows, grown.shape.children))
         if self.shelf:
             self.shelf.after_tree(grown.shape.paths(), len(self.trees))

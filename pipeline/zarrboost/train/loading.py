@@ -12,7 +12,8 @@ import numpy as np
 from zarrboost.apply.forest import Forest
 from zarrboost.arrays import Array
 from zarrboost.engine.arena import Arena, Arrays, Shapes
-from zarrboost.engine.rounds import Load
+from zarrboost.engine.executor import Executor
+from zarrboost.engine.fit_cache import Load
 from zarrboost.kernels.devices import device_of
 from zarrboost.model.borders import Borders
 from zarrboost.pool import groups
@@ -25,7 +26,8 @@ from zarrboost.train.plan import Plan
 from zarrboost.train.preparation import Prepared
 from zarrboost.train.state import LEARN, FitState, Start
 
-_SPANS_PER_THREAD = 4  # on a cluster, so that a worker that joins can take over a share
+# On a cluster, so that a worker that joins can take over a share. Each costs Python's time, so few rows get fewer.
+_SPANS_PER_THREAD, _SPANS_FOR_FEW_ROWS, _FEW_ROWS = 4, 2, 1_000_000
 _EVAL_COST = 0.1  # of a row, beside a training row
 
 
@@ -104,7 +106,7 @@ class Loader:
         return Block(source.first_row, n_rows, arrays, starts)
 
 
-def make_loads(prepared: Prepared, plan: Plan, on_cluster: bool) -> list[Load[Span, FitState]]:
+def make_loads(prepared: Prepared, plan: Plan, executor: Executor) -> list[Load[Span]]:
     """The training rows, with a state for each of their orders, and then the eval sets."""
     columns, objective, params = prepared.columns, prepared.objective, prepared.params
     binning = Binning(
@@ -118,23 +120,31 @@ def make_loads(prepared: Prepared, plan: Plan, on_cluster: bool) -> list[Load[Sp
     )
     rows_in_time = prepared.learn.n_rows if params.has_time else None
     start = Start(objective.bias, len(columns) - columns.n_binned, params.random_seed, rows_in_time)
-    loads = []
+    loads, threads = [], executor.total_threads() if executor.on_cluster else plan.threads
     for data_set, dataset in enumerate(prepared.datasets):
         n_orders, cost = (prepared.n_orders, prepared.n_orders) if data_set == LEARN else (1, _EVAL_COST)
         starts = [start._replace(data_set=data_set, order=order) for order in range(n_orders)]
         loader = Loader(binning, starts, plan.block_rows, plan.gpu)
-        for first, last in itertools.pairwise(groups.between_groups(dataset, _cuts(dataset, plan, on_cluster))):
-            loads.append(Load(dataset.span(first, last), loader, cost * (last - first), dataset.table.held))
+        cuts = groups.between_groups(dataset, _cuts(dataset, plan, threads, executor.on_cluster))
+        for first, last in itertools.pairwise(cuts):
+            score_bytes = 8 * objective.dimensions * n_orders * (last - first)
+            loads.append(
+                Load(dataset.span(first, last), loader, cost * (last - first), dataset.table.held, score_bytes)
+            )
     return loads
 
 
-def _cuts(dataset: Dataset, plan: Plan, on_cluster: bool) -> list[int]:
+def _cuts(dataset: Dataset, plan: Plan, threads: int, on_cluster: bool) -> list[int]:
     """A span is a piece of the table, or a block's worth if they are read in turn. A few are cut evenly by threads."""
-    cuts, threads = dataset.cuts(), plan.threads
+    cuts = dataset.cuts()
     streamed = not (dataset.table.held and on_cluster) and not dataset.span(0, 1).lazy_inputs()
     if streamed:  # a wide table's pieces have too few rows to repay fetching the histograms for each
         cuts = [*cuts[: -1 : max(plan.block_rows // int(np.diff(cuts).max()), 1)], cuts[-1]]
     n_spans = -(-dataset.n_rows // plan.block_rows) if plan.gpu else len(cuts) - 1
-    if n_spans >= 16 * threads and not plan.gpu:
+    # A partition that is cut is computed for each of its spans.
+    if n_spans >= (threads if dataset.recomputes else 16 * threads) and not plan.gpu:
         return cuts
-    return dataset.even_cuts(threads * max(-(-n_spans // threads), _SPANS_PER_THREAD if on_cluster else 1))
+    least = _SPANS_FOR_FEW_ROWS if dataset.n_rows < threads * _FEW_ROWS else _SPANS_PER_THREAD
+    if not on_cluster or (streamed and len(dataset.table.pieces) < threads):  # each span would decode its piece anew
+        least = 1
+    return dataset.even_cuts(threads * max(-(-n_spans // threads), least))

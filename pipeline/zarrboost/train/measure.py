@@ -14,6 +14,8 @@ from zarrboost.kernels.cpu.sampling import N_MAGNITUDES, NO_ROWS, Sampling
 from zarrboost.losses.base import Loss, Metric, MetricSums
 from zarrboost.train.state import FitState
 
+MetricValues = list[list[float]]  # by data set
+
 
 class Measured(NamedTuple):
     magnitudes: Array  # of the training gradients
@@ -37,6 +39,12 @@ class Measure(Sum[FitState, Measured]):
         if state.learns_in(self.sampling.order):
             draw_terms(state, self.loss, self.sampling, measured.magnitudes)
         return measured
+
+    def values(self, summaries: Sequence[MetricSums]) -> MetricValues:
+        return [
+            [metric.value(summary) for metric, summary in zip(metrics, of_data_set)]
+            for metrics, of_data_set in zip(self.metrics, summaries)
+        ]
 
 
 def draw_terms(state: FitState, loss: Loss, sampling: Sampling, magnitudes: Array) -> None:

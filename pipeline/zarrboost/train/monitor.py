@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from zarrboost.errors import ParameterError
-from zarrboost.losses.base import Loss, Metric, MetricSums
+from zarrboost.losses.base import Loss, Metric
 from zarrboost.model.ensemble import History
 from zarrboost.params import Params
 from zarrboost.train.progress import Progress
@@ -52,11 +52,11 @@ class Monitor:
     def best_iteration(self) -> int | None:
         return self._stopping.best_iteration if self._stopping else None
 
-    def record(self, summaries: Sequence[MetricSums]) -> bool:
-        """Take each data set's summaries after one more tree, and say whether to go on."""
-        for curves, metrics, of_data_set in zip(self.history.values(), self.metrics, summaries):
-            for metric, summary in zip(metrics, of_data_set):
-                curves[metric.name].append(metric.value(summary))
+    def record(self, values: Sequence[Sequence[float]]) -> bool:
+        """Take each data set's metrics after one more tree, and say whether to go on."""
+        for curves, metrics, of_data_set in zip(self.history.values(), self.metrics, values):
+            for metric, value in zip(metrics, of_data_set):
+                curves[metric.name].append(value)
         decisive = self.metrics[-1][0].name
         latest = {name: curves[decisive][-1] for name, curves in self.history.items() if decisive in curves}
         curve = self._decisive_curve

@@ -40,11 +40,12 @@ class Plan:
     block_rows: int
     groups: list[Group]
     groups_per_round: int
-    keeps_parents: bool  # whether the driver keeps each level's histograms, so that only half the next is built
-    threads: int  # that the rows are divided among
+    keeps_parents: bool  # whether the leader keeps each level's histograms, so that only half the next is built
+    threads: int  # that the rows are divided among, if there are so many
     brief: bool  # whether a round is too short to pay for a graph
     cache_ceiling: int
     table_round_bytes: int  # the most that a task should return while tables of categories are built
+    copy_bytes: int  # the most that a worker should send of its scores at a time
     gpu: GpuRoom | None
 
 
@@ -69,20 +70,23 @@ def make_plan(
     read_bytes: int,
     held_bytes: int,
     table_bytes: int,
+    caller_leads: bool = False,
 ) -> Plan:
     """`read_bytes` is what a task needs to read the table, and `held_bytes` the size of the user's own arrays.
 
-    `table_bytes` is the most that the tables of categories may come to.
+    `table_bytes` is the most that the tables of categories may come to. The leader holds them and the parents'
+    histograms, and on a cluster any worker may come to lead, unless the `caller_leads`.
     """
     budget, local = executor.budget(), not executor.on_cluster
     updates = n_rows * len(n_bins) * narrow_lanes(dimensions + 1) // 2
     on_gpu = executor.gpu is not None
-    threads = min(max(updates // _UPDATES_PER_THREAD, 1), 1 if on_gpu else executor.threads)
-    threads = threads if local else executor.total_threads()
+    threads, n_processes = max(updates // _UPDATES_PER_THREAD, 1), executor.n_processes()
+    threads = min(threads, 1 if on_gpu else executor.threads) if local else threads  # a cluster may yet grow
+    leads = local or not caller_leads
 
     row_bytes = 80 + 44 * dimensions + min(len(n_bins), 256)  # a block's own, and the temporaries of a round
     n_leaves = 1 << (depth - 1)
-    copies = 2 if local else 2 + min(threads, FAN_IN)  # of a histogram, while those of several tasks are added up
+    copies = 2 if local else 2 + min(n_processes, FAN_IN)  # of a histogram, while those of several tasks are added up
     cell_bytes = n_leaves * (8 * copies * (dimensions + 1) + 4 * narrow_lanes(dimensions + 1))
     leaf_bytes = _leaf_bytes(depth, dimensions, copies)
     least = _MIN_BLOCK_ROWS * row_bytes + max(int(n_bins.max()) * cell_bytes, leaf_bytes)
@@ -105,24 +109,27 @@ def make_plan(
     tall_rows, small = 8 * 256 * n_leaves, max(12 * MB, 5 * 256 * cell_bytes)
     most = min(share, 128 * MB if on_gpu or not local or n_rows > tall_rows else small)
     by_columns = local and n_rows // threads <= tall_rows and int(n_bins.sum()) * cell_bytes > small
-    groups = _groups(n_bins, most // cell_bytes, threads if by_columns else 1)
+    # Where histograms are too large to keep, several workers each add up and score a group.
+    scorers = 1 if keeps_parents else max(min(n_processes, FAN_IN, most // (2 * int(n_bins.max()) * cell_bytes)), 1)
+    groups = _groups(n_bins, most // scorers // cell_bytes, threads if by_columns else scorers)
 
-    histogram_bytes = max(int(group.offsets[-1]) for group in groups) * cell_bytes
+    histogram_bytes = scorers * max(int(group.offsets[-1]) for group in groups) * cell_bytes
     task_bytes = min(block_rows, n_rows) * row_bytes + max(histogram_bytes, leaf_bytes)
     loaders = executor.threads if local else in_process
-    working = max(in_process * task_bytes + parent_bytes * (keeps_parents and local), loaders * read_bytes)
+    working = max(in_process * task_bytes + parent_bytes * (keeps_parents and leads), loaders * read_bytes)
     table_round_bytes = min(share // 2, 16 * MB)
-    if table_bytes:  # the driver holds the tables, and a task sketches one or counts a shard
-        working += table_bytes * local + in_process * (min(table_bytes // 4, 100 * MB) + 2 * table_round_bytes)
+    if table_bytes:  # the leader holds the tables, and a task sketches one or counts a shard
+        working += table_bytes * leads + in_process * (min(table_bytes // 4, 100 * MB) + 2 * table_round_bytes)
     return Plan(
         block_rows=block_rows,
         groups=groups,
-        groups_per_round=len(groups) if local else in_process,
+        groups_per_round=len(groups) if local else in_process * scorers,
         keeps_parents=keeps_parents,
         threads=threads,
         brief=on_gpu or updates < _UPDATES_FOR_DASK,
         cache_ceiling=budget.cache_ceiling(working) + held_bytes * local,
         table_round_bytes=table_round_bytes,
+        copy_bytes=min(share, 256 * MB),
         gpu=None
         if executor.gpu is None
         else GpuRoom(executor.gpu, gpu_ram_part, 2 * loaders * task_bytes + table_bytes),

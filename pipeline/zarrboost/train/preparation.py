@@ -100,6 +100,10 @@ def prepare(
             "cat_features and ignored_features cannot differ from those of init_model. Leave them out."
         )
     datasets = [learn, *(_open_eval(eval_pool, learn, executor) for eval_pool in eval_pools)]
+    for dataset in datasets:
+        dataset.expect_passes(params.work_dir)
+        if dataset is not learn and not dataset.n_rows:
+            raise InputError("The eval_set has no rows. Give it some, or leave it out.")
     found = survey(
         learn.only(numbers=()) if learn.table.header else learn,
         numeric_classes=not loss or loss.labels in (TWO_CLASSES, CLASSES),
@@ -134,8 +138,6 @@ def _open(pool: Pool, executor: Executor, purpose: str, usual_roles: dict[str, l
 def _open_eval(pool: Pool, learn: Dataset, executor: Executor) -> Dataset:
     dataset = _open(pool, executor, "eval_set", learn.role_columns if isinstance(pool, BareTable) else None)
     dataset.match(learn.schema)
-    if not dataset.n_rows:
-        raise InputError("The eval_set has no rows. Give it some, or leave it out.")
     if dataset.width("label") != learn.width("label"):
         raise InputError(
             f"The label has {learn.width('label')} column(s), but the eval_set's has {dataset.width('label')}."

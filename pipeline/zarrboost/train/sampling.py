@@ -7,6 +7,9 @@ predicted from the previous tree's, and the round is repeated when the predictio
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
+
+import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError, ParameterError
@@ -46,6 +49,22 @@ class Magnitudes:
         return math.ldexp(1.0, min(bits - math.frexp(self._ordinary_mean)[1], _TOTAL_BITS - math.frexp(self._total)[1]))
 
 
+class Counts(NamedTuple):
+    """The counts of `Magnitudes` as they travel, without their many zeros."""
+
+    places: Array
+    values: Array
+
+    @classmethod
+    def of(cls, counts: Array) -> Counts:
+        return cls(places := np.flatnonzero(counts), counts[places])
+
+    def in_full(self) -> Array:
+        counts = np.zeros(sampling.N_MAGNITUDES, np.int64)
+        counts[self.places] = self.values
+        return counts
+
+
 def bootstrap_settings(params: Params, loss: Loss, n_rows: int) -> tuple[str, float]:
     """The bootstrap's name, and its share of rows or its temperature."""
     implied = "MVS" if params.subsample is not None else "Bayesian" if params.bagging_temperature is not None else None
@@ -62,7 +81,7 @@ def bootstrap_settings(params: Params, loss: Loss, n_rows: int) -> tuple[str, fl
 
 
 class Sampler:
-    """The driver's side: it holds the last measured gradients, and makes each tree's `Sampling` from them."""
+    """The leader's side: it holds the last measured gradients, and makes each tree's `Sampling` from them."""
 
     def __init__(self, params: Params, objective: Objective, weights: Magnitudes, n_orders: int) -> None:
         self._seed, self._n_orders = params.random_seed, n_orders
@@ -75,7 +94,8 @@ class Sampler:
 
     def measure(self, counts: Array) -> bool:
         """Take note of the gradients as they really are, and say whether the scale in use suited them."""
-        used, self.gradients = self.gradients, Magnitudes(counts)
+        used = self.gradients
+        self.gradients = used if np.array_equal(counts, used.counts) else Magnitudes(counts)
         if not self.gradients.finite:
             raise InputError("Training diverged: the gradients are no longer finite. Lower learning_rate.")
         return 1 / _TOLERANCE <= used.scale / self.gradients.scale <= _TOLERANCE

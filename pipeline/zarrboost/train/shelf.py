@@ -11,57 +11,58 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-import numpy as np
-
 from zarrboost.engine.budget import Budget
+from zarrboost.engine.fit_cache import FitCache
 from zarrboost.kernels.cpu.maths import scalar_exp, scalar_log
 from zarrboost.kernels.streams import stream
 from zarrboost.model.splits import CtrSplit, CtrTable, Tensor
 from zarrboost.model.tree import Tree
-from zarrboost.params import Params
 from zarrboost.train.categories.limits import Limits
-from zarrboost.train.categories.reductions import KeySet, Shelve, SlotTable
-from zarrboost.train.categories.sketch import RANKS, Sketch
-from zarrboost.train.categories.tables import TableBuilder
+from zarrboost.train.categories.stock import Placing
+from zarrboost.train.categories.tables import in_rounds
 from zarrboost.train.categories.tracker import Parts
-from zarrboost.train.columns import Columns
 from zarrboost.train.cuts import Cut
+from zarrboost.train.growers.base import Setting
+from zarrboost.train.lead import Lead
 
 _PERIOD = 10  # trees between changes
 # A tensor with binary splits outlives the tree that it came from, and in others would serve as a blurred copy of its
 # numeric features. So its score always has this factor, and only a real interaction is chosen.
 _WITH_SPLITS = 0.85
-_LEAST_ROWS_PER_KEY = 1.05  # below this a combination is all but an id, and no row has a history to learn from
 
 
 class Shelf:
-    def __init__(self, builder: TableBuilder, columns: Columns, limits: Limits, params: Params, budget: Budget) -> None:
-        self._builder, self._columns, self._params = builder, columns, params
-        self._limits, self._budget = limits, budget
-        self._singles = [Parts(categories=(row,)) for row in range(len(columns.categories))]
-        self._tables: dict[Parts, SlotTable] = {}  # of the tensors that have columns, or that a tree has used
+    """It knows only the tables' sizes. They are built and held by the fit's `Lead`."""
+
+    def __init__(self, cache: FitCache[Lead], setting: Setting, limits: Limits, budget: Budget) -> None:
+        self._cache, self._columns, self._params = cache, setting.columns, setting.params
+        self._limits, self._budget, self._round_bytes = limits, budget, setting.plan.table_round_bytes
+        self._singles = [Parts(categories=(row,)) for row in range(len(self._columns.categories))]
+        self._sizes: dict[Parts, int] = {}  # of the tensors that have columns, or that a tree has used
         self._used: set[tuple[Parts, str]] = set()
         self._recent_use: Counter[Parts] = Counter()
         self._bases: Counter[Parts] = Counter()  # that recent trees would have extended
         self._stays: Counter[Parts] = Counter()  # on the shelf, that ended without a use
         self._useless: set[Parts] = set()
-        self._entries: dict[Parts, Shelve] = {}  # of the log, for tensors that no tree has used yet
 
     def fill(self) -> None:
         """Give every single feature its columns, and start the shelf with pairs, the smallest first."""
-        sketches: list[Sketch] = []
-        for sketch in self._builder.sketches(self._singles, self._columns.most_levels, self._limits.single):
-            limit = self._limits.fair_single([len(found.keys) for found in (*sketches, sketch)])
-            sketches = [found.cut(limit) for found in (*sketches, sketch)]
-        self._require_room(sum(len(sketch.keys) for sketch in sketches))
-        key_sets = [KeySet(tensor, np.sort(sketches.pop(0).keys)) for tensor in self._singles]
-        for together in self._builder.in_rounds(
-            key_sets, [len(key_set.keys) * self._limits.key_bytes for key_set in key_sets]
-        ):
-            self._place({key_set.tensor.categories[0]: key_set.tensor for key_set in together}, together)
+        self._sizes = dict(
+            zip(self._singles, self._cache.ask(Lead.size_singles, self._singles, self._columns.most_levels))
+        )
+        self._require_room()
+        self._columns.tensors[: len(self._singles)] = self._singles
+        for placing in self.placings():
+            self._cache.append(placing)
         few = sorted(self._singles, key=self._most_keys)[: self._columns.n_combinations]
         pairs = sorted((one.merged(other) for one, other in itertools.combinations(few, 2)), key=self._most_keys)
         self._admit(pairs, self._places_to_free(self._columns.n_combinations))
+
+    def placings(self) -> list[Placing]:
+        """The entries that give a new state all the columns as they are now, in parts that can travel."""
+        held = [(place, tensor) for place, tensor in enumerate(self._columns.tensors) if tensor is not None]
+        sizes = [self._sizes[tensor] * self._limits.key_bytes for _, tensor in held]
+        return [self._placing(dict(together)) for together in in_rounds(held, sizes, self._round_bytes)]
 
     def after_tree(self, paths: Iterable[Sequence[Cut]], n_trees: int) -> None:
         n_used = len(self._used)
@@ -79,7 +80,7 @@ class Shelf:
             self._update_penalties()
 
     def model_tables(self, trees: Iterable[Tree]) -> dict[Tensor, CtrTable]:
-        parts_of = {self._columns.tensor(parts): parts for parts in self._tables}
+        parts_of = {self._columns.tensor(parts): parts for parts in self._sizes}
         kinds: dict[Parts, set[str]] = {}
         for split in (split for tree in trees for split in tree.splits if isinstance(split, CtrSplit)):
             kinds.setdefault(parts_of[split.ctr.tensor], set()).add(split.ctr.kind)
@@ -87,8 +88,7 @@ class Shelf:
                 kinds.setdefault(self._singles[row], set()).add("Counter")
         tensors = [self._columns.tensor(parts) for parts in kinds]
         repeats = [len(tensor.categories) - len(parts.categories) for tensor, parts in zip(tensors, kinds)]
-        tables = [self._tables[parts] for parts in kinds]
-        return dict(zip(tensors, self._builder.model_tables(tables, list(kinds.values()), repeats)))
+        return dict(zip(tensors, self._cache.ask(Lead.model_tables, list(kinds), list(kinds.values()), repeats)))
 
     def _follow(self, path: Sequence[Cut]) -> Iterator[Parts]:
         """Note the tensors that a path uses, and yield those that CatBoost would have extended on the way."""
@@ -101,7 +101,6 @@ class Shelf:
             else:
                 base = held[0]
                 self._used.add((base, held[1].kind))
-                self._entries.pop(base, None)
                 self._recent_use[base] += 1
             if depth < self._params.depth - 1 and base.complexity < self._params.max_ctr_complexity:
                 yield base
@@ -115,7 +114,7 @@ class Shelf:
         return sorted(votes, key=lambda parts: (-votes[parts] / (1 + self._stays[parts]), stream(seed, repr(parts))))
 
     def _most_keys(self, tensor: Parts) -> int:
-        levels = (len(self._tables[self._singles[row]].keys) for row in tensor.categories)
+        levels = (self._sizes[self._singles[row]] for row in tensor.categories)
         return math.prod(levels) << len(tensor.cuts)
 
     def _places_to_free(self, count: int) -> list[int]:
@@ -132,63 +131,49 @@ class Shelf:
             tensor
             for tensor in wanted
             if tensor not in held
-            and (tensor in self._tables or room > 0)
+            and (tensor in self._sizes or room > 0)
             and not any(map(tensor.contains, self._useless))
         )
         chosen = list(itertools.islice(candidates, len(places)))
-        new = [tensor for tensor in chosen if tensor not in self._tables]
-        key_sets = []
-        for tensor, sketch in zip(
-            new, self._builder.sketches(new, list(map(self._most_keys, new)), self._limits.combination)
-        ):
-            if self._is_like_an_id(sketch):
-                self._useless.add(tensor)
-            elif len(sketch.keys) <= room:
-                key_sets.append(KeySet(tensor, np.sort(sketch.keys)))
-                room -= len(sketch.keys)
-        self._require_room(self._n_keys() + sum(len(key_set.keys) for key_set in key_sets))
-        known = self._tables.keys() | {key_set.tensor for key_set in key_sets}
-        self._place(dict(zip(places, (tensor for tensor in chosen if tensor in known))), key_sets)
+        new = [tensor for tensor in chosen if tensor not in self._sizes]
+        sizes = self._cache.ask(Lead.size_combinations, new, list(map(self._most_keys, new)), room) if new else []
+        self._useless.update(tensor for tensor, size in zip(new, sizes) if size is None)
+        self._sizes.update({tensor: size for tensor, size in zip(new, sizes) if size})
+        self._require_room()
+        self._place(dict(zip(places, (tensor for tensor in chosen if tensor in self._sizes))))
 
-    def _is_like_an_id(self, sketch: Sketch) -> bool:
-        rows_met = self._builder.n_rows * sketch.bound / RANKS
-        return len(sketch.keys) >= 1000 and rows_met < _LEAST_ROWS_PER_KEY * len(sketch.keys)
-
-    def _place(self, tensors: dict[int, Parts], new: Sequence[KeySet]) -> None:
-        self._tables.update({table.tensor: table for table in self._builder.slot_tables(new)})
-        entry = Shelve({self._columns.of_place(place).start: self._tables[tensor] for place, tensor in tensors.items()})
-        used = {tensor for tensor, _ in self._used}
+    def _place(self, tensors: dict[int, Parts]) -> None:
+        used, dropped = {tensor for tensor, _ in self._used}, []
         for place, tensor in tensors.items():
             if (old := self._columns.tensors[place]) is not None:
                 self._stays[old] += not self._recent_use[old]
-                if old in self._entries:
-                    self._entries.pop(old).forget(old)
-                    del self._tables[old]
+                if old not in used:
+                    dropped.append(old)
+                    del self._sizes[old]
             self._columns.tensors[place] = tensor
-            if tensor not in used:
-                self._entries[tensor] = entry
         if tensors:
-            self._builder.rounds.append(entry)
-            self._builder.rounds.flush()
-            entry.drop_indexes()
+            self._cache.append(self._placing(tensors)._replace(dropped=tuple(dropped)))
         self._update_penalties()
+
+    def _placing(self, tensors: dict[int, Parts]) -> Placing:
+        by_column = {self._columns.of_place(place).start: tensor for place, tensor in tensors.items()}
+        return Placing(by_column, {tensor: self._sizes[tensor] for tensor in tensors.values()})
 
     def _update_penalties(self) -> None:
         """CatBoost's bar for a table that the model does not have yet, which rises with the table's size."""
         held = {place: tensor for place, tensor in enumerate(self._columns.tensors) if tensor is not None}
-        largest = max(len(self._tables[tensor].keys) for tensor in held.values())
+        largest = max(self._sizes[tensor] for tensor in held.values())
         for place, tensor in held.items():
-            new = scalar_exp(-self._params.model_size_reg * scalar_log(1 + len(self._tables[tensor].keys) / largest))
+            new = scalar_exp(-self._params.model_size_reg * scalar_log(1 + self._sizes[tensor] / largest))
             always = _WITH_SPLITS if tensor.cuts else 1.0
-            for column, statistic in zip(self._columns.of_place(place), self._builder.scheme.statistics):
+            for column, statistic in zip(self._columns.of_place(place), self._columns.statistics):
                 self._columns.factors[column] = always * (1.0 if (tensor, statistic.kind) in self._used else new)
 
     def _n_keys(self, combinations: bool = False) -> int:
-        return sum(
-            len(table.keys) for tensor, table in self._tables.items() if not combinations or tensor.complexity > 1
-        )
+        return sum(size for tensor, size in self._sizes.items() if not combinations or tensor.complexity > 1)
 
-    def _require_room(self, n_keys: int) -> None:
+    def _require_room(self) -> None:
+        n_keys = self._n_keys()
         self._budget.require(
             n_keys * self._limits.key_bytes, f"for {n_keys:,} keys of categories", ", or lower ctr_leaf_count_limit"
         )

@@ -142,6 +142,14 @@ class FitState(Cached):
         self.arrays.changed("scores", "leaf")
         self._routed = self.terms_from = None
 
+    def save(self) -> Array:
+        return np.array(to_host(self.scores))
+
+    def restore(self, saved: Array) -> None:
+        self.device.memory.write(self.scores, saved)
+        self.arrays.changed("scores")
+        self.terms_from = None
+
     def put_away(self) -> None:
         self.arrays.put_away()
         self.block.put_away()
@@ -166,6 +174,7 @@ class Grown:
     values: Array  # (orders, leaves, dimensions)
     weights: Array
     rows: Array
+    large = False
 
     def apply(self, state: FitState) -> None:
         state.add_tree(self.shape, self.values[state.order])

@@ -72,7 +72,7 @@ def _csv_table(file: File, dialect: Dialect) -> Table:
         [CsvPiece(0, None, file, dialect, start, stop) for start, stop in zip(starts, [*starts[1:], None])],
         named=bool(options.header or options.column_names),
         features=[name for name in types if name not in dialect.unnamed],
-        read_bytes=10 * BLOCK_BYTES,
+        read_bytes=8 * BLOCK_BYTES,
         loose_names=True,
         dialects={str(location): dialect.describe()},
     )

@@ -130,10 +130,11 @@ class SlotTable:
 
 
 class Shelve:
-    """The log's entry for tensors that take over columns, each from its first column on."""
+    """The update for tensors that take over columns, each from its first column on."""
 
     def __init__(self, tables: dict[int, SlotTable]) -> None:
         self.entries = {column: (KeySet(table.tensor, table.keys), table.codes) for column, table in tables.items()}
+        self.large = bool(tables)
 
     def apply(self, state: FitState) -> None:
         entries = list(self.entries.items())
@@ -143,12 +144,3 @@ class Shelve:
             target = state.arrays["statistics"][first : first + codes.shape[1]]
             state.device.statistics.write_codes(codes[state.order], positions, state.slots, target)
         state.arrays.changed("statistics")
-
-    def forget(self, tensor: Parts) -> None:
-        """Leave out a tensor that no tree used, since catching up has no need of it."""
-        self.entries = {column: entry for column, entry in self.entries.items() if entry[0].tensor != tensor}
-
-    def drop_indexes(self) -> None:
-        self.entries = {
-            column: (KeySet(indexed.tensor, indexed.keys), codes) for column, (indexed, codes) in self.entries.items()
-        }

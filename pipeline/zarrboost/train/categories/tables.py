@@ -1,4 +1,4 @@
-"""The driver's side of the tables: rounds over the cached rows, in shards that fit the memory."""
+"""The leader's side of the tables: rounds over the cached rows, in shards that fit the memory."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from zarrboost.arrays import Array
+from zarrboost.engine import host
 from zarrboost.engine.rounds import Rounds
 from zarrboost.kernels.cpu.statistics import sum_slots
 from zarrboost.kernels.streams import stream
@@ -34,11 +35,11 @@ class TableBuilder:
     def sketches(self, tensors: Sequence[Parts], most_keys: Sequence[int], limit: int) -> Iterator[Sketch]:
         """`most_keys` bounds each tensor's number of keys, as far as is known."""
         sizes = [min(keys, limit, self.n_rows) for keys in most_keys]
-        for together in self.in_rounds(zip(tensors, sizes), [size * SKETCH_BYTES for size in sizes]):
+        for together in in_rounds(zip(tensors, sizes), [size * SKETCH_BYTES for size in sizes], self.round_bytes):
             reduction = FindKeys(
                 [tensor for tensor, _ in together], [size for _, size in together], limit, stream("ranks")
             )
-            yield from self.rounds.reduce(reduction)
+            yield from self.rounds.reduce_blocks(reduction)
 
     def slot_tables(self, key_sets: Sequence[KeySet]) -> list[SlotTable]:
         statistics, lanes = self.scheme.statistics, self.scheme.lanes
@@ -52,19 +53,19 @@ class TableBuilder:
         sizes = [min(shard, len(key_sets[number].keys) - start) * key_bytes for number, start in shards]
 
         codes = [
-            np.empty(
+            host.zeros(
                 (self.n_orders, len(statistics) - (key_set.tensor.complexity > 1), len(key_set.keys) + 1, N_SLOTS + 1),
                 np.uint8,
             )
             for key_set in key_sets
         ]
         totals = [np.empty((len(key_set.keys), lanes), np.int64) for key_set in key_sets]
-        for together in self.in_rounds(shards, sizes):
+        for together in in_rounds(shards, sizes, self.round_bytes):
             parts = [
                 KeySet(key_sets[number].tensor, key_sets[number].keys[start : start + shard])
                 for number, start in together
             ]
-            all_counts = self.rounds.reduce(CountKeys(parts, self.scheme, self.n_orders, dtype))
+            all_counts = self.rounds.reduce_blocks(CountKeys(parts, self.scheme, self.n_orders, dtype))
             for (number, start), counts in zip(together, all_counts):
                 keys = slice(start, start + counts.shape[1])
                 sum_slots(counts[0], totals[number][keys])
@@ -81,11 +82,12 @@ class TableBuilder:
         self, tables: Sequence[SlotTable], kinds: Sequence[set[str]], repeats: Sequence[int]
     ) -> Iterator[CtrTable]:
         """The tables under CatBoost's keys, each with only the kinds of statistic that trees use."""
-        for together in self.in_rounds(zip(tables, kinds, repeats), [32 * len(table.keys) for table in tables]):
+        sizes = [32 * len(table.keys) for table in tables]
+        for together in in_rounds(zip(tables, kinds, repeats), sizes, self.round_bytes):
             reduction = TranslateKeys(
                 [KeySet(table.tensor, table.keys) for table, _, _ in together], [count for _, _, count in together]
             )
-            for (table, used, _), new_keys in zip(together, self.rounds.reduce(reduction)):
+            for (table, used, _), new_keys in zip(together, self.rounds.reduce_blocks(reduction)):
                 keys, order = np.unique(new_keys[:-1], return_index=True)
                 counts = {kind: table.counts[kind][order] for kind in sorted(used)}
                 denominators = {"Counter": int(table.counts["Counter"].max())} if "Counter" in used else {}
@@ -96,15 +98,16 @@ class TableBuilder:
             for statistic, column in zip(self.scheme.statistics[:-1], out):
                 statistic.encode(of_order, column)
 
-    def in_rounds(self, items: Iterable[Item], sizes: Sequence[int]) -> Iterator[list[Item]]:
-        """Runs of items whose sizes fit a round together."""
-        together: list[Item] = []
-        total = 0
-        for item, size in zip(items, sizes):
-            if together and total + size > self.round_bytes:
-                yield together
-                together, total = [], 0
-            together.append(item)
-            total += size
-        if together:
+
+def in_rounds(items: Iterable[Item], sizes: Sequence[int], round_bytes: int) -> Iterator[list[Item]]:
+    """Runs of items whose sizes fit a round together."""
+    together: list[Item] = []
+    total = 0
+    for item, size in zip(items, sizes):
+        if together and total + size > round_bytes:
             yield together
+            together, total = [], 0
+        together.append(item)
+        total += size
+    if together:
+        yield together

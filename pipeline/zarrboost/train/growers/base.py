@@ -2,18 +2,36 @@
 
 from __future__ import annotations
 
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from zarrboost.arrays import Array
+from zarrboost.engine.rounds import Rounds
 from zarrboost.losses.base import MetricSums
-from zarrboost.train.state import Shape
+from zarrboost.params import Params
+from zarrboost.train.columns import Columns
+from zarrboost.train.measure import Measure
+from zarrboost.train.objective import Objective
+from zarrboost.train.plan import Plan
+from zarrboost.train.sampling import Sampler
+from zarrboost.train.state import FitState, Shape
+
+
+class Setting(NamedTuple):
+    """What is the same for all of a fit's trees, but for the columns' factors."""
+
+    params: Params
+    objective: Objective
+    columns: Columns
+    plan: Plan
+    measure: Measure
 
 
 class Grower(Protocol):
-    def start_tree(self, number: int, last_values: Array | None) -> list[MetricSums]:
-        """Run a tree's first round, which also applies the tree before it, and return the metrics after that one."""
+    def __init__(self, rounds: Rounds[FitState], setting: Setting, sampler: Sampler) -> None: ...
 
-    def finish_tree(self) -> Shape: ...
+    def grow(self, number: int, last_values: Array | None) -> tuple[Shape, list[MetricSums]]:
+        """With the metrics after the tree before, which its first round takes."""
 
-    def restore(self, saved: Any) -> Shape:
+    @staticmethod
+    def restore(saved: Any) -> Shape:
         """A shape from its JSON in a checkpoint."""

@@ -15,12 +15,11 @@ from zarrboost.kernels.cpu.sampling import Sampling
 from zarrboost.kernels.streams import stream
 from zarrboost.losses.base import MetricSums
 from zarrboost.train.cuts import Cut
+from zarrboost.train.growers.base import Setting
 from zarrboost.train.growers.histograms import SplitStatistics
 from zarrboost.train.growers.level_scorer import Choice, LevelScorer, Scoring
 from zarrboost.train.growers.noise import noise_scale
 from zarrboost.train.measure import Measure, Measured
-from zarrboost.train.plan import Plan
-from zarrboost.train.preparation import Prepared
 from zarrboost.train.sampling import Sampler
 from zarrboost.train.state import FitState, Shape
 
@@ -79,18 +78,26 @@ class _Growth:
 class SymmetricGrower:
     _tree: _Growth
 
-    def __init__(
-        self, rounds: Rounds[FitState], prepared: Prepared, plan: Plan, sampler: Sampler, measure: Measure
-    ) -> None:
-        self._rounds, self._plan, self._sampler, self._measure = rounds, plan, sampler, measure
-        self._params, self._objective, self._columns = prepared.params, prepared.objective, prepared.columns
+    def __init__(self, rounds: Rounds[FitState], setting: Setting, sampler: Sampler) -> None:
+        self._rounds, self._sampler, plan = rounds, sampler, setting.plan
+        self._params, self._objective, self._columns, self._plan, self._measure = setting
         self._starts = [gains.split_offsets(group.offsets, self._columns.kinds[group.columns]) for group in plan.groups]
         parents = (1 << self._params.depth) // 4, self._objective.dimensions + 1
         self._kept = [
             np.empty((*parents, starts[-1] + 1), np.int64) if plan.keeps_parents else None for starts in self._starts
         ]
 
-    def start_tree(self, number: int, last_values: Array | None) -> list[MetricSums]:
+    def grow(self, number: int, last_values: Array | None) -> tuple[Shape, list[MetricSums]]:
+        metrics = self._start_tree(number, last_values)
+        while not self._tree.finished:
+            self._add_level(None)
+        return self._tree.shape, metrics
+
+    @staticmethod
+    def restore(saved: list[list[int]]) -> Shape:
+        return SymmetricShape(tuple(Cut(*cut) for cut in saved))
+
+    def _start_tree(self, number: int, last_values: Array | None) -> list[MetricSums]:
         objective, sampler = self._objective, self._sampler
         while True:  # twice at most, since the second try predicts the gradients from themselves
             size, length = sampler.gradients.root_mean_square, number * objective.learning_rate
@@ -101,14 +108,6 @@ class SymmetricGrower:
             assert measured is not None
             if sampler.measure(measured.magnitudes):
                 return measured.metrics
-
-    def finish_tree(self) -> Shape:
-        while not self._tree.finished:
-            self._add_level(None)
-        return self._tree.shape
-
-    def restore(self, saved: list[list[int]]) -> Shape:
-        return SymmetricShape(tuple(Cut(*cut) for cut in saved))
 
     def _add_level(self, measure: Measure | None) -> Measured | None:
         tree, choices = self._tree, self._best_of_each_group(measure)

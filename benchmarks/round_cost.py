@@ -1,0 +1,81 @@
+"""What a round costs on a cluster when it has almost no rows: by workers, and by the size of its histogram."""
+
+from __future__ import annotations
+
+import argparse
+import time
+
+import numpy as np
+import pandas as pd
+from distributed import Client
+
+import tables
+from processes import in_new_process, load_library
+
+ROUNDS_PER_TREE = 7  # six levels, and the leaves
+_WARM_TREES = 10
+
+
+class Meter:
+    def __init__(self, client: Client, trees: int) -> None:
+        self.client, self.trees, self.readings = client, trees, []
+
+    def read(self) -> None:
+        """The caller's process also holds the scheduler, and the workers' nannies."""
+        self.readings.append([time.perf_counter(), time.process_time(), sum(self.client.run(cpu_time).values())])
+
+    def after_iteration(self, info: object) -> None:
+        if info.iteration in (_WARM_TREES, self.trees):
+            self.read()
+
+
+def cpu_time() -> float:
+    return time.process_time()
+
+
+def measure(workers: int, features: int, options: argparse.Namespace) -> dict[str, float]:
+    import zarrboost as zb
+
+    data = tables.synthetic(options.rows, features, 0)
+    with Client(n_workers=workers, threads_per_worker=1, dashboard_address=None, host="127.0.0.1") as client:
+        client.run(load_library, "zarrboost")
+        meter = Meter(client, options.trees)
+        model = zb.ZarrBoostRegressor(iterations=options.trees + 1, rounds=options.rounds, verbose=0)
+        report = model.fit(data.X, data.y, callbacks=[meter])._report
+        time.sleep(2)
+        meter.read(), time.sleep(options.idle), meter.read()
+    busy, _, idle = np.diff(meter.readings, axis=0)
+    per_round = 1e3 / ((options.trees - _WARM_TREES) * ROUNDS_PER_TREE)
+    at_rest = idle / idle[0] * busy[0]  # what the same processes use in that time without a fit
+    return {
+        "workers used": len(report.tasks),
+        "wall": busy[0] * per_round,
+        "caller and scheduler": busy[1] * per_round,
+        "of which at rest": at_rest[1] * per_round,
+        "each worker, less at rest": (busy[2] - at_rest[2]) * per_round / len(report.tasks),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workers", type=int, nargs="+", default=[1, 2, 16])
+    parser.add_argument("--features", type=int, nargs="+", default=[2, 50], help="each adds 22 KB to a mean histogram")
+    parser.add_argument("--rounds", default="auto")
+    parser.add_argument("--rows", type=int, default=4000)
+    parser.add_argument("--trees", type=int, default=99)
+    parser.add_argument("--idle", type=float, default=5, help="seconds for which the cluster is watched at rest")
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    medians = {
+        (features, workers): pd.DataFrame(
+            in_new_process(measure, workers, features, options) for _ in range(options.repeats)
+        ).median()
+        for features in options.features
+        for workers in options.workers
+    }
+    table = pd.DataFrame(medians).T.rename_axis(["features", "workers"])
+    print(f"Milliseconds a round: of the clock, and of CPU\n{table.to_string(float_format='{:.2f}'.format)}")
+
+
+if __name__ == "__main__":
+    main()

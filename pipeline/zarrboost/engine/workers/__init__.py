@@ -1,0 +1,1 @@
+"""Rounds on the workers of a `distributed` cluster."""

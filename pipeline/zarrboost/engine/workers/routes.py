@@ -1,0 +1,71 @@
+"""The caller's way to the leader: in this process on the graph route, and on a worker on the direct one."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from zarrboost.engine.graph import Result
+from zarrboost.engine.rounds import Leader, Rounds
+from zarrboost.engine.workers.calls import call
+from zarrboost.engine.workers.cluster import LOOK_EVERY, Cluster
+from zarrboost.engine.workers.dask_internals import sender
+from zarrboost.engine.workers.graph_route import GraphRounds
+from zarrboost.engine.workers.parcels import Frames, Unreachable, pack, result_of
+from zarrboost.engine.workers.spread import Answer, News, Share
+
+logger = logging.getLogger(__name__)
+
+_FAILED_CALLS = 3  # in a row and with the same workers, after which the graph takes over
+
+
+class Router:
+    """`route` is the parameter `rounds`."""
+
+    def __init__(self, cluster: Cluster, fit: str, route: str, make_leader: Callable[[Rounds], Leader]) -> None:
+        self._cluster, self._fit, self._make_leader = cluster, fit, make_leader
+        self._graph: GraphRounds | None = GraphRounds(fit, cluster) if route == "graph" else None
+        self._shares: Sequence[Share] = ()
+        self._told: int | None = None  # the entries that the leader has; None if it may lack anything
+        self._failed_calls = 0
+
+    @property
+    def direct(self) -> bool:
+        return self._graph is None
+
+    def fall_back(self, reason: str) -> None:
+        if self.direct:
+            logger.warning("Rounds go through Dask's task graph, which is slower, since %s", reason)
+            self._graph, self._told = GraphRounds(self._fit, self._cluster), None
+
+    def place(self, shares: Sequence[Share]) -> None:
+        """The first worker leads. It goes on doing so while it has rows, since it holds the tables."""
+        lead = self._shares[0].lease if self._shares else None
+        self._shares = sorted(shares, key=lambda share: share.lease != lead)
+        self._told, self._failed_calls = None, 0
+
+    def ask(self, log: Sequence[object], applied: int, request: Callable[[Leader], Result]) -> Answer[Result]:
+        told, self._told = self._told, None
+        if told is None:
+            news = News(0, log, applied, self._shares, self._make_leader)
+        else:
+            news = News(told, log[told:], applied, None, None)
+        answer = self._graph.serve(news, request) if self._graph else self._ask_lead(pack((news, request)))
+        self._told = len(log)
+        return answer
+
+    def _ask_lead(self, request: Frames) -> Answer:
+        cluster, lead = self._cluster, self._shares[0]
+        asking = partial(call, sender(cluster.client, cluster.nearby), lead.worker, lead.lease, request)
+        try:
+            answer = result_of(cluster.watch(asking, [share.worker for share in self._shares]))
+        except Unreachable as error:
+            time.sleep(LOOK_EVERY * self._failed_calls)  # for the scheduler to hear of a worker that has just gone
+            self._failed_calls += 1
+            if self._failed_calls == _FAILED_CALLS:
+                self.fall_back(f"direct calls keep failing. {error}")
+            raise
+        self._failed_calls = 0
+        return answer

@@ -1,0 +1,67 @@
+"""Rounds over rows that are spread over workers: what both routes share."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from typing import Generic, NamedTuple
+
+from zarrboost.engine.cache import CacheMiss, State
+from zarrboost.engine.graph import Result
+from zarrboost.engine.rounds import Leader, Rounds
+
+
+class Share(NamedTuple):
+    """A worker's part in a round."""
+
+    worker: str
+    lease: str
+    spans_by_thread: Sequence[Sequence[int]]
+
+
+class News(NamedTuple):
+    """What the leader does not know yet. A new one is told everything."""
+
+    first_entry: int
+    entries: Sequence[object]
+    applied: int
+    shares: Sequence[Share] | None
+    make_leader: Callable[[Rounds], Leader] | None
+
+
+class Answer(NamedTuple, Generic[Result]):
+    result: Result
+    applied: int
+    n_rounds: int
+    tasks: Counter[str]
+
+
+class SpreadRounds(Rounds[State]):
+    def __init__(self, fit: str) -> None:
+        super().__init__(fit)
+        self._shares: Sequence[Share] = ()
+        self._tasks: Counter[str] = Counter()
+
+    def serve(self, news: News, call: Callable[[Leader], Result]) -> Answer[Result]:
+        if not self._shares:
+            if news.make_leader is None:
+                raise CacheMiss
+            self.leader = news.make_leader(self)
+        self.extend(news.entries[len(self.log) - news.first_entry :])
+        self.applied, self._shares = news.applied, news.shares or self._shares
+        self.count, self._tasks = 0, Counter()
+        return Answer(call(self.leader), self.applied, self.count, self._tasks)
+
+    def _enlist(self, spans: Collection[int] | None) -> Sequence[Share]:
+        """The shares of a round over these spans, or all."""
+        shares = self._shares
+        if spans is not None:
+            narrowed = (share._replace(spans_by_thread=_among(share.spans_by_thread, set(spans))) for share in shares)
+            shares = [share for share in narrowed if share.spans_by_thread]
+        self._tasks.update(share.worker for share in shares)
+        return shares
+
+
+def _among(spans_by_thread: Sequence[Sequence[int]], wanted: set[int]) -> list[list[int]]:
+    found = [span for spans in spans_by_thread for span in spans if span in wanted]
+    return [found[thread :: len(spans_by_thread)] for thread in range(min(len(spans_by_thread), len(found)))]

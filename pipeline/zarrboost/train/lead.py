@@ -1,0 +1,85 @@
+"""`Lead`: all of a fit that runs rounds. On a cluster it lives on a worker, and the caller asks it once a tree."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, cast
+
+from zarrboost.arrays import Array
+from zarrboost.engine.cache import Update
+from zarrboost.engine.reduction import Accumulator, Reduction, Summary
+from zarrboost.engine.rounds import Rounds
+from zarrboost.model.splits import CtrTable
+from zarrboost.train.booster import Booster
+from zarrboost.train.categories.limits import Limits
+from zarrboost.train.categories.stock import Placing, Stock
+from zarrboost.train.categories.tables import TableBuilder
+from zarrboost.train.categories.tracker import Parts
+from zarrboost.train.growers.base import Grower, Setting
+from zarrboost.train.leaves.choice import make_solver
+from zarrboost.train.measure import MetricValues
+from zarrboost.train.sampling import Counts, Magnitudes, Sampler
+from zarrboost.train.state import FitState, Grown
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """Makes a `Lead`, in whichever process and as often as one is needed."""
+
+    grower: type[Grower]
+    setting: Setting
+    weights: Magnitudes
+    n_orders: int
+    n_weighted: int
+    limits: Limits | None  # of the tables, if there are categories that need any
+
+    def __call__(self, rounds: Rounds[FitState]) -> Lead:
+        return Lead(self, rounds)
+
+
+class Step(NamedTuple):
+    metrics: MetricValues  # before the tree
+    grown: Grown
+    magnitudes: Counts  # of the gradients that it was grown on
+
+
+class Lead:
+    def __init__(self, recipe: Recipe, rounds: Rounds[FitState]) -> None:
+        self.rounds, self._setting = rounds, recipe.setting
+        params, objective, columns, plan, _ = recipe.setting
+        self._sampler = Sampler(params, objective, recipe.weights, recipe.n_orders)
+        grower = recipe.grower(rounds, recipe.setting, self._sampler)
+        solver = make_solver(rounds, objective, columns.directions)
+        self._booster = Booster(grower, solver, objective.learning_rate, recipe.n_orders)
+        if columns.scheme and recipe.limits:
+            builder = TableBuilder(rounds, columns.scheme, recipe.n_orders, recipe.n_weighted, plan.table_round_bytes)
+            self._stock = Stock(builder, recipe.limits)
+
+    def note(self, entry: object) -> None:
+        if isinstance(entry, Placing):
+            self._stock.note(entry)
+
+    def update_for(self, entry: object) -> Update[FitState]:
+        return self._stock.update_for(entry) if isinstance(entry, Placing) else cast(Grown, entry)
+
+    def reduce(self, reduction: Reduction[FitState, Accumulator, Summary]) -> Summary:
+        return self.rounds.reduce(reduction)
+
+    def step(self, number: int, last_values: Array | None, magnitudes: Counts, factors: Array) -> Step:
+        """The arguments are all that one tree leaves to the next, but for the log. `factors` are the columns'."""
+        self._setting.columns.factors = factors
+        self._sampler.measure(magnitudes.in_full())
+        grown, metrics = self._booster.next_tree(number, last_values)
+        return Step(self._setting.measure.values(metrics), grown, Counts.of(self._sampler.gradients.counts))
+
+    def size_singles(self, tensors: Sequence[Parts], most_keys: Sequence[int]) -> list[int]:
+        return self._stock.size_singles(tensors, most_keys)
+
+    def size_combinations(self, tensors: Sequence[Parts], most_keys: Sequence[int], room: int) -> list[int | None]:
+        return self._stock.size_combinations(tensors, most_keys, room)
+
+    def model_tables(
+        self, tensors: Sequence[Parts], kinds: Sequence[set[str]], repeats: Sequence[int]
+    ) -> list[CtrTable]:
+        return self._stock.model_tables(tensors, kinds, repeats)
