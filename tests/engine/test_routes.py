@@ -145,12 +145,18 @@ def test_an_error_on_any_worker_reaches_the_caller(client, rounds):
 
 
 @pytest.mark.parametrize("in_a_round", [False, True])
-def test_a_client_that_is_closed_ends_the_fit(in_a_round, client, rounds):
-    close = threading.Timer(0.2, client.close).start if in_a_round else client.close
-    with pytest.raises(RuntimeError, match="client"):
-        estimator(iterations=2000, rounds=rounds).fit(
-            table(), "y", callbacks=[Each(lambda tree: tree == 1 and close())]
-        )
+def test_a_client_that_is_closed_ends_the_fit(in_a_round, _three_workers, rounds):
+    client = Client(_three_workers, set_as_default=False)  # closing a default one from a thread upsets Dask's config
+    closing = threading.Timer(0.2 * in_a_round, client.close)
+
+    def close(tree):
+        if tree == 1:
+            closing.start()
+            closing.join(0 if in_a_round else None)
+
+    with client.as_current(), pytest.raises(RuntimeError, match="client"):
+        estimator(iterations=2000, rounds=rounds).fit(table(), "y", callbacks=[Each(close)])
+    closing.join()
 
 
 @pytest.fixture

@@ -242,7 +242,7 @@ def test_a_cluster_and_then_an_empty_gpu(cupy, launches):
     assert len(model._report.tasks) == 2 and launches["add_rows"]
     assert_same_model(model, expected)
     gc.collect()
-    assert cupy.get_default_memory_pool().used_bytes() == before
+    assert cupy.get_default_memory_pool().used_bytes() <= before  # earlier tests' arrays may have gone meanwhile
 
 
 def test_devices_picks_the_gpu(cupy, launches):
