@@ -1,6 +1,8 @@
 """Tables and shorthands that tests share."""
 
+import re
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -74,3 +76,15 @@ class Watcher:
         self.seen.append(info.iteration)
         if info.iteration == self.interrupt_at:
             raise KeyboardInterrupt
+
+
+@contextmanager
+def warns(*patterns):
+    """Exactly one warning for each pattern, in this order, and addressed to the test's own line."""
+    with pytest.warns(zb.InputWarning) as said:
+        yield
+    ours = [warning for warning in said if warning.category is zb.InputWarning]
+    assert len(ours) == len(patterns), [str(warning.message) for warning in ours]
+    for warning, pattern in zip(ours, patterns):
+        assert re.search(pattern, str(warning.message)), warning.message
+        assert Path(warning.filename).name.startswith("test_")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from zarrboost.errors import InputError
+from zarrboost.errors import InputError, InputWarning
 from zarrboost.version import __version__
 
 if TYPE_CHECKING:
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "InputError",
+    "InputWarning",
     "Pool",
     "StoredPool",
     "ZarrBoostClassifier",

@@ -23,6 +23,10 @@ class SourceNotFoundError(FileNotFoundError, InputError):
     """A path, URL or glob names nothing."""
 
 
+class InputWarning(UserWarning):
+    """Input that is used, but may not mean what was intended. The message names the cause and the way out."""
+
+
 def suggest(name: str, choices: Iterable[str]) -> str:
     """A sentence that proposes the closest choice, or lists the first few when none is close."""
     choices = list(choices)

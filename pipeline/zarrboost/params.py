@@ -28,7 +28,7 @@ class Rule:
 
     expected: str
     clean: Callable[[Any], Any]
-    flag: str = "text"  # how the command line reads it: text, number, switch, names or json
+    flag: str = "text"  # how the command line reads it: a key of `cli.options._TYPES`
 
 
 class Objective(Protocol):
@@ -114,8 +114,10 @@ _LOSS = Rule(
     "a name or an object with calc_ders_range",
     lambda v: require(isinstance(v, str) or hasattr(v, "calc_ders_range"), v),
 )
-_METRICS = Rule("a metric's name or a list of them", _metrics)
-_DIRECTIONS = Rule("a list or dict of -1, 0 and 1, or text such as '(1,0,-1)' or 'age:1,debt:-1'", _directions)
+_METRICS = Rule("a metric's name or a list of them", _metrics, "metrics")
+_DIRECTIONS = Rule(
+    "a list or dict of -1, 0 and 1, or text such as '(1,0,-1)' or 'age:1,debt:-1'", _directions, "directions"
+)
 _FOLDER = Rule("a path", os.fspath)
 _VERBOSE = Rule("True, False or a number of trees", lambda v: v if isinstance(v, bool) else whole(0).clean(v), "number")
 COLUMNS = Rule("a list of column names or positions", _columns, "names")

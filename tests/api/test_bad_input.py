@@ -207,7 +207,7 @@ def test_outputs_replace_only_their_own_kind_and_never_an_input(tmp_path):
         (lambda: zb.quantize(frame, data / "rows.parquet" / "pool.zarr"), "not a writable folder"),
         (lambda: zb.quantize(with_value("y", np.nan), tmp_path / "pool.zarr", label="y", overwrite=True), "missing"),
         (lambda: zb.quantize(frame, tmp_path / "new.zarr", lable="y"), "Did you mean 'label'"),
-        (lambda: model.save_model(data / "rows.parquet"), "is not a model"),
+        (lambda: model.save_model(data / "rows.parquet", "zbm"), "is not a model"),
         (lambda: model.save_model(tmp_path / "model.cbm"), "cbm"),
     ]:
         with pytest.raises(zb.InputError, match=message):

@@ -30,7 +30,9 @@ METHODS = {
 }
 del METHODS["Parameters.get_param"]
 CALLED = METHODS | {
-    name: getattr(zb, name) for name in zb.__all__ if name not in ("InputError", "StoredPool", "__version__")
+    name: getattr(zb, name)
+    for name in zb.__all__
+    if name not in ("InputError", "InputWarning", "StoredPool", "__version__")
 }
 
 
@@ -122,7 +124,18 @@ def test_opening_a_model_loads_no_trainer_and_no_kernels():
 
     opening = "import pickle, zarrboost; model = pickle.loads(pickle.dumps(zarrboost.load_model(path))); model.classes_"
     loaded = loaded_by(opening)
-    assert layers(loaded) == {"api", "arrays", "display", "documents", "errors", "model", "params", "store", "version"}
+    assert layers(loaded) == {
+        "api",
+        "arrays",
+        "display",
+        "documents",
+        "doubts",
+        "errors",
+        "model",
+        "params",
+        "store",
+        "version",
+    }
     assert not loaded & {"numba", "dask", "zarr"}
     applying = layers(loaded_by(f"{opening}; model.predict(path.replace('model.zbm', 'rows.csv')).compute()"))
     assert "apply" in applying and "train" not in applying

@@ -14,7 +14,7 @@ from scipy.special import expit, softmax
 
 import zarrboost as zb
 from support import LOSSES, estimator, features, fitted, raw, table
-from zarrboost.pool.batches import Span
+from zarrboost.pool.spans import Span
 
 
 def naive_leaves(model, frame):
@@ -49,7 +49,7 @@ def test_leaf_statistics_are_exact_sums_for_any_chunking(loss):
     assert_allclose(whole, expected, rtol=3e-16)
     assert_array_equal(model.leaf_statistics(dd.from_pandas(frame, npartitions=7), sample_weight=weight), whole)
     counts = np.concatenate([np.bincount(leaf, minlength=len(tree.values)) for tree, leaf in leaves])
-    assert_array_equal(model.leaf_statistics(frame), counts)
+    assert_array_equal(model.leaf_statistics(frame.drop(columns="w")), counts)
 
 
 def test_leaf_statistics_of_the_training_rows_are_the_stored_weights(tmp_path):

@@ -124,9 +124,12 @@ def test_eval_explain_drift_and_continuing(run, tmp_path):
     frame.assign(f0=frame["f0"] + 2).to_parquet(shifted)
     expected = fitted("Logloss", frame)
     expected.save_model(model)
-    scores = run("eval", model, data, "--label", "y", "--metrics", "AUC,Logloss", "--json")
+    scores = run("eval", model, data, "--label", "y", "--weight", "w", "--metrics", "AUC,Logloss", "--json")
     assert scores == pytest.approx(
-        {name: curve[-1] for name, curve in expected.eval_metrics(zb.Pool(frame, "y"), list(scores)).items()}
+        {
+            name: curve[-1]
+            for name, curve in expected.eval_metrics(zb.Pool(frame, "y", weight="w"), list(scores)).items()
+        }
     )
     assert run("explain", model, "--json")["importances"] == dict(
         zip(expected.feature_names_, expected.feature_importances_)
@@ -186,3 +189,34 @@ def test_text_in_a_csv_output_is_no_formula(run, tmp_path):
     assert_array_equal(written["'=f0"], frame["=f0"])
     run("explain", model, "--output", tmp_path / "importances.csv")
     assert "'=f0" in pd.read_csv(tmp_path / "importances.csv")["feature"].tolist()
+
+
+def test_repeated_lists_add_up_and_otherwise_the_last_wins_with_a_warning(run, tmp_path):
+    table().to_parquet(data := tmp_path / "rows.parquet")
+    fit = "fit", data, "--model", tmp_path / "m.zbm", "--label", "y", "--weight", "w", "--overwrite", "--json", *SHORT
+    lists = [
+        "--ignored-features=f1",
+        "--ignored-features=f2,f3",
+        "--custom-metric=MAE",
+        "--custom-metric=R2",
+        "--depth=4",
+    ]
+    assert "warnings" not in run(*fit, *lists, "--monotone-constraints", "f0:1", "--monotone-constraints", "f4:-1")
+    found = run("info", tmp_path / "m.zbm", "--json")
+    assert [name for name, use in found["features"].items() if use == "ignored"] == ["f1", "f2", "f3"]
+    assert found["parameters"]["monotone_constraints"] == {"f0": 1, "f4": -1} and found["roles"] == {"weight": ["w"]}
+    assert list(found["scores"]["learn"]) == ["RMSE", "MAE", "R2"]
+    summary = run(*fit, "--iterations", 3)
+    assert summary["trees"] == 3 and [warning[:31] for warning in summary["warnings"]] == [
+        "--iterations is given 2 times, "
+    ]
+
+
+def test_warnings_are_in_the_summary_and_an_undefined_metric_is_null(run, tmp_path):
+    frame, data, model = table("Logloss"), tmp_path / "rows.parquet", tmp_path / "m.zbm"
+    frame[frame["y"] == 0].to_parquet(data)
+    fitted("Logloss", frame).save_model(model)
+    evaluate = "eval", model, data, "--label", "y", "--metrics", "AUC", "--metrics", "Logloss"
+    summary = run(*evaluate, "--json")
+    assert summary["AUC"] is None and summary["Logloss"] > 0 and len(summary["warnings"]) == 2
+    assert run(*evaluate).count("--weight w") == 2  # as it is found, and in the summary

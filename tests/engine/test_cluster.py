@@ -72,7 +72,7 @@ def test_a_pass_goes_on_while_any_worker_runs_and_ends_when_none_does(client, mo
         dask_worker.memory_manager.memory_pause_fraction = False if paused else 0.8
         dask_worker.status = Status.paused if paused else Status.running
 
-    model, lazy = fitted("RMSE", table(), iterations=1), dd.from_pandas(table(), npartitions=3)
+    model, lazy = fitted("RMSE", table(), iterations=1), dd.from_pandas(table().drop(columns="w"), npartitions=3)
     monkeypatch.setattr(cluster, "_PAUSED_SECONDS", 1)
     try:
         client.run(set_paused, True, workers=[min(client.nthreads())])

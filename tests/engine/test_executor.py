@@ -111,7 +111,7 @@ def test_the_main_sums_are_map_blocks_and_a_tree_reduction(monkeypatch, tmp_path
     request.getfixturevalue("client")
     lazy = dd.from_pandas(table(), npartitions=3)
     pool = zb.quantize(lazy, tmp_path / "pool.zarr", label="y", weight="w")
-    fitted("RMSE", pool, iterations=1, rounds="graph").leaf_statistics(lazy)
+    fitted("RMSE", pool, iterations=1, rounds="graph").leaf_statistics(lazy, sample_weight="w")
     assert mapped >= {"survey", "quantize", "histogram", "leaves", "leaf"}
 
 

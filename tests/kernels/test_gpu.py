@@ -318,5 +318,5 @@ def test_trees_with_their_nodes_listed(launches):
     model = estimator("MultiClass", task_type="GPU")._become(dataclasses.replace(expected._model, trees=trees))
     assert_array_equal(raw(model, frame), raw(expected, frame))
     assert_array_equal(model.calc_leaf_indexes(frame, 1), expected.calc_leaf_indexes(frame, 1))
-    assert_array_equal(model.leaf_statistics(frame), expected.leaf_statistics(frame))
+    assert_array_equal(model.leaf_statistics(features(frame)), expected.leaf_statistics(features(frame)))
     assert launches.keys() >= {"sum_leaf_values", "leaf_indexes", "sum_leaf_weights"}

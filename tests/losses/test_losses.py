@@ -253,7 +253,7 @@ def test_early_stopping_picks_the_same_tree_on_a_cluster(request):
     def stopped(wrap):
         held_out = table("Logloss", 400, seed=1)
         model = estimator("Logloss", iterations=60, learning_rate=0.9, eval_metric="AUC", early_stopping_rounds=4)
-        model.fit(table("Logloss", 600), "y", sample_weight="w", eval_set=[held_out[:2], wrap(held_out)])
+        model.fit(table("Logloss", 600), "y", sample_weight="w", eval_set=[held_out[:20], wrap(held_out)])
         return model.tree_count_, model.evals_result_["validation_1"]
 
     count, scores = stopped(lambda frame: frame)
@@ -283,7 +283,7 @@ def test_predictions_are_monotone_in_each_constrained_feature(directions, loss, 
 def test_a_true_constraint_costs_nothing_and_a_false_one_does_not_stall():
     frame, held_out = table(), table(seed=1)
     free, true, false = (
-        fitted("RMSE", frame, iterations=60, monotone_constraints=own).score(held_out, held_out["y"])
+        fitted("RMSE", frame, iterations=60, monotone_constraints=own).score(features(held_out), held_out["y"])
         for own in (None, "f0:1", {"f0": -1})
     )
     assert true > free - 0.01 and false > 0.35

@@ -85,7 +85,9 @@ def test_statistics_that_would_multiply_a_table(model, tmp_path):
     def change(header):
         statistic, first = next(split for split in header["splits"] if "table" in split), len(header["splits"])
         header["splits"] += [statistic | {"prior": prior} for prior in range(4 * len(header["trees"]))]
-        header["trees"] = [list(range(first + 4 * at, first + 4 * at + 4)) for at in range(len(header["trees"]))]
+        header["trees"] = [
+            [*range(first + 4 * at, first + 4 * at + len(tree))] for at, tree in enumerate(header["trees"])
+        ]
 
     longer = fitted("RMSE", table("RMSE", 500, categories=True), iterations=60)
     refused(lambda: zb.load_model(rewritten(longer, tmp_path / "model.zbm", change)), "more statistics")

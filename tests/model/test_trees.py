@@ -34,9 +34,9 @@ def test_a_symmetric_tree_with_its_nodes_listed_is_the_same_tree(loss, tmp_path)
         mixed.save_model(tmp_path / name)
         assert_array_equal(raw(zb.load_model(tmp_path / name), frame), raw(model, frame))
     assert_array_equal(mixed.calc_leaf_indexes(frame, 2, 7), model.calc_leaf_indexes(frame, 2, 7))
-    assert_array_equal(mixed.leaf_statistics(frame), model.leaf_statistics(frame))
+    assert_array_equal(mixed.leaf_statistics(features(frame)), model.leaf_statistics(features(frame)))
     for kind in "ShapValues", "LossFunctionChange", "Interaction":
-        pool = zb.Pool(frame[:300], "y")
+        pool = zb.Pool(frame[:300], "y", weight="w")
         assert_allclose(mixed.get_feature_importance(pool, kind), model.get_feature_importance(pool, kind), atol=1e-12)
 
 

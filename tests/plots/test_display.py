@@ -78,7 +78,7 @@ def test_a_terminal_gets_one_bar_that_fits_80_columns(monkeypatch):
 def outputs():
     cells = [
         "import numpy, zarrboost as zb\nX = numpy.arange(200.0)[:, None]\nmodel = zb.ZarrBoostRegressor(iterations=20)",
-        "model.fit(X, X[:, 0], plot=True)",
+        "model.fit(X, 2 * X[:, 0], plot=True)",
         "model.plot_tree(0)",
         "model.plot_tree(0)\nmodel.plot_feature_importance();",
     ]

@@ -18,8 +18,8 @@ import zarrboost as zb
 from support import estimator, fitted, raw, table
 from zarrboost.engine.current import current_executor
 from zarrboost.pool.dataset import Dataset
-from zarrboost.readers.columns import to_levels
 from zarrboost.readers.csv import dialect, records, tables
+from zarrboost.readers.types.levels import to_levels
 
 CLEAN = "shop,price,sold\nCafé,1234.5,3\nNA,-0.25,4\n,,5\n"
 VALUES = {"shop": ["Café", "NA", "<missing>"], "price": [1234.5, -0.25, None], "sold": [3, 4, 5]}
@@ -34,7 +34,7 @@ def values(source, **keywords):
         for name in dataset.reading.numbers:
             found[name] += [None if np.isnan(own) else own for own in batch.data.numbers(name).tolist()]
         for name in dataset.reading.categories:
-            texts, codes = to_levels(batch.data.column(name), name)
+            texts, codes = to_levels(batch.data.category(name), name)
             found[name] += texts.take(codes).to_pylist()
     return found
 
@@ -126,6 +126,21 @@ MAY_3 = pd.Timestamp("2026-05-03").timestamp()
         (["03/05/2026", "13/05/2026"], {}, [MAY_3, MAY_3 + 10 * DAY]),
         (["5/3/2026", "5/13/2026"], {}, [MAY_3, MAY_3 + 10 * DAY]),
         (["03/05/26", ""], {"date_format": "%d/%m/%y"}, [MAY_3, None]),
+        (["03.05.26", "4.5.26 00:01", "31.12.69"], {}, [MAY_3, MAY_3 + DAY + 60, -DAY]),
+        (["5/3/26", "5/13/26 12:00 AM", "5/3/2026 1:00 pm"], {}, [MAY_3, MAY_3 + 10 * DAY, MAY_3 + 13 * 3600]),
+        (["03-05-26", "13-05-26"], {}, [MAY_3, MAY_3 + 10 * DAY]),
+        (["3-May-26", "3 MAY 2026", "May 3rd, 2026", "03may2026", "3. Mai 2026", "2026-May-03"], {}, [MAY_3] * 6),
+        (["Sunday, May 3, 2026", "May 2026", "2026.05.03"], {}, [MAY_3, MAY_3 - 2 * DAY, MAY_3]),
+        (["2026-05-03 00:00:00 UTC", "2026-05-03 12:00 PM"], {}, [MAY_3, MAY_3 + DAY / 2]),
+        (["1.2.10", "1.3.11"], {}, ["1.2.10", "1.3.11"]),
+        (["20-45-67", "13-01-02"], {}, ["20-45-67", "13-01-02"]),
+        (["May", "Marathon 2026"], {}, ["May", "Marathon 2026"]),
+        (["-24%", "52.88 %", "0", "NA"], {}, [-0.24, 0.5288, 0, None]),
+        (["$75", "$4,000.50", "-$2", "($3.25)", "$ -", "8"], {}, [75, 4000.5, -2, -3.25, 0, 8]),
+        (["1.234,50 €", "-7\u00a0€"], {}, [1234.5, -7]),
+        (["CHF 1'234.50", "CHF 7"], {}, [1234.5, 7]),
+        (["12 EUR", "(3) EUR"], {}, [12, -3]),
+        (["12 EUR", "12 USD"], {}, ["12 EUR", "12 USD"]),
         (["20260503"], {"date_format": "%Y%m%d"}, [MAY_3]),
         (["01:00:30", "2 days", "-1 days +23:00:00"], {}, [3630, 2 * DAY, -3600]),
         (['5" disk', '"a\r\n;\n""b"""', " c"], {}, ['5" disk', 'a\r\n;\n"b"', " c"]),
@@ -153,6 +168,8 @@ def test_values(cells, options, expected, read):
         ('x\n1\n""\n\n3\n', {}, {"x": [1, None, 3]}),
         ("x,y\n,\n", {}, {"x": [], "y": []}),
         ('x, " y "\n1, 2\n', {}, {"x": [1], "y": [2]}),
+        ("a,a,a.1,a\n1,2,3,4\n", {}, {"a": [1], "a.2": [2], "a.1": [3], "a.3": [4]}),
+        ("shop,y\nNor\0th,1\nSouth,3\n\0\0", {}, {"shop": ["North", "South"], "y": [1, 3]}),
         ("x\n1\n", {"quote": ""}, {"x": [1]}),
         ("x,é\n".encode() + "1,éa é\n".encode("cp1252"), {}, {"x": [1], "é": ["éa é"]}),
         ("city\nNew York\n", {}, {"city": ["New York"]}),
@@ -169,10 +186,13 @@ def test_layouts(content, options, expected, read):
         ("n;x\n1;1.234\n", "'x' of .*0.csv has '1.234', whose mark .*--decimal"),
         ('n,x\n1,"1,234"\n', "'x' of .*0.csv has '1,234', whose mark"),
         ('n,x\n0.5,"1,2"\n', "'x' of .*0.csv has '1,2', which is no number with the decimal mark '.'"),
-        ("n,x\n1,12%\n2,$5\n", "'x' of .* has '12%'.*cat_features"),
+        ("n,x\n1,12%\n2,$5\n", r"'x' of .* has '\$5'.*cat_features"),
+        ("n,x\n1,12%\n2,12\n", "'x' of .* has '12', which is no percentage"),
+        ("n,x\n1,$12\n2,€5\n", r"'x' of .* has '€5', which is no number .*in \$"),
+        ("n,x\n" + "".join(f"1,26/05/{day:02}\n" for day in range(1, 9)), "'x' of .* has '26/05/01'.*--date-format"),
+        ("n,x\n" + "1,2\n" * 999 + "3," + "\0" * 300 + "4\n", "0.csv.* NUL bytes"),
         ("n,x\n" + "1,2\n" * 20 + "1,many\n", "'x' of .* has 'many'.*missing_values"),
         ("n,x\n1,03/05/2026\n", "'x' of .* has '03/05/2026'.*--date-format"),
-        ("n,x\n1,3 May 2026\n", "'x' of .* has '3 May 2026'.*--date-format"),
         ("n,x\n1,0.5\n2,#DIV/0!\n3,4\n", "'x' of .* has '#DIV/0!'"),
         ("n,x\n1,2026-02-30\n", "'x' of .* has '2026-02-30'"),
         ("2025,2026\n1,2\n", "0.csv.* may be a header .*--header"),
@@ -181,8 +201,6 @@ def test_layouts(content, options, expected, read):
         ("a,b,c\n" + "1,2,3\n" * 3 + "4,5\n", "0.csv.*Expected 3 columns, got 2: 4,5"),
         ('a,b\n1,x\n2,"y\n3,z\n', "0.csv.* quote is left open in the record that starts with '2,"),
         ('a,b\n1,"x\n2,"y"\n3,z\n', "0.csv.* quote is left open"),
-        ("a,a\n1,2\n", "0.csv.* repeats 'a'"),
-        (",<column 0>\n1,2\n", "0.csv.* repeats '<column 0>'"),
         ("x,y\n1,Тверь\n".encode("cp1251"), "0.csv.* neither UTF-8 nor .*--encoding"),
         ("x,y\n1,éé\n2,".encode() + b"\xe9\n", "0.csv.* mixes UTF-8"),
         (gzip.compress(CLEAN.encode())[:-12], "0.csv.* gzip data is damaged"),
@@ -224,9 +242,32 @@ def test_what_comes_late(read, short_sample):
         found = read((start + "2,5;0,25;é\n").encode(encoding))
         assert found == {"n": [1] * 200 + [2.5], "x": [None] * 200 + [0.25], "t": ["a"] * 200 + ["é"]}
     assert read(start + "A2;b;c\n", cat_features=["n", "x"])["n"][-2:] == ["1", "A2"]
-    for late, message in ("A2;;c", "'n' of .* has 'A2'"), ("1;b;c", "'x' of .* has 'b'"), ("1.500;;", "whose mark"):
+    for late, message in ("A2;;c", "'n' of .* has 'A2'"), ("1.500;;", "whose mark"):
         with pytest.raises(zb.InputError, match=message):
             read(start + late)
+
+
+@pytest.mark.parametrize(
+    "late",
+    [["red", "blue"], ["007", "7"], [2.5, 1.0], pd.to_datetime(["2026-05-03", "2026-05-04"]), [2**60 + 1, 2**60 + 3]],
+    ids=lambda late: str(late[0]),
+)
+def test_a_column_that_starts_empty_is_what_follows(late, tmp_path, short_sample):
+    column = pd.Series([None] * 100 + list(late) * 50, dtype=object)
+    frame = pd.DataFrame({"x": column, "n": np.arange(200) % 3, "y": np.arange(200.0) % 2 * column.notna()})
+    frame.to_csv(path := tmp_path / "rows.csv", index=False)
+    ignored = ["x"] * isinstance(late[0], int)
+    model, twin = (estimator(ignored_features=ignored).fit(source, "y") for source in (path, frame))
+    assert_array_equal(raw(model, path), raw(twin, frame))
+    assert model.predict(path, keep=["x"])["x"].compute().iloc[-1][:10].startswith(str(late[1])[:10].removesuffix(".0"))
+
+
+def test_a_century_in_doubt_is_named_once(tmp_path):
+    for number in range(2):
+        (tmp_path / f"{number}.csv").write_text("born,y\n31.12.55,1\n01.02.85,2\n")
+    with pytest.warns(zb.InputWarning, match="'born' has years of two digits") as said:
+        estimator().fit(tmp_path, "y", eval_set=tmp_path)
+    assert len(said) == 1
 
 
 @pytest.mark.parametrize(

@@ -152,10 +152,10 @@ def test_variables_that_are_not_on_the_grid(twin):
 @pytest.mark.parametrize("named", [True, False])
 def test_a_fill_value_of_zero_is_no_missing_value(named, tmp_path):
     group, values = zarr.create_group(tmp_path / "grid.zarr", zarr_format=2), np.arange(-50, 50).reshape(10, 10) // 20
-    for name in "x", "y":
+    for name, factor in ("x", 1), ("y", 2):
         attributes = {"_ARRAY_DIMENSIONS": ["lat", "lon"]} if named else {}
-        group.create_array(name, data=values, chunks=(2, 10), fill_value=0, attributes=attributes)
-    frame = pd.DataFrame({"x": values.ravel(), "y": values.ravel()})
+        group.create_array(name, data=values * factor, chunks=(2, 10), fill_value=0, attributes=attributes)
+    frame = pd.DataFrame({"x": values.ravel(), "y": 2 * values.ravel()})
     predicted = estimator().fit(tmp_path / "grid.zarr", "y").predict(tmp_path / "grid.zarr")
     assert_array_equal(predicted, raw(estimator().fit(frame, "y"), frame).reshape(10, 10))
 

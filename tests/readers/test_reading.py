@@ -19,8 +19,8 @@ from numpy.testing import assert_array_equal
 import zarrboost as zb
 from support import estimator, features, fitted, raw, table
 from zarrboost.readers import parquet
-from zarrboost.readers.columns import to_hashes
 from zarrboost.readers.csv import records, tables
+from zarrboost.readers.types.levels import to_hashes
 
 
 def assert_same_model(source, frame):
@@ -73,7 +73,7 @@ def test_times_count_seconds_in_any_unit_or_zone():
     seconds = np.random.default_rng(0).integers(10**9, 2 * 10**9, 3000)
     times = pd.Series(pd.to_datetime(seconds, unit="s", utc=True))
     for column in times.dt.as_unit("ns"), times.dt.as_unit("ms").dt.tz_convert("Asia/Tokyo"):
-        assert_same_model(table().assign(f0=column, y=seconds), table().assign(f0=seconds, y=seconds))
+        assert_same_model(table().assign(f0=column, y=-seconds), table().assign(f0=seconds, y=-seconds))
 
 
 def test_sparse_and_memory_mapped_arrays(tmp_path):

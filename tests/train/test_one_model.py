@@ -126,7 +126,7 @@ def test_a_wide_table_is_shared_out_by_columns_in_long_blocks(monkeypatch):
     seen, X = [], np.random.default_rng(0).random((6000, 600), np.float32)
     monkeypatch.setattr("zarrboost.readers.table.MAX_PIECE_ROWS", 200)
     monkeypatch.setattr(fit, "make_loads", noted)
-    one, three = (zb.ZarrBoostRegressor(iterations=2, thread_count=n, verbose=0).fit(X, X[:, 0]) for n in (1, 3))
+    one, three = (zb.ZarrBoostRegressor(iterations=2, thread_count=n, verbose=0).fit(X, X[:, 0] + 1) for n in (1, 3))
     pieces, spans, groups = seen[1]
     assert (pieces, spans, groups % 3) == (30, 3, 0)
     assert_array_equal(one.predict(X), three.predict(X))

@@ -110,7 +110,7 @@ def test_a_wild_gradient_leaves_the_fixed_point_as_it_was():
     def scale(largest):
         counts = np.zeros(sampling.N_MAGNITUDES, np.int64)
         sampling.count_magnitudes(counts, np.append(np.ones(20_000), largest) ** 2)
-        return Magnitudes(counts).scale
+        return Magnitudes(counts, int(counts.sum())).scale
 
     assert scale(1e7) == scale(1) >= 2**13
 
@@ -128,7 +128,7 @@ def test_weights_across_twelve_orders_of_magnitude():
 def test_hessians_near_zero(loss):
     x = np.random.default_rng(0).random((600, 2))
     y = np.round(x[:, 0] * (1 if loss == "Logloss" else 2)).astype(int)
-    x[:, 0] = y
+    x[:, 0] = y + 1
     model = estimator(loss, iterations=250, learning_rate=1, l2_leaf_reg=0).fit(x, y)
     assert np.isfinite(raw(model, x)).all() and model.evals_result_["learn"][loss][-1] < 1e-9
 
@@ -167,7 +167,8 @@ def test_saved_and_pickled_models_predict_the_same(loss, tmp_path):
 
 def test_an_eval_table_has_the_columns_that_a_stored_pool_was_made_from(tmp_path):
     pool, held_out = zb.quantize(table(), tmp_path / "pool.zarr", label="y", weight="w"), table(seed=1)
-    for bare, explicit in (held_out, zb.Pool(held_out, "y", weight="w")), (held_out.drop(columns="w"), (held_out, "y")):
+    unweighted = held_out.drop(columns="w")
+    for bare, explicit in (held_out, zb.Pool(held_out, "y", weight="w")), (unweighted, (unweighted, "y")):
         assert (
             estimator().fit(pool, eval_set=bare).evals_result_ == estimator().fit(pool, eval_set=explicit).evals_result_
         )

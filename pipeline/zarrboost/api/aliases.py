@@ -34,7 +34,18 @@ FIXED: dict[str, tuple[object, ...]] = {
     "silent": (True, False),
 }
 _DEFAULTS = {item.name: item.default for item in fields(Params)}
+_MEANINGS = ALIASES | {"scale_pos_weight": "class_weights", "silent": "verbose", "logging_level": "verbose"}
 _DEFAULT_PATIENCE = 20
+
+
+def overruled(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The defaults of the other names for the parameters that are given, which give way to them."""
+    own = {_MEANINGS.get(name, name) for name, value in given.items() if value is not None or name in _DEFAULTS}
+    return {
+        name: _DEFAULTS.get(name)
+        for name in (*own, *_MEANINGS)
+        if _MEANINGS.get(name, name) in own and name not in given
+    }
 
 
 def translated(given: Mapping[str, Any]) -> dict[str, Any]:

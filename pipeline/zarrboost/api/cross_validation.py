@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from zarrboost import doubts
 from zarrboost.api.aliases import translated
 from zarrboost.api.training import live_curves
 from zarrboost.arrays import Array
@@ -22,6 +23,7 @@ from zarrboost.train.fit import fit
 from zarrboost.train.stopping import Stopping
 
 
+@doubts.job()
 def cv(
     pool: Any,
     params: Mapping[str, Any] | None = None,
@@ -50,7 +52,7 @@ def cv(
     fold_count, partition_random_seed
         The number of folds, and the seed of their hash.
     stratified
-        Accepted for CatBoost's sake: a hash gives each fold its share of each class, up to chance.
+        Give each Classical fold its share of each class. Without it, a hash does so up to chance.
     plot
         Draw the learning curves as `fit` does: each fold's in turn, and at the end their mean.
 
@@ -61,7 +63,7 @@ def cv(
     Examples
     --------
     >>> import zarrboost as zb
-    >>> pool = zb.Pool([[x] for x in range(30)], range(30))
+    >>> pool = zb.Pool([[x] for x in range(30)], range(0, 60, 2))
     >>> zb.cv(pool, iterations=5, verbose=0).columns[:2].tolist()
     ['iterations', 'test-RMSE-mean']
     """
@@ -80,7 +82,9 @@ def cv(
         train, held_out = (
             FoldPool(
                 **{item.name: getattr(source, item.name) for item in fields(Pool)},
-                fold=Fold(scheme, number, count, is_held_out, partition_random_seed),
+                fold=Fold(
+                    scheme, number, count, is_held_out, partition_random_seed, bool(stratified) and scheme != "time"
+                ),
             )
             for is_held_out in (False, True)
         )

@@ -14,7 +14,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, estimator_html_repr
 
 from zarrboost import params
-from zarrboost.api.aliases import translated
+from zarrboost.api.aliases import overruled, translated
 from zarrboost.api.parameters import Columns, Parameters, Path
 from zarrboost.arrays import Array
 from zarrboost.display import Summary
@@ -511,7 +511,7 @@ class ZarrBoost(Parameters):
     @property
     def best_iteration_(self) -> int | None:
         """The tree, counted from 0, after which the last eval set scored best. None without an eval set."""
-        return self._require_model().best_iteration
+        return self._require_model().best_tree
 
     @property
     def best_score_(self) -> dict[str, dict[str, float]]:
@@ -519,7 +519,10 @@ class ZarrBoost(Parameters):
         from zarrboost.losses.names import higher_is_better
 
         return {
-            name: {metric: (max if higher_is_better(metric) else min)(curve) for metric, curve in curves.items()}
+            name: {
+                metric: float((np.fmax if higher_is_better(metric) else np.fmin).reduce(curve))
+                for metric, curve in curves.items()
+            }
             for name, curves in self.evals_result_.items()
         }
 
@@ -567,7 +570,10 @@ class ZarrBoost(Parameters):
         saved = {
             name: value for name, value in model.params.items() if name in settable and value != outputs.CUSTOM_LOSS
         }
-        self.__dict__.update(saved, use_best_model=None, _model=model)  # a later fit may have no eval set
+        if saved:  # then all are the file's, so that none that was given here contradicts them
+            saved = params.Params(loss_function=self.loss_function).model_settings() | saved
+        saved["use_best_model"] = None  # a later fit may have no eval set
+        self.__dict__.update(overruled(saved), **saved, _model=model)
         return self
 
     def __getstate__(self) -> dict[str, Any]:
@@ -583,6 +589,9 @@ class ZarrBoost(Parameters):
         self.__dict__.pop("_forest", None)  # which the first release kept beside the model
         if isinstance(content := state.get("_model"), bytes):
             self._model = zbm.read(io.BytesIO(content))
+        elif content is not None:  # the first release's, which lacks these
+            vars(content).setdefault("roles", {})
+            vars(content.schema).setdefault("spellings", {})
 
     def __sklearn_is_fitted__(self) -> bool:
         return self.is_fitted()

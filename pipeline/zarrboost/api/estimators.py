@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from sklearn.base import ClassifierMixin, RegressorMixin
@@ -27,6 +27,15 @@ def _public(kind: _Estimator) -> _Estimator:
     return kind
 
 
+def _score(model: ZarrBoost, metric: Callable[..., float], table: Any, label: Any, weight: Any) -> float:
+    from zarrboost.pool.pool import Pool
+
+    if isinstance(table, Pool) and label is not None:  # then the label is for the rows that the pool keeps
+        return float(metric(label, model.predict(table), sample_weight=weight))
+    labels, predicted, weights = model._fitted(None).paired(table, label, weight)
+    return float(metric(labels, predicted, sample_weight=weights))
+
+
 @_public
 class ZarrBoostClassifier(ClassifierMixin, ZarrBoost):
     """Boosted trees for classes. Unless it is given, the loss is Logloss for two, and else MultiClass.
@@ -45,6 +54,25 @@ class ZarrBoostClassifier(ClassifierMixin, ZarrBoost):
     @property
     def classes_(self) -> Array:
         return class_array(self._require_model())
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Work out the accuracy, as scikit-learn does. The labels and predictions are held in memory.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+
+        Examples
+        --------
+        >>> import zarrboost as zb
+        >>> X = [[0.5], [1.5], [2.5]]
+        >>> zb.ZarrBoostClassifier(iterations=50, verbose=0).fit(X, [0, 1, 1]).score(X, [0, 1, 1])
+        1.0
+        """
+        from sklearn.metrics import accuracy_score
+
+        return _score(self, accuracy_score, X, y, sample_weight)
 
     def predict_proba(
         self,
@@ -91,6 +119,26 @@ class ZarrBoostRegressor(RegressorMixin, ZarrBoost):
     """
 
     _task = REGRESS
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Work out R2, as scikit-learn does. The labels and predictions are held in memory.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+
+        Examples
+        --------
+        >>> import zarrboost as zb
+        >>> X = [[0.5], [1.5], [2.5]]
+        >>> model = zb.ZarrBoostRegressor(iterations=200, learning_rate=0.3, verbose=0).fit(X, [1, 2, 4])
+        >>> round(model.score(X, [1, 2, 4]), 2)
+        1.0
+        """
+        from sklearn.metrics import r2_score
+
+        return _score(self, r2_score, X, y, sample_weight)
 
 
 @_public

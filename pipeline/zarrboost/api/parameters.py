@@ -6,10 +6,11 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 from sklearn.base import BaseEstimator
 
+from zarrboost.api.aliases import overruled
 from zarrboost.documents import Document
 from zarrboost.params import Objective, Params, refuse_unknown
 
@@ -281,6 +282,25 @@ class Parameters(BaseEstimator):
         self.allow_writing_files = allow_writing_files
         self.logging_level = logging_level
         self.silent = silent
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. Each takes the place of what was given earlier under any of its other names.
+
+        Parameters
+        ----------
+        **params
+            As for the constructor.
+
+        Examples
+        --------
+        >>> import zarrboost as zb
+        >>> zb.ZarrBoostRegressor(random_seed=1).set_params(random_state=2)
+        ZarrBoostRegressor(random_state=2)
+        """
+        settable = self.get_params(deep=False)
+        return super().set_params(
+            **{name: value for name, value in overruled(params).items() if name in settable}, **params
+        )
 
     def get_param(self, key: str) -> Any:
         """One parameter as it was given, or None for an unknown name."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from zarrboost import doubts
 from zarrboost.api.fitted import Fitted
 from zarrboost.apply.leaf_statistics import leaf_statistics
 from zarrboost.errors import ParameterError, shorten
@@ -47,6 +48,7 @@ class Plotter:
             title += f", for {'class' if model.classes else 'output'} {outputs[at]}"
         return shap.swarms(values[:, at, :-1], features, title, most)
 
+    @doubts.job()
     def tree(self, tree_idx: int, table: object) -> Figure:
         model = self.fitted.model
         number = clean("tree_idx", tree_idx, whole(0, len(model.trees) - 1))

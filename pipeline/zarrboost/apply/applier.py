@@ -15,12 +15,15 @@ from zarrboost.engine.executor import Executor
 from zarrboost.errors import InputError
 from zarrboost.model.ensemble import Model
 from zarrboost.pool import groups
-from zarrboost.pool.batches import PoolBatch, Span
+from zarrboost.pool.adopting import warn_of_absent_roles
+from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.blocks import Block
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.features import require_columns
 from zarrboost.pool.labels import Target
 from zarrboost.pool.pool import Pool
+from zarrboost.pool.spans import Span
+from zarrboost.pool.suspects import warn_of_readings
 
 _BATCH_BYTES = 16 << 20
 
@@ -46,11 +49,15 @@ class Applier:
         model, binarizer = self.model, self.forest.binarizer
         not_features = [name for name in keep if name not in model.schema.names]
         dataset = Dataset(pool, self.executor, not_features=not_features, model=model)
+        if "label" in roles:
+            dataset.expect_label(model.classes)
         keep = require_columns(dataset.table, keep, "keep")
         if keep and dataset.table.header:
             raise InputError("A stored pool has bins, not values, so no column can be kept. Pass the table itself.")
+        warn_of_absent_roles(dataset, model.roles, ["baseline"] * ("baseline" in roles))
         dataset.read(binarizer.numbers, binarizer.categories)
         dataset.require_borders(binarizer.numbers, binarizer.borders)
+        warn_of_readings(dataset)
         batch_rows = max(_BATCH_BYTES // (binarizer.n_columns + 32 * model.dimensions + row_bytes), 16)
         return dataset.only(roles, keep=keep, batch_rows=batch_rows)
 

@@ -15,8 +15,9 @@ from zarrboost.engine.reduction import Sum, add_up
 from zarrboost.errors import InputError
 from zarrboost.losses import names
 from zarrboost.losses.base import CLASSES, NUMBERS, PROBABILITIES, TWO_CLASSES, Metric, MetricSums
-from zarrboost.model.outputs import predicts_each_label
+from zarrboost.model.outputs import dividing_score, label_columns, predicts_each_label
 from zarrboost.pool import groups
+from zarrboost.pool.adopting import WEIGHTS, warn_of_absent_roles
 from zarrboost.pool.blocks import Block
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.labels import Target
@@ -34,16 +35,14 @@ def open_labelled(
     dataset = applier.open(pool, roles, row_bytes=row_bytes)
     labels = NUMBERS if model.classes is None else CLASSES if model.dimensions > 1 else TWO_CLASSES
     labels = PROBABILITIES if predicts_each_label(model.loss) else labels
-    metrics = names.suitable_metrics(metric_names, labels, model.dimensions, bool(dataset.width("group_id")))
-    width = (
-        model.dimensions
-        if any(getattr(metric, "many_labels", False) for metric in metrics) or labels == PROBABILITIES
-        else 1
-    )
+    width = dataset.width("label") if model.loss is None and dataset.width("label") == 1 else label_columns(model)
+    scored = names.Scored(model.loss, labels, model.dimensions, width, dividing_score(model))
+    metrics = names.suitable_metrics(metric_names, scored, bool(dataset.width("group_id")))
     if dataset.width("label") != width:
         raise InputError(
             f"The label needs {width} column(s), but has {dataset.width('label')}. Pass Pool(X, y), or --label."
         )
+    warn_of_absent_roles(dataset, model.roles, WEIGHTS)
     if not dataset.n_rows:
         raise InputError("Metrics need rows, but the table has none.")
     if by_group:
@@ -87,4 +86,6 @@ def evaluate(applier: Applier, pool: Pool, metric_names: list[str], period: int)
         staged = StagedMetrics(applier.forest, metrics, ends[first : first + at_once])
         for summaries in dataset.executor.reduce(staged, blocks, spans):
             curves.append([metric.value(summary) for metric, summary in zip(metrics, summaries)])
-    return {metric.name: list(curve) for metric, curve in zip(metrics, zip(*curves))}
+    by_name = {metric.name: list(curve) for metric, curve in zip(metrics, zip(*curves))}
+    names.warn_if_undefined(by_name, "these rows")
+    return by_name

@@ -12,8 +12,8 @@ import numpy as np
 from zarrboost.apply.row_function import RowFunction
 from zarrboost.arrays import Array
 from zarrboost.engine.graph import array_of
-from zarrboost.pool.batches import Span
 from zarrboost.pool.dataset import Dataset
+from zarrboost.pool.spans import Span
 from zarrboost.readers.grid import Grid, largest_block
 from zarrboost.readers.grids.variables import xarray
 from zarrboost.store.outputs import Output

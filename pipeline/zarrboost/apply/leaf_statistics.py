@@ -13,6 +13,7 @@ from zarrboost.engine import host
 from zarrboost.engine.reduction import Sum
 from zarrboost.errors import InputError
 from zarrboost.kernels.cpu import exact
+from zarrboost.pool.adopting import warn_of_unused_weights
 from zarrboost.pool.blocks import Block
 from zarrboost.pool.labels import Target
 from zarrboost.pool.pool import Pool
@@ -41,6 +42,7 @@ def leaf_statistics(applier: Applier, pool: Pool) -> Array:
     model = applier.model
     by_class = model.class_weights is not None
     dataset = applier.open(pool, ["weight", *["group_weight"] * bool(model.loss), *["label"] * by_class])
+    warn_of_unused_weights(dataset, model.roles)
     target = Target.of(model) if by_class and dataset.width("label") else None
     if by_class and target is None and dataset.width("group_weight"):
         raise InputError("The model has class weights and the data has group weights, so labels are needed. Pass them.")

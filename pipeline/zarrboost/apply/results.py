@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import dask
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -18,10 +19,12 @@ from zarrboost.apply.row_function import RowFunction
 from zarrboost.arrays import Array
 from zarrboost.engine.graph import array_of
 from zarrboost.errors import InputError
-from zarrboost.pool.batches import DATA, Span
+from zarrboost.pool.batches import DATA
 from zarrboost.pool.dataset import Dataset
-from zarrboost.readers.memory import DaskPiece
+from zarrboost.pool.spans import Span
+from zarrboost.readers.collections import DaskPiece
 from zarrboost.readers.table import Piece
+from zarrboost.readers.types.arrow import is_text
 
 _BLOCK_BYTES = 32 << 20
 
@@ -90,11 +93,24 @@ def frame_results(function: RowFunction, dataset: Dataset, source: Any) -> Any:
         frame = pd.concat(dataset.executor.map(function.name, task, spans))
         return frame.set_axis(source.index) if isinstance(source, pd.DataFrame) and len(source) == len(frame) else frame
     meta = schema.empty_table().to_pandas()
-    if _has_index(source, dataset):
-        return source.map_partitions(_Partitionwise(function, dataset, schema), meta=meta.set_axis(source._meta.index))
-    import dask.dataframe as dd
+    # Dask would turn dates, times and decimals into text, as it does all objects.
+    of_objects = any(dtype == object and not is_text(type_) for dtype, type_ in zip(meta.dtypes, schema.types))
+    with dask.config.set({"dataframe.convert-string": False} if of_objects else {}):
+        if _has_index(source, dataset):
+            meta = _with_own_objects(meta, source._meta, dataset.reading.keep)
+            return source.map_partitions(_Partitionwise(function, dataset, schema), meta=meta)
+        import dask.dataframe as dd
 
-    return dd.from_delayed(dataset.executor.map_lazily(function.name, task, spans), meta=meta, verify_meta=False)
+        return dd.from_delayed(dataset.executor.map_lazily(function.name, task, spans), meta=meta, verify_meta=False)
+
+
+def _with_own_objects(frame: pd.DataFrame, source: pd.DataFrame, keep: Sequence[str]) -> pd.DataFrame:
+    """On the source's index. Nothing tells beforehand what a Dask column of objects holds, so it is kept as it is."""
+    frame = frame.set_axis(source.index)
+    for name, column in source.items():
+        if str(name) in keep and column.dtype == object:
+            frame[str(name)] = column
+    return frame
 
 
 def _has_index(source: Any, dataset: Dataset) -> bool:
@@ -109,7 +125,7 @@ class _Partitionwise:
         self._function, self._reading, self._schema = function, dataset.reading, schema
         piece = dataset.table.pieces[0]
         assert isinstance(piece, DaskPiece)
-        self._piece = replace(piece, data=None, stop=None)
+        self._piece = replace(piece, data=None, stop=None, part=None)
         self._token = uuid.uuid4().hex
 
     def __dask_tokenize__(self) -> str:
@@ -120,4 +136,4 @@ class _Partitionwise:
         span = Span(self._reading, {DATA: pieces})
         if self._schema is None:
             return pd.Series(self._function.of_span(span), partition.index, name="prediction")
-        return self._function.frame_of_span(self._schema, span).set_axis(partition.index)
+        return _with_own_objects(self._function.frame_of_span(self._schema, span), partition, self._reading.keep)

@@ -13,9 +13,10 @@ from zarrboost.arrays import Array
 from zarrboost.engine import host
 from zarrboost.errors import InputError
 from zarrboost.model.ensemble import ClassLabel
-from zarrboost.pool.batches import PoolBatch, Span
-from zarrboost.readers.columns import to_arrow
+from zarrboost.pool.batches import PoolBatch
+from zarrboost.pool.spans import Span
 from zarrboost.readers.csv.options import way_out
+from zarrboost.readers.types.columns import to_arrow
 
 
 class RowFunction(ABC):
@@ -61,7 +62,11 @@ class RowFunction(ABC):
         return pa.concat_tables(tables)
 
     def frame_of_span(self, schema: pa.Schema, span: Span) -> pd.DataFrame:
-        frame = self.table_of_span(schema, span).to_pandas()
+        table = self.table_of_span(schema, span)
+        frame = table.to_pandas()
+        for name, column in zip(table.column_names, table.columns):
+            if column.null_count and pa.types.is_integer(column.type):  # which as floats would lose digits
+                frame[name] = pd.arrays.IntegerArray(column.fill_null(0).to_numpy().copy(), column.is_null().to_numpy())
         return frame.set_axis(pd.RangeIndex(span.first_row, span.first_row + len(frame)))
 
 

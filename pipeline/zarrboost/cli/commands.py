@@ -27,7 +27,7 @@ from zarrboost.explain.drift import leaf_drift
 from zarrboost.params import ANY_TASK
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.pool import eval_pools
-from zarrboost.readers.files import find_files
+from zarrboost.readers.finding import find_files
 from zarrboost.store.location import Location
 from zarrboost.store.models import is_model, model_output, read_model, write_model
 from zarrboost.store.outputs import Output
@@ -90,7 +90,8 @@ def _write_frame(output: Output, frame: pd.DataFrame) -> Document:
 
 
 def predict(job: Job) -> Document:
-    applier, output = _applier(job).between(job.flags["ntree_start"], job.flags["ntree_end"]), _table_output(job)
+    trees = job.flags.get("ntree_start", 0), job.flags.get("ntree_end", 0)
+    applier, output = _applier(job).between(*trees), _table_output(job)
     return _write_rows(output, *predictions(applier, job.pool(), job.flags.get("prediction_type"), job.keep))
 
 
@@ -120,7 +121,8 @@ def leaf_stats(job: Job) -> Document:
 
 
 def explain(job: Job) -> Document:
-    kind, pool = importance.importance_type(job.flags["type"]), job.pool() if "data" in job.flags else None
+    kind = importance.importance_type(job.flags.get("type", "FeatureImportance"))
+    pool = job.pool() if "data" in job.flags else None
     if kind == "ShapValues" and "output" not in job.flags:
         raise InputError("ShapValues are written to a file. Give --output.")
     applier, output = _applier(job), _table_output(job) if "output" in job.flags else None
@@ -136,4 +138,5 @@ def info(job: Job) -> Document:
     if is_model(first) or first.name.endswith((".zbm", ".cbm", ".json")):
         return summaries.of_model(read_model(first))
     dataset = Dataset(job.pool(), job.executor)
-    return summaries.of_table(dataset) | of_reading(dataset)
+    reading = of_reading(dataset)  # which may change the kinds of features
+    return summaries.of_table(dataset) | reading

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+import math
 from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Any, Self
@@ -82,7 +83,14 @@ class Job(ExitStack):
         return Pool(list(self.flags[flag]), **options, **self.given(POOL_FLAGS))
 
     def report(self, summary: Document) -> None:
-        click.echo(json.dumps(summary) if self.flags["as_json"] else "\n".join(_lines(summary)))
+        click.echo(json.dumps(_without_nan(summary)) if self.flags["as_json"] else "\n".join(_lines(summary)))
+
+
+def _without_nan(value: object) -> object:
+    """JSON has no NaN, so an undefined metric is null."""
+    if isinstance(value, dict):
+        return {name: _without_nan(inner) for name, inner in value.items()}
+    return None if isinstance(value, float) and math.isnan(value) else value
 
 
 def _lines(summary: Document, indent: str = "") -> Iterable[str]:
@@ -90,6 +98,8 @@ def _lines(summary: Document, indent: str = "") -> Iterable[str]:
         if isinstance(value, dict):
             yield f"{indent}{_visible(name)}:"
             yield from _lines(value, indent + "  ")
+        elif name == "warnings" and not indent:
+            yield from (f"warning: {_visible(message)}" for message in value)
         elif value is not None:
             yield f"{indent}{_visible(name)}: {', '.join(map(_visible, value if isinstance(value, list) else [value]))}"
 

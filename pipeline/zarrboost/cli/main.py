@@ -9,7 +9,8 @@ from typing import Any, NoReturn
 
 import click
 
-from zarrboost.cli.options import job_flags, parameter_flags, pool_flags
+from zarrboost import doubts
+from zarrboost.cli.options import OVERRULED, flag, job_flags, parameter_flags, pool_flags
 from zarrboost.errors import InputError, plain_interrupts
 from zarrboost.version import __version__
 
@@ -24,12 +25,19 @@ def cli() -> None:
     """
 
 
+def _say(message: str) -> None:
+    click.echo(f"Warning: {message if message.isprintable() else ascii(message)}", err=True)
+
+
 def _run(command: str, flags: dict[str, Any]) -> None:
     from zarrboost.cli import commands
     from zarrboost.cli.job import Job
 
-    with plain_interrupts(), Job(flags) as job:
-        job.report(getattr(commands, command)(job))
+    with plain_interrupts(), doubts.job(_say) as said, Job(flags) as job:
+        for message in click.get_current_context().meta.get(OVERRULED, ()):
+            doubts.warn(message)
+        summary = getattr(commands, command)(job)
+        job.report(summary | ({"warnings": said} if said else {}))
     sys.exit(job.status)
 
 
@@ -38,8 +46,8 @@ def _run(command: str, flags: dict[str, Any]) -> None:
 @click.argument("pool")
 @pool_flags()
 @parameter_flags("border_count", "nan_mode")
-@click.option("--like", metavar="POOL", help="Reuse this pool's features and borders.")
-@click.option("--chunk-rows", type=int, metavar="N", help="Rows per Zarr chunk.")
+@flag("--like", metavar="POOL", help="Reuse this pool's features and borders.")
+@flag("--chunk-rows", type=int, metavar="N", help="Rows per Zarr chunk.")
 @job_flags
 def quantize(**flags: object) -> None:
     """Write a compact pool to train on again and again."""
@@ -48,9 +56,9 @@ def quantize(**flags: object) -> None:
 
 @cli.command()
 @click.argument("data", nargs=-1, required=True)
-@click.option("--model", required=True, metavar="M.zbm", help="Where to save the model.")
+@flag("--model", required=True, metavar="M.zbm", help="Where to save the model.")
 @click.option("--eval-set", multiple=True, metavar="DATA", help="Held-out rows to score after each tree.")
-@click.option("--init-model", metavar="M.zbm", help="A model to add the trees to.")
+@flag("--init-model", metavar="M.zbm", help="A model to add the trees to.")
 @pool_flags()
 @parameter_flags()
 @job_flags
@@ -65,13 +73,11 @@ def fit(**flags: object) -> None:
 @cli.command()
 @click.argument("model")
 @click.argument("data", nargs=-1, required=True)
-@click.option("--output", required=True, metavar="OUT", help="A name that ends in .parquet, .csv or .zarr.")
-@click.option(
-    "--prediction-type", metavar="TYPE", help="RawFormulaVal, Exponent, Class, Probability or LogProbability."
-)
+@flag("--output", required=True, metavar="OUT", help="A name that ends in .parquet, .csv or .zarr.")
+@flag("--prediction-type", metavar="TYPE", help="RawFormulaVal, Exponent, Class, Probability or LogProbability.")
 @click.option("--keep", multiple=True, metavar="A,B", help="Columns to copy to the output, such as an id.")
-@click.option("--ntree-start", type=int, default=0, metavar="N", help="The first tree to use.")
-@click.option("--ntree-end", type=int, default=0, metavar="N", help="The tree to stop before.")
+@flag("--ntree-start", type=int, metavar="N", help="The first tree to use.")
+@flag("--ntree-end", type=int, metavar="N", help="The tree to stop before.")
 @pool_flags("label", "baseline", "features", "feature_names", "missing_label", "filters")
 @parameter_flags("task_type", "devices")
 @job_flags
@@ -83,7 +89,7 @@ def predict(**flags: object) -> None:
 @cli.command("eval")
 @click.argument("model")
 @click.argument("data", nargs=-1, required=True)
-@click.option("--metrics", metavar="A,B", help="Such as AUC,Logloss. The model's loss unless given.")
+@flag("--metrics", join=",".join, metavar="A,B", help="Such as AUC,Logloss. The model's loss unless given.")
 @pool_flags(
     "label", "weight", "group_id", "group_weight", "baseline", "features", "feature_names", "missing_label", "filters"
 )
@@ -96,10 +102,10 @@ def evaluate(**flags: object) -> None:
 @cli.command("leaf-stats")
 @click.argument("model")
 @click.argument("data", nargs=-1, required=True)
-@click.option("--output", required=True, metavar="OUT", help="A name that ends in .csv, .parquet or .zarr.")
+@flag("--output", required=True, metavar="OUT", help="A name that ends in .csv, .parquet or .zarr.")
 @click.option("--drift", is_flag=True, help="Write how far each feature has moved from the training data instead.")
 @click.option("--reference", multiple=True, metavar="DATA", help="Measure drift from this table instead.")
-@click.option("--fail-above", type=click.FloatRange(0, 1), metavar="SCORE", help="Exit with 3 if drift is above it.")
+@flag("--fail-above", type=click.FloatRange(0, 1), metavar="SCORE", help="Exit with 3 if drift is above it.")
 @pool_flags("label", "weight", "group_id", "group_weight", "features", "feature_names", "missing_label", "filters")
 @parameter_flags("task_type", "devices")
 @job_flags
@@ -111,13 +117,11 @@ def leaf_stats(**flags: object) -> None:
 @cli.command()
 @click.argument("model")
 @click.argument("data", nargs=-1)
-@click.option(
+@flag(
     "--type",
-    default="PredictionValuesChange",
-    show_default=True,
-    help="Or LossFunctionChange, Interaction or ShapValues.",
+    help="PredictionValuesChange unless given. Or LossFunctionChange, Interaction or ShapValues.",
 )
-@click.option("--output", metavar="OUT", help="A name that ends in .parquet, .csv or .zarr. ShapValues need one.")
+@flag("--output", metavar="OUT", help="A name that ends in .parquet, .csv or .zarr. ShapValues need one.")
 @click.option("--keep", multiple=True, metavar="A,B", help="Columns to copy beside ShapValues, such as an id.")
 @pool_flags(
     "label", "weight", "group_id", "group_weight", "baseline", "features", "feature_names", "missing_label", "filters"

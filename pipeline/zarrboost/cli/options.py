@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -13,6 +13,7 @@ import click
 from zarrboost.params import Params
 
 Decorator = Callable[[Any], Any]
+OVERRULED = "zarrboost.overruled"  # where click's context keeps the warnings about repeated flags
 _CONDITION = re.compile(r"\s*(.+?)\s*(==|!=|<=|>=|<|>|=|\snot in\s|\sin\s)\s*(.*?)\s*")
 _EVERYWHERE = ("thread_count", "memory_limit")
 
@@ -49,17 +50,42 @@ def _condition(text: str) -> tuple[str, str, Any]:
     return name, operator, _names(value) if operator.endswith("in") else value.strip("'\"")
 
 
+def _one_list(lists: Sequence[list[str]]) -> list[str]:
+    return [name for names in lists for name in names]
+
+
+def _all_directions(texts: Sequence[str]) -> str:
+    return ",".join(text.strip("()[]{} ") for text in texts)
+
+
 _TYPES: dict[str, dict[str, Any]] = {
     "text": {"metavar": "TEXT"},
     "number": {"type": _number, "metavar": "N"},
     "switch": {"type": click.BOOL, "is_flag": False, "flag_value": True, "metavar": "[true|false]"},
-    "names": {"type": _names, "metavar": "A,B"},
+    "names": {"type": _names, "metavar": "A,B", "join": _one_list},
+    "metrics": {"metavar": "A,B", "join": ",".join},
+    "directions": {"metavar": "TEXT", "join": _all_directions},
     "json": {"type": _json, "metavar": "JSON"},
 }
 
 
+def flag(*spellings: str, join: Callable[[Sequence[Any]], object] | None = None, **settings: Any) -> Decorator:
+    """An option with one value. If it is repeated, its values are joined, or without a way to `join` the last wins."""
+
+    def settle(context: click.Context, _: click.Parameter, values: Sequence[object]) -> object:
+        if not values or join:
+            return join(values) if values and join else None
+        if any(value != values[-1] for value in values):  # which may be secrets, and are not shown
+            context.meta.setdefault(OVERRULED, []).append(
+                f"{spellings[0]} is given {len(values)} times, with different values. The last is used. Give it once."
+            )
+        return values[-1]
+
+    return click.option(*spellings, multiple=True, callback=settle, **settings)
+
+
 def _flag(name: str, help: str, kind: str = "text", **more: Any) -> Decorator:
-    return click.option(f"--{name.replace('_', '-')}", name, help=help, **(_TYPES[kind] | more))
+    return flag(f"--{name.replace('_', '-')}", name, help=help, **(_TYPES[kind] | more))
 
 
 def _together(decorators: Iterable[Decorator]) -> Decorator:

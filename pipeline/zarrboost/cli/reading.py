@@ -8,7 +8,8 @@ from zarrboost.documents import Document
 from zarrboost.errors import InputError
 from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
-from zarrboost.readers.columns import to_levels
+from zarrboost.pool.survey import survey
+from zarrboost.readers.types.levels import to_levels
 
 _FIRST_ROWS = 3
 
@@ -24,6 +25,8 @@ def of_reading(dataset: Dataset) -> Document:
     csv = {first + (f" and {len(rest)} more" if rest else ""): table.dialects[first] for first, *rest in alike.values()}
     summary: Document = {"grid": table.grid and dict(table.grid.sizes), "csv": csv or None}
     try:
+        if dataset.n_rows and dataset.schema.numbers + dataset.schema.categories:
+            survey(dataset, n_spans=1)
         batch = next(dataset.span(0, min(dataset.n_rows, _FIRST_ROWS)).batches(), None)
         return summary | {"first_rows": batch and _values(batch)}
     except InputError as error:
@@ -34,7 +37,7 @@ def _values(batch: PoolBatch) -> dict[str, list[str]]:
     values = {}
     for name in batch.reading.columns:
         if name in batch.reading.categories:
-            texts, codes = to_levels(batch.data.column(name), batch.data.describe(name))
+            texts, codes = to_levels(batch.data.category(name), batch.data.describe(name))
             values[name] = texts.take(codes).to_pylist()
         elif name in batch.reading.numbers:
             values[name] = [f"{value:.10g}" for value in batch.data.numbers(name).astype(float)]

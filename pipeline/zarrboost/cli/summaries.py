@@ -18,7 +18,7 @@ def of_training(model: Model) -> Document:
         "loss_function": model.loss,
         "trees": len(model.trees),
         "classes": model.classes,
-        "best_iteration": model.best_iteration,
+        "best_iteration": model.best_tree,
         "scores": model.scores,
     }
 
@@ -36,6 +36,8 @@ def of_model(model: Model) -> Document:
         "kind": "model",
         **of_training(model),
         "features": features,
+        "roles": {role: names or "an array" for role, names in model.roles.items()} or None,
+        "probability_threshold": model.threshold,
         "category_tables": tables,
         "parameters": model.params,
     }

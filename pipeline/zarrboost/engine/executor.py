@@ -61,7 +61,7 @@ class Executor(ABC):
         """The tasks of `map`, for whoever computes them later."""
         return [delay(name, function, span) for span in spans]
 
-    def spool(self, partitions: Sequence[Delayed], work_dir: str | None) -> list[tuple[int, Delayed]]:
+    def spool(self, partitions: Sequence[Delayed], work_dir: str | None) -> list[tuple[Sequence[int], Delayed]]:
         """Compute them together and keep them on local disk. Gives each one's rows, and what now stands for it.
 
         Passes over them must go `in_waves`: Dask takes them for small, and would move any number at once.

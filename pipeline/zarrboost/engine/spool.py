@@ -60,7 +60,7 @@ _opening = threading.Lock()
 class Spooled:
     """A pickled partition, on disk if there is room. Sent to another process, it takes its contents along."""
 
-    def __init__(self, place: Place, n_rows: int, frames: Sequence[Array]) -> None:
+    def __init__(self, place: Place, n_rows: Sequence[int], frames: Sequence[Array]) -> None:
         self._place, self._n_rows, self._sizes = place, n_rows, list(map(len, frames))
         self._frames: Sequence[Array] = frames
         with suppress(OSError):
@@ -70,19 +70,20 @@ class Spooled:
 
     @classmethod
     def of(cls, place: Place, partition: Array) -> Spooled:
-        """Without room on the disk, or if it cannot be pickled, only its length is kept."""
+        """Without room on the disk, or if it cannot be pickled, only its length is kept. A tuple has several."""
+        lengths = [part.shape[0] for part in (partition if isinstance(partition, tuple) else [partition])]
         buffers: list[pickle.PickleBuffer] = []
         try:
             body = pickle.dumps(
                 to_host(partition) if is_on_gpu(partition) else partition, 5, buffer_callback=buffers.append
             )
         except (pickle.PicklingError, AttributeError, TypeError):
-            return cls(place, partition.shape[0], ())
+            return cls(place, lengths, ())
         parts = [memoryview(body), *(buffer.raw() for buffer in buffers)]
-        spooled = cls(place, partition.shape[0], [np.frombuffer(part, np.uint8) for part in parts])
-        return cls(place, partition.shape[0], ()) if spooled._frames else spooled
+        spooled = cls(place, lengths, [np.frombuffer(part, np.uint8) for part in parts])
+        return cls(place, lengths, ()) if spooled._frames else spooled
 
-    def describe(self) -> tuple[int, bool]:
+    def describe(self) -> tuple[Sequence[int], bool]:
         """Its rows, and whether they were kept."""
         return self._n_rows, bool(self._sizes)
 
@@ -95,7 +96,7 @@ class Spooled:
         body, *buffers = self._contents()
         return pickle.loads(body.data, buffers=buffers)
 
-    def __reduce__(self) -> tuple[type[Spooled], tuple[Place, int, Sequence[Array]]]:
+    def __reduce__(self) -> tuple[type[Spooled], tuple[Place, Sequence[int], Sequence[Array]]]:
         return Spooled, (self._place, self._n_rows, self._contents() if self._sizes else ())
 
     def __sizeof__(self) -> int:

@@ -17,13 +17,14 @@ from zarrboost.engine.reduction import Sum
 from zarrboost.errors import InputError
 from zarrboost.explain import importance
 from zarrboost.explain.shap import ShapValues
+from zarrboost.model.borders import HIGHEST
 from zarrboost.model.schema import Schema
 from zarrboost.model.splits import OneHotSplit
-from zarrboost.pool.batches import PoolBatch, Span
+from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.pool import Pool
+from zarrboost.pool.spans import Span
 
 _DEFAULT_ROWS = 2000
-_HIGHEST = np.finfo(np.float32).max
 
 LevelTexts = dict[OneHotSplit, str]
 
@@ -85,14 +86,14 @@ def _explain(function: ShapValues, schema: Schema, chosen: Array, span: Span) ->
 
 def _from_bins(upper_borders: Array, borders: Array) -> Array:
     """A stored pool gives each value as the border above it, which is infinite or extreme in the outer bins."""
-    ordinary = borders[np.abs(borders) < _HIGHEST]
-    missing = (upper_borders == -_HIGHEST) | (np.isinf(upper_borders) & (_HIGHEST in borders))
-    top = np.nextafter(ordinary[-1], _HIGHEST) if len(ordinary) else 0
+    ordinary = borders[np.abs(borders) < HIGHEST]
+    missing = (upper_borders == -HIGHEST) | (np.isinf(upper_borders) & (HIGHEST in borders))
+    top = np.nextafter(ordinary[-1], HIGHEST) if len(ordinary) else 0
     return np.where(missing, np.nan, np.minimum(upper_borders, top))
 
 
 def _levels(batch: PoolBatch, feature: int) -> dict[int, str]:
-    return batch.data.levels(batch.reading.columns[feature], batch.n_rows) or {}
+    return batch.levels(batch.reading.columns[feature], batch.n_rows) or {}
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,9 @@ NUMBERS, TWO_CLASSES, CLASSES, PROBABILITIES, RELEVANCE = (
     "relevance",
 )
 
+# What a metric takes the scores for: a model's predictions, their logarithms, a class by their sign, or only an order.
+PREDICTIONS, LOGARITHMS, DECISIONS, ORDER = "predictions", "logarithms", "decisions", "order"
+
 
 class Labelled(Protocol):
     """Rows with what a loss needs to know about them."""
@@ -36,7 +39,7 @@ class Labelled(Protocol):
         """Where each group starts, and then the number of rows. A group is never divided."""
 
 
-class _HostRows(NamedTuple):
+class HostRows(NamedTuple):
     label: Array
     weight: Array
     group_starts: Array
@@ -44,7 +47,7 @@ class _HostRows(NamedTuple):
 
 def on_host(scores: Array, rows: Labelled) -> tuple[Array, Labelled]:
     """For a metric or loss that has no GPU kernel."""
-    return to_host(scores), _HostRows(to_host(rows.label), to_host(rows.weight), rows.group_starts)
+    return to_host(scores), HostRows(to_host(rows.label), to_host(rows.weight), rows.group_starts)
 
 
 Summary = TypeVar("Summary")
@@ -59,9 +62,11 @@ class Metric(ABC, Generic[Summary]):
 
     name: str
     labels: str = NUMBERS
-    higher_is_better: ClassVar[bool] = False
-    needs_groups: ClassVar[bool] = False
-    costly: ClassVar[bool] = False  # if so, it is not taken on the training rows, and its summaries are large
+    takes: str = PREDICTIONS
+    many_labels = False  # whether it takes several label columns, with a dimension for each
+    higher_is_better = False
+    needs_groups = False
+    costly = False  # if so, it is not taken on the training rows, and its summaries are large
 
     @abstractmethod
     def summarize(self, scores: Array, rows: Labelled) -> Summary: ...
@@ -73,7 +78,7 @@ class Metric(ABC, Generic[Summary]):
         """Like `summarize`, for rows that may be on a GPU."""
         return self.summarize(*on_host(scores, rows))
 
-    def suits(self, labels: str, dimensions: int) -> bool:
+    def suits(self, labels: str, dimensions: int, n_labels: int) -> bool:
         """Whether it can score a model that takes its labels so."""
         alike = {NUMBERS: RELEVANCE, RELEVANCE: NUMBERS, TWO_CLASSES: PROBABILITIES, PROBABILITIES: TWO_CLASSES}
         return labels in (self.labels, alike.get(self.labels)) and (dimensions == 1 or labels == CLASSES)
@@ -97,6 +102,11 @@ def weighted_mean(terms: Array, weight: Array) -> Array:
     return summary
 
 
+def mean_of(terms: Array, weight: Array) -> float:
+    total, mass = exact.to_float(weighted_mean(np.ascontiguousarray(terms, np.float64), weight))
+    return float(total / mass)
+
+
 class MeanMetric(Metric[Array]):
     """The weighted mean of a per-row value."""
 
@@ -118,7 +128,6 @@ class Loss(Metric[Array]):
     leaf_steps: ClassVar[int] = 1
     bootstrap: ClassVar[str] = "MVS"
     boost_from_average: ClassVar[bool] = False
-    many_labels: ClassVar[bool] = False  # whether it takes several label columns, with a dimension for each
     label_range: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
 
     @abstractmethod
@@ -128,12 +137,21 @@ class Loss(Metric[Array]):
     def dimensions(self, n_labels: int) -> int:
         return n_labels
 
+    def usual_penalty(self, mean_label: Array) -> float:
+        """The default of `l2_leaf_reg`."""
+        return 3.0
+
     def best_constant(self, mean_label: Array, sample: Array, sample_weight: Array) -> Array | None:
         """The score to start from, or None if the loss has no rule for one. The sample is of the first label column."""
         return None
 
-    def suits(self, labels: str, dimensions: int) -> bool:
-        return super().suits(labels, 1 if self.many_labels or dimensions == self.dimensions(1) else dimensions)
+    def best_shift(self, mean_label: Array, baseline: Array, sample: Labelled) -> Array | None:
+        """Like `best_constant`, for rows that start from a baseline."""
+        return None
+
+    def suits(self, labels: str, dimensions: int, n_labels: int) -> bool:
+        fits = (self.many_labels or n_labels == 1) and dimensions == self.dimensions(n_labels)
+        return (fits or labels == CLASSES) and super().suits(labels, 1, 1)
 
 
 class PointwiseLoss(MeanMetric, Loss):

@@ -8,14 +8,18 @@ from zarrboost.arrays import Array
 from zarrboost.kernels.cpu import exact, formulas, transforms
 from zarrboost.losses.base import (
     CLASSES,
+    DECISIONS,
     PROBABILITIES,
     TWO_CLASSES,
     Labelled,
     MeanMetric,
     Metric,
     PointwiseLoss,
+    mean_of,
     named,
 )
+
+_BISECTIONS = 40
 
 
 @named
@@ -30,6 +34,18 @@ class Logloss(PointwiseLoss):
     def best_constant(self, mean_label: Array, sample: Array, sample_weight: Array) -> Array:
         share = np.clip(mean_label, 1e-15, 1 - 1e-15)[None]
         return transforms.logarithms(share / (1 - share))[0]
+
+    def best_shift(self, mean_label: Array, baseline: Array, sample: Labelled) -> Array:
+        """By bisection, to where the mean probability is the mean label."""
+        alone = self.best_constant(mean_label, baseline, sample.weight)
+        low, high = alone - baseline.max(axis=1), alone - baseline.min(axis=1)
+        for _ in range(_BISECTIONS):
+            middle = (low + high) / 2
+            above = [
+                mean_of(row, sample.weight) for row in transforms.logistic(baseline + middle[:, None])
+            ] > mean_label
+            low, high = np.where(above, low, middle), np.where(above, middle, high)
+        return low
 
 
 @named
@@ -57,9 +73,10 @@ class MultiClass(PointwiseLoss):
 class Accuracy(MeanMetric):
     """With several labels a row, all must be right."""
 
+    takes = DECISIONS
     higher_is_better = True
 
-    def suits(self, labels: str, dimensions: int) -> bool:
+    def suits(self, labels: str, dimensions: int, n_labels: int) -> bool:
         return labels in (TWO_CLASSES, CLASSES, PROBABILITIES)
 
     def row_values(self, scores: Array, rows: Labelled) -> Array:
@@ -72,6 +89,7 @@ class _ByClass(Metric[Array]):
     """Sums each class's weight among the rows predicted right, the predictions, and the labels."""
 
     labels = TWO_CLASSES
+    takes = DECISIONS
     higher_is_better = True
 
     def summarize(self, scores: Array, rows: Labelled) -> Array:
@@ -114,8 +132,8 @@ class F1(_ByClass):
 class TotalF1(_ByClass):
     """The mean of the classes' F1, weighted by their labels' weight."""
 
-    def suits(self, labels: str, dimensions: int) -> bool:
-        return labels == CLASSES or super().suits(labels, dimensions)
+    def suits(self, labels: str, dimensions: int, n_labels: int) -> bool:
+        return labels == CLASSES or super().suits(labels, dimensions, n_labels)
 
     def value(self, summary: Array) -> float:
         by_class = exact.to_float(summary).T

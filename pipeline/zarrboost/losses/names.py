@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 import inspect
-from typing import TypeVar
+import math
+import re
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import NamedTuple, TypeVar
 
+import numpy as np
+
+from zarrboost import doubts
 from zarrboost.errors import ParameterError, shorten, suggest
+from zarrboost.kernels.cpu.transforms import exponentials
 from zarrboost.losses import classification, curves, ranking, regression  # noqa: F401  (which fill METRICS)
-from zarrboost.losses.base import METRICS, Loss, Metric
-from zarrboost.model.outputs import family
+from zarrboost.losses.adapted import Adapted, logarithms_of_means
+from zarrboost.losses.base import DECISIONS, LOGARITHMS, METRICS, ORDER, PREDICTIONS, Loss, Metric
+from zarrboost.model.outputs import CUSTOM_LOSS, family, predicts_exponent
 
+_USE_WEIGHTS = re.compile(r"(?<=[:;])use_weights=([^;]*)")
 _Made = TypeVar("_Made", bound=Metric)
 
 
@@ -18,7 +28,14 @@ def make_loss(name: str) -> Loss:
 
 
 def make_metric(name: str) -> Metric:
-    return _make(name, METRICS, "metric")
+    """Any metric takes the setting use_weights."""
+    if not (found := _USE_WEIGHTS.search(str(name))):
+        return _make(name, METRICS, "metric")
+    metric = _make(_USE_WEIGHTS.sub("", name), METRICS, "metric")
+    if (answer := found[1].lower()) not in ("true", "false"):
+        raise ParameterError(f"The metric {name!r} has a bad setting: use_weights must be true or false.")
+    metric.name = name
+    return metric if answer == "true" else Adapted(metric, weighted=False)
 
 
 def higher_is_better(metric: str) -> bool:
@@ -48,15 +65,43 @@ def _make(name: str, kinds: dict[str, type[_Made]], what: str) -> _Made:
     return made
 
 
-def suitable_metrics(names: list[str], labels: str, dimensions: int, has_groups: bool) -> list[Metric]:
-    """The named metrics, each once, if they can score a model that takes its labels so."""
+class Scored(NamedTuple):
+    """The model that metrics are to judge."""
+
+    loss: str | None
+    labels: str
+    dimensions: int
+    n_labels: int
+    dividing_score: float = 0.0
+
+
+def suitable_metrics(names: list[str], model: Scored, has_groups: bool) -> list[Metric]:
+    """The named metrics, each once, made to take the model's raw scores."""
     metrics = [make_metric(name) for name in dict.fromkeys(names)]
     for metric in metrics:
-        if not metric.suits(labels, dimensions):
+        if not metric.suits(model.labels, model.dimensions, model.n_labels):
             raise ParameterError(
-                f"The metric {metric.name} cannot score a model of {labels} with {dimensions} dimension(s). "
-                "docs/parameters.md lists those that can."
+                f"The metric {metric.name} cannot score a model of {model.labels} with {model.dimensions} "
+                "dimension(s). docs/parameters.md lists those that can."
             )
         if metric.needs_groups and not has_groups:
             raise ParameterError(f"{metric.name} needs groups. Pass group_id for every data set that it scores.")
-    return metrics
+    return [_for_raw_scores(metric, model) for metric in metrics]
+
+
+def _for_raw_scores(metric: Metric, model: Scored) -> Metric:
+    if metric.takes == DECISIONS and model.dividing_score:
+        return Adapted(metric, partial(np.add, -model.dividing_score))
+    if metric.takes == PREDICTIONS and predicts_exponent(model.loss):
+        return Adapted(metric, exponentials)
+    if metric.takes == LOGARITHMS and not predicts_exponent(model.loss) and model.loss not in (None, CUSTOM_LOSS):
+        return Adapted(metric, logarithms_of_means)
+    return metric
+
+
+def warn_if_undefined(by_name: Mapping[str, Sequence[float]], data_set: str) -> None:
+    for name, curve in by_name.items():
+        if curve and math.isnan(curve[-1]):
+            lack = "no group has two different labels" if METRICS[family(name)].takes == ORDER else "a class is absent"
+            cause = lack if METRICS[family(name)].costly else "no row has weight, or a score is not finite"
+            doubts.warn(f"{name} is undefined (NaN) on {data_set}, as {cause}. Use other rows, or another metric.")

@@ -9,7 +9,17 @@ import numpy as np
 from zarrboost.arrays import Array
 from zarrboost.kernels.cpu import exact, ranking
 from zarrboost.kernels.cpu.transforms import exponentials
-from zarrboost.losses.base import CLASSES, RELEVANCE, HostLoss, Labelled, MeanMetric, Metric, named, weighted_mean
+from zarrboost.losses.base import (
+    CLASSES,
+    ORDER,
+    RELEVANCE,
+    HostLoss,
+    Labelled,
+    MeanMetric,
+    Metric,
+    named,
+    weighted_mean,
+)
 
 _PAIRS_FROM_TOP = 30  # unless `top` is given; it keeps the work on a large group linear
 
@@ -32,7 +42,10 @@ class QueryRMSE(MeanMetric, HostLoss):
 
 @named
 class NDCG(Metric[Array]):
+    """Undefined unless some group has two grades."""
+
     labels = RELEVANCE
+    takes = ORDER
     higher_is_better = True
     needs_groups = True
     costly = True
@@ -42,7 +55,7 @@ class NDCG(Metric[Array]):
             raise ValueError("type must be Base or Exp, and top above 0, or -1 for all rows")
         self._top, self._exponential = max(int(top), 0), type == "Exp"
 
-    def suits(self, labels: str, dimensions: int) -> bool:
+    def suits(self, labels: str, dimensions: int, n_labels: int) -> bool:
         return labels != CLASSES and dimensions == 1
 
     def _gains(self, rows: Labelled) -> Array:
@@ -51,11 +64,18 @@ class NDCG(Metric[Array]):
 
     def summarize(self, scores: Array, rows: Labelled) -> Array:
         top = self._top or len(rows.weight)
-        return weighted_mean(*ranking.ndcg(scores[0], self._gains(rows), rows.weight, rows.group_starts, top))
+        mean = weighted_mean(*ranking.ndcg(scores[0], self._gains(rows), rows.weight, rows.group_starts, top))
+        return np.vstack([mean, np.full_like(mean[0], _has_two_grades(rows))])
 
     def value(self, summary: Array) -> float:
-        total, weight = exact.to_float(summary)
-        return float(total / weight) if weight else math.nan
+        total, weight = exact.to_float(summary[:2])
+        return float(total / weight) if summary[2].any() else math.nan
+
+
+def _has_two_grades(rows: Labelled) -> bool:
+    label, counted, starts = rows.label[0], rows.weight > 0, rows.group_starts[:-1]
+    highest = np.maximum.reduceat(np.where(counted, label, -np.inf), starts)
+    return bool((highest > np.minimum.reduceat(np.where(counted, label, np.inf), starts)).any())
 
 
 @named

@@ -8,8 +8,21 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.kernels.cpu import exact, formulas
-from zarrboost.kernels.cpu.transforms import logarithms
-from zarrboost.losses.base import Labelled, MeanMetric, Metric, PointwiseLoss, named, number_between, weighted_mean
+from zarrboost.kernels.cpu.maths import scalar_exp, scalar_log
+from zarrboost.kernels.cpu.transforms import exponentials, logarithms
+from zarrboost.losses.base import (
+    LOGARITHMS,
+    Labelled,
+    MeanMetric,
+    Metric,
+    PointwiseLoss,
+    mean_of,
+    named,
+    number_between,
+    weighted_mean,
+)
+
+_ROUNDING = 2.0**-50  # of a variance, beside the mean square, when all labels are the same
 
 
 @named
@@ -24,6 +37,9 @@ class RMSE(PointwiseLoss):
 
     def best_constant(self, mean_label: Array, sample: Array, sample_weight: Array) -> Array:
         return mean_label
+
+    def best_shift(self, mean_label: Array, baseline: Array, sample: Labelled) -> Array:
+        return np.array([mean_of(residuals, sample.weight) for residuals in sample.label - baseline])
 
 
 @named
@@ -50,6 +66,9 @@ class MultiQuantile(PointwiseLoss):
         order = np.lexsort((sample_weight, sample))
         mass = np.cumsum(sample_weight[order], dtype=np.float64)
         return sample[order][np.searchsorted(mass, self.alphas * mass[-1])].astype(np.float64)
+
+    def best_shift(self, mean_label: Array, baseline: Array, sample: Labelled) -> Array:
+        return np.diag([self.best_constant(mean_label, rest, sample.weight) for rest in sample.label - baseline]).copy()
 
 
 @named
@@ -81,10 +100,15 @@ class Huber(PointwiseLoss):
     def best_constant(self, mean_label: Array, sample: Array, sample_weight: Array) -> Array:
         return MAE().best_constant(mean_label, sample, sample_weight)
 
+    def best_shift(self, mean_label: Array, baseline: Array, sample: Labelled) -> Array:
+        return MAE().best_shift(mean_label, baseline, sample)
+
 
 @named
 class Poisson(PointwiseLoss):
+    takes = LOGARITHMS
     curvature = "exponential"
+    boost_from_average = True  # from zero, very small or large labels would take hundreds of trees to reach
     leaf_steps = 10
     label_range = (0, math.inf)
 
@@ -94,18 +118,30 @@ class Poisson(PointwiseLoss):
     def best_constant(self, mean_label: Array, sample: Array, sample_weight: Array) -> Array:
         return logarithms(np.maximum(mean_label, 1e-30)[None])[0]
 
+    def best_shift(self, mean_label: Array, baseline: Array, sample: Labelled) -> Array:
+        """The one that gives the right total."""
+        exposure = mean_of(exponentials(baseline - baseline.max())[0], sample.weight)
+        return (
+            self.best_constant(mean_label, baseline, sample.weight)
+            - logarithms(np.array([[exposure]]))[0]
+            - baseline.max()
+        )
+
 
 @named
 class Tweedie(Poisson):
     curvature = "diagonal"
     leaf_steps = 1
-    boost_from_average = True  # from zero, a step on large labels would take hundreds of trees to arrive
 
     def __init__(self, variance_power: str) -> None:
-        self._power = number_between("variance_power", variance_power, 1, 2)
+        self.power = number_between("variance_power", variance_power, 1, 2)
 
     def formula(self, scores: Array, rows: Labelled) -> formulas.Formula:
-        return formulas.Tweedie(self._power)
+        return formulas.Tweedie(self.power)
+
+    def usual_penalty(self, mean_label: Array) -> float:
+        """Rare events have gradients this much larger than under Poisson. Leaves without any would sink the total."""
+        return 3.0 * scalar_exp((1 - self.power) * scalar_log(min(max(float(mean_label[0]), 1e-30), 1.0)))
 
 
 @named
@@ -129,4 +165,4 @@ class R2(Metric[Array]):
         sums = exact.to_float(summary)
         error, mean, mean_square = sums[:, 0] / (sums[0, 1] or np.nan)
         variance = mean_square - mean * mean
-        return float(1 - error / variance) if variance > 0 else float(error == 0)
+        return float(1 - error / variance) if variance > _ROUNDING * mean_square else float(error == 0)

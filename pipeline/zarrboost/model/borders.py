@@ -10,6 +10,8 @@ import numpy as np
 
 from zarrboost.arrays import Array
 
+HIGHEST = np.finfo(np.float32).max  # this border, or its negative, sets a feature's missing values apart
+
 
 @dataclass(frozen=True, eq=False)
 class Borders:

@@ -31,7 +31,9 @@ class Model:
     class_weights: list[float] | None = None
     params: Document = field(default_factory=dict)
     history: History = field(default_factory=dict)
-    best_iteration: int | None = None
+    best_iteration: int | None = None  # a position in the history, which has only the last fit's trees
+    roles: dict[str, list[str]] = field(default_factory=dict)  # training's weights and baseline; no names for an array
+    threshold: float | None = None  # the probability above which the second of two classes is predicted, if not a half
 
     @property
     def dimensions(self) -> int:
@@ -41,6 +43,14 @@ class Model:
     def outputs(self) -> list[ClassLabel]:
         """What each dimension stands for: a class, or else its position. A lone one is the second class's."""
         return self.classes[-self.dimensions :] if self.classes else list(range(self.dimensions))
+
+    @property
+    def best_tree(self) -> int | None:
+        """`best_iteration` as a position among all trees, those of a model that was continued included."""
+        if self.best_iteration is None or self.params.get("use_best_model"):
+            return None if self.best_iteration is None else len(self.trees) - 1
+        curves = (curve for of_data_set in self.history.values() for curve in of_data_set.values())
+        return len(self.trees) - len(next(curves, self.trees)) + self.best_iteration
 
     @property
     def scores(self) -> dict[str, dict[str, float]]:

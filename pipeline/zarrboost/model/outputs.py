@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.model.ensemble import Model
+from zarrboost.model.ensemble import ClassLabel, Model
 
 CUSTOM_LOSS = "PythonUserDefinedPerObject"  # CatBoost's name for a user's own
 
@@ -37,7 +40,26 @@ def classifies(model: Model) -> bool:
     return model.classes is not None or predicts_each_label(model.loss)
 
 
+def _are_unsigned(classes: Sequence[ClassLabel]) -> bool:
+    """NumPy would make floats of them."""
+    return any(type(value) is int and value >= 2**63 for value in classes)
+
+
 def class_array(model: Model) -> Array:
     """The classes, or for a model of several labels their positions."""
     classes = model.classes or list(range(model.dimensions))
-    return np.array(classes, object if isinstance(classes[0], str) else None)
+    return np.array(classes, object if isinstance(classes[0], str) else np.uint64 if _are_unsigned(classes) else None)
+
+
+def dividing_score(model: Model) -> float:
+    """The raw score above which a model of one dimension predicts its second class."""
+    if model.threshold is None:
+        return 0.0
+    if not 0 < model.threshold < 1:
+        return math.copysign(math.inf, model.threshold - 0.5)
+    return -math.log(1 / model.threshold - 1)
+
+
+def label_columns(model: Model) -> int:
+    several = predicts_each_label(model.loss) or family(model.loss).startswith("MultiRMSE")
+    return model.dimensions if several or (model.loss is None and model.classes is None) else 1

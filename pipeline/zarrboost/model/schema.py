@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from zarrboost.documents import Document
 from zarrboost.errors import InputError, suggest
 
 NUMBER, CATEGORY = "number", "category"
+
+# What a category's levels were in training, which decides how text is read for it later
+VALUES = "values"  # numbers, truth values or dates only, so 7.0 is the level 7 wherever it is written
+WORDS = "words"  # which a file may have beside numbers
+WRITTEN = "written"  # some are texts such as 007, 1.50 or True, so text stays as it is
+TIME = "time"  # for a numeric feature that was dates
+FIRST_RULES = "unknown"  # a model or pool that does not tell, for which text is read as the first release did
 
 
 @dataclass(frozen=True)
@@ -25,6 +32,7 @@ class Schema:
     kinds: tuple[str, ...]
     named: bool = True
     ignored: frozenset[int] = frozenset()
+    spellings: Mapping[int, str] = field(default_factory=dict, compare=False)  # by feature
 
     @cached_property
     def uses(self) -> list[str]:
@@ -57,17 +65,21 @@ class Schema:
         return replace(self, kinds=kinds, ignored=self.ignored | frozenset(ignored))
 
     def to_json(self) -> Document:
+        spellings = {"spellings": sorted(map(list, self.spellings.items()))} if self.spellings else {}
         return {
             "names": list(self.names),
             "kinds": list(self.kinds),
             "named": self.named,
             "ignored": sorted(self.ignored),
-        }
+        } | spellings
 
     @classmethod
     def from_json(cls, saved: Document) -> Schema:
         ignored = frozenset(map(operator.index, saved["ignored"]))
-        schema = cls(tuple(map(str, saved["names"])), tuple(saved["kinds"]), bool(saved["named"]), ignored)
+        spellings = {operator.index(feature): spelling for feature, spelling in saved.get("spellings", ())}
+        schema = cls(tuple(map(str, saved["names"])), tuple(saved["kinds"]), bool(saved["named"]), ignored, spellings)
+        if not set(spellings.values()) <= {VALUES, WORDS, WRITTEN, TIME}:
+            raise ValueError("a feature's spelling is unknown")
         if len(schema.names) != len(schema.kinds) or not set(schema.kinds) <= {NUMBER, CATEGORY}:
             raise ValueError("the list of features is inconsistent")
         return schema

@@ -6,17 +6,18 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from zarrboost import doubts
 from zarrboost.arrays import Array
-from zarrboost.errors import InputError
+from zarrboost.errors import InputError, shorten
 from zarrboost.kernels.cpu.binning import greedy_log_sum_cuts
-from zarrboost.model.borders import Borders
+from zarrboost.model.borders import HIGHEST, Borders
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.survey import Survey
 from zarrboost.store.layout import Header
 
 DEFAULT_BORDER_COUNT = 254
 DEFAULT_NAN_MODE = "Min"
-_HIGHEST = np.finfo(np.float32).max
+_MANY_ROWS = 100  # which do not fall in one bin by chance
 
 
 def new_borders(dataset: Dataset, found: Survey, border_count: int | None, nan_mode: str | None) -> Borders:
@@ -26,13 +27,42 @@ def new_borders(dataset: Dataset, found: Survey, border_count: int | None, nan_m
 
     def choose(feature: int) -> Array:
         sample = np.concatenate([sample[feature] for sample in samples])
-        return choose_borders(
-            sample, border_count or DEFAULT_BORDER_COUNT, nan_mode if found.has_nan[feature] else None
+        count = border_count or DEFAULT_BORDER_COUNT
+        borders = choose_borders(sample, count, nan_mode if found.has_nan[feature] else None)
+        missed = (
+            _for_missed_extremes(sample, found.lowest[feature], found.highest[feature]) if len(borders) < count else []
         )
+        return np.union1d(borders, missed[: count - len(borders)]).astype(np.float32)
 
     with ThreadPoolExecutor(dataset.executor.threads) as threads:
         values = list(threads.map(choose, range(len(found.has_nan))))
-    return Borders(values, (found.has_nan & (nan_mode == "Max")).tolist())
+    return Borders(values, [nan_mode == "Max"] * len(values))
+
+
+def _for_missed_extremes(sample: Array, lowest: float, highest: float) -> list[float]:
+    """Borders just outside the sample, where the table has values so rare that it missed them, as a flag may be."""
+    low, high = np.fmin.reduce(sample, initial=np.nan), np.fmax.reduce(sample, initial=np.nan)
+    if np.isnan(low):
+        return [max(lowest, -float(HIGHEST))] if lowest < highest else []
+    borders = [high] * bool(highest > high) + [np.nextafter(low, np.float32(-np.inf))] * bool(lowest < low)
+    return [border + 0 for border in borders if abs(border) < HIGHEST]
+
+
+def warn_of_hidden_features(dataset: Dataset, found: Survey, borders: Borders) -> None:
+    """Of those that vary, but which borders from other rows put in one bin."""
+    hidden = []
+    for name, values, low, high, gaps in zip(
+        dataset.reading.numbers, borders.values, found.lowest, found.highest, found.has_nan
+    ):
+        ordinary = values[np.abs(values) < HIGHEST]
+        beyond = not len(ordinary) or (found.n_weighted >= _MANY_ROWS and (low > ordinary[-1] or high <= ordinary[0]))
+        if (low < high and beyond) or (gaps and low == high and not len(values)):
+            hidden.append(name)
+    if hidden:
+        doubts.warn(
+            f"The borders of the pool in like= put all values of {shorten(hidden)} in one bin, though they differ "
+            "here, so no model can use them. Quantize all the rows together, without like=."
+        )
 
 
 def refuse_forbidden_nan(dataset: Dataset, found: Survey, nan_mode: str) -> None:
@@ -66,9 +96,9 @@ def choose_borders(sample: Array, count: int, nan_mode: str | None) -> Array:
     if len(values):
         cuts = greedy_log_sum_cuts(values, count - (nan_mode is not None))
         # Borders are finite, as CatBoost's formats need, and below the value above them.
-        below, above = np.maximum(values[cuts - 1], -_HIGHEST), values[cuts]
+        below, above = np.maximum(values[cuts - 1], -HIGHEST), values[cuts]
         middle = np.float32(0.5) * below + np.float32(0.5) * above
         borders = np.where(middle < above, middle, below) + np.float32(0)  # adding zero turns -0.0 into 0.0
     if nan_mode is not None:
-        borders = np.append(borders, _HIGHEST if nan_mode == "Max" else -_HIGHEST)
+        borders = np.append(borders, HIGHEST if nan_mode == "Max" else -HIGHEST)
     return np.unique(borders)

@@ -5,34 +5,37 @@ from __future__ import annotations
 import copy
 import itertools
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
+import pyarrow as pa
 
+from zarrboost import doubts
 from zarrboost.engine.executor import Executor
-from zarrboost.errors import InputError, shorten
+from zarrboost.errors import InputError
 from zarrboost.model.borders import Borders
-from zarrboost.model.ensemble import Model
-from zarrboost.model.schema import Schema
+from zarrboost.model.ensemble import ClassLabel, Model
+from zarrboost.model.schema import FIRST_RULES, NUMBER, Schema
 from zarrboost.params import COLUMNS, clean
-from zarrboost.pool import spooling
-from zarrboost.pool.batches import DATA, Reading, Span
-from zarrboost.pool.features import find_features, match_features, refine, require_columns
+from zarrboost.pool import pairing, spooling
+from zarrboost.pool.batches import DATA, Reading
+from zarrboost.pool.features import find_features, match_features, named_features, refine, require_columns
 from zarrboost.pool.filters import Filter
+from zarrboost.pool.folds import MOST_STRATA, Fold
 from zarrboost.pool.pool import Pool
+from zarrboost.pool.roles import open_roles, require_same_lengths
+from zarrboost.pool.spans import Span
 from zarrboost.readers import stored
+from zarrboost.readers.collections import DaskPiece, is_dask_frame
 from zarrboost.readers.csv.options import CsvOptions
-from zarrboost.readers.grids.tables import table_on_grid
 from zarrboost.readers.grids.variables import is_data_array
-from zarrboost.readers.memory import DaskPiece
 from zarrboost.readers.opening import open_table
 from zarrboost.readers.request import Request
 from zarrboost.readers.table import BATCH_BYTES, Piece, Table, overlaps, piece_rows, ranges
+from zarrboost.readers.types.arrow import is_text
 from zarrboost.store.location import Location
-
-_WIDE_ROLES = ("label", "baseline")  # may have several columns
 
 
 class Dataset:
@@ -48,29 +51,27 @@ class Dataset:
     ) -> None:
         """`usual_roles` are columns that play a role if the table has them. A `model` gives its features."""
         selection = Filter.parse(pool.filters)
-        self.table = table = open_table(pool.data, _request(pool, selection, usual_roles or {}, model))
-        self._beside: dict[str, Table] = {}  # arrays that were passed beside the table, by role
-        roles = {role: table.spelled(names) for role, names in (usual_roles or {}).items()}
-        roles = {role: names for role, names in roles.items() if table.types.keys() >= set(names)}
-        roles |= table.roles
-        for role in stored.ROLES:
-            if (given := getattr(pool, role)) is None:
-                continue
-            if table.header and role in table.roles and isinstance(given, str):
-                if (stored_as := table.header.role_columns.get(role, [given])) != [given]:
-                    raise InputError(f"The stored pool's {role} is {shorten(stored_as)}, not {given!r}. Leave it out.")
-            else:
-                roles[role] = self._open_role(role, given, executor)
-        self._require_same_lengths()
+        table = open_table(pool.data, _request(pool, selection, usual_roles or {}, model))
+        table, roles, self._beside, self._given = open_roles(pool, table, usual_roles or {})
+        self.table = table
         taken = {name for role, names in roles.items() if role not in self._beside for name in names}
         self.schema, self.columns = find_features(table, pool, taken | set(table.spelled(not_features)))
+        # The columns that cat_features names
+        self.declared = {
+            self.columns[at] for at in named_features(self.schema, table, "cat_features", pool.cat_features)
+        }
+        self.own = self.schema, self.columns  # before any model's take their place
+        self.n_settled = 0  # features, by a model or pool
 
         if selection and table.header:
             raise InputError("A stored pool has bins, not values, so filters cannot be applied. Filter in quantize.")
-        selection = selection and selection.spelled(require_columns(table, selection.names, "filters"))
+        selection = selection and selection.spelled(require_columns(table, selection.names, "filters")).padded(
+            table.padded
+        )
         drop = pool.missing_label == "drop" and "label" in roles
+        masked = not set(roles.get("label", ())).isdisjoint(self._beside.get("label", table).masked_zeros)
         self.reading = Reading(
-            roles=roles, filter=selection, drop_missing_labels=drop, fold=getattr(pool, "fold", None)
+            roles=roles, filter=selection, drop_missing_labels=drop, label_masks_zeros=masked, fold=_fold(pool, roles)
         )
         if model:
             self.match(model.schema)
@@ -86,31 +87,17 @@ class Dataset:
         self.reading = replace(self.reading, read_bytes=table.fast_read_bytes if fast else table.read_bytes)
         self.recomputes = spooling.takes_computing(table)  # whether each pass has Dask compute the table's partitions
         self._offsets: list[int] | None = None  # the first kept row of each piece, and then the number of rows
+        self._strata: list[Counter[int]] = []  # before each piece, if a fold counts rows
+        if self._beside and not any(map(is_dask_frame, self._given.values())):
+            pairing.warn_of_other_orders(self._given, self._tables, self.executor)
 
-    def _open_role(self, role: str, given: Any, executor: Executor) -> list[str]:
-        """The columns that play a role: in the table, or in an array beside it."""
-        names = [given] if isinstance(given, str) else None
-        if role in _WIDE_ROLES and isinstance(given, list) and 0 < len(given) <= len(self.table.types):
-            are_columns = all(isinstance(item, str) and item in self.table.types for item in self.table.spelled(given))
-            names = given if are_columns and len(set(given)) == len(given) else None
-        if names is not None:
-            return require_columns(self.table, names, f"the {role}")
-        if self.table.held and hasattr(given, "compute"):  # it is smaller than the table, which is in memory
-            given = given.compute()
-        if np.isscalar(given):
-            raise InputError(f"The {role} must be a column's name or an array with an entry per row, not {given!r}.")
-        grid = self.table.grid
-        if grid and (is_data_array(given) or (len(grid.shape) > 1 and getattr(given, "shape", ()) == grid.shape)):
-            beside = self._beside[role] = table_on_grid(given, grid, role)
-        else:
-            beside = self._beside[role] = open_table(given, Request(single_column=True))
-        if len(beside.types) != 1 and not (role in _WIDE_ROLES and beside.types):
-            raise InputError(f"The {role} must be one column, but has {len(beside.types)}.")
-        return list(beside.types)
+    @property
+    def _tables(self) -> dict[str, Table]:
+        return {DATA: self.table, **self._beside}
 
     def expect_passes(self, work_dir: str | None) -> None:
         """Get ready for a job that reads the rows several times, and starts now."""
-        budget, tables = self.executor.budget(), {DATA: self.table, **self._beside}
+        budget, tables = self.executor.budget(), self._tables
         self.reading = replace(self.reading, slack=budget.slack)
         more_passes = self.reading.selects or bool(self.width("group_id"))
         if kept := spooling.spool(tables, self.executor, more_passes, work_dir):
@@ -118,6 +105,8 @@ class Dataset:
             self.table = kept.pop(DATA, self.table)
             self._beside |= kept
             self.executor = replace(self.executor, in_waves=self.executor.on_cluster)
+        if any(map(is_dask_frame, self._given.values())):
+            pairing.warn_of_other_orders(self._given, self._tables, self.executor)
 
     @property
     def task_bytes(self) -> int:
@@ -135,13 +124,33 @@ class Dataset:
 
     def refine(self, cat_features: object, ignored_features: object) -> None:
         """Apply an estimator's own lists of features."""
-        self.schema = refine(self.schema, self.table, cat_features, ignored_features)
-        self.read(self.schema.numbers, self.schema.categories)
+        self.declared |= {
+            self.columns[at] for at in named_features(self.schema, self.table, "cat_features", cat_features)
+        }
+        self.retype(refine(self.schema, self.table, cat_features, ignored_features))
+
+    def is_open(self, feature: int) -> bool:
+        """Whether only its values say if it is a number or a category."""
+        name = self.columns[feature]
+        told = self.n_settled > feature or name in self.declared or name in self.table.texts or self.table.header
+        type_ = self.table.types[name]
+        return not told and (type_ == pa.null() if self.schema.kinds[feature] == NUMBER else is_text(type_))
+
+    def retype(self, schema: Schema) -> None:
+        """Take the same features as other kinds."""
+        self.schema = schema
+        self.read(schema.numbers, schema.categories)
 
     def match(self, schema: Schema) -> None:
         """Take on a model's features."""
-        self.columns, self.schema = match_features(schema, self.schema, self.columns, self.table), schema
-        self.read(schema.numbers, schema.categories)
+        self.columns, self.n_settled = match_features(schema, *self.own, self.table), len(schema.names)
+        spellings = {self.columns[at]: schema.spellings.get(at, FIRST_RULES) for at in schema.categories}
+        self.reading = replace(self.reading, spellings=spellings) if spellings else self.reading
+        self.retype(schema)
+
+    def expect_label(self, classes: Sequence[ClassLabel] | None) -> None:
+        """Have text labels read as these classes are written, or with none, as numbers."""
+        self.reading = replace(self.reading, label_as="text" if classes and isinstance(classes[0], str) else "numbers")
 
     def require_borders(self, features: Sequence[int], borders: Borders) -> None:
         """Refuse a stored pool that cannot be cut at these borders. A feature may come more than once."""
@@ -183,32 +192,39 @@ class Dataset:
         if self._offsets is None:
             self.table = self._measured(self.table)
             self._beside = {role: self._measured(table) for role, table in self._beside.items()}
-            self._require_same_lengths()
+            require_same_lengths(self.table, self._beside)
             self._offsets = self.table.offsets
-            if fold := self.reading.fold:
-                self.reading = replace(self.reading, fold=replace(fold, table_rows=self._offsets[-1]))
+            if (fold := self.reading.fold) and fold.counts_rows:
+                self._count_strata(fold)
             if self.reading.selects:
-                bare = self.only([], numbers=(), categories=(), keep=())
-                spans = [
-                    Span(bare.reading, bare._pieces(*rows), table_row=rows[0])
-                    for rows in itertools.pairwise(self._offsets)
-                ]
-                self._offsets = [0, *itertools.accumulate(self.executor.map("count", _count, spans))]
+                self._offsets = [0, *itertools.accumulate(self.executor.map("count", _count, self._bare_pieces()))]
         return self._offsets
+
+    def _bare_pieces(self) -> list[Span]:
+        """A span for each piece, which reads only what decides the rows that are kept."""
+        bare = self.only([], numbers=(), categories=(), keep=())
+        return [
+            Span(bare.reading, bare._pieces(*rows), table_row=rows[0], strata_before=self._strata_before(index))
+            for index, rows in enumerate(itertools.pairwise(self.table.offsets))
+        ]
+
+    def _count_strata(self, fold: Fold) -> None:
+        before = [Counter[int]()]
+        for counts in self.executor.map("count", Span.count_strata, self._bare_pieces(), streaming=True):
+            before.append(before[-1] + counts)
+            if len(before[-1]) > MOST_STRATA:
+                doubts.warn(f"stratified has no effect on a label with over {MOST_STRATA:,} values. Leave it out.")
+                self.reading = replace(self.reading, fold=(fold := replace(fold, stratified=False)))
+                return self._count_strata(fold) if fold.counts_rows else None
+        self._strata, self.reading = before, replace(self.reading, fold=replace(fold, sizes=before[-1]))
+
+    def _strata_before(self, piece: int) -> Mapping[int, int]:
+        return self._strata[piece] if self._strata else {}
 
     @property
     def row_for_row(self) -> bool:
         """Whether each row of the table is a row here, with nothing beside it."""
         return not (self.reading.selects or self._beside)
-
-    def _require_same_lengths(self) -> None:
-        """As far as they are known."""
-        for role, table in self._beside.items():
-            if table.measured and self.table.measured and table.offsets[-1] != self.table.offsets[-1]:
-                raise InputError(
-                    f"The table has {self.table.offsets[-1]} rows, but the {role} has {table.offsets[-1]}. "
-                    "Their lengths must be the same."
-                )
 
     def _measured(self, table: Table) -> Table:
         if table.measured:
@@ -219,7 +235,7 @@ class Dataset:
         return replace(table, pieces=pieces)
 
     def _pieces(self, start: int, stop: int) -> dict[str, list[Piece]]:
-        return {key: table.rows(start, stop) for key, table in {DATA: self.table, **self._beside}.items()}
+        return {key: table.rows(start, stop) for key, table in self._tables.items()}
 
     def span(self, start: int, stop: int) -> Span:
         touched = list(overlaps(self.offsets, start, stop))
@@ -232,7 +248,10 @@ class Dataset:
         ):
             for key, more in self._pieces(self.table.offsets[index], self.table.offsets[index + 1]).items():
                 pieces[key] += more
-        return Span(self.reading, pieces, start, touched[0][1], stop - start, self.table.offsets[touched[0][0]])
+        first, skip, _ = touched[0]
+        return Span(
+            self.reading, pieces, start, skip, stop - start, self.table.offsets[first], self._strata_before(first)
+        )
 
     def table_span(self, start: int, stop: int) -> Span:
         """Some of the table's own rows, for `Span.placed_batches`. It takes no pass to count the kept ones."""
@@ -288,6 +307,14 @@ def _request(
         dimensions=label.dims if is_data_array(label) else (),
         features=features or clean("features", pool.features, COLUMNS) or (),
     )
+
+
+def _fold(pool: Pool, roles: Container[str]) -> Fold | None:
+    fold = getattr(pool, "fold", None)
+    if fold and fold.stratified and "group_id" in roles:
+        doubts.warn("stratified has no effect beside group_id, as it would divide the groups. Leave it out.")
+        return replace(fold, stratified=False)
+    return fold
 
 
 def _count(span: Span) -> int:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -10,8 +12,8 @@ from zarrboost.errors import InputError, shorten, suggest
 from zarrboost.model.schema import CATEGORY, NUMBER, Schema
 from zarrboost.params import COLUMNS, clean
 from zarrboost.pool.pool import Pool
-from zarrboost.readers.columns import is_categorical
 from zarrboost.readers.table import Table
+from zarrboost.readers.types.arrow import is_categorical
 
 
 def require_columns(table: Table, names: Sequence[str], purpose: str) -> list[str]:
@@ -51,21 +53,25 @@ def find_features(table: Table, pool: Pool, taken: Collection[str]) -> tuple[Sch
             columns = [columns[at] for at in chosen]
         else:  # an array or stored pool keeps its width, so that it can be passed whole for prediction
             schema = schema.marking(ignored=set(range(len(columns))) - set(chosen))
+    schema = replace(schema, spellings=table.header.schema.spellings) if table.header else schema
     return refine(schema, table, pool.cat_features, pool.ignored_features), columns
 
 
 def refine(schema: Schema, table: Table, cat_features: object, ignored_features: object) -> Schema:
     """The schema with more of its features marked as categories, or as ignored."""
-    categories = _find(schema, table, "cat_features", cat_features)
+    categories = named_features(schema, table, "cat_features", cat_features)
     changed = [feature for feature in categories if schema.uses[feature] == NUMBER]
     if changed and table.header:
         raise InputError(
             f"The stored pool has {schema.names[changed[0]]!r} as a number. Quantize again with it in cat_features."
         )
-    return schema.marking(categories, _find(schema, table, "ignored_features", ignored_features))
+    ignored = named_features(schema, table, "ignored_features", ignored_features)
+    return schema.marking(categories, ignored) if categories or ignored else schema
 
 
-def _find(schema: Schema, table: Table, parameter: str, given: object) -> list[int]:
+def named_features(schema: Schema, table: Table, parameter: str, given: object) -> list[int]:
+    if given is None:
+        return []
     return schema.find(table.spelled(clean(parameter, given) or (), set(schema.names)), parameter)
 
 
@@ -76,6 +82,8 @@ def match_features(model: Schema, found: Schema, columns: Sequence[str], table: 
     if found.named and not table.header:
         by_name = {name: name for name in table.types} | by_name
     if table.loose_names:
+        nameless = [name for name in by_name if re.fullmatch(r"<column \d+>", name)]
+        by_name |= {"": nameless[0]} if len(nameless) == 1 else {}
         by_name |= {
             name: by_name[alike]
             for name, alike in zip(model.names, table.spelled(model.names, by_name))

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import datetime
+import math
+import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -14,7 +19,11 @@ import pyarrow.compute as pc
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
 from zarrboost.readers.batch import Batch
-from zarrboost.readers.columns import is_text, to_arrow
+from zarrboost.readers.folders import Folder
+from zarrboost.readers.types.arrow import is_moment, is_text
+from zarrboost.readers.types.columns import to_arrow, to_numbers, without_decimals
+from zarrboost.readers.types.levels import by_value
+from zarrboost.readers.types.spellings import matches
 
 _COMPARISONS = {
     "=": pc.equal,
@@ -25,6 +34,7 @@ _COMPARISONS = {
     ">": pc.greater,
     ">=": pc.greater_equal,
 }
+_SHORT_NUMBER = r"-?[0-9]{1,15}(\.[0-9]+)?"  # that float64 holds
 Condition = tuple[str, str, Any]
 
 
@@ -61,12 +71,27 @@ class Filter:
             [[(spelling[name], operator, value) for name, operator, value in both] for both in self.alternatives]
         )
 
-    def may_match(self, partition: Mapping[str, pa.Scalar]) -> bool:
-        """Whether any row can be kept from a file whose folders give these values."""
-        batch = Batch(1, {name: pa.repeat(value, 1) for name, value in partition.items()})
+    def padded(self, widths: Mapping[str, int]) -> Filter:
+        """With whole numbers as long as their columns have them, so that 3 finds the folder month=03."""
+
+        def pad(value: object, width: int) -> object:
+            if isinstance(value, list | tuple | set):
+                return [pad(item, width) for item in value]
+            return value.lstrip("0").zfill(width) if isinstance(value, str) and value.isdigit() else value
+
+        return Filter(
+            [
+                [(name, sign, pad(value, widths[name]) if name in widths else value) for name, sign, value in both]
+                for both in self.alternatives
+            ]
+        )
+
+    def may_match(self, folders: Mapping[str, Folder], widths: Mapping[str, int]) -> bool:
+        """Whether any row can be kept from a file in these folders."""
+        batch = Batch(1, {name: pa.repeat(folder.value, 1) for name, folder in folders.items()})
         return any(
-            all(_meets(batch, *condition)[0] for condition in conditions if condition[0] in partition)
-            for conditions in self.alternatives
+            all(_meets(batch, *condition)[0] for condition in conditions if condition[0] in folders)
+            for conditions in self.padded(widths).alternatives
         )
 
     def mask(self, batch: Batch) -> Array:
@@ -77,14 +102,18 @@ class Filter:
 
 
 def _meets(batch: Batch, name: str, operator: str, value: Any) -> Array:
-    column = to_arrow(batch.column(name))
+    """A missing value meets no comparison, and is in no list but one with None."""
+    column = without_decimals(to_arrow(batch.column(name)))
+    if pa.types.is_floating(column.type):
+        column = to_arrow(column.to_numpy(zero_copy_only=False))  # in which NaN is null
     try:
-        if operator in _COMPARISONS:
-            result = _COMPARISONS[operator](column, _comparable(value, column.type))
+        if column.type == pa.null():
+            result = pa.repeat(operator == "not in", len(column))
+        elif is_text(column.type):
+            result = _text_meets(column.cast(pa.string()), operator, value)
         else:
-            result = pc.is_in(column, pa.array([_comparable(item, column.type).as_py() for item in value]))
-            result = pc.invert(result) if operator == "not in" else result
-    except (pa.ArrowException, TypeError, ValueError) as error:
+            result = _value_meets(column, operator, value)
+    except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
         raise InputError(
             f"{batch.describe(name)} has the type {column.type}, so the filter {operator} {value!r} cannot be applied "
             f"({error})."
@@ -92,15 +121,70 @@ def _meets(batch: Batch, name: str, operator: str, value: Any) -> Array:
     return result.fill_null(False).to_numpy(zero_copy_only=False)
 
 
-def _comparable(value: Any, type_: pa.DataType) -> pa.Scalar:
-    """The value in the column's terms, since the command line has only text, and folder names have no dates."""
-    if pa.types.is_timestamp(type_):
-        time = pd.Timestamp(value)
-        return pa.scalar(time.tz_localize(type_.tz) if time.tz is None else time).cast(type_)
-    if pa.types.is_date(type_):
-        return pa.scalar(pd.Timestamp(value).date())
-    if is_text(type_):
-        return pa.scalar(str(value).removesuffix(" 00:00:00"))
+def _text_meets(column: pa.Array, operator: str, value: Any) -> pa.Array:
+    """Text equals text as it is written, and other values by what it stands for. Numbers are ordered as numbers."""
+    if operator in ("<", "<=", ">", ">="):
+        text = str(value).removesuffix(" 00:00:00")
+        result = _COMPARISONS[operator](column, text)
+        if re.fullmatch(_SHORT_NUMBER, text):
+            numbers = pc.if_else(matches(column, _SHORT_NUMBER), column, None).cast(pa.float64())
+            result = pc.coalesce(_COMPARISONS[operator](numbers, float(text)), result)
+        return result
+    items = [value] if operator in _COMPARISONS else _items(value)
+    texts = pa.array([None if item is None else str(item).removesuffix(" 00:00:00") for item in items], pa.string())
+    found = pc.is_in(column, texts)
+    if any(others := [not isinstance(item, str) for item in items]):
+        levels = by_value(texts.filter(others))
+        found = pc.or_(found, pc.is_in(by_value(column, unpadded=True), levels))
+    found = pc.invert(found) if operator in ("!=", "not in") else found
+    return pc.and_(found, column.is_valid()) if operator in _COMPARISONS else found
+
+
+def _value_meets(column: pa.Array, operator: str, value: Any) -> pa.Array:
+    """In the column's precision, so that 0.1 finds a float32 that was written as 0.1."""
+    written = column.type
+    if pa.types.is_date(written):
+        column = column.cast(pa.timestamp("ms"))
+    elif pa.types.is_time(written) or pa.types.is_duration(written):
+        column = pa.array(to_numbers(column, ""), from_pandas=True)
+    elif written == pa.float16():
+        column = column.cast(pa.float32())
+    if operator in _COMPARISONS:
+        return _COMPARISONS[operator](column, _comparable(value, written))
+    scalars = [_comparable(item, written) for item in _items(value)]
+    fitting = []
+    for scalar in scalars:
+        with suppress(pa.ArrowInvalid):  # what the type cannot hold is in no row
+            fitting.append(scalar.cast(column.type))
+    found = pc.is_in(column, pa.array(fitting, column.type))
+    return pc.invert(found) if operator == "not in" else found
+
+
+def _items(value: Any) -> list[Any]:
     if isinstance(value, str):
-        return pa.scalar(value).cast(pa.float64() if pa.types.is_integer(type_) and "." in value else type_)
-    return pa.scalar(value)
+        raise TypeError("it takes a list of values")
+    return list(value)
+
+
+def _comparable(value: Any, type_: pa.DataType) -> pa.Scalar:
+    """The value in the column's terms, since the command line has only text."""
+    if value is None:
+        return pa.scalar(None)
+    if is_moment(type_):
+        time, zone = pd.Timestamp(value), getattr(type_, "tz", None)
+        time = time.tz_localize(zone) if time.tz is None else time.tz_convert(zone)
+        return pa.scalar(time, pa.timestamp("ns" if time.nanosecond else "us", zone))
+    if pa.types.is_time(type_) or pa.types.is_duration(type_):
+        length = pd.Timedelta(str(value) if isinstance(value, datetime.time) else value)
+        return pa.scalar(to_numbers(pa.array([length]), "")[0])
+    value = value.item() if isinstance(value, np.generic) else value
+    if pa.types.is_boolean(type_):
+        return pa.scalar(value).cast(type_)
+    if pa.types.is_floating(type_):
+        return pa.scalar(float(type_.to_pandas_dtype()(float(value))))
+    if isinstance(value, float) and not math.isfinite(value):
+        return pa.scalar(value)
+    number = Fraction(value)
+    if number.denominator > 1:
+        return pa.scalar(float(number))
+    return pa.scalar(int(number), pa.uint64() if type_ == pa.uint64() and number >= 0 else pa.int64())

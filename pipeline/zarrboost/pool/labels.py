@@ -15,15 +15,21 @@ from zarrboost.errors import InputError, shorten
 from zarrboost.model.ensemble import ClassLabel, Model
 from zarrboost.model.outputs import family
 from zarrboost.pool.batches import PoolBatch
-from zarrboost.readers.columns import to_levels
+from zarrboost.readers.types.levels import to_levels
 
+EXACT_WHOLES = 2**53  # from here on float64 merges whole numbers
+ZEROS_MASKED = (
+    "xarray has taken the store's fill value of 0 for missing. Pass the store's path, or open it with "
+    "mask_and_scale=False and drop the _FillValue attribute."
+)
 _DROP_ADVICE = 'Correct it, or pass missing_label="drop" (--missing-label drop) to leave such rows out.'
 
 
 def require_labels(batch: PoolBatch) -> None:
     """Refuse missing and infinite labels, except on rows of weight zero, which count for nothing."""
     unweighted = batch.weight == 0
-    batch.require(batch.has_label() | unweighted, "label is missing (NaN)", _DROP_ADVICE)
+    advice = f"That may be a true zero: {ZEROS_MASKED}" if batch.reading.label_masks_zeros else _DROP_ADVICE
+    batch.require(batch.has_label() | unweighted, "label is missing (NaN)", advice)
     if batch.label_type == "float":
         finite = np.isfinite(batch.numbers("label", np.float32)).all(axis=0)
         batch.require(finite | unweighted, "label is infinite, or too large for float32,", "Correct or remove the row.")
@@ -34,6 +40,10 @@ def class_indexes(batch: PoolBatch, classes: Sequence[ClassLabel]) -> Array:
     if isinstance(classes[0], str):
         texts, codes = to_levels(batch.label_column, "The label")
         return pc.index_in(texts, pa.array(classes, pa.string())).fill_null(-1).to_numpy()[codes]
+    if max(map(abs, classes)) >= EXACT_WHOLES:  # type: ignore[arg-type]
+        values, codes = np.unique(batch.exact_labels(), return_inverse=True)
+        places = {value: place for place, value in enumerate(classes)}
+        return np.where(batch.has_label(), np.array([places.get(value, -1) for value in values.tolist()])[codes], -1)
     known, values = np.array(classes, np.float64), batch.numbers("label")[0]
     order = np.argsort(known)
     indexes = order[np.minimum(np.searchsorted(known[order], values), len(known) - 1)]

@@ -15,10 +15,12 @@ from zarrboost.arrays import Array
 from zarrboost.engine.reduction import Sum
 from zarrboost.errors import InputError
 from zarrboost.pool import borders
-from zarrboost.pool.batches import PoolBatch, Span
+from zarrboost.pool.adopting import adopt
+from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
-from zarrboost.pool.labels import class_indexes
-from zarrboost.pool.survey import survey
+from zarrboost.pool.labels import EXACT_WHOLES, class_indexes
+from zarrboost.pool.spans import Span
+from zarrboost.pool.survey import Survey, survey
 from zarrboost.readers.stored import ROLES
 from zarrboost.store.layout import DTYPES, Header, fingerprint
 from zarrboost.store.outputs import Output
@@ -85,15 +87,16 @@ def _plan(
 ) -> tuple[Header, Array]:
     """The pool's header, and a digest of the source, by which an interrupted run knows its own work."""
     if like is None:
-        found = survey(dataset, with_digest=True)
+        found = _survey(dataset)
         chosen = borders.new_borders(dataset, found, border_count, nan_mode)
     else:
         chosen = borders.stored_borders(like, like.schema.numbers, border_count, nan_mode)
         border_count, nan_mode = like.border_count, like.nan_mode
-        dataset.match(like.schema)
+        adopt(dataset, like.schema, "the pool in like=", "Leave out like= to use them.")
         dataset.require_borders(like.schema.numbers, chosen)
-        found = survey(dataset, with_digest=True)
+        found = _survey(dataset)
         borders.refuse_forbidden_nan(dataset, found, nan_mode)
+        borders.warn_of_hidden_features(dataset, found, chosen)
     widths = {"bins": len(dataset.schema.numbers), "categories": len(dataset.schema.categories)}
     widths = {name: width for name, width in (widths | {role: dataset.width(role) for role in ROLES}).items() if width}
     default_rows = min(1 << max(_CHUNK_BYTES // _row_bytes(widths), 1).bit_length() - 1, _MAX_CHUNK_ROWS)
@@ -107,10 +110,18 @@ def _plan(
         nan_mode=nan_mode or borders.DEFAULT_NAN_MODE,
         role_columns=dataset.role_columns,
         label_type=found.label_type,
-        label_texts=list(map(str, found.sorted_classes())) if found.label_type == "text" else None,
+        label_texts=list(map(str, found.sorted_classes())) if found.classes else None,
         levels=found.levels,
     )
     return header, found.digest.view(np.uint32)
+
+
+def _survey(dataset: Dataset) -> Survey:
+    """With the classes listed only if the pool cannot hold them as floats."""
+    found = survey(dataset, with_digest=True)
+    if found.label_type == "int" and dataset.width("label") == 1 and max(map(abs, found.label_range)) >= EXACT_WHOLES:
+        return survey(dataset, numeric_classes=True, with_digest=True)
+    return found
 
 
 def _unfinished(cuts: list[int], chunk_rows: int, finished: Container[int]) -> Iterator[tuple[int, int]]:
@@ -150,7 +161,7 @@ def _stored_values(batch: PoolBatch, name: str, header: Header) -> Array:
         return batch.hashes(header.schema.categories)
     if name == "group_id":
         return batch.role_hashes(name)
-    if name == "label" and header.label_texts is not None:
-        indexes = class_indexes(batch, header.label_texts)
+    if name == "label" and (classes := header.label_values):
+        indexes = class_indexes(batch, classes)
         return np.where(indexes < 0, np.nan, indexes)
     return batch.numbers(name)

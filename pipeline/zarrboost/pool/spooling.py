@@ -8,7 +8,7 @@ from typing import cast
 
 from zarrboost.engine.executor import Executor
 from zarrboost.engine.graph import is_at_hand
-from zarrboost.readers.memory import DaskPiece
+from zarrboost.readers.collections import DaskPiece
 from zarrboost.readers.table import Table
 
 
@@ -28,9 +28,10 @@ def spool(tables: Mapping[str, Table], executor: Executor, more_passes: bool, wo
     }
     if not chosen:
         return {}
-    spooled = iter(executor.spool([piece.data for pieces in chosen.values() for piece in pieces], work_dir))
+    partitions = {piece.data.key: piece.data for pieces in chosen.values() for piece in pieces}
+    spooled = dict(zip(partitions, executor.spool(list(partitions.values()), work_dir)))
     return {
-        key: replace(tables[key], pieces=[piece.standing_for(*next(spooled)) for piece in pieces])
+        key: replace(tables[key], pieces=[piece.standing_for(*spooled[piece.data.key]) for piece in pieces])
         for key, pieces in chosen.items()
     }
 

@@ -6,20 +6,25 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
+import pyarrow as pa
 
 from zarrboost.arrays import Array
 from zarrboost.engine import host
 from zarrboost.engine.reduction import Sum
 from zarrboost.errors import InputError
-from zarrboost.kernels.cpu import exact, maths, sampling
+from zarrboost.kernels.cpu import binning, exact, maths, sampling
 from zarrboost.kernels.cpu.digests import digest
 from zarrboost.kernels.streams import stream
 from zarrboost.model.ensemble import ClassLabel
-from zarrboost.pool.batches import PoolBatch, Span
+from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.labels import require_labels
-from zarrboost.readers.columns import to_levels
+from zarrboost.pool.spans import Span
+from zarrboost.pool.suspects import Suspects, warn_of_readings
+from zarrboost.pool.texts import Texts, make_numbers, settle_spellings
 from zarrboost.readers.table import ranges
+from zarrboost.readers.types.arrow import is_text
+from zarrboost.readers.types.levels import to_levels
 
 MAX_CLASSES = 10_000
 MAX_LEVELS = 255  # of a categorical feature whose levels are listed
@@ -36,6 +41,10 @@ class Survey:
     """Rows of weight zero count in `n_rows` and `weight_magnitudes`, and nowhere else."""
 
     has_nan: Array  # by numeric feature
+    lowest: Array  # likewise, and NaN for one with no values
+    highest: Array
+    texts: dict[str, Texts]  # of the categorical features
+    suspects: Suspects
     levels: list[dict[int, str] | None]  # by categorical feature; None beyond MAX_LEVELS
     label_sums: Array  # exact and weighted, by column
     classes: (
@@ -43,6 +52,7 @@ class Survey:
     )  # the exact weight of each label value; None beyond MAX_CLASSES, or if not asked
     n_rows: int = 0
     n_weighted: int = 0
+    weighted_rows: range = range(0)  # from the first to the last
     weight_sum: Array = field(default_factory=exact.zeros)
     largest_weight: float = 0.0
     weight_magnitudes: Array = field(default_factory=lambda: np.zeros(sampling.N_MAGNITUDES, np.int64))
@@ -53,8 +63,14 @@ class Survey:
     label_samples: list[Array] = field(default_factory=list)  # each (the first label column and the weight, rows)
 
     def merge(self, other: Survey) -> Survey:
+        spans = [rows for rows in (self.weighted_rows, other.weighted_rows) if rows] or [range(0)]
         return Survey(
             has_nan=self.has_nan | other.has_nan,
+            lowest=np.fmin(self.lowest, other.lowest),
+            highest=np.fmax(self.highest, other.highest),
+            texts=other.texts | {name: texts + other.texts.get(name, Texts()) for name, texts in self.texts.items()},
+            suspects=self.suspects + other.suspects,
+            weighted_rows=range(min(rows.start for rows in spans), max(rows.stop for rows in spans)),
             levels=[_merge_levels(*pair) for pair in zip(self.levels, other.levels)],
             label_sums=self.label_sums + other.label_sums,
             classes=_merge_classes(self.classes, other.classes),
@@ -80,8 +96,14 @@ class Survey:
         return [convert(value) for value in sorted(self.classes)]
 
 
-def survey(dataset: Dataset, *, numeric_classes: bool = False, with_digest: bool = False) -> Survey:
-    """Text labels are always listed, and numeric ones if `numeric_classes`."""
+def survey(
+    dataset: Dataset, *, numeric_classes: bool = False, with_digest: bool = False, n_spans: int | None = None
+) -> Survey:
+    """Text labels are always listed, and numeric ones if `numeric_classes`.
+
+    It settles what only the values can tell: the kinds of features that are text or start empty, and how categories are
+    spelled. A feature that changes its kind costs another pass. `n_spans` limits it to the table's start.
+    """
     if not dataset.n_rows:
         filtered = " that pass the filters and have a label" if dataset.table.offsets[-1] else ""
         raise InputError(f"The table has no rows{filtered} (0 samples). At least one is needed.")
@@ -92,24 +114,49 @@ def survey(dataset: Dataset, *, numeric_classes: bool = False, with_digest: bool
         )
 
     def run(n_rows: int) -> Survey:
-        reading = dataset.reading
+        reading, schema = dataset.reading, dataset.schema
         surveying = Surveying(
-            len(reading.numbers), len(reading.categories), dataset.width("label"), n_rows, numeric_classes, with_digest
+            len(reading.numbers),
+            len(reading.categories),
+            dataset.width("label"),
+            n_rows,
+            numeric_classes,
+            with_digest,
+            frozenset(dataset.columns[at] for at in schema.numbers + schema.categories if dataset.is_open(at)),
         )
-        return dataset.executor.reduce(surveying, Span.batches, dataset.spans())
+        try:
+            return dataset.executor.reduce(surveying, Span.batches, dataset.spans()[:n_spans])
+        except LateText as late:
+            dataset.retype(dataset.schema.marking(categories=map(dataset.columns.index, late.args)))
+            return run(n_rows)
 
     found = run(dataset.n_rows)
     if not found.n_weighted:
         raise InputError("All weights are zero. At least one row must have a weight above zero.")
-    if found.n_weighted < dataset.n_rows / 2 and dataset.n_rows > _sample_rows(len(found.has_nan)):
-        found = run(found.n_weighted)  # the sample came out too small
+    retyped = make_numbers(dataset, found.texts, found.levels)
+    resampled = found.n_weighted < found.n_rows and dataset.n_rows > _sample_rows(len(found.has_nan))
+    if retyped or (resampled and (dataset.reading.numbers or dataset.n_rows > _SAMPLE_ROWS)):
+        n_weighted, found.samples = found.n_weighted, []
+        found = run(n_weighted)  # since rows without weight must not thin the sample
+    settle_spellings(dataset, found.texts, found.levels)
+    warn_of_readings(dataset)
+    found.suspects.warn(dataset, found.n_weighted, found.label_range, found.lowest, found.highest)
     if found.label_type == "text" and found.classes is None:
         raise InputError(f"The label has more than {MAX_CLASSES:,} different texts. Check that it is the right column.")
     return found
 
 
+def sample_ranks(batch: PoolBatch, n_rows: int) -> Array:
+    """A sample of n of the `n_rows` has the ranks up to n. They are hashes, which no chunks or sorting can bias."""
+    return maths.draws(stream("sample"), batch.first_row, batch.n_rows) * (n_rows / 2.0**64)
+
+
 def _sample_rows(n_features: int) -> int:
     return min(max(_SAMPLE_VALUES // max(n_features, 1), _LEAST_SAMPLE_ROWS), _SAMPLE_ROWS)
+
+
+class LateText(Exception):
+    """The columns that started empty, and go on with text."""
 
 
 @dataclass(frozen=True)
@@ -120,13 +167,27 @@ class Surveying(Sum[PoolBatch, Survey]):
     n_rows: int  # that the sample is drawn from
     numeric_classes: bool
     with_digest: bool
+    open_features: frozenset[str]  # which may turn out to be of the other kind
     name = "survey"
 
     def start(self) -> Survey:
-        return Survey(np.zeros(self.n_numbers, bool), [{}] * self.n_categories, exact.zeros(self.n_labels), {})
+        nothing = np.full(self.n_numbers, np.nan, np.float32)
+        return Survey(
+            np.zeros(self.n_numbers, bool),
+            nothing,
+            nothing,
+            {},
+            Suspects(),
+            [{}] * self.n_categories,
+            exact.zeros(self.n_labels),
+            {},
+        )
 
     def add(self, total: Survey, batch: PoolBatch) -> Survey:
-        found = _survey_batch(batch, total, self.start(), self.numeric_classes, self.n_rows)
+        numbers = [name for name in batch.reading.numbers if name in self.open_features] if self.open_features else []
+        if late := [name for name in numbers if is_text(getattr(batch.data.column(name), "type", pa.null()))]:
+            raise LateText(*late)
+        found = _survey_batch(self, batch, total)
         if self.with_digest:
             found.digest = digest(stream("source"), batch.first_row, batch.n_rows, _contents(batch))
         return total.merge(found)
@@ -144,34 +205,38 @@ def _contents(batch: PoolBatch) -> Iterator[Array]:
         yield batch.role_hashes(role) if as_text else batch.numbers(role)
 
 
-def _survey_batch(batch: PoolBatch, before: Survey, found: Survey, numeric_classes: bool, n_rows: int) -> Survey:
-    """Fill `found`, skipping the lists that `before` has already given up on."""
+def _survey_batch(asked: Surveying, batch: PoolBatch, before: Survey) -> Survey:
+    """Without the lists that `before` has already given up on."""
+    found = asked.start()
     if batch.has("label"):
         require_labels(batch)
     if batch.has("baseline"):
         batch.baseline()
-    weighted = np.flatnonzero(batch.weight)
+    weighted = np.flatnonzero(batch.weight > 0)
     found.n_rows, found.n_weighted, found.largest_weight = batch.n_rows, len(weighted), float(batch.weight.max())
     exact.add_weights(found.weight_sum, batch.weight)
     sampling.count_magnitudes(found.weight_magnitudes, np.square(batch.weight, dtype=np.float64))
     if not len(weighted):
         return found
-    # A row is sampled by a hash of its number, so that neither the chunking nor a sorted table biases the sample.
-    rank = maths.draws(stream("sample"), batch.first_row, batch.n_rows)[weighted] * (n_rows / 2.0**64)
-    batch = batch.select(weighted)
+    found.weighted_rows = range(batch.first_row + weighted[0], batch.first_row + weighted[-1] + 1)
+    rank, batch = sample_ranks(batch, asked.n_rows)[weighted], batch.select(weighted)
 
-    if names := batch.reading.numbers:
-        floats, positions = batch.data.floats(names)
-        if np.isnan(floats.max()):
-            found.has_nan = np.isnan(floats.max(axis=0))[positions]
-        found.samples = [_sample(floats, np.flatnonzero(rank <= _sample_rows(len(names))), positions)]
+    floats, positions = batch.data.floats(batch.reading.numbers)
+    if len(positions):
+        found.has_nan, found.lowest, found.highest = (of_all[positions] for of_all in _extremes(floats))
+        found.samples = [_sample(floats, np.flatnonzero(rank <= _sample_rows(len(positions))), positions)]
+    found.suspects = before.suspects.among(batch, floats, positions, found.lowest, found.highest, rank)
+    found.texts = {
+        name: before.texts.get(name, Texts()).among(batch, name, rank, name in asked.open_features)
+        for name in batch.reading.categories
+    }
     found.levels = [
-        None if known is None else batch.data.levels(name, MAX_LEVELS)
+        None if known is None else batch.levels(name, MAX_LEVELS)
         for name, known in zip(batch.reading.categories, before.levels)
     ]
     if batch.has("label"):
         found.label_type = batch.label_type
-        listed = before.classes is not None and (numeric_classes or found.label_type == "text")
+        listed = before.classes is not None and (asked.numeric_classes or found.label_type == "text")
         found.classes = _class_weights(batch) if listed else None
         if found.label_type != "text":
             label = batch.numbers("label", np.float32)
@@ -182,6 +247,16 @@ def _survey_batch(batch: PoolBatch, before: Survey, found: Survey, numeric_class
             for total, column in zip(found.label_sums, label.astype(np.float64)):
                 exact.add_weighted(total, column, batch.weight)
     return found
+
+
+def _extremes(floats: Array) -> tuple[Array, Array, Array]:
+    """Whether each column has missing values, and the lowest and highest of its others."""
+    by_column = floats.flags.f_contiguous
+    bits = (floats.T if by_column else floats).ravel().view(np.int32)
+    bits.flags.writeable = False  # one compiled version then serves writable and read-only input
+    has_nan, found = binning.extremes(bits, floats.shape[1], by_column)
+    lowest, highest = found.view(np.float32)
+    return has_nan, lowest, highest
 
 
 def _sample(floats: Array, rows: Array, positions: Array) -> Array:
@@ -196,7 +271,7 @@ def _class_weights(batch: PoolBatch) -> dict[ClassLabel, Array] | None:
         texts, codes = to_levels(batch.label_column, "The label")
         values = texts.to_numpy(zero_copy_only=False)
     else:
-        numbers = batch.numbers("label")[0]
+        numbers = batch.exact_labels()
         values = np.unique(numbers)
         codes = np.searchsorted(values, numbers)
     if len(values) > MAX_CLASSES + 1:

@@ -11,7 +11,9 @@ import numpy as np
 from zarrboost.arrays import Array, is_on_gpu
 from zarrboost.kernels.devices import device_of
 from zarrboost.model.borders import Borders
-from zarrboost.readers.columns import Column, hash_texts, to_column, to_hashes, to_levels, to_numbers
+from zarrboost.model.schema import WORDS
+from zarrboost.readers.types.columns import Column, to_column, to_numbers
+from zarrboost.readers.types.levels import hash_texts, to_hashes, to_levels
 
 
 @dataclass(frozen=True)
@@ -23,12 +25,16 @@ class Batch:
     matrix: Array | None = None
     positions: Mapping[str, int] = field(default_factory=dict)
     origin: str = ""  # the file, for messages
+    written: Mapping[str, Column] = field(default_factory=dict)  # as categories, where `columns` has them as values
 
     def column(self, name: str) -> Column:
         if name in self.columns:
             return self.columns[name]
         assert self.matrix is not None
         return to_column(self.matrix[:, self.positions[name]])
+
+    def category(self, name: str) -> Column:
+        return self.written[name] if name in self.written else self.column(name)
 
     def describe(self, name: str) -> str:
         return f"The column {name!r}" + (f" of {self.origin}" if self.origin else "")
@@ -38,11 +44,12 @@ class Batch:
         n_rows = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
         if n_rows == self.n_rows:
             return self
-        columns = {
-            name: column[rows] if isinstance(rows, slice) else column.take(rows)
-            for name, column in self.columns.items()
-        }
-        return replace(self, n_rows=n_rows, columns=columns, matrix=None if self.matrix is None else self.matrix[rows])
+        columns, written = (
+            {name: column[rows] if isinstance(rows, slice) else column.take(rows) for name, column in held.items()}
+            for held in (self.columns, self.written)
+        )
+        matrix = None if self.matrix is None else self.matrix[rows]
+        return replace(self, n_rows=n_rows, columns=columns, matrix=matrix, written=written)
 
     def numbers(self, name: str) -> Array:
         return to_numbers(self.column(name), self.describe(name))
@@ -67,13 +74,13 @@ class Batch:
         floats, sources = self.floats(names)
         bin_floats(borders, floats, sources, out, at)
 
-    def hashes(self, name: str) -> Array:
+    def hashes(self, name: str, spelling: str = WORDS) -> Array:
         """Each row's category hash, of which CatBoost and our models use the low 32 bits."""
-        return to_hashes(self.column(name), self.describe(name))
+        return to_hashes(self.category(name), self.describe(name), spelling)
 
-    def levels(self, name: str, limit: int) -> dict[int, str] | None:
+    def levels(self, name: str, limit: int, spelling: str = WORDS) -> dict[int, str] | None:
         """The text of each 32-bit hash in the column, or None if there are more than `limit`."""
-        texts, codes = to_levels(self.column(name), self.describe(name))
+        texts, codes = to_levels(self.category(name), self.describe(name), spelling)
         used = np.flatnonzero(np.bincount(codes))
         if len(used) > 2 * limit:  # some may share a text
             return None

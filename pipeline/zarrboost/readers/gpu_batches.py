@@ -12,7 +12,7 @@ from zarrboost.arrays import Array, is_on_gpu
 from zarrboost.kernels.devices import device_of, to_host
 from zarrboost.model.borders import Borders
 from zarrboost.readers.batch import Batch, bin_floats
-from zarrboost.readers.columns import Column
+from zarrboost.readers.types.columns import Column
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,7 @@
-"""Tables in memory, and Dask collections, whose partitions are in memory when a task reads them."""
+"""Tables in memory."""
 
 from __future__ import annotations
 
-import math
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,26 +11,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from dask.delayed import Delayed
 
 from zarrboost.arrays import is_on_gpu
 from zarrboost.errors import InputError, shorten
 from zarrboost.readers.batch import Batch
-from zarrboost.readers.columns import arrow_type, plain_type, to_column
 from zarrboost.readers.gpu_batches import GpuBatch
 from zarrboost.readers.table import PIECE_BYTES, Piece, Table, Wanted, piece_rows, ranges, require_width
-
-_INFERRED_TYPES = {
-    "boolean": pa.bool_(),
-    "integer": pa.int64(),
-    "floating": pa.float64(),
-    "mixed-integer-float": pa.float64(),
-    "decimal": pa.float64(),
-    "date": pa.date32(),
-    "datetime": pa.timestamp("us"),
-    "time": pa.time64("us"),
-    "timedelta": pa.duration("us"),
-}
+from zarrboost.readers.types.arrow import arrow_type, plain_type, type_of_objects
+from zarrboost.readers.types.columns import to_column
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,44 +46,13 @@ class MemoryPiece(Piece):
             yield Batch(n_rows, {}, data.toarray() if hasattr(data, "toarray") else data, self.positions)
 
 
-@dataclass(frozen=True, eq=False)
-class DaskPiece(MemoryPiece):
-    """`data` is a Delayed until its task runs."""
-
-    def cut(self, start: int, stop: int) -> Piece:
-        return Piece.cut(self, start, stop)
-
-    def standing_for(self, n_rows: int, partition: Delayed) -> Piece:
-        """With another way to the same rows. A length that was promised stays, and is checked when they are read."""
-        return replace(self, stop=n_rows if self.stop is None else self.stop, data=partition)
-
-    def lazy_inputs(self, wanted: Wanted) -> list[Delayed]:
-        return [self.data]
-
-    def with_inputs(self, wanted: Wanted, values: Iterator[object]) -> Piece:
-        return replace(self, data=next(values))
-
-    def batches(self, wanted: Wanted) -> Iterator[Batch]:
-        if isinstance(self.data, pd.DataFrame) and _names(self.data.columns) != list(self.positions):
-            raise InputError(
-                f"A Dask partition has the columns {shorten(self.data.columns)}, but the collection promises "
-                f"{shorten(self.positions)}. Correct its meta."
-            )
-        if self.stop is not None and self.data.shape[0] < self.stop:
-            raise InputError(
-                "A Dask partition has fewer rows than before, or than its chunks say. Persist the collection, so "
-                "that it gives the same rows each time it is computed."
-            )
-        return super().batches(wanted)
-
-
 def _rows(data: Any, start: int, stop: int | None) -> Any:
     if start == 0 and stop in (None, data.shape[0]):
         return data
     return data.iloc[start:stop] if isinstance(data, pd.DataFrame) else data[start:stop]
 
 
-def _names(labels: Iterable[Any]) -> list[str]:
+def column_names(labels: Iterable[Any]) -> list[str]:
     names = [str(label) for label in labels]
     require_width(len(names))
     if len(set(names)) < len(names):
@@ -110,19 +66,15 @@ def position_names(n_columns: int) -> list[str]:
     return [str(position) for position in range(n_columns)]
 
 
-def _positions(names: Iterable[str]) -> dict[str, int]:
+def positions_of(names: Iterable[str]) -> dict[str, int]:
     return {name: position for position, name in enumerate(names)}
 
 
-def _inferred_type(objects: Any) -> pa.DataType:
-    return _INFERRED_TYPES.get(pd.api.types.infer_dtype(objects), pa.string())
-
-
-def _pandas_types(frame: pd.DataFrame, dtypes: Iterable[Any]) -> dict[str, pa.DataType]:
-    names, types = _names(frame.columns.tolist()), []
+def pandas_types(frame: pd.DataFrame, dtypes: Iterable[Any]) -> dict[str, pa.DataType]:
+    names, types = column_names(frame.columns.tolist()), []
     for position, dtype in enumerate(dtypes):
         if getattr(dtype, "subtype", dtype) == object:
-            types.append(_inferred_type(frame.iloc[:, position].to_numpy()))
+            types.append(type_of_objects(frame.iloc[:, position].to_numpy()))
         elif isinstance(dtype, np.dtype):
             types.append(arrow_type(dtype))
         elif isinstance(dtype, pd.StringDtype):
@@ -133,7 +85,7 @@ def _pandas_types(frame: pd.DataFrame, dtypes: Iterable[Any]) -> dict[str, pa.Da
     return dict(zip(names, types))
 
 
-def _has_names(frame: pd.DataFrame) -> bool:
+def has_names(frame: pd.DataFrame) -> bool:
     return frame.columns.tolist() != list(range(frame.shape[1]))
 
 
@@ -150,18 +102,22 @@ def memory_table(data: Any, single_column: bool) -> Table:
     data = _as_two_dimensional(data, single_column)
     if isinstance(data, pd.DataFrame):
         dtypes = data.dtypes.tolist()
-        types, named = _pandas_types(data, dtypes), _has_names(data)
+        types, named = pandas_types(data, dtypes), has_names(data)
         size = data.shape[0] * sum(getattr(dtype, "itemsize", 8) for dtype in dtypes)
     elif isinstance(data, pa.Table):
-        types, named, size = dict(zip(_names(data.column_names), map(plain_type, data.schema.types))), True, data.nbytes
+        types, named, size = (
+            dict(zip(column_names(data.column_names), map(plain_type, data.schema.types))),
+            True,
+            data.nbytes,
+        )
     else:
         types, named = dict.fromkeys(position_names(data.shape[1]), arrow_type(data.dtype)), False
         if data.dtype == object:
             data = np.where(data.mask, np.array(None), data.data) if np.ma.isMaskedArray(data) else data
-            types = dict(zip(types, map(_inferred_type, np.asarray(data).T)))
+            types = dict(zip(types, map(type_of_objects, np.asarray(data).T)))
         size = 0 if isinstance(data, np.memmap) or is_on_gpu(data) else getattr(data, "nbytes", 0)
         data = np.asarray(data) if isinstance(data, np.memmap | np.matrix) else data
-    positions = _positions(types)
+    positions = positions_of(types)
     pieces = [
         MemoryPiece(start, stop, data, positions) for start, stop in ranges(data.shape[0], piece_rows(4 * len(types)))
     ]
@@ -204,31 +160,3 @@ def _as_array(data: Any) -> Any:
         raise InputError(f"The rows are not all of one length ({error}).") from None
     # NumPy would turn the numbers in a list of mixed rows into text.
     return np.array(data, dtype=object) if array.dtype.kind == "U" and isinstance(data, list | tuple) else array
-
-
-def dask_table(data: Any, single_column: bool) -> Table:
-    require_matrix(
-        [0] * data.ndim if hasattr(data, "npartitions") and not hasattr(data, "chunks") else data.shape, single_column
-    )
-    if hasattr(data, "chunks"):
-        return _dask_array_table(data[:, None] if data.ndim == 1 else data)
-    frame = data.to_frame() if data.ndim == 1 else data
-    types = _pandas_types(frame._meta, frame._meta.dtypes)
-    positions = _positions(types)
-    pieces = [DaskPiece(0, None, partition, positions) for partition in frame.to_delayed()]
-    return Table(types, pieces, named=_has_names(frame._meta))
-
-
-def _dask_array_table(array: Any) -> Table:
-    if math.isnan(array.shape[1]):
-        array = array.copy().compute_chunk_sizes()
-    row_bytes = array.shape[1] * array.dtype.itemsize
-    if array.numblocks[1] > 1:
-        too_tall = not math.isnan(array.shape[0]) and max(array.chunks[0]) * row_bytes > 2 * PIECE_BYTES
-        array = array.rechunk({0: piece_rows(row_bytes), 1: -1} if too_tall else {1: -1})
-    types = dict.fromkeys(position_names(array.shape[1]), arrow_type(array.dtype))
-    positions = _positions(types)
-    lengths = [None if math.isnan(length) else int(length) for length in array.chunks[0]]
-    pieces = [DaskPiece(0, length, block, positions) for length, block in zip(lengths, array.to_delayed().ravel())]
-    largest = max(length or 0 for length in lengths) * row_bytes
-    return Table(types, pieces, named=False, read_bytes=max(2 * largest, PIECE_BYTES // 2))

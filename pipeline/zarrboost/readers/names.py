@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 
 def respelled(names: Iterable[str], known: Collection[str]) -> list[str]:
@@ -20,3 +20,14 @@ def respelled(names: Iterable[str], known: Collection[str]) -> list[str]:
 
 def _folded(name: str) -> str:
     return " ".join(name.split()).casefold()
+
+
+def numbered(names: Sequence[str]) -> list[str]:
+    """Repeats of "polls" become "polls.1", "polls.2" and so on, as in pandas."""
+    taken, repeats, unique = set(names), Counter[str](), []
+    for name in names:
+        while repeats[name] and f"{name}.{repeats[name]}" in taken:
+            repeats[name] += 1
+        unique.append(f"{name}.{repeats[name]}" if repeats[name] else name)
+        repeats[name] += 1
+    return unique

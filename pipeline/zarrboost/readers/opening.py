@@ -11,18 +11,22 @@ from typing import Any
 import pyarrow as pa
 from dask.base import is_dask_collection
 
-from zarrboost.errors import InputError
-from zarrboost.readers.columns import is_categorical
+from zarrboost import doubts
+from zarrboost.errors import InputError, shorten
+from zarrboost.readers.collections import dask_table
 from zarrboost.readers.csv.options import way_out
 from zarrboost.readers.csv.tables import csv_tables
-from zarrboost.readers.files import File, find_files
+from zarrboost.readers.files import File
+from zarrboost.readers.finding import find_files
+from zarrboost.readers.folders import padded_widths
 from zarrboost.readers.grids.tables import grid_table
-from zarrboost.readers.grids.variables import is_data_array, is_dataset
-from zarrboost.readers.memory import dask_table, memory_table
+from zarrboost.readers.grids.variables import is_data_array, is_dataset, masks_zeros
+from zarrboost.readers.memory import memory_table
 from zarrboost.readers.parquet import parquet_table
 from zarrboost.readers.request import Request
 from zarrboost.readers.stored import require_alike, stored_table
 from zarrboost.readers.table import Table, require_width
+from zarrboost.readers.types.arrow import common_type
 from zarrboost.store.pool import StoredPool, is_pool
 
 _PATHS = (str, os.PathLike, StoredPool)
@@ -41,8 +45,9 @@ def open_table(data: Any, request: Request) -> Table:
 
         return zarr_table(data, request)
     if is_data_array(data) and single_column:
-        data = data.data
-    elif is_data_array(data) or is_dataset(data):
+        table = open_table(data.data, request)
+        return replace(table, masked_zeros=list(table.types) if masks_zeros(data) else ())
+    if is_data_array(data) or is_dataset(data):
         return grid_table(data, request)
     return dask_table(data, single_column) if is_dask_collection(data) else memory_table(data, single_column)
 
@@ -55,15 +60,16 @@ def _open_paths(sources: Sequence[Any], request: Request) -> Table:
     if pools:
         return _concatenate(pools)
     files, places = find_files(paths, request.storage_options)
+    padded = padded_widths([file.folders for file in files])
     if request.may_match:  # one file is kept in any case, to tell the columns
-        files = [file for file in files if request.may_match(file.partition)] or files[:1]
+        files = [file for file in files if request.may_match(file.folders, padded)] or files[:1]
     tables = [_open_binary(file, request) for file in files]
     texts = iter(csv_tables([file for file, table in zip(files, tables) if table is None], request.csv_options))
     table = _concatenate(
         [replace(table or next(texts), locations=[file.location]) for file, table in zip(files, tables)]
     )
     require_width(len(table.types))
-    return replace(table, locations=places, held=any(place.in_this_process for place in places))
+    return replace(table, locations=places, padded=padded, held=any(place.in_this_process for place in places))
 
 
 def _open_binary(file: File, request: Request) -> Table | None:
@@ -72,6 +78,8 @@ def _open_binary(file: File, request: Request) -> Table | None:
     if location.is_folder():
         from zarrboost.readers.zarr_tables import open_zarr, zarr_table
 
+        if file.folders:
+            doubts.warn(f"The folders' {shorten(file.folders)} are no columns of Zarr stores. Store them as arrays.")
         return stored_table(StoredPool(location)) if is_pool(location) else zarr_table(open_zarr(location), request)
     start = location.head(4)
     if start == b"PAR1" or (start and location.name.lower().endswith((".parquet", ".parq", ".pq"))):
@@ -89,17 +97,13 @@ def _concatenate(tables: Sequence[Table]) -> Table:
     features: dict[str, None] = {}
     for table in tables:
         for name, type_ in table.types.items():
-            known = types.get(name, pa.null())
-            if any(map(pa.types.is_temporal, (known, type_))) and any(map(pa.types.is_integer, (known, type_))):
+            known = types.get(name, type_)
+            if (common := known if known == type_ else common_type(known, type_)) is None:
                 raise InputError(
                     f"The column {name!r} has the type {type_} in {table.locations[0]}, but {known} in an earlier "
                     "file, and nothing tells what the whole numbers count. Give it one type."
                 )
-            if pa.null() not in (known, type_) and is_categorical(known) != is_categorical(type_):
-                type_ = known if is_categorical(known) else type_
-            elif known != pa.null() and not (pa.types.is_integer(known) and pa.types.is_floating(type_)):
-                type_ = known
-            types[name] = type_
+            types[name] = common
         if table.named != tables[0].named:
             raise InputError(
                 f"Of {table.locations[0]} and {tables[0].locations[0]}, only one has names for its columns. Give both "
@@ -114,6 +118,7 @@ def _concatenate(tables: Sequence[Table]) -> Table:
         grid=None,
         loose_names=all(table.loose_names for table in tables),
         dialects={file: dialect for table in tables for file, dialect in table.dialects.items()},
+        doubts={name: doubt for table in tables for name, doubt in table.doubts.items()},
         features=list(features),
         pieces=[piece for table in tables for piece in table.pieces],
         held=any(table.held for table in tables),

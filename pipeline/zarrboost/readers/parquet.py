@@ -8,18 +8,22 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from zarrboost.arrays import Array
 from zarrboost.engine import host
 from zarrboost.errors import InputError
 from zarrboost.readers.batch import Batch, window
-from zarrboost.readers.columns import plain_type, to_column
 from zarrboost.readers.files import File
 from zarrboost.readers.table import PIECE_BYTES, Piece, Table, Wanted, piece_rows, ranges
+from zarrboost.readers.types.arrow import plain_type, types_before_writing
+from zarrboost.readers.types.columns import to_column
 
+_INT96_UNIT = "us"  # in nanoseconds, years past 2262 would wrap round
 _BUFFER_BYTES = 1 << 16
 _COLUMN_BYTES = 5 << 20  # what streaming one column takes at most
 _COLUMNS_AT_ONCE = 4
@@ -37,7 +41,11 @@ class ParquetPiece(Piece):
         location = self.file.location
         with self.file.reading("Parquet"), location.open() as stream:
             reader = pq.ParquetFile(
-                stream, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
+                stream,
+                buffer_size=_BUFFER_BYTES,
+                pre_buffer=False,
+                page_checksum_verification=True,
+                coerce_int96_timestamp_unit=_INT96_UNIT,
             )
             types = dict(zip(reader.schema_arrow.names, reader.schema_arrow.types))
             names = self.file.own_columns(wanted.names, types)
@@ -51,8 +59,9 @@ class ParquetPiece(Piece):
                     for start, stop in windows
                 )
             for batch in batches:
-                columns = {**self.file.partition_columns(wanted.names, batch.n_rows), **batch.columns}
-                yield Batch(batch.n_rows, columns, origin=str(location))
+                columns, written = self.file.outer_columns(wanted, batch.n_rows, names)
+                columns |= batch.columns
+                yield Batch(batch.n_rows, columns, origin=str(location), written=written)
                 del batch, columns  # before the next window is filled
 
     def _stream(
@@ -77,19 +86,53 @@ class ParquetPiece(Piece):
         return Batch(stop - start, columns)
 
 
+@dataclass(frozen=True, eq=False)
+class ThinnedPiece(Piece):
+    """What is left of a piece without some rows."""
+
+    whole: Piece
+    deleted_rows: Array
+
+    def batches(self, wanted: Wanted) -> Iterator[Batch]:
+        return window(self._remaining(wanted), self.start, self.stop)
+
+    def _remaining(self, wanted: Wanted) -> Iterator[Batch]:
+        first = 0
+        for batch in self.whole.batches(wanted):
+            yield batch.select(np.setdiff1d(np.arange(batch.n_rows), self.deleted_rows - first, assume_unique=True))
+            first += batch.n_rows
+
+
+def _thinned(pieces: list[Piece], deleted_rows: Array) -> Iterator[Piece]:
+    first = 0
+    for piece in pieces:
+        n_rows = piece.stop or 0
+        deleted = deleted_rows[(deleted_rows >= first) & (deleted_rows < first + n_rows)] - first
+        yield ThinnedPiece(0, n_rows - len(deleted), piece, deleted)
+        first += n_rows
+
+
 def _value_bytes(type_: pa.DataType) -> int:
     return max(type_.bit_width // 8, 1) if pa.types.is_primitive(type_) and type_ != pa.null() else 24
 
 
 def parquet_table(file: File) -> Table:
     with file.reading("Parquet"), file.location.open() as stream:
-        reader = pq.ParquetFile(stream)
+        reader = pq.ParquetFile(stream, coerce_int96_timestamp_unit=_INT96_UNIT)
         schema, metadata = reader.schema_arrow, reader.metadata
+        before = types_before_writing(metadata.metadata or {}, schema.pandas_metadata or {})
     if repeated := [name for name, count in Counter(schema.names).items() if count > 1]:
         raise InputError(f"{file.location} has several columns named {repeated[0]!r}. Rename or drop them.")
     # pandas stores a frame's index as columns, which were never features.
     index = {name for name in (schema.pandas_metadata or {}).get("index_columns", []) if isinstance(name, str)}
-    types = file.with_partition_types(dict(zip(schema.names, map(plain_type, schema.types))))
+    texts = {
+        name: folder._replace(value=folder.text) for name, folder in file.folders.items() if before.get(name) == "text"
+    }
+    deleted_rows, file = file.deleted_rows, replace(file, folders={**file.folders, **texts}, deleted_rows=None)
+    types = file.with_outer_types(dict(zip(schema.names, map(plain_type, schema.types))))
+    for name, type_ in types.items():  # Parquet gives a dictionary back only for text
+        if before.get(name) == "categorical" and not pa.types.is_dictionary(type_):
+            types[name] = pa.dictionary(pa.int32(), type_)
     row_bytes = sum(map(_value_bytes, types.values()))
 
     pieces: list[Piece] = []
@@ -104,7 +147,8 @@ def parquet_table(file: File) -> Table:
     largest = max((piece.stop or 0 for piece in pieces), default=0) * row_bytes
     return Table(
         types,
-        pieces,
+        pieces if deleted_rows is None else list(_thinned(pieces, deleted_rows)),
+        spelled_out=file.folders.keys() - set(schema.names),
         features=[name for name in types if name not in index],
         read_bytes=min(_WINDOWED_READ_BYTES, 3 * largest),
         fast_read_bytes=len(types) * _COLUMN_BYTES + PIECE_BYTES if largest > _WINDOW_BYTES else 0,

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
-import pyarrow as pa
-
 from zarrboost.readers.csv.options import GUESSED, CsvOptions
+from zarrboost.readers.folders import Folder
 from zarrboost.store.location import StorageOptions
 
 
@@ -16,7 +15,7 @@ class Request(NamedTuple):
 
     storage_options: StorageOptions = None
     csv_options: CsvOptions = GUESSED
-    may_match: Callable[[Mapping[str, pa.Scalar]], bool] | None = None  # whether a partition's rows can be wanted
+    may_match: Callable[[Mapping[str, Folder], Mapping[str, int]], bool] | None = None  # as `Filter.may_match`
     single_column: bool = False  # as for a label: one dimension is enough, and a list holds values, not paths
     label: Sequence[str] = ()
     dimensions: Sequence[Hashable] = ()  # of a label that is passed beside a grid

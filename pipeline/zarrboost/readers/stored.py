@@ -8,13 +8,15 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
+from zarrboost import doubts
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
 from zarrboost.kernels.devices import device_of
-from zarrboost.model.borders import Borders
+from zarrboost.model.borders import HIGHEST, Borders
+from zarrboost.model.schema import WORDS
 from zarrboost.readers.batch import Batch, window
-from zarrboost.readers.columns import Column
 from zarrboost.readers.table import Piece, Table, Wanted, piece_rows, ranges
+from zarrboost.readers.types.columns import Column, to_column
 from zarrboost.store.layout import Header
 from zarrboost.store.pool import Chunks, StoredPool
 
@@ -46,10 +48,10 @@ class StoredBatch(Batch):
             # Kernels check no bounds, and a checksum is no defence against a file made to mislead.
             write(out[row, at : at + self.n_rows], np.minimum(self.matrix[:, position], len(values)))
 
-    def hashes(self, name: str) -> Array:
+    def hashes(self, name: str, spelling: str = WORDS) -> Array:
         return self.columns[name]
 
-    def levels(self, name: str, limit: int) -> dict[int, str] | None:
+    def levels(self, name: str, limit: int, spelling: str = WORDS) -> dict[int, str] | None:
         hashes, texts = np.unique(self.columns[name]), self.texts[name] or {}
         return {value: texts.get(value, "") for value in hashes.tolist()} if len(hashes) <= limit else None
 
@@ -87,8 +89,8 @@ class StoredPiece(Piece):
 
 def _label(values: Array, header: Header) -> Column:
     column = pa.array(values, from_pandas=True)
-    if header.label_type == "text":
-        return pa.DictionaryArray.from_arrays(column.cast(pa.int32()), pa.array(header.label_texts, pa.string()))
+    if classes := header.label_values:
+        return pa.DictionaryArray.from_arrays(column.cast(pa.int32()), to_column(np.array(classes, object)))
     return column.cast(_LABEL_TYPES[header.label_type or "float"], safe=False)
 
 
@@ -133,9 +135,14 @@ def require_borders(header: Header, names: Sequence[str], needed: Borders) -> No
     """Refuse a pool whose bins cannot tell the two sides of the named features' borders apart."""
     rows = {header.schema.names[feature]: row for row, feature in enumerate(header.schema.numbers)}
     for name, values, nan_high in zip(names, needed.values, needed.nan_high):
-        row = rows[name]
-        if not np.isin(values, header.borders.values[row]).all() or header.borders.nan_high[row] != nan_high:
+        stored, other_side = header.borders.values[rows[name]], header.borders.nan_high[rows[name]] != nan_high
+        if not np.isin(values, stored).all() or (other_side and (np.abs(stored) == HIGHEST).any()):
             raise InputError(
                 f"The stored pool lacks borders that the model needs for {name!r}. Pass the table itself, or "
                 "quantize it with like= the pool that the model is trained on."
+            )
+        if other_side:  # its borders show no gaps, but those of a pool made with like= need not
+            doubts.warn(
+                "The stored pool and the model put missing values on different sides. If the pool has any in a feature "
+                "whose borders were chosen without them, pass the table itself."
             )

@@ -38,9 +38,10 @@ class Wanted:
     """The columns to read, and which of them serve as categories, since a text format must keep their spelling."""
 
     names: Sequence[str]
-    categories: frozenset[str] = frozenset()
+    categories: Mapping[str, str] = field(default_factory=dict)  # with the spelling of each
     read_bytes: int = 0  # the memory that reading may take
     slack: int = 0  # see `Budget.slack`
+    also_values: frozenset[str] = frozenset()  # categories that are filtered or kept too
 
     @property
     def batch_rows(self) -> int:
@@ -86,6 +87,11 @@ class Table:
     grid: Grid | None = None
     loose_names: bool = False  # whether names match whatever their case and padding
     dialects: Mapping[str, Document] = field(default_factory=dict)  # how each CSV file is read, for display
+    texts: Collection[str] = ()  # columns that the user said are text
+    spelled_out: Collection[str] = ()  # columns whose values come from text, as in CSV or a folder's name
+    padded: Mapping[str, int] = field(default_factory=dict)  # the digits of folders' values such as month=03
+    doubts: Mapping[str, str] = field(default_factory=dict)  # a warning for each column that may be misread as numbers
+    masked_zeros: Collection[str] = ()  # columns whose zeros xarray has turned into missing values
 
     def spelled(self, names: Iterable[Any], known: Collection[str] | None = None) -> list[Any]:
         """Names as the table, or the `known` part of it, spells them. Positions stay as they are."""

@@ -7,18 +7,21 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import zarr
-from zarr.storage import FsspecStore, LocalStore, MemoryStore
+from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath
 
+from zarrboost import doubts
 from zarrboost.errors import InputError, shorten
 from zarrboost.readers.batch import Batch
-from zarrboost.readers.columns import arrow_type, to_column
-from zarrboost.readers.files import natural_key, reading_chunks
+from zarrboost.readers.files import natural_key
 from zarrboost.readers.grids.tables import grid_table
 from zarrboost.readers.grids.variables import group_dataset, holds_variables
 from zarrboost.readers.memory import position_names, require_matrix
 from zarrboost.readers.request import Request
 from zarrboost.readers.table import Piece, Table, Wanted, piece_rows, ranges
+from zarrboost.readers.types.arrow import arrow_type
+from zarrboost.readers.types.columns import to_column
 from zarrboost.readers.zarr_chunks import read_rows
+from zarrboost.readers.zarr_guards import reading_chunks, store_marks
 from zarrboost.store.location import Location
 
 
@@ -28,11 +31,12 @@ class ZarrPiece(Piece):
     positions: dict[str, int]
     columns: dict[str, Any]
     origin: Location | None
+    marks: list[StorePath]
 
     def batches(self, wanted: Wanted) -> Iterator[Batch]:
         assert self.stop is not None
         rows = slice(self.start, self.stop)
-        with reading_chunks(self.origin):
+        with reading_chunks(self.origin, self.marks):
             columns = {
                 name: to_column(read_rows(self.columns[name], rows)) for name in wanted.names if name in self.columns
             }
@@ -60,7 +64,10 @@ def zarr_table(node: Any, request: Request) -> Table:
 
 
 def _group_table(group: Any, request: Request, origin: Location | None) -> Table:
-    arrays = dict(sorted(group.arrays(), key=lambda item: natural_key(item[0])))
+    members = dict(sorted(group.members(), key=lambda item: natural_key(item[0])))
+    arrays = {name: member for name, member in members.items() if isinstance(member, zarr.Array)}
+    if arrays and (inner := [name for name in members if name not in arrays]):
+        doubts.warn(f"The groups {shorten(inner)} within {origin or 'the table'} are passed over. Pass each by itself.")
     matrix = arrays["X"] if "X" in arrays and arrays["X"].ndim == 2 else None
     columns = {name: array for name, array in arrays.items() if array is not matrix}
     shapes = {array.shape for array in columns.values()} | ({matrix.shape[:1]} if matrix is not None else set())
@@ -93,11 +100,11 @@ def _table(matrix: Any, columns: dict[str, Any], origin: Location | None) -> Tab
     step = max(wanted // chunk_rows, 1) * chunk_rows if chunk_rows <= affordable else affordable
     at_once = 1 if matrix is None else min(-(-step // chunk_rows) * matrix.cdata_shape[1], 10)
 
-    positions = {name: position for position, name in enumerate(names)}
+    positions, marks = {name: position for position, name in enumerate(names)}, store_marks(arrays)
     return Table(
         types,
         [
-            ZarrPiece(start, stop, matrix, positions, columns, origin)
+            ZarrPiece(start, stop, matrix, positions, columns, origin, marks)
             for start, stop in ranges(arrays[0].shape[0], step)
         ],
         named=matrix is None,

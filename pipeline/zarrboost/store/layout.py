@@ -19,7 +19,7 @@ from zarrboost.model.limits import MAX_BORDERS
 from zarrboost.model.schema import Schema
 
 ATTRIBUTE = "zarrboost_pool"
-VERSION = 1
+VERSION = 2  # which adds `label_texts` for whole numbers. A pool without those is written as version 1.
 CHECKSUMS = "checksums"
 CHECKSUMS_PER_CHUNK = 2**20
 FEATURES = ("bins", "categories")
@@ -27,7 +27,7 @@ FEATURES = ("bins", "categories")
 DTYPES = {
     "bins": "uint8",
     "categories": "uint32",
-    "label": "float64",  # holds every integer class exactly; losses see it as float32
+    "label": "float64",  # losses see it as float32
     "weight": "float32",
     "baseline": "float64",
     "group_id": "uint64",
@@ -53,7 +53,9 @@ class Header:
     nan_mode: str
     role_columns: dict[str, list[str]]  # the names that the label, the weight and so on had in the source
     label_type: str | None  # "float", "int", "bool" or "text"
-    label_texts: list[str] | None  # a text label is stored as its position here
+    label_texts: (
+        list[str] | None
+    )  # a label of text, or of classes too large for float64, is stored as its position here
     levels: list[dict[int, str] | None]  # the text of each hash, for categorical features with few levels
 
     def __post_init__(self) -> None:
@@ -69,6 +71,11 @@ class Header:
     def n_chunks(self) -> int:
         return -(-self.n_rows // self.chunk_rows)
 
+    @property
+    def label_values(self) -> list[str] | list[int] | None:
+        texts = self.label_texts
+        return list(map(int, texts)) if texts and self.label_type == "int" else texts
+
     def describe_features(self) -> dict[str, str]:
         """Such as "number, 254 borders", by name."""
         schema = self.schema
@@ -81,7 +88,7 @@ class Header:
 
     def to_json(self) -> Document:
         return {
-            "version": VERSION,
+            "version": VERSION if self.label_type == "int" and self.label_texts else 1,
             "rows": self.n_rows,
             "chunk_rows": self.chunk_rows,
             "arrays": [[name, width] for name, width in self.widths.items()],
@@ -146,6 +153,7 @@ class Header:
                 _is_list(texts, str) and texts == sorted(set(texts or ()))
                 if self.label_type == "text"
                 else texts is None
+                or (self.label_type == "int" and _is_list(texts, str) and self.label_values is not None)
             )
             and all(_is_list(names, str) for names in self.role_columns.values())
             and all(self.widths.get(role, 1) == 1 for role in ("weight", "group_id", "group_weight"))

@@ -75,10 +75,7 @@ class Location:
             return file.read(size)
 
     def unseen(self) -> SourceNotFoundError:
-        """The error for a task that does not find what the caller found."""
-        return SourceNotFoundError(
-            f"{self} is gone, or the workers cannot see it. On a cluster, use storage that all workers share."
-        )
+        return unseen(str(self))
 
     def contains(self, other: Location) -> bool:
         """Whether `other` is this place or lies within it, through any links."""
@@ -93,6 +90,14 @@ class Location:
         if self.is_local:
             return LocalStore(self.path, read_only=read_only)
         return FsspecStore.from_mapper(self.fs.get_mapper(self.path), read_only=read_only)
+
+
+def unseen(place: str) -> SourceNotFoundError:
+    """The error for a task that does not find what the caller found."""
+    return SourceNotFoundError(
+        f"{_without_secrets(place)} is gone, or the workers cannot see it. On a cluster, use storage that all workers "
+        "share."
+    )
 
 
 def _without_secrets(url: str) -> str:

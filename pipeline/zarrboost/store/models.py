@@ -12,7 +12,7 @@ from zarrboost.model.formats.catboost import cbm, reading, writing
 from zarrboost.model.formats.checks import require_size
 from zarrboost.model.limits import require_within
 from zarrboost.store.location import Location
-from zarrboost.store.outputs import Output
+from zarrboost.store.outputs import Output, warn_of_name
 
 _HEAD = 4096
 _JSON_START = re.compile(rb'\s*\{\s*"(ctr_data|features_info|model_info|oblivious_trees|scale_and_bias|trees)"')
@@ -30,6 +30,8 @@ def model_output(location: Location, overwrite: bool, format: str | None = None)
         raise InputError("CatBoost's .cbm format can be read but not written. Save as .json, which CatBoost loads.")
     if format not in (None, "zbm", "json"):
         raise ParameterError(f"format={format!r} is not supported. Use 'zbm' or 'json'.")
+    if format is None:
+        warn_of_name(location, "a .zbm model", "End the name in .zbm, or in .json for CatBoost's JSON.", "zbm", "json")
     return Output(location, "model", is_model, overwrite)
 
 

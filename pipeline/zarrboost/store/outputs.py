@@ -10,8 +10,15 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
+from zarrboost import doubts
 from zarrboost.errors import InputError, OutputExistsError
 from zarrboost.store.location import Location
+
+_KNOWN_SUFFIXES = (
+    "onnx ort pmml xml coreml mlmodel mlpackage ubj ubjson xgb lgb lgbm txt pkl pickle joblib dill skops h5 hdf5 keras "
+    "pb tflite pt pth safetensors npy npz rds c cpp h hpp java js py r sql so json yaml yml gz bz2 xz zst tar "
+    "csv tsv parquet pq feather arrow xlsx nc zarr zbm cbm"
+)
 
 
 @dataclass(frozen=True)
@@ -73,6 +80,13 @@ class Output:
     def remove(self) -> None:
         _remove(self.location)
         _remove_leftovers(self.location)
+
+
+def warn_of_name(location: Location, content: str, advice: str, *own_suffixes: str) -> None:
+    """Warn of a name that promises another program a format that it will not find."""
+    _, dot, suffix = location.name.lower().rpartition(".")
+    if dot and suffix in _KNOWN_SUFFIXES.split() and suffix not in own_suffixes:
+        doubts.warn(f"{location.name} is written as {content}, not in the .{suffix} format. {advice}")
 
 
 def _remove_leftovers(target: Location) -> None:

@@ -10,6 +10,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 
+from zarrboost import doubts
 from zarrboost.engine.current import current_executor
 from zarrboost.engine.executor import Executor
 from zarrboost.engine.fit_cache import RoundSettings
@@ -51,6 +52,7 @@ class Outcome:
             self.checkpointer.discard()
 
 
+@doubts.job()
 def fit(
     pool: Pool,
     eval_pools: Sequence[Pool],
@@ -74,6 +76,8 @@ def fit(
                 place for data in prepared.datasets for place in data.locations
             )
         return_free_memory()
+        if any(place.in_this_process for dataset in prepared.datasets for place in dataset.locations):
+            executor = executor.in_process()
         if not executor.on_cluster:
             executor = replace(executor, threads=min(dataset.executor.threads for dataset in prepared.datasets))
         return _train(prepared, executor, callbacks, folder)
@@ -111,7 +115,7 @@ def _train(prepared: Prepared, executor: Executor, callbacks: Sequence[Callback]
     with ExitStack() as stack:
         monitor = stack.enter_context(closing(Monitor(params, prepared.metrics, len(prepared.datasets) - 1, callbacks)))
         setting = Setting(params, objective, columns, plan, Measure(objective.loss, monitor.metrics))
-        recipe = Recipe(SymmetricGrower, setting, prepared.weights, n_orders, prepared.n_weighted, limits)
+        recipe = Recipe(SymmetricGrower, setting, prepared.weights, n_orders, objective.n_rows, limits)
         cache = stack.enter_context(executor.cache(make_loads(prepared, plan, executor), settings, recipe))
         checkpointer = None
         if folder:
@@ -140,7 +144,7 @@ def _boost(ledger: Ledger, monitor: Monitor, iterations: int) -> None:
 
 
 def _model(prepared: Prepared, ledger: Ledger) -> Model:
-    objective, columns, best = prepared.objective, prepared.columns, ledger.monitor.best_iteration
+    objective, columns, best = prepared.objective, prepared.columns, ledger.monitor.conclude(prepared.use_best_model)
     trees = ledger.trees[: best + 1] if prepared.use_best_model and best is not None else ledger.trees
     return Model(
         schema=prepared.learn.schema,
@@ -154,4 +158,9 @@ def _model(prepared: Prepared, ledger: Ledger) -> Model:
         params=prepared.settings(),
         history=ledger.monitor.history,
         best_iteration=best,
+        roles={
+            role: prepared.learn.role_columns.get(role, [])
+            for role in ("weight", "group_weight", "baseline")
+            if prepared.learn.width(role)
+        },
     )

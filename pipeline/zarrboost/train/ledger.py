@@ -47,7 +47,8 @@ class Ledger:
         if n_trees >= _TREES_BETWEEN_COPIES:
             renew = n_trees % _TREES_BETWEEN_COPIES == 0
             self._cache.keep_copies(self.shelf.placings if self.shelf else list, renew)
-        return self._cache.ask(Lead.step, n_trees, last_values, self._magnitudes, self._setting.columns.factors)
+        number = self._setting.objective.n_earlier + n_trees
+        return self._cache.ask(Lead.step, number, last_values, self._magnitudes, self._setting.columns.factors)
 
     def add(self, step: Step) -> None:
         if not np.isfinite(step.grown.values).all():

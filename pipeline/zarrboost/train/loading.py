@@ -17,10 +17,11 @@ from zarrboost.engine.fit_cache import Load
 from zarrboost.kernels.devices import device_of
 from zarrboost.model.borders import Borders
 from zarrboost.pool import groups
-from zarrboost.pool.batches import PoolBatch, Span
+from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.blocks import Block
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.labels import Target
+from zarrboost.pool.spans import Span
 from zarrboost.train.gpu_arrays import GpuRoom
 from zarrboost.train.plan import Plan
 from zarrboost.train.preparation import Prepared
@@ -118,7 +119,7 @@ def make_loads(prepared: Prepared, plan: Plan, executor: Executor) -> list[Load[
         dimensions=objective.dimensions,
         earlier=prepared.earlier.forest.on(plan.gpu.number if plan.gpu else None) if prepared.earlier else None,
     )
-    rows_in_time = prepared.learn.n_rows if params.has_time else None
+    rows_in_time = prepared.weighted_rows if params.has_time else None
     start = Start(objective.bias, len(columns) - columns.n_binned, params.random_seed, rows_in_time)
     loads, threads = [], executor.total_threads() if executor.on_cluster else plan.threads
     for data_set, dataset in enumerate(prepared.datasets):

@@ -6,12 +6,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from zarrboost import doubts
 from zarrboost.errors import ParameterError
 from zarrboost.losses.base import Loss, Metric
+from zarrboost.losses.names import warn_if_undefined
 from zarrboost.model.ensemble import History
+from zarrboost.model.outputs import family
 from zarrboost.params import Params
 from zarrboost.train.progress import Progress
 from zarrboost.train.stopping import Stopping
+
+_ONE_SIDED = ("Precision", "Recall", "PRAUC")  # which are 1 for a poor model too, on rows of one class
 
 
 @dataclass(frozen=True)
@@ -48,9 +53,22 @@ class Monitor:
         self._stopping = Stopping(metrics[0].higher_is_better, params.early_stopping_rounds) if evals else None
         self._callbacks, self._progress = callbacks, Progress(params.iterations, params.verbose)
 
-    @property
-    def best_iteration(self) -> int | None:
-        return self._stopping.best_iteration if self._stopping else None
+    def conclude(self, keeps_best: bool) -> int | None:
+        """The best tree, if there is an eval set. That is the last, if the metric cannot tell them apart."""
+        for name, curves in self.history.items():
+            warn_if_undefined(curves, "the training rows" if name == "learn" else "the eval set")
+        if not self._stopping:
+            return None
+        name, curve = self.metrics[-1][0].name, self._decisive_curve
+        perfect = curve[0] == (1 if self._stopping.higher_is_better else 0) and family(name) not in _ONE_SIDED
+        if len(curve) > 1 and not perfect and all(score == curve[0] for score in curve):
+            if keeps_best or self._stopping.patience:
+                doubts.warn(
+                    f"{name} is {curve[0]:.4g} on the eval set after each tree, so it cannot tell which is best, and "
+                    "all are kept. Check that set's labels, or choose another eval_metric."
+                )
+            return len(curve) - 1
+        return len(curve) - 1 if self._stopping.best_iteration is None else self._stopping.best_iteration
 
     def record(self, values: Sequence[Sequence[float]]) -> bool:
         """Take each data set's metrics after one more tree, and say whether to go on."""

@@ -11,7 +11,7 @@ from zarrboost.arrays import Array
 from zarrboost.errors import InputError, ParameterError, shorten
 from zarrboost.kernels.cpu import exact
 from zarrboost.kernels.cpu.maths import scalar_exp, scalar_log
-from zarrboost.losses.base import CLASSES, NUMBERS, PROBABILITIES, RELEVANCE, TWO_CLASSES, Loss
+from zarrboost.losses.base import CLASSES, LOGARITHMS, NUMBERS, PROBABILITIES, RELEVANCE, TWO_CLASSES, Loss
 from zarrboost.losses.custom import CustomLoss
 from zarrboost.losses.names import make_loss
 from zarrboost.model.ensemble import ClassLabel, Model
@@ -20,6 +20,7 @@ from zarrboost.params import ANY_TASK, CLASSIFY, RANK, REGRESS, ClassWeights, Pa
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.labels import Target
 from zarrboost.pool.survey import MAX_CLASSES, Survey
+from zarrboost.train.starting import best_start
 
 _TASKS = {NUMBERS: REGRESS, RELEVANCE: RANK, TWO_CLASSES: CLASSIFY, CLASSES: CLASSIFY, PROBABILITIES: CLASSIFY}
 
@@ -41,7 +42,8 @@ class Objective:
     from_average: bool
     learning_rate: float
     leaf_steps: int
-    n_rows: int
+    n_rows: int  # with weight
+    n_earlier: int  # the trees of a model that is continued, after which the random draws go on
     total_weight: float  # these three include class weights
     largest_weight: float
     regularizer: float
@@ -91,8 +93,6 @@ def find_objective(
             raise ParameterError("class_weights are all zero. Give at least one class a weight above zero.")
         mean_label = weights[1:2] / total_weight if loss.labels == TWO_CLASSES else weights / total_weight
     else:
-        if found.label_type == "text":
-            raise InputError(f"{loss.name} needs numbers, but the label is text. Convert it, or classify instead.")
         if params.class_weights is not None or params.auto_class_weights not in (None, "None"):
             raise ParameterError(f"class_weights and auto_class_weights need classes, which {loss.name} lacks.")
         (lowest, highest), (low, high) = found.label_range, loss.label_range
@@ -103,14 +103,15 @@ def find_objective(
         mean_label = exact.to_float(found.label_sums) / total_weight
 
     dimensions = loss.dimensions(len(mean_label))
-    from_average = loss.boost_from_average if params.boost_from_average is None else params.boost_from_average
     if earlier and (earlier.dimensions, earlier.classes is None) != (dimensions, _classes(loss, target) is None):
         raise ParameterError(
             f"init_model, trained with {earlier.loss}, cannot be continued with {loss.name} on these labels."
         )
-    from_average = from_average and not dataset.width("baseline") and not earlier
-    sample = np.concatenate([np.empty((2, 0), np.float32), *found.label_samples], axis=1)
-    bias = loss.best_constant(mean_label, *sample) if from_average else np.zeros(dimensions)
+    # A baseline usually has the level already, but the logarithm of an exposure does not.
+    usually = loss.boost_from_average and (loss.takes == LOGARITHMS or not dataset.width("baseline"))
+    from_average = not earlier and (usually if params.boost_from_average is None else params.boost_from_average)
+    require_baseline_width(dataset, dimensions)
+    bias = best_start(loss, target, dataset, found, mean_label) if from_average else np.zeros(dimensions)
     if bias is None:
         raise ParameterError(f"boost_from_average is not available for {loss.name}. Leave it out.")
     short = params.iterations < 200 and len(dataset.schema.numbers + dataset.schema.categories) < 20
@@ -119,12 +120,16 @@ def find_objective(
         target=target,
         bias=bias,
         from_average=from_average,
-        learning_rate=params.learning_rate or _learning_rate(params, loss, from_average, use_best_model, found.n_rows),
+        learning_rate=params.learning_rate
+        or _learning_rate(params, loss, from_average, use_best_model, found.n_weighted),
         leaf_steps=params.leaf_estimation_iterations or (1 if short else loss.leaf_steps),
-        n_rows=found.n_rows,
+        n_rows=found.n_weighted,
+        n_earlier=len(earlier.trees) if earlier else 0,
         total_weight=total_weight,
         largest_weight=found.largest_weight * largest_factor,
-        regularizer=(3.0 if params.l2_leaf_reg is None else params.l2_leaf_reg) * total_weight / found.n_rows,
+        regularizer=(loss.usual_penalty(mean_label) if params.l2_leaf_reg is None else params.l2_leaf_reg)
+        * total_weight
+        / found.n_weighted,
     )
 
 

@@ -8,19 +8,23 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from zarrboost import doubts
 from zarrboost.documents import Document
 from zarrboost.engine.executor import Executor
 from zarrboost.errors import InputError, ParameterError
-from zarrboost.losses.base import CLASSES, TWO_CLASSES, Metric
+from zarrboost.losses.base import CLASSES, ORDER, TWO_CLASSES, Metric
 from zarrboost.losses.custom import CustomLoss
-from zarrboost.losses.names import suitable_metrics
+from zarrboost.losses.names import Scored, suitable_metrics
 from zarrboost.model.borders import Borders
-from zarrboost.params import Params
+from zarrboost.model.outputs import dividing_score
+from zarrboost.params import RANK, Params
+from zarrboost.pool.adopting import WEIGHTS, adopt, warn_of_absent_roles, warn_of_unused_weights
 from zarrboost.pool.borders import new_borders, stored_borders
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.groups import require_contiguous
 from zarrboost.pool.pool import BareTable, Pool
 from zarrboost.pool.survey import Survey, survey
+from zarrboost.pool.suspects import warn_of_readings
 from zarrboost.train.categories.limits import count_orders
 from zarrboost.train.categories.scheme import Scheme, class_scheme, number_scheme
 from zarrboost.train.columns import Columns, directions_by_feature
@@ -37,7 +41,7 @@ class Prepared:
     metrics: list[Metric]  # the first decides which tree is best
     columns: Columns
     weights: Magnitudes
-    n_weighted: int
+    weighted_rows: range  # from the first row with weight to the last
     use_best_model: bool
     earlier: Earlier | None
 
@@ -48,7 +52,7 @@ class Prepared:
     @property
     def n_orders(self) -> int:
         """Of several orders of the rows, the first sets the model's leaves, and the others take turns in the search."""
-        return count_orders(self.learn.n_rows) if self.columns.scheme and not self.params.has_time else 1
+        return count_orders(self.objective.n_rows) if self.columns.scheme and not self.params.has_time else 1
 
     def settings(self) -> Document:
         """The parameters that decide the model, with the defaults that were worked out in their place."""
@@ -74,7 +78,7 @@ class Prepared:
             objective
             if isinstance(objective, str | None)
             else (type(objective).__qualname__, getattr(objective, "__dict__", None)),
-            self.learn.schema.to_json(),
+            replace(self.learn.schema, spellings={}).to_json(),
             self.objective.target.classes,
             [hashes.tolist() for hashes in self.columns.one_hots.values()],
         )
@@ -93,9 +97,10 @@ def prepare(
 
     learn = _open(pool, executor, "training")
     if earlier:
-        learn.match(earlier.model.schema)
+        way_out = "List all that are wanted in features=."
+        adopt(learn, earlier.model.schema, "init_model", way_out, adds_new=pool.features is not None)
     learn.refine(params.cat_features, params.ignored_features)
-    if earlier and learn.schema != earlier.model.schema:
+    if earlier and learn.schema.uses[: len(earlier.model.schema.names)] != earlier.model.schema.uses:
         raise ParameterError(
             "cat_features and ignored_features cannot differ from those of init_model. Leave them out."
         )
@@ -104,25 +109,38 @@ def prepare(
         dataset.expect_passes(params.work_dir)
         if dataset is not learn and not dataset.n_rows:
             raise InputError("The eval_set has no rows. Give it some, or leave it out.")
-    found = survey(
-        learn.only(numbers=()) if learn.table.header else learn,
-        numeric_classes=not loss or loss.labels in (TWO_CLASSES, CLASSES),
-    )
+    classifies = not loss or loss.labels in (TWO_CLASSES, CLASSES)
+    if earlier or not classifies:
+        learn.expect_label(earlier.model.classes if earlier and classifies else None)
+    found = survey(learn.only(numbers=()) if learn.table.header else learn, numeric_classes=classifies)
+    for dataset in datasets[1:]:  # the survey has settled the features' kinds and spellings
+        dataset.match(learn.schema)
     objective = find_objective(params, task, learn, found, use_best_model, earlier.model if earlier else None)
     bootstrap_settings(params, objective.loss, objective.n_rows)
-    metrics = _metrics(params, objective, all(dataset.width("group_id") for dataset in datasets))
+    metrics = _metrics(params, objective, learn, earlier, all(dataset.width("group_id") for dataset in datasets))
+    ranks = learn.width("group_id") and (task == RANK or objective.loss.needs_groups)
+    if ranks and objective.loss.takes != ORDER and not found.suspects.has_grades:  # NDCG says so itself
+        doubts.warn("There is nothing to order, as no group has two different labels. Check group_id and the label.")
+    if earlier:
+        earlier.warn_of_conflicts(params, objective.loss.name, learn.schema)
+        warn_of_absent_roles(learn, earlier.model.roles, ["baseline", *WEIGHTS])
     columns = _columns(learn, found, objective, params, earlier)
+    for dataset in datasets[1:]:
+        dataset.expect_label(objective.target.classes)
     for dataset in datasets:
         dataset.require_borders(columns.numbers, columns.borders)
         require_baseline_width(dataset, objective.dimensions)
+        warn_of_readings(dataset)
         if dataset.width("group_id"):
             require_contiguous(dataset)
         if earlier:
             dataset.require_borders(earlier.forest.binarizer.numbers, earlier.forest.binarizer.borders)
         else:
             dataset.read(columns.numbers, [*columns.one_hots, *columns.categories])
-    weights = Magnitudes(found.weight_magnitudes)
-    return Prepared(params, datasets, objective, metrics, columns, weights, found.n_weighted, use_best_model, earlier)
+    weights = Magnitudes(found.weight_magnitudes, found.n_weighted)
+    return Prepared(
+        params, datasets, objective, metrics, columns, weights, found.weighted_rows, use_best_model, earlier
+    )
 
 
 def _open(pool: Pool, executor: Executor, purpose: str, usual_roles: dict[str, list[str]] | None = None) -> Dataset:
@@ -142,16 +160,21 @@ def _open_eval(pool: Pool, learn: Dataset, executor: Executor) -> Dataset:
         raise InputError(
             f"The label has {learn.width('label')} column(s), but the eval_set's has {dataset.width('label')}."
         )
+    warn_of_unused_weights(dataset, learn.role_columns)
     if learn.width("baseline") and not dataset.width("baseline"):
         raise InputError("The training data has a baseline, so the eval_set needs one too. Pass a Pool with baseline=.")
     return dataset
 
 
-def _metrics(params: Params, objective: Objective, has_groups: bool) -> list[Metric]:
+def _metrics(
+    params: Params, objective: Objective, learn: Dataset, earlier: Earlier | None, has_groups: bool
+) -> list[Metric]:
     loss = objective.loss
     of_loss = [loss.name] if not isinstance(loss, CustomLoss) else [] if params.eval_metric else [loss.stand_in.name]
     names = ([params.eval_metric] if params.eval_metric else []) + of_loss + (params.custom_metric or [])
-    return suitable_metrics(names, loss.labels, objective.dimensions, has_groups)
+    dividing = dividing_score(earlier.model) if earlier else 0.0
+    scored = Scored(loss.name, loss.labels, objective.dimensions, learn.width("label"), dividing)
+    return suitable_metrics(names, scored, has_groups)
 
 
 def _scheme(found: Survey, objective: Objective) -> Scheme:
@@ -179,7 +202,7 @@ def _columns(learn: Dataset, found: Survey, objective: Objective, params: Params
         levels,
         _scheme(found, objective) if levels else None,
         params,
-        found.n_rows,
+        found.n_weighted,
         earlier.unused if earlier else None,
     )
     directions = directions_by_feature(params.monotone_constraints, schema, objective.dimensions)

@@ -30,10 +30,11 @@ _TOLERANCE = 8  # the factor by which a predicted scale may be off
 class Magnitudes:
     """The sizes of all rows' weighted gradients, or weights, to within a few percent."""
 
-    def __init__(self, counts: Array) -> None:
-        self.counts = counts
+    def __init__(self, counts: Array, n_rows: int) -> None:
+        """`n_rows` are those with weight. The others, which `counts` may have among its zeros, are taken out."""
+        self.counts = counts = np.append(n_rows - counts[1:].sum(), counts[1:])
         self.squares, self.sizes = sampling.read_magnitudes(counts)
-        self.n_rows = int(counts.sum())
+        self.n_rows = n_rows
         ordinary = max(math.floor((self.n_rows - counts[0]) * (1 - _OUTLIERS)), 1)
         of_squares, self._total, of_ordinary = sampling.magnitude_sums(self.squares, self.sizes, float(ordinary))
         self.mean, self.root_mean_square = self._total / self.n_rows, math.sqrt(of_squares / self.n_rows)
@@ -95,7 +96,7 @@ class Sampler:
     def measure(self, counts: Array) -> bool:
         """Take note of the gradients as they really are, and say whether the scale in use suited them."""
         used = self.gradients
-        self.gradients = used if np.array_equal(counts, used.counts) else Magnitudes(counts)
+        self.gradients = used if np.array_equal(counts[1:], used.counts[1:]) else Magnitudes(counts, used.n_rows)
         if not self.gradients.finite:
             raise InputError("Training diverged: the gradients are no longer finite. Lower learning_rate.")
         return 1 / _TOLERANCE <= used.scale / self.gradients.scale <= _TOLERANCE

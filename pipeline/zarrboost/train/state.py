@@ -55,7 +55,7 @@ class Start(NamedTuple):
     bias: Array
     n_statistics: int  # columns
     seed: int
-    rows_in_time: int | None  # with has_time, the number of training rows
+    rows_in_time: range | None  # with has_time, the training rows that the slots divide
     data_set: int = LEARN
     order: int = 0  # of the rows, which the statistics follow. Each has its own scores, and 0 is the model's.
 
@@ -161,8 +161,8 @@ def _slots(block: Block, start: Start) -> Array | int:
         return N_SLOTS
     starts = block.group_starts
     rows = block.first_row + (np.repeat(starts[:-1], np.diff(starts)) if block.grouped else np.arange(block.n_rows))
-    if start.rows_in_time:
-        return rows * N_SLOTS // start.rows_in_time
+    if timed := start.rows_in_time:
+        return np.clip((rows - timed.start) * N_SLOTS // len(timed), 0, N_SLOTS - 1)
     return maths.draws_at(stream(start.seed, "slots", start.order), rows.astype(np.uint64)) % np.uint64(N_SLOTS)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 
@@ -16,8 +17,14 @@ class Stopping:
     _n_trees: int = 0
 
     def goes_on(self, score: float) -> bool:
-        """Take the score after one more tree."""
-        if self.best_iteration is None or (score > self._best if self.higher_is_better else score < self._best):
+        """Take the score after one more tree. NaN says nothing, nor do the zeros with which a metric like F1 starts."""
+        if self.best_iteration is None:
+            better = not (math.isnan(score) or (self.higher_is_better and score == 0))
+        else:
+            better = score > self._best if self.higher_is_better else score < self._best
+        if better:
             self.best_iteration, self._best = self._n_trees, score
         self._n_trees += 1
-        return self.patience is None or self._n_trees - 1 - self.best_iteration < self.patience
+        if self.patience is None or self.best_iteration is None:
+            return True
+        return self._n_trees - 1 - self.best_iteration < self.patience

@@ -9,6 +9,7 @@ from zarrboost.kernels.cpu.jit import inline, kernel
 from zarrboost.kernels.cpu.vectors import prefer_widest
 
 _TILE = 256  # rows binned together: few enough to stay in cache while their columns are walked
+_INFINITY, _ABOVE_ALL, _BELOW_ALL = 0x7F800000, 2**31 - 1, -(2**31)  # the last two stand for NaN
 
 
 @inline
@@ -80,3 +81,36 @@ def bin_columns(
                     found[row] += np.uint32(step) if tile[row] > later[found[row]] else np.uint32(0)
             for row in range(count):
                 target[row] = found[row] if tile[row] == tile[row] else nan_bin
+
+
+@inline
+def _sortable(bits: int) -> int:
+    """A float32's bits as an integer in the same order, or back. Vector code finds the least of integers."""
+    return np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))  # type: ignore[return-value]
+
+
+@kernel
+def extremes(bits: Array, n_columns: int, by_column: bool) -> tuple[Array, Array]:
+    """Which columns of a flat float32 matrix have NaN, and their lowest and highest other values. All as int32 bits."""
+    n_rows, stride = len(bits) // n_columns, _TILE if by_column else n_columns * -(-_TILE // n_columns)
+    has_nan, found = np.zeros(n_columns, np.bool_), np.empty((2, n_columns), np.int32)
+    found[0], found[1] = _ABOVE_ALL, _BELOW_ALL
+    lanes = np.empty((3, stride), np.int32)
+    low, high, largest = lanes[0], lanes[1], lanes[2]
+    for part in range(n_columns if by_column else 1):
+        values = bits[part * n_rows : (part + 1) * n_rows] if by_column else bits
+        low[:], high[:], largest[:] = _ABOVE_ALL, _BELOW_ALL, 0
+        for start in range(0, len(values), stride):
+            run = values[start : start + stride]
+            for lane in range(len(run)):
+                size, key = np.int32(run[lane] & 0x7FFFFFFF), _sortable(run[lane])
+                low[lane] = min(low[lane], np.int32(_ABOVE_ALL) if size > _INFINITY else key)
+                high[lane] = max(high[lane], np.int32(_BELOW_ALL) if size > _INFINITY else key)
+                largest[lane] = max(largest[lane], size)
+        for lane in range(stride):
+            column = part if by_column else lane % n_columns
+            found[0, column], found[1, column] = min(found[0, column], low[lane]), max(found[1, column], high[lane])
+            has_nan[column] |= largest[lane] > _INFINITY
+    for column in range(n_columns):
+        found[0, column], found[1, column] = _sortable(found[0, column]), _sortable(found[1, column])
+    return has_nan, found

@@ -87,6 +87,9 @@ def _check_description(model: Model) -> None:
     )
     if (best := model.best_iteration) is not None:
         _require(type(best) is int and 0 <= best < min(map(len, curves), default=best + 1), "its best tree is not one")
+    _require(all(type(names) is list and _are(names, str) for names in model.roles.values()), "a role has no names")
+    if (threshold := model.threshold) is not None:
+        _require(type(threshold) is float and 0 <= threshold <= 1, "its threshold is not a probability")
     _require(_are(model.nan_high, int), "its features with missing values are not positions")
 
 

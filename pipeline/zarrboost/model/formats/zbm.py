@@ -31,7 +31,7 @@ from zarrboost.model.splits import (
 from zarrboost.model.tree import Tree, count_leaves
 
 FORMAT = "zarrboost-model"
-VERSION = 2  # which adds trees that are not symmetric. A model without them is written as version 1.
+VERSION = 2  # which adds trees that are not symmetric, and a threshold. A model without them is written as version 1.
 _DOCUMENT = "zarrboost-model.json"
 _DTYPES = {"keys": "<u8"} | dict.fromkeys(BY_CLASS + FREQUENCIES, "<i4") | dict.fromkeys(MEANS, "<f8")
 _CTR_FIELDS = {"kind": str, "target": int, "prior": float, "prior_weight": float, "shift": float, "scale": float}
@@ -50,7 +50,7 @@ def write(model: Model, file: IO[bytes]) -> None:
     symmetric = all(tree.symmetric for tree in model.trees)
     document = {
         "format": FORMAT,
-        "version": 1 if symmetric else VERSION,
+        "version": 1 if symmetric and model.threshold is None else VERSION,
         "features": model.schema.to_json(),
         "nan_high": sorted(model.nan_high),
         "tables": [_table_to_json(tensor, table) for tensor, table in model.tables.items()],
@@ -65,6 +65,10 @@ def write(model: Model, file: IO[bytes]) -> None:
         "history": model.history,
         "best_iteration": model.best_iteration,
     }
+    if model.roles:
+        document["roles"] = model.roles
+    if model.threshold is not None:
+        document["threshold"] = model.threshold
     if not symmetric:
         document["children"] = [None if tree.children is None else tree.children.tolist() for tree in model.trees]
     header = json.dumps(document)
@@ -186,4 +190,6 @@ def _model_from(document: Document, archive: zipfile.ZipFile) -> Model:
         params=dict(document["params"]),
         history=dict(document["history"]),
         best_iteration=document["best_iteration"],
+        roles=dict(document.get("roles", {})),
+        threshold=document.get("threshold"),
     )

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import IO
 
-from zarrboost.errors import InputError, shorten, suggest
+from zarrboost.errors import InputError, suggest
 from zarrboost.readers.csv.layout import find_layout
-from zarrboost.readers.csv.options import CsvOptions, way_out
+from zarrboost.readers.csv.options import CsvOptions
 from zarrboost.readers.csv.records import LINE_TOO_LONG, MAX_LINE_BYTES, last_line_end, last_record_end, split_columns
 from zarrboost.readers.csv.text import find_compression, marked_encoding, open_text, plain_encoding
 from zarrboost.readers.csv.totals import split_totals
-from zarrboost.readers.csv.values import EMPTY, NUMBER, TEXT, Form, agreed, guess_forms, shared_forms
+from zarrboost.readers.csv.values import Form, agreed, guess_forms, shared_forms
 from zarrboost.readers.files import File
-from zarrboost.readers.names import respelled
+from zarrboost.readers.names import numbered, respelled
+from zarrboost.readers.types import dates
+from zarrboost.readers.types.spellings import DATE, EMPTY, NUMBER, TEXT
 
 SAMPLE_BYTES = 1 << 20
 _LEAST_LINES = 3
@@ -29,6 +31,7 @@ class Dialect:
     first_byte: int  # of the rows
     forms: dict[str, Form]  # of the columns, in order
     unnamed: list[str]  # columns that are no features: an index that pandas or R wrote, or empty ones
+    doubtful_years: list[int]  # the positions of dates whose century is in doubt
 
     def describe(self) -> dict[str, object]:
         """In the terms of `csv_options`, without those that list columns."""
@@ -74,27 +77,26 @@ def _sniff(file: File, options: CsvOptions) -> Dialect | None:
         if (layout := find_layout(sample, replace(options, encoding=encoding))) is None:
             return None
         options, given, first_byte = layout
-        names = [name or f"<column {position}>" for position, name in enumerate(given)]
-        if repeated := [name for name, count in Counter(names).items() if count > 1]:
-            raise OSError(
-                f"its header repeats {shorten(repeated)}. Give each column a name of its own, in the file or with "
-                f"{way_out('column_names', ['...'])}."
-            )
+        names = numbered([name or f"<column {position}>" for position, name in enumerate(given)])
         rows = sample[first_byte:] + b"\n"
         rows = rows[: last_record_end(rows, options)]
         if options.skip_totals is not False:
             rows, _ = split_totals(rows, options)
-        forms = guess_forms(split_columns(rows, len(names), range(len(names)), options), options)
+        columns = split_columns(rows, len(names), range(len(names)), options)
+    forms = guess_forms(columns, options)
+    doubtful = [at for at, form in enumerate(forms) if form.type == DATE and dates.has_doubtful_century(columns[at])]
     unnamed = [name for at, name in enumerate(names) if not given[at] and (at == 0 or forms[at].type == EMPTY)]
-    return Dialect(compression, options, first_byte, dict(zip(names, forms)), unnamed)
+    return Dialect(compression, options, first_byte, dict(zip(names, forms)), unnamed, doubtful)
 
 
 def _sample(stream: IO[bytes]) -> bytes:
     """The whole lines of the first megabyte, or of as many more as the first few lines take."""
     sample = b""
     while data := stream.read(SAMPLE_BYTES):
-        if b"\0" in data:
-            raise OSError("it is not a Parquet, CSV or Zarr table, or is damaged.")
+        if (n_nul := data.rstrip(b"\0").count(0)) and (
+            10 * n_nul >= len(data) or re.search(rb"[\x02-\x06\x0e-\x19]", data)
+        ):
+            raise OSError("it has many NUL bytes, so it is not a Parquet, CSV or Zarr table, or is damaged.")
         sample += data
         end = last_line_end(sample)
         if len(sample) - end > MAX_LINE_BYTES:

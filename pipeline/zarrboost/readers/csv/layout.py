@@ -15,8 +15,8 @@ import pyarrow as pa
 from zarrboost.errors import shorten
 from zarrboost.readers.csv.options import CsvOptions, way_out
 from zarrboost.readers.csv.records import Record, split_records
-from zarrboost.readers.csv.values import EMPTY, TEXT, guess_type, spellings
 from zarrboost.readers.table import MAX_COLUMNS, TOO_WIDE
+from zarrboost.readers.types.spellings import EMPTY, TEXT, guess_type, spellings
 
 _DELIMITERS = "\t;|,\x01"  # in a tie, the one that is least likely to stand within a value
 _FIRST_RECORDS = 100

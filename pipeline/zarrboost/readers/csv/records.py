@@ -15,6 +15,7 @@ from zarrboost.readers.csv.text import decode, plain_encoding
 
 BLOCK_BYTES = 4 << 20
 MAX_LINE_BYTES = 16 << 20
+_LOST_BYTES = 256  # NULs in a row that stand for lost data. Fewer are padding.
 LINE_TOO_LONG = f"a line is longer than the limit of {MAX_LINE_BYTES >> 20} MB"
 
 
@@ -38,7 +39,7 @@ def split_records(text: bytes, start: int, options: CsvOptions) -> Iterator[Reco
     """Slow, and meant for a few. Arrow takes only records of one width, and `csv` has a global limit on a cell."""
     cells, quote = [], options.quote.encode()
     for cell in _pattern(rb"(?:Q(V)Q)?+([^D\r\n]*+)(?:(D)|\r\n?|\n|\Z)", options).finditer(text, start):
-        cells.append(decode((cell[1] or b"").replace(2 * quote, quote) + cell[2]))
+        cells.append(decode((cell[1] or b"").replace(2 * quote, quote) + cell[2]).replace("\0", ""))
         if not cell[3]:
             yield Record(start, cell.end(), cells)
             start, cells = cell.end(), []
@@ -62,7 +63,7 @@ def last_record_end(text: bytes, options: CsvOptions) -> int:
 
 def up_to_last_value(text: bytes, options: CsvOptions) -> bytes:
     """Without the empty cells and rows at its end."""
-    return text.rstrip(f" \t\r\n{options.delimiter}{options.quote}".encode())
+    return text.rstrip(f" \0\t\r\n{options.delimiter}{options.quote}".encode())
 
 
 def read_runs(stream: IO[bytes], size: int | None, options: CsvOptions) -> Iterator[bytes]:
@@ -92,6 +93,10 @@ def _open_quote(text: bytes) -> str:
 
 def split_columns(run: bytes, n_columns: int, positions: Sequence[int], options: CsvOptions) -> list[pa.Array]:
     """Some columns of a run, without its empty rows. If the file's start showed no encoding, each run shows it anew."""
+    if 0 in run:
+        if b"\0" * _LOST_BYTES in run.rstrip(b"\0\r\n"):
+            raise OSError("a stretch of it is NUL bytes, as after a failed write. Fetch or write it again.")
+        run = run.replace(b"\0", b"")
     if options.encoding is None and plain_encoding(run) == "cp1252":
         run = decode(run, errors="strict").encode()
     names, missing = [str(position) for position in positions], ["", *options.missing_values]

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
+from zarrboost.errors import InputError
 from zarrboost.readers.batch import Batch, window
 from zarrboost.readers.csv.dialect import Dialect, sniff
 from zarrboost.readers.csv.options import CsvOptions
@@ -12,7 +14,9 @@ from zarrboost.readers.csv.records import BLOCK_BYTES, read_runs, split_columns,
 from zarrboost.readers.csv.text import open_text
 from zarrboost.readers.csv.totals import without_totals
 from zarrboost.readers.files import File
+from zarrboost.readers.names import respelled
 from zarrboost.readers.table import PIECE_BYTES, Piece, Table, Wanted
+from zarrboost.readers.types.dates import CENTURY_RULE
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +44,17 @@ class CsvPiece(Piece):
                 runs = without_totals(runs, options)
             for run in runs:
                 cells = split_columns(run, len(dialect.forms), positions, options)
-                columns = self.file.partition_columns(wanted.names, len(cells[0]))
+                columns, written = self.file.outer_columns(wanted, len(cells[0]), names)
                 for name, texts in zip(names, cells):
-                    columns[name] = dialect.forms[name].read(texts, name, origin, name in wanted.categories)
-                yield Batch(len(cells[0]), columns, origin=origin)
+                    form = dialect.forms[name]
+                    if name not in wanted.categories:
+                        columns[name] = form.read(texts, name, origin)
+                        continue
+                    columns[name] = written[name] = form.levels(texts, wanted.categories[name], name, origin)
+                    if name in wanted.also_values:
+                        with suppress(InputError):  # late text, which a category may have
+                            columns[name] = form.read(texts, name, origin)
+                yield Batch(len(cells[0]), columns, origin=origin, written=written)
 
 
 def csv_tables(files: Sequence[File], options: CsvOptions) -> list[Table]:
@@ -66,7 +77,7 @@ def _csv_table(file: File, dialect: Dialect) -> Table:
                 if at - starts[-1] >= PIECE_BYTES and up_to_last_value(run, options):
                     starts.append(at)
                 at += len(run)
-    types = file.with_partition_types({name: form.type for name, form in dialect.forms.items()})
+    types = file.with_outer_types({name: form.type for name, form in dialect.forms.items()})
     return Table(
         types,
         [CsvPiece(0, None, file, dialect, start, stop) for start, stop in zip(starts, [*starts[1:], None])],
@@ -75,4 +86,10 @@ def _csv_table(file: File, dialect: Dialect) -> Table:
         read_bytes=8 * BLOCK_BYTES,
         loose_names=True,
         dialects={str(location): dialect.describe()},
+        spelled_out=types,
+        texts=respelled(options.text_columns, types),
+        doubts={
+            name: f"The column {name!r} has years of two digits: {CENTURY_RULE}. If that is wrong, write them in full."
+            for name in map(list(types).__getitem__, dialect.doubtful_years)
+        },
     )

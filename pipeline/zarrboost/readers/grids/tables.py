@@ -12,12 +12,20 @@ from dask.delayed import Delayed
 
 from zarrboost.errors import InputError, shorten
 from zarrboost.readers.batch import Batch
-from zarrboost.readers.columns import arrow_type, to_column
-from zarrboost.readers.files import reading_chunks
 from zarrboost.readers.grid import Grid, Shape, largest_block
-from zarrboost.readers.grids.variables import as_dataset, decoded, describes_the_grid, with_plain_times, xarray
+from zarrboost.readers.grids.variables import (
+    as_dataset,
+    decoded,
+    describes_the_grid,
+    masks_zeros,
+    with_plain_times,
+    xarray,
+)
 from zarrboost.readers.request import Request
 from zarrboost.readers.table import PIECE_BYTES, Piece, Table, Wanted, piece_rows
+from zarrboost.readers.types.arrow import arrow_type
+from zarrboost.readers.types.columns import to_column
+from zarrboost.readers.zarr_guards import reading_chunks, store_marks
 from zarrboost.store.location import Location
 
 _CHUNKS_AT_ONCE = 10  # that Zarr decodes
@@ -32,6 +40,7 @@ class GridPiece(Piece):
     blocks: Mapping[str, tuple[tuple[Any, ...], Any]]
     misfits: Mapping[str, tuple[Any, ...]]  # the dimensions of the variables that do not lie on the grid
     origin: Location | None
+    marks: Sequence[Any]  # of the Zarr stores that the variables come from
 
     def lazy_inputs(self, wanted: Wanted) -> list[Delayed]:
         return [self.blocks[name][1] for name in wanted.names if name in self.blocks]
@@ -57,7 +66,7 @@ class GridPiece(Piece):
         first, last = self.start // step, -(-self.stop // step)
         sizes, rows = {**self.sizes, outer: last - first}, slice(self.start - first * step, self.stop - first * step)
         columns = {}
-        with reading_chunks(self.origin):
+        with reading_chunks(self.origin, self.marks):
             for name in wanted.names:
                 whole = xarray().Variable(*self.blocks[name]) if name in self.blocks else self.variables[name]
                 part = whole.isel({outer: slice(first, last)}, missing_dims="ignore").load()
@@ -170,7 +179,7 @@ def _table(variables: Mapping[str, Any], grid: Grid, origin: Location | None) ->
         for name, variable in fitting.items()
         if variable.chunks is not None
     }
-    pieces = []
+    pieces, marks = [], store_marks(variable._data for variable in fitting.values())
     for block in grid.blocks(grid.block_shape):
         index = dict(zip(grid.sizes, block.number))
         parts = {
@@ -179,8 +188,11 @@ def _table(variables: Mapping[str, Any], grid: Grid, origin: Location | None) ->
             if name not in lazy
         }
         blocks = {name: (dims, tasks[tuple(index[dim] for dim in dims)]) for name, (dims, tasks) in lazy.items()}
-        pieces.append(GridPiece(0, block.n_rows, dict(zip(grid.sizes, block.shape)), parts, blocks, misfits, origin))
+        pieces.append(
+            GridPiece(0, block.n_rows, dict(zip(grid.sizes, block.shape)), parts, blocks, misfits, origin, marks)
+        )
     # Dask holds the chunks of every variable at once, while a store's are read one variable after another.
     chunk_bytes = [_read_bytes(grid, variable) for variable in fitting.values()]
     read_bytes = 8 * math.prod(grid.block_shape) * (len(fitting) + 1) + (sum if lazy else max)([0, *chunk_bytes])
-    return Table(types, pieces, read_bytes=read_bytes, grid=grid)
+    masked = [name for name, variable in variables.items() if masks_zeros(variable)]
+    return Table(types, pieces, read_bytes=read_bytes, grid=grid, masked_zeros=masked)

@@ -66,6 +66,13 @@ def with_plain_times(variable: Any) -> Any:
     return xarray().Variable(variable.dims, seconds(variable.values))
 
 
+def masks_zeros(variable: Any) -> bool:
+    """Whether xarray took a Zarr array's fill value of 0, which writers leave unthinkingly, to mark missing values."""
+    encoding = variable.encoding
+    of_zarr = not {"compressor", "compressors"}.isdisjoint(encoding)
+    return of_zarr and np.array_equal(encoding.get("_FillValue"), 0) and _PACKING.isdisjoint(encoding)
+
+
 def describes_the_grid(name: str, dataset: Any) -> bool:
     """Whether a variable is the bounds or the map projection of another."""
     return any(

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from zarrboost.arrays import Array
 from zarrboost.engine.rounds import Rounds
-from zarrboost.losses.regression import MultiQuantile
+from zarrboost.losses.regression import MultiQuantile, Tweedie
 from zarrboost.train.leaves.base import LeafSolver
 from zarrboost.train.leaves.monotone import MonotoneSolver
-from zarrboost.train.leaves.newton import LogisticSolver, NewtonSolver
+from zarrboost.train.leaves.newton import LogisticSolver, NewtonSolver, TweedieSolver
 from zarrboost.train.leaves.quantile import QuantileSolver
 from zarrboost.train.leaves.sums import LeafMeter
 from zarrboost.train.objective import Objective
@@ -20,4 +20,6 @@ def make_solver(rounds: Rounds[FitState], objective: Objective, directions: Arra
     solver: LeafSolver = LogisticSolver(meter) if meter.curvature == "logistic" else NewtonSolver(meter)
     if isinstance(objective.loss, MultiQuantile):
         solver = QuantileSolver(meter, objective.loss.alphas)
+    if isinstance(objective.loss, Tweedie) and objective.from_average and objective.leaf_steps == 1:
+        solver = TweedieSolver(meter, objective.loss.power)
     return MonotoneSolver(solver, directions) if directions.any() else solver

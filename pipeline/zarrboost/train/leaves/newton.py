@@ -14,6 +14,8 @@ from zarrboost.train.leaves.base import Leaves
 from zarrboost.train.leaves.sums import LeafMeter, Point
 from zarrboost.train.state import Shape
 
+_LEAST_FACTOR = 0.1  # on a leaf's mean, from one tree
+
 
 @dataclass(frozen=True)
 class NewtonSolver:
@@ -64,3 +66,21 @@ class LogisticSolver:
             start.gradient, start.hessian, *buckets, objective.regularizer, objective.leaf_steps
         )
         return Leaves(values, start.weights, start.rows)
+
+
+@dataclass(frozen=True)
+class TweedieSolver:
+    """The learning rate moves a leaf's mean, not its logarithm, a share of the way.
+
+    Newton's steps go down further than up, so that the predictions' total would sink.
+    """
+
+    meter: LeafMeter
+    power: float
+
+    def solve(self, shape: Shape, order: int) -> Leaves:
+        objective, start = self.meter.objective, self.meter.measure(shape, order)
+        expected_hessian = np.maximum(start.hessian - (self.power - 1) * start.gradient, 0)
+        change = newton.newton_steps(start.gradient, expected_hessian, objective.regularizer)
+        factors = np.maximum(1 + objective.learning_rate * change, _LEAST_FACTOR)
+        return Leaves(transforms.logarithms(factors) / objective.learning_rate, start.weights, start.rows)

@@ -106,7 +106,9 @@ def from_cbm(content: bytes) -> Model:
         "oblivious_trees": _trees(forest),
         "features_info": _features(forest),
         "scale_and_bias": [forest.number(14, "d", 1), bias],
-        "model_info": {pair.text(0): pair.text(1) for pair in core.records(2) if pair.text(0).endswith("params")},
+        "model_info": {
+            pair.text(0): pair.text(1) for pair in core.records(2) if pair.text(0).endswith(("params", "threshold"))
+        },
     }
     n_tables = stream.size() if document["features_info"]["ctrs"] else 0
     require_within("category tables", n_tables)

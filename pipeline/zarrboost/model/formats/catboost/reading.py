@@ -19,6 +19,8 @@ from zarrboost.model.schema import CATEGORY, NUMBER, Schema
 from zarrboost.model.splits import FREQUENCIES, MEANS, Ctr, CtrSplit, CtrTable, FloatSplit, OneHotSplit, Split, Tensor
 from zarrboost.model.tree import Tree
 
+# Among a model's metadata. CatBoost passes over what it does not know.
+THRESHOLD, OURS = "binclass_probability_threshold", "zarrboost_params"
 _NO_KEY = 2**64 - 1  # marks an empty place in CatBoost's hash tables
 _MOST_GROWTH = 1000  # of a combination's tables, as each takes on the keys of the others
 _WITH_CLASSES = ("Logloss", "CrossEntropy", "Focal", "MultiClass", "MultiClassOneVsAll")
@@ -58,6 +60,7 @@ def from_document(document: Document, raw_tables: list[RawTable]) -> Model:
             raise unsupported(f"{kind} features")
     model_info = {name: _parsed(value) for name, value in (document.get("model_info") or {}).items()}
     params = model_info.get("params") or {}
+    ours = model_info.get(OURS) or {}
     features = _Features(info, params)
     splits = features.all_splits(info.get("ctrs") or [])
 
@@ -68,8 +71,9 @@ def from_document(document: Document, raw_tables: list[RawTable]) -> Model:
     loss = _loss_name(params.get("loss_function"))
     classes = _classes(model_info, loss, dimensions)
     weights = params.get("data_processing_options", {}).get("class_weights")
+    threshold = model_info.get(THRESHOLD)
     model = Model(
-        schema=features.schema,
+        schema=Schema.from_json(features.schema.to_json() | ours.get("features", {})),
         trees=trees,
         tables=_tables(raw_tables, features),
         bias=np.broadcast_to(bias if bias.size else 0.0, dimensions).copy(),
@@ -78,6 +82,8 @@ def from_document(document: Document, raw_tables: list[RawTable]) -> Model:
         nan_high=features.nan_high,
         classes=classes,
         class_weights=[float(weight) for weight in weights] if weights and classes else None,
+        roles=dict(ours.get("roles", {})),
+        threshold=float(threshold) if threshold is not None and classes and dimensions == 1 else None,
     )
     return checked(model)
 
@@ -104,7 +110,9 @@ class _Features:
         require_within("features", max(listed) + 1)
         positions = [str(feature) for feature in range(max(listed) + 1)]
         entries = [listed.get(feature, ({}, NUMBER)) for feature in range(len(positions))]
-        names = [str(saved.get("feature_id") or position) for (saved, _), position in zip(entries, positions)]
+        names = [str(saved.get("feature_id") or "") for saved, _ in entries]
+        if names.count("") > 1 or names == [""]:  # CatBoost's way to have no name. One among others is a name.
+            names = [name or position for name, position in zip(names, positions)]
         ignored = set(range(len(names))) - set(listed)
         ignored.update(map(operator.index, params.get("data_processing_options", {}).get("ignored_features") or ()))
         self.schema = Schema(tuple(names), tuple(kind for _, kind in entries), names != positions, frozenset(ignored))

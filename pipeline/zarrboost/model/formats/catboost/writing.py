@@ -12,6 +12,7 @@ import numpy as np
 from zarrboost.documents import Document
 from zarrboost.errors import InputError
 from zarrboost.model.ensemble import Model
+from zarrboost.model.formats.catboost.reading import OURS, THRESHOLD
 from zarrboost.model.schema import CATEGORY, NUMBER
 from zarrboost.model.splits import BY_CLASS, FREQUENCIES, MEANS, Ctr, CtrSplit, FloatSplit, OneHotSplit, Split, Tensor
 from zarrboost.model.tree import Tree
@@ -206,4 +207,8 @@ def _model_info(model: Model) -> Document:
             "class_to_label": list(range(len(model.classes))),
             "classes_count": 0,
         }
-    return info
+    if model.threshold is not None:
+        info[THRESHOLD] = repr(model.threshold)
+    features = {key: value for key, value in model.schema.to_json().items() if key in ("named", "spellings")}
+    features |= {"names": [""]} if model.schema.names == ("",) else {}
+    return info | {OURS: json.dumps({"features": features, "roles": model.roles})}

@@ -1,0 +1,84 @@
+"""Finding the label, the weights and the other roles: among a table's columns, or in arrays beside it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zarrboost.errors import InputError, shorten
+from zarrboost.pool.batches import DATA
+from zarrboost.pool.features import require_columns
+from zarrboost.pool.pairing import kept_in_step
+from zarrboost.pool.pool import Pool
+from zarrboost.readers.grids.tables import table_on_grid
+from zarrboost.readers.grids.variables import is_data_array
+from zarrboost.readers.opening import open_table
+from zarrboost.readers.request import Request
+from zarrboost.readers.stored import ROLES
+from zarrboost.readers.table import Table
+
+_WIDE_ROLES = ("label", "baseline")  # may have several columns
+
+
+class Opened(NamedTuple):
+    table: Table
+    roles: dict[str, list[str]]  # the columns of each, in the table or beside it
+    beside: dict[str, Table]  # by role
+    given: dict[str, object]  # those, and the table, as the user has them
+
+
+def open_roles(pool: Pool, table: Table, usual_roles: Mapping[str, list[str]]) -> Opened:
+    """`usual_roles` are columns that play a role if the table has them."""
+    roles = {role: table.spelled(names) for role, names in usual_roles.items()}
+    roles = {role: names for role, names in roles.items() if table.types.keys() >= set(names)} | {**table.roles}
+    beside, arrays = {}, {DATA: pool.data}
+    for role in ROLES:
+        if (given := getattr(pool, role)) is None:
+            continue
+        if table.header and role in table.roles and isinstance(given, str):
+            if (stored_as := table.header.role_columns.get(role, [given])) != [given]:
+                raise InputError(f"The stored pool's {role} is {shorten(stored_as)}, not {given!r}. Leave it out.")
+        elif (names := _column_names(table, role, given)) is not None:
+            roles[role] = require_columns(table, names, f"the {role}")
+        else:
+            # It is smaller than a table that is in memory.
+            arrays[role] = given.compute() if table.held and hasattr(given, "compute") else given
+            beside[role] = _open_beside(table, role, arrays[role])
+            roles[role] = list(beside[role].types)
+    if beside:
+        require_same_lengths(table, beside)
+        beside = kept_in_step(arrays, {DATA: table, **beside})
+        table = beside.pop(DATA)
+    return Opened(table, roles, beside, arrays)
+
+
+def _column_names(table: Table, role: str, given: object) -> list[str] | None:
+    if role in _WIDE_ROLES and isinstance(given, list) and 0 < len(given) <= len(table.types):
+        are_columns = all(isinstance(item, str) and item in table.types for item in table.spelled(given))
+        return given if are_columns and len(set(given)) == len(given) else None
+    return [given] if isinstance(given, str) else None
+
+
+def _open_beside(table: Table, role: str, given: Any) -> Table:
+    if np.isscalar(given):
+        raise InputError(f"The {role} must be a column's name or an array with an entry per row, not {given!r}.")
+    grid = table.grid
+    if grid and (is_data_array(given) or (len(grid.shape) > 1 and getattr(given, "shape", ()) == grid.shape)):
+        beside = table_on_grid(given, grid, role)
+    else:
+        beside = open_table(given, Request(single_column=True))
+    if len(beside.types) != 1 and not (role in _WIDE_ROLES and beside.types):
+        raise InputError(f"The {role} must be one column, but has {len(beside.types)}.")
+    return beside
+
+
+def require_same_lengths(table: Table, beside: Mapping[str, Table]) -> None:
+    """As far as they are known."""
+    for role, other in beside.items():
+        if other.measured and table.measured and other.offsets[-1] != table.offsets[-1]:
+            raise InputError(
+                f"The table has {table.offsets[-1]} rows, but the {role} has {other.offsets[-1]}. Their lengths must "
+                "be the same."
+            )

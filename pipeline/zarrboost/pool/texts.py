@@ -1,0 +1,154 @@
+"""What the survey learns from the levels of categories: which are really numbers, and how the others are spelled."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from zarrboost import doubts
+from zarrboost.arrays import Array
+from zarrboost.model.schema import NUMBER, TIME, VALUES, WORDS, WRITTEN
+from zarrboost.pool.batches import PoolBatch
+from zarrboost.pool.dataset import Dataset
+from zarrboost.readers.types import dates
+from zarrboost.readers.types.arrow import is_moment, is_text, value_type
+from zarrboost.readers.types.columns import to_arrow, to_numbers
+from zarrboost.readers.types.levels import MISSING_LEVEL, by_value, to_levels
+from zarrboost.readers.types.spellings import (
+    DATES,
+    NUMBERS,
+    PLAIN_NUMBER,
+    PLAIN_WHOLE,
+    TEXT,
+    all_match,
+    matches,
+    spellings,
+    without_missing_numbers,
+)
+
+Levels = Sequence[Mapping[int, str] | None]
+
+_SAMPLED_ROWS, _SAMPLED_BYTES = 300, 64
+_MANY_LEVELS = 20
+_FIRST_ROWS = 16  # in which words show at once
+_WHOLE, _FRACTION, _TIME, _LENGTH, _OTHER = "whole", "fraction", "time", "length", "other"
+# Text that is no value in any spelling. Telling so here spares a short fit Arrow's patterns, which are slow to compile.
+_PLAIN_WORD = re.compile(r"(?!true|false|inf|n[aou.]|.*[ $]\W?\d|.{,3}\d+[.,]\d)[a-z].*", re.IGNORECASE | re.ASCII)
+_TYPED = "whole, and no text"
+_KINDS = {_WHOLE: rf"{PLAIN_WHOLE}(\.0*)?", _FRACTION: PLAIN_NUMBER, _TIME: dates.ISO, _LENGTH: dates.LENGTH}
+
+
+@dataclass(frozen=True)
+class Texts:
+    kinds: frozenset[str] = frozenset()  # of all its values, until one is _OTHER
+    plain: bool = True  # whether each is a value, under that value's own text
+    sample: tuple[str, ...] = ()
+
+    def __add__(self, other: Texts) -> Texts:
+        return Texts(self.kinds | other.kinds, self.plain and other.plain, self.sample + other.sample)
+
+    def among(self, batch: PoolBatch, name: str, rank: Array, is_open: bool) -> Texts:
+        """Of one batch more, with no work on what is settled already."""
+        column = batch.data.category(name)
+        if not is_text(value_type(getattr(column, "type", pa.null()))):  # as with objects, or in one file of several
+            kinds = _kinds(to_levels(column, batch.data.describe(name))[0][:-1]) if is_open else frozenset()
+            return Texts(frozenset(_TYPED if kind == _WHOLE else kind for kind in kinds))
+        sample = to_arrow(column.take(np.flatnonzero(rank <= _SAMPLED_ROWS))).drop_null().cast(pa.binary())
+        texts = tuple(text[:_SAMPLED_BYTES].decode(errors="ignore") for text in sample.to_pylist())
+        if _OTHER in self.kinds or any(map(_PLAIN_WORD.fullmatch, texts)):
+            return Texts(frozenset([_OTHER]), False, texts)
+        try:
+            column = to_arrow(column).cast(pa.string())
+        except pa.ArrowInvalid:  # bytes that are no text, which hashing refuses by name
+            return Texts(frozenset([_OTHER]), False, texts)
+        kinds = _kinds(column[:_FIRST_ROWS])
+        kinds = kinds if _OTHER in kinds else _kinds(column)
+        if kinds == {_WHOLE}:
+            return Texts(kinds, _are_plain_wholes(column), texts)
+        return Texts(kinds, self.plain and _OTHER not in kinds and _are_values(column.unique()), texts)
+
+
+def _are_plain_wholes(texts: pa.Array) -> bool:
+    if pc.all(pc.ascii_is_decimal(texts), min_count=0).as_py():
+        return not pc.any(pc.and_(pc.starts_with(texts, "0"), pc.not_equal(texts, "0")), min_count=0).as_py()
+    return all_match(texts, PLAIN_WHOLE)
+
+
+def _are_values(texts: pa.Array) -> bool:
+    return without_missing_numbers(texts).equals(texts) and by_value(texts, unpadded=True).equals(texts)
+
+
+def _kinds(texts: pa.Array) -> frozenset[str]:
+    if _are_plain_wholes(texts):
+        return frozenset([_WHOLE] if texts.null_count < len(texts) else [])
+    kinds, rest = set(), without_missing_numbers(texts).drop_null()
+    for kind, pattern in _KINDS.items():
+        if len(rest) and (fits := matches(rest, pattern)).true_count:
+            unread = kind == _TIME and dates.parse_dates(rest.filter(fits)).null_count
+            kinds.add(_OTHER if unread else kind)
+            rest = rest.filter(pc.invert(fits))
+    return frozenset(kinds | {_OTHER} if len(rest) else kinds)
+
+
+def make_numbers(dataset: Dataset, texts: Mapping[str, Texts], levels: Levels) -> bool:
+    """Turn text of fractions, dates or times into numeric features, and say whether there was any."""
+    kinds, spelled = list(dataset.schema.kinds), dict(dataset.schema.spellings)
+    for feature, listed in zip(dataset.schema.categories, levels):
+        found = texts[dataset.columns[feature]].kinds
+        if dataset.is_open(feature) and (
+            found in ({_TYPED}, {_TIME}, {_LENGTH}) or found - {_WHOLE, _TYPED} == {_FRACTION}
+        ):
+            kinds[feature] = kinds[feature] if _are_codes(listed) else NUMBER
+            spelled |= {feature: TIME} if found == {_TIME} else {}
+    changed = tuple(kinds) != dataset.schema.kinds
+    if changed:
+        dataset.retype(replace(dataset.schema, kinds=tuple(kinds), spellings=spelled))
+    return changed
+
+
+def _are_codes(listed: Mapping[int, str] | None) -> bool:
+    """Such as 1.1 and 1.10, which as numbers would be one."""
+    levels = pa.array((listed or {}).values(), TEXT)
+    fractions = levels.filter(matches(levels, r"\d+\.\d*[1-9]0*"))
+    return len(set(to_numbers(fractions, "").tolist())) < len(fractions)
+
+
+def settle_spellings(dataset: Dataset, texts: Mapping[str, Texts], levels: Levels) -> None:
+    """Note them in the schema, and warn of text that is mostly numbers or dates in some spelling."""
+    schema, types = dataset.schema, dataset.table.types
+    if dataset.table.header:
+        return
+    new = {
+        feature: texts[dataset.columns[feature]].sample if listed is None else listed.values()
+        for feature, listed in zip(schema.categories, levels)
+        if feature >= dataset.n_settled
+    }
+    settled = {feature: VALUES if texts[dataset.columns[feature]].plain else WORDS for feature in new}
+    worded = {
+        feature: pa.array(sorted(set(new[feature]) - {MISSING_LEVEL}), TEXT)
+        for feature in new
+        if settled[feature] == WORDS
+        and not all(_PLAIN_WORD.fullmatch(text) or text == MISSING_LEVEL for text in new[feature])
+    }
+    for (feature, cells), counts in zip(worded.items(), spellings(list(worded.values())) if worded else ()):
+        name = dataset.columns[feature]
+        n_changed = pc.not_equal(by_value(cells, unpadded=True), cells).true_count if counts.keys() - {"text"} else 0
+        n_changed += sum(counts[spelling] for spelling in ("amount", "date", "like a date", "1,234", ","))
+        # A few odd cells among a file's numbers do not make it text.
+        if n_changed > (0 if is_text(value_type(types[name])) else len(cells) / 2):
+            settled[feature] = WRITTEN
+        n_values = sum(counts[spelling] for spelling in (*NUMBERS, *DATES))
+        measured = n_values - counts["whole"] - counts["code"]
+        if dataset.is_open(feature) and measured >= _MANY_LEVELS and n_values > 0.9 * counts.total():
+            doubts.warn(
+                f"The column {name!r} is read as a category, though most of it looks like numbers or dates, such as "
+                f"{cells[len(cells) // 2].as_py()!r}. Convert it, or for CSV set csv_options. If it is a category, "
+                "list it in cat_features."
+            )
+    settled |= {at: TIME for at in schema.numbers if at >= dataset.n_settled and is_moment(types[dataset.columns[at]])}
+    dataset.retype(replace(schema, spellings={**schema.spellings, **settled}))

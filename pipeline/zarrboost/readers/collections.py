@@ -1,0 +1,127 @@
+"""Dask collections, whose partitions are in memory when a task reads them."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+from dask.delayed import Delayed
+
+from zarrboost.errors import InputError, shorten
+from zarrboost.readers.batch import Batch
+from zarrboost.readers.memory import (
+    MemoryPiece,
+    column_names,
+    has_names,
+    pandas_types,
+    position_names,
+    positions_of,
+    require_matrix,
+)
+from zarrboost.readers.table import PIECE_BYTES, Piece, Table, Wanted, piece_rows
+from zarrboost.readers.types.arrow import arrow_type
+from zarrboost.readers.zarr_guards import require_stores, store_marks
+
+_SHUFFLE = re.compile("zpartd|shuffle-transfer|hash-join-transfer")
+
+
+@dataclass(frozen=True, eq=False)
+class DaskPiece(MemoryPiece):
+    """`data` is a Delayed until its task runs."""
+
+    part: int | None = None  # its place in the tuple that the Delayed gives, if that has other collections' rows too
+    marks: Sequence[Any] = ()  # of the Zarr stores that it comes from
+
+    def cut(self, start: int, stop: int) -> Piece:
+        return Piece.cut(self, start, stop)
+
+    def standing_for(self, lengths: Sequence[int], partition: Delayed) -> Piece:
+        """With another way to the same rows. A length that was promised stays, and is checked when they are read."""
+        return replace(self, stop=lengths[self.part or 0] if self.stop is None else self.stop, data=partition)
+
+    def lazy_inputs(self, wanted: Wanted) -> list[Delayed]:
+        return [self.data]
+
+    def with_inputs(self, wanted: Wanted, values: Iterator[object]) -> Piece:
+        value = next(values)
+        return replace(self, data=value[self.part or 0] if isinstance(value, tuple) else value)
+
+    def batches(self, wanted: Wanted) -> Iterator[Batch]:
+        require_stores(self.marks)
+        if isinstance(self.data, pd.DataFrame) and column_names(self.data.columns) != list(self.positions):
+            raise InputError(
+                f"A Dask partition has the columns {shorten(self.data.columns)}, but the collection promises "
+                f"{shorten(self.positions)}. Correct its meta."
+            )
+        if self.stop is not None and self.data.shape[0] < self.stop:
+            raise InputError(
+                "A Dask partition has fewer rows than before, or than its chunks say. Persist the collection, so "
+                "that it gives the same rows each time it is computed."
+            )
+        return super().batches(wanted)
+
+
+def dask_table(data: Any, single_column: bool) -> Table:
+    require_matrix(
+        [0] * data.ndim if hasattr(data, "npartitions") and not hasattr(data, "chunks") else data.shape, single_column
+    )
+    if hasattr(data, "chunks"):
+        return _dask_array_table(data[:, None] if data.ndim == 1 else data)
+    frame = data.to_frame() if data.ndim == 1 else data
+    types = pandas_types(frame._meta, frame._meta.dtypes)
+    positions = positions_of(types)
+    pieces = [DaskPiece(0, None, partition, positions) for partition in frame.to_delayed()]
+    return Table(types, pieces, named=has_names(frame._meta))
+
+
+def _dask_array_table(array: Any) -> Table:
+    marks = store_marks([array])
+    if math.isnan(array.shape[1]):
+        array = array.copy().compute_chunk_sizes()
+    row_bytes = array.shape[1] * array.dtype.itemsize
+    if array.numblocks[1] > 1:
+        too_tall = not math.isnan(array.shape[0]) and max(array.chunks[0]) * row_bytes > 2 * PIECE_BYTES
+        array = array.rechunk({0: piece_rows(row_bytes), 1: -1} if too_tall else {1: -1})
+    types = dict.fromkeys(position_names(array.shape[1]), arrow_type(array.dtype))
+    positions = positions_of(types)
+    lengths = [None if math.isnan(length) else int(length) for length in array.chunks[0]]
+    pieces = [
+        DaskPiece(0, length, block, positions, marks=marks)
+        for length, block in zip(lengths, array.to_delayed().ravel())
+    ]
+    largest = max(length or 0 for length in lengths) * row_bytes
+    return Table(types, pieces, named=False, read_bytes=max(2 * largest, PIECE_BYTES // 2))
+
+
+def is_dask_frame(data: object) -> bool:
+    return hasattr(data, "divisions") and hasattr(data, "map_partitions")
+
+
+def computed_together(frames: Sequence[Any], tables: Sequence[Table]) -> list[Table]:
+    """The tables of Dask DataFrames or Series with as many partitions, whose partitions now come from common tasks.
+
+    Each would otherwise have its own copy of a shuffle that they share, and the copies leave rows in different orders.
+    """
+    import dask.dataframe as dd
+
+    frames = [(frame.to_frame() if frame.ndim == 1 else frame).clear_divisions() for frame in frames]
+    plain = dict.fromkeys(["enforce_metadata", "align_dataframes", "transform_divisions"], False)
+    tuples = dd.map_partitions(_side_by_side, *frames, meta=frames[0]._meta, **plain).to_delayed()
+    return [
+        replace(table, pieces=[DaskPiece(0, None, task, positions_of(table.types), part) for task in tuples])
+        for part, table in enumerate(tables)
+    ]
+
+
+def _side_by_side(*partitions: pd.DataFrame) -> tuple[pd.DataFrame, ...]:
+    return partitions
+
+
+def is_shuffled(table: Table) -> bool:
+    """Whether Dask moves its rows between partitions, after which their order may differ from run to run."""
+    graphs = [piece.data.__dask_graph__() for piece in table.pieces[:1] if isinstance(piece, DaskPiece)]
+    return any(_SHUFFLE.search(str(key)) for graph in graphs for key in graph)

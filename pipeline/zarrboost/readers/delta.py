@@ -1,0 +1,100 @@
+"""Delta Lake tables, whose folders keep files and rows that their log has removed."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from zarrboost import doubts
+from zarrboost.arrays import Array
+from zarrboost.errors import InputError
+from zarrboost.store.location import Location
+
+LOG = "_delta_log"
+_INSTALL = "Run `pip install deltalake`, or `pip install '.[delta]'` in a clone of zarrboost."
+
+
+class Entry(NamedTuple):
+    """What the log says of a file that is part of the table."""
+
+    partition: dict[str, pa.Scalar]
+    columns: dict[str, pa.DataType]  # the table's others, some of which may be younger than the file
+    deleted_rows: Array | None
+
+
+def current_files(table: Location) -> dict[Location, Entry] | None:
+    """None if the library is not installed, and the log gives no reason to doubt any file."""
+    try:
+        import deltalake
+    except ImportError:
+        if _has_removals(table / LOG):
+            raise InputError(f"{table} is a Delta Lake table that keeps removed files or rows. {_INSTALL}") from None
+        doubts.warn(f"{table} is a Delta Lake table, but all its files are read, without regard to its log. {_INSTALL}")
+        return None
+    try:
+        with _local_log(table) as folder:
+            delta = deltalake.DeltaTable(folder)
+            if delta.metadata().configuration.get("delta.columnMapping.mode", "none") != "none":
+                raise InputError(
+                    f"The Delta Lake table {table} maps its columns to other names in its files, which is not "
+                    "supported. Write it out as Parquet."
+                )
+            schema, keys = pa.schema(delta.schema().to_arrow()), delta.metadata().partition_columns
+            added, deleted = pa.table(delta.get_add_actions(flatten=True)), {}
+            if "deletionVectors" in (delta.protocol().reader_features or ()):
+                for batch in pa.RecordBatchReader.from_stream(delta.deletion_vectors()):
+                    for path, kept in zip(batch["filepath"].to_pylist(), batch["selection_vector"]):
+                        within = os.path.relpath(unquote(urlsplit(path).path), os.path.realpath(folder))
+                        deleted[within] = np.flatnonzero(~kept.values.to_numpy(zero_copy_only=False))
+    except deltalake.exceptions.DeltaError as error:
+        raise InputError(f"Cannot read the log of the Delta Lake table {table} ({error}). Repair the table.") from None
+    columns, entries = {field.name: field.type for field in schema if field.name not in keys}, {}
+    for row, path in enumerate(map(unquote, added["path"].to_pylist())):
+        file = table.at(table.fs._strip_protocol(path)) if re.match(r"/|\w+:/", path) else table / path
+        entries[file] = Entry({key: added[f"partition.{key}"][row] for key in keys}, columns, deleted.pop(path, None))
+    if deleted:
+        raise InputError(f"The Delta Lake table {table} deletes rows of files outside it. Write it out as Parquet.")
+    return entries
+
+
+@contextmanager
+def _local_log(table: Location) -> Iterator[str]:
+    """A remote log is copied, since the library would want storage options of its own."""
+    if table.is_local:
+        yield table.path
+        return
+    with tempfile.TemporaryDirectory(prefix="zarrboost-") as folder:
+        paths = [path for path in table.fs.find(table.path) if re.search(f"/{LOG}/|/deletion_vector_", path)]
+        table.fs.get(paths, [folder + path.removeprefix(table.path) for path in paths])
+        yield folder
+
+
+def _has_removals(log: Location) -> bool:
+    for path in log.fs.find(log.path):
+        with log.at(path).open() as file:
+            try:
+                if path.endswith(".json"):
+                    actions = (json.loads(line) for line in file if line.strip())
+                    if any("remove" in action or action.get("add", {}).get("deletionVector") for action in actions):
+                        return True
+                elif path.endswith(".parquet") and _checkpoint_removes(pq.read_table(file)):
+                    return True
+            except ValueError:
+                return True
+    return False
+
+
+def _checkpoint_removes(actions: pa.Table) -> bool:
+    actions = actions.flatten()
+    removals = [name for name in ("remove.path", "add.deletionVector") if name in actions.column_names]
+    return any(actions[name].null_count < len(actions) for name in removals)

@@ -1,0 +1,113 @@
+"""The Arrow type that stands for each container's own, and what it makes of a column."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from zarrboost.arrays import Array
+from zarrboost.errors import InputError
+
+TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_OF_OBJECTS = {
+    "boolean": pa.bool_(),
+    "integer": pa.int64(),
+    "floating": pa.float64(),
+    "mixed-integer-float": pa.float64(),
+    "decimal": pa.float64(),
+    "date": pa.date32(),
+    "datetime": pa.timestamp("us"),
+    "time": pa.time64("us"),
+    "timedelta": pa.duration("us"),
+}
+
+
+def is_text(type_: pa.DataType) -> bool:
+    return type_ in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+
+
+def is_categorical(type_: pa.DataType) -> bool:
+    return is_text(type_) or pa.types.is_dictionary(type_)
+
+
+def is_moment(type_: pa.DataType) -> bool:
+    return pa.types.is_date(type_) or pa.types.is_timestamp(type_)
+
+
+def value_type(type_: pa.DataType) -> pa.DataType:
+    return type_.value_type if pa.types.is_dictionary(type_) else type_
+
+
+def plain_type(type_: pa.DataType) -> pa.DataType:
+    """One that holds the same values, and that Arrow's functions take. UUIDs and intervals become text."""
+    if extension := getattr(type_, "extension_name", None):
+        texts = dict.fromkeys(["arrow.uuid", "pandas.interval", "arrow.json"], pa.string())
+        return (texts | {"arrow.bool8": pa.bool_()}).get(extension, type_)
+    if pa.types.is_dictionary(type_):
+        return pa.dictionary(type_.index_type, plain_type(type_.value_type), type_.ordered)
+    if pa.types.is_run_end_encoded(type_):
+        return plain_type(type_.value_type)
+    if pa.types.is_decimal(type_) and type_.bit_width < 128:
+        return pa.decimal128(type_.precision, type_.scale)
+    if pa.types.is_fixed_size_binary(type_):
+        return pa.binary()
+    return pa.large_string() if pa.types.is_string_view(type_) or pa.types.is_binary_view(type_) else type_
+
+
+def native(dtype: np.dtype) -> np.dtype:
+    """The nearest NumPy type that Arrow takes."""
+    if dtype.kind in "Mm" and (unit := np.datetime_data(dtype))[0] not in TICKS_PER_SECOND:
+        return np.dtype(f"{dtype.kind}8[{'ns' if unit[0] in ('ps', 'fs', 'as') else 's'}]")
+    return np.dtype(object) if dtype.kind == "T" else dtype.newbyteorder("=")
+
+
+def arrow_type(dtype: np.dtype) -> pa.DataType:
+    if dtype.kind == "c":
+        raise InputError("Complex data not supported. Pass the real and imaginary parts as columns of their own.")
+    if dtype.kind in "OSTU":
+        return pa.string()
+    return pa.from_numpy_dtype(np.float64 if dtype.kind == "f" and dtype.itemsize > 8 else native(dtype))
+
+
+def type_of_objects(objects: Array) -> pa.DataType:
+    kind = pd.api.types.infer_dtype(objects)
+    if kind == "decimal" and all(value.is_finite() for value in objects[pd.notna(objects)]):
+        return pa.array(objects, from_pandas=True).type
+    if kind == "integer" and objects[pd.notna(objects)].max() >= 2**63:
+        return pa.uint64()
+    return _OF_OBJECTS.get(kind, pa.string())
+
+
+def types_before_writing(metadata: Mapping[bytes, bytes], of_pandas: Mapping[str, list]) -> dict[str, str]:
+    """Which of a Parquet file's columns were "categorical" or "text". pandas also lists those in folders' names."""
+    names = {"categorical": "categorical", "unicode": "text"}
+    kinds = {
+        str(column.get("field_name")): "text"
+        if column.get("numpy_type") in ("str", "string")
+        else names.get(column.get("pandas_type"), "")
+        for column in of_pandas.get("columns", ())
+    }
+    if saved := metadata.get(b"ARROW:schema"):  # which may be later than pandas' notes, and then holds
+        schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(saved)))
+        kinds |= {field.name: "categorical" if pa.types.is_dictionary(field.type) else "" for field in schema}
+    return kinds
+
+
+def common_type(first: pa.DataType, later: pa.DataType) -> pa.DataType | None:
+    """Of a column in two files, or None if they cannot mean the same."""
+    pair = first, later
+    if any(map(pa.types.is_temporal, pair)) and any(map(pa.types.is_integer, pair)):
+        return None
+    if pa.null() in pair:
+        return later if first == pa.null() else first
+    if is_categorical(first) != is_categorical(later):
+        return first if is_categorical(first) else later
+    try:
+        schemas = [pa.schema([("", type_)]) for type_ in pair]
+        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    except pa.ArrowException:
+        return first

@@ -1,0 +1,153 @@
+"""One column of any container, as Arrow or as numbers."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from zarrboost.arrays import Array
+from zarrboost.errors import InputError
+from zarrboost.readers.types.arrow import TICKS_PER_SECOND, arrow_type, is_moment, is_text, native, plain_type
+from zarrboost.readers.types.dates import parse_dates, parse_durations
+from zarrboost.readers.types.spellings import TRUTH, all_match, without_missing_numbers
+
+Column = Any  # a 1-D NumPy array of numbers or booleans, or an Arrow array of anything
+
+
+def to_column(values: Any) -> Column:
+    """A column from a NumPy, pandas or Arrow one."""
+    if isinstance(values, pa.ChunkedArray):
+        chunks = [_plain(chunk) for chunk in values.chunks]
+        return chunks[0] if len(chunks) == 1 else pa.chunked_array(chunks, plain_type(values.type)).combine_chunks()
+    if isinstance(values, pa.Array):
+        return _plain(values)
+    if isinstance(values, np.ma.MaskedArray):
+        return pa.array(values.data.astype(native(values.dtype)), mask=np.ma.getmaskarray(values))
+    if isinstance(dtype := values.dtype, np.dtype):
+        values = getattr(values, "values", values)  # NumPy and Arrow are slow to find out what a Series is
+        if dtype.kind in "biuf":
+            return np.asarray(values)
+        values = values if native(dtype) == dtype else np.asarray(values).astype(native(dtype))
+    elif hasattr(dtype, "fill_value"):  # pandas' sparse type
+        return to_column(np.asarray(values))
+    elif hasattr(dtype, "freq"):  # periods count from their start
+        values = values.dt.start_time
+    elif hasattr(array := getattr(values, "array", None), "__arrow_array__"):
+        values = array
+    try:
+        return to_column(pa.array(values, from_pandas=True))
+    except (pa.ArrowException, OverflowError, TypeError):
+        if pd.api.types.infer_dtype(values) == "integer":
+            with suppress(pa.ArrowException, OverflowError):
+                return pa.array(values, pa.uint64(), from_pandas=True)
+        return pa.array([_object_text(value) for value in values], pa.string())  # objects of several types
+
+
+def _plain(values: pa.Array) -> pa.Array:
+    if (type_ := plain_type(values.type)) == values.type:
+        return values
+    if pa.types.is_dictionary(values.type):
+        return pa.DictionaryArray.from_arrays(values.indices, _plain(values.dictionary), ordered=type_.ordered)
+    if pa.types.is_run_end_encoded(values.type):
+        return _plain(pc.run_end_decode(values))
+    extension = getattr(values.type, "extension_name", None)
+    if extension in ("arrow.uuid", "pandas.interval"):
+        objects = values.to_pylist() if extension == "arrow.uuid" else values.to_pandas()
+        return pc.if_else(values.is_valid(), pa.array(map(str, objects), type_), None)
+    return (values.storage if extension else values).cast(type_)
+
+
+def to_arrow(column: Column) -> pa.Array:
+    """The column as a plain Arrow array, without a dictionary."""
+    if isinstance(column, np.ndarray):
+        return pa.array(column.astype(arrow_type(column.dtype).to_pandas_dtype(), copy=False), from_pandas=True)
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+
+def without_decimals(column: pa.Array) -> pa.Array:
+    """Decimals as integers where they are ids of some database, and otherwise as floats."""
+    if not pa.types.is_decimal(column.type):
+        return column
+    if not column.type.scale:
+        with suppress(pa.ArrowInvalid):
+            return column.cast(pa.int64())
+    return column.cast(pa.string()).cast(pa.float64())  # the direct cast is not correctly rounded
+
+
+def to_numbers(column: Column, what: str) -> Array:
+    """A NumPy array of numbers, with NaN where values are missing. Times count seconds, whatever their unit."""
+    if isinstance(column, np.ndarray):
+        return column
+    column = without_decimals(to_arrow(column))
+    column = _parsed(column.cast(pa.string()), what) if is_text(column.type) else column
+    type_ = column.type
+    if pa.types.is_temporal(type_) and not pa.types.is_interval(type_):
+        return _seconds(column)
+    if pa.types.is_boolean(type_) or pa.types.is_null(type_):
+        column = column.cast(pa.float32())
+    elif not (pa.types.is_integer(type_) or pa.types.is_floating(type_)):
+        raise InputError(f"{what} has the type {type_}, which is neither a number nor a category. Leave it out.")
+    return column.to_numpy(zero_copy_only=False)
+
+
+def _parsed(texts: pa.Array, what: str) -> pa.Array:
+    """Numbers, truth values, dates or times, in the spellings that can mean one thing only."""
+    with suppress(pa.ArrowInvalid):
+        return texts.cast(pa.float64())
+    texts = without_missing_numbers(texts)
+    try:
+        return texts.cast(pa.bool_() if all_match(texts, TRUTH) else pa.float64())
+    except pa.ArrowInvalid as error:
+        for parse in parse_dates, parse_durations:
+            if (times := parse(texts)).null_count == texts.null_count:
+                return times
+        raise InputError(
+            f"{what} should hold numbers, but has text ({error}). Correct the value, or list the column in "
+            "cat_features when training."
+        ) from None
+
+
+def _seconds(column: pa.Array) -> Array:
+    if pa.types.is_date(column.type):
+        column = column.cast(pa.timestamp("ms"))
+    ticks = column.view(pa.int32() if column.type.bit_width == 32 else pa.int64()).fill_null(0).to_numpy()
+    per_second = TICKS_PER_SECOND[column.type.unit]
+    whole, rest = np.divmod(ticks, per_second)
+    return np.where(column.is_null().to_numpy(zero_copy_only=False), np.nan, whole + rest / per_second)
+
+
+def to_texts(values: pa.Array) -> pa.Array:
+    """The one text by which each value is known as a category's level."""
+    if pa.types.is_boolean(values.type):
+        values = values.cast(pa.int8())
+    if is_text(values.type) or pa.types.is_integer(values.type):
+        return values.cast(pa.string())
+    if pa.types.is_decimal(values.type) and not values.type.scale:
+        return values.cast(pa.string())
+    if is_moment(values.type):  # as text has them, in UTC
+        texts = values.cast(pa.timestamp("us"), safe=False).cast(pa.string())
+        return pc.replace_substring_regex(texts, r"( 00:00:00)?\.000000$", "")
+    return _number_texts(to_numbers(values, "A category"))
+
+
+def _number_texts(numbers: Array) -> pa.Array:
+    whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2.0**63)
+    with np.errstate(over="ignore"):
+        texts = pa.array(numbers.astype(np.float32), from_pandas=True).cast(pa.string())
+    return pc.if_else(whole, pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(pa.string()), texts)
+
+
+def _object_text(value: Any) -> str | None:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, dict | list | set | tuple | np.ndarray):
+        raise TypeError(f"Each value or argument must be a string or a number, not {type(value).__name__}.")
+    try:
+        return to_texts(pa.array([value], from_pandas=True).cast(pa.array([value]).type))[0].as_py()
+    except (pa.ArrowException, OverflowError):
+        return None if pd.isna(value) else str(value)

@@ -1,0 +1,85 @@
+"""A column as a category: the texts of its levels, and their hashes."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from clickhouse_cityhash.cityhash import CityHash64
+
+from zarrboost.arrays import Array
+from zarrboost.errors import InputError
+from zarrboost.model.schema import FIRST_RULES, VALUES, WORDS
+from zarrboost.readers.types import dates
+from zarrboost.readers.types.arrow import is_text
+from zarrboost.readers.types.columns import Column, to_arrow, to_texts
+from zarrboost.readers.types.spellings import PLAIN_NUMBER, PLAIN_WHOLE, TRUTH, matches
+
+MISSING_LEVEL = "<missing>"
+_FEW_ROWS = 32  # which Python hashes sooner than Arrow lists their levels
+
+
+def to_levels(column: Column, what: str, spelling: str = WORDS) -> tuple[pa.Array, Array]:
+    """The texts of a column's levels, some perhaps unused or repeated, and each row's position among them."""
+    if (
+        isinstance(column, np.ndarray)
+        or not pa.types.is_dictionary(column.type)
+        or len(column.dictionary) > len(column)
+    ):
+        column = to_arrow(column)
+        if pa.types.is_nested(column.type) or isinstance(column.type, pa.BaseExtensionType):
+            raise InputError(f"{what} has the type {column.type}, which cannot be a category. Leave it out.")
+        column = column.cast(pa.float32()) if column.type in (pa.float16(), pa.null()) else column
+        column = column.dictionary_encode()
+    values = column.dictionary
+    if spelling == FIRST_RULES and pa.types.is_decimal(values.type):
+        values = values.cast(pa.string()).cast(pa.float64())
+    try:
+        texts = by_value(to_texts(values)) if spelling == VALUES and is_text(values.type) else to_texts(values)
+    except pa.ArrowInvalid:
+        raise InputError(f"{what} has bytes that are not UTF-8 text. Decode them, or leave it out.") from None
+    texts = pa.concat_arrays([texts, pa.nulls(1, pa.string())]).fill_null(MISSING_LEVEL)
+    return texts, column.indices.cast(pa.int32()).fill_null(len(texts) - 1).to_numpy()
+
+
+def to_hashes(column: Column, what: str, spelling: str = WORDS) -> Array:
+    """Each row's category hash."""
+    if len(column) <= _FEW_ROWS:
+        if isinstance(column, np.ndarray) and column.dtype.kind in "iu":
+            return np.array([CityHash64(str(number)) for number in column.tolist()], np.uint64)
+        if isinstance(column, pa.StringArray | pa.LargeStringArray) and not column.null_count:
+            with suppress(UnicodeDecodeError):
+                few = column.to_pylist()
+                if spelling != VALUES or all(map(str.isdigit, few)):
+                    return np.array([CityHash64(text) for text in few], np.uint64)
+    texts, codes = to_levels(column, what, spelling)
+    return hash_texts(texts)[codes]
+
+
+def hash_texts(texts: pa.Array) -> Array:
+    """CityHash64 of each text. CatBoost's category hash is its low 32 bits."""
+    encoded = texts.cast(pa.binary()).to_numpy(zero_copy_only=False)
+    return np.fromiter(map(CityHash64, encoded), np.uint64, len(encoded))
+
+
+def by_value(texts: pa.Array, unpadded: bool = False) -> pa.Array:
+    """Each text that is plainly a number, truth value or time becomes that value's level. 007 does if `unpadded`."""
+    if not unpadded and pc.all(pc.ascii_is_decimal(texts), min_count=0).as_py():
+        return texts
+    coded = texts.dictionary_encode()
+    # Whole numbers do not pass through floats, which would merge long ones.
+    levels = pc.replace_substring_regex(coded.dictionary, r"^\+(\d)", r"\1")
+    levels = pc.replace_substring_regex(levels, r"^(-?)0+(\d[\d.]*)$", r"\1\2") if unpadded else levels
+    levels = pc.replace_substring_regex(levels, r"^(?:-(0)|(-?(?:0|[1-9]\d*)))\.0*$", r"\1\2")
+    others = pc.if_else(matches(levels, PLAIN_WHOLE), None, levels)
+    for pattern, parse in (
+        (PLAIN_NUMBER, lambda fitting: fitting.cast(pa.float64())),
+        (TRUTH, lambda fitting: fitting.cast(pa.bool_())),
+        (dates.ISO, dates.parse_dates),
+        (dates.LENGTH, dates.parse_durations),
+    ):
+        if others.null_count < len(others) and (fits := matches(others, pattern)).true_count:
+            levels = pc.coalesce(to_texts(parse(pc.if_else(fits, others, None))), levels)
+    return levels.take(coded.indices)

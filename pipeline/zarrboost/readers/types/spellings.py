@@ -1,0 +1,121 @@
+"""How people and programs write values as text, and what a column of such text is taken for."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from zarrboost.readers.types import dates
+
+TEXT, WHOLE, NUMBER, BOOLEAN, EMPTY = pa.string(), pa.int64(), pa.float64(), pa.bool_(), pa.null()
+DATE, DURATION = dates.DATE, dates.DURATION
+
+_MISSING_WORDS = ["#n/a", "#na", "<na>", "\\n", "n.a.", "n/a", "na", "nan", "-nan", "nat", "none", "null", "(null)"]
+_MISSING_NUMBERS = pa.array(["", "-", "--", ".", "?", *_MISSING_WORDS])
+_SIGN, _EXPONENT, SPACES = "[-+\u2212]?", r"([eE][-+]?\d+)?", " '\u00a0\u2009\u2019\u202f"
+_CURRENCIES = (
+    "USD|EUR|GBP|JPY|CNY|RMB|CHF|CAD|AUD|NZD|HKD|SGD|INR|KRW|BRL|MXN|ARS|CLP|COP|ZAR|NGN|KES|EGP|AED|SAR|ILS|TRY|RUB|UAH|"
+    r"SEK|NOK|DKK|ISK|PLN|CZK|HUF|RON|BGN|THB|IDR|MYR|PHP|VND|TWD|PKR|kr\.?|zł|Kč|Ft|Fr\.|Rs\.?"
+)
+_UNIT = rf"%|[A-Z]{{0,2}}\p{{Sc}}|{_CURRENCIES}"
+_FIGURES = rf"[.,]?\d([\d.,{SPACES}]*\d)?"
+
+# As programs write them, which takes no convention to read
+PLAIN_WHOLE, TRUTH = r"-?(0|[1-9]\d*)", "(?i:true|false)"
+PLAIN_NUMBER = rf"[-+]?(((0|[1-9]\d*)(\.\d*)?|\.\d+){_EXPONENT}|(?i:inf|infinity))"
+
+
+def number(decimal: str) -> str:
+    group = f"[{SPACES}{'.,'.replace(decimal, '')}]"
+    whole = rf"(\d+|[1-9]\d{{0,2}}({group}\d{{3}})+)"
+    return rf"{_SIGN}(({whole}([{decimal}]\d*)?|[{decimal}]\d+){_EXPONENT}|(?i:inf|infinity))"
+
+
+def grouped_or_decimal(marks: str) -> str:
+    return rf"{_SIGN}[1-9]\d{{0,2}}[{marks}]\d{{3}}"
+
+
+# A cell has the first spelling that fits it.
+_SPELLINGS = {
+    "whole": r"[-+]?(0|[1-9]\d{0,17}|[1-8]\d{18}|9[01]\d{17}|92[01]\d{16}|922[0-2]\d{15})",
+    "code": r"[-+]?\d+",  # 007, or more than an integer type holds
+    "1.234": grouped_or_decimal("."),
+    "unmarked": rf"{_SIGN}(\d+{_EXPONENT}|[1-9]\d{{0,2}}([{SPACES}]\d{{3}})+|(?i:inf|infinity))",
+    "1,234": grouped_or_decimal(","),
+    ".": number("."),
+    ",": number(","),
+    "amount": rf"[-+(\x{{2212}}]?(({_UNIT})\p{{Zs}}*([-(]?{_FIGURES}|-)|{_FIGURES}\)?\p{{Zs}}?({_UNIT}))\)?"
+    rf"|\({_FIGURES}\)",
+    "boolean": TRUTH,
+    "iso": dates.ISO,
+    "date": dates.CERTAIN,
+    "like a date": dates.POSSIBLE,
+    "duration": dates.LENGTH,
+    "text": "(?s).*",
+}
+NUMBERS, DATES = ("whole", "code", "1.234", "unmarked", "1,234", ".", ",", "amount"), ("iso", "date", "like a date")
+
+
+def matches(cells: pa.Array, pattern: str) -> pa.Array:
+    return pc.match_substring_regex(cells, f"^(?:{pattern})$")
+
+
+def all_match(cells: pa.Array, pattern: str) -> bool:
+    return pc.all(matches(cells, pattern), min_count=0).as_py()
+
+
+def without_missing_numbers(texts: pa.Array) -> pa.Array:
+    """Trimmed texts, with null for the usual spellings of a missing number."""
+    texts = pc.utf8_trim_whitespace(texts)
+    return pc.if_else(pc.is_in(pc.utf8_lower(texts), _MISSING_NUMBERS), None, texts)
+
+
+def units_of(cells: pa.Array) -> list[str]:
+    """The percent signs, currency signs and currency codes of the cells that are amounts."""
+    amounts = cells.filter(matches(cells, _SPELLINGS["amount"]))
+    return pc.struct_field(pc.extract_regex(amounts, f"(?P<unit>{_UNIT})"), 0).drop_null().unique().to_pylist()
+
+
+def without_unit(cells: pa.Array, unit: str) -> pa.Array:
+    """Amounts as bare numbers. In accounts, brackets mean a loss, and a dash after the currency means nothing owed."""
+    if unit:
+        cells = pc.replace_substring_regex(cells, rf"^{re.escape(unit)}\p{{Zs}}*-$", "0")
+        cells = pc.replace_substring_regex(cells, rf"\p{{Zs}}*{re.escape(unit)}\p{{Zs}}*", "", max_replacements=1)
+    return pc.replace_substring_regex(cells, r"^\((.*)\)$", r"-\1")
+
+
+def spellings(columns: Sequence[pa.Array]) -> list[Counter[str]]:
+    """How often each column has each spelling. All columns are matched at once, as there may be very many."""
+    cells = without_missing_numbers(pa.concat_arrays([pa.array([], TEXT), *columns]))
+    positions = np.repeat(np.arange(len(columns)), [len(column) for column in columns])
+    positions, cells = positions[cells.is_valid().to_numpy(zero_copy_only=False)], cells.drop_null()
+    counts: list[Counter[str]] = [Counter() for _ in columns]
+    for name, pattern in _SPELLINGS.items():
+        if len(cells):
+            fits = matches(cells, pattern).to_numpy(zero_copy_only=False)
+            for position, count in zip(*np.unique(positions[fits], return_counts=True)):
+                counts[position][name] = int(count)
+            cells, positions = cells.filter(~fits), positions[~fits]
+    return counts
+
+
+def guess_type(counts: Counter[str]) -> pa.DataType:
+    """A stray word among numbers is a fault to report, not a reason to make them categories. Fractions are no codes."""
+
+    def mostly(*names: str, share: float = 0.9) -> bool:
+        return sum(counts[name] for name in names) > share * counts.total()
+
+    if not counts:
+        return EMPTY
+    if counts.keys() <= {"whole", "code", "text"} and counts["code"]:
+        return TEXT
+    if mostly(*NUMBERS) or (mostly(*NUMBERS, share=0.5) and counts["."] + counts[","]):
+        return WHOLE if counts.keys() <= {"whole", "text"} else NUMBER
+    if counts.keys() == {"boolean"}:
+        return BOOLEAN
+    return DATE if mostly(*DATES) else DURATION if mostly("duration") else TEXT

@@ -1,0 +1,37 @@
+"""The constant that a fit's scores start from."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from zarrboost.arrays import Array
+from zarrboost.losses.base import HostRows, Loss
+from zarrboost.pool.dataset import Dataset
+from zarrboost.pool.labels import Target
+from zarrboost.pool.spans import Span
+from zarrboost.pool.survey import Survey, sample_ranks
+
+_SAMPLE_VALUES, _LEAST_ROWS = 200_000, 2_000
+
+
+def best_start(loss: Loss, target: Target, dataset: Dataset, found: Survey, mean_label: Array) -> Array | None:
+    """None if the loss has no rule for one. Beside a baseline it takes a pass over the roles' columns."""
+    if not dataset.width("baseline"):
+        label, weight = np.concatenate([np.empty((2, 0), np.float32), *found.label_samples], axis=1)
+        return loss.best_constant(mean_label, label, weight)
+    roles, n_sampled = dataset.only(numbers=(), categories=()), max(_SAMPLE_VALUES // len(mean_label), _LEAST_ROWS)
+    samples = roles.executor.map("start", partial(_sample, target, found.n_weighted, n_sampled), roles.spans())
+    parts = zip(*(part for of_span in samples for part in of_span))
+    baseline, label, weight = (np.ascontiguousarray(np.concatenate(arrays, axis=-1)) for arrays in parts)
+    return loss.best_shift(mean_label, baseline, HostRows(label, weight, np.array([0, len(weight)])))
+
+
+def _sample(target: Target, n_rows: int, n_sampled: int, span: Span) -> list[tuple[Array, ...]]:
+    parts = []
+    for batch in span.batches():
+        label, weight = target.encode(batch)
+        rows = np.flatnonzero((sample_ranks(batch, n_rows) <= n_sampled) & (weight > 0))
+        parts.append(tuple(values[..., rows] for values in (batch.baseline(), label, weight)))
+    return parts

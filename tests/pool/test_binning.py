@@ -1,0 +1,93 @@
+"""Binning keeps each feature, or says which it loses."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+import zarr
+
+import zarrboost as zb
+from support import REAL_TABLES, estimator, real_table, warns
+from zarrboost.pool import survey
+
+
+@pytest.mark.parametrize(("usual", "rare"), [(0, 1), (1, 0), (0, -2.5), (np.nan, 1)])
+def test_a_flag_that_the_sample_misses_gets_a_border(usual, rare, monkeypatch):
+    monkeypatch.setattr(survey, "_SAMPLE_ROWS", 50)
+    X = np.full((5000, 8), usual, np.float32)
+    X[np.arange(8) * 601, np.arange(8)] = rare
+    y = 100.0 * np.equal(X, rare).sum(axis=1)
+    model = estimator(iterations=40, learning_rate=1, bootstrap_type="No", l2_leaf_reg=0).fit(X, y)
+    assert model.predict(X) == pytest.approx(y, abs=1)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("shape", [(1, 1), (700, 3), (5, 300)], ids=str)
+def test_the_extremes_of_columns(order, shape):
+    values = np.array([np.nan, -np.nan, -np.inf, np.inf, -2.5, -1e-40, 0, 3, 1e38], np.float32)
+    for choices in values, values[2:], values[:2], values[[0, 4, 5]]:
+        floats = np.asarray(np.random.default_rng(0).choice(choices, shape), order=order)
+        expected = np.isnan(floats).any(axis=0), np.fmin.reduce(floats), np.fmax.reduce(floats)
+        np.testing.assert_array_equal(survey._extremes(floats), expected)
+
+
+STEPS = np.arange(2800) % 28
+
+
+@pytest.mark.parametrize(
+    "column",
+    [20260101 + STEPS, 2**40 + np.arange(2800), 51.5 + STEPS * 1e-6, pd.to_datetime(1.8e9 + STEPS, unit="s")],
+    ids=["days", "ids", "latitudes", "seconds"],
+)
+def test_values_that_float32_merges_are_named(column, tmp_path):
+    frame = pd.DataFrame({"x": column, "z": STEPS % 5, "y": STEPS // 7})
+    with warns("feature 'x' counts as float32, which cannot tell"):
+        estimator().fit(frame, "y")
+    with warns("feature 'x' counts as float32"):
+        zb.quantize(frame, tmp_path / "pool.zarr", label="y")
+
+
+def test_a_label_that_float32_merges_is_named():
+    with warns("label counts as float32"):
+        estimator().fit(STEPS[:, None], 1e9 + STEPS)
+
+
+def test_large_values_that_lose_nothing_are_not():
+    rng = np.random.default_rng(0)
+    seconds = rng.integers(1.7e9, 1.8e9, 9000)
+    frame = pd.DataFrame(
+        {"a": seconds, "b": pd.to_datetime(seconds, unit="s"), "c": rng.random(9000) * 1e12, "d": 2**40}
+    )
+    assert estimator().fit(frame, -seconds).score(frame, -seconds) > 0.9
+
+
+def test_like_names_what_its_pool_hides(tmp_path):
+    rng = np.random.default_rng(0)
+    old = pd.DataFrame({"promo": 0.0, "day": np.arange(500), "x": rng.random(500), "y": rng.random(500)})
+    first = zb.quantize(old, tmp_path / "old.zarr", label="y")
+    zb.quantize(old[::2], tmp_path / "same.zarr", label="y", like=first)
+    new = old.assign(promo=np.arange(500) % 2, day=np.arange(500, 1000), more=1)
+    with warns("'x' stays a number", "'more' are left out", "all values of 'promo', 'day' in one bin"):
+        zb.quantize(new, tmp_path / "new.zarr", label="y", like=first, cat_features=["x"])
+
+
+def test_zeros_that_xarray_masked(tmp_path):
+    group = zarr.create_group(tmp_path / "rows.zarr", zarr_format=2)
+    for name, values in {"x": np.arange(100.0), "y": np.arange(100.0) % 3}.items():
+        group.create_array(name, data=values, fill_value=0, attributes={"_ARRAY_DIMENSIONS": ["row"]})
+    masked = xr.open_zarr(tmp_path / "rows.zarr", consolidated=False)
+    for X, y in (masked, "y"), (np.arange(100)[:, None], masked["y"]):
+        with pytest.raises(zb.InputError, match="may be a true zero.*fill value") as refusal:
+            estimator().fit(X, y)
+        assert "missing_label" not in str(refusal.value)
+    with warns("leaves out the rows whose label is zero", "zeros of 'x' are read as missing"):
+        estimator().fit(zb.Pool(masked, "y", missing_label="drop"))
+    advised = xr.open_zarr(tmp_path / "rows.zarr", consolidated=False, mask_and_scale=False).drop_attrs()
+    for source in tmp_path / "rows.zarr", advised:
+        assert estimator().fit(source, "y")._model.n_rows == 100
+
+
+@pytest.mark.parametrize("name", [path.name.split(".")[0] for path in sorted(REAL_TABLES.glob("*.test.*"))] or ["none"])
+def test_real_tables_give_no_warning(name, tmp_path):
+    _, held_out = real_table(name)
+    assert len(zb.quantize(held_out, tmp_path / "pool.zarr", label="target")) == len(held_out)
