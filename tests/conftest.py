@@ -40,3 +40,16 @@ def many_blocks(monkeypatch):
     monkeypatch.setattr(plan, "_UPDATES_PER_THREAD", 1)
     monkeypatch.setattr(plan, "_UPDATES_FOR_DASK", 0)
     monkeypatch.setattr(plan, "_MAX_BLOCK_ROWS", 333)
+
+
+@pytest.fixture
+def s3(monkeypatch):
+    """With no retries, so that a failure shows at once."""
+    import s3fs
+
+    from s3 import serving
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "retries", 1)
+    with serving() as server:
+        server.options["config_kwargs"] = {"retries": {"total_max_attempts": 1}}
+        yield server

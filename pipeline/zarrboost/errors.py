@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -25,6 +26,23 @@ class SourceNotFoundError(FileNotFoundError, InputError):
 
 class InputWarning(UserWarning):
     """Input that is used, but may not mean what was intended. The message names the cause and the way out."""
+
+
+class StorageError(OSError):
+    """Storage did not answer, as in an outage or under throttling. That says nothing about the data in it."""
+
+
+class StorageRefusedError(StorageError, PermissionError):
+    """Storage did not accept the credentials, which may have expired."""
+
+
+def raise_if_storage(error: BaseException | None) -> None:
+    """Parsers take any failed read for a damaged file. Raise the storage's own fault instead, if there was one."""
+    while error is not None:
+        passing = isinstance(error, OSError) and error.errno in (errno.EIO, errno.ESTALE)
+        if passing or isinstance(error, StorageError | ConnectionError | PermissionError | TimeoutError | MemoryError):
+            raise error from error.__cause__
+        error = error.__cause__ or error.__context__
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:

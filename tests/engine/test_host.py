@@ -1,5 +1,6 @@
 """We leave the process as we found it, and notice when a library changes what we use of its insides."""
 
+import multiprocessing
 import os
 import platform
 import subprocess
@@ -13,8 +14,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+import zarrboost as zb
 from support import fitted, table, wait_until
-from zarrboost.engine import host
+from zarrboost.engine import budget, host
 from zarrboost.engine.workers import dask_internals
 
 _ALLOCATING = """
@@ -118,3 +120,54 @@ def test_a_worker_tells_when_a_task_is_forgotten(client):
     assert not told()
     future.release()
     wait_until(told, 30)
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "expected"),
+    [
+        (
+            "0::/slurm/job/step",
+            {"slurm/job/memory.max": 800, "slurm/job/step/memory.max": "max", "other/memory.max": 1},
+            800,
+        ),
+        ("0::/job", {"job/memory.high": 700, "job/memory.max": 900}, 700),
+        ("0::/seen/from/outside", {"memory.max": 600}, 600),
+        (
+            "4:cpu:/a\n3:memory,hugetlb:/b/c",
+            {"memory/b/memory.limit_in_bytes": 500, "memory/a/memory.limit_in_bytes": 1},
+            500,
+        ),
+        ("3:memory:/b", {"memory/b/memory.limit_in_bytes": 2**63 - 4096}, None),
+    ],
+)
+def test_the_limit_of_a_nested_cgroup(groups, files, expected, tmp_path):
+    for name, content in {
+        "proc/self/cgroup": groups,
+        **{f"sys/fs/cgroup/{name}": files[name] for name in files},
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{content}\n")
+    assert budget.cgroup_limit(tmp_path) == expected
+
+
+def test_a_small_cgroup_is_not_rounded_up(monkeypatch):
+    monkeypatch.setattr(budget, "cgroup_limit", lambda: 800 * budget.MB)
+    assert budget.Budget.of_process(None, 1).limit == 680 * budget.MB
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it forks")
+@pytest.mark.parametrize("parent", ["threads", "client"])
+def test_a_forked_child_works_on_threads_of_its_own(parent, tmp_path, many_blocks, request):
+    def job():
+        lazy = dd.from_pandas(table(), npartitions=3)
+        model = fitted(
+            "RMSE", zb.quantize(lazy, tmp_path / "pool.zarr", label="y", weight="w", overwrite=True), thread_count=2
+        )
+        np.save(tmp_path / f"{os.getpid()}.npy", model.predict(tmp_path / "pool.zarr").compute(scheduler="threads"))
+
+    if parent == "client":
+        request.getfixturevalue(parent)
+    job()
+    child = multiprocessing.get_context("fork").Process(target=job)
+    child.start(), child.join(60), child.kill()
+    assert child.exitcode == 0 and len({path.read_bytes() for path in tmp_path.glob("*.npy")}) == 1

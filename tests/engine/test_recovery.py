@@ -20,6 +20,7 @@ from zarrboost import errors
 from zarrboost.engine import cache
 from zarrboost.engine.fit_cache import RoundSettings
 from zarrboost.engine.workers import cluster as watching
+from zarrboost.engine.workers import demand
 from zarrboost.engine.workers.assigning import assign
 from zarrboost.engine.workers.routes import Router
 from zarrboost.train import ledger
@@ -244,3 +245,20 @@ def test_errors_keep_their_type_on_the_way_from_a_worker(kind, client):
 
     with pytest.raises(kind, match="^the cause"):
         client.submit(fail).result()
+
+
+def test_an_adaptive_cluster_grows_for_a_long_fit_and_keeps_its_workers(many_blocks, monkeypatch):
+    class Counting:
+        def after_iteration(self, info):
+            seen.append((time.monotonic(), frozenset(client.nthreads())))
+            grown = [moment for moment, workers in seen if len(workers) == 2]
+            return seen[-1][0] < (grown[0] + 3 if grown else seen[0][0] + 90)
+
+    monkeypatch.setattr(demand, "_AFTER_SECONDS", 0)
+    seen = []
+    with LocalCluster(n_workers=0, threads_per_worker=1, dashboard_address=None) as cluster, Client(cluster) as client:
+        cluster.adapt(minimum=0, maximum=2, interval="100ms", wait_count=2)
+        model = estimator(iterations=100_000).fit(table(), "y", callbacks=[Counting()])
+        assert len(model._report.tasks) == len(frozenset.union(*(workers for _, workers in seen))) == 2
+        assert not model._report.rebuilt
+        wait_until(lambda: not cluster.scheduler.tasks)

@@ -6,8 +6,6 @@ import os
 import shutil
 import subprocess
 import sys
-import threading
-import uuid
 from contextlib import ExitStack, contextmanager
 
 import fsspec
@@ -15,40 +13,30 @@ import pandas as pd
 import pytest
 import zarr
 from distributed import Client
-from moto.server import DomainDispatcherApplication, create_backend_app
 from numpy.testing import assert_array_equal
-from werkzeug.serving import make_server
 
 import zarrboost as zb
+from s3 import SECRET, THROTTLED, serving
 from support import Watcher, estimator, fitted, raw, table
 
 FRAME = table(categories=True)
-SECRET = "dummy-secret"
 
 
 @contextmanager
 def s3_server(host):
     """Yields storage options, a bucket's URL, and the list of requests that were failed on purpose."""
-    app, numbers, failed = DomainDispatcherApplication(create_backend_app), itertools.count(1), []
+    numbers, failed = itertools.count(1), []
 
-    def flaky(environ, start_response):
-        if next(numbers) % 41:
-            return app(environ, start_response)
-        failed.append(environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0)))
-        start_response("503 Slow Down", [("Content-Type", "application/xml")])
-        return [b"<Error><Code>SlowDown</Code><Message>Please reduce your request rate.</Message></Error>"]
+    def flaky(method, path):
+        if not next(numbers) % 41:
+            failed.append(path)
+            return THROTTLED
 
-    server = make_server(host, 0, flaky, threaded=True)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    options = {"endpoint_url": f"http://{host}:{server.port}", "key": "dummy-key", "secret": SECRET}
-    bucket = f"s3://bucket-{uuid.uuid4().hex}"
-    try:
-        fsspec.filesystem("s3", **options).mkdir(bucket)
+    with serving(host) as server:
         for number, part in enumerate((FRAME[:1000], FRAME[1000:])):
-            part.to_parquet(f"{bucket}/rows/{number}.parquet", storage_options=options)
-        yield options, bucket, failed
-    finally:
-        server.shutdown()
+            part.to_parquet(f"{server.url}/rows/{number}.parquet", storage_options=server.options)
+        server.answer = flaky
+        yield server.options, server.url, failed
 
 
 @pytest.fixture

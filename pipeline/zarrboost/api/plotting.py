@@ -55,7 +55,7 @@ class Plotter:
         if table is None:
             return tree.tree(model, number, None, {})
         pool, applier = self.fitted.pool(table), self.fitted.applier().between(number, number + 1)
-        weights = leaf_statistics(applier, pool)[slice(*applier.forest.leaf_starts)]
+        weights = leaf_statistics(applier, pool)
         splits = model.trees[number].splits
         one_hots = {split for split in splits if isinstance(split, OneHotSplit)}
         one_hots.update(part for split in splits if isinstance(split, CtrSplit) for part in split.ctr.tensor.one_hots)

@@ -13,7 +13,7 @@ from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.pool import Pool, as_pool
 from zarrboost.pool.quantizing import write_pool
 from zarrboost.store.location import Location, StorageOptions
-from zarrboost.store.outputs import Output, warn_of_name
+from zarrboost.store.outputs import POOL, Output, warn_of_name
 from zarrboost.store.pool import StoredPool, is_pool, open_pool
 
 
@@ -65,7 +65,7 @@ def quantize(
     chunk_rows = clean("chunk_rows", chunk_rows, whole(1))
     executor = current_executor(thread_count, memory_limit)
     pool = as_pool(source, storage_options=storage_options, **pool_keywords)
-    output = Output(Location.of(path, pool.storage_options), "pool", is_pool, overwrite)
+    output = Output(Location.of(path, pool.storage_options), POOL, is_pool, overwrite)
     warn_of_name(output.location, "a folder of Zarr", "End the name in .zarr.", "zarr")
     template = (
         like if like is None or isinstance(like, StoredPool) else open_pool(like, storage_options=pool.storage_options)

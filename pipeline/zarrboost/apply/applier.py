@@ -58,7 +58,8 @@ class Applier:
         dataset.read(binarizer.numbers, binarizer.categories)
         dataset.require_borders(binarizer.numbers, binarizer.borders)
         warn_of_readings(dataset)
-        batch_rows = max(_BATCH_BYTES // (binarizer.n_columns + 32 * model.dimensions + row_bytes), 16)
+        batch_rows = max(_BATCH_BYTES // (binarizer.n_columns + 32 * model.dimensions + row_bytes), 1)
+        dataset.executor = dataset.executor.affording(dataset.task_bytes + _BATCH_BYTES)
         return dataset.only(roles, keep=keep, batch_rows=batch_rows)
 
     def blocks(self, target: Target | None, categories: Sequence[int] = ()) -> BlockReader:
@@ -77,7 +78,7 @@ class BlockReader:
         if "group_id" not in span.reading.roles:
             yield from (Block(batch.first_row, batch.n_rows, self._arrays(batch)) for batch in span.batches())
             return
-        for first_row, starts, batches in groups.divide(span, span.reading.batch_rows):
+        for first_row, starts, batches in groups.divide(span, min(span.reading.batch_rows, groups.MAX_GROUP_ROWS)):
             parts = list(map(self._arrays, batches))
             arrays = Arrays({name: np.concatenate([part[name] for part in parts], axis=-1) for name in parts[0]})
             yield Block(first_row, int(starts[-1]), arrays, Arrays(starts=starts))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Iterator
 from numbers import Integral
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -72,6 +73,18 @@ class Forest:
         part.bias = self.bias * (start == 0)
         return part
 
+    @property
+    def n_leaves(self) -> int:
+        return int(self.leaf_starts[-1] - self.leaf_starts[0])
+
+    def parts(self, most_leaves: int) -> Iterator[Forest]:
+        """Runs of its trees, each with at most so many leaves or one tree."""
+        start = 0
+        while start < len(self.trees):
+            end = int(np.searchsorted(self.leaf_starts, self.leaf_starts[start] + most_leaves, "right")) - 1
+            yield self.between(start, end := max(end, start + 1))
+            start = end
+
     def raw_predictions(self, bins: Array) -> Array:
         """(rows, dimensions)."""
         out = np.zeros((bins.shape[1], len(self.bias)))
@@ -83,9 +96,11 @@ class Forest:
         return device_of(bins).forest.leaf_indexes(bins, *self.nodes)
 
     def add_leaf_weights(self, sums: Array, bins: Array, weight: Array) -> None:
-        """Add the rows' weights to one exact sum per leaf."""
+        """Add the rows' weights to one exact sum for each leaf of these trees."""
         for part in _exactly_summable(weight.astype(np.float64)):
-            device_of(bins).forest.sum_leaf_weights(bins, *self.nodes, self.leaf_starts, part, sums)
+            device_of(bins).forest.sum_leaf_weights(
+                bins, *self.nodes, self.leaf_starts - self.leaf_starts[0], part, sums
+            )
 
 
 _forests: WeakKeyDictionary[Model, Forest] = WeakKeyDictionary()

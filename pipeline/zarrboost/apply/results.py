@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import uuid
 from collections.abc import Iterator, Sequence
@@ -17,14 +18,16 @@ import pyarrow as pa
 from zarrboost.apply.grid_results import GridResults
 from zarrboost.apply.row_function import RowFunction
 from zarrboost.arrays import Array
+from zarrboost.engine.budget import MB
 from zarrboost.engine.graph import array_of
 from zarrboost.errors import InputError
 from zarrboost.pool.batches import DATA
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.spans import Span
 from zarrboost.readers.collections import DaskPiece
-from zarrboost.readers.table import Piece
-from zarrboost.readers.types.arrow import is_text
+from zarrboost.readers.table import MAX_PIECE_ROWS, Piece, Wanted
+from zarrboost.readers.types.arrow import is_categorical, is_text
+from zarrboost.readers.types.columns import to_arrow
 
 _BLOCK_BYTES = 32 << 20
 
@@ -40,8 +43,26 @@ def result_schema(function: RowFunction, dataset: Dataset) -> pa.Schema:
     return pa.schema(kept + [(name, type_) for name in function.columns])
 
 
+def _row_bytes(function: RowFunction, dataset: Dataset) -> int:
+    """Kept text is sized by its first rows."""
+    texts = [name for name in dataset.reading.keep if is_categorical(dataset.table.types[name])]
+    n_bytes, pieces = 8 * (len(function.columns) + 4 * len(dataset.reading.keep)), dataset.table.pieces
+    if texts and pieces and not pieces[0].lazy_inputs(Wanted(texts)):
+        first = pieces[0] if pieces[0].stop is None else pieces[0].cut(0, min(pieces[0].stop - pieces[0].start, 100))
+        for batch in itertools.islice(first.batches(Wanted(texts)), 1):
+            sample = batch.select(slice(0, min(batch.n_rows, 100)))
+            n_bytes += 2 * sum(to_arrow(sample.column(name)).nbytes for name in texts) // sample.n_rows
+    return n_bytes
+
+
 def _most_rows(function: RowFunction, dataset: Dataset) -> int:
-    return max(_BLOCK_BYTES // (8 * (len(function.columns) + 4 * len(dataset.reading.keep))), 1)
+    """That a task gives results for. It also leaves the data set no more threads than such tasks fit side by side."""
+    row_bytes = _row_bytes(function, dataset)
+    executor = dataset.executor
+    block_bytes = min(_BLOCK_BYTES, max(executor.budget().room // 24, MB)) if executor.memory_limit else _BLOCK_BYTES
+    result_bytes = min(block_bytes, row_bytes * MAX_PIECE_ROWS)
+    dataset.executor = executor.affording(dataset.task_bytes + 2 * result_bytes)
+    return max(block_bytes // row_bytes, 1)
 
 
 def _spans(function: RowFunction, dataset: Dataset) -> list[Span]:
@@ -83,7 +104,8 @@ def _in_one_array(function: RowFunction, dataset: Dataset, spans: list[Span]) ->
 def tables(function: RowFunction, dataset: Dataset) -> Iterator[pa.Table]:
     """All results in order, with only a few tables in memory at a time."""
     task = partial(function.table_of_span, result_schema(function, dataset))
-    return dataset.executor.map(function.name, task, _spans(function, dataset), streaming=True)
+    spans = _spans(function, dataset)
+    return dataset.executor.map(function.name, task, spans, streaming=True)
 
 
 def frame_results(function: RowFunction, dataset: Dataset, source: Any) -> Any:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import psutil
 from dask.utils import format_bytes
@@ -17,6 +19,8 @@ MB = 10**6
 INTERPRETER = 300 * MB  # Python with NumPy, numba, Arrow, Dask and Zarr loaded
 _COMPILER = 60 * MB  # what compiling or loading the remaining kernels adds after the cache is filled
 _WORKER_SHARE = 0.78  # Dask pauses a worker at 80% of its limit
+_MOST_GROWTH = 200 * MB  # of that, with all of our kernels and libraries loaded
+_NO_LIMIT = 1 << 60  # version 1 writes a huge number for none
 _OWN_SHARE = 0.95
 
 
@@ -70,14 +74,29 @@ class Budget:
         return self.ceiling - _COMPILER - working_bytes
 
     def tasks_at_once(self, task_bytes: int) -> int:
-        return max((self.room - _COMPILER) // max(task_bytes, 1), 1)
+        """Fewer in a process that earlier calls have grown. Growth beyond that is taken for the user's own arrays."""
+        grown = min(max(psutil.Process().memory_info().rss - INTERPRETER, _COMPILER), _MOST_GROWTH)
+        return max((self.room - grown) // max(task_bytes, 1), 1)
 
 
 def _machine_limit() -> int:
-    """What this process holds now and most of what is free, within any limit set on its container."""
-    limit = psutil.virtual_memory().total
-    for name in "memory.max", "memory.high", "memory/memory.limit_in_bytes":  # importing Dask's own look takes 0.2 s
-        with suppress(OSError, ValueError):
-            limit = min(limit, int(Path("/sys/fs/cgroup", name).read_text()))
-    held = psutil.Process().memory_info().rss
-    return max(1000 * MB, min(held + int(0.7 * psutil.virtual_memory().available), int(0.85 * limit)))
+    """What this process holds now and most of what is free, within any limit set on its container or job."""
+    memory, held = psutil.virtual_memory(), psutil.Process().memory_info().rss
+    return min(
+        max(1000 * MB, held + int(0.7 * memory.available)), int(0.85 * min(memory.total, cgroup_limit() or math.inf))
+    )
+
+
+def cgroup_limit(root: Path = Path("/")) -> int | None:
+    """The least of the limits on this process's cgroup and those above it, in version 1 or 2."""
+    limits, groups = [], {"": "/", "memory": "/"}  # a container may see its own group at the top
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            groups |= {controller: group for controller in controllers.split(",") if controller in groups}
+    for controller, names in ("", ["memory.max", "memory.high"]), ("memory", ["memory.limit_in_bytes"]):
+        own = PurePosixPath(groups[controller].lstrip("/"))
+        for folder, name in itertools.product([own, *own.parents], names):
+            with suppress(OSError, ValueError):
+                limits.append(int((root / "sys/fs/cgroup" / controller / folder / name).read_text()))
+    return min((limit for limit in limits if limit < _NO_LIMIT), default=None)

@@ -49,6 +49,9 @@ def _current_client() -> Client | None:
     from distributed import get_client
 
     try:
-        return get_client()
+        client = get_client()
     except ValueError:
         return None
+    # A forked child inherits the client, but not the thread that runs it.
+    thread = getattr(getattr(client.loop, "asyncio_loop", None), "_thread_id", None)
+    return client if thread is None or thread in sys._current_frames() else None

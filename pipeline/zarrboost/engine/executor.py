@@ -108,6 +108,12 @@ class Executor(ABC):
         budget.require(task_bytes, purpose, advice)
         return replace(self, threads=min(self.threads, budget.tasks_at_once(task_bytes)))
 
+    def affording(self, task_bytes: int) -> Self:
+        """Like `within_budget`, for a generous estimate, which refuses nothing."""
+        if self.memory_limit is None or self.on_cluster:
+            return self
+        return replace(self, threads=min(self.threads, self.budget().tasks_at_once(task_bytes)))
+
     def _persist(self, tasks: Sequence[Delayed]) -> Sequence[object]:
         """Their results, or what stands for them in later tasks."""
         return self.compute(Graph.of(*tasks))

@@ -12,7 +12,7 @@ import mmap
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 import numpy as np
@@ -98,3 +98,16 @@ def return_free_memory() -> None:
     pa.default_memory_pool().release_unused()
     if trim := getattr(_libc, "malloc_trim", None):  # which only glibc has
         trim(0)
+
+
+def after_fork(reset: Callable[[], None]) -> None:
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=reset)
+
+
+def _forget_readers() -> None:
+    global _lock, _readers
+    _lock, _readers = threading.Lock(), 0
+
+
+after_fork(_forget_readers)

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import dask.threaded
+from dask.delayed import Delayed
 
+from zarrboost.engine import host
 from zarrboost.engine.budget import Budget
 from zarrboost.engine.cache import State, Visit, drop_fit
 from zarrboost.engine.executor import Executor
@@ -17,6 +21,27 @@ from zarrboost.engine.graph import Graph, Result, Round, Span, delay
 from zarrboost.engine.reduction import Accumulator, Reduction, Summary
 from zarrboost.engine.rounds import AnyLeader, Rounds
 from zarrboost.engine.sharing import Deal, for_group, summarize_on_threads
+
+
+@cache
+def _turns(count: int) -> threading.Semaphore:
+    return threading.Semaphore(count)
+
+
+def _in_turn(count: int, function: Callable[[Span], Result], span: Span) -> Result:
+    with _turns(count):
+        return function(span)
+
+
+def _forget_threads() -> None:
+    """A forked child has its parent's pools of threads without the threads, and would wait for them for ever."""
+    _turns.cache_clear()
+    dask.threaded.default_pool = None
+    dask.threaded.pools.clear()
+    dask.threaded.pools_lock = threading.Lock()
+
+
+host.after_fork(_forget_threads)
 
 
 @dataclass(frozen=True)
@@ -28,9 +53,18 @@ class LocalExecutor(Executor):
     ) -> FitCache[AnyLeader]:
         return LocalCache(self, loads, settings, make_leader)
 
+    def map_lazily(self, name: str, function: Callable[[Span], Result], spans: Sequence[Span]) -> list[Delayed]:
+        """Dask would run them on all cores, whatever the memory allows."""
+        return super().map_lazily(
+            name, partial(_in_turn, self.threads, function) if self.memory_limit else function, spans
+        )
+
     def compute(self, graph: Graph) -> list[Any]:
         # Given a scheduler by name, Dask would spend a quarter of a second importing `distributed`.
-        return list(dask.threaded.get(graph.tasks, graph.keys, num_workers=self.threads))
+        results = list(dask.threaded.get(graph.tasks, graph.keys, num_workers=self.threads))
+        if self.memory_limit:
+            host.return_free_memory()
+        return results
 
     def budget(self) -> Budget:
         return Budget.of_process(self.memory_limit, self.threads)

@@ -17,10 +17,10 @@ import pandas as pd
 
 from zarrboost.apply.applier import Applier
 from zarrboost.apply.forest import Forest
-from zarrboost.apply.leaf_statistics import LeafWeights
+from zarrboost.apply.leaf_statistics import LeafSums, LeafWeights
 from zarrboost.arrays import Array
 from zarrboost.display import Summary
-from zarrboost.engine.reduction import Sum
+from zarrboost.engine.reduction import Reduction
 from zarrboost.errors import InputError
 from zarrboost.kernels.cpu import exact, keys
 from zarrboost.model.ensemble import Model
@@ -93,13 +93,13 @@ class _Levels:
 
 
 class _Sums(NamedTuple):
-    leaves: Array  # exact weights
+    leaves: LeafSums
     moments: Array  # the exact sums of the weights and of their squares
     levels: list[Array]
 
 
 @dataclass(frozen=True)
-class _Sampling(Sum[Block, _Sums]):
+class _Sampling(Reduction[Block, _Sums, _Sums]):
     leaf_weights: LeafWeights
     levels: list[_Levels]  # of the features whose hashes the blocks have
     name = "drift"
@@ -115,6 +115,9 @@ class _Sampling(Sum[Block, _Sums]):
         for counts, levels, hashes in zip(sums.levels, self.levels, block.hashes):
             counts += levels.count(hashes[block.weight > 0])
         return sums
+
+    def finish(self, sums: _Sums) -> _Sums:
+        return sums._replace(leaves=sums.leaves.finish())
 
 
 def leaf_drift(applier: Applier, pool: Pool, reference: Pool | None) -> Drift:
@@ -154,11 +157,13 @@ def leaf_drift(applier: Applier, pool: Pool, reference: Pool | None) -> Drift:
 
 def _sample(applier: Applier, levels: dict[int, _Levels], dataset: Dataset, target: Target | None) -> _Sample:
     sampling = _Sampling(LeafWeights(applier.forest), list(levels.values()))
-    sums = dataset.executor.reduce(sampling, applier.blocks(target, list(levels)), dataset.spans())
+    sums = sampling.leaf_weights.executor(dataset).reduce(
+        sampling, applier.blocks(target, list(levels)), dataset.spans()
+    )
     total, squares = exact.to_float(sums.moments)
     if not total:
         raise InputError("Drift cannot be measured on a table with no rows that have weight.")
-    return _Sample(exact.to_float(sums.leaves), total * total / squares, dict(zip(levels, sums.levels)))
+    return _Sample(sums.leaves.to_float(), total * total / squares, dict(zip(levels, sums.levels)))
 
 
 def _moved(now: Array, before: Array, variance: float, sigmas: float) -> float:

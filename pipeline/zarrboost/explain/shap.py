@@ -8,8 +8,10 @@ In any other tree a row meets the path to every leaf.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+import uuid
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +19,7 @@ from zarrboost.apply.forest import Forest
 from zarrboost.apply.row_function import RowFunction
 from zarrboost.arrays import Array
 from zarrboost.engine import host
+from zarrboost.engine.scratch import Scratch, Stretch, from_frames, shared, to_frames
 from zarrboost.kernels.cpu import shapley
 from zarrboost.model.ensemble import Model
 from zarrboost.model.splits import CtrSplit, Split
@@ -24,6 +27,18 @@ from zarrboost.model.tree import Tree
 from zarrboost.pool.batches import PoolBatch
 
 Player = tuple[int, ...]
+_MOST_HELD_BYTES, _RUN_BYTES = 48 << 20, 8 << 20
+
+
+class _Tables(NamedTuple):
+    """Of the trees from `first` to `end`, as `shapley.add_contributions` takes them."""
+
+    first: int
+    end: int
+    values: Array
+    starts: Array
+    targets: Array
+    target_starts: Array
 
 
 def player_of(split: Split) -> Player:
@@ -41,32 +56,57 @@ class Contributions:
     def __init__(
         self, model: Model, forest: Forest, weights: Array, columns_of: Mapping[Player, Player], width: int
     ) -> None:
-        self._forest, self._shape = forest, (model.dimensions, width)
-        tables, targets, means, paths = [], [], [], _Paths()
-        for number, (tree, leaf_weights) in enumerate(zip(model.trees, np.split(weights, forest.leaf_starts[1:-1]))):
-            values = tree.values * model.scale * (leaf_weights > 0)[:, None]  # as CatBoost does
-            weighed = replace(tree, values=values, weights=leaf_weights)
+        self._forest, self._shape, self._columns_of = forest, (model.dimensions, width), columns_of
+        self._trees, self._scale, self._weights = model.trees, model.scale, weights
+        means, paths, n_bytes = [], _Paths(), 0
+        for number in forest.trees:
+            tree = self._weighed(number)
             if tree.symmetric:
-                columns, table, mean = _table_by_leaf(weighed, columns_of)
+                means += [worth[-1] for worth in _coalition_values(tree)]
+                n_bytes += tree.values.nbytes * len(_columns(tree, columns_of))
             else:
-                columns, table, mean = [], np.empty(0), paths.add(weighed, forest.nodes.starts[number])
-            tables.append(table.ravel())
-            targets.append((np.arange(model.dimensions)[:, None] * width + np.array(columns, np.int64)).ravel())
-            means += mean
+                means += paths.add(tree, forest.nodes.starts[number])
         self._paths = paths.packed() if paths.players else None
         self._columns_of_players = [columns_of[player] for player in paths.players]
         self.expected = model.bias + [math.fsum(means[k :: model.dimensions]) for k in range(model.dimensions)]
-        self._tables = (
-            np.concatenate([np.empty(0), *tables]),
-            np.cumsum([0, *map(len, tables)]),
-            np.concatenate([np.empty(0, np.int64), *targets]),
-            np.cumsum([0, *map(len, targets)]),
-        )
+        self._key, self._held = uuid.uuid4().hex, list(self._tables()) if n_bytes <= _MOST_HELD_BYTES else None
+        if self._held is not None:  # then tasks need not carry the model
+            self._trees, self._weights = [], np.empty(0)
+
+    def _weighed(self, number: int) -> Tree:
+        tree, weights = self._trees[number], self._weights[slice(*self._forest.leaf_starts[number : number + 2])]
+        return replace(
+            tree, values=tree.values * self._scale * (weights > 0)[:, None], weights=weights
+        )  # as in CatBoost
+
+    def _tables(self) -> Iterator[_Tables]:
+        """For runs of trees."""
+        (dimensions, width), tables, targets, first = self._shape, [], [], 0
+        for end in range(1, len(self._trees) + 1):
+            tree = self._weighed(end - 1)
+            columns = _columns(tree, self._columns_of) if tree.symmetric else []
+            tables.append(_table_by_leaf(tree, columns, self._columns_of).ravel() if columns else np.empty(0))
+            targets.append((np.arange(dimensions)[:, None] * width + np.array(columns, np.int64)).ravel())
+            if end == len(self._trees) or len(tables) * tables[-1].nbytes >= _RUN_BYTES:
+                starts = (np.cumsum([0, *map(len, arrays)]) for arrays in (tables, targets))
+                yield _Tables(first, end, np.concatenate(tables), next(starts), np.concatenate(targets), next(starts))
+                tables, targets, first = [], [], end
+
+    def _from_disk(self) -> Iterator[_Tables]:
+        """Tables that are too large to hold are worked out once in each process."""
+
+        def write() -> tuple[Scratch, list[Stretch]]:
+            scratch = Scratch()
+            return scratch, [scratch.write(to_frames(tables)) for tables in self._tables()]
+
+        scratch, stretches = shared(self._key, write)
+        return (from_frames(scratch.read(stretch)) for stretch in stretches)
 
     def __call__(self, bins: Array) -> Array:
         """(rows, dimensions, columns)."""
         out = host.zeros((bins.shape[1], math.prod(self._shape)), np.float64)
-        shapley.add_contributions(bins, *self._forest.nodes, *self._tables, out)
+        for run in self._from_disk() if self._held is None else self._held:
+            shapley.add_contributions(bins, *self._forest.between(run.first, run.end).nodes, *run[2:], out)
         by_column = out.reshape(-1, *self._shape)
         if self._paths:
             nodes, by_player = self._forest.nodes, np.zeros((len(out), len(self._columns_of_players), self._shape[0]))
@@ -77,19 +117,25 @@ class Contributions:
         return by_column
 
 
-def _table_by_leaf(tree: Tree, columns_of: Mapping[Player, Player]) -> tuple[list[int], Array, list[float]]:
-    """For a symmetric tree: the columns that it adds to, (dimensions, those columns, leaves), and its means."""
+def _columns(tree: Tree, columns_of: Mapping[Player, Player]) -> list[int]:
+    return sorted({column for split in tree.splits for column in columns_of[player_of(split)]})
+
+
+def _coalition_values(tree: Tree) -> Iterator[Array]:
+    """By dimension, for a symmetric tree. The last of each is its mean."""
+    return (shapley.coalition_values(values.copy(), tree.weights, len(tree.splits)) for values in tree.values.T)
+
+
+def _table_by_leaf(tree: Tree, columns: list[int], columns_of: Mapping[Player, Player]) -> Array:
+    """(dimensions, the columns that a symmetric tree adds to, leaves)."""
     players = list(dict.fromkeys(map(player_of, tree.splits)))
     player_of_split = np.array([players.index(player_of(split)) for split in tree.splits], np.int64)
-    columns = sorted({column for player in players for column in columns_of[player]})
-    table, means = np.zeros((tree.values.shape[1], len(columns), tree.n_leaves)), []
-    for dimension, values in enumerate(tree.values.T):
-        worth = shapley.coalition_values(values.copy(), tree.weights, len(tree.splits))
-        means.append(worth[-1])
+    table = np.zeros((tree.values.shape[1], len(columns), tree.n_leaves))
+    for dimension, worth in enumerate(_coalition_values(tree)):
         for player, by_leaf in zip(players, shapley.shapley_by_leaf(worth, player_of_split, len(players)).T):
             for column in columns_of[player]:
                 table[dimension, columns.index(column)] += by_leaf / len(columns_of[player])
-    return columns, table, means
+    return table
 
 
 class _Paths:

@@ -27,7 +27,7 @@ class Borders:
         return Borders([self.values[column] for column in columns], [self.nan_high[column] for column in columns])
 
     def same_as(self, other: Borders) -> bool:
-        return np.array_equal(self.padded, other.padded) and list(self.nan_high) == list(other.nan_high)
+        return list(self.nan_high) == list(other.nan_high) and all(map(np.array_equal, self.values, other.values))
 
     @cached_property
     def padded(self) -> Array:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
@@ -12,21 +14,23 @@ from zarrboost.errors import InputError, shorten
 from zarrboost.kernels.cpu.binning import greedy_log_sum_cuts
 from zarrboost.model.borders import HIGHEST, Borders
 from zarrboost.pool.dataset import Dataset
-from zarrboost.pool.survey import Survey
+from zarrboost.pool.survey import Survey, feature_samples
 from zarrboost.store.layout import Header
 
 DEFAULT_BORDER_COUNT = 254
 DEFAULT_NAN_MODE = "Min"
+_NO_BORDERS = np.empty(0, np.float32)
 _MANY_ROWS = 100  # which do not fall in one bin by chance
 
 
 def new_borders(dataset: Dataset, found: Survey, border_count: int | None, nan_mode: str | None) -> Borders:
-    """Takes the sample out of the survey, to free it."""
-    nan_mode, samples, found.samples = nan_mode or DEFAULT_NAN_MODE, found.samples, []
+    nan_mode = nan_mode or DEFAULT_NAN_MODE
     refuse_forbidden_nan(dataset, found, nan_mode)
 
-    def choose(feature: int) -> Array:
-        sample = np.concatenate([sample[feature] for sample in samples])
+    def choose(samples: list[Array], row: int, feature: int) -> Array:
+        if found.lowest[feature] == found.highest[feature] and not found.has_nan[feature]:
+            return _NO_BORDERS
+        sample = np.concatenate([sample[row] for sample in samples])
         count = border_count or DEFAULT_BORDER_COUNT
         borders = choose_borders(sample, count, nan_mode if found.has_nan[feature] else None)
         missed = (
@@ -34,8 +38,14 @@ def new_borders(dataset: Dataset, found: Survey, border_count: int | None, nan_m
         )
         return np.union1d(borders, missed[: count - len(borders)]).astype(np.float32)
 
+    values = [_NO_BORDERS] * len(found.has_nan)
     with ThreadPoolExecutor(dataset.executor.threads) as threads:
-        values = list(threads.map(choose, range(len(found.has_nan))))
+        for features, samples in feature_samples(dataset, found):
+            for feature, borders in zip(
+                features.tolist(), threads.map(partial(choose, samples), itertools.count(), features)
+            ):
+                values[feature] = borders
+            del samples  # before the next are read
     return Borders(values, [nan_mode == "Max"] * len(values))
 
 

@@ -35,6 +35,7 @@ from zarrboost.readers.opening import open_table
 from zarrboost.readers.request import Request
 from zarrboost.readers.table import BATCH_BYTES, Piece, Table, overlaps, piece_rows, ranges
 from zarrboost.readers.types.arrow import is_text
+from zarrboost.readers.unpacked import UnpackedPiece
 from zarrboost.store.location import Location
 
 
@@ -285,7 +286,15 @@ class Dataset:
             for start, stop in itertools.pairwise(self.cuts())
             for first, last in ranges(stop - start, max_rows or stop - start or 1)
         ]
-        return [self.span(*rows) for rows in bounds or [(0, 0)]]
+        shared = self
+        if max_rows and any(_is_cut_often(piece, max_rows) for piece in self.table.pieces):
+            shared = copy.copy(self)
+            pieces = [
+                UnpackedPiece(0, piece.stop, piece) if _is_cut_often(piece, max_rows) else piece
+                for piece in self.table.pieces
+            ]
+            shared.table = replace(self.table, pieces=pieces)
+        return [shared.span(*rows) for rows in bounds or [(0, 0)]]
 
 
 def _request(
@@ -307,6 +316,10 @@ def _request(
         dimensions=label.dims if is_data_array(label) else (),
         features=features or clean("features", pool.features, COLUMNS) or (),
     )
+
+
+def _is_cut_often(piece: Piece, max_rows: int) -> bool:
+    return piece.slow_to_enter and (piece.stop or 0) > 3 * max_rows
 
 
 def _fold(pool: Pool, roles: Container[str]) -> Fold | None:

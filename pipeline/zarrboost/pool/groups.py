@@ -86,10 +86,14 @@ def require_contiguous(dataset: Dataset) -> None:
 
 def _groups(span: Span) -> tuple[Array, Array]:
     """Where each group starts within the span, and its hash."""
-    only = span.only("group_id")
-    hashes = np.concatenate([np.empty(0, np.uint64), *(batch.role_hashes("group_id") for batch in only.batches())])
-    starts = np.flatnonzero(np.diff(hashes, prepend=~hashes[:1]))
-    return starts, hashes[starts]
+    starts, firsts, last = [np.empty(0, np.int64)], [np.empty(0, np.uint64)], None
+    for batch in span.only("group_id").batches():
+        hashes = batch.role_hashes("group_id")
+        new = np.flatnonzero(np.diff(hashes, prepend=~hashes[:1] if last is None else last))
+        starts.append(new + batch.first_row - span.first_row)
+        firsts.append(hashes[new])
+        last = hashes[-1:]
+    return np.concatenate(starts), np.concatenate(firsts)
 
 
 def _next_group(n_rows: int, span: Span) -> int:

@@ -143,6 +143,9 @@ def _chunks(writer: PoolWriter, span: Span) -> Iterator[StoredChunk]:
     """The span's rows, binned. It starts at a chunk of the pool."""
     writer.require_visible()
     header = writer.header
+    # A constant needs no work, and the kernel's table of borders takes a kilobyte a feature.
+    varying = np.flatnonzero(list(map(len, header.borders.values))).tolist()
+    features, cuts = [header.schema.numbers[row] for row in varying], header.borders.take(varying)
     within_chunks = span.batches(range(0, span.n_rows or 0, header.chunk_rows))
     for number, batches in itertools.groupby(within_chunks, lambda batch: batch.first_row // header.chunk_rows):
         arrays = writer.empty_chunk(number)
@@ -150,9 +153,12 @@ def _chunks(writer: PoolWriter, span: Span) -> Iterator[StoredChunk]:
             at = batch.first_row % header.chunk_rows
             for name, array in arrays.items():
                 if name == "bins":
-                    batch.bin(header.schema.numbers, header.borders, array, at)
+                    batch.bin(features, cuts, array, at)
                 else:
                     array[:, at : at + batch.n_rows] = _stored_values(batch, name, header)
+        if len(varying) < len(header.borders):
+            packed, arrays["bins"] = arrays["bins"][: len(varying)], np.zeros_like(arrays["bins"])
+            arrays["bins"][varying] = packed
         yield StoredChunk(number, arrays)
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 from dask.delayed import Delayed
 
 from zarrboost.arrays import Array
@@ -18,8 +19,10 @@ from zarrboost.errors import InputError
 from zarrboost.model.schema import WORDS, WRITTEN
 from zarrboost.pool.batches import DATA, PoolBatch, Reading
 from zarrboost.readers.batch import Batch
-from zarrboost.readers.table import Piece, Wanted, ranges
+from zarrboost.readers.table import BATCH_BYTES, Piece, Wanted, ranges
 from zarrboost.readers.types.levels import to_hashes
+
+_FEW_ROWS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +107,7 @@ class Span:
         reading, wanted = self.reading, self._wanted[key]
         for piece in self.pieces[key]:
             for batch in piece.batches(wanted):
-                parts = ranges(batch.n_rows, min(wanted.batch_rows, reading.batch_rows))
+                parts = ranges(batch.n_rows, min(wanted.batch_rows, reading.batch_rows, _text_rows(batch, wanted)))
                 # The caller still holds the last rows while the next are decoded. A copy lets the others go.
                 decoded = bool(batch.origin) and len(parts) > 1
                 for start, stop in parts:
@@ -160,3 +163,10 @@ class Span:
             batch.role_hashes("group_id")[rows] if batch.has("group_id") else (batch.first_row + rows).astype(np.uint64)
         )
         return rows[fold.by_hash(keys)]
+
+
+def _text_rows(batch: Batch, wanted: Wanted) -> int:
+    """The rows in which no category is too long to hash, which takes several copies of it."""
+    columns = [batch.columns.get(name) for name in wanted.categories] if batch.n_rows > _FEW_ROWS else []
+    n_bytes = max((column.nbytes for column in columns if isinstance(column, pa.Array)), default=0)
+    return max(batch.n_rows * (BATCH_BYTES // 2) // max(n_bytes, 1), _FEW_ROWS)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -32,6 +33,7 @@ MAX_LEVELS = 255  # of a categorical feature whose levels are listed
 _SAMPLE_ROWS = 200_000
 _SAMPLE_VALUES = 10_000_000  # wide tables get fewer rows, by a rule that ignores the memory limit
 _LEAST_SAMPLE_ROWS = 2_000
+_MOST_SAMPLED_FEATURES = _SAMPLE_VALUES // _LEAST_SAMPLE_ROWS  # in the survey. More take passes of their own.
 _TILE_VALUES = 30_000  # that are copied to the sample at a time, within the cache
 _LABEL_TYPES = [None, "bool", "int", "float"]  # a mixture counts as the later one
 
@@ -146,6 +148,36 @@ def survey(
     return found
 
 
+def feature_samples(dataset: Dataset, found: Survey) -> Iterator[tuple[Array, list[Array]]]:
+    """Some numeric features, and the parts of their sample as (features, rows). Constants may be left out."""
+    n_features, samples, found.samples = len(found.has_nan), found.samples, []
+    if n_features <= _MOST_SAMPLED_FEATURES:
+        yield np.arange(n_features), samples
+        return
+    varies = (found.lowest < found.highest) | found.has_nan
+    varying, at_once = (
+        np.flatnonzero(varies),
+        max(dataset.executor.budget().room // 32 // _LEAST_SAMPLE_ROWS, _MOST_SAMPLED_FEATURES),
+    )
+    for first, last in ranges(len(varying), at_once):
+        some = dataset.only(
+            ["weight", "group_weight"],
+            numbers=[dataset.reading.numbers[at] for at in varying[first:last]],
+            categories=(),
+        )
+        of_spans = some.executor.map("sample", partial(_span_sample, found.n_weighted), some.spans())
+        yield varying[first:last], [sample for of_span in of_spans for sample in of_span]
+
+
+def _span_sample(n_rows: int, span: Span) -> list[Array]:
+    samples = []
+    for batch in span.batches():
+        if len(rows := np.flatnonzero((sample_ranks(batch, n_rows) <= _LEAST_SAMPLE_ROWS) & (batch.weight > 0))):
+            floats, positions = batch.data.floats(batch.reading.numbers)
+            samples.append(_sample(floats, rows, positions))
+    return samples
+
+
 def sample_ranks(batch: PoolBatch, n_rows: int) -> Array:
     """A sample of n of the `n_rows` has the ranks up to n. They are hashes, which no chunks or sorting can bias."""
     return maths.draws(stream("sample"), batch.first_row, batch.n_rows) * (n_rows / 2.0**64)
@@ -224,7 +256,8 @@ def _survey_batch(asked: Surveying, batch: PoolBatch, before: Survey) -> Survey:
     floats, positions = batch.data.floats(batch.reading.numbers)
     if len(positions):
         found.has_nan, found.lowest, found.highest = (of_all[positions] for of_all in _extremes(floats))
-        found.samples = [_sample(floats, np.flatnonzero(rank <= _sample_rows(len(positions))), positions)]
+        if len(positions) <= _MOST_SAMPLED_FEATURES:
+            found.samples = [_sample(floats, np.flatnonzero(rank <= _sample_rows(len(positions))), positions)]
     found.suspects = before.suspects.among(batch, floats, positions, found.lowest, found.highest, rank)
     found.texts = {
         name: before.texts.get(name, Texts()).among(batch, name, rank, name in asked.open_features)

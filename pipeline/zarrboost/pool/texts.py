@@ -63,7 +63,7 @@ class Texts:
         if _OTHER in self.kinds or any(map(_PLAIN_WORD.fullmatch, texts)):
             return Texts(frozenset([_OTHER]), False, texts)
         try:
-            column = to_arrow(column).cast(pa.string())
+            column = _distinct_if_coded(column).cast(pa.string())
         except pa.ArrowInvalid:  # bytes that are no text, which hashing refuses by name
             return Texts(frozenset([_OTHER]), False, texts)
         kinds = _kinds(column[:_FIRST_ROWS])
@@ -71,6 +71,10 @@ class Texts:
         if kinds == {_WHOLE}:
             return Texts(kinds, _are_plain_wholes(column), texts)
         return Texts(kinds, self.plain and _OTHER not in kinds and _are_values(column.unique()), texts)
+
+
+def _distinct_if_coded(column: pa.Array) -> pa.Array:
+    return column.dictionary.take(column.indices.unique()) if pa.types.is_dictionary(column.type) else column
 
 
 def _are_plain_wholes(texts: pa.Array) -> bool:

@@ -24,7 +24,7 @@ from zarrboost.readers.memory import (
 )
 from zarrboost.readers.table import PIECE_BYTES, Piece, Table, Wanted, piece_rows
 from zarrboost.readers.types.arrow import arrow_type
-from zarrboost.readers.zarr_guards import require_stores, store_marks
+from zarrboost.readers.zarr_guards import Watch, metadata_watches, require_unchanged
 
 _SHUFFLE = re.compile("zpartd|shuffle-transfer|hash-join-transfer")
 
@@ -34,7 +34,7 @@ class DaskPiece(MemoryPiece):
     """`data` is a Delayed until its task runs."""
 
     part: int | None = None  # its place in the tuple that the Delayed gives, if that has other collections' rows too
-    marks: Sequence[Any] = ()  # of the Zarr stores that it comes from
+    watches: Sequence[Watch] = ()  # on the Zarr stores that it comes from
 
     def cut(self, start: int, stop: int) -> Piece:
         return Piece.cut(self, start, stop)
@@ -51,7 +51,7 @@ class DaskPiece(MemoryPiece):
         return replace(self, data=value[self.part or 0] if isinstance(value, tuple) else value)
 
     def batches(self, wanted: Wanted) -> Iterator[Batch]:
-        require_stores(self.marks)
+        require_unchanged(self.watches)
         if isinstance(self.data, pd.DataFrame) and column_names(self.data.columns) != list(self.positions):
             raise InputError(
                 f"A Dask partition has the columns {shorten(self.data.columns)}, but the collection promises "
@@ -79,7 +79,7 @@ def dask_table(data: Any, single_column: bool) -> Table:
 
 
 def _dask_array_table(array: Any) -> Table:
-    marks = store_marks([array])
+    watches = metadata_watches([array])
     if math.isnan(array.shape[1]):
         array = array.copy().compute_chunk_sizes()
     row_bytes = array.shape[1] * array.dtype.itemsize
@@ -90,7 +90,7 @@ def _dask_array_table(array: Any) -> Table:
     positions = positions_of(types)
     lengths = [None if math.isnan(length) else int(length) for length in array.chunks[0]]
     pieces = [
-        DaskPiece(0, length, block, positions, marks=marks)
+        DaskPiece(0, length, block, positions, watches=watches)
         for length, block in zip(lengths, array.to_delayed().ravel())
     ]
     largest = max(length or 0 for length in lengths) * row_bytes

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Container, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 import pyarrow as pa
 
 from zarrboost.arrays import Array
-from zarrboost.errors import InputError
+from zarrboost.errors import InputError, StorageError, raise_if_storage
 from zarrboost.readers.folders import Folder
 from zarrboost.readers.table import Wanted
 from zarrboost.readers.types.columns import Column
 from zarrboost.store.location import Location
+from zarrboost.store.stamps import Stamp
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +23,7 @@ class File:
     """A file or Zarr store, with the columns that its `name=value` folders give it."""
 
     location: Location
+    stamp: Stamp | None
     folders: Mapping[str, Folder]
     optional: Mapping[str, pa.DataType] = field(default_factory=dict)  # columns that are null if it lacks them
     deleted_rows: Array | None = None
@@ -49,18 +51,23 @@ class File:
                 written[name] = pa.repeat(folder.level(wanted.categories[name]), n_rows)
         return columns, written
 
+    def require_unchanged(self) -> None:
+        """After reading, this shows that what was read is the file that the job opened."""
+        self.location.require_stamp(self.stamp, self.location.stamp())
+
     @contextmanager
     def reading(self, kind: str) -> Iterator[None]:
         """Name the file in what goes wrong while it is parsed."""
         try:
             yield
-        except InputError:
-            raise
-        except FileNotFoundError:
-            raise self.location.unseen() from None
-        except (ConnectionError, PermissionError, TimeoutError, MemoryError):
-            raise
-        except (pa.ArrowException, OSError, EOFError, UnicodeError) as error:
+        except (InputError, pa.ArrowException, OSError, EOFError, UnicodeError, IndexError) as error:
+            with suppress(StorageError):
+                self.require_unchanged()
+            raise_if_storage(error)
+            if isinstance(error, InputError | IndexError):
+                raise
+            if isinstance(error, FileNotFoundError):
+                raise self.location.unseen() from None
             raise InputError(f"Cannot read {self.location} as {kind}: {error}") from error
 
 

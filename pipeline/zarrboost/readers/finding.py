@@ -45,7 +45,7 @@ def find_files(sources: Sequence[str | os.PathLike[str]], options: StorageOption
         location = Location.of(source, options)
         matches, root = [location], location.path if location.is_folder() else location.parent.path
         if glob.has_magic(location.path) and not location.exists():
-            matches = [location.at(path) for path in location.fs.glob(location.path)]
+            matches = location.matches()
             root = re.split(r"[*?\[]", location.path)[0].rpartition("/")[0]
             matches = [match for match in matches if not search.is_hidden(match, root)]
         elif not location.exists():
@@ -111,7 +111,7 @@ class _Search:
             folder = folder.parent
         if file not in self._entries and folder not in self._probed:
             self._probed.add(folder)
-            with suppress(PermissionError):
+            with suppress(PermissionError):  # one may be allowed to read the files, and nothing beside them
                 if folder not in self._logs:
                     self._log(folder, {name for name in (delta.LOG, *_OTHER_LOGS) if (folder / name).exists()})
                 if folder.name == "data" and (folder.parent / "metadata").is_folder():
@@ -121,12 +121,12 @@ class _Search:
 
     def file(self, location: Location, folders: dict[str, Folder]) -> File:
         if (entry := self._entries.get(location)) is None:
-            return File(location, folders)
+            return File(location, location.stamp(fresh=False), folders)
         for name, value in entry.partition.items():
             text = value.cast(pa.string())
             folders[name] = folders.get(name, Folder(text, text, pa.string()))._replace(value=value)
         columns = {name: plain_type(type_) for name, type_ in entry.columns.items()}
-        return File(location, folders, columns, entry.deleted_rows)
+        return File(location, location.stamp(fresh=False), folders, columns, entry.deleted_rows)
 
     def warn(self) -> None:
         if self.passed:

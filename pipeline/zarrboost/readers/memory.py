@@ -18,7 +18,9 @@ from zarrboost.readers.batch import Batch
 from zarrboost.readers.gpu_batches import GpuBatch
 from zarrboost.readers.table import PIECE_BYTES, Piece, Table, Wanted, piece_rows, ranges, require_width
 from zarrboost.readers.types.arrow import arrow_type, plain_type, type_of_objects
-from zarrboost.readers.types.columns import to_column
+from zarrboost.readers.types.columns import text_bytes, to_column
+
+_MANY_ROWS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,16 +36,36 @@ class MemoryPiece(Piece):
 
     def batches(self, wanted: Wanted) -> Iterator[Batch]:
         data = _rows(self.data, self.start, self.stop)
+        step = max(PIECE_BYTES // max(self._copied_bytes(data, wanted), 1), 1)
+        for start, stop in ranges(data.shape[0], step):
+            yield self._batch(_rows(data, start, stop), wanted)
+
+    def _copied_bytes(self, data: Any, wanted: Wanted) -> int:
+        """What reading adds for a row, where that may be far more than its numbers take."""
+        if hasattr(data, "toarray"):
+            return 2 * data.shape[1] * (data.dtype.itemsize + 4)
+        if data.shape[0] < _MANY_ROWS or isinstance(data, pa.Table) or is_on_gpu(data):
+            return 0
+        if isinstance(data, np.ndarray):
+            return 2 * text_bytes(data[0]) * data.shape[1] if data.dtype.kind in "OT" else 0
+        dtypes = data.dtypes.tolist()
+        of_python = [at for at in map(self.positions.__getitem__, wanted.names) if _holds_objects(dtypes[at])]
+        return sum(2 * text_bytes(np.asarray(data.iloc[:, at].array)) for at in of_python)
+
+    def _batch(self, data: Any, wanted: Wanted) -> Batch:
         n_rows = data.shape[0]
         if isinstance(data, pd.DataFrame):
             series = dict(zip(self.positions, (values for _, values in data.items())))
-            yield Batch(n_rows, {name: to_column(series[name]) for name in wanted.names})
-        elif isinstance(data, pa.Table):
-            yield Batch(n_rows, {name: to_column(data.column(self.positions[name])) for name in wanted.names})
-        elif is_on_gpu(data):
-            yield GpuBatch(n_rows, {}, data, self.positions)
-        else:
-            yield Batch(n_rows, {}, data.toarray() if hasattr(data, "toarray") else data, self.positions)
+            return Batch(n_rows, {name: to_column(series[name]) for name in wanted.names})
+        if isinstance(data, pa.Table):
+            return Batch(n_rows, {name: to_column(data.column(self.positions[name])) for name in wanted.names})
+        if is_on_gpu(data):
+            return GpuBatch(n_rows, {}, data, self.positions)
+        return Batch(n_rows, {}, data.toarray() if hasattr(data, "toarray") else data, self.positions)
+
+
+def _holds_objects(dtype: Any) -> bool:
+    return dtype == object or getattr(dtype, "storage", None) == "python"
 
 
 def _rows(data: Any, start: int, stop: int | None) -> Any:

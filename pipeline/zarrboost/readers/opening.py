@@ -68,7 +68,7 @@ def _open_paths(sources: Sequence[Any], request: Request) -> Table:
     table = _concatenate(
         [replace(table or next(texts), locations=[file.location]) for file, table in zip(files, tables)]
     )
-    require_width(len(table.types))
+    require_width(len(table.header.schema.names if table.header else table.types))
     return replace(table, locations=places, padded=padded, held=any(place.in_this_process for place in places))
 
 

@@ -7,8 +7,10 @@ more than the rows themselves, or than the budget allows, a window of rows is fi
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -18,72 +20,138 @@ from zarrboost.arrays import Array
 from zarrboost.engine import host
 from zarrboost.errors import InputError
 from zarrboost.readers.batch import Batch, window
+from zarrboost.readers.fetching import FetchedFile
 from zarrboost.readers.files import File
-from zarrboost.readers.table import PIECE_BYTES, Piece, Table, Wanted, piece_rows, ranges
-from zarrboost.readers.types.arrow import plain_type, types_before_writing
+from zarrboost.readers.table import BATCH_BYTES, PIECE_BYTES, Piece, Table, Wanted, piece_rows, ranges
+from zarrboost.readers.types.arrow import is_text, plain_type, types_before_writing
 from zarrboost.readers.types.columns import to_column
+from zarrboost.readers.unpacked import Unpacked
+from zarrboost.store.remote import Remote
 
 _INT96_UNIT = "us"  # in nanoseconds, years past 2262 would wrap round
 _BUFFER_BYTES = 1 << 16
 _COLUMN_BYTES = 5 << 20  # what streaming one column takes at most
 _COLUMNS_AT_ONCE = 4
-_WINDOW_BYTES = 40 << 20
+_OBJECT_BYTES = 4 << 10  # for each column in a window, however few its rows
+_WINDOW_BYTES, _MOST_WINDOWS = 40 << 20, 3
+_TEXT_COPIES = 4  # while Arrow grows its buffers, and a window is joined
+_DICTIONARY_BYTES = 4 << 20
 _WINDOWED_READ_BYTES = _WINDOW_BYTES + _COLUMNS_AT_ONCE * _COLUMN_BYTES
+
+
+Stream = Callable[[int, int], Iterator[Batch]]  # of some columns, between two rows
 
 
 @dataclass(frozen=True, eq=False)
 class ParquetPiece(Piece):
     file: File
     row_groups: list[int]
+    slow_to_enter = True
 
     def batches(self, wanted: Wanted) -> Iterator[Batch]:
-        assert self.stop is not None
-        location = self.file.location
-        with self.file.reading("Parquet"), location.open() as stream:
-            reader = pq.ParquetFile(
-                stream,
-                buffer_size=_BUFFER_BYTES,
-                pre_buffer=False,
-                page_checksum_verification=True,
-                coerce_int96_timestamp_unit=_INT96_UNIT,
-            )
+        file = self.file
+        with file.reading("Parquet"), _open(file) as source:
+            reader = _reader(source)
+            if not isinstance(source, FetchedFile):
+                file.require_unchanged()
             types = dict(zip(reader.schema_arrow.names, reader.schema_arrow.types))
-            names = self.file.own_columns(wanted.names, types)
-            window_rows = max(_WINDOW_BYTES // max(sum(_value_bytes(types[name]) for name in names), 1), 1)
-            if self.stop - self.start > window_rows and len(names) * _COLUMN_BYTES <= wanted.read_bytes:
-                batches = self._stream(reader, names, wanted.batch_rows, self.start, self.stop)
-            else:
-                windows = ranges(self.stop - self.start, window_rows)
-                batches = (
-                    self._fill(reader, names, self.start + start, self.start + stop, wanted.slack)
-                    for start, stop in windows
-                )
-            for batch in batches:
-                columns, written = self.file.outer_columns(wanted, batch.n_rows, names)
+            names = file.own_columns(wanted.names, types)
+            sizes = {name: _value_bytes(types[name]) for name in names}
+            texts = [name for name in names if is_text(types[name])]
+            groups = list(map(reader.metadata.row_group, self.row_groups))
+            if isinstance(source, FetchedFile):
+                is_part = (self.start, self.stop) != (0, sum(group.num_rows for group in groups))
+                source.fetch(_byte_ranges(groups, _leaves(reader, names)), share=is_part)
+            if texts:
+                # Their few distinct texts may be long, so that the rows' own copies would be many times their size.
+                stored = _text_bytes(groups, _leaves(reader, texts))
+                few = [name for name, (most, _) in stored.items() if most <= _DICTIONARY_BYTES]
+                sizes |= {name: sizes[name] + _TEXT_COPIES * per_row for name, (_, per_row) in stored.items()}
+                reader = _reader(source, reader.metadata, few)
+            for batch in self._read(reader, sizes, wanted):
+                if not isinstance(source, FetchedFile):
+                    file.require_unchanged()
+                columns, written = file.outer_columns(wanted, batch.n_rows, names)
                 columns |= batch.columns
-                yield Batch(batch.n_rows, columns, origin=str(location), written=written)
+                yield Batch(batch.n_rows, columns, origin=str(file.location), written=written)
                 del batch, columns  # before the next window is filled
+
+    def _read(self, reader: pq.ParquetFile, sizes: dict[str, int], wanted: Wanted) -> Iterator[Batch]:
+        """`sizes` are the bytes of a value in each column."""
+        assert self.stop is not None
+        names, row_bytes, n_rows = list(sizes), max(sum(sizes.values()), 1), self.stop - self.start
+        windows = ranges(n_rows, max(_WINDOW_BYTES // row_bytes, 1))
+        if len(windows) > 1 and len(names) * _COLUMN_BYTES <= wanted.read_bytes:
+            yield from self._stream(
+                reader, names, min(wanted.batch_rows, max(2 * BATCH_BYTES // row_bytes, 1)), 0, n_rows
+            )
+            return
+        streams: list[Stream] = []
+        for first, last in ranges(len(names), _COLUMNS_AT_ONCE) if windows else ():
+            stream = partial(self._stream, reader, names[first:last], min(windows[0][1], 1 << 15))
+            # Each window would decode all rows before it again.
+            unpacked = Unpacked.if_room(stream(0, n_rows)) if len(windows) > _MOST_WINDOWS else None
+            streams.append(unpacked.rows if unpacked else stream)
+        for start, stop in windows:
+            yield self._fill(streams, start, stop, wanted.slack)
 
     def _stream(
         self, reader: pq.ParquetFile, names: list[str], batch_rows: int, start: int, stop: int
     ) -> Iterator[Batch]:
         records = reader.iter_batches(batch_rows, self.row_groups, names, use_threads=False)
-        return window(
-            (Batch(len(read), dict(zip(read.schema.names, map(to_column, read.columns)))) for read in records),
-            start,
-            stop,
-        )
+        batches = (Batch(len(read), dict(zip(read.schema.names, map(to_column, read.columns)))) for read in records)
+        return window(batches, self.start + start, self.start + stop)
 
-    def _fill(self, reader: pq.ParquetFile, names: list[str], start: int, stop: int, slack: int) -> Batch:
+    def _fill(self, streams: list[Stream], start: int, stop: int, slack: int) -> Batch:
         columns = {}
-        for first, last in ranges(len(names), _COLUMNS_AT_ONCE):
-            batches = list(self._stream(reader, names[first:last], min(stop - start, 1 << 15), start, stop))
+        for stream in streams:
+            batches = list(stream(start, stop))
             if sum(batch.n_rows for batch in batches) != stop - start:
-                raise InputError(f"{self.file.location} has fewer rows than its metadata said. It may have changed.")
-            for name in names[first:last]:
+                raise InputError(f"{self.file.location} has fewer rows than its metadata says. Write it again.")
+            for name in batches[0].columns:
                 columns[name] = to_column(pa.chunked_array([batch.columns[name] for batch in batches]))
             host.stay_lean(slack)
         return Batch(stop - start, columns)
+
+
+def _open(file: File) -> IO[bytes] | FetchedFile:
+    return FetchedFile(file) if isinstance(file.location.fs, Remote) else file.location.open()
+
+
+def _reader(source: object, metadata: pq.FileMetaData = None, dictionaries: list[str] | None = None) -> pq.ParquetFile:
+    return pq.ParquetFile(
+        source,
+        metadata=metadata,
+        read_dictionary=dictionaries,
+        buffer_size=_BUFFER_BYTES,
+        pre_buffer=False,
+        page_checksum_verification=True,
+        coerce_int96_timestamp_unit=_INT96_UNIT,
+    )
+
+
+def _leaves(reader: pq.ParquetFile, names: Iterable[str]) -> dict[int, str]:
+    """The file's own columns, by position, of which a nested one has several."""
+    wanted = set(names)
+    return {number: path[0] for number, path in enumerate(reader.reader.column_paths) if path[0] in wanted}
+
+
+def _byte_ranges(groups: list[pq.RowGroupMetaData], leaves: Iterable[int]) -> Iterator[tuple[int, int]]:
+    for chunk in (group.column(leaf) for group in groups for leaf in leaves):
+        start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)
+        yield start, start + chunk.total_compressed_size
+
+
+def _text_bytes(groups: list[pq.RowGroupMetaData], leaves: dict[int, str]) -> dict[str, tuple[int, int]]:
+    """As encoded but not compressed, the most in one row group, and in one of its rows on average."""
+    found = {}
+    for leaf, name in leaves.items():
+        sizes = [(group.column(leaf).total_uncompressed_size, group.num_rows) for group in groups if group.num_rows]
+        found[name] = (
+            max((size for size, _ in sizes), default=0),
+            max((size // rows for size, rows in sizes), default=0),
+        )
+    return found
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +160,7 @@ class ThinnedPiece(Piece):
 
     whole: Piece
     deleted_rows: Array
+    slow_to_enter = True
 
     def batches(self, wanted: Wanted) -> Iterator[Batch]:
         return window(self._remaining(wanted), self.start, self.stop)
@@ -117,8 +186,8 @@ def _value_bytes(type_: pa.DataType) -> int:
 
 
 def parquet_table(file: File) -> Table:
-    with file.reading("Parquet"), file.location.open() as stream:
-        reader = pq.ParquetFile(stream, coerce_int96_timestamp_unit=_INT96_UNIT)
+    with file.reading("Parquet"), _open(file) as source:
+        reader = _reader(source)
         schema, metadata = reader.schema_arrow, reader.metadata
         before = types_before_writing(metadata.metadata or {}, schema.pandas_metadata or {})
     if repeated := [name for name, count in Counter(schema.names).items() if count > 1]:
@@ -133,7 +202,9 @@ def parquet_table(file: File) -> Table:
     for name, type_ in types.items():  # Parquet gives a dictionary back only for text
         if before.get(name) == "categorical" and not pa.types.is_dictionary(type_):
             types[name] = pa.dictionary(pa.int32(), type_)
-    row_bytes = sum(map(_value_bytes, types.values()))
+    of_text = _leaves(reader, [field.name for field in schema if is_text(field.type)])
+    groups = list(map(metadata.row_group, range(metadata.num_row_groups)))
+    row_bytes = sum(map(_value_bytes, types.values())) + sum(size for _, size in _text_bytes(groups, of_text).values())
 
     pieces: list[Piece] = []
     run: list[int] = []
@@ -150,6 +221,6 @@ def parquet_table(file: File) -> Table:
         pieces if deleted_rows is None else list(_thinned(pieces, deleted_rows)),
         spelled_out=file.folders.keys() - set(schema.names),
         features=[name for name in types if name not in index],
-        read_bytes=min(_WINDOWED_READ_BYTES, 3 * largest),
+        read_bytes=min(_WINDOWED_READ_BYTES, 3 * largest) + len(types) * _OBJECT_BYTES + 4 * metadata.serialized_size,
         fast_read_bytes=len(types) * _COLUMN_BYTES + PIECE_BYTES if largest > _WINDOW_BYTES else 0,
     )

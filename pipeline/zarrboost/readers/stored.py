@@ -36,12 +36,13 @@ class StoredBatch(Batch):
         floats = np.empty((len(names), self.n_rows), np.float32)
         for row, name in zip(floats, names):
             assert self.matrix is not None
-            self.borders.padded[self.positions[name]].take(self.matrix[:, self.positions[name]], out=row)
+            at = self.positions[name]
+            np.append(self.borders.values[at], np.float32(np.inf)).take(self.matrix[:, at], out=row, mode="clip")
         return floats.T, np.arange(len(names))
 
     def bin(self, names: Sequence[str], borders: Borders, out: Array, at: int = 0) -> None:
         positions = [self.positions[name] for name in names]
-        if self.matrix is None or not np.array_equal(self.borders.padded[positions], borders.padded):
+        if self.matrix is None or not all(map(_same, self.borders.take(positions).values, borders.values)):
             return super().bin(names, borders, out, at)
         write = device_of(out).memory.write
         for row, (position, values) in enumerate(zip(positions, borders.values)):
@@ -85,6 +86,10 @@ class StoredPiece(Piece):
             borders=header.borders,
             texts={name: header.levels[row] for name, (array, row) in places.items() if array == "categories"},
         )
+
+
+def _same(borders: Array, others: Array) -> bool:
+    return borders is others or borders.tobytes() == others.tobytes()
 
 
 def _label(values: Array, header: Header) -> Column:

@@ -8,7 +8,7 @@ from bisect import bisect_right
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import pyarrow as pa
 from dask.delayed import Delayed
@@ -45,7 +45,8 @@ class Wanted:
 
     @property
     def batch_rows(self) -> int:
-        return min(max(BATCH_BYTES // 4 // max(len(self.names), 1), 256), 1 << 16)
+        fitting = BATCH_BYTES // 4 // max(len(self.names), 1)
+        return min(max(fitting, min(2 * fitting, 256), 1), 1 << 16)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +55,7 @@ class Piece(ABC):
 
     start: int
     stop: int | None
+    slow_to_enter: ClassVar[bool] = False  # whether the rows before `start` have to be decoded too
 
     @abstractmethod
     def batches(self, wanted: Wanted) -> Iterator[Batch]: ...

@@ -1,63 +1,123 @@
-"""Making sure that a Zarr store is there, since Zarr reads each chunk of one that is not as the fill value."""
+"""Making sure that a Zarr store is the one that a job opened. Zarr reads a chunk that is gone as the fill value."""
 
 from __future__ import annotations
 
+import itertools
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, NamedTuple
 
-from zarrboost.errors import InputError
-from zarrboost.store.location import Location, unseen
+from zarrboost.errors import InputError, raise_if_storage
+from zarrboost.store.location import Location
+from zarrboost.store.remote import Remote, asking
+from zarrboost.store.stamps import Stamp
 
-if TYPE_CHECKING:
-    from zarr.storage import StorePath
+_REQUESTS_AT_ONCE = 16
 
 
-def store_marks(collections: Iterable[object]) -> list[StorePath]:
-    """A file that the caller sees in each store behind these Zarr arrays, Dask arrays, or xarray's lazy ones."""
+class Watch(NamedTuple):
+    """Some files of an array, as they were."""
+
+    array: Location
+    keys: tuple[str, ...]
+    stamp: Stamp | None
+
+
+def location_of(node: Any) -> Location | None:
+    """Of an array or group, unless its store has no paths."""
+    from zarr.storage import FsspecStore, LocalStore
+
+    if isinstance(node.store, LocalStore):
+        return Location.of(node.store.root / node.path)
+    if not isinstance(node.store, FsspecStore):
+        return None
+    fs = getattr(node.store.fs, "sync_fs", node.store.fs)
+    fs.invalidate_cache()
+    if getattr(fs, "asynchronous", False):
+        fs = type(fs)(*fs.storage_args, **fs.storage_options | {"asynchronous": False})
+    return Location.on(fs, f"{node.store.path}/{node.path}".rstrip("/"))
+
+
+class Watcher:
+    """Makes the watches on an array's chunks, from one look at them all."""
+
+    def __init__(self, array: Any) -> None:
+        self._array, self._place, self._listed = array, location_of(array), None
+        if self._place and "http" in self._place.fs.protocol:  # which cannot be listed
+            self._place = None
+        if self._place and isinstance(self._place.fs, Remote):
+            self._listed = self._place.fs.find(self._place.path, detail=True)
+
+    def of(self, region: Sequence[slice]) -> list[Watch]:
+        """`region` may leave out the last axes."""
+        if self._place is None:
+            return []
+        runs = [*region, *(slice(0, size) for size in self._array.shape[len(region) :])]
+        steps = [max(step, 1) for step in self._array.shards or self._array.chunks]
+        numbers = itertools.product(*(range(run.start // step, -(-run.stop // step)) for run, step in zip(runs, steps)))
+        keys = tuple(map(self._array.metadata.encode_chunk_key, numbers))
+        if self._listed is None:
+            return [Watch(self._place, keys, Stamp.of_all([(self._place / key).stamp() for key in keys]))]
+        infos = (self._listed.get((self._place / key).path) for key in keys)
+        return [Watch(self._place, keys, Stamp.of_all([Stamp.of_info(info) if info else None for info in infos]))]
+
+
+def metadata_watches(collections: Iterable[object]) -> list[Watch]:
+    """For the Zarr arrays behind Dask's or xarray's, of which we cannot tell what chunks a task reads."""
     if (zarr := sys.modules.get("zarr")) is None:
         return []
-    marks = {}
+    watches = {}
     for source in (source for collection in collections for source in _sources(collection)):
         while type(source).__module__.startswith("xarray."):  # which wraps an array several times
             source = getattr(source, "array", getattr(source, "_array", None))
-        if isinstance(source, zarr.Array) and not isinstance(source.store, zarr.storage.MemoryStore):
-            marks[id(source.store)] = source.store_path / (
-                "zarr.json" if source.metadata.zarr_format == 3 else ".zarray"
-            )
-    return [mark for mark in marks.values() if _exists(mark)]
+        if isinstance(source, zarr.Array) and id(source.store) not in watches and (place := location_of(source)):
+            key = "zarr.json" if source.metadata.zarr_format == 3 else ".zarray"
+            watches[id(source.store)] = Watch(place, (key,), Stamp.of_all([(place / key).stamp()]))
+    return list(watches.values())
 
 
-def _sources(collection: object) -> Iterator[object]:
+def _sources(collection: Any) -> Iterator[object]:
     if not hasattr(collection, "numblocks"):
         yield collection
         return
-    for name, layer in collection.dask.layers.items():  # type: ignore[attr-defined]
+    for name, layer in collection.dask.layers.items():
         if name.startswith("original-"):
             yield from (getattr(node, "value", node) for node in layer.values())
 
 
-def _exists(mark: StorePath) -> bool:
-    from zarr.core.sync import sync
-    from zarr.storage import LocalStore
-
-    return (mark.store.root / mark.path).exists() if isinstance(mark.store, LocalStore) else sync(mark.exists())
-
-
-def require_stores(marks: Sequence[StorePath]) -> None:
-    for mark in marks:
-        if not _exists(mark):
-            raise unseen(str(mark).rpartition("/")[0])
+def require_unchanged(watches: Sequence[Watch]) -> None:
+    files = [watch.array / key for watch in watches for key in watch.keys]
+    if len(files) > 1 and isinstance(files[0].fs, Remote):
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+            stamps = iter(list(threads.map(Location.stamp, files)))
+    else:
+        stamps = map(Location.stamp, files)
+    for watch in watches:
+        watch.array.require_stamp(watch.stamp, Stamp.of_all(list(itertools.islice(stamps, len(watch.keys)))))
 
 
 @contextmanager
-def reading_chunks(origin: Location | None, marks: Sequence[StorePath]) -> Iterator[None]:
-    """Name the Zarr store in what goes wrong while its chunks are read."""
-    require_stores(marks)
+def reading_chunks(origin: Location | None, watches: Sequence[Watch]) -> Iterator[None]:
+    """Name the Zarr store in what goes wrong while its chunks are read, and see afterwards that they are the same."""
     try:
-        yield
+        with zarr_requests(origin):
+            try:
+                yield
+            except (RuntimeError, ValueError) as error:
+                if isinstance(error, InputError):
+                    raise
+                raise_if_storage(error)
+                raise InputError(
+                    f"Cannot read the chunks of {origin or 'the table'} ({error}). Write it again."
+                ) from error
     except InputError:
+        require_unchanged(watches)
         raise
-    except (RuntimeError, ValueError) as error:
-        raise InputError(f"Cannot read the chunks of {origin or 'the table'} ({error}). Write it again.") from error
+    require_unchanged(watches)
+
+
+def zarr_requests(origin: Location | None) -> AbstractContextManager[None]:
+    """Zarr asks a remote store by itself."""
+    return asking(str(origin)) if origin and isinstance(origin.fs, Remote) else nullcontext()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import zarr
-from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath
+from zarr.storage import MemoryStore
 
 from zarrboost import doubts
 from zarrboost.errors import InputError, shorten
@@ -19,9 +19,9 @@ from zarrboost.readers.memory import position_names, require_matrix
 from zarrboost.readers.request import Request
 from zarrboost.readers.table import Piece, Table, Wanted, piece_rows, ranges
 from zarrboost.readers.types.arrow import arrow_type
-from zarrboost.readers.types.columns import to_column
+from zarrboost.readers.types.columns import text_bytes, to_column
 from zarrboost.readers.zarr_chunks import read_rows
-from zarrboost.readers.zarr_guards import reading_chunks, store_marks
+from zarrboost.readers.zarr_guards import Watch, Watcher, location_of, reading_chunks, zarr_requests
 from zarrboost.store.location import Location
 
 
@@ -31,12 +31,13 @@ class ZarrPiece(Piece):
     positions: dict[str, int]
     columns: dict[str, Any]
     origin: Location | None
-    marks: list[StorePath]
+    watches: dict[str | None, list[Watch]]  # by column, and for the matrix under None
 
     def batches(self, wanted: Wanted) -> Iterator[Batch]:
         assert self.stop is not None
         rows = slice(self.start, self.stop)
-        with reading_chunks(self.origin, self.marks):
+        read = {name if name in self.columns else None for name in wanted.names}
+        with reading_chunks(self.origin, [watch for name in read for watch in self.watches[name]]):
             columns = {
                 name: to_column(read_rows(self.columns[name], rows)) for name in wanted.names if name in self.columns
             }
@@ -45,14 +46,15 @@ class ZarrPiece(Piece):
 
 
 def open_zarr(location: Location) -> Any:
-    try:
-        return zarr.open(location.zarr_store(read_only=True), mode="r")
-    except (ValueError, KeyError, TypeError, FileNotFoundError) as error:
-        raise InputError(f"{location} is not a readable Zarr array or group ({error}).") from error
+    with zarr_requests(location):
+        try:
+            return zarr.open(location.zarr_store(read_only=True), mode="r")
+        except (ValueError, KeyError, TypeError, FileNotFoundError) as error:
+            raise InputError(f"{location} is not a readable Zarr array or group ({error}).") from error
 
 
 def zarr_table(node: Any, request: Request) -> Table:
-    origin = _location(node)
+    origin = location_of(node)
     if isinstance(node, zarr.Array):
         require_matrix(node.shape, request.single_column)
         table = _table(node, {}, origin) if node.ndim == 2 else _table(None, {"0": node}, origin)
@@ -64,7 +66,8 @@ def zarr_table(node: Any, request: Request) -> Table:
 
 
 def _group_table(group: Any, request: Request, origin: Location | None) -> Table:
-    members = dict(sorted(group.members(), key=lambda item: natural_key(item[0])))
+    with zarr_requests(origin):
+        members = dict(sorted(group.members(), key=lambda item: natural_key(item[0])))
     arrays = {name: member for name, member in members.items() if isinstance(member, zarr.Array)}
     if arrays and (inner := [name for name in members if name not in arrays]):
         doubts.warn(f"The groups {shorten(inner)} within {origin or 'the table'} are passed over. Pass each by itself.")
@@ -80,7 +83,7 @@ def _group_table(group: Any, request: Request, origin: Location | None) -> Table
             f"named dimensions, but {origin or 'this one'} has "
             f"{shorten(f'{name} {array.shape}' for name, array in arrays.items()) or 'no arrays'}."
         )
-    table = grid_table(group_dataset(group, arrays), request, origin)
+    table = grid_table(group_dataset(group, arrays), request, origin, arrays)
     return replace(table, grid=None if is_plain else table.grid)
 
 
@@ -91,20 +94,30 @@ def _table(matrix: Any, columns: dict[str, Any], origin: Location | None) -> Tab
     arrays = [*columns.values()] if matrix is None else [matrix, *columns.values()]
 
     # Pieces are whole rows of chunks where that is affordable, since a chunk is decoded whole for any part of it.
-    row_bytes = sum(max(array.dtype.itemsize, 1) * (array.shape[1] if array.ndim == 2 else 1) for array in arrays)
+    sizes = list(map(_value_bytes, arrays))
+    row_bytes = sum(size * (array.shape[1] if array.ndim == 2 else 1) for array, size in zip(arrays, sizes))
     chunk_rows, wanted = max(arrays[0].chunks[0], 1), piece_rows(row_bytes)
     chunk_bytes = max(
-        array.dtype.itemsize * min(array.chunks[0], array.shape[0]) * (array.chunks[1:] or [1])[0] for array in arrays
+        size * min(array.chunks[0], array.shape[0]) * (array.chunks[1:] or [1])[0] for array, size in zip(arrays, sizes)
     )
     affordable = max(2 * wanted, chunk_bytes // row_bytes)
     step = max(wanted // chunk_rows, 1) * chunk_rows if chunk_rows <= affordable else affordable
     at_once = 1 if matrix is None else min(-(-step // chunk_rows) * matrix.cdata_shape[1], 10)
 
-    positions, marks = {name: position for position, name in enumerate(names)}, store_marks(arrays)
+    positions = {name: position for position, name in enumerate(names)}
+    watchers = {name: Watcher(array) for name, array in (columns | ({} if matrix is None else {None: matrix})).items()}
     return Table(
         types,
         [
-            ZarrPiece(start, stop, matrix, positions, columns, origin, marks)
+            ZarrPiece(
+                start,
+                stop,
+                matrix,
+                positions,
+                columns,
+                origin,
+                {name: watcher.of([slice(start, stop)]) for name, watcher in watchers.items()},
+            )
             for start, stop in ranges(arrays[0].shape[0], step)
         ],
         named=matrix is None,
@@ -113,9 +126,9 @@ def _table(matrix: Any, columns: dict[str, Any], origin: Location | None) -> Tab
     )
 
 
-def _location(node: Any) -> Location | None:
-    if isinstance(node.store, LocalStore):
-        return Location.of(node.store.root / node.path)
-    if isinstance(node.store, FsspecStore):
-        return Location(getattr(node.store.fs, "sync_fs", node.store.fs), f"{node.store.path}/{node.path}".rstrip("/"))
-    return None
+def _value_bytes(array: Any) -> int:
+    """Text of any length is sized by its first values, of which NumPy, Python and Arrow each get a copy."""
+    if array.dtype.kind not in "OT" or not array.size:
+        return max(array.dtype.itemsize, 1)
+    with reading_chunks(location_of(array), ()):
+        return array.dtype.itemsize + 3 * text_bytes(read_rows(array, slice(0, 1000)).ravel())

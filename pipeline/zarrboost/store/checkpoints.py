@@ -10,6 +10,7 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.documents import Document
+from zarrboost.errors import raise_if_storage
 from zarrboost.store.location import Location
 from zarrboost.store.outputs import Output
 
@@ -34,8 +35,7 @@ def read_checkpoint(location: Location) -> tuple[Document, dict[str, Array]]:
             arrays = dict(saved)
         document = json.loads(arrays.pop("document").tobytes())
     except (zipfile.BadZipFile, KeyError, EOFError, ValueError, NotImplementedError, RuntimeError, OSError) as error:
-        if isinstance(error, ConnectionError | PermissionError | TimeoutError):
-            raise
+        raise_if_storage(error)
         raise ValueError(f"it is damaged ({error})") from error
     if document["version"] > VERSION:
         raise ValueError("a later zarrboost wrote it")

@@ -19,7 +19,7 @@ from zarrboost.model.limits import MAX_BORDERS
 from zarrboost.model.schema import Schema
 
 ATTRIBUTE = "zarrboost_pool"
-VERSION = 2  # which adds `label_texts` for whole numbers. A pool without those is written as version 1.
+VERSION = 2  # which adds generations, and `label_texts` for whole numbers. A pool without them is version 1.
 CHECKSUMS = "checksums"
 CHECKSUMS_PER_CHUNK = 2**20
 FEATURES = ("bins", "categories")

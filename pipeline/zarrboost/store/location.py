@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import math
 import os
 import posixpath
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import IO, TYPE_CHECKING, Any
 
 import fsspec
+from fsspec.utils import glob_translate
 
+from zarrboost.documents import Document
 from zarrboost.errors import InputError, SourceNotFoundError
+from zarrboost.store.remote import Remote, without_secrets
+from zarrboost.store.stamps import Stamp
 
 if TYPE_CHECKING:
     from zarr.abc.store import Store
 
 
 StorageOptions = dict[str, Any] | None  # for fsspec
+_READ_AHEAD = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -33,11 +40,17 @@ class Location:
         try:
             fs, path = fsspec.core.url_to_fs(os.fspath(url), **(storage_options or {}))
         except (ImportError, ValueError) as error:
-            raise InputError(f"Cannot open {_without_secrets(os.fspath(url))}: {error}") from error
-        return cls(fs, path)
+            raise InputError(f"Cannot open {without_secrets(os.fspath(url))}: {error}") from error
+        return cls.on(fs, path)
+
+    @classmethod
+    def on(cls, fs: Any, path: str) -> Location:
+        """A job starts here, so what fsspec remembers of earlier listings is dropped."""
+        fs.invalidate_cache()
+        return cls(fs if {"file", "memory"} & _protocols(fs) else Remote(fs), path)
 
     def __str__(self) -> str:
-        return self.path if self.is_local else _without_secrets(self.fs.unstrip_protocol(self.path))
+        return self.path if self.is_local else without_secrets(self.fs.unstrip_protocol(self.path))
 
     def __truediv__(self, name: str) -> Location:
         return self.at(posixpath.join(self.path, name))
@@ -51,54 +64,124 @@ class Location:
 
     @property
     def parent(self) -> Location:
-        return self.at(posixpath.dirname(self.path))
+        folder = posixpath.dirname(self.path)
+        return self.at(
+            f"{folder}/" if self.is_local and re.fullmatch("[A-Za-z]:", folder) else folder or self.path * self.is_local
+        )
+
+    def resolved(self) -> Location:
+        """Through any links. fsspec's paths have forward slashes on Windows too."""
+        return self.at(os.path.realpath(self.path).replace(os.path.sep, "/")) if self.is_local else self
 
     @property
     def is_local(self) -> bool:
-        return "file" in self.fs.protocol
+        return "file" in _protocols(self.fs)
 
     @property
     def in_this_process(self) -> bool:
-        return "memory" in self.fs.protocol
+        return "memory" in _protocols(self.fs)
+
+    def info(self) -> Document | None:
+        """None if nothing is there. fsspec's own `exists` says the same of a service that fails."""
+        try:
+            return self.fs.info(self.path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
 
     def exists(self) -> bool:
-        return os.path.lexists(self.path) if self.is_local else self.fs.exists(self.path)
+        return os.path.lexists(self.path) if self.is_local else self.info() is not None
 
     def is_folder(self) -> bool:
         return self.fs.isdir(self.path)
 
+    def is_file(self) -> bool:
+        return os.path.isfile(self.path) if self.is_local else (self.info() or {}).get("type") == "file"
+
+    def children(self) -> list[Location]:
+        """As they are now."""
+        self.fs.invalidate_cache(self.path)
+        try:
+            paths = [path.rstrip("/") for path in self.fs.ls(self.path, detail=False)]
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        return [self.at(path) for path in sorted(paths) if path != self.path]
+
+    def matches(self) -> list[Location]:
+        """Of a glob. fsspec's own passes over a folder that it fails to list."""
+        if self.is_local or "http" in _protocols(self.fs):
+            return list(map(self.at, self.fs.glob(self.path)))
+        root, found = re.split(r"[*?\[]", self.path)[0].rpartition("/")[0], []
+        folders, depth = [root], math.inf if "**" in self.path else self.path[len(root) :].count("/")
+        while folders and (depth := depth - 1) >= 0:
+            with suppress(FileNotFoundError):
+                listed, folders = folders, []
+                entries = [
+                    entry
+                    for path in listed
+                    for entry in self.fs.ls(path, detail=True)
+                    if entry["name"].rstrip("/") != path
+                ]
+                found += [entry["name"].rstrip("/") for entry in entries]
+                folders = [entry["name"].rstrip("/") for entry in entries if entry["type"] == "directory"]
+        return list(map(self.at, filter(re.compile(glob_translate(self.path)).match, found)))
+
+    def stamp(self, fresh: bool = True) -> Stamp | None:
+        """None if nothing is there. Unless it must be `fresh`, it may come from this job's listing."""
+        if self.is_local:
+            try:
+                return Stamp.of_status(os.stat(self.path))
+            except (FileNotFoundError, NotADirectoryError):
+                return None
+        if fresh:
+            self.fs.invalidate_cache(self.path)
+        return Stamp.of_info(info) if (info := self.info()) else None
+
+    def require_stamp(self, earlier: Stamp | None, now: Stamp | None) -> None:
+        if earlier and not now:
+            raise self.unseen()
+        if now and not (earlier and earlier.still_holds(now)):
+            raise InputError(f"{self} has changed since the job opened it. Run it again, when nothing writes there.")
+
     def open(self, mode: str = "rb") -> IO[bytes]:
-        return self.fs.open(self.path, mode)
+        """s3fs would read 50 MB ahead."""
+        ahead = {"block_size": _READ_AHEAD} if mode == "rb" and isinstance(self.fs, Remote) else {}
+        return self.fs.open(self.path, mode, **ahead)
 
     def head(self, size: int) -> bytes:
+        if isinstance(self.fs, Remote) and "s3" in _protocols(self.fs):
+            return self.fs.cat_file(self.path, start=0, end=size) if self.fs.size(self.path) else b""
         with self.open() as file:
             return file.read(size)
 
+    def remove(self) -> None:
+        """With all that is in it."""
+        self.fs.invalidate_cache()
+        with suppress(FileNotFoundError):
+            self.fs.rm(self.path, recursive=True)
+
     def unseen(self) -> SourceNotFoundError:
-        return unseen(str(self))
+        """The error for a task that does not find what the caller found."""
+        return SourceNotFoundError(
+            f"{self} is gone, or the workers cannot see it. On a cluster, use storage that all workers share."
+        )
 
     def contains(self, other: Location) -> bool:
         """Whether `other` is this place or lies within it, through any links."""
-        if self.is_local and other.is_local:
-            outer, inner = os.path.realpath(self.path), os.path.realpath(other.path)
-            return inner == outer or inner.startswith(outer.rstrip(os.sep) + os.sep)
-        return self.fs.protocol == other.fs.protocol and (other.path + "/").startswith(self.path + "/")
+        outer, inner = (
+            os.path.normcase(place.resolved().path + "/") if place.is_local else place.path + "/"
+            for place in (self, other)
+        )
+        return self.fs.protocol == other.fs.protocol and inner.startswith(outer if self.path != "/" else outer[:1])
 
     def zarr_store(self, read_only: bool) -> Store:
         from zarr.storage import FsspecStore, LocalStore
 
         if self.is_local:
             return LocalStore(self.path, read_only=read_only)
-        return FsspecStore.from_mapper(self.fs.get_mapper(self.path), read_only=read_only)
+        store = FsspecStore.from_mapper(self.fs.get_mapper(self.path), read_only=read_only)
+        store.fs.invalidate_cache()  # a twin of ours, with listings of its own
+        return store
 
 
-def unseen(place: str) -> SourceNotFoundError:
-    """The error for a task that does not find what the caller found."""
-    return SourceNotFoundError(
-        f"{_without_secrets(place)} is gone, or the workers cannot see it. On a cluster, use storage that all workers "
-        "share."
-    )
-
-
-def _without_secrets(url: str) -> str:
-    return re.sub(r"(?<=://)[^/@]*@", "", url).partition("?")[0]
+def _protocols(fs: Any) -> set[str]:
+    return {fs.protocol} if isinstance(fs.protocol, str) else set(fs.protocol)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from zarrboost.display import one_line
-from zarrboost.errors import InputError, ParameterError, SourceNotFoundError
+from zarrboost.errors import InputError, ParameterError, SourceNotFoundError, raise_if_storage
 from zarrboost.model.ensemble import Model
 from zarrboost.model.formats import zbm
 from zarrboost.model.formats.catboost import cbm, reading, writing
@@ -19,7 +19,7 @@ _JSON_START = re.compile(rb'\s*\{\s*"(ctr_data|features_info|model_info|obliviou
 
 
 def is_model(location: Location) -> bool:
-    if not location.fs.isfile(location.path):
+    if not location.is_file():
         return False
     head = location.head(_HEAD)
     return zbm.is_zbm(head) or head.startswith(cbm.MAGIC) or bool(_JSON_START.match(head))
@@ -57,9 +57,10 @@ def read_model(location: Location) -> Model:
             if zbm.is_zbm(head):
                 return zbm.read(file)
             return (cbm.from_cbm if head.startswith(cbm.MAGIC) else reading.from_json)(file.read())
-        except (InputError, MemoryError, ConnectionError, TimeoutError):
+        except InputError:
             raise
         except Exception as error:
+            raise_if_storage(error)
             raise InputError(
                 f"The model {location} is damaged or incomplete, or is not a model ({one_line(repr(error), 200)}). "
                 "Copy or save it again."

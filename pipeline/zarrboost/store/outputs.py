@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import errno
-import glob
 import os
-import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 
 from zarrboost import doubts
-from zarrboost.errors import InputError, OutputExistsError
+from zarrboost.errors import InputError, OutputExistsError, StorageError
+from zarrboost.store import generations, replacing
 from zarrboost.store.location import Location
+from zarrboost.store.remote import asking
+from zarrboost.store.staging import Overtaken, Staging, beside, left_beside
 
+POOL = "pool"  # the kind that must stay whole while it is replaced
 _KNOWN_SUFFIXES = (
     "onnx ort pmml xml coreml mlmodel mlpackage ubj ubjson xgb lgb lgbm txt pkl pickle joblib dill skops h5 hdf5 keras "
     "pb tflite pt pth safetensors npy npz rds c cpp h hpp java js py r sql so json yaml yml gz bz2 xz zst tar "
@@ -38,6 +41,7 @@ class Output:
                 raise InputError(f"The output {target} lies on the input {source}. Choose another output path.")
         if target.is_local:
             _check_writable(target)
+        target.fs.invalidate_cache()
         if not target.exists() or _is_empty(target):
             return
         if not self.is_kind(target):
@@ -52,34 +56,79 @@ class Output:
 
     @contextmanager
     def staged(self, job: str | None = None) -> Iterator[Location]:
-        """A hidden place beside the output. What the block writes there takes the output's place if it succeeds.
+        """A hidden place. What the block writes there takes the output's place if it succeeds.
 
-        With a `job`, the place is named after it and outlives an interruption, so that the same job can go on there.
+        With a `job`, the place outlives an interruption, so that the same job can go on there.
         """
         self.check()
-        target = self.location
+        target = self.location.resolved()
         if target.is_local:
-            target = target.at(os.path.realpath(target.path))
             os.makedirs(target.parent.path, exist_ok=True)
-        staging = _beside(target, "partial", job)
+        if inside := self.kind == POOL and not target.is_local:
+            left = [child for child in target.children() if generations.is_generation(child.name)]
+            left = [child for child in left if not generations.is_current(target, Staging(child))]
+            staging = Staging.begin(partial(generations.within, target), job, left)
+        else:
+            staging = Staging.begin(partial(beside, target), job, left_beside(target) if job else [])
         try:
-            yield staging
-            self.check()
-            _replace(target, staging)
+            yield staging.place
+            if inside:
+                generations.switch(target, staging, self.check)
+            else:
+                self._put_in_place(staging, target)
         except BaseException as error:
-            full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-            if job is None or full or isinstance(error, InputError):
-                _remove(staging)
-            if full:
-                raise OSError(
-                    errno.ENOSPC, f"There is no space left to write {target}. Free some, or write elsewhere."
-                ) from error
+            _fail(error, staging, target, keep=job is not None)
             raise
-        _remove_leftovers(target)
+        finally:
+            staging.release()
+        _clear_beside(target)
 
     def remove(self) -> None:
-        _remove(self.location)
-        _remove_leftovers(self.location)
+        with suppress(OSError):
+            self.location.remove()
+        _clear_beside(self.location)
+
+    def _put_in_place(self, staging: Staging, target: Location) -> None:
+        self.check()
+        if not staging.is_owned():
+            raise Overtaken.at(target)
+        is_folder = staging.place.is_folder()
+        if target.is_local and target.exists() and target.is_folder() != is_folder:  # and so it is empty
+            (os.remove if is_folder else os.rmdir)(target.path)
+        if not is_folder:
+            replacing.replace_file(staging, target)
+        elif not target.is_local:
+            replacing.copy_folder(staging, target)
+        elif replacing.swap_folder(staging, target):
+            return
+        elif self.kind == POOL:
+            inner = Staging(generations.within(target, staging.folder.name.split(".")[-2]))
+            os.rename(staging.folder.path, inner.folder.path)
+            generations.switch(target, inner, self.check)
+        else:
+            replacing.move_folder(staging, target)
+
+
+def _fail(error: BaseException, staging: Staging, target: Location, keep: bool) -> None:
+    """Remove what was staged unless it is to be kept and can serve again, and name the causes that would mislead."""
+    full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    overtaken = False
+    with suppress(OSError):
+        overtaken = isinstance(error, Exception) and staging.folder.parent.exists() and not staging.is_owned()
+        if not keep or full or overtaken or isinstance(error, InputError):
+            staging.revoke()
+            staging.release()
+            if not (generations.is_generation(staging.folder.name) and generations.is_current(target, staging)):
+                staging.folder.remove()
+    if full:
+        raise OSError(
+            errno.ENOSPC, f"There is no space left to write {target}. Free some, or write elsewhere."
+        ) from error
+    if type(error).__module__.startswith(("botocore", "aiohttp")):  # which Zarr lets through
+        with asking(str(target)):
+            raise error
+    if overtaken and not isinstance(error, Overtaken | OutputExistsError | StorageError):
+        raise Overtaken.at(target) from error
 
 
 def warn_of_name(location: Location, content: str, advice: str, *own_suffixes: str) -> None:
@@ -89,61 +138,24 @@ def warn_of_name(location: Location, content: str, advice: str, *own_suffixes: s
         doubts.warn(f"{location.name} is written as {content}, not in the .{suffix} format. {advice}")
 
 
-def _remove_leftovers(target: Location) -> None:
-    """What killed runs had begun for this output."""
-    for path in target.fs.glob(glob.escape(f"{target.parent.path}/.{target.name[:100]}.") + "?" * 12 + ".partial"):
-        _remove(target.at(path))
+def _clear_beside(target: Location) -> None:
+    """What this job, and dead ones, had staged for the output. What resists is left to the next."""
+    with suppress(OSError):
+        for folder in left_beside(target):
+            Staging(folder).clear()
 
 
 def _check_writable(target: Location) -> None:
     folder = target.parent
-    while not folder.exists():
+    while not folder.exists() and folder != folder.parent:  # a drive that is missing is its own parent
         folder = folder.parent
     if not folder.is_folder() or not os.access(folder.path, os.W_OK):
         raise InputError(f"Cannot write {target}, as {folder} is not a writable folder. Choose another output path.")
 
 
 def _is_empty(location: Location) -> bool:
-    """Temporary files and folders are often made before they are filled, and nothing is lost with them."""
-    if location.is_folder():
-        return not location.fs.ls(location.path)
-    return location.fs.isfile(location.path) and location.fs.size(location.path) == 0
-
-
-def _beside(target: Location, suffix: str, job: str | None = None) -> Location:
-    return target.parent / f".{target.name[:100]}.{(job or uuid.uuid4().hex)[:12]}.{suffix}"
-
-
-def _move(source: Location, target: Location) -> None:
-    if source.is_local:
-        if not source.is_folder():  # or a crash of the machine could leave the new name on an empty file
-            with open(source.path, "rb+") as file:
-                os.fsync(file.fileno())
-        os.replace(source.path, target.path)
-        return
-    source.fs.invalidate_cache()
-    paths = source.fs.find(source.path)
-    last = [path for path in paths if path in (source.path, f"{source.path}/zarr.json")]  # which make it an output
-    for batch in filter(None, [sorted(set(paths) - set(last)), last]):
-        source.fs.copy(batch, [target.path + path.removeprefix(source.path) for path in batch])
-    _remove(source)
-
-
-def _replace(target: Location, staging: Location) -> None:
-    if not target.exists() or not (target.is_folder() or staging.is_folder()):
-        _move(staging, target)
-        return
-    old = _beside(target, "old")  # a folder cannot be replaced in one step
-    _move(target, old)
-    try:
-        _move(staging, target)
-    except BaseException:
-        _move(old, target)
-        raise
-    _remove(old)
-
-
-def _remove(location: Location) -> None:
-    with suppress(OSError):
-        location.fs.invalidate_cache()
-        location.fs.rm(location.path, recursive=True)
+    """Temporary files and folders are often made before they are filled, and a failed job leaves one unfinished."""
+    if not location.is_folder():
+        return location.is_file() and location.fs.size(location.path) == 0
+    names = [child.name for child in location.children()]
+    return all(map(generations.is_generation, names)) or (replacing.CLAIM in names and "zarr.json" not in names)

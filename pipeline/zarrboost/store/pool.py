@@ -15,9 +15,12 @@ import numpy as np
 from zarrboost.arrays import Array
 from zarrboost.display import Summary, one_line
 from zarrboost.documents import Document
-from zarrboost.errors import InputError, SourceNotFoundError, shorten
+from zarrboost.errors import InputError, SourceNotFoundError, raise_if_storage, shorten
 from zarrboost.store import layout
+from zarrboost.store.generations import POINTER, is_generation
 from zarrboost.store.location import Location, StorageOptions
+from zarrboost.store.staging import Staging
+from zarrboost.store.stamps import Stamp
 from zarrboost.store.stored_array import StoredArray
 
 if TYPE_CHECKING:
@@ -28,29 +31,39 @@ class StoredPool:
     """A quantized table on disk, as `quantize` and `open_pool` return it. It can stand wherever a table is taken."""
 
     def __init__(self, location: Location) -> None:
-        if not location.exists():
+        while True:
+            stamp = (location / "zarr.json").stamp()
+            try:
+                return self._open(location, stamp)
+            except InputError:
+                now = (location / "zarr.json").stamp()
+                if not (stamp and now) or stamp.still_holds(now):  # or else it was replaced meanwhile
+                    raise
+
+    def _open(self, location: Location, stamp: Stamp | None) -> None:
+        if not stamp and (not location.exists() or _is_unfinished(location)):
             raise SourceNotFoundError(f"There is no pool at {location}. Check the path, or make one with quantize.")
         with _reporting_damage(location):
-            saved = dict(_metadata(location))
+            rows, saved = location, dict(_metadata(location))
             if saved["version"] > layout.VERSION:
                 raise InputError(
                     f"The pool {location} has format version {saved['version']}, but this zarrboost reads up to "
                     f"version {layout.VERSION}. Upgrade zarrboost."
                 )
+            if is_generation(name := saved.get(POINTER)):
+                saved = dict(_metadata(rows := Staging(location / str(name)).place))
             self._fingerprint = saved.pop("fingerprint")
             self._header = header = layout.Header.from_json(saved)
             arrays = {
-                name: StoredArray.open(location / name, (width, header.n_rows), layout.DTYPES[name], header.chunk_rows)
+                name: StoredArray.open(rows / name, (width, header.n_rows), layout.DTYPES[name], header.chunk_rows)
                 for name, width in header.widths.items()
             }
             shape = len(arrays), header.n_chunks
-            checksums = StoredArray.open(
-                location / layout.CHECKSUMS, shape, "uint32", layout.CHECKSUMS_PER_CHUNK
-            ).whole()
+            checksums = StoredArray.open(rows / layout.CHECKSUMS, shape, "uint32", layout.CHECKSUMS_PER_CHUNK).whole()
             if layout.fingerprint(saved, checksums) != self._fingerprint:
                 raise ValueError("its metadata does not match its fingerprint")
         n_texts = None if header.label_texts is None else len(header.label_texts)
-        self._chunks = Chunks(location, arrays, dict(zip(arrays, checksums)), n_texts)
+        self._chunks = Chunks(location, stamp, arrays, dict(zip(arrays, checksums)), n_texts)
 
     def __len__(self) -> int:
         return self._header.n_rows
@@ -101,21 +114,24 @@ class Chunks:
     """A pool's arrays, small enough to send to every task."""
 
     location: Location
+    stamp: Stamp | None  # of its metadata
     arrays: dict[str, StoredArray]
     checksums: dict[str, Array]
     n_label_texts: int | None
 
     def read(self, number: int, names: Iterable[str]) -> dict[str, Array]:
         """One chunk of each named array."""
-        with _reporting_damage(self.location):
-            return {name: self._read(number, name) for name in names}
+        try:
+            with _reporting_damage(self.location):
+                return {name: self._read(number, name) for name in names}
+        except InputError:
+            self.location.require_stamp(self.stamp, (self.location / "zarr.json").stamp())
+            raise
 
     def _read(self, number: int, name: str) -> Array:
         try:
             chunk = self.arrays[name].chunk(number)
         except FileNotFoundError:
-            if not self.location.exists():
-                raise self.location.unseen() from None
             raise ValueError(f"chunk {number} of {name!r} is missing") from None
         if layout.checksum(chunk) != self.checksums[name][number]:
             raise ValueError(f"chunk {number} of {name!r} does not match its checksum")
@@ -152,8 +168,13 @@ def is_pool(location: Location) -> bool:
         return any((location / name).exists() for name in layout.FEATURES)
     try:
         return bool(_metadata(location))
-    except (OSError, ValueError, TypeError, AttributeError, RecursionError):
+    except (OSError, ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise_if_storage(error)
         return False
+
+
+def _is_unfinished(location: Location) -> bool:
+    return bool(children := location.children()) and all(is_generation(child.name) for child in children)
 
 
 def _metadata(location: Location) -> Document:
@@ -177,9 +198,10 @@ def _bins_block(chunks: Chunks, block_id: tuple[int, int]) -> Array:
 def _reporting_damage(location: Location) -> Iterator[None]:
     try:
         yield
-    except (InputError, MemoryError, ConnectionError, PermissionError, TimeoutError):
+    except InputError:
         raise
     except Exception as error:
+        raise_if_storage(error)
         raise InputError(
             f"The pool {location} is damaged or incomplete, or is no pool ({one_line(error, 200)}). "
             "Quantize its source again."

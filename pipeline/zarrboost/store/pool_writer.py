@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,8 +25,8 @@ class PoolWriter:
         self.location, self.header = location, header
         self._finished = location / _FINISHED
         location.fs.invalidate_cache()
-        if location.exists() and not self._finished.exists():  # an earlier run did not get as far as a chunk
-            location.fs.rm(location.path, recursive=True)
+        if location.is_local and not self._finished.exists():  # an earlier run may have left half a file
+            location.remove()
         self._group: Any = zarr.open_group(location.zarr_store(read_only=False), mode="a", zarr_format=3)
         self._arrays = {
             name: self._create(name, (width, header.n_rows), header.chunk_rows, layout.DTYPES[name])
@@ -60,9 +61,9 @@ class PoolWriter:
 
     def require_visible(self) -> None:
         """A worker with a disk of its own would otherwise write chunks that nobody can read."""
-        if not (self.location / "zarr.json").exists():
+        if not (self.location / "zarr.json").stamp():
             raise InputError(
-                f"The workers cannot see {self.location.parent}. Write the pool to storage that they share, or "
+                f"The workers cannot see {self.location.parent.parent}. Write the pool to storage that they share, or "
                 "pass the table straight to fit, which needs none."
             )
 
@@ -74,7 +75,9 @@ class PoolWriter:
         self._checksums[...] = by_array
         saved = self.header.to_json()
         self._group.attrs[layout.ATTRIBUTE] = {**saved, "fingerprint": layout.fingerprint(saved, by_array)}
-        self.location.fs.rm(self._finished.path, recursive=True)
+        self._finished.remove()
+        for stray in Path(self.location.path).rglob("*.partial") if self.location.is_local else ():
+            stray.unlink()  # what Zarr was writing when an earlier run was killed
 
     def _create(self, name: str, shape: tuple[int, int], chunk_rows: int, dtype: str) -> Any:
         if name in self._group:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 import pyarrow.parquet as pq
 
-from zarrboost.errors import InputError
+from zarrboost.errors import InputError, raise_if_storage
 from zarrboost.store.location import Location
 from zarrboost.store.outputs import Output
 
@@ -71,7 +71,8 @@ def _is_zarr_results(location: Location) -> bool:
     try:
         with (location / "zarr.json").open() as file:
             return _ZARR_MARK in json.load(file)["attributes"]
-    except (OSError, ValueError, KeyError):
+    except (OSError, ValueError, KeyError) as error:
+        raise_if_storage(error)
         return False
 
 

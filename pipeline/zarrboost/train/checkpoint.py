@@ -147,9 +147,9 @@ class Checkpointer:
         self._saved_at, self._saved_trees = time.monotonic(), count
 
     def _explain_others(self) -> None:
-        for path in self._folder.fs.glob(f"{self._folder.path}/*{checkpoints.SUFFIX}")[-3:]:
+        for path in [child for child in self._folder.children() if child.name.endswith(checkpoints.SUFFIX)][-3:]:
             try:
-                other = checkpoints.read_checkpoint(self._folder.at(path))[0]["job"]
+                other = checkpoints.read_checkpoint(path)[0]["job"]
             except ValueError:
                 continue
             ours, theirs = self._job["parameters"], other["parameters"]

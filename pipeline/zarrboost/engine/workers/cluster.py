@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from distributed import Client, Future, get_worker, worker_client
 
+from zarrboost.engine.budget import cgroup_limit
 from zarrboost.engine.graph import Graph, Result, task_name
 from zarrboost.engine.workers.dask_internals import start
 from zarrboost.errors import InputError
@@ -41,6 +42,7 @@ class Worker(NamedTuple):
 class Cores(NamedTuple):
     allowed: int  # to the worker's process
     on_host: int
+    cgroup_bytes: int | None = None  # a limit on its memory that Dask may have missed
 
 
 class Cluster:
@@ -193,8 +195,10 @@ class Cluster:
                     "version on the scheduler and on every worker."
                 )
         one_at_a_time = self._gpu is not None
+        limits = self.run(cgroup_limit, workers=list(answers)) if answers else {}
         return {
-            worker: Cores(1 if one_at_a_time else allowed, on_host) for worker, (_, allowed, on_host) in answers.items()
+            worker: Cores(1 if one_at_a_time else allowed, on_host, limits.get(worker))
+            for worker, (_, allowed, on_host) in answers.items()
         }
 
     def _require_gpus(self, workers: list[str]) -> None:
@@ -212,7 +216,8 @@ def with_cores(workers: dict[str, Worker], cores: dict[str, Cores]) -> dict[str,
     found = {}
     for address, worker in workers.items():
         share = -(-cores[address].on_host * worker.threads // on_host[worker.host])
-        found[address] = worker._replace(cores=min(worker.threads, cores[address].allowed, share))
+        limit = min(filter(None, [worker.memory_limit, cores[address].cgroup_bytes]), default=worker.memory_limit)
+        found[address] = worker._replace(cores=min(worker.threads, cores[address].allowed, share), memory_limit=limit)
     return found
 
 

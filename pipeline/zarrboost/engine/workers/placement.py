@@ -27,6 +27,7 @@ from zarrboost.engine.workers import leases
 from zarrboost.engine.workers.assigning import assign, worth_using
 from zarrboost.engine.workers.cluster import LOOK_EVERY, Cluster, Worker, WorkersChanged
 from zarrboost.engine.workers.copies import Copies
+from zarrboost.engine.workers.demand import Demand
 from zarrboost.engine.workers.routes import Router
 from zarrboost.engine.workers.saving import CopyMiss
 from zarrboost.engine.workers.spread import Share
@@ -34,6 +35,7 @@ from zarrboost.engine.workers.spread import Share
 logger = logging.getLogger(__name__)
 
 _ATTEMPTS = 12  # at one request, so that a task that kills every worker ends the fit
+_WORTH_OF_A_NEW_THREAD = 4  # in the shares of rows that repay a thread which is there already
 _INTERRUPTIONS = WorkersChanged, cache.CacheMiss, KilledWorker, CancelledError, ConnectionError
 
 
@@ -49,6 +51,7 @@ class ClusterCache(FitCache[AnyLeader]):
         self._cluster, self._client = cluster, cluster.client
         self._router = Router(cluster, self._cache.fit, settings.route, make_leader)
         self._copies = Copies(cluster, self._cache, [load.copy_bytes for load in loads], settings.copy_bytes)
+        self._demand = Demand(cluster.client, settings.threads // _WORTH_OF_A_NEW_THREAD)
         self._keeps_copies = False
         self._copies_suit = False  # whether each span has one, at its owner's partner
         self._held_back: set[int] = set()  # spans that stay where they are, since elsewhere they would replay all trees
@@ -65,6 +68,7 @@ class ClusterCache(FitCache[AnyLeader]):
         with suppress(OSError, RuntimeError):  # a cluster that is gone holds nothing
             self._cluster.run(leases.end_all, self._cache.fit, workers=list(self._leases))
         self._cluster.release_latest()
+        self._demand.release()
         for futures in self._leases, self._stays:
             while futures:
                 futures.popitem()[1].release()
@@ -126,6 +130,7 @@ class ClusterCache(FitCache[AnyLeader]):
     def _follow_workers(self) -> None:
         workers = {address: worker._replace(paused=False) for address, worker in self._cluster.workers().items()}
         self._looked = time.monotonic()
+        self._demand.follow(sum(worker.threads for worker in workers.values()))
         if self._settings.route == "auto":
             score_bytes = sum(load.copy_bytes for load in self._loads)
             workers = worth_using(workers, self._leases, self._settings.threads, score_bytes)

@@ -80,6 +80,9 @@ def add_contributions(
     for first in range(0, len(out), _TILE):
         count = min(_TILE, len(out) - first)
         leaf, sums = leaves[:count], np.zeros((out.shape[1], _TILE))
+        for row in range(count):
+            for column in range(out.shape[1]):
+                sums[column, row] = out[first + row, column]
         for tree in range(len(split_starts) - 1):
             n_targets = target_starts[tree + 1] - target_starts[tree]
             if not n_targets:
@@ -97,7 +100,7 @@ def add_contributions(
                     totals[row] += table[leaf[row]]
         for row in range(count):
             for column in range(out.shape[1]):
-                out[first + row, column] += sums[column, row]
+                out[first + row, column] = sums[column, row]
 
 
 class Paths(NamedTuple):

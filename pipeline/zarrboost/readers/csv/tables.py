@@ -27,6 +27,7 @@ class CsvPiece(Piece):
     dialect: Dialect
     first_byte: int
     last_byte: int | None
+    slow_to_enter = True
 
     def batches(self, wanted: Wanted) -> Iterator[Batch]:
         return window(self._all_batches(wanted), self.start, self.stop)
@@ -43,6 +44,7 @@ class CsvPiece(Piece):
             if self.last_byte is None and options.skip_totals is not False:
                 runs = without_totals(runs, options)
             for run in runs:
+                self.file.require_unchanged()
                 cells = split_columns(run, len(dialect.forms), positions, options)
                 columns, written = self.file.outer_columns(wanted, len(cells[0]), names)
                 for name, texts in zip(names, cells):
@@ -55,6 +57,7 @@ class CsvPiece(Piece):
                         with suppress(InputError):  # late text, which a category may have
                             columns[name] = form.read(texts, name, origin)
                 yield Batch(len(cells[0]), columns, origin=origin, written=written)
+            self.file.require_unchanged()
 
 
 def csv_tables(files: Sequence[File], options: CsvOptions) -> list[Table]:

@@ -25,7 +25,7 @@ from zarrboost.readers.request import Request
 from zarrboost.readers.table import PIECE_BYTES, Piece, Table, Wanted, piece_rows
 from zarrboost.readers.types.arrow import arrow_type
 from zarrboost.readers.types.columns import to_column
-from zarrboost.readers.zarr_guards import reading_chunks, store_marks
+from zarrboost.readers.zarr_guards import Watch, Watcher, metadata_watches, reading_chunks
 from zarrboost.store.location import Location
 
 _CHUNKS_AT_ONCE = 10  # that Zarr decodes
@@ -40,7 +40,7 @@ class GridPiece(Piece):
     blocks: Mapping[str, tuple[tuple[Any, ...], Any]]
     misfits: Mapping[str, tuple[Any, ...]]  # the dimensions of the variables that do not lie on the grid
     origin: Location | None
-    marks: Sequence[Any]  # of the Zarr stores that the variables come from
+    watches: Mapping[str, list[Watch]]  # by variable
 
     def lazy_inputs(self, wanted: Wanted) -> list[Delayed]:
         return [self.blocks[name][1] for name in wanted.names if name in self.blocks]
@@ -66,7 +66,7 @@ class GridPiece(Piece):
         first, last = self.start // step, -(-self.stop // step)
         sizes, rows = {**self.sizes, outer: last - first}, slice(self.start - first * step, self.stop - first * step)
         columns = {}
-        with reading_chunks(self.origin, self.marks):
+        with reading_chunks(self.origin, list({watch for name in wanted.names for watch in self.watches[name]})):
             for name in wanted.names:
                 whole = xarray().Variable(*self.blocks[name]) if name in self.blocks else self.variables[name]
                 part = whole.isel({outer: slice(first, last)}, missing_dims="ignore").load()
@@ -74,8 +74,10 @@ class GridPiece(Piece):
         yield Batch(self.stop - self.start, columns, origin=str(self.origin or ""))
 
 
-def grid_table(data: Any, request: Request, origin: Location | None = None) -> Table:
-    """`data` is a Dataset or DataArray. `origin` is the store that it reads."""
+def grid_table(
+    data: Any, request: Request, origin: Location | None = None, arrays: Mapping[str, Any] | None = None
+) -> Table:
+    """`data` is a Dataset or DataArray. `origin` is the store that it reads, if the Zarr `arrays` are its variables."""
     dataset = as_dataset(data)
     in_memory = all(variable._in_memory for variable in dataset.data_vars.variables.values())
     held_bytes = dataset.nbytes if in_memory else 0
@@ -91,7 +93,7 @@ def grid_table(data: Any, request: Request, origin: Location | None = None) -> T
     }
     on_grid = [variables[name] for name in dataset.data_vars if sizes.keys() >= set(variables[name].dims)]
     coords = xarray().Coordinates(coords, {name: index for name, index in dataset.xindexes.items() if name in coords})
-    table = _table(variables, Grid(sizes, coords, _block_shape(sizes, on_grid)), origin)
+    table = _table(variables, Grid(sizes, coords, _block_shape(sizes, on_grid)), origin, arrays or {})
     return replace(
         table,
         features=features,
@@ -108,7 +110,7 @@ def table_on_grid(values: Any, grid: Grid, role: str) -> Table:
         index, other = values.indexes.get(dim), grid.coords.indexes.get(dim)
         if size != grid.sizes.get(dim) or not (index is None or other is None or index.equals(other)):
             raise InputError(f"The {role} and the grid differ along {dim!r}. Align them, as with xarray.align.")
-    return _table({role: decoded(xarray().Dataset({role: values.variable}))[role].variable}, grid, None)
+    return _table({role: decoded(xarray().Dataset({role: values.variable}))[role].variable}, grid, None, {})
 
 
 def _dimensions(dataset: Any, features: list[str], request: Request) -> Sequence[Any]:
@@ -159,7 +161,7 @@ def _read_bytes(grid: Grid, variable: Any) -> int:
     return chunk_bytes * count if variable.chunks else 2 * chunk_bytes * min(count, _CHUNKS_AT_ONCE)
 
 
-def _table(variables: Mapping[str, Any], grid: Grid, origin: Location | None) -> Table:
+def _table(variables: Mapping[str, Any], grid: Grid, origin: Location | None, arrays: Mapping[str, Any]) -> Table:
     types = {
         name: arrow_type(variable.dtype if isinstance(variable.dtype, np.dtype) else np.dtype(object))
         for name, variable in variables.items()
@@ -179,7 +181,8 @@ def _table(variables: Mapping[str, Any], grid: Grid, origin: Location | None) ->
         for name, variable in fitting.items()
         if variable.chunks is not None
     }
-    pieces, marks = [], store_marks(variable._data for variable in fitting.values())
+    watchers = {name: Watcher(arrays[name]) for name in fitting if name in arrays}
+    pieces, of_stores = [], [] if arrays else metadata_watches(variable._data for variable in fitting.values())
     for block in grid.blocks(grid.block_shape):
         index = dict(zip(grid.sizes, block.number))
         parts = {
@@ -188,8 +191,12 @@ def _table(variables: Mapping[str, Any], grid: Grid, origin: Location | None) ->
             if name not in lazy
         }
         blocks = {name: (dims, tasks[tuple(index[dim] for dim in dims)]) for name, (dims, tasks) in lazy.items()}
+        watches = {
+            name: watchers[name].of([block.region[dim] for dim in variable.dims]) if name in watchers else of_stores
+            for name, variable in fitting.items()
+        }
         pieces.append(
-            GridPiece(0, block.n_rows, dict(zip(grid.sizes, block.shape)), parts, blocks, misfits, origin, marks)
+            GridPiece(0, block.n_rows, dict(zip(grid.sizes, block.shape)), parts, blocks, misfits, origin, watches)
         )
     # Dask holds the chunks of every variable at once, while a store's are read one variable after another.
     chunk_bytes = [_read_bytes(grid, variable) for variable in fitting.values()]

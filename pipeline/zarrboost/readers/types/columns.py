@@ -151,3 +151,9 @@ def _object_text(value: Any) -> str | None:
         return to_texts(pa.array([value], from_pandas=True).cast(pa.array([value]).type))[0].as_py()
     except (pa.ArrowException, OverflowError):
         return None if pd.isna(value) else str(value)
+
+
+def text_bytes(objects: Array) -> int:
+    """About the mean length of the texts among them."""
+    sample = objects[:: len(objects) // 100 + 1].tolist()
+    return sum(len(value) for value in sample if isinstance(value, str | bytes)) // max(len(sample), 1)

@@ -23,11 +23,11 @@ _FEW_ROWS = 32  # which Python hashes sooner than Arrow lists their levels
 
 def to_levels(column: Column, what: str, spelling: str = WORDS) -> tuple[pa.Array, Array]:
     """The texts of a column's levels, some perhaps unused or repeated, and each row's position among them."""
-    if (
-        isinstance(column, np.ndarray)
-        or not pa.types.is_dictionary(column.type)
-        or len(column.dictionary) > len(column)
-    ):
+    if isinstance(column, pa.DictionaryArray):
+        if len(column.dictionary) > len(column):  # only those in use are worth a text, and none is copied for each row
+            used = column.indices.dictionary_encode()
+            column = pa.DictionaryArray.from_arrays(used.indices, column.dictionary.take(used.dictionary))
+    else:
         column = to_arrow(column)
         if pa.types.is_nested(column.type) or isinstance(column.type, pa.BaseExtensionType):
             raise InputError(f"{what} has the type {column.type}, which cannot be a category. Leave it out.")

@@ -1,0 +1,49 @@
+"""Rows that are slow to enter midway, decoded once to local disk, from where any range of them is quick to read."""
+
+from __future__ import annotations
+
+import errno
+import itertools
+import uuid
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from zarrboost.engine.scratch import Scratch, from_frames, shared, to_frames
+from zarrboost.readers.batch import Batch
+from zarrboost.readers.table import Piece, Wanted, overlaps
+
+
+class Unpacked:
+    def __init__(self, batches: Iterable[Batch]) -> None:
+        self._scratch = Scratch()
+        stored = [(batch.n_rows, self._scratch.write(to_frames(batch))) for batch in batches]
+        self._stretches = [stretch for _, stretch in stored]
+        self._offsets = [0, *itertools.accumulate(n_rows for n_rows, _ in stored)]
+
+    @classmethod
+    def if_room(cls, batches: Iterable[Batch]) -> Unpacked | None:
+        try:
+            return cls(batches)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
+                raise
+            return None
+
+    def rows(self, start: int, stop: int) -> Iterator[Batch]:
+        for index, first, last in overlaps(self._offsets, start, stop):
+            yield from_frames(self._scratch.read(self._stretches[index])).select(slice(first, last))
+
+
+@dataclass(frozen=True, eq=False)
+class UnpackedPiece(Piece):
+    """For a piece that many tasks share. Each would decode all that comes before its own rows."""
+
+    whole: Piece
+    key: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def batches(self, wanted: Wanted) -> Iterator[Batch]:
+        assert self.stop is not None
+        unpacked = shared((self.key, *wanted.names), lambda: Unpacked.if_room(self.whole.batches(wanted)))
+        if unpacked is None:
+            return self.whole.cut(self.start, self.stop).batches(wanted)
+        return unpacked.rows(self.start, self.stop)

@@ -1,0 +1,70 @@
+"""Remote file systems and their files, with every failure of the service reported as one."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Self
+
+from zarrboost.errors import InputError, StorageError, StorageRefusedError
+
+_ABOUT_THE_PATH = FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError
+
+
+def without_secrets(text: str) -> str:
+    return re.sub(r"(?<=://)[^/@\s]*@|\?[^\s'\"]*", "", text)
+
+
+@contextmanager
+def asking(place: str) -> Iterator[None]:
+    try:
+        yield
+    except (StorageError, InputError, MemoryError, NotImplementedError):
+        raise
+    except Exception as error:
+        # Over HTTP, fsspec reports any failure as a missing file.
+        cause = error.__cause__
+        unanswered = getattr(cause, "status", 404) not in (404, 405, 410) or isinstance(cause, OSError)
+        if isinstance(error, _ABOUT_THE_PATH) and (not unanswered or isinstance(cause, _ABOUT_THE_PATH)):
+            raise
+        answer = without_secrets(str(cause or error) or repr(error))
+        refused = isinstance(error, PermissionError) or "Token" in answer or "credentials" in answer
+        raise (StorageRefusedError if refused else StorageError)(
+            f"The storage failed at {without_secrets(place)} ({answer}). "
+            + ("Renew or correct the credentials" if refused else "It may be down or throttling. Wait")
+            + ", and run the job again."
+        ) from error
+
+
+@dataclass(frozen=True)
+class Remote:
+    """Stands for a file system, or for a file at `place`."""
+
+    inner: Any
+    place: str = ""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):  # as unpickling asks before there is an `inner`
+            raise AttributeError(name)
+        if not callable(member := getattr(self.inner, name)):
+            return member
+
+        def guarded(*arguments: Any, **keywords: Any) -> Any:
+            path = arguments[0][0] if arguments and isinstance(arguments[0], list) else (*arguments, "")[0]
+            place = self.place or self.inner.unstrip_protocol(str(path))
+            with asking(place):
+                result = member(*arguments, **keywords)
+            return Remote(result, place) if name == "open" else result
+
+        return guarded
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self.readline, b"")

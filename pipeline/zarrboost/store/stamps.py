@@ -1,0 +1,44 @@
+"""`Stamp`: what tells that files are still the ones that a job began with."""
+
+from __future__ import annotations
+
+import os
+import socket
+import time
+import zlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from zarrboost.documents import Document
+
+_HOST = socket.gethostname()
+_VERSIONS = "ETag", "etag", "generation", "md5Hash", "mtime", "LastModified", "last_modified", "updated", "created"
+
+
+class Stamp(NamedTuple):
+    size: int
+    version: str
+    host: str = ""  # that saw a local file
+    modified: float = 0.0
+    taken: float = 0.0
+
+    @classmethod
+    def of_status(cls, status: os.stat_result) -> Stamp:
+        return cls(status.st_size, f"{status.st_ino} {status.st_mtime_ns}", _HOST, status.st_mtime, time.time())
+
+    @classmethod
+    def of_info(cls, info: Document) -> Stamp:
+        return cls(info.get("size") or 0, next((str(info[key]) for key in _VERSIONS if info.get(key)), ""))
+
+    @classmethod
+    def of_all(cls, stamps: Sequence[Stamp | None]) -> Stamp | None:
+        """None if no file is there."""
+        if not (present := [stamp for stamp in stamps if stamp]):
+            return None
+        sizes, versions = (zlib.crc32(repr([stamp and stamp[part] for stamp in stamps]).encode()) for part in (0, 1))
+        return present[0]._replace(size=sizes, version=str(versions), modified=max(one.modified for one in present))
+
+    def still_holds(self, now: Stamp) -> bool:
+        """Another machine may have its own copy at the same path, which counts unless it is written during the job."""
+        is_copy = now.host != self.host and now.modified <= self.taken
+        return now.size == self.size and (now.version == self.version or is_copy)

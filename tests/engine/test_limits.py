@@ -1,0 +1,137 @@
+"""Every call keeps to the memory limit on awkward shapes."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import scipy.sparse
+import zarr
+
+import zarrboost as zb
+from support import ROOT
+from zarrboost.cli.main import main
+
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="only Linux resets a peak")]
+
+LIMIT = 600_000_000
+TRAINING = "fit", "cv", "quantize", "stored"
+SHAPES = {
+    "wide": {},
+    "sparse": {},
+    "repeated texts": {},
+    "distinct texts": {},
+    "texts in zarr": {},
+    "classes": {"loss_function": "MultiClass", "iterations": 200, "depth": 7, "border_count": 16},
+    "large model": {"iterations": 800, "depth": 10, "learning_rate": 0.02},
+    "groups": {"loss_function": "LambdaMart"},
+}
+
+
+def floats(n_rows, n_columns):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.random((n_rows, n_columns), np.float32)).add_prefix("f")
+    return frame.assign(y=(frame.iloc[:, :3].sum(axis=1) * 33).astype(int))
+
+
+def write(shape, folder):
+    """The table, and a model from some of its rows."""
+    frame = floats(*{"wide": (3000, 7000), "classes": (8_000, 12), "groups": (4_000_000, 5)}.get(shape, (260_000, 12)))
+    if "texts" in shape:
+        levels = pa.array([f"w{number:07}" * 250 for number in range(len(frame) if shape == "distinct texts" else 100)])
+        frame["text"] = pd.array(levels.take(np.arange(len(frame)) % len(levels)), "string[pyarrow]")
+    if shape == "classes":
+        frame["y"] = frame.iloc[:, :3].sum(axis=1).rank(method="first").astype(int) * 100 // (len(frame) + 1)
+    if shape == "groups":
+        frame["group"] = np.arange(len(frame)) // 60_000
+    if shape == "texts in zarr":
+        group = zarr.create_group(folder / "rows")
+        for name in frame:
+            group.create_array(
+                name, data=frame[name].to_numpy().astype("T" if name == "text" else "f4"), chunks=(5000,)
+            )
+    else:
+        pq.write_table(
+            pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata(),
+            folder / "rows",
+            row_group_size=len(frame),
+        )
+    rows = zb.Pool(frame[:3000], "y", group_id="group" if shape == "groups" else None)
+    estimator(shape).fit(pool_of(shape, folder) if shape == "sparse" else rows).save_model(folder / "model.zbm")
+
+
+def estimator(shape, **more):
+    kind = {"classes": zb.ZarrBoostClassifier, "groups": zb.ZarrBoostRanker}.get(shape, zb.ZarrBoostRegressor)
+    return kind(**{"iterations": 20, "verbose": 0} | SHAPES[shape] | more)
+
+
+def pool_of(shape, folder):
+    if shape != "sparse":
+        return zb.Pool(folder / "rows", "y", group_id="group" if shape == "groups" else None)
+    rng = np.random.default_rng(0)
+    places = np.arange(10_000) // 5, rng.integers(100_000, size=10_000)
+    return zb.Pool(scipy.sparse.csr_matrix((rng.random(10_000), places), (2000, 100_000)), rng.random(2000))
+
+
+def calls(shape, folder):
+    pool, short = pool_of(shape, folder), {"iterations": 1, "depth": 3, "memory_limit": LIMIT}
+    model = zb.load_model(folder / "model.zbm").set_params(memory_limit=LIMIT)
+
+    def command(name, *words):
+        with pytest.raises(SystemExit, match="0"):
+            output = "--output", folder / "out.parquet", "--overwrite", "--memory-limit", LIMIT
+            main(list(map(str, [name, folder / "model.zbm", folder / "rows", *output, *words])))
+
+    of_all = {
+        "fit": lambda: estimator(shape, **short).fit(pool, eval_set=pool),
+        "cv": lambda: zb.cv(pool, SHAPES[shape] | short, fold_count=2, verbose=0),
+        "quantize": lambda: zb.quantize(pool, folder / "pool.zarr", memory_limit=LIMIT, overwrite=True),
+        "stored": lambda: estimator(shape, **short | {"border_count": None}).fit(folder / "pool.zarr"),
+        "predict": lambda: np.asarray(model.predict(pool)),
+        "metrics": lambda: model.eval_metrics(pool, model.get_all_params()["loss_function"], eval_period=10),
+        "leaves": lambda: model.leaf_statistics(pool),
+        "drift": lambda: model.leaf_drift(pool, pool),
+        "loss change": lambda: model.get_feature_importance(pool, "LossFunctionChange"),
+    }
+    of_files = {
+        "indexes": lambda: model.calc_leaf_indexes(pool).sum().compute(),
+        "shap": lambda: model.get_feature_importance(pool, "ShapValues").sum().compute(),
+        "predict --keep": lambda: command("predict", "--keep", "text" if "texts" in shape else "y"),
+        "explain": lambda: command("explain", "--type", "ShapValues"),
+        "leaf-stats": lambda: command("leaf-stats"),
+    }
+    return of_all if shape == "sparse" else of_all | of_files
+
+
+def peaks(shape, folder, stage):
+    """In megabytes, of one call after another in one process."""
+    found = {}
+    for name, call in calls(shape, Path(folder)).items():
+        if (name in TRAINING) != (stage == "training"):
+            continue
+        Path("/proc/self/clear_refs").write_text("5")
+        call()
+        found[name] = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 // 10**6
+        print(name, found[name], file=sys.stderr, flush=True)
+    return found
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_every_call(shape, tmp_path):
+    write(shape, tmp_path)
+    paths = [str(ROOT / "tests"), str(ROOT / "tests/engine")]
+    code = (
+        f"import sys, json; sys.path[:0] = {paths}; import test_limits as t; print(json.dumps(t.peaks(*sys.argv[1:])))"
+    )
+    found = {}
+    for stage in "training", "applying":
+        found |= json.loads(
+            subprocess.check_output([sys.executable, "-c", code, shape, tmp_path, stage]).splitlines()[-1]
+        )
+    print(shape, found)
+    assert {name: peak for name, peak in found.items() if peak * 10**6 > LIMIT} == {}

@@ -1,0 +1,248 @@
+"""An output is the old one or the new one, whichever write fails and whoever else writes."""
+
+import itertools
+import multiprocessing
+import ntpath
+import os
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import zarr
+
+import zarrboost as zb
+from s3 import EXPIRED
+from support import estimator
+from zarrboost.store import location, replacing, staging, tables
+from zarrboost.store.checkpoints import read_checkpoint, write_checkpoint
+from zarrboost.store.location import Location
+
+X = np.arange(4.0)[:, None]
+
+
+def write_pool(path, options, number):
+    zb.quantize(X, path, label=X[:, 0] * 0 + number, chunk_rows=2, overwrite=True, storage_options=options)
+
+
+def read_pool(path, options):
+    chunks = zb.open_pool(path, storage_options=options)._chunks
+    return [label for number in (0, 1) for label in chunks.read(number, ["bins", "label"])["label"][0]]
+
+
+def write_table(path, options, number):
+    rows = pa.table({"a": [number], "b": [number], f"only_{number}": [number]})
+    tables.write_tables(tables.table_output(Location.of(path, options), True), rows.schema, [rows])
+
+
+def read_group(path, options):
+    place = Location.of(path, options)
+    if not (place / "zarr.json").exists():
+        return None
+    values = [array[0].item() for _, array in zarr.open_group(place.zarr_store(True), mode="r").arrays()]
+    assert len(values) == 3
+    return values
+
+
+def read_parquet(path, options):
+    with Location.of(path, options).open() as file:
+        return pq.read_table(file)["a"].to_pylist()
+
+
+KINDS = {
+    "pool.zarr": (write_pool, read_pool),
+    "result.zarr": (write_table, read_group),
+    "result.parquet": (write_table, read_parquet),
+    "model.zbm": (
+        lambda path, options, n: estimator(iterations=n).fit(X, -X[:, 0]).save_model(path, storage_options=options),
+        lambda path, options: [zb.load_model(path, storage_options=options).tree_count_],
+    ),
+    "checkpoint.zbc": (
+        lambda path, options, number: write_checkpoint(Location.of(path, options), {}, {"n": [number]}),
+        lambda path, options: read_checkpoint(Location.of(path, options))[1]["n"].tolist(),
+    ),
+}
+pytestmark = pytest.mark.filterwarnings("ignore:Object at .zarrboost-unfinished")
+
+
+class Output:
+    def __init__(self, folder, name, options=None):
+        self.path, self.name, self.options, self._folder = f"{folder}/{name}", name, options, folder
+        self._write, self._read = KINDS[name]
+
+    def write(self, number, options=None):
+        self._write(self.path, options or self.options, number)
+
+    def holds(self):
+        """The number of the job that wrote it, or None while it cannot be opened."""
+        if (values := self._read(self.path, self.options)) is None:
+            return None
+        [number] = set(values)
+        return number
+
+    def n_files(self):
+        place = Location.of(self._folder, self.options)
+        return len(place.fs.find(place.path))
+
+    def can_be_written_again(self, n_files):
+        self.write(2)
+        assert self.holds() == 2 and self.n_files() == n_files
+
+
+def killed_at(step, output):
+    """Whether a forked job was still writing when it died, just before this many changes to the disk."""
+    changes = itertools.count()
+
+    def die(event, arguments):
+        writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR) and not isinstance(arguments[0], int)
+        if (writes or event in ("os.rename", "os.remove", "os.rmdir", "os.mkdir")) and next(changes) == step:
+            os._exit(9)
+
+    job = multiprocessing.get_context("fork").Process(target=lambda: (sys.addaudithook(die), output.write(2)))
+    job.start(), job.join(60)
+    assert job.exitcode in (0, 9)
+    return job.exitcode == 9
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it forks")
+@pytest.mark.parametrize(
+    ("name", "swaps"), [*((name, True) for name in KINDS), ("pool.zarr", False), ("result.zarr", False)]
+)
+def test_a_job_that_is_killed_at_each_change_to_the_disk(name, swaps, tmp_path, monkeypatch):
+    if not swaps:
+        monkeypatch.setattr(replacing, "_EXCHANGE", -1)
+    output = Output(tmp_path, name)
+    output.write(1), output.write(2)
+    n_files, seen = output.n_files(), set()
+    for step in itertools.count():
+        output.write(1)
+        if not killed_at(step, output):
+            break
+        seen.add(output.holds())
+        output.can_be_written_again(n_files)
+    assert seen - {None} == {1, 2} and (None in seen) == (name == "result.zarr" and not swaps)
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_an_outage_from_each_write_on(name, s3):
+    output, seen = Output(s3.url, name, s3.other_options), set()
+    output.write(1)
+    n_files = output.n_files()
+    for step in itertools.count():
+        writes = []
+
+        def fail(method, path, writes=writes, step=step):
+            writes.extend([path] * (method not in ("GET", "HEAD")))
+            return EXPIRED if len(writes) > step else None
+
+        s3.answer = fail
+        try:
+            output.write(2, s3.options)
+        except OSError as error:
+            assert "ExpiredToken" in str(error) or "Forbidden" in str(error)
+        else:
+            assert output.holds() == 2
+        if len(writes) <= step:
+            break
+        seen.add(output.holds())
+        output.write(2 - step % 2)  # the same job, or another
+        assert (output.holds(), output.n_files()) == (2 - step % 2, n_files)
+        if output.holds() == 2:
+            output.write(1)
+    assert seen - {None} == {1, 2} and (None in seen) == (name == "result.zarr")
+
+
+def test_a_first_job_that_failed_can_be_run_again_without_overwrite(s3):
+    s3.answer = lambda method, path: EXPIRED if method == "PUT" and "/label/c/" in path else None
+    with pytest.raises(PermissionError):
+        zb.quantize(X, f"{s3.url}/pool.zarr", label=X[:, 0], storage_options=s3.options)
+    with pytest.raises(zb.InputError, match="There is no pool"):
+        zb.open_pool(f"{s3.url}/pool.zarr", storage_options=s3.other_options)
+    assert len(zb.quantize(X, f"{s3.url}/pool.zarr", label=X[:, 0], storage_options=s3.other_options)) == 4
+
+
+@pytest.mark.parametrize(("name", "second"), [("pool.zarr", 3), ("pool.zarr", 2), ("result.zarr", 3), ("model.zbm", 3)])
+def test_a_second_job_that_runs_whole_before_each_write_of_the_first(name, second, s3):
+    output = Output(s3.url, name, s3.other_options)
+    output.write(1)
+    for step in itertools.count():
+        writes, done = itertools.count(), []
+
+        def overtake(method, path, writes=writes, step=step, done=done):
+            if method not in ("GET", "HEAD") and next(writes) == step:
+                done.append(output.write(second))
+
+        s3.answer, finished = overtake, {second}
+        try:
+            output.write(2, s3.options)
+            finished.add(2)
+        except OSError as error:
+            assert "Another job wrote" in str(error)
+        if not done:
+            break
+        # A removal of the first job's may be under way, and land on the second's result.
+        assert output.holds() in finished | ({None} if name == "result.zarr" else set())
+    assert step > 3
+
+
+@pytest.mark.parametrize("locks", [True, False])
+def test_two_jobs_on_one_disk(locks, tmp_path, monkeypatch):
+    if not locks:
+        monkeypatch.setattr(staging.Staging, "_take_lock", lambda self: True)
+    output, rows = Output(tmp_path, "result.zarr"), pa.table({"a": [2], "b": [2], "c": [2]})
+
+    def overtaken():
+        yield rows
+        output.write(3)
+        yield rows
+
+    def write():
+        tables.write_tables(tables.table_output(Location.of(output.path), True), rows.schema, overtaken())
+
+    if locks:
+        write()
+        assert zarr.open_group(output.path, mode="r")["a"][:].tolist() == [2, 2]
+    else:
+        with pytest.raises(OSError, match="Another job wrote"):
+            write()
+        assert output.holds() == 3
+    assert os.listdir(tmp_path) == ["result.zarr"]
+
+
+def test_a_pool_of_version_1_on_object_storage_opens_and_is_replaced(s3, tmp_path):
+    write_pool(tmp_path / "pool.zarr", None, 1)
+    s3.other.put(str(tmp_path / "pool.zarr"), f"{s3.url}/pool.zarr", recursive=True)
+    output = Output(s3.url, "pool.zarr", s3.options)
+    assert output.holds() == 1
+    output.write(2)
+    assert output.holds() == 2 and len(s3.other.ls(output.path)) == 2
+
+
+@pytest.fixture
+def windows(monkeypatch):
+    """Paths come back from the system with backslashes, and there are neither locks nor a swap of folders."""
+    paths = SimpleNamespace(**vars(os.path) | {name: getattr(ntpath, name) for name in ("sep", "normcase")})
+    paths.realpath = lambda path: ntpath.normpath(os.path.realpath(path))
+    monkeypatch.setattr(location, "os", SimpleNamespace(**vars(os) | {"path": paths}))
+    for module in staging, replacing:
+        monkeypatch.setattr(module, "sys", SimpleNamespace(platform="win32"))
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_outputs_on_windows(name, tmp_path, windows):
+    output = Output(tmp_path / "New", name)
+    for number in 1, 2, 3:
+        output.write(number)
+        assert output.holds() == number and os.listdir(tmp_path / "New") == [name]
+    assert Location.of(tmp_path / "NEW").contains(Location.of(output.path))
+
+
+@pytest.mark.timeout(20)
+@pytest.mark.parametrize("path", ["Z:/results/out.csv", "//server/share/out.csv"])
+def test_a_drive_that_is_missing(path, windows, monkeypatch):
+    monkeypatch.setattr(location.os.path, "lexists", lambda path: False)
+    monkeypatch.setattr(os, "access", lambda *arguments: False)
+    with pytest.raises(zb.InputError, match="is not a writable folder"):
+        tables.table_output(Location.of("/").at(path), False).check()
