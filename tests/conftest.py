@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 from distributed import Client, LocalCluster
 from hypothesis import settings
@@ -53,3 +55,4 @@ def s3(monkeypatch):
     with serving() as server:
         server.options["config_kwargs"] = {"retries": {"total_max_attempts": 1}}
         yield server
+    gc.collect()  # of failed requests, whose finalizers can crash Python 3.11's parser if they run within it

@@ -83,7 +83,8 @@ def _group_table(group: Any, request: Request, origin: Location | None) -> Table
             f"named dimensions, but {origin or 'this one'} has "
             f"{shorten(f'{name} {array.shape}' for name, array in arrays.items()) or 'no arrays'}."
         )
-    table = grid_table(group_dataset(group, arrays), request, origin, arrays)
+    with zarr_requests(origin):
+        table = grid_table(group_dataset(group, arrays), request, origin, arrays)
     return replace(table, grid=None if is_plain else table.grid)
 
 
