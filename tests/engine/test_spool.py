@@ -64,7 +64,7 @@ def test_quantize_computes_it_once(tmp_path):
 def test_a_large_array_is_computed_twice_and_not_kept(tmp_path, monkeypatch, many_blocks):
     counted = Counted(tmp_path)
     monkeypatch.setattr("zarrboost.pool.spooling._is_small", lambda table, executor: False)
-    monkeypatch.setattr(spool, "_Spool", None)
+    monkeypatch.setattr(spool, "Scratch", None)
     estimator(thread_count=1).fit(counted.array, FRAME["y"])
     assert counted.times() == 2
 

@@ -4,6 +4,9 @@ import io
 import itertools
 import os
 import shutil
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
@@ -146,3 +149,14 @@ def test_a_throttled_model_or_checkpoint_is_not_taken_for_missing_or_damaged(met
     s3.answer, watcher = lambda method, path: None, Watcher()
     model.fit(FIRST, "y", callbacks=[watcher], storage_options=s3.options)
     assert watcher.seen[0] == 4
+
+
+def test_a_small_parquet_file_from_a_server_that_knows_no_ranges(tmp_path):
+    FIRST.to_parquet(tmp_path / "rows.parquet")
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            model = estimator().fit(f"http://127.0.0.1:{server.server_port}/rows.parquet", "y")
+        finally:
+            server.shutdown()
+    assert_array_equal(raw(model, FIRST), raw(estimator().fit(FIRST, "y"), FIRST))

@@ -16,6 +16,7 @@ from zarrboost.readers.table import ranges
 from zarrboost.store.remote import asking
 
 _GAP_BYTES = 8 << 10  # between ranges, which cost less than another request
+_SMALL_BYTES = 64 << 10  # Arrow reads so much of a file's end in any case
 _REQUEST_BYTES, _BYTES_AT_ONCE = 4 << 20, 16 << 20
 Range = tuple[int, int]
 
@@ -81,6 +82,9 @@ class FetchedFile(io.RawIOBase):
         return _Copy(scratch, joined, np.cumsum([0, *(last - first for first, last in joined)]).tolist())
 
     def _get(self, wanted: list[Range]) -> list[bytes]:
+        if self._size <= _SMALL_BYTES:  # which a server that knows no ranges can give too
+            whole = self._file.location.fs.cat_file(self._file.location.path)
+            return [whole[start:stop] for start, stop in wanted]
         location, (starts, stops) = self._file.location, map(list, zip(*wanted))
         contents = location.fs.cat_ranges([location.path] * len(wanted), starts, stops)
         with asking(str(location)):
