@@ -34,7 +34,7 @@ _COLUMN_BYTES = 5 << 20  # what streaming one column takes at most
 _COLUMNS_AT_ONCE = 4
 _OBJECT_BYTES = 4 << 10  # for each column in a window, however few its rows
 _WINDOW_BYTES, _MOST_WINDOWS = 40 << 20, 3
-_TEXT_COPIES = 4  # while Arrow grows its buffers, and a window is joined
+_TEXT_COPIES = 6  # while Arrow grows its buffers, and a window is joined
 _DICTIONARY_BYTES = 4 << 20
 _WINDOWED_READ_BYTES = _WINDOW_BYTES + _COLUMNS_AT_ONCE * _COLUMN_BYTES
 

@@ -77,9 +77,11 @@ def _is_zarr_results(location: Location) -> bool:
 
 
 def _write_parquet(location: Location, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
-    with location.open("wb") as file, pq.ParquetWriter(file, schema) as writer:
+    repetitive = [field.name for field in schema if not pa.types.is_floating(field.type)]
+    with location.open("wb") as file, pq.ParquetWriter(file, schema, use_dictionary=repetitive) as writer:
         for table in tables:
             writer.write_table(table)
+            pa.default_memory_pool().release_unused()
 
 
 def _write_csv(location: Location, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
