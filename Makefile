@@ -1,5 +1,7 @@
 # Each target makes the virtual environment that it needs. PYTHON must be 3.11 or later.
 PYTHON ?= python3
+# The extra for the GPU's targets: gpu for CUDA 12, or gpu-cuda13.
+GPU ?= gpu
 
 .PHONY: demo test test-slow test-lowest test-gpu lint benchmark benchmark-gpu
 .PRECIOUS: .venv-%/installed
@@ -20,9 +22,9 @@ test-lowest:
 	.venv-lowest/bin/uv pip install --quiet --python .venv-lowest --resolution lowest-direct --reinstall-package zarrboost '.[grids,notebooks,plots,s3]' 'moto[server]>=5.1'
 	.venv-lowest/bin/pytest $(patsubst %,tests/%,train/test_training.py train/test_one_model.py cli engine store model/test_file_limits.py readers/test_grids.py plots)
 
-test-gpu: .venv-gpu/installed
-	.venv-gpu/bin/python -m pip install --quiet hypothesis pytest pytest-timeout
-	ZARRBOOST_REQUIRE_GPU=1 .venv-gpu/bin/pytest tests/kernels/test_gpu.py -k hardware
+test-gpu: .venv-$(GPU)/installed
+	.venv-$(GPU)/bin/python -m pip install --quiet hypothesis pytest pytest-timeout
+	ZARRBOOST_REQUIRE_GPU=1 .venv-$(GPU)/bin/pytest tests/kernels -k hardware
 
 lint: .venv-test/installed
 	.venv-test/bin/ruff check .
@@ -33,9 +35,9 @@ lint: .venv-test/installed
 benchmark: .venv-test/installed
 	.venv-test/bin/python benchmarks/train.py $(ARGS)
 
-benchmark-gpu: .venv-gpu/installed
-	.venv-gpu/bin/python -m pip install --quiet catboost xgboost
-	.venv-gpu/bin/python benchmarks/train.py large --gpu $(ARGS)
+benchmark-gpu: .venv-$(GPU)/installed
+	.venv-$(GPU)/bin/python -m pip install --quiet catboost xgboost
+	.venv-$(GPU)/bin/python benchmarks/gpu.py $(ARGS)
 
 .venv-%/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'

@@ -1,12 +1,13 @@
 """Training each library with the same trees, depth, learning rate, bins and threads, by its fastest documented way.
 
-Each function returns one that predicts.
+Each function returns one that predicts, with all trees or with the first so many.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,8 @@ def _like_catboost(regressor: Any, classifier: Any, data: Split, settings: Setti
         **more,
     )
     model.fit(data.X, data.y, cat_features=data.categories or None)
-    return model.predict_proba if settings.classes else model.predict
+    predict = model.predict_proba if settings.classes else model.predict
+    return lambda X, trees=0: predict(X, ntree_end=trees)
 
 
 def zarrboost(data: Split, settings: Settings) -> Any:
@@ -83,11 +85,18 @@ def xgboost(data: Split, settings: Settings) -> Any:
     import xgboost as xgb
 
     convert = _with_categories(data)
+    if settings.gpu:  # it would otherwise bin the rows on the CPU
+        convert = import_module("cupy").asarray
     matrix = xgb.QuantileDMatrix(
         convert(data.X), data.y, max_bin=255, nthread=settings.threads, enable_categorical=True
     )
     booster = xgb.train(xgboost_parameters(settings), matrix, settings.trees)
-    return lambda X: booster.inplace_predict(convert(X))
+
+    def predict(X: Any, trees: int = 0) -> Any:
+        predicted = booster.inplace_predict(convert(X), (0, trees))
+        return predicted.get() if settings.gpu else predicted
+
+    return predict
 
 
 def lightgbm_parameters(settings: Settings) -> dict[str, Any]:
@@ -106,7 +115,7 @@ def lightgbm(data: Split, settings: Settings) -> Any:
 
     convert, parameters = _with_categories(data), lightgbm_parameters(settings) | {"num_threads": settings.threads}
     booster = lgb.train(parameters, lgb.Dataset(convert(data.X), data.y), settings.trees)
-    return lambda X: booster.predict(convert(X))
+    return lambda X, trees=0: booster.predict(convert(X), num_iteration=trees)
 
 
 def as_preferred(library: str, X: Any) -> Any:

@@ -6,7 +6,6 @@ Every run is a new process. Times include quantization, and memory includes the 
 from __future__ import annotations
 
 import argparse
-import importlib
 import os
 import tempfile
 import time
@@ -53,21 +52,8 @@ def measure(library: str, case: str, options: argparse.Namespace, changes: dict[
 
 def contestants(options: argparse.Namespace) -> dict[str, tuple[str, dict[str, int]]]:
     """Each row's library, and its changes to the settings."""
-    if options.gpu:
-        peers = [name for name in ("xgboost", "catboost") if in_new_process(has_gpu_mode, name)]
-        return {f"{name}, GPU": (name, {"gpu": True}) for name in ("zarrboost", *peers)} | {
-            "zarrboost, CPU": ("zarrboost", {})
-        }
     rows = {name: (name, {}) for name in options.libraries}
     return rows | ({"zarrboost, 1 thread": ("zarrboost", {"threads": 1})} if options.one_thread else {})
-
-
-def has_gpu_mode(library: str) -> bool:
-    try:
-        module = importlib.import_module("catboost.utils" if library == "catboost" else library)
-    except ImportError:
-        return False
-    return bool(module.get_gpu_device_count() if library == "catboost" else module.build_info()["USE_CUDA"])
 
 
 def main() -> None:
@@ -82,7 +68,6 @@ def main() -> None:
     parser.add_argument("--compile", action="store_true", help="also time a first run, with no kernel compiled")
     parser.add_argument("--one-thread", action="store_true", help="also time zarrboost on one thread")
     parser.add_argument("--twice", action="store_true", help="also time a second fit in the same process")
-    parser.add_argument("--gpu", action="store_true", help="time the GPU modes that are installed, and our CPU path")
     parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="also time the zarrboost of another checkout")
     options = parser.parse_args()
     for case in options.cases:

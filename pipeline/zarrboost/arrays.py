@@ -14,3 +14,11 @@ Array = NDArray[Any]
 
 def is_on_gpu(array: object) -> bool:
     return type(array) is not np.ndarray and isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
+def read_only(array: Array) -> Array:
+    """A view, so that one compiled version of a kernel takes any array that it only reads. CuPy has no such flag."""
+    if isinstance(array, np.ndarray) and array.flags.writeable:
+        array = array.view()
+        array.flags.writeable = False
+    return array

@@ -13,20 +13,25 @@ import tempfile
 import threading
 import weakref
 from collections import Counter, deque
-from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 
 MEMORY = 4 << 30
+FINDS_RACES = False  # in kernels that are made from now on, which then run far more slowly
+traffic = Counter()  # launches, waits, and bytes up and down
 _GUARD, _RUBBISH = 256, 0xA5
 _lock, _thread = threading.RLock(), threading.local()
-_used, _pinned, _pending = Counter(), [], deque()
+_used, _pinned, _pending, _on_other_streams = Counter(), [], deque(), deque()
 
 
 def _current():
     return vars(_thread).setdefault("devices", [0])
+
+
+def _streams():
+    return vars(_thread).setdefault("streams", [Stream.null])
 
 
 def _finish_copies(until=None):
@@ -88,6 +93,7 @@ class ndarray:
         return asarray(self.get())
 
     def get(self, out=None):
+        traffic.update(waits=1, down=self.nbytes)
         _finish_copies()
         if out is None:
             return self._data.copy()
@@ -97,6 +103,7 @@ class ndarray:
 
     def set(self, values):
         assert (values.shape, values.dtype) == (self.shape, self.dtype) and self.flags.c_contiguous
+        traffic.update(up=self.nbytes)
         values = values if any(np.may_share_memory(values, own) for own in _pinned) else values.copy()
         _pending.append(lambda: np.copyto(self._data, values))
 
@@ -104,6 +111,8 @@ class ndarray:
 def empty(shape, dtype):
     device, shape = Device(_current()[-1]), tuple(np.atleast_1d(shape).tolist())
     size = math.prod(shape) * np.dtype(dtype).itemsize
+    if _used[device.id] + size > MEMORY:
+        raise MemoryError(f"Out of memory allocating {size:,} bytes")
     memory = np.full(size + 2 * _GUARD, _RUBBISH, np.uint8)
     _used[device.id] += size
     weakref.finalize(memory, _used.subtract, {device.id: size})
@@ -127,13 +136,20 @@ def get_default_memory_pool():
 
 class Device:
     def __init__(self, number):
-        self.id, self.attributes = number, {"MultiProcessorCount": 1, "MaxSharedMemoryPerBlockOptin": 64 << 10}
+        shared = {"MaxSharedMemoryPerBlockOptin": 64 << 10, "MaxSharedMemoryPerMultiprocessor": 200 << 10}
+        self.id, self.attributes = number, {"MultiProcessorCount": 1, **shared}
 
     def __enter__(self):
         _current().append(self.id)
 
     def __exit__(self, *error):
         _current().pop()
+
+    def synchronize(self):
+        traffic.update(waits=1)
+        _finish_copies()
+        while _on_other_streams:
+            _on_other_streams.popleft()()
 
     @property
     def mem_info(self):
@@ -148,25 +164,52 @@ class Event:
         self._after = _pending[-1] if _pending else False
 
     def synchronize(self):
+        traffic.update(waits=1)
         _finish_copies(self._after)
+
+
+class Stream:
+    """Kernels on any but the default run only once the whole device is waited for."""
+
+    def __init__(self, non_blocking):
+        self.non_blocking = non_blocking
+
+    def __enter__(self):
+        _streams().append(self)
+
+    def __exit__(self, *error):
+        _streams().pop()
+
+
+Stream.null = Stream(False)
 
 
 cuda = SimpleNamespace(
     Device=Device,
     Event=Event,
-    Stream=SimpleNamespace(null=nullcontext()),
+    compiler=SimpleNamespace(CompileException=type("CompileException", (Exception,), {})),
+    Stream=Stream,
     runtime=SimpleNamespace(getDeviceCount=lambda: 2),
 )
 
 
 @functools.cache
-def _compiled(code, options):
+def _compiled(code, options, finds_races):
     assert "--fmad=false" in options
     exports = "".join(f"EXPORT({name})\n" for name in re.findall(r"^KERNEL (\w+)", code, re.MULTILINE))
     with tempfile.TemporaryDirectory() as folder:
-        flags = "-std=c++17 -O1 -ffp-contract=off -fno-strict-aliasing -U_FORTIFY_SOURCE -shared -fPIC -Wl,-Bsymbolic"
-        command = ["g++", *flags.split(), "-include", Path(__file__).with_name("shim.hpp"), "-x", "c++", "-"]
-        subprocess.run([*command, "-o", f"{folder}/kernels.so"], input=code + exports, text=True, check=True)
+        flags = ["-std=c++17", "-O1", "-ffp-contract=off", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE", "-fPIC"]
+        own = f"{folder}/own.o"
+        command = [
+            "g++",
+            *flags,
+            *["-fsanitize=thread", "-fno-threadsafe-statics"] * finds_races,
+            "-include",
+            Path(__file__).with_name("shim.hpp"),
+        ]
+        subprocess.run([*command, "-x", "c++", "-", "-c", "-o", own], input=code + exports, text=True, check=True)
+        parts = [own, *[Path(__file__).with_name("races.cpp")] * finds_races]
+        subprocess.run(["g++", *flags, "-shared", "-Wl,-Bsymbolic", *parts, "-o", f"{folder}/kernels.so"], check=True)
         return ctypes.CDLL(f"{folder}/kernels.so")
 
 
@@ -174,12 +217,19 @@ class RawKernel:
     max_dynamic_shared_size_bytes = 48 << 10
 
     def __init__(self, code, name, options):
-        library, self._name = _compiled(code, options), name
+        library, self._name = _compiled(code, options, FINDS_RACES), name
         signature, self._launch = library[f"signature_{name}"], library[f"launch_{name}"]
         signature.restype = self._launch.restype = ctypes.c_char_p
         self._types = signature().decode().split()
 
     def __call__(self, grid, block, arguments, shared_mem=0):
+        traffic.update(launches=1)
+        if _streams()[-1].non_blocking:
+            _on_other_streams.append(lambda: self._run(grid, block, arguments, shared_mem))
+        else:
+            self._run(grid, block, arguments, shared_mem)
+
+    def _run(self, grid, block, arguments, shared_mem):
         (x, y), [threads] = (*grid, 1)[:2], block
         assert 0 < x < 2**31 and 0 < y < 2**16 and 0 < threads <= 1024
         assert 0 <= shared_mem <= self.max_dynamic_shared_size_bytes <= 64 << 10

@@ -2,6 +2,7 @@
 //
 // Each thread of a block is a fiber that runs until its next barrier. Blocks, and threads between barriers, take their
 // turns in a shuffled order, and shared memory starts as rubbish. So a result that needs a missing barrier changes.
+// A missing atomic changes nothing, and is for races.cpp to find.
 
 #include <math.h>
 #include <setjmp.h>
@@ -20,7 +21,7 @@
 #define __device__
 #define __shared__
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(threads, blocks)
 
 struct Index {
     unsigned x, y;
@@ -28,10 +29,34 @@ struct Index {
 static Index threadIdx, blockIdx, blockDim, gridDim;
 unsigned long long shared_memory[(228 << 10) / 8];
 
-template <class T> T atomicAdd(T* address, T value) {
+#ifdef __SANITIZE_THREAD__
+extern "C" void race_turn(long block, long thread, long phase, const char* stack, size_t stack_size);
+extern "C" void race_forget(const void* start, size_t size), __tsan_read1(const void*);
+extern "C" bool race_found();
+#else
+inline void race_turn(long, long, long, const char*, size_t) {}
+inline void race_forget(const void*, size_t) {}
+inline void __tsan_read1(const void*) {}
+inline bool race_found() { return false; }
+#endif
+
+// Like a read, it is only in a race with a plain write.
+template <class T> __attribute__((no_sanitize("thread"), noinline)) T swap_atomically(T* address, T (*next)(T, T, T), T a, T b) {
     static_assert(std::is_same_v<T, int> || std::is_same_v<T, unsigned> || std::is_same_v<T, unsigned long long> ||
                   std::is_same_v<T, double>);
-    return std::exchange(*address, *address + value);
+    __tsan_read1(address);
+    T old = *address;
+    *address = next(old, a, b);
+    return old;
+}
+template <class T> T atomicAdd(T* address, T value) {
+    return swap_atomically<T>(address, [](T old, T value, T) { return old + value; }, value, 0);
+}
+template <class T> T atomicMax(T* address, T value) {
+    return swap_atomically<T>(address, [](T old, T value, T) { return old < value ? value : old; }, value, 0);
+}
+template <class T> T atomicCAS(T* address, T expected, T value) {
+    return swap_atomically<T>(address, [](T old, T expected, T value) { return old == expected ? value : old; }, expected, value);
 }
 
 template <class To, class From> To same_bits(From value) {
@@ -57,14 +82,23 @@ static jmp_buf scheduler;
 static void (*body)(void**);
 static void** arguments;
 static std::mt19937 generator(0);
+static long phase;  // which a barrier ends
+
+inline void watch() {
+    auto& stack = fibers[threadIdx.x].stack;
+    race_turn(blockIdx.y * gridDim.x + blockIdx.x, threadIdx.x, phase, stack.data(), stack.size());
+}
 
 inline void pause() {
+    race_turn(-1, 0, 0, nullptr, 0);
     if (!_setjmp(fibers[threadIdx.x].place)) _longjmp(scheduler, 1);
+    watch();
 }
 
 static void serve() {
-    for (;;) {
+    for (watch();;) {
         body(arguments);
+        race_turn(-1, 0, 0, nullptr, 0);
         fibers[threadIdx.x].finished = true;
         pause();
     }
@@ -91,10 +125,12 @@ static std::vector<unsigned> shuffled(unsigned count) {
 static const char* launch(void (*call)(void**), void** given, Index grid, unsigned threads, size_t shared_bytes) {
     body = call, arguments = given, gridDim = grid, blockDim = {threads, 1};
     char* shared = (char*)shared_memory;
+    race_forget(nullptr, ~size_t(0));
     for (unsigned block : shuffled(grid.x * grid.y)) {
         blockIdx = {block % grid.x, block / grid.x};
         std::memset(shared, 0x5A, shared_bytes + 1024);
-        for (unsigned finished = 0; finished < threads;) {
+        race_forget(shared, shared_bytes);
+        for (unsigned finished = 0; finished < threads; phase++) {
             for (unsigned thread : shuffled(threads)) {
                 resume(thread);
                 finished += std::exchange(fibers[thread].finished, false);
@@ -104,7 +140,7 @@ static const char* launch(void (*call)(void**), void** given, Index grid, unsign
         if (std::count(shared + shared_bytes, shared + shared_bytes + 1024, 0x5A) < 1024)
             return "a block wrote beyond its shared memory";
     }
-    return nullptr;
+    return race_found() ? "a thread writes what another uses, with no atomic or barrier between them" : nullptr;
 }
 
 // A type as NumPy names it, with a star for a pointer.

@@ -3,12 +3,6 @@
 import dataclasses
 import gc
 import inspect
-import os
-import re
-import shutil
-import subprocess
-import sys
-from collections import Counter
 from importlib import import_module
 
 import dask
@@ -19,80 +13,26 @@ from distributed import Client
 from numpy.testing import assert_array_equal
 
 import zarrboost as zb
-from support import LOSSES, ROOT, Watcher, estimator, features, fitted, raw, table
-from zarrboost.apply.forest import forest_of
-from zarrboost.kernels import devices
-from zarrboost.kernels.cuda import gpu, sources
+from gpus import STREAMED, assert_same_model
+from support import LOSSES, Watcher, estimator, features, fitted, raw, table
+from zarrboost.kernels import devices, protocol
+from zarrboost.kernels.cuda import gpu
+from zarrboost.kernels.cuda.histograms import Tiles
 from zarrboost.model.borders import Borders
 from zarrboost.readers.batch import bin_floats
-from zarrboost.train import gpu_arrays, plan
 
-SHIM = ROOT / "tests/cuda_shim"
-STREAMED = {"gpu_ram_part": 1e-9}
 TRAINING = {
-    "bin_columns",
     "draw_terms",
-    "choose_rows",
+    "make_tiles",
+    "group_rows",
+    "score_columns",
     "add_rows",
     "route_by_range",
     "add_leaf_sums",
     "add_leaf_values",
 }
 METRIC = {"row_values", "add_weighted", "add_weights"}
-CATEGORIES = {"add_category", "add_range", "find_keys", "count_by_slot", "write_codes", "chain_category"}
-
-
-def forget_devices():
-    devices.find_device.cache_clear()
-    gpu.find_gpu.cache_clear()
-
-
-@pytest.fixture(scope="module", params=["shim", "hardware"])
-def cupy(request):
-    with pytest.MonkeyPatch.context() as patch:
-        if request.param == "shim":
-            if not shutil.which("g++"):
-                pytest.skip("the shim needs g++")
-            patch.syspath_prepend(SHIM)
-            for name in "cupy", "cupyx":
-                patch.setitem(sys.modules, name, None)  # so that the end of the context restores or removes it
-                del sys.modules[name]
-        forget_devices()
-        try:
-            devices.find_device(0)
-        except zb.InputError as error:
-            if os.environ.get("ZARRBOOST_REQUIRE_GPU"):
-                raise
-            pytest.skip(f"no real GPU: {error}")
-        yield import_module("cupy")
-    forget_devices()
-
-
-@pytest.fixture
-def launches(cupy, monkeypatch):
-    """Counts launches by kernel, and as "streamed" the arrays that came to the GPU for one step."""
-    counts, launch, fetch = Counter(), gpu.Gpu.launch, gpu_arrays.StreamedArrays.__missing__
-
-    def counting_launch(self, file, name, *arguments, **keywords):
-        counts.update([name, f"GPU {self.number}"])
-        launch(self, file, name, *arguments, **keywords)
-
-    def counting_fetch(self, name):
-        array = fetch(self, name)
-        counts["streamed"] += 1
-        return array
-
-    monkeypatch.setattr(gpu.Gpu, "launch", counting_launch)
-    monkeypatch.setattr(gpu_arrays.StreamedArrays, "__missing__", counting_fetch)
-    monkeypatch.setattr(plan, "_MAX_GPU_BLOCK_BYTES", 250_000)  # a few chunks of one or two thousand rows
-    return counts
-
-
-def assert_same_model(model, expected):
-    assert [tree.splits for tree in model._model.trees] == [tree.splits for tree in expected._model.trees]
-    assert_array_equal(forest_of(model._model).values, forest_of(expected._model).values)
-    assert_array_equal(model._model.leaf_weights, expected._model.leaf_weights)
-    assert model.evals_result_ == expected.evals_result_
+CATEGORIES = {"add_category", "add_range", "find_keys", "note_ranks", "count_by_slot", "write_codes", "keep_largest"}
 
 
 @pytest.mark.parametrize("memory", [{}, STREAMED], ids=["resident", "streamed"])
@@ -107,7 +47,7 @@ def test_fits_predictions_and_leaf_statistics(loss, categories, memory, launches
     )
     assert launches.keys() >= TRAINING | METRIC | (CATEGORIES if categories else set())
     assert launches["add_rows"] >= sum(len(tree.splits) for tree in model._model.trees)
-    assert bool(launches["streamed"]) == bool(memory)
+    assert bool(launches["streamed"]) == bool(memory) != bool(launches["bin_columns"])
     assert_same_model(model, expected)
 
     launches.clear()
@@ -165,22 +105,25 @@ def test_outliers_tiny_floats_and_weights_of_all_sizes(launches):
     assert_array_equal(*(own.leaf_statistics(frame, sample_weight="w") for own in (model, expected)))
 
 
-@pytest.mark.parametrize(("n_slots", "lanes"), [(1, 2), (8, 2), (64, 2), (2, 11)])
-def test_histograms_that_overflow_or_outgrow_shared_memory(n_slots, lanes, launches):
-    rng, n_bins, device = np.random.default_rng(0), np.array([2, 256, 7, 30, 255, 3]), devices.find_device(0)
-    bins, leaf = (
-        rng.integers(n_bins[:, None], size=(6, 20_011)).astype(np.uint8),
-        rng.integers(2 * n_slots, size=20_011),
-    )
-    sampled = np.flatnonzero(rng.random(len(leaf)) < 0.8).astype(np.uint32)
-    terms = np.round(rng.uniform(-0.5, 1, (len(sampled), lanes)) * 2 ** rng.uniform(0, 40, (len(sampled), 1)))
+@pytest.mark.parametrize(
+    ("n_slots", "lanes", "shared_bytes"), [(1, 2, None), (8, 2, 48 << 10), (520, 2, None), (2, 11, None)]
+)
+def test_histograms_that_overflow_or_outgrow_shared_memory(n_slots, lanes, shared_bytes, cupy, monkeypatch):
+    rng, n_rows, device = np.random.default_rng(0), 20_011, devices.find_device(0)
+    monkeypatch.setattr(device.memory, "shared_bytes", shared_bytes or device.memory.shared_bytes)
+    n_bins = np.array([2, 256, 7, 30, 255, 3] * (7 if n_slots < 100 else 1))
+    bins = rng.integers(n_bins[:, None], size=(len(n_bins), n_rows)).astype(np.uint8)
+    leaf, taken = rng.integers(2 * n_slots, size=n_rows).astype(np.uint16), rng.random(n_rows) < 0.8
+    terms = np.float32(np.round(rng.uniform(-0.5, 1, (n_rows, lanes)) * 2 ** rng.uniform(0, 40, (n_rows, 1))))
     terms[:, -1] = np.abs(terms[:, -1])
-    rows, results = (bins[:4], bins[4:], leaf.astype(np.uint16), terms.astype(np.float32), sampled), []
-    for own in devices.CPU, device:
-        builder = own.histogram_builder(n_slots, np.append(0, n_bins.cumsum()), lanes)
-        builder.add(*map(own.memory.copy, rows), np.arange(-n_slots, n_slots, dtype=np.int32).clip(-1))
-        results.append(builder.finish())
-    assert_array_equal(*results)
+    shape, slots = (n_slots, np.append(0, n_bins[1:].cumsum()), lanes), np.int32(np.arange(-n_slots, n_slots).clip(-1))
+
+    expected = devices.CPU.histogram_builder(*shape)
+    expected.add(bins[1:-2], bins[-2:], leaf, terms[taken], np.uint32(np.flatnonzero(taken)), slots)
+    builder, copy = device.histogram_builder(*shape), device.memory.copy
+    flags = np.pad(taken, (0, 3 * n_rows)).view(np.uint32)
+    builder.add(Tiles.of(copy(bins))[1:-2], Tiles.of(copy(bins[-2:])), *map(copy, (leaf, terms, flags)), slots)
+    assert_array_equal(builder.finish().get(), expected.finish())
 
 
 def test_large_arrays_travel_through_the_pinned_buffers(cupy):
@@ -233,6 +176,7 @@ def test_a_stored_pool_is_continued_and_resumed_across_devices(tmp_path, launche
 def test_a_cluster_and_then_an_empty_gpu(cupy, launches):
     frame = table("Logloss", 2001, categories=True)
     expected = fitted("Logloss", frame, iterations=2)
+    fitted("Logloss", frame, iterations=1, task_type="GPU")  # leaves the tables that all fits share
     gc.collect()
     before = cupy.get_default_memory_pool().used_bytes()
     with Client(n_workers=2, threads_per_worker=1, processes=False, dashboard_address=None):
@@ -242,7 +186,7 @@ def test_a_cluster_and_then_an_empty_gpu(cupy, launches):
     assert len(model._report.tasks) == 2 and launches["add_rows"]
     assert_same_model(model, expected)
     gc.collect()
-    assert cupy.get_default_memory_pool().used_bytes() <= before  # earlier tests' arrays may have gone meanwhile
+    assert cupy.get_default_memory_pool().used_bytes() == before
 
 
 def test_devices_picks_the_gpu(cupy, launches):
@@ -255,60 +199,16 @@ def test_devices_picks_the_gpu(cupy, launches):
             fitted("RMSE", table(), task_type="GPU", devices=wrong)
 
 
-@pytest.mark.parametrize("cupy", ["shim"], indirect=True)
-def test_the_shim_shows_a_missing_barrier(cupy, monkeypatch):
-    def total(code):
-        out = cupy.asarray(np.zeros(24, np.int64))
-        arguments = np.int64(999), out, np.int64(1), cupy.asarray(np.ones(999, np.float32))
-        cupy.RawKernel(code, "add_weights", sources.OPTIONS)((2,), (64,), arguments, shared_mem=192)
-        return devices.CPU.exact.to_float(out.get())
-
-    code = sources.source("exact.cu")
-    assert total(code) == 999
-    for barrier in re.finditer(r"__syncthreads\(\);", code):
-        assert total(code[: barrier.start()] + code[barrier.end() :]) != 999
-
-
-@pytest.mark.parametrize("cupy", ["shim"], indirect=True)
-@pytest.mark.parametrize(
-    ("broken", "advice"),
-    [("cupy.cuda.runtime.getDeviceCount", "NVIDIA's driver"), ("cupy.RawKernel", "the CUDA toolkit")],
-)
-def test_cupy_without_a_driver_or_a_compiler_is_refused(broken, advice, cupy, monkeypatch):
-    def fail(*arguments, **keywords):
-        raise RuntimeError("CUDA's own words")
-
-    forget_devices()
-    monkeypatch.setattr(broken, fail)
-    with pytest.raises(zb.InputError, match=f"CUDA's own words.*Install {advice}"):
-        estimator(task_type="GPU").fit("no such file.parquet", "y")
-
-
-def test_without_cupy_the_job_is_refused_at_once(client):
-    client.run(lambda: sys.modules.update(cupy=None))
-    with pytest.raises(zb.InputError, match=r"On the worker .* pip install '\.\[gpu\]'"):
-        estimator(task_type="GPU").fit("no such file.parquet", "y")
-    code = (
-        "import sys, zarrboost.kernels.cuda.gpu; assert 'cupy' not in sys.modules; sys.modules['cupy'] = None;"
-        "from zarrboost.cli.main import main; main(['fit', sys.argv[1], '--model', 'm.zbm', '--task-type', 'GPU'])"
-    )
-    ended = subprocess.run([sys.executable, "-c", code, __file__], capture_output=True, text=True)
-    assert ended.returncode == 2 and "pip install '.[gpu]'" in ended.stderr
-
-
-def test_devices_needs_the_task_type():
-    with pytest.raises(zb.InputError, match="Set task_type='GPU'"):
-        fitted("RMSE", table(), devices=0)
-
-
 @pytest.mark.parametrize("module", [item.name for item in dataclasses.fields(devices.CPU)[2:]])
 def test_launchers_have_the_signatures_of_the_cpu_kernels(module):
     on_cpu, on_gpu = (import_module(f"zarrboost.kernels.{package}.{module}") for package in ("cpu", "cuda"))
-    names = re.findall(r"^KERNEL (\w+)", sources.source(f"{module}.cu"), re.MULTILINE)
+    names = [name for name in vars(getattr(protocol, f"{module.title()}Kernels")) if not name.startswith("_")]
     assert names
     for name in names:
-        launcher, kernel = getattr(on_gpu, name), getattr(on_cpu, name).py_func
-        assert inspect.signature(launcher, eval_str=True) == inspect.signature(kernel, eval_str=True)
+        launcher, kernel = getattr(on_gpu, name), getattr(on_cpu, name)
+        assert inspect.signature(launcher, eval_str=True) == inspect.signature(
+            getattr(kernel, "py_func", kernel), eval_str=True
+        )
 
 
 def test_trees_with_their_nodes_listed(launches):

@@ -2,6 +2,8 @@
 
 import ctypes
 import re
+import shutil
+import subprocess
 from importlib import metadata
 from pathlib import Path
 
@@ -23,7 +25,7 @@ def nvrtc():
 
 
 def compiled(nvrtc, code, architecture):
-    """The PTX and the machine code."""
+    """The PTX, the machine code, and the assembler's report."""
 
     def fetch(what):
         size = ctypes.c_size_t()
@@ -33,11 +35,14 @@ def compiled(nvrtc, code, architecture):
         return out.raw.rstrip(b"\0")
 
     program = ctypes.c_void_p()
-    options = [option.encode() for option in (*sources.OPTIONS, *ADDED_BY_CUPY, f"-arch={architecture}")]
+    options = [
+        option.encode() for option in (*sources.OPTIONS, *ADDED_BY_CUPY, f"-arch={architecture}", "--ptxas-options=-v")
+    ]
     assert nvrtc.nvrtcCreateProgram(ctypes.byref(program), code.encode(), b"kernels.cu", 0, None, None) == 0
     status = nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
-    assert (status, fetch("ProgramLog").decode()) == (0, "")
-    return fetch("PTX").decode(), fetch("CUBIN")
+    log = fetch("ProgramLog").decode()
+    assert status == 0 and "warning" not in log, log
+    return fetch("PTX").decode(), fetch("CUBIN"), log
 
 
 def inexact(ptx):
@@ -49,9 +54,17 @@ def inexact(ptx):
 @pytest.mark.parametrize("file", FILES)
 def test_every_kernel_compiles(file, architecture, nvrtc):
     code = sources.source(file)
-    ptx, machine_code = compiled(nvrtc, code, architecture)
+    ptx, machine_code, report = compiled(nvrtc, code, architecture)
     assert re.findall(r"\.entry (\w+)", ptx) == re.findall(r"^KERNEL (\w+)", code, re.MULTILINE)
     assert machine_code.startswith(b"\x7fELF") and not inexact(ptx)
+    assert set(re.findall(r"(\d+) bytes (?:spill|stack)", report)) == {"0"}
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
+@pytest.mark.parametrize("file", FILES)
+def test_every_file_compiles_alone_with_nvcc(file, tmp_path):
+    path = Path(sources.__file__).with_name(file)
+    subprocess.run(["nvcc", "-arch=sm_80", "-Werror=all-warnings", "-cubin", "-o", tmp_path / "out", path], check=True)
 
 
 def test_inexact_arithmetic_would_be_seen(nvrtc):

@@ -8,13 +8,13 @@ import os
 import tempfile
 import threading
 from collections.abc import Callable
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import psutil
 from numpy.typing import DTypeLike
 
-from zarrboost.arrays import Array
+from zarrboost.arrays import Array, read_only
 from zarrboost.engine import host
 
 _SMALLEST_SEGMENT = 64 << 20
@@ -27,8 +27,22 @@ Shapes = dict[str, tuple[tuple[int, ...], DTypeLike]]
 class Arrays(dict[str, Array]):
     """Arrays by name. Subclasses have a cheaper place for them to rest in between uses."""
 
+    gpu: int | None = None  # on which they are used
+
     def changed(self, *names: str) -> None:
         """Say that these arrays were written to, which matters where they are copies."""
+
+    def at_rest(self) -> Arrays:
+        """The arrays where they lie between uses, which is where their first contents are written."""
+        return self
+
+    def row(self, name: str, number: int) -> Array:
+        """One entry of an array's first axis, for reading, without the cost of fetching the others."""
+        return read_only(self[name][number])
+
+    def for_histograms(self, name: str, columns: slice) -> Any:
+        """Some byte columns, in the form that their device's histograms read."""
+        return read_only(self[name][columns])
 
     def release_pages(self) -> None:
         """Stop pages on disk from counting as the process's memory. They keep their contents."""

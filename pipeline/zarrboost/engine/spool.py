@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from zarrboost.arrays import Array, is_on_gpu
+from zarrboost.arrays import Array
 from zarrboost.engine.scratch import Scratch, from_frames, to_frames
-from zarrboost.kernels.devices import to_host
+from zarrboost.kernels.devices import to_host, when_written
 
 
 class Place(NamedTuple):
@@ -40,7 +40,7 @@ class Spooled:
         """Without room on the disk, or if it cannot be pickled, only its length is kept. A tuple has several."""
         lengths = [part.shape[0] for part in (partition if isinstance(partition, tuple) else [partition])]
         try:
-            frames = to_frames(to_host(partition) if is_on_gpu(partition) else partition)
+            frames = to_frames(to_host(when_written(partition)))
         except (pickle.PicklingError, AttributeError, TypeError):
             return cls(place, lengths, ())
         spooled = cls(place, lengths, frames)

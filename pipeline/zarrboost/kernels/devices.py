@@ -13,6 +13,7 @@ from zarrboost.kernels.cpu import (
     histograms,
     keys,
     leaves,
+    levels,
     memory,
     pointwise,
     routing,
@@ -23,7 +24,18 @@ from zarrboost.kernels.cuda.gpu import find_gpu, gpu_of
 from zarrboost.kernels.protocol import Device
 
 CPU = Device(
-    memory, histograms.HistogramBuilder, binning, exact, forest, keys, leaves, pointwise, routing, sampling, statistics
+    memory,
+    histograms.HistogramBuilder,
+    binning,
+    exact,
+    forest,
+    keys,
+    leaves,
+    levels,
+    pointwise,
+    routing,
+    sampling,
+    statistics,
 )
 
 
@@ -39,6 +51,7 @@ def find_device(gpu: int | None) -> Device:
         histograms,
         keys,
         leaves,
+        levels,
         pointwise,
         routing,
         sampling,
@@ -47,7 +60,9 @@ def find_device(gpu: int | None) -> Device:
 
     memory = find_gpu(gpu)
     builder = partial(histograms.HistogramBuilder, memory)
-    return Device(memory, builder, binning, exact, forest, keys, leaves, pointwise, routing, sampling, statistics)
+    return Device(
+        memory, builder, binning, exact, forest, keys, leaves, levels, pointwise, routing, sampling, statistics
+    )
 
 
 def device_of(array: Array) -> Device:
@@ -56,3 +71,10 @@ def device_of(array: Array) -> Device:
 
 def to_host(array: Array) -> Array:
     return gpu_of(array).read(array) if is_on_gpu(array) else array
+
+
+def when_written(array: Array) -> Array:
+    """A user's array, once nothing that was started on its GPU is still running."""
+    if is_on_gpu(array):
+        gpu_of(array).wait()
+    return array

@@ -1,19 +1,20 @@
 """What every device provides. The kernels are described in `cpu/`, whose modules have these names.
 
-A kernel's arrays with an entry per row are on the device. Its tables and sums are NumPy arrays everywhere, so callers
-need not know where it runs.
+A kernel's arrays with an entry per row are on the device, and so are the sums that each tree needs, for which nobody
+should wait block by block. Tables and other sums are NumPy arrays everywhere.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from numpy.typing import ArrayLike, DTypeLike
 
 from zarrboost.arrays import Array
 from zarrboost.kernels.cpu.formulas import Formula
+from zarrboost.kernels.cpu.levels import BestCut, Scoring, Tables
 from zarrboost.kernels.cpu.sampling import Sampling
 
 
@@ -31,9 +32,8 @@ class Memory(Protocol):
 
 
 class HistogramBuilder(Protocol):
-    def add(
-        self, bins: Array, statistics: Array, leaf: Array, terms: Array, sampled: Array, slot_of_leaf: Array
-    ) -> None: ...
+    def add(self, bins: Any, statistics: Any, leaf: Array, terms: Array, sampled: Array, slot_of_leaf: Array) -> None:
+        """The columns are from `Arrays.for_histograms`."""
 
     def finish(self) -> Array: ...
 
@@ -140,6 +140,19 @@ class LeavesKernels(Protocol):
     ) -> None: ...
 
 
+class LevelsKernels(Protocol):
+    def best_cut(
+        self,
+        histogram: Array,
+        kept: Array | None,
+        columns: slice,
+        offsets: Array,
+        starts: Array,
+        level: Scoring,
+        tables: Tables,
+    ) -> BestCut: ...
+
+
 class PointwiseKernels(Protocol):
     def row_values(self, formula: Formula, scores: Array, label: Array) -> Array: ...
 
@@ -168,6 +181,16 @@ class SamplingKernels(Protocol):
 
 
 class StatisticsKernels(Protocol):
+    def row_ranks(self, stream: int, first_row: int, weight: Array) -> Array: ...
+
+    def first_met(self, keys: Array, ranks: Array, limit: int) -> tuple[Array, Array]: ...
+
+    def class_targets(self, label: Array, by_class: Array) -> Array: ...
+
+    def mean_targets(self, label: Array, low: float, high: float, unit: int) -> Array: ...
+
+    def keep_largest(self, largest: Array, positions: Array, keys: Array) -> None: ...
+
     def count_by_slot(self, counts: Array, positions: Array, slots: Array, weight: Array, targets: Array) -> None: ...
 
     def write_codes(self, codes: Array, positions: Array, slots: Array, bins: Array) -> None: ...
@@ -182,6 +205,7 @@ class Device:
     forest: ForestKernels
     keys: KeysKernels
     leaves: LeavesKernels
+    levels: LevelsKernels
     pointwise: PointwiseKernels
     routing: RoutingKernels
     sampling: SamplingKernels

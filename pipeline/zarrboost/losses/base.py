@@ -74,10 +74,6 @@ class Metric(ABC, Generic[Summary]):
     @abstractmethod
     def value(self, summary: Summary) -> float: ...
 
-    def summarize_anywhere(self, scores: Array, rows: Labelled) -> Summary:
-        """Like `summarize`, for rows that may be on a GPU."""
-        return self.summarize(*on_host(scores, rows))
-
     def suits(self, labels: str, dimensions: int, n_labels: int) -> bool:
         """Whether it can score a model that takes its labels so."""
         alike = {NUMBERS: RELEVANCE, RELEVANCE: NUMBERS, TWO_CLASSES: PROBABILITIES, PROBABILITIES: TWO_CLASSES}
@@ -96,10 +92,15 @@ def named(kind: _Kind) -> _Kind:
 
 def weighted_mean(terms: Array, weight: Array) -> Array:
     """The summary that `MeanMetric.value` reads."""
-    summary, kernels = exact.zeros(2), device_of(weight).exact
+    add_to_mean(summary := exact.zeros(2), terms, weight)
+    return summary
+
+
+def add_to_mean(summary: Array, terms: Array, weight: Array) -> None:
+    """All three are on one device."""
+    kernels = device_of(weight).exact
     kernels.add_weighted(summary[0], terms, weight)
     kernels.add_weights(summary[1], weight)
-    return summary
 
 
 def mean_of(terms: Array, weight: Array) -> float:
@@ -159,9 +160,6 @@ class PointwiseLoss(MeanMetric, Loss):
 
     def row_values(self, scores: Array, rows: Labelled) -> Array:
         return device_of(scores).pointwise.row_values(self.formula(scores, rows), scores, rows.label)
-
-    def summarize_anywhere(self, scores: Array, rows: Labelled) -> Array:
-        return self.summarize(scores, rows)
 
 
 class HostLoss(Loss):

@@ -17,7 +17,8 @@ class Block:
 
     def __init__(self, first_row: int, n_rows: int, arrays: Arrays, groups: Arrays | None = None) -> None:
         self.first_row, self.n_rows, self.grouped = first_row, n_rows, groups is not None
-        self._arrays, self._groups = arrays, groups or Arrays(starts=np.array([0, n_rows]))
+        self.arrays, self._groups = arrays, groups or Arrays(starts=np.array([0, n_rows]))
+        self.n_columns = len(arrays.at_rest()["bins"])
         for array in *arrays.values(), self.group_starts:
             if isinstance(array, np.ndarray):  # CuPy's have no such flag
                 array.flags.writeable = False
@@ -25,27 +26,27 @@ class Block:
     @property
     def bins(self) -> Array:
         """uint8 (columns, rows)."""
-        return self._arrays["bins"]
+        return self.arrays["bins"]
 
     @property
     def hashes(self) -> Array:
         """uint32 (categorical features, rows)."""
-        return self._arrays["hashes"]
+        return self.arrays["hashes"]
 
     @property
     def label(self) -> Array:
         """float32 (columns, rows), with a class as its index."""
-        return self._arrays["label"]
+        return self.arrays["label"]
 
     @property
     def weight(self) -> Array:
         """float32, which includes the group's weight and the class's."""
-        return self._arrays["weight"]
+        return self.arrays["weight"]
 
     @property
     def baseline(self) -> Array:
         """float64 (dimensions, rows): what the scores start from. It has no dimensions if there is none."""
-        return self._arrays["baseline"]
+        return self.arrays["baseline"]
 
     @property
     def group_starts(self) -> Array:
@@ -53,5 +54,5 @@ class Block:
         return self._groups["starts"]
 
     def put_away(self) -> None:
-        self._arrays.put_away()
+        self.arrays.put_away()
         self._groups.put_away()

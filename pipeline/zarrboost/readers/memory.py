@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from zarrboost.arrays import is_on_gpu
 from zarrboost.errors import InputError, shorten
+from zarrboost.kernels.devices import when_written
 from zarrboost.readers.batch import Batch
 from zarrboost.readers.gpu_batches import GpuBatch
 from zarrboost.readers.table import PIECE_BYTES, Piece, Table, Wanted, piece_rows, ranges, require_width
@@ -35,7 +36,7 @@ class MemoryPiece(Piece):
         return replace(self, start=0, stop=stop - start, data=_rows(self.data, self.start + start, self.start + stop))
 
     def batches(self, wanted: Wanted) -> Iterator[Batch]:
-        data = _rows(self.data, self.start, self.stop)
+        data = _rows(when_written(self.data), self.start, self.stop)
         step = max(PIECE_BYTES // max(self._copied_bytes(data, wanted), 1), 1)
         for start, stop in ranges(data.shape[0], step):
             yield self._batch(_rows(data, start, stop), wanted)

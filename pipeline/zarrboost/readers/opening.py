@@ -13,7 +13,7 @@ from dask.base import is_dask_collection
 
 from zarrboost import doubts
 from zarrboost.errors import InputError, shorten
-from zarrboost.readers.collections import dask_table
+from zarrboost.readers.collections import dask_table, is_dask_frame
 from zarrboost.readers.csv.options import way_out
 from zarrboost.readers.csv.tables import csv_tables
 from zarrboost.readers.files import File
@@ -36,6 +36,9 @@ def open_table(data: Any, request: Request) -> Table:
     single_column = request.single_column
     if data is None:
         raise InputError("The table is None. Pass an array, a DataFrame, a path or a pool.")
+    if type(data._meta if is_dask_frame(data) else data).__module__.startswith("cudf.core."):
+        way = "to_backend('pandas')" if is_dask_frame(data) else "to_arrow(), or to_cupy() if it has only numbers"
+        raise InputError(f"cuDF's tables are not read. Pass this one's {way}.")
     if isinstance(data, _PATHS):
         return _open_paths([data], request)
     if isinstance(data, list | tuple) and data and not single_column and all(isinstance(item, _PATHS) for item in data):

@@ -26,6 +26,7 @@ from zarrboost.store.location import Location
 from zarrboost.train.categories.limits import Limits
 from zarrboost.train.checkpoint import Checkpointer, Fingerprint
 from zarrboost.train.continuing import Earlier
+from zarrboost.train.gpu_arrays import CountStreamed
 from zarrboost.train.growers.base import Setting
 from zarrboost.train.growers.symmetric import SymmetricGrower
 from zarrboost.train.lead import Lead, Recipe
@@ -38,6 +39,11 @@ from zarrboost.train.preparation import Prepared, prepare
 from zarrboost.train.shelf import Shelf
 
 logger = logging.getLogger(__name__)
+_COMPILING = "Compiling kernels for this machine, which takes some seconds. They are kept for later runs."
+_STREAMING = (
+    "{:,} rows do not fit in the GPU's memory, and are copied in for each level of each tree, which is much slower. "
+    "Raise gpu_ram_part, free some of that memory, or use more GPUs."
+)
 
 
 @dataclass(frozen=True)
@@ -66,7 +72,7 @@ def fit(
     require_callbacks(callbacks)
     executor = current_executor(params.thread_count, params.memory_limit, params.task_type, params.devices)
     folder = Location.of(params.checkpoint_dir, pool.storage_options) if params.checkpoint_dir else None
-    with plain_interrupts(), executor.waiting_for_tasks(), on_compiling(partial(_say_compiling, params)):
+    with plain_interrupts(), executor.waiting_for_tasks(), on_compiling(partial(_say, params, _COMPILING)):
         require_least(executor, params.depth)
         prepared = prepare(pool, eval_pools, params, task, Earlier(init_model) if init_model else None, executor)
         if on_loss:
@@ -83,8 +89,7 @@ def fit(
         return _train(prepared, executor, callbacks, folder)
 
 
-def _say_compiling(params: Params) -> None:
-    message = "Compiling kernels for this machine, which takes some seconds. They are kept for later runs."
+def _say(params: Params, message: str) -> None:
     if params.verbose is None or params.verbose:
         print(message, file=sys.stderr)
     else:
@@ -117,6 +122,8 @@ def _train(prepared: Prepared, executor: Executor, callbacks: Sequence[Callback]
         setting = Setting(params, objective, columns, plan, Measure(objective.loss, monitor.metrics))
         recipe = Recipe(SymmetricGrower, setting, prepared.weights, n_orders, objective.n_rows, limits)
         cache = stack.enter_context(executor.cache(make_loads(prepared, plan, executor), settings, recipe))
+        if plan.gpu and (n_streamed := cache.ask(Lead.reduce, CountStreamed())):
+            _say(params, _STREAMING.format(n_streamed))
         checkpointer = None
         if folder:
             job = {

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +21,7 @@ from zarrboost.model.borders import Borders
 from zarrboost.pool import groups
 from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.blocks import Block
+from zarrboost.pool.bundles import Bundle, bundles
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.labels import Target
 from zarrboost.pool.spans import Span
@@ -29,6 +32,7 @@ from zarrboost.train.state import LEARN, FitState, Start
 
 # On a cluster, so that a worker that joins can take over a share. Each costs Python's time, so few rows get fewer.
 _SPANS_PER_THREAD, _SPANS_FOR_FEW_ROWS, _FEW_ROWS = 4, 2, 1_000_000
+_SPANS_PER_GPU_BLOCK = 8  # of the largest, since a span's rows may all be in memory before they are binned
 _EVAL_COST = 0.1  # of a row, beside a training row
 
 
@@ -71,43 +75,66 @@ class Binning:
             write(arrays["baseline"][:, rows], predicted + (batch.baseline() if batch.has("baseline") else 0))
 
 
+class _Source(NamedTuple):
+    """A block's rows, as runs that can be read side by side."""
+
+    first_row: int
+    n_rows: int
+    runs: Sequence[Iterable[groups.BlockSource]]
+
+
 @dataclass(frozen=True, eq=False)
 class Loader:
-    """Turns a span into blocks of at most `block_rows`, and gives each a state for every one of the `starts`."""
+    """Turns rows into blocks of at most `block_rows`, and gives each a state for every one of the `starts`."""
 
     binning: Binning
     starts: Sequence[Start]
     block_rows: int
     gpu: GpuRoom | None
+    threads: int  # that read a bundle
 
-    def __call__(self, span: Span, arena: Arena) -> list[FitState]:
+    def __call__(self, rows: Bundle, arena: Arena) -> list[FitState]:
         allocate = partial(self.gpu.allocate, arena) if self.gpu else arena.allocate
         states = []
         # States are made block by block, or a cache that spills would have them all on disk, where writing is slow.
-        for source in groups.divide(span, self.block_rows):
-            block = self._block(span, source, allocate, arena)
+        for source in self._sources(rows):
+            block = self._block(rows.spans[0], source, allocate, arena)
             for start in self.starts:
                 states.append(FitState(block, start, allocate))
                 states[-1].put_away()
         return states
 
-    def _block(
-        self, span: Span, source: groups.BlockSource, allocate: Callable[[Shapes], Arrays], arena: Arena
-    ) -> Block:
-        n_rows, starts = int(source.group_starts[-1]), None
-        shapes = self.binning.shapes(span, n_rows)
-        arrays = allocate(shapes)
-        for batch in source.batches:
-            self.binning.fill(arrays, batch.first_row - source.first_row, batch)
-            arrays.release_pages()
-        arrays.changed(*shapes)
+    def _sources(self, rows: Bundle) -> Iterator[_Source]:
+        most_rows = self.gpu.block_rows if self.gpu else self.block_rows
+        for bundle in bundles(rows.spans, most_rows):
+            if len(spans := bundle.spans) > 1:
+                yield _Source(spans[0].first_row, bundle.n_rows, [groups.divide(span, most_rows) for span in spans])
+            else:
+                for part in groups.divide(spans[0], most_rows):
+                    yield _Source(part.first_row, int(part.group_starts[-1]), [[part]])
+
+    def _block(self, span: Span, source: _Source, allocate: Callable[[Shapes], Arrays], arena: Arena) -> Block:
+        arrays, starts = allocate(self.binning.shapes(span, source.n_rows)), None
+        fill = partial(self._fill, arrays.at_rest(), source.first_row)
+        with ThreadPoolExecutor(self.threads, "zarrboost-load") as pool:
+            found = list(itertools.chain(*pool.map(fill, source.runs))) if source.runs[1:] else fill(source.runs[0])
         if "group_id" in span.reading.roles:  # there may be as many as rows, and they are only used on the host
-            starts = arena.allocate({"starts": (source.group_starts.shape, np.int64)})
-            starts["starts"][:] = source.group_starts
-        return Block(source.first_row, n_rows, arrays, starts)
+            starts = arena.allocate({"starts": ((sum(map(len, found)) + 1,), np.int64)})
+            np.concatenate([*found, [source.n_rows]], out=starts["starts"])
+        return Block(source.first_row, source.n_rows, arrays, starts)
+
+    def _fill(self, arrays: Arrays, first_row: int, run: Iterable[groups.BlockSource]) -> list[Array]:
+        """Gives the starts of the groups within the block."""
+        starts = []
+        for part in run:
+            for batch in part.batches:
+                self.binning.fill(arrays, batch.first_row - first_row, batch)
+                arrays.release_pages()
+            starts.append(part.group_starts[:-1] + part.first_row - first_row)
+        return starts
 
 
-def make_loads(prepared: Prepared, plan: Plan, executor: Executor) -> list[Load[Span]]:
+def make_loads(prepared: Prepared, plan: Plan, executor: Executor) -> list[Load[Bundle]]:
     """The training rows, with a state for each of their orders, and then the eval sets."""
     columns, objective, params = prepared.columns, prepared.objective, prepared.params
     binning = Binning(
@@ -121,18 +148,25 @@ def make_loads(prepared: Prepared, plan: Plan, executor: Executor) -> list[Load[
     )
     rows_in_time = prepared.weighted_rows if params.has_time else None
     start = Start(objective.bias, len(columns) - columns.n_binned, params.random_seed, rows_in_time)
-    loads, threads = [], executor.total_threads() if executor.on_cluster else plan.threads
+    loads = []
     for data_set, dataset in enumerate(prepared.datasets):
         n_orders, cost = (prepared.n_orders, prepared.n_orders) if data_set == LEARN else (1, _EVAL_COST)
         starts = [start._replace(data_set=data_set, order=order) for order in range(n_orders)]
-        loader = Loader(binning, starts, plan.block_rows, plan.gpu)
-        cuts = groups.between_groups(dataset, _cuts(dataset, plan, threads, executor.on_cluster))
-        for first, last in itertools.pairwise(cuts):
-            score_bytes = 8 * objective.dimensions * n_orders * (last - first)
-            loads.append(
-                Load(dataset.span(first, last), loader, cost * (last - first), dataset.table.held, score_bytes)
-            )
+        parts = _divide(dataset, plan, executor)
+        loader = Loader(binning, starts, plan.block_rows, plan.gpu, max(executor.threads // len(parts), 1))
+        for rows in parts:
+            score_bytes = 8 * objective.dimensions * n_orders * rows.n_rows
+            loads.append(Load(rows, loader, cost * rows.n_rows, dataset.table.held, score_bytes))
     return loads
+
+
+def _divide(dataset: Dataset, plan: Plan, executor: Executor) -> list[Bundle]:
+    """A GPU's blocks are so large that this process's threads share each, where its rows need not all be in memory."""
+    shared = plan.gpu is not None and not executor.on_cluster and not dataset.span(0, 1).lazy_inputs()
+    threads = executor.total_threads() if executor.on_cluster else plan.threads
+    cuts = dataset.cuts() if shared else _cuts(dataset, plan, threads, executor.on_cluster)
+    spans = [dataset.span(*rows) for rows in itertools.pairwise(groups.between_groups(dataset, cuts))]
+    return list(bundles(spans, plan.block_rows)) if shared else [Bundle([span]) for span in spans]
 
 
 def _cuts(dataset: Dataset, plan: Plan, threads: int, on_cluster: bool) -> list[int]:
@@ -141,7 +175,7 @@ def _cuts(dataset: Dataset, plan: Plan, threads: int, on_cluster: bool) -> list[
     streamed = not (dataset.table.held and on_cluster) and not dataset.span(0, 1).lazy_inputs()
     if streamed:  # a wide table's pieces have too few rows to repay fetching the histograms for each
         cuts = [*cuts[: -1 : max(plan.block_rows // int(np.diff(cuts).max()), 1)], cuts[-1]]
-    n_spans = -(-dataset.n_rows // plan.block_rows) if plan.gpu else len(cuts) - 1
+    n_spans = -(-dataset.n_rows * _SPANS_PER_GPU_BLOCK // plan.block_rows) if plan.gpu else len(cuts) - 1
     # A partition that is cut is computed for each of its spans.
     if n_spans >= (threads if dataset.recomputes else 16 * threads) and not plan.gpu:
         return cuts

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.engine.reduction import Sum, add_up
+from zarrboost.engine.reduction import add_up
+from zarrboost.kernels.cpu import exact
 from zarrboost.kernels.cpu.sampling import N_MAGNITUDES, NO_ROWS, Sampling
-from zarrboost.losses.base import Loss, Metric, MetricSums
+from zarrboost.losses.base import Loss, Metric, MetricSums, PointwiseLoss, add_to_mean, on_host
 from zarrboost.train.state import FitState
+from zarrboost.train.tally import KernelSum, Tally
 
 MetricValues = list[list[float]]  # by data set
 
@@ -23,22 +25,23 @@ class Measured(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Measure(Sum[FitState, Measured]):
+class Measure(KernelSum[Measured]):
     loss: Loss
     metrics: Sequence[Sequence[Metric]]  # by data set
     sampling: Sampling = Sampling(order=0)  # says whose gradients are taken, and may draw terms from them
     name = "measure"
 
-    def start(self) -> Measured:
+    def zero(self) -> Measured:
         return Measured(np.zeros(N_MAGNITUDES, np.int64), [[None] * len(metrics) for metrics in self.metrics])
 
-    def add(self, measured: Measured, state: FitState) -> Measured:
+    def add(self, tally: Tally[Measured], state: FitState) -> Tally[Measured]:
         if state.order == 0:
-            sums = [metric.summarize_anywhere(state.scores, state.block) for metric in self.metrics[state.data_set]]
-            measured.metrics[state.data_set] = add_up(measured.metrics[state.data_set], sums)
+            sums = tally.total.metrics[state.data_set]
+            for number, metric in enumerate(self.metrics[state.data_set]):
+                sums[number] = add_metric(tally, sums[number], metric, state.scores, state)
         if state.learns_in(self.sampling.order):
-            draw_terms(state, self.loss, self.sampling, measured.magnitudes)
-        return measured
+            draw_terms(state, self.loss, self.sampling, tally.on(state.device, tally.total.magnitudes))
+        return tally
 
     def values(self, summaries: Sequence[MetricSums]) -> MetricValues:
         return [
@@ -47,8 +50,17 @@ class Measure(Sum[FitState, Measured]):
         ]
 
 
+def add_metric(tally: Tally[Any], total: Any, metric: Metric, scores: Array, state: FitState) -> Any:
+    """`total`, which is part of the tally's or None, with the state's rows. Only a pointwise loss stays on a GPU."""
+    if not isinstance(metric, PointwiseLoss):
+        return add_up(total, metric.summarize(*on_host(scores, state.block)))
+    total = exact.zeros(2) if total is None else total
+    add_to_mean(tally.on(state.device, total), metric.row_values(scores, state.block), state.block.weight)
+    return total
+
+
 def draw_terms(state: FitState, loss: Loss, sampling: Sampling, magnitudes: Array) -> None:
-    """Sample the rows, keep their terms in the state, and count all gradients in `magnitudes`."""
+    """Sample the rows, keep their terms in the state, and count all gradients in `magnitudes` on its device."""
     block, scores = state.block, state.scores
     n_sampled = state.device.sampling.draw_terms(
         loss.formula(scores, block),

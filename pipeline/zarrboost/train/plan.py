@@ -18,7 +18,7 @@ from zarrboost.train.gpu_arrays import GpuRoom
 _MAX_BLOCK_ROWS = 1 << 18  # enough that Python's share of a round, during which threads take turns, is small
 _MIN_BLOCK_ROWS = 256
 _MAX_BLOCK_BYTES = 32 * MB
-_MAX_GPU_BLOCK_BYTES = 400 * MB  # a GPU needs millions of rows to outweigh a launch
+_MAX_GPU_BLOCK_BYTES = 3200 * MB  # a GPU needs tens of millions of rows to outweigh a round's launches
 _UPDATES_PER_THREAD = 1_000_000  # per level; a thread with fewer spends longer waking than working
 _UPDATES_FOR_DASK = 500_000_000  # per level; below this, a graph's millisecond a round would cost over 2%
 
@@ -47,6 +47,7 @@ class Plan:
     table_round_bytes: int  # the most that a task should return while tables of categories are built
     copy_bytes: int  # the most that a worker should send of its scores at a time
     gpu: GpuRoom | None
+    scoring_gpu: int | None  # which keeps the parents and scores the splits, where histograms need not travel
 
 
 def require_least(executor: Executor, depth: int) -> None:
@@ -120,6 +121,12 @@ def make_plan(
     table_round_bytes = min(share // 2, 16 * MB)
     if table_bytes:  # the leader holds the tables, and a task sketches one or counts a shard
         working += table_bytes * leads + in_process * (min(table_bytes // 4, 100 * MB) + 2 * table_round_bytes)
+    room = None
+    if executor.gpu is not None:
+        round_bytes = 2 * max(histogram_bytes, leaf_bytes) + parent_bytes * keeps_parents + table_bytes
+        room = GpuRoom(
+            executor.gpu, gpu_ram_part, min(block_rows, max(n_rows, _MAX_BLOCK_ROWS)), row_bytes, round_bytes
+        )
     return Plan(
         block_rows=block_rows,
         groups=groups,
@@ -130,9 +137,8 @@ def make_plan(
         cache_ceiling=budget.cache_ceiling(working) + held_bytes * local,
         table_round_bytes=table_round_bytes,
         copy_bytes=min(share, 256 * MB),
-        gpu=None
-        if executor.gpu is None
-        else GpuRoom(executor.gpu, gpu_ram_part, 2 * loaders * task_bytes + table_bytes),
+        gpu=room,
+        scoring_gpu=executor.gpu if local else None,
     )
 
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from zarrboost.arrays import Array
+from zarrboost.arrays import Array, read_only
 from zarrboost.engine.arena import Arrays, Shapes
 from zarrboost.engine.cache import Cached
 from zarrboost.kernels.cpu import maths
 from zarrboost.kernels.cpu.sampling import Sampling
-from zarrboost.kernels.devices import device_of, to_host
+from zarrboost.kernels.devices import find_device, to_host
 from zarrboost.kernels.streams import stream
 from zarrboost.pool.blocks import Block
 from zarrboost.train.cuts import Cut
@@ -77,13 +77,8 @@ class FitState(Cached):
                 "slots": ((n_rows if start.n_statistics else 0,), np.uint8),
             }
         )
-        self.device, self.n_binned = device_of(self.scores), len(block.bins)
-        self.device.memory.write(
-            self.scores, start.bias[:, None] + (to_host(block.baseline) if len(block.baseline) else 0)
-        )
-        if start.n_statistics:
-            self.device.memory.write(self.slots, _slots(block, start))
-        self.arrays.changed("scores", "slots")
+        self.device, self.n_binned = find_device(self.arrays.gpu), block.n_columns
+        _begin(self.arrays.at_rest(), block, start)
         self.n_sampled = 0  # rows, whose numbers are the first in `sampled`
         self.terms_from: Sampling | None = None  # which `terms` and `sampled` were drawn with
         self._routed: Shape | None = None
@@ -110,20 +105,19 @@ class FitState(Cached):
 
     @property
     def statistics(self) -> Array:
-        """Read-only like the block's bins, so that one compiled version of a kernel takes either."""
-        statistics = self.arrays["statistics"]
-        if isinstance(statistics, np.ndarray):
-            statistics = statistics.view()
-            statistics.flags.writeable = False
-        return statistics
+        return read_only(self.arrays["statistics"])
 
     def column(self, number: int) -> Array:
-        return self.block.bins[number] if number < self.n_binned else self.statistics[number - self.n_binned]
+        if number < self.n_binned:
+            return self.block.arrays.row("bins", number)
+        return self.arrays.row("statistics", number - self.n_binned)
 
-    def columns(self, numbers: slice) -> tuple[Array, Array]:
-        """Those among the block's bins, and those among the statistics."""
+    def columns(self, numbers: slice) -> tuple[Any, Any]:
+        """For histograms: those among the block's bins, and those among the statistics."""
         first, last = max(numbers.start - self.n_binned, 0), max(numbers.stop - self.n_binned, 0)
-        return self.block.bins[numbers], self.statistics[first:last]
+        return self.block.arrays.for_histograms("bins", numbers), self.arrays.for_histograms(
+            "statistics", slice(first, last)
+        )
 
     def learns_in(self, order: int) -> bool:
         return self.data_set == LEARN and self.order == order
@@ -153,6 +147,15 @@ class FitState(Cached):
     def put_away(self) -> None:
         self.arrays.put_away()
         self.block.put_away()
+
+
+def _begin(arrays: Arrays, block: Block, start: Start) -> None:
+    device, baseline = find_device(arrays.gpu), block.arrays.at_rest()["baseline"]
+    if len(baseline):
+        device.memory.write(arrays["scores"], to_host(baseline))
+    device.routing.add_leaf_values(arrays["scores"], arrays["leaf"], np.array([start.bias], np.float64))
+    if start.n_statistics:
+        device.memory.write(arrays["slots"], _slots(block, start))
 
 
 def _slots(block: Block, start: Start) -> Array | int:

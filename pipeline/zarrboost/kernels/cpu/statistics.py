@@ -6,9 +6,35 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.kernels.cpu.jit import inline, kernel
+from zarrboost.kernels.cpu.maths import draws
 
+RANKS = 1 << 62
 _FEW_ROWS = 32
 u64 = np.uint64
+
+
+def row_ranks(stream: int, first_row: int, weight: Array) -> Array:
+    """From 1 up, or 0 for a row without weight, which is never met."""
+    return ((draws(stream, first_row, len(weight)) >> u64(2)) | u64(1)) * (weight > 0)
+
+
+def first_met(keys: Array, ranks: Array, limit: int) -> tuple[Array, Array]:
+    """On the host, keys and ranks among which are the `limit + 1` keys that are met first, at their lowest ranks."""
+    return keys, ranks
+
+
+def class_targets(label: Array, by_class: Array) -> Array:
+    """(lanes, rows), from `by_class` (lanes, classes)."""
+    return by_class.take(label[0].astype(np.intp), axis=1)
+
+
+def mean_targets(label: Array, low: float, high: float, unit: int) -> Array:
+    """(1, rows): the first label, from 0 at `low` to `unit` at `high`."""
+    return np.rint(np.clip((label[:1].astype(np.float64) - low) / (high - low), 0, 1) * unit).astype(np.int32)
+
+
+def keep_largest(largest: Array, positions: Array, keys: Array) -> None:
+    np.maximum.at(largest, positions, keys)
 
 
 @kernel

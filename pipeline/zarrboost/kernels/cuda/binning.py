@@ -10,7 +10,8 @@ def bin_columns(
     values: Array, row_step: int, starts: Array, borders: Array, nan_bins: Array, n_rows: int, out: Array, at: int
 ) -> None:
     """The values may be on the host or on the GPU of `out`."""
-    gpu, columns = gpu_of(out), (starts, len(starts), borders, nan_bins)
+    gpu = gpu_of(out)
+    columns = starts, len(starts), gpu.kept(borders), gpu.kept(nan_bins)
     gpu.launch(
         "binning", "bin_columns", (gpu.blocks(n_rows),), n_rows, values, row_step, *columns, out, out.shape[1], at
     )

@@ -6,11 +6,11 @@ typedef unsigned int u32;
 typedef unsigned long long u64;
 typedef long long i64;
 
-#define KERNEL extern "C" __global__ void __launch_bounds__(512)
+#define KERNEL extern "C" __global__ void __launch_bounds__(512, 2)
 #define HELPER __device__ __forceinline__
 #define FOR_ROWS(row, n_rows) \
     for (i64 row = blockIdx.x * (i64)blockDim.x + threadIdx.x; row < (n_rows); row += gridDim.x * (i64)blockDim.x)
-#define FOR_BLOCK(index, count) for (i64 index = threadIdx.x; index < (count); index += blockDim.x)
+#define FOR_BLOCK(index, count) for (int index = threadIdx.x; index < (count); index += blockDim.x)
 
 extern __shared__ u64 shared_memory[];
 
@@ -48,3 +48,5 @@ HELPER u64 mix(u64 bits) {
     bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBull;
     return bits ^ (bits >> 31);
 }
+
+HELPER u64 draw(i64 stream, i64 position) { return mix((u64)stream + (u64)position * 0x9E3779B97F4A7C15ull); }

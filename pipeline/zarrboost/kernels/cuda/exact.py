@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from zarrboost.arrays import Array
-from zarrboost.kernels.cpu.exact import zeros
-from zarrboost.kernels.cuda.gpu import Sums, over_rows
+from zarrboost.kernels.cuda.gpu import over_rows
 
-_COPIES = 128
+SHARED_SUM_BYTES = 8 * 7  # of a stand-in for an exact sum, as in `sums.cuh`
+MOST_COPIES = 32  # of one, which gives each thread of a warp its own
 
 
 def add_weighted(total: Array, terms: Array, weight: Array) -> None:
@@ -18,6 +18,4 @@ def add_weights(total: Array, weight: Array) -> None:
 
 
 def _add(name: str, total: Array, *by_row: Array) -> None:
-    copies = zeros(_COPIES)
-    over_rows("exact", name, by_row[0], Sums(copies), _COPIES, *by_row, shared_bytes=copies.nbytes)
-    total += copies.sum(axis=0)
+    over_rows("exact", name, by_row[0], total, MOST_COPIES, *by_row, shared_bytes=MOST_COPIES * SHARED_SUM_BYTES)

@@ -6,7 +6,7 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.kernels.cpu.exact import add_each
-from zarrboost.kernels.cuda.gpu import Sums, gpu_of, over_rows
+from zarrboost.kernels.cuda.gpu import Argument, Sums, gpu_of, over_rows
 
 _SHARED_LEAVES = 1024
 
@@ -21,9 +21,11 @@ def sum_leaf_values(
     values: Array,
     out: Array,
 ) -> None:
-    gpu, forest = gpu_of(bins), (bins, columns, thresholds, children, split_starts, len(split_starts) - 1)
+    gpu, forest = gpu_of(bins), _forest(bins, columns, thresholds, children, split_starts)
     sums = gpu.copy(out)
-    over_rows("forest", "sum_leaf_values", bins, *forest, leaf_starts, values, values.shape[1], sums)
+    over_rows(
+        "forest", "sum_leaf_values", bins, *forest, gpu.kept(leaf_starts), gpu.kept(values), values.shape[1], sums
+    )
     gpu.read(sums, out)
 
 
@@ -38,24 +40,20 @@ def sum_leaf_weights(
     sums: Array,
 ) -> None:
     gpu, n_trees, totals = gpu_of(bins), len(split_starts) - 1, np.zeros(len(sums))
-    grid = min(gpu.blocks(len(weight)), -(-gpu.most_blocks // max(n_trees, 1))), min(n_trees, gpu.most_blocks)
-    arguments = (
-        len(weight),
-        bins,
-        columns,
-        thresholds,
-        children,
-        split_starts,
-        n_trees,
-        leaf_starts,
-        weight,
-        _SHARED_LEAVES,
-    )
+    grid = min(gpu.blocks(len(weight)), -(-gpu.most_blocks() // max(n_trees, 1))), min(n_trees, gpu.most_blocks())
+    forest = _forest(bins, columns, thresholds, children, split_starts)
+    arguments = len(weight), *forest, leaf_starts, weight, _SHARED_LEAVES
     gpu.launch("forest", "sum_leaf_weights", grid, *arguments, Sums(totals), shared_bytes=8 * _SHARED_LEAVES)
     add_each(sums, totals)
 
 
 def leaf_indexes(bins: Array, columns: Array, thresholds: Array, children: Array, split_starts: Array) -> Array:
-    out = np.zeros((len(split_starts) - 1, bins.shape[1]), np.uint16)
-    over_rows("forest", "leaf_indexes", bins, bins, columns, thresholds, children, split_starts, len(out), Sums(out))
-    return out
+    gpu, shape = gpu_of(bins), (len(split_starts) - 1, bins.shape[1])
+    leaves = gpu.empty(shape, np.uint16)
+    over_rows("forest", "leaf_indexes", bins, *_forest(bins, columns, thresholds, children, split_starts), leaves)
+    return gpu.read(leaves, np.empty(shape, np.uint16))
+
+
+def _forest(bins: Array, *nodes: Array) -> tuple[Argument, ...]:
+    """What `FOREST_PARAMETERS` stands for."""
+    return bins, *map(gpu_of(bins).kept, nodes), len(nodes[-1]) - 1

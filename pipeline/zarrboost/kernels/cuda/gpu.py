@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
-import threading
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,8 +20,13 @@ from zarrboost.kernels.cuda.sources import OPTIONS, source
 THREADS = 512  # of a block, as `common.cuh` promises the compiler
 _BLOCKS_PER_PROCESSOR = 4
 _SHARED_BYTES = 96 << 10  # of a block at most, so that a recent processor runs two at once
-_PINNED_BYTES = 8 << 20
+_PINNED_BUFFERS, _PINNED_BYTES = 12, 4 << 20  # several threads fill some while others travel
 _SMALL_BYTES = 1 << 16  # CUDA's own staging is as quick below this
+_INSTALL = "pip install '.[gpu]' (CUDA 12) or '.[gpu-cuda13]' in zarrboost's folder"
+
+
+class GpuFullError(MemoryError):
+    pass
 
 
 class Sums(NamedTuple):
@@ -38,30 +44,33 @@ class Gpu:
         self.number, self._cupy = number, _cupy_with_gpu(number)
         self._device = self._cupy.cuda.Device(number)
         attributes = self._device.attributes
-        self.most_blocks = _BLOCKS_PER_PROCESSOR * attributes["MultiProcessorCount"]
+        self._n_processors = attributes["MultiProcessorCount"]
+        self._processor_bytes = attributes["MaxSharedMemoryPerMultiprocessor"]
         self.shared_bytes = min(attributes["MaxSharedMemoryPerBlockOptin"], _SHARED_BYTES)
         self._kernels: dict[tuple[str, str], Any] = {}
-        self._lock = threading.Lock()
+        self._kept: dict[int, Array] = {}
+        self._pinned = SimpleQueue[tuple[Array, Any]]()  # each with the event that ends its last journey
         with self._current():
             try:
                 self._kernel("routing", "route_by_range")
-            except (RuntimeError, OSError, ImportError) as error:
+            except (RuntimeError, OSError, ImportError, self._cupy.cuda.compiler.CompileException) as error:
                 raise InputError(
                     f"task_type='GPU' cannot compile for this GPU ({error}). Install the CUDA toolkit that CuPy was "
-                    "built for, or use task_type='CPU', which gives the same model."
+                    f"built for, which {_INSTALL} does, or use task_type='CPU', which gives the same model."
                 ) from error
-            # Two buffers take turns, so that one is filled while the other travels.
-            self._pinned = [
-                (
-                    import_module("cupyx").empty_pinned(_PINNED_BYTES, np.uint8),
-                    self._cupy.cuda.Event(disable_timing=True),
-                )
-                for _ in range(2)
-            ]
+            self.total_bytes = self._device.mem_info[1]
+            for pinned in import_module("cupyx").empty_pinned((_PINNED_BUFFERS, _PINNED_BYTES), np.uint8):
+                self._pinned.put((pinned, self._cupy.cuda.Event(disable_timing=True)))
 
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
-        with self._current():
-            return self._cupy.empty(shape, dtype)
+        try:
+            with self._current():
+                return self._cupy.empty(shape, dtype)
+        except MemoryError as error:
+            raise GpuFullError(
+                f"GPU {self.number} is out of memory ({error}). Stop other programs that use it, or lower "
+                "gpu_ram_part, which keeps more rows on the host."
+            ) from error
 
     def zeros(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
         array = self.empty(shape, dtype)
@@ -81,8 +90,16 @@ class Gpu:
         self.write(target, array)
         return target
 
+    def kept(self, array: Array) -> Array:
+        """A copy of a NumPy array that never changes, which is made once and lives as long as the array."""
+        if (copy := self._kept.get(id(array))) is None:
+            copy = self._kept[id(array)] = self.copy(array)
+            weakref.finalize(array, self._kept.pop, id(array), None).atexit = False
+        return copy
+
     def write(self, target: CupyArray, values: ArrayLike) -> None:
-        values = np.broadcast_to(np.asarray(values, target.dtype), target.shape)
+        values = np.asarray(values, target.dtype)
+        values = values if values.shape == target.shape else np.broadcast_to(values, target.shape)
         if not target.size:
             return
         if not target.flags.c_contiguous:
@@ -93,29 +110,35 @@ class Gpu:
             if values.nbytes <= _SMALL_BYTES:
                 target.set(np.ascontiguousarray(values))
                 return
-            for part, on_gpu, pinned, event in self._through_pinned(np.ascontiguousarray(values), target):
-                pinned[:] = part
-                on_gpu.set(pinned)
-                event.record()
+            for part, on_gpu in _parts(np.ascontiguousarray(values), target):
+                with self._pinned_like(part) as pinned:
+                    pinned[:] = part
+                    on_gpu.set(pinned)
 
     def read(self, array: CupyArray, out: Array | None = None) -> Array:
         """A copy on the host, in the contiguous `out` if it is given."""
         with self._current():
             if out is None:
                 return array.get()
-            for part, on_gpu, pinned, _ in self._through_pinned(out, array):
-                part[:] = on_gpu.get(out=pinned)
+            for part, on_gpu in _parts(out, array):
+                with self._pinned_like(part) as pinned:
+                    part[:] = on_gpu.get(out=pinned)
         return out
 
-    def _through_pinned(self, on_host: Array, on_gpu: CupyArray) -> Iterator[tuple[Array, CupyArray, Array, Any]]:
-        """Matching parts of two arrays, each with a pinned buffer that no earlier copy still reads, and its event."""
-        on_host, on_gpu, step = on_host.reshape(-1), on_gpu.reshape(-1), _PINNED_BYTES // on_host.itemsize
-        with self._lock:
-            for start in range(0, len(on_host), step):
-                self._pinned.reverse()
-                (pinned, event), part = self._pinned[0], on_host[start : start + step]
-                event.synchronize()
-                yield part, on_gpu[start : start + step], pinned[: part.nbytes].view(part.dtype), event
+    @contextmanager
+    def _pinned_like(self, part: Array) -> Iterator[Array]:
+        """A pinned buffer that no earlier copy still reads."""
+        pinned, event = self._pinned.get()
+        try:
+            event.synchronize()
+            yield pinned[: part.nbytes].view(part.dtype)
+            event.record()
+        finally:
+            self._pinned.put((pinned, event))
+
+    def wait(self) -> None:
+        """For all streams, since one of the user's may still be writing an array that we are to read."""
+        self._device.synchronize()
 
     def room(self, share: float) -> int:
         """The bytes that can be taken before all users together have this share of the memory."""
@@ -127,28 +150,40 @@ class Gpu:
         with self._current():
             self._cupy.get_default_memory_pool().free_all_blocks()
 
-    def blocks(self, n_rows: int) -> int:
-        return min(-(-n_rows // THREADS), self.most_blocks)
+    def most_blocks(self, shared_bytes: int = 0) -> int:
+        """That can run at once. CUDA keeps a kilobyte beside each."""
+        return self._n_processors * max(min(self._processor_bytes // (shared_bytes + 1024), _BLOCKS_PER_PROCESSOR), 1)
 
-    def launch(self, file: str, name: str, grid: tuple[int, ...], *arguments: Argument, shared_bytes: int = 0) -> None:
+    def blocks(self, n_rows: int, shared_bytes: int = 0) -> int:
+        return min(-(-n_rows // THREADS), self.most_blocks(shared_bytes))
+
+    def launch(
+        self,
+        file: str,
+        name: str,
+        grid: tuple[int, ...],
+        *arguments: Argument,
+        shared_bytes: int = 0,
+        threads: int = THREADS,
+    ) -> None:
         """Run a kernel, unless the grid is empty. NumPy arrays are copied in, and integers and floats have 64 bits."""
         if 0 in grid:
             return
         passed = tuple(map(self._argument, arguments))
         with self._current():
-            self._kernel(file, name)(grid, (THREADS,), passed, shared_mem=int(shared_bytes))
+            self._kernel(file, name)(grid, (threads,), passed, shared_mem=int(shared_bytes))
         for argument, on_gpu in zip(arguments, passed):
             if isinstance(argument, Sums):
                 np.add(argument.array, self.read(on_gpu), out=argument.array)
 
     def _argument(self, argument: CupyArray) -> CupyArray:
-        if isinstance(argument, Sums):
-            return self.zeros(argument.array.shape, argument.array.dtype)
-        if isinstance(argument, np.ndarray):
-            return self.copy(argument)
-        if is_on_gpu(argument):
+        if isinstance(argument, self._cupy.ndarray):
             assert argument.flags.c_contiguous and argument.device.id == self.number
             return argument
+        if isinstance(argument, np.ndarray):
+            return self.copy(argument)
+        if isinstance(argument, Sums):
+            return self.zeros(argument.array.shape, argument.array.dtype)
         return np.float64(argument) if isinstance(argument, float) else np.int64(argument)
 
     def _kernel(self, file: str, name: str) -> Any:
@@ -177,7 +212,14 @@ def gpu_of(array: CupyArray) -> Gpu:
 def over_rows(file: str, name: str, rows: Array, *arguments: Argument, shared_bytes: int = 0) -> None:
     """Launch a kernel with a thread for each entry on the last axis of `rows`, whose number is its first argument."""
     gpu, n_rows = gpu_of(rows), rows.shape[-1]
-    gpu.launch(file, name, (gpu.blocks(n_rows),), n_rows, *arguments, shared_bytes=shared_bytes)
+    gpu.launch(file, name, (gpu.blocks(n_rows, shared_bytes),), n_rows, *arguments, shared_bytes=shared_bytes)
+
+
+def _parts(on_host: Array, on_gpu: CupyArray) -> Iterator[tuple[Array, CupyArray]]:
+    """Matching parts of two contiguous arrays, each of which fits a pinned buffer."""
+    on_host, on_gpu, step = on_host.reshape(-1), on_gpu.reshape(-1), _PINNED_BYTES // on_host.itemsize
+    for start in range(0, len(on_host), step):
+        yield on_host[start : start + step], on_gpu[start : start + step]
 
 
 def _cupy_with_gpu(number: int) -> Any:
@@ -185,8 +227,8 @@ def _cupy_with_gpu(number: int) -> Any:
         cupy = import_module("cupy")
     except ImportError as error:
         raise InputError(
-            "task_type='GPU' needs CuPy, which cannot be imported. In zarrboost's folder, run pip install '.[gpu]' for "
-            "CUDA 12, or install cupy-cuda13x for CUDA 13. Or use task_type='CPU', which gives the same model."
+            f"task_type='GPU' needs CuPy, which cannot be imported. Run {_INSTALL}. Or use task_type='CPU', which "
+            "gives the same model."
         ) from error
     try:
         count = cupy.cuda.runtime.getDeviceCount()

@@ -1,40 +1,84 @@
-"""Histograms, which stay on the GPU until all of a thread's blocks are in them."""
+"""Histograms. Rows are grouped by slot, and a block of threads adds some of one slot's to a tile of 32 columns."""
 
 from __future__ import annotations
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.kernels.cuda.gpu import Gpu, over_rows
+from zarrboost.kernels.cuda.gpu import Gpu, gpu_of, over_rows
 
-_ROWS_PER_THREAD = 8  # at least, so that a block spends longer adding rows than emptying its shared memory
+TILE = 32
+_LANE_BYTES = 4 * 256 * TILE  # of shared memory
+_SLOTS_AT_ONCE = 512  # since every block adds up the sizes of them all
+_LEAST_ROWS = 8192  # for a block, sampled or not, so that it spends longer adding rows than emptying its shared memory
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """Byte columns as histograms read them."""
+
+    array: Array  # (tiles, rows, TILE)
+    columns: range
+
+    @classmethod
+    def of(cls, bins: Array) -> Tiles:
+        array = gpu_of(bins).empty(cls.shape_for(bins), np.uint8)
+        if len(bins):
+            over_rows("histograms", "make_tiles", bins, bins, len(bins), array)
+        return cls(array, range(len(bins)))
+
+    @staticmethod
+    def shape_for(bins: Array) -> tuple[int, int, int]:
+        return -(-len(bins) // TILE), bins.shape[1], TILE
+
+    def __len__(self) -> int:
+        return len(self.columns)
+
+    def __getitem__(self, columns: slice) -> Tiles:
+        return Tiles(self.array, self.columns[columns])
 
 
 class HistogramBuilder:
     def __init__(self, gpu: Gpu, n_slots: int, offsets: Array, lanes: int) -> None:
         self._gpu, self._wide = gpu, gpu.zeros((n_slots, int(offsets[-1]), lanes), np.int64)
-        tiles = _tiles(offsets, gpu.shared_bytes // (4 * n_slots * lanes))
-        self._offsets, self._tiles = gpu.copy(offsets), gpu.copy(tiles)
-        self._shared_bytes = min(4 * n_slots * lanes * int(np.diff(offsets[tiles]).max()), gpu.shared_bytes)
+        self._offsets = gpu.kept(offsets)
 
     def add(
-        self, bins: Array, statistics: Array, leaf: Array, terms: Array, sampled: Array, slot_of_leaf: Array
+        self, bins: Tiles, statistics: Tiles, leaf: Array, terms: Array, sampled: Array, slot_of_leaf: Array
     ) -> None:
-        gpu, n_tiles = self._gpu, len(self._tiles) - 1
-        chosen = gpu.empty((len(sampled), 3), np.uint32), gpu.zeros(1, np.uint32)
-        over_rows("histograms", "choose_rows", sampled, sampled, leaf, slot_of_leaf, *chosen)
-        grid = n_tiles, min(gpu.blocks(-(-len(sampled) // _ROWS_PER_THREAD)), -(-gpu.most_blocks // n_tiles))
-        histogram = self._wide, *self._wide.shape, self._offsets, self._tiles, self._shared_bytes // 4
-        rows = bins, len(bins), statistics, len(leaf), terms, *chosen
-        gpu.launch("histograms", "add_rows", grid, *histogram, *rows, shared_bytes=self._shared_bytes)
+        """`terms` and `sampled` are as this device's `draw_terms` leaves them."""
+        gpu = self._gpu
+        slots, chosen = gpu.kept(slot_of_leaf), gpu.empty(len(leaf), np.uint32)
+        for first in range(0, len(self._wide), _SLOTS_AT_ONCE):
+            wide = self._wide[first : first + _SLOTS_AT_ONCE]
+            sizes, places = gpu.zeros(len(wide), np.uint32), gpu.empty((gpu.blocks(len(leaf)), len(wide)), np.uint32)
+            grouping = sampled, leaf, slots, first, len(wide), sizes, places
+            over_rows("histograms", "count_rows", leaf, *grouping, shared_bytes=sizes.nbytes)
+            over_rows("histograms", "group_rows", leaf, *grouping, chosen, shared_bytes=sizes.nbytes)
+            for tiles, first_column in (bins, 0), (statistics, len(bins)):
+                if len(tiles):
+                    self._add_tiles(wide, self._offsets[first_column:], tiles, terms, chosen, sizes)
 
     def finish(self) -> Array:
-        return self._gpu.read(self._wide)
+        return self._wide
 
-
-def _tiles(offsets: Array, most_cells: int) -> Array:
-    """The first column of each run that has at most so many cells or is one column, and then their number."""
-    starts = [0]
-    while starts[-1] < len(offsets) - 1:
-        starts.append(max(int(np.searchsorted(offsets, offsets[starts[-1]] + most_cells, "right")) - 1, starts[-1] + 1))
-    return np.array(starts, np.int64)
+    def _add_tiles(self, wide: Array, offsets: Array, tiles: Tiles, terms: Array, chosen: Array, sizes: Array) -> None:
+        gpu, columns = self._gpu, tiles.columns
+        at_once = min(gpu.shared_bytes // _LANE_BYTES, 2)
+        shared_bytes = at_once * _LANE_BYTES
+        parts = (columns[-1] // TILE - columns[0] // TILE + 1) * -(-wide.shape[2] // at_once)
+        runs = min(max(len(chosen) // _LEAST_ROWS, len(wide)), max(gpu.most_blocks(shared_bytes) // parts, 1))
+        rows = tiles.array, len(chosen), columns[0], len(columns), terms, chosen, sizes
+        gpu.launch(
+            "histograms",
+            "add_rows",
+            (parts, runs),
+            wide,
+            *wide.shape,
+            at_once,
+            offsets,
+            *rows,
+            shared_bytes=shared_bytes,
+        )

@@ -41,4 +41,6 @@ def mark_levels(bins: Array, column: int, hashes: Array, levels: Array) -> None:
 def look_up_tensors(
     bins: Array, column: int, hashes: Array, starts: Array, parts: Array, keys: Array, directories: Array, codes: Array
 ) -> None:
-    over_rows("keys", "look_up_tensors", bins, bins, column, hashes, starts, len(starts) - 1, parts, keys, codes)
+    kept = gpu_of(bins).kept
+    tables = kept(starts), len(starts) - 1, kept(parts), kept(keys), kept(codes)
+    over_rows("keys", "look_up_tensors", bins, bins, column, hashes, *tables)

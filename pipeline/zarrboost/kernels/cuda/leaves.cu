@@ -7,17 +7,18 @@ constexpr double BUCKET_WIDTH = 0.25;
 
 // `extra_axes` says what `extra` holds, as on the CPU, and `extra_row` is the length of a leaf's class products.
 KERNEL add_leaf_sums(i64 n_rows, LOSS_PARAMETERS, const float* weight, const u16* leaf, i64 n_leaves, i64* all_sums,
-                     i64 shared_sums, i64* all_extra, i64 shared_extra, i64 extra_axes, i64 extra_row, double scale) {
-    BlockSums sums(all_sums, (i64*)shared_memory, shared_sums);
-    BlockSums extra(all_extra, (i64*)shared_memory + shared_sums, shared_extra);
+                     i64 shared_sums, i64 n_copies, i64* all_extra, i64 shared_extra, i64 extra_axes, i64 extra_row,
+                     double scale) {
+    ExactSums sums(all_sums, shared_memory + shared_extra, shared_sums, n_copies);
+    BlockSums extra(all_extra, shared_memory, shared_extra);
     FOR_ROWS(row, n_rows) {
         Loss loss = LOSS_AT(row);
         double own = widen(weight[row]);
         i64 cell = leaf[row], pair = cell * extra_row;
         for (i64 k = 0; k < dimensions; k++) {
             Point point = loss.at(k);
-            add_exactly(sums, 2 * k * n_leaves + cell, point.gradient * own);
-            add_exactly(sums, (2 * k + 1) * n_leaves + cell, point.hessian * own);
+            sums.add(2 * k * n_leaves + cell, point.gradient * own);
+            sums.add((2 * k + 1) * n_leaves + cell, point.hessian * own);
             if (extra_axes == 4) {
                 double place = least(most(loss.score(k) / BUCKET_WIDTH + SCORE_BUCKETS / 2, 0.0), SCORE_BUCKETS - 0.5);
                 int bucket = (int)place & (SCORE_BUCKETS - 1);
@@ -30,8 +31,8 @@ KERNEL add_leaf_sums(i64 n_rows, LOSS_PARAMETERS, const float* weight, const u16
             for (i64 other = 0; extra_axes == 3 && other < k; other++)
                 extra.add(pair++, (i64)(factor * (loss.is_class(other) - loss.at(other).gradient)));
         }
-        add_exactly(sums, 2 * dimensions * n_leaves + cell, own);
-        add_exactly(sums, (2 * dimensions + 1) * n_leaves + cell, own > 0 ? 1.0 : 0.0);
+        sums.add(2 * dimensions * n_leaves + cell, own);
+        sums.add((2 * dimensions + 1) * n_leaves + cell, own > 0 ? 1.0 : 0.0);
     }
     sums.finish();
     extra.finish();
@@ -40,7 +41,7 @@ KERNEL add_leaf_sums(i64 n_rows, LOSS_PARAMETERS, const float* weight, const u16
 KERNEL add_by_residual(i64 n_rows, i64* totals, i64 dimensions, i64 n_leaves, i64 n_buckets, i64 n_shared,
                        const u16* leaf, const double* scores, const float* label, const float* weight, double scale,
                        const i64* prefixes, i64 shift) {
-    BlockSums sums(totals, (i64*)shared_memory, n_shared);
+    BlockSums sums(totals, shared_memory, n_shared);
     FOR_ROWS(row, n_rows) {
         for (i64 k = 0; k < dimensions; k++) {
             u32 bits = __float_as_uint(narrow(widen(label[row]) - scores[k * n_rows + row]));

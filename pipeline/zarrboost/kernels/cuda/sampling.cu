@@ -17,7 +17,7 @@ HELPER double bootstrap(i64 kind, double setting, double regularizer, double squ
     return uniform < (kind == BERNOULLI ? setting : 1.0) ? weight : 0.0;
 }
 
-// The sampled rows are listed in no order, which integer sums do not mind. `counts` ends with their number.
+// Each row's terms stay at its own place, and `sampled` starts with a byte for each row that says whether it was taken.
 KERNEL draw_terms(i64 n_rows, LOSS_PARAMETERS, const float* weight, i64 first_row, i64 sampling, i64 stream,
                   double share, double regularizer, double gradient_scale, double weight_scale, i64* counts,
                   float* terms, u32* sampled) {
@@ -35,12 +35,10 @@ KERNEL draw_terms(i64 n_rows, LOSS_PARAMETERS, const float* weight, i64 first_ro
         atomicAdd(magnitudes + least(most(bucket, 0ll), N_MAGNITUDES - 1), 1u);
         if (sampling == NO_ROWS) continue;
 
-        u64 bits = mix((u64)stream + (u64)(first_row + row) * 0x9E3779B97F4A7C15ull);
+        u64 bits = draw(stream, first_row + row);
         own = bootstrap(sampling, share, regularizer, square, own, (double)((bits >> 40) | 1) * 0x1p-24);
-        if (!(own > 0)) continue;
-        i64 at = (i64)atomicAdd((u64*)counts + N_MAGNITUDES, 1ull);
-        float* out = terms + at * (dimensions + 1);
-        sampled[at] = (u32)row;
+        ((u8*)sampled)[row] = own > 0;
+        float* out = terms + row * (dimensions + 1);  // written for all rows, since a gap would have the memory read first
         for (i64 k = 0; k < dimensions; k++) {
             double term = least(most(loss.at(k).gradient * own * gradient_scale, -LARGEST), LARGEST);
             out[k] = narrow(floor(term + (double)((bits >> 20) & 0xFFFFF) * 0x1p-20));

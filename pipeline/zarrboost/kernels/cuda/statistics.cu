@@ -1,5 +1,47 @@
 #include "common.cuh"
 
+KERNEL row_ranks(i64 n_rows, i64 stream, i64 first_row, const float* weight, u64* ranks) {
+    FOR_ROWS(row, n_rows) ranks[row] = widen(weight[row]) > 0 ? draw(stream, first_row + row) >> 2 | 1 : 0;
+}
+
+// `table` is (size + 1, 2) and starts as zeros. It gets each key and the complement of its lowest rank, with key 0 last.
+KERNEL note_ranks(i64 n_rows, const u64* keys, const u64* ranks, u64* table, i64 size) {
+    FOR_ROWS(row, n_rows) {
+        u64 key = keys[row], at = key ? key & (size - 1) : size;
+        if (!ranks[row]) continue;
+        while (key && table[2 * at] != key) {  // looking first spares the atomics that would change nothing
+            u64 found = atomicCAS(table + 2 * at, 0ull, key);
+            if (found == 0 || found == key) break;
+            at = (at + 1) & (size - 1);
+        }
+        if (table[2 * at + 1] < ~ranks[row]) atomicMax(table + 2 * at + 1, ~ranks[row]);
+    }
+}
+
+// Counts the keys that are met up to `bound`, and lists as many as `found` (2, room) has room for, with their ranks.
+KERNEL list_ranks(i64 n_entries, const u64* table, i64 bound, u64* count, u64* found, i64 room) {
+    FOR_ROWS(entry, n_entries) {
+        u64 rank = ~table[2 * entry + 1];
+        if (rank > (u64)bound) continue;
+        i64 at = atomicAdd(count, 1ull);
+        if (at < room) found[at] = table[2 * entry], found[room + at] = rank;
+    }
+}
+
+KERNEL class_targets(i64 n_rows, const float* label, const int* by_class, i64 lanes, i64 n_classes, int* targets) {
+    FOR_ROWS(row, n_rows) {
+        for (i64 lane = 0; lane < lanes; lane++) targets[lane * n_rows + row] = by_class[lane * n_classes + (i64)widen(label[row])];
+    }
+}
+
+KERNEL mean_targets(i64 n_rows, const float* label, double low, double span, double unit, int* targets) {
+    FOR_ROWS(row, n_rows) targets[row] = (int)rint(least(most((widen(label[row]) - low) / span, 0.0), 1.0) * unit);
+}
+
+KERNEL keep_largest(i64 n_rows, u64* largest, const u32* positions, const u64* keys) {
+    FOR_ROWS(row, n_rows) if (largest[positions[row]] < keys[row]) atomicMax(largest + positions[row], keys[row]);
+}
+
 KERNEL count_by_slot(i64 n_rows, i64* counts, i64 n_keys, i64 n_slots, i64 lanes, const u32* positions,
                      const u8* slots, const float* weight, const int* targets) {
     FOR_ROWS(row, n_rows) {

@@ -11,9 +11,8 @@ import numpy as np
 from zarrboost.arrays import Array
 from zarrboost.engine.reduction import Reduction, Sum
 from zarrboost.kernels.cpu import keys as key_kernels
-from zarrboost.kernels.devices import to_host
 from zarrboost.train.categories.scheme import Scheme
-from zarrboost.train.categories.sketch import Sketch, SketchBuilder, row_ranks
+from zarrboost.train.categories.sketch import Sketch, SketchBuilder
 from zarrboost.train.categories.tracker import Parts, keys_of
 from zarrboost.train.state import LEARN, N_SLOTS, FitState
 
@@ -54,9 +53,10 @@ class FindKeys(Reduction[FitState, list[SketchBuilder], list[Sketch]]):
 
     def add(self, accumulator: list[SketchBuilder], state: FitState) -> list[SketchBuilder]:
         if state.learns_in(0):
-            ranks = row_ranks(self.stream, state.block.first_row, to_host(state.block.weight))
+            kernels = state.device.statistics
+            ranks = kernels.row_ranks(self.stream, state.block.first_row, state.block.weight)
             for number, keys in keys_of(self.tensors, state.block):
-                accumulator[number].add(to_host(keys), ranks)
+                accumulator[number].add(*kernels.first_met(keys, ranks, self.limit))
         return accumulator
 
     def finish(self, accumulator: list[SketchBuilder]) -> list[Sketch]:
@@ -84,7 +84,7 @@ class CountKeys(Sum[FitState, list[Array]]):
 
     def add(self, accumulator: list[Array], state: FitState) -> list[Array]:
         if state.data_set == LEARN:
-            targets = self.scheme.targets(to_host(state.block.label))
+            targets = self.scheme.targets(state.block.label)
             for number, positions in _positions(self.key_sets, state):
                 state.device.statistics.count_by_slot(
                     accumulator[number][state.order], positions, state.slots, state.block.weight, targets
@@ -112,7 +112,7 @@ class TranslateKeys(Sum[FitState, list[Array]]):
                 state.device.keys.chain_category(keys, state.block.hashes[category])
             for cut in tensor.cuts:
                 state.device.keys.chain_range(keys, state.block.bins[cut.column], cut.low, cut.high)
-            np.maximum.at(accumulator[number], to_host(positions), to_host(keys))
+            state.device.statistics.keep_largest(accumulator[number], positions, keys)
         return accumulator
 
     def merge(self, first: list[Array], second: list[Array]) -> list[Array]:

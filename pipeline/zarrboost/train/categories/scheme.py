@@ -10,6 +10,7 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.kernels.cpu import statistics
+from zarrboost.kernels.devices import device_of
 from zarrboost.model.splits import Ctr, CtrSplit, Tensor
 from zarrboost.train.cuts import PRIORS, joint_bins, statistic_borders
 
@@ -81,10 +82,10 @@ class Scheme:
         return max(statistic.lane for statistic in self.statistics) + 1
 
     def targets(self, label: Array) -> Array:
+        kernels = device_of(label).statistics
         if self.by_class is not None:
-            return self.by_class.take(label[0].astype(np.intp), axis=1)
-        low, high = self.label_range
-        return np.rint(np.clip((label[:1].astype(np.float64) - low) / (high - low), 0, 1) * _MEAN_UNIT).astype(np.int32)
+            return kernels.class_targets(label, self.by_class)
+        return kernels.mean_targets(label, *self.label_range, _MEAN_UNIT)
 
     def counts(self, totals: Array) -> dict[str, Array]:
         """The model's counts, from each key's sums (keys, lanes). A mean is kept as two classes that share its unit."""

@@ -11,14 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.kernels.cpu import maths, statistics
-
-RANKS = 1 << 62
-
-
-def row_ranks(stream: int, first_row: int, weight: Array) -> Array:
-    """From 1 up, or 0 for a row without weight, which is never met."""
-    return ((maths.draws(stream, first_row, len(weight)) >> np.uint64(2)) | np.uint64(1)) * (weight > 0)
+from zarrboost.kernels.cpu import statistics
+from zarrboost.kernels.cpu.statistics import RANKS
 
 
 class Sketch(NamedTuple):

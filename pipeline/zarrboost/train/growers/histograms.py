@@ -10,11 +10,13 @@ import numpy as np
 from zarrboost.arrays import Array
 from zarrboost.engine.reduction import Reduction, add_up
 from zarrboost.kernels.cpu.sampling import N_MAGNITUDES, Sampling
+from zarrboost.kernels.devices import to_host
 from zarrboost.kernels.protocol import HistogramBuilder
 from zarrboost.losses.base import Loss
 from zarrboost.train.measure import Measure, Measured, draw_terms
 from zarrboost.train.plan import Group
 from zarrboost.train.state import FitState, Shape
+from zarrboost.train.tally import Tally
 
 
 class SplitSums(NamedTuple):
@@ -24,7 +26,7 @@ class SplitSums(NamedTuple):
 
 class _Building(NamedTuple):
     builder: HistogramBuilder | None  # made on the device of the first rows
-    measured: Measured | None
+    measured: Tally[Measured] | None
 
 
 @dataclass(eq=False)
@@ -38,6 +40,7 @@ class SplitStatistics(Reduction[FitState, _Building, SplitSums]):
     n_slots: int
     group: Group
     measure: Measure | None
+    stays: bool = False  # on its device, where it is scored without being added to another
     name = "histogram"
 
     def start(self) -> _Building:
@@ -50,14 +53,17 @@ class SplitStatistics(Reduction[FitState, _Building, SplitSums]):
         if not state.learns_in(self.sampling.order):
             return building
         if state.terms_from != self.sampling:
-            draw_terms(state, self.loss, self.sampling, np.zeros(N_MAGNITUDES, np.int64))
+            draw_terms(state, self.loss, self.sampling, state.device.memory.zeros(N_MAGNITUDES, np.int64))
         builder = builder or state.device.histogram_builder(self.n_slots, self.group.offsets, len(state.scores) + 1)
         leaf, sampled = state.leaves(self.shape), state.sampled[: state.n_sampled]
         builder.add(*state.columns(self.group.columns), leaf, state.terms, sampled, self.slot_of_leaf)
         return _Building(builder, measured)
 
     def finish(self, building: _Building) -> SplitSums:
-        return SplitSums(building.builder.finish() if building.builder else None, building.measured)
+        histogram = building.builder.finish() if building.builder else None
+        if histogram is not None and not self.stays:
+            histogram = to_host(histogram)
+        return SplitSums(histogram, building.measured.settle() if building.measured else None)
 
     def absorb(self, first: SplitSums, second: SplitSums) -> SplitSums:
         if first.histogram is None or second.histogram is None:

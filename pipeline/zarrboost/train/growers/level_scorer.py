@@ -5,17 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from zarrboost.arrays import Array
-from zarrboost.kernels.cpu import gains, scoring
+from zarrboost.kernels.cpu import gains
+from zarrboost.kernels.cpu.levels import Scoring, Tables
+from zarrboost.kernels.devices import device_of
 from zarrboost.train.cuts import Cut, joint_bins
 from zarrboost.train.growers import noise
 from zarrboost.train.growers.histograms import SplitSums
 from zarrboost.train.measure import Measured
 from zarrboost.train.plan import Group
 
-_NOTHING_KEPT = np.zeros((0, 0, 0), np.int64)
 _CODES_BY_BIN = gains.codes_by_bin(joint_bins())
 
 
@@ -24,21 +23,6 @@ class Choice(NamedTuple):
     cut: Cut
     weights: Array  # of the sampled rows in each leaf after the cut, in fixed point
     measured: Measured | None  # what rode along with the histogram
-
-
-class Scoring(NamedTuple):
-    """What the groups of one level share."""
-
-    kinds: Array  # by column
-    directions: Array  # by column
-    factors: Array  # by column; zero for one that is not on offer
-    regularizer: float
-    unit: float
-    cosine: bool
-    noise_scale: float
-    random_score_type: str
-    stream: int
-    built_right: Array  # by parent, which of its children the round built; empty if it built all
 
 
 @dataclass(eq=False, slots=True)
@@ -51,28 +35,12 @@ class LevelScorer:
     kept: Array | None  # the left sums by leaf, which are brought down a level in place
 
     def __call__(self, sums: SplitSums) -> Choice:
-        level, group, starts = self.level, self.group, self.starts
-        offsets, kinds, directions = group.offsets, level.kinds[group.columns], level.directions[group.columns]
+        level, group = self.level, self.group
         assert sums.histogram is not None
-        leaves = sums.histogram, _NOTHING_KEPT if self.kept is None else self.kept, level.built_right
-        by_split, totals = gains.sum_gains(
-            *leaves, offsets, starts, kinds, directions, _CODES_BY_BIN, level.regularizer
+        tables = Tables(noise.quantiles(level.random_score_type), joint_bins(), _CODES_BY_BIN)
+        best = device_of(sums.histogram).levels.best_cut(
+            sums.histogram, self.kept, group.columns, group.offsets, self.starts, level, tables
         )
-        score, column, prior, bin_ = scoring.best_split(
-            by_split,
-            starts,
-            kinds,
-            level.factors[group.columns],
-            group.first_column,
-            level.unit,
-            level.cosine,
-            level.noise_scale,
-            noise.quantiles(level.random_score_type),
-            level.stream,
-        )
-        kind, split = kinds[column], max(prior, 0) * gains.PRIOR_BINS + bin_
-        weights = scoring.child_weights(
-            *leaves, totals, offsets[column], offsets[column + 1], kind, joint_bins(), starts[column], split
-        )
-        low, high = (bin_, bin_) if kind == gains.ONE_HOT else (bin_ + 1, 255)
-        return Choice(score, Cut(group.first_column + column, low, high, prior), weights, sums.measured)
+        column = group.first_column + best.column
+        low, high = (best.bin, best.bin) if level.kinds[column] == gains.ONE_HOT else (best.bin + 1, 255)
+        return Choice(best.score, Cut(column, low, high, best.prior), best.weights, sums.measured)

@@ -11,13 +11,15 @@ import numpy as np
 from zarrboost.arrays import Array
 from zarrboost.engine.rounds import Rounds
 from zarrboost.kernels.cpu import gains, maths, scoring
+from zarrboost.kernels.cpu.levels import Scoring
 from zarrboost.kernels.cpu.sampling import Sampling
+from zarrboost.kernels.devices import find_device
 from zarrboost.kernels.streams import stream
 from zarrboost.losses.base import MetricSums
 from zarrboost.train.cuts import Cut
 from zarrboost.train.growers.base import Setting
 from zarrboost.train.growers.histograms import SplitStatistics
-from zarrboost.train.growers.level_scorer import Choice, LevelScorer, Scoring
+from zarrboost.train.growers.level_scorer import Choice, LevelScorer
 from zarrboost.train.growers.noise import noise_scale
 from zarrboost.train.measure import Measure, Measured
 from zarrboost.train.sampling import Sampler
@@ -83,8 +85,10 @@ class SymmetricGrower:
         self._params, self._objective, self._columns, self._plan, self._measure = setting
         self._starts = [gains.split_offsets(group.offsets, self._columns.kinds[group.columns]) for group in plan.groups]
         parents = (1 << self._params.depth) // 4, self._objective.dimensions + 1
+        memory = find_device(plan.scoring_gpu).memory
         self._kept = [
-            np.empty((*parents, starts[-1] + 1), np.int64) if plan.keeps_parents else None for starts in self._starts
+            memory.empty((*parents, int(starts[-1]) + 1), np.int64) if plan.keeps_parents else None
+            for starts in self._starts
         ]
 
     def grow(self, number: int, last_values: Array | None) -> tuple[Shape, list[MetricSums]]:
@@ -124,8 +128,9 @@ class SymmetricGrower:
         tree, plan, loss = self._tree, self._plan, self._objective.loss
         slot_of_leaf, built_right = self._slots()
         n_slots, level = len(built_right) or len(slot_of_leaf), self._scoring(built_right)
+        wanted = loss, tree.sampling, tree.shape, slot_of_leaf, n_slots
         reductions = [
-            SplitStatistics(loss, tree.sampling, tree.shape, slot_of_leaf, n_slots, group, None if number else measure)
+            SplitStatistics(*wanted, group, None if number else measure, stays=plan.scoring_gpu is not None)
             for number, group in enumerate(plan.groups)
         ]
         scorers = [LevelScorer(level, *of_group) for of_group in zip(plan.groups, self._starts, self._kept)]

@@ -7,17 +7,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.engine.reduction import Sum
 from zarrboost.engine.rounds import Rounds
 from zarrboost.train.leaves.base import Leaves
 from zarrboost.train.leaves.sums import LeafMeter
 from zarrboost.train.state import FitState, Shape
+from zarrboost.train.tally import KernelSum, Tally
 
 _BITS = (9, 8, 8)  # of a float32, by round: the sign and exponent, and then enough for five digits
 
 
 @dataclass(frozen=True, eq=False)
-class ResidualHistogram(Sum[FitState, Array]):
+class ResidualHistogram(KernelSum[Array]):
     """Sums weights by (dimension, leaf, next bits) of the residuals that start with their leaf's `prefixes`."""
 
     shape: Shape
@@ -28,16 +28,17 @@ class ResidualHistogram(Sum[FitState, Array]):
     scale: float
     name = "residuals"
 
-    def start(self) -> Array:
+    def zero(self) -> Array:
         return np.zeros((*self.prefixes.shape, 1 << self.next_bits), np.int64)
 
-    def add(self, sums: Array, state: FitState) -> Array:
+    def add(self, tally: Tally[Array], state: FitState) -> Tally[Array]:
         if state.learns_in(self.order):
             block, leaf, shift = state.block, state.leaves(self.shape), 32 - self.known_bits - self.next_bits
+            sums = tally.on(state.device, tally.total)
             state.device.leaves.add_by_residual(
                 sums, leaf, state.scores, block.label, block.weight, self.scale, self.prefixes, shift
             )
-        return sums
+        return tally
 
 
 @dataclass(frozen=True)

@@ -18,12 +18,13 @@ from typing import NamedTuple
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.engine.reduction import Sum
 from zarrboost.engine.rounds import Rounds
 from zarrboost.kernels.cpu import exact, leaves
 from zarrboost.losses.base import Loss, MeanMetric
+from zarrboost.train.measure import add_metric
 from zarrboost.train.objective import Objective
 from zarrboost.train.state import FitState, Shape
+from zarrboost.train.tally import KernelSum, Tally
 
 MAX_FULL_HESSIAN = 64  # classes; the work grows with their square, while the entries off the diagonal fade
 
@@ -35,7 +36,7 @@ class LeafSums(NamedTuple):
 
 
 @dataclass(eq=False)
-class SummingLeaves(Sum[FitState, LeafSums]):
+class SummingLeaves(KernelSum[LeafSums]):
     loss: Loss
     shape: Shape
     order: int
@@ -46,27 +47,26 @@ class SummingLeaves(Sum[FitState, LeafSums]):
     shift: Array | None  # leaf values that are added to the scores first
     name = "leaves"
 
-    def start(self) -> LeafSums:
+    def zero(self) -> LeafSums:
         n_leaves, k = self.shape.n_leaves, self.dimensions
         shapes = {"logistic": (k, n_leaves, leaves.SCORE_BUCKETS, 2), "softmax": leaves.products_shape(n_leaves, k)}
         return LeafSums(
             exact.zeros(k + 1, 2, n_leaves), np.zeros(shapes.get(self.curvature, 0), np.int64), exact.zeros(2)
         )
 
-    def add(self, totals: LeafSums, state: FitState) -> LeafSums:
+    def add(self, tally: Tally[LeafSums], state: FitState) -> Tally[LeafSums]:
         if not state.learns_in(self.order):
-            return totals
+            return tally
         block, device, leaf, scores = state.block, state.device, state.leaves(self.shape), state.scores
         if self.shift is not None:
             scores = device.memory.copy(scores)
             device.routing.add_leaf_values(scores, leaf, self.shift)
         formula = self.loss.formula(scores, block)
-        device.leaves.add_leaf_sums(
-            formula, scores, block.label, block.weight, leaf, totals.sums, totals.extra, self.scale
-        )
+        sums, extra = tally.on(device, tally.total.sums), tally.on(device, tally.total.extra)
+        device.leaves.add_leaf_sums(formula, scores, block.label, block.weight, leaf, sums, extra, self.scale)
         if self.with_loss:
-            np.add(totals.loss, self.loss.summarize_anywhere(scores, block), out=totals.loss)
-        return totals
+            tally.total = tally.total._replace(loss=add_metric(tally, tally.total.loss, self.loss, scores, state))
+        return tally
 
 
 class Point(NamedTuple):

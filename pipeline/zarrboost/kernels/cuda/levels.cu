@@ -1,0 +1,123 @@
+// The gains of `cpu/gains.py` and the choice of `cpu/scoring.py`, operation for operation.
+
+#include "common.cuh"
+
+enum ColumnKind { ORDERED, ONE_HOT, JOINT };
+constexpr int PRIOR_BINS = 16, BINS = 256, RUN = 16;
+
+// `leaves` is (leaves, lanes, width): the left sums of each split, and last the totals.
+#define LEVEL_PARAMETERS                                                                                          \
+    i64 *leaves, i64 lanes, i64 width, i64 n_slots, const bool *built_right, i64 n_parents, const i64 *starts, \
+        const i64 *kinds
+#define BUILT(slot) (n_parents && built_right[slot] ? (slot) + n_parents : (slot))
+#define NO_SCORE __longlong_as_double(0xFFF0000000000000ull)
+
+// Block (column, slot) finds the sums of the leaf that was built, and of its sibling. `parents` may be `leaves`.
+KERNEL sum_left(LEVEL_PARAMETERS, const i64* histogram, i64 n_cells, const i64* offsets, const u8* joint_bins,
+                const i64* parents) {
+    i64 *cells = (i64*)shared_memory, *runs = cells + BINS, column = blockIdx.x, slot = blockIdx.y, built = BUILT(slot);
+    int n_codes = offsets[column + 1] - offsets[column], n_splits = starts[column + 1] - starts[column];
+    for (i64 lane = 0; lane < lanes; lane++) {
+        FOR_BLOCK(code, BINS) cells[code] = code < n_codes ? histogram[(slot * n_cells + offsets[column] + code) * lanes + lane] : 0;
+        __syncthreads();
+        FOR_BLOCK(run, BINS / RUN) {
+            i64 total = 0;
+            for (int code = 0; code < RUN; code++) total += cells[run * RUN + (code + run) % RUN];
+            runs[run] = total;
+        }
+        __syncthreads();
+        FOR_BLOCK(split, n_splits + (column == 0)) {
+            i64 left = 0, at = lane * width + (split < n_splits ? starts[column] + split : width - 1);
+            if (split == n_splits || kinds[column] == ORDERED) {
+                int stop = split < n_splits ? split + 1 : BINS;
+                for (int run = 0; run < stop / RUN; run++) left += runs[run];
+                for (int code = stop / RUN * RUN; code < stop; code++) left += cells[code];
+            } else if (kinds[column] == ONE_HOT) {
+                left = cells[split];
+            } else {
+                const u8* bins = joint_bins + split / PRIOR_BINS * n_codes;
+                for (int code = 0; code < n_codes; code++) left += bins[code] <= split % PRIOR_BINS ? cells[code] : 0;
+            }
+            if (n_parents) leaves[(built ^ n_parents) * lanes * width + at] = parents[slot * lanes * width + at] - left;
+            leaves[built * lanes * width + at] = left;
+        }
+        __syncthreads();
+    }
+}
+
+struct Gain {
+    double numerator = 0.0, norm = 0.0;
+
+    HELPER void add_leaf(const i64* leaf, i64 lanes, i64 width, i64 split, double direction, double regularizer) {
+        const i64* weights = leaf + (lanes - 1) * width;
+        i64 weight = weights[width - 1];
+        double left = 0.0, right = 0.0, left_weight = weights[split], right_weight = weight - weights[split];
+        double one = 0.0, other = 0.0;
+        for (const i64* sums = leaf; sums < weights; sums += width) {
+            one = sums[split], other = sums[width - 1] - sums[split];
+            left += one * one, right += other * other;
+        }
+        if (weight == 0) return;
+        if (direction * (other * (left_weight + regularizer) - one * (right_weight + regularizer)) < 0)
+            left = (one + other) * (one + other), right = 0.0, left_weight = weight, right_weight = 0.0;
+        double left_mass = left_weight > 0 ? left_weight + regularizer : 1.0;
+        double right_mass = right_weight > 0 ? right_weight + regularizer : 1.0;
+        double inverse = 1.0 / (left_mass * right_mass);
+        double left_inverse = left_weight > 0 ? right_mass * inverse : 0.0;
+        double right_inverse = right_weight > 0 ? left_mass * inverse : 0.0;
+        left *= left_inverse, right *= right_inverse;
+        numerator += left + right;
+        norm += left * left_inverse * left_weight + right * right_inverse * right_weight;
+    }
+};
+
+// A block finds its column's best score, and in `splits` (columns, 2) the prior and the bin.
+KERNEL score_columns(LEVEL_PARAMETERS, const i64* directions, const double* factors, i64 first_column, double regularizer,
+                     double unit, i64 cosine, double noise_scale, const double* quantiles, i64 n_quantiles, i64 stream,
+                     double* scores, i64* splits) {
+    double *plain = (double*)shared_memory, *noisy = plain + BINS;
+    i64 column = blockIdx.x;
+    bool joint = kinds[column] == JOINT;
+    int size = factors[column] == 0 ? 0 : starts[column + 1] - starts[column], n_bins = joint ? PRIOR_BINS : size;
+    auto noise = [&](int prior, int bin) {
+        return noise_scale * quantiles[draw(stream, ((first_column + column) * 4 + prior) * 256 + bin) & (n_quantiles - 1)];
+    };
+    FOR_BLOCK(split, size) {
+        Gain gain;
+        for (i64 slot = 0; slot < n_slots; slot++)
+            for (i64 child = 0; child < (n_parents ? 2 : 1); child++) {
+                const i64* leaf = leaves + (BUILT(slot) ^ child * n_parents) * lanes * width;
+                gain.add_leaf(leaf, lanes, width, starts[column] + split, directions[column], regularizer);
+            }
+        double score = gain.numerator * unit;
+        plain[split] = cosine && score > 0 ? score / sqrt(gain.norm * unit) : score;
+        noisy[split] = plain[split] + noise(split / n_bins, split % n_bins);
+    }
+    __syncthreads();
+    if (threadIdx.x) return;
+    scores[column] = NO_SCORE, splits[2 * column] = -1, splits[2 * column + 1] = 0;
+    for (int prior = 0; prior * n_bins < size; prior++) {
+        double highest = NO_SCORE;
+        int best = 0;
+        for (int bin = 0; bin < n_bins - 1; bin++)
+            if (noisy[prior * n_bins + bin] > highest) highest = noisy[prior * n_bins + bin], best = bin;
+        double score = (plain[prior * n_bins + best] + noise(prior, 255)) * factors[column];
+        if (score > scores[column]) scores[column] = score, splits[2 * column] = joint ? prior : -1, splits[2 * column + 1] = best;
+    }
+}
+
+// One block writes the best score's bits, its column, prior and bin, and then the weights of the leaves after the cut.
+KERNEL choose_column(LEVEL_PARAMETERS, i64 n_columns, const double* scores, const i64* splits, i64* out) {
+    i64 column = 0, n_leaves = n_slots + n_parents;
+    double best = NO_SCORE;
+    for (i64 other = 0; other < n_columns; other++)
+        if (scores[other] > best) best = scores[other], column = other;
+    i64 prior = splits[2 * column], bin = splits[2 * column + 1];
+    if (!threadIdx.x) out[0] = __double_as_longlong(best), out[1] = column, out[2] = prior, out[3] = bin;
+    FOR_BLOCK(leaf, n_leaves) {
+        const i64* weights = leaves + (leaf * lanes + lanes - 1) * width;
+        i64 left = weights[starts[column] + most(prior, 0ll) * PRIOR_BINS + bin], other = weights[width - 1] - left;
+        out[4 + leaf] = kinds[column] == ONE_HOT ? other : left;
+        out[4 + n_leaves + leaf] = kinds[column] == ONE_HOT ? left : other;
+    }
+}
