@@ -58,7 +58,7 @@ def catboost(data: Split, settings: Settings) -> Any:
     return _like_catboost(cb.CatBoostRegressor, cb.CatBoostClassifier, data, settings, **more)
 
 
-def _with_categories(data: Split) -> Callable[[Any], Any]:
+def with_categories(data: Split) -> Callable[[Any], Any]:
     """Text columns as pandas categories, in which a level that training lacks is missing."""
     levels = {name: pd.Index(data.X[name].unique()) for name in data.categories}
 
@@ -84,7 +84,7 @@ def xgboost_parameters(settings: Settings) -> dict[str, Any]:
 def xgboost(data: Split, settings: Settings) -> Any:
     import xgboost as xgb
 
-    convert = _with_categories(data)
+    convert = with_categories(data)
     if settings.gpu:  # it would otherwise bin the rows on the CPU
         convert = import_module("cupy").asarray
     matrix = xgb.QuantileDMatrix(
@@ -113,7 +113,7 @@ def lightgbm_parameters(settings: Settings) -> dict[str, Any]:
 def lightgbm(data: Split, settings: Settings) -> Any:
     import lightgbm as lgb
 
-    convert, parameters = _with_categories(data), lightgbm_parameters(settings) | {"num_threads": settings.threads}
+    convert, parameters = with_categories(data), lightgbm_parameters(settings) | {"num_threads": settings.threads}
     booster = lgb.train(parameters, lgb.Dataset(convert(data.X), data.y), settings.trees)
     return lambda X, trees=0: booster.predict(convert(X), num_iteration=trees)
 

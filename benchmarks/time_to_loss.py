@@ -1,0 +1,222 @@
+"""Held-out loss against time, from a DataFrame to a model, beside LightGBM and XGBoost at several settings each.
+
+Times include binning. They leave out imports, compiling and the scoring of held-out rows. Every run is a new process.
+"""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import json
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import tables
+from libraries import with_categories
+from processes import in_new_process, load_library
+
+Curve = list[tuple[float, float]]  # seconds and loss
+Settings = dict[str, Any]
+
+THREADS, EARLY_SECONDS = 2, 10
+# Each table's classes (0 for a number), and the learning rates that every library tries.
+TABLES = {
+    "covertype": (2, (0.15, 0.4)),
+    "weather": (2, (0.03, 0.1)),
+    "hotel": (2, (0.03, 0.1)),
+    "flights": (0, (0.03, 0.1)),
+    "generated": (2, (0.15, 0.4)),
+}
+SHAPES: dict[str, list[Settings]] = {
+    "lightgbm": [{"num_leaves": 255}, {"num_leaves": 1023}],
+    "xgboost": [{"max_depth": 8}, {"max_depth": 12}],
+    "zarrboost": [{"grow_policy": "Lossguide", "max_leaves": 255}, {"grow_policy": "Lossguide", "max_leaves": 1023}],
+}
+
+
+class Stopwatch:
+    """Scores held-out rows whenever the trees have grown by a thirtieth, with the clock stopped."""
+
+    def __init__(self, data: tables.Split, classes: int, seconds: float) -> None:
+        self.curve: Curve = []
+        self._label, self._classes, self._seconds = data.y_test, classes, seconds
+        self._scores, self._n_scored, self._start = np.zeros(len(data.y_test)), 0, time.perf_counter()
+
+    def goes_on(self, n_trees: int, scores_of: Callable[[int, int], Any]) -> bool:
+        """Until the time is up, or the least loss lies a third of the way back."""
+        spent = time.perf_counter() - self._start
+        if n_trees <= self._n_scored * 31 // 30 and spent < self._seconds:
+            return True
+        self._scores += scores_of(self._n_scored, n_trees)
+        scores, label = self._scores, self._label
+        loss = (
+            np.mean(np.logaddexp(0, scores) - label * scores)
+            if self._classes
+            else np.mean((scores - label) ** 2) ** 0.5
+        )
+        self.curve.append((spent, float(loss)))
+        self._n_scored, self._start = n_trees, time.perf_counter() - spent
+        return spent < min(self._seconds, 1.5 * least(self.curve, spent)[0] + 0.5)
+
+
+def lightgbm(data: tables.Split, classes: int, settings: Settings, seconds: float) -> Curve:
+    import lightgbm as lgb
+
+    def after_tree(env: Any) -> None:
+        def scores_of(first: int, end: int) -> Any:
+            return env.model.predict(held_out, first, end - first, raw_score=True, num_threads=THREADS)
+
+        if not watch.goes_on(env.iteration + 1, scores_of):
+            raise lgb.callback.EarlyStopException(env.iteration, [])
+
+    held_out, watch = with_categories(data)(data.X_test), Stopwatch(data, classes, seconds)
+    parameters = {"objective": "binary" if classes else "regression", "num_threads": THREADS, "verbose": -1}
+    rows = lgb.Dataset(with_categories(data)(data.X), data.y)
+    lgb.train(parameters | settings, rows, 10**5, callbacks=[after_tree], keep_training_booster=True)
+    return watch.curve
+
+
+def xgboost(data: tables.Split, classes: int, settings: Settings, seconds: float) -> Curve:
+    import xgboost as xgb
+
+    class AfterTree(xgb.callback.TrainingCallback):
+        def after_iteration(self, model: Any, epoch: int, _: Any) -> bool:
+            def scores_of(first: int, end: int) -> Any:
+                base = np.zeros(len(held_out)) if first else None
+                return model.inplace_predict(held_out, (first, end), "margin", base_margin=base)
+
+            return not watch.goes_on(epoch + 1, scores_of)
+
+    held_out, watch = with_categories(data)(data.X_test), Stopwatch(data, classes, seconds)
+    parameters = {"objective": "binary:logistic" if classes else "reg:squarederror", "nthread": THREADS}
+    rows = xgb.QuantileDMatrix(with_categories(data)(data.X), data.y, nthread=THREADS, enable_categorical=True)
+    xgb.train(parameters | settings, rows, 10**5, callbacks=[AfterTree()])
+    return watch.curve
+
+
+def zarrboost(data: tables.Split, classes: int, settings: Settings, seconds: float) -> Curve:
+    """A callback cannot predict, so the trees are scored afterwards. Each time includes that of finishing the model."""
+    import zarrboost as zb
+
+    class AfterTree:
+        def after_iteration(self, _: object) -> bool:
+            times.append(time.perf_counter())
+            return times[-1] - times[0] < seconds
+
+    kind, times = zb.ZarrBoostClassifier if classes else zb.ZarrBoostRegressor, [time.perf_counter()]
+    model = kind(**settings, iterations=10**5, thread_count=THREADS, verbose=0)
+    model.fit(data.X, data.y, callbacks=[AfterTree()])
+    finishing = time.perf_counter() - times[-1]
+    [losses] = model.eval_metrics(zb.Pool(data.X_test, data.y_test), ["Logloss" if classes else "RMSE"]).values()
+    return [(at - times[0] + finishing, loss) for at, loss in zip(times[1:], losses)]
+
+
+LIBRARIES = {function.__name__: function for function in (lightgbm, xgboost, zarrboost)}
+
+
+def load(name: str, folder: Path) -> tables.Split:
+    if name != "generated":
+        return tables.real(folder, name)
+    data = tables.synthetic(2_000_000, 50, 2)
+    return tables.Split(
+        pd.DataFrame(data.X).add_prefix("f"), data.y, pd.DataFrame(data.X_test).add_prefix("f"), data.y_test
+    )
+
+
+def measure(library: str, name: str, folder: Path, settings: Settings, seconds: float) -> Curve:
+    data, classes = load(name, folder), TABLES[name][0]
+    load_library(library)
+    if library == "zarrboost":  # compiles, or loads what was compiled
+        every = slice(None, None, len(data.y) // 5000)
+        few = tables.Split(data.X[every], data.y[every], data.X[:99], data.y[:99], data.categories)
+        zarrboost(few, classes, settings, 0)
+    return LIBRARIES[library](data, classes, settings, seconds)
+
+
+def least(curve: Curve, seconds: float) -> tuple[float, float]:
+    return min((point for point in curve if point[0] <= seconds), key=lambda point: point[1], default=(seconds, np.inf))
+
+
+def report(name: str, curves: dict[str, Curve], seconds: float) -> None:
+    ours = {label: curve for label, curve in curves.items() if label.startswith("zarrboost")}
+    peers = {label: curve for label, curve in curves.items() if label not in ours}
+    peer = min(peers, key=lambda label: least(peers[label], EARLY_SECONDS)[1])
+    peer_seconds, target = least(peers[peer], EARLY_SECONDS)
+    rows = {
+        label: {
+            "s to the target": next((at for at, loss in curve if loss <= target), np.nan),
+            f"least in {EARLY_SECONDS} s": least(curve, EARLY_SECONDS)[1],
+            f"least in {seconds:g} s": least(curve, seconds)[1],
+            "at s": least(curve, seconds)[0],
+        }
+        for label, curve in curves.items()
+    }
+    table = pd.DataFrame.from_dict(rows, orient="index")
+    print(f"\n{name}: the target is {target:.5g}, which {peer} has after {peer_seconds:.2f} s")
+    print(table.to_string(float_format="{:.5g}".format, na_rep="never"))
+    if ours:
+        own, others = table.loc[list(ours)].min(), table.loc[list(peers)].min()
+        print(
+            f"We take {own.iloc[0] / others.iloc[0]:.2f} of the quickest peer's time to it, and our least loss is "
+            f"{own.iloc[2] / others.iloc[2] - 1:+.2%} from the best peer's.",
+            flush=True,
+        )
+
+
+def plot(by_table: dict[str, dict[str, Curve]], path: Path) -> None:
+    """For each library, the least loss that any of its settings has reached."""
+    from matplotlib.figure import Figure
+
+    figure = Figure((3.2 * len(by_table), 3.2), layout="constrained")
+    for axes, (name, curves) in zip(figure.subplots(1, len(by_table), squeeze=False)[0], by_table.items()):
+        for library in LIBRARIES:
+            if points := sorted(point for label, curve in curves.items() if library in label for point in curve):
+                times, losses = np.array(points).T
+                axes.plot(times, np.minimum.accumulate(losses), label=library)
+        lowest = min(least(curve, np.inf)[1] for curve in curves.values())
+        above = np.median([least(curve, 1.5)[1] for curve in curves.values()]) - lowest
+        axes.set(
+            title=name,
+            xscale="log",
+            xlabel="seconds",
+            ylim=(lowest - 0.04 * min(above, lowest), lowest + min(above, lowest)),
+        )
+    figure.axes[0].set_ylabel("held-out loss")
+    figure.axes[0].legend()
+    figure.savefig(path, dpi=110)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", default=list(TABLES), help=f"of {', '.join(TABLES)}")
+    parser.add_argument("--data", type=Path, required=True, help="the folder with NAME.{train,test}.parquet")
+    parser.add_argument("--libraries", nargs="*", default=list(LIBRARIES), choices=LIBRARIES)
+    parser.add_argument("--seconds", type=float, default=60)
+    parser.add_argument("--curves", type=Path, help="a JSON file for the curves. Those that are not run again stay.")
+    parser.add_argument("--plot", type=Path, default=Path("time_to_loss.png"))
+    options = parser.parse_args()
+
+    by_table = json.loads(options.curves.read_text()) if options.curves and options.curves.exists() else {}
+    for name in options.tables:
+        curves = by_table.setdefault(name, {})
+        for library in options.libraries:
+            seconds = options.seconds
+            if library == "zarrboost":  # which cannot stop when the loss rises, and so stops with the slowest peer
+                seconds = min(seconds, max(curve[-1][0] for label, curve in curves.items() if library not in label))
+            for shape, rate in itertools.product(SHAPES[library], TABLES[name][1]):
+                label = " ".join([library, *(f"{key}={value}" for key, value in shape.items()), f"rate={rate}"])
+                settings = shape | {"learning_rate": rate}
+                curves[label] = in_new_process(measure, library, name, options.data, settings, seconds)
+                if options.curves:
+                    options.curves.write_text(json.dumps(by_table))
+        report(name, curves, options.seconds)
+    plot({name: by_table[name] for name in options.tables}, options.plot)
+
+
+if __name__ == "__main__":
+    main()
