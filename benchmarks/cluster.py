@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,12 +22,14 @@ class Contestant(NamedTuple):
     library: str = "zarrboost"
     threads_per_worker: int = 1  # 0 for no cluster
     rounds: str = "auto"
+    memory_limit: str | None = None  # of each worker
 
 
 class Case(NamedTuple):
     table: int | str  # the rows of a generated one, or the name of a real one
     trees: int
     contestants: tuple[str, ...]
+    leaves: int = 0  # with which we grow as many trees as reach the loss of LightGBM's
 
 
 CONTESTANTS = {
@@ -34,6 +37,7 @@ CONTESTANTS = {
     "workers": Contestant(),
     "16-thread workers": Contestant(threads_per_worker=16),
     "graph": Contestant(rounds="graph"),
+    "600 MB": Contestant(memory_limit="600MB"),
     "xgboost": Contestant("xgboost.dask"),
     "lightgbm": Contestant("lightgbm.dask"),
 }
@@ -43,6 +47,7 @@ CASES = {
     "fremtpl": Case("fremtpl", 100, ("threads", "workers")),
     "peers": Case(1_000_000, 300, ("workers", "xgboost", "lightgbm")),
     "peers-large": Case(5_000_000, 300, ("workers", "xgboost", "lightgbm")),
+    "leaves": Case(5_000_000, 100, ("workers", "600 MB", "threads", "lightgbm"), leaves=255),
 }
 
 
@@ -55,6 +60,7 @@ def fit_ours(contestant: Contestant, path: Path, settings: Settings) -> Callable
         thread_count=settings.threads,
         rounds=contestant.rounds,
         verbose=0,
+        **settings.shape,
     ).fit(path, "y")
     return model.predict_proba if settings.classes else model.predict
 
@@ -77,8 +83,20 @@ def fit_peer(contestant: Contestant, path: Path, settings: Settings) -> Callable
     return model.fit(X, y).to_local().predict_proba
 
 
-def measure(contestant: Contestant, folder: Path, classes: int, trees: int, workers: int) -> dict[str, float]:
-    settings = Settings(classes, trees, 6, 0.1, threads=workers if contestant.library == "zarrboost" else 1)
+def trees_to_reach(loss: float, folder: Path, settings: Settings) -> int:
+    """Found on threads, which give the same model."""
+    import zarrboost as zb
+
+    model = zb.ZarrBoostClassifier(
+        iterations=2 * settings.trees, learning_rate=settings.learning_rate, verbose=0, **settings.shape
+    ).fit(folder / "table", "y")
+    [losses] = model.eval_metrics(zb.Pool(folder / "held-out.parquet", "y"), ["Logloss"]).values()
+    return next((trees for trees, own in enumerate(losses, 1) if own <= loss), len(losses))
+
+
+def measure(contestant: Contestant, folder: Path, settings: Settings) -> dict[str, float]:
+    workers, classes = settings.threads, settings.classes
+    settings = settings if contestant.library == "zarrboost" else replace(settings, threads=1)
     held_out = pd.read_parquet(folder / "held-out.parquet")
     labels = held_out.pop("y").to_numpy()
     with ExitStack() as stack:
@@ -86,12 +104,18 @@ def measure(contestant: Contestant, folder: Path, classes: int, trees: int, work
             from distributed import Client
 
             size = {"n_workers": workers, "threads_per_worker": contestant.threads_per_worker}
+            size |= {"memory_limit": contestant.memory_limit} if contestant.memory_limit else {}
             client = stack.enter_context(Client(**size, dashboard_address=None, host="127.0.0.1"))
             client.run(load_library, contestant.library)
         load_library(contestant.library)
         start = time.perf_counter()
         predict = (fit_ours if contestant.library == "zarrboost" else fit_peer)(contestant, folder / "table", settings)
-        return {"fit s": time.perf_counter() - start, "held-out": held_out_loss(classes, labels, predict(held_out))}
+        seconds = time.perf_counter() - start
+        return {
+            "fit s": seconds,
+            "trees": settings.trees,
+            "held-out": held_out_loss(classes, labels, predict(held_out)),
+        }
 
 
 def write(table: int | str, folder: Path, options: argparse.Namespace) -> int:
@@ -122,16 +146,20 @@ def main() -> None:
         if name not in CASES or (isinstance(CASES[name].table, str) and options.data is None):
             parser.error(f"{name} is no case, or is a real table and needs --data")
     for name in options.cases:
-        table, trees, contestants = CASES[name]
+        table, trees, contestants, leaves = CASES[name]
         with tempfile.TemporaryDirectory() as temporary:
-            folder, trees = Path(temporary), options.trees or trees
-            classes = write(table, folder, options)
-            in_new_process(measure, CONTESTANTS["threads"], folder, classes, 2, options.workers)  # compiles
+            classes = write(table, folder := Path(temporary), options)
+            theirs = ours = Settings(classes, options.trees or trees, 6, 0.1, options.workers, leaves=leaves)
+            in_new_process(measure, CONTESTANTS["threads"], folder, replace(ours, trees=2))  # compiles
+            if leaves:
+                loss = in_new_process(measure, CONTESTANTS["lightgbm"], folder, theirs)["held-out"]
+                ours = replace(ours, trees=in_new_process(trees_to_reach, loss, folder, ours))
+            entered = {label: CONTESTANTS[label] for label in options.contestants or contestants}
             calls = {
-                contestant: (measure, CONTESTANTS[contestant], folder, classes, trees, options.workers)
-                for contestant in options.contestants or contestants
+                label: (measure, own, folder, ours if own.library == "zarrboost" else theirs)
+                for label, own in entered.items()
             }
-            compare(f"{name}: {trees} trees from Parquet, {options.workers} workers or threads", calls, options.repeats)
+            compare(f"{name}: from Parquet, {options.workers} workers or threads", calls, options.repeats)
 
 
 if __name__ == "__main__":

@@ -106,7 +106,7 @@ def race(title: str, contestants: dict[str, Contestant], settings: dict[str, Set
             "s": np.median([run[name][0] for run in runs]),
             "held-out": np.median([run[name][1] for run in runs]),
             "trees": own.trees,
-            "depth": own.depth,
+            "size": own.leaves or own.depth,
             "rate": own.learning_rate,
             "all runs": " ".join(f"{run[name][0]:.3g}" for run in runs),
         }
@@ -125,7 +125,7 @@ def quickest(contestants: dict[str, Contestant], grid: list[Settings]) -> tuple[
     for name, own in curves.items():
         guesses = {}
         for settings, (seconds, curve) in own.items():
-            print(f"{name}, depth {settings.depth}, rate {settings.learning_rate}: {seconds:.3g} s, {min(curve):.4f}")
+            print(f"{name}, {settings.shape}, rate {settings.learning_rate}: {seconds:.3g} s, {min(curve):.4f}")
             if trees := next((n for n, loss in zip(stages, curve) if loss <= target), None):
                 guesses[replace(settings, trees=trees)] = seconds * trees
         likeliest = sorted(guesses, key=guesses.__getitem__)[:2]
@@ -147,10 +147,11 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--trees", type=int, default=200, help="at most, on the way to the common loss")
     parser.add_argument("--depths", type=int, nargs="+", default=[6, 8, 10])
+    parser.add_argument("--leaves", type=int, default=0, help="of Lossguide trees, in place of the depths")
     parser.add_argument("--rates", type=float, nargs="+", default=[0.3, 0.6])
     options = parser.parse_args()
 
-    same = Settings(2, min(100, options.trees), 6, 0.1, os.cpu_count() or 1)
+    same = Settings(2, min(100, options.trees), 6, 0.1, os.cpu_count() or 1, leaves=options.leaves)
     entries = {name: (name, True) for name in ("zarrboost", "xgboost", "catboost")}
     for name in "xgboost", "catboost":
         if not in_new_process(has_gpu_mode, name):
@@ -168,7 +169,7 @@ def main() -> None:
         print(f"\nOur kernels in that fit\n{by_kernel.to_string(float_format='{:.0f}'.format)}\n", flush=True)
         grid = [
             replace(same, trees=options.trees, depth=depth, learning_rate=rate)
-            for depth, rate in itertools.product(options.depths, options.rates)
+            for depth, rate in itertools.product([6] if options.leaves else options.depths, options.rates)
         ]
         target, ways = quickest(contestants, grid)
         race(f"To a held-out loss of {target:.4f}", contestants, ways, options.repeats)

@@ -24,21 +24,26 @@ class Settings:
     learning_rate: float
     threads: int = 2
     gpu: bool = False
+    leaves: int = 0  # of a tree that is grown by its best leaves, in place of the depth
 
     def pick(self, regression: str, binary: str, multiclass: str) -> str:
         return {0: regression, 2: binary}.get(self.classes, multiclass)
+
+    @property
+    def shape(self) -> dict[str, Any]:
+        """In our parameters and CatBoost's."""
+        return {"grow_policy": "Lossguide", "max_leaves": self.leaves} if self.leaves else {"depth": self.depth}
 
 
 def _like_catboost(regressor: Any, classifier: Any, data: Split, settings: Settings, **more: Any) -> Any:
     model = (classifier if settings.classes else regressor)(
         iterations=settings.trees,
-        depth=settings.depth,
         learning_rate=settings.learning_rate,
         border_count=254,
         thread_count=settings.threads,
         task_type="GPU" if settings.gpu else "CPU",
         verbose=0,
-        **more,
+        **settings.shape | more,
     )
     model.fit(data.X, data.y, cat_features=data.categories or None)
     predict = model.predict_proba if settings.classes else model.predict
@@ -55,6 +60,7 @@ def catboost(data: Split, settings: Settings) -> Any:
     import catboost as cb
 
     more = {"allow_writing_files": False, "boosting_type": "Plain", "max_ctr_complexity": 4}
+    more |= {"depth": 16} if settings.leaves else {}  # its most
     return _like_catboost(cb.CatBoostRegressor, cb.CatBoostClassifier, data, settings, **more)
 
 
@@ -73,7 +79,9 @@ def xgboost_parameters(settings: Settings) -> dict[str, Any]:
     return {
         "objective": settings.pick("reg:squarederror", "binary:logistic", "multi:softprob"),
         "tree_method": "hist",
-        "max_depth": settings.depth,
+        "grow_policy": "lossguide" if settings.leaves else "depthwise",
+        "max_depth": 0 if settings.leaves else settings.depth,
+        "max_leaves": settings.leaves,
         "eta": settings.learning_rate,
         "max_bin": 255,
         "nthread": settings.threads,
@@ -93,7 +101,7 @@ def xgboost(data: Split, settings: Settings) -> Any:
     booster = xgb.train(xgboost_parameters(settings), matrix, settings.trees)
 
     def predict(X: Any, trees: int = 0) -> Any:
-        predicted = booster.inplace_predict(convert(X), (0, trees))
+        predicted = booster.inplace_predict(convert(X), iteration_range=(0, trees))
         return predicted.get() if settings.gpu else predicted
 
     return predict
@@ -102,8 +110,8 @@ def xgboost(data: Split, settings: Settings) -> Any:
 def lightgbm_parameters(settings: Settings) -> dict[str, Any]:
     return {
         "objective": settings.pick("regression", "binary", "multiclass"),
-        "max_depth": settings.depth,
-        "num_leaves": 2**settings.depth,
+        "max_depth": -1 if settings.leaves else settings.depth,
+        "num_leaves": settings.leaves or 2**settings.depth,
         "learning_rate": settings.learning_rate,
         "max_bin": 255,
         "verbose": -1,

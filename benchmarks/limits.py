@@ -95,8 +95,13 @@ def main() -> None:
     floats[:] = rng.random(floats.shape[1], np.float32)
     columns = 32, np.arange(32), borders, np.zeros(32, np.uint8), CHUNK_ROWS
     report("binning 32 columns", lambda c: binning.bin_columns(floats[c], *columns, bins[c], 0), 5 * 32)
-    splits = rng.integers(COLUMNS, size=600), bins[0, 0, :600].copy(), np.zeros((600, 2), np.int32)
-    trees = *splits, 6 * np.arange(101), 64 * np.arange(101)
+    splits = (
+        rng.integers(COLUMNS, size=600),
+        bins[0, 0, :600].copy(),
+        np.full(600, -1, np.int32),
+        np.zeros((0, 32), "u1"),
+    )
+    trees = forest.Nodes(*splits, np.zeros((600, 2), np.int32), 6 * np.arange(101)), 64 * np.arange(101)
     values = np.zeros((6400, 1))
     report("applying 100 trees", lambda c: forest.sum_leaf_values(bins[c], *trees, values, scores[c].T), COLUMNS + 8)
 

@@ -28,14 +28,14 @@ THREADS, EARLY_SECONDS = 2, 10
 TABLES = {
     "covertype": (2, (0.15, 0.4)),
     "weather": (2, (0.03, 0.1)),
-    "hotel": (2, (0.03, 0.1)),
+    "hotel": (2, (0.03, 0.05, 0.1)),
     "flights": (0, (0.03, 0.1)),
     "generated": (2, (0.15, 0.4)),
 }
 SHAPES: dict[str, list[Settings]] = {
     "lightgbm": [{"num_leaves": 255}, {"num_leaves": 1023}],
     "xgboost": [{"max_depth": 8}, {"max_depth": 12}],
-    "zarrboost": [{"grow_policy": "Lossguide", "max_leaves": 255}, {"grow_policy": "Lossguide", "max_leaves": 1023}],
+    "zarrboost": [{"grow_policy": "Lossguide", "max_leaves": leaves} for leaves in (127, 255, 1023, 2047)],
 }
 
 
@@ -88,7 +88,9 @@ def xgboost(data: tables.Split, classes: int, settings: Settings, seconds: float
         def after_iteration(self, model: Any, epoch: int, _: Any) -> bool:
             def scores_of(first: int, end: int) -> Any:
                 base = np.zeros(len(held_out)) if first else None
-                return model.inplace_predict(held_out, (first, end), "margin", base_margin=base)
+                return model.inplace_predict(
+                    held_out, iteration_range=(first, end), predict_type="margin", base_margin=base
+                )
 
             return not watch.goes_on(epoch + 1, scores_of)
 
@@ -119,17 +121,17 @@ def zarrboost(data: tables.Split, classes: int, settings: Settings, seconds: flo
 LIBRARIES = {function.__name__: function for function in (lightgbm, xgboost, zarrboost)}
 
 
-def load(name: str, folder: Path) -> tables.Split:
+def load(name: str, folder: Path, rows: int) -> tables.Split:
     if name != "generated":
         return tables.real(folder, name)
-    data = tables.synthetic(2_000_000, 50, 2)
+    data = tables.synthetic(rows, 50, 2)
     return tables.Split(
         pd.DataFrame(data.X).add_prefix("f"), data.y, pd.DataFrame(data.X_test).add_prefix("f"), data.y_test
     )
 
 
-def measure(library: str, name: str, folder: Path, settings: Settings, seconds: float) -> Curve:
-    data, classes = load(name, folder), TABLES[name][0]
+def measure(library: str, name: str, options: argparse.Namespace, settings: Settings, seconds: float) -> Curve:
+    data, classes = load(name, options.data, options.rows), TABLES[name][0]
     load_library(library)
     if library == "zarrboost":  # compiles, or loads what was compiled
         every = slice(None, None, len(data.y) // 5000)
@@ -151,7 +153,7 @@ def report(name: str, curves: dict[str, Curve], seconds: float) -> None:
         label: {
             "s to the target": next((at for at, loss in curve if loss <= target), np.nan),
             f"least in {EARLY_SECONDS} s": least(curve, EARLY_SECONDS)[1],
-            f"least in {seconds:g} s": least(curve, seconds)[1],
+            "least": least(curve, seconds)[1],
             "at s": least(curve, seconds)[0],
         }
         for label, curve in curves.items()
@@ -160,10 +162,10 @@ def report(name: str, curves: dict[str, Curve], seconds: float) -> None:
     print(f"\n{name}: the target is {target:.5g}, which {peer} has after {peer_seconds:.2f} s")
     print(table.to_string(float_format="{:.5g}".format, na_rep="never"))
     if ours:
-        own, others = table.loc[list(ours)].min(), table.loc[list(peers)].min()
+        ratios = table.loc[list(ours)].min() / table.loc[list(peers)].min()
         print(
-            f"We take {own.iloc[0] / others.iloc[0]:.2f} of the quickest peer's time to it, and our least loss is "
-            f"{own.iloc[2] / others.iloc[2] - 1:+.2%} from the best peer's.",
+            f"We take {ratios['s to the target']:.2f} of the quickest peer's time to it, and our least loss is "
+            f"{ratios['least'] - 1:+.2%} from the best peer's.",
             flush=True,
         )
 
@@ -194,12 +196,17 @@ def plot(by_table: dict[str, dict[str, Curve]], path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", default=list(TABLES), help=f"of {', '.join(TABLES)}")
-    parser.add_argument("--data", type=Path, required=True, help="the folder with NAME.{train,test}.parquet")
+    parser.add_argument("--data", type=Path, help="the folder with NAME.{train,test}.parquet")
     parser.add_argument("--libraries", nargs="*", default=list(LIBRARIES), choices=LIBRARIES)
+    parser.add_argument("--rows", type=int, default=2_000_000, help="of the generated table")
     parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--curves", type=Path, help="a JSON file for the curves. Those that are not run again stay.")
     parser.add_argument("--plot", type=Path, default=Path("time_to_loss.png"))
     options = parser.parse_args()
+
+    for name in options.tables:
+        if name not in TABLES or (name != "generated" and options.data is None):
+            parser.error(f"{name} is no table, or is a real one and needs --data")
 
     by_table = json.loads(options.curves.read_text()) if options.curves and options.curves.exists() else {}
     for name in options.tables:
@@ -207,11 +214,12 @@ def main() -> None:
         for library in options.libraries:
             seconds = options.seconds
             if library == "zarrboost":  # which cannot stop when the loss rises, and so stops with the slowest peer
-                seconds = min(seconds, max(curve[-1][0] for label, curve in curves.items() if library not in label))
+                ends = [curve[-1][0] for label, curve in curves.items() if library not in label]
+                seconds = min(seconds, max(ends, default=seconds))
             for shape, rate in itertools.product(SHAPES[library], TABLES[name][1]):
                 label = " ".join([library, *(f"{key}={value}" for key, value in shape.items()), f"rate={rate}"])
                 settings = shape | {"learning_rate": rate}
-                curves[label] = in_new_process(measure, library, name, options.data, settings, seconds)
+                curves[label] = in_new_process(measure, library, name, options, settings, seconds)
                 if options.curves:
                     options.curves.write_text(json.dumps(by_table))
         report(name, curves, options.seconds)

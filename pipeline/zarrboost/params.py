@@ -2,24 +2,42 @@
 
 from __future__ import annotations
 
+import json
 import math
 import numbers
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Protocol, TypeVar
 
 from zarrboost.documents import Document
 from zarrboost.errors import ParameterError, suggest
-from zarrboost.model.limits import MAX_BORDERS, MAX_DEPTH
+from zarrboost.model.limits import MAX_BORDERS, MAX_DEPTH, MAX_LEAVES
 
 # What a fit is for, as the estimator that does it
 CLASSIFY, REGRESS, RANK, ANY_TASK = "ZarrBoostClassifier", "ZarrBoostRegressor", "ZarrBoostRanker", "any"
-
+SYMMETRIC, DEPTHWISE, LOSSGUIDE = "SymmetricTree", "Depthwise", "Lossguide"
+ANY_DEPTH = MAX_LEAVES  # which no tree reaches
 
 ClassWeights = dict[object, float] | list[float]  # by class, or in the order of the sorted classes
 Directions = dict[str | int, int] | list[int]  # by feature
+
+
+class LeftOut:
+    """A default that equals its value for symmetric trees, and yet can be told from that value if a user gives it."""
+
+    def __call__(self) -> None:
+        """scikit-learn takes a default that is not of a built-in type only if it is callable."""
+
+
+class LeftOutInt(LeftOut, int): ...
+
+
+class LeftOutText(LeftOut, str): ...
+
+
+DEPTH, COMPLEXITY, SCORE = LeftOutInt(6), LeftOutInt(4), LeftOutText("Cosine")
 
 
 @dataclass(frozen=True)
@@ -105,6 +123,11 @@ def _columns(value: Any) -> list[str | int]:
     return [item if isinstance(item, str) else whole(0).clean(item) for item in items]
 
 
+def _lists(value: Any) -> list[list[str | int]]:
+    lists = json.loads(value) if isinstance(value, str) else value
+    return [_columns(require(not isinstance(features, str), features)) for features in lists]
+
+
 _NOT_NEGATIVE = Rule("a number of at least 0", lambda v: float(require(_is_number(v) and v >= 0, v)), "number")
 _POSITIVE = Rule("a number above 0", lambda v: float(require(_is_number(v) and v > 0, v)), "number")
 _SHARE = Rule("a number above 0 and at most 1", lambda v: float(require(_is_number(v) and 0 < v <= 1, v)), "number")
@@ -136,13 +159,28 @@ class Params:
     )
     iterations: int = _param(1000, whole(1), "The number of trees.")
     learning_rate: float | None = _param(None, _POSITIVE, "The factor on each tree. Chosen from the rows and trees.")
-    depth: int = _param(6, whole(1, MAX_DEPTH), "The levels of a tree.")
+    grow_policy: str | None = _param(
+        None, choice(SYMMETRIC, DEPTHWISE, LOSSGUIDE), "The trees' shape. SymmetricTree unless given."
+    )
+    depth: int = _param(DEPTH, whole(1, MAX_DEPTH), "The levels of a tree. Unlimited if only max_leaves is given.")
+    max_leaves: int | None = _param(None, whole(2, MAX_LEAVES), "The leaves of a Lossguide tree. 31 unless given.")
+    min_data_in_leaf: int = _param(1, whole(1), "The fewest rows in a leaf. Not for symmetric trees.")
+    min_child_weight: float | None = _param(
+        None, _NOT_NEGATIVE, "The least sum of Hessians in a leaf. Not for symmetric trees."
+    )
+    min_split_gain: float = _param(0.0, _NOT_NEGATIVE, "The least gain of a split. Not for symmetric trees.")
+    reg_alpha: float = _param(0.0, _NOT_NEGATIVE, "The L1 penalty on leaf values.")
     l2_leaf_reg: float | None = _param(None, _NOT_NEGATIVE, "The L2 penalty on leaf values. 3 unless given.")
     border_count: int | None = _param(None, whole(1, MAX_BORDERS), "Borders per numeric feature. 254 unless given.")
     nan_mode: str | None = _param(
         None, choice("Min", "Max", "Forbidden"), "Where missing numbers sort. Min unless given."
     )
-    score_function: str = _param("Cosine", choice("Cosine", "L2"), "How splits are scored.")
+    missing_splits: str = _param(
+        "auto", choice("auto", "learned", "fixed"), "Whether each split chooses the side for missing numbers."
+    )
+    score_function: str = _param(
+        SCORE, choice("Cosine", "L2", "NewtonCosine", "NewtonL2"), "How splits are scored. Set by grow_policy."
+    )
     random_strength: float = _param(1.0, _NOT_NEGATIVE, "The size of the noise on split scores.")
     random_score_type: str = _param(
         "NormalWithModelSizeDecrease", choice("NormalWithModelSizeDecrease", "Gumbel"), "The noise's distribution."
@@ -150,9 +188,10 @@ class Params:
     bootstrap_type: str | None = _param(
         None, choice("MVS", "Bayesian", "Bernoulli", "No"), "How rows are sampled for each tree. Set by the loss."
     )
-    subsample: float | None = _param(None, _SHARE, "The share of rows sampled: 0.8 to 0.4 for MVS, 0.66 for Bernoulli.")
+    subsample: float | None = _param(None, _SHARE, "The share of rows sampled: 0.8 to 0.3 for MVS, 0.66 for Bernoulli.")
     bagging_temperature: float | None = _param(None, _NOT_NEGATIVE, "The Bayesian bootstrap's spread. 1 unless given.")
     rsm: float = _param(1.0, _SHARE, "The share of features offered at each level.")
+    colsample_bytree: float = _param(1.0, _SHARE, "The share of features offered to each tree.")
     leaf_estimation_iterations: int | None = _param(None, whole(1), "Newton steps per tree. Set by the loss.")
     boost_from_average: bool | None = _param(None, SWITCH, "Start from the best constant. Set by the loss.")
     class_weights: ClassWeights | None = _param(
@@ -168,12 +207,24 @@ class Params:
     )
     ignored_features: list[str | int] | None = _param(None, COLUMNS, "Features that the model must not use.")
     one_hot_max_size: int = _param(2, whole(0, 255), "Categories with at most this many levels get one-hot splits.")
-    max_ctr_complexity: int = _param(4, whole(1, 8), "The most features in a combination. 1 turns combinations off.")
+    category_splits: str = _param(
+        "auto", choice("auto", "statistics", "sets"), "Split categories by their statistics, or by sets of levels."
+    )
+    max_ctr_complexity: int = _param(
+        COMPLEXITY,
+        whole(1, 8),
+        "The most features in a combination. 1 turns combinations off, as sets do unless given.",
+    )
     ctr_leaf_count_limit: int | None = _param(None, whole(1), "The most keys in one table of category statistics.")
     model_size_reg: float = _param(0.5, _NOT_NEGATIVE, "The penalty on splits that add a large table to the model.")
     has_time: bool = _param(False, SWITCH, "The rows are in order of time: statistics use only earlier ones.")
     monotone_constraints: Directions | None = _param(
         None, _DIRECTIONS, "Features in which predictions may only rise (1) or fall (-1)."
+    )
+    interaction_constraints: list[list[str | int]] | None = _param(
+        None,
+        Rule("a list of lists of names or positions", _lists, "json"),
+        "Lists of features. A path from the root uses those of one list.",
     )
     eval_metric: str | None = _param(None, _TEXT, "The metric that picks the best tree. The loss unless given.")
     custom_metric: list[str] | None = _param(None, _METRICS, "More metrics to record after each tree.")
@@ -218,12 +269,51 @@ class Params:
         None, _VERBOSE, "0 for silence, or log every so many trees. A progress bar unless given.", shapes_model=False
     )
 
+    @property
+    def symmetric(self) -> bool:
+        return self.grow_policy in (None, SYMMETRIC)
+
+    @property
+    def most_leaves(self) -> int:
+        return min(self.max_leaves or MAX_LEAVES, 1 << min(self.depth, MAX_DEPTH))
+
+    @property
+    def newton(self) -> bool:
+        return self.score_function.startswith("Newton")
+
+    @property
+    def as_first_release(self) -> bool:
+        """Whether the fit needs nothing that version 1 of a checkpoint lacks."""
+        return (
+            self.symmetric
+            and not self.newton
+            and (self.category_splits, self.missing_splits) == ("statistics", "fixed")
+        )
+
+    def deciding(self) -> Document:
+        """`model_settings`, less later parameters that do nothing, which would rename a checkpoint of version 1."""
+        idle = _LATER if self.symmetric else {"depth": ANY_DEPTH}
+        return {name: value for name, value in self.model_settings().items() if name not in idle or value != idle[name]}
+
     def model_settings(self) -> Document:
         """The parameters that decide the model, as opposed to how the work is run."""
         return {item.name: getattr(self, item.name) for item in fields(Params) if item.metadata["shapes_model"]}
 
 
 _RULES: dict[str, Rule] = {item.name: item.metadata["rule"] for item in fields(Params)}
+_FOR_LOSSGUIDE = {"depth": whole(1, ANY_DEPTH)}
+_NOT_FOR_SYMMETRIC = {
+    "min_data_in_leaf": 1,
+    "min_child_weight": 0,
+    "min_split_gain": 0,
+}  # with the values that do nothing
+_LATER = _NOT_FOR_SYMMETRIC | {
+    "grow_policy": SYMMETRIC,
+    "reg_alpha": 0,
+    "colsample_bytree": 1,
+    "category_splits": "statistics",
+    "missing_splits": "fixed",
+}
 
 
 def refuse_unknown(names: Iterable[str], known: Collection[str] = _RULES) -> None:
@@ -244,4 +334,40 @@ def clean(name: str, value: object, rule: Rule | None = None) -> Any:
 def checked(values: Mapping[str, object]) -> Params:
     """Parameters from a user's values, in which None means the default."""
     refuse_unknown(values)
-    return Params(**{name: clean(name, value) for name, value in values.items() if value is not None})
+    rules = _FOR_LOSSGUIDE if values.get("grow_policy") == LOSSGUIDE else {}
+    given = {
+        name: clean(name, value, rules.get(name))
+        for name, value in values.items()
+        if value is not None and not isinstance(value, LeftOut)
+    }
+    given = {name: value for name, value in given.items() if (name, value) not in _AUTOMATIC}
+    params = Params(**_defaults_of_policy(given) | given)
+    _refuse_misfits(params)
+    return params if params.grow_policy == LOSSGUIDE else replace(params, max_leaves=None)
+
+
+_AUTOMATIC = ("category_splits", "auto"), ("missing_splits", "auto")
+
+
+def _defaults_of_policy(given: Document) -> Document:
+    defaults = {"depth": 6, "score_function": "Cosine", "category_splits": "statistics", "missing_splits": "fixed"}
+    if (policy := given.get("grow_policy", SYMMETRIC)) != SYMMETRIC:
+        defaults |= {"score_function": "NewtonL2", "category_splits": "sets", "missing_splits": "learned"}
+    if policy == LOSSGUIDE:
+        defaults |= {"depth": ANY_DEPTH} if "max_leaves" in given else {"max_leaves": 31}
+    return defaults | {"max_ctr_complexity": 1 if (defaults | given)["category_splits"] == "sets" else 4}
+
+
+def _refuse_misfits(params: Params) -> None:
+    policy = params.grow_policy or SYMMETRIC
+    listed_by_catboost = 1 << params.depth  # for any policy
+    if policy != LOSSGUIDE and params.max_leaves not in (None, listed_by_catboost):
+        raise ParameterError(
+            f"max_leaves does not apply to grow_policy={policy!r}, whose depth sets the size. Use 'Lossguide'."
+        )
+    for name, idle in _NOT_FOR_SYMMETRIC.items() if params.symmetric else ():
+        if getattr(params, name) not in (None, idle):
+            raise ParameterError(
+                f"{name} does not apply to grow_policy={policy!r}, in which a level's leaves share one split. "
+                "Use 'Depthwise' or 'Lossguide'."
+            )

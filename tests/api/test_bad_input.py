@@ -76,7 +76,7 @@ def test_bad_arguments(keywords, message, no_training):
     ("params", "message"),
     [
         ({"dept": 3}, "'dept' is unknown.* 'depth'"),
-        ({"grow_policy": "Lossguide"}, "grow_policy"),
+        ({"grow_policy": "Region"}, "grow_policy"),
         ({"depth": 17}, "depth must be .* 1 to 16"),
         ({"iterations": 2.5}, "iterations must be"),
         ({"learning_rate": np.nan}, "learning_rate must be"),

@@ -11,6 +11,7 @@ import sys
 from dataclasses import fields
 
 import matplotlib
+import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -66,6 +67,14 @@ def test_every_argument_is_described_and_the_example_runs(name, tmp_path, monkey
     example = doctest.DocTestParser().get_doctest(inspect.getdoc(CALLED[name]), {}, name, None, None)
     failed, attempted = doctest.DocTestRunner().run(example)
     assert attempted and not failed
+
+
+def test_a_pickle_tells_a_depth_that_was_left_out_from_one_that_was_given():
+    X, depths = np.random.default_rng(0).random((3000, 2)), []
+    for given in {}, {"depth": 6}:
+        model = zb.ZarrBoostRegressor(grow_policy="Lossguide", max_leaves=200, iterations=1, verbose=0, **given)
+        depths.append(pickle.loads(pickle.dumps(model)).fit(X, X.sum(axis=1))._model.trees[0].depth)
+    assert depths[0] > depths[1] == 6
 
 
 class Tuned(zb.ZarrBoostRegressor):

@@ -24,6 +24,7 @@ OTHER_NAMES = {alias: (name, *VALUES.get(name, (3, 4))) for alias, name in ALIAS
 def test_the_name_that_was_set_last_holds(alias, tmp_path):
     name, first, second = OTHER_NAMES[alias]
     frame, short = table("Logloss", 200), {"verbose": 0} | ({} if name == "iterations" else {"iterations": 2})
+    short |= {"grow_policy": "Lossguide"} if name in ("max_leaves", "min_data_in_leaf") else {}
     for earlier, later in (name, alias), (alias, name):
         model = zb.ZarrBoostClassifier(**short, **{earlier: first}).set_params(**{later: second})
         expected = clone(model).fit(frame, "y").get_all_params()

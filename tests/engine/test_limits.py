@@ -135,3 +135,27 @@ def test_every_call(shape, tmp_path):
         )
     print(shape, found)
     assert {name: peak for name, peak in found.items() if peak * 10**6 > LIMIT} == {}
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "n_columns", "settings"),
+    [
+        (1_000_000, 50, {"max_leaves": 4096}),
+        (60_000, 1000, {"max_leaves": 4096}),
+        (200_000, 50, {"max_leaves": 255, "loss_function": "MultiClass"}),
+        (200_000, 50, {"grow_policy": "Depthwise", "depth": 8, "loss_function": "MultiClass"}),
+    ],
+    ids=str,
+)
+def test_large_trees(n_rows, n_columns, settings, tmp_path):
+    floats(n_rows, n_columns).to_parquet(tmp_path / "rows.parquet", row_group_size=20_000)
+    settings = {"grow_policy": "Lossguide", "iterations": 2, "memory_limit": LIMIT, "verbose": 0} | settings
+    code = f"""
+import zarrboost as zb
+model = zb.ZarrBoost(**{settings}).fit("rows.parquet", "y")
+model.predict("rows.parquet", "RawFormulaVal").sum().compute()
+print(model._model.trees[0].n_leaves, open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
+"""
+    n_leaves, peak = map(int, subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path).split())
+    print(n_leaves, peak * 1024 // 10**6)
+    assert n_leaves > settings.get("max_leaves", 256) / 2 and peak * 1024 <= LIMIT

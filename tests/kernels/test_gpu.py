@@ -220,3 +220,24 @@ def test_trees_with_their_nodes_listed(launches):
     assert_array_equal(model.calc_leaf_indexes(frame, 1), expected.calc_leaf_indexes(frame, 1))
     assert_array_equal(model.leaf_statistics(features(frame)), expected.leaf_statistics(features(frame)))
     assert launches.keys() >= {"sum_leaf_values", "leaf_indexes", "sum_leaf_weights"}
+
+
+@pytest.mark.parametrize(
+    ("loss", "settings"),
+    [
+        ("Logloss", {"grow_policy": "Lossguide", "max_leaves": 25, "depth": None}),
+        ("RMSE", {"grow_policy": "Lossguide", "category_splits": "statistics", **STREAMED}),
+        ("MultiClass", {"grow_policy": "Depthwise"}),
+        ("Logloss", {"grow_policy": "Depthwise", "min_data_in_leaf": 9, "min_child_weight": 3, "score_function": "L2"}),
+        ("Logloss", {"score_function": "NewtonL2"}),
+        ("RMSE", {"category_splits": "sets", "missing_splits": "learned"}),
+    ],
+    ids=str,
+)
+def test_other_shapes_and_splits(loss, settings, launches):
+    frame = table(loss, 3001, categories=True)
+    expected, model = (fitted(loss, frame, iterations=4, **settings, task_type=own) for own in ("CPU", "GPU"))
+    assert launches["add_rows"] and bool(launches["route_by_nodes"]) == ("grow_policy" in settings)
+    assert_same_model(model, expected)
+    assert_array_equal(raw(model, frame), raw(expected, frame))
+    assert launches["sum_leaf_values"]

@@ -135,4 +135,4 @@ def test_only_trees_that_need_it_raise_the_files_version(tmp_path):
         return json.loads(zipfile.ZipFile(tmp_path / "model.zbm").read("zarrboost-model.json"))["version"]
 
     model = fitted("RMSE", table(), iterations=1)
-    assert (version(model), version(with_trees(model, lambda number, tree: tree.expanded()))) == (1, 2)
+    assert (version(model), version(with_trees(model, lambda number, tree: tree.expanded()))) == (1, 3)

@@ -117,9 +117,21 @@ def test_the_memory_benchmark_finds_a_peak():
     ("arguments", "pattern", "count"),
     [
         ("apply.py --rows 3000 --shap-rows 100 --trees 5 --repeats 1", r"(?m)^(?:zarrboost|catboost) +([\d.e-]+) ", 2),
+        (
+            "apply_leaves.py --rows 3000 --trees 5 --repeats 1",
+            r"(?m)^(?:zarrboost|lightgbm) +([\d.e-]+) ",
+            2,
+        ),
         ("limits.py --chunks 1", r"([\d.]+) ns a row", 9),
     ],
 )
 def test_the_other_benchmarks_time_each_item(arguments, pattern, count):
     times = [float(time) for time in re.findall(pattern, benchmark(arguments))]
     assert len(times) == count and min(times) > 0
+
+
+@pytest.mark.slow
+def test_the_time_to_a_loss_is_reported_and_drawn(tmp_path):
+    printed = benchmark(f"time_to_loss.py generated --rows 20000 --seconds 0.5 --plot {tmp_path / 'curves.png'}")
+    assert 0.45 < float(re.findall(r"the target is ([\d.]+)", printed)[0]) < 0.68  # a constant's logloss is 0.69
+    assert "from the best peer's" in printed and (tmp_path / "curves.png").stat().st_size > 5000

@@ -12,25 +12,30 @@ from numpy.testing import assert_array_equal
 import zarrboost as zb
 from support import ROOT, Watcher, estimator, raw
 
-VERSIONS = sorted(pool.parent for pool in (ROOT / "tests/formats").glob("version-*/pool.zarr"))
+FORMATS = ROOT / "tests/formats"
+# The folder with each model and its checkpoint, the one with its rows and their pool, and its settings
+FITS = {
+    "version-1": ("version-1", {"depth": 3}),
+    "version-3": ("version-1", {"grow_policy": "Lossguide", "max_leaves": 6, "subsample": 0.8}),
+}
 
 
-def train(folder, checkpoints, watcher):
-    model = estimator("Logloss", iterations=12, depth=3, checkpoint_dir=checkpoints)
-    return model.fit(folder / "pool.zarr", callbacks=[watcher])
+def train(version, checkpoints, watcher):
+    rows, settings = FITS[version]
+    model = estimator("Logloss", iterations=12, checkpoint_dir=checkpoints).set_params(**{"depth": None} | settings)
+    return model.fit(FORMATS / rows / "pool.zarr", callbacks=[watcher])
 
 
-@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
-def test_model_pool_and_checkpoint(folder, tmp_path):
+@pytest.mark.parametrize("version", FITS)
+def test_model_pool_and_checkpoint(version, tmp_path):
+    folder, rows = FORMATS / version, FORMATS / FITS[version][0]
     model, expected = zb.load_model(folder / "model.zbm"), np.loadtxt(folder / "raw-predictions.txt")
-    assert_array_equal(raw(model, folder / "rows.csv"), expected)
-    assert_array_equal(raw(model, zb.open_pool(folder / "pool.zarr")), expected)
+    assert_array_equal(raw(model, rows / "rows.csv"), expected)
+    assert_array_equal(raw(model, zb.open_pool(rows / "pool.zarr")), expected)
     watcher = Watcher()
-    resumed = train(folder, shutil.copytree(folder / "checkpoints", tmp_path / "checkpoints"), watcher)
+    resumed = train(version, shutil.copytree(folder / "checkpoints", tmp_path / "checkpoints"), watcher)
     assert watcher.seen == [11, 12]
-    assert_array_equal(
-        *(fit.predict(folder / "rows.csv", "RawFormulaVal", 0, 11).compute() for fit in (resumed, model))
-    )
+    assert_array_equal(*(fit.predict(rows / "rows.csv", "RawFormulaVal", 0, 11).compute() for fit in (resumed, model)))
 
 
 def test_a_model_of_version_2():
@@ -59,12 +64,14 @@ def test_estimators_that_were_pickled_with_their_insides():
 if __name__ == "__main__":
     from support import table
 
-    new = ROOT / "tests/formats" / f"version-{sys.argv[1]}"
+    version = f"version-{sys.argv[1]}"  # which needs its entry in FITS
+    new, rows = FORMATS / version, FORMATS / FITS[version][0]
     new.mkdir()
-    table("Logloss", 300, categories=True).round(2).to_csv(new / "rows.csv", index=False)
-    stored = zb.quantize(new / "rows.csv", new / "pool.zarr", label="y", weight="w", border_count=16, chunk_rows=200)
-    whole = train(new, None, Watcher())
+    if rows == new:
+        table("Logloss", 300, categories=True).round(2).to_csv(new / "rows.csv", index=False)
+        zb.quantize(new / "rows.csv", new / "pool.zarr", label="y", weight="w", border_count=16, chunk_rows=200)
+    whole = train(version, None, Watcher())
     whole.save_model(new / "model.zbm")
-    np.savetxt(new / "raw-predictions.txt", raw(whole, stored))
+    np.savetxt(new / "raw-predictions.txt", raw(whole, rows / "rows.csv"))
     with pytest.raises(KeyboardInterrupt):
-        train(new, new / "checkpoints", Watcher(11))
+        train(version, new / "checkpoints", Watcher(11))

@@ -59,7 +59,7 @@ class Ladder:
         ]
         state.leaf[:] = np.cumprod(answers, axis=0).sum(axis=0)
 
-    def paths(self):
+    def paths(self, n_binned, extended):
         return [self.cuts]
 
     def to_json(self):

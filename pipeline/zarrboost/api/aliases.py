@@ -7,13 +7,15 @@ from dataclasses import fields
 from typing import Any
 
 from zarrboost.errors import ParameterError
-from zarrboost.params import Params
+from zarrboost.params import LOSSGUIDE, Params
 
 ALIASES = {
     "n_estimators": "iterations",
     "num_boost_round": "iterations",
     "num_trees": "iterations",
     "max_depth": "depth",
+    "num_leaves": "max_leaves",
+    "min_child_samples": "min_data_in_leaf",
     "eta": "learning_rate",
     "random_state": "random_seed",
     "reg_lambda": "l2_leaf_reg",
@@ -28,7 +30,6 @@ ALIASES = {
 FIXED: dict[str, tuple[object, ...]] = {
     "od_type": ("Iter",),
     "boosting_type": ("Plain",),
-    "grow_policy": ("SymmetricTree",),
     "allow_writing_files": (True, False),
     "logging_level": ("Silent", "Verbose", "Info", "Debug"),
     "silent": (True, False),
@@ -51,6 +52,8 @@ def overruled(given: Mapping[str, Any]) -> dict[str, Any]:
 def translated(given: Mapping[str, Any]) -> dict[str, Any]:
     """The same parameters under their own names. None stands for one that was not given."""
     values = {name: value for name, value in given.items() if value is not None}
+    if "num_leaves" in values:
+        values.setdefault("grow_policy", LOSSGUIDE)
     for alias, name in ALIASES.items():
         if alias in values:
             value = values.pop(alias)

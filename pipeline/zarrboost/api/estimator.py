@@ -577,8 +577,9 @@ class ZarrBoost(Parameters):
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        """The model goes as its .zbm file, so that a pickle depends on none of our insides."""
-        state = {name: value for name, value in vars(self).items() if name != "_report"}
+        """A pickle has none of our insides: the model goes as its .zbm file, and marked defaults are left out."""
+        state = {name: value for name, value in vars(self).items() if not isinstance(value, params.LeftOut)}
+        state.pop("_report", None)
         if self.is_fitted():
             zbm.write(self._model, file := io.BytesIO())
             state["_model"] = file.getvalue()

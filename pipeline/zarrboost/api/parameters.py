@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 
 from zarrboost.api.aliases import overruled
 from zarrboost.documents import Document
-from zarrboost.params import Objective, Params, refuse_unknown
+from zarrboost.params import COMPLEXITY, DEPTH, SCORE, Objective, Params, refuse_unknown
 
 Columns = Sequence[str | int] | str
 Path = str | os.PathLike[str]
@@ -39,17 +39,25 @@ class Parameters(BaseEstimator):
         loss_function: str | Objective | None = None,
         iterations: int = 1000,
         learning_rate: float | None = None,
-        depth: int = 6,
+        grow_policy: str | None = None,
+        depth: int = DEPTH,
+        max_leaves: int | None = None,
+        min_data_in_leaf: int = 1,
+        min_child_weight: float | None = None,
+        min_split_gain: float = 0.0,
+        reg_alpha: float = 0.0,
         l2_leaf_reg: float | None = None,
         border_count: int | None = None,
         nan_mode: str | None = None,
-        score_function: str = "Cosine",
+        missing_splits: str = "auto",
+        score_function: str = SCORE,
         random_strength: float = 1.0,
         random_score_type: str = "NormalWithModelSizeDecrease",
         bootstrap_type: str | None = None,
         subsample: float | None = None,
         bagging_temperature: float | None = None,
         rsm: float = 1.0,
+        colsample_bytree: float = 1.0,
         leaf_estimation_iterations: int | None = None,
         boost_from_average: bool | None = None,
         class_weights: Sequence[float] | Mapping[Any, float] | None = None,
@@ -57,11 +65,13 @@ class Parameters(BaseEstimator):
         cat_features: Columns | None = None,
         ignored_features: Columns | None = None,
         one_hot_max_size: int = 2,
-        max_ctr_complexity: int = 4,
+        category_splits: str = "auto",
+        max_ctr_complexity: int = COMPLEXITY,
         ctr_leaf_count_limit: int | None = None,
         model_size_reg: float = 0.5,
         has_time: bool = False,
         monotone_constraints: str | Sequence[int] | Mapping[Any, int] | None = None,
+        interaction_constraints: str | Sequence[Sequence[str | int]] | None = None,
         eval_metric: str | None = None,
         custom_metric: str | Sequence[str] | None = None,
         early_stopping_rounds: int | None = None,
@@ -92,10 +102,11 @@ class Parameters(BaseEstimator):
         od_type: str | None = None,
         od_wait: int | None = None,
         boosting_type: str | None = None,
-        grow_policy: str | None = None,
         allow_writing_files: bool | None = None,
         logging_level: str | None = None,
         silent: bool | None = None,
+        num_leaves: int | None = None,
+        min_child_samples: int | None = None,
     ) -> None:
         """Values are checked by `fit`, as scikit-learn expects. docs/parameters.md says more about each.
 
@@ -107,16 +118,30 @@ class Parameters(BaseEstimator):
             The number of trees.
         learning_rate
             The factor on each tree. Chosen from the rows and trees.
+        grow_policy
+            The trees' shape. SymmetricTree unless given.
         depth
-            The levels of a tree.
+            The levels of a tree. Unlimited if only max_leaves is given.
+        max_leaves
+            The leaves of a Lossguide tree. 31 unless given.
+        min_data_in_leaf
+            The fewest rows in a leaf. Not for symmetric trees.
+        min_child_weight
+            The least sum of Hessians in a leaf. Not for symmetric trees.
+        min_split_gain
+            The least gain of a split. Not for symmetric trees.
+        reg_alpha
+            The L1 penalty on leaf values.
         l2_leaf_reg
             The L2 penalty on leaf values. 3 unless given.
         border_count
             Borders per numeric feature. 254 unless given.
         nan_mode
             Where missing numbers sort. Min unless given.
+        missing_splits
+            Whether each split chooses the side for missing numbers.
         score_function
-            How splits are scored.
+            How splits are scored. Set by grow_policy.
         random_strength
             The size of the noise on split scores.
         random_score_type
@@ -124,11 +149,13 @@ class Parameters(BaseEstimator):
         bootstrap_type
             How rows are sampled for each tree. Set by the loss.
         subsample
-            The share of rows sampled: 0.8 to 0.4 for MVS, 0.66 for Bernoulli.
+            The share of rows sampled: 0.8 to 0.3 for MVS, 0.66 for Bernoulli.
         bagging_temperature
             The Bayesian bootstrap's spread. 1 unless given.
         rsm
             The share of features offered at each level.
+        colsample_bytree
+            The share of features offered to each tree.
         leaf_estimation_iterations
             Newton steps per tree. Set by the loss.
         boost_from_average
@@ -143,8 +170,10 @@ class Parameters(BaseEstimator):
             Features that the model must not use.
         one_hot_max_size
             Categories with at most this many levels get one-hot splits.
+        category_splits
+            Split categories by their statistics, or by sets of levels.
         max_ctr_complexity
-            The most features in a combination. 1 turns combinations off.
+            The most features in a combination. 1 turns combinations off, as sets do unless given.
         ctr_leaf_count_limit
             The most keys in one table of category statistics.
         model_size_reg
@@ -153,6 +182,8 @@ class Parameters(BaseEstimator):
             The rows are in order of time: statistics use only earlier ones.
         monotone_constraints
             Features in which predictions may only rise (1) or fall (-1).
+        interaction_constraints
+            Lists of features. A path from the root uses those of one list.
         eval_metric
             The metric that picks the best tree. The loss unless given.
         custom_metric
@@ -213,22 +244,31 @@ class Parameters(BaseEstimator):
             CatBoost's other name for early_stopping_rounds.
         boosting_type
             Only "Plain".
-        grow_policy
-            Only "SymmetricTree".
         allow_writing_files
             Has no effect, since no file is ever written unasked.
         logging_level
             "Silent" for verbose=0, or "Verbose", "Info" or "Debug" for progress.
         silent
             True for verbose=0.
+        num_leaves
+            Implies Lossguide without a grow_policy. CatBoost's other name for max_leaves.
+        min_child_samples
+            CatBoost's other name for min_data_in_leaf.
         """
         self.loss_function = loss_function
         self.iterations = iterations
         self.learning_rate = learning_rate
+        self.grow_policy = grow_policy
         self.depth = depth
+        self.max_leaves = max_leaves
+        self.min_data_in_leaf = min_data_in_leaf
+        self.min_child_weight = min_child_weight
+        self.min_split_gain = min_split_gain
+        self.reg_alpha = reg_alpha
         self.l2_leaf_reg = l2_leaf_reg
         self.border_count = border_count
         self.nan_mode = nan_mode
+        self.missing_splits = missing_splits
         self.score_function = score_function
         self.random_strength = random_strength
         self.random_score_type = random_score_type
@@ -236,6 +276,7 @@ class Parameters(BaseEstimator):
         self.subsample = subsample
         self.bagging_temperature = bagging_temperature
         self.rsm = rsm
+        self.colsample_bytree = colsample_bytree
         self.leaf_estimation_iterations = leaf_estimation_iterations
         self.boost_from_average = boost_from_average
         self.class_weights = class_weights
@@ -243,11 +284,13 @@ class Parameters(BaseEstimator):
         self.cat_features = cat_features
         self.ignored_features = ignored_features
         self.one_hot_max_size = one_hot_max_size
+        self.category_splits = category_splits
         self.max_ctr_complexity = max_ctr_complexity
         self.ctr_leaf_count_limit = ctr_leaf_count_limit
         self.model_size_reg = model_size_reg
         self.has_time = has_time
         self.monotone_constraints = monotone_constraints
+        self.interaction_constraints = interaction_constraints
         self.eval_metric = eval_metric
         self.custom_metric = custom_metric
         self.early_stopping_rounds = early_stopping_rounds
@@ -278,10 +321,11 @@ class Parameters(BaseEstimator):
         self.od_type = od_type
         self.od_wait = od_wait
         self.boosting_type = boosting_type
-        self.grow_policy = grow_policy
         self.allow_writing_files = allow_writing_files
         self.logging_level = logging_level
         self.silent = silent
+        self.num_leaves = num_leaves
+        self.min_child_samples = min_child_samples
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. Each takes the place of what was given earlier under any of its other names.

@@ -12,7 +12,7 @@ from zarrboost.apply.leaf_statistics import leaf_statistics
 from zarrboost.errors import ParameterError, shorten
 from zarrboost.explain.importance import importance_type
 from zarrboost.explain.sample import level_texts
-from zarrboost.model.splits import CtrSplit, OneHotSplit
+from zarrboost.model.splits import levels_of
 from zarrboost.params import clean, whole
 from zarrboost.plots import bars, curves, shap, tree
 
@@ -56,7 +56,5 @@ class Plotter:
             return tree.tree(model, number, None, {})
         pool, applier = self.fitted.pool(table), self.fitted.applier().between(number, number + 1)
         weights = leaf_statistics(applier, pool)
-        splits = model.trees[number].splits
-        one_hots = {split for split in splits if isinstance(split, OneHotSplit)}
-        one_hots.update(part for split in splits if isinstance(split, CtrSplit) for part in split.ctr.tensor.one_hots)
+        one_hots = {level for split in model.trees[number].splits for level in levels_of(split)}
         return tree.tree(model, number, weights, level_texts(applier, pool, one_hots))

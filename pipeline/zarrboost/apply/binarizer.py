@@ -10,9 +10,10 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.kernels.cpu import keys
+from zarrboost.kernels.cpu.walking import SET_BYTES
 from zarrboost.kernels.devices import find_device
-from zarrboost.model.borders import Borders
-from zarrboost.model.splits import CtrSplit, CtrTable, FloatSplit, OneHotSplit, Split, Tensor
+from zarrboost.model.borders import HIGHEST, Borders
+from zarrboost.model.splits import CtrSplit, CtrTable, FloatSplit, OneHotSplit, SetSplit, SidedSplit, Split, Tensor
 
 _BORDERS_PER_COLUMN = 255
 
@@ -32,10 +33,10 @@ class Features(Protocol):
 
 
 class Binarizer:
-    """A split is true where its column's byte exceeds its threshold, both of which `places` gives.
+    """`places` gives each split's column, and the threshold that a byte must exceed or ~ its row of `members`.
 
-    The first columns are the bins of the features in `numbers` under `borders`. One-hot splits and statistics
-    follow. Only what the splits use is there, and a feature with many borders takes several columns.
+    The first columns are the bins of the features in `numbers` under `borders`. One-hot splits, statistics and the
+    levels in sets follow. Only what the splits use is there, and a feature with many borders takes several columns.
     """
 
     gpu: int | None = None  # on which the columns are made
@@ -46,14 +47,16 @@ class Binarizer:
         tensors = list(dict.fromkeys(split.ctr.tensor for split in ctr_splits))
         distinct.update(part for tensor in tensors for part in tensor.splits)
         one_hots = sorted(split for split in distinct if isinstance(split, OneHotSplit))
-        self.categories = sorted(
-            {split.feature for split in one_hots} | {feature for tensor in tensors for feature in tensor.categories}
-        )
+        sets = sorted(split for split in distinct if isinstance(split, SetSplit))
+        asked = [split.feature for split in one_hots] + [split.feature for split in sets]
+        self.categories = sorted({*asked, *(feature for tensor in tensors for feature in tensor.categories)})
         self.places: dict[Split, tuple[int, int]] = {}
         self.n_columns = 0
+        self._members: list[bytes] = []
 
         floats = sorted(split for split in distinct if isinstance(split, FloatSplit))
         numeric = list(self._columns(floats, lambda split: split.feature))
+        numeric += self._sided_columns(sorted(split for split in distinct if isinstance(split, SidedSplit)), nan_high)
         self.numbers = [feature for feature, _ in numeric]
         self.borders = Borders([borders for _, borders in numeric], [feature in nan_high for feature in self.numbers])
 
@@ -79,6 +82,8 @@ class Binarizer:
         )
         self._starts = np.array([np.cumsum([0, *map(len, arrays)]) for arrays in packed]).T.copy()
         self._packed = [np.concatenate(arrays) for arrays in packed] if tensors else []
+        self._levels = [(self.n_columns - 1, rows[feature], levels) for feature, levels in self._set_columns(sets)]
+        self.members = np.frombuffer(b"".join(self._members), np.uint8).reshape(-1, SET_BYTES).copy()
 
     def _columns(
         self, ascending: Iterable[Bordered], source: Callable[[Bordered], Source]
@@ -92,6 +97,42 @@ class Binarizer:
                 self.n_columns += 1
                 yield key, np.array([split.border for split in together], np.float32)
 
+    def _sided_columns(self, ascending: Iterable[SidedSplit], nan_high: frozenset[int]) -> Iterator[tuple[int, Array]]:
+        """Like `_columns`. Each also has the border that sets missing values apart."""
+        for feature, group in itertools.groupby(ascending, lambda split: split.feature):
+            splits, high = list(group), feature in nan_high
+            for start in range(0, len(splits), _BORDERS_PER_COLUMN - 1):
+                together = splits[start : start + _BORDERS_PER_COLUMN - 1]
+                borders = np.union1d(
+                    [HIGHEST if high else -HIGHEST], np.array([split.border for split in together], np.float32)
+                )
+                for split in together:
+                    right = np.arange(256) > np.searchsorted(borders, np.float32(split.border))
+                    right[len(borders) * high] ^= True
+                    self._place_set(split, right)
+                self.n_columns += 1
+                yield feature, borders
+
+    def _set_columns(self, ascending: Iterable[SetSplit]) -> Iterator[tuple[int, Array]]:
+        """Like `_columns`, with each column's levels. A row's byte is its level's place among them, or their number."""
+        for feature, group in itertools.groupby(ascending, lambda split: split.feature):
+            runs = [list(group)]
+            while runs:
+                levels = np.unique(np.frombuffer(b"".join(split.packed for split in runs[-1]), "<u4"))
+                if len(levels) > _BORDERS_PER_COLUMN:  # as when a fit was continued on other rows
+                    runs[-1:] = runs[-1][: len(runs[-1]) // 2], runs[-1][len(runs[-1]) // 2 :]
+                    continue
+                for split in runs.pop():
+                    right = np.zeros(256, bool)
+                    right[levels.searchsorted(split.levels)] = True
+                    self._place_set(split, right)
+                self.n_columns += 1
+                yield feature, levels
+
+    def _place_set(self, split: Split, right: Array) -> None:
+        self.places[split] = self.n_columns, ~len(self._members)
+        self._members.append(np.packbits(right, bitorder="little").tobytes())
+
     def bins(self, rows: Features) -> Array:
         """(columns, rows)."""
         device = find_device(self.gpu)
@@ -102,6 +143,8 @@ class Binarizer:
             device.keys.mark_levels(bins, first, hashes, self._one_hots)
         if self._packed:
             device.keys.look_up_tensors(bins, first + len(self._one_hots), hashes, self._starts, *self._packed)
+        for column, row, levels in self._levels:
+            device.memory.write(bins[column], keys.level_codes(levels, hashes[row]))
         if self.gpu is None:
             bins.flags.writeable = False  # as a block's are, so that one compiled version of a kernel serves both
         return bins

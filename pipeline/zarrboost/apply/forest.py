@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator
 from numbers import Integral
-from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -13,17 +12,9 @@ import numpy as np
 from zarrboost.apply.binarizer import Binarizer
 from zarrboost.arrays import Array
 from zarrboost.errors import ParameterError
+from zarrboost.kernels.cpu.walking import Nodes
 from zarrboost.kernels.devices import device_of
 from zarrboost.model.ensemble import Model
-
-
-class Nodes(NamedTuple):
-    """The splits of all trees, as `kernels.cpu.forest` describes them."""
-
-    columns: Array
-    thresholds: Array
-    children: Array
-    starts: Array  # of each tree's splits, and then their number
 
 
 class Forest:
@@ -32,15 +23,20 @@ class Forest:
     def __init__(self, model: Model) -> None:
         self.bias, self.scale = model.bias, model.scale
         splits = [split for tree in model.trees for split in tree.splits]
-        self.binarizer = Binarizer(splits, model.tables, model.nan_high)
+        distinct = dict(zip(map(id, splits), splits))  # trees share their splits, whose own hashes are slow
+        self.binarizer = Binarizer(distinct.values(), model.tables, model.nan_high)
         self.leaf_starts = np.cumsum([0] + [len(tree.values) for tree in model.trees])
         self.values = np.concatenate([np.empty((0, model.dimensions))] + [tree.values for tree in model.trees])
         self.trees = range(len(model.trees))
-        places = np.array([self.binarizer.places[split] for split in splits], np.int64).reshape(-1, 2)
+        numbers = {key: number for number, key in enumerate(distinct)}
+        places = np.array([self.binarizer.places[split] for split in distinct.values()], np.int64).reshape(-1, 2)
+        places = places[np.fromiter(map(numbers.__getitem__, map(id, splits)), np.int64, len(splits))]
         children = [np.zeros((len(tree.splits), 2)) if tree.children is None else tree.children for tree in model.trees]
         self.nodes = Nodes(
             columns=places[:, 0].copy(),
-            thresholds=places[:, 1].astype(np.uint8),
+            thresholds=places[:, 1].clip(0).astype(np.uint8),
+            sets=(~places[:, 1]).clip(-1).astype(np.int32),
+            members=self.binarizer.members,
             children=np.concatenate([np.empty((0, 2)), *children]).astype(np.int32),
             starts=np.cumsum([0] + [len(tree.splits) for tree in model.trees]),
         )
@@ -88,18 +84,18 @@ class Forest:
     def raw_predictions(self, bins: Array) -> Array:
         """(rows, dimensions)."""
         out = np.zeros((bins.shape[1], len(self.bias)))
-        device_of(bins).forest.sum_leaf_values(bins, *self.nodes, self.leaf_starts, self.values, out)
+        device_of(bins).forest.sum_leaf_values(bins, self.nodes, self.leaf_starts, self.values, out)
         return out * self.scale + self.bias
 
     def leaf_indexes(self, bins: Array) -> Array:
         """(trees, rows)."""
-        return device_of(bins).forest.leaf_indexes(bins, *self.nodes)
+        return device_of(bins).forest.leaf_indexes(bins, self.nodes)
 
     def add_leaf_weights(self, sums: Array, bins: Array, weight: Array) -> None:
         """Add the rows' weights to one exact sum for each leaf of these trees."""
         for part in _exactly_summable(weight.astype(np.float64)):
             device_of(bins).forest.sum_leaf_weights(
-                bins, *self.nodes, self.leaf_starts - self.leaf_starts[0], part, sums
+                bins, self.nodes, self.leaf_starts - self.leaf_starts[0], part, sums
             )
 
 

@@ -129,7 +129,7 @@ class Arena:
             os.makedirs(self._work_dir, exist_ok=True)
         self._file = tempfile.TemporaryFile(prefix="zarrboost-", dir=self._work_dir)  # noqa: SIM115
         self._file.truncate(size)
-        self._segment, self._used = mmap.mmap(self._file.fileno(), size), 0
+        self._segment, self._used = host.in_huge_pages(mmap.mmap(self._file.fileno(), size)), 0
 
 
 def size_of(shapes: Shapes) -> int:

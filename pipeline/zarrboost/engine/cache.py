@@ -128,6 +128,10 @@ def drop_fit(fit: str) -> None:
         host.return_free_memory()
 
 
+def bytes_on_disk(fit: str) -> int:
+    return _fits[fit].arena.bytes_on_disk
+
+
 def copies_of(fit: str) -> dict[int, dict[int, Arrays]]:
     return _fits[fit].copies if fit in _fits else {}
 

@@ -76,7 +76,12 @@ def zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
 
 def own_pages(size: int) -> mmap.mmap:
     mapping = mmap.mmap(-1, size) if sys.platform == "win32" else mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-    if size >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
+    return in_huge_pages(mapping)
+
+
+def in_huge_pages(mapping: mmap.mmap) -> mmap.mmap:
+    """Where the system has them. A file's pages are then mapped again in a few faults, each time they were released."""
+    if len(mapping) >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
         with suppress(OSError):
             mapping.madvise(mmap.MADV_HUGEPAGE)
     return mapping

@@ -14,12 +14,12 @@ from dask.delayed import Delayed
 
 from zarrboost.engine import host
 from zarrboost.engine.budget import Budget
-from zarrboost.engine.cache import State, Visit, drop_fit
+from zarrboost.engine.cache import State, Visit, bytes_on_disk, drop_fit
 from zarrboost.engine.executor import Executor
 from zarrboost.engine.fit_cache import FitCache, Load, RoundSettings
 from zarrboost.engine.graph import Graph, Result, Round, Span, delay
 from zarrboost.engine.reduction import Accumulator, Reduction, Summary
-from zarrboost.engine.rounds import AnyLeader, Rounds
+from zarrboost.engine.rounds import AnyLeader, AtHand, Rounds
 from zarrboost.engine.sharing import Deal, for_group, summarize_on_threads
 
 
@@ -117,6 +117,12 @@ class LocalRounds(Rounds[State]):
         super().__init__(fit)
         self._spans_by_thread, self._pool, self._brief = spans_by_thread, pool, brief
         self._graphs: dict[int, tuple[Round, Graph]] = {}  # by the number of groups
+
+    def at_hand(self) -> AtHand[State] | None:
+        if bytes_on_disk(self._fit):
+            return None
+        states = Visit[State](self._fit, 0, ()).states(span for spans in self._spans_by_thread for span in spans)
+        return AtHand(states, len(self._spans_by_thread), self._pool)
 
     def _run(
         self,

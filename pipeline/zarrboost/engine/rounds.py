@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from typing import Generic, Protocol, TypeVar
 
@@ -43,6 +44,13 @@ class Report:
     replayed: int = 0  # the most entries of the log that such a span had to apply
     bytes_on_disk: int = 0  # the most in one process
     tasks: Counter[str] = field(default_factory=Counter)  # or messages, by worker
+
+
+@dataclass(frozen=True)
+class AtHand(Generic[State]):
+    states: Sequence[State]
+    n_threads: int  # of which the leader's is one, and the others are the pool's
+    pool: Executor
 
 
 class CatchUp(Sum[Cached, None]):
@@ -90,6 +98,10 @@ class Rounds(ABC, Generic[State]):
         results = self._run(reductions, conclusions, visit, None, on_workers)
         self.applied, self.count = len(self.log), self.count + 1
         return results
+
+    def at_hand(self) -> AtHand[State] | None:
+        """For work on all states at once, if they are in this process's memory, as the last round left them."""
+        return None
 
     def reduce_blocks(self, reduction: Reduction[State, Accumulator, Summary]) -> Summary:
         """For a reduction that reads nothing which the log changes. The states stay where they are in it."""

@@ -105,8 +105,10 @@ class _FindingTexts(Sum[PoolBatch, LevelTexts]):
         return {}
 
     def add(self, found: LevelTexts, batch: PoolBatch) -> LevelTexts:
-        for split in self.splits - found.keys():
-            if text := _levels(batch, split.feature).get(split.value):
+        wanted = self.splits - found.keys()
+        texts = {feature: _levels(batch, feature) for feature in {split.feature for split in wanted}}
+        for split in wanted:
+            if text := texts[split.feature].get(split.value):
                 found[split] = text
         return found
 

@@ -2,7 +2,7 @@
 
 The players are sets of features: a numeric or one-hot feature alone, or the categorical features of a statistic. A
 symmetric tree's values depend only on a row's leaf, so they are worked out once per leaf, and a row costs one lookup.
-In any other tree a row meets the path to every leaf.
+In any other tree a row meets every node.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from zarrboost.apply.row_function import RowFunction
 from zarrboost.arrays import Array
 from zarrboost.engine import host
 from zarrboost.engine.scratch import Scratch, Stretch, from_frames, shared, to_frames
-from zarrboost.kernels.cpu import shapley
+from zarrboost.kernels.cpu import shapley, shapley_paths
 from zarrboost.model.ensemble import Model
 from zarrboost.model.splits import CtrSplit, Split
 from zarrboost.model.tree import Tree
@@ -58,14 +58,14 @@ class Contributions:
     ) -> None:
         self._forest, self._shape, self._columns_of = forest, (model.dimensions, width), columns_of
         self._trees, self._scale, self._weights = model.trees, model.scale, weights
-        means, paths, n_bytes = [], _Paths(), 0
+        means, paths, n_bytes = [], _Paths(forest), 0
         for number in forest.trees:
             tree = self._weighed(number)
             if tree.symmetric:
                 means += [worth[-1] for worth in _coalition_values(tree)]
                 n_bytes += tree.values.nbytes * len(_columns(tree, columns_of))
             else:
-                means += paths.add(tree, forest.nodes.starts[number])
+                means += paths.add(tree, number)
         self._paths = paths.packed() if paths.players else None
         self._columns_of_players = [columns_of[player] for player in paths.players]
         self.expected = model.bias + [math.fsum(means[k :: model.dimensions]) for k in range(model.dimensions)]
@@ -106,11 +106,11 @@ class Contributions:
         """(rows, dimensions, columns)."""
         out = host.zeros((bins.shape[1], math.prod(self._shape)), np.float64)
         for run in self._from_disk() if self._held is None else self._held:
-            shapley.add_contributions(bins, *self._forest.between(run.first, run.end).nodes, *run[2:], out)
+            shapley.add_contributions(bins, self._forest.between(run.first, run.end).nodes, *run[2:], out)
         by_column = out.reshape(-1, *self._shape)
         if self._paths:
             nodes, by_player = self._forest.nodes, np.zeros((len(out), len(self._columns_of_players), self._shape[0]))
-            shapley.add_by_path(bins, nodes.columns, nodes.thresholds, self._paths, by_player)
+            shapley_paths.add_by_path(bins, nodes, self._paths, by_player)
             for player, columns in enumerate(self._columns_of_players):
                 for column in columns:
                     by_column[:, :, column] += by_player[:, player] / len(columns)
@@ -139,38 +139,39 @@ def _table_by_leaf(tree: Tree, columns: list[int], columns_of: Mapping[Player, P
 
 
 class _Paths:
-    """Collects what `shapley.Paths` describes."""
+    """Collects what `shapley_paths.Paths` describes."""
 
-    def __init__(self) -> None:
+    def __init__(self, forest: Forest) -> None:
         self.players: dict[Player, int] = {}
-        self._values: list[Array] = []
-        self._turns: list[list[tuple[int, int, int]]] = []
-        self._shares: list[dict[int, float]] = []  # by player
+        self._forest, self._trees = forest, list[tuple[int, int, int]]()  # with their depths and points
+        self._players, self._shares = (
+            np.zeros(len(forest.nodes.columns), np.int64),
+            np.zeros(forest.nodes.children.shape),
+        )
+        self._values = np.zeros_like(forest.values)
 
-    def add(self, tree: Tree, first_split: int) -> list[float]:
+    def add(self, tree: Tree, number: int) -> list[float]:
         """Returns the tree's means."""
-        sides = tree.side_sums(tree.weights)
-        for leaf, path in tree.paths():
-            if tree.weights[leaf] > 0:  # the others are worth nothing
-                shares: dict[int, float] = {}
-                turns = []
-                for node, side in path:
-                    player = self.players.setdefault(player_of(tree.splits[node]), len(self.players))
-                    shares[player] = shares.get(player, 1.0) * sides[node, side] / sides[node].sum()
-                    turns.append((first_split + node, side, list(shares).index(player)))
-                self._values.append(tree.values[leaf])
-                self._turns.append(turns)
-                self._shares.append(shares)
+        sides, splits = tree.side_sums(tree.weights), slice(*self._forest.nodes.starts[number : number + 2])
+        np.divide(sides, sides.sum(axis=1, keepdims=True), out=self._shares[splits], where=sides > 0)
+        self._players[splits] = [self.players.setdefault(player_of(split), len(self.players)) for split in tree.splits]
+        self._values[slice(*self._forest.leaf_starts[number : number + 2])] = tree.values
+        n_players = shapley_paths.most_players(self._forest.nodes.children[splits], self._players[splits])
+        self._trees.append((number, tree.depth, (n_players + 1) // 2))
         return [math.fsum(values * tree.weights) / (sides[0].sum() or 1) for values in tree.values.T]
 
-    def packed(self) -> shapley.Paths:
-        return shapley.Paths(
-            values=np.array(self._values),
-            turns=np.array([turn for turns in self._turns for turn in turns], np.int64),
-            turn_starts=np.cumsum([0, *map(len, self._turns)]),
-            players=np.array([player for shares in self._shares for player in shares], np.int64),
-            shares=np.array([share for shares in self._shares for share in shares.values()]),
-            player_starts=np.cumsum([0, *map(len, self._shares)]),
+    def packed(self) -> shapley_paths.Paths:
+        trees, depths, n_points = np.array(self._trees).T.copy()
+        sizes = np.unique(n_points)
+        return shapley_paths.Paths(
+            trees=trees,
+            depths=depths,
+            rule_starts=np.column_stack([(sizes.cumsum() - sizes)[sizes.searchsorted(n_points)], n_points]),
+            rules=np.concatenate(list(map(shapley_paths.gauss_rule, sizes.tolist()))),
+            players=self._players,
+            shares=self._shares,
+            leaf_starts=self._forest.leaf_starts,
+            values=self._values,
         )
 
 

@@ -21,8 +21,9 @@ def prediction_values_change(model: Model, weights: Array) -> Array:
     for tree in model.trees:
         of_tree, start = weights[start : start + tree.n_leaves], start + tree.n_leaves
         changes = _changes_by_level(tree, of_tree) if tree.symmetric else _changes_by_node(tree, of_tree)
-        for split, change in zip(tree.splits, changes):
-            np.add.at(totals, features_of(split), change / len(features_of(split)))
+        for features, change in zip(map(features_of, tree.splits), changes):
+            for feature in features:
+                totals[feature] += change / len(features)
     return totals * (100 / totals.sum()) if totals.any() else totals
 
 
@@ -71,13 +72,17 @@ def _pairs_of_levels(tree: Tree) -> Iterator[tuple[Split, Split, float]]:
 
 def _pairs_on_paths(tree: Tree) -> Iterator[tuple[Split, Split, float]]:
     """The same over the leaves that lie below both splits."""
-    splits = list(dict.fromkeys(tree.splits))
-    numbers = [splits.index(split) for split in tree.splits]
-    sums: dict[tuple[int, ...], Array] = defaultdict(lambda: np.zeros(tree.values.shape[1]))
-    for leaf, path in tree.paths():
-        for one, other in itertools.combinations(path, 2):
-            pair = tuple(sorted((numbers[one.node], numbers[other.node])))
-            sums[pair] += tree.values[leaf] * (-1 if one.side == other.side else 1)
+    assert tree.children is not None
+    numbers: dict[Split, int] = {}
+    of_nodes = [numbers.setdefault(split, len(numbers)) for split in tree.splits]
+    splits, sides = list(numbers), tree.side_sums(tree.values)
+    sums: dict[tuple[int, int], Array] = defaultdict(lambda: np.zeros(tree.values.shape[1]))
+    above: dict[int, list[tuple[int, int]]] = {0: []}  # each node's turns, as splits and sides
+    for node, (own, children) in enumerate(zip(of_nodes, tree.children.tolist())):
+        turns, difference = above.pop(node), sides[node, 1] - sides[node, 0]
+        for other, side in turns:
+            sums[min(own, other), max(own, other)] += -difference if side else difference
+        above |= {child: [*turns, (own, side)] for side, child in enumerate(children) if child > 0}
     for (first, second), total in sums.items():
         if _column(splits[first]) != _column(splits[second]):
             yield splits[first], splits[second], np.abs(total).sum()

@@ -13,10 +13,12 @@ from zarrboost.model.ensemble import Model
 def summarize(model: Model, title: str) -> Summary:
     schema, depth = model.schema, max((tree.depth for tree in model.trees), default=0)
     n_keys, rate = sum(len(table.keys) for table in model.tables.values()), model.params.get("learning_rate")
+    symmetric = all(tree.symmetric for tree in model.trees)
+    n_leaves = max((tree.n_leaves for tree in model.trees), default=0)
     facts = {
         "loss": model.loss,
         "classes": model.classes and shorten(model.classes),
-        "trees": f"{len(model.trees):,} of depth {depth}",
+        "trees": f"{len(model.trees):,} of depth {depth}" + ("" if symmetric else f", with up to {n_leaves:,} leaves"),
         "learning rate": f"{rate:.4g}" if isinstance(rate, float) else None,
         "training rows": model.n_rows and f"{model.n_rows:,}",
         "features": f"{len(schema.numbers):,} numeric, {len(schema.categories):,} categorical",

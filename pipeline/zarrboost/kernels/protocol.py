@@ -16,6 +16,7 @@ from zarrboost.arrays import Array
 from zarrboost.kernels.cpu.formulas import Formula
 from zarrboost.kernels.cpu.levels import BestCut, Scoring, Tables
 from zarrboost.kernels.cpu.sampling import Sampling
+from zarrboost.kernels.cpu.walking import Nodes
 
 
 class Memory(Protocol):
@@ -59,33 +60,11 @@ class ExactKernels(Protocol):
 
 
 class ForestKernels(Protocol):
-    def sum_leaf_values(
-        self,
-        bins: Array,
-        columns: Array,
-        thresholds: Array,
-        children: Array,
-        split_starts: Array,
-        leaf_starts: Array,
-        values: Array,
-        out: Array,
-    ) -> None: ...
+    def sum_leaf_values(self, bins: Array, nodes: Nodes, leaf_starts: Array, values: Array, out: Array) -> None: ...
 
-    def sum_leaf_weights(
-        self,
-        bins: Array,
-        columns: Array,
-        thresholds: Array,
-        children: Array,
-        split_starts: Array,
-        leaf_starts: Array,
-        weight: Array,
-        sums: Array,
-    ) -> None: ...
+    def sum_leaf_weights(self, bins: Array, nodes: Nodes, leaf_starts: Array, weight: Array, sums: Array) -> None: ...
 
-    def leaf_indexes(
-        self, bins: Array, columns: Array, thresholds: Array, children: Array, split_starts: Array
-    ) -> Array: ...
+    def leaf_indexes(self, bins: Array, nodes: Nodes) -> Array: ...
 
 
 class KeysKernels(Protocol):
@@ -161,6 +140,8 @@ class RoutingKernels(Protocol):
     def route_by_range(self, leaf: Array, bins: Array, low: int, high: int, depth: int) -> None: ...
 
     def route_by_table(self, leaf: Array, bins: Array, goes_right: Array, depth: int) -> None: ...
+
+    def route_by_nodes(self, leaf: Array, bins: Array, statistics: Array, nodes: Nodes) -> None: ...
 
     def add_leaf_values(self, scores: Array, leaf: Array, values: Array) -> None: ...
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from zarrboost.errors import InputError
 
 MAX_DEPTH = 16  # of a symmetric tree
+MAX_LEAVES = 1 << MAX_DEPTH
 MAX_BORDERS = 255
 LIMITS = {
     "trees": 1_000_000,
-    "leaves in one tree": 1 << MAX_DEPTH,
+    "leaves in one tree": MAX_LEAVES,
     "features": 1_000_000,
     "outputs": 100_000,
     "leaf values": 2**31,

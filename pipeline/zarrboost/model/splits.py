@@ -26,6 +26,27 @@ class OneHotSplit:
 
 
 @dataclass(frozen=True, order=True)
+class SidedSplit:
+    """Like `FloatSplit`, but missing values, and the infinity at their end of the order, take the other side."""
+
+    feature: int
+    border: float
+
+
+@dataclass(frozen=True, order=True, slots=True)
+class SetSplit:
+    """True where the category's unsigned hash is among the `levels`."""
+
+    feature: int
+    packed: bytes  # the levels, which a model may have millions of
+
+    @property
+    def levels(self) -> Array:
+        """Ascending."""
+        return np.frombuffer(self.packed, "<u4")
+
+
+@dataclass(frozen=True, order=True)
 class Tensor:
     """A combination of categorical features and binary splits. A row's key folds in its parts in this order."""
 
@@ -62,7 +83,7 @@ class CtrSplit:
     border: float
 
 
-Split = FloatSplit | OneHotSplit | CtrSplit
+Split = FloatSplit | SidedSplit | OneHotSplit | SetSplit | CtrSplit
 
 BY_CLASS = ("Borders", "Buckets")
 FREQUENCIES = ("Counter", "FeatureFreq")
@@ -111,3 +132,12 @@ def features_of(split: Split) -> list[int]:
     if isinstance(split, CtrSplit):
         return [*split.ctr.tensor.categories, *(part.feature for part in split.ctr.tensor.splits)]
     return [split.feature]
+
+
+def levels_of(split: Split) -> list[OneHotSplit]:
+    """Every level that a split names."""
+    if isinstance(split, SetSplit):
+        return [OneHotSplit(split.feature, value) for value in split.levels.tolist()]
+    if isinstance(split, CtrSplit):
+        return list(split.ctr.tensor.one_hots)
+    return [split] if isinstance(split, OneHotSplit) else []

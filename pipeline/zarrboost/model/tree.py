@@ -43,7 +43,7 @@ class Tree:
 
     @property
     def depth(self) -> int:
-        return len(self.splits) if self.symmetric else max(len(path) for _, path in self.paths())
+        return len(self.splits if self.symmetric else self._levels())
 
     def expanded(self) -> Tree:
         """The same tree with the same leaves, and with every node listed."""
@@ -69,10 +69,20 @@ class Tree:
         """(nodes, 2, ...): the sum over the leaves on either side of each node of the `expanded` tree."""
         children = self._all_children()
         sums = np.empty((len(children), 2, *by_leaf.shape[1:]), by_leaf.dtype)
-        for node in reversed(range(len(children))):
-            for side, child in enumerate(children[node]):
-                sums[node, side] = by_leaf[~child] if child < 0 else sums[child].sum(axis=0)
+        sums[children < 0] = by_leaf[~children[children < 0]]
+        for nodes in reversed(self._levels()):
+            at, side = np.nonzero(children[nodes] > 0)
+            sums[nodes[at], side] = sums[children[nodes[at], side]].sum(axis=1)
         return sums
+
+    def _levels(self) -> list[Array]:
+        """The nodes of the `expanded` tree, by their depth."""
+        children, levels = self._all_children(), []
+        nodes = np.zeros(min(len(children), 1), np.int32)
+        while len(nodes):
+            levels.append(nodes)
+            nodes = (below := children[nodes])[below > 0]
+        return levels
 
     def _all_children(self) -> Array:
         children = self.expanded().children

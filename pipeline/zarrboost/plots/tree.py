@@ -16,7 +16,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from zarrboost.arrays import Array
 from zarrboost.model.ensemble import Model
-from zarrboost.model.splits import FREQUENCIES, CtrSplit, FloatSplit, OneHotSplit, Split
+from zarrboost.model.splits import FREQUENCIES, CtrSplit, FloatSplit, OneHotSplit, SidedSplit, Split, levels_of
 from zarrboost.model.tree import Tree
 from zarrboost.plots.figures import BLUE, GREY, ORANGE, label, new_figure, tidy
 
@@ -65,7 +65,10 @@ def question(model: Model, split: Split, levels: Mapping[OneHotSplit, str]) -> s
         if abs(split.border) >= _HIGHEST:
             return f"{name} is {'missing' if split.border > 0 else 'not missing'}"
         return f"{name} > {split.border:.6g}"
-    return f"{name} = {label(levels[split], 24)}" if split in levels else f"{name} = level #{split.value:08x}"
+    if isinstance(split, SidedSplit):
+        return f"{name} > {split.border:.6g}" + (", not missing" if split.feature in model.nan_high else " or missing")
+    texts = [label(levels[part], 24) if part in levels else f"level #{part.value:08x}" for part in levels_of(split)]
+    return f"{name} = {texts[0]}" if len(texts) == 1 else f"{name} in ({_first(sorted(texts), 36)})"
 
 
 def _first(parts: Sequence[str], width: int = 60) -> str:

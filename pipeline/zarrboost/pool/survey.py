@@ -136,7 +136,7 @@ def survey(
     if not found.n_weighted:
         raise InputError("All weights are zero. At least one row must have a weight above zero.")
     retyped = make_numbers(dataset, found.texts, found.levels)
-    resampled = found.n_weighted < found.n_rows and dataset.n_rows > _sample_rows(len(found.has_nan))
+    resampled = found.n_weighted < found.n_rows and dataset.n_rows > sample_rows(len(found.has_nan))
     if retyped or (resampled and (dataset.reading.numbers or dataset.n_rows > _SAMPLE_ROWS)):
         n_weighted, found.samples = found.n_weighted, []
         found = run(n_weighted)  # since rows without weight must not thin the sample
@@ -183,7 +183,7 @@ def sample_ranks(batch: PoolBatch, n_rows: int) -> Array:
     return maths.draws(stream("sample"), batch.first_row, batch.n_rows) * (n_rows / 2.0**64)
 
 
-def _sample_rows(n_features: int) -> int:
+def sample_rows(n_features: int) -> int:
     return min(max(_SAMPLE_VALUES // max(n_features, 1), _LEAST_SAMPLE_ROWS), _SAMPLE_ROWS)
 
 
@@ -257,7 +257,7 @@ def _survey_batch(asked: Surveying, batch: PoolBatch, before: Survey) -> Survey:
     if len(positions):
         found.has_nan, found.lowest, found.highest = (of_all[positions] for of_all in _extremes(floats))
         if len(positions) <= _MOST_SAMPLED_FEATURES:
-            found.samples = [_sample(floats, np.flatnonzero(rank <= _sample_rows(len(positions))), positions)]
+            found.samples = [_sample(floats, np.flatnonzero(rank <= sample_rows(len(positions))), positions)]
     found.suspects = before.suspects.among(batch, floats, positions, found.lowest, found.highest, rank)
     found.texts = {
         name: before.texts.get(name, Texts()).among(batch, name, rank, name in asked.open_features)

@@ -14,7 +14,7 @@ from zarrboost.errors import raise_if_storage
 from zarrboost.store.location import Location
 from zarrboost.store.outputs import Output
 
-VERSION = 1
+VERSION = 2  # which adds trees that are not symmetric, sets, learned sides and the sizes of Hessians
 SUFFIX = ".zbc"
 
 
@@ -22,8 +22,8 @@ def checkpoint_output(location: Location) -> Output:
     return Output(location, "checkpoint", lambda existing: not existing.is_folder(), overwrite=True)
 
 
-def write_checkpoint(location: Location, document: Document, arrays: dict[str, Any]) -> None:
-    text = np.frombuffer(json.dumps(document | {"version": VERSION}).encode(), np.uint8)
+def write_checkpoint(location: Location, document: Document, arrays: dict[str, Any], version: int = VERSION) -> None:
+    text = np.frombuffer(json.dumps(document | {"version": version}).encode(), np.uint8)
     with checkpoint_output(location).staged() as staging, staging.open("wb") as file:
         np.savez(file, document=text, **arrays)
 

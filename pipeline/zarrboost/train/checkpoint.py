@@ -62,7 +62,8 @@ class Fingerprint(Sum[FitState, Array]):
 class Checkpointer:
     """`job` has "data" and "parameters", and names the file: another job in the same folder has its own."""
 
-    def __init__(self, folder: Location, job: Document, every: int | None) -> None:
+    def __init__(self, folder: Location, job: Document, every: int | None, as_first_release: bool) -> None:
+        self._version = 1 if as_first_release else checkpoints.VERSION
         self._folder, self._job, self._every = folder, json.loads(json.dumps(job)), every
         self._file = folder / (
             hashlib.sha256(json.dumps(self._job, sort_keys=True).encode()).hexdigest()[:24] + checkpoints.SUFFIX
@@ -141,9 +142,8 @@ class Checkpointer:
             "rows": np.concatenate([tree.rows for tree in trees]),
             "magnitudes": checkpoint.magnitudes,
         }
-        checkpoints.write_checkpoint(
-            self._file, {"job": self._job, "cuts": [tree.shape.to_json() for tree in trees], "history": history}, arrays
-        )
+        document = {"job": self._job, "cuts": [tree.shape.to_json() for tree in trees], "history": history}
+        checkpoints.write_checkpoint(self._file, document, arrays, self._version)
         self._saved_at, self._saved_trees = time.monotonic(), count
 
     def _explain_others(self) -> None:

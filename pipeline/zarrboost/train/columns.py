@@ -5,26 +5,28 @@ from __future__ import annotations
 import itertools
 from bisect import bisect_right
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
+from zarrboost.arrays import Array
 from zarrboost.errors import InputError
-from zarrboost.kernels.cpu.gains import JOINT, ONE_HOT, ORDERED
-from zarrboost.model.borders import Borders
+from zarrboost.kernels.cpu.gains import JOINT, ONE_HOT, ORDERED, SET
+from zarrboost.model.borders import HIGHEST, Borders
 from zarrboost.model.schema import CATEGORY, Schema
-from zarrboost.model.splits import FloatSplit, OneHotSplit, Split, Tensor
+from zarrboost.model.splits import FloatSplit, OneHotSplit, SetSplit, SidedSplit, Split, Tensor
 from zarrboost.params import Directions, Params
 from zarrboost.train.categories.limits import SMALL_TABLE
 from zarrboost.train.categories.scheme import Scheme, Statistic
 from zarrboost.train.categories.tracker import Parts
-from zarrboost.train.cuts import Cut
+from zarrboost.train.cuts import AnyCut, Cut
 
 _MAX_COMBINATIONS = 32
 _MAX_SHELF_COLUMNS = 128
 
 
 class Columns:
-    """Numeric features, then one-hot features, then a run of statistics for each place that can hold a tensor.
+    """Numeric features, then categories with a bin for each level, then statistics for each place of a tensor.
 
     The first places hold the single `categories` for good, and the rest are the shelf. A constant has no column.
     """
@@ -38,19 +40,27 @@ class Columns:
         params: Params,
         n_rows: int,
         rename: Callable[[Tensor], Tensor] | None = None,
+        commonest: dict[int, list[int]] | None = None,
     ) -> None:
-        """`levels` has each categorical feature's hashes, or None if they are many. `rename` renames tensors."""
+        """`levels` has each categorical feature's hashes, or None if they are many. `rename` renames tensors.
+
+        For sets, `commonest` has some hashes of each feature that has many.
+        """
         varying = [column for column, values in enumerate(borders.values) if len(values)]
         self.numbers, self.borders = [numbers[column] for column in varying], borders.take(varying)
-        self.one_hots = {
-            feature: np.array(sorted(hashes), np.uint32)
-            for feature, hashes in levels.items()
-            if hashes is not None and 1 < len(hashes) <= params.one_hot_max_size
+        varied = {feature: hashes for feature, hashes in levels.items() if hashes is None or len(hashes) > 1}
+        few = {feature for feature, hashes in varied.items() if hashes and len(hashes) <= params.one_hot_max_size}
+        sets = params.category_splits == "sets"
+        listed = {
+            feature: hashes or (commonest or {}).get(feature)
+            for feature, hashes in varied.items()
+            if sets or feature in few
         }
+        self.levels = {feature: np.array(sorted(hashes), np.uint32) for feature, hashes in listed.items() if hashes}
         many = {
             feature: hashes
-            for feature, hashes in levels.items()
-            if hashes is None or len(hashes) > max(params.one_hot_max_size, 1)
+            for feature, hashes in varied.items()
+            if feature not in few and (not sets or hashes is None or params.max_ctr_complexity > 1)
         }
         self.categories = list(many)
         self.most_levels = [1 << 32 if hashes is None else len(hashes) for hashes in many.values()]
@@ -58,7 +68,7 @@ class Columns:
         self.statistics = self.scheme.statistics if self.scheme else ()
         self._rename = rename
 
-        combinable = params.max_ctr_complexity > 1 and many and len(self.numbers) + len(self.one_hots) + len(many) > 1
+        combinable = params.max_ctr_complexity > 1 and many and len(self.numbers) + len(few) + len(many) > 1
         most = min(
             _MAX_COMBINATIONS,
             (6 if n_rows < SMALL_TABLE else 3) * len(many),
@@ -68,7 +78,8 @@ class Columns:
         self.tensors: list[Parts | None] = [None] * (len(many) + self.n_combinations)  # by place
 
         plain = [(len(values) + 1, ORDERED) for values in self.borders.values]
-        plain += [(len(hashes) + 1, ONE_HOT) for hashes in self.one_hots.values()]  # the last bin is for other levels
+        # The last bin is for other levels.
+        plain += [(len(hashes) + 1, ONE_HOT if feature in few else SET) for feature, hashes in self.levels.items()]
         of_single = [(statistic.n_codes, JOINT if statistic.joint else ORDERED) for statistic in self.statistics]
         runs = [plain] + [of_single] * len(many) + [of_single[:-1]] * self.n_combinations
         self.n_binned = len(plain)  # the columns that blocks hold, as opposed to a fit's states
@@ -76,9 +87,42 @@ class Columns:
         self.n_bins, self.kinds = np.array([column for run in runs for column in run], np.int64).reshape(-1, 2).T.copy()
         self.directions = np.zeros(len(self), np.int64)  # of monotone constraints
         self.factors = (np.arange(len(self)) < len(plain)).astype(np.float64)  # on the score; 0 for an empty place
+        self.missing = np.full(len(self), -1)  # the bin of a column's missing values, where splits choose their side
+        for column, (values, high) in enumerate(zip(self.borders.values, self.borders.nan_high)):
+            if (
+                params.missing_splits == "learned"
+                and len(values) > 1
+                and values[-high] == (HIGHEST if high else -HIGHEST)
+            ):
+                self.missing[column] = len(values) * high
+        self.has_tables = bool(SET in self.kinds or (self.missing >= 0).any())  # that is, whether a `TableCut` may come
+        self.lists = np.zeros((len(self), 0), np.uint64)  # of interaction constraints that have the column, as bits
+        self.features = [*self.numbers, *self.levels]  # by column
+        self.known: dict[int, Split] = {}  # splits that were made since the tensors last changed
+        self._lists_of_features = self.lists[:0]
+
+    def constrain(self, lists_of_features: Array) -> None:
+        self._lists_of_features, self.lists = (
+            lists_of_features,
+            np.zeros((len(self), lists_of_features.shape[1]), np.uint64),
+        )
+        self.lists[: self.n_binned] = lists_of_features[self.features]
+
+    def lists_of(self, parts: Parts) -> Array:
+        features = [self.features[cut.column] for cut in parts.cuts] + [
+            self.categories[row] for row in parts.categories
+        ]
+        return np.bitwise_and.reduce(self._lists_of_features[features])
 
     def __len__(self) -> int:
         return len(self.n_bins)
+
+    @cached_property
+    def all_levels(self) -> tuple[Array, Array]:
+        """One column's after another's, and where each column's start."""
+        return np.concatenate(list(self.levels.values())), np.cumsum(
+            [0] * (len(self.numbers) + 1) + list(map(len, self.levels.values()))
+        )
 
     def of_place(self, place: int) -> range:
         return range(self._ends[place], self._ends[place + 1])
@@ -90,13 +134,17 @@ class Columns:
         assert tensor is not None
         return tensor, self.statistics[column - self._ends[place]]
 
-    def split(self, cut: Cut) -> Split:
-        if held := self.statistic_at(cut.column):
+    def split(self, cut: AnyCut) -> Split:
+        column = cut.column
+        if isinstance(cut, Cut) and (held := self.statistic_at(column)):
             return held[1].split(self.tensor(held[0]), max(cut.prior, 0), cut.low - 1)
-        if cut.column < len(self.numbers):
-            return FloatSplit(self.numbers[cut.column], float(self.borders.values[cut.column][cut.low - 1]))
-        feature = list(self.one_hots)[cut.column - len(self.numbers)]
-        return OneHotSplit(feature, int(self.one_hots[feature][cut.low]))
+        feature = self.features[column]
+        if column < len(self.numbers):
+            border = float(self.borders.values[column][cut.low - 1])
+            return (FloatSplit if isinstance(cut, Cut) else SidedSplit)(feature, border)
+        if isinstance(cut, Cut):
+            return OneHotSplit(feature, int(self.levels[feature][cut.low]))
+        return SetSplit(feature, self.levels[feature].compress(cut.goes_right()).tobytes())
 
     def tensor(self, parts: Parts) -> Tensor:
         splits = [self.split(cut) for cut in parts.cuts]
@@ -119,3 +167,12 @@ def directions_by_feature(constraints: Directions | None, schema: Schema, dimens
     if found and dimensions > 1:
         raise InputError(f"monotone_constraints need a loss with one dimension, but this one has {dimensions}.")
     return found
+
+
+def lists_by_feature(constraints: list[list[str | int]], schema: Schema) -> Array:
+    """(features, words), with a bit for each list that has the feature. The last list has all that no other has."""
+    members = np.zeros((len(schema.names), len(constraints) // 64 * 64 + 64), bool)
+    for number, features in enumerate(constraints):
+        members[schema.find(features, "interaction_constraints"), number] = True
+    members[:, len(constraints)] = ~members.any(axis=1)
+    return np.packbits(members, axis=1).view(np.uint64)

@@ -31,6 +31,24 @@ class Cut(NamedTuple):
         return _in_range(self.prior, self.low, self.high)
 
 
+class TableCut(NamedTuple):
+    """Rows go right whose bin is a member: any levels, or the numbers from `low` on with the missing ones moved."""
+
+    column: int
+    low: int
+    members: bytes  # a bit for each bin, the lowest first
+
+    @classmethod
+    def of(cls, column: int, low: int, goes_right: Array) -> TableCut:
+        return cls(column, low, np.packbits(goes_right, bitorder="little").tobytes())
+
+    def goes_right(self) -> Array:
+        return np.unpackbits(np.frombuffer(self.members, np.uint8), bitorder="little").view(bool)
+
+
+AnyCut = Cut | TableCut
+
+
 @functools.cache
 def _in_range(prior: int, low: int, high: int) -> Array:
     bins = joint_bins()[prior]

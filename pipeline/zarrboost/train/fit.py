@@ -27,7 +27,8 @@ from zarrboost.train.categories.limits import Limits
 from zarrboost.train.checkpoint import Checkpointer, Fingerprint
 from zarrboost.train.continuing import Earlier
 from zarrboost.train.gpu_arrays import CountStreamed
-from zarrboost.train.growers.base import Setting
+from zarrboost.train.growers.base import Grower, Setting
+from zarrboost.train.growers.node_by_node import NodeGrower
 from zarrboost.train.growers.symmetric import SymmetricGrower
 from zarrboost.train.lead import Lead, Recipe
 from zarrboost.train.ledger import Ledger
@@ -73,7 +74,7 @@ def fit(
     executor = current_executor(params.thread_count, params.memory_limit, params.task_type, params.devices)
     folder = Location.of(params.checkpoint_dir, pool.storage_options) if params.checkpoint_dir else None
     with plain_interrupts(), executor.waiting_for_tasks(), on_compiling(partial(_say, params, _COMPILING)):
-        require_least(executor, params.depth)
+        require_least(executor, params)
         prepared = prepare(pool, eval_pools, params, task, Earlier(init_model) if init_model else None, executor)
         if on_loss:
             on_loss(prepared.objective.loss.name)
@@ -106,12 +107,11 @@ def _train(prepared: Prepared, executor: Executor, callbacks: Sequence[Callback]
         learn.n_rows,
         columns.n_bins,
         objective.dimensions,
-        params.depth,
-        params.gpu_ram_part,
+        params,
         read_bytes=max(dataset.task_bytes for dataset in prepared.datasets),
         held_bytes=sum(dataset.held_bytes for dataset in prepared.datasets),
         table_bytes=limits.most_bytes(columns.most_levels, columns.n_combinations, learn.n_rows) if limits else 0,
-        caller_leads=params.rounds == "graph",
+        has_tables=columns.has_tables,
     )
     logger.info("Training %s on %d rows and %d features", objective.loss.name, learn.n_rows, len(learn.schema.names))
     settings = RoundSettings(
@@ -120,7 +120,8 @@ def _train(prepared: Prepared, executor: Executor, callbacks: Sequence[Callback]
     with ExitStack() as stack:
         monitor = stack.enter_context(closing(Monitor(params, prepared.metrics, len(prepared.datasets) - 1, callbacks)))
         setting = Setting(params, objective, columns, plan, Measure(objective.loss, monitor.metrics))
-        recipe = Recipe(SymmetricGrower, setting, prepared.weights, n_orders, objective.n_rows, limits)
+        grower: type[Grower] = SymmetricGrower if params.symmetric else NodeGrower
+        recipe = Recipe(grower, setting, prepared.weights, n_orders, objective.n_rows, limits)
         cache = stack.enter_context(executor.cache(make_loads(prepared, plan, executor), settings, recipe))
         if plan.gpu and (n_streamed := cache.ask(Lead.reduce, CountStreamed())):
             _say(params, _STREAMING.format(n_streamed))
@@ -130,7 +131,7 @@ def _train(prepared: Prepared, executor: Executor, callbacks: Sequence[Callback]
                 "data": [prepared.meaning(), int(cache.ask(Lead.reduce, Fingerprint())[0])],
                 "parameters": prepared.settings(),
             }
-            checkpointer = Checkpointer(folder, job, params.checkpoint_every)
+            checkpointer = Checkpointer(folder, job, params.checkpoint_every, params.as_first_release)
             stack.enter_context(checkpointer.guarding())
         shelf = Shelf(cache, setting, limits, executor.budget()) if limits else None
         ledger = Ledger(cache, recipe, monitor, shelf, checkpointer)

@@ -50,7 +50,7 @@ class Lead:
         params, objective, columns, plan, _ = recipe.setting
         self._sampler = Sampler(params, objective, recipe.weights, recipe.n_orders)
         grower = recipe.grower(rounds, recipe.setting, self._sampler)
-        solver = make_solver(rounds, objective, columns.directions)
+        solver = make_solver(rounds, objective, columns.directions, params.reg_alpha)
         self._booster = Booster(grower, solver, objective.learning_rate, recipe.n_orders)
         if columns.scheme and recipe.limits:
             builder = TableBuilder(rounds, columns.scheme, recipe.n_orders, recipe.n_weighted, plan.table_round_bytes)
@@ -66,12 +66,12 @@ class Lead:
     def reduce(self, reduction: Reduction[FitState, Accumulator, Summary]) -> Summary:
         return self.rounds.reduce(reduction)
 
-    def step(self, number: int, last_values: Array | None, magnitudes: Counts, factors: Array) -> Step:
-        """The arguments are all that one tree leaves to the next, but for the log. `factors` are the columns'."""
-        self._setting.columns.factors = factors
+    def step(self, number: int, last_values: Array | None, magnitudes: Counts, factors: Array, lists: Array) -> Step:
+        """The arguments are all that one tree leaves to the next, but for the log. The last two are the columns'."""
+        self._setting.columns.factors, self._setting.columns.lists = factors, lists
         self._sampler.measure(magnitudes.in_full())
         grown, metrics = self._booster.next_tree(number, last_values)
-        return Step(self._setting.measure.values(metrics), grown, Counts.of(self._sampler.gradients.counts))
+        return Step(self._setting.measure.values(metrics), grown, Counts.of(self._sampler.counts))
 
     def size_singles(self, tensors: Sequence[Parts], most_keys: Sequence[int]) -> list[int]:
         return self._stock.size_singles(tensors, most_keys)

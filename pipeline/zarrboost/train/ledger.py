@@ -29,7 +29,7 @@ class Ledger:
     ) -> None:
         """Get ready for the next tree, which is the first unless there is a checkpoint to replay."""
         self._cache, self._setting, self._checkpointer = cache, recipe.setting, checkpointer
-        self.monitor, self.shelf = monitor, shelf
+        self.monitor, self.shelf, self._grower = monitor, shelf, recipe.grower
         self.trees: list[Tree] = []
         self._grown: list[Grown] = []
         if shelf:
@@ -47,8 +47,8 @@ class Ledger:
         if n_trees >= _TREES_BETWEEN_COPIES:
             renew = n_trees % _TREES_BETWEEN_COPIES == 0
             self._cache.keep_copies(self.shelf.placings if self.shelf else list, renew)
-        number = self._setting.objective.n_earlier + n_trees
-        return self._cache.ask(Lead.step, number, last_values, self._magnitudes, self._setting.columns.factors)
+        number, columns = self._setting.objective.n_earlier + n_trees, self._setting.columns
+        return self._cache.ask(Lead.step, number, last_values, self._magnitudes, columns.factors, columns.lists)
 
     def add(self, step: Step) -> None:
         if not np.isfinite(step.grown.values).all():
@@ -68,7 +68,8 @@ class Ledger:
     def _enter(self, grown: Grown) -> None:
         self._cache.append(grown)
         self._grown.append(grown)
-        splits = tuple(map(self._setting.columns.split, grown.shape.cuts))
+        columns = self._setting.columns
+        splits = self._grower.splits(grown.shape, columns)
         self.trees.append(Tree(splits, grown.values[0], grown.weights, grown.rows, grown.shape.children))
         if self.shelf:
-            self.shelf.after_tree(grown.shape.paths(), len(self.trees))
+            self.shelf.after_tree(grown.shape.paths(columns.n_binned, columns.n_combinations > 0), len(self.trees))

@@ -16,6 +16,7 @@ from zarrboost.arrays import Array
 from zarrboost.engine.arena import Arena, Arrays, Shapes
 from zarrboost.engine.executor import Executor
 from zarrboost.engine.fit_cache import Load
+from zarrboost.kernels.cpu.keys import level_codes
 from zarrboost.kernels.devices import device_of
 from zarrboost.model.borders import Borders
 from zarrboost.pool import groups
@@ -28,7 +29,8 @@ from zarrboost.pool.spans import Span
 from zarrboost.train.gpu_arrays import GpuRoom
 from zarrboost.train.plan import Plan
 from zarrboost.train.preparation import Prepared
-from zarrboost.train.state import LEARN, FitState, Start
+from zarrboost.train.sampling import Lanes
+from zarrboost.train.state import LEARN, FitState, Grouping, Start
 
 # On a cluster, so that a worker that joins can take over a share. Each costs Python's time, so few rows get fewer.
 _SPANS_PER_THREAD, _SPANS_FOR_FEW_ROWS, _FEW_ROWS = 4, 2, 1_000_000
@@ -38,11 +40,11 @@ _EVAL_COST = 0.1  # of a row, beside a training row
 
 @dataclass(frozen=True, eq=False)
 class Binning:
-    """What a training block holds. Its bins are the `numbers` under their `borders`, and then the `one_hots`."""
+    """What a training block holds. Its bins are the `numbers` under their `borders`, and then the `levels`."""
 
     numbers: list[int]
     borders: Borders
-    one_hots: dict[int, Array]  # each feature's ascending hashes
+    levels: dict[int, Array]  # each feature's ascending hashes
     categories: list[int]  # whose hashes are kept
     target: Target
     dimensions: int
@@ -51,7 +53,7 @@ class Binning:
     def shapes(self, span: Span, n_rows: int) -> Shapes:
         has_baseline = self.earlier is not None or "baseline" in span.reading.roles
         return {
-            "bins": ((len(self.numbers) + len(self.one_hots), n_rows), np.uint8),
+            "bins": ((len(self.numbers) + len(self.levels), n_rows), np.uint8),
             "hashes": ((len(self.categories), n_rows), np.uint32),
             "label": ((len(span.reading.roles["label"]), n_rows), np.float32),
             "weight": ((n_rows,), np.float32),
@@ -61,10 +63,9 @@ class Binning:
     def fill(self, arrays: Arrays, at: int, batch: PoolBatch) -> None:
         rows, write = slice(at, at + batch.n_rows), device_of(arrays["bins"]).memory.write
         batch.bin(self.numbers, self.borders, arrays["bins"], at)
-        one_hots = zip(batch.hashes(self.one_hots), self.one_hots.values())
-        for column, (hashes, levels) in enumerate(one_hots, len(self.numbers)):
-            positions = np.minimum(np.searchsorted(levels, hashes), len(levels) - 1)
-            write(arrays["bins"][column, rows], np.where(levels[positions] == hashes, positions, len(levels)))
+        by_level = zip(batch.hashes(self.levels), self.levels.values())
+        for column, (hashes, levels) in enumerate(by_level, len(self.numbers)):
+            write(arrays["bins"][column, rows], level_codes(levels, hashes))
         if self.categories:
             write(arrays["hashes"][:, rows], batch.hashes(self.categories))
         label, weight = self.target.encode(batch)
@@ -140,18 +141,22 @@ def make_loads(prepared: Prepared, plan: Plan, executor: Executor) -> list[Load[
     binning = Binning(
         numbers=columns.numbers,
         borders=columns.borders,
-        one_hots=columns.one_hots,
+        levels=columns.levels,
         categories=columns.categories,
         target=objective.target,
         dimensions=objective.dimensions,
         earlier=prepared.earlier.forest.on(plan.gpu.number if plan.gpu else None) if prepared.earlier else None,
     )
     rows_in_time = prepared.weighted_rows if params.has_time else None
-    start = Start(objective.bias, len(columns) - columns.n_binned, params.random_seed, rows_in_time)
+    lanes = Lanes.of(params, objective.dimensions).n_lanes
+    start = Start(objective.bias, len(columns) - columns.n_binned, params.random_seed, rows_in_time, lanes, None)
+    grouping = None if params.symmetric or plan.gpu else Grouping(plan.layouts(), 2 * plan.n_leaves - 1)
     loads = []
     for data_set, dataset in enumerate(prepared.datasets):
         n_orders, cost = (prepared.n_orders, prepared.n_orders) if data_set == LEARN else (1, _EVAL_COST)
         starts = [start._replace(data_set=data_set, order=order) for order in range(n_orders)]
+        for order in range(n_orders > 1, n_orders * (data_set == LEARN)):  # those that are searched
+            starts[order] = starts[order]._replace(grouping=grouping)
         parts = _divide(dataset, plan, executor)
         loader = Loader(binning, starts, plan.block_rows, plan.gpu, max(executor.threads // len(parts), 1))
         for rows in parts:

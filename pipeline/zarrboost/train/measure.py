@@ -11,7 +11,7 @@ import numpy as np
 from zarrboost.arrays import Array
 from zarrboost.engine.reduction import add_up
 from zarrboost.kernels.cpu import exact
-from zarrboost.kernels.cpu.sampling import N_MAGNITUDES, NO_ROWS, Sampling
+from zarrboost.kernels.cpu.sampling import NO_ROWS, Sampling
 from zarrboost.losses.base import Loss, Metric, MetricSums, PointwiseLoss, add_to_mean, on_host
 from zarrboost.train.state import FitState
 from zarrboost.train.tally import KernelSum, Tally
@@ -32,7 +32,7 @@ class Measure(KernelSum[Measured]):
     name = "measure"
 
     def zero(self) -> Measured:
-        return Measured(np.zeros(N_MAGNITUDES, np.int64), [[None] * len(metrics) for metrics in self.metrics])
+        return Measured(np.zeros(self.sampling.n_counts, np.int64), [[None] * len(metrics) for metrics in self.metrics])
 
     def add(self, tally: Tally[Measured], state: FitState) -> Tally[Measured]:
         if state.order == 0:
@@ -74,5 +74,5 @@ def draw_terms(state: FitState, loss: Loss, sampling: Sampling, magnitudes: Arra
         state.sampled,
     )
     if sampling.kind != NO_ROWS:
-        state.n_sampled, state.terms_from = n_sampled, sampling
+        state.n_sampled, state.terms_from, state.divided = n_sampled, sampling, None
         state.arrays.changed("terms", "sampled")

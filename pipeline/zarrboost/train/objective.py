@@ -115,6 +115,7 @@ def find_objective(
     if bias is None:
         raise ParameterError(f"boost_from_average is not available for {loss.name}. Leave it out.")
     short = params.iterations < 200 and len(dataset.schema.numbers + dataset.schema.categories) < 20
+    one_step = not params.symmetric and loss.curvature == "logistic"  # further ones would overfit small leaves
     return Objective(
         loss=loss,
         target=target,
@@ -122,7 +123,7 @@ def find_objective(
         from_average=from_average,
         learning_rate=params.learning_rate
         or _learning_rate(params, loss, from_average, use_best_model, found.n_weighted),
-        leaf_steps=params.leaf_estimation_iterations or (1 if short else loss.leaf_steps),
+        leaf_steps=params.leaf_estimation_iterations or (1 if short or one_step else loss.leaf_steps),
         n_rows=found.n_weighted,
         n_earlier=len(earlier.trees) if earlier else 0,
         total_weight=total_weight,

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,13 +15,18 @@ from zarrboost.engine.executor import Executor
 from zarrboost.engine.graph import FAN_IN
 from zarrboost.kernels.cpu import exact
 from zarrboost.kernels.cpu.histograms import narrow_lanes
+from zarrboost.kernels.cpu.records import Layout, narrow_shape
+from zarrboost.params import Params
 from zarrboost.train.gpu_arrays import GpuRoom
+from zarrboost.train.sampling import Lanes
 
 _MAX_BLOCK_ROWS = 1 << 18  # enough that Python's share of a round, during which threads take turns, is small
 _MIN_BLOCK_ROWS = 256
 _MAX_BLOCK_BYTES = 32 * MB
 _MAX_GPU_BLOCK_BYTES = 3200 * MB  # a GPU needs tens of millions of rows to outweigh a round's launches
 _UPDATES_PER_THREAD = 1_000_000  # per level; a thread with fewer spends longer waking than working
+_NODE_WORK = 4  # of a tree that is grown node by node, between two meetings of its threads, in levels
+_LEAST_SLOTS = 4  # that a group of columns should leave room for
 _UPDATES_FOR_DASK = 500_000_000  # per level; below this, a graph's millisecond a round would cost over 2%
 
 
@@ -38,6 +45,7 @@ class Group:
 @dataclass(frozen=True)
 class Plan:
     block_rows: int
+    n_leaves: int  # at most
     groups: list[Group]
     groups_per_round: int
     keeps_parents: bool  # whether the leader keeps each level's histograms, so that only half the next is built
@@ -48,17 +56,85 @@ class Plan:
     copy_bytes: int  # the most that a worker should send of its scores at a time
     gpu: GpuRoom | None
     scoring_gpu: int | None  # which keeps the parents and scores the splits, where histograms need not travel
+    n_kept: int  # histograms of nodes, where trees are not symmetric
+    slots_per_round: int  # likewise
+
+    def layouts(self) -> list[Layout]:
+        layouts, first_byte = [], 0
+        for group in self.groups:
+            layouts.append(Layout.of(first_byte, group.first_column, group.offsets))
+            first_byte += layouts[-1].n_bytes
+        return layouts
 
 
-def require_least(executor: Executor, depth: int) -> None:
+class _Histograms(NamedTuple):
+    groups: list[Group]
+    scorers: int  # of groups, side by side
+    task_bytes: int
+    kept_bytes: int  # on the leader
+    n_kept: int = 0
+    slots_per_round: int = 0
+
+
+@dataclass(frozen=True)
+class _Needs:
+    """What histograms are sized by."""
+
+    executor: Executor
+    n_rows: int
+    n_bins: Array
+    lanes: int
+    n_leaves: int
+    copies: int  # of a histogram, while those of several tasks are added up
+
+    @property
+    def cell_bytes(self) -> int:
+        """In one slot."""
+        return 8 * self.copies * self.lanes + 4 * narrow_lanes(self.lanes)
+
+    def by_level(self, share: int, room: int, threads: int, may_keep: bool) -> _Histograms:
+        n_bins, n_slots, local = self.n_bins, self.n_leaves // 2, not self.executor.on_cluster
+        parent_bytes = n_slots // 2 * int(n_bins.sum()) * 8 * self.lanes
+        keeps = may_keep and parent_bytes <= min(room // 4, 2000 * MB if local else 64 * MB)
+        cell_bytes = n_slots * self.cell_bytes // (2 if keeps else 1)
+        # A group costs a pass over the rows. Where its histogram outweighs them, it should fit the cache.
+        tall_rows, small = 8 * 256 * n_slots, max(12 * MB, 5 * 256 * cell_bytes)
+        most = min(share, 128 * MB if self.executor.gpu is not None or not local or self.n_rows > tall_rows else small)
+        by_columns = local and self.n_rows // threads <= tall_rows and int(n_bins.sum()) * cell_bytes > small
+        # Where histograms are too large to keep, several workers each add up and score a group.
+        affordable = most // (2 * int(n_bins.max()) * cell_bytes)
+        scorers = 1 if keeps else max(min(self.executor.n_processes(), FAN_IN, affordable), 1)
+        groups = _groups(n_bins, most // scorers // cell_bytes, threads if by_columns else scorers)
+        task_bytes = scorers * max(int(group.offsets[-1]) for group in groups) * cell_bytes
+        return _Histograms(groups, scorers, task_bytes, parent_bytes * keeps, n_kept=keeps)
+
+    def by_node(self, share: int, room: int) -> _Histograms:
+        narrow_bytes = 8 * math.prod(narrow_shape(1, self.lanes))  # for a column, however few its bins
+        sizes = self.n_bins * 8 * self.copies * self.lanes + narrow_bytes
+        most = min(share, 128 * MB)
+        groups = _groups(self.n_bins, most // _LEAST_SLOTS, 1, sizes)
+        slot_bytes = max(int(sizes[group.columns].sum()) for group in groups)
+        n_slots = min(max(most // slot_bytes, 2), self.n_leaves)
+        node_bytes = int(self.n_bins.sum()) * 8 * self.lanes
+        n_kept = min(min(room // 4, 2000 * MB) // node_bytes, self.n_leaves)
+        return _Histograms(groups, 1, n_slots * slot_bytes, n_kept * node_bytes, n_kept, n_slots)
+
+
+def require_least(executor: Executor, params: Params) -> None:
     """Refuse, before any row is read, a fit for which no table would be small enough."""
-    budget = executor.budget()
+    budget, (name, size) = executor.budget(), _size(params)
     budget.require(10 * MB, "for the smallest of fits")
-    budget.require(_leaf_bytes(depth, 1, copies=2), f"for the leaves' sums at depth={depth}", ", or lower depth")
+    budget.require(
+        _leaf_bytes(params.most_leaves, 1, 2), f"for the leaves' sums at {name}={size}", f", or lower {name}"
+    )
 
 
-def _leaf_bytes(depth: int, dimensions: int, copies: int) -> int:
-    return (8 << depth) * copies * (dimensions * (2 * exact.WIDTH + 64) + 2 * exact.WIDTH)
+def _size(params: Params) -> tuple[str, int]:
+    return ("max_leaves", params.max_leaves) if params.max_leaves else ("depth", params.depth)
+
+
+def _leaf_bytes(n_leaves: int, dimensions: int, copies: int) -> int:
+    return 8 * n_leaves * copies * (dimensions * (2 * exact.WIDTH + 64) + 2 * exact.WIDTH)
 
 
 def make_plan(
@@ -66,86 +142,83 @@ def make_plan(
     n_rows: int,
     n_bins: Array,
     dimensions: int,
-    depth: int,
-    gpu_ram_part: float,
+    params: Params,
     read_bytes: int,
     held_bytes: int,
     table_bytes: int,
-    caller_leads: bool = False,
+    has_tables: bool = False,
 ) -> Plan:
     """`read_bytes` is what a task needs to read the table, and `held_bytes` the size of the user's own arrays.
 
     `table_bytes` is the most that the tables of categories may come to. The leader holds them and the parents'
-    histograms, and on a cluster any worker may come to lead, unless the `caller_leads`.
+    histograms, and on a cluster any worker may come to lead, unless the rounds go by the graph. A symmetric tree that
+    `has_tables` among its cuts is scored on whole histograms, on the host.
     """
-    budget, local = executor.budget(), not executor.on_cluster
-    updates = n_rows * len(n_bins) * narrow_lanes(dimensions + 1) // 2
-    on_gpu = executor.gpu is not None
-    threads, n_processes = max(updates // _UPDATES_PER_THREAD, 1), executor.n_processes()
+    budget, local, symmetric = executor.budget(), not executor.on_cluster, params.symmetric
+    lanes, on_gpu = Lanes.of(params, dimensions).n_lanes, executor.gpu is not None
+    updates = n_rows * len(n_bins) * narrow_lanes(lanes) // 2
+    threads = max(updates * (1 if symmetric else _NODE_WORK) // _UPDATES_PER_THREAD, 1)
     threads = min(threads, 1 if on_gpu else executor.threads) if local else threads  # a cluster may yet grow
-    leads = local or not caller_leads
+    leads = local or params.rounds != "graph"
 
-    row_bytes = 80 + 44 * dimensions + min(len(n_bins), 256)  # a block's own, and the temporaries of a round
-    n_leaves = 1 << (depth - 1)
-    copies = 2 if local else 2 + min(n_processes, FAN_IN)  # of a histogram, while those of several tasks are added up
-    cell_bytes = n_leaves * (8 * copies * (dimensions + 1) + 4 * narrow_lanes(dimensions + 1))
-    leaf_bytes = _leaf_bytes(depth, dimensions, copies)
-    least = _MIN_BLOCK_ROWS * row_bytes + max(int(n_bins.max()) * cell_bytes, leaf_bytes)
+    # A block's own, and the temporaries of a round
+    row_bytes = 80 + 44 * dimensions + min(len(n_bins), 256) * (1 if symmetric else 2)
+    n_leaves = params.most_leaves if symmetric else min(params.most_leaves, max(n_rows, 2))
+    needs = _Needs(executor, n_rows, n_bins, lanes, n_leaves, 2 if local else 2 + min(executor.n_processes(), FAN_IN))
+    leaf_bytes, (name, size) = _leaf_bytes(n_leaves, dimensions, needs.copies), _size(params)
+    column_bytes = int(n_bins.max()) * needs.cell_bytes * (n_leaves // 2 if symmetric else 2)
+    least = _MIN_BLOCK_ROWS * row_bytes + max(column_bytes, leaf_bytes)
     in_process = max(min(threads, budget.room // (2 * least)), 1) if local else budget.threads
-    budget.require(
-        in_process * least, f"for one feature's histograms at depth={depth}", ", or lower depth or border_count"
-    )
+    purpose, others = ("one feature's histograms", " or border_count") if symmetric else ("the leaves' sums", "")
+    budget.require(in_process * least, f"for {purpose} at {name}={size}", f", or lower {name}{others}")
     threads = in_process if local else threads
 
     share = budget.room // (4 * in_process)  # for a task's block, and again for its histogram
-    affordable = min(min(share, _MAX_BLOCK_BYTES) // row_bytes, 2 * share // len(n_bins))
+    affordable = min(min(share, _MAX_BLOCK_BYTES) // row_bytes, (2 if symmetric else 1) * share // len(n_bins))
     block_rows = min(max(affordable, _MIN_BLOCK_ROWS), _MAX_BLOCK_ROWS)
     if on_gpu:  # where a block's own arrays are all that the host may have to hold
         row_bytes = 40 + 12 * dimensions + len(n_bins)
         block_rows = max(min(share, _MAX_GPU_BLOCK_BYTES) // row_bytes, _MIN_BLOCK_ROWS)
-    parent_bytes = n_leaves // 2 * int(n_bins.sum()) * 8 * (dimensions + 1)
-    keeps_parents = parent_bytes <= min(budget.room // 4, 2000 * MB if local else 64 * MB)
-    cell_bytes //= 2 if keeps_parents else 1
-    # A group costs a pass over the rows. Where its histogram outweighs them, it should be small enough for the cache.
-    tall_rows, small = 8 * 256 * n_leaves, max(12 * MB, 5 * 256 * cell_bytes)
-    most = min(share, 128 * MB if on_gpu or not local or n_rows > tall_rows else small)
-    by_columns = local and n_rows // threads <= tall_rows and int(n_bins.sum()) * cell_bytes > small
-    # Where histograms are too large to keep, several workers each add up and score a group.
-    scorers = 1 if keeps_parents else max(min(n_processes, FAN_IN, most // (2 * int(n_bins.max()) * cell_bytes)), 1)
-    groups = _groups(n_bins, most // scorers // cell_bytes, threads if by_columns else scorers)
+    if symmetric:
+        sums = needs.by_level(share // (2 if has_tables else 1), budget.room, threads, not has_tables)
+    else:
+        sums = needs.by_node(share, budget.room)
 
-    histogram_bytes = scorers * max(int(group.offsets[-1]) for group in groups) * cell_bytes
-    task_bytes = min(block_rows, n_rows) * row_bytes + max(histogram_bytes, leaf_bytes)
+    round_bytes = max(sums.task_bytes * (2 if symmetric and has_tables else 1), leaf_bytes)
+    task_bytes = min(block_rows, n_rows) * row_bytes + round_bytes
     loaders = executor.threads if local else in_process
-    working = max(in_process * task_bytes + parent_bytes * (keeps_parents and leads), loaders * read_bytes)
+    working = max(in_process * task_bytes + sums.kept_bytes * leads, loaders * read_bytes)
     table_round_bytes = min(share // 2, 16 * MB)
     if table_bytes:  # the leader holds the tables, and a task sketches one or counts a shard
         working += table_bytes * leads + in_process * (min(table_bytes // 4, 100 * MB) + 2 * table_round_bytes)
     room = None
     if executor.gpu is not None:
-        round_bytes = 2 * max(histogram_bytes, leaf_bytes) + parent_bytes * keeps_parents + table_bytes
-        room = GpuRoom(
-            executor.gpu, gpu_ram_part, min(block_rows, max(n_rows, _MAX_BLOCK_ROWS)), row_bytes, round_bytes
-        )
+        most_rows = min(block_rows, max(n_rows, _MAX_BLOCK_ROWS))
+        held = 2 * round_bytes + sums.kept_bytes * symmetric + table_bytes
+        room = GpuRoom(executor.gpu, params.gpu_ram_part, most_rows, row_bytes, held)
     return Plan(
         block_rows=block_rows,
-        groups=groups,
-        groups_per_round=len(groups) if local else in_process * scorers,
-        keeps_parents=keeps_parents,
+        n_leaves=n_leaves,
+        groups=sums.groups,
+        groups_per_round=len(sums.groups) if local else in_process * sums.scorers,
+        keeps_parents=bool(sums.n_kept),
         threads=threads,
         brief=on_gpu or updates < _UPDATES_FOR_DASK,
         cache_ceiling=budget.cache_ceiling(working) + held_bytes * local,
         table_round_bytes=table_round_bytes,
         copy_bytes=min(share, 256 * MB),
         gpu=room,
-        scoring_gpu=executor.gpu if local else None,
+        scoring_gpu=executor.gpu if local and not has_tables else None,
+        n_kept=sums.n_kept,
+        slots_per_round=sums.slots_per_round,
     )
 
 
-def _groups(n_bins: Array, max_cells: int, threads: int) -> list[Group]:
-    """Runs of whole columns of about equal size, as many for each of the threads that share them."""
-    ends = np.cumsum(n_bins)
-    count = -(-int(ends[-1]) // max(max_cells - int(n_bins.max()), 1)) if ends[-1] > max_cells else 1
+def _groups(n_bins: Array, most: int, threads: int, sizes: Array | None = None) -> list[Group]:
+    """Runs of whole columns of about equal size, as many for each of the threads. Sizes are in cells unless given."""
+    sizes = n_bins if sizes is None else sizes
+    ends = np.cumsum(sizes)
+    count = -(-int(ends[-1]) // max(most - int(sizes.max()), 1)) if ends[-1] > most else 1
     count += -count % threads
     number = (ends - 1) * min(count, int(ends[-1])) // ends[-1]
     starts = [0, *(np.flatnonzero(np.diff(number)) + 1).tolist(), len(n_bins)]

@@ -20,6 +20,7 @@ from zarrboost.model.outputs import dividing_score
 from zarrboost.params import RANK, Params
 from zarrboost.pool.adopting import WEIGHTS, adopt, warn_of_absent_roles, warn_of_unused_weights
 from zarrboost.pool.borders import new_borders, stored_borders
+from zarrboost.pool.commonest import commonest_levels
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.groups import require_contiguous
 from zarrboost.pool.pool import BareTable, Pool
@@ -27,7 +28,7 @@ from zarrboost.pool.survey import Survey, survey
 from zarrboost.pool.suspects import warn_of_readings
 from zarrboost.train.categories.limits import count_orders
 from zarrboost.train.categories.scheme import Scheme, class_scheme, number_scheme
-from zarrboost.train.columns import Columns, directions_by_feature
+from zarrboost.train.columns import Columns, directions_by_feature, lists_by_feature
 from zarrboost.train.continuing import Earlier
 from zarrboost.train.objective import Objective, asked_loss, class_totals, find_objective, require_baseline_width
 from zarrboost.train.sampling import Magnitudes, bootstrap_settings
@@ -52,13 +53,20 @@ class Prepared:
     @property
     def n_orders(self) -> int:
         """Of several orders of the rows, the first sets the model's leaves, and the others take turns in the search."""
-        return count_orders(self.objective.n_rows) if self.columns.scheme and not self.params.has_time else 1
+        params = self.params
+        if (
+            not self.columns.scheme or params.has_time or params.min_data_in_leaf > 1
+        ):  # which counts the model's own rows
+            return 1
+        return count_orders(
+            self.objective.n_rows * (3 if params.category_splits == "sets" else 1)
+        )  # as few use statistics
 
     def settings(self) -> Document:
         """The parameters that decide the model, with the defaults that were worked out in their place."""
         params, objective = self.params, self.objective
         bootstrap, setting = bootstrap_settings(params, objective.loss, objective.n_rows)
-        settings = params.model_settings() | {
+        settings = params.deciding() | {
             "loss_function": objective.loss.name,
             "learning_rate": objective.learning_rate,
             "leaf_estimation_iterations": objective.leaf_steps,
@@ -80,7 +88,7 @@ class Prepared:
             else (type(objective).__qualname__, getattr(objective, "__dict__", None)),
             replace(self.learn.schema, spellings={}).to_json(),
             self.objective.target.classes,
-            [hashes.tolist() for hashes in self.columns.one_hots.values()],
+            [hashes.tolist() for hashes in self.columns.levels.values()],
         )
         return hashlib.sha256(repr(parts).encode() + self.columns.borders.padded.tobytes()).hexdigest()
 
@@ -136,7 +144,7 @@ def prepare(
         if earlier:
             dataset.require_borders(earlier.forest.binarizer.numbers, earlier.forest.binarizer.borders)
         else:
-            dataset.read(columns.numbers, [*columns.one_hots, *columns.categories])
+            dataset.read(columns.numbers, [*columns.levels, *columns.categories])
     weights = Magnitudes(found.weight_magnitudes, found.n_weighted)
     return Prepared(
         params, datasets, objective, metrics, columns, weights, found.weighted_rows, use_best_model, earlier
@@ -196,6 +204,7 @@ def _columns(learn: Dataset, found: Survey, objective: Objective, params: Params
     levels = {
         feature: None if texts is None else list(texts) for feature, texts in zip(schema.categories, found.levels)
     }
+    many = [feature for feature, hashes in levels.items() if hashes is None]
     columns = Columns(
         schema.numbers,
         borders,
@@ -204,7 +213,10 @@ def _columns(learn: Dataset, found: Survey, objective: Objective, params: Params
         params,
         found.n_weighted,
         earlier.unused if earlier else None,
+        commonest_levels(learn, many, found.n_weighted) if many and params.category_splits == "sets" else None,
     )
+    if params.interaction_constraints is not None:
+        columns.constrain(lists_by_feature(params.interaction_constraints, schema))
     directions = directions_by_feature(params.monotone_constraints, schema, objective.dimensions)
     columns.directions[: len(columns.numbers)] = [directions.get(feature, 0) for feature in columns.numbers]
     if not len(columns):

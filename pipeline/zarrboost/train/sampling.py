@@ -20,8 +20,11 @@ from zarrboost.params import Params
 from zarrboost.train.objective import Objective
 
 _KINDS = {"No": sampling.ALL_ROWS, "Bernoulli": sampling.BERNOULLI, "Bayesian": sampling.BAYESIAN, "MVS": sampling.MVS}
-_DEFAULT_SETTINGS = {"No": 1.0, "Bernoulli": 0.66, "Bayesian": 1.0, "MVS": 0.8}
-_ENOUGH_ROWS, _LEAST_SHARE = 400_000, 0.4  # for MVS, whose further rows would cost time and find the same splits
+_DEFAULT_SETTINGS = {"Bernoulli": 0.66, "Bayesian": 1.0}
+_ENOUGH_ROWS = 400_000  # for MVS, whose further rows would cost time and find the same splits
+# MVS's least and most share. Other trees than symmetric ones overfit less with few rows, those of the larger gradients.
+_SYMMETRIC_SHARES, _OTHER_SHARES = (0.4, 0.8), (0.3, 0.4)
+_FLOOR = 0.2  # of the mean gradient: the least size that a row of those trees is sampled by
 _OUTLIERS = 0.001  # the share of rows that may be any size without costing the others precision
 _TOTAL_BITS = 55  # of all rows' terms together, which leaves int64 room for a wrong prediction and a wild draw
 _TOLERANCE = 8  # the factor by which a predicted scale may be off
@@ -55,13 +58,14 @@ class Counts(NamedTuple):
 
     places: Array
     values: Array
+    size: int
 
     @classmethod
     def of(cls, counts: Array) -> Counts:
-        return cls(places := np.flatnonzero(counts), counts[places])
+        return cls(places := np.flatnonzero(counts), counts[places], len(counts))
 
     def in_full(self) -> Array:
-        counts = np.zeros(sampling.N_MAGNITUDES, np.int64)
+        counts = np.zeros(self.size, np.int64)
         counts[self.places] = self.values
         return counts
 
@@ -75,38 +79,91 @@ def bootstrap_settings(params: Params, loss: Loss, n_rows: int) -> tuple[str, fl
     if params.bagging_temperature is not None and name != "Bayesian":
         raise ParameterError(f"bagging_temperature does not apply to bootstrap_type={name!r}. Use 'Bayesian'.")
     given = params.bagging_temperature if name == "Bayesian" else params.subsample
-    default = _DEFAULT_SETTINGS[name]
+    default = _DEFAULT_SETTINGS.get(name, 1.0)
     if name == "MVS":
-        default = 1.0 if n_rows < 100 else min(default, max(round(_ENOUGH_ROWS / n_rows, 2), _LEAST_SHARE))
+        least, most = _SYMMETRIC_SHARES if params.symmetric else _OTHER_SHARES
+        default = 1.0 if n_rows < 100 else min(max(round(_ENOUGH_ROWS / n_rows, 2), least), most)
     return name, default if given is None else given
+
+
+class Lanes(NamedTuple):
+    """Of a row's terms: its gradients, its mass, and whichever of these two has no place yet. 0 stands for none."""
+
+    n_lanes: int
+    hessian: int
+    rows: int
+
+    @classmethod
+    def of(cls, params: Params, dimensions: int) -> Lanes:
+        hessian = dimensions if params.newton else dimensions + 1 if params.min_child_weight else 0
+        after, counts = max(hessian, dimensions) + 1, params.min_data_in_leaf > 1
+        return cls(after + counts, hessian, after * counts)
 
 
 class Sampler:
     """The leader's side: it holds the last measured gradients, and makes each tree's `Sampling` from them."""
 
     def __init__(self, params: Params, objective: Objective, weights: Magnitudes, n_orders: int) -> None:
-        self._seed, self._n_orders = params.random_seed, n_orders
+        self._seed, self._n_orders, self._newton, self._symmetric = (
+            params.random_seed,
+            n_orders,
+            params.newton,
+            params.symmetric,
+        )
+        self.lanes, self._hessian_lane, self._count_lane = Lanes.of(params, objective.dimensions)
         name, self._setting = bootstrap_settings(params, objective.loss, objective.n_rows)
         self._kind = _KINDS["No" if name == "MVS" and self._setting == 1 else name]
+        self.share = 1.0 if name == "Bayesian" else self._setting
         # The survey saw the weights without class weights, which move their mean by this many powers of two.
         moved = math.frexp(objective.total_weight / (weights.mean * weights.n_rows))[1] - 1
-        self._weight_scale = math.ldexp(weights.scale, -moved)
-        self.gradients = weights  # until the first are measured
+        self._weight_scale, self._mean_weight = (
+            math.ldexp(weights.scale, -moved),
+            objective.total_weight / objective.n_rows,
+        )
+        self.gradients = self._hessians = self._weights = weights  # until the first are measured
+        self.counts = weights.counts
 
     def measure(self, counts: Array) -> bool:
-        """Take note of the gradients as they really are, and say whether the scale in use suited them."""
-        used = self.gradients
-        self.gradients = used if np.array_equal(counts[1:], used.counts[1:]) else Magnitudes(counts, used.n_rows)
-        if not self.gradients.finite:
+        """Take note of the derivatives as they really are, and say whether the scales in use suited them."""
+        if np.array_equal(counts[1:], self.counts[1:]):
+            return True
+        used, n_rows = (self.gradients, self._hessians), self._weights.n_rows
+        self.counts, self.gradients = counts, Magnitudes(counts[: sampling.N_MAGNITUDES], n_rows)
+        self._hessians = self._weights
+        if len(coarse := counts[sampling.N_MAGNITUDES :]):
+            fine = np.zeros((len(coarse), 16), np.int64)
+            fine[1:-1, 7], fine[-1, -1] = coarse[1:-1], coarse[-1]
+            self._hessians = Magnitudes(fine.ravel(), n_rows)
+        if not (self.gradients.finite and self._hessians.finite):
             raise InputError("Training diverged: the gradients are no longer finite. Lower learning_rate.")
-        return 1 / _TOLERANCE <= used.scale / self.gradients.scale <= _TOLERANCE
+        return all(
+            1 / _TOLERANCE <= before.scale / now.scale <= _TOLERANCE
+            for before, now in zip(used, (self.gradients, self._hessians))
+        )
+
+    @property
+    def chance_size(self) -> float:
+        """About the root of the gain that a split has by chance."""
+        size = self.gradients.root_mean_square
+        if self._newton:
+            return size / math.sqrt(self._hessians.mean or self._mean_weight)
+        return size if self._symmetric else size / math.sqrt(self._mean_weight)
+
+    def mass_scale(self, drawn: sampling.Sampling) -> float:
+        return drawn.hessian_scale if self._newton else drawn.weight_scale
+
+    def unit(self, drawn: sampling.Sampling) -> float:
+        """Which turns a squared gradient over a mass back into real units."""
+        return self.mass_scale(drawn) / drawn.gradient_scale / drawn.gradient_scale
 
     def sampling(self, tree: int, last_values: Array | None) -> sampling.Sampling:
         gradients, setting, regularizer = self.gradients, self._setting, 0.0
         if self._kind == sampling.MVS:
             size = gradients.mean if last_values is None else sampling.mean_norm(last_values)
+            size = size if self._symmetric else gradients.mean * _FLOOR
             regularizer, n_rows = size * size, float(gradients.n_rows)
             setting = sampling.mvs_threshold(gradients.squares, gradients.sizes, regularizer, n_rows, n_rows * setting)
         order = 1 + tree % (self._n_orders - 1) if self._n_orders > 1 else 0
-        bits = stream(self._seed, "bootstrap", tree)
-        return sampling.Sampling(order, self._kind, bits, setting, regularizer, gradients.scale, self._weight_scale)
+        drawing = order, self._kind, stream(self._seed, "bootstrap", tree), setting, regularizer
+        scales = gradients.scale, self._weight_scale, self._hessians.scale
+        return sampling.Sampling(*drawing, *scales, self._hessian_lane, self._count_lane)

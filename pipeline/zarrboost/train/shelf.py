@@ -133,6 +133,7 @@ class Shelf:
             if tensor not in held
             and (tensor in self._sizes or room > 0)
             and not any(map(tensor.contains, self._useless))
+            and (not self._columns.lists.size or self._columns.lists_of(tensor).any())
         )
         chosen = list(itertools.islice(candidates, len(places)))
         new = [tensor for tensor in chosen if tensor not in self._sizes]
@@ -151,6 +152,7 @@ class Shelf:
                     dropped.append(old)
                     del self._sizes[old]
             self._columns.tensors[place] = tensor
+            self._columns.known.clear()
         if tensors:
             self._cache.append(self._placing(tensors)._replace(dropped=tuple(dropped)))
         self._update_penalties()
@@ -165,6 +167,8 @@ class Shelf:
         largest = max(self._sizes[tensor] for tensor in held.values())
         for place, tensor in held.items():
             new = scalar_exp(-self._params.model_size_reg * scalar_log(1 + self._sizes[tensor] / largest))
+            if self._columns.lists.size:
+                self._columns.lists[self._columns.of_place(place)] = self._columns.lists_of(tensor)
             always = _WITH_SPLITS if tensor.cuts else 1.0
             for column, statistic in zip(self._columns.of_place(place), self._columns.statistics):
                 self._columns.factors[column] = always * (1.0 if (tensor, statistic.kind) in self._used else new)

@@ -12,11 +12,12 @@ from zarrboost.arrays import Array, read_only
 from zarrboost.engine.arena import Arrays, Shapes
 from zarrboost.engine.cache import Cached
 from zarrboost.kernels.cpu import maths
+from zarrboost.kernels.cpu.records import Layout, record_bytes
 from zarrboost.kernels.cpu.sampling import Sampling
 from zarrboost.kernels.devices import find_device, to_host
 from zarrboost.kernels.streams import stream
 from zarrboost.pool.blocks import Block
-from zarrboost.train.cuts import Cut
+from zarrboost.train.cuts import AnyCut, Cut
 
 LEARN = 0  # the data set that is trained on; eval sets count from 1
 N_SLOTS = 16  # of time. A row's statistics come from the rows in earlier slots; an eval row's, from all.
@@ -26,7 +27,7 @@ class Shape(Protocol):
     """A tree without its leaves' values, as a grower finds it. Equal shapes route rows alike."""
 
     @property
-    def cuts(self) -> tuple[Cut, ...]:
+    def cuts(self) -> tuple[AnyCut, ...]:
         """As `Tree.splits`."""
 
     @property
@@ -39,14 +40,22 @@ class Shape(Protocol):
     def route(self, state: FitState, earlier: Shape | None) -> None:
         """Fill `state.leaf`, which has the rows' leaves under an `earlier` shape, or for None zeros."""
 
-    def paths(self) -> Iterable[Sequence[Cut]]:
-        """The sequences of cuts that a row may meet, each in the order in which they were chosen."""
+    def paths(self, n_binned: int, extended: bool) -> Iterable[Sequence[Cut]]:
+        """For the shelf: sequences of cuts that a row may meet, each in the order in which they were chosen.
 
-    def lines(self, column: int) -> Array:
-        """Rows of the leaves that a row passes through as its bin in this column alone rises."""
+        They have each column from `n_binned` on that the tree uses, and need no more unless they are to be `extended`.
+        """
+
+    def monotone(self, values: Array, weights: Array, directions: Array) -> Array:
+        """About the nearest leaf values (leaves, 1) that keep to the columns' directions."""
 
     def to_json(self) -> object:
         """What its grower's `restore` takes."""
+
+
+class Grouping(NamedTuple):
+    layouts: Sequence[Layout]  # of the records, by group of columns
+    n_places: int
 
 
 class Start(NamedTuple):
@@ -56,6 +65,8 @@ class Start(NamedTuple):
     n_statistics: int  # columns
     seed: int
     rows_in_time: range | None  # with has_time, the training rows that the slots divide
+    lanes: int  # of the terms
+    grouping: Grouping | None  # for rows that trees are searched on node by node
     data_set: int = LEARN
     order: int = 0  # of the rows, which the statistics follow. Each has its own scores, and 0 is the model's.
 
@@ -67,20 +78,26 @@ class FitState(Cached):
         super().__init__()
         self.block, self.data_set, self.order = block, start.data_set, start.order
         dimensions, n_rows = len(start.bias), block.n_rows
+        layouts, n_places = start.grouping or ((), 0)
         self.arrays = allocate(
             {
                 "scores": ((dimensions, n_rows), np.float64),
-                "terms": ((n_rows, dimensions + 1), np.float32),  # of the sampled rows
+                "terms": ((n_rows, start.lanes), np.float32),  # of the sampled rows
                 "sampled": ((n_rows,), np.uint32),
                 "leaf": ((n_rows,), np.uint16),
                 "statistics": ((start.n_statistics, n_rows), np.uint8),
                 "slots": ((n_rows if start.n_statistics else 0,), np.uint8),
+                "records": ((n_rows, record_bytes(layouts)), np.uint8),
+                "ranges": ((n_places, 2), np.int32),  # of each node's rows in `sampled`
             }
         )
         self.device, self.n_binned = find_device(self.arrays.gpu), block.n_columns
         _begin(self.arrays.at_rest(), block, start)
         self.n_sampled = 0  # rows, whose numbers are the first in `sampled`
         self.terms_from: Sampling | None = None  # which `terms` and `sampled` were drawn with
+        self.divided: Shape | None = None  # by whose splits the `ranges` are known
+        self.unwritten = self.layouts = layouts  # whose part of the records is out of date
+        self.addresses: Array | None = None
         self._routed: Shape | None = None
 
     @property
@@ -134,7 +151,7 @@ class FitState(Cached):
         self.device.routing.add_leaf_values(self.scores, self.leaves(shape), values)
         self.device.memory.clear(self.leaf)
         self.arrays.changed("scores", "leaf")
-        self._routed = self.terms_from = None
+        self._routed = self.terms_from = self.divided = None
 
     def save(self) -> Array:
         return np.array(to_host(self.scores))

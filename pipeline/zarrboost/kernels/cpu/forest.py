@@ -1,8 +1,6 @@
 """Running many finished trees over binned rows.
 
-`bins` is (columns, rows). Split s is true where bins[columns[s]] > thresholds[s]. Tree t owns the splits from
-`split_starts[t]` and the leaves from `leaf_starts[t]`, each up to the next tree's. `children` is
-(splits, 2): zeros for a symmetric tree, and otherwise as `Tree` has them.
+`bins` is (columns, rows). Tree t owns the leaves from `leaf_starts[t]` up to the next tree's.
 """
 
 from __future__ import annotations
@@ -13,32 +11,26 @@ from zarrboost.arrays import Array
 from zarrboost.kernels.cpu.exact import add_each
 from zarrboost.kernels.cpu.jit import inline, kernel
 from zarrboost.kernels.cpu.vectors import prefer_widest
+from zarrboost.kernels.cpu.walking import Nodes, Work, answer, walk, work_for
 
 _TILE = 2048  # rows that meet all trees together, so that their bins and sums stay in cache
 
 
 @inline
-def find_leaves(
-    leaf: Array,
-    byte: Array,
-    bins: Array,
-    first: int,
-    columns: Array,
-    thresholds: Array,
-    children: Array,
-    start: int,
-    stop: int,
-) -> None:
-    """Fill `leaf` for the rows from `first` on and the tree with splits [start, stop)."""
-    # Two loops, one of which is empty: around a branch, numba would count references to each array for each tree.
-    walked = start < stop and children[start, 0] != 0
-    _find_symmetric_leaves(leaf, byte, bins, first, columns, thresholds, start, start if walked else stop)
-    for row in range(len(leaf) if walked else 0):
-        node = 0
-        while node >= 0:
-            split = start + node
-            node = children[split, np.int64(bins[columns[split], first + row] > thresholds[split])]
-        leaf[row] = ~node
+def find_leaves(leaf: Array, work: Work, bins: Array, first: int, nodes: Nodes, tree: int) -> None:
+    """Fill `leaf` for the rows from `first` on."""
+    # Several loops, all but one empty: around a branch, numba would count references to each array for each tree.
+    start, stop = nodes.starts[tree], nodes.starts[tree + 1]
+    walked, with_sets = start < stop and nodes.children[start, 0] != 0, False
+    for split in range(start, start if walked else stop):
+        with_sets |= nodes.sets[split] >= 0
+    plain_stop = start if walked or with_sets else stop
+    _find_symmetric_leaves(leaf, work.byte, bins, first, nodes.columns, nodes.thresholds, start, plain_stop)
+    for split in range(start, stop if with_sets else start):
+        for row in range(len(leaf)):
+            leaf[row] |= answer(nodes, split, bins[nodes.columns[split], first + row]) << (split - start)
+    for _ in range(walked):
+        walk(leaf, work, bins, bins, first, nodes, start)
 
 
 @inline
@@ -74,28 +66,18 @@ def _bit(bin_: np.uint8, threshold: np.uint8, bit: int) -> np.uint8:
 
 
 @kernel
-def sum_leaf_values(
-    bins: Array,
-    columns: Array,
-    thresholds: Array,
-    children: Array,
-    split_starts: Array,
-    leaf_starts: Array,
-    values: Array,
-    out: Array,
-) -> None:
+def sum_leaf_values(bins: Array, nodes: Nodes, leaf_starts: Array, values: Array, out: Array) -> None:
     """Add values (leaves, width) of each row's leaves to out (rows, width), tree after tree."""
     prefer_widest()
-    leaves, byte, flat = np.empty((4, _TILE), np.uint16), np.empty(_TILE, np.uint8), values.reshape(-1)
-    width, n_trees = values.shape[1], len(split_starts) - 1
+    leaves, work, flat = np.empty((4, _TILE), np.uint16), work_for(_TILE), values.reshape(-1)
+    width, n_trees = values.shape[1], len(nodes.starts) - 1
     for first in range(0, len(out), _TILE):
         count = min(_TILE, len(out) - first)
         sums, tree = out[first : first + count].reshape(-1), 0
         while tree < n_trees:
             together = 4 if width == 1 and tree + 4 <= n_trees else 1  # trees that share a row's load and store
             for member in range(together):
-                start, stop = split_starts[tree + member], split_starts[tree + member + 1]
-                find_leaves(leaves[member, :count], byte, bins, first, columns, thresholds, children, start, stop)
+                find_leaves(leaves[member, :count], work, bins, first, nodes, tree + member)
             v0, l0, l1, l2, l3 = flat[leaf_starts[tree] * width :], leaves[0], leaves[1], leaves[2], leaves[3]
             if together == 4:
                 v1, v2, v3 = flat[leaf_starts[tree + 1] :], flat[leaf_starts[tree + 2] :], flat[leaf_starts[tree + 3] :]
@@ -109,26 +91,15 @@ def sum_leaf_values(
 
 
 @kernel
-def sum_leaf_weights(
-    bins: Array,
-    columns: Array,
-    thresholds: Array,
-    children: Array,
-    split_starts: Array,
-    leaf_starts: Array,
-    weight: Array,
-    sums: Array,
-) -> None:
+def sum_leaf_weights(bins: Array, nodes: Nodes, leaf_starts: Array, weight: Array, sums: Array) -> None:
     """Add the rows' weights to the exact sum of each leaf. Any subset of the weights must add up without rounding."""
     prefer_widest()
-    leaves, byte, partial = np.empty(_TILE, np.uint16), np.empty(_TILE, np.uint8), np.zeros(len(sums))
+    leaves, work, partial = np.empty(_TILE, np.uint16), work_for(_TILE), np.zeros(len(sums))
     for first in range(0, len(weight), _TILE):
         count = min(_TILE, len(weight) - first)
         leaf, weights = leaves[:count], weight[first:]
-        for tree in range(len(split_starts) - 1):
-            find_leaves(
-                leaf, byte, bins, first, columns, thresholds, children, split_starts[tree], split_starts[tree + 1]
-            )
+        for tree in range(len(nodes.starts) - 1):
+            find_leaves(leaf, work, bins, first, nodes, tree)
             cells = partial[leaf_starts[tree] :]
             for row in range(count):
                 cells[leaf[row]] += weights[row]
@@ -136,9 +107,10 @@ def sum_leaf_weights(
 
 
 @kernel
-def leaf_indexes(bins: Array, columns: Array, thresholds: Array, children: Array, split_starts: Array) -> Array:
+def leaf_indexes(bins: Array, nodes: Nodes) -> Array:
     """(trees, rows)."""
-    out, byte = np.empty((len(split_starts) - 1, bins.shape[1]), np.uint16), np.empty(bins.shape[1], np.uint8)
-    for tree in range(len(out)):
-        find_leaves(out[tree], byte, bins, 0, columns, thresholds, children, split_starts[tree], split_starts[tree + 1])
+    out, work = np.empty((len(nodes.starts) - 1, bins.shape[1]), np.uint16), work_for(_TILE)
+    for first in range(0, bins.shape[1], _TILE):
+        for tree in range(len(out)):
+            find_leaves(out[tree, first : first + _TILE], work, bins, first, nodes, tree)
     return out

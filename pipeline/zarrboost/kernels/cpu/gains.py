@@ -12,8 +12,9 @@ from zarrboost.arrays import Array
 from zarrboost.kernels.cpu.jit import inline, kernel
 from zarrboost.kernels.cpu.vectors import prefer_widest
 
-# How a column is split: above a bin, at one bin, or above a bin under one of the priors that its codes combine.
-ORDERED, ONE_HOT, JOINT = range(3)
+# How a column is split: above a bin, at one bin, above a bin under one of the priors that its codes combine, or by
+# any set of its bins, which are first put in order.
+ORDERED, ONE_HOT, JOINT, SET = range(4)
 PRIORS, PRIOR_BINS = 3, 16
 _TILE = 520  # splits that are scored together; no power of two, whose lanes would compete for the same cache sets
 u64 = np.uint64

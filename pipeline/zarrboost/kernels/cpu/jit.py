@@ -23,6 +23,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _KNOWN_NUMBA = numba.version_info.short <= (0, 68)  # whose insides `_QuickCache` has been tested with
 _OPTIONS: Any = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _INLINED: Any = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
+_BARE: Any = {"_nrt": False}
 
 
 class _QuickCache(caching.FunctionCache):
@@ -43,11 +44,20 @@ def _sources_digest() -> str:
 
 def kernel(function: Function) -> Function:
     """Compile on first use, and keep the machine code on disk if any folder for it can be written."""
+    return _cached(function, _OPTIONS)
+
+
+def bare_kernel(function: Function) -> Function:
+    """A kernel that makes no arrays, and so counts no references. Threads would fight over shared counts."""
+    return _cached(function, _OPTIONS | _BARE)
+
+
+def _cached(function: Function, options: Any) -> Function:
     function.__qualname__ += f"_{_sources_digest()}"  # which names the files of its machine code
     try:
-        compiled: Any = numba.njit(cache=True, **_OPTIONS)(function)
+        compiled: Any = numba.njit(cache=True, **options)(function)
     except RuntimeError:
-        return cast(Function, numba.njit(**_OPTIONS)(function))
+        return cast(Function, numba.njit(**options)(function))
     if _KNOWN_NUMBA and compiled is not function:  # as it is under NUMBA_DISABLE_JIT
         compiled._cache.__class__ = _QuickCache
     return cast(Function, compiled)
@@ -56,6 +66,15 @@ def kernel(function: Function) -> Function:
 def inline(function: Function) -> Function:
     """A helper that becomes part of each kernel that calls it, so that its loops vectorize. Python cannot call it."""
     return cast(Function, numba.njit(**_INLINED)(function))
+
+
+def bare_inline(function: Function) -> Function:
+    return cast(Function, numba.njit(**_INLINED | _BARE)(function))
+
+
+def bare_helper(function: Function) -> Function:
+    """One that stays a function of its own, which is quicker to compile. Python cannot call it."""
+    return cast(Function, numba.njit(**_OPTIONS | _BARE | {"no_cpython_wrapper": True})(function))
 
 
 def by_type(versions: Mapping[type, Function], otherwise: Function | None = None) -> Function:

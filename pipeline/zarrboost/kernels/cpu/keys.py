@@ -101,6 +101,24 @@ def find_keys(keys: Array, directory: Array, wanted: Array) -> Array:
 
 
 @kernel
+def level_codes(levels: Array, hashes: Array) -> Array:
+    """Each hash's place among up to 255 levels, or their number."""
+    mask, out = 4095, np.empty(len(hashes), np.uint8)
+    places = np.full(4096, len(levels), np.uint8)
+    for place in range(len(levels)):
+        at = np.int64(levels[place]) & mask
+        while places[at] < len(levels):
+            at = (at + 1) & mask
+        places[at] = place
+    for row in range(len(hashes)):
+        at = np.int64(hashes[row]) & mask
+        while places[at] < len(levels) and levels[places[at]] != hashes[row]:
+            at = (at + 1) & mask
+        out[row] = places[at]
+    return out
+
+
+@kernel
 def mark_levels(bins: Array, column: int, hashes: Array, levels: Array) -> None:
     """Fill bins from `column` on with whether each row has a level, which is a row of `hashes` and a hash."""
     for level in range(len(levels)):

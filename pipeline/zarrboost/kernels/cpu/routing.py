@@ -1,4 +1,4 @@
-"""Sending a block's rows down a tree. The split at depth d gives bit d of a row's leaf."""
+"""Sending a block's rows down a tree. In a symmetric one, the split at depth d gives bit d of a row's leaf."""
 
 from __future__ import annotations
 
@@ -6,6 +6,9 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.kernels.cpu.jit import kernel
+from zarrboost.kernels.cpu.walking import Nodes, walk, walk_listed, work_for
+
+_TILE = 16384
 
 
 @kernel
@@ -31,3 +34,22 @@ def route_by_table(leaf: Array, bins: Array, goes_right: Array, depth: int) -> N
         bits[code] = goes_right[code] << depth
     for row in range(len(leaf)):
         leaf[row] |= bits[bins[row]]
+
+
+@kernel
+def route_by_nodes(leaf: Array, bins: Array, statistics: Array, nodes: Nodes) -> None:
+    """Fill `leaf` for one tree whose nodes are listed."""
+    work = work_for(_TILE)
+    for first in range(0, len(leaf), _TILE):
+        walk(leaf[first : first + _TILE], work, bins, statistics, first, nodes, 0)
+
+
+@kernel
+def route_listed(leaf: Array, rows: Array, bins: Array, statistics: Array, nodes: Nodes) -> None:
+    """The same for some of the rows."""
+    work = work_for(_TILE)
+    for first in range(0, len(rows), _TILE):
+        count = min(_TILE, len(rows) - first)
+        for i in range(count):
+            work.order[i] = rows[first + i]
+        walk_listed(leaf, count, work, bins, statistics, 0, nodes, 0)

@@ -16,6 +16,7 @@ from zarrboost.kernels.cpu.vectors import prefer_widest
 
 # Squares are counted in 16 buckets per power of two, from 2**-256 up. Bucket 0 holds the zeros.
 N_MAGNITUDES = 768 * 16
+N_HESSIANS = 768  # further buckets, of one power each, for the weighted Hessians where terms have them
 _FIRST_MAGNITUDE = (1023 - 256) * 16
 _LARGEST = 2.0**60
 u64 = np.uint64
@@ -33,6 +34,14 @@ class Sampling(NamedTuple):
     regularizer: float = 0.0
     gradient_scale: float = 1.0
     weight_scale: float = 1.0
+    hessian_scale: float = 1.0
+    hessian_lane: int = 0  # for the mean over the dimensions, in the weight's place or after it. 0 for none.
+    count_lane: int = 0
+    grouped: bool = False  # whether terms are laid out for `records`, and the other rows listed after the sampled
+
+    @property
+    def n_counts(self) -> int:
+        return N_MAGNITUDES + N_HESSIANS * bool(self.hessian_lane)
 
 
 @kernel
@@ -104,7 +113,8 @@ def draw_terms(
     prefer_widest()
     last, n_sampled = len(scores), 0
     derivatives, squares, weights = np.empty((last, 2, TILE)), np.empty(TILE), np.empty(TILE)
-    uniform, rounded, taken = np.empty((3, TILE)), np.empty((last + 1, TILE), np.float32), np.empty(TILE, np.uint16)
+    uniform, rounded, hessians = np.empty((3, TILE)), np.ones((terms.shape[1], TILE), np.float32), np.empty(TILE)
+    taken = np.empty((2, TILE), np.uint16)
     for first in range(0, len(weight), TILE):
         row_weights = weight[first : first + TILE]
         count = len(row_weights)
@@ -126,17 +136,53 @@ def draw_terms(
                 rounded[k, row] = np.floor(min(max(term, -_LARGEST), _LARGEST) + uniform[1, row])
         for row in range(count):
             rounded[last, row] = np.floor(min(weights[row] * sampling.weight_scale, _LARGEST) + uniform[2, row])
-        n_taken = u64(0)
-        for row in range(count):
-            taken[n_taken] = row
-            n_taken += u64(weights[row] > 0)
-        for i in range(np.int64(n_taken)):
-            sampled[u64(n_sampled + i)] = first + taken[i]
-        for lane in range(last + 1):
-            for i in range(np.int64(n_taken)):
-                terms[u64(n_sampled + i), lane] = rounded[lane, taken[i]]
-        n_sampled += int(n_taken)
+        if sampling.hessian_lane:
+            _mean_hessians(derivatives, row_weights, hessians, magnitudes[N_MAGNITUDES:])
+            for row in range(count):
+                term = min(hessians[row] * weights[row] * sampling.hessian_scale, _LARGEST)
+                rounded[sampling.hessian_lane, row] = np.floor(term + uniform[2, row])
+        n_sampled += _keep(sampling.grouped, rounded, weights[:count], first, n_sampled, taken, terms, sampled)
     return n_sampled
+
+
+@inline
+def _mean_hessians(derivatives: Array, weight: Array, out: Array, counts: Array) -> None:
+    prefer_widest()
+    for row in range(len(weight)):
+        out[row] = derivatives[0, 1, row]
+    for k in range(1, len(derivatives)):
+        for row in range(len(weight)):
+            out[row] += derivatives[k, 1, row]
+    share = 1 / len(derivatives)
+    for row in range(len(weight)):
+        out[row] = max(out[row] * share, 0.0)
+    for row in range(len(weight)):
+        term = out[row] * weight[row]
+        bucket = ((float_bits(term * term) >> 52) & 0x7FF) - _FIRST_MAGNITUDE // 16
+        counts[u64(min(max(bucket, 0), N_HESSIANS - 1))] += 1
+
+
+@inline
+def _keep(
+    grouped: bool, rounded: Array, weights: Array, first: int, at: int, taken: Array, terms: Array, sampled: Array
+) -> int:
+    """Write a tile's rows that have weight after the `at` rows before, and say how many they are."""
+    n_taken, count = u64(0), len(weights)
+    for row in range(count):
+        taken[0, n_taken] = taken[1, u64(row) - n_taken] = row
+        n_taken += u64(weights[row] > 0)
+    n_rows, end = int(np.int64(n_taken)), len(sampled) - 1 - (first - at)
+    for i in range(n_rows):
+        sampled[u64(at + i)] = first + taken[0, i]
+    for i in range(count - n_rows if grouped else 0):
+        sampled[u64(end - i)] = first + taken[1, i]
+    by_row = grouped and len(rounded) > 2
+    for lane in range(len(rounded)):
+        for row in range(count if by_row else 0):
+            terms[u64(first + row), lane] = rounded[lane, row]
+        for i in range(0 if by_row else n_rows):
+            terms[u64(at + i), lane] = rounded[lane, taken[0, i]]
+    return n_rows
 
 
 @inline

@@ -109,3 +109,23 @@ def first_redundant_split(weights: Array, depth: int) -> int:
         if not separates:
             return level
     return -1
+
+
+@kernel
+def level_means(cells: Array, smoothing: float, means: Array) -> Array:
+    """Fill means (dimensions, levels) with each level's excess over its leaves' means, and give their spreads."""
+    spreads, masses, last = np.zeros(len(means)), np.zeros(cells.shape[1]), len(means)
+    means[:] = 0.0
+    for leaf in cells:
+        mass = max(leaf[:, last].sum(), 1)
+        for lane in range(last):
+            mean = leaf[:, lane].sum() / mass
+            for level in range(len(leaf)):
+                means[lane, level] += leaf[level, lane] - mean * leaf[level, last]
+        for level in range(len(leaf)):
+            masses[level] += leaf[level, last]
+    for lane in range(last):
+        for level in range(len(masses)):
+            means[lane, level] /= masses[level] + smoothing
+            spreads[lane] += means[lane, level] ** 2 * masses[level]
+    return spreads

@@ -1,14 +1,13 @@
-"""Shapley values: of symmetric trees from a table by leaf, and of others from the path to each leaf."""
+"""Shapley values of symmetric trees, from a table by leaf."""
 
 from __future__ import annotations
-
-from typing import NamedTuple
 
 import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.kernels.cpu.forest import find_leaves
-from zarrboost.kernels.cpu.jit import inline, kernel
+from zarrboost.kernels.cpu.jit import kernel
+from zarrboost.kernels.cpu.walking import Nodes, work_for
 
 _TILE = 256
 
@@ -65,10 +64,7 @@ def shapley_by_leaf(table: Array, player_of_split: Array, n_players: int) -> Arr
 @kernel
 def add_contributions(
     bins: Array,
-    columns: Array,
-    thresholds: Array,
-    children: Array,
-    split_starts: Array,
+    nodes: Nodes,
     tables: Array,
     table_starts: Array,
     targets: Array,
@@ -76,20 +72,18 @@ def add_contributions(
     out: Array,
 ) -> None:
     """For each tree, add its table (targets, leaves) at each row's leaf to its `targets` among the columns of `out`."""
-    leaves, byte = np.empty(_TILE, np.uint16), np.empty(_TILE, np.uint8)
+    leaves, work = np.empty(_TILE, np.uint16), work_for(_TILE)
     for first in range(0, len(out), _TILE):
         count = min(_TILE, len(out) - first)
         leaf, sums = leaves[:count], np.zeros((out.shape[1], _TILE))
         for row in range(count):
             for column in range(out.shape[1]):
                 sums[column, row] = out[first + row, column]
-        for tree in range(len(split_starts) - 1):
+        for tree in range(len(nodes.starts) - 1):
             n_targets = target_starts[tree + 1] - target_starts[tree]
             if not n_targets:
                 continue
-            find_leaves(
-                leaf, byte, bins, first, columns, thresholds, children, split_starts[tree], split_starts[tree + 1]
-            )
+            find_leaves(leaf, work, bins, first, nodes, tree)
             n_leaves = (table_starts[tree + 1] - table_starts[tree]) // n_targets
             for number in range(n_targets):
                 table, totals = (
@@ -101,55 +95,3 @@ def add_contributions(
         for row in range(count):
             for column in range(out.shape[1]):
                 out[first + row, column] = sums[column, row]
-
-
-class Paths(NamedTuple):
-    """The ways to some leaves. A leaf owns the turns and the players from its start to the next leaf's."""
-
-    values: Array  # (leaves, dimensions)
-    turns: Array  # each a split, the answer that leads to the leaf, and its player's place among the leaf's
-    turn_starts: Array
-    players: Array
-    shares: Array  # of the weight that takes all of a player's turns
-    player_starts: Array
-
-
-@kernel
-def add_by_path(bins: Array, columns: Array, thresholds: Array, paths: Paths, out: Array) -> None:
-    """Add to out (rows, players, dimensions).
-
-    A coalition reaches a leaf with the product, over the path's players, of whether the row follows a member's turns,
-    and of the share of any other. As a polynomial in which members have a factor x, that product has the coalitions of
-    each size in one coefficient, and a player is taken out by dividing by its own factor.
-    """
-    most = np.diff(paths.player_starts).max()
-    follows, product, by_size = np.empty(most, np.bool_), np.empty(most + 1), np.empty(most)
-    for leaf in range(len(paths.values)):
-        first, count = paths.player_starts[leaf], paths.player_starts[leaf + 1] - paths.player_starts[leaf]
-        shares, turns = paths.shares[first:], paths.turns[paths.turn_starts[leaf] : paths.turn_starts[leaf + 1]]
-        for size in range(count):
-            by_size[size] = by_size[size - 1] * size / (count - size) if size else 1 / count
-        for row in range(len(out)):
-            follows[:count] = True
-            for turn in range(len(turns)):
-                split, answer, place = turns[turn, 0], turns[turn, 1], turns[turn, 2]
-                follows[place] &= (bins[columns[split], row] > thresholds[split]) == answer
-            product[0], product[1 : count + 1] = 1.0, 0.0
-            for place in range(count):
-                for size in range(place + 1, 0, -1):
-                    product[size] = product[size] * shares[place] + product[size - 1] * follows[place]
-                product[0] *= shares[place]
-            for place in range(count):
-                worth = _without(product, count, follows[place], shares[place], by_size)
-                for k in range(out.shape[2]):
-                    out[row, paths.players[first + place], k] += worth * paths.values[leaf, k]
-
-
-@inline
-def _without(product: Array, count: int, follows: bool, share: float, by_size: Array) -> float:
-    """What a player adds to the coalitions of the others, weighted by their sizes."""
-    total = quotient = 0.0
-    for size in range(count - 1, -1, -1):
-        quotient = product[size + 1] - quotient * share if follows else product[size]
-        total += by_size[size] * quotient
-    return total * (1 - share) if follows else -total

@@ -6,9 +6,11 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 VECTOR_BYTES = 32
+_WORDS, _BYTES = ir.VectorType(ir.IntType(32), 8), ir.VectorType(ir.IntType(8), 8)
 
 
 def _add_vector(typing_context: Any, target: Any, target_at: Any, source: Any, source_at: Any) -> Any:
@@ -24,6 +26,66 @@ def _add_vector(typing_context: Any, target: Any, target_at: Any, source: Any, s
     return types.void(target, target_at, source, source_at), generate
 
 
+def _load(builder: Any, address: Any, kind: Any) -> Any:
+    return builder.load(builder.inttoptr(address, kind.as_pointer()), align=1)
+
+
+def _permuted(builder: Any, words: Any, places: Any) -> Any:
+    """Which LLVM makes one instruction, where there is one."""
+    out = _WORDS(ir.Undefined)
+    for lane in map(ir.IntType(32), range(8)):
+        out = builder.insert_element(out, builder.extract_element(words, builder.extract_element(places, lane)), lane)
+    return out
+
+
+def _dealing(width: int) -> Any:
+    """For entries of so many words."""
+    masks = range(1 << 8 // width)
+    places = b"".join(bytes(at for at in range(8) if mask >> at // width & 1).ljust(8, b"\0") for mask in masks)
+
+    def deal(typing_context: Any, source: Any, mask: Any, zeros: Any, ones: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            table = context.insert_unique_const(builder.module, f"places_{width}", cgutils.make_bytearray(places))
+            table, words, mask = (
+                builder.bitcast(table, _BYTES.as_pointer()),
+                _load(builder, arguments[0], _WORDS),
+                arguments[1],
+            )
+            for address, chosen in (arguments[2], builder.xor(mask, mask.type(masks[-1]))), (arguments[3], mask):
+                at = builder.zext(builder.load(builder.gep(table, [chosen]), align=1), _WORDS)
+                builder.store(_permuted(builder, words, at), builder.inttoptr(address, _WORDS.as_pointer()), align=1)
+            return builder.ctpop(mask)
+
+        return types.int64(*[types.int64] * 4), generate
+
+    return intrinsic(deal)
+
+
+def _asking(in_set: bool) -> Any:
+    def ask(typing_context: Any, rows: Any, column: Any, question: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            (rows, column, question), bins, int32 = arguments, _BYTES(ir.Undefined), ir.IntType(32)
+            for lane in range(8):
+                row = builder.zext(_load(builder, builder.add(rows, rows.type(4 * lane)), int32), rows.type)
+                bins = builder.insert_element(
+                    bins, _load(builder, builder.add(column, row), ir.IntType(8)), int32(lane)
+                )
+            if in_set:
+                bins = builder.zext(bins, _WORDS)
+                words = _permuted(builder, _load(builder, question, _WORDS), builder.lshr(bins, _WORDS([5] * 8)))
+                answers = builder.trunc(
+                    builder.lshr(words, builder.and_(bins, _WORDS([31] * 8))), ir.VectorType(ir.IntType(1), 8)
+                )
+            else:
+                first = builder.insert_element(_BYTES(ir.Undefined), builder.trunc(question, ir.IntType(8)), int32(0))
+                answers = builder.icmp_unsigned(">", bins, builder.shuffle_vector(first, first, _WORDS([0] * 8)))
+            return builder.zext(builder.bitcast(answers, ir.IntType(8)), rows.type)
+
+        return types.int64(*[types.int64] * 3), generate
+
+    return intrinsic(ask)
+
+
 def _prefer_widest(typing_context: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         # llvmlite's own `add` takes only attributes without a value.
@@ -36,3 +98,11 @@ def _prefer_widest(typing_context: Any) -> Any:
 add_vector: Any = intrinsic(_add_vector)
 # Called in a kernel or helper that is bound by arithmetic, it lets LLVM use AVX-512's full width. No result changes.
 prefer_widest: Any = intrinsic(_prefer_widest)
+# These take addresses. are_above(rows, column, threshold) gives a bit for each of eight 32-bit row numbers,
+# and are_members(rows, column, members) likewise.
+are_above: Any = _asking(in_set=False)
+are_members: Any = _asking(in_set=True)
+# deal(source, mask, zeros, ones) writes a vector at each of the last two, which start with the entries whose bit in the
+# mask is 0, and 1. It gives the number of ones.
+deal_eight_words: Any = _dealing(1)
+deal_four_pairs: Any = _dealing(2)

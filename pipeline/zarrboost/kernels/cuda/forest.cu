@@ -1,25 +1,8 @@
 #include "common.cuh"
+#include "walking.cuh"
 
-#define FOREST_PARAMETERS \
-    const u8 *bins, const i64 *columns, const u8 *thresholds, const int *children, const i64 *split_starts, i64 n_trees
-#define LEAF(tree, row) \
-    find_leaf(bins, n_rows, row, columns, thresholds, children, split_starts[tree], split_starts[tree + 1])
-
-HELPER int find_leaf(const u8* bins, i64 n_rows, i64 row, const i64* columns, const u8* thresholds, const int* children,
-                     i64 start, i64 stop) {
-    if (start < stop && children[2 * start]) {
-        int node = 0;
-        while (node >= 0) {
-            i64 split = start + node;
-            node = children[2 * split + (bins[columns[split] * n_rows + row] > thresholds[split])];
-        }
-        return ~node;
-    }
-    int leaf = 0;
-    for (i64 split = start; split < stop; split++)
-        leaf |= (bins[columns[split] * n_rows + row] > thresholds[split]) << (split - start);
-    return leaf;
-}
+#define FOREST_PARAMETERS const u8 *bins, NODE_PARAMETERS, i64 n_trees
+#define LEAF(tree, row) find_leaf(NODES, tree, [&](i64 column) { return bins[column * n_rows + row]; })
 
 KERNEL sum_leaf_values(i64 n_rows, FOREST_PARAMETERS, const i64* leaf_starts, const double* values, i64 width,
                        double* out) {

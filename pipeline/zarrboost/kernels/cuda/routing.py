@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from zarrboost.arrays import Array
-from zarrboost.kernels.cuda.gpu import over_rows
+from zarrboost.kernels.cpu.walking import Nodes
+from zarrboost.kernels.cuda.gpu import gpu_of, over_rows
 
 
 def route_by_range(leaf: Array, bins: Array, low: int, high: int, depth: int) -> None:
@@ -12,6 +13,10 @@ def route_by_range(leaf: Array, bins: Array, low: int, high: int, depth: int) ->
 
 def route_by_table(leaf: Array, bins: Array, goes_right: Array, depth: int) -> None:
     over_rows("routing", "route_by_table", leaf, leaf, bins, goes_right, depth)
+
+
+def route_by_nodes(leaf: Array, bins: Array, statistics: Array, nodes: Nodes) -> None:
+    over_rows("routing", "route_by_nodes", leaf, leaf, bins, len(bins), statistics, *map(gpu_of(leaf).kept, nodes))
 
 
 def add_leaf_values(scores: Array, leaf: Array, values: Array) -> None:

@@ -22,6 +22,6 @@ def draw_terms(
 ) -> int:
     """Nothing is moved together, so all rows count as listed, and nobody has to wait for their number."""
     rows = *loss_arguments(formula, scores, label), weight, first_row
-    outputs = magnitudes, terms, sampled
-    over_rows("sampling", "draw_terms", weight, *rows, *sampling[1:], *outputs, shared_bytes=4 * len(magnitudes))
+    outputs = terms.shape[1], magnitudes, terms, sampled
+    over_rows("sampling", "draw_terms", weight, *rows, *sampling[1:-1], *outputs, shared_bytes=4 * len(magnitudes))
     return len(weight)

@@ -19,6 +19,8 @@ from zarrboost.model.splits import (
     CtrTable,
     FloatSplit,
     OneHotSplit,
+    SetSplit,
+    SidedSplit,
     Split,
     Tensor,
 )
@@ -149,13 +151,15 @@ def _check_split(split: Split, model: Model) -> None:
     _require(ctr.kind not in BY_CLASS or 0 <= ctr.target < n_columns, "a statistic does not match its table")
 
 
-def _check_binary_split(split: FloatSplit | OneHotSplit, schema: Schema) -> None:
-    if isinstance(split, FloatSplit):
-        _check_feature(split.feature, NUMBER, schema)
-        _require(not np.isnan(split.border), "a border is not a number")
-    else:
-        _check_feature(split.feature, CATEGORY, schema)
+def _check_binary_split(split: FloatSplit | SidedSplit | OneHotSplit | SetSplit, schema: Schema) -> None:
+    _check_feature(split.feature, NUMBER if isinstance(split, FloatSplit | SidedSplit) else CATEGORY, schema)
+    if isinstance(split, SetSplit):
+        levels = split.levels
+        _require(0 < len(levels) <= MAX_BORDERS and (levels[1:] > levels[:-1]).all(), "a set of levels is malformed")
+    elif isinstance(split, OneHotSplit):
         _require(0 <= split.value < 2**32, "a level's hash is out of range")
+    else:
+        _require(not np.isnan(split.border), "a border is not a number")
 
 
 def _check_feature(feature: int, kind: str, schema: Schema) -> None:

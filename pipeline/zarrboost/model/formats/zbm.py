@@ -25,13 +25,15 @@ from zarrboost.model.splits import (
     CtrTable,
     FloatSplit,
     OneHotSplit,
+    SetSplit,
+    SidedSplit,
     Split,
     Tensor,
 )
 from zarrboost.model.tree import Tree, count_leaves
 
 FORMAT = "zarrboost-model"
-VERSION = 2  # which adds trees that are not symmetric, and a threshold. A model without them is written as version 1.
+VERSION = 3  # at most: a model is written as the lowest version that can hold it
 _DOCUMENT = "zarrboost-model.json"
 _DTYPES = {"keys": "<u8"} | dict.fromkeys(BY_CLASS + FREQUENCIES, "<i4") | dict.fromkeys(MEANS, "<f8")
 _CTR_FIELDS = {"kind": str, "target": int, "prior": float, "prior_weight": float, "shift": float, "scale": float}
@@ -44,18 +46,26 @@ def is_zbm(head: bytes) -> bool:
 
 def write(model: Model, file: IO[bytes]) -> None:
     """The same model always gives the same bytes."""
-    splits = model.splits
-    numbers = {split: number for number, split in enumerate(splits)}
+    splits, sets = [], []
+    for split in model.splits:
+        if isinstance(split, SetSplit):
+            sets.append(split)
+        else:
+            splits.append(split)
+    numbers = {split: number for number, split in enumerate([*splits, *sets])}
     tensors = {tensor: number for number, tensor in enumerate(model.tables)}
-    symmetric = all(tree.symmetric for tree in model.trees)
+    asked = [[numbers[split] for split in tree.splits] for tree in model.trees]
+    nodes = [np.c_[own, tree.children] for own, tree in zip(asked, model.trees) if tree.children is not None]
+    version = 1 if model.threshold is None else 2
+    version = 3 if nodes or sets or any(isinstance(split, SidedSplit) for split in splits) else version
     document = {
         "format": FORMAT,
-        "version": 1 if symmetric and model.threshold is None else VERSION,
+        "version": version,
         "features": model.schema.to_json(),
         "nan_high": sorted(model.nan_high),
         "tables": [_table_to_json(tensor, table) for tensor, table in model.tables.items()],
         "splits": [_split_to_json(split, tensors) for split in splits],
-        "trees": [[numbers[split] for split in tree.splits] for tree in model.trees],
+        "trees": [own if tree.symmetric else len(own) for own, tree in zip(asked, model.trees)],
         "bias": model.bias.tolist(),
         "scale": model.scale,
         "loss": model.loss,
@@ -69,8 +79,6 @@ def write(model: Model, file: IO[bytes]) -> None:
         document["roles"] = model.roles
     if model.threshold is not None:
         document["threshold"] = model.threshold
-    if not symmetric:
-        document["children"] = [None if tree.children is None else tree.children.tolist() for tree in model.trees]
     header = json.dumps(document)
     require_within("bytes in its header", len(header))
     with zipfile.ZipFile(file, "w") as archive:
@@ -81,6 +89,13 @@ def write(model: Model, file: IO[bytes]) -> None:
             ("leaf_rows", [] if model.leaf_rows is None else [model.leaf_rows]),
         ):
             archive.writestr(zipfile.ZipInfo(name), b"".join(array.astype("<f8").tobytes() for array in arrays))
+        if version >= 3:
+            for name, parts in (
+                ("nodes", [own.astype("<i4").tobytes() for own in nodes]),
+                ("sets", [np.array([(own.feature, len(own.packed) // 4) for own in sets], "<i4").tobytes()]),
+                ("levels", [own.packed for own in sets]),
+            ):
+                archive.writestr(zipfile.ZipInfo(name), b"".join(parts))
         for number, table in enumerate(model.tables.values()):
             for name, array in {"keys": table.keys, **table.counts}.items():
                 archive.writestr(zipfile.ZipInfo(f"tables/{number}/{name}"), array.astype(_DTYPES[name]).tobytes())
@@ -109,7 +124,7 @@ def _split_to_json(split: Split, tensors: dict[Tensor, int]) -> Document:
     if isinstance(split, CtrSplit):
         fields = {name: getattr(split.ctr, name) for name in _CTR_FIELDS}
         return {"table": tensors[split.ctr.tensor], **fields, "border": split.border}
-    return dict(vars(split))
+    return vars(split) | ({"sided": True} if isinstance(split, SidedSplit) else {})
 
 
 def _split_from_json(saved: Document, tensors: list[Tensor]) -> Any:
@@ -118,7 +133,7 @@ def _split_from_json(saved: Document, tensors: list[Tensor]) -> Any:
         return CtrSplit(Ctr(tensors[saved["table"]], **fields), float(saved["border"]))
     if "value" in saved:
         return OneHotSplit(int(saved["feature"]), int(saved["value"]))
-    return FloatSplit(int(saved["feature"]), float(saved["border"]))
+    return (SidedSplit if saved.get("sided") else FloatSplit)(int(saved["feature"]), float(saved["border"]))
 
 
 def _table_to_json(tensor: Tensor, table: CtrTable) -> Document:
@@ -151,6 +166,30 @@ def _array(archive: zipfile.ZipFile, name: str, dtype: str, *shape: int) -> Arra
     return array.copy()
 
 
+def _sets_from(archive: zipfile.ZipFile) -> list[SetSplit]:
+    features, sizes = np.frombuffer(archive.read("sets"), "<i4").reshape(-1, 2).T
+    levels, ends = archive.read("levels"), (4 * np.cumsum([0, *sizes])).tolist()
+    if (sizes <= 0).any() or ends[-1] != len(levels):
+        raise ValueError("its sets do not match their levels")
+    return [SetSplit(feature, levels[start:end]) for feature, start, end in zip(features.tolist(), ends, ends[1:])]
+
+
+def _shapes_from(document: Document, archive: zipfile.ZipFile) -> list[tuple[list[int], Array | None]]:
+    """The numbers of each tree's splits, and its children."""
+    trees = document["trees"]
+    if document["version"] < 3:
+        saved = zip(trees, document.get("children", [None] * len(trees)), strict=True)
+        return [(numbers, None if children is None else np.array(children, np.int32)) for numbers, children in saved]
+    ends = np.cumsum([0, *(0 if isinstance(tree, list) else tree for tree in trees)])
+    if (ends[1:] < ends[:-1]).any():
+        raise ValueError("its trees have an impossible shape")
+    nodes = _array(archive, "nodes", "<i4", ends[-1], 3)
+    return [
+        (tree, None) if isinstance(tree, list) else (nodes[start:end, 0].tolist(), nodes[start:end, 1:].copy())
+        for tree, start, end in zip(trees, ends, ends[1:])
+    ]
+
+
 def _model_from(document: Document, archive: zipfile.ZipFile) -> Model:
     require_within("trees", len(document["trees"]))
     require_within("category tables", len(document["tables"]))
@@ -158,10 +197,9 @@ def _model_from(document: Document, archive: zipfile.ZipFile) -> Model:
     tables = dict(_table_from_json(saved, archive, number) for number, saved in enumerate(document["tables"]))
     tensors = list(tables)
     splits = [_split_from_json(split, tensors) for split in document["splits"]]
+    splits += _sets_from(archive) if document["version"] >= 3 else []
     bias = np.array([float(value) for value in document["bias"]])
-    saved_children = document.get("children", [None] * len(document["trees"]))
-    all_children = [None if saved is None else np.array(saved, np.int32) for saved in saved_children]
-    shapes = list(zip(document["trees"], all_children, strict=True))
+    shapes = _shapes_from(document, archive)
     if not len(bias) or any(children is None and len(numbers) > MAX_DEPTH for numbers, children in shapes):
         raise ValueError("its trees have an impossible shape")
     starts = np.cumsum([0] + [count_leaves(len(numbers), children is None) for numbers, children in shapes])

@@ -144,3 +144,4 @@ class Shelve:
             target = state.arrays["statistics"][first : first + codes.shape[1]]
             state.device.statistics.write_codes(codes[state.order], positions, state.slots, target)
         state.arrays.changed("statistics")
+        state.unwritten = state.layouts

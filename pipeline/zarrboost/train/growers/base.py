@@ -6,7 +6,10 @@ from typing import Any, NamedTuple, Protocol
 
 from zarrboost.arrays import Array
 from zarrboost.engine.rounds import Rounds
+from zarrboost.kernels.cpu import maths
+from zarrboost.kernels.streams import stream
 from zarrboost.losses.base import MetricSums
+from zarrboost.model.splits import Split
 from zarrboost.params import Params
 from zarrboost.train.columns import Columns
 from zarrboost.train.measure import Measure
@@ -26,6 +29,19 @@ class Setting(NamedTuple):
     measure: Measure
 
 
+def offered(params: Params, factors: Array, tree: int) -> Array:
+    """The factors of the columns that a tree may use, and zeros for the others."""
+    return some_of(factors, params.colsample_bytree, params.random_seed, "colsample", tree)
+
+
+def some_of(factors: Array, share: float, *name: int | str) -> Array:
+    """At least one stays."""
+    if share == 1:
+        return factors
+    uniform = maths.draws(stream(*name), 0, len(factors)) / 2.0**64
+    return factors * (uniform <= max(share, uniform[factors > 0].min()))
+
+
 class Grower(Protocol):
     def __init__(self, rounds: Rounds[FitState], setting: Setting, sampler: Sampler) -> None: ...
 
@@ -35,3 +51,7 @@ class Grower(Protocol):
     @staticmethod
     def restore(saved: Any) -> Shape:
         """A shape from its JSON in a checkpoint."""
+
+    @staticmethod
+    def splits(shape: Any, columns: Columns) -> tuple[Split, ...]:
+        """The cuts of one of its shapes, as a model has them."""

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from abc import abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.engine.reduction import Reduction, add_up
-from zarrboost.kernels.cpu.sampling import N_MAGNITUDES, Sampling
+from zarrboost.kernels.cpu.records import RecordsBuilder
+from zarrboost.kernels.cpu.sampling import Sampling
 from zarrboost.kernels.devices import to_host
 from zarrboost.kernels.protocol import HistogramBuilder
 from zarrboost.losses.base import Loss
+from zarrboost.train.growers.node_shape import NodeShape
 from zarrboost.train.measure import Measure, Measured, draw_terms
 from zarrboost.train.plan import Group
 from zarrboost.train.state import FitState, Shape
@@ -25,39 +28,36 @@ class SplitSums(NamedTuple):
 
 
 class _Building(NamedTuple):
-    builder: HistogramBuilder | None  # made on the device of the first rows
+    builder: HistogramBuilder | RecordsBuilder | None  # made on the device of the first rows
     measured: Tally[Measured] | None
 
 
 @dataclass(eq=False)
-class SplitStatistics(Reduction[FitState, _Building, SplitSums]):
-    """One group of columns in some of a shape's leaves. A `measure` rides along, to save a pass over the scores."""
+class _Histograms(Reduction[FitState, _Building, SplitSums]):
+    """One group of columns in some nodes. A `measure` rides along, to save a pass over the scores."""
 
     loss: Loss
     sampling: Sampling
-    shape: Shape
-    slot_of_leaf: Array  # -1 for a leaf that is not built
-    n_slots: int
     group: Group
     measure: Measure | None
-    stays: bool = False  # on its device, where it is scored without being added to another
+    stays: bool = field(default=False, kw_only=True)  # on its device, where it is scored without being added to another
     name = "histogram"
+
+    @abstractmethod
+    def _add_rows(self, builder: Any, state: FitState) -> Any:
+        """Gives the builder, which is None at first."""
 
     def start(self) -> _Building:
         return _Building(None, self.measure.start() if self.measure else None)
 
     def add(self, building: _Building, state: FitState) -> _Building:
-        builder, measured = building
-        if self.measure and measured:
-            self.measure.add(measured, state)
+        if self.measure and building.measured:
+            self.measure.add(building.measured, state)
         if not state.learns_in(self.sampling.order):
             return building
         if state.terms_from != self.sampling:
-            draw_terms(state, self.loss, self.sampling, state.device.memory.zeros(N_MAGNITUDES, np.int64))
-        builder = builder or state.device.histogram_builder(self.n_slots, self.group.offsets, len(state.scores) + 1)
-        leaf, sampled = state.leaves(self.shape), state.sampled[: state.n_sampled]
-        builder.add(*state.columns(self.group.columns), leaf, state.terms, sampled, self.slot_of_leaf)
-        return _Building(builder, measured)
+            draw_terms(state, self.loss, self.sampling, state.device.memory.zeros(self.sampling.n_counts, np.int64))
+        return _Building(self._add_rows(building.builder, state), building.measured)
 
     def finish(self, building: _Building) -> SplitSums:
         histogram = building.builder.finish() if building.builder else None
@@ -70,3 +70,33 @@ class SplitStatistics(Reduction[FitState, _Building, SplitSums]):
             return self.merge(first, second)
         np.add(first.histogram, second.histogram, out=first.histogram)
         return SplitSums(first.histogram, add_up(first.measured, second.measured))
+
+
+@dataclass(eq=False)
+class SplitStatistics(_Histograms):
+    """Meets every row, and asks for its leaf."""
+
+    shape: Shape
+    slot_of_leaf: Array  # -1 for a leaf that is not built
+    n_slots: int
+
+    def _add_rows(self, builder: HistogramBuilder | None, state: FitState) -> HistogramBuilder:
+        builder = builder or state.device.histogram_builder(self.n_slots, self.group.offsets, state.terms.shape[1])
+        leaf, sampled = state.leaves(self.shape), state.sampled[: state.n_sampled]
+        builder.add(*state.columns(self.group.columns), leaf, state.terms, sampled, self.slot_of_leaf)
+        return builder
+
+
+@dataclass(eq=False)
+class NodeStatistics(_Histograms):
+    """Meets only the rows of the nodes at these places."""
+
+    shape: NodeShape
+    places: Array
+    layout: int  # the group's number
+
+    def _add_rows(self, builder: RecordsBuilder | None, state: FitState) -> RecordsBuilder:
+        cells, lanes = int(self.group.offsets[-1]), state.terms.shape[1]
+        builder = builder or RecordsBuilder(len(self.places), state.layouts[self.layout], cells, lanes)
+        builder.add(self.shape.divide(state), self.places)
+        return builder

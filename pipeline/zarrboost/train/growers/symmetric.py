@@ -4,23 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.engine.rounds import Rounds
-from zarrboost.kernels.cpu import gains, maths, scoring
+from zarrboost.kernels.cpu import gains, scoring
 from zarrboost.kernels.cpu.levels import Scoring
 from zarrboost.kernels.cpu.sampling import Sampling
 from zarrboost.kernels.devices import find_device
 from zarrboost.kernels.streams import stream
 from zarrboost.losses.base import MetricSums
-from zarrboost.train.cuts import Cut
-from zarrboost.train.growers.base import Setting
+from zarrboost.model.splits import Split
+from zarrboost.train.columns import Columns
+from zarrboost.train.cuts import AnyCut, Cut, TableCut
+from zarrboost.train.growers.base import Setting, offered, some_of
 from zarrboost.train.growers.histograms import SplitStatistics
 from zarrboost.train.growers.level_scorer import Choice, LevelScorer
 from zarrboost.train.growers.noise import noise_scale
+from zarrboost.train.leaves.monotone import make_monotone
 from zarrboost.train.measure import Measure, Measured
 from zarrboost.train.sampling import Sampler
 from zarrboost.train.state import FitState, Shape
@@ -31,7 +34,7 @@ _NO_PARENTS = np.zeros(0, bool)
 class SymmetricShape(NamedTuple):
     """The cut at depth d gives bit d of a row's leaf."""
 
-    cuts: tuple[Cut, ...] = ()
+    cuts: tuple[AnyCut, ...] = ()
 
     @property
     def children(self) -> None:
@@ -48,21 +51,28 @@ class SymmetricShape(NamedTuple):
             state.device.memory.clear(state.leaf)
             done = 0
         for depth, cut in enumerate(self.cuts[done:], done):
-            if cut.prior < 0:
+            if isinstance(cut, Cut) and cut.prior < 0:
                 routing.route_by_range(state.leaf, state.column(cut.column), cut.low, cut.high, depth)
             else:
                 routing.route_by_table(state.leaf, state.column(cut.column), cut.goes_right(), depth)
 
-    def paths(self) -> list[Sequence[Cut]]:
-        return [self.cuts]
+    def paths(self, n_binned: int, extended: bool) -> list[Sequence[Cut]]:
+        return [[cut for cut in self.cuts if isinstance(cut, Cut)]]
 
-    def lines(self, column: int) -> Array:
+    def monotone(self, values: Array, weights: Array, directions: Array) -> Array:
+        columns = sorted({cut.column for cut in self.cuts if directions[cut.column]})
+        return make_monotone(
+            values, weights, [self._lines(column)[:, :: directions[column]].copy() for column in columns]
+        )
+
+    def _lines(self, column: int) -> Array:
+        """Rows of the leaves that a row passes through as its bin in this column alone rises."""
         ascending = sorted((cut.low, depth) for depth, cut in enumerate(self.cuts) if cut.column == column)
         steps, leaves = np.cumsum([0, *(1 << depth for _, depth in ascending)]), np.arange(self.n_leaves)
         return leaves[(leaves & steps[-1]) == 0][:, None] + steps
 
     def to_json(self) -> object:
-        return self.cuts
+        return [cut if isinstance(cut, Cut) else (*cut[:2], cut.members.hex()) for cut in self.cuts]
 
 
 @dataclass
@@ -98,13 +108,19 @@ class SymmetricGrower:
         return self._tree.shape, metrics
 
     @staticmethod
-    def restore(saved: list[list[int]]) -> Shape:
-        return SymmetricShape(tuple(Cut(*cut) for cut in saved))
+    def restore(saved: list[list[Any]]) -> Shape:
+        return SymmetricShape(
+            tuple(Cut(*cut) if len(cut) == 4 else TableCut(cut[0], cut[1], bytes.fromhex(cut[2])) for cut in saved)
+        )
+
+    @staticmethod
+    def splits(shape: Shape, columns: Columns) -> tuple[Split, ...]:
+        return tuple(map(columns.split, shape.cuts))
 
     def _start_tree(self, number: int, last_values: Array | None) -> list[MetricSums]:
         objective, sampler = self._objective, self._sampler
         while True:  # twice at most, since the second try predicts the gradients from themselves
-            size, length = sampler.gradients.root_mean_square, number * objective.learning_rate
+            size, length = sampler.chance_size, number * objective.learning_rate
             self._tree = _Growth(
                 number, sampler.sampling(number, last_values), noise_scale(self._params, size, objective.n_rows, length)
             )
@@ -128,12 +144,13 @@ class SymmetricGrower:
         tree, plan, loss = self._tree, self._plan, self._objective.loss
         slot_of_leaf, built_right = self._slots()
         n_slots, level = len(built_right) or len(slot_of_leaf), self._scoring(built_right)
-        wanted = loss, tree.sampling, tree.shape, slot_of_leaf, n_slots
+        wanted, stays = (tree.shape, slot_of_leaf, n_slots), plan.scoring_gpu is not None
         reductions = [
-            SplitStatistics(*wanted, group, None if number else measure, stays=plan.scoring_gpu is not None)
+            SplitStatistics(loss, tree.sampling, group, None if number else measure, *wanted, stays=stays)
             for number, group in enumerate(plan.groups)
         ]
-        scorers = [LevelScorer(level, *of_group) for of_group in zip(plan.groups, self._starts, self._kept)]
+        missing = self._columns.missing if self._columns.has_tables else None
+        scorers = [LevelScorer(level, missing, *of_group) for of_group in zip(plan.groups, self._starts, self._kept)]
         choices = []
         for first in range(0, len(plan.groups), plan.groups_per_round):
             wave = slice(first, first + plan.groups_per_round)
@@ -153,9 +170,9 @@ class SymmetricGrower:
             kinds=self._columns.kinds,
             directions=self._columns.directions,
             factors=self._factors(),
-            regularizer=self._objective.regularizer * sampling.weight_scale,
-            unit=sampling.weight_scale / sampling.gradient_scale / sampling.gradient_scale,
-            cosine=params.score_function == "Cosine",
+            regularizer=self._objective.regularizer * self._sampler.mass_scale(sampling),
+            unit=self._sampler.unit(sampling),
+            cosine=params.score_function.endswith("Cosine"),
             noise_scale=tree.noise_scale,
             random_score_type=params.random_score_type,
             stream=stream(params.random_seed, "noise", tree.number, len(tree.shape.cuts)),
@@ -163,9 +180,9 @@ class SymmetricGrower:
         )
 
     def _factors(self) -> Array:
-        factors, params = self._columns.factors, self._params
-        if params.rsm == 1:
-            return factors
-        bits = stream(params.random_seed, "rsm", self._tree.number, len(self._tree.shape.cuts))
-        uniform = maths.draws(bits, 0, len(factors)) / 2.0**64
-        return factors * (uniform <= max(params.rsm, uniform[factors > 0].min()))
+        params, tree, lists = self._params, self._tree, self._columns.lists
+        factors = offered(params, self._columns.factors, tree.number)
+        if lists.size:
+            common = np.bitwise_and.reduce(lists[[cut.column for cut in tree.shape.cuts]])
+            factors = factors * (lists & common).any(axis=1)
+        return some_of(factors, params.rsm, params.random_seed, "rsm", tree.number, len(tree.shape.cuts))

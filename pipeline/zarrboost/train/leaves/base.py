@@ -12,6 +12,7 @@ class Leaves(NamedTuple):
     values: Array  # (leaves, dimensions), before the learning rate
     weights: Array
     rows: Array
+    gradient: Array  # before the values
 
 
 class LeafSolver(Protocol):

@@ -7,14 +7,14 @@ from zarrboost.engine.rounds import Rounds
 from zarrboost.losses.regression import MultiQuantile, Tweedie
 from zarrboost.train.leaves.base import LeafSolver
 from zarrboost.train.leaves.monotone import MonotoneSolver
-from zarrboost.train.leaves.newton import LogisticSolver, NewtonSolver, TweedieSolver
+from zarrboost.train.leaves.newton import LogisticSolver, NewtonSolver, ShrinkingSolver, TweedieSolver
 from zarrboost.train.leaves.quantile import QuantileSolver
 from zarrboost.train.leaves.sums import LeafMeter
 from zarrboost.train.objective import Objective
 from zarrboost.train.state import FitState
 
 
-def make_solver(rounds: Rounds[FitState], objective: Objective, directions: Array) -> LeafSolver:
+def make_solver(rounds: Rounds[FitState], objective: Objective, directions: Array, reg_alpha: float) -> LeafSolver:
     """`directions` are those of monotone constraints, by column."""
     meter = LeafMeter(rounds, objective)
     solver: LeafSolver = LogisticSolver(meter) if meter.curvature == "logistic" else NewtonSolver(meter)
@@ -22,4 +22,6 @@ def make_solver(rounds: Rounds[FitState], objective: Objective, directions: Arra
         solver = QuantileSolver(meter, objective.loss.alphas)
     if isinstance(objective.loss, Tweedie) and objective.from_average and objective.leaf_steps == 1:
         solver = TweedieSolver(meter, objective.loss.power)
+    if reg_alpha:
+        solver = ShrinkingSolver(solver, reg_alpha * objective.total_weight / objective.n_rows)
     return MonotoneSolver(solver, directions) if directions.any() else solver

@@ -22,9 +22,7 @@ class MonotoneSolver:
 
     def solve(self, shape: Shape, order: int) -> Leaves:
         leaves = self.unconstrained.solve(shape, order)
-        columns = sorted({cut.column for cut in shape.cuts if self.directions[cut.column]})
-        rising = [shape.lines(column)[:, :: self.directions[column]].copy() for column in columns]
-        return leaves._replace(values=make_monotone(leaves.values, leaves.weights, rising))
+        return leaves._replace(values=shape.monotone(leaves.values, leaves.weights, self.directions))
 
 
 def make_monotone(values: Array, weights: Array, all_lines: Sequence[Array]) -> Array:

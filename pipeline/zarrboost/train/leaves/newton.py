@@ -10,7 +10,7 @@ import numpy as np
 from zarrboost.arrays import Array
 from zarrboost.kernels.cpu import newton, transforms
 from zarrboost.losses.base import MeanMetric
-from zarrboost.train.leaves.base import Leaves
+from zarrboost.train.leaves.base import LeafSolver, Leaves
 from zarrboost.train.leaves.sums import LeafMeter, Point
 from zarrboost.train.state import Shape
 
@@ -27,7 +27,7 @@ class NewtonSolver:
         objective, start = self.meter.objective, self.meter.measure(shape, order)
         move = self._step(start)
         if objective.leaf_steps == 1:
-            return Leaves(move, start.weights, start.rows)
+            return Leaves(move, start.weights, start.rows, start.gradient)
         values, at = np.zeros_like(move), start
         for _ in range(objective.leaf_steps):
             if self.meter.curvature == "exponential":
@@ -38,7 +38,7 @@ class NewtonSolver:
                 values, at, move = values + move, trial, self._step(trial)
             else:
                 move = move / 2
-        return Leaves(values, start.weights, start.rows)
+        return Leaves(values, start.weights, start.rows, start.gradient)
 
     def _step(self, at: Point) -> Array:
         regularizer = self.meter.objective.regularizer
@@ -65,7 +65,7 @@ class LogisticSolver:
         values = newton.solve_logistic(
             start.gradient, start.hessian, *buckets, objective.regularizer, objective.leaf_steps
         )
-        return Leaves(values, start.weights, start.rows)
+        return Leaves(values, start.weights, start.rows, start.gradient)
 
 
 @dataclass(frozen=True)
@@ -83,4 +83,20 @@ class TweedieSolver:
         expected_hessian = np.maximum(start.hessian - (self.power - 1) * start.gradient, 0)
         change = newton.newton_steps(start.gradient, expected_hessian, objective.regularizer)
         factors = np.maximum(1 + objective.learning_rate * change, _LEAST_FACTOR)
-        return Leaves(transforms.logarithms(factors) / objective.learning_rate, start.weights, start.rows)
+        return Leaves(
+            transforms.logarithms(factors) / objective.learning_rate, start.weights, start.rows, start.gradient
+        )
+
+
+@dataclass(frozen=True)
+class ShrinkingSolver:
+    """An L1 penalty takes the share of a leaf's value that it is of the leaf's gradient."""
+
+    unpenalized: LeafSolver
+    alpha: float
+
+    def solve(self, shape: Shape, order: int) -> Leaves:
+        leaves = self.unpenalized.solve(shape, order)
+        return leaves._replace(
+            values=leaves.values * (1 - self.alpha / np.maximum(np.abs(leaves.gradient), self.alpha))
+        )

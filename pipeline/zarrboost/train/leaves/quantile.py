@@ -49,7 +49,10 @@ class QuantileSolver:
     def solve(self, shape: Shape, order: int) -> Leaves:
         sizes = self.meter.measure(shape, order)
         return Leaves(
-            _quantiles(self.meter.rounds, shape, order, self.alphas, self.meter.scale), sizes.weights, sizes.rows
+            _quantiles(self.meter.rounds, shape, order, self.alphas, self.meter.scale),
+            sizes.weights,
+            sizes.rows,
+            sizes.gradient,
         )
 
 

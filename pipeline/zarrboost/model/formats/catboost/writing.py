@@ -14,12 +14,28 @@ from zarrboost.errors import InputError
 from zarrboost.model.ensemble import Model
 from zarrboost.model.formats.catboost.reading import OURS, THRESHOLD
 from zarrboost.model.schema import CATEGORY, NUMBER
-from zarrboost.model.splits import BY_CLASS, FREQUENCIES, MEANS, Ctr, CtrSplit, FloatSplit, OneHotSplit, Split, Tensor
+from zarrboost.model.splits import (
+    BY_CLASS,
+    FREQUENCIES,
+    MEANS,
+    Ctr,
+    CtrSplit,
+    FloatSplit,
+    OneHotSplit,
+    SetSplit,
+    SidedSplit,
+    Split,
+    Tensor,
+)
 from zarrboost.model.tree import Tree
 
 _KIND_ORDER = BY_CLASS + MEANS + FREQUENCIES
 _LABEL_TYPES = {str: "String", int: "Integer", float: "Float", bool: "Boolean"}
 _KEYS_AT_ONCE = 50_000
+_LACKING: dict[type, tuple[str, str]] = {
+    SetSplit: ("splits on sets of levels", "category_splits='statistics'"),
+    SidedSplit: ("learned sides for missing values", "missing_splits='fixed'"),
+}
 
 
 def write_json(model: Model, file: IO[bytes]) -> None:
@@ -42,6 +58,11 @@ class _Writer:
             features = [feature for feature, its_kind in enumerate(model.schema.kinds) if its_kind == kind]
             self._index.update({feature: index for index, feature in enumerate(features)})
         splits = set(model.splits)
+        if lacking := sorted({_LACKING[type(split)] for split in splits if type(split) in _LACKING}):
+            raise InputError(
+                f"CatBoost's JSON cannot hold this model's {' or '.join(what for what, _ in lacking)}. "
+                f"Save it as .zbm, or train it with {' and '.join(setting for _, setting in lacking)}."
+            )
         self._ctrs = sorted((split for split in splits if isinstance(split, CtrSplit)), key=_catboost_order)
         splits.update(part for split in self._ctrs for part in split.ctr.tensor.splits)
         self._floats = sorted(split for split in splits if isinstance(split, FloatSplit))
@@ -160,6 +181,7 @@ class _Writer:
         if isinstance(split, CtrSplit):
             described = {"split_type": "OnlineCtr", "border": split.border, "ctr_target_border_idx": split.ctr.target}
         else:
+            assert isinstance(split, FloatSplit | OneHotSplit)
             described = {
                 "split_type": "FloatFeature" if isinstance(split, FloatSplit) else "OneHotFeature",
                 **self._binary(split),

@@ -1,0 +1,357 @@
+"""The best split of one node, from its histogram (cells, lanes). All sums are in fixed point.
+
+Each way to split a column is an order of the bins that have rows. The *left sums* run along it, and each is a split.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zarrboost.arrays import Array
+from zarrboost.kernels.cpu import nodes
+from zarrboost.kernels.cpu.addresses import int64_at
+from zarrboost.kernels.cpu.gains import JOINT, ONE_HOT, PRIOR_BINS, PRIORS, SET
+from zarrboost.kernels.cpu.jit import bare_helper, bare_inline
+from zarrboost.kernels.cpu.maths import bits_float, draw, float_bits
+from zarrboost.kernels.cpu.vectors import prefer_widest
+from zarrboost.kernels.cpu.walking import SET_BYTES
+
+# What is known of a node, in whole numbers and in floats. Its best split so far has a gain above zero, if any.
+COLUMN, THRESHOLD, VARIANT, DEPTH, KEPT, N_FIELDS = range(6)
+GAIN, RANK, RIGHT_SHARE, MIDDLE, LOWEST, HIGHEST, ROWS, N_FIGURES = range(8)
+_ROUNDING = 2.0**-40  # of a score, below which a gain is none
+u64: Any = np.uint64
+i64: Any = np.int64
+
+
+class Rules(NamedTuple):
+    """What the nodes of one tree share. The *mass* is the lane after the gradients: weights, or else Hessians."""
+
+    kinds: Array  # these five by column
+    directions: Array
+    missing: Array  # the bin of missing values, where their side is learned, or -1
+    factors: Array
+    lists: Array  # of interaction constraints that have the column, as bits
+    joint_bins: Array
+    quantiles: Array  # of the noise
+    dimensions: int
+    hessian_lane: int
+    count_lane: int
+    regularizer: float
+    alpha: float
+    least_hessian: int
+    least_rows: int
+    least_gain: float
+    cosine: bool
+    monotone: bool
+    smoothing: float  # the mass that draws a level's mean to its node's
+    optimism: float  # the gain that each level would give a set by chance
+    noise_scale: float  # on the root of a gain
+    share: float  # of the columns, for each node
+    stream: int
+
+
+class Found(NamedTuple):
+    """By place."""
+
+    fields: Array
+    figures: Array
+    members: Array
+    lists: Array  # that have all columns on the way there
+
+
+class Work(NamedTuple):
+    total: Array
+    left: Array  # (lanes, splits)
+    bins: Array  # the last on the left of each split
+    cells: Array  # (bins, lanes)
+    floats: Array
+    keys: Array
+
+
+def work_for(lanes: int) -> Work:
+    left, cells = np.empty((lanes, 264), np.int64), np.empty((256, lanes), np.int64)
+    keys = np.empty((2, 256), np.int32)
+    return Work(np.empty(lanes, np.int64), left, np.empty(257, np.int64), cells, np.empty((2, 256)), keys)
+
+
+@bare_helper
+def score_node(
+    cells: Array, first_column: int, offsets: Array, place: int, rules: Rules, found: Found, work: Work
+) -> None:
+    """Note any split of this group's columns that beats the best so far."""
+    total, mass, figures = work.total, rules.dimensions, found.figures[place]
+    for lane in range(len(total)):
+        total[lane] = 0
+        for cell in range(offsets[1]):
+            total[lane] += cells[cell, lane]
+        work.left[lane, 0] = total[lane]
+    if total[mass] < 2 or total[rules.hessian_lane or mass] < 2 * rules.least_hessian:
+        return
+    if rules.count_lane and total[rules.count_lane] < 2 * rules.least_rows:
+        return
+    whole, most_draw = _worth_of_whole(rules, figures, total), _most_draw(place, rules, found)
+    for number in range(len(offsets) - 1):
+        column = first_column + number
+        if not _is_allowed(column, place, rules, found) or _draw(rules, place, column, 0) > most_draw:
+            continue
+        kind, own, missing, count = (
+            rules.kinds[column],
+            cells[offsets[number] : offsets[number + 1]],
+            rules.missing[column],
+            0,
+        )
+        for attempt in range(PRIORS if kind == JOINT else 2 if missing >= 0 else 1):
+            variant, chance = nodes.PLAIN, 0.0
+            if kind == JOINT:
+                _under_prior(own, rules.joint_bins[attempt], work)
+                variant, count = attempt, _sum_left(work.cells[:PRIOR_BINS], work, True)
+            elif kind == SET:
+                variant, count = nodes.LEVELS, _sum_levels(own, rules, work)
+                chance = rules.optimism * (count - 2)
+            elif kind == ONE_HOT:
+                variant, count = nodes.ONE_LEVEL, _sum_left(own[:-1], work, False) + 1
+            elif not attempt:
+                count = _sum_left(own, work, True)
+            elif _move_missing(missing, count, work):
+                variant = nodes.SIDED
+            else:
+                break
+            key = _best_left(count - 1, rules.directions[column], rules, figures, work)
+            gain = bits_float(key & ~255) - whole
+            if not key or gain <= max(rules.least_gain, whole * _ROUNDING):
+                continue
+            noise = rules.quantiles[_draw(rules, place, column, 1) & u64(len(rules.quantiles) - 1)] * rules.noise_scale
+            rank = (math.copysign(math.sqrt(abs(gain - chance)), gain - chance) + noise) * rules.factors[column]
+            if rank > figures[RANK]:
+                figures[GAIN], figures[RANK] = gain - chance, rank
+                _note(place, column, variant, 255 - (key & 255), count, len(own), rules, found, work)
+
+
+@bare_inline
+def _draw(rules: Rules, place: int, column: int, purpose: int) -> Any:
+    return draw(rules.stream, 2 * (place * len(rules.kinds) + column) + purpose)
+
+
+@bare_inline
+def _is_allowed(column: int, place: int, rules: Rules, found: Found) -> bool:
+    listed = not rules.lists.shape[1]
+    for word in range(rules.lists.shape[1]):
+        listed |= (rules.lists[column, word] & found.lists[place, word]) != 0
+    return listed and rules.factors[column] > 0
+
+
+@bare_inline
+def _most_draw(place: int, rules: Rules, found: Found) -> Any:
+    """With which a column is offered to the node. One always is."""
+    least = ~u64(0)
+    for column in range(len(rules.kinds) if rules.share < 1 else 0):
+        least = min(least, _draw(rules, place, column, 0)) if _is_allowed(column, place, rules, found) else least
+    return max(least, u64(rules.share * 2.0**63) << u64(1))
+
+
+@bare_inline
+def _sum_left(cells: Array, work: Work, running: bool) -> int:
+    """Of the bins that have rows, whose number is returned. Unless the sums are `running`, each has one bin."""
+    left, bins, count, keep = work.left, work.bins, u64(0), -1 if running else 0
+    if cells.shape[1] == 2:
+        flat, gradients, masses, gradient, mass = int64_at(i64(cells.ctypes.data)), left[0], left[1], 0, 0
+        for bin_ in range(len(cells)):
+            one, other = flat[2 * bin_], flat[2 * bin_ + 1]
+            gradient, mass = (gradient & keep) + one, (mass & keep) + other
+            gradients[count], masses[count], bins[count] = gradient, mass, bin_
+            count += u64((one | other) != 0)
+        return i64(count)
+    for bin_ in range(len(cells)):
+        bits = 0
+        for lane in range(cells.shape[1]):
+            bits |= cells[bin_, lane]
+        bins[count] = bin_
+        count += u64(bits != 0)
+    for lane in range(cells.shape[1]):
+        total = 0
+        for split in range(i64(count)):
+            left[lane, split] = total = (total & keep) + cells[u64(bins[split]), lane]
+    return i64(count)
+
+
+@bare_inline
+def _under_prior(cells: Array, bin_of_code: Array, work: Work) -> None:
+    for lane in range(cells.shape[1]):
+        for bin_ in range(PRIOR_BINS):
+            work.cells[bin_, lane] = 0
+        for code in range(len(cells)):
+            work.cells[bin_of_code[code], lane] += cells[code, lane]
+
+
+@bare_inline
+def _move_missing(missing: int, count: int, work: Work) -> bool:
+    """To the other end of the order, if there are any."""
+    if count < 3 or work.bins[count - 1 if missing else 0] != missing:
+        return False
+    for lane in range(len(work.total)):
+        moved = work.total[lane] - work.left[lane, count - 2] if missing else -work.left[lane, 0]
+        for split in range(count - 1):
+            work.left[lane, split] += moved
+    return True
+
+
+@bare_helper
+def _sum_levels(cells: Array, rules: Rules, work: Work) -> int:
+    """In the order of their smoothed means, in the dimension where those differ most."""
+    prefer_widest()
+    count, left, mass, means, widest = _sum_left(cells, work, False), work.left, rules.dimensions, work.floats[0], -1.0
+    keys, ranked = work.keys[0], work.keys[1]
+    for lane in range(mass):
+        mean, spread = work.total[lane] / work.total[mass], 0.0
+        for level in range(count):
+            means[level] = (left[lane, level] - mean * left[mass, level]) / (left[mass, level] + rules.smoothing)
+        for level in range(count if mass > 1 else 0):
+            spread += means[level] * means[level] * left[mass, level]
+        for level in range(count if spread > widest else 0):
+            bits = float_bits(means[level]) >> 32
+            keys[level] = ((bits ^ ((bits >> 31) & 0x7FFFFFFF)) & ~255) | work.bins[level]
+        widest = max(widest, spread)
+    padded = (count + 15) & ~15
+    for level in range(count, padded):
+        keys[level] = 0x7FFFFFFF
+    for level in range(count):  # keys are distinct, and counting the lower ones takes no branch
+        key, rank = keys[level], np.int32(0)
+        for other in range(padded):
+            rank = np.int32(rank + np.int32(keys[other] < key))
+        ranked[u64(rank)] = key & 255
+    for lane in range(len(work.total)):
+        total = 0
+        for level in range(count):
+            left[lane, level] = total = total + cells[u64(ranked[level]), lane]
+    for level in range(count):
+        work.bins[level] = ranked[level]
+    return count
+
+
+@bare_inline
+def _shrunk(gradient: float, alpha: float) -> float:
+    return max(abs(gradient) - alpha, 0.0)
+
+
+@bare_inline
+def _value(gradient: float, mass: float, rules: Rules, figures: Array) -> float:
+    value = math.copysign(_shrunk(gradient, rules.alpha), gradient) / (mass + rules.regularizer)
+    return min(max(value, figures[LOWEST]), figures[HIGHEST])
+
+
+@bare_inline
+def _worth_at(value: float, gradient: float, mass: float, rules: Rules) -> float:
+    return 2 * (gradient * value - rules.alpha * abs(value)) - (mass + rules.regularizer) * value * value
+
+
+@bare_inline
+def _worth(left: float, left_mass: float, right: float, right_mass: float, rules: Rules) -> float:
+    """From each side's squared gradient. The cosine is squared, to be in the same units."""
+    one, other = 1 / (left_mass + rules.regularizer), 1 / (right_mass + rules.regularizer)
+    worth, norm = left * one + right * other, left * one * one * left_mass + right * other * other * right_mass
+    return worth * worth / norm if rules.cosine and norm > 0 else worth
+
+
+@bare_inline
+def _worth_of_whole(rules: Rules, figures: Array, total: Array) -> float:
+    mass, square = float(total[rules.dimensions]), 0.0
+    if rules.monotone:
+        return _worth_at(_value(float(total[0]), mass, rules, figures), float(total[0]), mass, rules)
+    for lane in range(rules.dimensions):
+        square += _shrunk(float(total[lane]), rules.alpha) ** 2
+    return _worth(square, mass, 0.0, 0.0, rules)
+
+
+@bare_inline
+def _best_left(count: int, direction: int, rules: Rules, figures: Array, work: Work) -> int:
+    """The bits of the best worth, with 255 less the split's number as the lowest eight, or 0 if none fits."""
+    prefer_widest()
+    left, total, best, last = work.left, work.total, 0, rules.dimensions
+    gradient, mass, regularizer = total[0], total[last], rules.regularizer
+    if len(total) == 2 and not (rules.cosine or rules.monotone or rules.alpha):  # nearly all the work of most fits
+        least, gradients, masses = max(rules.least_hessian, 1), left[0], left[1]
+        for split in range(count):
+            one, other = float(gradients[split]), float(gradient - gradients[split])
+            one_mass, other_mass = masses[split] + regularizer, (mass - masses[split]) + regularizer
+            worth = (one * one * other_mass + other * other * one_mass) / (one_mass * other_mass)
+            fits = (masses[split] >= least) & (mass - masses[split] >= least)
+            best = max(best, ((float_bits(worth) & ~255) | (255 - split)) if fits else 0)
+        return best
+    return _best_of_any(count, direction, rules, figures, work)
+
+
+@bare_helper
+def _best_of_any(count: int, direction: int, rules: Rules, figures: Array, work: Work) -> int:
+    prefer_widest()
+    left, total, best, last = work.left, work.total, 0, rules.dimensions
+    worths, others, masses, mass = work.floats[0], work.floats[1], left[last], total[last]
+    for split in range(count if rules.monotone else 0):
+        one, other, other_mass = float(left[0, split]), float(total[0] - left[0, split]), float(mass - masses[split])
+        low, high = _value(one, float(masses[split]), rules, figures), _value(other, other_mass, rules, figures)
+        worth = _worth_at(low, one, float(masses[split]), rules) + _worth_at(high, other, other_mass, rules)
+        worths[split] = worth if direction * (high - low) >= 0 else -1e300
+    plain = 0 if rules.monotone else count
+    for split in range(plain):
+        worths[split] = others[split] = 0.0
+    for lane in range(last):
+        for split in range(plain):
+            worths[split] += _shrunk(float(left[lane, split]), rules.alpha) ** 2
+            others[split] += _shrunk(float(total[lane] - left[lane, split]), rules.alpha) ** 2
+    for split in range(plain):
+        worths[split] = _worth(worths[split], float(masses[split]), others[split], float(mass - masses[split]), rules)
+    for lane, least in (
+        (last, 1),
+        (i64(rules.hessian_lane), rules.least_hessian),
+        (i64(rules.count_lane), rules.least_rows),
+    ):
+        for split in range(count if lane else 0):
+            worths[split] = (
+                worths[split] if min(left[lane, split], total[lane] - left[lane, split]) >= least else -1e300
+            )
+    for split in range(count):
+        best = max(best, ((float_bits(worths[split]) & ~255) | (255 - split)) if worths[split] > 0 else 0)
+    return best
+
+
+@bare_helper
+def _note(
+    place: int, column: int, variant: int, split: int, count: int, n_bins: int, rules: Rules, found: Found, work: Work
+) -> None:
+    fields, figures, members, bins = found.fields[place], found.figures[place], found.members[place], work.bins
+    mass, left_mass, missing = work.total[rules.dimensions], work.left[rules.dimensions, split], rules.missing[column]
+    # A threshold lies midway in the gap that the node's rows leave, unless it is to set missing values apart.
+    threshold, flipped = (bins[split] + bins[split + 1] - 1) // 2, False
+    if bins[split] == missing or bins[split + 1] == missing:
+        threshold = max(missing - 1, 0)
+    for byte in range(SET_BYTES):
+        members[byte] = 0
+    if variant == nodes.ONE_LEVEL:
+        threshold, flipped = bins[split], True
+        members[threshold >> 3] = 1 << (threshold & 7)
+    elif variant == nodes.LEVELS:
+        # Levels that the node lacks take the heavier side. The last bin, of all unlisted levels, is never a member.
+        threshold, flipped = 0, 2 * left_mass < mass
+        for level in range(0 if flipped else split + 1, split + 1 if flipped else count):
+            members[bins[level] >> 3] |= 1 << (bins[level] & 7)
+        if members[(n_bins - 1) >> 3] >> ((n_bins - 1) & 7):
+            flipped = not flipped
+            for byte in range((n_bins + 7) >> 3):
+                members[byte] ^= (1 << min(n_bins - 8 * byte, 8)) - 1
+    elif variant == nodes.SIDED:
+        for byte in range(SET_BYTES):
+            members[byte] = (255 << min(max(threshold + 1 - 8 * byte, 0), 8)) & 255
+        members[missing >> 3] ^= 1 << (missing & 7)
+    elif variant != nodes.PLAIN:
+        for code in range(n_bins):
+            members[code >> 3] |= (rules.joint_bins[variant, code] > threshold) << (code & 7)
+    fields[COLUMN], fields[THRESHOLD], fields[VARIANT] = column, threshold, variant
+    figures[RIGHT_SHARE] = (left_mass if flipped else mass - left_mass) / mass
+    if rules.monotone:
+        low = _value(float(work.left[0, split]), float(left_mass), rules, figures)
+        figures[MIDDLE] = (
+            low + _value(float(work.total[0] - work.left[0, split]), float(mass - left_mass), rules, figures)
+        ) / 2

@@ -1,0 +1,284 @@
+"""Histograms of one node at a time, from *records*, which hold a row's bins side by side.
+
+A deep node's rows lie far apart, so in columns each of their bins would cost a line of the cache. Columns of few bins
+share a byte, which is counted as one and taken apart afterwards.
+
+A block's sampled rows are kept in an order in which each node's are a range. Terms of two lanes move with
+their rows, and wider ones stay at their rows' places. Nodes are known by their *place*: the root
+has 0, and the sides of split s have 2s + 1 and 2s + 2. Rows are added to a *narrow* histogram, in which two lanes share
+an int64, and that is emptied into the wide one (cells, lanes) before it can overflow.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zarrboost.arrays import Array
+from zarrboost.kernels.cpu.addresses import bytes_at, float32_at, int32_at, int64_at, prefetch, uint32_at
+from zarrboost.kernels.cpu.jit import bare_helper, bare_inline, bare_kernel
+from zarrboost.kernels.cpu.vectors import add_vector, prefer_widest
+
+# What a row of a table of blocks holds: the addresses of a block's arrays, and its sizes.
+RECORDS, TERMS, ORDER, RANGES, BINS, STATISTICS, N_ROWS, N_BINNED, RECORD_BYTES, LANES = range(10)
+COLUMN, FIRST_CELL, N_BINS, SHIFT = range(4)  # of a field
+_SHARED_BITS = {1: 8, 2: 6, 3: 6}  # the most in a byte, by those of its columns. More would take too long to empty.
+_TILE, _NARROW_LIMIT = 512, 2**31
+_AHEAD = 48  # rows whose records are asked for before they are needed
+u64: Any = np.uint64
+i64: Any = np.int64
+
+
+class Layout(NamedTuple):
+    """Where a group's columns lie in a record."""
+
+    first_byte: int
+    fields: Array  # by byte, and within it from the highest bits down
+    starts: Array  # of each byte's fields, and then their number
+
+    @classmethod
+    def of(cls, first_byte: int, first_column: int, offsets: Array) -> Layout:
+        by_byte: list[list[tuple[int, int, int, int]]] = []
+        filling: dict[int, tuple[int, int]] = {}  # by its limit, a shared byte and its bits so far
+        for column, (cell, n_bins) in enumerate(zip(offsets.tolist(), np.diff(offsets).tolist()), first_column):
+            limit = _SHARED_BITS.get(bits := (n_bins - 1).bit_length(), 0)
+            byte, shift = filling.get(limit, (0, 8))
+            if shift + bits > limit:
+                byte, shift = len(by_byte), 0
+                by_byte.append([])
+            by_byte[byte].insert(0, (column, cell, n_bins, shift))
+            filling[limit] = byte, shift + bits
+        return cls(first_byte, np.concatenate(by_byte, dtype=np.int64), np.cumsum([0, *map(len, by_byte)]))
+
+    @property
+    def n_bytes(self) -> int:
+        return len(self.starts) - 1
+
+
+def record_bytes(layouts: Sequence[Layout]) -> int:
+    """A short record is padded, so that it never lies in two lines of the cache."""
+    n_bytes = sum(layout.n_bytes for layout in layouts)
+    return 1 << (n_bytes - 1).bit_length() if 0 < n_bytes <= 64 else n_bytes
+
+
+class Tile(NamedTuple):
+    """A thread's room for the rows that it is adding."""
+
+    records: Array  # their addresses
+    values: Array  # (planes, rows, width)
+
+
+def narrow_shape(n_bytes: int, lanes: int) -> tuple[int, int, int]:
+    """(planes, cells, width). A plane is one pair of lanes, or four where there are more than two."""
+    width = 1 if lanes <= 4 else 4
+    return -(-lanes // (2 * width)), 256 * n_bytes, width
+
+
+def tile_for(lanes: int) -> Tile:
+    n_planes, _, width = narrow_shape(0, lanes)
+    return Tile(np.zeros(_TILE + _AHEAD, np.int64), np.zeros((n_planes, _TILE, width), np.int64))
+
+
+@bare_inline
+def column_at(block: Array, column: int) -> int:
+    """The address of one of the fit's columns."""
+    start = block[BINS] if column < block[N_BINNED] else block[STATISTICS] - block[N_BINNED] * block[N_ROWS]
+    return start + column * block[N_ROWS]
+
+
+@bare_kernel
+def write_records(block: Array, layout: Layout, codes: Array) -> None:
+    """`codes` is room for a byte of as many rows as are best written together."""
+    records, stride = bytes_at(block[RECORDS]), block[RECORD_BYTES]
+    for first in range(0, block[N_ROWS], len(codes)):
+        count = min(len(codes), block[N_ROWS] - first)
+        for byte in range(len(layout.starts) - 1):
+            for row in range(count):
+                codes[row] = 0
+            for field in range(layout.starts[byte], layout.starts[byte + 1]):
+                bins, shift = (
+                    bytes_at(column_at(block, layout.fields[field, COLUMN]) + first),
+                    layout.fields[field, SHIFT],
+                )
+                for row in range(count):
+                    codes[row] |= bins[row] << shift
+            at = first * stride + layout.first_byte + byte
+            for row in range(count):
+                records[at + row * stride] = codes[row]
+
+
+@bare_helper
+def add_node(block: Array, place: int, layout: Layout, tile: Tile, narrow: Array, load: int, wide: Array) -> int:
+    """Add one block's rows of a node. `load` is a bound on the narrow sums, and the new one is returned."""
+    ranges, lanes = int32_at(block[RANGES]), wide.shape[1]
+    start, stop = i64(ranges[2 * place]), i64(ranges[2 * place + 1])
+    for first in range(start, stop, _TILE):
+        count = min(_TILE, stop - first)
+        size = _gather(block, first, count, layout, lanes, tile)
+        if size >= _NARROW_LIMIT:
+            _add_widely(block, first, count, layout, wide)
+            continue
+        if load + size >= _NARROW_LIMIT:
+            empty(narrow, layout, wide)
+            load = 0
+        load += size
+        for plane in range(len(narrow)):
+            if narrow.shape[2] == 1:
+                _add_pairs(narrow[plane], len(layout.starts) - 1, tile.records, tile.values[plane], count)
+            else:
+                _add_vectors(narrow[plane], len(layout.starts) - 1, tile.records, tile.values[plane], count)
+    return load
+
+
+@bare_inline
+def _gather(block: Array, first: int, count: int, layout: Layout, lanes: int, tile: Tile) -> int:
+    """Fill the tile, and give a bound on its sums. Its first records are on their way to the cache meanwhile."""
+    prefer_widest()
+    order, terms, size = uint32_at(block[ORDER] + 4 * first), float32_at(block[TERMS]), 0
+    records, stride = block[RECORDS] + layout.first_byte, block[RECORD_BYTES]
+    if lanes == 2:
+        terms, values = float32_at(block[TERMS] + 8 * first), int64_at(i64(tile.values.ctypes.data))
+        for i in range(count):
+            tile.records[i] = records + i64(order[i]) * stride
+        for i in range(min(count, _AHEAD)):
+            prefetch(tile.records[i])
+        for i in range(count):
+            low, high = i64(terms[2 * i]), i64(terms[2 * i + 1])
+            values[i] = low + (high << 32)
+            size += min(abs(low) | high, _NARROW_LIMIT)
+        return size
+    deep = 2 if tile.values.shape[2] == 4 else 0
+    for i in range(count):
+        row, largest = i64(order[i]), 0
+        tile.records[i] = records + row * stride
+        prefetch(records + row * stride)
+        for pair in range((lanes + 1) // 2):
+            low = i64(terms[row * lanes + 2 * pair])
+            high = i64(terms[row * lanes + 2 * pair + 1]) if 2 * pair + 1 < lanes else 0
+            tile.values[u64(pair >> deep), i, u64(pair & ((1 << deep) - 1))] = low + (high << 32)
+            largest |= abs(low) | abs(high)
+        size += min(largest, _NARROW_LIMIT)
+    return size
+
+
+@bare_helper
+def _add_pairs(cells: Array, n_bytes: int, records: Array, values: Array, count: int) -> None:
+    """Eight bytes at a time, whose cells fit the first-level cache, and then four, two and one."""
+    byte = 0
+    while byte + 8 <= n_bytes:
+        _add_bytes(cells, byte, 8, records, values, count)
+        byte += 8
+    if byte + 4 <= n_bytes:
+        _add_bytes(cells, byte, 4, records, values, count)
+        byte += 4
+    if byte + 2 <= n_bytes:
+        _add_bytes(cells, byte, 2, records, values, count)
+        byte += 2
+    if byte < n_bytes:
+        _add_bytes(cells, byte, 1, records, values, count)
+
+
+@bare_inline
+def _add_bytes(cells: Array, first: int, n_bytes: int, records: Array, values: Array, count: int) -> None:
+    sums, terms = int64_at(i64(cells.ctypes.data) + 2048 * first), int64_at(i64(values.ctypes.data))
+    for i in range(count):
+        record, value = bytes_at(records[i] + first), terms[i]
+        prefetch(records[i + _AHEAD] + first)
+        for byte in range(n_bytes):
+            sums[256 * byte + i64(record[byte])] += value
+
+
+@bare_helper
+def _add_vectors(cells: Array, n_bytes: int, records: Array, values: Array, count: int) -> None:
+    for first in range(0, n_bytes - 3, 4):
+        for i in range(count):
+            record = bytes_at(records[i] + first)
+            for byte in range(4):
+                add_vector(cells, 4 * (256 * (first + byte) + i64(record[byte])), values, 4 * i)
+    for byte in range(n_bytes // 4 * 4, n_bytes):
+        for i in range(count):
+            add_vector(cells, 4 * (256 * byte + i64(bytes_at(records[i])[byte])), values, 4 * i)
+
+
+@bare_helper
+def _add_widely(block: Array, first: int, count: int, layout: Layout, wide: Array) -> None:
+    order, terms, lanes = uint32_at(block[ORDER]), float32_at(block[TERMS]), wide.shape[1]
+    for field in range(len(layout.fields)):
+        bins = bytes_at(column_at(block, layout.fields[field, COLUMN]))
+        for i in range(first, first + count):
+            cell, at = layout.fields[field, FIRST_CELL] + bins[order[i]], i if lanes == 2 else i64(order[i])
+            for lane in range(lanes):
+                wide[cell, lane] += i64(terms[at * lanes + lane])
+
+
+@bare_helper
+def empty(narrow: Array, layout: Layout, wide: Array) -> None:
+    """Add the narrow histogram to the wide one, and leave it zero."""
+    prefer_widest()
+    lanes, width, fields = wide.shape[1], narrow.shape[2], layout.fields
+    for pair in range((lanes + 1) // 2):
+        for byte in range(len(layout.starts) - 1):
+            sums = int64_at(
+                i64(narrow.ctypes.data) + 8 * ((pair // width * narrow.shape[1] + 256 * byte) * width + pair % width)
+            )
+            last = layout.starts[byte + 1] - 1
+            for field in range(layout.starts[byte], last):  # each takes its sums, and leaves them to the bits below
+                step = (1 << fields[field, SHIFT]) * width
+                for bin_ in range(fields[field, N_BINS]):
+                    total = 0
+                    for code in range(0, step, width):
+                        value, sums[bin_ * step + code] = sums[bin_ * step + code], 0
+                        sums[code] += value
+                        total += value
+                    _add_pair(wide, fields[field, FIRST_CELL] + bin_, pair, total)
+            cell = fields[last, FIRST_CELL]
+            if lanes == 2:
+                cells = int64_at(i64(wide.ctypes.data) + 16 * cell)
+                for bin_ in range(fields[last, N_BINS]):
+                    low = i64(np.int32(sums[bin_]))
+                    cells[2 * bin_] += low
+                    cells[2 * bin_ + 1] += (sums[bin_] - low) >> 32
+                    sums[bin_] = 0
+            else:
+                for bin_ in range(fields[last, N_BINS]):
+                    _add_pair(wide, cell + bin_, pair, sums[bin_ * width])
+                    sums[bin_ * width] = 0
+
+
+@bare_inline
+def _add_pair(wide: Array, cell: int, pair: int, value: int) -> None:
+    low = i64(np.int32(value))
+    wide[u64(cell), u64(2 * pair)] += low
+    wide[u64(cell), u64(min(2 * pair + 1, wide.shape[1] - 1))] += (value - low) >> 32
+
+
+class RecordsBuilder:
+    """Adds blocks to a histogram with a slot for each of some nodes."""
+
+    def __init__(self, n_slots: int, layout: Layout, n_cells: int, lanes: int) -> None:
+        self._layout, self._tile, self._loads = layout, tile_for(lanes), np.zeros(n_slots, np.int64)
+        self._narrow = np.zeros((n_slots, *narrow_shape(layout.n_bytes, lanes)), np.int64)
+        self._wide = np.zeros((n_slots, n_cells, lanes), np.int64)
+
+    def add(self, block: Array, places: Array) -> None:
+        _add_nodes(block, places, self._layout, self._tile, self._narrow, self._loads, self._wide)
+
+    def finish(self) -> Array:
+        _empty_all(self._narrow, self._layout, self._wide)
+        return self._wide
+
+
+@bare_kernel
+def _add_nodes(
+    block: Array, places: Array, layout: Layout, tile: Tile, narrow: Array, loads: Array, wide: Array
+) -> None:
+    for slot in range(len(places)):
+        loads[slot] = add_node(block, places[slot], layout, tile, narrow[slot], loads[slot], wide[slot])
+
+
+@bare_kernel
+def _empty_all(narrow: Array, layout: Layout, wide: Array) -> None:
+    for slot in range(len(narrow)):
+        empty(narrow[slot], layout, wide[slot])
