@@ -118,7 +118,14 @@ def test_drift_and_pictures(tmp_path):
 
 @pytest.mark.parametrize(
     "children",
-    [[[0, -1], [-2, -3]], [[1, -1], [1, -2]], [[1, -1], [-2, -4]], [[1, -1], [-1, -2]], [[-1, -2], [1, -3]], [[1, -1]]],
+    [
+        [[0, -1], [-2, -3]],
+        [[1, -1], [1, -2]],
+        [[1, -1], [-2, -4]],
+        [[1, -1], [-1, -2]],
+        [[-1, -2], [1, -3]],
+        [[2, -1], [-2, -3]],
+    ],
 )
 def test_nodes_that_form_no_tree_are_refused(children, tmp_path):
     def two_nodes(number, tree):
