@@ -35,7 +35,7 @@ TABLES = {
 SHAPES: dict[str, list[Settings]] = {
     "lightgbm": [{"num_leaves": 255}, {"num_leaves": 1023}],
     "xgboost": [{"max_depth": 8}, {"max_depth": 12}],
-    "zarrboost": [{"grow_policy": "Lossguide", "max_leaves": leaves} for leaves in (127, 255, 1023, 2047)],
+    "zarrboost": [{"grow_policy": "Lossguide", "max_leaves": leaves} for leaves in (255, 2047)],
 }
 
 

@@ -121,6 +121,21 @@ def test_outliers_and_scales_change_no_sum(size, request):
     assert len(set(expected)) > 100
 
 
+@pytest.mark.parametrize("updates", [0, 100_000])
+def test_nodes_that_are_too_large_to_pack_beside_those_that_are_not(updates, monkeypatch):
+    def leaves():
+        model = estimator(num_leaves=60, depth=None, iterations=2, bootstrap_type="No", thread_count=2).fit(X, y)
+        return [tree.values for tree in model._model.trees]
+
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.random((1_500_000, 2), np.float32), rng.random((1_500_000, 3)) < 0.3]
+    y = np.sin(9 * X[:, 0]) + X[:, 1] * X[:, 2] - X[:, 3] * X[:, 4]
+    monkeypatch.setattr(node_by_node, "_UPDATES_FOR_A_ROUND", updates)
+    partly_packed = leaves()
+    monkeypatch.setattr(node_by_node.NodeGrower, "_at_hand", lambda self: None)
+    assert_array_equal(partly_packed, leaves())
+
+
 @each_shape
 def test_checkpoints_pools_and_continuing(shape, tmp_path):
     def train(data, watcher):

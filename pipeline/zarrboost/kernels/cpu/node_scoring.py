@@ -13,16 +13,18 @@ import numpy as np
 from zarrboost.arrays import Array
 from zarrboost.kernels.cpu import nodes
 from zarrboost.kernels.cpu.addresses import int64_at
-from zarrboost.kernels.cpu.gains import JOINT, ONE_HOT, PRIOR_BINS, PRIORS, SET
+from zarrboost.kernels.cpu.gains import JOINT, ONE_HOT, ORDERED, PRIOR_BINS, PRIORS, SET
 from zarrboost.kernels.cpu.jit import bare_helper, bare_inline
 from zarrboost.kernels.cpu.maths import bits_float, draw, float_bits
+from zarrboost.kernels.cpu.records import unpack
 from zarrboost.kernels.cpu.vectors import prefer_widest
 from zarrboost.kernels.cpu.walking import SET_BYTES
 
 # What is known of a node, in whole numbers and in floats. Its best split so far has a gain above zero, if any.
-COLUMN, THRESHOLD, VARIANT, DEPTH, KEPT, N_FIELDS = range(6)
+COLUMN, THRESHOLD, VARIANT, DEPTH, KEPT, PACKED, N_FIELDS = range(7)
 GAIN, RANK, RIGHT_SHARE, MIDDLE, LOWEST, HIGHEST, ROWS, N_FIGURES = range(8)
 _ROUNDING = 2.0**-40  # of a score, below which a gain is none
+_SMALL_ZERO = 1.5 * 2.0**52  # whose last bits count in ones
 u64: Any = np.uint64
 i64: Any = np.int64
 
@@ -67,13 +69,13 @@ class Work(NamedTuple):
     total: Array
     left: Array  # (lanes, splits)
     bins: Array  # the last on the left of each split
-    cells: Array  # (bins, lanes)
+    cells: Array  # (bins, lanes): under a prior, and unpacked
     floats: Array
     keys: Array
 
 
 def work_for(lanes: int) -> Work:
-    left, cells = np.empty((lanes, 264), np.int64), np.empty((256, lanes), np.int64)
+    left, cells = np.empty((lanes, 264), np.int64), np.empty((2, 256, lanes), np.int64)
     keys = np.empty((2, 256), np.int32)
     return Work(np.empty(lanes, np.int64), left, np.empty(257, np.int64), cells, np.empty((2, 256)), keys)
 
@@ -83,12 +85,15 @@ def score_node(
     cells: Array, first_column: int, offsets: Array, place: int, rules: Rules, found: Found, work: Work
 ) -> None:
     """Note any split of this group's columns that beats the best so far."""
-    total, mass, figures = work.total, rules.dimensions, found.figures[place]
+    total, mass, figures, packed = work.total, rules.dimensions, found.figures[place], found.fields[place, PACKED] != 0
+    own = work.cells[1, : offsets[1]] if packed else cells[: offsets[1]]
+    if packed:
+        _unpack_cells(cells, 0, own)
     for lane in range(len(total)):
-        total[lane] = 0
-        for cell in range(offsets[1]):
-            total[lane] += cells[cell, lane]
-        work.left[lane, 0] = total[lane]
+        of_lane = 0
+        for cell in range(len(own)):
+            of_lane += own[cell, lane]
+        total[lane] = of_lane
     if total[mass] < 2 or total[rules.hessian_lane or mass] < 2 * rules.least_hessian:
         return
     if rules.count_lane and total[rules.count_lane] < 2 * rules.least_rows:
@@ -96,31 +101,34 @@ def score_node(
     whole, most_draw = _worth_of_whole(rules, figures, total), _most_draw(place, rules, found)
     for number in range(len(offsets) - 1):
         column = first_column + number
-        if not _is_allowed(column, place, rules, found) or _draw(rules, place, column, 0) > most_draw:
+        if not _is_allowed(column, place, rules, found):
             continue
-        kind, own, missing, count = (
-            rules.kinds[column],
-            cells[offsets[number] : offsets[number + 1]],
-            rules.missing[column],
-            0,
-        )
+        if rules.share < 1 and _draw(rules, place, column, 0) > most_draw:
+            continue
+        kind, missing, count = rules.kinds[column], rules.missing[column], 0
+        start, stop = offsets[number], offsets[number + 1]
+        own = work.cells[1, : stop - start] if packed else cells[start:stop]
+        if packed and kind != ORDERED:
+            _unpack_cells(cells, start, own)
         for attempt in range(PRIORS if kind == JOINT else 2 if missing >= 0 else 1):
             variant, chance = nodes.PLAIN, 0.0
             if kind == JOINT:
                 _under_prior(own, rules.joint_bins[attempt], work)
-                variant, count = attempt, _sum_left(work.cells[:PRIOR_BINS], work, True)
+                variant, count = attempt, _sum_left(work.cells[0, :PRIOR_BINS], work, True)
             elif kind == SET:
                 variant, count = nodes.LEVELS, _sum_levels(own, rules, work)
                 chance = rules.optimism * (count - 2)
             elif kind == ONE_HOT:
                 variant, count = nodes.ONE_LEVEL, _sum_left(own[:-1], work, False) + 1
             elif not attempt:
-                count = _sum_left(own, work, True)
+                count = _sum_packed(cells, start, stop, work) if packed else _sum_left(own, work, True)
             elif _move_missing(missing, count, work):
                 variant = nodes.SIDED
             else:
                 break
-            key = _best_left(count - 1, rules.directions[column], rules, figures, work)
+            if count < 2:
+                continue
+            key = _best_left(count - 1, rules.directions[column], packed, rules, figures, work)
             gain = bits_float(key & ~255) - whole
             if not key or gain <= max(rules.least_gain, whole * _ROUNDING):
                 continue
@@ -154,6 +162,28 @@ def _most_draw(place: int, rules: Rules, found: Found) -> Any:
 
 
 @bare_inline
+def _unpack_cells(packed: Array, start: int, out: Array) -> None:
+    source, target = int64_at(i64(packed.ctypes.data) + 8 * start), int64_at(i64(out.ctypes.data))
+    for cell in range(len(out)):
+        target[2 * cell], target[2 * cell + 1] = unpack(source[cell])
+
+
+@bare_inline
+def _sum_packed(packed: Array, start: int, stop: int, work: Work) -> int:
+    """As `_sum_left`."""
+    source, gradients, masses = int64_at(i64(packed.ctypes.data) + 8 * start), work.left[0], work.left[1]
+    bins, count, total = work.bins, u64(0), 0
+    for bin_ in range(stop - start):
+        value = source[bin_]
+        total += value
+        gradients[count], bins[count] = total, bin_
+        count += u64(value != 0)
+    for split in range(i64(count)):
+        gradients[split], masses[split] = unpack(gradients[split])
+    return i64(count)
+
+
+@bare_inline
 def _sum_left(cells: Array, work: Work, running: bool) -> int:
     """Of the bins that have rows, whose number is returned. Unless the sums are `running`, each has one bin."""
     left, bins, count, keep = work.left, work.bins, u64(0), -1 if running else 0
@@ -182,9 +212,9 @@ def _sum_left(cells: Array, work: Work, running: bool) -> int:
 def _under_prior(cells: Array, bin_of_code: Array, work: Work) -> None:
     for lane in range(cells.shape[1]):
         for bin_ in range(PRIOR_BINS):
-            work.cells[bin_, lane] = 0
+            work.cells[0, bin_, lane] = 0
         for code in range(len(cells)):
-            work.cells[bin_of_code[code], lane] += cells[code, lane]
+            work.cells[0, bin_of_code[code], lane] += cells[code, lane]
 
 
 @bare_inline
@@ -267,21 +297,37 @@ def _worth_of_whole(rules: Rules, figures: Array, total: Array) -> float:
 
 
 @bare_inline
-def _best_left(count: int, direction: int, rules: Rules, figures: Array, work: Work) -> int:
+def _small_float(number: int) -> float:
+    """Of one below 2**51. Processors without AVX-512 would convert one at a time."""
+    return bits_float(number + float_bits(_SMALL_ZERO)) - _SMALL_ZERO
+
+
+@bare_inline
+def _best_left(count: int, direction: int, packed: bool, rules: Rules, figures: Array, work: Work) -> int:
     """The bits of the best worth, with 255 less the split's number as the lowest eight, or 0 if none fits."""
     prefer_widest()
-    left, total, best, last = work.left, work.total, 0, rules.dimensions
-    gradient, mass, regularizer = total[0], total[last], rules.regularizer
-    if len(total) == 2 and not (rules.cosine or rules.monotone or rules.alpha):  # nearly all the work of most fits
-        least, gradients, masses = max(rules.least_hessian, 1), left[0], left[1]
-        for split in range(count):
-            one, other = float(gradients[split]), float(gradient - gradients[split])
-            one_mass, other_mass = masses[split] + regularizer, (mass - masses[split]) + regularizer
-            worth = (one * one * other_mass + other * other * one_mass) / (one_mass * other_mass)
-            fits = (masses[split] >= least) & (mass - masses[split] >= least)
-            best = max(best, ((float_bits(worth) & ~255) | (255 - split)) if fits else 0)
-        return best
-    return _best_of_any(count, direction, rules, figures, work)
+    total, best, gradients, masses = work.total, 0, work.left[0], work.left[1]
+    if len(total) > 2 or rules.cosine or rules.monotone or rules.alpha:
+        return _best_of_any(count, direction, rules, figures, work)
+    least, gradient, mass = float(max(rules.least_hessian, 1)), float(total[0]), float(total[1])
+    for split in range(count if packed else 0):  # nearly all the work of most fits
+        one, one_mass = _small_float(gradients[split]), _small_float(masses[split])
+        best = max(best, _key(split, one, one_mass, gradient - one, mass - one_mass, least, rules.regularizer))
+    for split in range(0 if packed else count):
+        other, other_mass = float(total[0] - gradients[split]), float(total[1] - masses[split])
+        one, one_mass = float(gradients[split]), float(masses[split])
+        best = max(best, _key(split, one, one_mass, other, other_mass, least, rules.regularizer))
+    return best
+
+
+@bare_inline
+def _key(
+    split: int, one: float, one_mass: float, other: float, other_mass: float, least: float, regularizer: float
+) -> int:
+    fits = (one_mass >= least) & (other_mass >= least)
+    one_mass, other_mass = one_mass + regularizer, other_mass + regularizer
+    worth = (one * one * other_mass + other * other * one_mass) / (one_mass * other_mass)
+    return ((float_bits(worth) & ~255) | (255 - split)) if fits else 0
 
 
 @bare_helper

@@ -6,7 +6,8 @@ share a byte, which is counted as one and taken apart afterwards.
 A block's sampled rows are kept in an order in which each node's are a range. Terms of two lanes move with
 their rows, and wider ones stay at their rows' places. Nodes are known by their *place*: the root
 has 0, and the sides of split s have 2s + 1 and 2s + 2. Rows are added to a *narrow* histogram, in which two lanes share
-an int64, and that is emptied into the wide one (cells, lanes) before it can overflow.
+an int64, and that is emptied into the wide one (cells, lanes) before it can overflow. A node of two lanes whose sums
+cannot overflow may stay *packed*: its wide histogram's memory then starts with one int64 for each cell.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ from zarrboost.kernels.cpu.vectors import add_vector, prefer_widest
 RECORDS, TERMS, ORDER, RANGES, BINS, STATISTICS, N_ROWS, N_BINNED, RECORD_BYTES, LANES = range(10)
 COLUMN, FIRST_CELL, N_BINS, SHIFT = range(4)  # of a field
 _SHARED_BITS = {1: 8, 2: 6, 3: 6}  # the most in a byte, by those of its columns. More would take too long to empty.
-_TILE, _NARROW_LIMIT = 512, 2**31
+_TILE, NARROW_LIMIT = 512, 2**31
 _AHEAD = 48  # rows whose records are asked for before they are needed
 u64: Any = np.uint64
 i64: Any = np.int64
@@ -111,18 +112,22 @@ def write_records(block: Array, layout: Layout, codes: Array) -> None:
 
 @bare_helper
 def add_node(block: Array, place: int, layout: Layout, tile: Tile, narrow: Array, load: int, wide: Array) -> int:
-    """Add one block's rows of a node. `load` is a bound on the narrow sums, and the new one is returned."""
+    """Add one block's rows of a node, and give the new `load`.
+
+    That is a bound on the narrow sums, plus NARROW_LIMIT once anything has gone to the wide ones.
+    """
     ranges, lanes = int32_at(block[RANGES]), wide.shape[1]
     start, stop = i64(ranges[2 * place]), i64(ranges[2 * place + 1])
     for first in range(start, stop, _TILE):
         count = min(_TILE, stop - first)
         size = _gather(block, first, count, layout, lanes, tile)
-        if size >= _NARROW_LIMIT:
+        if size >= NARROW_LIMIT:
             _add_widely(block, first, count, layout, wide)
+            load |= NARROW_LIMIT
             continue
-        if load + size >= _NARROW_LIMIT:
-            empty(narrow, layout, wide)
-            load = 0
+        if (load & ~NARROW_LIMIT) + size >= NARROW_LIMIT:
+            empty(narrow, layout, wide, False)
+            load = NARROW_LIMIT
         load += size
         for plane in range(len(narrow)):
             if narrow.shape[2] == 1:
@@ -147,7 +152,7 @@ def _gather(block: Array, first: int, count: int, layout: Layout, lanes: int, ti
         for i in range(count):
             low, high = i64(terms[2 * i]), i64(terms[2 * i + 1])
             values[i] = low + (high << 32)
-            size += min(abs(low) | high, _NARROW_LIMIT)
+            size += min(abs(low) | high, NARROW_LIMIT)
         return size
     deep = 2 if tile.values.shape[2] == 4 else 0
     for i in range(count):
@@ -159,7 +164,7 @@ def _gather(block: Array, first: int, count: int, layout: Layout, lanes: int, ti
             high = i64(terms[row * lanes + 2 * pair + 1]) if 2 * pair + 1 < lanes else 0
             tile.values[u64(pair >> deep), i, u64(pair & ((1 << deep) - 1))] = low + (high << 32)
             largest |= abs(low) | abs(high)
-        size += min(largest, _NARROW_LIMIT)
+        size += min(largest, NARROW_LIMIT)
     return size
 
 
@@ -214,44 +219,89 @@ def _add_widely(block: Array, first: int, count: int, layout: Layout, wide: Arra
 
 
 @bare_helper
-def empty(narrow: Array, layout: Layout, wide: Array) -> None:
-    """Add the narrow histogram to the wide one, and leave it zero."""
+def empty(narrow: Array, layout: Layout, wide: Array, packed: bool) -> None:
+    """Add the narrow histogram to the wide one, or replace a `packed` one by it, and leave it zero."""
     prefer_widest()
     lanes, width, fields = wide.shape[1], narrow.shape[2], layout.fields
     for pair in range((lanes + 1) // 2):
+        start, whole = i64(narrow.ctypes.data) + 8 * (pair // width * narrow.shape[1] * width + pair % width), 0
+        for code in range(256):
+            whole += int64_at(start)[code * width]
         for byte in range(len(layout.starts) - 1):
-            sums = int64_at(
-                i64(narrow.ctypes.data) + 8 * ((pair // width * narrow.shape[1] + 256 * byte) * width + pair % width)
-            )
-            last = layout.starts[byte + 1] - 1
+            address, last = start + 2048 * byte * width, layout.starts[byte + 1] - 1
             for field in range(layout.starts[byte], last):  # each takes its sums, and leaves them to the bits below
-                step = (1 << fields[field, SHIFT]) * width
-                for bin_ in range(fields[field, N_BINS]):
-                    total = 0
-                    for code in range(0, step, width):
-                        value, sums[bin_ * step + code] = sums[bin_ * step + code], 0
-                        sums[code] += value
-                        total += value
-                    _add_pair(wide, fields[field, FIRST_CELL] + bin_, pair, total)
-            cell = fields[last, FIRST_CELL]
-            if lanes == 2:
+                n_codes, rest = 1 << fields[field, SHIFT], whole
+                for bin_ in range(1, fields[field, N_BINS]):
+                    total = _fold(address, address + 8 * bin_ * n_codes * width, n_codes, width)
+                    _put(wide, packed, fields[field, FIRST_CELL] + bin_, pair, total)
+                    rest -= total
+                _put(wide, packed, fields[field, FIRST_CELL], pair, rest)
+            sums, cell, n_bins = int64_at(address), fields[last, FIRST_CELL], fields[last, N_BINS]
+            if packed:
+                cells = int64_at(i64(wide.ctypes.data) + 8 * cell)
+                for bin_ in range(n_bins):
+                    cells[bin_], sums[bin_] = sums[bin_], 0
+            elif lanes == 2:
                 cells = int64_at(i64(wide.ctypes.data) + 16 * cell)
-                for bin_ in range(fields[last, N_BINS]):
-                    low = i64(np.int32(sums[bin_]))
+                for bin_ in range(n_bins):
+                    low, high = unpack(sums[bin_])
                     cells[2 * bin_] += low
-                    cells[2 * bin_ + 1] += (sums[bin_] - low) >> 32
+                    cells[2 * bin_ + 1] += high
                     sums[bin_] = 0
             else:
-                for bin_ in range(fields[last, N_BINS]):
-                    _add_pair(wide, cell + bin_, pair, sums[bin_ * width])
+                for bin_ in range(n_bins):
+                    _put(wide, False, cell + bin_, pair, sums[bin_ * width])
                     sums[bin_ * width] = 0
 
 
 @bare_inline
-def _add_pair(wide: Array, cell: int, pair: int, value: int) -> None:
-    low = i64(np.int32(value))
-    wide[u64(cell), u64(2 * pair)] += low
-    wide[u64(cell), u64(min(2 * pair + 1, wide.shape[1] - 1))] += (value - low) >> 32
+def _fold(target: int, source: int, count: int, width: int) -> int:
+    """Move every `width`th sum at one address onto those at another, and give their total."""
+    onto, moved, total = int64_at(target), int64_at(source), 0
+    if width == 1:  # which is apart so that it becomes vector instructions
+        for i in range(count):
+            total += moved[i]
+            onto[i] += moved[i]
+            moved[i] = 0
+    for i in range(0, 0 if width == 1 else count * width, width):
+        total += moved[i]
+        onto[i] += moved[i]
+        moved[i] = 0
+    return total
+
+
+@bare_inline
+def unpack(value: int) -> tuple[int, int]:
+    """The second is a mass, and so never negative."""
+    raised = u64(value + NARROW_LIMIT)
+    return i64(raised & u64(0xFFFFFFFF)) - NARROW_LIMIT, i64(raised >> u64(32))
+
+
+@bare_inline
+def _put(wide: Array, packed: bool, cell: int, pair: int, value: int) -> None:
+    if packed:
+        int64_at(i64(wide.ctypes.data))[cell] = value
+    else:
+        low = i64(np.int32(value))
+        wide[u64(cell), u64(2 * pair)] += low
+        wide[u64(cell), u64(min(2 * pair + 1, wide.shape[1] - 1))] += (value - low) >> 32
+
+
+@bare_helper
+def subtract(target: Array, is_packed: bool, source: Array, by_packed: bool) -> None:
+    prefer_widest()
+    one, other = int64_at(i64(target.ctypes.data)), int64_at(i64(source.ctypes.data))
+    if is_packed == by_packed:
+        for i in range(len(source) if by_packed else source.size):
+            one[i] -= other[i]
+    elif is_packed:
+        for cell in range(len(source)):
+            one[cell] -= other[2 * cell] + (other[2 * cell + 1] << 32)
+    else:
+        for cell in range(len(source)):
+            low, high = unpack(other[cell])
+            one[2 * cell] -= low
+            one[2 * cell + 1] -= high
 
 
 class RecordsBuilder:
@@ -281,4 +331,4 @@ def _add_nodes(
 @bare_kernel
 def _empty_all(narrow: Array, layout: Layout, wide: Array) -> None:
     for slot in range(len(narrow)):
-        empty(narrow[slot], layout, wide[slot])
+        empty(narrow[slot], layout, wide[slot], False)

@@ -13,11 +13,10 @@ import numpy as np
 from zarrboost.arrays import Array
 from zarrboost.kernels.cpu import node_scoring as scoring
 from zarrboost.kernels.cpu import nodes, records
-from zarrboost.kernels.cpu.addresses import count_up, int32_at, int64_at, read_count
+from zarrboost.kernels.cpu.addresses import copy_bytes, count_up, int32_at, int64_at, read_count
 from zarrboost.kernels.cpu.jit import bare_helper, bare_inline, bare_kernel
-from zarrboost.kernels.cpu.node_scoring import DEPTH, GAIN, KEPT, RANK, RIGHT_SHARE, ROWS, Found, Rules
+from zarrboost.kernels.cpu.node_scoring import DEPTH, GAIN, KEPT, PACKED, RANK, RIGHT_SHARE, ROWS, Found, Rules
 from zarrboost.kernels.cpu.records import Layout, Tile
-from zarrboost.kernels.cpu.vectors import prefer_widest
 from zarrboost.kernels.cpu.walking import SET_BYTES
 
 # The current wave has the splits from FIRST to END. The others count sets, waiting leaves and free slots.
@@ -162,7 +161,7 @@ def _make_split(growth: Growth, rules: Rules, pace: Pace, split: int, place: int
             figures[place, RIGHT_SHARE],
             rules.directions[column] * (2 * side - 1),
         )
-        fields[child, DEPTH], figures[child, RANK] = fields[place, DEPTH] + 1, -np.inf
+        fields[child, DEPTH], fields[child, PACKED], figures[child, RANK] = fields[place, DEPTH] + 1, 0, -np.inf
         figures[child, ROWS] = figures[place, ROWS] * (share if side else 1 - share)
         figures[child, scoring.LOWEST] = figures[place, scoring.MIDDLE if rises > 0 else scoring.LOWEST]
         figures[child, scoring.HIGHEST] = figures[place, scoring.MIDDLE if rises < 0 else scoring.HIGHEST]
@@ -220,24 +219,19 @@ def score_built(
     work: scoring.Work,
 ) -> None:
     """`sums` has a group's histogram for each of the `places`."""
+    fields, end = growth.found.fields, first_cell + offsets[-1]
     for number in range(len(places)):
-        place, end = places[number], first_cell + offsets[-1]
-        slot = growth.found.fields[place, KEPT]
-        if slot >= 0:
-            _combine(growth.kept[slot, first_cell:end], 0, sums[number], 1)
-        scoring.score_node(sums[number], first_column, offsets, place, rules, growth.found, work)
+        place, built = places[number], sums[number]
+        if fields[place, KEPT] >= 0:
+            target = growth.kept[fields[place, KEPT], first_cell:end]
+            copy_bytes(np.int64(target.ctypes.data), np.int64(built.ctypes.data), 8 * built.size)
+        scoring.score_node(built, first_column, offsets, place, rules, growth.found, work)
         if place and _has_parent(growth, (place - 1) // 2):
-            rest = growth.kept[growth.found.fields[_sibling(place), KEPT], first_cell:end]
-            _combine(rest, -1, sums[number], -1)
-            scoring.score_node(rest, first_column, offsets, _sibling(place), rules, growth.found, work)
-
-
-@bare_inline
-def _combine(target: Array, mask: int, source: Array, factor: int) -> None:
-    prefer_widest()
-    one, other = int64_at(np.int64(target.ctypes.data)), int64_at(np.int64(source.ctypes.data))
-    for i in range(target.size):
-        one[i] = (one[i] & mask) + other[i] * factor
+            sibling = _sibling(place)
+            rest = growth.kept[fields[sibling, KEPT], first_cell:end]  # of which a packed one has only one group
+            fields[sibling, PACKED] = fields[growth.splits[(place - 1) // 2, nodes.PLACE], PACKED]
+            records.subtract(rest, fields[sibling, PACKED] != 0, built, False)
+            scoring.score_node(rest, first_column, offsets, sibling, rules, growth.found, work)
 
 
 @bare_kernel
@@ -302,14 +296,19 @@ def _grow(
     large = _sibling(small)
     if small != _lighter_side(growth, split):
         fields[small, KEPT], fields[large, KEPT] = fields[large, KEPT], fields[small, KEPT]
+    fits = fields[growth.splits[split, nodes.PLACE], PACKED] != 0  # as all that is below a packed node does
     for side, place in enumerate((small, large)):
         wide = bench.wide[side] if fields[place, KEPT] < 0 else growth.kept[fields[place, KEPT]]
         if side and _has_parent(growth, split):
-            _combine(wide, -1, bench.wide[0] if fields[small, KEPT] < 0 else growth.kept[fields[small, KEPT]], -1)
+            built = bench.wide[0] if fields[small, KEPT] < 0 else growth.kept[fields[small, KEPT]]
+            records.subtract(wide, fits, built, fields[small, PACKED] != 0)
+            fields[place, PACKED] = fits
         else:
-            _combine(wide, 0, wide, 0)
-            load = 0
+            cells, load = int64_at(np.int64(wide.ctypes.data)), 0
+            for i in range(0 if fits else wide.size):
+                cells[i] = 0
             for block in range(len(blocks)):
                 load = records.add_node(blocks[block], place, layout, bench.tile, bench.narrow, load, wide)
-            records.empty(bench.narrow, layout, wide)
+            fields[place, PACKED] = wide.shape[1] == 2 and load < records.NARROW_LIMIT
+            records.empty(bench.narrow, layout, wide, fields[place, PACKED] != 0)
         scoring.score_node(wide, 0, offsets, place, rules, growth.found, bench.work)
