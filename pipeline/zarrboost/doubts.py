@@ -32,6 +32,16 @@ def job(say: Callable[[str], None] | None = None) -> Iterator[list[str]]:
         _current.reset(token)
 
 
+@contextmanager
+def unsaid() -> Iterator[None]:
+    """For work on rows that we made ourselves."""
+    token = _current.set(_Job([], lambda message: None))
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
 def warn(message: str) -> None:
     said, say = _current.get() or _Job([], _warn_the_caller)
     if message not in said:

@@ -34,10 +34,20 @@ class LeftOut:
 class LeftOutInt(LeftOut, int): ...
 
 
+class LeftOutFloat(LeftOut, float): ...
+
+
 class LeftOutText(LeftOut, str): ...
 
 
 DEPTH, COMPLEXITY, SCORE = LeftOutInt(6), LeftOutInt(4), LeftOutText("Cosine")
+ITERATIONS, NO_PAIRS, ALL_COLUMNS = LeftOutInt(1000), LeftOutInt(0), LeftOutFloat(1.0)
+
+
+class Preset(str):
+    """A preset's name, which knows the parameters that the user left out."""
+
+    left_out: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -157,7 +167,10 @@ class Params:
     loss_function: str | Objective | None = _param(
         None, _LOSS, "The loss to minimize, such as RMSE or Quantile:alpha=0.9."
     )
-    iterations: int = _param(1000, whole(1), "The number of trees.")
+    preset: str | None = _param(
+        None, choice("auto"), "With auto, trials on the training rows choose the parameters that are left out."
+    )
+    iterations: int = _param(ITERATIONS, whole(1), "The number of trees.")
     learning_rate: float | None = _param(None, _POSITIVE, "The factor on each tree. Chosen from the rows and trees.")
     grow_policy: str | None = _param(
         None, choice(SYMMETRIC, DEPTHWISE, LOSSGUIDE), "The trees' shape. SymmetricTree unless given."
@@ -190,7 +203,7 @@ class Params:
     )
     subsample: float | None = _param(None, _SHARE, "The share of rows sampled: 0.8 to 0.3 for MVS, 0.66 for Bernoulli.")
     bagging_temperature: float | None = _param(None, _NOT_NEGATIVE, "The Bayesian bootstrap's spread. 1 unless given.")
-    rsm: float = _param(1.0, _SHARE, "The share of features offered at each level.")
+    rsm: float = _param(ALL_COLUMNS, _SHARE, "The share of features offered at each level.")
     colsample_bytree: float = _param(1.0, _SHARE, "The share of features offered to each tree.")
     leaf_estimation_iterations: int | None = _param(None, whole(1), "Newton steps per tree. Set by the loss.")
     boost_from_average: bool | None = _param(None, SWITCH, "Start from the best constant. Set by the loss.")
@@ -217,6 +230,9 @@ class Params:
     )
     ctr_leaf_count_limit: int | None = _param(None, whole(1), "The most keys in one table of category statistics.")
     model_size_reg: float = _param(0.5, _NOT_NEGATIVE, "The penalty on splits that add a large table to the model.")
+    numeric_combinations: int = _param(
+        NO_PAIRS, whole(0, 256), "How many sums, differences, products and ratios of two features may be added."
+    )
     has_time: bool = _param(False, SWITCH, "The rows are in order of time: statistics use only earlier ones.")
     monotone_constraints: Directions | None = _param(
         None, _DIRECTIONS, "Features in which predictions may only rise (1) or fall (-1)."
@@ -286,13 +302,14 @@ class Params:
         """Whether the fit needs nothing that version 1 of a checkpoint lacks."""
         return (
             self.symmetric
-            and not self.newton
+            and not (self.newton or self.numeric_combinations)
             and (self.category_splits, self.missing_splits) == ("statistics", "fixed")
         )
 
     def deciding(self) -> Document:
         """`model_settings`, less later parameters that do nothing, which would rename a checkpoint of version 1."""
-        idle = _LATER if self.symmetric else {"depth": ANY_DEPTH}
+        idle = _LATER if self.symmetric else {"depth": ANY_DEPTH, "numeric_combinations": 0}
+        idle = {"depth": ANY_DEPTH} if self.preset else idle  # whose choices are all shown
         return {name: value for name, value in self.model_settings().items() if name not in idle or value != idle[name]}
 
     def model_settings(self) -> Document:
@@ -310,10 +327,17 @@ _NOT_FOR_SYMMETRIC = {
 _LATER = _NOT_FOR_SYMMETRIC | {
     "grow_policy": SYMMETRIC,
     "reg_alpha": 0,
+    "numeric_combinations": 0,
     "colsample_bytree": 1,
     "category_splits": "statistics",
     "missing_splits": "fixed",
 }
+
+
+def chosen_by_preset(settings: Document) -> Document:
+    """Those of a model's parameters that a preset sets, if it had one."""
+    names = "grow_policy depth max_leaves category_splits numeric_combinations rsm l2_leaf_reg learning_rate iterations"
+    return {name: settings[name] for name in names.split() if name in settings and "preset" in settings}
 
 
 def refuse_unknown(names: Iterable[str], known: Collection[str] = _RULES) -> None:
@@ -341,12 +365,28 @@ def checked(values: Mapping[str, object]) -> Params:
         if value is not None and not isinstance(value, LeftOut)
     }
     given = {name: value for name, value in given.items() if (name, value) not in _AUTOMATIC}
-    params = Params(**_defaults_of_policy(given) | given)
+    if "preset" in given:
+        given = _beside_preset(given)
+    params = Params(**_PLAIN | _defaults_of_policy(given) | given)
     _refuse_misfits(params)
     return params if params.grow_policy == LOSSGUIDE else replace(params, max_leaves=None)
 
 
 _AUTOMATIC = ("category_splits", "auto"), ("missing_splits", "auto")
+_PLAIN: Document = {
+    "iterations": int(ITERATIONS),
+    "numeric_combinations": int(NO_PAIRS),
+    "rsm": float(ALL_COLUMNS),
+}
+
+
+def _beside_preset(given: Document) -> Document:
+    """A setting that symmetric trees lack leaves the preset one shape."""
+    if "max_leaves" in given or any(given.get(name, idle) != idle for name, idle in _NOT_FOR_SYMMETRIC.items()):
+        given = {"grow_policy": LOSSGUIDE} | given
+    preset = Preset(given["preset"])
+    preset.left_out = frozenset(_RULES.keys() - given.keys())
+    return given | {"preset": preset}
 
 
 def _defaults_of_policy(given: Document) -> Document:

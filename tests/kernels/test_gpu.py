@@ -87,6 +87,18 @@ def test_other_losses_and_settings(loss, settings, launches):
     assert_array_equal(raw(model, frame), raw(expected, frame))
 
 
+@pytest.mark.parametrize("memory", [{}, STREAMED], ids=["resident", "streamed"])
+def test_numeric_combinations(memory, launches):
+    frame = table(n_rows=5003)
+    expected, model = (
+        fitted("RMSE", frame, numeric_combinations=4, **own) for own in ({}, {"task_type": "GPU", **memory})
+    )
+    assert model._model.pairs and launches.pop("combine_bins")
+    assert_same_model(model, expected)
+    assert_array_equal(raw(model, frame), raw(expected, frame))
+    assert launches["combine_bins"]
+
+
 def test_one_hot_splits_and_combinations_with_splits(launches):
     frame = table(n_rows=1500, categories=True)
     frame["y"] += 5 * (frame["c"] == "x")

@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 from nbclient import NotebookClient
 
-from support import ROOT
+from support import REAL_TABLES, ROOT, real_table
 from zarrboost.cli.main import main
 from zarrboost.params import Params
 
@@ -105,6 +105,13 @@ def test_every_library_in_a_tiny_benchmark_learns(arguments, n_rows):
     assert header.split()[-3:] == ["held-out", "all", "runs"]
     losses, seconds = np.array([row.split()[-2:] for row in rows], float).T
     assert ((losses > 0.5) & (losses < 0.67) & (seconds > 0)).all()  # a constant's logloss is 0.69
+
+
+@pytest.mark.slow
+def test_the_benchmark_of_defaults_compares_with_catboost():
+    real_table("california")
+    printed = benchmark(f"defaults.py california --rows 500 --contestants plain catboost --data {REAL_TABLES}")
+    assert 0.9 < float(re.findall(r"plain / catboost: ([\d.]+)", printed)[0]) < 1.1
 
 
 def test_the_memory_benchmark_finds_a_peak():

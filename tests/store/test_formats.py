@@ -16,7 +16,10 @@ FORMATS = ROOT / "tests/formats"
 # The folder with each model and its checkpoint, the one with its rows and their pool, and its settings
 FITS = {
     "version-1": ("version-1", {"depth": 3}),
-    "version-3": ("version-1", {"grow_policy": "Lossguide", "max_leaves": 6, "subsample": 0.8}),
+    "version-3": (
+        "version-1",
+        {"grow_policy": "Lossguide", "max_leaves": 6, "subsample": 0.8, "numeric_combinations": 4},
+    ),
 }
 
 

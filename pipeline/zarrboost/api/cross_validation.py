@@ -16,10 +16,11 @@ from zarrboost.arrays import Array
 from zarrboost.errors import ParameterError
 from zarrboost.losses.names import higher_is_better
 from zarrboost.model.ensemble import History
-from zarrboost.params import ANY_TASK, checked, clean, whole
+from zarrboost.params import ANY_TASK, checked, chosen_by_preset, clean, whole
 from zarrboost.pool.folds import Fold
 from zarrboost.pool.pool import FoldPool, Pool, as_pool
 from zarrboost.train.fit import fit
+from zarrboost.train.preset.trials import given
 from zarrboost.train.stopping import Stopping
 
 
@@ -90,6 +91,10 @@ def cv(
         )
         outcome = fit(train, [held_out], settings, ANY_TASK, live)
         outcome.settle()
+        if (
+            settings.preset
+        ):  # chooses once, on the first fold's training rows, so that the folds' curves can be averaged
+            settings = checked(given(settings) | {"preset": None} | chosen_by_preset(outcome.model.params))
         histories.append(outcome.model.history)
 
     columns: dict[str, Array | list[float]] = {"iterations": np.arange(settings.iterations)}

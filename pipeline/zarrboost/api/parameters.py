@@ -12,7 +12,17 @@ from sklearn.base import BaseEstimator
 
 from zarrboost.api.aliases import overruled
 from zarrboost.documents import Document
-from zarrboost.params import COMPLEXITY, DEPTH, SCORE, Objective, Params, refuse_unknown
+from zarrboost.params import (
+    ALL_COLUMNS,
+    COMPLEXITY,
+    DEPTH,
+    ITERATIONS,
+    NO_PAIRS,
+    SCORE,
+    Objective,
+    Params,
+    refuse_unknown,
+)
 
 Columns = Sequence[str | int] | str
 Path = str | os.PathLike[str]
@@ -37,7 +47,8 @@ class Parameters(BaseEstimator):
         self,
         *,
         loss_function: str | Objective | None = None,
-        iterations: int = 1000,
+        preset: str | None = None,
+        iterations: int = ITERATIONS,
         learning_rate: float | None = None,
         grow_policy: str | None = None,
         depth: int = DEPTH,
@@ -56,7 +67,7 @@ class Parameters(BaseEstimator):
         bootstrap_type: str | None = None,
         subsample: float | None = None,
         bagging_temperature: float | None = None,
-        rsm: float = 1.0,
+        rsm: float = ALL_COLUMNS,
         colsample_bytree: float = 1.0,
         leaf_estimation_iterations: int | None = None,
         boost_from_average: bool | None = None,
@@ -69,6 +80,7 @@ class Parameters(BaseEstimator):
         max_ctr_complexity: int = COMPLEXITY,
         ctr_leaf_count_limit: int | None = None,
         model_size_reg: float = 0.5,
+        numeric_combinations: int = NO_PAIRS,
         has_time: bool = False,
         monotone_constraints: str | Sequence[int] | Mapping[Any, int] | None = None,
         interaction_constraints: str | Sequence[Sequence[str | int]] | None = None,
@@ -114,6 +126,8 @@ class Parameters(BaseEstimator):
         ----------
         loss_function
             The loss to minimize, such as RMSE or Quantile:alpha=0.9.
+        preset
+            With auto, trials on the training rows choose the parameters that are left out.
         iterations
             The number of trees.
         learning_rate
@@ -178,6 +192,8 @@ class Parameters(BaseEstimator):
             The most keys in one table of category statistics.
         model_size_reg
             The penalty on splits that add a large table to the model.
+        numeric_combinations
+            How many sums, differences, products and ratios of two features may be added.
         has_time
             The rows are in order of time: statistics use only earlier ones.
         monotone_constraints
@@ -256,6 +272,7 @@ class Parameters(BaseEstimator):
             CatBoost's other name for min_data_in_leaf.
         """
         self.loss_function = loss_function
+        self.preset = preset
         self.iterations = iterations
         self.learning_rate = learning_rate
         self.grow_policy = grow_policy
@@ -288,6 +305,7 @@ class Parameters(BaseEstimator):
         self.max_ctr_complexity = max_ctr_complexity
         self.ctr_leaf_count_limit = ctr_leaf_count_limit
         self.model_size_reg = model_size_reg
+        self.numeric_combinations = numeric_combinations
         self.has_time = has_time
         self.monotone_constraints = monotone_constraints
         self.interaction_constraints = interaction_constraints

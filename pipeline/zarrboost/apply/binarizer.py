@@ -13,11 +13,21 @@ from zarrboost.kernels.cpu import keys
 from zarrboost.kernels.cpu.walking import SET_BYTES
 from zarrboost.kernels.devices import find_device
 from zarrboost.model.borders import HIGHEST, Borders
-from zarrboost.model.splits import CtrSplit, CtrTable, FloatSplit, OneHotSplit, SetSplit, SidedSplit, Split, Tensor
+from zarrboost.model.splits import (
+    CtrSplit,
+    CtrTable,
+    FloatSplit,
+    OneHotSplit,
+    PairSplit,
+    SetSplit,
+    SidedSplit,
+    Split,
+    Tensor,
+)
 
 _BORDERS_PER_COLUMN = 255
 
-Bordered = TypeVar("Bordered", FloatSplit, CtrSplit)
+Bordered = TypeVar("Bordered", FloatSplit, PairSplit, CtrSplit)
 Source = TypeVar("Source")
 
 
@@ -35,8 +45,9 @@ class Features(Protocol):
 class Binarizer:
     """`places` gives each split's column, and the threshold that a byte must exceed or ~ its row of `members`.
 
-    The first columns are the bins of the features in `numbers` under `borders`. One-hot splits, statistics and the
-    levels in sets follow. Only what the splits use is there, and a feature with many borders takes several columns.
+    The first columns are the bins of the features in `numbers` under `borders`. One-hot splits, statistics, the
+    levels in sets and numeric combinations follow. Only what the splits use is there, and a feature with many borders
+    takes several columns.
     """
 
     gpu: int | None = None  # on which the columns are made
@@ -57,6 +68,11 @@ class Binarizer:
         floats = sorted(split for split in distinct if isinstance(split, FloatSplit))
         numeric = list(self._columns(floats, lambda split: split.feature))
         numeric += self._sided_columns(sorted(split for split in distinct if isinstance(split, SidedSplit)), nan_high)
+        of_pairs = sorted(split for split in distinct if isinstance(split, PairSplit))
+        rounded = sorted({part for split in of_pairs for part in (split.pair.first, split.pair.second)})
+        sources = {part: column for column, part in enumerate(rounded, self.n_columns)}
+        numeric += [(part.feature, part.borders) for part in rounded]
+        self.n_columns += len(rounded)
         self.numbers = [feature for feature, _ in numeric]
         self.borders = Borders([borders for _, borders in numeric], [feature in nan_high for feature in self.numbers])
 
@@ -83,6 +99,10 @@ class Binarizer:
         self._starts = np.array([np.cumsum([0, *map(len, arrays)]) for arrays in packed]).T.copy()
         self._packed = [np.concatenate(arrays) for arrays in packed] if tensors else []
         self._levels = [(self.n_columns - 1, rows[feature], levels) for feature, levels in self._set_columns(sets)]
+        self._pairs = [
+            (self.n_columns - 1, sources[pair.first], sources[pair.second], pair.bins(borders))
+            for pair, borders in self._columns(of_pairs, lambda split: split.pair)
+        ]
         self.members = np.frombuffer(b"".join(self._members), np.uint8).reshape(-1, SET_BYTES).copy()
 
     def _columns(
@@ -145,6 +165,8 @@ class Binarizer:
             device.keys.look_up_tensors(bins, first + len(self._one_hots), hashes, self._starts, *self._packed)
         for column, row, levels in self._levels:
             device.memory.write(bins[column], keys.level_codes(levels, hashes[row]))
+        for column, one, other, table in self._pairs:
+            device.routing.combine_bins(bins[column], bins[one], bins[other], table)
         if self.gpu is None:
             bins.flags.writeable = False  # as a block's are, so that one compiled version of a kernel serves both
         return bins

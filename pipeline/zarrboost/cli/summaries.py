@@ -9,6 +9,7 @@ from zarrboost.arrays import Array
 from zarrboost.documents import Document
 from zarrboost.explain.importance import as_frame
 from zarrboost.model.ensemble import Model
+from zarrboost.params import chosen_by_preset
 from zarrboost.pool.dataset import Dataset
 from zarrboost.readers.stored import ROLES
 
@@ -20,6 +21,7 @@ def of_training(model: Model) -> Document:
         "classes": model.classes,
         "best_iteration": model.best_tree,
         "scores": model.scores,
+        **({"preset": chosen_by_preset(model.params)} if "preset" in model.params else {}),
     }
 
 

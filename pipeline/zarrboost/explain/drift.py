@@ -2,6 +2,7 @@
 
 Splits on category statistics are summed out of the leaves, because training rows met those statistics while they were
 still incomplete. A categorical feature is compared by the shares of its levels instead, which its table records.
+A numeric combination that moved counts for both its features, unless the moves of either account for half of it.
 """
 
 from __future__ import annotations
@@ -178,15 +179,15 @@ def _moved(now: Array, before: Array, variance: float, sigmas: float) -> float:
 
 
 # For two sets of a tree's leaf weights: their sums in the cells that its plain splits make, as (2, cells), and for
-# each such split its feature and their sums on its sides.
-_Divisions = tuple[Array, list[tuple[int, Array]]]
+# each such split its features and their sums on its sides.
+_Divisions = tuple[Array, list[tuple[list[int], Array]]]
 
 
 def _divisions_by_level(tree: Tree, weights: Array) -> _Divisions:
     splits = tree.splits[::-1]  # the last split is the first axis
     statistics = tuple(axis for axis, split in enumerate(splits, 1) if isinstance(split, CtrSplit))
     cells = weights.reshape((2,) * (1 + len(splits))).sum(statistics)
-    features = [split.feature for split in splits if not isinstance(split, CtrSplit)]
+    features = [features_of(split) for split in splits if not isinstance(split, CtrSplit)]
     axes = range(1, cells.ndim)
     sides = [cells.sum(tuple(other for other in axes if other != axis)) for axis in axes]
     return cells.reshape(2, -1), list(zip(features, sides))
@@ -204,21 +205,29 @@ def _divisions_by_node(tree: Tree, weights: Array) -> _Divisions:
         reaching = shares[node].sum(axis=0)
         if common := reaching.min():  # the share of the rows that reach the node in both
             divided = np.vstack([shares[node] / reaching * common, [1 - common] * 2])
-            sides.append((features_of(tree.splits[node])[0], divided.clip(0).T))
+            sides.append((features_of(tree.splits[node]), divided.clip(0).T))
     return np.array(list(cells.values())).T, sides
 
 
 def _compare(model: Model, forest: Forest, now: _Sample, before: _Sample) -> Drift:
     variance = 1 / now.size + 1 / before.size
     moved: dict[int, float] = defaultdict(float)
+    in_pairs: dict[tuple[int, ...], float] = defaultdict(float)
     by_tree = []
     for tree, start, stop in zip(model.trees, forest.leaf_starts, forest.leaf_starts[1:]):
         divide = _divisions_by_level if tree.symmetric else _divisions_by_node
         cells, sides = divide(tree, np.array([now.leaf_weights[start:stop], before.leaf_weights[start:stop]]))
         if sides:
             by_tree.append(_moved(cells[0], cells[1], variance, 0))
-        for feature, weights in sides:
-            moved[feature] = max(moved[feature], _moved(weights[0], weights[1], variance, _SIGMAS))
+        for (feature, *other), weights in sides:
+            share = _moved(weights[0], weights[1], variance, _SIGMAS)
+            if other:
+                in_pairs[feature, *other] = max(in_pairs[feature, *other], share)
+            else:
+                moved[feature] = max(moved[feature], share)
+    unexplained = {pair: share for pair, share in in_pairs.items() if 2 * sum(moved[at] for at in pair) < share}
+    for pair, share in unexplained.items():
+        moved.update({at: max(moved[at], share) for at in pair})
     for feature, counts in now.levels.items():
         old = before.levels[feature]
         moved[feature] = _moved(counts, old, 1 / counts.sum() + 1 / max(old.sum(), 1), _SIGMAS)

@@ -1,6 +1,6 @@
 """SHAP values, as CatBoost defines them.
 
-The players are sets of features: a numeric or one-hot feature alone, or the categorical features of a statistic. A
+The players are sets of features: a feature alone, the two of a numeric combination, or the categories of a statistic. A
 symmetric tree's values depend only on a row's leaf, so they are worked out once per leaf, and a row costs one lookup.
 In any other tree a row meets every node.
 """
@@ -22,7 +22,7 @@ from zarrboost.engine import host
 from zarrboost.engine.scratch import Scratch, Stretch, from_frames, shared, to_frames
 from zarrboost.kernels.cpu import shapley, shapley_paths
 from zarrboost.model.ensemble import Model
-from zarrboost.model.splits import CtrSplit, Split
+from zarrboost.model.splits import CtrSplit, Split, features_of
 from zarrboost.model.tree import Tree
 from zarrboost.pool.batches import PoolBatch
 
@@ -42,7 +42,7 @@ class _Tables(NamedTuple):
 
 
 def player_of(split: Split) -> Player:
-    return split.ctr.tensor.categories if isinstance(split, CtrSplit) else (split.feature,)
+    return split.ctr.tensor.categories if isinstance(split, CtrSplit) else tuple(features_of(split))
 
 
 def needs_dataset_weights(model: Model) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.model.ensemble import Model
-from zarrboost.model.splits import CtrSplit, Split, features_of
+from zarrboost.model.splits import CtrSplit, PairSplit, Split, features_of
 from zarrboost.model.tree import Tree
 
 
@@ -89,4 +89,6 @@ def _pairs_on_paths(tree: Tree) -> Iterator[tuple[Split, Split, float]]:
 
 
 def _column(split: Split) -> object:
+    if isinstance(split, PairSplit):
+        return split.pair
     return split.ctr if isinstance(split, CtrSplit) else split.feature

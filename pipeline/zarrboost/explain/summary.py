@@ -8,6 +8,7 @@ from zarrboost.display import Summary
 from zarrboost.errors import shorten
 from zarrboost.explain.structure import prediction_values_change
 from zarrboost.model.ensemble import Model
+from zarrboost.params import chosen_by_preset
 
 
 def summarize(model: Model, title: str) -> Summary:
@@ -22,6 +23,8 @@ def summarize(model: Model, title: str) -> Summary:
         "learning rate": f"{rate:.4g}" if isinstance(rate, float) else None,
         "training rows": model.n_rows and f"{model.n_rows:,}",
         "features": f"{len(schema.numbers):,} numeric, {len(schema.categories):,} categorical",
+        "numeric combinations": len(model.pairs) or None,
+        "preset": ", ".join(f"{name}={value}" for name, value in chosen_by_preset(model.params).items()) or None,
         "category tables": f"{len(model.tables):,}, with {n_keys:,} keys" if model.tables else None,
     }
     for name, scores in model.scores.items():

@@ -145,6 +145,8 @@ class RoutingKernels(Protocol):
 
     def add_leaf_values(self, scores: Array, leaf: Array, values: Array) -> None: ...
 
+    def combine_bins(self, out: Array, first: Array, second: Array, table: Array) -> None: ...
+
 
 class SamplingKernels(Protocol):
     def draw_terms(

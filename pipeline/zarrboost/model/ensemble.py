@@ -8,8 +8,9 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.documents import Document
+from zarrboost.model.pairs import Pair
 from zarrboost.model.schema import Schema
-from zarrboost.model.splits import CtrTable, Split, Tensor
+from zarrboost.model.splits import CtrTable, PairSplit, Split, Tensor
 from zarrboost.model.tree import Tree
 
 ClassLabel = str | int | float | bool
@@ -64,6 +65,11 @@ class Model:
     def splits(self) -> list[Split]:
         """Each once, in the order in which the trees first ask them."""
         return list(dict.fromkeys(split for tree in self.trees for split in tree.splits))
+
+    @property
+    def pairs(self) -> list[Pair]:
+        """Likewise."""
+        return list(dict.fromkeys(split.pair for split in self.splits if isinstance(split, PairSplit)))
 
     @property
     def leaf_weights(self) -> Array:

@@ -13,6 +13,7 @@ LIMITS = {
     "features": 1_000_000,
     "outputs": 100_000,
     "leaf values": 2**31,
+    "numeric combinations": 4096,
     "category tables": 1_000_000,
     "keys in one table": 2**31,
     "bytes in its file": 32 << 30,

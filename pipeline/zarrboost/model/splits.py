@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from zarrboost.arrays import Array
+from zarrboost.model.pairs import Pair
 
 
 @dataclass(frozen=True, order=True)
@@ -47,6 +48,14 @@ class SetSplit:
 
 
 @dataclass(frozen=True, order=True)
+class PairSplit:
+    """True where the combination > border."""
+
+    pair: Pair
+    border: float
+
+
+@dataclass(frozen=True, order=True)
 class Tensor:
     """A combination of categorical features and binary splits. A row's key folds in its parts in this order."""
 
@@ -83,7 +92,7 @@ class CtrSplit:
     border: float
 
 
-Split = FloatSplit | SidedSplit | OneHotSplit | SetSplit | CtrSplit
+Split = FloatSplit | SidedSplit | OneHotSplit | SetSplit | PairSplit | CtrSplit
 
 BY_CLASS = ("Borders", "Buckets")
 FREQUENCIES = ("Counter", "FeatureFreq")
@@ -131,7 +140,7 @@ def features_of(split: Split) -> list[int]:
     """Every feature that a split reads, once for each time that it does."""
     if isinstance(split, CtrSplit):
         return [*split.ctr.tensor.categories, *(part.feature for part in split.ctr.tensor.splits)]
-    return [split.feature]
+    return list(split.pair.features) if isinstance(split, PairSplit) else [split.feature]
 
 
 def levels_of(split: Split) -> list[OneHotSplit]:

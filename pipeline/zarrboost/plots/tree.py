@@ -16,7 +16,17 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from zarrboost.arrays import Array
 from zarrboost.model.ensemble import Model
-from zarrboost.model.splits import FREQUENCIES, CtrSplit, FloatSplit, OneHotSplit, SidedSplit, Split, levels_of
+from zarrboost.model.pairs import Pair
+from zarrboost.model.splits import (
+    FREQUENCIES,
+    CtrSplit,
+    FloatSplit,
+    OneHotSplit,
+    PairSplit,
+    SidedSplit,
+    Split,
+    levels_of,
+)
 from zarrboost.model.tree import Tree
 from zarrboost.plots.figures import BLUE, GREY, ORANGE, label, new_figure, tidy
 
@@ -60,6 +70,9 @@ def question(model: Model, split: Split, levels: Mapping[OneHotSplit, str]) -> s
         border = split.border / (ctr.scale or 1) - ctr.shift
         listed = _first(parts)
         return f"{statistic} of" + ("\n" if len(listed) > 24 else " ") + f"({listed}) > {border:.3g}"
+    if isinstance(split, PairSplit):
+        name = _combination(split.pair, names)
+        return f"{name} is not missing" if split.border <= -_HIGHEST else f"{name} > {split.border:.6g}"
     name = label(names[split.feature])
     if isinstance(split, FloatSplit):
         if abs(split.border) >= _HIGHEST:
@@ -69,6 +82,12 @@ def question(model: Model, split: Split, levels: Mapping[OneHotSplit, str]) -> s
         return f"{name} > {split.border:.6g}" + (", not missing" if split.feature in model.nan_high else " or missing")
     texts = [label(levels[part], 24) if part in levels else f"level #{part.value:08x}" for part in levels_of(split)]
     return f"{name} = {texts[0]}" if len(texts) == 1 else f"{name} in ({_first(sorted(texts), 36)})"
+
+
+def _combination(pair: Pair, names: Sequence[str]) -> str:
+    (first, second), size = (label(names[feature], 24) for feature in pair.features), abs(pair.factor)
+    operation = "-" if pair.factor < 0 else pair.operation
+    return f"{first} {operation} {second}" if size == 1 else f"{first} {operation} {size:g} * {second}"
 
 
 def _first(parts: Sequence[str], width: int = 60) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from bisect import bisect_right
 from collections.abc import Callable
 from functools import cached_property
@@ -13,9 +14,11 @@ from zarrboost.arrays import Array
 from zarrboost.errors import InputError
 from zarrboost.kernels.cpu.gains import JOINT, ONE_HOT, ORDERED, SET
 from zarrboost.model.borders import HIGHEST, Borders
+from zarrboost.model.pairs import Pair, Rounded
 from zarrboost.model.schema import CATEGORY, Schema
-from zarrboost.model.splits import FloatSplit, OneHotSplit, SetSplit, SidedSplit, Split, Tensor
+from zarrboost.model.splits import FloatSplit, OneHotSplit, PairSplit, SetSplit, SidedSplit, Split, Tensor
 from zarrboost.params import Directions, Params
+from zarrboost.pool.borders import DEFAULT_BORDER_COUNT
 from zarrboost.train.categories.limits import SMALL_TABLE
 from zarrboost.train.categories.scheme import Scheme, Statistic
 from zarrboost.train.categories.tracker import Parts
@@ -23,10 +26,12 @@ from zarrboost.train.cuts import AnyCut, Cut
 
 _MAX_COMBINATIONS = 32
 _MAX_SHELF_COLUMNS = 128
+_WAYS_TO_PAIR = 4
+_ROWS_PER_PAIR_BIN = 400  # with fewer, scoring the bins takes longer than filling them
 
 
 class Columns:
-    """Numeric features, then categories with a bin for each level, then statistics for each place of a tensor.
+    """Numeric features, categories with a bin for each level, statistics for each place of a tensor, and pairs.
 
     The first places hold the single `categories` for good, and the rest are the shelf. A constant has no column.
     """
@@ -41,10 +46,12 @@ class Columns:
         n_rows: int,
         rename: Callable[[Tensor], Tensor] | None = None,
         commonest: dict[int, list[int]] | None = None,
+        directions: dict[int, int] | None = None,
+        dimensions: int = 1,
     ) -> None:
         """`levels` has each categorical feature's hashes, or None if they are many. `rename` renames tensors.
 
-        For sets, `commonest` has some hashes of each feature that has many.
+        For sets, `commonest` has some hashes of each feature that has many. `directions` are by feature.
         """
         varying = [column for column, values in enumerate(borders.values) if len(values)]
         self.numbers, self.borders = [numbers[column] for column in varying], borders.take(varying)
@@ -84,8 +91,16 @@ class Columns:
         runs = [plain] + [of_single] * len(many) + [of_single[:-1]] * self.n_combinations
         self.n_binned = len(plain)  # the columns that blocks hold, as opposed to a fit's states
         self._ends = list(itertools.accumulate(map(len, runs)))
+        signs = [(directions or {}).get(feature, 0) for feature in self.numbers]
+        # A pair would not be monotone in its features, and one with a flag says no more than a path does.
+        self.pairable = [at for at, own in enumerate(self.borders.values) if not signs[at] and _n_ordinary(own) > 1]
+        self.n_pairs = min(params.numeric_combinations, _WAYS_TO_PAIR * math.comb(len(self.pairable), 2))
+        self.first_pair, self._pairs = self._ends[-1], list[tuple[Pair, Array]]()
+        affordable = max(n_rows // (_ROWS_PER_PAIR_BIN * dimensions), 63 if dimensions == 1 else 31)
+        self.pair_borders = min(affordable, params.border_count or DEFAULT_BORDER_COUNT)
+        runs.append([(self.pair_borders + 1, ORDERED)] * self.n_pairs)
         self.n_bins, self.kinds = np.array([column for run in runs for column in run], np.int64).reshape(-1, 2).T.copy()
-        self.directions = np.zeros(len(self), np.int64)  # of monotone constraints
+        self.directions = np.array(signs + [0] * (len(self) - len(signs)), np.int64)  # of monotone constraints
         self.factors = (np.arange(len(self)) < len(plain)).astype(np.float64)  # on the score; 0 for an empty place
         self.missing = np.full(len(self), -1)  # the bin of a column's missing values, where splits choose their side
         for column, (values, high) in enumerate(zip(self.borders.values, self.borders.nan_high)):
@@ -124,6 +139,16 @@ class Columns:
             [0] * (len(self.numbers) + 1) + list(map(len, self.levels.values()))
         )
 
+    def rounded(self, column: int) -> Rounded:
+        return Rounded(self.numbers[column], self.borders.values[column].astype("<f4").tobytes())
+
+    def add_pair(self, sources: tuple[int, int], pair: Pair, borders: Array) -> int:
+        """Gives its column."""
+        column = self.first_pair + len(self._pairs)
+        self.factors[column], self.lists[column] = 1.0, self.lists[sources[0]] & self.lists[sources[1]]
+        self._pairs.append((pair, borders))
+        return column
+
     def of_place(self, place: int) -> range:
         return range(self._ends[place], self._ends[place + 1])
 
@@ -136,6 +161,9 @@ class Columns:
 
     def split(self, cut: AnyCut) -> Split:
         column = cut.column
+        if column >= self.first_pair:
+            pair, borders = self._pairs[column - self.first_pair]
+            return PairSplit(pair, float(borders[cut.low - 1]))
         if isinstance(cut, Cut) and (held := self.statistic_at(column)):
             return held[1].split(self.tensor(held[0]), max(cut.prior, 0), cut.low - 1)
         feature = self.features[column]
@@ -154,6 +182,10 @@ class Columns:
             tuple(split for split in splits if isinstance(split, OneHotSplit)),
         )
         return self._rename(tensor) if self._rename else tensor
+
+
+def _n_ordinary(borders: Array) -> int:
+    return int((np.abs(borders) < HIGHEST).sum())
 
 
 def directions_by_feature(constraints: Directions | None, schema: Schema, dimensions: int) -> dict[int, int]:

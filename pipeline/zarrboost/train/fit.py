@@ -37,6 +37,7 @@ from zarrboost.train.measure import Measure
 from zarrboost.train.monitor import Callback, Monitor, require_callbacks
 from zarrboost.train.plan import make_plan, require_least
 from zarrboost.train.preparation import Prepared, prepare
+from zarrboost.train.preset.choosing import choose
 from zarrboost.train.shelf import Shelf
 
 logger = logging.getLogger(__name__)
@@ -75,7 +76,9 @@ def fit(
     folder = Location.of(params.checkpoint_dir, pool.storage_options) if params.checkpoint_dir else None
     with plain_interrupts(), executor.waiting_for_tasks(), on_compiling(partial(_say, params, _COMPILING)):
         require_least(executor, params)
-        prepared = prepare(pool, eval_pools, params, task, Earlier(init_model) if init_model else None, executor)
+        earlier, trial = Earlier(init_model) if init_model else None, partial(_trial, task, executor)
+        revise = partial(choose, train=trial) if params.preset else None
+        prepared = prepare(pool, eval_pools, params, task, earlier, executor, revise)
         if on_loss:
             on_loss(prepared.objective.loss.name)
         if folder:
@@ -88,6 +91,12 @@ def fit(
         if not executor.on_cluster:
             executor = replace(executor, threads=min(dataset.executor.threads for dataset in prepared.datasets))
         return _train(prepared, executor, callbacks, folder)
+
+
+def _trial(task: str, executor: Executor, pool: Pool, held_out: Pool, params: Params) -> Model:
+    """Its rows are too few for a cluster or a GPU to pay."""
+    here = replace(executor.in_process(), gpu=None)
+    return _train(prepare(pool, [held_out], params, task, None, here), here, (), None).model
 
 
 def _say(params: Params, message: str) -> None:

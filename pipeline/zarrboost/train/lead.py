@@ -61,7 +61,7 @@ class Lead:
             self._stock.note(entry)
 
     def update_for(self, entry: object) -> Update[FitState]:
-        return self._stock.update_for(entry) if isinstance(entry, Placing) else cast(Grown, entry)
+        return self._stock.update_for(entry) if isinstance(entry, Placing) else cast(Update[FitState], entry)
 
     def reduce(self, reduction: Reduction[FitState, Accumulator, Summary]) -> Summary:
         return self.rounds.reduce(reduction)

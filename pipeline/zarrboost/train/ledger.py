@@ -1,4 +1,4 @@
-"""`Ledger`: a fit's finished trees, and all that must hear of each: the rows, the shelf and the checkpoint."""
+"""`Ledger`: a fit's finished trees, and all that must hear of each: the rows, shelf, pairs and checkpoint."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from zarrboost.train.checkpoint import Checkpoint, Checkpointer
 from zarrboost.train.lead import Lead, Recipe, Step
 from zarrboost.train.measure import MetricValues
 from zarrboost.train.monitor import Monitor
+from zarrboost.train.pair_search import PairSearch
 from zarrboost.train.sampling import Counts
 from zarrboost.train.shelf import Shelf
 from zarrboost.train.state import Grown
@@ -32,6 +33,7 @@ class Ledger:
         self.monitor, self.shelf, self._grower = monitor, shelf, recipe.grower
         self.trees: list[Tree] = []
         self._grown: list[Grown] = []
+        self._pairs = PairSearch(cache, recipe.setting) if recipe.setting.columns.n_pairs else None
         if shelf:
             shelf.fill()
         if checkpointer and (checkpoint := checkpointer.load(recipe.grower.restore)):
@@ -46,7 +48,7 @@ class Ledger:
         n_trees, last_values = len(self.trees), self.trees[-1].values if self.trees else None
         if n_trees >= _TREES_BETWEEN_COPIES:
             renew = n_trees % _TREES_BETWEEN_COPIES == 0
-            self._cache.keep_copies(self.shelf.placings if self.shelf else list, renew)
+            self._cache.keep_copies(self._placings, renew)
         number, columns = self._setting.objective.n_earlier + n_trees, self._setting.columns
         return self._cache.ask(Lead.step, number, last_values, self._magnitudes, columns.factors, columns.lists)
 
@@ -65,6 +67,9 @@ class Ledger:
         measure = self._setting.measure
         return measure.values(self._cache.ask(Lead.reduce, measure).metrics)
 
+    def _placings(self) -> list[object]:
+        return [*(self.shelf.placings() if self.shelf else ()), *(self._pairs.placings if self._pairs else ())]
+
     def _enter(self, grown: Grown) -> None:
         self._cache.append(grown)
         self._grown.append(grown)
@@ -73,3 +78,5 @@ class Ledger:
         self.trees.append(Tree(splits, grown.values[0], grown.weights, grown.rows, grown.shape.children))
         if self.shelf:
             self.shelf.after_tree(grown.shape.paths(columns.n_binned, columns.n_combinations > 0), len(self.trees))
+        if self._pairs:
+            self._pairs.after_tree(grown.shape, len(self.trees))

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
 
@@ -94,8 +95,15 @@ class Prepared:
 
 
 def prepare(
-    pool: Pool, eval_pools: Sequence[Pool], params: Params, task: str, earlier: Earlier | None, executor: Executor
+    pool: Pool,
+    eval_pools: Sequence[Pool],
+    params: Params,
+    task: str,
+    earlier: Earlier | None,
+    executor: Executor,
+    revise: Callable[[Prepared], Params] | None = None,
 ) -> Prepared:
+    """`revise` may give other parameters once the rows are known, as long as they read the table alike."""
     if earlier and params.loss_function is None:
         params = replace(params, loss_function=earlier.model.loss)
     loss = asked_loss(params, task)
@@ -123,6 +131,21 @@ def prepare(
     found = survey(learn.only(numbers=()) if learn.table.header else learn, numeric_classes=classifies)
     for dataset in datasets[1:]:  # the survey has settled the features' kinds and spellings
         dataset.match(learn.schema)
+    borders = cache(partial(_borders, learn, found, params, earlier))
+    settle = partial(_settle, datasets, found, borders, task, earlier, use_best_model)
+    return settle(revise(settle(params)) if revise else params)
+
+
+def _settle(
+    datasets: list[Dataset],
+    found: Survey,
+    borders: Callable[[], Borders],
+    task: str,
+    earlier: Earlier | None,
+    use_best_model: bool,
+    params: Params,
+) -> Prepared:
+    learn = datasets[0]
     objective = find_objective(params, task, learn, found, use_best_model, earlier.model if earlier else None)
     bootstrap_settings(params, objective.loss, objective.n_rows)
     metrics = _metrics(params, objective, learn, earlier, all(dataset.width("group_id") for dataset in datasets))
@@ -132,7 +155,7 @@ def prepare(
     if earlier:
         earlier.warn_of_conflicts(params, objective.loss.name, learn.schema)
         warn_of_absent_roles(learn, earlier.model.roles, ["baseline", *WEIGHTS])
-    columns = _columns(learn, found, objective, params, earlier)
+    columns = _columns(learn, found, borders(), objective, params, earlier)
     for dataset in datasets[1:]:
         dataset.expect_label(objective.target.classes)
     for dataset in datasets:
@@ -191,7 +214,7 @@ def _scheme(found: Survey, objective: Objective) -> Scheme:
     return number_scheme(np.concatenate([sample[0] for sample in found.label_samples]))
 
 
-def _columns(learn: Dataset, found: Survey, objective: Objective, params: Params, earlier: Earlier | None) -> Columns:
+def _borders(learn: Dataset, found: Survey, params: Params, earlier: Earlier | None) -> Borders:
     schema = learn.schema
     if header := learn.table.header:
         features = header.schema.find(learn.reading.numbers, "features")
@@ -201,6 +224,13 @@ def _columns(learn: Dataset, found: Survey, objective: Objective, params: Params
     if earlier:  # a model has one place for each feature's missing values
         settled = dict(zip(earlier.forest.binarizer.numbers, earlier.forest.binarizer.borders.nan_high))
         borders = Borders(borders.values, [settled.get(*pair) for pair in zip(schema.numbers, borders.nan_high)])
+    return borders
+
+
+def _columns(
+    learn: Dataset, found: Survey, borders: Borders, objective: Objective, params: Params, earlier: Earlier | None
+) -> Columns:
+    schema = learn.schema
     levels = {
         feature: None if texts is None else list(texts) for feature, texts in zip(schema.categories, found.levels)
     }
@@ -214,11 +244,11 @@ def _columns(learn: Dataset, found: Survey, objective: Objective, params: Params
         found.n_weighted,
         earlier.unused if earlier else None,
         commonest_levels(learn, many, found.n_weighted) if many and params.category_splits == "sets" else None,
+        directions_by_feature(params.monotone_constraints, schema, objective.dimensions),
+        objective.dimensions,
     )
     if params.interaction_constraints is not None:
         columns.constrain(lists_by_feature(params.interaction_constraints, schema))
-    directions = directions_by_feature(params.monotone_constraints, schema, objective.dimensions)
-    columns.directions[: len(columns.numbers)] = [directions.get(feature, 0) for feature in columns.numbers]
     if not len(columns):
         raise InputError(
             f"Every feature is constant or ignored on the {found.n_weighted} sample(s) with weight, so no split is "

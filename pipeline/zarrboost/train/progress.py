@@ -17,7 +17,8 @@ _BAR = "{n_fmt}/{total_fmt} |{bar}| {remaining} left{postfix}"  # short, so that
 class Progress:
     """`verbose` is None or True for the default, a number for a line every so many trees, and 0 or False for none."""
 
-    def __init__(self, total: int, verbose: bool | int | None) -> None:
+    def __init__(self, total: int, verbose: bool | int | None, unit: str = "Tree") -> None:
+        self._unit = unit
         self._stream = sys.stdout if in_notebook() else sys.stderr  # a notebook paints standard error as a warning
         self._total, self._silent = total, self._stream is None or (verbose is not None and not verbose)
         self._period = None if isinstance(verbose, bool) else verbose
@@ -71,4 +72,4 @@ class Progress:
         times = f"{tqdm.format_interval(self._last_time - self._started)} spent"
         if timed:
             times += f", {tqdm.format_interval(seconds / timed * (self._total - n_trees))} left"
-        print(f"Tree {n_trees}/{self._total}: {text} [{times}]", file=self._stream, flush=True)
+        print(f"{self._unit} {n_trees}/{self._total}: {text} [{times}]", file=self._stream, flush=True)

@@ -94,6 +94,8 @@ class Shelf:
         """Note the tensors that a path uses, and yield those that CatBoost would have extended on the way."""
         binary = Parts()
         for depth, cut in enumerate(path):
+            if cut.column >= self._columns.first_pair:
+                continue
             if self._columns.directions[cut.column]:  # a statistic would not be monotone in a split within it
                 continue
             if (held := self._columns.statistic_at(cut.column)) is None:

@@ -53,3 +53,9 @@ def route_listed(leaf: Array, rows: Array, bins: Array, statistics: Array, nodes
         for i in range(count):
             work.order[i] = rows[first + i]
         walk_listed(leaf, count, work, bins, statistics, 0, nodes, 0)
+
+
+@kernel
+def combine_bins(out: Array, first: Array, second: Array, table: Array) -> None:
+    for row in range(len(out)):
+        out[row] = table[first[row], second[row]]

@@ -22,3 +22,7 @@ KERNEL add_leaf_values(i64 n_rows, double* scores, i64 dimensions, const u16* le
         for (i64 k = 0; k < dimensions; k++) scores[k * n_rows + row] += values[leaf[row] * dimensions + k];
     }
 }
+
+KERNEL combine_bins(i64 n_rows, u8* out, const u8* first, const u8* second, const u8* table, i64 width) {
+    FOR_ROWS(row, n_rows) out[row] = table[first[row] * width + second[row]];
+}

@@ -21,3 +21,7 @@ def route_by_nodes(leaf: Array, bins: Array, statistics: Array, nodes: Nodes) ->
 
 def add_leaf_values(scores: Array, leaf: Array, values: Array) -> None:
     over_rows("routing", "add_leaf_values", leaf, scores, len(scores), leaf, values)
+
+
+def combine_bins(out: Array, first: Array, second: Array, table: Array) -> None:
+    over_rows("routing", "combine_bins", out, out, first, second, gpu_of(out).kept(table), table.shape[1])

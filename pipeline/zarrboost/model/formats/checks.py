@@ -10,6 +10,7 @@ import numpy as np
 from zarrboost.arrays import Array
 from zarrboost.model.ensemble import Model
 from zarrboost.model.limits import MAX_BORDERS, MAX_DEPTH, require_within
+from zarrboost.model.pairs import OPERATIONS, Pair
 from zarrboost.model.schema import CATEGORY, NUMBER, Schema
 from zarrboost.model.splits import (
     BY_CLASS,
@@ -19,6 +20,7 @@ from zarrboost.model.splits import (
     CtrTable,
     FloatSplit,
     OneHotSplit,
+    PairSplit,
     SetSplit,
     SidedSplit,
     Split,
@@ -51,6 +53,10 @@ def checked(model: Model) -> Model:
     splits = set(model.splits)
     for split in splits:
         _check_split(split, model)
+    pairs = Counter(split.pair for split in splits if isinstance(split, PairSplit))
+    require_within("numeric combinations", sum(-(-n_borders // MAX_BORDERS) for n_borders in pairs.values()))
+    for pair in pairs:
+        _check_pair(pair, model.schema)
     statistics: Counter[Tensor] = Counter()
     for ctr, n_borders in Counter(split.ctr for split in splits if isinstance(split, CtrSplit)).items():
         statistics[ctr.tensor] += -(-n_borders // MAX_BORDERS)
@@ -138,7 +144,19 @@ def _check_tensor(tensor: Tensor, schema: Schema) -> None:
         _check_binary_split(part, schema)
 
 
+def _check_pair(pair: Pair, schema: Schema) -> None:
+    known = pair.operation in OPERATIONS and np.isfinite(pair.factor) and len(set(pair.features)) == 2
+    _require(known, "a numeric combination is malformed")
+    for rounded in pair.first, pair.second:
+        _check_feature(rounded.feature, NUMBER, schema)
+        borders = rounded.borders
+        ascending = np.isfinite(borders).all() and (borders[1:] > borders[:-1]).all()
+        _require(len(borders) <= MAX_BORDERS and ascending, "a numeric combination's borders are malformed")
+
+
 def _check_split(split: Split, model: Model) -> None:
+    if isinstance(split, PairSplit):
+        return _require(not np.isnan(split.border), "a border is not a number")
     if not isinstance(split, CtrSplit):
         return _check_binary_split(split, model.schema)
     ctr = split.ctr

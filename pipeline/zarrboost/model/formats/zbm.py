@@ -15,6 +15,7 @@ from zarrboost.errors import InputError
 from zarrboost.model.ensemble import Model
 from zarrboost.model.formats.checks import checked
 from zarrboost.model.limits import MAX_DEPTH, require_within
+from zarrboost.model.pairs import Pair, Rounded
 from zarrboost.model.schema import Schema
 from zarrboost.model.splits import (
     BY_CLASS,
@@ -25,6 +26,7 @@ from zarrboost.model.splits import (
     CtrTable,
     FloatSplit,
     OneHotSplit,
+    PairSplit,
     SetSplit,
     SidedSplit,
     Split,
@@ -54,17 +56,18 @@ def write(model: Model, file: IO[bytes]) -> None:
             splits.append(split)
     numbers = {split: number for number, split in enumerate([*splits, *sets])}
     tensors = {tensor: number for number, tensor in enumerate(model.tables)}
+    pairs = {pair: number for number, pair in enumerate(model.pairs)}
     asked = [[numbers[split] for split in tree.splits] for tree in model.trees]
     nodes = [np.c_[own, tree.children] for own, tree in zip(asked, model.trees) if tree.children is not None]
     version = 1 if model.threshold is None else 2
-    version = 3 if nodes or sets or any(isinstance(split, SidedSplit) for split in splits) else version
+    version = 3 if nodes or sets or pairs or any(isinstance(split, SidedSplit) for split in splits) else version
     document = {
         "format": FORMAT,
         "version": version,
         "features": model.schema.to_json(),
         "nan_high": sorted(model.nan_high),
         "tables": [_table_to_json(tensor, table) for tensor, table in model.tables.items()],
-        "splits": [_split_to_json(split, tensors) for split in splits],
+        "splits": [_split_to_json(split, tensors, pairs) for split in splits],
         "trees": [own if tree.symmetric else len(own) for own, tree in zip(asked, model.trees)],
         "bias": model.bias.tolist(),
         "scale": model.scale,
@@ -75,6 +78,8 @@ def write(model: Model, file: IO[bytes]) -> None:
         "history": model.history,
         "best_iteration": model.best_iteration,
     }
+    if pairs:
+        document |= _pairs_to_json(list(pairs))
     if model.roles:
         document["roles"] = model.roles
     if model.threshold is not None:
@@ -120,14 +125,39 @@ def read(file: IO[bytes]) -> Model:
         return checked(_model_from(document, archive))
 
 
-def _split_to_json(split: Split, tensors: dict[Tensor, int]) -> Document:
+def _pairs_to_json(pairs: list[Pair]) -> Document:
+    rounded = list(dict.fromkeys(part for pair in pairs for part in (pair.first, pair.second)))
+    return {
+        "rounded": [{"feature": part.feature, "borders": part.borders.tolist()} for part in rounded],
+        "pairs": [
+            vars(pair) | {"first": rounded.index(pair.first), "second": rounded.index(pair.second)} for pair in pairs
+        ],
+    }
+
+
+def _pairs_from(document: Document) -> list[Pair]:
+    rounded = [
+        Rounded(int(saved["feature"]), np.array(saved["borders"], "<f4").tobytes())
+        for saved in document.get("rounded", ())
+    ]
+    return [
+        Pair(rounded[saved["first"]], str(saved["operation"]), rounded[saved["second"]], float(saved["factor"]))
+        for saved in document.get("pairs", ())
+    ]
+
+
+def _split_to_json(split: Split, tensors: dict[Tensor, int], pairs: dict[Pair, int]) -> Document:
+    if isinstance(split, PairSplit):
+        return {"pair": pairs[split.pair], "border": split.border}
     if isinstance(split, CtrSplit):
         fields = {name: getattr(split.ctr, name) for name in _CTR_FIELDS}
         return {"table": tensors[split.ctr.tensor], **fields, "border": split.border}
     return vars(split) | ({"sided": True} if isinstance(split, SidedSplit) else {})
 
 
-def _split_from_json(saved: Document, tensors: list[Tensor]) -> Any:
+def _split_from_json(saved: Document, tensors: list[Tensor], pairs: list[Pair]) -> Any:
+    if "pair" in saved:
+        return PairSplit(pairs[saved["pair"]], float(saved["border"]))
     if "table" in saved:
         fields = {name: convert(saved[name]) for name, convert in _CTR_FIELDS.items()}
         return CtrSplit(Ctr(tensors[saved["table"]], **fields), float(saved["border"]))
@@ -139,8 +169,8 @@ def _split_from_json(saved: Document, tensors: list[Tensor]) -> Any:
 def _table_to_json(tensor: Tensor, table: CtrTable) -> Document:
     return {
         "categories": tensor.categories,
-        "floats": [_split_to_json(split, {}) for split in tensor.floats],
-        "one_hots": [_split_to_json(split, {}) for split in tensor.one_hots],
+        "floats": [_split_to_json(split, {}, {}) for split in tensor.floats],
+        "one_hots": [_split_to_json(split, {}, {}) for split in tensor.one_hots],
         "keys": len(table.keys),
         "columns": {kind: counts.shape[1] for kind, counts in table.counts.items()},
         "denominators": table.denominators,
@@ -152,7 +182,7 @@ def _table_from_json(saved: Document, archive: zipfile.ZipFile, number: int) -> 
     def array(name: str, *shape: int) -> Array:
         return _array(archive, f"tables/{number}/{name}", _DTYPES[name], saved["keys"], *shape)
 
-    splits = (tuple(_split_from_json(split, []) for split in saved[name]) for name in ("floats", "one_hots"))
+    splits = (tuple(_split_from_json(split, [], []) for split in saved[name]) for name in ("floats", "one_hots"))
     counts = {kind: array(kind, width) for kind, width in saved["columns"].items()}
     return Tensor(tuple(map(int, saved["categories"])), *splits), CtrTable(
         array("keys"), counts, saved["denominators"], saved["rows"]
@@ -195,8 +225,8 @@ def _model_from(document: Document, archive: zipfile.ZipFile) -> Model:
     require_within("category tables", len(document["tables"]))
     schema = Schema.from_json(document["features"])
     tables = dict(_table_from_json(saved, archive, number) for number, saved in enumerate(document["tables"]))
-    tensors = list(tables)
-    splits = [_split_from_json(split, tensors) for split in document["splits"]]
+    tensors, pairs = list(tables), _pairs_from(document)
+    splits = [_split_from_json(split, tensors, pairs) for split in document["splits"]]
     splits += _sets_from(archive) if document["version"] >= 3 else []
     bias = np.array([float(value) for value in document["bias"]])
     shapes = _shapes_from(document, archive)

@@ -22,6 +22,7 @@ from zarrboost.model.splits import (
     CtrSplit,
     FloatSplit,
     OneHotSplit,
+    PairSplit,
     SetSplit,
     SidedSplit,
     Split,
@@ -35,6 +36,7 @@ _KEYS_AT_ONCE = 50_000
 _LACKING: dict[type, tuple[str, str]] = {
     SetSplit: ("splits on sets of levels", "category_splits='statistics'"),
     SidedSplit: ("learned sides for missing values", "missing_splits='fixed'"),
+    PairSplit: ("numeric combinations", "numeric_combinations=0"),
 }
 
 

@@ -1,0 +1,1 @@
+"""`preset="auto"`: choosing parameters by trials on a sample of the training rows."""

@@ -1,0 +1,94 @@
+"""Short fits on the sample, each of which scores one candidate."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import fields
+from typing import NamedTuple
+
+import numpy as np
+
+from zarrboost import doubts
+from zarrboost.arrays import Array
+from zarrboost.documents import Document
+from zarrboost.losses.custom import CustomLoss
+from zarrboost.model.ensemble import Model
+from zarrboost.params import Params, Preset, checked
+from zarrboost.pool.pool import Pool
+from zarrboost.train.preset.sample import Sample
+from zarrboost.train.progress import Progress
+
+logger = logging.getLogger(__name__)
+Train = Callable[[Pool, Pool, Params], Model]
+
+_HELD_OUT_ROWS, _MOST_FOLDS = 3000, 3  # further folds are tried until so many rows have judged
+_RATE, _MOST_RATE, _TREES, _PATIENCE = 0.2, 0.5, 200, 20
+_FINER, _LONGER = 2, 5  # the steps and the trees of the trial that finds the winner's length
+
+
+class Result(NamedTuple):
+    loss: float  # lower is better
+    length: float  # the best number of trees times the learning rate
+
+
+def given(params: Params) -> Document:
+    """What the user asked for."""
+    assert isinstance(params.preset, Preset)
+    names = (item.name for item in fields(Params) if item.name not in params.preset.left_out)
+    return {name: getattr(params, name) for name in names} | {
+        "loss_function": params.loss_function,  # these may have been changed since
+        "use_best_model": params.use_best_model,
+        "early_stopping_rounds": params.early_stopping_rounds,
+    }
+
+
+class Trials:
+    def __init__(self, sample: Sample, train: Train, progress: Progress) -> None:
+        prepared, self._train, self._progress = sample.prepared, train, progress
+        params, objective, asked = prepared.params, prepared.objective, given(prepared.params)
+        n_folds = 1 if params.has_time else min(math.ceil(5 * _HELD_OUT_ROWS / max(sample.n_rows, 1)), _MOST_FOLDS)
+        self.folds = [pools for fold in range(n_folds) if (pools := sample.divided(fold))]
+        self._n_trees = asked.get("iterations", _TREES * _LONGER)
+        custom = isinstance(objective.loss, CustomLoss)
+        # The sample has these built in, or they are for the real fit alone.
+        settled = "preset class_weights auto_class_weights cat_features ignored_features custom_metric checkpoint_dir"
+        self._settings = (asked | dict.fromkeys(settled.split())) | {
+            "loss_function": params.loss_function if custom else objective.loss.name,
+            "eval_metric": params.eval_metric if custom else None,
+            "boost_from_average": objective.from_average,
+            "use_best_model": True,
+            "verbose": 0,
+        }
+        self._higher_is_better = (prepared.metrics[0] if custom else objective.loss).higher_is_better
+        self._results: dict[str, Result] = {}
+
+    def loss(self, candidate: Document) -> float:
+        n_trees = min(self._n_trees, _TREES)
+        return self._result(candidate, n_trees, min(_RATE * _TREES / n_trees, _MOST_RATE), _PATIENCE).loss
+
+    def length(self, candidate: Document) -> float:
+        n_trees = min(self._n_trees, _TREES * _LONGER)
+        rate = min(max(_RATE / _FINER, _RATE * _TREES / n_trees), _MOST_RATE)
+        return self._result(candidate, n_trees, rate, _PATIENCE * _LONGER).length
+
+    def _result(self, candidate: Document, n_trees: int, rate: float, patience: int) -> Result:
+        """What the user gave stands, whatever the candidate says."""
+        steps = {"iterations": n_trees, "learning_rate": rate, "early_stopping_rounds": patience}
+        settings = checked(candidate | self._settings | steps)
+        if (key := repr(settings.model_settings())) not in self._results:
+            with doubts.unsaid():
+                curves = [self._curve(self._train(*pools, settings)) for pools in self.folds]
+            longest = max(map(len, curves))
+            mean = np.mean([np.pad(curve, (0, longest - len(curve)), "edge") for curve in curves], axis=0)
+            best = int(np.argmin(mean))
+            self._results[key] = Result(float(mean[best]), (best + 1) * rate)
+            logger.info("Trial of %s: %s", candidate, self._results[key])
+            least = min(result.loss for result in self._results.values())
+            self._progress.update(len(self._results), "best", {"held out": abs(least)})
+        return self._results[key]
+
+    def _curve(self, model: Model) -> Array:
+        curve = np.array(next(iter(model.history["validation"].values())))
+        return np.nan_to_num(-curve if self._higher_is_better else curve, nan=np.inf)
