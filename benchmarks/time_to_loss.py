@@ -181,13 +181,15 @@ def plot(by_table: dict[str, dict[str, Curve]], path: Path) -> None:
                 times, losses = np.array(points).T
                 axes.plot(times, np.minimum.accumulate(losses), label=library)
         lowest = min(least(curve, np.inf)[1] for curve in curves.values())
-        above = np.median([least(curve, 1.5)[1] for curve in curves.values()]) - lowest
+        above = min(np.median([least(curve, 1.5)[1] for curve in curves.values()]) - lowest, lowest / 2)
         axes.set(
             title=name,
             xscale="log",
             xlabel="seconds",
-            ylim=(lowest - 0.04 * min(above, lowest), lowest + min(above, lowest)),
+            ylim=(lowest - 0.04 * above, lowest + above),
         )
+        axes.set_xticks([1, 3, 10, 30], ["1", "3", "10", "30"])
+        axes.minorticks_off()
     figure.axes[0].set_ylabel("held-out loss")
     figure.axes[0].legend()
     figure.savefig(path, dpi=110)
