@@ -42,7 +42,7 @@ def test_no_kernel_has_a_race(finding_races, launches):
     model = fitted("Logloss", frame, iterations=3, depth=3, leaf_estimation_iterations=2, task_type="GPU")
     model.calc_leaf_indexes(frame), model.leaf_statistics(frame, "y", sample_weight="w")
     raw(fitted("MAE", table(n_rows=1101, categories=True), iterations=12, depth=3, task_type="GPU"), frame)
-    fitted("Logloss", frame, iterations=2, grow_policy="Lossguide", task_type="GPU")
+    fitted("Logloss", frame, iterations=2, grow_policy="Lossguide", numeric_combinations=1, task_type="GPU")
     code = "".join(path.read_text() for path in Path(sources.__file__).parent.glob("*.cu"))
     assert launches.keys() >= set(re.findall(r"^KERNEL (\w+)", code, re.MULTILINE))
 

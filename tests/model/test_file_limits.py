@@ -49,6 +49,7 @@ def rewritten(model, path, change, compression=zipfile.ZIP_STORED):
 @pytest.mark.parametrize("what", LIMITS)
 def test_a_model_past_a_limit_is_neither_loaded_nor_saved(what, model, tmp_path, monkeypatch):
     suffix = ".json" if "JSON" in what else ".zbm"
+    model = fitted("RMSE", table(), numeric_combinations=8) if "numeric" in what else model
     model.save_model(tmp_path / f"old{suffix}")
     monkeypatch.setitem(LIMITS, what, 1)
     refused(lambda: zb.load_model(tmp_path / f"old{suffix}"), f"{what}, but the limit is 1")

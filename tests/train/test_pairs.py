@@ -72,7 +72,7 @@ def test_the_combination_behind_the_label_is_found_and_named(name, combine, limi
 
 
 @each_shape
-@pytest.mark.parametrize("loss", ["RMSE", "MultiClass"])
+@pytest.mark.parametrize("loss", ["RMSE", pytest.param("MultiClass", marks=pytest.mark.slow)])
 def test_the_model_gives_the_scores_that_training_had(shape, loss, tmp_path):
     held_out = zb.Pool(rows(loss, 1), "y", weight="w")
     model = estimator(loss, **SHAPES[shape], **PAIRS, use_best_model=False)
@@ -108,6 +108,7 @@ def test_one_model_on_a_cluster(rounds, request):
     assert_as_reference(fitted("RMSE", frame, **SHAPES["leaves"], **PAIRS, rounds=rounds), "leaves")
 
 
+@pytest.mark.slow
 def test_rows_that_are_restored_from_a_copy_get_their_columns():
     class Killer:
         def after_iteration(self, info):

@@ -39,6 +39,7 @@ def assert_as_reference(model):
     assert_array_equal(raw(model, rows(seed=1)), raw(reference(), rows(seed=1)))
 
 
+@pytest.mark.slow
 def test_it_suits_the_model_to_the_table(monkeypatch):
     monkeypatch.setattr(trials, "_TREES", 40)
     rng = np.random.default_rng(0)
@@ -93,6 +94,7 @@ def test_one_model_from_a_pool_a_filter_and_a_checkpoint(tmp_path):
     assert watcher.seen == list(range(7, 13))
 
 
+@pytest.mark.slow
 def test_one_model_on_a_cluster_from_a_sample(request, monkeypatch):
     monkeypatch.setattr(sample, "_MOST_ROWS", 700)
     here = auto().fit(rows(), "y", sample_weight="w")
@@ -102,6 +104,7 @@ def test_one_model_on_a_cluster_from_a_sample(request, monkeypatch):
     assert_array_equal(raw(there, rows()), raw(here, rows()))
 
 
+@pytest.mark.slow
 def test_an_eval_set_has_no_say():
     model = auto(use_best_model=False).fit(rows(), "y", sample_weight="w", eval_set=rows(seed=3))
     assert_as_reference(model)
@@ -116,6 +119,7 @@ class Squares:
     "loss",
     ["Logloss", "MultiClass", "MAE", "Poisson", "MultiRMSE", "MultiLogloss", "LambdaMart", "QueryRMSE", Squares()],
 )
+@pytest.mark.slow
 def test_every_kind_of_loss(loss):
     frame = rows()
     y = frame["y"].round().clip(0, 3)
@@ -131,6 +135,7 @@ def test_every_kind_of_loss(loss):
     assert np.corrcoef(scores[:, -1 if loss == "MultiClass" else 0], y)[0, 1] > 0.4
 
 
+@pytest.mark.slow
 def test_rare_classes_baselines_weights_and_earlier_models():
     frame = rows("MultiClass")
     frame.loc[:7, "y"] = range(4, 12)  # of which some are only among the held-out rows
@@ -169,6 +174,7 @@ def test_too_few_rows_keep_the_plain_defaults():
     assert_array_equal(*(raw(auto(preset=preset).fit(frame, "y"), frame) for preset in ("auto", None)))
 
 
+@pytest.mark.slow
 def test_cross_validation_has_a_row_for_each_tree(monkeypatch):
     monkeypatch.setattr(trials, "_TREES", 10)
     curve = zb.cv(zb.Pool(features(rows())[:600], rows()["y"][:600]), preset="auto", depth=2, fold_count=2, verbose=0)

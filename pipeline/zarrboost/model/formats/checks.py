@@ -39,6 +39,8 @@ def require_size(model: Model) -> None:
     require_within("features", len(model.schema.names))
     require_within("outputs", model.dimensions)
     require_within("leaf values", sum(tree.values.size for tree in model.trees))
+    pairs = Counter(split.pair for split in model.splits if isinstance(split, PairSplit))
+    require_within("numeric combinations", sum(-(-n_borders // MAX_BORDERS) for n_borders in pairs.values()))
     require_within("category tables", len(model.tables))
     require_within("keys in one table", max((len(table.keys) for table in model.tables.values()), default=0))
 
@@ -53,9 +55,7 @@ def checked(model: Model) -> Model:
     splits = set(model.splits)
     for split in splits:
         _check_split(split, model)
-    pairs = Counter(split.pair for split in splits if isinstance(split, PairSplit))
-    require_within("numeric combinations", sum(-(-n_borders // MAX_BORDERS) for n_borders in pairs.values()))
-    for pair in pairs:
+    for pair in {split.pair for split in splits if isinstance(split, PairSplit)}:
         _check_pair(pair, model.schema)
     statistics: Counter[Tensor] = Counter()
     for ctr, n_borders in Counter(split.ctr for split in splits if isinstance(split, CtrSplit)).items():
