@@ -38,12 +38,9 @@ def features(frame):
 
 
 def estimator(loss="RMSE", **params):
-    kind = (
-        zb.ZarrBoostClassifier
-        if loss in ("Logloss", "MultiClass", "CrossEntropy", "MultiLogloss")
-        else zb.ZarrBoostRegressor
-    )
-    kind = zb.ZarrBoostRanker if loss in ("QueryRMSE", "LambdaMart") else kind
+    classifies = loss.startswith(("Logloss", "MultiClass", "CrossEntropy", "MultiLogloss"))
+    kind = zb.ZarrBoostClassifier if classifies else zb.ZarrBoostRegressor
+    kind = zb.ZarrBoostRanker if loss.startswith(("Query", "LambdaMart", "PairLogit", "YetiRank")) else kind
     return kind(**{"loss_function": loss, "iterations": 8, "learning_rate": 0.3, "depth": 4, "verbose": 0} | params)
 
 
@@ -53,6 +50,11 @@ def fitted(loss, frame, **params):
 
 def raw(model, data):
     return np.asarray(model.predict(data, prediction_type="RawFormulaVal"))
+
+
+def slow(*values):
+    """A case for `make test-slow`."""
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def real_table(name):

@@ -9,21 +9,25 @@ from zarrboost.errors import InputError, InputWarning
 from zarrboost.version import __version__
 
 if TYPE_CHECKING:
-    from zarrboost.api.cross_validation import cv
-    from zarrboost.api.estimators import ZarrBoostClassifier, ZarrBoostRanker, ZarrBoostRegressor, load_model
+    from zarrboost.api.catboost_pool import Pool
+    from zarrboost.api.cross_validation import cross_val_predict, cv
+    from zarrboost.api.estimators import ZarrBoost, ZarrBoostClassifier, ZarrBoostRanker, ZarrBoostRegressor, load_model
     from zarrboost.api.quantize import quantize
-    from zarrboost.pool.pool import Pool
+    from zarrboost.model.serving.predictor import Predictor
     from zarrboost.store.pool import StoredPool, open_pool
 
 __all__ = [
     "InputError",
     "InputWarning",
     "Pool",
+    "Predictor",
     "StoredPool",
+    "ZarrBoost",
     "ZarrBoostClassifier",
     "ZarrBoostRanker",
     "ZarrBoostRegressor",
     "__version__",
+    "cross_val_predict",
     "cv",
     "load_model",
     "open_pool",
@@ -32,7 +36,10 @@ __all__ = [
 
 # Imported on first use, so that `zarrboost --help` and Dask workers load only what they need.
 _HOMES = {
-    "Pool": "pool.pool",
+    "Pool": "api.catboost_pool",
+    "Predictor": "model.serving.predictor",
+    "ZarrBoost": "api.estimators",
+    "cross_val_predict": "api.cross_validation",
     "StoredPool": "store.pool",
     "ZarrBoostClassifier": "api.estimators",
     "ZarrBoostRanker": "api.estimators",
@@ -45,6 +52,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
+    if name in ("metrics", "mlflow", "utils"):
+        return import_module(f"zarrboost.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'zarrboost' has no attribute {name!r}")
     return getattr(import_module(f"zarrboost.{_HOMES[name]}"), name)

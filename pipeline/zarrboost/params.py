@@ -25,7 +25,7 @@ Directions = dict[str | int, int] | list[int]  # by feature
 
 
 class LeftOut:
-    """A default that equals its value for symmetric trees, and yet can be told from that value if a user gives it."""
+    """A default that a shape or a preset may replace. It equals its plain value, yet can be told from one given."""
 
     def __call__(self) -> None:
         """scikit-learn takes a default that is not of a built-in type only if it is callable."""
@@ -63,6 +63,20 @@ class Objective(Protocol):
     """A user's own loss."""
 
     def calc_ders_range(self, scores: Any, labels: Any, weights: Any, /) -> Any: ...
+
+
+class RowObjective(Protocol):
+    """A user's own loss of several dimensions."""
+
+    def calc_ders_multi(self, scores: Any, label: Any, weight: Any, /) -> Any: ...
+
+
+class OwnMetric(Protocol):
+    def evaluate(self, scores: Any, labels: Any, weights: Any, /) -> Any: ...
+
+    def get_final_error(self, error: float, weight: float, /) -> float: ...
+
+    def is_max_optimal(self) -> bool: ...
 
 
 _Value = TypeVar("_Value")
@@ -113,9 +127,20 @@ def _device(value: Any) -> int:
     return whole(0).clean(int(number) if isinstance(number, str) else number)
 
 
-def _metrics(value: Any) -> list[str]:
+def _metric(value: Any) -> str | OwnMetric:
+    own = all(hasattr(value, method) for method in ("evaluate", "get_final_error", "is_max_optimal"))
+    return value if own else str(require(isinstance(value, str), value))
+
+
+def _metrics(value: Any) -> list[str | OwnMetric]:
     """Commas in one text separate metrics, except those between the numbers of a setting."""
-    return re.split(r",\s*(?=[A-Za-z])", value) if isinstance(value, str) else [_TEXT.clean(name) for name in value]
+    names = re.split(r",\s*(?=[A-Za-z])", value) if isinstance(value, str) else value
+    return [_metric(name) for name in (names if isinstance(names, Iterable) else [names])]
+
+
+def _class_names(value: Any) -> list[Any]:
+    names = [getattr(name, "item", lambda name=name: name)() for name in require(not isinstance(value, str), value)]
+    return require(len(names) > 1 and all(isinstance(name, str | int | float) for name in names), names)
 
 
 def _directions(value: Any) -> Directions:
@@ -142,12 +167,17 @@ _NOT_NEGATIVE = Rule("a number of at least 0", lambda v: float(require(_is_numbe
 _POSITIVE = Rule("a number above 0", lambda v: float(require(_is_number(v) and v > 0, v)), "number")
 _SHARE = Rule("a number above 0 and at most 1", lambda v: float(require(_is_number(v) and 0 < v <= 1, v)), "number")
 SWITCH = Rule("True or False", lambda value: bool(require(value in (True, False), value)), "switch")
-_TEXT = Rule("a name", lambda value: require(isinstance(value, str), value))
+PROBABILITY = Rule("a number from 0 to 1", lambda v: float(require(_is_number(v) and 0 <= v <= 1, v)), "number")
+FRACTION = Rule("a number above 0 and below 1", lambda v: float(require(_is_number(v) and 0 < v < 1, v)), "number")
 _LOSS = Rule(
-    "a name or an object with calc_ders_range",
-    lambda v: require(isinstance(v, str) or hasattr(v, "calc_ders_range"), v),
+    "a name, or an object with calc_ders_range or calc_ders_multi",
+    lambda v: (
+        str(v) if isinstance(v, str) else require(hasattr(v, "calc_ders_range") or hasattr(v, "calc_ders_multi"), v)
+    ),
 )
-_METRICS = Rule("a metric's name or a list of them", _metrics, "metrics")
+_OWN_METRIC = "an object with evaluate, get_final_error and is_max_optimal"
+_METRIC = Rule(f"a name, or {_OWN_METRIC}", _metric)
+_METRICS = Rule(f"a metric's name, {_OWN_METRIC}, or a list of them", _metrics, "metrics")
 _DIRECTIONS = Rule(
     "a list or dict of -1, 0 and 1, or text such as '(1,0,-1)' or 'age:1,debt:-1'", _directions, "directions"
 )
@@ -164,7 +194,7 @@ def _param(default: object, rule: Rule, help: str, *, shapes_model: bool = True)
 class Params:
     """The values once they are checked. None stands for a default that depends on the loss, the data or the machine."""
 
-    loss_function: str | Objective | None = _param(
+    loss_function: str | Objective | RowObjective | None = _param(
         None, _LOSS, "The loss to minimize, such as RMSE or Quantile:alpha=0.9."
     )
     preset: str | None = _param(
@@ -206,7 +236,15 @@ class Params:
     rsm: float = _param(ALL_COLUMNS, _SHARE, "The share of features offered at each level.")
     colsample_bytree: float = _param(1.0, _SHARE, "The share of features offered to each tree.")
     leaf_estimation_iterations: int | None = _param(None, whole(1), "Newton steps per tree. Set by the loss.")
+    leaf_estimation_method: str | None = _param(
+        None, choice("Newton", "Gradient", "Exact"), "How leaf values are found. Set by the loss."
+    )
     boost_from_average: bool | None = _param(None, SWITCH, "Start from the best constant. Set by the loss.")
+    class_names: list[Any] | None = _param(
+        None,
+        Rule("a list of two or more classes", _class_names, "names"),
+        "The classes in order, or the labels' names.",
+    )
     class_weights: ClassWeights | None = _param(
         None,
         Rule("a list or dict of numbers of at least 0", _class_weights, "json"),
@@ -242,8 +280,11 @@ class Params:
         Rule("a list of lists of names or positions", _lists, "json"),
         "Lists of features. A path from the root uses those of one list.",
     )
-    eval_metric: str | None = _param(None, _TEXT, "The metric that picks the best tree. The loss unless given.")
-    custom_metric: list[str] | None = _param(None, _METRICS, "More metrics to record after each tree.")
+    eval_metric: str | OwnMetric | None = _param(
+        None, _METRIC, "The metric that picks the best tree. The loss unless given."
+    )
+    custom_metric: list[str | OwnMetric] | None = _param(None, _METRICS, "More metrics to record after each tree.")
+    eval_fraction: float | None = _param(None, FRACTION, "The share of the rows to hold out, in place of an eval set.")
     early_stopping_rounds: int | None = _param(None, whole(1), "Stop after this many trees without a better score.")
     use_best_model: bool | None = _param(None, SWITCH, "Drop the trees after the best one. On with an eval set.")
     random_seed: int = _param(0, whole(0), "The seed of every random choice.")
@@ -279,8 +320,9 @@ class Params:
         None, _FOLDER, "A folder or URL for checkpoints. The same job then resumes from its own.", shapes_model=False
     )
     checkpoint_every: int | None = _param(
-        None, whole(1), "Trees between checkpoints. Every 30 seconds unless given.", shapes_model=False
+        None, whole(1), "Trees between checkpoints, in place of checkpoint_seconds.", shapes_model=False
     )
+    checkpoint_seconds: float = _param(30.0, _NOT_NEGATIVE, "Seconds between checkpoints.", shapes_model=False)
     verbose: bool | int | None = _param(
         None, _VERBOSE, "0 for silence, or log every so many trees. A progress bar unless given.", shapes_model=False
     )
@@ -306,6 +348,15 @@ class Params:
             and (self.category_splits, self.missing_splits) == ("statistics", "fixed")
         )
 
+    def reading(self) -> str:
+        """Equal for parameters that can share a table's survey and borders."""
+        loss = self.loss_function.partition(":")[0] if isinstance(self.loss_function, str) else id(self.loss_function)
+        return repr((loss, self.cat_features, self.ignored_features, self.border_count, self.nan_mode))
+
+    def binning(self) -> str:
+        """Equal for those of them that can share blocks."""
+        return repr((self.category_splits, self.one_hot_max_size, self.max_ctr_complexity > 1, self.class_names))
+
     def deciding(self) -> Document:
         """`model_settings`, less later parameters that do nothing, which would rename a checkpoint of version 1."""
         idle = _LATER if self.symmetric else {"depth": ANY_DEPTH, "numeric_combinations": 0}
@@ -319,11 +370,8 @@ class Params:
 
 _RULES: dict[str, Rule] = {item.name: item.metadata["rule"] for item in fields(Params)}
 _FOR_LOSSGUIDE = {"depth": whole(1, ANY_DEPTH)}
-_NOT_FOR_SYMMETRIC = {
-    "min_data_in_leaf": 1,
-    "min_child_weight": 0,
-    "min_split_gain": 0,
-}  # with the values that do nothing
+# These two have the values that do nothing.
+_NOT_FOR_SYMMETRIC = {"min_data_in_leaf": 1, "min_child_weight": 0, "min_split_gain": 0}
 _LATER = _NOT_FOR_SYMMETRIC | {
     "grow_policy": SYMMETRIC,
     "reg_alpha": 0,
@@ -340,10 +388,13 @@ def chosen_by_preset(settings: Document) -> Document:
     return {name: settings[name] for name in names.split() if name in settings and "preset" in settings}
 
 
-def refuse_unknown(names: Iterable[str], known: Collection[str] = _RULES) -> None:
+def refuse_unknown(
+    names: Iterable[str], known: Collection[str] = _RULES, nearest: Mapping[str, str] | None = None
+) -> None:
     for name in names:
         if name not in known:
-            raise ParameterError(f"The parameter {name!r} is unknown or not supported. {suggest(name, known)}")
+            way_out = f"The nearest is {nearest[name]}." if nearest and name in nearest else suggest(name, known)
+            raise ParameterError(f"The parameter {name!r} is unknown or not supported. {way_out}")
 
 
 def clean(name: str, value: object, rule: Rule | None = None) -> Any:
@@ -367,17 +418,12 @@ def checked(values: Mapping[str, object]) -> Params:
     given = {name: value for name, value in given.items() if (name, value) not in _AUTOMATIC}
     if "preset" in given:
         given = _beside_preset(given)
-    params = Params(**_PLAIN | _defaults_of_policy(given) | given)
+    params = Params(**_defaults(given) | given)
     _refuse_misfits(params)
     return params if params.grow_policy == LOSSGUIDE else replace(params, max_leaves=None)
 
 
 _AUTOMATIC = ("category_splits", "auto"), ("missing_splits", "auto")
-_PLAIN: Document = {
-    "iterations": int(ITERATIONS),
-    "numeric_combinations": int(NO_PAIRS),
-    "rsm": float(ALL_COLUMNS),
-}
 
 
 def _beside_preset(given: Document) -> Document:
@@ -389,8 +435,14 @@ def _beside_preset(given: Document) -> Document:
     return given | {"preset": preset}
 
 
-def _defaults_of_policy(given: Document) -> Document:
-    defaults = {"depth": 6, "score_function": "Cosine", "category_splits": "statistics", "missing_splits": "fixed"}
+def _defaults(given: Document) -> Document:
+    """Plain values for those that are `LeftOut`, and those that depend on the shape."""
+    defaults: Document = {
+        "iterations": int(ITERATIONS),
+        "numeric_combinations": int(NO_PAIRS),
+        "rsm": float(ALL_COLUMNS),
+    }
+    defaults |= {"depth": 6, "score_function": "Cosine", "category_splits": "statistics", "missing_splits": "fixed"}
     if (policy := given.get("grow_policy", SYMMETRIC)) != SYMMETRIC:
         defaults |= {"score_function": "NewtonL2", "category_splits": "sets", "missing_splits": "learned"}
     if policy == LOSSGUIDE:

@@ -30,11 +30,15 @@ METHODS = {
     and len(inspect.signature(method).parameters) > 1
 }
 del METHODS["Parameters.get_param"]
-CALLED = METHODS | {
-    name: getattr(zb, name)
-    for name in zb.__all__
-    if name not in ("InputError", "InputWarning", "StoredPool", "__version__")
-}
+CALLED = (
+    METHODS
+    | {
+        name: getattr(zb, name)
+        for name in zb.__all__
+        if name not in ("InputError", "InputWarning", "Predictor", "StoredPool", "__version__")
+    }
+    | {"Predictor.load": zb.Predictor.load, "Predictor.predict": zb.Predictor.predict}
+)
 
 
 def described(function):
@@ -46,7 +50,7 @@ def described(function):
 
 @pytest.mark.parametrize("kind", ESTIMATORS)
 def test_signatures_and_docstrings_agree_with_the_table_of_parameters(kind):
-    others = {*aliases.ALIASES, *aliases.FIXED, "scale_pos_weight"} - {"verbose_eval"}  # which only `cv` takes
+    others = {*aliases.ALIASES, *aliases.FIXED, *aliases.OTHERS} - {"verbose_eval"}  # which only `fit` and `cv` take
     defaults = {item.name: item.default for item in fields(Params)} | dict.fromkeys(others)
     assert {name: parameter.default for name, parameter in inspect.signature(kind).parameters.items()} == defaults
     marked = {name: object() for name in defaults}

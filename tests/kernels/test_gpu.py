@@ -69,6 +69,11 @@ def test_fits_predictions_and_leaf_statistics(loss, categories, memory, launches
         ("MultiRMSE", {"rsm": 0.5}),
         ("MultiLogloss", {"one_hot_max_size": 20}),
         ("LambdaMart", {}),
+        ("Gamma", {"max_ctr_complexity": 1}),
+        ("Expectile:alpha=0.7", {"max_ctr_complexity": 1, "eval_fraction": 0.3}),
+        ("LogCosh", {"max_ctr_complexity": 1, "leaf_estimation_method": "Gradient"}),
+        ("MAPE", {"max_ctr_complexity": 1}),
+        ("MultiClassOneVsAll", {"max_ctr_complexity": 1}),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -76,7 +81,7 @@ def test_other_losses_and_settings(loss, settings, launches):
     frame = table(n_rows=2100, categories=True).assign(group=np.arange(2100) // 7)
     frame = (
         frame.assign(y=frame["y"].clip(0, 1).round(), z=frame["f0"] > 0)
-        if "Log" in loss
+        if "Logloss" in loss or "Class" in loss
         else frame.assign(y=frame["y"].abs())
     )
     labels = ["y", "z" if "Log" in loss else "f0"] if loss in ("MultiRMSE", "MultiLogloss") else "y"
@@ -85,6 +90,14 @@ def test_other_losses_and_settings(loss, settings, launches):
     assert launches.keys() >= TRAINING
     assert_same_model(model, expected)
     assert_array_equal(raw(model, frame), raw(expected, frame))
+
+
+@pytest.mark.parametrize("memory", [0.95, 1e-9], ids=["resident", "streamed"])
+def test_folds_share_blocks(memory, launches):
+    pool = zb.Pool(table("Logloss", 1200, categories=True).drop(columns=["b", "c"]), "y", weight="w")
+    params = {"iterations": 2, "depth": 2, "class_weights": [1, 2], "early_stopping_rounds": 5, "verbose": 0}
+    expected, found = (zb.cv(pool, params, fold_count=2, task_type=own, gpu_ram_part=memory) for own in ("CPU", "GPU"))
+    assert launches.keys() >= TRAINING and found.equals(expected)
 
 
 @pytest.mark.parametrize("memory", [{}, STREAMED], ids=["resident", "streamed"])

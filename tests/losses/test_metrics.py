@@ -11,8 +11,7 @@ import zarrboost as zb
 from support import estimator, features, table, warns
 from zarrboost.engine.current import current_executor
 from zarrboost.pool.dataset import Dataset
-from zarrboost.pool.folds import Fold
-from zarrboost.pool.pool import FoldPool
+from zarrboost.pool.folds import Dealing
 
 
 def up_to_constant(power):
@@ -158,23 +157,20 @@ def test_the_best_iteration_counts_the_trees_before(more, tmp_path):
     )
 
 
-def rows_of(frame, fold, **keywords):
-    dataset = Dataset(FoldPool(frame, "y", fold=fold, **keywords), current_executor(1))
+def parts_of(frame, dealing):
+    dataset = Dataset(zb.Pool(frame, "y"), current_executor(1)).dealt(dealing)
     spans = [dataset.span(start, min(start + 37, dataset.n_rows)) for start in range(0, dataset.n_rows, 37)]
-    found = dataset.executor.map("rows", lambda span: [batch.data.numbers("row") for batch in span.batches()], spans)
-    return np.concatenate([rows for of_span in found for rows in of_span]).tolist()
+    found = dataset.executor.map("rows", lambda span: [batch.cells // 2 for batch in span.batches()], spans)
+    return np.concatenate([parts for of_span in found for parts in of_span])
 
 
 @pytest.mark.parametrize("scheme", ["hash", "blocks"])
 def test_stratified_folds_share_each_class_however_the_table_is_divided(scheme):
     y = np.random.default_rng(0).permutation(np.repeat(["common", "rare", "scarce"], [580, 15, 5]))
-    frame = pd.DataFrame({"row": range(600), "y": y})
-    for number in range(5):
-        held_out, trained = (Fold(scheme, number, 5, side, 0, stratified=True) for side in (True, False))
-        rows = rows_of(frame, held_out)
-        assert frame["y"][rows].value_counts().to_dict() == {"common": 116, "rare": 3, "scarce": 1}
-        assert sorted(rows + rows_of(frame, trained)) == [*range(600)]
-    assert rows_of(dd.from_pandas(frame, npartitions=7), held_out) == rows
+    frame, dealing = pd.DataFrame({"row": range(600), "y": y}), Dealing(scheme, 5, stratified=True)
+    parts = parts_of(frame, dealing)
+    assert pd.crosstab(parts, y).to_numpy().tolist() == [[116, 3, 1]] * 5
+    assert (parts_of(dd.from_pandas(frame, npartitions=7), dealing) == parts).all()
 
 
 def test_cv_stratifies_on_request_and_says_when_a_fold_lacks_a_class():

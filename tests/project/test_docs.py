@@ -1,11 +1,15 @@
 """The manual's examples, the notebooks, the demo and the benchmarks all run."""
 
+import io
+import json
+import os
 import re
 import runpy
 import shlex
 import subprocess
 import sys
 from dataclasses import fields
+from pathlib import Path
 
 import matplotlib
 import nbformat
@@ -36,13 +40,52 @@ def test_examples(page, tmp_path, monkeypatch):
     assert run_examples(page)["model"].is_fitted()
 
 
+def run_commands(page):
+    for command in re.findall(r"^zarrboost (.*)", examples(page, "sh"), re.MULTILINE):
+        with pytest.raises(SystemExit, match="^0$"):
+            main(shlex.split(command))
+
+
 def test_the_quick_starts_commands(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_examples("docs/quickstart.md")
-    for command in re.findall(r"^zarrboost (.*)", examples("docs/quickstart.md", "sh"), re.MULTILINE):
-        with pytest.raises(SystemExit, match="^0$"):
-            main(shlex.split(command))
+    run_commands("docs/quickstart.md")
     assert len(pd.read_csv("scores.csv")) == len(pd.read_parquet("held-out.parquet"))
+
+
+def test_validating_and_tuning(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = run_examples("docs/validation.md")
+    assert {trial.state.name for trial in names["study"].trials} == {"COMPLETE", "PRUNED"}
+    assert 0.7 < names["scale"] < 1.3
+    run_commands("docs/validation.md")
+    assert pd.read_csv("out-of-fold.csv")["id"].tolist() == pd.read_parquet("out-of-fold")["id"].tolist()
+
+
+def test_from_a_nightly_fit_to_a_service(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    table, _, rest = examples("docs/serving.md", "python").partition("import json")
+    exec(table, names := {})
+    Path("job.toml").write_text(examples("docs/serving.md", "toml"))
+    for _ in "two", "nights":
+        subprocess.run(["bash", "-c", examples("docs/serving.md", "bash")], check=True)
+    assert json.loads(Path("run.json").read_text())["rows"] == 3000
+    exec("import json" + rest, names)
+
+    def post(body):
+        statuses, request = [], {"wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": len(body)}
+        [answer] = names["app"](request, lambda status, headers: statuses.append(status))
+        return statuses[0][:3], *json.loads(answer).values()
+
+    assert post(b'{"age": 41, "plan": "basic"}') == ("200", pytest.approx(names["probabilities"][0, 1]))
+    _, (young, old) = post(b'[[20, "basic"], [70, "pro"]]')
+    assert young > 0.4 > 0.2 > old
+    for body, cause in (b'{"age": null, "plan": "pro"}', "'age'"), (b'[41, "new"]', "'plan'"), (b"{", "Expecting"):
+        status, message = post(body)
+        assert status == "400" and cause in message
+    assert names["chances"].shape == (4000, 2)
 
 
 def test_links_lead_somewhere():
@@ -73,7 +116,10 @@ def test_every_parameter_is_in_the_manual():
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
-def test_notebooks(path):
+def test_notebooks(path, monkeypatch):
+    if path.stem == "pricing":
+        real_table("fremtpl")
+        monkeypatch.setenv("POLICIES", str(REAL_TABLES / "fremtpl.train.parquet"))
     notebook = nbformat.read(path, 4)
     assert not any(cell.get("outputs") for cell in notebook.cells)
     outputs = [
@@ -129,6 +175,9 @@ def test_the_memory_benchmark_finds_a_peak():
             r"(?m)^(?:zarrboost|lightgbm) +([\d.e-]+) ",
             2,
         ),
+        ("serving.py --trees 5 --repeats 1", r"(?m)^(?:zarrboost|catboost) +([\d.e-]+) ", 4),
+        ("validation.py folds --rows 3000 --trees 5 --repeats 1", r"(?m)^(?:one|five) [a-z ]+([\d.]+) ", 3),
+        ("validation.py search --rows 3000 --trees 5 --repeats 1", r"(?m)^\S+(?: halving)? +([\d.]+) ", 4),
         ("limits.py --chunks 1", r"([\d.]+) ns a row", 9),
     ],
 )

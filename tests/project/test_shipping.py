@@ -125,4 +125,5 @@ def test_the_conda_environment_works_and_runs_the_notebooks(checkout, tmp_path):
     prefix = tmp_path / "environment"
     run("micromamba", "create", "--yes", "--quiet", "--prefix", prefix, "--file", "environment.yml", cwd=checkout)
     does_the_main_job(prefix, tmp_path)
-    run("micromamba", "run", "--prefix", prefix, "jupyter", "execute", *(checkout / "notebooks").glob("*.ipynb"))
+    offline = [path for path in (checkout / "notebooks").glob("*.ipynb") if path.stem != "pricing"]
+    run("micromamba", "run", "--prefix", prefix, "jupyter", "execute", *offline)

@@ -203,7 +203,7 @@ def test_layouts(content, options, expected, read):
         ('a,b\n1,"x\n2,"y"\n3,z\n', "0.csv.* quote is left open"),
         ("x,y\n1,Тверь\n".encode("cp1251"), "0.csv.* neither UTF-8 nor .*--encoding"),
         ("x,y\n1,éé\n2,".encode() + b"\xe9\n", "0.csv.* mixes UTF-8"),
-        (gzip.compress(CLEAN.encode())[:-12], "0.csv.* gzip data is damaged"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "0.csv.* gzip data is damaged"),
         (zipped(a=CLEAN, b=CLEAN), "0.csv.* holds 'a', 'b', not one file"),
         (zipped(**{"[Content_Types].xml": ""}), "0.csv.* spreadsheet.* Save it as CSV"),
         (b"\x93NUMPY\x01\0v\0", "0.csv.* not a Parquet, CSV or Zarr"),
@@ -277,7 +277,7 @@ def test_a_century_in_doubt_is_named_once(tmp_path):
         CLEAN + ',"Grand total:",12\r\n,,\r\n"","",""\r\n',
         CLEAN + "SUM,1.2E+03,\n",
         (GERMAN + "Total général;1.234,25 €;12\n").encode("cp1252"),
-        gzip.compress((GERMAN + "Gesamtergebnis;;12\n").encode("utf-16")),
+        gzip.compress((GERMAN + "Gesamtergebnis;;12\n").encode("utf-16"), mtime=0),
     ],
     ids=lambda value: repr(value)[-30:],
 )

@@ -21,7 +21,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import zarrboost as zb
-from support import ROOT, estimator, raw, warns
+from support import ROOT, estimator, raw, slow, warns
 from zarrboost.engine.current import current_executor
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.survey import survey
@@ -200,7 +200,7 @@ def by_row():
 
 
 @pytest.mark.filterwarnings("ignore:The feature 'x' counts as float32")
-@pytest.mark.parametrize("nulls", [False, True], ids=["full", "nulls"])
+@pytest.mark.parametrize("nulls", [slow(False), True], ids=["full", "nulls"])
 @pytest.mark.parametrize("type_", TYPES, ids=str)
 @settings(max_examples=2, phases=[Phase.generate])
 @given(data=st.data())

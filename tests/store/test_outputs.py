@@ -15,7 +15,7 @@ import zarr
 
 import zarrboost as zb
 from s3 import EXPIRED
-from support import estimator
+from support import estimator, slow
 from zarrboost.store import location, replacing, staging, tables
 from zarrboost.store.checkpoints import read_checkpoint, write_checkpoint
 from zarrboost.store.location import Location
@@ -108,7 +108,7 @@ def killed_at(step, output):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it forks")
 @pytest.mark.parametrize(
-    ("name", "swaps"), [*((name, True) for name in KINDS), ("pool.zarr", False), ("result.zarr", False)]
+    ("name", "swaps"), [*((name, True) for name in KINDS), slow("pool.zarr", False), slow("result.zarr", False)]
 )
 def test_a_job_that_is_killed_at_each_change_to_the_disk(name, swaps, tmp_path, monkeypatch):
     if not swaps:
@@ -125,7 +125,7 @@ def test_a_job_that_is_killed_at_each_change_to_the_disk(name, swaps, tmp_path, 
     assert seen - {None} == {1, 2} and (None in seen) == (name == "result.zarr" and not swaps)
 
 
-@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("name", [slow(name) if name.endswith(".zarr") else name for name in KINDS])
 def test_an_outage_from_each_write_on(name, s3):
     output, seen = Output(s3.url, name, s3.other_options), set()
     output.write(1)
@@ -163,7 +163,9 @@ def test_a_first_job_that_failed_can_be_run_again_without_overwrite(s3):
     assert len(zb.quantize(X, f"{s3.url}/pool.zarr", label=X[:, 0], storage_options=s3.other_options)) == 4
 
 
-@pytest.mark.parametrize(("name", "second"), [("pool.zarr", 3), ("pool.zarr", 2), ("result.zarr", 3), ("model.zbm", 3)])
+@pytest.mark.parametrize(
+    ("name", "second"), [("pool.zarr", 3), slow("pool.zarr", 2), slow("result.zarr", 3), ("model.zbm", 3)]
+)
 def test_a_second_job_that_runs_whole_before_each_write_of_the_first(name, second, s3):
     output = Output(s3.url, name, s3.other_options)
     output.write(1)

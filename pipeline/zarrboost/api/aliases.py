@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import functools
+import os
+from collections.abc import Callable, Mapping
 from dataclasses import fields
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from zarrboost.errors import ParameterError
-from zarrboost.params import LOSSGUIDE, Params
+from zarrboost.params import LOSSGUIDE, Params, clean, refuse_unknown, whole
 
 ALIASES = {
     "n_estimators": "iterations",
@@ -34,9 +36,42 @@ FIXED: dict[str, tuple[object, ...]] = {
     "logging_level": ("Silent", "Verbose", "Info", "Debug"),
     "silent": (True, False),
 }
+SNAPSHOTS = "save_snapshot", "snapshot_file", "snapshot_interval", "train_dir"
+OTHERS = *SNAPSHOTS, "scale_pos_weight", "metric_period", "classes_count"
+OF_FIT = *SNAPSHOTS[:3], "verbose_eval", "silent", "metric_period"
+# What would change CatBoost's model, and the nearest thing that we have
+LACKING = {
+    name: nearest
+    for names, nearest in {
+        "text_features tokenizers dictionaries feature_calcers text_processing": "numeric columns made from the texts",
+        "embedding_features": "a numeric column for each dimension",
+        "posterior_sampling langevin diffusion_temperature": "subsample and random_strength",
+        "model_shrink_rate model_shrink_mode": "l2_leaf_reg",
+        "simple_ctr per_feature_ctr ctr_description ctr_target_border_count counter_calc_method": "category_splits",
+        "combinations_ctr": "max_ctr_complexity",
+        "feature_weights first_feature_use_penalties per_object_feature_penalties penalties_coefficient": (
+            "ignored_features and select_features"
+        ),
+        "feature_border_type per_float_feature_quantization input_borders": "border_count, and quantize(like=)",
+        "fold_permutation_block fold_len_multiplier approx_on_full_history": "has_time",
+        "sampling_frequency sampling_unit mvs_reg": "bootstrap_type and subsample",
+        "od_pval best_model_min_trees": "early_stopping_rounds",
+        "pairs pairs_weight": "PairLogit, which pairs a group's rows by their labels",
+        "target_border": "a label of two classes",
+        "leaf_estimation_backtracking": "leaf_estimation_iterations",
+        "used_ram_limit": "memory_limit",
+    }.items()
+    for name in names.split()
+}
 _DEFAULTS = {item.name: item.default for item in fields(Params)}
-_MEANINGS = ALIASES | {"scale_pos_weight": "class_weights", "silent": "verbose", "logging_level": "verbose"}
+_MEANINGS = ALIASES | {
+    "scale_pos_weight": "class_weights",
+    "silent": "verbose",
+    "logging_level": "verbose",
+    "classes_count": "class_names",
+}
 _DEFAULT_PATIENCE = 20
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
 def overruled(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -72,4 +107,45 @@ def translated(given: Mapping[str, Any]) -> dict[str, Any]:
         if "class_weights" in values:
             raise ParameterError("scale_pos_weight and class_weights exclude each other. Give only one.")
         values["class_weights"] = [1, values.pop("scale_pos_weight")]
+    if "classes_count" in values:
+        values.setdefault("class_names", list(range(clean("classes_count", values.pop("classes_count"), whole(2)))))
+    if (period := clean("metric_period", values.pop("metric_period", None), whole(1))) and values.get(
+        "verbose", True
+    ) is True:
+        values["verbose"] = period
+    refuse_unknown(values.keys() & LACKING.keys(), (), LACKING)
+    return _with_checkpoints(values)
+
+
+def _with_checkpoints(values: dict[str, Any]) -> dict[str, Any]:
+    saves, file, seconds, folder = (values.pop(name, None) for name in SNAPSHOTS)
+    if saves:
+        values.setdefault("checkpoint_dir", os.path.join(folder or "zarrboost_info", file or "snapshot"))
+        values |= {} if seconds is None else {"checkpoint_seconds": seconds}
     return values
+
+
+def for_one_fit(own: Mapping[str, Any], of_fit: Mapping[str, Any]) -> dict[str, Any]:
+    """An estimator's parameters, and those that overrule them, translated."""
+    given = {name: value for name, value in of_fit.items() if value is not None}
+    shared = {name: given.pop(name) for name in (*SNAPSHOTS, "metric_period") if name in given}
+    return translated({**own, **shared}) | translated(given)
+
+
+def of_cv(own: dict[str, Any], given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """`cv`'s own arguments, with those among the keywords that stand for one, and the rest."""
+    names, rest = {"nfold": "fold_count", "seed": "partition_random_seed", "as_pandas": "as_pandas"}, dict(given)
+    own = own | {name: rest.pop(alias) for alias, name in names.items() if alias in rest}
+    return own | ({"type": "Inverted"} if rest.pop("inverted", False) else {}), rest
+
+
+def taking_data(method: _Method) -> _Method:
+    """Its first argument, X, may then be passed as `data`."""
+
+    @functools.wraps(method)
+    def renaming(self: object, *arguments: object, **keywords: object) -> object:
+        return method(
+            self, *([keywords.pop("data")] if "data" in keywords and not arguments else arguments), **keywords
+        )
+
+    return cast(_Method, renaming)

@@ -1,27 +1,23 @@
-"""`cv`."""
+"""`cv` and `cross_val_predict`."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import fields, replace
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from zarrboost import doubts
-from zarrboost.api.aliases import translated
-from zarrboost.api.training import live_curves
-from zarrboost.arrays import Array
-from zarrboost.errors import ParameterError
-from zarrboost.losses.names import higher_is_better
-from zarrboost.model.ensemble import History
-from zarrboost.params import ANY_TASK, checked, chosen_by_preset, clean, whole
-from zarrboost.pool.folds import Fold
-from zarrboost.pool.pool import FoldPool, Pool, as_pool
-from zarrboost.train.fit import fit
-from zarrboost.train.preset.trials import given
-from zarrboost.train.stopping import Stopping
+from zarrboost.api.aliases import of_cv, translated
+from zarrboost.api.estimator import Estimator
+from zarrboost.api.estimators import fitted_estimator
+from zarrboost.api.training import folding, live_curves, out_of_fold_scores
+from zarrboost.apply.results import results
+from zarrboost.params import ANY_TASK, checked
+from zarrboost.pool.pool import as_pool
+from zarrboost.train.monitor import Callback, tell_of_end
+from zarrboost.train.validation.crossing import cross_validate
+from zarrboost.train.validation.curves import mean_curves, table_of
 
 
 @doubts.job()
@@ -29,33 +25,43 @@ def cv(
     pool: Any,
     params: Mapping[str, Any] | None = None,
     *,
-    fold_count: int = 3,
+    folds: Any = None,
+    fold_count: int | None = None,
     type: str = "Classical",
     shuffle: bool = True,
     stratified: bool | None = None,
     partition_random_seed: int = 0,
+    return_models: bool = False,
+    callbacks: Sequence[Callback] | None = None,
     plot: bool = False,
     **more_params: Any,
-) -> pd.DataFrame:
+) -> Any:
     """Train once per fold, and return the mean and deviation of each metric after each tree.
 
-    A fold reads its rows from the one pool. Held-out rows take no part in its training, category statistics included.
+    The folds share one loading of the rows. No held-out label reaches a fold's model, and no group is divided.
 
     Parameters
     ----------
     pool
         A `Pool` with a label, or a stored pool.
     params, **more_params
-        An estimator's parameters. They may also be passed as keywords, such as `iterations=100`.
+        An estimator's parameters. They may also be passed as keywords, such as `iterations=100`. Early stopping goes
+        by the folds' mean.
+    folds
+        A column's name or an array, for a fold for each value. The column is no feature, unless `features` names it.
+        For a table in memory, also a scikit-learn splitter, or pairs of the rows to train on and to hold out.
+    fold_count, partition_random_seed
+        The number of folds (3), into which the values of `folds` are packed, and the seed of their hash.
     type, shuffle
         "Classical" folds go by a hash of the group, or else of the row's number; without `shuffle` they are blocks of
-        consecutive rows. "TimeSeries" cuts the rows into `fold_count + 1` blocks, and trains on those before each.
-    fold_count, partition_random_seed
-        The number of folds, and the seed of their hash.
+        consecutive rows. "Inverted" trains on the fold and scores the rest. "TimeSeries" cuts the rows into
+        `fold_count + 1` blocks, or takes the values of `folds` in order, and trains on those before each.
     stratified
-        Give each Classical fold its share of each class. Without it, a hash does so up to chance.
-    plot
-        Draw the learning curves as `fit` does: each fold's in turn, and at the end their mean.
+        Give each fold its share of each class. Without it, a hash does so up to chance.
+    return_models
+        Also return the folds' models, in the order of the sorted values. Each has its own `evals_result_`.
+    callbacks, plot
+        As for `fit`, on the folds' mean.
 
     Returns
     -------
@@ -68,49 +74,69 @@ def cv(
     >>> zb.cv(pool, iterations=5, verbose=0).columns[:2].tolist()
     ['iterations', 'test-RMSE-mean']
     """
-    if type not in ("Classical", "TimeSeries"):
-        raise ParameterError(f"type must be 'Classical' or 'TimeSeries', not {type!r}.")
-    count, source = clean("fold_count", fold_count, whole(2)), as_pool(pool)
-    scheme = "time" if type == "TimeSeries" else "hash" if shuffle else "blocks"
-    settings = checked(translated({**(params or {}), **more_params}))
-    patience, settings = (
-        settings.early_stopping_rounds,
-        replace(settings, early_stopping_rounds=None, use_best_model=False),
-    )
-
-    histories, live = [], live_curves(plot)
-    for number in range(count):
-        train, held_out = (
-            FoldPool(
-                **{item.name: getattr(source, item.name) for item in fields(Pool)},
-                fold=Fold(
-                    scheme, number, count, is_held_out, partition_random_seed, bool(stratified) and scheme != "time"
-                ),
-            )
-            for is_held_out in (False, True)
-        )
-        outcome = fit(train, [held_out], settings, ANY_TASK, live)
-        outcome.settle()
-        if (
-            settings.preset
-        ):  # chooses once, on the first fold's training rows, so that the folds' curves can be averaged
-            settings = checked(given(settings) | {"preset": None} | chosen_by_preset(outcome.model.params))
-        histories.append(outcome.model.history)
-
-    columns: dict[str, Array | list[float]] = {"iterations": np.arange(settings.iterations)}
-    means: History = {"learn": {}, "validation": {}}
-    for metric in histories[0]["validation"]:
-        for prefix, data_set in ("test", "validation"), ("train", "learn"):
-            if metric in histories[0][data_set]:
-                curves = np.array([history[data_set][metric] for history in histories])
-                means[data_set][metric] = curves.mean(axis=0).tolist()
-                columns |= {
-                    f"{prefix}-{metric}-mean": means[data_set][metric],
-                    f"{prefix}-{metric}-std": curves.std(axis=0, ddof=1),
-                }
+    own: dict[str, Any] = {
+        "fold_count": fold_count,
+        "type": type,
+        "partition_random_seed": partition_random_seed,
+        "as_pandas": True,
+    }
+    own, more_params = of_cv(own, more_params)
+    dealt = folding(folds, own["fold_count"], own["type"], shuffle, stratified, own["partition_random_seed"])
+    given, live = translated({**(params or {}), **more_params}), live_curves(plot)
+    settings, told = checked(given), [*(callbacks or ()), *live]
+    with cross_validate(as_pool(pool), dealt, settings, ANY_TASK, told, models=return_models) as crossed:
+        table, means = table_of(crossed.histories), mean_curves(crossed.histories)
+        running = {name: value for name, value in given.items() if name in ("thread_count", "memory_limit")}
+        models = [fitted_estimator(model).set_params(**running) for model in crossed.models]
+    tell_of_end(told, means, settings.model_settings())
     for drawing in live:
         drawing.show(means, None)
-    decisive = next(iter(histories[0]["validation"]))
-    stopping, curve = Stopping(higher_is_better(decisive), patience), means["validation"][decisive]
-    n_trees = next((count for count, score in enumerate(curve, 1) if not stopping.goes_on(score)), len(curve))
-    return pd.DataFrame(columns)[:n_trees]
+    curve = pd.DataFrame(table) if own["as_pandas"] else table
+    return (curve, models) if return_models else curve
+
+
+@doubts.job()
+def cross_val_predict(
+    estimator: Estimator,
+    pool: Any,
+    y: Any = None,
+    *,
+    folds: Any = None,
+    fold_count: int | None = None,
+    shuffle: bool = True,
+    stratified: bool | None = None,
+    partition_random_seed: int = 0,
+    prediction_type: str | None = None,
+    keep: Sequence[str] | None = None,
+) -> Any:
+    """Predict each row with a model that was trained on the other folds.
+
+    Parameters
+    ----------
+    estimator
+        Whose parameters are used. It is left as it is. It stops early only with `eval_fraction`, by training rows.
+    pool, y
+        As `X` and `y` for `fit`.
+    folds, fold_count, shuffle, stratified, partition_random_seed
+        As for `cv`. Each row must be held out once.
+    prediction_type, keep
+        As for `predict`.
+
+    Returns
+    -------
+    In the order of the rows, and lazy where `predict` is. The models are trained at once.
+
+    Examples
+    --------
+    >>> import zarrboost as zb
+    >>> model = zb.ZarrBoostRegressor(iterations=5, verbose=0)
+    >>> zb.cross_val_predict(model, [[x] for x in range(30)], range(30)).shape
+    (30,)
+    """
+    source, dealt = (
+        as_pool(pool, label=y),
+        folding(folds, fold_count, "Classical", shuffle, stratified, partition_random_seed),
+    )
+    kind, names = prediction_type or estimator._usual_type, [keep] if isinstance(keep, str) else list(keep or ())
+    with out_of_fold_scores(source, dealt, estimator._settings(), estimator._task, kind, names) as (function, dataset):
+        return results(function, dataset, source.data)

@@ -5,6 +5,7 @@ Those are imported when they are first needed, so that opening a model loads nei
 
 from __future__ import annotations
 
+import inspect
 import io
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -14,7 +15,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, estimator_html_repr
 
 from zarrboost import params
-from zarrboost.api.aliases import overruled, translated
+from zarrboost.api.aliases import LACKING, OF_FIT, for_one_fit, overruled, taking_data
 from zarrboost.api.parameters import Columns, Parameters, Path
 from zarrboost.arrays import Array
 from zarrboost.display import Summary
@@ -22,6 +23,7 @@ from zarrboost.errors import InputError
 from zarrboost.model import outputs
 from zarrboost.model.ensemble import History, Model
 from zarrboost.model.formats import zbm
+from zarrboost.model.formats.notes import notes_from
 from zarrboost.store.location import Location, StorageOptions
 from zarrboost.store.models import model_output, read_model, write_model
 
@@ -32,11 +34,13 @@ if TYPE_CHECKING:
     from zarrboost.api.plotting import Plotter
     from zarrboost.engine.rounds import Report
     from zarrboost.explain.drift import Drift
+    from zarrboost.train.fit import Outcome
     from zarrboost.train.monitor import Callback
 
 
-class ZarrBoost(Parameters):
+class Estimator(Parameters):
     _task: ClassVar[str]
+    _usual_type: ClassVar[str | None] = None  # of prediction, if not the loss's
     _model: Model
     _report: Report  # of the last fit in this process
 
@@ -53,12 +57,13 @@ class ZarrBoost(Parameters):
         eval_set: Any = None,
         early_stopping_rounds: int | None = None,
         use_best_model: bool | None = None,
-        init_model: ZarrBoost | Path | None = None,
+        init_model: Estimator | Path | None = None,
         callbacks: Sequence[Callback] | None = None,
         verbose: bool | int | None = None,
         logging_level: str | None = None,
         plot: bool | None = None,
         storage_options: StorageOptions = None,
+        **catboost_names: Any,
     ) -> Self:
         """Train a new model, on the current Dask client if there is one and otherwise on threads.
 
@@ -77,9 +82,12 @@ class ZarrBoost(Parameters):
         init_model
             A fitted estimator or a model file, to which `iterations` more trees are added.
         callbacks
-            Objects whose `after_iteration(info)` reads `info.iteration` and `info.metrics`, and returns False to stop.
+            Objects whose `after_iteration(info)` reads `info.iteration`, `info.metrics` and `info.params`, and returns
+            False to stop. Any `after_fit(info)` is called at the end.
         plot
             Draw the learning curves: live in a notebook, and elsewhere at the end, for `pyplot.show()`.
+        **catboost_names
+            `verbose_eval`, `silent`, `metric_period`, `save_snapshot`, `snapshot_file` and `snapshot_interval`.
         storage_options
             Passed to fsspec.
 
@@ -93,13 +101,14 @@ class ZarrBoost(Parameters):
         """
         from zarrboost.api.training import train, training_pool
 
-        for_this_fit = {
-            "early_stopping_rounds": early_stopping_rounds,
-            "use_best_model": use_best_model,
-            "verbose": verbose,
-            "logging_level": logging_level,
-        }
-        settings = params.checked(translated(self.get_params(deep=False)) | translated(for_this_fit))
+        params.refuse_unknown(catboost_names, [*OF_FIT, *inspect.signature(Estimator.fit).parameters], LACKING)
+        settings = self._settings(
+            early_stopping_rounds=early_stopping_rounds,
+            use_best_model=use_best_model,
+            verbose=verbose,
+            logging_level=logging_level,
+            **catboost_names,
+        )
         pool = training_pool(
             X,
             y,
@@ -110,11 +119,12 @@ class ZarrBoost(Parameters):
             baseline=baseline,
             storage_options=storage_options,
         )
-        earlier = init_model._require_model() if isinstance(init_model, ZarrBoost) else init_model
+        earlier = init_model._require_model() if isinstance(init_model, Estimator) else init_model
         with train(pool, eval_set, settings, self._task, earlier, callbacks or (), plot) as outcome:
-            self._model, self._report = outcome.model, outcome.report
+            self._adopt(outcome)
         return self
 
+    @taking_data
     def predict(
         self,
         X: Any,
@@ -130,10 +140,11 @@ class ZarrBoost(Parameters):
         Parameters
         ----------
         X
-            A table or pool.
+            A table or pool. Or one row as a flat list, tuple, dict or Series, whose result has no axis of rows.
         prediction_type
-            "RawFormulaVal", "Exponent" (the default for Poisson and Tweedie), or for a classifier also "Class" (its
-            default), "Probability" or "LogProbability".
+            "RawFormulaVal", or "Exponent" (the default for Poisson, Tweedie and Gamma). For a classifier also "Class"
+            (its default), "Probability" or "LogProbability". "SortedQuantiles", which never cross, and
+            "RMSEWithUncertainty" (that loss's default: the mean and the variance).
         ntree_start, ntree_end
             Use only the trees in this range. An end of 0 means the last.
         keep
@@ -154,16 +165,19 @@ class ZarrBoost(Parameters):
         >>> model.predict(X).shape
         (3,)
         """
-        return self._fitted(storage_options).predict(X, prediction_type, ntree_start, ntree_end, keep)
+        return self._fitted(storage_options).predict(
+            X, prediction_type or self._usual_type, ntree_start, ntree_end, keep
+        )
 
     def eval_metrics(
         self,
         data: Any,
-        metrics: str | Sequence[str],
+        metrics: Any,
         ntree_start: int = 0,
         ntree_end: int = 0,
         eval_period: int = 1,
         *,
+        plot: bool = False,
         storage_options: StorageOptions = None,
     ) -> dict[str, list[float]]:
         """Score the model on labelled rows, as its trees add up.
@@ -173,7 +187,9 @@ class ZarrBoost(Parameters):
         data
             A `Pool` with a label, or a stored pool.
         metrics
-            A metric's name, or a list of them.
+            A metric's name or your own metric, or a list of them.
+        plot
+            Draw them too.
         ntree_start, ntree_end, storage_options
             As for `predict`.
         eval_period
@@ -191,7 +207,7 @@ class ZarrBoost(Parameters):
         >>> len(model.eval_metrics(zb.Pool(X, [1, 2, 4]), "MAE", eval_period=2)["MAE"])
         3
         """
-        return self._fitted(storage_options).eval_metrics(data, metrics, ntree_start, ntree_end, eval_period)
+        return self._fitted(storage_options).eval_metrics(data, metrics, ntree_start, ntree_end, eval_period, plot)
 
     def leaf_statistics(
         self, X: Any, y: Any = None, *, sample_weight: Any = None, storage_options: StorageOptions = None
@@ -250,6 +266,7 @@ class ZarrBoost(Parameters):
         type: object = "FeatureImportance",
         prettified: bool = False,
         *,
+        keep: Sequence[str] | None = None,
         storage_options: StorageOptions = None,
     ) -> Any:
         """Work out importances, as CatBoost defines them.
@@ -264,6 +281,8 @@ class ZarrBoost(Parameters):
             (rows, classes, features + 1); lazy, or on a grid, when `predict` would be.
         prettified
             Return a DataFrame.
+        keep
+            Columns of the table to return beside ShapValues, which then come as a DataFrame.
         storage_options
             Passed to fsspec.
 
@@ -277,7 +296,7 @@ class ZarrBoost(Parameters):
         >>> model.get_feature_importance(X, "ShapValues").shape
         (3, 2)
         """
-        return self._fitted(storage_options).importances(data, type, prettified)
+        return self._fitted(storage_options).importances(data, type, prettified, keep)
 
     def shap_explanation(
         self, data: Any, *, max_rows: int | None = None, storage_options: StorageOptions = None
@@ -423,7 +442,9 @@ class ZarrBoost(Parameters):
         """
         return self._plotter(storage_options).tree(tree_idx, pool)
 
-    def save_model(self, fname: Path, format: str | None = None, *, storage_options: StorageOptions = None) -> None:
+    def save_model(
+        self, fname: Path, format: str | None = None, *, pool: Any = None, storage_options: StorageOptions = None
+    ) -> None:
         """Write the model to a file. An earlier model there is replaced, and any other kind of file is not.
 
         Parameters
@@ -431,7 +452,9 @@ class ZarrBoost(Parameters):
         fname
             A path or URL.
         format
-            "zbm", or "json" for CatBoost's JSON. Unless given, "json" if the name ends in .json.
+            "zbm", CatBoost's "json" or "cbm", or "onnx". Unless given, the end of the name decides, or else "zbm".
+        pool
+            For ONNX, the training rows or another table with the text of each level that the model knows.
         storage_options
             Passed to fsspec.
 
@@ -442,7 +465,9 @@ class ZarrBoost(Parameters):
         >>> model = zb.ZarrBoostRegressor(iterations=5, depth=1, verbose=0).fit(X, [1, 2, 4])
         >>> model.save_model("model.zbm")
         """
-        write_model(self._require_model(), model_output(Location.of(fname, storage_options), True, format), format)
+        model, output = self._require_model(), model_output(Location.of(fname, storage_options), True, format)
+        texts = None if pool is None else lambda: self._fitted(storage_options).level_texts(pool)
+        write_model(model, output, format, texts)
 
     def load_model(self, fname: Path, format: str | None = None, *, storage_options: StorageOptions = None) -> Self:
         """Become the model in a file.
@@ -495,6 +520,11 @@ class ZarrBoost(Parameters):
         return np.array(self.feature_names_, object)
 
     @property
+    def target_names_(self) -> list[str] | None:
+        """The names of several labels, if they had any."""
+        return list(self._require_model().targets) or None
+
+    @property
     def feature_importances_(self) -> Array:
         """PredictionValuesChange, which sums to 100."""
         return self.get_feature_importance()
@@ -518,9 +548,10 @@ class ZarrBoost(Parameters):
         """Each metric's best value, by data set."""
         from zarrboost.losses.names import higher_is_better
 
+        own = self._require_model().maximized
         return {
             name: {
-                metric: float((np.fmax if higher_is_better(metric) else np.fmin).reduce(curve))
+                metric: float((np.fmax if higher_is_better(metric) or metric in own else np.fmin).reduce(curve))
                 for metric, curve in curves.items()
             }
             for name, curves in self.evals_result_.items()
@@ -551,6 +582,12 @@ class ZarrBoost(Parameters):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit, or use load_model.")
         return self._model
 
+    def _settings(self, **of_this_fit: object) -> params.Params:
+        return params.checked(for_one_fit(self.get_params(deep=False), of_this_fit))
+
+    def _adopt(self, outcome: Outcome) -> None:
+        self._model, self._report = outcome.model, outcome.report
+
     def _fitted(self, storage_options: StorageOptions) -> Fitted:
         from zarrboost.api.fitted import Fitted
 
@@ -568,7 +605,9 @@ class ZarrBoost(Parameters):
     def _become(self, model: Model) -> Self:
         settable = self.model_settings()  # a file has no say in where or how the work is run
         saved = {
-            name: value for name, value in model.params.items() if name in settable and value != outputs.CUSTOM_LOSS
+            name: value
+            for name, value in model.params.items()
+            if name in settable and value not in outputs.CUSTOM_LOSSES
         }
         if saved:  # then all are the file's, so that none that was given here contradicts them
             saved = params.Params(loss_function=self.loss_function).model_settings() | saved
@@ -591,7 +630,7 @@ class ZarrBoost(Parameters):
         if isinstance(content := state.get("_model"), bytes):
             self._model = zbm.read(io.BytesIO(content))
         elif content is not None:  # the first release's, which lacks these
-            vars(content).setdefault("roles", {})
+            vars(content).update(notes_from({}) | vars(content))
             vars(content.schema).setdefault("spellings", {})
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -1,22 +1,23 @@
-"""The three estimators, and `load_model`."""
+"""The estimators, and `load_model`."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from zarrboost.api.estimator import ZarrBoost
+from zarrboost.api.catboost import CatBoostNames
+from zarrboost.api.classifying import Classifying
+from zarrboost.api.estimator import Estimator
 from zarrboost.api.parameters import Parameters, Path
-from zarrboost.arrays import Array
-from zarrboost.model.outputs import class_array
-from zarrboost.params import CLASSIFY, RANK, REGRESS
+from zarrboost.model.ensemble import Model
+from zarrboost.params import ANY_TASK, CLASSIFY, RANK, REGRESS
 from zarrboost.store.location import Location, StorageOptions
 from zarrboost.store.models import read_model
 
-_Estimator = TypeVar("_Estimator", bound=type[ZarrBoost])
+_Estimator = TypeVar("_Estimator", bound=type[Estimator])
 
 
 def _public(kind: _Estimator) -> _Estimator:
@@ -27,7 +28,7 @@ def _public(kind: _Estimator) -> _Estimator:
     return kind
 
 
-def _score(model: ZarrBoost, metric: Callable[..., float], table: Any, label: Any, weight: Any) -> float:
+def _score(model: Estimator, metric: Callable[..., float], table: Any, label: Any, weight: Any) -> float:
     from zarrboost.pool.pool import Pool
 
     if isinstance(table, Pool) and label is not None:  # then the label is for the rows that the pool keeps
@@ -37,7 +38,7 @@ def _score(model: ZarrBoost, metric: Callable[..., float], table: Any, label: An
 
 
 @_public
-class ZarrBoostClassifier(ClassifierMixin, ZarrBoost):
+class ZarrBoostClassifier(ClassifierMixin, Classifying, CatBoostNames):
     """Boosted trees for classes. Unless it is given, the loss is Logloss for two, and else MultiClass.
 
     Examples
@@ -50,10 +51,6 @@ class ZarrBoostClassifier(ClassifierMixin, ZarrBoost):
     """
 
     _task = CLASSIFY
-
-    @property
-    def classes_(self) -> Array:
-        return class_array(self._require_model())
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Work out the accuracy, as scikit-learn does. The labels and predictions are held in memory.
@@ -74,39 +71,9 @@ class ZarrBoostClassifier(ClassifierMixin, ZarrBoost):
 
         return _score(self, accuracy_score, X, y, sample_weight)
 
-    def predict_proba(
-        self,
-        X: Any,
-        ntree_start: int = 0,
-        ntree_end: int = 0,
-        *,
-        keep: Sequence[str] | None = None,
-        storage_options: StorageOptions = None,
-    ) -> Any:
-        """Predict the probability of each of `classes_`.
-
-        Parameters
-        ----------
-        X, ntree_start, ntree_end, keep, storage_options
-            As for `predict`.
-
-        Returns
-        -------
-        (rows, classes), which is lazy when `predict` would be.
-
-        Examples
-        --------
-        >>> import zarrboost as zb
-        >>> X = [[0.5], [1.5], [2.5]]
-        >>> model = zb.ZarrBoostClassifier(iterations=5, verbose=0).fit(X, ["cat", "dog", "dog"])
-        >>> model.predict_proba(X).shape
-        (3, 2)
-        """
-        return self.predict(X, "Probability", ntree_start, ntree_end, keep=keep, storage_options=storage_options)
-
 
 @_public
-class ZarrBoostRegressor(RegressorMixin, ZarrBoost):
+class ZarrBoostRegressor(RegressorMixin, CatBoostNames):
     """Boosted trees for a numeric label. The loss is RMSE unless given.
 
     Examples
@@ -142,7 +109,7 @@ class ZarrBoostRegressor(RegressorMixin, ZarrBoost):
 
 
 @_public
-class ZarrBoostRanker(ZarrBoost):
+class ZarrBoostRanker(CatBoostNames):
     """Boosted trees that order the rows of each group, which must be contiguous. The loss is LambdaMart unless given.
 
     Examples
@@ -178,7 +145,43 @@ class ZarrBoostRanker(ZarrBoost):
         return self.eval_metrics(pool, [metric], eval_period=self.tree_count_)[metric][-1]
 
 
-def load_model(path: Path, *, storage_options: StorageOptions = None) -> ZarrBoost:
+class ZarrBoost(Classifying, CatBoostNames):
+    """Boosted trees for any loss, as CatBoost's plain class. `predict` gives raw scores unless told otherwise.
+
+    Parameters
+    ----------
+    params, **more_params
+        Those of the other estimators, as a dict or as keywords. Without a loss, the label decides.
+
+    Examples
+    --------
+    >>> import zarrboost as zb
+    >>> model = zb.ZarrBoost({"loss_function": "Logloss", "iterations": 5, "verbose": 0})
+    >>> model.fit([[0.5], [1.5], [2.5]], [0, 1, 1]).predict([[9]], "Class").tolist()
+    [1]
+    """
+
+    __module__ = "zarrboost"
+    _task, _usual_type = ANY_TASK, "RawFormulaVal"
+
+    def __init__(self, params: Mapping[str, Any] | None = None, **more_params: Any) -> None:
+        super().__init__(**{**(params or {}), **more_params})
+
+    @classmethod
+    def _get_param_names(cls) -> list[str]:
+        return Parameters._get_param_names()
+
+    def __repr__(self) -> str:
+        given = {
+            name: value for name, value in self.get_params(deep=False).items() if value is not getattr(Parameters, name)
+        }
+        return f"ZarrBoost({given!r})"
+
+    def _suits(self, model: Model) -> bool:
+        return True
+
+
+def load_model(path: Path, *, storage_options: StorageOptions = None) -> Estimator:
     """Open a model as the fitted estimator that suits its loss. No code is run from the file.
 
     Parameters
@@ -197,6 +200,9 @@ def load_model(path: Path, *, storage_options: StorageOptions = None) -> ZarrBoo
     >>> zb.load_model("model.zbm").tree_count_
     5
     """
-    model = read_model(Location.of(path, storage_options))
-    estimators: list[ZarrBoost] = [ZarrBoostClassifier(), ZarrBoostRegressor(), ZarrBoostRanker()]
+    return fitted_estimator(read_model(Location.of(path, storage_options)))
+
+
+def fitted_estimator(model: Model) -> Estimator:
+    estimators: list[Estimator] = [ZarrBoostClassifier(), ZarrBoostRegressor(), ZarrBoostRanker()]
     return next(estimator for estimator in estimators if estimator._suits(model))._become(model)

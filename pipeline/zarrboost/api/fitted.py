@@ -2,29 +2,48 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from zarrboost import doubts
+from zarrboost.api.one_row import as_one_row
 from zarrboost.api.parameters import Parameters
+from zarrboost.apply import calibration
 from zarrboost.apply.applier import Applier
-from zarrboost.apply.evaluation import evaluate
+from zarrboost.apply.evaluation import evaluate, stage_ends
 from zarrboost.apply.leaf_indexes import LeafIndexes
 from zarrboost.apply.leaf_statistics import leaf_statistics
-from zarrboost.apply.predictions import paired_predictions, predictions
+from zarrboost.apply.levels import all_level_texts
+from zarrboost.apply.predictions import Predictions, paired_predictions, predictions
 from zarrboost.apply.results import frame_results, results
+from zarrboost.apply.stages import VirtualEnsembles, staged_predictions
 from zarrboost.arrays import Array
 from zarrboost.engine.current import current_executor
-from zarrboost.explain import importance
+from zarrboost.errors import ParameterError
+from zarrboost.explain import diagnostics, importance
+from zarrboost.explain.dependence import partial_dependence
 from zarrboost.explain.drift import Drift, leaf_drift
 from zarrboost.explain.sample import Sample, explained_sample
 from zarrboost.model.ensemble import Model
-from zarrboost.params import clean, whole
+from zarrboost.params import COLUMNS, clean, whole
+from zarrboost.pool.adopting import WEIGHTS, warn_of_absent_roles
 from zarrboost.pool.pool import Pool, as_pool
 from zarrboost.store.location import StorageOptions
+
+
+def plots_if(wanted: bool) -> ModuleType | None:
+    """Asked for before the work, which would be lost if matplotlib were missing."""
+    return import_module("zarrboost.plots.diagnostics") if wanted else None
+
+
+def _names(keep: Sequence[str] | None) -> list[str]:
+    return [keep] if isinstance(keep, str) else list(keep or ())
 
 
 @dataclass(slots=True)
@@ -45,9 +64,76 @@ class Fitted:
     def predict(
         self, table: object, prediction_type: str | None, start: int, end: int, keep: Sequence[str] | None
     ) -> object:
-        pool, applier = self.pool(table), self.applier(has_gpu_kernels=True).between(start, end)
-        names = [keep] if isinstance(keep, str) else list(keep or ())
-        return results(*predictions(applier, pool, prediction_type, names), pool.data)
+        row = as_one_row(table, self.model.schema)
+        pool, applier = self.pool(table if row is None else row), self.applier(has_gpu_kernels=True).between(start, end)
+        found = results(*predictions(applier, pool, prediction_type, _names(keep)), pool.data)
+        return found if row is None else found.iloc[0] if keep else found[0]
+
+    @doubts.job()
+    def stages(self, table: object, prediction_type: str | None, start: int, end: int, period: int) -> Iterator[Any]:
+        row, applier = as_one_row(table, self.model.schema), self.applier(has_gpu_kernels=True).between(start, end)
+        pool, period = self.pool(table if row is None else row), clean("eval_period", period, whole(1))
+        stages = staged_predictions(applier, pool, prediction_type, period)
+        return stages if row is None else (stage[0] for stage in stages)
+
+    @doubts.job()
+    def ensembles(self, table: object, kind: str, end: int, count: int) -> object:
+        pool, applier = self.pool(table), self.applier(has_gpu_kernels=True).between(0, end)
+        function = VirtualEnsembles(applier, kind, clean("virtual_ensembles_count", count, whole(1)))
+        row_bytes = 24 * count * max(self.model.dimensions, 2)
+        return results(function, applier.open(pool, ["baseline"], row_bytes=row_bytes), pool.data)
+
+    @doubts.job()
+    def calibrated(self, table: object, label: object) -> Model:
+        calibration.calibrating_loss(self.model)
+        applier = self.applier()
+        dataset = applier.open(
+            self.pool(table, label=label), calibration.ROLES, row_bytes=8 * self.model.dimensions**2 + 200
+        )
+        warn_of_absent_roles(dataset, self.model.roles, WEIGHTS)
+        return calibration.calibrated(self.model, Predictions(applier, "RawFormulaVal"), dataset)
+
+    @doubts.job()
+    def roc_curve(self, table: object, label: object, plot: bool) -> pd.DataFrame:
+        plots, curve = plots_if(plot), diagnostics.roc_curve(self.applier(), self.pool(table, label=label))
+        if plots:
+            plots.roc(curve)
+        return curve
+
+    @doubts.job()
+    def confusion_matrix(self, table: object, label: object, plot: bool) -> pd.DataFrame:
+        plots, matrix = plots_if(plot), diagnostics.confusion_matrix(self.applier(), self.pool(table, label=label))
+        if plots:
+            plots.heat(matrix, "weight")
+        return matrix
+
+    @doubts.job()
+    def actual_vs_expected(
+        self, table: object, label: object, by: Any, n_bins: int, output: object, plot: bool
+    ) -> pd.DataFrame:
+        plots, pool, n_bins = plots_if(plot), self.pool(table, label=label), clean("bins", n_bins, whole(1, 1000))
+        by = None if by is None else clean("by", [by], COLUMNS)[0]
+        found = diagnostics.actual_vs_expected(self.applier(), pool, by, n_bins, output)
+        if plots:
+            plots.actual_vs_expected(found)
+        return found
+
+    @doubts.job()
+    def partial_dependence(
+        self, table: object, features: Any, size: int, max_rows: int, kind: str | None, output: object, plot: bool
+    ) -> pd.DataFrame:
+        plots, applier = plots_if(plot), self.applier()
+        features = clean("features", [features] if np.ndim(features) == 0 else features, COLUMNS)
+        size, max_rows = clean("grid_size", size, whole(1, 1000)), clean("max_rows", max_rows, whole(1))
+        chosen = diagnostics.Output.of(applier, output, kind)
+        found = partial_dependence(applier, self.pool(table), features, size, max_rows, chosen)
+        if plots:
+            plots.dependence(found)
+        return found
+
+    @doubts.job()
+    def level_texts(self, table: object) -> dict[int, set[str]]:
+        return all_level_texts(self.applier(), self.pool(table))
 
     @doubts.job()
     def paired(self, table: object, label: object, weight: object) -> tuple[Array, Array, Array | None]:
@@ -56,10 +142,15 @@ class Fitted:
 
     @doubts.job()
     def eval_metrics(
-        self, table: object, metrics: str | Sequence[str], start: int, end: int, period: int
+        self, table: object, metrics: object, start: int, end: int, period: int, plot: bool = False
     ) -> dict[str, list[float]]:
         names, period = clean("custom_metric", metrics), clean("eval_period", period, whole(1))
-        return evaluate(self.applier().between(start, end), self.pool(table), names, period)
+        plots, applier = plots_if(plot), self.applier().between(start, end)
+        curves = evaluate(applier, self.pool(table), names, period)
+        for name, curve in curves.items():
+            if plots:
+                plots.line(stage_ends(len(applier.forest.trees), period), curve, "trees", name)
+        return curves
 
     @doubts.job()
     def leaf_statistics(self, table: object, label: object, weight: object) -> Array:
@@ -72,11 +163,15 @@ class Fitted:
         return results(LeafIndexes(applier.forest), dataset, pool.data)
 
     @doubts.job()
-    def importances(self, table: object, type_: object, prettified: bool) -> Any:
+    def importances(self, table: object, type_: object, prettified: bool, keep: Sequence[str] | None = None) -> Any:
         kind, pool = importance.importance_type(type_), None if table is None else self.pool(table)
         if kind == "ShapValues":
-            function, dataset = importance.shap_values(self.applier(), pool)
+            function, dataset = importance.shap_values(self.applier(), pool, tuple(_names(keep)))
             return (frame_results if prettified else results)(function, dataset, pool and pool.data)
+        if keep:
+            raise ParameterError(
+                f"keep is for ShapValues, which have a row for each of the table's, and not for {kind}."
+            )
         values = importance.importances(self.applier(), kind, pool)
         return importance.as_frame(self.model, kind, values) if prettified else values
 

@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar, cast
 
 from sklearn.base import BaseEstimator
 
-from zarrboost.api.aliases import overruled
+from zarrboost.api.aliases import LACKING, overruled
 from zarrboost.documents import Document
 from zarrboost.params import (
     ALL_COLUMNS,
@@ -20,7 +20,9 @@ from zarrboost.params import (
     NO_PAIRS,
     SCORE,
     Objective,
+    OwnMetric,
     Params,
+    RowObjective,
     refuse_unknown,
 )
 
@@ -35,7 +37,7 @@ def _suggesting(constructor: _Constructor) -> _Constructor:
 
     @functools.wraps(constructor)
     def checking(self: object, **given: object) -> None:
-        refuse_unknown(given, known)
+        refuse_unknown(given, known, LACKING)
         constructor(self, **given)
 
     return cast(_Constructor, checking)
@@ -46,7 +48,7 @@ class Parameters(BaseEstimator):
     def __init__(
         self,
         *,
-        loss_function: str | Objective | None = None,
+        loss_function: str | Objective | RowObjective | None = None,
         preset: str | None = None,
         iterations: int = ITERATIONS,
         learning_rate: float | None = None,
@@ -70,7 +72,9 @@ class Parameters(BaseEstimator):
         rsm: float = ALL_COLUMNS,
         colsample_bytree: float = 1.0,
         leaf_estimation_iterations: int | None = None,
+        leaf_estimation_method: str | None = None,
         boost_from_average: bool | None = None,
+        class_names: Sequence[Any] | None = None,
         class_weights: Sequence[float] | Mapping[Any, float] | None = None,
         auto_class_weights: str | None = None,
         cat_features: Columns | None = None,
@@ -84,8 +88,9 @@ class Parameters(BaseEstimator):
         has_time: bool = False,
         monotone_constraints: str | Sequence[int] | Mapping[Any, int] | None = None,
         interaction_constraints: str | Sequence[Sequence[str | int]] | None = None,
-        eval_metric: str | None = None,
-        custom_metric: str | Sequence[str] | None = None,
+        eval_metric: str | OwnMetric | None = None,
+        custom_metric: str | OwnMetric | Sequence[str | OwnMetric] | None = None,
+        eval_fraction: float | None = None,
         early_stopping_rounds: int | None = None,
         use_best_model: bool | None = None,
         random_seed: int = 0,
@@ -98,6 +103,7 @@ class Parameters(BaseEstimator):
         rounds: str = "auto",
         checkpoint_dir: Path | None = None,
         checkpoint_every: int | None = None,
+        checkpoint_seconds: float = 30.0,
         verbose: bool | int | None = None,
         n_estimators: int | None = None,
         num_boost_round: int | None = None,
@@ -106,10 +112,10 @@ class Parameters(BaseEstimator):
         eta: float | None = None,
         random_state: int | None = None,
         reg_lambda: float | None = None,
-        objective: str | Objective | None = None,
+        objective: str | Objective | RowObjective | None = None,
         colsample_bylevel: float | None = None,
         max_bin: int | None = None,
-        custom_loss: str | Sequence[str] | None = None,
+        custom_loss: str | OwnMetric | Sequence[str | OwnMetric] | None = None,
         scale_pos_weight: float | None = None,
         od_type: str | None = None,
         od_wait: int | None = None,
@@ -119,6 +125,12 @@ class Parameters(BaseEstimator):
         silent: bool | None = None,
         num_leaves: int | None = None,
         min_child_samples: int | None = None,
+        classes_count: int | None = None,
+        metric_period: int | None = None,
+        save_snapshot: bool | None = None,
+        snapshot_file: Path | None = None,
+        snapshot_interval: float | None = None,
+        train_dir: Path | None = None,
     ) -> None:
         """Values are checked by `fit`, as scikit-learn expects. docs/parameters.md says more about each.
 
@@ -172,8 +184,12 @@ class Parameters(BaseEstimator):
             The share of features offered to each tree.
         leaf_estimation_iterations
             Newton steps per tree. Set by the loss.
+        leaf_estimation_method
+            How leaf values are found. Set by the loss.
         boost_from_average
             Start from the best constant. Set by the loss.
+        class_names
+            The classes in order, or the labels' names.
         class_weights
             A weight per class: a list in the order of the sorted classes, or a dict by class.
         auto_class_weights
@@ -204,6 +220,8 @@ class Parameters(BaseEstimator):
             The metric that picks the best tree. The loss unless given.
         custom_metric
             More metrics to record after each tree.
+        eval_fraction
+            The share of the rows to hold out, in place of an eval set.
         early_stopping_rounds
             Stop after this many trees without a better score.
         use_best_model
@@ -227,7 +245,9 @@ class Parameters(BaseEstimator):
         checkpoint_dir
             A folder or URL for checkpoints. The same job then resumes from its own.
         checkpoint_every
-            Trees between checkpoints. Every 30 seconds unless given.
+            Trees between checkpoints, in place of checkpoint_seconds.
+        checkpoint_seconds
+            Seconds between checkpoints.
         verbose
             0 for silence, or log every so many trees. A progress bar unless given.
         n_estimators
@@ -270,6 +290,18 @@ class Parameters(BaseEstimator):
             Implies Lossguide without a grow_policy. CatBoost's other name for max_leaves.
         min_child_samples
             CatBoost's other name for min_data_in_leaf.
+        classes_count
+            For class_names of 0 up to this number.
+        metric_period
+            For verbose. Metrics are recorded after every tree.
+        save_snapshot
+            Keep checkpoints, in the folder snapshot_file within train_dir.
+        snapshot_file
+            "snapshot" unless given.
+        snapshot_interval
+            With save_snapshot, checkpoint_seconds.
+        train_dir
+            "zarrboost_info" unless given. Nothing but checkpoints is written there.
         """
         self.loss_function = loss_function
         self.preset = preset
@@ -295,7 +327,9 @@ class Parameters(BaseEstimator):
         self.rsm = rsm
         self.colsample_bytree = colsample_bytree
         self.leaf_estimation_iterations = leaf_estimation_iterations
+        self.leaf_estimation_method = leaf_estimation_method
         self.boost_from_average = boost_from_average
+        self.class_names = class_names
         self.class_weights = class_weights
         self.auto_class_weights = auto_class_weights
         self.cat_features = cat_features
@@ -311,6 +345,7 @@ class Parameters(BaseEstimator):
         self.interaction_constraints = interaction_constraints
         self.eval_metric = eval_metric
         self.custom_metric = custom_metric
+        self.eval_fraction = eval_fraction
         self.early_stopping_rounds = early_stopping_rounds
         self.use_best_model = use_best_model
         self.random_seed = random_seed
@@ -323,6 +358,7 @@ class Parameters(BaseEstimator):
         self.rounds = rounds
         self.checkpoint_dir = checkpoint_dir
         self.checkpoint_every = checkpoint_every
+        self.checkpoint_seconds = checkpoint_seconds
         self.verbose = verbose
         self.n_estimators = n_estimators
         self.num_boost_round = num_boost_round
@@ -344,6 +380,12 @@ class Parameters(BaseEstimator):
         self.silent = silent
         self.num_leaves = num_leaves
         self.min_child_samples = min_child_samples
+        self.classes_count = classes_count
+        self.metric_period = metric_period
+        self.save_snapshot = save_snapshot
+        self.snapshot_file = snapshot_file
+        self.snapshot_interval = snapshot_interval
+        self.train_dir = train_dir
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. Each takes the place of what was given earlier under any of its other names.

@@ -5,22 +5,36 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
+from zarrboost import doubts
+from zarrboost.api.aliases import for_one_fit
+from zarrboost.api.fitted import Fitted
 from zarrboost.api.parameters import Path
+from zarrboost.apply import calibration
+from zarrboost.apply.out_of_fold import OutOfFold, out_of_fold
+from zarrboost.engine.current import current_executor
+from zarrboost.errors import InputError
+from zarrboost.model import links
 from zarrboost.model.ensemble import Model
-from zarrboost.params import Params
+from zarrboost.params import Params, checked, choice, clean, whole
+from zarrboost.pool.dataset import Dataset
+from zarrboost.pool.folding import TYPES, Folding
 from zarrboost.pool.pool import Pool, as_pool, eval_pools
 from zarrboost.store.location import Location
 from zarrboost.store.models import read_model
 from zarrboost.train.fit import Outcome, fit
 from zarrboost.train.monitor import Callback
+from zarrboost.train.validation.crossing import blind, cross_validate
 
 if TYPE_CHECKING:
     from zarrboost.plots.curves import LiveCurves
+
+_MOST_FOLDS = 1000
 
 
 def training_pool(table: object, label: object, **keywords: object) -> Pool:
@@ -49,6 +63,49 @@ def train(
     outcome.settle()
     for curves in live:
         curves.show(outcome.model.history, outcome.model.best_iteration)
+
+
+def folding(folds: object, count: object, type_: str, shuffle: bool, stratified: bool | None, seed: object) -> Folding:
+    count, seed = clean("fold_count", count, whole(2, _MOST_FOLDS)), clean("partition_random_seed", seed, whole(0))
+    return Folding(folds, count, clean("type", type_, choice(*TYPES)), bool(shuffle), bool(stratified), seed or 0)
+
+
+@contextmanager
+def out_of_fold_scores(
+    pool: Pool,
+    dealt: Folding,
+    params: Params,
+    task: str,
+    prediction_type: str | None,
+    keep: Sequence[str] = (),
+    roles: Sequence[str] = ("baseline",),
+) -> Iterator[tuple[OutOfFold, Dataset]]:
+    """The block is to put the results in a safe place."""
+    clean("prediction_type", prediction_type, choice(*links.TYPES))
+    with cross_validate(pool, dealt, blind(params), task, predicts=True, keep=keep) as crossed:
+        executor = current_executor(params.thread_count, params.memory_limit)
+        yield out_of_fold(crossed.models, crossed.folds, executor, prediction_type, keep, roles)
+
+
+@doubts.job()
+def calibrated_out_of_fold(fitted: Fitted, pool: Pool, folds: object, count: object, task: str) -> Model:
+    """The folds' models are made as this one was, whatever the estimator's parameters have become since."""
+    model = fitted.model
+    calibration.calibrating_loss(model)
+    made = {name: value for name, value in model.params.items() if name in Params().model_settings()}
+    if not made or made["iterations"] < len(model.trees):
+        raise InputError("Folds can only repeat a model that one fit of ours made. Calibrate on held-out rows instead.")
+    running = {
+        name: value
+        for name, value in for_one_fit(fitted.parameters.get_params(deep=False), {}).items()
+        if name not in Params().model_settings()
+    }
+    unused = dict.fromkeys(["preset", "eval_fraction", "eval_metric", "custom_metric", "auto_class_weights"])
+    params = checked(running | made | unused | {"iterations": len(model.trees), "class_weights": model.class_weights})
+    dealt = folding(folds, count, "Classical", True, None, 0)
+    with out_of_fold_scores(pool, dealt, params, task, links.RAW, roles=calibration.ROLES) as (function, dataset):
+        # Before any calibration, this model had a scale of 1, and about the folds' mean bias.
+        return calibration.calibrated(replace(model, scale=1.0, bias=function.bias), function, dataset)
 
 
 def live_curves(plot: bool | None) -> list[LiveCurves]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,14 +12,13 @@ from zarrboost.apply.forest import Forest, forest_of
 from zarrboost.arrays import Array
 from zarrboost.engine.arena import Arrays
 from zarrboost.engine.executor import Executor
-from zarrboost.errors import InputError
 from zarrboost.model.ensemble import Model
 from zarrboost.pool import groups
 from zarrboost.pool.adopting import warn_of_absent_roles
 from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.blocks import Block
 from zarrboost.pool.dataset import Dataset
-from zarrboost.pool.features import require_columns
+from zarrboost.pool.features import require_kept
 from zarrboost.pool.labels import Target
 from zarrboost.pool.pool import Pool
 from zarrboost.pool.spans import Span
@@ -33,6 +32,7 @@ class Applier:
     model: Model
     forest: Forest  # all of the model's trees or some, on the executor's device
     executor: Executor
+    opened: list[Dataset] = field(default_factory=list)  # so far, for a summary of what was read
 
     @classmethod
     def of(cls, model: Model, executor: Executor) -> Applier:
@@ -46,21 +46,25 @@ class Applier:
 
         `row_bytes` is what the caller needs for each row beyond a prediction, which makes the batches smaller.
         """
-        model, binarizer = self.model, self.forest.binarizer
+        model = self.model
         not_features = [name for name in keep if name not in model.schema.names]
         dataset = Dataset(pool, self.executor, not_features=not_features, model=model)
         if "label" in roles:
             dataset.expect_label(model.classes)
-        keep = require_columns(dataset.table, keep, "keep")
-        if keep and dataset.table.header:
-            raise InputError("A stored pool has bins, not values, so no column can be kept. Pass the table itself.")
+        return self.narrowed(dataset, roles, keep, row_bytes)
+
+    def narrowed(self, dataset: Dataset, roles: Sequence[str], keep: Sequence[str] = (), row_bytes: int = 0) -> Dataset:
+        """`open`, for rows that already have the model's features."""
+        model, binarizer = self.model, self.forest.binarizer
+        keep = require_kept(dataset.table, keep)
         warn_of_absent_roles(dataset, model.roles, ["baseline"] * ("baseline" in roles))
         dataset.read(binarizer.numbers, binarizer.categories)
         dataset.require_borders(binarizer.numbers, binarizer.borders)
         warn_of_readings(dataset)
         batch_rows = max(_BATCH_BYTES // (binarizer.n_columns + 32 * model.dimensions + row_bytes), 1)
         dataset.executor = dataset.executor.affording(dataset.task_bytes + _BATCH_BYTES)
-        return dataset.only(roles, keep=keep, batch_rows=batch_rows)
+        self.opened.append(dataset.only(roles, keep=keep, batch_rows=batch_rows))
+        return self.opened[-1]
 
     def blocks(self, target: Target | None, categories: Sequence[int] = ()) -> BlockReader:
         return BlockReader(self.forest.binarizer, target, categories)

@@ -16,6 +16,7 @@ from zarrboost.errors import InputError
 from zarrboost.losses import names
 from zarrboost.losses.base import CLASSES, NUMBERS, PROBABILITIES, TWO_CLASSES, Metric, MetricSums
 from zarrboost.model.outputs import dividing_score, label_columns, predicts_each_label
+from zarrboost.params import OwnMetric
 from zarrboost.pool import groups
 from zarrboost.pool.adopting import WEIGHTS, warn_of_absent_roles
 from zarrboost.pool.blocks import Block
@@ -27,7 +28,7 @@ _COSTLY_STAGES_PER_PASS = 16
 
 
 def open_labelled(
-    applier: Applier, pool: Pool, metric_names: list[str], row_bytes: int = 0
+    applier: Applier, pool: Pool, metric_names: Sequence[str | OwnMetric], row_bytes: int = 0
 ) -> tuple[Dataset, list[Metric]]:
     model = applier.model
     by_group = any(names.make_metric(name).needs_groups for name in metric_names)
@@ -75,11 +76,17 @@ class StagedMetrics(Sum[Block, list[MetricSums]]):
         return stages
 
 
-def evaluate(applier: Applier, pool: Pool, metric_names: list[str], period: int) -> dict[str, list[float]]:
+def stage_ends(n_trees: int, period: int) -> list[int]:
+    return sorted({*range(1, n_trees, period), n_trees}) if period else [n_trees]
+
+
+def evaluate(
+    applier: Applier, pool: Pool, metric_names: Sequence[str | OwnMetric], period: int
+) -> dict[str, list[float]]:
     """Each metric after the forest's first tree, every `period` trees from there, and its last; with 0, only that."""
     dataset, metrics = open_labelled(applier, pool, metric_names)
     n_trees, blocks = len(applier.forest.trees), applier.blocks(Target.of(applier.model))
-    ends = sorted({*range(1, n_trees, period), n_trees}) if period else [n_trees]
+    ends = stage_ends(n_trees, period)
     at_once = _COSTLY_STAGES_PER_PASS if any(metric.costly for metric in metrics) else len(ends)
     spans, curves = groups.whole_spans(dataset), []
     for first in range(0, len(ends), at_once):

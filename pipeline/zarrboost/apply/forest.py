@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator
-from numbers import Integral
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from zarrboost.apply.binarizer import Binarizer
 from zarrboost.arrays import Array
-from zarrboost.errors import ParameterError
 from zarrboost.kernels.cpu.walking import Nodes
 from zarrboost.kernels.devices import device_of
-from zarrboost.model.ensemble import Model
+from zarrboost.model.ensemble import Model, tree_range
 
 
 class Forest:
@@ -54,16 +52,7 @@ class Forest:
         """Trees `start` to `end`, where 0 means the last. As in CatBoost, the bias goes with the first tree."""
         if (start, end) == (0, 0):
             return self
-        if not (
-            isinstance(start, Integral)
-            and isinstance(end, Integral)
-            and 0 <= start <= (end or len(self.trees)) <= len(self.trees)
-        ):
-            raise ParameterError(
-                f"ntree_start={start!r} and ntree_end={end!r} must be in order, and from 0 to the "
-                f"model's {len(self.trees)} trees."
-            )
-        part, end = copy.copy(self), end or len(self.trees)
+        part, (start, end) = copy.copy(self), tree_range(start, end, len(self.trees))
         part.trees, part.leaf_starts = self.trees[start:end], self.leaf_starts[start : end + 1]
         part.nodes = self.nodes._replace(starts=self.nodes.starts[start : end + 1])
         part.bias = self.bias * (start == 0)
@@ -84,8 +73,11 @@ class Forest:
     def raw_predictions(self, bins: Array) -> Array:
         """(rows, dimensions)."""
         out = np.zeros((bins.shape[1], len(self.bias)))
-        device_of(bins).forest.sum_leaf_values(bins, self.nodes, self.leaf_starts, self.values, out)
+        self.add_leaf_values(bins, out)
         return out * self.scale + self.bias
+
+    def add_leaf_values(self, bins: Array, sums: Array) -> None:
+        device_of(bins).forest.sum_leaf_values(bins, self.nodes, self.leaf_starts, self.values, sums)
 
     def leaf_indexes(self, bins: Array) -> Array:
         """(trees, rows)."""

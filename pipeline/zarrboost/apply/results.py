@@ -65,13 +65,15 @@ def _most_rows(function: RowFunction, dataset: Dataset) -> int:
     return max(block_bytes // row_bytes, 1)
 
 
-def _spans(function: RowFunction, dataset: Dataset) -> list[Span]:
+def spans_for(function: RowFunction, dataset: Dataset) -> list[Span]:
     return dataset.spans(_most_rows(function, dataset))
 
 
 def on_grid(function: RowFunction, dataset: Dataset) -> GridResults | None:
-    """None if the table is no grid, or kept columns ask for rows."""
-    if dataset.table.grid is None or dataset.reading.keep:
+    """None if the table is no grid, or kept columns or folds of counted rows ask for rows."""
+    reading = dataset.reading
+    counted = reading.dealing and reading.dealing.needs_row_numbers and (reading.selects or reading.dealing.stratified)
+    if dataset.table.grid is None or reading.keep or counted:
         return None
     return GridResults(function, dataset, dataset.table.grid, _most_rows(function, dataset))
 
@@ -82,7 +84,7 @@ def results(function: RowFunction, dataset: Dataset, source: Any) -> Any:
         return frame_results(function, dataset, source)
     if gridded := on_grid(function, dataset):
         return gridded.data_array()
-    spans = _spans(function, dataset)
+    spans = spans_for(function, dataset)
     if not dataset.table.lazy:
         return _in_one_array(function, dataset, spans)
     if not function.shape and _has_index(source, dataset):
@@ -104,12 +106,12 @@ def _in_one_array(function: RowFunction, dataset: Dataset, spans: list[Span]) ->
 def tables(function: RowFunction, dataset: Dataset) -> Iterator[pa.Table]:
     """All results in order, with only a few tables in memory at a time."""
     task = partial(function.table_of_span, result_schema(function, dataset))
-    spans = _spans(function, dataset)
+    spans = spans_for(function, dataset)
     return dataset.executor.map(function.name, task, spans, streaming=True)
 
 
 def frame_results(function: RowFunction, dataset: Dataset, source: Any) -> Any:
-    schema, spans = result_schema(function, dataset), _spans(function, dataset)
+    schema, spans = result_schema(function, dataset), spans_for(function, dataset)
     task = partial(function.frame_of_span, schema)
     if not dataset.table.lazy:
         frame = pd.concat(dataset.executor.map(function.name, task, spans))
@@ -136,8 +138,9 @@ def _with_own_objects(frame: pd.DataFrame, source: pd.DataFrame, keep: Sequence[
 
 
 def _has_index(source: Any, dataset: Dataset) -> bool:
-    """Whether the source is a Dask DataFrame whose rows each get a result."""
-    return hasattr(source, "divisions") and dataset.row_for_row
+    """Whether the source is a Dask DataFrame whose partitions can each be given their results."""
+    dealing = dataset.reading.dealing
+    return hasattr(source, "divisions") and dataset.row_for_row and not (dealing and dealing.needs_row_numbers)
 
 
 class _Partitionwise:

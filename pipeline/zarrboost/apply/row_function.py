@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -52,10 +52,14 @@ class RowFunction(ABC):
             results[start : start + batch.n_rows] = self(batch)
         return results
 
-    def table_of_span(self, schema: pa.Schema, span: Span) -> pa.Table:
-        """The kept columns and then the results."""
+    def table_of_span(
+        self, schema: pa.Schema, span: Span, watch: Callable[[PoolBatch], None] | None = None
+    ) -> pa.Table:
+        """The kept columns and then the results. `watch` is shown each batch."""
         tables = [schema.empty_table()]
         for batch in span.batches():
+            if watch:
+                watch(batch)
             kept = [_kept(batch, name, schema.field(name).type) for name in batch.reading.keep]
             values = self(batch).reshape(batch.n_rows, -1).T
             tables.append(pa.table([*kept, *values], names=schema.names).cast(schema))

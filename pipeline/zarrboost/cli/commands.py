@@ -2,122 +2,142 @@
 
 from __future__ import annotations
 
-from dataclasses import fields
+from importlib import import_module
 
 import click
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from zarrboost import params
+from zarrboost import params, stages
 from zarrboost.api.quantize import quantize as write_pool
-from zarrboost.apply import evaluation, results
+from zarrboost.apply import evaluation
 from zarrboost.apply.applier import Applier
 from zarrboost.apply.leaf_statistics import leaf_statistics
+from zarrboost.apply.novelties import Watch
 from zarrboost.apply.predictions import predictions
-from zarrboost.apply.row_function import RowFunction
 from zarrboost.cli import summaries
+from zarrboost.cli.describing import describe_fit, describe_model
 from zarrboost.cli.job import Job
-from zarrboost.cli.options import POOL_FLAGS
 from zarrboost.cli.reading import of_reading
+from zarrboost.cli.writing import model_file, save, table_file, write_frame, write_rows
 from zarrboost.documents import Document
 from zarrboost.errors import InputError
 from zarrboost.explain import importance
 from zarrboost.explain.drift import leaf_drift
+from zarrboost.losses.names import higher_is_better
+from zarrboost.model.metadata import ROWS
+from zarrboost.model.novelty import Novelty
+from zarrboost.model.outputs import family, with_threshold
 from zarrboost.params import ANY_TASK
 from zarrboost.pool.dataset import Dataset
-from zarrboost.pool.pool import eval_pools
-from zarrboost.readers.finding import find_files
+from zarrboost.pool.pool import eval_pools, with_roles
 from zarrboost.store.location import Location
-from zarrboost.store.models import is_model, model_output, read_model, write_model
-from zarrboost.store.outputs import Output
-from zarrboost.store.tables import holds_grids, table_output, write_tables
+from zarrboost.store.models import format_of, is_model, read_model
 from zarrboost.train.fit import fit as train
-
-
-def _checked(output: Output, job: Job, *other_inputs: Location) -> Output:
-    """The output, if it may be written. This comes before the work, not after."""
-    _, sources = find_files(
-        [path for flag in ("data", "eval_set", "reference") for path in job.flags.get(flag, ())], job.storage_options
-    )
-    output.check([*sources, *other_inputs])
-    return output
 
 
 def quantize(job: Job) -> Document:
     names = "border_count", "nan_mode", "like", "chunk_rows", "overwrite", "thread_count", "memory_limit"
-    pool = write_pool(job.pool(), job.flags["pool"], **job.given(names))
+    with stages.timing("quantize"):
+        pool = write_pool(job.pool(), job.flags["pool"], **job.given(names))
     return {"pool": pool.path, "rows": len(pool), "features": len(pool.feature_names)}
 
 
 def fit(job: Job) -> Document:
-    settings = params.checked(job.given(item.name for item in fields(params.Params) if item.name not in POOL_FLAGS))
-    init = [job.location("init_model")] if "init_model" in job.flags else []
-    output, pool = _checked(model_output(job.location("model"), job.overwrite), job, *init), job.pool()
+    settings, output, pool = params.checked(job.parameters()), model_file(job), job.pool()
+    if format_of(output.location) == "onnx":
+        import_module("zarrboost.model.formats.onnx")  # which is to fail before the work, if at all
     evals = eval_pools(list(job.flags.get("eval_set", ())), pool)
+    earlier = read_model(job.location("init_model")) if "init_model" in job.flags else None
 
     def announce(loss: str) -> None:
+        if "threshold" in job.flags and family(loss) not in ("Logloss", "CrossEntropy"):
+            raise InputError(f"--threshold needs a model of two classes, but the loss is {loss}. Leave it out.")
         if settings.loss_function is None:
-            reason = "taken from --init-model" if init else "chosen from the label"
+            reason = "taken from --init-model" if earlier else "chosen from the label"
             click.echo(f"The loss is {loss}, {reason}. --loss-function sets another.", err=True)
 
-    outcome = train(pool, evals, settings, ANY_TASK, init_model=read_model(*init) if init else None, on_loss=announce)
-    write_model(outcome.model, output)
+    outcome = train(pool, evals, settings, ANY_TASK, init_model=earlier, on_loss=announce)
+    saved, model = save(job, outcome.model, output), outcome.model
     outcome.settle()
-    return {"model": str(output.location), **summaries.of_training(outcome.model)}
+    job.has_read(outcome.learn, int(model.metadata[ROWS]) if not settings.eval_fraction else None)
+    job.details["metrics"] = [*model.scores.values()][-1]
+    describe_model(job, model)
+    describe_fit(
+        job, model, with_roles(evals[-1], pool) if evals else pool, "the eval set" if evals else "the training rows"
+    )
+    return saved | summaries.of_training(model)
 
 
-def _applier(job: Job) -> Applier:
-    return Applier.of(read_model(job.location("model")), job.executor)
-
-
-def _table_output(job: Job) -> Output:
-    return _checked(table_output(job.location("output"), job.overwrite), job, job.location("model"))
-
-
-def _write_rows(output: Output, function: RowFunction, dataset: Dataset) -> Document:
-    if holds_grids(output) and (gridded := results.on_grid(function, dataset)):
-        return {"output": str(output.location), "grid": dict(gridded.grid.sizes), "columns": gridded.write(output)}
-    schema = results.result_schema(function, dataset)
-    write_tables(output, schema, results.tables(function, dataset))
-    return {"output": str(output.location), "rows": dataset.n_rows, "columns": schema.names}
-
-
-def _write_frame(output: Output, frame: pd.DataFrame) -> Document:
-    table = pa.Table.from_pandas(frame, preserve_index=False)
-    write_tables(output, table.schema, [table])
-    return {"output": str(output.location)}
+def _applier(job: Job, flag: str = "model") -> Applier:
+    with stages.timing("open"):
+        model = read_model(job.location(flag))
+        applier = Applier.of(
+            with_threshold(model, job.flags["threshold"]) if "threshold" in job.flags else model, job.executor
+        )
+    if flag == "model":
+        job.appliers.append(applier)
+        describe_model(job, model, with_curves=False)
+    return applier
 
 
 def predict(job: Job) -> Document:
     trees = job.flags.get("ntree_start", 0), job.flags.get("ntree_end", 0)
-    applier, output = _applier(job).between(*trees), _table_output(job)
-    return _write_rows(output, *predictions(applier, job.pool(), job.flags.get("prediction_type"), job.keep))
+    applier, output = _applier(job).between(*trees), table_file(job)
+    watch, names = Watch(Novelty(applier.model), job.flags["strict"]), applier.model.schema.names
+    function, dataset = predictions(applier, job.pool(), job.flags.get("prediction_type"), job.keep)
+    written = write_rows(output, function, dataset, watch)
+    counts = {"unseen_levels": watch.novelty.listed, "new_gaps": watch.novelty.gapless}
+    return written | {
+        kind: {names[at]: watch.counts[at] for at in features if watch.counts[at]} for kind, features in counts.items()
+    }
 
 
 def evaluate(job: Job) -> Document:
-    applier = _applier(job)
+    applier, pool, margin = _applier(job), job.pool(), job.flags.get("margin")
     if not (names := params.clean("custom_metric", job.flags.get("metrics") or applier.model.loss)):
         raise InputError("The model's file names no loss. Give --metrics.")
-    curves = evaluation.evaluate(applier, job.pool(), names, period=0)
-    return {name: curve[-1] for name, curve in curves.items()}
+    if margin and "compare" not in job.flags:
+        raise InputError("--margin needs --compare, with the model to beat.")
+
+    def scores_of(model: Applier) -> dict[str, float]:
+        with stages.timing("evaluate"):
+            return {name: curve[-1] for name, curve in evaluation.evaluate(model, pool, names, period=0).items()}
+
+    other = _applier(job, "compare") if "compare" in job.flags else None
+    scores = job.details["metrics"] = scores_of(applier)
+    describe_fit(job, applier.model, pool, "these rows")
+    if other is None:
+        return scores
+    theirs, name = scores_of(other), next(iter(scores))
+    worse_by = (scores[name] - theirs[name]) * (-1 if higher_is_better(name) else 1)
+    allowed = margin.of(theirs[name]) if margin else 0.0
+    if not worse_by <= allowed:
+        click.echo(
+            f"{name} is {scores[name]:.6g} against {theirs[name]:.6g}, which is worse by more than {allowed:.6g}.",
+            err=True,
+        )
+        job.status = 3
+    return scores | {
+        "compared": {"model": str(job.location("compare")), "metrics": theirs, "worse_by": worse_by, "margin": allowed}
+    }
 
 
 def leaf_stats(job: Job) -> Document:
-    applier, output = _applier(job), _table_output(job)
+    applier, output = _applier(job), table_file(job)
     if job.flags["drift"] or "fail_above" in job.flags or "reference" in job.flags:
-        drift = leaf_drift(applier, job.pool(), job.pool("reference") if "reference" in job.flags else None)
+        with stages.timing("drift"):
+            drift = leaf_drift(applier, job.pool(), job.pool("reference") if "reference" in job.flags else None)
         if drift.score > job.flags.get("fail_above", 1):
             click.echo(f"The drift score {drift.score:.3f} is above the limit of {job.flags['fail_above']}.", err=True)
             job.status = 3
-        return _write_frame(output, drift.features.reset_index()) | {
-            "score": drift.score,
-            "features": drift.features.to_dict(),
-        }
-    weights, forest = leaf_statistics(applier, job.pool()), applier.forest
+        job.extras.moved = moved = drift.features.to_dict()
+        return write_frame(output, drift.features.reset_index()) | {"score": drift.score, "features": moved}
+    with stages.timing("leaves"):
+        weights, forest = leaf_statistics(applier, job.pool()), applier.forest
     tree = np.repeat(forest.trees, np.diff(forest.leaf_starts))
     frame = pd.DataFrame({"tree": tree, "leaf": np.arange(len(tree)) - forest.leaf_starts[tree], "weight": weights})
-    return _write_frame(output, frame) | {"trees": len(forest.trees), "leaves": len(tree)}
+    return write_frame(output, frame) | {"trees": len(forest.trees), "leaves": len(tree)}
 
 
 def explain(job: Job) -> Document:
@@ -125,18 +145,27 @@ def explain(job: Job) -> Document:
     pool = job.pool() if "data" in job.flags else None
     if kind == "ShapValues" and "output" not in job.flags:
         raise InputError("ShapValues are written to a file. Give --output.")
-    applier, output = _applier(job), _table_output(job) if "output" in job.flags else None
+    applier, output = _applier(job), table_file(job) if "output" in job.flags else None
     if output and kind == "ShapValues":
-        return _write_rows(output, *importance.shap_values(applier, pool, job.keep))
-    frame = summaries.of_importances(applier.model, kind, importance.importances(applier, kind, pool))
-    listed = {" x ".join(row[:-1]): row[-1] for row in frame.itertuples(index=False)}
-    return (_write_frame(output, frame) if output else {}) | {"type": kind, "importances": listed}
+        return write_rows(output, *importance.shap_values(applier, pool, job.keep))
+    with stages.timing("explain"):
+        frame = summaries.of_importances(applier.model, kind, importance.importances(applier, kind, pool))
+    listed = job.extras.importances = {" x ".join(row[:-1]): row[-1] for row in frame.itertuples(index=False)}
+    return (write_frame(output, frame) if output else {}) | {"type": kind, "importances": listed}
+
+
+def convert(job: Job) -> Document:
+    output, model = model_file(job, "output"), read_model(job.location("model"))
+    describe_model(job, model)
+    return save(job, model, output) | {"format": format_of(output.location), "trees": len(model.trees)}
 
 
 def info(job: Job) -> Document:
     first = Location.of(job.flags["data"][0], job.storage_options)
     if is_model(first) or first.name.endswith((".zbm", ".cbm", ".json")):
-        return summaries.of_model(read_model(first))
+        describe_model(job, model := read_model(first))
+        return summaries.of_model(model)
     dataset = Dataset(job.pool(), job.executor)
     reading = of_reading(dataset)  # which may change the kinds of features
+    job.has_read(dataset)
     return summaries.of_table(dataset) | reading

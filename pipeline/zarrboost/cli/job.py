@@ -5,31 +5,53 @@ from __future__ import annotations
 import json
 import logging
 import math
+import time
 from collections.abc import Iterable
-from contextlib import ExitStack
-from typing import Any, Self
+from contextlib import ExitStack, suppress
+from dataclasses import fields
+from typing import Any, Self, cast
 
 import click
 
+from zarrboost.apply.applier import Applier
 from zarrboost.cli.options import CSV_FLAGS, POOL_FLAGS
+from zarrboost.cli.report import Extras, report_output, write_report
 from zarrboost.documents import Document
 from zarrboost.engine.current import current_executor
 from zarrboost.engine.executor import Executor
+from zarrboost.engine.host import peak_memory
 from zarrboost.errors import InputError
+from zarrboost.params import PROBABILITY, Params, clean
+from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.pool import Pool
+from zarrboost.readers.finding import find_files
 from zarrboost.store.location import Location
+from zarrboost.store.outputs import Output
 
 _CONNECT_SECONDS = 10
+_FILES = "model", "init_model", "compare", "output", "report"
 
 
 class Job(ExitStack):
     def __init__(self, flags: dict[str, Any]) -> None:
         super().__init__()
         self.flags = {name: value for name, value in flags.items() if value not in (None, ())}
-        self.status = 0
+        self.status, self._client = 0, cast(Any, None)
         self.overwrite, self.storage_options = flags["overwrite"], flags["storage_options"]
         if not isinstance(self.storage_options, dict | None):
             raise InputError('--storage-options must be a JSON object, such as {"anon": true}.')
+        if "threshold" in self.flags:
+            self.flags["threshold"] = clean("threshold", self.flags["threshold"], PROBABILITY)
+        self.details: Document = {}  # for JSON and the report, beside the summary
+        self.appliers: list[Applier] = []
+        self.extras, self._started = Extras(), time.monotonic()
+        self._dataset: Dataset | None = None
+        self._n_weighted: int | None = None
+        self.report = (
+            self.checked(report_output(self.location("report"), self.overwrite), "report")
+            if "report" in self.flags
+            else None
+        )
 
     def __enter__(self) -> Self:
         if "scheduler" in self.flags and "workers" in self.flags:
@@ -44,7 +66,7 @@ class Job(ExitStack):
         from distributed import Client
 
         try:
-            self.enter_context(Client(address, timeout=_CONNECT_SECONDS))
+            self._client = self.enter_context(Client(address, timeout=_CONNECT_SECONDS))
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot reach a Dask scheduler at {address} ({error}). Check the address.") from error
 
@@ -62,7 +84,7 @@ class Job(ExitStack):
             dashboard_address=None,
             silence_logs=logging.ERROR,
         )
-        self.enter_context(Client(self.enter_context(cluster)))
+        self._client = self.enter_context(Client(self.enter_context(cluster)))
 
     @property
     def executor(self) -> Executor:
@@ -82,8 +104,53 @@ class Job(ExitStack):
         options = {"csv_options": self.given(CSV_FLAGS), "storage_options": self.storage_options}
         return Pool(list(self.flags[flag]), **options, **self.given(POOL_FLAGS))
 
-    def report(self, summary: Document) -> None:
-        click.echo(json.dumps(_without_nan(summary)) if self.flags["as_json"] else "\n".join(_lines(summary)))
+    def parameters(self) -> Document:
+        return self.given(item.name for item in fields(Params) if item.name not in POOL_FLAGS)
+
+    def checked(self, output: Output, flag: str) -> Output:
+        """The output, if it may be written. This comes before the work, not after."""
+        tables = [path for own in ("data", "eval_set", "reference") for path in self.flags.get(own, ())]
+        others = [self.location(own) for own in _FILES if own in self.flags and own != flag]
+        output.check([*(find_files(tables, self.storage_options)[1] if tables else ()), *others])
+        return output
+
+    def has_read(self, dataset: Dataset, n_weighted: int | None = None) -> None:
+        self._dataset, self._n_weighted = dataset, n_weighted
+
+    def finish(self, command: str, summary: Document, warnings: list[str], seconds: dict[str, float]) -> None:
+        """People get the summary, and programs and the report more."""
+        if self.flags["as_json"] or self.report:
+            whole = self._of_data(command, summary) | self.details | summary | {"warnings": warnings}
+            whole["seconds"] = {
+                name: round(own, 3) for name, own in (seconds | {"total": time.monotonic() - self._started}).items()
+            }
+            whole |= self._of_memory()
+        if self.report:
+            write_report(self.report, command, whole, self.extras)
+        if self.flags["as_json"]:
+            click.echo(json.dumps(_without_nan(whole)))
+        else:
+            click.echo("\n".join(_lines(summary | {"warnings": warnings})))
+
+    def _of_data(self, command: str, summary: Document) -> Document:
+        dataset = self._dataset or next((own for applier in self.appliers for own in applier.opened), None)
+        if dataset is None and command in ("quantize", "search"):
+            dataset = Dataset(self.pool(), self.executor)
+            if "rows" in summary and not (dataset.reading.selects or self.report):  # which saves a pass
+                return {"dropped_rows": {}}
+        if dataset is None:
+            return {}
+        self.extras.data = {"read": list(map(str, dataset.locations)), **dataset.role_columns}
+        self.extras.columns = dict(zip(dataset.schema.names, dataset.schema.uses))
+        dropped = dataset.dropped() | {"zero_weight": dataset.n_rows - (self._n_weighted or dataset.n_rows)}
+        return {"rows": dataset.n_rows, "dropped_rows": {reason: count for reason, count in dropped.items() if count}}
+
+    def _of_memory(self) -> Document:
+        peaks = {"peak_memory_bytes": peak_memory()}
+        if self._client is not None:
+            with suppress(OSError, ValueError):  # the work is done, whatever has become of the workers
+                peaks["workers_peak_memory_bytes"] = max(self._client.run(peak_memory).values())
+        return peaks
 
 
 def _without_nan(value: object) -> object:
@@ -96,6 +163,8 @@ def _without_nan(value: object) -> object:
 def _lines(summary: Document, indent: str = "") -> Iterable[str]:
     for name, value in summary.items():
         if isinstance(value, dict):
+            if not value:
+                continue
             yield f"{indent}{_visible(name)}:"
             yield from _lines(value, indent + "  ")
         elif name == "warnings" and not indent:

@@ -5,12 +5,23 @@ from __future__ import annotations
 import signal
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any, NoReturn
 
 import click
 
-from zarrboost import doubts
-from zarrboost.cli.options import OVERRULED, flag, job_flags, parameter_flags, pool_flags
+from zarrboost import doubts, stages
+from zarrboost.cli.options import (
+    OVERRULED,
+    Margin,
+    flag,
+    fold_flags,
+    grid_flag,
+    job_flags,
+    parameter_flags,
+    pool_flags,
+    threshold_flag,
+)
 from zarrboost.errors import InputError, plain_interrupts
 from zarrboost.version import __version__
 
@@ -21,7 +32,7 @@ def cli() -> None:
     """Train and apply CatBoost-style models on tables larger than memory.
 
     DATA is a Parquet, CSV or Zarr path, URL or glob, or a stored pool. Exit status: 0 done, 2 bad input or usage,
-    3 drift above the limit, 1 anything else.
+    3 drift above the limit or a worse model, 1 anything else.
     """
 
 
@@ -29,15 +40,14 @@ def _say(message: str) -> None:
     click.echo(f"Warning: {message if message.isprintable() else ascii(message)}", err=True)
 
 
-def _run(command: str, flags: dict[str, Any]) -> None:
-    from zarrboost.cli import commands
+def _run(command: str, flags: dict[str, Any], module: str = "commands") -> None:
     from zarrboost.cli.job import Job
 
-    with plain_interrupts(), doubts.job(_say) as said, Job(flags) as job:
-        for message in click.get_current_context().meta.get(OVERRULED, ()):
+    work, context = getattr(import_module(f"zarrboost.cli.{module}"), command), click.get_current_context()
+    with plain_interrupts(), doubts.job(_say) as said, stages.recording() as seconds, Job(flags) as job:
+        for message in context.meta.get(OVERRULED, ()):
             doubts.warn(message)
-        summary = getattr(commands, command)(job)
-        job.report(summary | ({"warnings": said} if said else {}))
+        job.finish(str(context.command.name), work(job), said, seconds)
     sys.exit(job.status)
 
 
@@ -59,6 +69,7 @@ def quantize(**flags: object) -> None:
 @flag("--model", required=True, metavar="M.zbm", help="Where to save the model.")
 @click.option("--eval-set", multiple=True, metavar="DATA", help="Held-out rows to score after each tree.")
 @flag("--init-model", metavar="M.zbm", help="A model to add the trees to.")
+@threshold_flag
 @pool_flags()
 @parameter_flags()
 @job_flags
@@ -74,7 +85,9 @@ def fit(**flags: object) -> None:
 @click.argument("model")
 @click.argument("data", nargs=-1, required=True)
 @flag("--output", required=True, metavar="OUT", help="A name that ends in .parquet, .csv or .zarr.")
-@flag("--prediction-type", metavar="TYPE", help="RawFormulaVal, Exponent, Class, Probability or LogProbability.")
+@flag("--prediction-type", metavar="TYPE", help="Such as RawFormulaVal, Class, Probability or SortedQuantiles.")
+@threshold_flag
+@click.option("--strict", is_flag=True, help="Refuse unseen levels, and gaps in a feature that had none.")
 @click.option("--keep", multiple=True, metavar="A,B", help="Columns to copy to the output, such as an id.")
 @flag("--ntree-start", type=int, metavar="N", help="The first tree to use.")
 @flag("--ntree-end", type=int, metavar="N", help="The tree to stop before.")
@@ -90,6 +103,14 @@ def predict(**flags: object) -> None:
 @click.argument("model")
 @click.argument("data", nargs=-1, required=True)
 @flag("--metrics", join=",".join, metavar="A,B", help="Such as AUC,Logloss. The model's loss unless given.")
+@flag("--compare", metavar="OLD.zbm", help="Score this model too, and exit with 3 if it is better by the first metric.")
+@flag(
+    "--margin",
+    type=Margin.parse,
+    metavar="N|N%",
+    help="By how much the model may be worse than that one. 0 unless given.",
+)
+@threshold_flag
 @pool_flags(
     "label", "weight", "group_id", "group_weight", "baseline", "features", "feature_names", "missing_label", "filters"
 )
@@ -139,6 +160,49 @@ def explain(**flags: object) -> None:
 def info(**flags: object) -> None:
     """Describe a pool or a model, or show how a table will be read."""
     _run("info", flags)
+
+
+@cli.command()
+@click.argument("data", nargs=-1, required=True)
+@fold_flags
+@flag("--type", metavar="TYPE", help="Classical unless given. Or Inverted or TimeSeries.")
+@flag("--output", metavar="OUT", help="Write out-of-fold predictions to this .parquet, .csv or .zarr.")
+@flag("--prediction-type", metavar="TYPE", help="As for predict.")
+@click.option("--keep", multiple=True, metavar="A,B", help="Columns to copy to the output, such as an id.")
+@pool_flags()
+@parameter_flags()
+@job_flags
+def cv(**flags: object) -> None:
+    """Cross-validate a set of parameters."""
+    _run("cv", flags, "validating")
+
+
+@cli.command()
+@click.argument("data", nargs=-1, required=True)
+@grid_flag
+@flag("--n-iter", type=int, metavar="N", help="Try only so many, drawn at random.")
+@click.option("--halving", is_flag=True, help="Give more trees only to the best third, again and again.")
+@fold_flags
+@flag("--model", metavar="M.zbm", help="Fit on all rows with the best, and save that here.")
+@flag("--output", metavar="OUT", help="Write the candidates' scores to this .csv or .parquet.")
+@pool_flags()
+@parameter_flags()
+@job_flags
+def search(**flags: object) -> None:
+    """Find the best parameters by cross-validation."""
+    _run("search", flags, "validating")
+
+
+@cli.command()
+@click.argument("model")
+@click.argument("output")
+@click.option("--data", multiple=True, metavar="DATA", help="For ONNX, the training rows, with the levels' texts.")
+@threshold_flag
+@pool_flags("label", "features", "feature_names", "filters")
+@job_flags
+def convert(**flags: object) -> None:
+    """Save a model in the format that OUTPUT ends in: .zbm, .cbm, .json or .onnx."""
+    _run("convert", flags)
 
 
 def _fail(message: object, status: int) -> NoReturn:

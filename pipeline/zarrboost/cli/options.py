@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import fields
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
+from zarrboost.cli.config import use_config
 from zarrboost.params import Params
 
 Decorator = Callable[[Any], Any]
@@ -161,8 +163,43 @@ def pool_flags(*names: str) -> Decorator:
     return _together([*(POOL_FLAGS[name] for name in names or POOL_FLAGS), *CSV_FLAGS.values()])
 
 
+class Margin(NamedTuple):
+    amount: float
+    relative: bool
+
+    @classmethod
+    def parse(cls, text: str) -> Margin:
+        if not 0 <= (amount := _number(text.removesuffix("%").strip())) < math.inf:
+            raise ValueError("It must be at least 0.")
+        return cls(amount / 100 if text.endswith("%") else amount, text.endswith("%"))
+
+    def of(self, score: float) -> float:
+        return self.amount * (abs(score) if self.relative else 1)
+
+
+threshold_flag = _flag("threshold", "The probability above which the second of two classes is predicted.", "number")
+grid_flag = _flag("grid", 'Values to try, such as {"depth": [4, 6]}.', "json", required=True)
+fold_flags = _together(
+    [
+        _flag("folds", "A column with a fold for each value. It is no feature.", metavar="COLUMN"),
+        _flag("fold_count", "The number of folds. 3 unless given.", "number"),
+        _flag("shuffle", "Deal rows by a hash, or with false in blocks.", "switch"),
+        _flag("stratified", "Give each fold its share of each class.", "switch"),
+        _flag("partition_random_seed", "The seed of the folds.", "number"),
+    ]
+)
+
 job_flags = _together(
     [
+        click.option(
+            "--config",
+            metavar="JOB.toml",
+            is_eager=True,
+            expose_value=False,
+            callback=use_config,
+            help="Read flags from this file, with underscores in their names. One that is given here beats it.",
+        ),
+        _flag("report", "Write a page about the run.", metavar="RUN.html"),
         _flag("scheduler", "Run on the Dask cluster at this address.", metavar="ADDRESS"),
         _flag("workers", "Run on this many local worker processes.", type=click.IntRange(1), metavar="N"),
         parameter_flags(*_EVERYWHERE),

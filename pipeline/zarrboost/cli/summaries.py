@@ -19,6 +19,7 @@ def of_training(model: Model) -> Document:
         "loss_function": model.loss,
         "trees": len(model.trees),
         "classes": model.classes,
+        **({"targets": model.targets} if model.targets else {}),
         "best_iteration": model.best_tree,
         "scores": model.scores,
         **({"preset": chosen_by_preset(model.params)} if "preset" in model.params else {}),
@@ -42,6 +43,7 @@ def of_model(model: Model) -> Document:
         "probability_threshold": model.threshold,
         "category_tables": tables,
         "parameters": model.params,
+        "metadata": model.metadata,
     }
 
 

@@ -35,6 +35,7 @@ class RoundSettings(NamedTuple):
     brief: bool  # whether a round is so short that a graph's millisecond would show
     route: str  # the parameter `rounds`
     copy_bytes: int  # that a worker may send at a time
+    kin: str | None = None  # caches of one kin choose the same workers
 
 
 class FitCache(ABC, Generic[AnyLeader]):

@@ -99,6 +99,18 @@ def reserve_heap() -> object:
     return max(pieces, key=lambda piece: piece.ctypes.data)
 
 
+def peak_memory() -> int:
+    """The most bytes that this process has held. On Linux, getrusage would count what its parent held too."""
+    if sys.platform == "linux":
+        with open("/proc/self/status") as status:
+            return next(int(line.split()[1]) * 1024 for line in status if line.startswith("VmHWM"))
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
 def return_free_memory() -> None:
     pa.default_memory_pool().release_unused()
     if trim := getattr(_libc, "malloc_trim", None):  # which only glibc has

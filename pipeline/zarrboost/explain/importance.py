@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 
 from zarrboost.apply.applier import Applier
 from zarrboost.apply.leaf_statistics import leaf_statistics
 from zarrboost.arrays import Array
+from zarrboost.engine.reduction import Sum
 from zarrboost.errors import InputError, ParameterError, suggest
 from zarrboost.explain import structure
 from zarrboost.explain.loss_change import loss_function_change
 from zarrboost.explain.shap import ShapValues, needs_dataset_weights
+from zarrboost.kernels.cpu import exact
 from zarrboost.model.ensemble import Model
+from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.pool import Pool
+from zarrboost.pool.spans import Span
 
 TYPES = ("PredictionValuesChange", "LossFunctionChange", "Interaction", "ShapValues")
 
@@ -46,6 +52,28 @@ def shap_values(applier: Applier, pool: Pool | None, keep: tuple[str, ...] = ())
     row_bytes = 16 * model.dimensions * len(model.schema.names)
     dataset = applier.open(pool, ["baseline"], keep, row_bytes)
     return ShapValues(model, applier.forest, _shap_weights(applier, pool)), dataset
+
+
+@dataclass(frozen=True)
+class _Sizes(Sum[PoolBatch, Array]):
+    function: ShapValues
+    name = "shap-sizes"
+
+    def start(self) -> Array:
+        return exact.zeros(self.function.shape[-1])
+
+    def add(self, sums: Array, batch: PoolBatch) -> Array:
+        sizes = np.abs(self.function(batch)).reshape(batch.n_rows, -1, len(sums))
+        for total, by_output in zip(sums, sizes.T):
+            exact.add_weighted(total, np.ascontiguousarray(sum(by_output)), batch.weight)
+        return sums
+
+
+def shap_sizes(applier: Applier, pool: Pool) -> Array:
+    """Each feature's weighted sum of absolute SHAP values."""
+    function, _ = shap_values(applier, pool)
+    dataset = applier.open(pool, ["weight", "group_weight", "baseline"], row_bytes=24 * len(function.columns))
+    return exact.to_float(dataset.executor.reduce(_Sizes(function), Span.batches, dataset.spans()))[:-1]
 
 
 def as_frame(model: Model, kind: str, values: Array) -> pd.DataFrame:

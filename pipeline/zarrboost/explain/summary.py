@@ -19,6 +19,7 @@ def summarize(model: Model, title: str) -> Summary:
     facts = {
         "loss": model.loss,
         "classes": model.classes and shorten(model.classes),
+        "targets": shorten(model.targets) or None,
         "trees": f"{len(model.trees):,} of depth {depth}" + ("" if symmetric else f", with up to {n_leaves:,} leaves"),
         "learning rate": f"{rate:.4g}" if isinstance(rate, float) else None,
         "training rows": model.n_rows and f"{model.n_rows:,}",

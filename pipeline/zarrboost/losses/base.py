@@ -8,6 +8,7 @@ from typing import ClassVar, Generic, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from zarrboost.arrays import Array
+from zarrboost.errors import InputError
 from zarrboost.kernels.cpu import exact
 from zarrboost.kernels.cpu.formulas import Formula, Given
 from zarrboost.kernels.devices import device_of, to_host
@@ -23,6 +24,7 @@ NUMBERS, TWO_CLASSES, CLASSES, PROBABILITIES, RELEVANCE = (
 
 # What a metric takes the scores for: a model's predictions, their logarithms, a class by their sign, or only an order.
 PREDICTIONS, LOGARITHMS, DECISIONS, ORDER = "predictions", "logarithms", "decisions", "order"
+SCORES = "scores"  # as they are
 
 
 class Labelled(Protocol):
@@ -66,6 +68,7 @@ class Metric(ABC, Generic[Summary]):
     many_labels = False  # whether it takes several label columns, with a dimension for each
     higher_is_better = False
     needs_groups = False
+    own = False  # a user's, which takes the raw scores as they are
     costly = False  # if so, it is not taken on the training rows, and its summaries are large
 
     @abstractmethod
@@ -137,6 +140,13 @@ class Loss(Metric[Array]):
 
     def dimensions(self, n_labels: int) -> int:
         return n_labels
+
+    def require_labels(self, n_labels: int) -> None:
+        if n_labels > 1 and not self.many_labels:
+            raise InputError(
+                f"{self.name} takes one label per row, but the label has {n_labels} columns. Use MultiRMSE or "
+                "MultiLogloss."
+            )
 
     def usual_penalty(self, mean_label: Array) -> float:
         """The default of `l2_leaf_reg`."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from zarrboost.arrays import Array
@@ -70,6 +72,23 @@ class MultiClass(PointwiseLoss):
 
 
 @named
+class MultiClassOneVsAll(PointwiseLoss):
+    labels = CLASSES
+    bootstrap = "Bayesian"
+
+    def formula(self, scores: Array, rows: Labelled) -> formulas.Formula:
+        return formulas.OneVsAll(1 / len(scores))
+
+
+@named
+class BrierScore(MeanMetric):
+    labels = TWO_CLASSES
+
+    def row_values(self, scores: Array, rows: Labelled) -> Array:
+        return np.square(transforms.logistic(scores)[0] - rows.label[0])
+
+
+@named
 class Accuracy(MeanMetric):
     """With several labels a row, all must be right."""
 
@@ -128,14 +147,58 @@ class F1(_ByClass):
         return _ratio(2 * right, predicted + labelled)
 
 
-@named
-class TotalF1(_ByClass):
-    """The mean of the classes' F1, weighted by their labels' weight."""
-
+class _AnyClasses(_ByClass):
     def suits(self, labels: str, dimensions: int, n_labels: int) -> bool:
         return labels == CLASSES or super().suits(labels, dimensions, n_labels)
+
+
+@named
+class TotalF1(_AnyClasses):
+    """The mean of the classes' F1, weighted by their labels' weight."""
 
     def value(self, summary: Array) -> float:
         by_class = exact.to_float(summary).T
         total = sum(labelled * _ratio(2 * right, predicted + labelled) for right, predicted, labelled in by_class)
         return _ratio(total, sum(by_class[:, 2]))
+
+
+@named
+class BalancedAccuracy(_AnyClasses):
+    """The mean recall of the classes that occur."""
+
+    def value(self, summary: Array) -> float:
+        recalls = [right / labelled for right, _, labelled in exact.to_float(summary).T if labelled]
+        return _ratio(math.fsum(recalls), len(recalls))
+
+
+def _shares(summary: Array) -> tuple[float, Array, Array]:
+    """How far the accuracy is above chance, and each class's share of the predictions and of the labels."""
+    sums = exact.to_float(summary)
+    right, predicted, labelled = sums / (math.fsum(sums[2]) or 1)
+    return math.fsum(right) - math.fsum(predicted * labelled), predicted, labelled
+
+
+@named
+class MCC(_AnyClasses):
+    def value(self, summary: Array) -> float:
+        gain, *shares = _shares(summary)
+        return _ratio(gain, math.sqrt(math.prod(max(1 - math.fsum(own * own), 0) for own in shares)))
+
+
+@named
+class Kappa(_AnyClasses):
+    def value(self, summary: Array) -> float:
+        gain, predicted, labelled = _shares(summary)
+        return _ratio(gain, 1 - math.fsum(predicted * labelled))
+
+
+@named
+class HammingLoss(Accuracy):
+    """The share of labels that are predicted wrongly."""
+
+    higher_is_better = False
+
+    def row_values(self, scores: Array, rows: Labelled) -> Array:
+        if len(scores) > len(rows.label):
+            return 1 - super().row_values(scores, rows)
+        return ((scores > 0) != (rows.label > 0.5)).sum(axis=0) / len(scores)

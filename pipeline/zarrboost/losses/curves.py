@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.losses.base import TWO_CLASSES, Labelled, Metric, named
+from zarrboost.errors import ParameterError
+from zarrboost.kernels.cpu.transforms import softmax
+from zarrboost.losses.base import CLASSES, TWO_CLASSES, Labelled, Metric, Summary, named
 
 MAX_BUCKETS = 1 << 15
 _LIMB_BITS = 28
+_MOST_PAIRED = 16  # classes, since each pair has buckets of its own
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,9 +33,17 @@ class ScoreHistogram:
     @classmethod
     def of(cls, scores: Array, positive: Array, weight: Array) -> ScoreHistogram:
         rows = np.flatnonzero(weight)
-        bits, weight = (scores[rows] + 0.0).view(np.int64), weight[rows].astype(np.float64)
-        top = (math.frexp(weight.max(initial=1e-50))[1] - 1) // _LIMB_BITS
-        by_class = np.ldexp(weight[:, None] * np.column_stack([1 - positive[rows], positive[rows]]), -_LIMB_BITS * top)
+        weight = weight[rows].astype(np.float64)
+        return cls.of_pairs(
+            scores[rows], weight[:, None] * np.column_stack([1 - positive[rows], positive[rows]]), weight
+        )
+
+    @classmethod
+    def of_pairs(cls, scores: Array, pairs: Array, sizes: Array) -> ScoreHistogram:
+        """Of any two amounts for each row, neither of which exceeds its size."""
+        bits = (scores + 0.0).view(np.int64)
+        top = (math.frexp(sizes.max(initial=1e-50))[1] - 1) // _LIMB_BITS
+        by_class = np.ldexp(pairs, -_LIMB_BITS * top)
         upper = np.floor(by_class)
         sums = np.stack([upper, np.ldexp(by_class - upper, _LIMB_BITS)], axis=1).astype(np.int64)
         return cls._compact(bits ^ ((bits >> 63) & (2**63 - 1)), sums, 0, top)
@@ -53,31 +65,89 @@ class ScoreHistogram:
         starts = np.append(0, np.flatnonzero(differences >> np.uint64(more)) + 1)
         return cls(keys[starts] >> more, np.add.reduceat(sums[order], starts), dropped + more, top)
 
+    def edges(self) -> Array:
+        """The lowest and the highest score that each bucket may have."""
+        keys = np.array([self.keys << self.dropped_bits, ((self.keys + 1) << self.dropped_bits) - 1])
+        return (keys ^ ((keys >> 63) & (2**63 - 1))).view(np.float64)
+
     def descending(self) -> Array:
         """(classes, buckets) from the highest score down, in a unit of their part."""
         return (self.sums[::-1, 0] + np.ldexp(self.sums[::-1, 1], -_LIMB_BITS)).T
 
 
-@named
-class AUC(Metric[ScoreHistogram]):
-    """Rows in one bucket count as tied, so the error is at most half the share of pairs that meet in one."""
+def _area(histogram: ScoreHistogram) -> float:
+    negative, positive = histogram.descending()
+    pairs = math.fsum(negative) * math.fsum(positive)
+    return math.fsum(negative * (np.cumsum(positive) - positive / 2)) / pairs if pairs else math.nan
 
+
+class _OfScores(Metric[Summary]):
     labels = TWO_CLASSES
     higher_is_better = True
     costly = True
 
-    def summarize(self, scores: Array, rows: Labelled) -> ScoreHistogram:
-        return ScoreHistogram.of(scores[0], rows.label[0].astype(np.float64), rows.weight)
 
-    def value(self, summary: ScoreHistogram) -> float:
-        negative, positive = summary.descending()
-        pairs = math.fsum(negative) * math.fsum(positive)
-        return math.fsum(negative * (np.cumsum(positive) - positive / 2)) / pairs if pairs else math.nan
+@named
+class AUC(_OfScores[list[ScoreHistogram]]):
+    """Rows in one bucket count as tied, so the error is at most half the share of pairs that meet in one.
+
+    For many classes it is a mean: for "Mu" over their pairs, and for "OneVsAll" of each against the rest.
+    """
+
+    def __init__(self, type: str = "Mu") -> None:
+        if type not in ("Mu", "OneVsAll", "Classic"):
+            raise ValueError("type must be Mu or OneVsAll")
+        self._by_pairs = type != "OneVsAll"
+
+    def suits(self, labels: str, dimensions: int, n_labels: int) -> bool:
+        if labels == CLASSES and self._by_pairs and dimensions > _MOST_PAIRED:
+            raise ParameterError(f"AUC compares pairs of at most {_MOST_PAIRED} classes. Use 'AUC:type=OneVsAll'.")
+        return labels == CLASSES or super().suits(labels, dimensions, n_labels)
+
+    def summarize(self, scores: Array, rows: Labelled) -> list[ScoreHistogram]:
+        label, weight = rows.label[0].astype(np.float64), rows.weight
+        if len(scores) == 1:
+            return [ScoreHistogram.of(scores[0], label, weight)]
+        is_class = [(label == k).astype(np.float32) for k in range(len(scores))]
+        if not self._by_pairs:
+            return [ScoreHistogram.of(*own, weight) for own in zip(softmax(scores), is_class)]
+        return [
+            ScoreHistogram.of(scores[k] - scores[j], is_class[k], weight * (is_class[j] + is_class[k]))
+            for j, k in itertools.combinations(range(len(scores)), 2)
+        ]
+
+    def value(self, summary: list[ScoreHistogram]) -> float:
+        """Classes that are absent are left out."""
+        areas = [area for area in map(_area, summary) if not math.isnan(area)]
+        return math.fsum(areas) / len(areas) if areas else math.nan
 
 
 @named
-class PRAUC(AUC):
+class NormalizedGini(_OfScores[list[ScoreHistogram]]):
+    """The area of the Lorenz curve in the order of the scores, over that in the order of the labels."""
+
+    def suits(self, labels: str, dimensions: int, n_labels: int) -> bool:
+        return dimensions == n_labels == 1
+
+    def summarize(self, scores: Array, rows: Labelled) -> list[ScoreHistogram]:
+        kept = np.flatnonzero(rows.weight)
+        label, weight = rows.label[0, kept].astype(np.float64), rows.weight[kept].astype(np.float64)
+        pairs = np.column_stack([weight, weight * label])
+        return [ScoreHistogram.of_pairs(order, pairs, np.abs(pairs)) for order in (scores[0, kept], label)]
+
+    def value(self, summary: list[ScoreHistogram]) -> float:
+        areas = []
+        for weight, amount in (histogram.descending() for histogram in summary):
+            areas.append(math.fsum(amount * (math.fsum(weight) - 2 * np.cumsum(weight) + weight)))
+        return areas[0] / areas[1] if len(summary[1].keys) > 1 else math.nan
+
+
+@named
+class PRAUC(_OfScores[ScoreHistogram]):
     """By the trapezoid rule, as in CatBoost."""
+
+    def summarize(self, scores: Array, rows: Labelled) -> ScoreHistogram:
+        return ScoreHistogram.of(scores[0], rows.label[0].astype(np.float64), rows.weight)
 
     def value(self, summary: ScoreHistogram) -> float:
         negative, positive = summary.descending()

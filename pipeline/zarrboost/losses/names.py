@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import inspect
 import math
+import operator
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -14,12 +15,24 @@ import numpy as np
 from zarrboost import doubts
 from zarrboost.errors import ParameterError, shorten, suggest
 from zarrboost.kernels.cpu.transforms import exponentials
-from zarrboost.losses import classification, curves, ranking, regression  # noqa: F401  (which fill METRICS)
+from zarrboost.losses import classification, curves, distributions, measures, ranking, regression  # noqa: F401  (for METRICS)
 from zarrboost.losses.adapted import Adapted, logarithms_of_means
-from zarrboost.losses.base import DECISIONS, LOGARITHMS, METRICS, ORDER, PREDICTIONS, Loss, Metric
-from zarrboost.model.outputs import CUSTOM_LOSS, family, predicts_exponent
+from zarrboost.losses.base import DECISIONS, LOGARITHMS, METRICS, PREDICTIONS, Loss, Metric
+from zarrboost.losses.custom import CustomMetric
+from zarrboost.model.outputs import CUSTOM_LOSS, family, predicts_exponent, settings
+from zarrboost.params import OwnMetric
 
 _USE_WEIGHTS = re.compile(r"(?<=[:;])use_weights=([^;]*)")
+_NEAREST = {  # to those of CatBoost's that we lack
+    "Cox": "SurvivalAft",
+    "Lq": "RMSE, Huber or LogCosh",
+    "MultiCrossEntropy": "MultiLogloss",
+    "PairLogitPairwise": "PairLogit",
+    "YetiRankPairwise": "YetiRank",
+    "QueryCrossEntropy": "QuerySoftMax",
+    "StochasticRank": "LambdaMart",
+    "PFound": "NDCG",
+}
 _Made = TypeVar("_Made", bound=Metric)
 
 
@@ -27,8 +40,10 @@ def make_loss(name: str) -> Loss:
     return _make(name, {known: kind for known, kind in METRICS.items() if issubclass(kind, Loss)}, "loss")
 
 
-def make_metric(name: str) -> Metric:
+def make_metric(name: str | OwnMetric) -> Metric:
     """Any metric takes the setting use_weights."""
+    if not isinstance(name, str):
+        return CustomMetric(name)
     if not (found := _USE_WEIGHTS.search(str(name))):
         return _make(name, METRICS, "metric")
     metric = _make(_USE_WEIGHTS.sub("", name), METRICS, "metric")
@@ -44,12 +59,11 @@ def higher_is_better(metric: str) -> bool:
 
 def _make(name: str, kinds: dict[str, type[_Made]], what: str) -> _Made:
     if not isinstance(name, str) or family(name) not in kinds:
-        raise ParameterError(f"The {what} {name!r} is not supported. {suggest(family(str(name)), kinds)}")
+        raise ParameterError(f"The {what} {name!r} is not supported. {_nearest(family(str(name)), kinds)}")
     kind = kinds[family(name)]
-    settings = dict(pair.partition("=")[::2] for pair in name.partition(":")[2].split(";") if pair)
-    signature = inspect.signature(kind)
+    given, signature = settings(name), inspect.signature(kind)
     try:
-        signature.bind(**settings)
+        signature.bind(**given)
     except TypeError as error:
         known = (
             f"It takes {shorten(signature.parameters)}, as in Quantile:alpha=0.9"
@@ -58,11 +72,15 @@ def _make(name: str, kinds: dict[str, type[_Made]], what: str) -> _Made:
         )
         raise ParameterError(f"The {what} {name!r} has the wrong settings ({error}). {known}.") from None
     try:
-        made = kind(**settings)
+        made = kind(**given)
     except ValueError as error:
         raise ParameterError(f"The {what} {name!r} has a bad setting: {error}.") from None
     made.name = name
     return made
+
+
+def _nearest(name: str, known: Iterable[str]) -> str:
+    return f"The nearest is {_NEAREST[name]}." if name in _NEAREST else suggest(name, known)
 
 
 class Scored(NamedTuple):
@@ -75,18 +93,23 @@ class Scored(NamedTuple):
     dividing_score: float = 0.0
 
 
-def suitable_metrics(names: list[str], model: Scored, has_groups: bool) -> list[Metric]:
+def suitable_metrics(names: Sequence[str | OwnMetric], model: Scored, has_groups: bool) -> list[Metric]:
     """The named metrics, each once, made to take the model's raw scores."""
-    metrics = [make_metric(name) for name in dict.fromkeys(names)]
-    for metric in metrics:
-        if not metric.suits(model.labels, model.dimensions, model.n_labels):
+    metrics = list({metric.name: metric for metric in map(make_metric, names)}.values())
+    for at, metric in enumerate(metrics):
+        if family(model.loss) == "RMSEWithUncertainty" != family(metric.name) and not metric.own:
+            metric = metrics[at] = Adapted(metric, operator.itemgetter(slice(1)))  # which judges the mean
+            suits = metric.suits(model.labels, 1, model.n_labels)
+        else:
+            suits = metric.suits(model.labels, model.dimensions, model.n_labels)
+        if not suits:
             raise ParameterError(
                 f"The metric {metric.name} cannot score a model of {model.labels} with {model.dimensions} "
                 "dimension(s). docs/parameters.md lists those that can."
             )
         if metric.needs_groups and not has_groups:
             raise ParameterError(f"{metric.name} needs groups. Pass group_id for every data set that it scores.")
-    return [_for_raw_scores(metric, model) for metric in metrics]
+    return [metric if metric.own else _for_raw_scores(metric, model) for metric in metrics]
 
 
 def _for_raw_scores(metric: Metric, model: Scored) -> Metric:
@@ -102,6 +125,7 @@ def _for_raw_scores(metric: Metric, model: Scored) -> Metric:
 def warn_if_undefined(by_name: Mapping[str, Sequence[float]], data_set: str) -> None:
     for name, curve in by_name.items():
         if curve and math.isnan(curve[-1]):
-            lack = "no group has two different labels" if METRICS[family(name)].takes == ORDER else "a class is absent"
-            cause = lack if METRICS[family(name)].costly else "no row has weight, or a score is not finite"
+            kind = METRICS.get(family(name), Metric)
+            lack = "no group has two different labels" if kind.needs_groups else "a class is absent"
+            cause = lack if kind.costly or kind.needs_groups else "no row has weight, or a score is not finite"
             doubts.warn(f"{name} is undefined (NaN) on {data_set}, as {cause}. Use other rows, or another metric.")

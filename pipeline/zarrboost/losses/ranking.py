@@ -13,11 +13,13 @@ from zarrboost.losses.base import (
     CLASSES,
     ORDER,
     RELEVANCE,
+    SCORES,
     HostLoss,
     Labelled,
     MeanMetric,
     Metric,
     named,
+    number_between,
     weighted_mean,
 )
 
@@ -51,9 +53,9 @@ class NDCG(Metric[Array]):
     costly = True
 
     def __init__(self, top: str = "-1", type: str = "Base") -> None:
-        if type not in ("Base", "Exp") or not (int(top) > 0 or int(top) == -1):
-            raise ValueError("type must be Base or Exp, and top above 0, or -1 for all rows")
-        self._top, self._exponential = max(int(top), 0), type == "Exp"
+        if type not in ("Base", "Exp"):
+            raise ValueError("type must be Base or Exp")
+        self._top, self._exponential = _top(top), type == "Exp"
 
     def suits(self, labels: str, dimensions: int, n_labels: int) -> bool:
         return labels != CLASSES and dimensions == 1
@@ -70,6 +72,13 @@ class NDCG(Metric[Array]):
     def value(self, summary: Array) -> float:
         total, weight = exact.to_float(summary[:2])
         return float(total / weight) if summary[2].any() else math.nan
+
+
+def _top(text: str) -> int:
+    """0 stands for all rows."""
+    if not (int(text) > 0 or int(text) == -1):
+        raise ValueError("top must be above 0, or -1 for all rows")
+    return max(int(text), 0)
 
 
 def _has_two_grades(rows: Labelled) -> bool:
@@ -95,3 +104,119 @@ class LambdaMart(NDCG, HostLoss):
             scores[0], self._gains(rows), rows.weight, rows.group_starts, top
         )
         return gradient[None], hessian[None]
+
+
+@named
+class YetiRank(NDCG, HostLoss):
+    """Its value is NDCG."""
+
+    label_range = (0, math.inf)
+
+    def __init__(self, permutations: str = "10", decay: str = "0.85", top: str = "-1", mode: str = "Classic") -> None:
+        if mode != "Classic" or int(permutations) < 1:
+            raise ValueError("mode must be Classic (LambdaMart aims at NDCG), and permutations above 0")
+        super().__init__(top)
+        self._settings = int(permutations), number_between("decay", decay, 0, 1)
+
+    def usual_penalty(self, mean_label: Array) -> float:
+        return 1.0
+
+    def derivatives(self, scores: Array, rows: Labelled) -> tuple[Array, Array]:
+        found = ranking.noisy_neighbours(scores[0], rows.label[0], rows.weight, rows.group_starts, *self._settings)
+        return found[:1], found[1:]
+
+
+class _Ratio(HostLoss):
+    """A ratio of two weighted sums."""
+
+    labels = RELEVANCE
+    takes = SCORES
+    needs_groups = True
+
+    def suits(self, labels: str, dimensions: int, n_labels: int) -> bool:
+        return labels != CLASSES and dimensions == 1
+
+    def value(self, summary: Array) -> float:
+        total, mass = exact.to_float(summary)
+        return float(total / mass) if mass else math.nan
+
+    def _sums(self, terms: Array, masses: Array, rows: Labelled) -> Array:
+        return np.array(
+            [weighted_mean(np.ascontiguousarray(own, np.float64), rows.weight)[0] for own in (terms, masses)]
+        )
+
+
+@named
+class PairLogit(_Ratio):
+    """Its pairs are all those within a group whose labels differ."""
+
+    def summarize(self, scores: Array, rows: Labelled) -> Array:
+        found = ranking.all_pairs(scores[0], rows.label[0], rows.weight, rows.group_starts, True)
+        return self._sums(found[2], found[3], rows)
+
+    def derivatives(self, scores: Array, rows: Labelled) -> tuple[Array, Array]:
+        found = ranking.all_pairs(scores[0], rows.label[0], rows.weight, rows.group_starts, False)
+        return found[:1], found[1:2]
+
+
+@named
+class QuerySoftMax(_Ratio):
+    label_range = (0, math.inf)
+
+    def __init__(self, beta: str = "1") -> None:
+        self._beta = number_between("beta", beta, 0, math.inf)
+
+    def summarize(self, scores: Array, rows: Labelled) -> Array:
+        return self._sums(self._points(scores, rows)[2], rows.label[0], rows)
+
+    def derivatives(self, scores: Array, rows: Labelled) -> tuple[Array, Array]:
+        found = self._points(scores, rows)
+        return found[:1] * self._beta, found[1:2] * (self._beta * self._beta)
+
+    def _points(self, scores: Array, rows: Labelled) -> Array:
+        return ranking.group_softmax(scores[0] * self._beta, rows.label[0], rows.weight, rows.group_starts)
+
+
+class _AmongTheTop(Metric[Array]):
+    """A row is relevant if its label is above `border`."""
+
+    labels = RELEVANCE
+    takes = ORDER
+    higher_is_better = needs_groups = costly = True
+    kind: int
+
+    def __init__(self, top: str = "-1", border: str = "0.5") -> None:
+        self._top, self._border = _top(top), float(border)
+
+    def suits(self, labels: str, dimensions: int, n_labels: int) -> bool:
+        return labels != CLASSES and dimensions == 1
+
+    def summarize(self, scores: Array, rows: Labelled) -> Array:
+        relevant, top = (rows.label[0] > self._border).astype(np.float64), self._top or len(rows.weight)
+        return weighted_mean(
+            *ranking.among_the_top(self.kind, scores[0], relevant, rows.weight, rows.group_starts, top)
+        )
+
+    def value(self, summary: Array) -> float:
+        total, weight = exact.to_float(summary)
+        return float(total / weight) if weight else math.nan
+
+
+@named
+class PrecisionAt(_AmongTheTop):
+    kind = ranking.PRECISION
+
+
+@named
+class RecallAt(_AmongTheTop):
+    kind = ranking.RECALL
+
+
+@named
+class MAP(_AmongTheTop):
+    kind = ranking.AVERAGE_PRECISION
+
+
+@named
+class MRR(_AmongTheTop):
+    kind = ranking.RECIPROCAL_RANK

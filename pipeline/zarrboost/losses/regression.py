@@ -1,4 +1,4 @@
-"""Losses and metrics for numeric labels."""
+"""Losses for numeric labels."""
 
 from __future__ import annotations
 
@@ -7,22 +7,21 @@ import math
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.kernels.cpu import exact, formulas
+from zarrboost.kernels.cpu import formulas
 from zarrboost.kernels.cpu.maths import scalar_exp, scalar_log
 from zarrboost.kernels.cpu.transforms import exponentials, logarithms
 from zarrboost.losses.base import (
     LOGARITHMS,
+    HostLoss,
     Labelled,
     MeanMetric,
-    Metric,
     PointwiseLoss,
     mean_of,
     named,
     number_between,
-    weighted_mean,
 )
 
-_ROUNDING = 2.0**-50  # of a variance, beside the mean square, when all labels are the same
+_REWEIGHINGS = 20
 
 
 @named
@@ -110,7 +109,7 @@ class Poisson(PointwiseLoss):
     curvature = "exponential"
     boost_from_average = True  # from zero, very small or large labels would take hundreds of trees to reach
     leaf_steps = 10
-    label_range = (0, math.inf)
+    label_range = (0.0, math.inf)
 
     def formula(self, scores: Array, rows: Labelled) -> formulas.Formula:
         return formulas.Poisson()
@@ -145,24 +144,79 @@ class Tweedie(Poisson):
 
 
 @named
-class MAPE(MeanMetric):
+class Gamma(Tweedie):
+    label_range = (float(np.finfo(np.float32).smallest_subnormal), math.inf)
+
+    def __init__(self) -> None:
+        self.power = 2.0
+
+    def formula(self, scores: Array, rows: Labelled) -> formulas.Formula:
+        return formulas.Gamma()
+
+    def usual_penalty(self, mean_label: Array) -> float:
+        return 3.0
+
+    def best_shift(self, mean_label: Array, baseline: Array, sample: Labelled) -> Array:
+        ratios = sample.label[0] * exponentials(baseline.min() - baseline)[0]
+        return np.array([scalar_log(mean_of(ratios, sample.weight)) - baseline.min()])
+
+
+@named
+class Expectile(PointwiseLoss):
+    boost_from_average = True
+    leaf_steps = 3
+
+    def __init__(self, alpha: str = "0.5") -> None:
+        self._alpha = number_between("alpha", alpha, 0, 1)
+
+    def formula(self, scores: Array, rows: Labelled) -> formulas.Formula:
+        return formulas.Expectile(self._alpha)
+
+    def best_constant(self, mean_label: Array, sample: Array, sample_weight: Array) -> Array:
+        value = 0.0
+        for _ in range(_REWEIGHINGS):
+            value = mean_of(
+                sample, sample_weight * np.where(sample > value, self._alpha, 1 - self._alpha).astype(np.float32)
+            )
+        return np.array([value])
+
+    def best_shift(self, mean_label: Array, baseline: Array, sample: Labelled) -> Array:
+        return self.best_constant(mean_label, (sample.label - baseline)[0], sample.weight)
+
+
+@named
+class LogCosh(Huber):
+    def __init__(self) -> None:
+        pass
+
+    def formula(self, scores: Array, rows: Labelled) -> formulas.Formula:
+        return formulas.LogCosh()
+
+
+def relative_weights(label: Array, weight: Array) -> Array:
+    """Over the labels' sizes, of which zero counts as one."""
+    return (weight / np.where(label == 0, 1, np.abs(label.astype(np.float64)))).astype(np.float32)
+
+
+@named
+class MAPE(MeanMetric, HostLoss):
+    """Its leaves are medians under `relative_weights`."""
+
+    curvature = "quantile"
+    boost_from_average = True
+    alphas = np.array([0.5])
+
     def row_values(self, scores: Array, rows: Labelled) -> Array:
         label = rows.label[0]
         return np.abs(label - scores[0]) / np.where(label == 0, 1, np.abs(label))
 
+    def derivatives(self, scores: Array, rows: Labelled) -> tuple[Array, Array]:
+        factors = relative_weights(rows.label, np.ones(1)).astype(np.float64)
+        return np.sign(rows.label - scores) * factors, factors
 
-@named
-class R2(Metric[Array]):
-    higher_is_better = True
+    def best_constant(self, mean_label: Array, sample: Array, sample_weight: Array) -> Array:
+        return MAE().best_constant(mean_label, sample, relative_weights(sample, sample_weight))
 
-    def summarize(self, scores: Array, rows: Labelled) -> Array:
-        label = rows.label[0].astype(np.float64)
-        return np.array(
-            [weighted_mean(terms, rows.weight) for terms in (np.square(label - scores[0]), label, label * label)]
-        )
-
-    def value(self, summary: Array) -> float:
-        sums = exact.to_float(summary)
-        error, mean, mean_square = sums[:, 0] / (sums[0, 1] or np.nan)
-        variance = mean_square - mean * mean
-        return float(1 - error / variance) if variance > _ROUNDING * mean_square else float(error == 0)
+    def best_shift(self, mean_label: Array, baseline: Array, sample: Labelled) -> Array:
+        weight = relative_weights(sample.label[0], sample.weight)
+        return MAE().best_constant(mean_label, (sample.label - baseline)[0], weight)

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from numbers import Integral
 
 import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.documents import Document
+from zarrboost.errors import ParameterError
 from zarrboost.model.pairs import Pair
 from zarrboost.model.schema import Schema
-from zarrboost.model.splits import CtrTable, PairSplit, Split, Tensor
+from zarrboost.model.seen import Seen
+from zarrboost.model.splits import CtrSplit, CtrTable, PairSplit, Split, Tensor
 from zarrboost.model.tree import Tree
 
 ClassLabel = str | int | float | bool
@@ -35,10 +39,38 @@ class Model:
     best_iteration: int | None = None  # a position in the history, which has only the last fit's trees
     roles: dict[str, list[str]] = field(default_factory=dict)  # training's weights and baseline; no names for an array
     threshold: float | None = None  # the probability above which the second of two classes is predicted, if not a half
+    maximized: list[str] = field(default_factory=list)  # those of the user's own metrics of which more is better
+    targets: list[str] = field(default_factory=list)  # the names of several labels
+    seen: Seen | None = None
+    metadata: dict[str, str] = field(default_factory=dict)
 
     @property
     def dimensions(self) -> int:
         return len(self.bias)
+
+    def between(self, start: int, end: int) -> Model:
+        """With only some of its trees. The bias goes with the first, and the curves are of the first ones only."""
+        trees = self.trees[slice(*tree_range(start, end, len(self.trees)))]
+        asked = {split.ctr.tensor for tree in trees for split in tree.splits if isinstance(split, CtrSplit)}
+        used = {feature for tensor in asked for feature in tensor.categories}
+        tables = {
+            tensor: table
+            for tensor, table in self.tables.items()
+            if tensor in asked or (tensor.is_single and tensor.categories[0] in used)
+        }
+        own = not start and self.params.get("iterations", 0) >= len(self.trees)
+        history = {
+            name: {metric: curve[: len(trees)] for metric, curve in curves.items()}
+            for name, curves in self.history.items()
+        }
+        return replace(
+            self,
+            trees=trees,
+            tables=tables,
+            bias=self.bias * (not start),
+            history=history if own and trees else {},
+            best_iteration=None,
+        )
 
     @property
     def outputs(self) -> list[ClassLabel]:
@@ -61,10 +93,10 @@ class Model:
             name: {metric: curve[last] for metric, curve in curves.items()} for name, curves in self.history.items()
         }
 
-    @property
+    @cached_property
     def splits(self) -> list[Split]:
-        """Each once, in the order in which the trees first ask them."""
-        return list(dict.fromkeys(split for tree in self.trees for split in tree.splits))
+        """Each once, in the order in which the trees first ask them. Trees share them, and their hashes are slow."""
+        return list(dict.fromkeys({id(split): split for tree in self.trees for split in tree.splits}.values()))
 
     @property
     def pairs(self) -> list[Pair]:
@@ -85,3 +117,12 @@ class Model:
     def n_rows(self) -> int | None:
         """The number of training rows with weight, if it is known."""
         return int(self.trees[-1].rows.sum()) if self.trees and self.trees[-1].rows is not None else None
+
+
+def tree_range(start: int, end: int, n_trees: int) -> tuple[int, int]:
+    """A user's range, in which an end of 0 means the last."""
+    if not (isinstance(start, Integral) and isinstance(end, Integral) and 0 <= start <= (end or n_trees) <= n_trees):
+        raise ParameterError(
+            f"ntree_start={start!r} and ntree_end={end!r} must be in order, and from 0 to the model's {n_trees} trees."
+        )
+    return start, end or n_trees

@@ -4,23 +4,32 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from zarrboost.arrays import Array
+from zarrboost.errors import ParameterError
 from zarrboost.model.ensemble import ClassLabel, Model
 
-CUSTOM_LOSS = "PythonUserDefinedPerObject"  # CatBoost's name for a user's own
+# A user's own: CatBoost's names for one of a single label and of several numbers, and ours for several yes or no
+CUSTOM_LOSSES = "PythonUserDefinedPerObject", "PythonUserDefinedMultiTarget", "PythonUserDefinedMultiLabel"
+CUSTOM_LOSS, CUSTOM_TARGETS, CUSTOM_LABELS = CUSTOM_LOSSES
+NOT_CATBOOSTS = "Gamma", CUSTOM_LABELS
 
 # How raw scores become predictions. These include losses that only CatBoost trains with, whose models we apply.
-_EXPONENTIAL = ("Poisson", "Tweedie")
-_INDEPENDENT = ("MultiLogloss", "MultiCrossEntropy")
+_EXPONENTIAL = ("Poisson", "Tweedie", "Gamma")
+_INDEPENDENT = ("MultiLogloss", "MultiCrossEntropy", CUSTOM_LABELS)
 _RANKING = ("Query", "PairLogit", "YetiRank", "LambdaMart", "Stochastic", "GroupQuantile")
 
 
 def family(name: str | None) -> str:
     """A name without its settings."""
     return (name or "").partition(":")[0]
+
+
+def settings(name: str | None) -> dict[str, str]:
+    return dict(pair.partition("=")[::2] for pair in (name or "").partition(":")[2].split(";") if pair)
 
 
 def predicts_exponent(loss: str | None) -> bool:
@@ -60,6 +69,14 @@ def dividing_score(model: Model) -> float:
     return -math.log(1 / model.threshold - 1)
 
 
+def with_threshold(model: Model, threshold: float | None) -> Model:
+    if model.classes is None or model.dimensions > 1:
+        raise ParameterError(f"A threshold needs a model of two classes, but this one's loss is {model.loss}.")
+    return replace(model, threshold=threshold)
+
+
 def label_columns(model: Model) -> int:
-    several = predicts_each_label(model.loss) or family(model.loss).startswith("MultiRMSE")
+    if family(model.loss) == "SurvivalAft":
+        return 2
+    several = predicts_each_label(model.loss) or family(model.loss).startswith(("MultiRMSE", CUSTOM_TARGETS))
     return model.dimensions if several or (model.loss is None and model.classes is None) else 1

@@ -19,6 +19,33 @@ WRITTEN = "written"  # some are texts such as 007, 1.50 or True, so text stays a
 TIME = "time"  # for a numeric feature that was dates
 FIRST_RULES = "unknown"  # a model or pool that does not tell, for which text is read as the first release did
 
+MISSING_LEVEL = "<missing>"
+# Texts that stand for a missing number, in lower case, and numbers as programs write them
+MISSING_NUMBERS = (
+    "",
+    *[
+        "-",
+        "--",
+        ".",
+        "?",
+        "#n/a",
+        "#na",
+        "<na>",
+        "\\n",
+        "n.a.",
+        "n/a",
+        "na",
+        "nan",
+        "-nan",
+        "nat",
+        "none",
+        "null",
+        "(null)",
+    ],
+)
+PLAIN_WHOLE = r"-?(0|[1-9]\d*)"
+PLAIN_NUMBER = r"[-+]?(((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?|(?i:inf|infinity))"
+
 
 @dataclass(frozen=True)
 class Schema:
@@ -63,6 +90,17 @@ class Schema:
         chosen = set(categories)
         kinds = tuple(CATEGORY if feature in chosen else kind for feature, kind in enumerate(self.kinds))
         return replace(self, kinds=kinds, ignored=self.ignored | frozenset(ignored))
+
+    def without(self, feature: int) -> Schema:
+        """The later features move up."""
+        kept = [at for at in range(len(self.names)) if at != feature]
+        return Schema(
+            tuple(self.names[at] for at in kept),
+            tuple(self.kinds[at] for at in kept),
+            self.named,
+            frozenset(new for new, at in enumerate(kept) if at in self.ignored),
+            {new: self.spellings[at] for new, at in enumerate(kept) if at in self.spellings},
+        )
 
     def to_json(self) -> Document:
         spellings = {"spellings": sorted(map(list, self.spellings.items()))} if self.spellings else {}

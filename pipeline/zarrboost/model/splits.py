@@ -64,6 +64,11 @@ class Tensor:
     one_hots: tuple[OneHotSplit, ...] = ()
 
     @property
+    def is_single(self) -> bool:
+        """Whether it is one feature, which a continued fit may repeat."""
+        return len(set(self.categories)) == 1 and not self.splits
+
+    @property
     def splits(self) -> tuple[FloatSplit | OneHotSplit, ...]:
         return (*self.floats, *self.one_hots)
 

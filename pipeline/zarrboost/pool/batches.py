@@ -16,12 +16,12 @@ from zarrboost.errors import InputError
 from zarrboost.model.borders import Borders
 from zarrboost.model.schema import WORDS
 from zarrboost.pool.filters import Filter
-from zarrboost.pool.folds import Fold
+from zarrboost.pool.folds import FOLD, Dealing
 from zarrboost.readers.batch import Batch
 from zarrboost.readers.types.arrow import is_text
 from zarrboost.readers.types.columns import Column, to_arrow, to_numbers, without_decimals
 
-DATA = "data"
+DATA, CELL = "data", "cell"
 
 
 @dataclass(frozen=True)
@@ -38,18 +38,19 @@ class Reading:
     drop_missing_labels: bool = False
     label_as: str | None = None  # "text" or "numbers", once the loss or the classes tell
     label_masks_zeros: bool = False
-    fold: Fold | None = None
+    dealing: Dealing | None = None
+    cell_weights: Array | None = None  # which multiply the weights of their rows
     batch_rows: int = 1 << 16
     read_bytes: int = 0
     slack: int = 16 * MB
 
     @property
     def selects(self) -> bool:
-        return bool(self.filter or self.drop_missing_labels or self.fold)
+        return bool(self.filter or self.drop_missing_labels)
 
     def only(self, roles: Iterable[str], **changes: Any) -> Reading:
-        """With no roles but these, and those that decide which rows are kept."""
-        wanted = {*roles, *["label"] * self.drop_missing_labels, *(self.fold.roles if self.fold else ())}
+        """With no roles but these, and those that decide which rows are kept and their cells."""
+        wanted = {*roles, *["label"] * self.drop_missing_labels, *(self.dealing.roles if self.dealing else ())}
         return replace(self, roles={role: names for role, names in self.roles.items() if role in wanted}, **changes)
 
 
@@ -100,6 +101,26 @@ class PoolBatch:
     def role_hashes(self, role: str) -> Array:
         return self.by_role.get(role, self.data).hashes(self.reading.roles[role][0])
 
+    @property
+    def cells(self) -> Array:
+        """That the rows are dealt to."""
+        return self.by_role[CELL].columns[CELL]
+
+    def weighed(self, cell_weights: Array) -> PoolBatch:
+        return replace(self, reading=replace(self.reading, cell_weights=cell_weights))
+
+    def fold_hashes(self) -> Array:
+        batch, name = self._fold_column()
+        return batch.hashes(name).astype(np.uint32)
+
+    def fold_values(self, limit: int) -> dict[int, str] | None:
+        batch, name = self._fold_column()
+        return batch.levels(name, limit)
+
+    def _fold_column(self) -> tuple[Batch, str]:
+        """As values, whether or not it is also read as a category."""
+        return replace(self.by_role.get(FOLD, self.data), written={}), self.reading.roles[FOLD][0]
+
     def factor(self, role: str) -> Array:
         """The row weights or group weights, checked. They are ones if there are none."""
         if not self.has(role):
@@ -111,9 +132,9 @@ class PoolBatch:
 
     @cached_property
     def weight(self) -> Array:
-        return (
-            self.factor("weight") * self.factor("group_weight") if self.has("group_weight") else self.factor("weight")
-        )
+        weight = self.factor("weight")
+        weight = weight * self.factor("group_weight") if self.has("group_weight") else weight
+        return weight if self.reading.cell_weights is None else weight * self.reading.cell_weights[self.cells]
 
     def baseline(self) -> Array:
         """It is zero for a row without weight."""
@@ -144,6 +165,12 @@ class PoolBatch:
             return self.numbers("label")[0]
         column = self.label_column
         return column if isinstance(column, np.ndarray) else column.fill_null(0).to_numpy()
+
+    def plain_labels(self) -> Array:
+        """As a user would hold them in NumPy."""
+        if len(self.reading.roles["label"]) > 1:
+            return self.numbers("label").T
+        return np.asarray(self.label_column) if self.label_type == "text" else self.exact_labels()
 
     @property
     def label_type(self) -> str:

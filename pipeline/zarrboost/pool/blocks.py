@@ -53,6 +53,28 @@ class Block:
         """Where each group starts, and then the number of rows. Without groups, all rows are one."""
         return self._groups["starts"]
 
+    def firsts(self) -> Array:
+        """uint8: 1 for each row that starts a group."""
+        flags = np.zeros(self.n_rows, np.uint8)
+        flags[self.group_starts[:-1]] = self.grouped
+        return flags
+
     def put_away(self) -> None:
         self.arrays.put_away()
         self._groups.put_away()
+
+
+class Weighed(Block):
+    """Another block's rows, under one of the arrays in `weights`."""
+
+    def __init__(self, block: Block, weights: Arrays, name: str) -> None:
+        vars(self).update(vars(block))
+        self._weights, self._name = weights, name
+
+    @property
+    def weight(self) -> Array:
+        return self._weights[self._name]
+
+    def put_away(self) -> None:
+        super().put_away()
+        self._weights.put_away()

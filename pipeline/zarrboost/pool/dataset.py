@@ -6,7 +6,7 @@ import copy
 import itertools
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -23,7 +23,7 @@ from zarrboost.pool import pairing, spooling
 from zarrboost.pool.batches import DATA, Reading
 from zarrboost.pool.features import find_features, match_features, named_features, refine, require_columns
 from zarrboost.pool.filters import Filter
-from zarrboost.pool.folds import MOST_STRATA, Fold
+from zarrboost.pool.folds import FOLD, MOST_STRATA, Dealing
 from zarrboost.pool.pool import Pool
 from zarrboost.pool.roles import open_roles, require_same_lengths
 from zarrboost.pool.spans import Span
@@ -55,7 +55,7 @@ class Dataset:
         table = open_table(pool.data, _request(pool, selection, usual_roles or {}, model))
         table, roles, self._beside, self._given = open_roles(pool, table, usual_roles or {})
         self.table = table
-        taken = {name for role, names in roles.items() if role not in self._beside for name in names}
+        taken = {name for role, names in roles.items() if role not in (*self._beside, FOLD) for name in names}
         self.schema, self.columns = find_features(table, pool, taken | set(table.spelled(not_features)))
         # The columns that cat_features names
         self.declared = {
@@ -64,6 +64,8 @@ class Dataset:
         self.own = self.schema, self.columns  # before any model's take their place
         self.n_settled = 0  # features, by a model or pool
 
+        if table.header and FOLD in roles and FOLD not in self._beside:
+            stored.require_category(table.header, roles[FOLD][0], "folds")
         if selection and table.header:
             raise InputError("A stored pool has bins, not values, so filters cannot be applied. Filter in quantize.")
         selection = selection and selection.spelled(require_columns(table, selection.names, "filters")).padded(
@@ -71,9 +73,7 @@ class Dataset:
         )
         drop = pool.missing_label == "drop" and "label" in roles
         masked = not set(roles.get("label", ())).isdisjoint(self._beside.get("label", table).masked_zeros)
-        self.reading = Reading(
-            roles=roles, filter=selection, drop_missing_labels=drop, label_masks_zeros=masked, fold=_fold(pool, roles)
-        )
+        self.reading = Reading(roles=roles, filter=selection, drop_missing_labels=drop, label_masks_zeros=masked)
         if model:
             self.match(model.schema)
         else:
@@ -88,7 +88,7 @@ class Dataset:
         self.reading = replace(self.reading, read_bytes=table.fast_read_bytes if fast else table.read_bytes)
         self.recomputes = spooling.takes_computing(table)  # whether each pass has Dask compute the table's partitions
         self._offsets: list[int] | None = None  # the first kept row of each piece, and then the number of rows
-        self._strata: list[Counter[int]] = []  # before each piece, if a fold counts rows
+        self._strata: list[Counter[int]] = []  # before each piece, if the dealing is stratified
         if self._beside and not any(map(is_dask_frame, self._given.values())):
             pairing.warn_of_other_orders(self._given, self._tables, self.executor)
 
@@ -96,11 +96,11 @@ class Dataset:
     def _tables(self) -> dict[str, Table]:
         return {DATA: self.table, **self._beside}
 
-    def expect_passes(self, work_dir: str | None) -> None:
-        """Get ready for a job that reads the rows several times, and starts now."""
+    def expect_passes(self, work_dir: str | None, more_passes: bool = False) -> None:
+        """Get ready for a job that reads the rows twice or more, and starts now."""
         budget, tables = self.executor.budget(), self._tables
         self.reading = replace(self.reading, slack=budget.slack)
-        more_passes = self.reading.selects or bool(self.width("group_id"))
+        more_passes |= self.reading.selects or bool(self.width("group_id"))
         if kept := spooling.spool(tables, self.executor, more_passes, work_dir):
             self.recomputes &= DATA not in kept
             self.table = kept.pop(DATA, self.table)
@@ -129,6 +129,16 @@ class Dataset:
             self.columns[at] for at in named_features(self.schema, self.table, "cat_features", cat_features)
         }
         self.retype(refine(self.schema, self.table, cat_features, ignored_features))
+
+    def leave_out_folds(self, keep_places: bool) -> None:
+        """The column that deals the rows is no feature. Where others go by their positions, it is only ignored."""
+        if not (names := self.role_columns_of_table.get(FOLD)) or names[0] not in self.columns:
+            return
+        at = self.columns.index(names[0])
+        if keep_places or self.table.header or not self.schema.named:
+            return self.retype(self.schema.marking(ignored=[at]))
+        self.columns = self.columns[:at] + self.columns[at + 1 :]
+        self.retype(self.schema.without(at))
 
     def is_open(self, feature: int) -> bool:
         """Whether only its values say if it is a number or a category."""
@@ -173,6 +183,18 @@ class Dataset:
         """The columns of the original table that play a role."""
         if self.table.header:
             return self.table.header.role_columns
+        return self.role_columns_of_table
+
+    @property
+    def label_names(self) -> list[str]:
+        """Of its columns, if they have any."""
+        if (beside := self._beside.get("label")) is not None:
+            return list(beside.types) if beside.named else []
+        return self.role_columns.get("label", [])
+
+    @property
+    def role_columns_of_table(self) -> dict[str, list[str]]:
+        """Likewise, but of a stored pool its own."""
         return {role: names for role, names in self.reading.roles.items() if role not in self._beside}
 
     @property
@@ -195,29 +217,41 @@ class Dataset:
             self._beside = {role: self._measured(table) for role, table in self._beside.items()}
             require_same_lengths(self.table, self._beside)
             self._offsets = self.table.offsets
-            if (fold := self.reading.fold) and fold.counts_rows:
-                self._count_strata(fold)
             if self.reading.selects:
                 self._offsets = [0, *itertools.accumulate(self.executor.map("count", _count, self._bare_pieces()))]
         return self._offsets
+
+    def dropped(self) -> dict[str, int]:
+        """The rows that are left out, by reason, but for those of files that were never opened. It may take a pass."""
+        n_kept, passing = self.n_rows, self.table.offsets[-1]
+        if self.reading.filter and self.reading.drop_missing_labels:
+            filtered = self.only([], drop_missing_labels=False, dealing=None)
+            passing = sum(self.executor.map("count", _count, filtered._bare_pieces()))
+        elif self.reading.filter:
+            passing = n_kept
+        return {"filters": self.table.offsets[-1] - passing, "missing_label": passing - n_kept}
 
     def _bare_pieces(self) -> list[Span]:
         """A span for each piece, which reads only what decides the rows that are kept."""
         bare = self.only([], numbers=(), categories=(), keep=())
         return [
-            Span(bare.reading, bare._pieces(*rows), table_row=rows[0], strata_before=self._strata_before(index))
-            for index, rows in enumerate(itertools.pairwise(self.table.offsets))
+            Span(bare.reading, bare._pieces(*rows), table_row=rows[0])
+            for rows in itertools.pairwise(self.table.offsets)
         ]
 
-    def _count_strata(self, fold: Fold) -> None:
-        before = [Counter[int]()]
-        for counts in self.executor.map("count", Span.count_strata, self._bare_pieces(), streaming=True):
+    def dealt(self, dealing: Dealing) -> Dataset:
+        """The same rows, in batches that know their cells. Strata take a pass to count."""
+        dealt, before = self.only(dealing=dealing), [Counter[int]()]
+        dealt._offsets = self.offsets
+        spans = dealt._bare_pieces() if dealing.stratified else []
+        for counts in self.executor.map("count", Span.count_strata, spans, streaming=True) if spans else ():
             before.append(before[-1] + counts)
             if len(before[-1]) > MOST_STRATA:
                 doubts.warn(f"stratified has no effect on a label with over {MOST_STRATA:,} values. Leave it out.")
-                self.reading = replace(self.reading, fold=(fold := replace(fold, stratified=False)))
-                return self._count_strata(fold) if fold.counts_rows else None
-        self._strata, self.reading = before, replace(self.reading, fold=replace(fold, sizes=before[-1]))
+                return self.dealt(replace(dealing, stratified=False))
+        if spans:
+            dealt._strata, dealt.reading = before, replace(dealt.reading, dealing=replace(dealing, sizes=before[-1]))
+        return dealt
 
     def _strata_before(self, piece: int) -> Mapping[int, int]:
         return self._strata[piece] if self._strata else {}
@@ -240,13 +274,10 @@ class Dataset:
 
     def span(self, start: int, stop: int) -> Span:
         touched = list(overlaps(self.offsets, start, stop))
-        if not (self.reading.selects and touched):
-            return Span(self.reading, self._pieces(start, stop), start, 0, stop - start)
+        if not ((self.reading.selects or self._strata) and touched):
+            return self.table_span(start, stop)
         pieces: dict[str, list[Piece]] = {key: [] for key in (DATA, *self._beside)}
-        # Pieces with no kept row are not read, unless a fold needs the rows to be numbered without gaps.
-        for index in (
-            range(touched[0][0], touched[-1][0] + 1) if self.reading.fold else [index for index, _, _ in touched]
-        ):
+        for index, _, _ in touched:
             for key, more in self._pieces(self.table.offsets[index], self.table.offsets[index + 1]).items():
                 pieces[key] += more
         first, skip, _ = touched[0]
@@ -303,10 +334,8 @@ def _request(
     label: Any = usual_roles.get("label", []) if pool.label is None else pool.label
     names = label[:1] if isinstance(label, list) else [label]
     features = [model.schema.names[at] for at in model.schema.numbers + model.schema.categories] if model else []
-    # Arrays beside the table, and folds, go by the numbers of all its rows, so then no file can be passed over.
-    if selection and (
-        hasattr(pool, "fold") or not all(isinstance(getattr(pool, role), str | None) for role in stored.ROLES)
-    ):
+    # Arrays beside the table go by the numbers of all its rows, so then no file can be passed over.
+    if not all(isinstance(getattr(pool, role, None), str | None) for role in (*stored.ROLES, FOLD)):
         selection = None
     return Request(
         pool.storage_options,
@@ -320,14 +349,6 @@ def _request(
 
 def _is_cut_often(piece: Piece, max_rows: int) -> bool:
     return piece.slow_to_enter and (piece.stop or 0) > 3 * max_rows
-
-
-def _fold(pool: Pool, roles: Container[str]) -> Fold | None:
-    fold = getattr(pool, "fold", None)
-    if fold and fold.stratified and "group_id" in roles:
-        doubts.warn("stratified has no effect beside group_id, as it would divide the groups. Leave it out.")
-        return replace(fold, stratified=False)
-    return fold
 
 
 def _count(span: Span) -> int:

@@ -24,6 +24,13 @@ def require_columns(table: Table, names: Sequence[str], purpose: str) -> list[st
     return names
 
 
+def require_kept(table: Table, keep: Sequence[str]) -> list[str]:
+    keep = require_columns(table, keep, "keep")
+    if keep and table.header:
+        raise InputError("A stored pool has bins, not values, so no column can be kept. Pass the table itself.")
+    return keep
+
+
 def find_features(table: Table, pool: Pool, taken: Collection[str]) -> tuple[Schema, list[str]]:
     """The features, and the column of each. `taken` are the columns that have another role."""
     columns = [name for name in (table.types if table.features is None else table.features) if name not in taken]

@@ -1,10 +1,11 @@
-"""Folds for cross-validation, which select rows of a pool without copying it."""
+"""Folds: each row is dealt to a cell, and a fold is a weight for each cell. No row is copied or left unread."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,54 +13,82 @@ from zarrboost.arrays import Array
 from zarrboost.kernels.cpu import maths
 from zarrboost.kernels.streams import stream
 
+FOLD = "fold"  # the role of a column or array that says which part a row is in
+HASH, BLOCKS, VALUES, GIVEN = "hash", "blocks", "values", "given"
 MOST_STRATA = 10_000
 
 
-@dataclass(frozen=True)
-class Fold:
-    """The held-out or the training rows of fold `number`.
+class Fold(NamedTuple):
+    """How many times the rows of each cell are trained on, and scored."""
 
-    `scheme` is "hash" (of the group, or else of the row's number), "blocks" of consecutive rows, or "time", which
-    trains on the blocks before the held-out one. If `stratified`, each class is divided by itself.
+    name: str
+    learned: Array
+    held_out: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Dealing:
+    """Deals rows to `count` parts, and sets a share of them `aside`. A cell is twice the part, plus one if aside.
+
+    The `scheme` goes by a HASH of the group or else of the row's number, by BLOCKS of consecutive rows, by the VALUES
+    of a column, or by parts that are GIVEN as numbers. If `stratified`, each class is dealt by itself.
     """
 
     scheme: str
-    number: int
     count: int
-    held_out: bool
-    seed: int
+    seed: int = 0
     stratified: bool = False
     sizes: Mapping[int, int] = field(default_factory=dict)  # of the strata, once they are counted
-
-    @property
-    def counts_rows(self) -> bool:
-        """Whether a row's fold follows from its place among those of its stratum that pass the filters."""
-        return self.stratified or self.scheme != "hash"
+    cuts: tuple[int, ...] = ()  # the first row of each block but the first
+    values: Mapping[int, int] | None = None  # the part of each value's hash. None leaves it to chance.
+    aside: float = 0.0
+    aside_from: int | None = None  # a row, if the last rows are set aside in place of a hash's choice
 
     @property
     def roles(self) -> list[str]:
-        return ["label", "weight", "group_weight"] if self.stratified else ["group_id"]
+        """That it reads."""
+        return ["group_id", FOLD, *(["label", "weight", "group_weight"] if self.stratified else [])]
 
-    def by_hash(self, keys: Array) -> Array:
-        return (self._drawn(keys) == self.number) == self.held_out
+    @property
+    def needs_row_numbers(self) -> bool:
+        return self.scheme in (HASH, BLOCKS) or bool(self.aside)
 
-    def by_place(self, strata: Array, before: Counter[int]) -> Array:
-        """`before` has the rows of each stratum so far, and gets these added."""
+    def cells(self, numbers: Array, units: Array, keys: Array | None, strata: Counter[int]) -> Array:
+        """`units` stand for the rows' groups, or else for themselves. `keys` are their strata, values or parts.
+
+        `strata` has the rows of each so far, and gets these added.
+        """
+        parts = self._parts(numbers, units, keys, strata).astype(np.int32) * 2
+        if self.aside_from is not None:
+            return parts + (numbers >= self.aside_from)
+        return parts + (self._draws("aside", units) / 2.0**64 < self.aside) if self.aside else parts
+
+    def _parts(self, numbers: Array, units: Array, keys: Array | None, strata: Counter[int]) -> Array:
+        if keys is None:
+            return self._drawn(units) if self.scheme == HASH else np.searchsorted(self.cuts, numbers, "right")
+        if self.stratified:
+            return self._by_place(keys, strata)
+        if self.scheme == GIVEN:
+            return keys
+        if self.values is None:
+            return self._drawn(keys.astype(np.uint64))
+        hashes, codes = np.unique(keys, return_inverse=True)
+        return np.array([self.values[value] for value in hashes.tolist()], np.int32)[codes]
+
+    def _by_place(self, strata: Array, before: Counter[int]) -> Array:
         keys, codes, counts = np.unique(strata, return_inverse=True, return_counts=True)
         places, firsts = np.empty(len(strata), np.int64), [before[key] for key in keys.tolist()]
         places[np.argsort(codes, kind="stable")] = np.arange(len(strata))
         places += (np.array(firsts, np.int64) - np.cumsum(counts) + counts)[codes]
         if len(before) <= MOST_STRATA:
             before.update(dict(zip(keys.tolist(), counts.tolist())))
-        sizes = np.array([self.sizes.get(key, 1) for key in keys.tolist()], np.int64)[codes]
-        if self.scheme == "time":
-            block = places * (self.count + 1) // sizes
-            return block == self.number + 1 if self.held_out else block <= self.number
-        if self.scheme == "blocks":
-            return (places * self.count // sizes == self.number) == self.held_out
-        # Each run of `count` rows is dealt to the folds in turn, from a random one.
-        turns = self._drawn(strata + (places // self.count).astype(np.uint64))
-        return ((places + turns) % self.count == self.number) == self.held_out
+        if self.scheme == BLOCKS:
+            return places * self.count // np.array([self.sizes.get(key, 1) for key in keys.tolist()], np.int64)[codes]
+        # Each run of `count` rows is dealt to the parts in turn, from a random one.
+        return (places + self._drawn(strata + (places // self.count).astype(np.uint64))) % self.count
 
     def _drawn(self, keys: Array) -> Array:
-        return (maths.draws_at(stream(self.seed, "folds"), keys) % np.uint64(self.count)).astype(np.int64)
+        return (self._draws("folds", keys) % np.uint64(self.count)).astype(np.int64)
+
+    def _draws(self, purpose: str, keys: Array) -> Array:
+        return maths.draws_at(stream(self.seed, purpose), keys)

@@ -6,7 +6,6 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 from zarrboost.errors import InputError, ParameterError
-from zarrboost.pool.folds import Fold
 from zarrboost.readers.csv.options import CsvOptions
 from zarrboost.store.location import StorageOptions
 
@@ -77,7 +76,7 @@ class Pool:
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class FoldPool(Pool):
-    fold: Fold
+    fold: Any  # a column's name or an array, which says what part each row is in
 
 
 class BareTable(Pool):
@@ -94,7 +93,7 @@ def as_pool(data: object, **given: Any) -> Pool:
         same = held is value or (isinstance(held, str | list | dict) and type(held) is type(value) and held == value)
         if held is not None and not same and name != "missing_label":
             raise InputError(f"The Pool has its own {name}, and another was passed beside it. Give only one.")
-    return replace(data, **given)
+    return replace(data, **given) if given else data
 
 
 def eval_pools(eval_set: object, learn: Pool) -> list[Pool]:
@@ -109,3 +108,18 @@ def eval_pools(eval_set: object, learn: Pool) -> list[Pool]:
         else:
             pools.append(item if isinstance(item, Pool) else BareTable(item, **shared))
     return pools
+
+
+def with_roles(held_out: Pool, learn: Pool) -> Pool:
+    """An eval set as a pool that can be used by itself."""
+    roles = ("label", "weight", "group_id", "group_weight", "baseline") if isinstance(held_out, BareTable) else ()
+    named = {role: getattr(learn, role) for role in roles}
+    return as_pool(held_out, **{role: name for role, name in named.items() if _are_names(name)})
+
+
+def _are_names(given: object) -> bool:
+    return isinstance(given, str) or (
+        isinstance(given, list)
+        and len(set(map(str, given))) == len(given)
+        and all(isinstance(item, str) for item in given)
+    )

@@ -10,6 +10,7 @@ import numpy as np
 from zarrboost.errors import InputError, shorten
 from zarrboost.pool.batches import DATA
 from zarrboost.pool.features import require_columns
+from zarrboost.pool.folds import FOLD
 from zarrboost.pool.pairing import kept_in_step
 from zarrboost.pool.pool import Pool
 from zarrboost.readers.grids.tables import table_on_grid
@@ -34,8 +35,8 @@ def open_roles(pool: Pool, table: Table, usual_roles: Mapping[str, list[str]]) -
     roles = {role: table.spelled(names) for role, names in usual_roles.items()}
     roles = {role: names for role, names in roles.items() if table.types.keys() >= set(names)} | {**table.roles}
     beside, arrays = {}, {DATA: pool.data}
-    for role in ROLES:
-        if (given := getattr(pool, role)) is None:
+    for role in *ROLES, FOLD:
+        if (given := getattr(pool, role, None)) is None:
             continue
         if table.header and role in table.roles and isinstance(given, str):
             if (stored_as := table.header.role_columns.get(role, [given])) != [given]:

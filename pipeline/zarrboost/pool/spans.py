@@ -17,7 +17,8 @@ from zarrboost.arrays import Array
 from zarrboost.engine import host
 from zarrboost.errors import InputError
 from zarrboost.model.schema import WORDS, WRITTEN
-from zarrboost.pool.batches import DATA, PoolBatch, Reading
+from zarrboost.pool.batches import CELL, DATA, PoolBatch, Reading
+from zarrboost.pool.folds import FOLD, VALUES
 from zarrboost.readers.batch import Batch
 from zarrboost.readers.table import BATCH_BYTES, Piece, Wanted, ranges
 from zarrboost.readers.types.levels import to_hashes
@@ -35,9 +36,7 @@ class Span:
     skip: int = 0
     n_rows: int | None = None
     table_row: int = 0  # the number, before any filter, of the first piece's first row
-    strata_before: Mapping[int, int] = field(
-        default_factory=dict
-    )  # for a fold that counts rows, those of earlier pieces
+    strata_before: Mapping[int, int] = field(default_factory=dict)  # the rows of each in earlier pieces
 
     def only(self, role: str) -> Span:
         reading = self.reading.only([role], numbers=(), categories=(), keep=())
@@ -65,9 +64,8 @@ class Span:
 
     def batches(self, breaks: Sequence[int] = ()) -> Iterator[PoolBatch]:
         """Batches with at least one row. None crosses one of the ascending `breaks`, counted from the span's start."""
-        skip, done, strata = self.skip, 0, Counter(self.strata_before)
-        for batch in self._aligned():
-            batch = batch.select(self._kept(batch, strata)) if self.reading.selects else batch
+        skip, done = self.skip, 0
+        for batch in self._kept_batches(Counter(self.strata_before)):
             start = min(skip, batch.n_rows)
             skip -= start
             while start < batch.n_rows and done != self.n_rows:
@@ -84,16 +82,16 @@ class Span:
 
     def placed_batches(self) -> Iterator[tuple[Array, PoolBatch]]:
         """Batches with at least one row, each with the places of its rows among all of the pieces' rows."""
-        strata = Counter(self.strata_before)
         for batch in self._aligned():
-            if len(rows := self._kept(batch, strata)):
-                yield batch.first_row - self.table_row + rows, batch.select(rows)
+            if len(rows := self._kept(batch)):
+                kept = self._dealt(batch.select(rows), batch.first_row, Counter())
+                yield batch.first_row - self.table_row + rows, kept
 
     @cached_property
     def _wanted(self) -> dict[str, Wanted]:
         reading = self.reading
         own_roles = {role: names for role, names in reading.roles.items() if role not in self.pieces}
-        values = [*(reading.filter.names if reading.filter else ()), *reading.keep]
+        values = [*(reading.filter.names if reading.filter else ()), *reading.keep, *own_roles.get(FOLD, ())]
         names = [*reading.numbers, *reading.categories, *values, *itertools.chain(*own_roles.values())]
         categories = dict.fromkeys(own_roles.get("group_id", ()), WORDS)
         categories |= dict.fromkeys(own_roles.get("label", ()) if reading.label_as == "text" else (), WRITTEN)
@@ -137,32 +135,39 @@ class Span:
             }
 
     def count_strata(self) -> Counter[int]:
-        """The rows that a fold divides, by stratum."""
         strata = Counter[int]()
-        for batch in self._aligned():
-            self._kept(batch, strata)
+        for _ in self._kept_batches(strata):
+            pass
         return strata
 
-    def _kept(self, batch: PoolBatch, strata: Counter[int]) -> Array:
-        """The rows that pass the filters, the need for a label and the fold, which counts them on in `strata`."""
+    def _kept_batches(self, strata: Counter[int]) -> Iterator[PoolBatch]:
+        """Of all the pieces' rows."""
+        number = self.first_row - self.skip
+        for batch in self._aligned():
+            batch = batch.select(self._kept(batch)) if self.reading.selects else batch
+            if batch.n_rows:
+                yield self._dealt(batch, number, strata)
+                number += batch.n_rows
+
+    def _kept(self, batch: PoolBatch) -> Array:
+        """The rows that pass the filters and the need for a label."""
         rows = np.arange(batch.n_rows)
         if self.reading.filter:
             rows = rows[self.reading.filter.mask(batch.data)]
-        if self.reading.drop_missing_labels:
-            rows = rows[batch.has_label()[rows]]
-        if not (fold := self.reading.fold):
-            return rows
-        if fold.counts_rows:
-            keys = (
-                to_hashes(batch.label_column, "The label") * (batch.weight > 0)
-                if fold.stratified
-                else np.zeros(batch.n_rows, np.uint64)
-            )
-            return rows[fold.by_place(keys[rows], strata)]
-        keys = (
-            batch.role_hashes("group_id")[rows] if batch.has("group_id") else (batch.first_row + rows).astype(np.uint64)
-        )
-        return rows[fold.by_hash(keys)]
+        return rows[batch.has_label()[rows]] if self.reading.drop_missing_labels else rows
+
+    def _dealt(self, batch: PoolBatch, first_row: int, strata: Counter[int]) -> PoolBatch:
+        if not (dealing := self.reading.dealing):
+            return batch
+        numbers, keys = np.arange(first_row, first_row + batch.n_rows), None
+        if dealing.stratified:
+            weighted = (batch.factor("weight") > 0) & (batch.factor("group_weight") > 0)
+            keys = to_hashes(batch.label_column, "The label") * weighted
+        elif batch.has(FOLD):
+            keys = batch.fold_hashes() if dealing.scheme == VALUES else batch.numbers(FOLD, np.int32)[0]
+        units = batch.role_hashes("group_id") if batch.has("group_id") else numbers.astype(np.uint64)
+        cells = Batch(batch.n_rows, {CELL: dealing.cells(numbers, units, keys, strata)})
+        return replace(batch, by_role={**batch.by_role, CELL: cells})
 
 
 def _text_rows(batch: Batch, wanted: Wanted) -> int:

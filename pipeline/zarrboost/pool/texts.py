@@ -12,18 +12,16 @@ import pyarrow.compute as pc
 
 from zarrboost import doubts
 from zarrboost.arrays import Array
-from zarrboost.model.schema import NUMBER, TIME, VALUES, WORDS, WRITTEN
+from zarrboost.model.schema import MISSING_LEVEL, NUMBER, PLAIN_NUMBER, PLAIN_WHOLE, TIME, VALUES, WORDS, WRITTEN
 from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
 from zarrboost.readers.types import dates
 from zarrboost.readers.types.arrow import is_moment, is_text, value_type
 from zarrboost.readers.types.columns import to_arrow, to_numbers
-from zarrboost.readers.types.levels import MISSING_LEVEL, by_value, to_levels
+from zarrboost.readers.types.levels import by_value, to_levels
 from zarrboost.readers.types.spellings import (
     DATES,
     NUMBERS,
-    PLAIN_NUMBER,
-    PLAIN_WHOLE,
     TEXT,
     all_match,
     matches,

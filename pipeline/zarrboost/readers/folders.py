@@ -11,10 +11,10 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from zarrboost.model.schema import FIRST_RULES, VALUES, WRITTEN
+from zarrboost.model.schema import FIRST_RULES, PLAIN_NUMBER, PLAIN_WHOLE, VALUES, WRITTEN
 from zarrboost.readers.types import dates
 from zarrboost.readers.types.levels import by_value
-from zarrboost.readers.types.spellings import PLAIN_NUMBER, PLAIN_WHOLE, TEXT, TRUTH, all_match
+from zarrboost.readers.types.spellings import TEXT, TRUTH, all_match
 
 Texts = dict[str, str | None]
 _NULL = "__HIVE_DEFAULT_PARTITION__"

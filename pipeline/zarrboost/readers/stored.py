@@ -13,7 +13,7 @@ from zarrboost.arrays import Array
 from zarrboost.errors import InputError
 from zarrboost.kernels.devices import device_of
 from zarrboost.model.borders import HIGHEST, Borders
-from zarrboost.model.schema import WORDS
+from zarrboost.model.schema import CATEGORY, WORDS
 from zarrboost.readers.batch import Batch, window
 from zarrboost.readers.table import Piece, Table, Wanted, piece_rows, ranges
 from zarrboost.readers.types.columns import Column, to_column
@@ -134,6 +134,14 @@ def require_alike(tables: Sequence[Table]) -> None:
             raise InputError(f"{pair} have different features or borders. Quantize the later ones with like=.")
         if table.roles != first.roles:
             raise InputError(f"{pair} differ in having labels, weights, baselines or groups. Quantize them alike.")
+
+
+def require_category(header: Header, name: str, purpose: str) -> None:
+    if dict(zip(header.schema.names, header.schema.uses)).get(name) != CATEGORY:
+        raise InputError(
+            f"The stored pool does not have the values of {name!r}, so it cannot serve for {purpose}. Pass an "
+            "array, or quantize with it in cat_features."
+        )
 
 
 def require_borders(header: Header, names: Sequence[str], needed: Borders) -> None:

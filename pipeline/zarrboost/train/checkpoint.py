@@ -26,13 +26,12 @@ from zarrboost.kernels.cpu.digests import digest
 from zarrboost.kernels.devices import to_host
 from zarrboost.kernels.streams import stream
 from zarrboost.model.ensemble import History
+from zarrboost.params import Params
 from zarrboost.store import checkpoints
 from zarrboost.store.location import Location
 from zarrboost.train.state import FitState, Grown, Shape
 
 logger = logging.getLogger(__name__)
-
-_SECONDS_BETWEEN = 30  # unless checkpoint_every is given
 
 
 class Checkpoint(NamedTuple):
@@ -52,30 +51,36 @@ class Fingerprint(Sum[FitState, Array]):
         return np.zeros(1, np.uint64)
 
     def add(self, total: Array, state: FitState) -> Array:
-        block, starts_group = state.block, np.zeros(state.block.n_rows, np.uint8)
-        starts_group[block.group_starts[:-1]] = block.grouped
-        arrays = block.bins, state.statistics, block.label, block.weight, block.hashes, state.scores, starts_group
+        block = state.block
+        arrays = [block.bins, state.statistics, block.label, block.weight, block.hashes, state.scores, block.firsts()]
+        arrays += [state.held_out.weight] if state.held_out else []
         bits = stream("rows", state.data_set, state.order)
         return total + digest(bits, block.first_row, block.n_rows, map(to_host, arrays))
 
 
 class Checkpointer:
-    """`job` has "data" and "parameters", and names the file: another job in the same folder has its own."""
+    """`job` has "data", "parameters" and any "rules", and names the file. Another job in the folder has its own."""
 
-    def __init__(self, folder: Location, job: Document, every: int | None, as_first_release: bool) -> None:
-        self._version = 1 if as_first_release else checkpoints.VERSION
-        self._folder, self._job, self._every = folder, json.loads(json.dumps(job)), every
+    def __init__(self, folder: Location, job: Document, params: Params, alone: bool) -> None:
+        """Unless the fit is `alone`, other fits' files are to be expected."""
+        self._version = 1 if params.as_first_release and "rules" not in job else checkpoints.VERSION
+        self._every, self._seconds, self._alone = params.checkpoint_every, params.checkpoint_seconds, alone
+        self._folder, self._job = folder, json.loads(json.dumps(job))
         self._file = folder / (
             hashlib.sha256(json.dumps(self._job, sort_keys=True).encode()).hexdigest()[:24] + checkpoints.SUFFIX
         )
         self._saved_at, self._saved_trees = time.monotonic(), 0
         self._latest: tuple[int, Checkpoint] | None = None
 
+    def exists(self) -> bool:
+        self._folder.fs.invalidate_cache()
+        return self._file.exists()
+
     def load(self, restore: Callable[[Any], Shape]) -> Checkpoint | None:
         """`restore` makes a shape from its JSON."""
-        self._folder.fs.invalidate_cache()
-        if not self._file.exists():
-            self._explain_others()
+        if not self.exists():
+            if self._alone:
+                self._explain_others()
             return None
         try:
             document, arrays = checkpoints.read_checkpoint(self._file)
@@ -100,9 +105,9 @@ class Checkpointer:
         if (
             len(checkpoint.trees) % self._every == 0
             if self._every
-            else time.monotonic() - self._saved_at > _SECONDS_BETWEEN
+            else time.monotonic() - self._saved_at > self._seconds
         ):
-            self._save()
+            self.save()
 
     @contextmanager
     def guarding(self) -> Iterator[None]:
@@ -116,7 +121,7 @@ class Checkpointer:
             yield
         except BaseException:
             try:
-                self._save()
+                self.save()
             except OSError as error:
                 logger.warning("The latest trees could not be saved to %s: %s", self._file, error)
             raise
@@ -127,7 +132,7 @@ class Checkpointer:
     def discard(self) -> None:
         checkpoints.checkpoint_output(self._file).remove()
 
-    def _save(self) -> None:
+    def save(self) -> None:
         if self._latest is None or self._latest[0] == self._saved_trees:
             return
         count, checkpoint = self._latest

@@ -65,4 +65,6 @@ class Earlier:
             nan_high=first.nan_high | later.nan_high,
             roles={role: names for role, names in first.roles.items() if role == "baseline"} | later.roles,
             threshold=first.threshold,
+            seen=first.seen and later.seen and first.seen.joined(later.seen),
+            metadata=first.metadata | later.metadata,
         )

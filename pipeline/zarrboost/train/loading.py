@@ -5,25 +5,28 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from zarrboost.apply.forest import Forest
 from zarrboost.arrays import Array
 from zarrboost.engine.arena import Arena, Arrays, Shapes
+from zarrboost.engine.cache import Cached
 from zarrboost.engine.executor import Executor
 from zarrboost.engine.fit_cache import Load
 from zarrboost.kernels.cpu.keys import level_codes
-from zarrboost.kernels.devices import device_of
+from zarrboost.kernels.devices import device_of, to_host
 from zarrboost.model.borders import Borders
 from zarrboost.pool import groups
 from zarrboost.pool.batches import PoolBatch
-from zarrboost.pool.blocks import Block
+from zarrboost.pool.blocks import Block, Weighed
 from zarrboost.pool.bundles import Bundle, bundles
 from zarrboost.pool.dataset import Dataset
+from zarrboost.pool.folds import Fold
 from zarrboost.pool.labels import Target
 from zarrboost.pool.spans import Span
 from zarrboost.train.gpu_arrays import GpuRoom
@@ -58,7 +61,14 @@ class Binning:
             "label": ((len(span.reading.roles["label"]), n_rows), np.float32),
             "weight": ((n_rows,), np.float32),
             "baseline": ((self.dimensions * has_baseline, n_rows), np.float64),
-        }
+        } | ({"cells": ((n_rows,), np.int32)} if span.reading.dealing else {})
+
+    def same_as(self, other: Binning) -> bool:
+        def listed(binning: Binning) -> object:
+            levels = [(feature, hashes.tolist()) for feature, hashes in binning.levels.items()]
+            return binning.numbers, levels, binning.categories, binning.target, binning.dimensions
+
+        return listed(self) == listed(other) and self.borders.same_as(other.borders)
 
     def fill(self, arrays: Arrays, at: int, batch: PoolBatch) -> None:
         rows, write = slice(at, at + batch.n_rows), device_of(arrays["bins"]).memory.write
@@ -71,6 +81,8 @@ class Binning:
         label, weight = self.target.encode(batch)
         write(arrays["label"][:, rows], label)
         write(arrays["weight"][rows], weight)
+        if batch.reading.dealing:
+            write(arrays["cells"][rows], batch.cells)
         if len(arrays["baseline"]):
             predicted = self.earlier.raw_predictions(self.earlier.binarizer.bins(batch)).T if self.earlier else 0
             write(arrays["baseline"][:, rows], predicted + (batch.baseline() if batch.has("baseline") else 0))
@@ -84,6 +96,27 @@ class _Source(NamedTuple):
     runs: Sequence[Iterable[groups.BlockSource]]
 
 
+class HeldBlocks(Cached):
+    """A span's blocks, which other caches' loaders find for as long as this one's cache keeps them."""
+
+    def __init__(self, blocks: list[Block]) -> None:
+        super().__init__()
+        self.blocks = blocks
+
+    def put_away(self) -> None:
+        for block in self.blocks:
+            block.put_away()
+
+    def save(self) -> Array:
+        return np.empty(0)
+
+    def restore(self, saved: Array) -> None:
+        pass
+
+
+_held: WeakValueDictionary[tuple[str | None, int], HeldBlocks] = WeakValueDictionary()
+
+
 @dataclass(frozen=True, eq=False)
 class Loader:
     """Turns rows into blocks of at most `block_rows`, and gives each a state for every one of the `starts`."""
@@ -93,17 +126,51 @@ class Loader:
     block_rows: int
     gpu: GpuRoom | None
     threads: int  # that read a bundle
+    fold: Fold | None = None
+    class_weights: list[float] | None = None  # of a fold, which its blocks' own weights lack
+    sharing: str | None = None  # the name under which blocks are held
+
+    @property
+    def score_bytes(self) -> int:
+        """Of a row."""
+        return 8 * self.binning.dimensions * len(self.starts)
 
     def __call__(self, rows: Bundle, arena: Arena) -> list[FitState]:
-        allocate = partial(self.gpu.allocate, arena) if self.gpu else arena.allocate
-        states = []
+        allocate, states = self._allocator(arena), []
+        held = _held.get((self.sharing, rows.spans[0].first_row))
         # States are made block by block, or a cache that spills would have them all on disk, where writing is slow.
-        for source in self._sources(rows):
-            block = self._block(rows.spans[0], source, allocate, arena)
+        for block in held.blocks if held else self._blocks(rows, arena):
+            learned, held_out = self._of_fold(self.fold, block, allocate) if self.fold else (block, None)
             for start in self.starts:
-                states.append(FitState(block, start, allocate))
+                states.append(FitState(learned, start, allocate, held_out))
                 states[-1].put_away()
         return states
+
+    def hold(self, rows: Bundle, arena: Arena) -> HeldBlocks:
+        held = _held[self.sharing, rows.spans[0].first_row] = HeldBlocks(list(self._blocks(rows, arena)))
+        held.put_away()
+        return held
+
+    def can_use(self, other: Loader) -> bool:
+        """The other's blocks. A plan leaves room for those that are a little larger than its own."""
+        return self.binning.same_as(other.binning) and other.block_rows <= 1.25 * self.block_rows
+
+    def _allocator(self, arena: Arena) -> Callable[[Shapes], Arrays]:
+        return partial(self.gpu.allocate, arena) if self.gpu else arena.allocate
+
+    def _blocks(self, rows: Bundle, arena: Arena) -> Iterator[Block]:
+        return (self._block(rows.spans[0], source, self._allocator(arena), arena) for source in self._sources(rows))
+
+    def _of_fold(self, fold: Fold, block: Block, allocate: Callable[[Shapes], Arrays]) -> tuple[Block, Block]:
+        weight, cells = (to_host(block.arrays.at_rest()[name]) for name in ("weight", "cells"))
+        by_class: Array | float = 1.0
+        if self.class_weights is not None:
+            classes = to_host(block.arrays.at_rest()["label"])[0].astype(np.intp)
+            by_class = np.array(self.class_weights, np.float32)[classes]
+        weights = allocate(dict.fromkeys(["learned", "held_out"], ((block.n_rows,), np.float32)))
+        for name, target in weights.at_rest().items():
+            device_of(target).memory.write(target, weight * getattr(fold, name)[cells] * by_class)
+        return Weighed(block, weights, "learned"), Weighed(block, weights, "held_out")
 
     def _sources(self, rows: Bundle) -> Iterator[_Source]:
         most_rows = self.gpu.block_rows if self.gpu else self.block_rows
@@ -143,7 +210,7 @@ def make_loads(prepared: Prepared, plan: Plan, executor: Executor) -> list[Load[
         borders=columns.borders,
         levels=columns.levels,
         categories=columns.categories,
-        target=objective.target,
+        target=Target(objective.target.classes) if prepared.fold else objective.target,
         dimensions=objective.dimensions,
         earlier=prepared.earlier.forest.on(plan.gpu.number if plan.gpu else None) if prepared.earlier else None,
     )
@@ -157,11 +224,12 @@ def make_loads(prepared: Prepared, plan: Plan, executor: Executor) -> list[Load[
         starts = [start._replace(data_set=data_set, order=order) for order in range(n_orders)]
         for order in range(n_orders > 1, n_orders * (data_set == LEARN)):  # those that are searched
             starts[order] = starts[order]._replace(grouping=grouping)
-        parts = _divide(dataset, plan, executor)
+        parts = _divide(dataset.only(cell_weights=None), plan, executor)
         loader = Loader(binning, starts, plan.block_rows, plan.gpu, max(executor.threads // len(parts), 1))
+        if prepared.fold:
+            loader = replace(loader, fold=prepared.fold, class_weights=objective.target.class_weights)
         for rows in parts:
-            score_bytes = 8 * objective.dimensions * n_orders * rows.n_rows
-            loads.append(Load(rows, loader, cost * rows.n_rows, dataset.table.held, score_bytes))
+            loads.append(Load(rows, loader, cost * rows.n_rows, dataset.table.held, loader.score_bytes * rows.n_rows))
     return loads
 
 

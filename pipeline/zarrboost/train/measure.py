@@ -12,7 +12,9 @@ from zarrboost.arrays import Array
 from zarrboost.engine.reduction import add_up
 from zarrboost.kernels.cpu import exact
 from zarrboost.kernels.cpu.sampling import NO_ROWS, Sampling
+from zarrboost.kernels.devices import device_of
 from zarrboost.losses.base import Loss, Metric, MetricSums, PointwiseLoss, add_to_mean, on_host
+from zarrboost.pool.blocks import Block
 from zarrboost.train.state import FitState
 from zarrboost.train.tally import KernelSum, Tally
 
@@ -36,9 +38,13 @@ class Measure(KernelSum[Measured]):
 
     def add(self, tally: Tally[Measured], state: FitState) -> Tally[Measured]:
         if state.order == 0:
-            sums = tally.total.metrics[state.data_set]
-            for number, metric in enumerate(self.metrics[state.data_set]):
-                sums[number] = add_metric(tally, sums[number], metric, state.scores, state)
+            values: dict[str, Array] = {}
+            for data_set, rows in (state.data_set, state.block), (state.data_set + 1, state.held_out):
+                if rows is None:
+                    continue
+                sums = tally.total.metrics[data_set]
+                for number, metric in enumerate(self.metrics[data_set]):
+                    sums[number] = add_metric(tally, sums[number], metric, state.scores, rows, values)
         if state.learns_in(self.sampling.order):
             draw_terms(state, self.loss, self.sampling, tally.on(state.device, tally.total.magnitudes))
         return tally
@@ -50,12 +56,19 @@ class Measure(KernelSum[Measured]):
         ]
 
 
-def add_metric(tally: Tally[Any], total: Any, metric: Metric, scores: Array, state: FitState) -> Any:
-    """`total`, which is part of the tally's or None, with the state's rows. Only a pointwise loss stays on a GPU."""
+def add_metric(
+    tally: Tally[Any], total: Any, metric: Metric, scores: Array, rows: Block, values: dict[str, Array]
+) -> Any:
+    """`total`, which is part of the tally's or None, with these rows. Only a pointwise loss stays on a GPU.
+
+    `values` keeps each row's loss, for other weights.
+    """
     if not isinstance(metric, PointwiseLoss):
-        return add_up(total, metric.summarize(*on_host(scores, state.block)))
+        return add_up(total, metric.summarize(*on_host(scores, rows)))
+    if metric.name not in values:
+        values[metric.name] = metric.row_values(scores, rows)
     total = exact.zeros(2) if total is None else total
-    add_to_mean(tally.on(state.device, total), metric.row_values(scores, state.block), state.block.weight)
+    add_to_mean(tally.on(device_of(scores), total), values[metric.name], rows.weight)
     return total
 
 

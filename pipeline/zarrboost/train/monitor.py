@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from zarrboost import doubts
+from zarrboost.documents import Document
 from zarrboost.errors import ParameterError
-from zarrboost.losses.base import Loss, Metric
+from zarrboost.losses.base import Loss
 from zarrboost.losses.names import warn_if_undefined
 from zarrboost.model.ensemble import History
 from zarrboost.model.outputs import family
-from zarrboost.params import Params
+from zarrboost.train.preparation import Prepared
 from zarrboost.train.progress import Progress
 from zarrboost.train.stopping import Stopping
 
@@ -21,10 +22,11 @@ _ONE_SIDED = ("Precision", "Recall", "PRAUC")  # which are 1 for a poor model to
 
 @dataclass(frozen=True)
 class IterationInfo:
-    """What a callback sees: the number of trees so far, and each data set's metrics after each of them."""
+    """What a callback sees: the number of trees so far, each data set's metrics after each, and the parameters."""
 
     iteration: int
     metrics: History
+    params: Document
 
 
 class Callback(Protocol):
@@ -38,12 +40,19 @@ def require_callbacks(callbacks: Sequence[Callback]) -> None:
             raise ParameterError(f"A callback must have a method after_iteration(info), which {callback!r} lacks.")
 
 
+def tell_of_end(callbacks: Sequence[Callback], history: History, settings: Document) -> None:
+    info = IterationInfo(len(next(iter(history["learn"].values()), ())), history, settings)
+    for callback in callbacks:
+        if hasattr(callback, "after_fit"):
+            callback.after_fit(info)
+
+
 class Monitor:
     """The first metric on the last eval set decides which tree is best."""
 
-    def __init__(
-        self, params: Params, metrics: Sequence[Metric], n_eval_sets: int, callbacks: Sequence[Callback]
-    ) -> None:
+    def __init__(self, prepared: Prepared, callbacks: Sequence[Callback], progress: Progress | None) -> None:
+        params, metrics, n_eval_sets = prepared.params, prepared.metrics, prepared.n_eval_sets
+        self.settings, self._callbacks, self._progress = prepared.settings(), callbacks, progress
         evals = ["validation"] if n_eval_sets == 1 else [f"validation_{number}" for number in range(n_eval_sets)]
         on_learn = [metric for metric in metrics if not metric.costly or isinstance(metric, Loss) or not evals]
         self.metrics = [on_learn, *[metrics] * n_eval_sets]  # by data set
@@ -51,7 +60,11 @@ class Monitor:
             name: {metric.name: [] for metric in recorded} for name, recorded in zip(["learn", *evals], self.metrics)
         }
         self._stopping = Stopping(metrics[0].higher_is_better, params.early_stopping_rounds) if evals else None
-        self._callbacks, self._progress = callbacks, Progress(params.iterations, params.verbose)
+
+    @property
+    def n_trees(self) -> int:
+        """That are scored."""
+        return len(self._decisive_curve)
 
     def conclude(self, keeps_best: bool) -> int | None:
         """The best tree, if there is an eval set. That is the last, if the metric cannot tell them apart."""
@@ -78,21 +91,26 @@ class Monitor:
         decisive = self.metrics[-1][0].name
         latest = {name: curves[decisive][-1] for name, curves in self.history.items() if decisive in curves}
         curve = self._decisive_curve
-        self._progress.update(len(curve), decisive, latest)
-
-        answers = [callback.after_iteration(IterationInfo(len(curve), self.history)) for callback in self._callbacks]
+        if self._progress:
+            self._progress.update(len(curve), decisive, latest)
+        info = IterationInfo(len(curve), self.history, self.settings)
+        answers = [callback.after_iteration(info) for callback in self._callbacks]
         improving = self._stopping is None or self._stopping.goes_on(curve[-1])
         return improving and all(answer is None or answer for answer in answers)
 
     def restore(self, history: History) -> None:
         self.history = history
         if self._stopping:
+            self._stopping = Stopping(self._stopping.higher_is_better, self._stopping.patience)
             for score in self._decisive_curve:
                 self._stopping.goes_on(score)
+
+    def cut(self, n_trees: int) -> None:
+        """Forget the later ones."""
+        self.restore(
+            {name: {metric: curve[:n_trees] for metric, curve in own.items()} for name, own in self.history.items()}
+        )
 
     @property
     def _decisive_curve(self) -> list[float]:
         return [*self.history.values()][-1][self.metrics[-1][0].name]
-
-    def close(self) -> None:
-        self._progress.close()

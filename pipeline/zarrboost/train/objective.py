@@ -12,7 +12,7 @@ from zarrboost.errors import InputError, ParameterError, shorten
 from zarrboost.kernels.cpu import exact
 from zarrboost.kernels.cpu.maths import scalar_exp, scalar_log
 from zarrboost.losses.base import CLASSES, LOGARITHMS, NUMBERS, PROBABILITIES, RELEVANCE, TWO_CLASSES, Loss
-from zarrboost.losses.custom import CustomLoss
+from zarrboost.losses.custom import custom_loss
 from zarrboost.losses.names import make_loss
 from zarrboost.model.ensemble import ClassLabel, Model
 from zarrboost.model.outputs import family
@@ -32,6 +32,7 @@ _LEARNING_RATES = {
     ("RMSE", False): ((0.178, -4.473, -0.760), (0.189, -4.383, -0.623)),
     ("MultiClass", False): ((0.051, -2.889, -0.845), (0.020, -2.364, -0.382)),
 }
+_RATED_LIKE = {"MultiLogloss": "Logloss", "Gamma": "RMSE"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +43,7 @@ class Objective:
     from_average: bool
     learning_rate: float
     leaf_steps: int
+    by_gradient: bool  # whether a step divides by the weights, in place of the Hessians
     n_rows: int  # with weight
     n_earlier: int  # the trees of a model that is continued, after which the random draws go on
     total_weight: float  # these three include class weights
@@ -61,13 +63,15 @@ def _classes(loss: Loss, target: Target) -> list[ClassLabel] | None:
     return [0, 1] if family(loss.name) == "CrossEntropy" else target.classes
 
 
-def asked_loss(params: Params, task: str) -> Loss | None:
+def asked_loss(params: Params, task: str, earlier: Model | None = None, n_labels: int = 1) -> Loss | None:
     """The loss if it is known before the labels are seen."""
-    asked = params.loss_function or {REGRESS: "RMSE", RANK: "LambdaMart"}.get(task)
+    asked = (
+        params.loss_function or (earlier.loss if earlier else None) or {REGRESS: "RMSE", RANK: "LambdaMart"}.get(task)
+    )
     if asked is None:
         return None
     if not isinstance(asked, str):
-        return CustomLoss(asked, make_loss("Logloss" if task == CLASSIFY else "RMSE"))
+        return custom_loss(asked, task == CLASSIFY, n_labels)
     loss = make_loss(asked)
     if task not in (ANY_TASK, _TASKS[loss.labels]) and (task, loss.labels) != (RANK, NUMBERS):
         raise ParameterError(
@@ -77,16 +81,28 @@ def asked_loss(params: Params, task: str) -> Loss | None:
 
 
 def find_objective(
-    params: Params, task: str, dataset: Dataset, found: Survey, use_best_model: bool, earlier: Model | None
+    params: Params,
+    task: str,
+    dataset: Dataset,
+    found: Survey,
+    use_best_model: bool,
+    earlier: Model | None,
+    whole: Survey,
 ) -> Objective:
-    loss = asked_loss(params, task) or _loss_for_labels(found, task, dataset.width("label"))
-    if dataset.width("label") > 1 and not loss.many_labels:
-        raise InputError(
-            f"{loss.name} takes one label per row, but the label has {dataset.width('label')} columns. "
-            "Use MultiRMSE or MultiLogloss."
+    """`whole` also covers held-out rows. It only tells which classes there are."""
+    n_labels = dataset.width("label")
+    loss = asked_loss(params, task, n_labels=n_labels) or _loss_for_labels(whole, task, n_labels)
+    loss.require_labels(n_labels)
+    if (
+        params.class_names is not None
+        and loss.labels not in (TWO_CLASSES, CLASSES)
+        and len(params.class_names) != n_labels
+    ):
+        raise ParameterError(
+            f"class_names must name classes, or each of several labels, and {loss.name} has neither of that number."
         )
     if loss.labels in (TWO_CLASSES, CLASSES):
-        target = _class_target(params, loss, found, earlier.classes if earlier else None)
+        target = _class_target(params, found, _class_list(params, loss, whole, earlier.classes if earlier else None))
         weights = class_totals(found, target.classes or []) * np.array(target.class_weights or 1.0, np.float32)
         total_weight, largest_factor = math.fsum(weights), max(target.class_weights or [1.0])
         if not total_weight:
@@ -97,7 +113,8 @@ def find_objective(
             raise ParameterError(f"class_weights and auto_class_weights need classes, which {loss.name} lacks.")
         (lowest, highest), (low, high) = found.label_range, loss.label_range
         if lowest < low or highest > high:
-            limits = f"from {low} to {high}" if math.isfinite(high) else f"of at least {low}, none negative"
+            limits = f"from {low} to {high}" if math.isfinite(high) else f"of at least {low}"
+            limits = "above 0" if low > 0 else limits + ", none negative" * (low == 0 and math.isinf(high))
             raise InputError(f"{loss.name} needs labels {limits}, but they run from {lowest:g} to {highest:g}.")
         target, total_weight, largest_factor = Target(), float(exact.to_float(found.weight_sum)), 1.0
         mean_label = exact.to_float(found.label_sums) / total_weight
@@ -124,6 +141,7 @@ def find_objective(
         learning_rate=params.learning_rate
         or _learning_rate(params, loss, from_average, use_best_model, found.n_weighted),
         leaf_steps=params.leaf_estimation_iterations or (1 if short or one_step else loss.leaf_steps),
+        by_gradient=_by_gradient(params, loss),
         n_rows=found.n_weighted,
         n_earlier=len(earlier.trees) if earlier else 0,
         total_weight=total_weight,
@@ -132,6 +150,16 @@ def find_objective(
         * total_weight
         / found.n_weighted,
     )
+
+
+def _by_gradient(params: Params, loss: Loss) -> bool:
+    methods = ("Exact", "Gradient") if loss.curvature == "quantile" else ("Newton", "Gradient")
+    if params.leaf_estimation_method not in (None, *methods):
+        raise ParameterError(
+            f"leaf_estimation_method={params.leaf_estimation_method!r} is not available for {loss.name}. Use "
+            f"{methods[0]!r} or {methods[1]!r}."
+        )
+    return params.leaf_estimation_method == "Gradient"
 
 
 def require_baseline_width(dataset: Dataset, dimensions: int) -> None:
@@ -151,11 +179,13 @@ def class_totals(found: Survey, classes: list[ClassLabel]) -> Array:
     return exact.to_float(np.array([(found.classes or {}).get(value, exact.zeros()) for value in classes]))
 
 
-def _class_target(params: Params, loss: Loss, found: Survey, settled: list[ClassLabel] | None) -> Target:
+def _class_list(params: Params, loss: Loss, found: Survey, settled: list[ClassLabel] | None) -> list[ClassLabel]:
     """`settled` are the classes of a model that is being continued, not all of which need occur."""
     classes = [] if found.classes is None else found.sorted_classes()
     if settled and (new := [value for value in classes if value not in settled]):
         raise InputError(f"The label has classes that init_model lacks: {shorten(new)}. Train a new model.")
+    if params.class_names is not None and classes and not settled:
+        settled = _named_classes(params.class_names, classes)
     classes = settled if settled and classes else classes
     if not classes or (found.label_type == "float" and len(classes) > 2 and any(value % 1 for value in classes)):
         raise InputError(
@@ -170,6 +200,22 @@ def _class_target(params: Params, loss: Loss, found: Survey, settled: list[Class
         raise InputError(
             f"{loss.name} needs two classes, but the label has {len(classes)}: {shorten(classes)}. Use MultiClass."
         )
+    return classes
+
+
+def _named_classes(names: list[ClassLabel], found: list[ClassLabel]) -> list[ClassLabel]:
+    """In the order of the names, and of the label's own type."""
+    by_text = {str(value): value for value in found}
+    try:
+        classes = [by_text[str(name)] if str(name) in by_text else type(found[0])(name) for name in names]
+    except ValueError:
+        classes = []
+    if not set(found) <= set(classes) or len(set(classes)) < len(classes):
+        raise ParameterError(f"class_names has {shorten(names)}, but must have each of {shorten(found)}, and once.")
+    return classes
+
+
+def _class_target(params: Params, found: Survey, classes: list[ClassLabel]) -> Target:
     if params.auto_class_weights in (None, "None"):
         return Target(classes, _given_class_weights(params.class_weights, classes))
     if params.class_weights is not None:
@@ -194,8 +240,9 @@ def _given_class_weights(given: ClassWeights | None, classes: list[ClassLabel]) 
 
 
 def _learning_rate(params: Params, loss: Loss, from_average: bool, use_best_model: bool, n_rows: int) -> float:
-    rule = _LEARNING_RATES.get((loss.name.replace("MultiLogloss", "Logloss"), from_average))
-    if rule is None or params.l2_leaf_reg is not None or params.leaf_estimation_iterations is not None:
+    rule = _LEARNING_RATES.get((_RATED_LIKE.get(loss.name, loss.name), from_average))
+    given = params.l2_leaf_reg, params.leaf_estimation_iterations, params.leaf_estimation_method
+    if rule is None or given != (None, None, None):
         return 0.03
     a, b, c = rule[use_best_model]
     return round(min(0.5, scalar_exp(b + a * scalar_log(float(n_rows)) + c * scalar_log(params.iterations / 1000))), 6)

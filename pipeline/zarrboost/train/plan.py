@@ -147,12 +147,13 @@ def make_plan(
     held_bytes: int,
     table_bytes: int,
     has_tables: bool = False,
+    n_fits: int = 1,
 ) -> Plan:
     """`read_bytes` is what a task needs to read the table, and `held_bytes` the size of the user's own arrays.
 
     `table_bytes` is the most that the tables of categories may come to. The leader holds them and the parents'
     histograms, and on a cluster any worker may come to lead, unless the rounds go by the graph. A symmetric tree that
-    `has_tables` among its cuts is scored on whole histograms, on the host.
+    `has_tables` among its cuts is scored on whole histograms, on the host. `n_fits` like it may be loaded at once.
     """
     budget, local, symmetric = executor.budget(), not executor.on_cluster, params.symmetric
     lanes, on_gpu = Lanes.of(params, dimensions).n_lanes, executor.gpu is not None
@@ -180,21 +181,21 @@ def make_plan(
         row_bytes = 40 + 12 * dimensions + len(n_bins)
         block_rows = max(min(share, _MAX_GPU_BLOCK_BYTES) // row_bytes, _MIN_BLOCK_ROWS)
     if symmetric:
-        sums = needs.by_level(share // (2 if has_tables else 1), budget.room, threads, not has_tables)
+        sums = needs.by_level(share // (2 if has_tables else 1), budget.room // n_fits, threads, not has_tables)
     else:
-        sums = needs.by_node(share, budget.room)
+        sums = needs.by_node(share, budget.room // n_fits)
 
     round_bytes = max(sums.task_bytes * (2 if symmetric and has_tables else 1), leaf_bytes)
     task_bytes = min(block_rows, n_rows) * row_bytes + round_bytes
     loaders = executor.threads if local else in_process
-    working = max(in_process * task_bytes + sums.kept_bytes * leads, loaders * read_bytes)
+    working = max(in_process * task_bytes + sums.kept_bytes * leads * n_fits, loaders * read_bytes)
     table_round_bytes = min(share // 2, 16 * MB)
     if table_bytes:  # the leader holds the tables, and a task sketches one or counts a shard
-        working += table_bytes * leads + in_process * (min(table_bytes // 4, 100 * MB) + 2 * table_round_bytes)
+        working += table_bytes * leads * n_fits + in_process * (min(table_bytes // 4, 100 * MB) + 2 * table_round_bytes)
     room = None
     if executor.gpu is not None:
         most_rows = min(block_rows, max(n_rows, _MAX_BLOCK_ROWS))
-        held = 2 * round_bytes + sums.kept_bytes * symmetric + table_bytes
+        held = 2 * round_bytes + (sums.kept_bytes * symmetric + table_bytes) * n_fits
         room = GpuRoom(executor.gpu, params.gpu_ram_part, most_rows, row_bytes, held)
     return Plan(
         block_rows=block_rows,

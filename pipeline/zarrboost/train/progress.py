@@ -10,15 +10,15 @@ from tqdm.std import tqdm
 
 from zarrboost.display import in_notebook
 
-_SECONDS_BETWEEN_LINES = 10.0
+_SECONDS_BETWEEN_LINES, _TREE = 10.0, "Tree"
 _BAR = "{n_fmt}/{total_fmt} |{bar}| {remaining} left{postfix}"  # short, so that 80 columns have room for two losses
 
 
 class Progress:
     """`verbose` is None or True for the default, a number for a line every so many trees, and 0 or False for none."""
 
-    def __init__(self, total: int, verbose: bool | int | None, unit: str = "Tree") -> None:
-        self._unit = unit
+    def __init__(self, total: int, verbose: bool | int | None) -> None:
+        self._unit, self._done = _TREE, 0
         self._stream = sys.stdout if in_notebook() else sys.stderr  # a notebook paints standard error as a warning
         self._total, self._silent = total, self._stream is None or (verbose is not None and not verbose)
         self._period = None if isinstance(verbose, bool) else verbose
@@ -28,22 +28,30 @@ class Progress:
         self._first: tuple[int, float] | None = None
         self._bar: Any = None
 
+    def restart(self, total: int, unit: str = _TREE) -> None:
+        """Count the job's next stage, on the same bar."""
+        self._print()
+        self._total, self._unit, self._first, self._done = total, unit, None, 0
+        if self._bar is not None:
+            self._bar.reset(total)
+
     def update(self, n_trees: int, metric: str, scores: dict[str, float]) -> None:
         """`scores` has the metric on each data set."""
         if self._silent:
             return
         text = f"{metric} " + ", ".join(f"{name} {value:.6g}" for name, value in scores.items())
-        now = time.monotonic()
+        now, n_trees = time.monotonic(), min(n_trees, self._total)
         if self._first is None:
             self._first = n_trees, now
-            if not self._period and (in_notebook() or self._stream.isatty()):
+            if self._bar is None and not self._period and (in_notebook() or self._stream.isatty()):
                 self._bar = self._new_bar(n_trees, text)
         if self._bar is not None:
             self._bar.set_postfix_str(text, refresh=False)
             self._bar.update(n_trees - self._bar.n)
             return
-        self._unprinted = n_trees, text
-        if n_trees % self._period == 0 if self._period else now - self._last_time > _SECONDS_BETWEEN_LINES:
+        before, self._done, self._unprinted = self._done or n_trees - 1, n_trees, (n_trees, text)
+        period = self._period if self._unit == _TREE else None
+        if n_trees // period > before // period if period else now - self._last_time > _SECONDS_BETWEEN_LINES:
             self._print()
 
     def close(self) -> None:

@@ -29,12 +29,16 @@ _PERIOD = 10  # trees between changes
 # A tensor with binary splits outlives the tree that it came from, and in others would serve as a blurred copy of its
 # numeric features. So its score always has this factor, and only a real interaction is chosen.
 _WITH_SPLITS = 0.85
+_FEW_ROWS, _MANY_ROWS = 3, 25  # for each level
 
 
 class Shelf:
     """It knows only the tables' sizes. They are built and held by the fit's `Lead`."""
 
-    def __init__(self, cache: FitCache[Lead], setting: Setting, limits: Limits, budget: Budget) -> None:
+    def __init__(self, cache: FitCache[Lead], setting: Setting, limits: Limits, budget: Budget, small: bool) -> None:
+        """The rules for a `small` table are that a feature with few rows for each level is combined less or not at all,
+        and that one with many has steady means."""
+        self._n_rows = setting.objective.n_rows if small else None
         self._cache, self._columns, self._params = cache, setting.columns, setting.params
         self._limits, self._budget, self._round_bytes = limits, budget, setting.plan.table_round_bytes
         self._singles = [Parts(categories=(row,)) for row in range(len(self._columns.categories))]
@@ -135,6 +139,7 @@ class Shelf:
             if tensor not in held
             and (tensor in self._sizes or room > 0)
             and not any(map(tensor.contains, self._useless))
+            and not self._is_too_thin(tensor)
             and (not self._columns.lists.size or self._columns.lists_of(tensor).any())
         )
         chosen = list(itertools.islice(candidates, len(places)))
@@ -161,7 +166,18 @@ class Shelf:
 
     def _placing(self, tensors: dict[int, Parts]) -> Placing:
         by_column = {self._columns.of_place(place).start: tensor for place, tensor in tensors.items()}
-        return Placing(by_column, {tensor: self._sizes[tensor] for tensor in tensors.values()})
+        sizes = {tensor: self._sizes[tensor] for tensor in tensors.values()}
+        return Placing(by_column, sizes, steady=tuple(filter(self._is_steady, sizes)))
+
+    def _is_too_thin(self, tensor: Parts) -> bool:
+        levels = max(self._sizes[self._singles[row]] for row in tensor.categories)
+        return self._n_rows is not None and levels * (_MANY_ROWS if tensor.cuts else _FEW_ROWS) > self._n_rows
+
+    def _is_steady(self, tensor: Parts) -> bool:
+        """Means of earlier rows blur the levels. Those of all rows only put them in order, as a set split does."""
+        scheme = self._columns.scheme
+        of_numbers = scheme is not None and scheme.by_class is None and not self._params.has_time
+        return of_numbers and tensor.complexity == 1 and self._sizes[tensor] * _MANY_ROWS <= (self._n_rows or 0)
 
     def _update_penalties(self) -> None:
         """CatBoost's bar for a table that the model does not have yet, which rises with the table's size."""

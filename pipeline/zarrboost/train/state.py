@@ -74,9 +74,12 @@ class Start(NamedTuple):
 class FitState(Cached):
     """The fit's columns are the block's bins and then its own `statistics`."""
 
-    def __init__(self, block: Block, start: Start, allocate: Callable[[Shapes], Arrays]) -> None:
+    def __init__(
+        self, block: Block, start: Start, allocate: Callable[[Shapes], Arrays], held_out: Block | None = None
+    ) -> None:
+        """`held_out` weighs some of the same rows, which have no weight in `block`, as the first eval set."""
         super().__init__()
-        self.block, self.data_set, self.order = block, start.data_set, start.order
+        self.block, self.held_out, self.data_set, self.order = block, held_out, start.data_set, start.order
         dimensions, n_rows = len(start.bias), block.n_rows
         layouts, n_places = start.grouping or ((), 0)
         self.arrays = allocate(
@@ -92,7 +95,7 @@ class FitState(Cached):
             }
         )
         self.device, self.n_binned = find_device(self.arrays.gpu), block.n_columns
-        _begin(self.arrays.at_rest(), block, start)
+        _begin(self.arrays.at_rest(), block, start, held_out)
         self.n_sampled = 0  # rows, whose numbers are the first in `sampled`
         self.terms_from: Sampling | None = None  # which `terms` and `sampled` were drawn with
         self.divided: Shape | None = None  # by whose splits the `ranges` are known
@@ -166,13 +169,15 @@ class FitState(Cached):
         self.block.put_away()
 
 
-def _begin(arrays: Arrays, block: Block, start: Start) -> None:
+def _begin(arrays: Arrays, block: Block, start: Start, held_out: Block | None) -> None:
     device, baseline = find_device(arrays.gpu), block.arrays.at_rest()["baseline"]
     if len(baseline):
         device.memory.write(arrays["scores"], to_host(baseline))
     device.routing.add_leaf_values(arrays["scores"], arrays["leaf"], np.array([start.bias], np.float64))
     if start.n_statistics:
-        device.memory.write(arrays["slots"], _slots(block, start))
+        slots = _slots(block, start)
+        slots = slots if held_out is None else np.where(to_host(held_out.weight) > 0, N_SLOTS, slots)
+        device.memory.write(arrays["slots"], slots)
 
 
 def _slots(block: Block, start: Start) -> Array | int:

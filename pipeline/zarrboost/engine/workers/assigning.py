@@ -12,13 +12,13 @@ _SCORE_BYTES_PER_WORKER = 1 << 20  # beyond which rows are spread, even if they 
 
 
 def worth_using(
-    workers: dict[str, Worker], in_use: Collection[str], threads: int, score_bytes: int
+    workers: dict[str, Worker], in_use: Collection[str], threads: int, score_bytes: int, kin: str | None = None
 ) -> dict[str, Worker]:
     """Enough for so many threads. A small table leaves most of a large cluster to others, who choose at random too."""
     chosen = {address: worker for address, worker in workers.items() if address in in_use}
     least = max(_LEAST_WORKERS, score_bytes // _SCORE_BYTES_PER_WORKER)
     cores, others = sum(worker.cores for worker in chosen.values()), sorted(workers.keys() - chosen.keys())
-    random.SystemRandom().shuffle(others)  # which leaves the user's own random numbers alone
+    random.Random(kin).shuffle(others)  # which leaves the user's own random numbers alone
     while others and (len(chosen) < least or cores < threads):
         address = others.pop()
         chosen[address], cores = workers[address], cores + workers[address].cores

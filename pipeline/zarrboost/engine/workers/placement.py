@@ -133,7 +133,7 @@ class ClusterCache(FitCache[AnyLeader]):
         self._demand.follow(sum(worker.threads for worker in workers.values()))
         if self._settings.route == "auto":
             score_bytes = sum(load.copy_bytes for load in self._loads)
-            workers = worth_using(workers, self._leases, self._settings.threads, score_bytes)
+            workers = worth_using(workers, self._leases, self._settings.threads, score_bytes, self._settings.kin)
         if workers != self._workers:
             self._workers = {}  # until all is in place
             self._lease(workers)

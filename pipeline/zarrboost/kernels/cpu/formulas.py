@@ -9,7 +9,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from zarrboost.arrays import Array
+from zarrboost.kernels.cpu.jit import inline
 from zarrboost.kernels.cpu.maths import exp, log
+
+LN2 = 0.6931471805599453
 
 Point = tuple[float, float, float]  # the value, the gradient and the Hessian in dimension k of one row
 
@@ -60,13 +63,52 @@ class Logistic(NamedTuple):
     factor: float  # on the value
 
     def at_point(self, k: int, score: float, label: float) -> Point:
-        # Both probabilities come from the odds, so that neither is the rounding error of one minus the other.
-        odds = exp(-abs(score))
-        larger = 1.0 / (1.0 + odds)
-        smaller = odds * larger
-        positive, negative = (larger, smaller) if score > 0 else (smaller, larger)
-        value = (log(1.0 + odds) + (max(score, 0.0) - label * score)) * self.factor
-        return value, label * negative - (1.0 - label) * positive, larger * smaller
+        return _logistic(score, label, self.factor)
+
+
+@inline
+def _logistic(score: float, label: float, factor: float) -> Point:
+    # Both probabilities come from the odds, so that neither is the rounding error of one minus the other.
+    odds = exp(-abs(score))
+    larger = 1.0 / (1.0 + odds)
+    smaller = odds * larger
+    positive, negative = (larger, smaller) if score > 0 else (smaller, larger)
+    value = (log(1.0 + odds) + (max(score, 0.0) - label * score)) * factor
+    return value, label * negative - (1.0 - label) * positive, larger * smaller
+
+
+class OneVsAll(NamedTuple):
+    """The label is a class index."""
+
+    factor: float  # on the value
+
+    def at_point(self, k: int, score: float, label: float) -> Point:
+        return _logistic(score, 1.0 if label == k else 0.0, self.factor)
+
+
+class Gamma(NamedTuple):
+    def at_point(self, k: int, score: float, label: float) -> Point:
+        ratio = label * exp(-score)
+        return ratio + score, ratio - 1.0, ratio
+
+
+class Expectile(NamedTuple):
+    alpha: float
+
+    def at_point(self, k: int, score: float, label: float) -> Point:
+        error = label - score
+        side = self.alpha if error > 0 else 1 - self.alpha
+        return side * error * error, 2 * side * error, 2 * side
+
+
+class LogCosh(NamedTuple):
+    def at_point(self, k: int, score: float, label: float) -> Point:
+        error = label - score
+        size = abs(error)
+        small = exp(-2 * size)
+        slope = (1.0 - small) / (1.0 + small)
+        # As for Huber, the Hessian is a bound that never overshoots.
+        return size + log(1.0 + small) - LN2, slope if error > 0 else -slope, slope / size if size > 1e-4 else 1.0
 
 
 class Softmax(NamedTuple):
@@ -80,4 +122,6 @@ class Given(NamedTuple):
     hessian: Array
 
 
-Formula = Squared | Pinball | Huber | Poisson | Tweedie | Logistic | Softmax | Given
+Formula = (
+    Squared | Pinball | Huber | Poisson | Tweedie | Logistic | Softmax | Given | OneVsAll | Gamma | Expectile | LogCosh
+)

@@ -10,9 +10,9 @@ from zarrboost.arrays import Array
 from zarrboost.kernels.cpu.jit import inline, kernel
 from zarrboost.kernels.cpu.maths import mix
 from zarrboost.kernels.cpu.vectors import prefer_widest
+from zarrboost.model.keys import CHAIN_FACTOR
 
 u64 = np.uint64
-_CATBOOST_FACTOR = 0x4906BA494954CB65
 _END = np.iinfo(np.uint64).max
 
 
@@ -36,7 +36,7 @@ def add_range(keys: Array, bins: Array, low: int, high: int, salt: int) -> Array
 
 @inline
 def _chain(key: Any, value: Any) -> Any:
-    return u64(_CATBOOST_FACTOR) * (key + u64(_CATBOOST_FACTOR) * u64(value))
+    return u64(CHAIN_FACTOR) * (key + u64(CHAIN_FACTOR) * u64(value))
 
 
 @kernel

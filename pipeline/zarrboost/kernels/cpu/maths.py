@@ -9,17 +9,11 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.kernels.cpu.jit import inline, kernel
+from zarrboost.model.maths import ATANH_SERIES, EXP_SERIES, LN2_HIGH, LN2_LOW, LOG2_E, ROUNDER, polynomial
 
-# Adding this to a small float rounds it to an integer, which then stands in the low bits of the sum.
-ROUNDER = 1.5 * 2.0**52
-ROUNDER_BITS = int(np.float64(ROUNDER).view(np.int64))
+ROUNDER_BITS = int(np.float64(ROUNDER).view(np.int64))  # a sum with it has the rounded term in its low bits
 
-_LOG2_E = 1.4426950408889634
-_LN2_HIGH = 0.693145751953125  # few bits, so that its multiples are exact
-_LN2_LOW = 1.4286068203094173e-06
 _SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
-_EXP_SERIES = tuple(1 / math.factorial(n) for n in range(2, 14))
-_ATANH_SERIES = tuple(1 / n for n in range(1, 25, 2))
 _GOLDEN = 0x9E3779B97F4A7C15
 
 
@@ -33,25 +27,17 @@ def bits_float(bits: int) -> Any:
     return np.int64(bits).view(np.float64)
 
 
-@inline
-def _polynomial(x: float, c: tuple[float, ...]) -> float:
-    """The sum of c[n] x**n over twelve terms, grouped so that few multiplications wait for one another."""
-    square = x * x
-    fourth = square * square
-    low = (c[0] + c[1] * x) + (c[2] + c[3] * x) * square
-    middle = (c[4] + c[5] * x) + (c[6] + c[7] * x) * square
-    high = (c[8] + c[9] * x) + (c[10] + c[11] * x) * square
-    return (low + middle * fourth) + high * (fourth * fourth)
+_polynomial = inline(polynomial)
 
 
 @inline
 def exp(x: float) -> float:
     """e**x to within two units in the last place, with x held to [-700, 700]."""
     x = min(max(x, -700.0), 700.0)
-    shifted = x * _LOG2_E + ROUNDER
+    shifted = x * LOG2_E + ROUNDER
     twos = shifted - ROUNDER
-    rest = x - twos * _LN2_HIGH - twos * _LN2_LOW
-    total = 1.0 + (rest + rest * rest * _polynomial(rest, _EXP_SERIES))
+    rest = x - twos * LN2_HIGH - twos * LN2_LOW
+    total = 1.0 + (rest + rest * rest * _polynomial(rest, EXP_SERIES))
     return total * bits_float((float_bits(shifted) + 1023) << 52)
 
 
@@ -61,9 +47,9 @@ def log(x: float) -> float:
     twos = (float_bits(x) - _SQRT_HALF_BITS) >> 52
     mantissa = bits_float(float_bits(x) - (twos << 52))
     ratio = (mantissa - 1.0) / (mantissa + 1.0)
-    total = _polynomial(ratio * ratio, _ATANH_SERIES)
+    total = _polynomial(ratio * ratio, ATANH_SERIES)
     exponent = bits_float(twos + ROUNDER_BITS) - ROUNDER
-    return exponent * _LN2_HIGH + (2.0 * ratio * total + exponent * _LN2_LOW)
+    return exponent * LN2_HIGH + (2.0 * ratio * total + exponent * LN2_LOW)
 
 
 @inline

@@ -110,3 +110,16 @@ def row_values(formula: Formula, scores: Array, label: Array) -> Array:
     out = np.zeros(scores.shape[1])
     _add_values(formula, scores, label, out)
     return out
+
+
+@kernel
+def derivatives(formula: Formula, scores: Array, label: Array) -> Array:
+    """(2, dimensions, rows): the gradients, and the Hessians' diagonals."""
+    out, tile = np.empty((2, *scores.shape)), np.empty((len(scores), 2, TILE))
+    for first in range(0, scores.shape[1], TILE):
+        count = min(TILE, scores.shape[1] - first)
+        derive(formula, scores, label, first, count, tile)
+        for k in range(len(scores)):
+            for row in range(count):
+                out[0, k, first + row], out[1, k, first + row] = tile[k, 0, row], tile[k, 1, row]
+    return out

@@ -2,7 +2,8 @@
 
 #include "maths.cuh"
 
-enum Kind { SQUARED, PINBALL, HUBER, POISSON, TWEEDIE, LOGISTIC, SOFTMAX, GIVEN };  // in the order of `Formula`
+// In the order of `Formula`
+enum Kind { SQUARED, PINBALL, HUBER, POISSON, TWEEDIE, LOGISTIC, SOFTMAX, GIVEN, ONE_VS_ALL, GAMMA, EXPECTILE, LOG_COSH };
 
 // What `loss_arguments` gives. `first` has the quantiles or the given gradients, and `second` the given Hessians.
 #define LOSS_PARAMETERS                                                                                       \
@@ -55,7 +56,22 @@ struct Loss {
             double low = 1 - setting, high = 2 - setting, seen = y * own_exp(x * low), expected = own_exp(x * high);
             return {expected / high - seen / low, seen - expected, high * expected - low * seen};
         }
+        case GAMMA: {
+            double ratio = y * own_exp(-x);
+            return {ratio + x, ratio - 1.0, ratio};
+        }
+        case EXPECTILE: {
+            double side = error > 0 ? setting : 1 - setting;
+            return {side * error * error, 2 * side * error, 2 * side};
+        }
+        case LOG_COSH: {
+            double size = fabs(error), small = own_exp(-2 * size), slope = (1.0 - small) / (1.0 + small);
+            double value = size + own_log(1.0 + small) - 0.6931471805599453;
+            return {value, error > 0 ? slope : -slope, size > 1e-4 ? slope / size : 1.0};
+        }
+        case ONE_VS_ALL:
         case LOGISTIC: {
+            if (kind == ONE_VS_ALL) y = is_class(k);
             double odds = own_exp(-fabs(x)), larger = 1.0 / (1.0 + odds), smaller = odds * larger;
             double positive = x > 0 ? larger : smaller, negative = x > 0 ? smaller : larger;
             double value = (own_log(1.0 + odds) + (most(x, 0.0) - y * x)) * setting;

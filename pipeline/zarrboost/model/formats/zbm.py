@@ -14,7 +14,9 @@ from zarrboost.documents import Document
 from zarrboost.errors import InputError
 from zarrboost.model.ensemble import Model
 from zarrboost.model.formats.checks import checked
+from zarrboost.model.formats.notes import notes_from, notes_to_json
 from zarrboost.model.limits import MAX_DEPTH, require_within
+from zarrboost.model.outputs import NOT_CATBOOSTS, family
 from zarrboost.model.pairs import Pair, Rounded
 from zarrboost.model.schema import Schema
 from zarrboost.model.splits import (
@@ -61,6 +63,7 @@ def write(model: Model, file: IO[bytes]) -> None:
     nodes = [np.c_[own, tree.children] for own, tree in zip(asked, model.trees) if tree.children is not None]
     version = 1 if model.threshold is None else 2
     version = 3 if nodes or sets or pairs or any(isinstance(split, SidedSplit) for split in splits) else version
+    version = 3 if family(model.loss) in NOT_CATBOOSTS else version  # whose links an earlier reader would leave out
     document = {
         "format": FORMAT,
         "version": version,
@@ -80,8 +83,7 @@ def write(model: Model, file: IO[bytes]) -> None:
     }
     if pairs:
         document |= _pairs_to_json(list(pairs))
-    if model.roles:
-        document["roles"] = model.roles
+    document |= notes_to_json(model)
     if model.threshold is not None:
         document["threshold"] = model.threshold
     header = json.dumps(document)
@@ -258,6 +260,6 @@ def _model_from(document: Document, archive: zipfile.ZipFile) -> Model:
         params=dict(document["params"]),
         history=dict(document["history"]),
         best_iteration=document["best_iteration"],
-        roles=dict(document.get("roles", {})),
         threshold=document.get("threshold"),
+        **notes_from(document),
     )

@@ -11,13 +11,12 @@ from clickhouse_cityhash.cityhash import CityHash64
 
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
-from zarrboost.model.schema import FIRST_RULES, VALUES, WORDS
+from zarrboost.model.schema import FIRST_RULES, MISSING_LEVEL, PLAIN_NUMBER, PLAIN_WHOLE, VALUES, WORDS
 from zarrboost.readers.types import dates
 from zarrboost.readers.types.arrow import is_text
 from zarrboost.readers.types.columns import Column, to_arrow, to_texts
-from zarrboost.readers.types.spellings import PLAIN_NUMBER, PLAIN_WHOLE, TRUTH, matches
+from zarrboost.readers.types.spellings import TRUTH, matches
 
-MISSING_LEVEL = "<missing>"
 _FEW_ROWS = 32  # which Python hashes sooner than Arrow lists their levels
 
 

@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from zarrboost.model.schema import MISSING_NUMBERS
 from zarrboost.readers.types import dates
 
 TEXT, WHOLE, NUMBER, BOOLEAN, EMPTY = pa.string(), pa.int64(), pa.float64(), pa.bool_(), pa.null()
 DATE, DURATION = dates.DATE, dates.DURATION
 
-_MISSING_WORDS = ["#n/a", "#na", "<na>", "\\n", "n.a.", "n/a", "na", "nan", "-nan", "nat", "none", "null", "(null)"]
-_MISSING_NUMBERS = pa.array(["", "-", "--", ".", "?", *_MISSING_WORDS])
+_MISSING_NUMBERS = pa.array(MISSING_NUMBERS)
 _SIGN, _EXPONENT, SPACES = "[-+\u2212]?", r"([eE][-+]?\d+)?", " '\u00a0\u2009\u2019\u202f"
 _CURRENCIES = (
     "USD|EUR|GBP|JPY|CNY|RMB|CHF|CAD|AUD|NZD|HKD|SGD|INR|KRW|BRL|MXN|ARS|CLP|COP|ZAR|NGN|KES|EGP|AED|SAR|ILS|TRY|RUB|UAH|"
@@ -25,9 +25,7 @@ _CURRENCIES = (
 _UNIT = rf"%|[A-Z]{{0,2}}\p{{Sc}}|{_CURRENCIES}"
 _FIGURES = rf"[.,]?\d([\d.,{SPACES}]*\d)?"
 
-# As programs write them, which takes no convention to read
-PLAIN_WHOLE, TRUTH = r"-?(0|[1-9]\d*)", "(?i:true|false)"
-PLAIN_NUMBER = rf"[-+]?(((0|[1-9]\d*)(\.\d*)?|\.\d+){_EXPONENT}|(?i:inf|infinity))"
+TRUTH = "(?i:true|false)"
 
 
 def number(decimal: str) -> str:

@@ -24,6 +24,7 @@ class Placing(NamedTuple):
     tensors: dict[int, Parts]  # by their first column
     sizes: dict[Parts, int]  # in keys
     dropped: tuple[Parts, ...] = ()  # that leave without having been used, so that catching up can pass them over
+    steady: tuple[Parts, ...] = ()  # whose statistics are of all rows, for training rows too
 
 
 class Stock:
@@ -32,6 +33,7 @@ class Stock:
         self._sizes: dict[Parts, int] = {}  # of the tensors that have columns, or that a tree has used
         self._keys: dict[Parts, Array] = {}  # that were found, and have no table yet
         self._tables: dict[Parts, SlotTable] = {}
+        self._steady: set[Parts] = set()
 
     def size_singles(self, tensors: Sequence[Parts], most_keys: Sequence[int]) -> list[int]:
         """The number of keys for each single feature."""
@@ -54,6 +56,7 @@ class Stock:
 
     def note(self, placing: Placing) -> None:
         self._sizes.update(placing.sizes)
+        self._steady.update(placing.steady)
         for tensor in placing.dropped:
             for held in self._sizes, self._keys, self._tables:
                 held.pop(tensor, None)
@@ -73,6 +76,8 @@ class Stock:
             size = self._sizes[tensor]
             self._keep_keys(tensor, next(self._builder.sketches([tensor], [size], size)))
         for table in self._builder.slot_tables([KeySet(tensor, self._keys[tensor]) for tensor in new]):
+            if table.tensor in self._steady:
+                table.codes[...] = table.codes[..., -1:]
             self._tables[table.tensor] = table
             del self._keys[table.tensor]
         return [self._tables[tensor] for tensor in tensors]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from zarrboost.arrays import Array
 from zarrboost.engine.rounds import Rounds
-from zarrboost.losses.regression import MultiQuantile, Tweedie
+from zarrboost.losses.regression import MAPE, MultiQuantile, Tweedie
 from zarrboost.train.leaves.base import LeafSolver
 from zarrboost.train.leaves.monotone import MonotoneSolver
 from zarrboost.train.leaves.newton import LogisticSolver, NewtonSolver, ShrinkingSolver, TweedieSolver
@@ -18,10 +18,14 @@ def make_solver(rounds: Rounds[FitState], objective: Objective, directions: Arra
     """`directions` are those of monotone constraints, by column."""
     meter = LeafMeter(rounds, objective)
     solver: LeafSolver = LogisticSolver(meter) if meter.curvature == "logistic" else NewtonSolver(meter)
-    if isinstance(objective.loss, MultiQuantile):
-        solver = QuantileSolver(meter, objective.loss.alphas)
-    if isinstance(objective.loss, Tweedie) and objective.from_average and objective.leaf_steps == 1:
-        solver = TweedieSolver(meter, objective.loss.power)
+    loss, one_step = objective.loss, objective.leaf_steps == 1 and not objective.by_gradient
+    if isinstance(loss, MultiQuantile | MAPE) and not objective.by_gradient:
+        solver = QuantileSolver(meter, loss.alphas, relative=isinstance(loss, MAPE))
+    # Gamma's Newton steps overshoot without bound where labels are far below the mean.
+    if isinstance(loss, Tweedie) and (
+        (objective.from_average and one_step) or (loss.power == 2 and not objective.by_gradient)
+    ):
+        solver = TweedieSolver(meter, loss.power)
     if reg_alpha:
         solver = ShrinkingSolver(solver, reg_alpha * objective.total_weight / objective.n_rows)
     return MonotoneSolver(solver, directions) if directions.any() else solver

@@ -42,6 +42,8 @@ class NewtonSolver:
 
     def _step(self, at: Point) -> Array:
         regularizer = self.meter.objective.regularizer
+        if self.meter.objective.by_gradient:
+            return newton.newton_steps(at.gradient, np.ones_like(at.gradient) * at.weights[:, None], regularizer)
         if self.meter.curvature == "softmax":
             return newton.solve_classes(at.gradient, at.hessian, at.extra, 1 / self.meter.scale, regularizer)
         return newton.newton_steps(at.gradient, at.hessian, regularizer)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.engine.rounds import Rounds
+from zarrboost.kernels.devices import to_host
+from zarrboost.losses.regression import relative_weights
 from zarrboost.train.leaves.base import Leaves
 from zarrboost.train.leaves.sums import LeafMeter
 from zarrboost.train.state import FitState, Shape
@@ -26,6 +29,7 @@ class ResidualHistogram(KernelSum[Array]):
     known_bits: int
     next_bits: int
     scale: float
+    relative: bool  # whether a row weighs less by the size of its label
     name = "residuals"
 
     def zero(self) -> Array:
@@ -35,8 +39,12 @@ class ResidualHistogram(KernelSum[Array]):
         if state.learns_in(self.order):
             block, leaf, shift = state.block, state.leaves(self.shape), 32 - self.known_bits - self.next_bits
             sums = tally.on(state.device, tally.total)
+            weight = block.weight
+            if self.relative:
+                weight = state.device.memory.copy(weight)
+                state.device.memory.write(weight, relative_weights(to_host(block.label)[0], to_host(block.weight)))
             state.device.leaves.add_by_residual(
-                sums, leaf, state.scores, block.label, block.weight, self.scale, self.prefixes, shift
+                sums, leaf, state.scores, block.label, weight, self.scale, self.prefixes, shift
             )
         return tally
 
@@ -45,22 +53,25 @@ class ResidualHistogram(KernelSum[Array]):
 class QuantileSolver:
     meter: LeafMeter
     alphas: Array
+    relative: bool
 
     def solve(self, shape: Shape, order: int) -> Leaves:
-        sizes = self.meter.measure(shape, order)
-        return Leaves(
-            _quantiles(self.meter.rounds, shape, order, self.alphas, self.meter.scale),
-            sizes.weights,
-            sizes.rows,
-            sizes.gradient,
-        )
+        sizes, scale = self.meter.measure(shape, order), self.meter.scale
+        if self.relative:  # then the Hessians are those weights
+            scale = math.ldexp(1.0, 50 - math.frexp(math.fsum(sizes.hessian[:, 0]))[1])
+        values = _quantiles(self.meter.rounds, shape, order, self.alphas, scale, self.relative)
+        return Leaves(values, sizes.weights, sizes.rows, sizes.gradient)
 
 
-def _quantiles(rounds: Rounds[FitState], shape: Shape, order: int, alphas: Array, scale: float) -> Array:
+def _quantiles(
+    rounds: Rounds[FitState], shape: Shape, order: int, alphas: Array, scale: float, relative: bool
+) -> Array:
     """(leaves, alphas): the least residual at which the cumulative weight reaches each share, cut towards zero."""
     prefixes, known, wanted = np.zeros((len(alphas), shape.n_leaves), np.int64), 0, None
     for bits in _BITS:
-        cumulative = rounds.reduce(ResidualHistogram(shape, order, prefixes, known, bits, scale)).cumsum(axis=-1)
+        cumulative = rounds.reduce(ResidualHistogram(shape, order, prefixes, known, bits, scale, relative)).cumsum(
+            axis=-1
+        )
         if wanted is None:
             empty = cumulative[..., -1] == 0
             wanted = np.minimum(np.ceil(cumulative[..., -1] * alphas[:, None]).astype(np.int64), cumulative[..., -1])

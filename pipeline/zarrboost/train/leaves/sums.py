@@ -65,7 +65,7 @@ class SummingLeaves(KernelSum[LeafSums]):
         sums, extra = tally.on(device, tally.total.sums), tally.on(device, tally.total.extra)
         device.leaves.add_leaf_sums(formula, scores, block.label, block.weight, leaf, sums, extra, self.scale)
         if self.with_loss:
-            tally.total = tally.total._replace(loss=add_metric(tally, tally.total.loss, self.loss, scores, state))
+            tally.total = tally.total._replace(loss=add_metric(tally, tally.total.loss, self.loss, scores, block, {}))
         return tally
 
 
@@ -87,7 +87,8 @@ class LeafMeter:
         self.rounds, self.objective = rounds, objective
         curvature, several = objective.loss.curvature, objective.leaf_steps > 1
         too_many_classes = curvature == "softmax" and objective.dimensions > MAX_FULL_HESSIAN
-        self.curvature = "diagonal" if too_many_classes or (curvature == "logistic" and not several) else curvature
+        plain = too_many_classes or objective.by_gradient or (curvature == "logistic" and not several)
+        self.curvature = "diagonal" if plain else curvature
         # The extra terms are at most a weight: all of them fit int64, and each stays below 2**51.
         bits = min(62 - math.frexp(objective.total_weight)[1], 50 - math.frexp(objective.largest_weight)[1])
         self.scale = math.ldexp(1.0, bits)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from contextlib import closing
 
 from zarrboost.documents import Document
 from zarrboost.kernels.cpu.maths import scalar_exp, scalar_log
@@ -27,13 +26,14 @@ _LONGER = 1.1  # than a trial's best, as smaller steps overfit later
 _LEAVES_POWER, _LENGTH_POWER = 0.5, 0.25  # of the rows
 
 
-def choose(prepared: Prepared, train: Train) -> Params:
+def choose(prepared: Prepared, train: Train, progress: Progress | None) -> Params:
     asked, sample = given(prepared.params), Sample.of(prepared)
-    with closing(Progress(_MOST_TRIALS, prepared.params.verbose and True, "Trial")) as progress:
-        trials = Trials(sample, train, progress)
-        if sample.n_rows < _FEW_ROWS or not trials.folds:
-            return prepared.params
-        length = trials.length(best := _race(prepared, asked, trials))
+    if progress:
+        progress.restart(_MOST_TRIALS, "Trial")
+    trials = Trials(sample, train, progress)
+    if sample.n_rows < _FEW_ROWS or not trials.folds:
+        return prepared.params
+    length = trials.length(best := _race(prepared, asked, trials))
     more_rows = prepared.objective.n_rows / (sample.n_rows * (N_FOLDS - 1) / N_FOLDS)
     length *= _LONGER * _power(more_rows, _LENGTH_POWER)
     return checked(_enlarged(best, more_rows) | _steps(length, asked) | asked)

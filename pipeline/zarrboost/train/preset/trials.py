@@ -14,14 +14,14 @@ from zarrboost import doubts
 from zarrboost.arrays import Array
 from zarrboost.documents import Document
 from zarrboost.losses.custom import CustomLoss
-from zarrboost.model.ensemble import Model
+from zarrboost.model.ensemble import History
 from zarrboost.params import Params, Preset, checked
 from zarrboost.pool.pool import Pool
 from zarrboost.train.preset.sample import Sample
 from zarrboost.train.progress import Progress
 
 logger = logging.getLogger(__name__)
-Train = Callable[[Pool, Pool, Params], Model]
+Train = Callable[[Pool, Pool, Params], History]
 
 _HELD_OUT_ROWS, _MOST_FOLDS = 3000, 3  # further folds are tried until so many rows have judged
 _RATE, _MOST_RATE, _TREES, _PATIENCE = 0.2, 0.5, 200, 20
@@ -45,7 +45,7 @@ def given(params: Params) -> Document:
 
 
 class Trials:
-    def __init__(self, sample: Sample, train: Train, progress: Progress) -> None:
+    def __init__(self, sample: Sample, train: Train, progress: Progress | None) -> None:
         prepared, self._train, self._progress = sample.prepared, train, progress
         params, objective, asked = prepared.params, prepared.objective, given(prepared.params)
         n_folds = 1 if params.has_time else min(math.ceil(5 * _HELD_OUT_ROWS / max(sample.n_rows, 1)), _MOST_FOLDS)
@@ -54,6 +54,7 @@ class Trials:
         custom = isinstance(objective.loss, CustomLoss)
         # The sample has these built in, or they are for the real fit alone.
         settled = "preset class_weights auto_class_weights cat_features ignored_features custom_metric checkpoint_dir"
+        settled += " eval_fraction class_names"
         self._settings = (asked | dict.fromkeys(settled.split())) | {
             "loss_function": params.loss_function if custom else objective.loss.name,
             "eval_metric": params.eval_metric if custom else None,
@@ -86,9 +87,10 @@ class Trials:
             self._results[key] = Result(float(mean[best]), (best + 1) * rate)
             logger.info("Trial of %s: %s", candidate, self._results[key])
             least = min(result.loss for result in self._results.values())
-            self._progress.update(len(self._results), "best", {"held out": abs(least)})
+            if self._progress:
+                self._progress.update(len(self._results), "best", {"held out": abs(least)})
         return self._results[key]
 
-    def _curve(self, model: Model) -> Array:
-        curve = np.array(next(iter(model.history["validation"].values())))
+    def _curve(self, history: History) -> Array:
+        curve = np.array(next(iter(history["validation"].values())))
         return np.nan_to_num(-curve if self._higher_is_better else curve, nan=np.inf)

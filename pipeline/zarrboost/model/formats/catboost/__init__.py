@@ -1,1 +1,3 @@
 """CatBoost's model files, read and written without CatBoost."""
+
+CBM_MAGIC = b"CBM1"

@@ -14,15 +14,14 @@ from flatbuffers.table import Table
 from numpy.typing import DTypeLike
 
 from zarrboost.arrays import Array
-from zarrboost.errors import InputError
 from zarrboost.model.ensemble import Model
+from zarrboost.model.formats.catboost import CBM_MAGIC
 from zarrboost.model.formats.catboost.reading import Document, RawTable, from_document, unsupported
 from zarrboost.model.limits import require_within
 from zarrboost.model.splits import BY_CLASS, MEANS
 
-MAGIC = b"CBM1"
-_KINDS = ("Borders", "Buckets", "BinarizedTargetMeanValue", "FloatTargetMeanValue", "Counter", "FeatureFreq")
-_NAN_TREATMENTS = ("AsIs", "AsFalse", "AsTrue")
+KINDS = ("Borders", "Buckets", "BinarizedTargetMeanValue", "FloatTargetMeanValue", "Counter", "FeatureFreq")
+NAN_TREATMENTS = ("AsIs", "AsFalse", "AsTrue")
 _MOST_READINGS = 4  # of each byte, on average
 
 
@@ -74,7 +73,7 @@ class _Record:
 
 class _Stream:
     def __init__(self, content: bytes) -> None:
-        self._content, self._at = content, len(MAGIC)
+        self._content, self._at = content, len(CBM_MAGIC)
 
     def _take(self, size: int) -> bytes:
         if size > len(self._content) - self._at:
@@ -99,11 +98,10 @@ def from_cbm(content: bytes) -> Model:
     for field, what in ((12, "text features"), (18, "embedding features")):
         if len(forest.array(field, "<u4")):
             raise unsupported(what)
-    if len(forest.array(10, "<u4")):
-        raise InputError("The .cbm file has non-symmetric trees. Have CatBoost save the model with format='json'.")
+    nested = bool(len(forest.array(10, "<u4")))
     bias = forest.array(16, "<f8").tolist() or forest.number(15, "d")
     document: Document = {
-        "oblivious_trees": _trees(forest),
+        "trees" if nested else "oblivious_trees": (_nested_trees if nested else _trees)(forest),
         "features_info": _features(forest),
         "scale_and_bias": [forest.number(14, "d", 1), bias],
         "model_info": {
@@ -125,7 +123,7 @@ def _features(forest: _Record) -> Document:
                 "flat_feature_index": record.number(2, "i", -1),
                 "borders": record.array(3, "<f4").tolist(),
                 "feature_id": record.text(4),
-                "nan_value_treatment": _NAN_TREATMENTS[record.number(5, "B")],
+                "nan_value_treatment": NAN_TREATMENTS[record.number(5, "B")],
             }
             for record in forest.records(5)
         ],
@@ -169,7 +167,7 @@ def _base(base: _Record) -> tuple[list[Document], str]:
         {"combination_element": "cat_feature_exact_value", "cat_feature_index": index, "value": value}
         for index, value in parts.array(2, "<i4,<i4").tolist()
     ]
-    return elements, _KINDS[base.number(1, "B")]
+    return elements, KINDS[base.number(1, "B")]
 
 
 def _trees(forest: _Record) -> list[Document]:
@@ -190,6 +188,28 @@ def _trees(forest: _Record) -> list[Document]:
         )
         first_leaf = last_leaf
     return trees
+
+
+def _nested_trees(forest: _Record) -> list[Document]:
+    """A step of 0 ends at the node's own leaf."""
+    dimensions, splits, steps = (
+        forest.number(0, "i"),
+        forest.array(1, "<i4").tolist(),
+        forest.array(10, "<u2,<u2").tolist(),
+    )
+    values, weights, firsts = forest.array(8, "<f8"), forest.array(9, "<f8"), forest.array(11, "<u4").tolist()
+    require_within("trees", len(roots := forest.array(3, "<i4").tolist()))
+    if not 0 < dimensions <= len(values) <= dimensions * 2 * len(steps) <= 8 * len(values):
+        raise ValueError("its leaves do not match its nodes")
+    waiting: dict[int, Document] = {}  # each is taken by one parent
+    for node in reversed(range(len(steps))):
+        leaf: Document = {"value": values[firsts[node] : firsts[node] + dimensions]}
+        leaf |= {"weight": weights[firsts[node] // dimensions]} if len(weights) and 0 in steps[node] else {}
+        left, right = (waiting.pop(node + step) if step else leaf for step in steps[node])
+        waiting[node] = (
+            {"split": {"split_index": splits[node]}, "left": left, "right": right} if any(steps[node]) else leaf
+        )
+    return list(map(waiting.pop, roots))
 
 
 def _table(table: _Record) -> RawTable:

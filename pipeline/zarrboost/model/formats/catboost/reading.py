@@ -14,7 +14,9 @@ from zarrboost.documents import Document
 from zarrboost.errors import InputError
 from zarrboost.model.ensemble import ClassLabel, Model
 from zarrboost.model.formats.checks import checked
+from zarrboost.model.formats.notes import notes_from
 from zarrboost.model.limits import MAX_DEPTH, require_within
+from zarrboost.model.outputs import CUSTOM_LOSS, family
 from zarrboost.model.schema import CATEGORY, NUMBER, Schema
 from zarrboost.model.splits import FREQUENCIES, MEANS, Ctr, CtrSplit, CtrTable, FloatSplit, OneHotSplit, Split, Tensor
 from zarrboost.model.tree import Tree
@@ -58,7 +60,7 @@ def from_document(document: Document, raw_tables: list[RawTable]) -> Model:
     for kind in ("text", "embedding", "estimated"):
         if info.get(f"{kind}_features"):
             raise unsupported(f"{kind} features")
-    model_info = {name: _parsed(value) for name, value in (document.get("model_info") or {}).items()}
+    model_info = {name: _parsed(name, value) for name, value in (document.get("model_info") or {}).items()}
     params = model_info.get("params") or {}
     ours = model_info.get(OURS) or {}
     features = _Features(info, params)
@@ -68,7 +70,7 @@ def from_document(document: Document, raw_tables: list[RawTable]) -> Model:
     trees = [(_nested_tree if "trees" in document else _symmetric_tree)(saved, splits) for saved in saved_trees]
     bias = np.array(bias, np.float64)
     dimensions = trees[0].values.shape[1] if trees else bias.size
-    loss = _loss_name(params.get("loss_function"))
+    loss = ours.get("loss") or _loss_name(params.get("loss_function"))
     classes = _classes(model_info, loss, dimensions)
     weights = params.get("data_processing_options", {}).get("class_weights")
     threshold = model_info.get(THRESHOLD)
@@ -82,14 +84,14 @@ def from_document(document: Document, raw_tables: list[RawTable]) -> Model:
         nan_high=features.nan_high,
         classes=classes,
         class_weights=[float(weight) for weight in weights] if weights and classes else None,
-        roles=dict(ours.get("roles", {})),
+        **notes_from(ours),
         threshold=float(threshold) if threshold is not None and classes and dimensions == 1 else None,
     )
     return checked(model)
 
 
-def _parsed(value: Any) -> Any:
-    return json.loads(value) if isinstance(value, str) and value.startswith("{") else value
+def _parsed(name: str, value: Any) -> Any:
+    return json.loads(value) if isinstance(value, str) and value.startswith("{") and name.endswith("params") else value
 
 
 def _float32(value: float) -> float:
@@ -229,7 +231,7 @@ def _loss_name(saved: Document | None) -> str | None:
 
 def _classes(model_info: Document, loss: str | None, dimensions: int) -> list[ClassLabel] | None:
     saved = model_info.get("class_params") or model_info.get("multiclass_params") or {}
-    if not (loss.partition(":")[0] in _WITH_CLASSES if loss else saved):
+    if not (saved if loss in (None, CUSTOM_LOSS) else family(loss) in _WITH_CLASSES):
         return None
     labels = saved.get("class_to_label") or range(max(dimensions, 2))
     if not (names := saved.get("class_names")):

@@ -9,10 +9,13 @@ from typing import IO
 
 import numpy as np
 
+from zarrboost import doubts
 from zarrboost.documents import Document
 from zarrboost.errors import InputError
 from zarrboost.model.ensemble import Model
 from zarrboost.model.formats.catboost.reading import OURS, THRESHOLD
+from zarrboost.model.formats.notes import notes_to_json
+from zarrboost.model.outputs import NOT_CATBOOSTS, family, predicts_exponent, settings
 from zarrboost.model.schema import CATEGORY, NUMBER
 from zarrboost.model.splits import (
     BY_CLASS,
@@ -41,7 +44,7 @@ _LACKING: dict[type, tuple[str, str]] = {
 
 
 def write_json(model: Model, file: IO[bytes]) -> None:
-    writer = _Writer(model)
+    writer = Writer(model, "JSON")
     file.write(json.dumps(writer.document())[:-1].encode() + b', "ctr_data": {')
     for text in writer.tables():  # in pieces, since as Python objects they would be ten times the model's size
         file.write(text.encode())
@@ -52,8 +55,10 @@ def _signed(value: int) -> int:
     return value - 2**32 * (value >= 2**31)
 
 
-class _Writer:
-    def __init__(self, model: Model) -> None:
+class Writer:
+    """The parts that both of CatBoost's formats have."""
+
+    def __init__(self, model: Model, format: str) -> None:
         self._model = model
         self._index = {}  # of each feature among those of its kind
         for kind in (NUMBER, CATEGORY):
@@ -62,15 +67,28 @@ class _Writer:
         splits = set(model.splits)
         if lacking := sorted({_LACKING[type(split)] for split in splits if type(split) in _LACKING}):
             raise InputError(
-                f"CatBoost's JSON cannot hold this model's {' or '.join(what for what, _ in lacking)}. "
-                f"Save it as .zbm, or train it with {' and '.join(setting for _, setting in lacking)}."
+                f"CatBoost's {format} cannot hold this model's {' or '.join(what for what, _ in lacking)}. "
+                f"Save it as .zbm or .onnx, or train it with {' and '.join(setting for _, setting in lacking)}."
             )
         self._ctrs = sorted((split for split in splits if isinstance(split, CtrSplit)), key=_catboost_order)
         splits.update(part for split in self._ctrs for part in split.ctr.tensor.splits)
         self._floats = sorted(split for split in splits if isinstance(split, FloatSplit))
         self._one_hots = sorted((split for split in splits if isinstance(split, OneHotSplit)), key=_one_hot_order)
         ordered: list[Split] = [*self._floats, *self._one_hots, *self._ctrs]
-        self._split_index = {split: index for index, split in enumerate(ordered)}
+        self.split_index = {split: index for index, split in enumerate(ordered)}
+
+    @property
+    def statistics(self) -> list[tuple[Tensor, str]]:
+        """Those that have a table."""
+        return list(dict.fromkeys((split.ctr.tensor, split.ctr.kind) for split in self._ctrs))
+
+    def model_info(self) -> Document:
+        if lacks := family(self._model.loss) in NOT_CATBOOSTS:
+            doubts.warn(
+                f"CatBoost lacks the loss {self._model.loss}, so from this file it gives raw scores. Take their "
+                f"{'exponential' if predicts_exponent(self._model.loss) else 'sigmoid'} yourself, or save as .onnx."
+            )
+        return _model_info(self._model, lacks)
 
     def document(self) -> Document:
         model = self._model
@@ -79,8 +97,8 @@ class _Writer:
             self._symmetric_tree(tree) if symmetric else self._nested_tree(tree.expanded()) for tree in model.trees
         ]
         return {
-            "features_info": self._features(),
-            "model_info": _model_info(model),
+            "features_info": self.features(),
+            "model_info": self.model_info(),
             "oblivious_trees" if symmetric else "trees": trees,
             "scale_and_bias": [model.scale, model.bias.tolist()],
         }
@@ -103,9 +121,7 @@ class _Writer:
         return nodes[0]
 
     def tables(self) -> Iterator[str]:
-        for number, (tensor, kind) in enumerate(
-            dict.fromkeys((split.ctr.tensor, split.ctr.kind) for split in self._ctrs)
-        ):
+        for number, (tensor, kind) in enumerate(self.statistics):
             table = self._model.tables[tensor]
             counts = table.counts[kind]
             if kind in MEANS:
@@ -120,7 +136,7 @@ class _Writer:
                 yield "," * (start > 0) + json.dumps(records.ravel().tolist(), separators=(",", ":"))[1:-1]
             yield "]}"
 
-    def _features(self) -> Document:
+    def features(self) -> Document:
         schema = self._model.schema
         floats: dict[int, Document] = {}
         categories: dict[int, Document] = {}
@@ -152,7 +168,7 @@ class _Writer:
 
     def _ctr(self, ctr: Ctr, borders: list[float]) -> Document:
         return {
-            "elements": self._elements(ctr.tensor),
+            "elements": self.elements(ctr.tensor),
             "identifier": self._identifier(ctr.tensor, ctr.kind),
             "ctr_type": ctr.kind,
             "target_border_idx": ctr.target,
@@ -164,9 +180,9 @@ class _Writer:
         }
 
     def _identifier(self, tensor: Tensor, kind: str) -> str:
-        return json.dumps({"identifier": self._elements(tensor), "type": kind}, sort_keys=True, separators=(",", ":"))
+        return json.dumps({"identifier": self.elements(tensor), "type": kind}, sort_keys=True, separators=(",", ":"))
 
-    def _elements(self, tensor: Tensor) -> list[Document]:
+    def elements(self, tensor: Tensor) -> list[Document]:
         kind = "combination_element"
         return [
             *({kind: "cat_feature_value", "cat_feature_index": self._index[feature]} for feature in tensor.categories),
@@ -188,7 +204,7 @@ class _Writer:
                 "split_type": "FloatFeature" if isinstance(split, FloatSplit) else "OneHotFeature",
                 **self._binary(split),
             }
-        return described | {"split_index": self._split_index[split]}
+        return described | {"split_index": self.split_index[split]}
 
 
 def _one_hot_order(split: OneHotSplit) -> tuple[int, int]:
@@ -211,11 +227,12 @@ def _catboost_order(split: CtrSplit) -> tuple[object, ...]:
     )
 
 
-def _model_info(model: Model) -> Document:
-    info: Document = {}
-    if model.loss is not None:
-        name, _, settings = model.loss.partition(":")
-        loss = {"type": name, "params": dict(pair.split("=", 1) for pair in settings.split(";") if pair)}
+def _model_info(model: Model, lacks_loss: bool) -> Document:
+    info: Document = dict(model.metadata)
+    for name in "params", "class_params", "multiclass_params", "training", "output_options", THRESHOLD:
+        info.pop(name, None)  # which CatBoost would take for its own
+    if model.loss is not None and not lacks_loss:
+        loss = {"type": family(model.loss), "params": settings(model.loss)}
         processing: Document = {"ignored_features": sorted(model.schema.ignored)}
         if model.class_weights is not None:
             processing["class_weights"] = model.class_weights
@@ -235,4 +252,6 @@ def _model_info(model: Model) -> Document:
         info[THRESHOLD] = repr(model.threshold)
     features = {key: value for key, value in model.schema.to_json().items() if key in ("named", "spellings")}
     features |= {"names": [""]} if model.schema.names == ("",) else {}
-    return info | {OURS: json.dumps({"features": features, "roles": model.roles})}
+    return info | {
+        OURS: json.dumps({"features": features, **notes_to_json(model), **({"loss": model.loss} if lacks_loss else {})})
+    }

@@ -1,0 +1,165 @@
+"""The `Pool` that users get: ours, with CatBoost's accessors and its way to describe a text file's columns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from zarrboost.arrays import Array
+from zarrboost.errors import InputError
+from zarrboost.pool import pool
+from zarrboost.store.location import Location
+
+if TYPE_CHECKING:
+    from zarrboost.pool.batches import PoolBatch
+    from zarrboost.pool.dataset import Dataset
+
+_ROLES = {
+    "Label": "label",
+    "Weight": "weight",
+    "Baseline": "baseline",
+    "GroupId": "group_id",
+    "GroupWeight": "group_weight",
+}
+_OTHER_NAMES = {"Target": "Label", "QueryId": "GroupId"}
+_UNUSED = "Auxiliary", "SampleId", "DocId", "SubgroupId", "Timestamp"
+_MORE = """    column_description
+        CatBoost's .cd file for `data`, which is then taken to have no header unless `has_header`. It is read at once.
+    delimiter, has_header
+        CatBoost's names for those of the `csv_options`.
+"""
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Pool(pool.Pool):
+    __doc__ = (pool.Pool.__doc__ or "").replace("    storage_options\n", f"{_MORE}    storage_options\n")
+
+    column_description: Any = None
+    delimiter: str | None = None
+    has_header: bool | None = None
+
+    def __post_init__(self) -> None:
+        described, header = (
+            self.column_description,
+            bool(self.has_header) if self.column_description else self.has_header,
+        )
+        options = {
+            name: value for name, value in (("delimiter", self.delimiter), ("header", header)) if value is not None
+        }
+        self.csv_options = options | (self.csv_options or {}) if options else self.csv_options
+        self.column_description = self.delimiter = self.has_header = None
+        super().__post_init__()
+        if described is not None:
+            self._describe(Location.of(described, self.storage_options))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The rows and the features."""
+        return self.num_row(), self.num_col()
+
+    def num_row(self) -> int:
+        """It may take a pass over the table."""
+        return self._open().n_rows
+
+    def num_col(self) -> int:
+        """The number of features."""
+        return len(self.get_feature_names())
+
+    def get_feature_names(self) -> list[str]:
+        """For a table without names, the positions."""
+        return list(self._open().schema.names)
+
+    def get_cat_feature_indices(self) -> list[int]:
+        """As far as the columns' types and `cat_features` tell."""
+        return list(self._open().schema.categories)
+
+    def has_label(self) -> bool:
+        """Whether one is named, passed or stored."""
+        return bool(self._open().width("label"))
+
+    def get_label(self) -> Array | None:
+        """All rows' labels, in memory."""
+        return self._gather(["label"], lambda batch: batch.plain_labels()) if self.has_label() else None
+
+    def get_weight(self) -> Array:
+        """All rows' weights, in memory."""
+        return self._gather(["weight"], lambda batch: batch.factor("weight"))
+
+    def slice(self, rindex: Any) -> Pool:
+        """A pool of the rows at these positions. The table must be in memory."""
+        dataset = self._open()
+        if dataset.table.lazy or dataset.table.grid:
+            raise InputError("Only a pool of rows in memory can be sliced. Use filters, or slice the table itself.")
+        places = [
+            own
+            for own, _ in dataset.only([], numbers=(), categories=())
+            .table_span(0, dataset.table.offsets[-1])
+            .placed_batches()
+        ]
+        try:
+            rows = np.concatenate([np.empty(0, np.int64), *places])[np.asarray(rindex) if len(rindex) else slice(0)]
+        except (IndexError, TypeError):
+            raise InputError(f"rindex must list positions from 0 to {dataset.n_rows - 1}.") from None
+        beside = dataset.reading.roles.keys() - dataset.role_columns.keys()
+        return replace(self, **{name: _take(getattr(self, name), rows) for name in ("data", *beside)})
+
+    def _open(self) -> Dataset:
+        from zarrboost.engine.current import current_executor
+        from zarrboost.pool.dataset import Dataset
+
+        return Dataset(self, current_executor())
+
+    def _gather(self, roles: list[str], values: Callable[[PoolBatch], Array]) -> Array:
+        dataset = self._open().only(roles, numbers=(), categories=())
+        parts = dataset.executor.map("gather", lambda span: list(map(values, span.batches())), dataset.spans())
+        return np.concatenate([part for of_span in parts for part in of_span] or [np.empty(0)])
+
+    def _describe(self, file: Location) -> None:
+        if not file.is_file():
+            raise InputError(f"There is no column description at {file}. Check the path.")
+        with file.open() as opened:
+            lines = [
+                line.split(None, 2)
+                for line in opened.read().decode("utf-8-sig", "replace").splitlines()
+                if line.strip()
+            ]
+        table = replace(self, label=None, cat_features=None, feature_names=None, features=None)._open().table
+        columns, kinds, names = list(table.types), dict[str, str](), dict[str, str]()
+        for line in lines:
+            kind = _OTHER_NAMES.get(line[1], line[1]) if line[1:] else None
+            if not (
+                line[0].isdecimal() and int(line[0]) < len(columns) and kind in (*_ROLES, *_UNUSED, "Num", "Categ")
+            ):
+                raise InputError(
+                    f"{file} has the line {' '.join(line)!r}. Each must have a column from 0 to {len(columns) - 1} and "
+                    f"one of {', '.join([*_ROLES, *_UNUSED])}, Num or Categ."
+                )
+            kinds[columns[int(line[0])]] = kind
+            names |= {columns[int(line[0])]: line[2].strip()} if line[2:] else {}
+        features = [column for column in columns if kinds.get(column) not in (*_ROLES, *_UNUSED)]
+        named = {column: column if table.named else f"<{kinds.get(column)} {column}>" for column in columns}
+        named |= {column: names.get(column, column if table.named else str(at)) for at, column in enumerate(features)}
+        self.csv_options = (self.csv_options or {}) | {"column_names": list(named.values())}
+        for kind, role in _ROLES.items():
+            if own := [named[column] for column in columns if kinds.get(column) == kind]:
+                setattr(self, role, own if own[1:] else own[0])
+        self.features = self.features or [named[column] for column in features]
+        self.cat_features = [named[column] for column in features if kinds.get(column) == "Categ"] or self.cat_features
+
+
+Pool.__module__ = "zarrboost"
+
+
+def _take(values: Any, rows: Array) -> Any:
+    if hasattr(values, "iloc"):
+        return values.iloc[rows]
+    if isinstance(values, dict):
+        return {name: _take(column, rows) for name, column in values.items()}
+    if isinstance(values, list | tuple | range):
+        return [values[row] for row in rows.tolist()]
+    if hasattr(values, "to_batches") or hasattr(values, "to_pylist"):
+        return values.take(rows)
+    return (values.tocsr() if hasattr(values, "tocsr") else values)[rows]

@@ -1,0 +1,40 @@
+"""Telling one flat row from a table."""
+
+from __future__ import annotations
+
+import glob
+import os
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from zarrboost.model.schema import Schema
+
+
+def as_one_row(given: object, schema: Schema) -> pd.DataFrame | None:
+    """A flat list, tuple, dict or Series as a table of one row. None for anything else."""
+    if isinstance(given, pd.Series):
+        given = given.to_dict() if given.index.inferred_type == "string" and given.index.is_unique else given.tolist()
+    if isinstance(given, dict) and given and _are_values(given.values()):
+        return pd.DataFrame({name: _column(value) for name, value in given.items()})
+    if not (isinstance(given, list | tuple) and given and _are_values(given)):
+        return None
+    if all(isinstance(item, str) for item in given) and (
+        len(given) != len(schema.names) or any(map(_is_source, given))
+    ):
+        return None
+    return pd.DataFrame(dict(enumerate(map(_column, given))))
+
+
+def _are_values(items: Iterable[object]) -> bool:
+    return all(map(pd.api.types.is_scalar, items))
+
+
+def _column(value: object) -> list[object]:
+    return [np.nan if pd.isna(value) else value]
+
+
+def _is_source(text: str) -> bool:
+    path = os.path.expanduser(text) if "\0" not in text else ""
+    return "://" in text or os.path.exists(path) or next(glob.iglob(path), None) is not None

@@ -1,0 +1,159 @@
+"""From the arguments of `grid_search` and `randomized_search` to a search."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from numbers import Number
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import ParameterGrid, ParameterSampler
+
+from zarrboost import doubts
+from zarrboost.api.aliases import overruled, translated
+from zarrboost.api.estimator import Estimator
+from zarrboost.api.fitted import plots_if
+from zarrboost.api.training import folding
+from zarrboost.documents import Document
+from zarrboost.errors import ParameterError
+from zarrboost.params import FRACTION, Params, checked, clean, whole
+from zarrboost.pool.pool import as_pool
+from zarrboost.train.fit import fit
+from zarrboost.train.validation.curves import table_of
+from zarrboost.train.validation.search import Search, Searched
+
+
+class How(NamedTuple):
+    cv: Any
+    seed: int
+    cross_validates_best: bool = True
+    by_one_split: bool = False
+    refit: bool = True
+    shuffle: bool = True
+    stratified: bool | None = None
+    train_size: float = 0.8
+    verbose: bool | int | None = None
+    plot: bool = False
+    halving: bool = False
+
+
+class Found(dict[str, Any]):
+    candidates: pd.DataFrame
+
+
+def on_grid(grid: Any) -> list[Document]:
+    try:
+        return _plain(list(ParameterGrid(_listed(grid))))
+    except (TypeError, ValueError) as error:
+        raise ParameterError(f"param_grid must have a list of values for each parameter. {error}") from None
+
+
+class _Seeded(NamedTuple):
+    """CatBoost also takes a distribution whose `rvs` has no arguments."""
+
+    distribution: Any
+
+    def rvs(self, random_state: object) -> object:
+        seeded = inspect.signature(self.distribution.rvs).parameters
+        return self.distribution.rvs(random_state=random_state) if seeded else self.distribution.rvs()
+
+
+def drawn(estimator: Estimator, distributions: Any, count: int, seed: int) -> list[Document]:
+    """Without repeats, nor draws that are out of range."""
+    count, seed = clean("n_iter", count, whole(1)), clean("partition_random_seed", seed, whole(0))
+    try:
+        grids = _listed(distributions)
+        if not any(hasattr(values, "rvs") for grid in grids for values in grid.values()):
+            count = min(count, len(ParameterGrid(grids)))
+        draws = _plain(list(ParameterSampler(grids, count, random_state=seed % 2**32)))
+    except (TypeError, ValueError) as error:
+        raise ParameterError(
+            f"param_distributions must have a list or a distribution for each parameter. {error}"
+        ) from None
+    usable, faults = [], []
+    for draw in {repr(draw): draw for draw in draws}.values():
+        try:
+            _settings(estimator, draw, None)
+            usable.append(draw)
+        except ParameterError as error:
+            faults.append(error)
+    if faults and not usable:
+        raise faults[0]
+    if faults:
+        doubts.warn(f"{len(faults)} of the drawn candidates are left out. {faults[0]}")
+    return usable
+
+
+def _listed(grid: Any) -> list[Document]:
+    def values_of(values: Any) -> object:
+        return (
+            _Seeded(values) if hasattr(values, "rvs") else list(values) if isinstance(values, range | tuple) else values
+        )
+
+    grids = [grid] if isinstance(grid, Mapping) else list(grid)
+    if not grids or not all(isinstance(own, Mapping) for own in grids):
+        raise TypeError("It must be a dict, or a list of them.")
+    return [{name: values_of(values) for name, values in own.items()} for own in grids]
+
+
+def _plain(candidates: Sequence[Document]) -> list[Document]:
+    return [
+        {name: value.item() if isinstance(value, np.generic) else value for name, value in candidate.items()}
+        for candidate in candidates
+    ]
+
+
+def _settings(estimator: Estimator, candidate: Document, verbose: object) -> Params:
+    given = estimator.get_params(deep=False) | overruled(candidate) | candidate
+    return checked(translated(given) | translated({"verbose": verbose}))
+
+
+@doubts.job()
+def search(estimator: Estimator, candidates: list[Document], table: object, label: object, how: How) -> Found:
+    with searched(estimator, candidates, table, label, how) as found:
+        return found
+
+
+@contextmanager
+def searched(
+    estimator: Estimator, candidates: list[Document], table: object, label: object, how: How
+) -> Iterator[Found]:
+    """Checkpoints are removed after the block."""
+    settings, plots = [_settings(estimator, own, how.verbose) for own in candidates], plots_if(how.plot)
+    counted = isinstance(how.cv, Number | None)
+    dealt = folding(
+        None if counted else how.cv, how.cv if counted else None, "Classical", how.shuffle, how.stratified, how.seed
+    )
+    if how.by_one_split:
+        latest = not how.shuffle or settings[0].has_time
+        dealt = replace(dealt, aside=1 - clean("train_size", how.train_size, FRACTION), latest_aside=latest)
+    job = Search(settings, estimator._task, dealt, how.halving, how.cross_validates_best)
+    with job.run(as_pool(table, label=label)) as ended:
+        at, outcome = ended.ranking[0], None
+        best, score = dict(candidates[at]), ended.scores[at]
+        if settings[at].early_stopping_rounds and not (settings[at].eval_fraction or settings[at].preset):
+            best |= {"iterations": score.n_trees}  # since the last fit has no rows to stop by
+            best |= {} if settings[at].learning_rate else {"learning_rate": score.result.learning_rate}
+        if how.refit:
+            outcome = fit(ended.pool, [], _settings(estimator, best, how.verbose), estimator._task)
+            estimator.set_params(**best)._adopt(outcome)
+        found = Found(params=best, **{"cv_results": table_of(ended.histories)} if ended.histories else {})
+        found.candidates = _ranked(candidates, ended)
+        yield found
+        if outcome:
+            outcome.settle()
+    if plots:
+        names = [", ".join(f"{name}={value}" for name, value in candidates[at].items()) for at in ended.ranking]
+        plots.dots(pd.Series(found.candidates.iloc[:, -1].to_numpy(), names), str(found.candidates.columns[-1]))
+
+
+def _ranked(candidates: Sequence[Document], searched: Searched) -> pd.DataFrame:
+    metric = searched.scores[0].result.metric
+    assert metric is not None
+    rows = [own | {"trees": score.n_trees, metric.name: score.value} for own, score in zip(candidates, searched.scores)]
+    names = dict.fromkeys(name for own in candidates for name in own)
+    return pd.DataFrame(rows, columns=[*names, "trees", metric.name]).iloc[searched.ranking]

@@ -1,0 +1,79 @@
+"""From the arguments of `select_features` to a selection."""
+
+from __future__ import annotations
+
+import re
+from functools import partial
+from typing import Any, NamedTuple
+
+from zarrboost import doubts
+from zarrboost.api.estimator import Estimator
+from zarrboost.api.fitted import Fitted, plots_if
+from zarrboost.arrays import Array
+from zarrboost.errors import ParameterError
+from zarrboost.explain import importance
+from zarrboost.model.ensemble import Model
+from zarrboost.params import Params, choice, clean, whole
+from zarrboost.pool.pool import Pool, as_pool, eval_pools, with_roles
+from zarrboost.train.validation.selection import select
+
+_ALGORITHMS = {f"RecursiveBy{kind}": kind for kind in ("ShapValues", "LossFunctionChange", "PredictionValuesChange")}
+_STEPS = 3
+
+
+class Asked(NamedTuple):
+    offered: Any
+    n_selected: int | None
+    algorithm: object
+    steps: int | None
+    keeps_model: bool
+    plot: bool
+
+
+@doubts.job()
+def select_features(
+    estimator: Estimator, table: object, label: object, eval_set: object, settings: Params, asked: Asked
+) -> dict[str, Any]:
+    if asked.n_selected is None:
+        raise ParameterError("num_features_to_select is needed. Give the number of features to keep.")
+    n_selected, plots = clean("num_features_to_select", asked.n_selected, whole(0)), plots_if(asked.plot)
+    algorithm = clean("algorithm", getattr(asked.algorithm, "name", asked.algorithm), choice(*_ALGORITHMS))
+    steps, pool = clean("steps", asked.steps, whole(1)) or _STEPS, as_pool(table, label=label)
+    evals = eval_pools(eval_set, pool)
+    judged = with_roles(evals[-1], pool) if evals else pool
+    importances = partial(_importances, estimator, _ALGORITHMS.get(algorithm, "ShapValues"), judged)
+    found = select(pool, evals, settings, estimator._task, _positions(asked.offered), n_selected, steps, importances)
+    last = found.outcomes[-1]
+    if asked.keeps_model:
+        estimator.set_params(ignored_features=last.model.params.get("ignored_features"))._adopt(last)
+    for outcome in found.outcomes:
+        outcome.settle()
+    if plots:
+        plots.line(found.counts, found.losses, "features removed", next(iter([*last.model.history.values()][-1])))
+    names = last.model.schema.names
+    return {
+        "selected_features": found.selected,
+        "selected_features_names": [names[at] for at in found.selected],
+        "eliminated_features": found.eliminated,
+        "eliminated_features_names": [names[at] for at in found.eliminated],
+        "loss_graph": {
+            "removed_features_count": found.counts,
+            "loss_values": found.losses,
+            "main_indices": list(range(len(found.counts))),
+        },
+    }
+
+
+def _positions(offered: Any) -> Any:
+    if not isinstance(offered, str):
+        return offered
+    found: list[str | int] = []
+    for item in map(str.strip, offered.split(",")):
+        span = re.fullmatch(r"(\d+)(?:-(\d+))?", item)
+        found += range(int(span[1]), int(span[2] or span[1]) + 1) if span else [item]
+    return found
+
+
+def _importances(estimator: Estimator, kind: str, pool: Pool, model: Model) -> Array:
+    applier = Fitted(model, estimator, None).applier()
+    return importance.shap_sizes(applier, pool) if kind == "ShapValues" else importance.importances(applier, kind, pool)

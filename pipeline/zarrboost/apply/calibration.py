@@ -1,0 +1,117 @@
+"""The scale and bias with which a model's loss is least on other rows, by Newton's method with a pass for each step."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from zarrboost import doubts
+from zarrboost.apply.predictions import Predictions, with_baseline
+from zarrboost.arrays import Array
+from zarrboost.engine.reduction import Sum
+from zarrboost.errors import InputError, ParameterError
+from zarrboost.kernels.cpu import exact, pointwise, transforms
+from zarrboost.losses.base import METRICS, HostRows, Metric, PointwiseLoss
+from zarrboost.losses.names import make_loss
+from zarrboost.losses.regression import MultiQuantile
+from zarrboost.model.ensemble import Model
+from zarrboost.model.outputs import family, label_columns
+from zarrboost.pool.batches import PoolBatch
+from zarrboost.pool.dataset import Dataset
+from zarrboost.pool.labels import Target
+from zarrboost.pool.spans import Span
+
+ROLES = "label", "weight", "group_weight", "baseline"
+_MOST_PASSES, _SETTLED, _RIDGE, _MOST_DIMENSIONS = 40, 1e-11, 1e-10, 64
+
+
+def calibrating_loss(model: Model) -> PointwiseLoss:
+    kind = METRICS.get(family(model.loss), Metric)
+    if not issubclass(kind, PointwiseLoss) or issubclass(kind, MultiQuantile) or model.dimensions > _MOST_DIMENSIONS:
+        raise ParameterError(
+            f"A model of {model.loss} with {model.dimensions} dimension(s) cannot be calibrated: that takes a smooth "
+            f"loss of each row, and at most {_MOST_DIMENSIONS}. Use set_scale_and_bias."
+        )
+    loss = make_loss(model.loss or "")
+    assert isinstance(loss, PointwiseLoss)
+    return loss
+
+
+@dataclass(frozen=True, eq=False)
+class _AroundPoint(Sum[PoolBatch, Array]):
+    """Row 0 has the loss and then its gradient, and the other rows the Hessian's upper half after a column of zeros."""
+
+    function: Predictions
+    loss: PointwiseLoss
+    target: Target
+    bias: Array
+    point: Array  # the factor on the trees, and what is added to each bias
+    name = "calibrate"
+
+    def start(self) -> Array:
+        return exact.zeros(len(self.point) + 1, len(self.point) + 1)
+
+    def add(self, sums: Array, batch: PoolBatch) -> Array:
+        (label, weight), trees = self.target.encode(batch), self.function.scores(batch) - self.bias
+        scores = np.ascontiguousarray(with_baseline(trees * self.point[0] + self.bias + self.point[1:], batch).T)
+        rows, trees = HostRows(np.ascontiguousarray(label), weight, np.array([0, batch.n_rows])), trees.T
+        gradient, hessian = pointwise.derivatives(self.loss.formula(scores, rows), scores, rows.label)
+        crossed, terms = hessian * trees, {(k + 2, k + 2): own for k, own in enumerate(hessian)}
+        if self.loss.curvature == "softmax":
+            shares = transforms.softmax(scores)
+            crossed = shares * (trees - sum(shares * trees))
+            terms |= {(j + 2, k + 2): -shares[j] * shares[k] for j, k in itertools.combinations(range(len(shares)), 2)}
+        terms |= {
+            (0, 0): self.loss.row_values(scores, rows),
+            (0, 1): sum(gradient * trees),
+            (1, 1): sum(crossed * trees),
+        }
+        terms |= {(row, k + 2): own for row, by_k in enumerate([gradient, crossed]) for k, own in enumerate(by_k)}
+        for place, values in terms.items():
+            exact.add_weighted(sums[place], np.ascontiguousarray(values), weight)
+        return sums
+
+
+def calibrated(model: Model, function: Predictions, dataset: Dataset) -> Model:
+    """`function` scores the rows. Class weights are left out, so that probabilities come to be the true ones."""
+    if dataset.width("label") != label_columns(model) or not dataset.n_rows:
+        raise InputError(
+            f"Calibration needs rows with {label_columns(model)} label column(s). Pass y, or a labelled Pool."
+        )
+    target, point = Target(Target.of(model).classes), np.r_[1.0, np.zeros(model.dimensions)]
+    around = _AroundPoint(function, calibrating_loss(model), target, model.bias, point)
+    least, step = math.inf, np.zeros_like(point)
+    for _ in range(_MOST_PASSES):
+        sums = exact.to_float(
+            dataset.executor.reduce(replace(around, point=point + step), Span.batches, dataset.spans())
+        )
+        if not sums[1:, 1:].any():
+            raise InputError("Calibration needs rows with weight, but the table has none.")
+        if not sums[0, 0] <= least:
+            step = step / 2
+            continue
+        point, least, step = point + step, sums[0, 0], _solve(sums[1:, 1:], sums[0, 1:])
+        if abs(math.fsum(step * sums[0, 1:])) <= _SETTLED * (abs(least) or 1.0):
+            break
+    else:
+        doubts.warn("The calibration did not settle, as when the scores part the classes. Use more held-out rows.")
+    if point[0] <= 0:
+        raise InputError(
+            "The model does no better than a constant on these rows, so it is left as it is. Check the labels."
+        )
+    return replace(
+        model, scale=float(model.scale * point[0]), bias=model.bias + point[1:], metadata=dict(model.metadata)
+    )
+
+
+def _solve(upper: Array, right: Array) -> Array:
+    """By elimination, since LAPACK's last digits differ between processors. A direction without curvature stays."""
+    system = np.column_stack([upper + np.triu(upper, 1).T + np.diag(np.diag(upper) * _RIDGE), right])
+    for at, row in enumerate(system):
+        row /= row[at] if row[at] > 0 else math.inf
+        others = np.arange(len(system)) != at
+        system[others] -= system[others, at, None] * row
+    return system[:, -1]

@@ -1,0 +1,69 @@
+"""Counting, or refusing, the values that a model never had in training, while a table is predicted."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from zarrboost.apply import results
+from zarrboost.apply.row_function import RowFunction
+from zarrboost.arrays import Array
+from zarrboost.model import keys
+from zarrboost.model.borders import HIGHEST
+from zarrboost.model.novelty import Novelty
+from zarrboost.pool.batches import PoolBatch
+from zarrboost.pool.dataset import Dataset
+from zarrboost.pool.spans import Span
+
+
+class Watch:
+    """`counts` are of rows, by feature. Each task has a watch of its own, whose counts are added here."""
+
+    def __init__(self, novelty: Novelty, strict: bool) -> None:
+        self.novelty, self._strict, self.counts = novelty, strict, Counter[int]()
+
+    def tables(self, function: RowFunction, dataset: Dataset) -> Iterator[pa.Table]:
+        """`results.tables`, with the counting in the same pass."""
+        task = partial(self._table, function, results.result_schema(function, dataset))
+        spans = results.spans_for(function, dataset)
+        for table, counts in dataset.executor.map(function.name, task, spans, streaming=True):
+            self.counts += counts
+            yield table
+
+    def count(self, dataset: Dataset) -> None:
+        """In a pass of its own."""
+        self.counts += sum(dataset.executor.map("novelties", self._count, dataset.spans()), Counter())
+
+    def _note(self, batch: PoolBatch) -> None:
+        novelty, columns = self.novelty, batch.reading.columns
+        floats, places = batch.data.floats([columns[feature] for feature in novelty.gapless])
+        gaps = ~(floats > -HIGHEST) & (floats != -np.inf)  # a stored pool has that border in their place
+        found = {feature: gaps[:, at] for feature, at in zip(novelty.gapless, places)} if gaps.any() else {}
+        hashes = dict(zip(novelty.listed, batch.hashes(novelty.listed)))
+        found |= {feature: _unseen(novelty, feature, own) for feature, own in hashes.items()}
+        for feature, odd in found.items():
+            if self._strict and odd.any():
+                row = int(odd.argmax())
+                levels = batch.select(slice(row, row + 1)).levels(columns[feature], 1) if feature in hashes else None
+                raise novelty.refusal(feature, batch.first_row + row, *(levels or {}).values())
+            self.counts[feature] += int(odd.sum())
+
+    def _table(self, function: RowFunction, schema: pa.Schema, span: Span) -> tuple[pa.Table, Counter[int]]:
+        own = Watch(self.novelty, self._strict)
+        return function.table_of_span(schema, span, own._note), own.counts
+
+    def _count(self, span: Span) -> Counter[int]:
+        own = Watch(self.novelty, self._strict)
+        for batch in span.batches():
+            own._note(batch)
+        return own.counts
+
+
+def _unseen(novelty: Novelty, feature: int, hashes: Array) -> Array:
+    """Most batches have few levels, and none that is new."""
+    levels = np.unique(hashes)
+    return np.isin(hashes, levels[novelty.unseen(feature, keys.signed(levels))])

@@ -1,0 +1,48 @@
+"""What a report says about a model, which may take passes of its own."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from zarrboost import doubts, stages
+from zarrboost.apply.applier import Applier
+from zarrboost.cli import summaries
+from zarrboost.cli.job import Job
+from zarrboost.errors import InputError
+from zarrboost.explain import diagnostics
+from zarrboost.explain.structure import prediction_values_change
+from zarrboost.model import links, outputs
+from zarrboost.model.ensemble import Model
+from zarrboost.pool.pool import Pool
+
+
+def describe_model(job: Job, model: Model, with_curves: bool = True) -> None:
+    if not job.report:
+        return
+    job.extras.parameters, job.extras.history = model.params, model.history if with_curves else {}
+    if (shares := prediction_values_change(model, model.leaf_weights)).any():
+        listed = summaries.of_importances(model, "PredictionValuesChange", np.array(shares))
+        job.extras.importances = dict(listed.itertuples(index=False))
+
+
+def describe_fit(job: Job, model: Model, pool: Pool, rows: str) -> None:
+    """Actual against expected, or for many classes the confusion matrix. A fault here must not cost the job."""
+    if not job.report or outputs.ranks(model.loss) or outputs.family(model.loss) == "SurvivalAft":
+        return
+    applier, tables = Applier.of(model, job.executor), job.extras.tables
+    try:
+        with stages.timing("report"):
+            if model.classes and model.dimensions > 1:
+                tables[f"Actual against predicted classes, on {rows}"] = diagnostics.confusion_matrix(applier, pool)
+                return
+            several = model.dimensions > 1 and links.usual_type(model) != links.WITH_VARIANCE
+            for output in model.outputs[:5] if several else [None]:
+                which = (
+                    ""
+                    if output is None
+                    else f" for {model.targets[int(output)] if model.targets else f'output {output}'}"
+                )
+                found = diagnostics.actual_vs_expected(applier, pool, None, 10, output)
+                tables[f"Actual against expected{which}, on {rows}"] = found
+    except InputError as error:
+        doubts.warn(f"The report lacks actual against expected. {error}")

@@ -1,0 +1,113 @@
+"""Partial dependence: the mean prediction when every row is given the same value of one or two features."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from zarrboost.apply.applier import Applier
+from zarrboost.apply.forest import Forest
+from zarrboost.apply.predictions import with_baseline
+from zarrboost.arrays import Array
+from zarrboost.engine.reduction import Sum
+from zarrboost.errors import InputError, ParameterError
+from zarrboost.explain.diagnostics import Output
+from zarrboost.explain.groupings import Column, grouped_sums, quantiles
+from zarrboost.kernels.cpu import exact
+from zarrboost.losses.base import add_to_mean
+from zarrboost.model.borders import Borders
+from zarrboost.pool.batches import PoolBatch
+from zarrboost.pool.dataset import Dataset
+from zarrboost.pool.pool import Pool
+from zarrboost.pool.spans import Span
+from zarrboost.pool.survey import sample_ranks
+
+
+@dataclass(frozen=True)
+class _Fixed:
+    """Rows in which some features have one value, or one hash."""
+
+    batch: PoolBatch
+    values: Mapping[int, float]
+
+    @property
+    def n_rows(self) -> int:
+        return self.batch.n_rows
+
+    def bin(self, features: Sequence[int], borders: Borders, out: Array) -> None:
+        self.batch.bin(features, borders, out)
+        for row, feature in enumerate(features):
+            if feature in self.values:
+                out[row] = np.searchsorted(borders.values[row], np.float32(self.values[feature]))
+
+    def hashes(self, features: Sequence[int]) -> Array:
+        hashes = self.batch.hashes(features)
+        for row, feature in enumerate(features):
+            if feature in self.values:
+                hashes[row] = self.values[feature]
+        return hashes
+
+
+@dataclass(frozen=True)
+class _Means(Sum[PoolBatch, Array]):
+    forest: Forest
+    output: Output
+    points: Sequence[Mapping[int, float]]
+    n_rows: int
+    max_rows: int
+    name = "dependence"
+
+    def start(self) -> Array:
+        return exact.zeros(len(self.points), 2)
+
+    def add(self, sums: Array, batch: PoolBatch) -> Array:
+        batch = _sampled(batch, self.n_rows, self.max_rows)
+        for total, point in zip(sums, self.points) if batch.n_rows else ():
+            raw = with_baseline(self.forest.raw_predictions(self.forest.binarizer.bins(_Fixed(batch, point))), batch)
+            add_to_mean(total, np.ascontiguousarray(self.output.pick(self.output.function.link(raw))), batch.weight)
+        return sums
+
+
+def _sampled(batch: PoolBatch, n_rows: int, max_rows: int) -> PoolBatch:
+    return batch.select(np.flatnonzero((sample_ranks(batch, n_rows) <= max_rows) & (batch.weight > 0)))
+
+
+def partial_dependence(
+    applier: Applier, pool: Pool, given: Sequence[str | int], n_values: int, max_rows: int, output: Output
+) -> pd.DataFrame:
+    schema = applier.model.schema
+    if len(set(features := schema.find(given, "features"))) != len(features) or len(features) not in (1, 2):
+        raise ParameterError("features must be one feature, or two different ones.")
+    dataset = applier.open(pool, ["weight", "group_weight", "baseline"])
+    grids = [_grid(dataset, feature, n_values, max_rows) for feature in features]
+    points = [dict(zip(features, values)) for values in itertools.product(*(values for values, _ in grids))]
+    means = _Means(applier.forest, output, points, dataset.n_rows, max_rows)
+    totals, weights = exact.to_float(dataset.executor.reduce(means, Span.batches, dataset.spans())).T
+    if not weights.any():
+        raise InputError(
+            "Partial dependence needs rows with weight, and with values of the feature. The table has none."
+        )
+    names = [schema.names[feature] for feature in features]
+    index = pd.MultiIndex.from_product([labels for _, labels in grids], names=names)
+    return pd.DataFrame({"prediction": totals / weights}, index if len(names) == 2 else index.get_level_values(0))
+
+
+def _grid(dataset: Dataset, feature: int, count: int, max_rows: int) -> tuple[list[float], Sequence[object]]:
+    """A number's quantiles, or the commonest levels in the sample: as the model takes them, and as they are shown."""
+    column, dataset = Column.of(dataset, feature, "features")
+    if not column.is_category:
+        values = quantiles(dataset, column.numbers, (np.arange(count) + 0.5) / count).astype(np.float32).tolist()
+        return values, values
+    weights = grouped_sums(dataset, partial(_weights, column, dataset.n_rows, max_rows), 2 * max_rows + 100)
+    hashes = sorted(weights, key=lambda value: -weights[value][0])[:count]
+    return list(hashes), column.texts(dataset, hashes)
+
+
+def _weights(column: Column, n_rows: int, max_rows: int, batch: PoolBatch) -> tuple[Array, list[Array]]:
+    batch = _sampled(batch, n_rows, max_rows)
+    return column.hashes(batch), [batch.weight]

@@ -1,0 +1,128 @@
+"""Rows in groups, by a number's quantiles or by a category's levels, and exact sums within the groups."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from zarrboost.arrays import Array
+from zarrboost.engine.reduction import Sum, add_up
+from zarrboost.errors import InputError
+from zarrboost.kernels.cpu import exact
+from zarrboost.losses.curves import ScoreHistogram
+from zarrboost.model.borders import HIGHEST
+from zarrboost.model.schema import CATEGORY, WORDS
+from zarrboost.pool.batches import PoolBatch
+from zarrboost.pool.dataset import Dataset
+from zarrboost.pool.features import require_columns
+from zarrboost.pool.spans import Span
+from zarrboost.readers.types.arrow import is_categorical
+
+MOST_LEVELS = 10_000
+_MOST_ROWS = (1 << 16) - 1  # of a batch, whose groups are numbered in 16 bits
+
+OfBatch = Callable[[PoolBatch], Array]
+
+
+@dataclass(frozen=True)
+class _Grouped(Sum[PoolBatch, dict[int, Array]]):
+    terms: Callable[[PoolBatch], tuple[Array, Sequence[Array]]]
+    most: int
+    name = "grouped"
+
+    def start(self) -> dict[int, Array]:
+        return {}
+
+    def add(self, total: dict[int, Array], batch: PoolBatch) -> dict[int, Array]:
+        of_rows, terms = self.terms(batch)
+        keys, codes = np.unique(of_rows, return_inverse=True)
+        sums = exact.zeros(len(terms), len(keys))
+        for of_term, values in zip(sums, terms):
+            exact.add_weights_by_cell(of_term, codes.astype(np.uint16), np.ascontiguousarray(values, np.float64))
+        return self.merge(total, dict(zip(keys.tolist(), sums.swapaxes(0, 1))))
+
+    def merge(self, first: dict[int, Array], second: dict[int, Array]) -> dict[int, Array]:
+        if len(merged := first | {key: first.get(key, 0) + sums for key, sums in second.items()}) > self.most:
+            raise InputError(f"The column has more than {self.most:,} levels. Group the rows by a coarser one.")
+        return merged
+
+
+def grouped_sums(
+    dataset: Dataset, terms: Callable[[PoolBatch], tuple[Array, Sequence[Array]]], most: int = MOST_LEVELS
+) -> dict[int, Array]:
+    """`terms` gives each row's key, and what to add. The keys come in order."""
+    narrow = dataset.only(batch_rows=min(dataset.reading.batch_rows, _MOST_ROWS))
+    found = narrow.executor.reduce(_Grouped(terms, most), Span.batches, narrow.spans())
+    return {key: exact.to_float(np.ascontiguousarray(found[key])) for key in sorted(found)}
+
+
+@dataclass(frozen=True)
+class _Spread(Sum[PoolBatch, ScoreHistogram | None]):
+    values: OfBatch
+    name = "quantiles"
+
+    def start(self) -> None:
+        return None
+
+    def add(self, total: ScoreHistogram | None, batch: PoolBatch) -> ScoreHistogram | None:
+        values = self.values(batch).astype(np.float64)
+        return add_up(total, ScoreHistogram.of(values, np.zeros(len(values)), batch.weight * np.isfinite(values)))
+
+
+def quantiles(dataset: Dataset, values: OfBatch, shares: Array) -> Array:
+    """The values, without repeats, up to which the rows have these shares of the weight. They may be a little high."""
+    found = dataset.executor.reduce(_Spread(values), Span.batches, dataset.spans())
+    if found is None or not len(found.keys):
+        return np.empty(0)
+    mass = np.cumsum(found.descending()[0][::-1])
+    return np.unique(found.edges()[1][np.searchsorted(mass, shares * mass[-1])])
+
+
+@dataclass(frozen=True)
+class Column:
+    """A feature, or another column of the table."""
+
+    name: str
+    is_category: bool
+
+    @classmethod
+    def of(cls, dataset: Dataset, given: str | int, purpose: str) -> tuple[Column, Dataset]:
+        """With the same rows, in batches that have it."""
+        schema, reading = dataset.schema, dataset.reading
+        if isinstance(given, str) and given not in schema.names:
+            [name] = require_columns(dataset.table, [given], purpose)
+            is_category = is_categorical(dataset.table.types[name])
+        else:
+            [feature] = schema.find([given], purpose)
+            [name] = require_columns(dataset.table, [dataset.columns[feature]], purpose)
+            is_category = schema.kinds[feature] == CATEGORY
+        if (header := dataset.table.header) and dict(zip(header.schema.names, header.schema.uses)).get(
+            name, "ignored"
+        ) == "ignored":
+            raise InputError(f"The stored pool does not have the values of {name!r}. Pass the table itself.")
+        kind = "categories" if is_category else "numbers"
+        return cls(name, is_category), dataset.only(**{kind: list(dict.fromkeys([*getattr(reading, kind), name]))})
+
+    def numbers(self, batch: PoolBatch) -> Array:
+        """A stored pool has the upper border of each value's bin."""
+        floats, [at] = batch.data.floats([self.name])
+        return np.where(floats[:, at] == -HIGHEST, np.nan, floats[:, at]).astype(np.float64)
+
+    def hashes(self, batch: PoolBatch) -> Array:
+        return batch.data.hashes(self.name, batch.reading.spellings.get(self.name, WORDS)).astype(np.uint32)
+
+    def texts(self, dataset: Dataset, hashes: Sequence[int]) -> list[str]:
+        """Takes a pass. A stored pool may lack them."""
+        some, found = dataset.only([], numbers=(), categories=[self.name]), dict[int, str]()
+        for texts in some.executor.map("levels", partial(self._texts, frozenset(hashes)), some.spans(), streaming=True):
+            found |= texts
+            if len(found) == len(hashes):
+                break
+        return [found.get(value) or f"#{value}" for value in hashes]
+
+    def _texts(self, wanted: frozenset[int], span: Span) -> dict[int, str]:
+        of_batches = (batch.levels(self.name, batch.n_rows) or {} for batch in span.batches())
+        return {value: text for levels in of_batches for value, text in levels.items() if value in wanted}

@@ -1,0 +1,84 @@
+"""Metrics for numeric labels that nothing is trained with."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from zarrboost.arrays import Array
+from zarrboost.errors import InputError
+from zarrboost.kernels.cpu import exact
+from zarrboost.kernels.cpu.transforms import exponentials, logarithms
+from zarrboost.losses.base import LOGARITHMS, Labelled, MeanMetric, Metric, named, number_between, weighted_mean
+
+_ROUNDING = 2.0**-50  # of a variance, beside the mean square, when all labels are the same
+_TINY = 1e-300
+
+
+@named
+class R2(Metric[Array]):
+    higher_is_better = True
+
+    def summarize(self, scores: Array, rows: Labelled) -> Array:
+        label = rows.label[0].astype(np.float64)
+        return np.array(
+            [weighted_mean(terms, rows.weight) for terms in (np.square(label - scores[0]), label, label * label)]
+        )
+
+    def value(self, summary: Array) -> float:
+        sums = exact.to_float(summary)
+        error, mean, mean_square = sums[:, 0] / (sums[0, 1] or np.nan)
+        variance = mean_square - mean * mean
+        return float(1 - error / variance) if variance > _ROUNDING * mean_square else float(error == 0)
+
+
+def _labels_from(metric: Metric, rows: Labelled, sound: Array, expected: str) -> Array:
+    """Those of rows without weight are ones."""
+    if len(bad := np.flatnonzero(~sound & (rows.weight > 0))):
+        raise InputError(
+            f"{metric.name} needs labels {expected}, but one is {rows.label[0, bad[0]]:g}. Use another metric."
+        )
+    return np.where(rows.weight > 0, rows.label[:1], 1).astype(np.float64)
+
+
+@named
+class MSLE(MeanMetric):
+    """A prediction below zero counts as zero."""
+
+    def row_values(self, scores: Array, rows: Labelled) -> Array:
+        label = _labels_from(self, rows, rows.label[0] >= 0, "of at least 0")
+        return np.square(logarithms(1 + label) - logarithms(1 + np.maximum(scores, 0)))[0]
+
+
+@named
+class PoissonDeviance(MeanMetric):
+    takes = LOGARITHMS
+
+    def row_values(self, scores: Array, rows: Labelled) -> Array:
+        label = _labels_from(self, rows, rows.label[0] >= 0, "of at least 0")
+        return 2 * (label * (logarithms(np.maximum(label, _TINY)) - scores) - label + exponentials(scores))[0]
+
+
+@named
+class GammaDeviance(MeanMetric):
+    takes = LOGARITHMS
+
+    def row_values(self, scores: Array, rows: Labelled) -> Array:
+        ratio = logarithms(_labels_from(self, rows, rows.label[0] > 0, "above 0")) - scores
+        return 2 * (exponentials(ratio) - ratio - 1)[0]
+
+
+@named
+class TweedieDeviance(MeanMetric):
+    takes = LOGARITHMS
+
+    def __init__(self, variance_power: str) -> None:
+        self._power = number_between("variance_power", variance_power, 1, 2)
+
+    def row_values(self, scores: Array, rows: Labelled) -> Array:
+        label, low, high = (
+            _labels_from(self, rows, rows.label[0] >= 0, "of at least 0"),
+            1 - self._power,
+            2 - self._power,
+        )
+        own = exponentials(high * logarithms(np.maximum(label, _TINY))) * (label > 0) / (low * high)
+        return 2 * (own - label * exponentials(low * scores) / low + exponentials(high * scores) / high)[0]

@@ -1,0 +1,154 @@
+"""MLflow: a callback that logs a fit, and our models as MLflow's, which load as estimators or as pyfunc models."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+try:
+    import mlflow
+except ModuleNotFoundError as error:
+    message = (
+        "This needs mlflow. Run `pip install mlflow-skinny`, or `pip install '.[mlflow]'` in a clone of zarrboost."
+    )
+    raise ModuleNotFoundError(message, name="mlflow") from error
+
+
+import numpy as np
+from mlflow.entities import Metric, Param
+from mlflow.models import Model, ModelSignature
+from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema, TensorSpec
+
+import zarrboost
+from zarrboost.errors import InputError, OutputExistsError
+from zarrboost.model import links
+
+if TYPE_CHECKING:
+    from zarrboost.api.estimator import Estimator
+    from zarrboost.train.monitor import IterationInfo
+
+__all__ = ["MlflowCallback", "load_model", "log_model", "save_model"]
+
+_FLAVOR, _FILE = "zarrboost", "model.zbm"
+_SECONDS_BETWEEN = 5.0
+
+
+class MlflowCallback:
+    """Logs the parameters, and each metric after each tree as "<data set>/<metric>", in batches.
+
+    It logs to `run_id`, or else to the active run, which it starts if there is none.
+    """
+
+    def __init__(self, run_id: str | None = None) -> None:
+        self._run_id, self._n_logged, self._logged_at = run_id, 0, 0.0
+
+    def after_iteration(self, info: IterationInfo) -> None:
+        if info.iteration <= self._n_logged:  # the last fit did not end
+            self._n_logged = 0
+        if not self._n_logged or time.monotonic() - self._logged_at > _SECONDS_BETWEEN:
+            self._log(info)
+
+    def after_fit(self, info: IterationInfo) -> None:
+        self._log(info)
+        self._n_logged = 0
+
+    def _log(self, info: IterationInfo) -> None:
+        now, run_id = int(time.time() * 1000), self._run_id or (mlflow.active_run() or mlflow.start_run()).info.run_id
+        metrics = [
+            Metric(re.sub(r"[^\w./ -]", "_", f"{data_set}/{name}"), value, now, step)
+            for data_set, curves in info.metrics.items()
+            for name, curve in curves.items()
+            for step, value in enumerate(curve[self._n_logged :], self._n_logged)
+        ]
+        params = [] if self._n_logged else [Param(name, str(value)) for name, value in info.params.items()]
+        mlflow.MlflowClient().log_batch(run_id, metrics, params)
+        self._n_logged, self._logged_at = info.iteration, time.monotonic()
+
+
+def save_model(
+    model: Estimator,
+    path: str | os.PathLike[str],
+    *,
+    signature: ModelSignature | None = None,
+    input_example: Any = None,
+    pip_requirements: list[str] | None = None,
+    mlflow_model: Model | None = None,
+) -> None:
+    """Write a fitted estimator to a new folder, in MLflow's format.
+
+    The signature follows from the model. Its columns take what `Predictor` takes, unless an `input_example` or a
+    `signature` fixes their types. Its one parameter is `prediction_type`. We are not on PyPI, so to have MLflow build
+    an environment, give `pip_requirements` with a path or a git URL for zarrboost.
+    """
+    folder, described = Path(path), mlflow_model or Model()
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise OutputExistsError(f"{folder} exists already. Choose a new folder.")
+    described.signature = signature or _signature(model, input_example)
+    folder.mkdir(parents=True, exist_ok=True)
+    model.save_model(folder / _FILE)
+    # A bare "zarrboost" would install whatever someone has published under that name.
+    requirements = pip_requirements or [f"mlflow-skinny=={mlflow.__version__}", f"numpy=={np.__version__}", "pandas"]
+    (folder / "requirements.txt").write_text("\n".join(requirements) + "\n")
+    version = ".".join(map(str, sys.version_info[:3]))
+    (folder / "python_env.yaml").write_text(
+        f"python: {version}\nbuild_dependencies: [pip]\ndependencies: [-r requirements.txt]\n"
+    )
+    described.add_flavor(_FLAVOR, zarrboost_version=zarrboost.__version__, data=_FILE)
+    mlflow.pyfunc.add_to_model(described, loader_module=__name__, data=_FILE, python_env="python_env.yaml")
+    described.save(str(folder / "MLmodel"))
+
+
+def log_model(
+    model: Estimator, name: str = "model", *, registered_model_name: str | None = None, **keywords: Any
+) -> Any:
+    """`save_model` to the active run. Returns MLflow's `ModelInfo`, whose `model_uri` loads it."""
+    flavor = sys.modules[__name__]
+    return Model.log(None, flavor, name=name, registered_model_name=registered_model_name, model=model, **keywords)
+
+
+def load_model(model_uri: str | os.PathLike[str]) -> Estimator:
+    """The estimator. `mlflow.pyfunc.load_model` gives a `Predictor` behind MLflow's interface."""
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(mlflow.artifacts.download_artifacts(os.fspath(model_uri), dst_path=temporary))
+        if not (folder / _FILE).is_file():
+            raise InputError(f"{model_uri} is no zarrboost model. Load it with its own flavor.")
+        return zarrboost.load_model(folder / _FILE)
+
+
+def _signature(estimator: Estimator, example: Any) -> ModelSignature:
+    """MLflow refuses integers for a double, and gaps for an integer, so types are only fixed on request."""
+    from mlflow.types.schema import AnyType
+
+    model = estimator._require_model()
+    link, names = (
+        links.Link(model, None),
+        [model.schema.names[at] for at in sorted(model.schema.numbers + model.schema.categories)],
+    )
+    names += [name for name in model.roles.get("baseline", ()) if name not in names]
+    if example is not None:
+        inputs = mlflow.models.infer_signature(
+            example[names] if hasattr(example, "columns") and model.schema.named else example
+        ).inputs
+    else:
+        inputs = Schema([ColSpec(AnyType(), name) for name in names]) if model.schema.named else None
+    shape = (-1,) if link.labels is None else (-1, len(link.labels))
+    result = Schema([TensorSpec(np.dtype(str) if link.dtype == object else link.dtype, shape)])
+    return ModelSignature(inputs, result, ParamSchema([ParamSpec("prediction_type", "string", link.type)]))
+
+
+class _Served:
+    def __init__(self, path: str) -> None:
+        self._predictor = zarrboost.Predictor.load(path)
+
+    def predict(self, data: Any, params: dict[str, Any] | None = None) -> Any:
+        return self._predictor.predict(data, (params or {}).get("prediction_type"))
+
+
+def _load_pyfunc(path: str) -> _Served:
+    """MLflow calls this."""
+    return _Served(path)

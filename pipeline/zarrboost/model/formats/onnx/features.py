@@ -1,0 +1,93 @@
+"""From the graph's inputs to the (rows, values) that `Layout` describes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from zarrboost.errors import InputError
+from zarrboost.model import keys
+from zarrboost.model.borders import HIGHEST
+from zarrboost.model.cityhash import level_hash
+from zarrboost.model.ensemble import Model
+from zarrboost.model.formats.onnx.builder import Builder
+from zarrboost.model.layout import Layout
+from zarrboost.model.novelty import Listing, listings
+from zarrboost.model.pairs import PRODUCT, RATIO, SUM, middles
+from zarrboost.model.schema import MISSING_LEVEL
+from zarrboost.model.splits import levels_of
+
+_UNKNOWN = 1 << 32  # which no hash is
+_INFINITY = np.float32(np.inf)
+
+
+def values(graph: Builder, model: Model, layout: Layout, texts: Mapping[int, Iterable[str]]) -> str:
+    parts = _of_numbers(graph, model, layout) if layout.numbers else []
+    if not layout.categories:
+        return graph.joined(parts)
+    hashes = graph.joined([_hashes(graph, model, feature, texts[feature]) for feature in layout.categories])
+    if len(layout.one_hot_sources):
+        flags = graph("Equal", graph.columns(hashes, layout.one_hot_sources), layout.one_hot_hashes)
+        parts.append(graph.cast(flags, np.float32))
+    for source, levels in layout.levels:
+        codes = graph.looked_up(graph.columns(hashes, [source]), levels.tolist(), range(len(levels)), len(levels))
+        parts.append(graph.cast(codes, np.float32))
+    if len(layout.part_rows):
+        answers = graph("Greater", graph.columns(graph.joined(parts), layout.part_rows), layout.part_borders)
+        hashes = graph.joined([hashes, graph.cast(answers, np.int64)])
+    return graph.joined(parts + ([_statistics(graph, model, layout, hashes)] if layout.ctrs else []))
+
+
+def _of_numbers(graph: Builder, model: Model, layout: Layout) -> list[str]:
+    given = graph.joined([model.schema.names[feature] for feature in layout.numbers])
+    numbers = graph("Where", graph("IsNaN", given), np.where(layout.nan_high, _INFINITY, -_INFINITY), given)
+    parts = [numbers]
+    if len(layout.sided):
+        own, high = graph.columns(numbers, layout.sided), layout.nan_high[layout.sided]
+        ordinary = graph("Xor", high, graph("Greater", own, np.where(high, HIGHEST, -HIGHEST)))
+        parts.append(graph("Where", ordinary, own, np.where(high, -_INFINITY, _INFINITY)))
+    rounded = {}
+    for part in layout.rounded:
+        above = graph("Greater", graph.columns(numbers, [layout.numbers.index(part.feature)]), part.borders)
+        rounded[part] = graph("Gather", middles(part.borders), graph("ReduceSum", graph.cast(above, np.int32), [1]))
+    for pair in layout.pairs:
+        operator = {SUM: "Add", PRODUCT: "Mul", RATIO: "Div"}[pair.operation]
+        second = graph("Mul", np.float64(pair.factor), rounded[pair.second])
+        parts.append(graph.cast(graph(operator, rounded[pair.first], second), np.float32))
+    return parts
+
+
+def _hashes(graph: Builder, model: Model, feature: int, of_table: Iterable[str]) -> str:
+    name, texts = model.schema.names[feature], sorted({*of_table, MISSING_LEVEL})
+    hashes = keys.signed(np.array(list(map(level_hash, texts))))
+    named = [level.value for split in model.splits for level in levels_of(split) if level.feature == feature]
+    known = [Listing.of(np.array(named)), *listings(model, feature)]
+    if n_lacking := max(len(own.keys) - len(np.unique(hashes[own.has(hashes)])) for own in known):
+        raise InputError(
+            f"The table lacks {n_lacking:,} level(s) of {name!r} that the model knows, and ONNX would take them "
+            "for new ones. Pass all the training rows as pool (--data)."
+        )
+    return graph.looked_up(name, texts, hashes.tolist(), _UNKNOWN)
+
+
+def _statistics(graph: Builder, model: Model, layout: Layout, sources: str) -> str:
+    """Products and sums of int64 wrap around, as the keys' do."""
+    all_keys, n_tensors = None, len(layout.tensors)
+    for term in layout.terms:
+        padding = 0, n_tensors - len(term.sources)
+        product = graph(
+            "Mul", graph.columns(sources, np.pad(term.sources, padding)), np.pad(term.factors.view(np.int64), padding)
+        )
+        all_keys = graph("Add", all_keys, product) if all_keys else product
+    assert all_keys is not None
+    places = []
+    for number, tensor in enumerate(layout.tensors):
+        listed = model.tables[tensor].keys.view(np.int64).tolist()
+        places.append(
+            graph.looked_up(graph.columns(all_keys, [number]), listed or [0], range(len(listed) or 1), len(listed))
+        )
+    by_key = [model.tables[ctr.tensor].values(ctr) for ctr in layout.ctrs]
+    number_of = {tensor: number for number, tensor in enumerate(layout.tensors)}
+    of_ctrs = graph.columns(graph.joined(places), [number_of[ctr.tensor] for ctr in layout.ctrs])
+    return graph("Gather", np.concatenate(by_key), graph("Add", of_ctrs, np.cumsum([0, *map(len, by_key[:-1])])))

@@ -1,0 +1,50 @@
+"""`exp` and `log` from IEEE arithmetic alone, in NumPy. They give the bits of `kernels/cpu/maths.py`."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from zarrboost.arrays import Array
+
+ROUNDER = 1.5 * 2.0**52  # adding this to a small float rounds it to an integer
+LOG2_E = 1.4426950408889634
+LN2_HIGH = 0.693145751953125  # few bits, so that its multiples are exact
+LN2_LOW = 1.4286068203094173e-06
+EXP_SERIES = tuple(1 / math.factorial(n) for n in range(2, 14))
+ATANH_SERIES = tuple(1 / n for n in range(1, 25, 2))
+_FEW = 16  # values, which Python's own floats get through sooner
+
+
+def polynomial(x: Any, c: tuple[float, ...]) -> Any:
+    """The sum of c[n] x**n over twelve terms, grouped so that few multiplications wait for one another."""
+    square = x * x
+    fourth = square * square
+    low = (c[0] + c[1] * x) + (c[2] + c[3] * x) * square
+    middle = (c[4] + c[5] * x) + (c[6] + c[7] * x) * square
+    high = (c[8] + c[9] * x) + (c[10] + c[11] * x) * square
+    return (low + middle * fourth) + high * (fourth * fourth)
+
+
+def _exp_parts(x: Any) -> tuple[Any, Any]:
+    twos = (x * LOG2_E + ROUNDER) - ROUNDER
+    rest = x - twos * LN2_HIGH - twos * LN2_LOW
+    return 1.0 + (rest + rest * rest * polynomial(rest, EXP_SERIES)), twos
+
+
+def exponentials(values: Array) -> Array:
+    if values.size <= _FEW:
+        parts = [_exp_parts(min(max(x, -700.0), 700.0)) for x in values.ravel().tolist()]
+        return np.array([math.ldexp(total, int(twos)) for total, twos in parts]).reshape(values.shape)
+    total, twos = _exp_parts(np.minimum(np.maximum(values, -700.0), 700.0))
+    return np.ldexp(total, twos.astype(np.int32))
+
+
+def logarithms(values: Array) -> Array:
+    mantissa, twos = np.frexp(values)
+    low = mantissa < math.sqrt(0.5)
+    mantissa, twos = np.where(low, 2 * mantissa, mantissa), (twos - low).astype(np.float64)
+    ratio = (mantissa - 1.0) / (mantissa + 1.0)
+    return twos * LN2_HIGH + (2.0 * ratio * polynomial(ratio * ratio, ATANH_SERIES) + twos * LN2_LOW)

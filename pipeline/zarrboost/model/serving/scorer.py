@@ -1,0 +1,105 @@
+"""From rows' numbers and hashes to their raw scores. Every array has the rows on its last axis, and nothing is kept."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from zarrboost.arrays import Array
+from zarrboost.model.borders import HIGHEST
+from zarrboost.model.ensemble import Model
+from zarrboost.model.layout import Layout
+from zarrboost.model.pairs import middles
+from zarrboost.model.serving.statistics import Statistics
+
+_WORKING_BYTES = 1 << 21  # of the largest temporary, which should stay in the cache
+
+
+class Scorer:
+    def __init__(self, model: Model) -> None:
+        self._layout = layout = Layout(model)
+        self.numbers, self.categories = layout.numbers, layout.categories
+        self._scale, self._bias, self._n_trees = model.scale, model.bias, len(model.trees)
+        self._high = np.flatnonzero(layout.nan_high)
+        self._rounded = [
+            (layout.numbers.index(own.feature), own.borders, middles(own.borders)) for own in layout.rounded
+        ]
+        self._pairs = [
+            (pair, layout.rounded.index(pair.first), layout.rounded.index(pair.second)) for pair in layout.pairs
+        ]
+        self._statistics = Statistics(model, layout) if layout.ctrs else None
+        # One more split is never true, and fills up the shallower trees.
+        self._rows, self._borders = np.append(layout.rows, 0), np.append(layout.borders, np.float32(np.inf))[:, None]
+        self._sets = np.flatnonzero(layout.set_starts >= 0)
+        self._symmetric = [number for number, tree in enumerate(model.trees) if tree.symmetric]
+        self._walked = [number for number, tree in enumerate(model.trees) if not tree.symmetric]
+        self._nodes = layout.nodes(self._walked) if self._walked else None
+        depth = max((len(layout.asked[number]) for number in self._symmetric), default=0)
+        self._levels = np.full((depth, len(self._symmetric)), len(layout.rows))
+        for own, number in zip(self._levels.T, self._symmetric):
+            own[: len(layout.asked[number])] = layout.asked[number]
+        self._bits = (1 << np.arange(depth)).astype(np.uint8 if depth <= 8 else np.uint16)[:, None, None]
+        self._first_leaves = layout.leaf_starts[self._symmetric][:, None]
+        widest = max(4 * len(self._rows), 8 * self._n_trees * model.dimensions, 8 * layout.n_values)
+        self.rows_at_once = max(_WORKING_BYTES // widest, 16)
+
+    def __call__(self, numbers: Array, hashes: Array | None) -> Array:
+        """(rows, dimensions)."""
+        layout, n_rows = self._layout, numbers.shape[1]
+        if not len(layout.rows):
+            leaves = self._first_leaves.repeat(n_rows, 1)
+        else:
+            values = self._values(numbers, hashes)
+            answers = values.take(self._rows, 0) > self._borders
+            if len(self._sets):
+                codes = values.take(layout.rows[self._sets], 0).astype(np.intp)
+                answers[self._sets] = layout.members.take(codes + layout.set_starts[self._sets, None])
+            leaves = self._leaves(answers.view(np.uint8))
+        terms = layout.leaf_values.take(leaves, 0)
+        # Tree after tree, as the kernels add. NumPy would add a lone column pairwise.
+        sums = np.add.accumulate(terms)[-1] if terms.size == self._n_trees > 0 else np.add.reduce(terms)
+        return sums * self._scale + self._bias
+
+    def _values(self, numbers: Array, hashes: Array | None) -> Array:
+        layout = self._layout
+        if len(self._high):
+            numbers = numbers.copy()
+            numbers[self._high] = np.fmin(numbers[self._high], np.inf)
+        if layout.n_values == len(numbers):
+            return numbers
+        parts = [numbers]
+        if len(layout.sided):
+            own, high = numbers[layout.sided], layout.nan_high[layout.sided, None]
+            parts.append(
+                np.where(high == (own > np.where(high, HIGHEST, -HIGHEST)), np.where(high, -np.inf, np.inf), own)
+            )
+        rounded = [mids[borders.searchsorted(np.fmax(numbers[at], -np.inf))] for at, borders, mids in self._rounded]
+        parts += [pair.of(rounded[first], rounded[second])[None] for pair, first, second in self._pairs]
+        if hashes is not None:
+            parts.append(hashes.take(layout.one_hot_sources, 0) == layout.one_hot_hashes[:, None])
+            for source, levels in layout.levels:
+                places = levels.searchsorted(hashes[source])
+                parts.append(np.where(levels.take(places, mode="clip") == hashes[source], places, len(levels))[None])
+        values = np.empty((layout.n_values, numbers.shape[1]), np.float32)
+        np.concatenate(parts, out=values[: layout.first_ctr], casting="unsafe")
+        if self._statistics and hashes is not None:
+            sources = np.concatenate([hashes, values.take(layout.part_rows, 0) > layout.part_borders[:, None]])
+            values[layout.first_ctr :] = self._statistics(sources.view(np.uint64))
+        return values
+
+    def _leaves(self, answers: Array) -> Array:
+        """(trees, rows), among all of the model's leaves."""
+        symmetric = np.bitwise_or.reduce(answers.take(self._levels, 0) * self._bits) + self._first_leaves
+        if self._nodes is None:
+            return symmetric
+        nodes, n_rows, flat = self._nodes, answers.shape[1], answers.ravel()
+        places, rows = nodes.roots.repeat(n_rows), np.tile(np.arange(n_rows), len(nodes.roots))
+        at, going = places, np.arange(len(places))
+        while len(going):
+            for _ in range(4):  # between two looks at who has arrived
+                at = nodes.children.take(2 * at + flat.take(nodes.splits.take(at) * n_rows + rows))
+            places[going] = at
+            inner = (at >= len(self._layout.leaf_values)).nonzero()[0]
+            at, going, rows = at.take(inner), going.take(inner), rows.take(inner)
+        leaves = np.empty((self._n_trees, n_rows), np.intp)
+        leaves[self._symmetric], leaves[self._walked] = symmetric, places.reshape(-1, n_rows)
+        return leaves

@@ -1,0 +1,48 @@
+"""What a model records of its making. Nothing in it tells the time, the machine or a path."""
+
+from __future__ import annotations
+
+import hashlib
+
+import numpy as np
+
+from zarrboost.arrays import Array
+from zarrboost.engine.fit_cache import FitCache
+from zarrboost.engine.reduction import Sum
+from zarrboost.kernels.cpu.digests import digest
+from zarrboost.kernels.devices import to_host
+from zarrboost.kernels.streams import stream
+from zarrboost.model.metadata import DIGEST, ROWS, VERSION
+from zarrboost.train.lead import Lead
+from zarrboost.train.preparation import Prepared
+from zarrboost.train.state import FitState
+from zarrboost.version import __version__
+
+
+class _TrainingRows(Sum[FitState, Array]):
+    name = "digest"
+
+    def start(self) -> Array:
+        return np.zeros(1, np.uint64)
+
+    def add(self, total: Array, state: FitState) -> Array:
+        if not state.learns_in(0):
+            return total
+        block = state.block
+        arrays, weight = block.arrays.at_rest(), to_host(block.weight)
+        label = np.where(weight > 0, to_host(arrays["label"]), np.float32(0))  # which for held-out rows is not known
+        rest = (to_host(arrays[name]) for name in ("bins", "hashes", "baseline"))
+        return total + digest(stream("record"), block.first_row, block.n_rows, [label, weight, block.firsts(), *rest])
+
+
+def of_making(prepared: Prepared, cache: FitCache[Lead]) -> dict[str, str]:
+    rows = int(cache.ask(Lead.reduce, _TrainingRows())[0]).to_bytes(8, "little")
+    whole = hashlib.sha256(rows + prepared.columns.borders.padded.astype("<f4").tobytes()).hexdigest()[:16]
+    return {VERSION: __version__, ROWS: str(prepared.objective.n_rows), DIGEST: whole}
+
+
+def target_names(prepared: Prepared) -> list[str]:
+    """If there are several, and they have any."""
+    if prepared.learn.width("label") < 2:
+        return []
+    return list(map(str, prepared.params.class_names or prepared.learn.label_names))

@@ -1,0 +1,1 @@
+"""Jobs of many fits on one table: cross-validation, searches and the selection of features."""

@@ -1,0 +1,71 @@
+"""Cross-validation of one set of parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from zarrboost.errors import InputError
+from zarrboost.model.ensemble import History, Model
+from zarrboost.params import Params
+from zarrboost.pool.dataset import Dataset
+from zarrboost.pool.features import require_kept
+from zarrboost.pool.folding import Folding, Folds, with_folds
+from zarrboost.pool.pool import Pool
+from zarrboost.train.fit import training
+from zarrboost.train.monitor import Callback, require_callbacks
+from zarrboost.train.validation.study import Study, Tally, Trial
+
+
+class Crossed(NamedTuple):
+    histories: list[History]
+    models: list[Model]
+    pool: Pool  # with its folds
+    folds: Folds
+
+
+@contextmanager
+def cross_validate(
+    pool: Pool,
+    folding: Folding,
+    params: Params,
+    task: str,
+    callbacks: Sequence[Callback] = (),
+    *,
+    models: bool = False,
+    predicts: bool = False,
+    keep: Sequence[str] = (),
+) -> Iterator[Crossed]:
+    """Checkpoints are removed after the block, which is to put the results in a safe place.
+
+    If it `predicts`, each row must be held out once, and the table must have the columns to `keep`.
+    """
+    require_callbacks(callbacks)
+    with training(params) as (executor, progress):
+        pool, splits = with_folds(pool, folding, partial(Dataset, executor=executor))
+        nested = predicts and bool(params.eval_fraction)
+        folding = replace(folding, aside=params.eval_fraction or 0, latest_aside=params.has_time) if nested else folding
+        with Study(pool, folding, splits, params, task, executor) as study:
+            folds = study.folds.folds
+            require_kept(study.learn.table, keep)
+            if predicts and (np.sum([fold.held_out > 0 for fold in folds], axis=0) != 1).any():
+                raise InputError(
+                    "Out-of-fold predictions need each row to be held out exactly once, and these folds do not do "
+                    "that. Use a column, or a splitter such as KFold."
+                )
+            trial = Trial(params, list(map(study.folds.setting_aside, folds)) if nested else folds)
+            tally = Tally(progress, trial.size)
+            [result] = study.run([trial], tally, callbacks, models=models or predicts, alone=nested)
+    yield Crossed(result.histories, result.models, pool, study.folds)
+    for checkpointer in study.checkpointers:
+        checkpointer.discard()
+
+
+def blind(params: Params) -> Params:
+    """So that held-out labels do not even decide the number of trees. With eval_fraction, training rows do."""
+    return params if params.eval_fraction else replace(params, early_stopping_rounds=None, use_best_model=False)

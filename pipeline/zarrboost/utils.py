@@ -1,0 +1,174 @@
+"""The helpers of CatBoost's `utils`, under its names and in its forms."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from zarrboost.api.classifying import Classifying
+from zarrboost.api.fitted import plots_if
+from zarrboost.arrays import Array
+from zarrboost.errors import InputError, ParameterError
+from zarrboost.losses.base import CLASSES, NUMBERS, PROBABILITIES, TWO_CLASSES, HostRows
+from zarrboost.losses.names import Scored, make_metric, suitable_metrics
+from zarrboost.params import PROBABILITY, clean
+
+__all__ = [
+    "create_cd",
+    "eval_metric",
+    "get_confusion_matrix",
+    "get_fnr_curve",
+    "get_fpr_curve",
+    "get_roc_curve",
+    "select_threshold",
+]
+
+Curve = tuple[Array, Array, Array]
+Positions = int | Iterable[int] | None
+
+
+def create_cd(
+    label: Positions = None,
+    cat_features: Positions = None,
+    *,
+    weight: int | None = None,
+    baseline: Positions = None,
+    doc_id: int | None = None,
+    group_id: int | None = None,
+    subgroup_id: int | None = None,
+    timestamp: int | None = None,
+    auxiliary_columns: Positions = None,
+    feature_names: Mapping[int, str] | None = None,
+    output_path: str | os.PathLike[str] = "train.cd",
+) -> None:
+    """Write a file for `Pool(column_description=)`. Columns are given by position, and the others are numbers."""
+    given = {"Label": label, "Categ": cat_features, "Weight": weight, "Baseline": baseline, "DocId": doc_id}
+    given |= {"GroupId": group_id, "SubgroupId": subgroup_id, "Timestamp": timestamp, "Auxiliary": auxiliary_columns}
+    listed = [
+        (int(at), kind)
+        for kind, own in given.items()
+        if own is not None
+        for at in (own if isinstance(own, Iterable) else [own])
+    ]
+    if len(kinds := dict(listed)) < len(listed):
+        raise ParameterError("A column is given twice. Give each one role.")
+    names = feature_names or {}
+    lines = (f"{at}\t{kinds.get(at, 'Num')}\t{names.get(at, '')}\n" for at in sorted({*kinds, *names}))
+    Path(output_path).write_text("".join(lines), "utf-8")
+
+
+def get_roc_curve(model: Classifying, data: Any, thread_count: int = -1, plot: bool = False) -> Curve:
+    """The false positive rates, the true positive rates and the thresholds, on a labelled pool."""
+    fpr, tpr, thresholds = model.roc_curve(data, plot=plot).to_numpy().T
+    return fpr, tpr, thresholds
+
+
+def _curve(model: Classifying | None, data: Any, curve: Curve | None) -> Curve:
+    if curve is not None and data is None:
+        fpr, tpr, thresholds = map(np.asarray, curve)
+        return fpr, tpr, thresholds
+    if curve is not None or model is None or data is None:
+        raise ParameterError("Give either a model and its data, or a curve from get_roc_curve.")
+    return get_roc_curve(model, data)
+
+
+def get_fpr_curve(
+    model: Classifying | None = None,
+    data: Any = None,
+    curve: Curve | None = None,
+    thread_count: int = -1,
+    plot: bool = False,
+) -> tuple[Array, Array]:
+    """The thresholds, and the false positive rate at each."""
+    plots, (fpr, _, thresholds) = plots_if(plot), _curve(model, data, curve)
+    if plots:
+        plots.line(thresholds, fpr, "threshold", "false positive rate")
+    return thresholds, fpr
+
+
+def get_fnr_curve(
+    model: Classifying | None = None,
+    data: Any = None,
+    curve: Curve | None = None,
+    thread_count: int = -1,
+    plot: bool = False,
+) -> tuple[Array, Array]:
+    """The thresholds, and the false negative rate at each."""
+    plots, (_, tpr, thresholds) = plots_if(plot), _curve(model, data, curve)
+    if plots:
+        plots.line(thresholds, 1 - tpr, "threshold", "false negative rate")
+    return thresholds, 1 - tpr
+
+
+def select_threshold(
+    model: Classifying | None = None,
+    data: Any = None,
+    curve: Curve | None = None,
+    FPR: float | None = None,
+    FNR: float | None = None,
+    thread_count: int = -1,
+) -> float:
+    """The lowest threshold within an `FPR`, the highest within an `FNR`, or with neither, where the two rates meet."""
+    if FPR is not None and FNR is not None:
+        raise ParameterError("FPR and FNR exclude each other. Give only one.")
+    fpr, tpr, thresholds = _curve(model, data, curve)
+    if FPR is not None:
+        return float(thresholds[fpr <= clean("FPR", FPR, PROBABILITY)][-1])
+    if FNR is not None:
+        return float(thresholds[1 - tpr <= clean("FNR", FNR, PROBABILITY)][0])
+    return float(thresholds[np.abs(fpr - (1 - tpr)).argmin()])
+
+
+def get_confusion_matrix(model: Classifying, data: Any, thread_count: int = -1) -> Array:
+    """Actual classes down, and predicted ones across."""
+    return model.confusion_matrix(data).to_numpy()
+
+
+def eval_metric(
+    label: Any,
+    approx: Any,
+    metric: str,
+    weight: Any = None,
+    group_id: Any = None,
+    group_weight: Any = None,
+    thread_count: int = -1,
+) -> list[float]:
+    """A metric of raw scores in memory, as a list. Classes are numbered from 0. Several labels may get a value each."""
+    try:
+        labels, scores = (
+            np.array(own, kind).T.reshape(-1, len(label)).copy()
+            for own, kind in ((label, np.float32), (approx, np.float64))
+        )
+        weights = np.ones(len(label), np.float32)
+        for factor in weight, group_weight:
+            weights *= np.array(1 if factor is None else factor, np.float32)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"label, approx and any weights must be numbers, with an entry for each row ({error})."
+        ) from None
+    if (
+        len(label) != len(approx)
+        or not all(np.isfinite(own).all() for own in (labels, scores, weights))
+        or weights.min() < 0
+    ):
+        raise InputError("label, approx and any weights must be finite and of one length, and no weight negative.")
+    ids = np.zeros(len(label)) if group_id is None else np.asarray(group_id)
+    starts = np.r_[0, np.flatnonzero(ids[1:] != ids[:-1]) + 1, len(ids)]
+    if len(ids) != len(label) or len(set(ids.tolist())) < len(starts) - 1:
+        raise InputError("group_id needs an entry for each row, and a group's rows must be contiguous. Sort by it.")
+    name = metric.replace(":type=PerClass", "")
+    asked, several = make_metric(name), len(labels) > 1
+    kind = CLASSES if len(scores) > len(labels) and asked.suits(CLASSES, len(scores), 1) else asked.labels
+    kind = PROBABILITIES if several and not asked.suits(kind, len(scores), len(labels)) else kind
+    kind = TWO_CLASSES if kind == NUMBERS and not asked.suits(kind, len(scores), len(labels)) else kind
+    highest = {CLASSES: len(scores) - 1, TWO_CLASSES: 1, PROBABILITIES: 1}.get(kind)
+    if highest and asked.name != "NormalizedGini" and not 0 <= labels.min() <= labels.max() <= highest:
+        raise InputError(f"{name} needs labels from 0 to {highest}. Number the classes in the order of classes_.")
+    if several and (name != metric or not asked.suits(kind, len(scores), len(labels))):
+        return [eval_metric(*own, name, weights, group_id)[0] for own in zip(labels, scores, strict=True)]
+    [made] = suitable_metrics([name], Scored(None, kind, len(scores), len(labels)), group_id is not None)
+    return [made.value(made.summarize(scores, HostRows(labels, weights, starts)))]
