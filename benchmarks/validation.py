@@ -17,7 +17,9 @@ def start(rows: int) -> tuple[Any, tables.Split]:
     import zarrboost as zb
 
     data = tables.synthetic(rows, 50, 2)
-    zb.cv(zb.Pool(data.X[:2000], data.y[:2000]), loss_function="Logloss", iterations=200, depth=2, fold_count=2, verbose=0)
+    zb.cv(
+        zb.Pool(data.X[:2000], data.y[:2000]), loss_function="Logloss", iterations=200, depth=2, fold_count=2, verbose=0
+    )
     return zb, data
 
 
@@ -30,7 +32,10 @@ def folds(count: int, rows: int, trees: int, patience: int | None) -> dict[str, 
         return {"all s": time.perf_counter() - began, "held-out": curve["test-Logloss-mean"].iloc[-1]}
     model = zb.ZarrBoostClassifier(**params).fit(data.X, data.y)
     seconds = time.perf_counter() - began
-    return {"all s": seconds, "held-out": model.eval_metrics(zb.Pool(data.X_test, data.y_test), "Logloss")["Logloss"][-1]}
+    return {
+        "all s": seconds,
+        "held-out": model.eval_metrics(zb.Pool(data.X_test, data.y_test), "Logloss")["Logloss"][-1],
+    }
 
 
 def search(way: str, rows: int, trees: int) -> dict[str, float]:
@@ -68,7 +73,12 @@ def main() -> None:
         "five that may stop early": (folds, 5, rows, trees, 50),
     }
     if options.case == "search":
-        ways = {"grid_search": "ours", "with halving": "halving", "GridSearchCV": "threads", "n_jobs=2": "two processes"}
+        ways = {
+            "grid_search": "ours",
+            "with halving": "halving",
+            "GridSearchCV": "threads",
+            "n_jobs=2": "two processes",
+        }
         calls = {name: (search, way, rows, trees) for name, way in ways.items()}
     compare(f"{options.case}: {rows:,} x 50, {trees} trees", calls, options.repeats)
 

@@ -9,6 +9,7 @@ from zarrboost.errors import InputError, InputWarning
 from zarrboost.version import __version__
 
 if TYPE_CHECKING:
+    from zarrboost.api.aliases import EFstrType, MultiTargetCustomMetric, MultiTargetCustomObjective
     from zarrboost.api.catboost_pool import Pool
     from zarrboost.api.cross_validation import cross_val_predict, cv
     from zarrboost.api.estimators import ZarrBoost, ZarrBoostClassifier, ZarrBoostRanker, ZarrBoostRegressor, load_model
@@ -17,8 +18,11 @@ if TYPE_CHECKING:
     from zarrboost.store.pool import StoredPool, open_pool
 
 __all__ = [
+    "EFstrType",
     "InputError",
     "InputWarning",
+    "MultiTargetCustomMetric",
+    "MultiTargetCustomObjective",
     "Pool",
     "Predictor",
     "StoredPool",
@@ -36,6 +40,7 @@ __all__ = [
 
 # Imported on first use, so that `zarrboost --help` and Dask workers load only what they need.
 _HOMES = {
+    **dict.fromkeys(["EFstrType", "MultiTargetCustomMetric", "MultiTargetCustomObjective"], "api.aliases"),
     "Pool": "api.catboost_pool",
     "Predictor": "model.serving.predictor",
     "ZarrBoost": "api.estimators",

@@ -17,6 +17,7 @@ from zarrboost.model.limits import MAX_BORDERS, MAX_DEPTH, MAX_LEAVES
 
 # What a fit is for, as the estimator that does it
 CLASSIFY, REGRESS, RANK, ANY_TASK = "ZarrBoostClassifier", "ZarrBoostRegressor", "ZarrBoostRanker", "any"
+PLAIN = "ZarrBoost"  # any task too, but with RMSE where no loss is given
 SYMMETRIC, DEPTHWISE, LOSSGUIDE = "SymmetricTree", "Depthwise", "Lossguide"
 ANY_DEPTH = MAX_LEAVES  # which no tree reaches
 

@@ -11,10 +11,9 @@ import numpy as np
 
 from zarrboost.api.classifying import Classifying
 from zarrboost.api.fitted import plots_if
+from zarrboost.api.scoring import eval_metric
 from zarrboost.arrays import Array
-from zarrboost.errors import InputError, ParameterError
-from zarrboost.losses.base import CLASSES, NUMBERS, PROBABILITIES, TWO_CLASSES, HostRows
-from zarrboost.losses.names import Scored, make_metric, suitable_metrics
+from zarrboost.errors import ParameterError
 from zarrboost.params import PROBABILITY, clean
 
 __all__ = [
@@ -126,49 +125,3 @@ def select_threshold(
 def get_confusion_matrix(model: Classifying, data: Any, thread_count: int = -1) -> Array:
     """Actual classes down, and predicted ones across."""
     return model.confusion_matrix(data).to_numpy()
-
-
-def eval_metric(
-    label: Any,
-    approx: Any,
-    metric: str,
-    weight: Any = None,
-    group_id: Any = None,
-    group_weight: Any = None,
-    thread_count: int = -1,
-) -> list[float]:
-    """A metric of raw scores in memory, as a list. Classes are numbered from 0. Several labels may get a value each."""
-    try:
-        labels, scores = (
-            np.array(own, kind).T.reshape(-1, len(label)).copy()
-            for own, kind in ((label, np.float32), (approx, np.float64))
-        )
-        weights = np.ones(len(label), np.float32)
-        for factor in weight, group_weight:
-            weights *= np.array(1 if factor is None else factor, np.float32)
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            f"label, approx and any weights must be numbers, with an entry for each row ({error})."
-        ) from None
-    if (
-        len(label) != len(approx)
-        or not all(np.isfinite(own).all() for own in (labels, scores, weights))
-        or weights.min() < 0
-    ):
-        raise InputError("label, approx and any weights must be finite and of one length, and no weight negative.")
-    ids = np.zeros(len(label)) if group_id is None else np.asarray(group_id)
-    starts = np.r_[0, np.flatnonzero(ids[1:] != ids[:-1]) + 1, len(ids)]
-    if len(ids) != len(label) or len(set(ids.tolist())) < len(starts) - 1:
-        raise InputError("group_id needs an entry for each row, and a group's rows must be contiguous. Sort by it.")
-    name = metric.replace(":type=PerClass", "")
-    asked, several = make_metric(name), len(labels) > 1
-    kind = CLASSES if len(scores) > len(labels) and asked.suits(CLASSES, len(scores), 1) else asked.labels
-    kind = PROBABILITIES if several and not asked.suits(kind, len(scores), len(labels)) else kind
-    kind = TWO_CLASSES if kind == NUMBERS and not asked.suits(kind, len(scores), len(labels)) else kind
-    highest = {CLASSES: len(scores) - 1, TWO_CLASSES: 1, PROBABILITIES: 1}.get(kind)
-    if highest and asked.name != "NormalizedGini" and not 0 <= labels.min() <= labels.max() <= highest:
-        raise InputError(f"{name} needs labels from 0 to {highest}. Number the classes in the order of classes_.")
-    if several and (name != metric or not asked.suits(kind, len(scores), len(labels))):
-        return [eval_metric(*own, name, weights, group_id)[0] for own in zip(labels, scores, strict=True)]
-    [made] = suitable_metrics([name], Scored(None, kind, len(scores), len(labels)), group_id is not None)
-    return [made.value(made.summarize(scores, HostRows(labels, weights, starts)))]

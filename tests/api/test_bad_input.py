@@ -208,7 +208,7 @@ def test_outputs_replace_only_their_own_kind_and_never_an_input(tmp_path):
         (lambda: zb.quantize(with_value("y", np.nan), tmp_path / "pool.zarr", label="y", overwrite=True), "missing"),
         (lambda: zb.quantize(frame, tmp_path / "new.zarr", lable="y"), "Did you mean 'label'"),
         (lambda: model.save_model(data / "rows.parquet", "zbm"), "is not a model"),
-        (lambda: model.save_model(tmp_path / "model.cbm"), "cbm"),
+        (lambda: model.save_model(tmp_path / "model.pmml", "pmml"), "'pmml' is not supported"),
     ]:
         with pytest.raises(zb.InputError, match=message):
             call()

@@ -95,6 +95,16 @@ def test_the_plain_class_and_small_methods(capsys):
     assert metrics.Quantile(alpha=0.9) == "Quantile:alpha=0.9" and model.tree_count_ == 8
 
 
+def test_metrics_as_objects():
+    loss = metrics.Lq(q=4).set_hints(skip_train=True)
+    assert (loss.q, metrics.Quantile().alpha, loss.params_with_defaults()["q"]["is_mandatory"]) == (4, 0.5, True)
+    assert loss.eval([1, 2], [1, 4]) == pytest.approx([8]) and "Lq" in metrics.__all__
+    model = pickle.loads(pickle.dumps(estimator(loss_function=loss).fit(X, Y)))
+    assert list(model.best_score_["learn"]) == ["Lq:q=4"]
+    assert_array_equal(model.get_feature_importance(type=zb.EFstrType.FeatureImportance), model.feature_importances_)
+    assert zb.ZarrBoost(iterations=1, verbose=0).fit(X, Y).get_all_params()["loss_function"] == "RMSE"
+
+
 def test_class_names_set_the_order():
     labels = np.array(["good", "bad"])[Y]
     model = estimator("Logloss", class_names=("good", "bad")).fit(X, labels)
@@ -130,6 +140,7 @@ def test_what_we_lack_is_refused_with_the_nearest():
     for call in (
         lambda: zb.ZarrBoostRegressor(posterior_sampling=True),
         lambda: estimator().fit(X, Y, text_features=["a"]),
+        lambda: zb.Pool(X, Y, pairs=[(0, 1)]),
         lambda: zb.cv(zb.Pool(X, Y), {"feature_weights": [1]}),
     ):
         with pytest.raises(zb.InputError, match="not supported. The nearest is"):

@@ -36,6 +36,7 @@ CALLED = (
         name: getattr(zb, name)
         for name in zb.__all__
         if name not in ("InputError", "InputWarning", "Predictor", "StoredPool", "__version__")
+        and name not in vars(aliases)
     }
     | {"Predictor.load": zb.Predictor.load, "Predictor.predict": zb.Predictor.predict}
 )

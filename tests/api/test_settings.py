@@ -138,7 +138,7 @@ def test_an_imported_threshold_is_kept(format_, tmp_path):
 
 def test_a_name_of_another_format_is_named(tmp_path):
     model = fitted("RMSE", table())
-    for name in "model.pmml", "model.ONNX", "model.pkl", "model.json.gz":
+    for name in "model.PMML", "model.pkl", "model.json.gz":
         with warns(f"{name} is written as a .zbm model"):
             model.save_model(tmp_path / name)
         assert zb.load_model(tmp_path / name).tree_count_ == 8

@@ -80,11 +80,13 @@ PARAMS = {"iterations": 6, "depth": 3, "learning_rate": 0.3, "verbose": 0}
     ],
 )
 def test_cv_equals_fitting_each_fold_alone(keywords, folds, many_blocks):
-    frame = table(categories=True)
-    result = zb.cv(zb.Pool(frame, "y", weight="w"), PARAMS | {"loss_function": "RMSE"}, fold_count=2, **keywords)
+    """Where nothing is drawn by a row's number, and each fold would find the borders that they share."""
+    frame, params = table(categories=True), PARAMS | {"bootstrap_type": "No", "one_hot_max_size": 40}
+    frame.iloc[:, :6] = frame.iloc[:, :6].clip(-2, 2).round()
+    result = zb.cv(zb.Pool(frame, "y", weight="w"), params | {"loss_function": "RMSE"}, fold_count=2, **keywords)
     assert list(result) == ["iterations", "test-RMSE-mean", "test-RMSE-std", "train-RMSE-mean", "train-RMSE-std"]
     curves = [
-        estimator(**PARAMS)
+        estimator(**params)
         .fit(frame[a:b], "y", sample_weight="w", eval_set=frame[c:d])
         .evals_result_["validation"]["RMSE"]
         for a, b, c, d in folds

@@ -16,7 +16,7 @@ import zarrboost as zb
 from grids import grid, stored
 from support import fitted, raw, table
 from zarrboost.cli.main import main
-from zarrboost.train import fit
+from zarrboost.train import boosting
 
 SHORT = ["--iterations", 8, "--learning-rate", 0.3, "--depth", 4]
 
@@ -125,12 +125,8 @@ def test_eval_explain_drift_and_continuing(run, tmp_path):
     expected = fitted("Logloss", frame)
     expected.save_model(model)
     scores = run("eval", model, data, "--label", "y", "--weight", "w", "--metrics", "AUC,Logloss", "--json")
-    assert scores == pytest.approx(
-        {
-            name: curve[-1]
-            for name, curve in expected.eval_metrics(zb.Pool(frame, "y", weight="w"), list(scores)).items()
-        }
-    )
+    for name, curve in expected.eval_metrics(zb.Pool(frame, "y", weight="w"), ["AUC", "Logloss"]).items():
+        assert scores[name] == scores["metrics"][name] == pytest.approx(curve[-1])
     assert run("explain", model, "--json")["importances"] == dict(
         zip(expected.feature_names_, expected.feature_importances_)
     )
@@ -161,7 +157,7 @@ def test_a_grid_is_written_as_a_grid(run, tmp_path):
 
 def test_the_loss_is_told_before_the_rows_are_loaded(run, tmp_path, monkeypatch):
     table("Logloss").to_parquet(tmp_path / "rows.parquet")
-    monkeypatch.setattr(fit, "make_loads", lambda *arguments, **keywords: sys.exit(7))
+    monkeypatch.setattr(boosting, "make_loads", lambda *arguments, **keywords: sys.exit(7))
     arguments = "fit", tmp_path / "rows.parquet", "--label", "y", "--model", tmp_path / "m.zbm"
     assert "The loss is Logloss" in run(*arguments, status=7)
 
@@ -201,7 +197,7 @@ def test_repeated_lists_add_up_and_otherwise_the_last_wins_with_a_warning(run, t
         "--custom-metric=R2",
         "--depth=4",
     ]
-    assert "warnings" not in run(*fit, *lists, "--monotone-constraints", "f0:1", "--monotone-constraints", "f4:-1")
+    assert not run(*fit, *lists, "--monotone-constraints", "f0:1", "--monotone-constraints", "f4:-1")["warnings"]
     found = run("info", tmp_path / "m.zbm", "--json")
     assert [name for name, use in found["features"].items() if use == "ignored"] == ["f1", "f2", "f3"]
     assert found["parameters"]["monotone_constraints"] == {"f0": 1, "f4": -1} and found["roles"] == {"weight": ["w"]}

@@ -11,7 +11,7 @@ from support import estimator, fitted, raw, table
 from zarrboost.engine import cache
 from zarrboost.engine.workers import cluster
 from zarrboost.kernels.cpu import scoring
-from zarrboost.train import fit, plan
+from zarrboost.train import boosting, plan
 
 
 @pytest.mark.parametrize("keeps_parents", [True, False], ids=["scored by the leader", "scored on the workers"])
@@ -26,7 +26,7 @@ def test_groups_of_columns_and_a_cache_on_disk(loss, keeps_parents, rounds, monk
     frame, scored_here, best_split = table(loss, categories=True), [], scoring.best_split
     expected = raw(fitted(loss, frame, iterations=3), frame)
     request.getfixturevalue("client")
-    monkeypatch.setattr(fit, "make_plan", starved)
+    monkeypatch.setattr(boosting, "make_plan", starved)
     monkeypatch.setattr(scoring, "best_split", lambda *given: scored_here.append(1) or best_split(*given))
     model = fitted(loss, frame, iterations=3, work_dir=tmp_path, rounds=rounds)
     assert bool(scored_here) == (keeps_parents and rounds == "graph")

@@ -15,7 +15,7 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_array_equal
 
 import zarrboost as zb
-from support import estimator, fitted, raw, table, wait_until
+from support import estimator, fitted, raw, slow, table, wait_until
 from zarrboost import errors
 from zarrboost.engine import cache
 from zarrboost.engine.fit_cache import RoundSettings
@@ -106,7 +106,7 @@ def test_lost_rows_go_on_from_scores_that_were_kept_elsewhere(rounds, shares, mo
     expected, replayed, add = train(iterations=24), {}, ledger.Ledger.add
     monkeypatch.setattr(ledger, "_TREES_BETWEEN_COPIES", 5)
     monkeypatch.setattr(ledger.Ledger, "add", noting)
-    monkeypatch.setattr("zarrboost.train.fit.RoundSettings", lambda *given: RoundSettings(*given[:-1], 9000))
+    monkeypatch.setattr("zarrboost.train.boosting.RoundSettings", lambda *given: RoundSettings(*given[:-1], 9000))
     with small_cluster(2) as cluster, Client(cluster) as client:
         acts = {12: lambda: kill_a_worker(client, shares[0]), 15: lambda: client.wait_for_workers(2), 21: lose_both}
         model = train(acts=acts, iterations=24, rounds=rounds)
@@ -115,6 +115,7 @@ def test_lost_rows_go_on_from_scores_that_were_kept_elsewhere(rounds, shares, mo
     assert model.evals_result_ == expected.evals_result_
 
 
+@pytest.mark.parametrize("rounds", ["direct", slow("graph")])
 def test_a_worker_that_is_stopped_is_left_out_until_it_goes_on(rounds, client, shares, monkeypatch):
     def stop(place):
         stopped.append(kill_a_worker(client, shares[place], signal.SIGSTOP))

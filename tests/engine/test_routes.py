@@ -117,9 +117,8 @@ def test_a_worker_gets_one_task_a_round_and_divides_it_among_no_more_threads_tha
         model = estimator(loss_function=squared_error(count), rounds=rounds)
         model.fit(table(), "y", callbacks=[Each(others_tasks)])
         assert all(future.done() for future in others) and client.run(lambda: sys.most).popitem()[1] == 3
-    ours = [
-        task for task in stream.data if any(name in str(task["key"]) for name in ("histogram", "leaves", "measure"))
-    ]
+    names = "histogram", "leaves", "measure", "digest"
+    ours = [task for task in stream.data if any(name in str(task["key"]) for name in names)]
     assert len(ours) == (model._report.rounds if rounds == "graph" else 0)
 
 

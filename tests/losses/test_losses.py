@@ -129,12 +129,12 @@ def test_auc_of_many_rows_is_close_bounded_and_the_same_for_any_chunks(spread):
     auc, values = make_metric("AUC"), set()
     for count in 1, 7, 40:
         parts = [
-            auc.summarize(scores[None, at], Rows(label[None, at], weight[at], None))
+            auc.summarize(scores[None, at], Rows(label[None, at], weight[at], None))[0]
             for at in np.array_split(np.arange(len(label)), count)
         ]
         total = sum(parts[-2::-1], parts[-1])
         assert len(total.keys) <= curves.MAX_BUCKETS
-        values.add(auc.value(total))
+        values.add(auc.value([total]))
     assert list(values) == [pytest.approx(metrics.roc_auc_score(label, scores, sample_weight=weight), abs=2e-5)]
 
 
@@ -239,7 +239,7 @@ def test_groups_must_be_contiguous(per_pass, monkeypatch):
         ("Huber", {}, "delta"),
         ("Quantile:alpha=1.5", {}, "alpha must be"),
         ("RMSE", {"eval_metric": "AUC"}, "AUC cannot score"),
-        ("RMSE", {"custom_metric": "Kappa"}, "'Kappa' is not supported"),
+        ("RMSE", {"custom_metric": "WKappa"}, "'WKappa' is not supported"),
         ("RMSE", {"monotone_constraints": {"a": 1}}, "a category has no order"),
         ("RMSE", {"monotone_constraints": [2]}, "monotone_constraints must be"),
     ],

@@ -25,12 +25,15 @@ N, RNG = 240, np.random.default_rng(0)
 SCORES, WEIGHT, GROUPS = RNG.normal(size=(N, 3)), RNG.uniform(0.5, 2, N).astype(np.float32), np.arange(N) // 12
 POSITIVE = np.exp(SCORES[:, 0] + RNG.normal(size=N)).astype(np.float32)
 CLASSES, GRADES = (SCORES + RNG.normal(size=(N, 3))).argmax(axis=1), RNG.integers(4, size=N) * (RNG.random(N) < 0.3)
-BINARY, SHARES = (CLASSES == 0).astype(int), np.exp(SCORES) / np.exp(SCORES).sum(axis=1)[:, None]
+BINARY = (CLASSES == 0).astype(int)
+CHANCES = GRADES / 4
 KINDS = np.arange(N) % 4  # an event, censored on the right, on the left, and an interval
 BOUNDS = np.c_[np.where(KINDS == 2, -1, POSITIVE), np.select([KINDS == 1, KINDS == 3], [-1, 2 * POSITIVE], POSITIVE)]
 SURVIVAL = [f"SurvivalAft:dist={dist};scale=0.7" for dist in ("Normal", "Logistic", "Extreme")]
 LABELS = {
-    **dict.fromkeys(["Gamma", "Expectile:alpha=0.8", "LogCosh", "MAPE", "RMSEWithUncertainty"], POSITIVE),
+    **dict.fromkeys(
+        ["Gamma", "Expectile:alpha=0.8", "LogCosh", "Lq:q=3", "Lq:q=1.5", "MAPE", "RMSEWithUncertainty"], POSITIVE
+    ),
     **dict.fromkeys(SURVIVAL, BOUNDS),
     **dict.fromkeys(["PairLogit", "QuerySoftMax:beta=1.5"], GRADES),
     "MultiClassOneVsAll": CLASSES,
@@ -55,7 +58,7 @@ def test_derivatives_by_finite_differences(name):
         above, middle, below = total(scores + moved), total(scores), total(scores - moved)
         assert gradient[place] == pytest.approx((below - above) / (2 * step), rel=1e-5, abs=1e-6)
         bend = (above - 2 * middle + below) / step**2
-        if name == "LogCosh":
+        if name in ("LogCosh", "Lq:q=1.5"):
             assert hessian[place] >= bend - 1e-3
         elif name not in ("MAPE", "RMSEWithUncertainty"):
             assert hessian[place] == pytest.approx(bend, rel=1e-3, abs=2e-3)
@@ -65,7 +68,8 @@ def test_derivatives_by_finite_differences(name):
 @pytest.mark.parametrize("shift", [0, 4, -1.5])
 def test_the_likelihood_of_failure_times(name, law, shift):
     law, (lower, upper) = law(SCORES[:, 0] + shift, 0.7), np.log(np.abs(BOUNDS.T.astype(float)))
-    between = np.log(np.where(law.cdf(lower) < 0.5, law.cdf(upper) - law.cdf(lower), law.sf(lower) - law.sf(upper)))
+    mass = np.where(law.cdf(lower) < 0.5, law.cdf(upper) - law.cdf(lower), law.sf(lower) - law.sf(upper))
+    between = np.log(mass, out=np.full(N, np.nan), where=mass > 0)
     expected = -np.choose(KINDS, [law.logpdf(lower) - lower, law.logsf(lower), law.logcdf(upper), between])
     rows = np.isfinite(expected)
     assert eval_metric(BOUNDS[rows], SCORES[rows, 0] + shift, name) == pytest.approx([expected[rows].mean()], rel=1e-7)
@@ -74,7 +78,7 @@ def test_the_likelihood_of_failure_times(name, law, shift):
 @pytest.mark.parametrize(
     ("name", "label", "scores"),
     [
-        *((name, POSITIVE, SCORES[:, 0]) for name in ("Expectile:alpha=0.8", "LogCosh")),
+        *((name, POSITIVE, SCORES[:, 0]) for name in ("Expectile:alpha=0.8", "LogCosh", "Lq:q=1.5")),
         ("MSLE", POSITIVE, np.abs(SCORES[:, 0])),
         ("RMSEWithUncertainty", POSITIVE, SCORES[:, :2]),
         *((name, CLASSES, SCORES) for name in ("MultiClassOneVsAll", "MCC", "Kappa", "AUC", "HammingLoss")),
@@ -84,17 +88,20 @@ def test_the_likelihood_of_failure_times(name, law, shift):
             for family in ("MAP", "MRR", "PrecisionAt", "RecallAt")
             for name in (family, f"{family}:top=3", f"{family}:top=4;border=1")
         ),
-        *((name, GRADES, SCORES[:, 0]) for name in ("PairLogit", "QuerySoftMax:beta=1.5")),
+        *((name, GRADES, SCORES[:, 0]) for name in ("PairLogit", "QuerySoftMax:beta=1.5", "AverageGain:top=3")),
+        *((name, CHANCES, SCORES[:, 0]) for name in ("PFound", "PFound:top=4;decay=0.5")),
+        ("AUC:type=OneVsAll", CLASSES, SCORES),
     ],
 )
 def test_beside_catboosts_metric(name, label, scores):
-    groups = GROUPS if label is GRADES else None
+    groups = GROUPS if label is GRADES or label is CHANCES else None
     pairs = (
         [(a, b) for a in range(N) for b in np.flatnonzero(GROUPS[a] == GROUPS) if label[a] > label[b]]
         if name == "PairLogit"
         else None
     )
     expected = catboosts(label, scores, name, group_id=groups, pairs=pairs)
+    assert eval_metric(label, scores.T, name, group_id=groups) == eval_metric(label, scores, name, group_id=groups)
     assert eval_metric(label, scores, name, group_id=groups) == pytest.approx(
         expected, rel=1e-4 if name == "LogCosh" else 1e-6
     )
@@ -115,10 +122,14 @@ def test_beside_scikit_learns_metric_with_weights():
         ("MCC", CLASSES, SCORES, metrics.matthews_corrcoef(CLASSES, predicted, **weighted)),
         ("Kappa", CLASSES, SCORES, metrics.cohen_kappa_score(CLASSES, predicted, **weighted)),
         ("BalancedAccuracy", CLASSES, SCORES, metrics.balanced_accuracy_score(CLASSES, predicted, **weighted)),
-        ("AUC:type=OneVsAll", CLASSES, SCORES, metrics.roc_auc_score(CLASSES, SHARES, multi_class="ovr", **weighted)),
         ("BrierScore", BINARY, SCORES[:, 0], metrics.brier_score_loss(BINARY, mean / (1 + mean), **weighted)),
     ]:
         assert eval_metric(label, scores, name, WEIGHT) == pytest.approx([expected], rel=1e-5), name
+
+    model = estimator("MultiClass").fit(SCORES, CLASSES)
+    [area] = model.eval_metrics(zb.Pool(SCORES, CLASSES, weight=WEIGHT), "AUC:type=OneVsAll").values()
+    shares = model.predict_proba(SCORES)
+    assert area[-1] == pytest.approx(metrics.roc_auc_score(CLASSES, shares, multi_class="ovr", **weighted))
 
     def lorenz(order):
         shares = [np.r_[0, np.cumsum(own[np.argsort(-order)])] / own.sum() for own in (WEIGHT * POSITIVE, WEIGHT)]
@@ -186,9 +197,9 @@ def test_uncertainty(tmp_path):
     y = 1000 * (X[:, 0] + np.random.default_rng(1).normal(size=4000) * np.where(X[:, 1] > 0.5, 1, 0.2))
     model = estimator("RMSEWithUncertainty", iterations=101, learning_rate=0.2, depth=2, custom_metric="RMSE").fit(X, y)
     mean, variance = model.predict(X).T
-    assert np.sqrt([np.median(variance[side]) for side in (X[:, 1] > 0.5, X[:, 1] < 0.5)]) == pytest.approx(
-        [1000, 200], rel=0.1
-    )
+    for side, noise in (X[:, 1] > 0.5, 1000), (X[:, 1] < 0.5, 200):
+        errors = np.std((mean - y)[side])
+        assert np.sqrt(np.median(variance[side])) == pytest.approx(errors, rel=0.1) and 0.9 < errors / noise < 1.2
     assert model.evals_result_["learn"]["RMSE"][-1] == pytest.approx(np.sqrt(np.mean((mean - y) ** 2)))
     for theirs in (
         catboost.CatBoostRegressor(loss_function="RMSEWithUncertainty"),

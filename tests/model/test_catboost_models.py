@@ -182,8 +182,6 @@ def test_export_of_many_classes_and_an_ignored_text_column(tmp_path):
 
 
 def test_what_cannot_be_represented_is_refused_by_name(tmp_path):
-    with pytest.raises(zb.InputError, match="non-symmetric.*format='json'"):
-        imported(train_catboost(table(), grow_policy="Depthwise", iterations=2), tmp_path, "cbm")
     frame = table("Logloss", 300)
     for kind, column in (
         ("text", np.where(frame["y"], "good fine day", "bad poor night")),

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import zarrboost as zb
-from support import estimator, features, table, warns
+from support import estimator, features, slow, table, warns
 
 
 def merged(seed):
@@ -23,8 +23,9 @@ def reordered(seed):
     return merged(seed).map_partitions(lambda part: part.sample(frac=1).reset_index(drop=True))
 
 
-@pytest.mark.parametrize("where", ["threads", "client"])
-@pytest.mark.parametrize("make", [merged, reordered])
+@pytest.mark.parametrize(
+    ("make", "where"), [(merged, "threads"), (reordered, "threads"), slow(merged, "client"), (reordered, "client")]
+)
 def test_columns_of_one_shuffled_frame_stay_together(make, where, request, tmp_path):
     if where == "client":
         request.getfixturevalue(where)

@@ -18,7 +18,7 @@ import pandas as pd
 import pytest
 from nbclient import NotebookClient
 
-from support import REAL_TABLES, ROOT, real_table
+from support import REAL_TABLES, ROOT, real_table, slow
 from zarrboost.cli.main import main
 from zarrboost.params import Params
 
@@ -115,7 +115,14 @@ def test_every_parameter_is_in_the_manual():
     assert [item.name for item in fields(Params) if f"`{item.name}`" not in text] == []
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path",
+    [
+        path if path.stem in ("first-model", "explaining-catboost", "pricing") else slow(path)
+        for path in sorted((ROOT / "notebooks").glob("*.ipynb"))
+    ],
+    ids=lambda path: path.stem,
+)
 def test_notebooks(path, monkeypatch):
     if path.stem == "pricing":
         real_table("fremtpl")
@@ -138,13 +145,10 @@ def benchmark(arguments):
     return subprocess.check_output([sys.executable, ROOT / "benchmarks" / script, *flags], text=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "n_rows"),
-    [
-        ("train.py --scale 0.005", 4),
-        pytest.param("external.py --rows 10000", 3, marks=pytest.mark.slow),
-        pytest.param("cluster.py peers --scale 0.2", 3, marks=pytest.mark.slow),
-    ],
+    [("train.py --scale 0.005", 4), ("external.py --rows 10000", 3), ("cluster.py peers --scale 0.2", 3)],
 )
 def test_every_library_in_a_tiny_benchmark_learns(arguments, n_rows):
     header, *rows = benchmark(f"{arguments} --trees 10 --repeats 1").splitlines()[-1 - n_rows :]

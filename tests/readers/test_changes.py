@@ -16,10 +16,10 @@ from numpy.testing import assert_array_equal
 
 import zarrboost as zb
 from s3 import EXPIRED, THROTTLED
-from support import Watcher, estimator, raw, table
+from support import Watcher, estimator, raw, slow, table
 from zarrboost.errors import StorageError
 from zarrboost.store.stamps import Stamp
-from zarrboost.train import fit
+from zarrboost.train import boosting
 
 FIRST, SECOND = (table(n_rows=400, seed=seed)[["f0", "f2", "y"]] for seed in (0, 1))
 NAMES = ["rows.parquet", "rows.csv", "rows.csv.gz", "rows.zarr", "grid.zarr", "pool.zarr"]
@@ -75,8 +75,8 @@ def test_between_a_lazy_result_and_its_computing(name, place):
 def test_between_the_passes_of_a_fit(name, place, monkeypatch):
     folder, options, others, _ = place
     write(FIRST, path := f"{folder}/{name}", others)
-    make_loads = fit.make_loads
-    monkeypatch.setattr(fit, "make_loads", lambda *given: (write(SECOND, path, others), make_loads(*given))[1])
+    make_loads = boosting.make_loads
+    monkeypatch.setattr(boosting, "make_loads", lambda *given: (write(SECOND, path, others), make_loads(*given))[1])
     with pytest.raises(zb.InputError, match=f"{name}.* has changed"):
         estimator().fit(path, "y", storage_options=options)
 
@@ -119,7 +119,10 @@ def test_parquet_is_fetched_once_a_pass_and_only_the_columns_needed(threads, s3,
     assert_array_equal(raw(model, frame), raw(estimator(iterations=1).fit(frame[["f0", "y"]], "y"), frame))
 
 
-@pytest.mark.parametrize("name", [*NAMES, "*/*.parquet"])
+@pytest.mark.parametrize(
+    "name",
+    ["rows.csv", "pool.zarr", "*/*.parquet", *map(slow, ["rows.parquet", "rows.csv.gz", "rows.zarr", "grid.zarr"])],
+)
 def test_an_outage_from_any_request_on_is_called_one(name, s3):
     write(FIRST, f"{s3.url}/{name.replace('*', 'a')}", s3.other_options)
     expected = raw(estimator(iterations=1).fit(FIRST, "y"), FIRST)

@@ -108,7 +108,13 @@ def killed_at(step, output):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it forks")
 @pytest.mark.parametrize(
-    ("name", "swaps"), [*((name, True) for name in KINDS), slow("pool.zarr", False), slow("result.zarr", False)]
+    ("name", "swaps"),
+    [
+        *((name, True) for name in KINDS if name != "result.zarr"),
+        slow("result.zarr", True),
+        slow("pool.zarr", False),
+        slow("result.zarr", False),
+    ],
 )
 def test_a_job_that_is_killed_at_each_change_to_the_disk(name, swaps, tmp_path, monkeypatch):
     if not swaps:
@@ -164,7 +170,7 @@ def test_a_first_job_that_failed_can_be_run_again_without_overwrite(s3):
 
 
 @pytest.mark.parametrize(
-    ("name", "second"), [("pool.zarr", 3), slow("pool.zarr", 2), slow("result.zarr", 3), ("model.zbm", 3)]
+    ("name", "second"), [slow("pool.zarr", 3), slow("pool.zarr", 2), slow("result.zarr", 3), ("model.zbm", 3)]
 )
 def test_a_second_job_that_runs_whole_before_each_write_of_the_first(name, second, s3):
     output = Output(s3.url, name, s3.other_options)

@@ -18,7 +18,7 @@ import zarrboost as zb
 from support import LOSSES, estimator, features, fitted, raw, table
 from zarrboost.kernels.cpu import keys
 from zarrboost.model.splits import OneHotSplit, Tensor
-from zarrboost.train import fit, plan
+from zarrboost.train import boosting, plan
 from zarrboost.train.categories import reductions, tracker
 from zarrboost.train.categories.scheme import class_scheme
 from zarrboost.train.categories.sketch import SketchBuilder
@@ -166,7 +166,7 @@ def test_one_model_with_categories(loss, tmp_path, monkeypatch, request):
     )
     with monkeypatch.context() as patch:
         patch.setattr(
-            fit,
+            boosting,
             "make_plan",
             lambda *own, **more: replace(plan.make_plan(*own, **more), cache_ceiling=0, table_round_bytes=30_000),
         )

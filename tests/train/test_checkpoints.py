@@ -68,17 +68,7 @@ def test_a_damaged_checkpoint_is_reported_and_not_used(tmp_path, caplog):
 def test_the_command_is_killed_at_random_moments(tmp_path):
     table("Logloss", 20_000, categories=True).to_parquet(tmp_path / "rows.parquet")
     folder, model = tmp_path / "checkpoints", tmp_path / "model.zbm"
-    command = [
-        sys.executable,
-        "-m",
-        "zarrboost",
-        "fit",
-        tmp_path / "rows.parquet",
-        "--label",
-        "y",
-        "--iterations",
-        "400",
-    ]
+    command = [sys.executable, "-m", "zarrboost", "fit", tmp_path / "rows.parquet", "--label=y", "--iterations=500"]
     subprocess.run([*command, "--model", tmp_path / "undisturbed.zbm"], check=True)
     command += ["--model", model, "--checkpoint-dir", folder, "--checkpoint-every", "3"]
     moments = random.Random(0)
@@ -86,7 +76,7 @@ def test_the_command_is_killed_at_random_moments(tmp_path):
         before = [path.stat().st_mtime_ns for path in folder.glob("*.zbc")]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
             wait_until(lambda before=before: [path.stat().st_mtime_ns for path in folder.glob("*.zbc")] != before)
-            time.sleep(moments.uniform(0, 0.2))
+            time.sleep(moments.uniform(0, 0.05))
             process.send_signal(number)
             messages = process.stderr.read()
         assert process.returncode and not model.exists() and "Traceback" not in messages

@@ -20,7 +20,7 @@ from numpy.testing import assert_array_equal
 import zarrboost as zb
 from support import LOSSES, ROOT, estimator, features, fitted, raw, table
 from zarrboost.engine import cache
-from zarrboost.train import fit, loading, plan
+from zarrboost.train import boosting, loading, plan
 
 EDGES = [0, 0, 700, 700, 701, 2100, 3000, 3000]  # of partitions, some of them empty
 PARAMS = {"rsm": 0.8, "leaf_estimation_iterations": 2}
@@ -125,7 +125,7 @@ def test_a_wide_table_is_shared_out_by_columns_in_long_blocks(monkeypatch):
 
     seen, X = [], np.random.default_rng(0).random((6000, 600), np.float32)
     monkeypatch.setattr("zarrboost.readers.table.MAX_PIECE_ROWS", 200)
-    monkeypatch.setattr(fit, "make_loads", noted)
+    monkeypatch.setattr(boosting, "make_loads", noted)
     one, three = (zb.ZarrBoostRegressor(iterations=2, thread_count=n, verbose=0).fit(X, X[:, 0] + 1) for n in (1, 3))
     pieces, spans, groups = seen[1]
     assert (pieces, spans, groups % 3) == (30, 3, 0)
@@ -140,7 +140,7 @@ def test_columns_in_groups_and_the_cache_on_disk(loss, keeps_parents, monkeypatc
         groups = plan._groups(n_bins, 600, 1)
         return replace(usual, groups=groups, groups_per_round=3, keeps_parents=keeps_parents, cache_ceiling=0)
 
-    monkeypatch.setattr(fit, "make_plan", starved)
+    monkeypatch.setattr(boosting, "make_plan", starved)
     model = fitted(loss, table(loss), work_dir=tmp_path, **PARAMS)
     assert model._report.bytes_on_disk > 0 and not list(tmp_path.iterdir())
     assert_array_equal(raw(model, table(loss)), reference(loss))

@@ -20,7 +20,7 @@ from support import Watcher, estimator, features, fitted, raw, table
 from zarrboost.model.pairs import middles
 from zarrboost.model.splits import PairSplit, features_of
 from zarrboost.plots.tree import question
-from zarrboost.train import fit, plan
+from zarrboost.train import boosting, plan
 
 SHAPES = {"symmetric": {}, "leaves": {"grow_policy": "Lossguide"}, "levels": {"grow_policy": "Depthwise"}}
 PAIRS = {"numeric_combinations": 6, "iterations": 24}
@@ -97,7 +97,7 @@ def test_values_that_have_no_ratio_or_product():
 def test_one_model_from_many_blocks_on_disk(shape, request, monkeypatch):
     reference(shape)
     request.getfixturevalue("many_blocks")
-    monkeypatch.setattr(fit, "make_plan", lambda *a, **k: replace(plan.make_plan(*a, **k), cache_ceiling=0))
+    monkeypatch.setattr(boosting, "make_plan", lambda *a, **k: replace(plan.make_plan(*a, **k), cache_ceiling=0))
     assert_as_reference(fitted("RMSE", rows(), **SHAPES[shape], **PAIRS, thread_count=3), shape)
 
 

@@ -19,10 +19,10 @@ from distributed import Client
 from numpy.testing import assert_allclose, assert_array_equal
 
 import zarrboost as zb
-from support import LOSSES, ROOT, Watcher, estimator, features, fitted, raw, table
+from support import LOSSES, ROOT, Watcher, estimator, features, fitted, raw, slow, table
 from zarrboost.cli.main import main
 from zarrboost.model.splits import CtrSplit, OneHotSplit, SetSplit, SidedSplit
-from zarrboost.train import fit, plan
+from zarrboost.train import boosting, plan
 from zarrboost.train.growers import node_by_node
 
 SHAPES = {
@@ -78,13 +78,14 @@ def test_one_model_in_one_process(shape, loss, division, request, monkeypatch):
 
     reference(shape, loss)
     request.getfixturevalue("many_blocks")
-    monkeypatch.setattr(fit, "make_plan", changed)
+    monkeypatch.setattr(boosting, "make_plan", changed)
     if division == "uneven waves":
         monkeypatch.setattr(node_by_node, "_UPDATES_FOR_A_ROUND", 0)
     assert_as_reference(fitted(loss, rows(loss), **SHAPES[shape], thread_count=3), shape, loss)
 
 
 @each_shape
+@pytest.mark.parametrize("rounds", ["direct", slow("graph")])
 def test_one_model_on_a_cluster(shape, rounds, request):
     reference(shape)
     request.getfixturevalue("client")

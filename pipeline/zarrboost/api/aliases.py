@@ -1,4 +1,4 @@
-"""CatBoost's other names for parameters, which let its scripts run after changing the import."""
+"""CatBoost's other names for parameters, and its small classes, which let its scripts run after changing the import."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import functools
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import fields
+from enum import Enum
 from typing import Any, TypeVar, cast
 
 from zarrboost.errors import ParameterError
@@ -149,3 +150,32 @@ def taking_data(method: _Method) -> _Method:
         )
 
     return cast(_Method, renaming)
+
+
+def refusing_what_we_lack(method: _Method) -> _Method:
+    """With the nearest thing that we have, where Python would only call the keyword unexpected."""
+
+    @functools.wraps(method)
+    def checking(*arguments: object, **keywords: object) -> object:
+        refuse_unknown(keywords.keys() & LACKING.keys(), (), LACKING)
+        return method(*arguments, **keywords)
+
+    return cast(_Method, checking)
+
+
+class MultiTargetCustomObjective:
+    """A base for your own loss of several labels. Any object with `calc_ders_multi` will do."""
+
+
+class MultiTargetCustomMetric:
+    """A base for your own metric of several labels. Any object with the same three methods will do."""
+
+
+class EFstrType(Enum):
+    """The types of `get_feature_importance`, which also takes their names."""
+
+    PredictionValuesChange = 0
+    LossFunctionChange = 1
+    FeatureImportance = 2
+    Interaction = 3
+    ShapValues = 4

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from zarrboost.api.aliases import refusing_what_we_lack
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
 from zarrboost.pool import pool
@@ -151,6 +152,7 @@ class Pool(pool.Pool):
 
 
 Pool.__module__ = "zarrboost"
+Pool.__init__ = refusing_what_we_lack(Pool.__init__)  # type: ignore[method-assign]
 
 
 def _take(values: Any, rows: Array) -> Any:

@@ -130,7 +130,7 @@ def cross_val_predict(
     --------
     >>> import zarrboost as zb
     >>> model = zb.ZarrBoostRegressor(iterations=5, verbose=0)
-    >>> zb.cross_val_predict(model, [[x] for x in range(30)], range(30)).shape
+    >>> zb.cross_val_predict(model, [[x] for x in range(30)], range(1, 31)).shape
     (30,)
     """
     source, dealt = (

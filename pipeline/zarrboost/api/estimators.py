@@ -13,7 +13,7 @@ from zarrboost.api.classifying import Classifying
 from zarrboost.api.estimator import Estimator
 from zarrboost.api.parameters import Parameters, Path
 from zarrboost.model.ensemble import Model
-from zarrboost.params import ANY_TASK, CLASSIFY, RANK, REGRESS
+from zarrboost.params import CLASSIFY, PLAIN, RANK, REGRESS
 from zarrboost.store.location import Location, StorageOptions
 from zarrboost.store.models import read_model
 
@@ -151,7 +151,7 @@ class ZarrBoost(Classifying, CatBoostNames):
     Parameters
     ----------
     params, **more_params
-        Those of the other estimators, as a dict or as keywords. Without a loss, the label decides.
+        Those of the other estimators, as a dict or as keywords. The loss is RMSE unless given.
 
     Examples
     --------
@@ -162,7 +162,7 @@ class ZarrBoost(Classifying, CatBoostNames):
     """
 
     __module__ = "zarrboost"
-    _task, _usual_type = ANY_TASK, "RawFormulaVal"
+    _task, _usual_type = PLAIN, "RawFormulaVal"
 
     def __init__(self, params: Mapping[str, Any] | None = None, **more_params: Any) -> None:
         super().__init__(**{**(params or {}), **more_params})

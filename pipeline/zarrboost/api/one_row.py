@@ -14,6 +14,8 @@ from zarrboost.model.schema import Schema
 
 def as_one_row(given: object, schema: Schema) -> pd.DataFrame | None:
     """A flat list, tuple, dict or Series as a table of one row. None for anything else."""
+    if hasattr(given, "nnz"):  # a sparse matrix, one kind of which is a dict
+        return None
     if isinstance(given, pd.Series):
         given = given.to_dict() if given.index.inferred_type == "string" and given.index.is_unique else given.tolist()
     if isinstance(given, dict) and given and _are_values(given.values()):

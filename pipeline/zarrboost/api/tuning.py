@@ -62,7 +62,7 @@ class Tuning(Estimator):
         --------
         >>> import zarrboost as zb
         >>> model = zb.ZarrBoostRegressor(iterations=20, verbose=0)
-        >>> model.grid_search({"learning_rate": [0.001, 0.3]}, [[x] for x in range(30)], range(30))["params"]
+        >>> model.grid_search({"learning_rate": [0.001, 0.3]}, [[x] for x in range(30)], range(1, 31))["params"]
         {'learning_rate': 0.3}
         """
         from zarrboost.api import searching
@@ -118,7 +118,7 @@ class Tuning(Estimator):
         --------
         >>> import zarrboost as zb
         >>> model = zb.ZarrBoostRegressor(iterations=5, verbose=0)
-        >>> found = model.randomized_search({"depth": range(1, 7)}, [[x] for x in range(30)], range(30), n_iter=2)
+        >>> found = model.randomized_search({"depth": range(1, 7)}, [[x] for x in range(30)], range(1, 31), n_iter=2)
         >>> len(found.candidates)
         2
         """
@@ -187,7 +187,7 @@ class Tuning(Estimator):
         --------
         >>> import zarrboost as zb
         >>> model = zb.ZarrBoostRegressor(iterations=20, verbose=0)
-        >>> found = model.select_features([[x % 2, x] for x in range(30)], range(30), num_features_to_select=1)
+        >>> found = model.select_features([[x % 2, x] for x in range(30)], range(1, 31), num_features_to_select=1)
         >>> found["selected_features"]
         [1]
         """

@@ -25,13 +25,11 @@ from zarrboost.params import OwnMetric
 _USE_WEIGHTS = re.compile(r"(?<=[:;])use_weights=([^;]*)")
 _NEAREST = {  # to those of CatBoost's that we lack
     "Cox": "SurvivalAft",
-    "Lq": "RMSE, Huber or LogCosh",
     "MultiCrossEntropy": "MultiLogloss",
     "PairLogitPairwise": "PairLogit",
     "YetiRankPairwise": "YetiRank",
     "QueryCrossEntropy": "QuerySoftMax",
     "StochasticRank": "LambdaMart",
-    "PFound": "NDCG",
 }
 _Made = TypeVar("_Made", bound=Metric)
 

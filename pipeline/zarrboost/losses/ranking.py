@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from zarrboost.arrays import Array
+from zarrboost.errors import InputError
 from zarrboost.kernels.cpu import exact, ranking
 from zarrboost.kernels.cpu.transforms import exponentials
 from zarrboost.losses.base import (
@@ -220,3 +221,32 @@ class MAP(_AmongTheTop):
 @named
 class MRR(_AmongTheTop):
     kind = ranking.RECIPROCAL_RANK
+
+
+@named
+class AverageGain(_AmongTheTop):
+    """The mean label of the top rows."""
+
+    _cascade = False, 1.0
+
+    def __init__(self, top: str) -> None:
+        super().__init__(top)
+
+    def summarize(self, scores: Array, rows: Labelled) -> Array:
+        gains, top = rows.label[0].astype(np.float64), self._top or len(rows.weight)
+        found = ranking.gain_from_the_top(*self._cascade, scores[0], gains, rows.weight, rows.group_starts, top)
+        return weighted_mean(*found)
+
+
+@named
+class PFound(AverageGain):
+    """The chance that a reader from the top finds what they want, where a label is that chance for its row."""
+
+    def __init__(self, top: str = "-1", decay: str = "0.85") -> None:
+        super().__init__(top)
+        self._cascade = True, 1.0 if float(decay) == 1 else number_between("decay", decay, 0, 1)
+
+    def summarize(self, scores: Array, rows: Labelled) -> Array:
+        if ((rows.label[0] < 0) | (rows.label[0] > 1))[rows.weight > 0].any():
+            raise InputError("PFound needs labels from 0 to 1. Divide them by the highest, or use NDCG.")
+        return super().summarize(scores, rows)

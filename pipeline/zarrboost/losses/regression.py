@@ -193,6 +193,35 @@ class LogCosh(Huber):
         return formulas.LogCosh()
 
 
+@named
+class Lq(MeanMetric, HostLoss):
+    """The Hessian is a bound, as for Huber, so that below q = 2 a step does not overshoot."""
+
+    boost_from_average = True
+
+    def __init__(self, q: str) -> None:
+        self._power = number_between("q", q, 1, math.inf)
+
+    def row_values(self, scores: Array, rows: Labelled) -> Array:
+        return _powers(rows.label - scores, self._power)[0]
+
+    def derivatives(self, scores: Array, rows: Labelled) -> tuple[Array, Array]:
+        error, power = rows.label - scores, self._power
+        slope = power * _powers(np.maximum(np.abs(error), 1e-6 * np.abs(scores)), power - 2)
+        return slope * error, slope * max(power - 1, 1)
+
+    def best_constant(self, mean_label: Array, sample: Array, sample_weight: Array) -> Array:
+        return mean_label
+
+    def best_shift(self, mean_label: Array, baseline: Array, sample: Labelled) -> Array:
+        return RMSE().best_shift(mean_label, baseline, sample)
+
+
+def _powers(values: Array, power: float) -> Array:
+    """Of their sizes."""
+    return exponentials(power * logarithms(np.maximum(np.abs(values), 1e-30)))
+
+
 def relative_weights(label: Array, weight: Array) -> Array:
     """Over the labels' sizes, of which zero counts as one."""
     return (weight / np.where(label == 0, 1, np.abs(label.astype(np.float64)))).astype(np.float32)

@@ -241,8 +241,9 @@ class Dataset:
 
     def dealt(self, dealing: Dealing) -> Dataset:
         """The same rows, in batches that know their cells. Strata take a pass to count."""
+        offsets = self.offsets  # first, so that the copy has the measured table
         dealt, before = self.only(dealing=dealing), [Counter[int]()]
-        dealt._offsets = self.offsets
+        dealt._offsets = offsets
         spans = dealt._bare_pieces() if dealing.stratified else []
         for counts in self.executor.map("count", Span.count_strata, spans, streaming=True) if spans else ():
             before.append(before[-1] + counts)

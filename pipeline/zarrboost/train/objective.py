@@ -16,13 +16,14 @@ from zarrboost.losses.custom import custom_loss
 from zarrboost.losses.names import make_loss
 from zarrboost.model.ensemble import ClassLabel, Model
 from zarrboost.model.outputs import family
-from zarrboost.params import ANY_TASK, CLASSIFY, RANK, REGRESS, ClassWeights, Params
+from zarrboost.params import ANY_TASK, CLASSIFY, PLAIN, RANK, REGRESS, ClassWeights, Params
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.labels import Target
 from zarrboost.pool.survey import MAX_CLASSES, Survey
 from zarrboost.train.starting import best_start
 
 _TASKS = {NUMBERS: REGRESS, RELEVANCE: RANK, TWO_CLASSES: CLASSIFY, CLASSES: CLASSIFY, PROBABILITIES: CLASSIFY}
+_USUAL_LOSSES = {REGRESS: "RMSE", PLAIN: "RMSE", RANK: "LambdaMart"}
 
 # learning_rate = exp(b) * rows**a * (iterations / 1000)**c, with (a, b, c) by loss, start and use_best_model.
 _LEARNING_RATES = {
@@ -65,15 +66,13 @@ def _classes(loss: Loss, target: Target) -> list[ClassLabel] | None:
 
 def asked_loss(params: Params, task: str, earlier: Model | None = None, n_labels: int = 1) -> Loss | None:
     """The loss if it is known before the labels are seen."""
-    asked = (
-        params.loss_function or (earlier.loss if earlier else None) or {REGRESS: "RMSE", RANK: "LambdaMart"}.get(task)
-    )
+    asked = params.loss_function or (earlier.loss if earlier else None) or _USUAL_LOSSES.get(task)
     if asked is None:
         return None
     if not isinstance(asked, str):
         return custom_loss(asked, task == CLASSIFY, n_labels)
     loss = make_loss(asked)
-    if task not in (ANY_TASK, _TASKS[loss.labels]) and (task, loss.labels) != (RANK, NUMBERS):
+    if task not in (ANY_TASK, PLAIN, _TASKS[loss.labels]) and (task, loss.labels) != (RANK, NUMBERS):
         raise ParameterError(
             f"loss_function={loss.name!r} belongs to {_TASKS[loss.labels]}. Use that, or another loss."
         )

@@ -126,6 +126,23 @@ def among_the_top(
     return out, group_weight
 
 
+@kernel
+def gain_from_the_top(
+    cascades: bool, decay: float, scores: Array, gains: Array, weight: Array, starts: Array, top: int
+) -> tuple[Array, Array]:
+    """Like `ndcg`, for the mean gain of the top rows. If it `cascades`, a gain is the chance that a reader stops there
+    content, who otherwise goes on with the chance `decay`, and the value is the chance of stopping so."""
+    out, group_weight = np.zeros(len(starts) - 1), np.zeros(len(starts) - 1, np.float32)
+    for group in range(len(out)):
+        rows, _ = _ranked(scores, gains, weight, starts[group], starts[group + 1])
+        share = 1.0 if cascades else 1 / max(min(top, len(rows)), 1)
+        for row in rows[:top]:
+            out[group] += share * gains[row]
+            share *= (1 - gains[row]) * decay if cascades else 1.0
+        group_weight[group] = _mean_weight(weight, rows)
+    return out, group_weight
+
+
 @inline
 def _add_pair(out: Array, scores: Array, good: int, bad: int, pull: float) -> None:
     """To the gradients and Hessians in out[0] and out[1]."""
