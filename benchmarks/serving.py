@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 import timeit
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -31,38 +32,45 @@ PEAK = "; print(open('/proc/self/status').read().partition('VmHWM:')[2].split()[
 def cases(folder: Path | None) -> dict[str, tuple[pd.DataFrame, Any]]:
     data = tables.synthetic(50_000, 50, 2)
     floats = pd.DataFrame(data.X).add_prefix("f")
-    mixed = floats.iloc[:, :14].assign(**{name: floats[name].round(1).astype(str) for name in floats.columns[6:14]})
+    mixed = floats.iloc[:, :14].assign(
+        **{name: "level " + floats[name].round(1).astype(str) for name in floats.columns[6:14]}
+    )
     found = {"50 floats": (floats, data.y), "6 floats and 8 categories": (mixed, data.y)}
     if folder:
         found |= {name: ((real := tables.real(folder, name)).X, real.y) for name in ("adult", "amazon")}
     return found
 
 
-def measure(library: str, path: str, frame: pd.DataFrame) -> dict[str, float]:
-    if library == "zarrboost":
-        from zarrboost import Predictor
-
-        predict = Predictor.load(f"{path}.zbm").predict_proba
-    else:
-        from catboost import CatBoostClassifier
-
-        predict = partial(CatBoostClassifier().load_model(f"{path}.cbm").predict_proba, thread_count=1)
-
-    def quickest(forms: list[list[Any]]) -> float:
-        """Each form has several batches, so that no one of them stays in the cache."""
-        runs = (timeit.repeat(lambda own=own: list(map(predict, own)), number=1, repeat=7) for own in forms)
-        return min(np.median(seconds) for seconds in runs) / len(forms[0])
-
-    rows, hundreds = frame.to_numpy(), [slice(start, start + 100) for start in range(0, len(frame), 100)]
-    script, began = FIRST_ANSWER[library].format(path=path, row=rows[0].tolist()), time.perf_counter()
+def first_answer(library: str, path: str, row: list[Any]) -> dict[str, float]:
+    script, began = FIRST_ANSWER[library].format(path=path, row=row), time.perf_counter()
     peak = int(subprocess.check_output([sys.executable, "-c", script + PEAK]))
-    return {
-        "first answer s": time.perf_counter() - began,
-        "its MB": peak * 1024 / 1e6,
-        "one row s": quickest([rows[:200].tolist(), list(rows[:200])]),
-        "100 rows s": quickest([[whole[some] for some in hundreds] for whole in (rows.tolist(), rows, frame)]),
-        "mean probability": float(predict(frame)[:, 1].mean()),
+    return {"first answer s": time.perf_counter() - began, "its MB": peak * 1024 / 1e6}
+
+
+def latencies(path: str, frame: pd.DataFrame, repeats: int) -> pd.DataFrame:
+    """The libraries take turns within one process, since a machine's speed drifts within seconds."""
+    from catboost import CatBoostClassifier
+
+    from zarrboost import Predictor
+
+    predicts = {
+        "zarrboost": Predictor.load(f"{path}.zbm").predict_proba,
+        "catboost": partial(CatBoostClassifier().load_model(f"{path}.cbm").predict_proba, thread_count=1),
     }
+    rows, hundreds = frame.to_numpy(), [slice(start, start + 100) for start in range(0, len(frame), 100)]
+    sizes = {  # each form has several batches, so that no one of them stays in the cache
+        "one row us": [rows[:200].tolist(), list(rows[:200])],
+        "100 rows us": [[whole[some] for some in hundreds] for whole in (rows.tolist(), rows, frame)],
+    }
+
+    def seconds(predict: Callable[[Any], Any], batches: list[Any]) -> float:
+        return timeit.timeit(lambda: list(map(predict, batches)), number=1) / len(batches)
+
+    table = pd.DataFrame(index=list(predicts))
+    for size, forms in sizes.items():
+        runs = [[[seconds(own, form) for own in predicts.values()] for form in forms] for _ in range(10 * repeats)]
+        table[size] = np.median(runs, axis=0).min(axis=0) * 1e6
+    return table.assign(probability=[own(frame)[:, 1].mean() for own in predicts.values()])
 
 
 def main() -> None:
@@ -78,7 +86,9 @@ def main() -> None:
             model = zb.ZarrBoostClassifier(iterations=options.trees, learning_rate=0.08, verbose=0).fit(X, y)
             for suffix in "zbm", "cbm":
                 model.save_model(f"{folder}/model.{suffix}")
-            compare(name, {own: (measure, own, f"{folder}/model", X[:2000]) for own in FIRST_ANSWER}, options.repeats)
+            path, row = f"{folder}/model", X[:1].to_numpy()[0].tolist()
+            compare(name, {own: (first_answer, own, path, row) for own in FIRST_ANSWER}, options.repeats)
+            print(latencies(path, X[:2000], options.repeats).round(4).to_string(), flush=True)
 
 
 if __name__ == "__main__":

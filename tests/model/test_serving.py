@@ -100,6 +100,7 @@ def test_the_predictor_has_the_estimators_bits(name, tmp_path):
         assert_array_equal(predictor.predict(records, kind), expected[460:])
         assert_array_equal(predictor.predict(frame[:2], kind), expected[:2])
         assert_array_equal([predictor.predict(row, kind) for row in frame.to_numpy().tolist()[::9]], expected[::9])
+        assert_array_equal([predictor.predict(row, kind) for row in records[::3]], expected[460::3])
         assert predictor.predict([], kind).shape == expected[:0].shape
 
 

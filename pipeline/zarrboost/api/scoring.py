@@ -8,6 +8,7 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
+from zarrboost.kernels.cpu.transforms import softmax
 from zarrboost.losses.base import CLASSES, NUMBERS, PROBABILITIES, TWO_CLASSES, HostRows
 from zarrboost.losses.names import Scored, make_metric, suitable_metrics
 
@@ -24,7 +25,7 @@ def eval_metric(
     """A metric of raw scores in memory, as a list. Classes are numbered from 0.
 
     Scores are (rows, outputs), or the other way round where only that fits. Several labels may get a value each, and
-    under "AUC:type=OneVsAll" so does each class, from its own column.
+    under "AUC:type=OneVsAll" so does each class.
     """
     labels, scores, weights = _arrays(label, approx, weight, group_weight)
     ids = np.zeros(len(label)) if group_id is None else np.asarray(group_id)
@@ -40,7 +41,7 @@ def eval_metric(
     if highest and asked.name != "NormalizedGini" and not 0 <= labels.min() <= labels.max() <= highest:
         raise InputError(f"{name} needs labels from 0 to {highest}. Number the classes in the order of classes_.")
     if kind == CLASSES and name == "AUC:type=OneVsAll":
-        return [eval_metric(labels[0] == at, own, "AUC", weights)[0] for at, own in enumerate(scores)]
+        return [eval_metric(labels[0] == at, own, "AUC", weights)[0] for at, own in enumerate(softmax(scores))]
     if several and (name != metric or not asked.suits(kind, len(scores), len(labels))):
         return [eval_metric(*own, name, weights, group_id)[0] for own in zip(labels, scores, strict=True)]
     [made] = suitable_metrics([name], Scored(None, kind, len(scores), len(labels)), group_id is not None)

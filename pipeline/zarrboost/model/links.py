@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -71,6 +71,13 @@ class Link:
         elif self.type == WITH_VARIANCE:
             raw = np.column_stack([raw[:, 0], self._maths.exponentials(2 * raw[None, :, 1])[0]])
         return raw if self.labels else raw[:, 0]
+
+    def of_one(self, raw: Array) -> Any:
+        """Of a single row, without its axis. A lone value is one of Python's."""
+        if self.type == PROBABILITY and raw.size == 1 and not self.independent:
+            score = raw.item()
+            return np.array([1.0 / (1.0 + maths.exponential(score)), 1.0 / (1.0 + maths.exponential(-score))])
+        return self(raw)[0] if self.labels else self(raw).tolist()[0]
 
     def _probabilities(self, scores: Array) -> Array:
         if self.independent or len(scores) == 1:

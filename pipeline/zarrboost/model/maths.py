@@ -34,10 +34,14 @@ def _exp_parts(x: Any) -> tuple[Any, Any]:
     return 1.0 + (rest + rest * rest * polynomial(rest, EXP_SERIES)), twos
 
 
+def exponential(x: float) -> float:
+    total, twos = _exp_parts(-700.0 if x < -700.0 else 700.0 if x > 700.0 else x)
+    return math.ldexp(total, int(twos))
+
+
 def exponentials(values: Array) -> Array:
     if values.size <= _FEW:
-        parts = [_exp_parts(min(max(x, -700.0), 700.0)) for x in values.ravel().tolist()]
-        return np.array([math.ldexp(total, int(twos)) for total, twos in parts]).reshape(values.shape)
+        return np.array(list(map(exponential, values.ravel().tolist()))).reshape(values.shape)
     total, twos = _exp_parts(np.minimum(np.maximum(values, -700.0), 700.0))
     return np.ldexp(total, twos.astype(np.int32))
 

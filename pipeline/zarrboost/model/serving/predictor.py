@@ -29,7 +29,8 @@ class Predictor:
     __module__ = "zarrboost"
 
     def __init__(self, model: Model, strict: bool = False) -> None:
-        self._model, self._strict, self._fields, self._scorer = model, strict, Fields(model), Scorer(model)
+        self._model, self._strict, self._scorer = model, strict, Scorer(model)
+        self._fields = Fields(model, self._scorer.numbers, self._scorer.categories)
         self._links: dict[str | None, Link] = {}
         self._novelty: Novelty | None = None
         if model.roles.get("baseline") == []:
@@ -106,11 +107,13 @@ class Predictor:
         """
         if (link := self._links.get(prediction_type)) is None:
             link = self._links[prediction_type] = Link(self._model, prediction_type)
-        (values, single), step = self._fields.rows(rows), self._scorer.rows_at_once
         strict = self._strict if strict is None else strict
+        if not (strict or self._fields.baseline) and (plain := self._fields.plain_row(rows)):
+            return link.of_one(self._scorer(*plain))
+        (values, single), step = self._fields.rows(rows), self._scorer.rows_at_once
         if 0 < len(values) <= step:
-            found = link(self._scores(values, 0, strict))
-            return found if not single else found[0] if link.labels else found.tolist()[0]
+            raw = self._scores(values, 0, strict)
+            return link.of_one(raw) if single else link(raw)
         parts = [self._scores(values[start : start + step], start, strict) for start in range(0, len(values), step)]
         return link(np.concatenate([np.empty((0, self._model.dimensions)), *parts]))
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import math
 import operator
+from array import array
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -17,6 +19,7 @@ from zarrboost.model.schema import FIRST_RULES, NUMBER, TIME
 from zarrboost.model.serving.values import to_level, to_number
 
 _PLAIN = {float, int, bool, type(None), np.float64, np.float32, np.int64, np.int32}  # which NumPy converts as we would
+_SINGLE = _PLAIN | {str}
 _NESTED = list, tuple, dict, Mapping, np.ndarray
 _MOST_REMEMBERED = 1 << 14  # levels of a feature
 
@@ -26,15 +29,15 @@ class Rows(NamedTuple):
     single: bool
 
 
-class _Hashes(dict[Any, int]):
-    """Signed, by value. Values that are equal, as 7 and 7.0 are, have one level."""
+class _Hashes(dict[Any, bytes]):
+    """As int64, with their sign, by value. Values that are equal, as 7 and 7.0 are, have one level."""
 
     def __init__(self, spelling: str) -> None:
         self._spelling = spelling
 
-    def __missing__(self, value: Any) -> int:
-        found = level_hash(to_level(value, self._spelling))
-        found -= (found >> 31) << 32
+    def __missing__(self, value: Any) -> bytes:
+        unsigned = level_hash(to_level(value, self._spelling))
+        found = np.int64(unsigned - (unsigned >> 31 << 32)).tobytes()
         if len(self) > _MOST_REMEMBERED:
             self.clear()
         if type(value) is int or value is None or (type(value) is str and len(value) < 200):
@@ -45,7 +48,8 @@ class _Hashes(dict[Any, int]):
 class Fields:
     """The model's features, and then any columns of its baseline that are not among them."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, numbers: Sequence[int], categories: Sequence[int]) -> None:
+        """The `numbers` and `categories` are those that `plain_row` gives."""
         schema, baseline = model.schema, model.roles.get("baseline", [])
         self.names = [*schema.names, *(name for name in baseline if name not in schema.names)]
         self.baseline = list(map(self.names.index, baseline))
@@ -62,6 +66,30 @@ class Fields:
             if kind == NUMBER and (not model.seen or schema.spellings.get(at) == TIME)
         )
         self._dated = frozenset(dated)
+        self._in_list, self._in_mapping = (
+            [np.searchsorted(order, own).tolist() for own in (numbers, categories)]
+            for order in (range(len(self.names)), self._needed)
+        )
+        self._used_hashes = [self._hashes[at] for at in categories]
+
+    def plain_row(self, given: Any) -> tuple[Array, Array] | None:
+        """The numbers and hashes of one list or dict of plain values, sooner than by `rows`. Else None."""
+        try:
+            if type(given) is dict:
+                given, (numeric, categorical) = self._getter(given), self._in_mapping
+            elif type(given) is list and len(given) == len(self.names):
+                numeric, categorical = self._in_list
+            else:
+                return None
+            numbers = [math.nan if (value := given[at]) is None else value for at in numeric]
+            if type(given[0]) not in _SINGLE or not _PLAIN.issuperset(map(type, numbers)):
+                return None
+            hashes = [of_feature[given[at]] for of_feature, at in zip(self._used_hashes, categorical)]
+            return np.frombuffer(array("f", numbers), np.float32)[:, None], np.frombuffer(b"".join(hashes), np.int64)[
+                :, None
+            ]
+        except (KeyError, TypeError, ValueError, OverflowError):
+            return None
 
     def rows(self, given: Any) -> Rows:
         if isinstance(given, np.ndarray) and not given.dtype.names:
@@ -94,7 +122,7 @@ class Fields:
     def hashes(self, values: Array, features: Sequence[int]) -> Array:
         """int64 (features, rows), with their sign."""
         part = values.T[features]
-        found: list[int] = []
+        found: list[bytes] = []
         for feature, own in zip(features, part if part.dtype.kind in "Mm" else part.tolist()):
             try:
                 found += map(self._hashes[feature].__getitem__, own)
@@ -103,7 +131,7 @@ class Fields:
                 raise InputError(
                     f"The field {self.names[feature]!r} must be a level's text or number, not {wrong!r:.80}."
                 ) from None
-        return np.array(found, np.int64).reshape(part.shape)
+        return np.frombuffer(b"".join(found), np.int64).reshape(part.shape)
 
     def _number(self, value: object, field: int) -> float:
         try:

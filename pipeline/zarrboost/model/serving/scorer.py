@@ -1,4 +1,4 @@
-"""From rows' numbers and hashes to their raw scores. Every array has the rows on its last axis, and nothing is kept."""
+"""From rows' numbers and hashes to their raw scores. Every array has the rows on its last axis."""
 
 from __future__ import annotations
 
@@ -27,8 +27,10 @@ class Scorer:
             (pair, layout.rounded.index(pair.first), layout.rounded.index(pair.second)) for pair in layout.pairs
         ]
         self._statistics = Statistics(model, layout) if layout.ctrs else None
+        self._one_hot_hashes, self._part_borders = layout.one_hot_hashes[:, None], layout.part_borders[:, None]
+        borders = (self._statistics or layout).borders
         # One more split is never true, and fills up the shallower trees.
-        self._rows, self._borders = np.append(layout.rows, 0), np.append(layout.borders, np.float32(np.inf))[:, None]
+        self._rows, self._borders = np.append(layout.rows, 0), np.append(borders, np.float32(np.inf))[:, None]
         self._sets = np.flatnonzero(layout.set_starts >= 0)
         self._symmetric = [number for number, tree in enumerate(model.trees) if tree.symmetric]
         self._walked = [number for number, tree in enumerate(model.trees) if not tree.symmetric]
@@ -39,25 +41,36 @@ class Scorer:
             own[: len(layout.asked[number])] = layout.asked[number]
         self._bits = (1 << np.arange(depth)).astype(np.uint8 if depth <= 8 else np.uint16)[:, None, None]
         self._first_leaves = layout.leaf_starts[self._symmetric][:, None]
+        self._latest = self._borders, self._first_leaves
         widest = max(4 * len(self._rows), 8 * self._n_trees * model.dimensions, 8 * layout.n_values)
         self.rows_at_once = max(_WORKING_BYTES // widest, 16)
 
     def __call__(self, numbers: Array, hashes: Array | None) -> Array:
         """(rows, dimensions)."""
         layout, n_rows = self._layout, numbers.shape[1]
+        borders, first_leaves = self._repeated(n_rows)
         if not len(layout.rows):
-            leaves = self._first_leaves.repeat(n_rows, 1)
+            leaves = first_leaves
         else:
             values = self._values(numbers, hashes)
-            answers = values.take(self._rows, 0) > self._borders
+            answers = values.take(self._rows, 0) > borders
             if len(self._sets):
                 codes = values.take(layout.rows[self._sets], 0).astype(np.intp)
                 answers[self._sets] = layout.members.take(codes + layout.set_starts[self._sets, None])
-            leaves = self._leaves(answers.view(np.uint8))
-        terms = layout.leaf_values.take(leaves, 0)
+            leaves = self._leaves(answers.view(np.uint8), first_leaves)
+        by_leaf = layout.leaf_values
+        terms = by_leaf.take(leaves, 0) if by_leaf.shape[1] > 1 else by_leaf.take(leaves)[..., None]
         # Tree after tree, as the kernels add. NumPy would add a lone column pairwise.
-        sums = np.add.accumulate(terms)[-1] if terms.size == self._n_trees > 0 else np.add.reduce(terms)
+        sums = terms.cumsum()[None, -1:] if terms.size == self._n_trees > 0 else np.add.reduce(terms)
         return sums * self._scale + self._bias
+
+    def _repeated(self, n_rows: int) -> tuple[Array, Array]:
+        """The borders and first leaves for each row. NumPy takes three times as long to broadcast along few rows."""
+        if n_rows == 1:
+            return self._borders, self._first_leaves
+        if (latest := self._latest)[0].shape[1] != n_rows:
+            latest = self._latest = self._borders.repeat(n_rows, 1), self._first_leaves.repeat(n_rows, 1)
+        return latest
 
     def _values(self, numbers: Array, hashes: Array | None) -> Array:
         layout = self._layout
@@ -75,20 +88,22 @@ class Scorer:
         rounded = [mids[borders.searchsorted(np.fmax(numbers[at], -np.inf))] for at, borders, mids in self._rounded]
         parts += [pair.of(rounded[first], rounded[second])[None] for pair, first, second in self._pairs]
         if hashes is not None:
-            parts.append(hashes.take(layout.one_hot_sources, 0) == layout.one_hot_hashes[:, None])
+            if len(layout.one_hot_sources):
+                parts.append(hashes.take(layout.one_hot_sources, 0) == self._one_hot_hashes)
             for source, levels in layout.levels:
                 places = levels.searchsorted(hashes[source])
                 parts.append(np.where(levels.take(places, mode="clip") == hashes[source], places, len(levels))[None])
-        values = np.empty((layout.n_values, numbers.shape[1]), np.float32)
-        np.concatenate(parts, out=values[: layout.first_ctr], casting="unsafe")
         if self._statistics and hashes is not None:
-            sources = np.concatenate([hashes, values.take(layout.part_rows, 0) > layout.part_borders[:, None]])
-            values[layout.first_ctr :] = self._statistics(sources.view(np.uint64))
-        return values
+            if len(layout.part_rows):
+                parts = [np.concatenate(parts, dtype=np.float32, casting="unsafe")]
+                hashes = np.concatenate([hashes, parts[0].take(layout.part_rows, 0) > self._part_borders])
+            parts.append(self._statistics(hashes.view(np.uint64)))
+        return np.concatenate(parts, dtype=np.float32, casting="unsafe")
 
-    def _leaves(self, answers: Array) -> Array:
+    def _leaves(self, answers: Array, first_leaves: Array) -> Array:
         """(trees, rows), among all of the model's leaves."""
-        symmetric = np.bitwise_or.reduce(answers.take(self._levels, 0) * self._bits) + self._first_leaves
+        symmetric = np.bitwise_or.reduce(answers.take(self._levels, 0) * self._bits).astype(np.intp)
+        symmetric += first_leaves
         if self._nodes is None:
             return symmetric
         nodes, n_rows, flat = self._nodes, answers.shape[1], answers.ravel()

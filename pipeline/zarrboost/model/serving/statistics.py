@@ -14,28 +14,62 @@ _MOST_DIRECTORY_BITS = 22
 
 
 class Statistics:
-    """The tables lie end to end, each with a last key for all others. A directory by leading bits leads into each."""
+    """The tables lie end to end, each with a last key for all others. A directory by leading bits leads into each.
+
+    Waiting for memory takes most of the time. So a statistic is kept as the number of its borders that it is above,
+    beside its key's others, and `borders` are the layout's with those of statistics as such numbers.
+    """
 
     def __init__(self, model: Model, layout: Layout) -> None:
         tables, self._terms = [model.tables[tensor] for tensor in layout.tensors], layout.terms
-        self._keys = np.concatenate([part for table in tables for part in (table.keys, np.array([_END], np.uint64))])
         starts = np.cumsum([0, *(len(table.keys) + 1 for table in tables)])
-        self._absent = starts[1:, None] - 1
-        bits = [min(len(table.keys).bit_length() + _SPARE_BITS, _MOST_DIRECTORY_BITS) for table in tables]
-        self._shifts = 64 - np.array(bits, np.uint64)[:, None]
-        self._first_buckets = np.cumsum([0, *(1 << own for own in bits[:-1])])[:, None]
-        self._directory = np.empty(sum(1 << own for own in bits), np.int32 if starts[-1] < 2**31 else np.int64)
-        for table, start, own, [first] in zip(tables, starts, bits, self._first_buckets):
-            counts = np.bincount((table.keys >> np.uint64(64 - own)).view(np.int64), minlength=1 << own)
-            self._directory[first : first + len(counts)] = np.cumsum(counts) - counts + start
+        self._index([table.keys for table in tables], starts)
+        of_terms = np.concatenate([np.arange(len(term.sources)) for term in self._terms])
+        order = np.argsort(of_terms)
+        self._sources, self._factors = (np.concatenate(parts)[order] for parts in zip(*self._terms))
+        self._first_terms = np.searchsorted(of_terms[order], np.arange(len(tables)))
+
         number_of = {tensor: number for number, tensor in enumerate(layout.tensors)}
         self._tensors = np.array([number_of[ctr.tensor] for ctr in layout.ctrs], np.intp)
-        values = [model.tables[ctr.tensor].values(ctr) for ctr in layout.ctrs]
-        self._values = np.concatenate(values)
-        self._offsets = (np.cumsum([0, *map(len, values[:-1])]) - starts[self._tensors])[:, None]
+        widths, self.borders, offsets = np.bincount(self._tensors), layout.borders.copy(), []
+        firsts, most = np.cumsum([0, *widths * np.diff(starts)]), np.bincount(layout.rows)[layout.first_ctr :].max()
+        self._values, self._widths = np.empty(firsts[-1], np.min_scalar_type(most)), widths[:, None]
+        for at, (ctr, number) in enumerate(zip(layout.ctrs, self._tensors)):
+            splits = layout.rows == layout.first_ctr + at
+            borders, self.borders[splits] = np.unique(layout.borders[splits], return_inverse=True)
+            first = firsts[number] + np.count_nonzero(self._tensors[:at] == number)
+            values = np.fmax(tables[number].values(ctr), -np.inf)  # NaN is above no border
+            self._values[first : firsts[number + 1] : widths[number]] = borders.searchsorted(values)
+            offsets.append(first - starts[number] * widths[number])
+        self._offsets = np.array(offsets)[:, None]
+
+    def _index(self, keys: list[Array], starts: Array) -> None:
+        bits = [min(len(own).bit_length() + _SPARE_BITS, _MOST_DIRECTORY_BITS) for own in keys]
+        self._shifts, self._absent = 64 - np.array(bits, np.uint64)[:, None], starts[1:, None] - 1
+        self._first_buckets, fullest = np.cumsum([0, *(1 << own for own in bits[:-1])])[:, None], 0
+        self._directory = np.empty(sum(1 << own for own in bits), np.int32 if starts[-1] < 2**31 else np.int64)
+        for of_table, start, own, [first] in zip(keys, starts, bits, self._first_buckets):
+            counts = np.bincount((of_table >> np.uint64(64 - own)).view(np.int64), minlength=1 << own)
+            self._directory[first : first + len(counts)] = np.cumsum(counts) - counts + start
+            fullest = max(fullest, int(counts.max()))
+        ends, self._steps = np.full(fullest + 1, _END, np.uint64), np.arange(fullest + 1)
+        self._keys = np.concatenate([*(part for own in keys for part in (own, ends[:1])), ends])
+        self._of_one = self._shifts[:, 0], self._first_buckets[:, 0], self._absent[:, 0]
 
     def __call__(self, sources: Array) -> Array:
-        """From uint64 (sources, rows) to float32 (statistics, rows)."""
+        """From uint64 (sources, rows) to (statistics, rows)."""
+        places = self._places(sources) if sources.shape[1] > 1 else self._places_of_one(sources)[:, None]
+        return self._values.take((places * self._widths).take(self._tensors, 0) + self._offsets)
+
+    def _places_of_one(self, sources: Array) -> Array:
+        """In few calls, which cost more than their work here: each key is compared with a whole bucket's."""
+        shifts, first_buckets, absent = self._of_one
+        keys = np.add.reduceat(sources.take(self._sources) * self._factors, self._first_terms)
+        places = self._directory.take((keys >> shifts).view(np.int64) + first_buckets).astype(np.intp)
+        places += (self._keys.take(places[:, None] + self._steps) >= keys[:, None]).argmax(1)
+        return np.where(self._keys.take(places) == keys, places, absent)
+
+    def _places(self, sources: Array) -> Array:
         keys = sources.take(self._terms[0].sources, 0) * self._terms[0].factors[:, None]
         for term in self._terms[1:]:
             keys[: len(term.sources)] += sources.take(term.sources, 0) * term.factors[:, None]
@@ -46,5 +80,4 @@ class Statistics:
             flat[behind] = further = flat.take(behind) + 1
             found[behind] = met = self._keys.take(further)
             behind = behind[met < wanted.take(behind)]
-        places = np.where(found.reshape(keys.shape) == keys, places, self._absent)
-        return self._values.take(places.take(self._tensors, 0) + self._offsets)
+        return np.where(found.reshape(keys.shape) == keys, places, self._absent)
