@@ -1,5 +1,6 @@
 """Folds, out-of-fold predictions and searches."""
 
+import threading
 from functools import partial
 
 import dask.dataframe as dd
@@ -14,6 +15,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSpli
 import zarrboost as zb
 from support import Watcher, estimator, raw, table, warns
 from zarrboost.train import loading
+from zarrboost.train.boosting import Boosting
 from zarrboost.train.validation import study
 
 PARAMS = {"iterations": 8, "depth": 3, "learning_rate": 0.3, "verbose": 0}
@@ -97,6 +99,25 @@ def test_one_result_from_any_table_threads_or_workers(tmp_path, request, monkeyp
     pd.testing.assert_series_equal(scores(lazy, folds="region").compute(), pd.Series(by_region, name="prediction"))
     kept = scores(lazy, stratified=True, keep=["a"]).compute()
     assert (kept["a"].tolist(), kept["prediction"].tolist()) == (frame["a"].tolist(), by_class.tolist())
+
+
+def test_folds_that_take_turns_on_threads_stop_together_and_pass_a_fault_on(monkeypatch):
+    pool, params = pool_of(regions()), PARAMS | {"iterations": 200, "learning_rate": 1, "thread_count": 2}
+    run = partial(zb.cv, pool, params, fold_count=5, early_stopping_rounds=4)
+    expected, threads, advance = run(), set(), Boosting.advance
+
+    def noted(fit, n_trees):
+        threads.add(threading.current_thread().name)
+        return advance(fit, n_trees)
+
+    monkeypatch.setattr(study, "_LEAST_VALUES", 0)
+    monkeypatch.setattr(Boosting, "advance", noted)
+    pd.testing.assert_frame_equal(run(), expected)
+    assert len(expected) < 100 and len(threads) == 2
+    monkeypatch.setattr(Boosting, "advance", lambda fit, n_trees: advance(fit, n_trees) if n_trees < 3 else 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        run()
+    assert not threads & {thread.name for thread in threading.enumerate()}
 
 
 def test_workers_share_the_blocks_and_go_on_when_one_is_lost(request):

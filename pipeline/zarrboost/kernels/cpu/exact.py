@@ -148,15 +148,18 @@ def settle(sums: Array, parts: Array, exponents: Array) -> None:
 
 @kernel
 def add_weights(total: Array, weight: Array) -> None:
-    """Add every row's weight to one sum."""
-    ones = 0
+    """Add every row's weight to one sum. Zeros and ones, which are all that most fits and folds have, are counted."""
+    prefer_widest()
+    ones = zeros = 0
     for row in range(len(weight)):
         ones += weight[row] == 1
-    add(total, 0, np.float64(ones))
-    if ones < len(weight):
-        for row in range(len(weight)):
-            if weight[row] != 1:
-                add(total, 0, np.float64(weight[row]))
+        zeros += weight[row] == 0
+    if ones + zeros == len(weight):
+        add(total, 0, np.float64(ones))
+        return
+    factors = np.ones(_TILE)
+    for first in range(0, len(weight), _TILE):
+        add_weighted(total, factors[: len(weight) - first], weight[first:])
 
 
 @kernel

@@ -30,6 +30,7 @@ from zarrboost.train.progress import Progress
 from zarrboost.train.sharing import SharedBlocks
 from zarrboost.train.stopping import Stopping
 from zarrboost.train.validation.curves import extend_means
+from zarrboost.train.validation.turns import Turns
 
 _STRIDE = 10  # trees that a fold grows before the next has its turn
 _FOLDS_PER_SURVEY = 16
@@ -109,14 +110,18 @@ class Study(ExitStack):
 
         A fold that is `alone` stops by its own held-out rows, as a plain fit does by its eval set.
         """
+        together = [bool(callbacks or trial.params.early_stopping_rounds) and not alone for trial in trials]
+        most = self._most_abreast(trials)
+        if len(trials) == 1 and most > 1 and not alone:  # its folds then share the threads evenly, however many
+            together = [True]
         teams = [
             (number, trial, places)
-            for number, trial in enumerate(trials)
-            for together in [bool(callbacks or trial.params.early_stopping_rounds) and not alone]
-            for places in ([range(len(trial.folds))] if together else [[at] for at in range(len(trial.folds))])
+            for number, (trial, as_one) in enumerate(zip(trials, together))
+            for places in ([range(len(trial.folds))] if as_one else [[at] for at in range(len(trial.folds))])
         ]
-        n_abreast = 1 if callbacks else self._n_abreast(len(teams), trials)
-        run = partial(self._run_team, n_abreast, tally, callbacks, models, alone)
+        n_teams, counts = len(teams), range(1, 2 if callbacks else min(most, len(teams)) + 1)
+        n_abreast = max(count for count in counts if -(-n_teams // count) * count <= _MOST_IDLING * n_teams)
+        run = partial(self._run_team, n_abreast, most // n_abreast, tally, callbacks, models, alone)
         results = [Result() for _ in trials]
         with stages.timing("train"):
             for (number, _, _), found in zip(teams, self._map(run, [team[1:] for team in teams], n_abreast)):
@@ -126,7 +131,7 @@ class Study(ExitStack):
                 )
         return results
 
-    def _n_abreast(self, n_teams: int, trials: Sequence[Trial]) -> int:
+    def _most_abreast(self, trials: Sequence[Trial]) -> int:
         """Threads lose less time to each other on fits of their own than on parts of one."""
         executor, learn = self._executor, self.learn
         n_values = learn.n_rows * len(learn.schema.names)
@@ -135,8 +140,7 @@ class Study(ExitStack):
         if n_values < _LEAST_VALUES or any(trial.params.preset for trial in trials):
             return 1
         fit_bytes = (4 * n_values + 100 * learn.n_rows) * max(len(trial.folds) for trial in trials)
-        most = max(min(executor.threads, n_teams, executor.budget().room // (4 * fit_bytes)), 1)
-        return max(count for count in range(1, most + 1) if -(-n_teams // count) * count <= _MOST_IDLING * n_teams)
+        return max(min(executor.threads, executor.budget().room // (4 * fit_bytes)), 1)
 
     def _map(
         self, run: Callable[[Trial, Sequence[int]], Result], teams: Sequence[tuple[Trial, Sequence[int]]], count: int
@@ -150,6 +154,7 @@ class Study(ExitStack):
     def _run_team(
         self,
         n_abreast: int,
+        most_at_once: int,
         tally: Tally,
         callbacks: Sequence[Callback],
         models: bool,
@@ -157,7 +162,9 @@ class Study(ExitStack):
         trial: Trial,
         places: Sequence[int],
     ) -> Result:
-        threads = self._executor.threads // n_abreast if n_abreast > 1 else None
+        """`n_abreast` teams run at once, and of this one's fits `most_at_once`."""
+        at_once = min(most_at_once, len(places))
+        threads = self._executor.threads // (n_abreast * at_once) if n_abreast * at_once > 1 else None
         company, patience = Company(self._blocks, len(places) * n_abreast, threads), trial.params.early_stopping_rounds
         params = trial.params if alone else replace(trial.params, early_stopping_rounds=None, use_best_model=False)
         with ExitStack() as stack:
@@ -165,7 +172,8 @@ class Study(ExitStack):
                 fits = [self._start(stack, params, self._held(trial.folds, at), company) for at in places]
             metric = fits[0].prepared.metrics[0]
             stopping = Stopping(metric.higher_is_better, None if alone else patience)
-            n_trees = self._advance(fits, trial, stopping, callbacks, tally)
+            turns = stack.enter_context(closing(Turns(fits, at_once)))
+            n_trees = self._advance(turns, trial, stopping, callbacks, tally)
             for fit in fits:
                 fit.monitor.cut(n_trees)
                 if fit.checkpointer:
@@ -183,9 +191,10 @@ class Study(ExitStack):
         return Boosting(stack, prepared, self._executor, folder=self._folder, company=company)
 
     def _advance(
-        self, fits: Sequence[Boosting], trial: Trial, stopping: Stopping, callbacks: Sequence[Callback], tally: Tally
+        self, turns: Turns, trial: Trial, stopping: Stopping, callbacks: Sequence[Callback], tally: Tally
     ) -> int:
         """Gives the number of trees that count. A preset may have chosen another number for each fold."""
+        fits = turns.fits
         planned = max(fit.prepared.params.iterations for fit in fits)
         last, stride = min(trial.n_trees or planned, planned), min(stopping.patience or _STRIDE, _STRIDE)
         means: History = {}
@@ -193,8 +202,7 @@ class Study(ExitStack):
         while goes_on and n_trees < last:
             if self._cancelled.is_set():
                 raise CancelledError
-            for fit in fits:
-                fit.advance(min(n_trees + stride, last))
+            turns.advance(min(n_trees + stride, last))
             reached = min(max(fit.monitor.n_trees for fit in fits), n_trees + stride, last)
             goes_on = reached > n_trees
             while goes_on and n_trees < reached:
