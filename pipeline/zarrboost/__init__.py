@@ -9,7 +9,13 @@ from zarrboost.errors import InputError, InputWarning
 from zarrboost.version import __version__
 
 if TYPE_CHECKING:
-    from zarrboost.api.aliases import EFstrType, MultiTargetCustomMetric, MultiTargetCustomObjective
+    from zarrboost.api.aliases import (
+        EFeaturesSelectionAlgorithm,
+        EFstrType,
+        EShapCalcType,
+        MultiTargetCustomMetric,
+        MultiTargetCustomObjective,
+    )
     from zarrboost.api.catboost_pool import Pool
     from zarrboost.api.cross_validation import cross_val_predict, cv
     from zarrboost.api.estimators import ZarrBoost, ZarrBoostClassifier, ZarrBoostRanker, ZarrBoostRegressor, load_model
@@ -18,7 +24,9 @@ if TYPE_CHECKING:
     from zarrboost.store.pool import StoredPool, open_pool
 
 __all__ = [
+    "EFeaturesSelectionAlgorithm",
     "EFstrType",
+    "EShapCalcType",
     "InputError",
     "InputWarning",
     "MultiTargetCustomMetric",
@@ -40,7 +48,8 @@ __all__ = [
 
 # Imported on first use, so that `zarrboost --help` and Dask workers load only what they need.
 _HOMES = {
-    **dict.fromkeys(["EFstrType", "MultiTargetCustomMetric", "MultiTargetCustomObjective"], "api.aliases"),
+    **dict.fromkeys(["EFeaturesSelectionAlgorithm", "EFstrType", "EShapCalcType"], "api.aliases"),
+    **dict.fromkeys(["MultiTargetCustomMetric", "MultiTargetCustomObjective"], "api.aliases"),
     "Pool": "api.catboost_pool",
     "Predictor": "model.serving.predictor",
     "ZarrBoost": "api.estimators",

@@ -1,5 +1,6 @@
 """The calls that CatBoost's scripts make."""
 
+import io
 import pickle
 
 import catboost
@@ -103,6 +104,20 @@ def test_metrics_as_objects():
     assert list(model.best_score_["learn"]) == ["Lq:q=4"]
     assert_array_equal(model.get_feature_importance(type=zb.EFstrType.FeatureImportance), model.feature_importances_)
     assert zb.ZarrBoost(iterations=1, verbose=0).fit(X, Y).get_all_params()["loss_function"] == "RMSE"
+
+
+def test_keywords_about_threads_and_logs():
+    model = estimator("Logloss").fit(X, Y, verbose=4, log_cout=(log := io.StringIO()), log_cerr=io.StringIO())
+    assert "Tree 4/8" in log.getvalue()
+    assert_array_equal(model.predict_proba(data=X, thread_count=1, verbose=False), model.predict_proba(X))
+    assert (
+        len(list(model.staged_predict(data=X, thread_count=-1))) == 8 and model.thread_count == estimator().thread_count
+    )
+    with pytest.raises(zb.InputError, match="thread_count"):
+        model.get_feature_importance(X, thread_count="many")
+    assert len(zb.cv(dtrain=zb.Pool(X, Y), num_boost_round=2, verbose=0)) == 2
+    how = zb.EFeaturesSelectionAlgorithm.RecursiveByShapValues, 1, zb.EShapCalcType.Regular
+    assert len(model.select_features(X, Y, None, "0-5", 2, *how)["eliminated_features"]) == 4
 
 
 def test_class_names_set_the_order():

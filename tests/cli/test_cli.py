@@ -137,6 +137,8 @@ def test_eval_explain_drift_and_continuing(run, tmp_path):
     drift = "--drift", "--fail-above", 0.1, "--output", tmp_path / "drift.csv", "--overwrite"
     assert run("leaf-stats", model, data, *drift, "--json")["score"] < 0.01
     run("leaf-stats", model, shifted, *drift, status=3)
+    assert list(run("leaf-stats", model, shifted, "--drift", "--json")["features"]) == ["f0"]
+    assert "Give --output" in run("leaf-stats", model, shifted, status=2)
     assert pd.read_csv(tmp_path / "drift.csv")["feature"].tolist() == ["f0"]
     more = run("fit", data, "--label", "y", "--init-model", model, "--model", tmp_path / "more.json", "--json", *SHORT)
     assert more["trees"] == 16 == zb.load_model(tmp_path / "more.json").tree_count_

@@ -152,6 +152,7 @@ def test_cv_search_and_convert(run, tmp_path):
         and summary["rows"] == 3000
         and pd.read_csv("tried.csv")["eta"].tolist() == [0.3, 0.001]
     )
+    assert summary["loss_function"] == "Logloss"
     assert run("convert best.zbm best.cbm")["format"] == "cbm"
     assert_array_equal(zb.load_model("best.cbm").predict_proba(run.frame), model.fit(pool).predict_proba(run.frame))
     assert "--data" in run("convert best.zbm best.onnx", status=2)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import inspect
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import fields
@@ -140,14 +142,41 @@ def of_cv(own: dict[str, Any], given: Mapping[str, Any]) -> tuple[dict[str, Any]
     return own | ({"type": "Inverted"} if rest.pop("inverted", False) else {}), rest
 
 
-def taking_data(method: _Method) -> _Method:
-    """Its first argument, X, may then be passed as `data`."""
+def applying(method: _Method) -> _Method:
+    """For a method that only reads the model. It then takes a `thread_count` for this call, `data` for a first argument
+    named X, and a `verbose` that has nothing to silence."""
+    first = list(inspect.signature(method).parameters)[1]
 
     @functools.wraps(method)
-    def renaming(self: object, *arguments: object, **keywords: object) -> object:
-        return method(
-            self, *([keywords.pop("data")] if "data" in keywords and not arguments else arguments), **keywords
-        )
+    def translating(self: Any, *arguments: object, **keywords: object) -> object:
+        keywords.pop("verbose", None)
+        if (threads := keywords.pop("thread_count", -1)) not in (-1, None):
+            self, own = object.__new__(type(self)), vars(self)  # a copy would write the model out
+            vars(self).update(own, thread_count=threads)
+        if "data" in keywords and not arguments:
+            keywords[first] = keywords.pop("data")
+        return method(self, *arguments, **keywords)
+
+    return cast(_Method, translating)
+
+
+def logging_to_streams(method: _Method) -> _Method:
+    """Its progress may then go to a `log_cout`. Errors are raised, so `log_cerr` gets nothing."""
+
+    @functools.wraps(method)
+    def redirecting(*arguments: object, log_cout: Any = None, log_cerr: Any = None, **keywords: object) -> object:
+        with contextlib.redirect_stderr(log_cout) if log_cout else contextlib.nullcontext():
+            return method(*arguments, **keywords)
+
+    return cast(_Method, redirecting)
+
+
+def taking_dtrain(function: _Method) -> _Method:
+    """For its first argument."""
+
+    @functools.wraps(function)
+    def renaming(*arguments: object, dtrain: object = None, **keywords: object) -> object:
+        return function(*arguments, **keywords, **{} if dtrain is None else {"pool": dtrain})
 
     return cast(_Method, renaming)
 
@@ -179,3 +208,19 @@ class EFstrType(Enum):
     FeatureImportance = 2
     Interaction = 3
     ShapValues = 4
+
+
+class EFeaturesSelectionAlgorithm(Enum):
+    """For `select_features`, which also takes their names."""
+
+    RecursiveByPredictionValuesChange = "RecursiveByPredictionValuesChange"
+    RecursiveByLossFunctionChange = "RecursiveByLossFunctionChange"
+    RecursiveByShapValues = "RecursiveByShapValues"
+
+
+class EShapCalcType(Enum):
+    """Likewise."""
+
+    Regular = "Regular"
+    Approximate = "Approximate"
+    Exact = "Exact"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from zarrboost.api.aliases import taking_data
+from zarrboost.api.aliases import applying
 from zarrboost.api.judging import Judging
 from zarrboost.arrays import Array
 from zarrboost.model.outputs import class_array, with_threshold
@@ -21,7 +21,7 @@ class Classifying(Judging):
     def classes_(self) -> Array:
         return class_array(self._require_model())
 
-    @taking_data
+    @applying
     def predict_proba(
         self,
         X: Any,
@@ -52,6 +52,7 @@ class Classifying(Judging):
         """
         return self.predict(X, "Probability", ntree_start, ntree_end, keep=keep, storage_options=storage_options)
 
+    @applying
     def predict_log_proba(
         self, data: Any, ntree_start: int = 0, ntree_end: int = 0, *, storage_options: StorageOptions = None
     ) -> Any:
@@ -71,6 +72,7 @@ class Classifying(Judging):
         """
         return self.predict(data, "LogProbability", ntree_start, ntree_end, storage_options=storage_options)
 
+    @applying
     def staged_predict_proba(
         self,
         data: Any,

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from zarrboost import doubts
-from zarrboost.api.aliases import of_cv, translated
+from zarrboost.api.aliases import logging_to_streams, of_cv, taking_dtrain, translated
 from zarrboost.api.estimator import Estimator
 from zarrboost.api.estimators import fitted_estimator
 from zarrboost.api.training import folding, live_curves, out_of_fold_scores
@@ -20,6 +20,8 @@ from zarrboost.train.validation.crossing import cross_validate
 from zarrboost.train.validation.curves import mean_curves, table_of
 
 
+@taking_dtrain
+@logging_to_streams
 @doubts.job()
 def cv(
     pool: Any,

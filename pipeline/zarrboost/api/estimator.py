@@ -15,7 +15,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, estimator_html_repr
 
 from zarrboost import params
-from zarrboost.api.aliases import LACKING, OF_FIT, for_one_fit, overruled, taking_data
+from zarrboost.api.aliases import LACKING, OF_FIT, applying, for_one_fit, logging_to_streams, overruled
 from zarrboost.api.parameters import Columns, Parameters, Path
 from zarrboost.arrays import Array
 from zarrboost.display import Summary
@@ -44,6 +44,7 @@ class Estimator(Parameters):
     _model: Model
     _report: Report  # of the last fit in this process
 
+    @logging_to_streams
     def fit(
         self,
         X: Any,
@@ -124,7 +125,7 @@ class Estimator(Parameters):
             self._adopt(outcome)
         return self
 
-    @taking_data
+    @applying
     def predict(
         self,
         X: Any,
@@ -169,6 +170,7 @@ class Estimator(Parameters):
             X, prediction_type or self._usual_type, ntree_start, ntree_end, keep
         )
 
+    @applying
     def eval_metrics(
         self,
         data: Any,
@@ -236,6 +238,7 @@ class Estimator(Parameters):
         """
         return self._fitted(storage_options).leaf_statistics(X, y, sample_weight)
 
+    @applying
     def calc_leaf_indexes(
         self, data: Any, ntree_start: int = 0, ntree_end: int = 0, *, storage_options: StorageOptions = None
     ) -> Any:
@@ -260,6 +263,7 @@ class Estimator(Parameters):
         """
         return self._fitted(storage_options).leaf_indexes(data, ntree_start, ntree_end)
 
+    @applying
     def get_feature_importance(
         self,
         data: Any = None,

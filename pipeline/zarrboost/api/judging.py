@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from zarrboost.api.aliases import applying
 from zarrboost.api.estimator import Estimator
 from zarrboost.store.location import StorageOptions
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
 
 class Judging(Estimator):
+    @applying
     def staged_predict(
         self,
         data: Any,
@@ -47,6 +49,7 @@ class Judging(Estimator):
         kind = prediction_type or self._usual_type
         return self._fitted(storage_options).stages(data, kind, ntree_start, ntree_end, eval_period)
 
+    @applying
     def virtual_ensembles_predict(
         self,
         data: Any,

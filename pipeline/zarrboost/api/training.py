@@ -18,7 +18,7 @@ from zarrboost.api.parameters import Path
 from zarrboost.apply import calibration
 from zarrboost.apply.out_of_fold import OutOfFold, out_of_fold
 from zarrboost.engine.current import current_executor
-from zarrboost.errors import InputError
+from zarrboost.errors import InputError, ParameterError
 from zarrboost.model import links
 from zarrboost.model.ensemble import Model
 from zarrboost.params import Params, checked, choice, clean, whole
@@ -66,6 +66,8 @@ def train(
 
 
 def folding(folds: object, count: object, type_: str, shuffle: bool, stratified: bool | None, seed: object) -> Folding:
+    if isinstance(folds, int):
+        raise ParameterError(f"folds is a column, an array or a splitter. For a number, give fold_count={folds}.")
     count, seed = clean("fold_count", count, whole(2, _MOST_FOLDS)), clean("partition_random_seed", seed, whole(0))
     return Folding(folds, count, clean("type", type_, choice(*TYPES)), bool(shuffle), bool(stratified), seed or 0)
 

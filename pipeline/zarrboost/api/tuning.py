@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from zarrboost.api.aliases import logging_to_streams
 from zarrboost.api.estimator import Estimator
+from zarrboost.params import choice, clean
 
 Grid = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 
 class Tuning(Estimator):
+    @logging_to_streams
     def grid_search(
         self,
         param_grid: Grid,
@@ -82,6 +85,7 @@ class Tuning(Estimator):
         )
         return searching.search(self, searching.on_grid(param_grid), X, y, how)
 
+    @logging_to_streams
     def randomized_search(
         self,
         param_distributions: Grid,
@@ -141,6 +145,7 @@ class Tuning(Estimator):
             self, searching.drawn(self, param_distributions, n_iter, partition_random_seed), X, y, how
         )
 
+    @logging_to_streams
     def select_features(
         self,
         X: Any,
@@ -150,7 +155,7 @@ class Tuning(Estimator):
         num_features_to_select: int | None = None,
         algorithm: object = None,
         steps: int | None = None,
-        *,
+        shap_calc_type: object = None,
         train_final_model: bool = True,
         verbose: bool | int | None = None,
         logging_level: str | None = None,
@@ -173,6 +178,8 @@ class Tuning(Estimator):
             "RecursiveByPredictionValuesChange".
         steps
             The rounds of dropping, each with a fit. 3 unless given.
+        shap_calc_type
+            "Regular", or CatBoost's "Approximate" or "Exact", for which the same values are used.
         train_final_model
             Become the last model, and add the dropped features to `ignored_features`.
         plot
@@ -193,6 +200,9 @@ class Tuning(Estimator):
         """
         from zarrboost.api import selecting
 
+        clean(
+            "shap_calc_type", getattr(shap_calc_type, "name", shap_calc_type), choice("Regular", "Approximate", "Exact")
+        )
         settings = self._settings(verbose=verbose, logging_level=logging_level)
         asked = selecting.Asked(features_for_select, num_features_to_select, algorithm, steps, train_final_model, plot)
         return selecting.select_features(self, X, y, eval_set, settings, asked)

@@ -124,15 +124,19 @@ def evaluate(job: Job) -> Document:
 
 
 def leaf_stats(job: Job) -> Document:
-    applier, output = _applier(job), table_file(job)
-    if job.flags["drift"] or "fail_above" in job.flags or "reference" in job.flags:
+    of_drift = job.flags["drift"] or "fail_above" in job.flags or "reference" in job.flags
+    if not of_drift and "output" not in job.flags:
+        raise InputError("The leaves' weights are written to a file. Give --output, or --drift for a summary.")
+    applier, output = _applier(job), table_file(job) if "output" in job.flags else None
+    if of_drift or not output:
         with stages.timing("drift"):
             drift = leaf_drift(applier, job.pool(), job.pool("reference") if "reference" in job.flags else None)
         if drift.score > job.flags.get("fail_above", 1):
             click.echo(f"The drift score {drift.score:.3f} is above the limit of {job.flags['fail_above']}.", err=True)
             job.status = 3
         job.extras.moved = moved = drift.features.to_dict()
-        return write_frame(output, drift.features.reset_index()) | {"score": drift.score, "features": moved}
+        written = write_frame(output, drift.features.reset_index()) if output else {}
+        return written | {"score": drift.score, "features": moved}
     with stages.timing("leaves"):
         weights, forest = leaf_statistics(applier, job.pool()), applier.forest
     tree = np.repeat(forest.trees, np.diff(forest.leaf_starts))

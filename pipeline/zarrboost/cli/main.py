@@ -123,7 +123,7 @@ def evaluate(**flags: object) -> None:
 @cli.command("leaf-stats")
 @click.argument("model")
 @click.argument("data", nargs=-1, required=True)
-@flag("--output", required=True, metavar="OUT", help="A name that ends in .csv, .parquet or .zarr.")
+@flag("--output", metavar="OUT", help="A name that ends in .csv, .parquet or .zarr. Drift does without one.")
 @click.option("--drift", is_flag=True, help="Write how far each feature has moved from the training data instead.")
 @click.option("--reference", multiple=True, metavar="DATA", help="Measure drift from this table instead.")
 @flag("--fail-above", type=click.FloatRange(0, 1), metavar="SCORE", help="Exit with 3 if drift is above it.")

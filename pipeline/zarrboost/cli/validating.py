@@ -23,6 +23,10 @@ from zarrboost.train.validation.crossing import blind, cross_validate
 from zarrboost.train.validation.curves import mean_curves, table_of
 
 
+class _AsForFit(ZarrBoost):
+    _task = params.ANY_TASK  # so that the label decides the loss, unless one is given
+
+
 def cv(job: Job) -> Document:
     flags, settings = job.flags, replace(params.checked(job.parameters()), eval_fraction=None)
     output = table_file(job) if "output" in flags else None
@@ -57,7 +61,7 @@ def cv(job: Job) -> Document:
 
 
 def search(job: Job) -> Document:
-    flags, estimator = job.flags, ZarrBoost(job.parameters())
+    flags, estimator = job.flags, _AsForFit(job.parameters())
     if "folds" in flags and "fold_count" in flags:
         raise InputError("A search takes --folds or --fold-count. Give only one.")
     model, output = model_file(job) if "model" in flags else None, table_file(job) if "output" in flags else None
