@@ -15,6 +15,7 @@ LN2_HIGH = 0.693145751953125  # few bits, so that its multiples are exact
 LN2_LOW = 1.4286068203094173e-06
 EXP_SERIES = tuple(1 / math.factorial(n) for n in range(2, 14))
 ATANH_SERIES = tuple(1 / n for n in range(1, 25, 2))
+_EVEN, _ODD = np.reshape(EXP_SERIES, (6, 2)).T[:, :, None, None]
 _FEW = 16  # values, which Python's own floats get through sooner
 
 
@@ -28,10 +29,21 @@ def polynomial(x: Any, c: tuple[float, ...]) -> Any:
     return (low + middle * fourth) + high * (fourth * fourth)
 
 
+def _exp_series(x: Any) -> Any:
+    """For an array, `polynomial` in half the calls."""
+    if isinstance(x, float):
+        return polynomial(x, EXP_SERIES)
+    square = x * x
+    pairs = _EVEN + _ODD * x
+    low, middle, high = pairs[::2] + pairs[1::2] * square
+    fourth = square * square
+    return (low + middle * fourth) + high * (fourth * fourth)
+
+
 def _exp_parts(x: Any) -> tuple[Any, Any]:
     twos = (x * LOG2_E + ROUNDER) - ROUNDER
     rest = x - twos * LN2_HIGH - twos * LN2_LOW
-    return 1.0 + (rest + rest * rest * polynomial(rest, EXP_SERIES)), twos
+    return 1.0 + (rest + rest * rest * _exp_series(rest)), twos
 
 
 def exponential(x: float) -> float:

@@ -107,6 +107,8 @@ class Fields:
 
     def numbers(self, values: Array, fields: Sequence[int], dtype: type = np.float32) -> Array:
         """(fields, rows)."""
+        if not fields:
+            return np.empty((0, len(values)), dtype)
         part = values.T[fields]
         with np.errstate(over="ignore"):
             if part.dtype.kind in "fiub" or (
@@ -121,7 +123,7 @@ class Fields:
 
     def hashes(self, values: Array, features: Sequence[int]) -> Array:
         """int64 (features, rows), with their sign."""
-        part = values.T[features]
+        part = values.T if len(features) == values.shape[1] else values.T[features]
         found: list[bytes] = []
         for feature, own in zip(features, part if part.dtype.kind in "Mm" else part.tolist()):
             try:

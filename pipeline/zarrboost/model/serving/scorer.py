@@ -102,7 +102,9 @@ class Scorer:
 
     def _leaves(self, answers: Array, first_leaves: Array) -> Array:
         """(trees, rows), among all of the model's leaves."""
-        symmetric = np.bitwise_or.reduce(answers.take(self._levels, 0) * self._bits).astype(np.intp)
+        by_level = answers.take(self._levels, 0)
+        by_level = np.multiply(by_level, self._bits, out=by_level if self._bits.itemsize == 1 else None)
+        symmetric = np.bitwise_or.reduce(by_level).astype(np.intp)
         symmetric += first_leaves
         if self._nodes is None:
             return symmetric

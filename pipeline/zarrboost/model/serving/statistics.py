@@ -31,17 +31,17 @@ class Statistics:
 
         number_of = {tensor: number for number, tensor in enumerate(layout.tensors)}
         self._tensors = np.array([number_of[ctr.tensor] for ctr in layout.ctrs], np.intp)
-        widths, self.borders, offsets = np.bincount(self._tensors), layout.borders.copy(), []
-        firsts, most = np.cumsum([0, *widths * np.diff(starts)]), np.bincount(layout.rows)[layout.first_ctr :].max()
-        self._values, self._widths = np.empty(firsts[-1], np.min_scalar_type(most)), widths[:, None]
+        width, most = int(np.bincount(self._tensors).max()), np.bincount(layout.rows)[layout.first_ctr :].max()
+        width += width == 3  # NumPy takes four bytes at once
+        self._values = np.zeros((starts[-1], width), np.min_scalar_type(most))
+        self._lanes, self.borders = np.empty_like(self._tensors), layout.borders.copy()
         for at, (ctr, number) in enumerate(zip(layout.ctrs, self._tensors)):
             splits = layout.rows == layout.first_ctr + at
             borders, self.borders[splits] = np.unique(layout.borders[splits], return_inverse=True)
-            first = firsts[number] + np.count_nonzero(self._tensors[:at] == number)
+            self._lanes[at] = lane = np.count_nonzero(self._tensors[:at] == number)
             values = np.fmax(tables[number].values(ctr), -np.inf)  # NaN is above no border
-            self._values[first : firsts[number + 1] : widths[number]] = borders.searchsorted(values)
-            offsets.append(first - starts[number] * widths[number])
-        self._offsets = np.array(offsets)[:, None]
+            self._values[starts[number] : starts[number + 1], lane] = borders.searchsorted(values)
+        self._among_all = self._tensors * width + self._lanes
 
     def _index(self, keys: list[Array], starts: Array) -> None:
         bits = [min(len(own).bit_length() + _SPARE_BITS, _MOST_DIRECTORY_BITS) for own in keys]
@@ -58,8 +58,9 @@ class Statistics:
 
     def __call__(self, sources: Array) -> Array:
         """From uint64 (sources, rows) to (statistics, rows)."""
-        places = self._places(sources) if sources.shape[1] > 1 else self._places_of_one(sources)[:, None]
-        return self._values.take((places * self._widths).take(self._tensors, 0) + self._offsets)
+        if sources.shape[1] == 1:
+            return self._values.take(self._places_of_one(sources), 0).take(self._among_all)[:, None]
+        return self._values.take(self._places(sources), 0)[self._tensors, :, self._lanes]
 
     def _places_of_one(self, sources: Array) -> Array:
         """In few calls, which cost more than their work here: each key is compared with a whole bucket's."""
