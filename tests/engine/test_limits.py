@@ -148,7 +148,10 @@ def test_every_call(shape, tmp_path):
     ids=str,
 )
 def test_large_trees(n_rows, n_columns, settings, tmp_path):
-    floats(n_rows, n_columns).to_parquet(tmp_path / "rows.parquet", row_group_size=20_000)
+    frame = floats(n_rows, n_columns)
+    if "loss_function" not in settings:  # or leaves would be pure before there are so many
+        frame["y"] += np.random.default_rng(1).normal(scale=20, size=n_rows)
+    frame.to_parquet(tmp_path / "rows.parquet", row_group_size=20_000)
     settings = {"grow_policy": "Lossguide", "iterations": 2, "memory_limit": LIMIT, "verbose": 0} | settings
     code = f"""
 import zarrboost as zb
