@@ -65,7 +65,7 @@ def test_rows_without_weight_change_nothing(loss, more, monkeypatch):
     assert_array_equal(raw(alone, pool), raw(padded, pool))
 
 
-def test_small_tables_have_steady_means_and_leave_ids_uncombined():
+def test_small_tables_have_steady_means_and_keep_ids_apart_from_binary_splits():
     rng = np.random.default_rng(0)
     levels, x = rng.integers(20, size=2000), rng.normal(size=2000)
     frame = pd.DataFrame({"level": levels.astype(str), "id": rng.integers(1500, size=2000).astype(str), "x": x})
@@ -74,4 +74,4 @@ def test_small_tables_have_steady_means_and_leave_ids_uncombined():
     # A sixteenth of the rows would have no earlier ones, which alone leaves an error of 0.25.
     assert model.evals_result_["learn"]["RMSE"][-1] < 0.2
     tensors = estimator(iterations=150).fit(frame, y + rng.normal(size=2000))._model.tables
-    assert all(tensor.is_single for tensor in tensors if 1 in tensor.categories)
+    assert {tensor.categories for tensor in tensors if tensor.splits} == {(0,)}

@@ -29,15 +29,15 @@ _PERIOD = 10  # trees between changes
 # A tensor with binary splits outlives the tree that it came from, and in others would serve as a blurred copy of its
 # numeric features. So its score always has this factor, and only a real interaction is chosen.
 _WITH_SPLITS = 0.85
-_FEW_ROWS, _MANY_ROWS = 3, 25  # for each level
+_MANY_ROWS = 25  # for each level
 
 
 class Shelf:
     """It knows only the tables' sizes. They are built and held by the fit's `Lead`."""
 
     def __init__(self, cache: FitCache[Lead], setting: Setting, limits: Limits, budget: Budget, small: bool) -> None:
-        """The rules for a `small` table are that a feature with few rows for each level is combined less or not at all,
-        and that one with many has steady means."""
+        """In a `small` table, a feature with few rows for each level is not combined with binary splits, and one with
+        many has steady means."""
         self._n_rows = setting.objective.n_rows if small else None
         self._cache, self._columns, self._params = cache, setting.columns, setting.params
         self._limits, self._budget, self._round_bytes = limits, budget, setting.plan.table_round_bytes
@@ -171,7 +171,7 @@ class Shelf:
 
     def _is_too_thin(self, tensor: Parts) -> bool:
         levels = max(self._sizes[self._singles[row]] for row in tensor.categories)
-        return self._n_rows is not None and levels * (_MANY_ROWS if tensor.cuts else _FEW_ROWS) > self._n_rows
+        return bool(tensor.cuts) and self._n_rows is not None and levels * _MANY_ROWS > self._n_rows
 
     def _is_steady(self, tensor: Parts) -> bool:
         """Means of earlier rows blur the levels. Those of all rows only put them in order, as a set split does."""
