@@ -3,7 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import os
+import subprocess
+import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,28 +22,45 @@ ROUNDS_PER_TREE = 7  # six levels, and the leaves
 _WARM_TREES = 10
 
 
+def clocks() -> np.ndarray:
+    return np.array([time.perf_counter(), time.process_time()])
+
+
 class Meter:
     def __init__(self, client: Client, trees: int) -> None:
-        self.client, self.trees, self.readings = client, trees, []
+        self.client, self.trees, self.readings, self._own = client, trees, [], np.zeros(2)
 
     def read(self) -> None:
-        """The caller's process also holds the scheduler, and the workers' nannies."""
-        self.readings.append([time.perf_counter(), time.process_time(), sum(self.client.run(cpu_time).values())])
+        """Asking every worker takes time and CPU, which are left out."""
+        before = clocks()
+        self.readings.append([*(before - self._own), sum(self.client.run(time.process_time).values())])
+        self._own += clocks() - before
 
     def after_iteration(self, info: object) -> None:
         if info.iteration in (_WARM_TREES, self.trees):
             self.read()
 
 
-def cpu_time() -> float:
-    return time.process_time()
+@contextmanager
+def cluster(workers: int) -> Iterator[Client]:
+    """This process has the caller and the scheduler alone. A `LocalCluster` would add a nanny for each worker."""
+    with Client(n_workers=0, dashboard_address=None, host="127.0.0.1") as client:
+        flags = f"--nworkers {workers} --nthreads 1 --memory-limit 1GB --host 127.0.0.1 --no-dashboard".split()
+        settings = {"PYTHONPATH": str(Path(__file__).parent), "DASK_LOGGING__DISTRIBUTED": "error"}
+        command = [sys.executable, "-m", "dask", "worker", client.scheduler.address, *flags]
+        with subprocess.Popen(command, env=os.environ | settings) as nannies:
+            try:
+                client.wait_for_workers(workers, timeout=300)
+                yield client
+            finally:
+                nannies.terminate()
 
 
 def measure(workers: int, features: int, options: argparse.Namespace) -> dict[str, float]:
     import zarrboost as zb
 
     data = tables.synthetic(options.rows, features, 0)
-    with Client(n_workers=workers, threads_per_worker=1, dashboard_address=None, host="127.0.0.1") as client:
+    with cluster(workers) as client:
         client.run(load_library, "zarrboost")
         meter = Meter(client, options.trees)
         model = zb.ZarrBoostRegressor(iterations=options.trees + 1, rounds=options.rounds, verbose=0)
