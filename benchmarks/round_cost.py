@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -43,17 +43,15 @@ class Meter:
 
 @contextmanager
 def cluster(workers: int) -> Iterator[Client]:
-    """This process has the caller and the scheduler alone. A `LocalCluster` would add a nanny for each worker."""
-    with Client(n_workers=0, dashboard_address=None, host="127.0.0.1") as client:
-        flags = f"--nworkers {workers} --nthreads 1 --memory-limit 1GB --host 127.0.0.1 --no-dashboard".split()
+    """This process has the caller and the scheduler alone. There are no nannies, whose idling would crowd the cores."""
+    with Client(n_workers=0, dashboard_address=None, host="127.0.0.1") as client, ExitStack() as stack:
+        flags = ["--no-nanny", "--nthreads=1", "--memory-limit=1GB", "--host=127.0.0.1", "--no-dashboard"]
         settings = {"PYTHONPATH": str(Path(__file__).parent), "DASK_LOGGING__DISTRIBUTED": "error"}
         command = [sys.executable, "-m", "dask", "worker", client.scheduler.address, *flags]
-        with subprocess.Popen(command, env=os.environ | settings) as nannies:
-            try:
-                client.wait_for_workers(workers, timeout=300)
-                yield client
-            finally:
-                nannies.terminate()
+        for _ in range(workers):
+            stack.callback(stack.enter_context(subprocess.Popen(command, env=os.environ | settings)).terminate)
+        client.wait_for_workers(workers, timeout=300)
+        yield client
 
 
 def measure(workers: int, features: int, options: argparse.Namespace) -> dict[str, float]:
