@@ -1,7 +1,7 @@
 """A stand-in for the part of CuPy that zarrboost uses, with two small GPUs that run the CUDA source on the host.
 
 It is as strict as CuPy or stricter: its arrays do no arithmetic and never become NumPy's unasked, new memory holds
-rubbish, copies from pinned memory happen as late as they may, and a launch checks its arguments against the kernel's.
+rubbish, copies that need no wait happen as late as they may, and a launch checks the types of its arguments.
 """
 
 import ctypes
@@ -20,10 +20,11 @@ import numpy as np
 
 MEMORY = 4 << 30
 FINDS_RACES = False  # in kernels that are made from now on, which then run far more slowly
-traffic = Counter()  # launches, waits, and bytes up and down
+traffic = Counter()  # launches, waits, and bytes up and down, and those that went up "beside kernels"
 _GUARD, _RUBBISH = 256, 0xA5
 _lock, _thread = threading.RLock(), threading.local()
-_used, _pinned, _pending, _on_other_streams = Counter(), [], deque(), deque()
+_used, _pinned, _on_other_streams = Counter(), [], deque()
+_kernels = SimpleNamespace(launched=0, waited_for=0)
 
 
 def _current():
@@ -34,10 +35,23 @@ def _streams():
     return vars(_thread).setdefault("streams", [Stream.null])
 
 
-def _finish_copies(until=None):
-    with _lock:
-        while _pending and (until is None or any(until is copy for copy in _pending)):
-            _pending.popleft()()
+def _finish_copies():
+    Stream.null.finish()
+
+
+def _wait(n_kernels):
+    traffic.update(waits=1)
+    _kernels.waited_for = max(_kernels.waited_for, n_kernels)
+
+
+class _Pointer:
+    def __init__(self, array):
+        assert array.flags.c_contiguous
+        self._bytes = array._data.reshape(-1).view(np.uint8)
+
+    def copy_from_device_async(self, source, size):
+        assert size == len(self._bytes) <= len(source._bytes)
+        _streams()[-1].pending.append(lambda: np.copyto(self._bytes, source._bytes[:size]))
 
 
 class ndarray:
@@ -74,6 +88,10 @@ class ndarray:
         assert self.device.id == _current()[-1], "the array is not on the current device"
 
     @property
+    def data(self):
+        return _Pointer(self)
+
+    @property
     def T(self):
         return self._view(self._data.T)
 
@@ -92,20 +110,23 @@ class ndarray:
         assert order == "C"
         return asarray(self.get())
 
-    def get(self, out=None):
-        traffic.update(waits=1, down=self.nbytes)
-        _finish_copies()
-        if out is None:
-            return self._data.copy()
+    def get(self, out=None, blocking=True):
+        traffic.update(down=self.nbytes)
+        out = np.empty(self.shape, self.dtype) if out is None else out
         assert (out.shape, out.dtype) == (self.shape, self.dtype) and out.flags.c_contiguous
-        out[...] = self._data
+        Stream.null.pending.append(lambda: np.copyto(out, self._data))
+        if blocking:
+            _wait(_kernels.launched)
+            _finish_copies()
         return out
 
-    def set(self, values):
+    def set(self, values, stream=None):
         assert (values.shape, values.dtype) == (self.shape, self.dtype) and self.flags.c_contiguous
-        traffic.update(up=self.nbytes)
+        stream = stream or _streams()[-1]
+        beside = stream.non_blocking and _kernels.launched > _kernels.waited_for
+        traffic.update({"up": self.nbytes, "beside kernels": self.nbytes * beside})
         values = values if any(np.may_share_memory(values, own) for own in _pinned) else values.copy()
-        _pending.append(lambda: np.copyto(self._data, values))
+        stream.pending.append(lambda: np.copyto(self._data, values))
 
 
 def empty(shape, dtype):
@@ -146,7 +167,7 @@ class Device:
         _current().pop()
 
     def synchronize(self):
-        traffic.update(waits=1)
+        _wait(_kernels.launched)
         _finish_copies()
         while _on_other_streams:
             _on_other_streams.popleft()()
@@ -158,21 +179,33 @@ class Device:
 
 class Event:
     def __init__(self, disable_timing):
-        self._after = False
+        self.reach, self._n_kernels = int, 0
 
-    def record(self):
-        self._after = _pending[-1] if _pending else False
+    def record(self, stream=None):
+        stream = stream or _streams()[-1]
+        with _lock:
+            self.reach = functools.partial(stream.finish, stream.n_done + len(stream.pending))
+        self._n_kernels = 0 if stream.non_blocking else _kernels.launched
 
     def synchronize(self):
-        traffic.update(waits=1)
-        _finish_copies(self._after)
+        _wait(self._n_kernels)
+        self.reach()
 
 
 class Stream:
     """Kernels on any but the default run only once the whole device is waited for."""
 
     def __init__(self, non_blocking):
-        self.non_blocking = non_blocking
+        self.non_blocking, self.pending, self.n_done = non_blocking, deque(), 0
+
+    def finish(self, n_copies=math.inf):
+        with _lock:
+            while self.pending and self.n_done < n_copies:
+                self.n_done += 1
+                self.pending.popleft()()
+
+    def wait_event(self, event):
+        self.pending.append(event.reach)
 
     def __enter__(self):
         _streams().append(self)
@@ -224,6 +257,7 @@ class RawKernel:
 
     def __call__(self, grid, block, arguments, shared_mem=0):
         traffic.update(launches=1)
+        _kernels.launched += 1
         if _streams()[-1].non_blocking:
             _on_other_streams.append(lambda: self._run(grid, block, arguments, shared_mem))
         else:

@@ -54,4 +54,5 @@ def launches(cupy, monkeypatch):
     monkeypatch.setattr(gpu.Gpu, "launch", counting_launch)
     monkeypatch.setattr(gpu_arrays.StreamedArrays, "__missing__", counting_fetch)
     monkeypatch.setattr(plan, "_MAX_GPU_BLOCK_BYTES", 250_000)  # a few chunks of one or two thousand rows
+    monkeypatch.setattr(gpu, "_SMALL_BYTES", 1000)  # so that their arrays go by the ferry
     return counts

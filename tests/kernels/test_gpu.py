@@ -152,7 +152,7 @@ def test_histograms_that_overflow_or_outgrow_shared_memory(n_slots, lanes, share
 
 
 def test_large_arrays_travel_through_the_pinned_buffers(cupy):
-    device, values = gpu.find_gpu(0), np.arange(3_500_000.0).reshape(7, -1)
+    device, values = gpu.find_gpu(0), np.arange(7_000_000.0).reshape(7, -1)
     assert_array_equal(device.read(device.copy(values), np.zeros_like(values)), values)
 
 

@@ -13,6 +13,7 @@ import zarrboost as zb
 from gpus import STREAMED, assert_same_model, forget_devices, shim_only
 from support import estimator, features, fitted, raw, table
 from zarrboost.apply.forest import forest_of
+from zarrboost.engine.arena import Arrays
 from zarrboost.kernels import devices
 from zarrboost.kernels.cuda import gpu, sources
 from zarrboost.train import gpu_arrays, plan
@@ -48,6 +49,23 @@ def test_streaming_fetches_all_columns_only_for_histograms(cupy):
     wider = frame.assign(**{f"g{number}": frame["f5"] + number for number in range(20)})
     narrow, wide = (traffic_of_a_tree(cupy, own, **STREAMED)["up"] for own in (frame, wider))
     assert (wide - narrow) // (20 * len(frame)) == 4
+
+
+@shim_only
+def test_streamed_rows_travel_while_kernels_run(cupy, launches):
+    traffic = traffic_of_a_tree(cupy, table("Logloss", 30_000), **STREAMED)
+    n_blocks = launches["add_leaf_sums"] // 4
+    all_but_the_first = (n_blocks - 1) / n_blocks  # since a round begins with no kernel running
+    assert n_blocks > 4 and traffic["beside kernels"] / traffic["up"] == pytest.approx(all_but_the_first, abs=0.02)
+
+
+def test_streamed_arrays_come_back_before_they_are_next_used(cupy):
+    arrays = gpu_arrays.StreamedArrays(device := gpu.find_gpu(0), Arrays(scores=np.zeros((2, 600_000))))
+    for value, fetch in enumerate([lambda: arrays.row("scores", 1).get(), lambda: arrays.at_rest()["scores"]], 1):
+        device.write(arrays["scores"], value)
+        arrays.changed("scores")
+        arrays.put_away()
+        assert (fetch() == value).all()
 
 
 @shim_only

@@ -27,6 +27,16 @@ def test_the_shim_shows_a_missing_barrier(cupy, monkeypatch):
         assert total(code[: barrier.start()] + code[barrier.end() :]) != 999
 
 
+@shim_only
+@pytest.mark.parametrize("missing", ["cupy.Stream.wait_event", "cupy.Event.synchronize"])
+def test_the_shim_shows_a_copy_that_is_not_waited_for(missing, cupy, monkeypatch):
+    forget_devices()
+    monkeypatch.setattr(missing, lambda *arguments: None)
+    values = np.arange(7_000_000.0)
+    assert (gpu.find_gpu(0).copy(values).get() != values).any()
+    forget_devices()
+
+
 @pytest.fixture
 def finding_races(cupy, monkeypatch):
     monkeypatch.setattr(cupy, "FINDS_RACES", True)

@@ -11,6 +11,7 @@ from zarrboost.arrays import Array
 from zarrboost.engine.arena import Arena, Arrays, Shapes, size_of
 from zarrboost.engine.budget import MB
 from zarrboost.engine.reduction import Sum
+from zarrboost.kernels.cuda.ferry import Berth
 from zarrboost.kernels.cuda.gpu import Gpu, find_gpu
 from zarrboost.kernels.cuda.histograms import Tiles
 from zarrboost.train.state import FitState
@@ -70,17 +71,23 @@ class ResidentArrays(Arrays):
 
 
 class StreamedArrays(Arrays):
-    """An array comes to the GPU when it is first asked for, and stays until all are put away."""
+    """An array comes to the GPU when it is first asked for, and stays until all are put away.
+
+    Those that changed then travel back while the next block's arrive.
+    """
 
     def __init__(self, gpu: Gpu, on_host: Arrays) -> None:
         self.gpu, self._memory, self._on_host = gpu.number, gpu, on_host
         self._changed: set[str] = set()
+        self._returning: set[Berth] = set()
 
     def __missing__(self, name: str) -> Array:
-        array = self[name] = self._memory.copy(self._on_host[name])
+        array = self[name] = self._memory.copy(self.at_rest()[name])
         return array
 
     def at_rest(self) -> Arrays:
+        while self._returning:
+            self._returning.pop().unload()
         return self._on_host
 
     def row(self, name: str, number: int) -> Array:
@@ -97,13 +104,13 @@ class StreamedArrays(Arrays):
 
     def put_away(self) -> None:
         for name in self._changed & self.keys():
-            self._memory.read(self[name], self._on_host[name])
+            self._returning |= self._memory.read_later(self[name], self._on_host[name], self._on_host.release_pages)
         self._changed.clear()
         self.clear()
         super().put_away()
 
     def _part(self, name: str, index: int | slice) -> Array:
-        return self[name][index] if name in self else self._memory.copy(self._on_host[name][index])
+        return self[name][index] if name in self else self._memory.copy(self.at_rest()[name][index])
 
 
 class CountStreamed(Sum[FitState, int]):

@@ -1,13 +1,12 @@
-"""One GPU: its memory, copies to and from it, and launches. No other module calls CuPy."""
+"""One GPU: its memory, copies to and from it, and launches. Only its ferry calls CuPy too."""
 
 from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
-from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,12 +14,12 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from zarrboost.arrays import Array, is_on_gpu
 from zarrboost.errors import InputError
+from zarrboost.kernels.cuda.ferry import BERTH_BYTES, N_BERTHS, Berth, CupyArray, Ferry
 from zarrboost.kernels.cuda.sources import OPTIONS, source
 
 THREADS = 512  # of a block, as `common.cuh` promises the compiler
 _BLOCKS_PER_PROCESSOR = 4
 _SHARED_BYTES = 96 << 10  # of a block at most, so that a recent processor runs two at once
-_PINNED_BUFFERS, _PINNED_BYTES = 12, 4 << 20  # several threads fill some while others travel
 _SMALL_BYTES = 1 << 16  # CUDA's own staging is as quick below this
 _INSTALL = "pip install '.[gpu]' (CUDA 12) or '.[gpu-cuda13]' in zarrboost's folder"
 
@@ -35,7 +34,6 @@ class Sums(NamedTuple):
     array: Array
 
 
-CupyArray = Any  # CuPy has no types that mypy can read
 Argument = Array | Sums | int | float
 
 
@@ -49,7 +47,6 @@ class Gpu:
         self.shared_bytes = min(attributes["MaxSharedMemoryPerBlockOptin"], _SHARED_BYTES)
         self._kernels: dict[tuple[str, str], Any] = {}
         self._kept: dict[int, Array] = {}
-        self._pinned = SimpleQueue[tuple[Array, Any]]()  # each with the event that ends its last journey
         with self._current():
             try:
                 self._kernel("routing", "route_by_range")
@@ -59,8 +56,7 @@ class Gpu:
                     f"built for, which {_INSTALL} does, or use task_type='CPU', which gives the same model."
                 ) from error
             self.total_bytes = self._device.mem_info[1]
-            for pinned in import_module("cupyx").empty_pinned((_PINNED_BUFFERS, _PINNED_BYTES), np.uint8):
-                self._pinned.put((pinned, self._cupy.cuda.Event(disable_timing=True)))
+            self._ferry = Ferry(self._cupy, self.empty((N_BERTHS, BERTH_BYTES), np.uint8))
 
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
         try:
@@ -109,32 +105,22 @@ class Gpu:
         with self._current():
             if values.nbytes <= _SMALL_BYTES:
                 target.set(np.ascontiguousarray(values))
-                return
-            for part, on_gpu in _parts(np.ascontiguousarray(values), target):
-                with self._pinned_like(part) as pinned:
-                    pinned[:] = part
-                    on_gpu.set(pinned)
+            else:
+                self._ferry.upload(target, np.ascontiguousarray(values))
 
     def read(self, array: CupyArray, out: Array | None = None) -> Array:
         """A copy on the host, in the contiguous `out` if it is given."""
-        with self._current():
-            if out is None:
+        if out is None:
+            with self._current():
                 return array.get()
-            for part, on_gpu in _parts(out, array):
-                with self._pinned_like(part) as pinned:
-                    part[:] = on_gpu.get(out=pinned)
+        for berth in self.read_later(array, out, lambda: None):
+            berth.unload()
         return out
 
-    @contextmanager
-    def _pinned_like(self, part: Array) -> Iterator[Array]:
-        """A pinned buffer that no earlier copy still reads."""
-        pinned, event = self._pinned.get()
-        try:
-            event.synchronize()
-            yield pinned[: part.nbytes].view(part.dtype)
-            event.record()
-        finally:
-            self._pinned.put((pinned, event))
+    def read_later(self, array: CupyArray, out: Array, afterwards: Callable[[], None]) -> set[Berth]:
+        """As `Ferry.download`."""
+        with self._current():
+            return self._ferry.download(array, out, afterwards)
 
     def wait(self) -> None:
         """For all streams, since one of the user's may still be writing an array that we are to read."""
@@ -147,6 +133,7 @@ class Gpu:
             return int(free + self._cupy.get_default_memory_pool().free_bytes() - (1 - share) * total)
 
     def return_free_memory(self) -> None:
+        self._ferry.unload()  # which would hold on to the host's arrays
         with self._current():
             self._cupy.get_default_memory_pool().free_all_blocks()
 
@@ -213,13 +200,6 @@ def over_rows(file: str, name: str, rows: Array, *arguments: Argument, shared_by
     """Launch a kernel with a thread for each entry on the last axis of `rows`, whose number is its first argument."""
     gpu, n_rows = gpu_of(rows), rows.shape[-1]
     gpu.launch(file, name, (gpu.blocks(n_rows, shared_bytes),), n_rows, *arguments, shared_bytes=shared_bytes)
-
-
-def _parts(on_host: Array, on_gpu: CupyArray) -> Iterator[tuple[Array, CupyArray]]:
-    """Matching parts of two contiguous arrays, each of which fits a pinned buffer."""
-    on_host, on_gpu, step = on_host.reshape(-1), on_gpu.reshape(-1), _PINNED_BYTES // on_host.itemsize
-    for start in range(0, len(on_host), step):
-        yield on_host[start : start + step], on_gpu[start : start + step]
 
 
 def _cupy_with_gpu(number: int) -> Any:
