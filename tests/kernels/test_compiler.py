@@ -1,5 +1,6 @@
 """What we use of numba's and llvmlite's insides still works."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import numpy as np
 
 from support import ROOT
 from zarrboost.kernels.cpu import jit, maths
-from zarrboost.kernels.cpu.vectors import add_vector, prefer_widest
+from zarrboost.kernels.cpu.vectors import add_vector, interleave, prefer_widest
 
 _LOADING = """
 import sys
@@ -48,3 +49,21 @@ def test_the_vector_instructions_reach_llvm():
     assert target.tolist() == [0, *range(2, 10), 0]
     [code] = add.inspect_llvm().values()
     assert '"prefer-vector-width"="512"' in code and "<8 x i32>" in code
+
+
+def test_an_interleaved_loop_works_on_four_vectors_and_gives_the_same_bits():
+    def plain(values, out):
+        for row in range(len(values)):
+            out[row] = maths.exp(values[row])
+
+    def hinted(values, out):
+        for row in range(len(values)):
+            out[row] = maths.exp(values[row])
+            interleave()
+
+    values, outs = np.linspace(-9, 9, 101), np.empty((2, 101))
+    for function, out in zip([plain, hinted], outs):
+        (compiled := numba.njit(function))(values, out)
+    [code] = compiled.inspect_llvm().values()
+    assert len(re.findall(r"store <\d+ x double>", code)) >= 4
+    assert outs[0].tolist() == outs[1].tolist()

@@ -69,20 +69,21 @@ def test_every_distinct_value_gets_a_bin_when_there_are_enough_borders():
 
 @pytest.mark.parametrize("lanes", [2, 4, 11])
 @pytest.mark.parametrize("size", [2**10, 2**26, 2**28, 2**45], ids=["narrow", "flushed", "mixed", "wide"])
-def test_histograms_equal_add_at(lanes, size):
+@pytest.mark.parametrize("n_columns", [9, 11])
+def test_histograms_equal_add_at(lanes, size, n_columns):
     rng = np.random.default_rng(0)
-    n_bins = np.array([2, 256, 7, 30, 255, 255, 255, 255, 3])
+    n_bins = np.array([2, 256, 7, 30, 255, 255, 255, 255, 3, 90, 5][:n_columns])
     offsets, slot_of_leaf = np.append(0, n_bins.cumsum()), np.array([1, -1, -1, 0], np.int32)
     builder = histograms.HistogramBuilder(2, offsets, lanes)
     expected = np.zeros((2, offsets[-1], lanes), np.int64)
-    for n_rows in [500, 1, 0, 700] * 4:
-        bins = rng.integers(n_bins[:, None], size=(9, n_rows)).astype(np.uint8)
+    for n_rows in [500, 1, 0, 700] * 4 + [50_000]:  # the last has more than a tile
+        bins = rng.integers(n_bins[:, None], size=(n_columns, n_rows)).astype(np.uint8)
         leaf, sampled = rng.integers(4, size=n_rows).astype(np.uint16), rng.random(n_rows) < 0.8
         terms = rng.integers(-size, size // 4, size=(lanes, n_rows)).astype(np.float32)
         terms[-1] = np.abs(terms[-1])
         builder.add(bins[:6], bins[6:], leaf, terms.T[sampled], np.flatnonzero(sampled).astype(np.uint32), slot_of_leaf)
         rows = sampled & (slot_of_leaf[leaf] >= 0)
-        for column in range(9):
+        for column in range(n_columns):
             cells = offsets[column] + bins[column, rows].astype(int)
             np.add.at(expected, (slot_of_leaf[leaf[rows]], cells), terms[:, rows].T.astype(np.int64))
     assert_array_equal(builder.finish(), expected)
@@ -156,11 +157,12 @@ def test_rounding_is_unbiased():
     assert_allclose(terms.mean(axis=0), [-0.3, 0.1], atol=0.005)
 
 
-@pytest.mark.parametrize("spread", [1, 40])
-def test_leaf_sums_are_exact(spread):
+@pytest.mark.parametrize(("spread", "n_weights"), [(1, 4), (40, 4), (1, 2)])
+def test_leaf_sums_are_exact(spread, n_weights):
     rng, n_rows = np.random.default_rng(0), exact.TALLY_ROWS + 777
     gradient, hessian = rng.normal(size=(2, 1, n_rows)) * 10 ** rng.uniform(-spread, spread * np.linspace(0, 1, n_rows))
-    weight, leaf = np.float32(rng.integers(3, size=n_rows) / 3), rng.integers(3, size=n_rows).astype(np.uint16)
+    weight = rng.choice(np.linspace(0, 1, n_weights, dtype=np.float32), n_rows)
+    leaf = rng.integers(3, size=n_rows).astype(np.uint16)
     sums, no_extra = exact.zeros(2, 2, 3), np.zeros(0, np.int64)
     leaves.add_leaf_sums(formulas.Given(gradient, hessian), gradient, weight[None], weight, leaf, sums, no_extra, 1.0)
     terms = gradient[0] * weight, hessian[0] * weight, weight, weight > 0

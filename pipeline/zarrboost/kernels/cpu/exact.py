@@ -147,14 +147,21 @@ def settle(sums: Array, parts: Array, exponents: Array) -> None:
 
 
 @kernel
-def add_weights(total: Array, weight: Array) -> None:
-    """Add every row's weight to one sum. Zeros and ones, which are all that most fits and folds have, are counted."""
+def count_ones(weight: Array) -> int:
+    """-1 if any weight is neither zero nor one, which are all that most fits and folds have."""
     prefer_widest()
     ones = zeros = 0
     for row in range(len(weight)):
         ones += weight[row] == 1
         zeros += weight[row] == 0
-    if ones + zeros == len(weight):
+    return ones if ones + zeros == len(weight) else -1
+
+
+@kernel
+def add_weights(total: Array, weight: Array) -> None:
+    """Add every row's weight to one sum."""
+    ones = count_ones(weight)
+    if ones >= 0:
         add(total, 0, np.float64(ones))
         return
     factors = np.ones(_TILE)

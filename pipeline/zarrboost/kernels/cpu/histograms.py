@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.kernels.cpu.jit import inline, kernel
+from zarrboost.kernels.cpu.jit import bare_helper, bare_inline, inline, kernel
 from zarrboost.kernels.cpu.vectors import VECTOR_BYTES, add_vector
 
 _VECTOR = VECTOR_BYTES // 4
@@ -69,40 +69,71 @@ def _add_rows(
     sampled: Array,
     slot_of_leaf: Array,
 ) -> None:
-    chosen, n_chosen = np.empty(len(sampled), np.uint32), u64(0)
-    for i in range(len(sampled)):
-        chosen[n_chosen] = i
-        n_chosen += u64(slot_of_leaf[leaf[sampled[i]]] >= 0)
     width = 1 if narrow.ndim == 2 else narrow.shape[-1]
-    tile = min(max(_TILE_BYTES // (8 + width * narrow.itemsize), 1024 * len(load)), i64(n_chosen))
-    places, values = np.empty((tile, 2), np.uint32), np.empty((tile, width), narrow.dtype)
-    at = u64(0)
-    while at < n_chosen:
-        count, full = u64(0), False
-        while at < n_chosen and count < u64(tile):
-            i = chosen[at]
-            row = sampled[i]
-            slot = u64(slot_of_leaf[leaf[row]])
-            largest = _pack(narrow, terms, i, values, count)
-            if largest >= _OUTLIER:
-                for column in range(len(offsets) - 1):
-                    cell = offsets[column] + _column(bins, statistics, column)[row]
-                    for lane in range(terms.shape[1]):
-                        wide[slot, cell, lane] += i64(terms[i, lane])
-            elif load[slot] + largest < _NARROW_LIMIT:
-                load[slot] += largest
-                places[count, 0], places[count, 1] = row, slot * u64(narrow.shape[1])
-                count += u64(1)
-            else:
-                full = True
+    tile = min(max(_TILE_BYTES // (8 + width * narrow.itemsize), 1024 * len(load)), len(sampled))
+    places, chosen = np.empty(2 * tile, np.uint32), np.empty(2 * tile, np.uint32)
+    values, at = np.empty((tile, width), narrow.dtype), i64(0)
+    while at < len(sampled):
+        at, count = _choose(leaf, sampled, slot_of_leaf, narrow.shape[1], at, places, chosen)
+        added = packed = i64(0)
+        while True:
+            packed = _pack_rows(narrow, load, terms, chosen, values, packed, count)
+            if packed == count:
                 break
-            at += u64(1)
-        _add_tile(narrow, bins, statistics, offsets, places.reshape(-1), values.reshape(-1), i64(count))
-        if full:
-            _widen(wide, narrow, load, _NARROW_LIMIT // 2)
+            i, slot = chosen[2 * packed], chosen[2 * packed + 1]
+            if _pack(narrow, terms, i, values, packed) >= _OUTLIER:
+                _add_widely(wide[slot], bins, statistics, offsets, sampled[i], terms[i])
+                values[packed].fill(0)
+                packed += 1
+            else:
+                _add_tile(narrow, bins, statistics, offsets, places[2 * added :], values[added:packed].reshape(-1))
+                _widen(wide, narrow, load, _NARROW_LIMIT // 2)
+                added = packed
+        _add_tile(narrow, bins, statistics, offsets, places[2 * added :], values[added:count].reshape(-1))
+
+
+@bare_helper
+def _choose(
+    leaf: Array, sampled: Array, slot_of_leaf: Array, n_cells: int, at: int, places: Array, chosen: Array
+) -> tuple[int, int]:
+    """Fill a tile with the sampled rows from `at` on that have a slot. Gives the next `at`, and their number.
+
+    `places` gets each one's row and its slot's first cell, and `chosen` its place among the sampled and its slot.
+    """
+    end = u64(0)
+    while at < len(sampled) and i64(end) < len(places):
+        stop = min(at + (len(places) - i64(end)) // 2, len(sampled))
+        for i in range(u64(at), u64(stop)):
+            row = sampled[i]
+            slot = slot_of_leaf[leaf[row]]
+            places[end], places[end + u64(1)] = row, slot * n_cells
+            chosen[end], chosen[end + u64(1)] = i, slot
+            end += u64(2) * u64(slot >= 0)
+        at = stop
+    return at, i64(end) // 2
+
+
+@bare_helper
+def _pack_rows(narrow: Array, load: Array, terms: Array, chosen: Array, values: Array, first: int, stop: int) -> int:
+    """Stops early at an outlier, and at a row that its slot has no room for."""
+    for at in range(u64(first), u64(stop)):
+        i, slot = chosen[at + at], chosen[at + at + u64(1)]
+        largest = _pack(narrow, terms, i, values, at)
+        if largest >= _OUTLIER or load[slot] + largest >= _NARROW_LIMIT:
+            return i64(at)
+        load[slot] += largest
+    return stop
 
 
 @inline
+def _add_widely(wide: Array, bins: Array, statistics: Array, offsets: Array, row: int, terms: Array) -> None:
+    for column in range(len(offsets) - 1):
+        cell = offsets[column] + _column(bins, statistics, column)[row]
+        for lane in range(len(terms)):
+            wide[cell, lane] += i64(terms[lane])
+
+
+@bare_inline
 def _pack(narrow: Array, terms: Array, i: int, values: Array, at: int) -> int:
     """Write a row's terms as a narrow cell, and return the size of the largest. Weights are never negative."""
     if narrow.ndim == 2:
@@ -120,11 +151,9 @@ def _pack(narrow: Array, terms: Array, i: int, values: Array, at: int) -> int:
 
 
 @kernel
-def _add_tile(
-    narrow: Array, bins: Array, statistics: Array, offsets: Array, places: Array, values: Array, count: int
-) -> None:
-    """`places` has each row's number and its slot's first cell. Four columns share a row's loads."""
-    n_columns = len(offsets) - 1
+def _add_tile(narrow: Array, bins: Array, statistics: Array, offsets: Array, places: Array, values: Array) -> None:
+    """Four columns share a row's loads."""
+    n_columns, count = len(offsets) - 1, len(values) // (1 if narrow.ndim == 2 else narrow.shape[-1])
     whole = n_columns // 4 * 4
     for column in range(0, whole, 4):
         b0, b1 = _column(bins, statistics, column), _column(bins, statistics, column + 1)
@@ -158,6 +187,15 @@ def _add_tile(
                     add_vector(h1, (base + c1) * lanes + u64(first), values, source)
                     add_vector(h2, (base + c2) * lanes + u64(first), values, source)
                     add_vector(h3, (base + c3) * lanes + u64(first), values, source)
+    if narrow.ndim == 2 and whole + 2 <= n_columns:
+        b0, b1 = _column(bins, statistics, whole), _column(bins, statistics, whole + 1)
+        h0, h1 = _from_cell(narrow, offsets[whole]), _from_cell(narrow, offsets[whole + 1])
+        for i in range(count):
+            row, base, value = places[2 * i], u64(places[2 * i + 1]), values[i]
+            c0, c1 = u64(b0[row]), u64(b1[row])
+            h0[base + c0] += value
+            h1[base + c1] += value
+        whole += 2
     for column in range(whole, n_columns):
         b0, h0 = _column(bins, statistics, column), _from_cell(narrow, offsets[column])
         for i in range(count):
@@ -174,7 +212,7 @@ def _column(bins: Array, statistics: Array, column: int) -> Array:
     return bins[column] if column < len(bins) else statistics[column - len(bins)]
 
 
-@inline
+@bare_inline
 def _are_full(offsets: Array, column: int) -> bool:
     first, second, third = offsets[column], offsets[column + 1], offsets[column + 2]
     return second - first == _FULL and third - second == _FULL and offsets[column + 3] - third == _FULL

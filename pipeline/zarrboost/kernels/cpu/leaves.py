@@ -8,6 +8,7 @@ from zarrboost.arrays import Array
 from zarrboost.kernels.cpu import exact
 from zarrboost.kernels.cpu.formulas import Formula
 from zarrboost.kernels.cpu.jit import inline, kernel
+from zarrboost.kernels.cpu.maths import truncate
 from zarrboost.kernels.cpu.pointwise import TILE, derive
 from zarrboost.kernels.cpu.vectors import add_vector, prefer_widest
 
@@ -29,6 +30,9 @@ def add_leaf_sums(
     last = len(scores)
     terms, work = np.empty((last + 1, 2, TILE)), np.empty(4 * TILE, np.int64)
     parts, exponents = np.zeros((last + 1, sums.shape[2], 4), np.int64), np.full((last + 1, 2), -1000)
+    counted = exact.count_ones(weight) >= 0
+    if counted:
+        _count_rows(sums[last], leaf, weight)
     for first in range(0, len(leaf), TILE):
         leaves, weights = leaf[first : first + TILE], weight[first:]
         derive(formula, scores, label, first, len(leaves), terms)
@@ -41,12 +45,24 @@ def add_leaf_sums(
                     values[row] *= weights[row]
             if extra.ndim == 4:
                 _add_by_score(extra[k].reshape(-1), leaves, scores[k, first:], terms[k, 1], scale, work)
-        for row in range(len(leaves)):
+        for row in range(0 if counted else len(leaves)):
             terms[last, 0, row], terms[last, 1, row] = weights[row], weights[row] > 0
-        for k in range(last + 1):
+        for k in range(last + 1 - counted):
             exact.tally(sums[k], parts[k], exponents[k], terms[k], leaves, work)
             if (first + TILE) % exact.TALLY_ROWS == 0 or first + TILE >= len(leaf):
                 exact.settle(sums[k], parts[k], exponents[k])
+
+
+@kernel
+def _count_rows(sums: Array, leaf: Array, weight: Array) -> None:
+    """Where weights are zeros and ones, a leaf's weight and its rows are one count."""
+    counts = np.zeros(sums.shape[1], np.int64)
+    for row in range(len(leaf)):
+        counts[leaf[row]] += weight[row] > 0
+    for j in range(2):
+        limbs = sums[j].reshape(-1)
+        for cell in range(len(counts)):
+            exact.add(limbs, cell, np.float64(counts[cell]))
 
 
 @inline
@@ -57,7 +73,8 @@ def _add_by_score(cells: Array, leaf: Array, scores: Array, hessian: Array, scal
     for row in range(len(leaf)):
         place = min(max(scores[row] / BUCKET_WIDTH + SCORE_BUCKETS / 2, 0.0), SCORE_BUCKETS - 0.5)
         bucket, mass = np.int32(place) & (SCORE_BUCKETS - 1), hessian[row] * scale
-        at[row], whole[row], part[row] = 2 * (leaf[row] * SCORE_BUCKETS + bucket), mass, mass * (place - bucket)
+        at[row] = 2 * (leaf[row] * SCORE_BUCKETS + bucket)
+        whole[row], part[row] = truncate(mass), truncate(mass * (place - bucket))
     for row in range(len(leaf)):
         cell, mass, offset = u64(at[row]), whole[row], part[row]
         cells[cell] += mass

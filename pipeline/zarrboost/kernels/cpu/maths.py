@@ -27,6 +27,12 @@ def bits_float(bits: int) -> Any:
     return np.int64(bits).view(np.float64)
 
 
+@inline
+def truncate(x: float) -> Any:
+    """int(x), for sizes below 2**51. Before AVX-512, x86 has no vector instruction for that."""
+    return float_bits(np.trunc(x) + ROUNDER) - ROUNDER_BITS
+
+
 _polynomial = inline(polynomial)
 
 

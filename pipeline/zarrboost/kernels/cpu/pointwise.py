@@ -16,7 +16,7 @@ from zarrboost.kernels.cpu import formulas
 from zarrboost.kernels.cpu.formulas import Formula
 from zarrboost.kernels.cpu.jit import by_type, inline, kernel
 from zarrboost.kernels.cpu.maths import exp, log
-from zarrboost.kernels.cpu.vectors import prefer_widest
+from zarrboost.kernels.cpu.vectors import interleave, prefer_widest
 
 TILE = 512
 
@@ -31,6 +31,7 @@ def _derive_points(formula: Formula, scores: Array, label: Array, first: int, co
         raw, labels, gradient, hessian = scores[k, first:], label[min(k, len(label) - 1), first:], out[k, 0], out[k, 1]
         for row in range(count):
             _, gradient[row], hessian[row] = _at_point(formula, k, raw[row], np.float64(labels[row]))
+            interleave()
 
 
 def _derive_softmax(formula: Formula, scores: Array, label: Array, first: int, count: int, out: Array) -> None:
@@ -75,6 +76,7 @@ def _exponentiate(scores: Array, first: int, count: int, out: Array) -> Array:
         raw, shares = scores[k, first:], out[k, 0]
         for row in range(count):
             shares[row] = exp(raw[row] - highest[row])
+            interleave()
         for row in range(count):
             total[row] += shares[row]
     return total
@@ -86,6 +88,7 @@ def _add_point_values(formula: Formula, scores: Array, label: Array, out: Array)
         raw, labels = scores[k], label[min(k, len(label) - 1)]
         for row in range(len(out)):
             out[row] += _at_point(formula, k, raw[row], np.float64(labels[row]))[0]
+            interleave()
 
 
 def _add_softmax_values(formula: Formula, scores: Array, label: Array, out: Array) -> None:
@@ -96,6 +99,7 @@ def _add_softmax_values(formula: Formula, scores: Array, label: Array, out: Arra
         total = _exponentiate(scores, first, len(values), work)
         for row in range(len(values)):
             values[row] = log(total[row])
+            interleave()
         for row in range(len(values)):
             values[row] += work[1, 1, row] - scores[np.uint64(labels[row]), np.uint64(first + row)]
 

@@ -12,7 +12,7 @@ from zarrboost.kernels.cpu.formulas import Formula
 from zarrboost.kernels.cpu.jit import inline, kernel
 from zarrboost.kernels.cpu.maths import bits_float, draw, exp, float_bits, log
 from zarrboost.kernels.cpu.pointwise import TILE, derive
-from zarrboost.kernels.cpu.vectors import prefer_widest
+from zarrboost.kernels.cpu.vectors import interleave, prefer_widest
 
 # Squares are counted in 16 buckets per power of two, from 2**-256 up. Bucket 0 holds the zeros.
 N_MAGNITUDES = 768 * 16
@@ -168,6 +168,13 @@ def _keep(
 ) -> int:
     """Write a tile's rows that have weight after the `at` rows before, and say how many they are."""
     n_taken, count = u64(0), len(weights)
+    if len(rounded) == 2 and not grouped:  # in one pass, in which the next row replaces one that is not taken
+        pairs, rows = terms.reshape(-1)[2 * at :], sampled[at:]
+        for row in range(count):
+            rows[n_taken] = first + row
+            pairs[n_taken + n_taken], pairs[n_taken + n_taken + u64(1)] = rounded[0, row], rounded[1, row]
+            n_taken += u64(weights[row] > 0)
+        return int(np.int64(n_taken))
     for row in range(count):
         taken[0, n_taken] = taken[1, u64(row) - n_taken] = row
         n_taken += u64(weights[row] > 0)
@@ -194,6 +201,7 @@ def _draw_uniforms(stream: int, first_row: int, count: int, out: Array) -> None:
         out[0, row] = np.int32((bits >> u64(40)) | u64(1)) * 2.0**-24
         out[1, row] = np.int32((bits >> u64(20)) & u64(0xFFFFF)) * 2.0**-20
         out[2, row] = np.int32(bits & u64(0xFFFFF)) * 2.0**-20
+        interleave()
 
 
 @inline

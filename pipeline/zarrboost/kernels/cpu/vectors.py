@@ -94,10 +94,29 @@ def _prefer_widest(typing_context: Any) -> Any:
     return types.void(), generate
 
 
+def _interleave(typing_context: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def repeat(start: Any) -> Any:
+            """Stands in for the builder's next branch, which is the loop's, since LLVM looks for the hint on that."""
+            del builder.branch
+            module, jump = builder.module, builder.branch(start)
+            loop = ir.MDValue(module, (), str(len(module.metadata)))
+            loop.operands = loop, module.add_metadata(["llvm.loop.interleave.count", ir.IntType(32)(4)])
+            jump.set_metadata("llvm.loop", loop)
+            return jump
+
+        builder.branch = repeat
+
+    return types.void(), generate
+
+
 # add_vector(target, i, source, j) adds VECTOR_BYTES of integers from flat position j to those from position i.
 add_vector: Any = intrinsic(_add_vector)
 # Called in a kernel or helper that is bound by arithmetic, it lets LLVM use AVX-512's full width. No result changes.
 prefer_widest: Any = intrinsic(_prefer_widest)
+# As the last statement of a loop whose steps wait for one another, as those of `exp` do, it has four vectors worked on
+# side by side. No result changes.
+interleave: Any = intrinsic(_interleave)
 # These take addresses. are_above(rows, column, threshold) gives a bit for each of eight 32-bit row numbers,
 # and are_members(rows, column, members) likewise.
 are_above: Any = _asking(in_set=False)
