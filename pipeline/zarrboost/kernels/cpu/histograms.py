@@ -20,7 +20,7 @@ from zarrboost.kernels.cpu.vectors import VECTOR_BYTES, add_vector
 _VECTOR = VECTOR_BYTES // 4
 _NARROW_LIMIT = 2**31
 _OUTLIER = 2**27  # a row with a term this large goes straight to the wide histogram
-_TILE_BYTES = 1 << 18  # of terms that meet all columns together, unless the slots have more cells than that to fill
+_TILE_BYTES = 1 << 19  # of terms that meet all columns together, unless the slots have more cells than that to fill
 _FULL = 255  # the bins of a continuous feature, by default
 u64: Any = np.uint64
 i64: Any = np.int64

@@ -10,7 +10,7 @@ from zarrboost.kernels.cpu.formulas import Formula
 from zarrboost.kernels.cpu.jit import inline, kernel
 from zarrboost.kernels.cpu.maths import truncate
 from zarrboost.kernels.cpu.pointwise import TILE, derive
-from zarrboost.kernels.cpu.vectors import add_vector, prefer_widest
+from zarrboost.kernels.cpu.vectors import add_vector, interleave, prefer_widest
 
 SCORE_BUCKETS = 64
 BUCKET_WIDTH = 0.25
@@ -75,6 +75,7 @@ def _add_by_score(cells: Array, leaf: Array, scores: Array, hessian: Array, scal
         bucket, mass = np.int32(place) & (SCORE_BUCKETS - 1), hessian[row] * scale
         at[row] = 2 * (leaf[row] * SCORE_BUCKETS + bucket)
         whole[row], part[row] = truncate(mass), truncate(mass * (place - bucket))
+        interleave()
     for row in range(len(leaf)):
         cell, mass, offset = u64(at[row]), whole[row], part[row]
         cells[cell] += mass
