@@ -76,7 +76,7 @@ def test_histograms_equal_add_at(lanes, size, n_columns):
     offsets, slot_of_leaf = np.append(0, n_bins.cumsum()), np.array([1, -1, -1, 0], np.int32)
     builder = histograms.HistogramBuilder(2, offsets, lanes)
     expected = np.zeros((2, offsets[-1], lanes), np.int64)
-    for n_rows in [500, 1, 0, 700] * 4 + [50_000]:  # the last has more than a tile
+    for n_rows in [500, 1, 0, 700] * 4 + [120_000]:  # the last has more than a tile
         bins = rng.integers(n_bins[:, None], size=(n_columns, n_rows)).astype(np.uint8)
         leaf, sampled = rng.integers(4, size=n_rows).astype(np.uint16), rng.random(n_rows) < 0.8
         terms = rng.integers(-size, size // 4, size=(lanes, n_rows)).astype(np.float32)
