@@ -19,6 +19,7 @@ from zarrboost.kernels.cpu import (
     maths,
     newton,
     pointwise,
+    records,
     sampling,
     scoring,
 )
@@ -87,6 +88,31 @@ def test_histograms_equal_add_at(lanes, size, n_columns):
             cells = offsets[column] + bins[column, rows].astype(int)
             np.add.at(expected, (slot_of_leaf[leaf[rows]], cells), terms[:, rows].T.astype(np.int64))
     assert_array_equal(builder.finish(), expected)
+
+
+@pytest.mark.parametrize("size", [100, 2**22, 2**30 + 2**20, 2**40])
+@pytest.mark.parametrize("n_columns", [1, 7, 8, 21, 64, 83, 150])
+def test_histograms_from_records_equal_those_from_columns(size, n_columns):
+    rng = np.random.default_rng(0)
+    n_bins = np.resize([256] if n_columns in (7, 8, 64) else [255, 2, 7, 30, 255, 3, 90], n_columns)
+    offsets = np.append(0, n_bins.cumsum())
+    layout = records.Layout.of(0, 0, offsets)
+    for slot_of_leaf in np.zeros(1, np.int32), np.array([1, -1, -1, 0, 2], np.int32):
+        n_slots = slot_of_leaf.max() + 1
+        builder = records.RecordsBuilder(n_slots, layout, offsets[-1], 2)
+        expected = histograms.HistogramBuilder(n_slots, offsets, 2)
+        for n_rows in 500, 1, 0, 20_000:  # the last has several tiles in a slot
+            bins = rng.integers(n_bins[:, None], size=(n_columns, n_rows)).astype(np.uint8)
+            leaf = rng.integers(min(len(slot_of_leaf), 4), size=n_rows).astype(np.uint16)  # the last slot stays empty
+            sampled = np.flatnonzero(rng.random(n_rows) < 0.8).astype(np.uint32)
+            terms = rng.integers([-size, 0], [size // 4, size], size=(n_rows, 2)).astype(np.float32)
+            terms[rng.random(n_rows) < 0.999] //= max(size >> 20, 1)  # so that large terms are few
+            by_row = np.zeros((n_rows + records.SPARE_RECORDS, records.record_bytes([layout])), np.uint8)
+            block = np.array([by_row.ctypes.data, 0, 0, 0, bins.ctypes.data, 0, n_rows, n_columns, by_row.shape[1], 2])
+            records.write_records(block, layout, np.empty(64, np.int64))
+            builder.add_leaves(block, leaf, terms, sampled, slot_of_leaf)
+            expected.add(bins, bins[:0], leaf, terms, sampled, slot_of_leaf)
+        assert_array_equal(builder.finish(), expected.finish())
 
 
 def scores_of(histogram, one_hot=False, cosine=True, noise_scale=0.0, kind="Gumbel", stream=0):

@@ -20,6 +20,8 @@ from numpy.testing import assert_array_equal
 import zarrboost as zb
 from support import LOSSES, ROOT, estimator, features, fitted, raw, table
 from zarrboost.engine import cache
+from zarrboost.engine.local import LocalExecutor
+from zarrboost.params import checked
 from zarrboost.train import boosting, loading, plan
 
 EDGES = [0, 0, 700, 700, 701, 2100, 3000, 3000]  # of partitions, some of them empty
@@ -144,6 +146,33 @@ def test_columns_in_groups_and_the_cache_on_disk(loss, keeps_parents, monkeypatc
     model = fitted(loss, table(loss), work_dir=tmp_path, **PARAMS)
     assert model._report.bytes_on_disk > 0 and not list(tmp_path.iterdir())
     assert_array_equal(raw(model, table(loss)), reference(loss))
+
+
+@pytest.mark.parametrize("way", ["one group", "groups on disk", "workers"])
+@pytest.mark.parametrize("loss", ["RMSE", "Logloss"])
+def test_symmetric_trees_from_records(loss, way, monkeypatch, many_blocks, request):
+    def forced(executor, n_rows, n_bins, *more, **keywords):
+        made = plan.make_plan(executor, n_rows, n_bins, *more, **keywords)
+        assert not made.has_records
+        if way == "groups on disk":
+            made = replace(made, groups=plan._groups(n_bins, 600, 1), keeps_parents=False, cache_ceiling=0)
+        return replace(made, has_records=True)
+
+    frame = table(loss)
+    expected = reference(loss), raw(fitted(loss, frame, numeric_combinations=8), frame)
+    monkeypatch.setattr(boosting, "make_plan", forced)
+    if way == "workers":
+        request.getfixturevalue("client")
+    assert_array_equal(raw(fitted(loss, frame, **PARAMS), frame), expected[0])
+    assert_array_equal(raw(fitted(loss, frame, numeric_combinations=8), frame), expected[1])
+
+
+def test_records_are_kept_only_where_memory_is_to_spare():
+    def has_records(limit):
+        executor = LocalExecutor(threads=2, memory_limit=limit, gpu=None)
+        return plan.make_plan(executor, 5_000_000, np.full(50, 255), 1, checked({}), 0, 0, 0).has_records
+
+    assert has_records(8 * 10**9) and not has_records(10**9)
 
 
 @pytest.mark.parametrize(

@@ -217,7 +217,7 @@ def make_loads(prepared: Prepared, plan: Plan, executor: Executor) -> list[Load[
     rows_in_time = prepared.weighted_rows if params.has_time else None
     lanes = Lanes.of(params, objective.dimensions).n_lanes
     start = Start(objective.bias, len(columns) - columns.n_binned, params.random_seed, rows_in_time, lanes, None)
-    grouping = None if params.symmetric or plan.gpu else Grouping(plan.layouts(), 2 * plan.n_leaves - 1)
+    grouping = Grouping(plan.layouts(), 2 * plan.n_leaves - 1) if plan.has_records else None
     loads = []
     for data_set, dataset in enumerate(prepared.datasets):
         n_orders, cost = (prepared.n_orders, prepared.n_orders) if data_set == LEARN else (1, _EVAL_COST)

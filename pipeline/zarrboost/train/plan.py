@@ -27,6 +27,8 @@ _MAX_GPU_BLOCK_BYTES = 3200 * MB  # a GPU needs tens of millions of rows to outw
 _UPDATES_PER_THREAD = 1_000_000  # per level; a thread with fewer spends longer waking than working
 _NODE_WORK = 4  # of a tree that is grown node by node, between two meetings of its threads, in levels
 _LEAST_SLOTS = 4  # that a group of columns should leave room for
+_COLUMNS_FOR_RECORDS, _ROWS_FOR_RECORDS = 32, 600  # which repay sorting a block's rows by leaf. Rows are for each leaf.
+_OTHER_ROW_BYTES = 50  # in the cache, beside the bins and a record of up to twice their size
 _UPDATES_FOR_DASK = 500_000_000  # per level; below this, a graph's millisecond a round would cost over 2%
 
 
@@ -34,6 +36,7 @@ _UPDATES_FOR_DASK = 500_000_000  # per level; below this, a graph's millisecond 
 class Group:
     """Neighbouring columns whose histogram is built and scored together."""
 
+    number: int
     first_column: int
     offsets: Array  # the first cell of each column, and then the number of cells
 
@@ -58,6 +61,7 @@ class Plan:
     scoring_gpu: int | None  # which keeps the parents and scores the splits, where histograms need not travel
     n_kept: int  # histograms of nodes, where trees are not symmetric
     slots_per_round: int  # likewise
+    has_records: bool  # whether histograms are built from a second copy of the bins, with a row's side by side
 
     def layouts(self) -> list[Layout]:
         layouts, first_byte = [], 0
@@ -107,6 +111,18 @@ class _Needs:
         groups = _groups(n_bins, most // scorers // cell_bytes, threads if by_columns else scorers)
         task_bytes = scorers * max(int(group.offsets[-1]) for group in groups) * cell_bytes
         return _Histograms(groups, scorers, task_bytes, parent_bytes * keeps, n_kept=keeps)
+
+    def gains_by_records(self, block_rows: int, threads: int, n_fits: int) -> bool:
+        """Whether symmetric trees do. Records make their histograms a sixth quicker, which is not worth any disk."""
+        n_columns, n_rows = len(self.n_bins), self.n_rows // self.executor.n_processes()
+        cached = n_rows * (3 * n_columns + _OTHER_ROW_BYTES)
+        narrow = threads * self.n_leaves // 2 * 8 * math.prod(narrow_shape(n_columns, self.lanes))
+        return (
+            self.lanes == 2
+            and n_columns >= _COLUMNS_FOR_RECORDS
+            and min(block_rows, n_rows // threads) >= _ROWS_FOR_RECORDS * self.n_leaves
+            and 2 * n_fits * (cached + narrow) <= self.executor.budget().room
+        )
 
     def by_node(self, share: int, room: int) -> _Histograms:
         narrow_bytes = 8 * math.prod(narrow_shape(1, self.lanes))  # for a column, however few its bins
@@ -192,6 +208,8 @@ def make_plan(
     table_round_bytes = min(share // 2, 16 * MB)
     if table_bytes:  # the leader holds the tables, and a task sketches one or counts a shard
         working += table_bytes * leads * n_fits + in_process * (min(table_bytes // 4, 100 * MB) + 2 * table_round_bytes)
+    # New statistics of categories would have the records written again every few trees.
+    by_records = not symmetric or (not table_bytes and needs.gains_by_records(block_rows, in_process, n_fits))
     room = None
     if executor.gpu is not None:
         most_rows = min(block_rows, max(n_rows, _MAX_BLOCK_ROWS))
@@ -212,6 +230,7 @@ def make_plan(
         scoring_gpu=executor.gpu if local and not has_tables else None,
         n_kept=sums.n_kept,
         slots_per_round=sums.slots_per_round,
+        has_records=by_records and not on_gpu,
     )
 
 
@@ -223,4 +242,7 @@ def _groups(n_bins: Array, most: int, threads: int, sizes: Array | None = None) 
     count += -count % threads
     number = (ends - 1) * min(count, int(ends[-1])) // ends[-1]
     starts = [0, *(np.flatnonzero(np.diff(number)) + 1).tolist(), len(n_bins)]
-    return [Group(start, np.append(0, np.cumsum(n_bins[start:stop]))) for start, stop in itertools.pairwise(starts)]
+    return [
+        Group(at, start, np.append(0, np.cumsum(n_bins[start:stop])))
+        for at, (start, stop) in enumerate(itertools.pairwise(starts))
+    ]

@@ -12,7 +12,7 @@ from zarrboost.arrays import Array, read_only
 from zarrboost.engine.arena import Arrays, Shapes
 from zarrboost.engine.cache import Cached
 from zarrboost.kernels.cpu import maths
-from zarrboost.kernels.cpu.records import Layout, record_bytes
+from zarrboost.kernels.cpu.records import SPARE_RECORDS, Layout, record_bytes, write_records
 from zarrboost.kernels.cpu.sampling import Sampling
 from zarrboost.kernels.devices import find_device, to_host
 from zarrboost.kernels.streams import stream
@@ -66,7 +66,7 @@ class Start(NamedTuple):
     seed: int
     rows_in_time: range | None  # with has_time, the training rows that the slots divide
     lanes: int  # of the terms
-    grouping: Grouping | None  # for rows that trees are searched on node by node
+    grouping: Grouping | None  # for rows whose histograms are built from records
     data_set: int = LEARN
     order: int = 0  # of the rows, which the statistics follow. Each has its own scores, and 0 is the model's.
 
@@ -90,7 +90,7 @@ class FitState(Cached):
                 "leaf": ((n_rows,), np.uint16),
                 "statistics": ((start.n_statistics, n_rows), np.uint8),
                 "slots": ((n_rows if start.n_statistics else 0,), np.uint8),
-                "records": ((n_rows, record_bytes(layouts)), np.uint8),
+                "records": ((n_rows + SPARE_RECORDS, record_bytes(layouts)), np.uint8),
                 "ranges": ((n_places, 2), np.int32),  # of each node's rows in `sampled`
             }
         )
@@ -100,7 +100,7 @@ class FitState(Cached):
         self.terms_from: Sampling | None = None  # which `terms` and `sampled` were drawn with
         self.divided: Shape | None = None  # by whose splits the `ranges` are known
         self.unwritten = self.layouts = layouts  # whose part of the records is out of date
-        self.addresses: Array | None = None
+        self._addresses: Array | None = None
         self._routed: Shape | None = None
 
     @property
@@ -138,6 +138,18 @@ class FitState(Cached):
         return self.block.arrays.for_histograms("bins", numbers), self.arrays.for_histograms(
             "statistics", slice(first, last)
         )
+
+    def with_records(self) -> Array:
+        """Bring the records up to date, and give this state's row in a table of blocks, as `records` describes it."""
+        own, block, width = self.arrays, self.block, self.arrays["records"].shape[1]
+        if self._addresses is None:
+            arrays = own["records"], own["terms"], own["sampled"], own["ranges"], block.bins, own["statistics"]
+            sizes = block.n_rows, self.n_binned, width, own["terms"].shape[1]
+            self._addresses = np.array([*(array.ctypes.data for array in arrays), *sizes], np.int64)
+        for layout in self.unwritten:
+            write_records(self._addresses, layout, np.empty(max((1 << 14) // width, 64), np.int64))
+        self.unwritten = ()
+        return self._addresses
 
     def learns_in(self, order: int) -> bool:
         return self.data_set == LEARN and self.order == order

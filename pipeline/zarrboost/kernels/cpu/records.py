@@ -20,13 +20,18 @@ import numpy as np
 from zarrboost.arrays import Array
 from zarrboost.kernels.cpu.addresses import bytes_at, float32_at, int32_at, int64_at, prefetch, uint32_at
 from zarrboost.kernels.cpu.jit import bare_helper, bare_inline, bare_kernel
+from zarrboost.kernels.cpu.slots import sort_by_slot
 from zarrboost.kernels.cpu.vectors import add_vector, prefer_widest
 
 # What a row of a table of blocks holds: the addresses of a block's arrays, and its sizes.
 RECORDS, TERMS, ORDER, RANGES, BINS, STATISTICS, N_ROWS, N_BINNED, RECORD_BYTES, LANES = range(10)
 COLUMN, FIRST_CELL, N_BINS, SHIFT = range(4)  # of a field
 _SHARED_BITS = {1: 8, 2: 6, 3: 6}  # the most in a byte, by those of its columns. More would take too long to empty.
-_TILE, NARROW_LIMIT = 512, 2**31
+_TILE, NARROW_LIMIT = 2048, 2**31
+_LARGE = 2**30  # a tile with such a term goes straight to the wide histogram
+SPARE_RECORDS = 7
+_WORDS = 8  # in a line of the cache
+_WORD_ROWS = _TILE + 8  # no power of two, whose words would compete for the same cache sets
 _AHEAD = 48  # rows whose records are asked for before they are needed
 u64: Any = np.uint64
 i64: Any = np.int64
@@ -69,6 +74,7 @@ class Tile(NamedTuple):
 
     records: Array  # their addresses
     values: Array  # (planes, rows, width)
+    words: Array  # (words, rows) of the records
 
 
 def narrow_shape(n_bytes: int, lanes: int) -> tuple[int, int, int]:
@@ -79,7 +85,8 @@ def narrow_shape(n_bytes: int, lanes: int) -> tuple[int, int, int]:
 
 def tile_for(lanes: int) -> Tile:
     n_planes, _, width = narrow_shape(0, lanes)
-    return Tile(np.zeros(_TILE + _AHEAD, np.int64), np.zeros((n_planes, _TILE, width), np.int64))
+    values, words = np.zeros((n_planes, _TILE, width), np.int64), np.empty((_WORDS, _WORD_ROWS), np.int64)
+    return Tile(np.zeros(_TILE + _AHEAD, np.int64), values, words)
 
 
 @bare_inline
@@ -90,24 +97,27 @@ def column_at(block: Array, column: int) -> int:
 
 
 @bare_kernel
-def write_records(block: Array, layout: Layout, codes: Array) -> None:
-    """`codes` is room for a byte of as many rows as are best written together."""
-    records, stride = bytes_at(block[RECORDS]), block[RECORD_BYTES]
-    for first in range(0, block[N_ROWS], len(codes)):
-        count = min(len(codes), block[N_ROWS] - first)
-        for byte in range(len(layout.starts) - 1):
+def write_records(block: Array, layout: Layout, words: Array) -> None:
+    """`words` is room for one of each of as many rows as are best written together."""
+    prefer_widest()
+    stride, n_bytes = block[RECORD_BYTES], len(layout.starts) - 1
+    for first in range(0, block[N_ROWS], len(words)):
+        count = min(len(words), block[N_ROWS] - first)
+        for start in range(0, n_bytes, 8):
+            size, at = min(n_bytes - start, 8), block[RECORDS] + first * stride + layout.first_byte + start
             for row in range(count):
-                codes[row] = 0
-            for field in range(layout.starts[byte], layout.starts[byte + 1]):
-                bins, shift = (
-                    bytes_at(column_at(block, layout.fields[field, COLUMN]) + first),
-                    layout.fields[field, SHIFT],
-                )
+                words[row] = 0
+            for byte in range(size):
+                for field in range(layout.starts[start + byte], layout.starts[start + byte + 1]):
+                    bins = bytes_at(column_at(block, layout.fields[field, COLUMN]) + first)
+                    shift = 8 * byte + layout.fields[field, SHIFT]
+                    for row in range(count):
+                        words[row] |= i64(bins[row]) << shift
+            for row in range(count if size == 8 else 0):
+                int64_at(at + row * stride)[0] = words[row]
+            for byte in range(size % 8):
                 for row in range(count):
-                    codes[row] |= bins[row] << shift
-            at = first * stride + layout.first_byte + byte
-            for row in range(count):
-                records[at + row * stride] = codes[row]
+                    bytes_at(at + row * stride)[byte] = words[row] >> 8 * byte
 
 
 @bare_helper
@@ -131,7 +141,7 @@ def add_node(block: Array, place: int, layout: Layout, tile: Tile, narrow: Array
         load += size
         for plane in range(len(narrow)):
             if narrow.shape[2] == 1:
-                _add_pairs(narrow[plane], len(layout.starts) - 1, tile.records, tile.values[plane], count)
+                _add_pairs(narrow[plane], len(layout.starts) - 1, tile.records, tile.values[plane], tile.words, count)
             else:
                 _add_vectors(narrow[plane], len(layout.starts) - 1, tile.records, tile.values[plane], count)
     return load
@@ -146,13 +156,13 @@ def _gather(block: Array, first: int, count: int, layout: Layout, lanes: int, ti
     if lanes == 2:
         terms, values = float32_at(block[TERMS] + 8 * first), int64_at(i64(tile.values.ctypes.data))
         for i in range(count):
-            tile.records[i] = records + i64(order[i]) * stride
+            tile.records[i] = records + i64(order[i]) * i64(np.uint32(stride))
         for i in range(min(count, _AHEAD)):
             prefetch(tile.records[i])
         for i in range(count):
-            low, high = i64(terms[2 * i]), i64(terms[2 * i + 1])
+            low, high = _held(terms[2 * i]), _held(terms[2 * i + 1])
             values[i] = low + (high << 32)
-            size += min(abs(low) | high, NARROW_LIMIT)
+            size += NARROW_LIMIT if (abs(low) | high) >= _LARGE else abs(low) | high
         return size
     deep = 2 if tile.values.shape[2] == 4 else 0
     for i in range(count):
@@ -168,31 +178,49 @@ def _gather(block: Array, first: int, count: int, layout: Layout, lanes: int, ti
     return size
 
 
+@bare_inline
+def _held(term: Any) -> int:
+    """As an integer of at most `_LARGE`. Before AVX-512, only those of 32 bits are converted in vectors."""
+    return i64(np.int32(min(max(term, np.float32(-_LARGE)), np.float32(_LARGE))))
+
+
 @bare_helper
-def _add_pairs(cells: Array, n_bytes: int, records: Array, values: Array, count: int) -> None:
-    """Eight bytes at a time, whose cells fit the first-level cache, and then four, two and one."""
-    byte = 0
-    while byte + 8 <= n_bytes:
-        _add_bytes(cells, byte, 8, records, values, count)
-        byte += 8
-    if byte + 4 <= n_bytes:
-        _add_bytes(cells, byte, 4, records, values, count)
-        byte += 4
-    if byte + 2 <= n_bytes:
-        _add_bytes(cells, byte, 2, records, values, count)
-        byte += 2
-    if byte < n_bytes:
-        _add_bytes(cells, byte, 1, records, values, count)
+def _add_pairs(cells: Array, n_bytes: int, records: Array, values: Array, words: Array, count: int) -> None:
+    """A word at a time, whose cells fit the first-level cache, and then four bytes, two and one.
+
+    The pass over a line's first word copies the others side by side, so that each record is fetched once. The last
+    may reach past its record, and so `SPARE_RECORDS` follow a block's.
+    """
+    sums, terms, copies = i64(cells.ctypes.data), int64_at(i64(values.ctypes.data)), int64_at(i64(words.ctypes.data))
+    for first in range(0, n_bytes, 8 * _WORDS):
+        n_words, rest = divmod(min(n_bytes - first, 8 * _WORDS), 8)
+        for i in range(count):
+            record = int64_at(records[i] + first)
+            prefetch(records[i + _AHEAD] + first)
+            prefetch(records[i + _AHEAD] + first + 8 * n_words + rest - 1)
+            for word in range(1, _WORDS):
+                if word < n_words:
+                    copies[word * _WORD_ROWS + i] = record[word]
+            copies[i] = record[n_words * (rest > 0)]
+            if n_words:
+                _add_bytes(sums + 2048 * first, 8, record[0], terms[i])
+        for word in range(1, n_words):
+            for i in range(count):
+                _add_bytes(sums + 2048 * (first + 8 * word), 8, copies[word * _WORD_ROWS + i], terms[i])
+        last = sums + 2048 * (first + 8 * n_words)
+        for i in range(count if rest & 4 else 0):
+            _add_bytes(last, 4, copies[i], terms[i])
+        for i in range(count if rest & 2 else 0):
+            _add_bytes(last + 2048 * (rest & 4), 2, copies[i] >> 8 * (rest & 4), terms[i])
+        for i in range(count if rest & 1 else 0):
+            _add_bytes(last + 2048 * (rest & 6), 1, copies[i] >> 8 * (rest & 6), terms[i])
 
 
 @bare_inline
-def _add_bytes(cells: Array, first: int, n_bytes: int, records: Array, values: Array, count: int) -> None:
-    sums, terms = int64_at(i64(cells.ctypes.data) + 2048 * first), int64_at(i64(values.ctypes.data))
-    for i in range(count):
-        record, value = bytes_at(records[i] + first), terms[i]
-        prefetch(records[i + _AHEAD] + first)
-        for byte in range(n_bytes):
-            sums[256 * byte + i64(record[byte])] += value
+def _add_bytes(sums: int, n_bytes: int, word: int, value: int) -> None:
+    """The word's lowest, to the cells from an address on."""
+    for byte in range(n_bytes):
+        int64_at(sums)[256 * byte + ((word >> 8 * byte) & 255)] += value
 
 
 @bare_helper
@@ -314,6 +342,16 @@ class RecordsBuilder:
 
     def add(self, block: Array, places: Array) -> None:
         _add_nodes(block, places, self._layout, self._tile, self._narrow, self._loads, self._wide)
+
+    def add_leaves(self, block: Array, leaf: Array, terms: Array, sampled: Array, slot_of_leaf: Array) -> None:
+        """As `HistogramBuilder.add`, for two lanes, where the block does not keep its rows by node."""
+        n_slots, block = len(self._loads), block.copy()
+        if len(slot_of_leaf) == 1:
+            by_slot = sampled, terms, np.array([0, len(sampled)], np.int32)
+        else:
+            by_slot = sort_by_slot(leaf, terms.view(np.uint64).ravel(), sampled, slot_of_leaf, n_slots)
+        block[ORDER], block[TERMS], block[RANGES] = (array.ctypes.data for array in by_slot)
+        self.add(block, np.arange(n_slots))
 
     def finish(self) -> Array:
         _empty_all(self._narrow, self._layout, self._wide)

@@ -47,6 +47,10 @@ class _Histograms(Reduction[FitState, _Building, SplitSums]):
     def _add_rows(self, builder: Any, state: FitState) -> Any:
         """Gives the builder, which is None at first."""
 
+    def _records_builder(self, n_slots: int, state: FitState) -> RecordsBuilder:
+        layout, n_cells = state.layouts[self.group.number], int(self.group.offsets[-1])
+        return RecordsBuilder(n_slots, layout, n_cells, state.terms.shape[1])
+
     def start(self) -> _Building:
         return _Building(None, self.measure.start() if self.measure else None)
 
@@ -80,10 +84,14 @@ class SplitStatistics(_Histograms):
     slot_of_leaf: Array  # -1 for a leaf that is not built
     n_slots: int
 
-    def _add_rows(self, builder: HistogramBuilder | None, state: FitState) -> HistogramBuilder:
-        builder = builder or state.device.histogram_builder(self.n_slots, self.group.offsets, state.terms.shape[1])
-        leaf, sampled = state.leaves(self.shape), state.sampled[: state.n_sampled]
-        builder.add(*state.columns(self.group.columns), leaf, state.terms, sampled, self.slot_of_leaf)
+    def _add_rows(self, builder: Any, state: FitState) -> HistogramBuilder | RecordsBuilder:
+        rows = state.leaves(self.shape), state.terms, state.sampled[: state.n_sampled], self.slot_of_leaf
+        if state.layouts:
+            builder = builder or self._records_builder(self.n_slots, state)
+            builder.add_leaves(state.with_records(), *rows)
+        else:
+            builder = builder or state.device.histogram_builder(self.n_slots, self.group.offsets, state.terms.shape[1])
+            builder.add(*state.columns(self.group.columns), *rows)
         return builder
 
 
@@ -93,10 +101,8 @@ class NodeStatistics(_Histograms):
 
     shape: NodeShape
     places: Array
-    layout: int  # the group's number
 
     def _add_rows(self, builder: RecordsBuilder | None, state: FitState) -> RecordsBuilder:
-        cells, lanes = int(self.group.offsets[-1]), state.terms.shape[1]
-        builder = builder or RecordsBuilder(len(self.places), state.layouts[self.layout], cells, lanes)
+        builder = builder or self._records_builder(len(self.places), state)
         builder.add(self.shape.divide(state), self.places)
         return builder

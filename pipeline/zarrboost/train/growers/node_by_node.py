@@ -139,7 +139,7 @@ class NodeGrower:
     def _sums(self, shape: NodeShape, places: Array, group: int, measure: Measure | None) -> SplitSums:
         wanted = self._objective.loss, self._sampling, self._plan.groups[group], measure
         if self._plan.gpu is None:
-            return self._rounds.reduce(NodeStatistics(*wanted, shape, places, group))
+            return self._rounds.reduce(NodeStatistics(*wanted, shape, places))
         slot_of_leaf = np.full(shape.n_leaves, -1, np.int32)
         slot_of_leaf[shape.leaf_of_place[places]] = np.arange(len(places))
         return self._rounds.reduce(SplitStatistics(*wanted, shape, slot_of_leaf, len(places)))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.kernels.cpu import nodes, records, routing
+from zarrboost.kernels.cpu import nodes, routing
 from zarrboost.kernels.cpu.walking import SET_BYTES, Nodes, spare_with_cargo
 from zarrboost.model.splits import SetSplit, Split
 from zarrboost.train.columns import Columns
@@ -69,10 +69,7 @@ class NodeShape:
 
     def divide(self, state: FitState) -> Array:
         """Group the sampled rows by node, as far as they are not yet, and give the state's row in a table of blocks."""
-        block, done = block_of(state), self._shared_with(state.divided)
-        for layout in state.unwritten:
-            records.write_records(block, layout, np.empty(max((1 << 15) // block[records.RECORD_BYTES], 64), np.uint8))
-        state.unwritten = ()
+        block, done = state.with_records(), self._shared_with(state.divided)
         if not done:
             state.arrays["ranges"][0], state.divided = (0, state.n_sampled), self
         if done < self.n_leaves - 1:
@@ -137,13 +134,3 @@ class NodeShape:
     @classmethod
     def from_json(cls, saved: list[str]) -> NodeShape:
         return cls(*map(base64.b64decode, saved))
-
-
-def block_of(state: FitState) -> Array:
-    """As `kernels.cpu.records` names its fields."""
-    if state.addresses is None:
-        own, block = state.arrays, state.block
-        arrays = own["records"], own["terms"], own["sampled"], own["ranges"], block.bins, own["statistics"]
-        sizes = block.n_rows, state.n_binned, own["records"].shape[1], own["terms"].shape[1]
-        state.addresses = np.array([*(array.ctypes.data for array in arrays), *sizes], np.int64)
-    return state.addresses
