@@ -1,4 +1,5 @@
 import gc
+import signal
 
 import pytest
 from distributed import Client, LocalCluster
@@ -32,6 +33,14 @@ def client(_three_workers):
 @pytest.fixture(params=["direct", "graph"])
 def rounds(request):
     return request.param
+
+
+@pytest.fixture
+def interruptible():
+    """A shell's background jobs ignore SIGINT, and pass that on to their children."""
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, usual)
 
 
 @pytest.fixture

@@ -181,7 +181,7 @@ def test_several_fits_at_once_from_threads_and_from_tasks(rounds, request):
     assert not any(client.run(lambda: len(cache._fits)).values())
 
 
-def test_workers_hold_nothing_after_a_failed_fit_or_a_killed_caller(client, rounds, request):
+def test_workers_hold_nothing_after_a_failed_fit_or_a_killed_caller(client, rounds, interruptible):
     def held(dask_worker):
         threads = [thread for thread in threading.enumerate() if thread.name.startswith("zarrboost")]
         return len(cache._fits) + len(threads) + sum("zarrboost" in name for name in dask_worker.handlers)
@@ -194,8 +194,6 @@ def test_workers_hold_nothing_after_a_failed_fit_or_a_killed_caller(client, roun
     with pytest.raises(ZeroDivisionError):
         train(acts={1: lambda: 1 / 0}, rounds=rounds)
     wait_until(nothing_held)
-    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, usual))
     with pytest.raises(KeyboardInterrupt):  # in the middle of some round
         train(
             acts={2: threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start}, iterations=2000, rounds=rounds

@@ -65,9 +65,7 @@ def test_a_damaged_checkpoint_is_reported_and_not_used(tmp_path, caplog):
     assert watcher.seen[0] == 1 and "damaged" in caplog.text
 
 
-def test_the_command_is_killed_at_random_moments(tmp_path, request):
-    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # or a background job passes on that it is ignored
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, usual))
+def test_the_command_is_killed_at_random_moments(tmp_path, interruptible):
     table("Logloss", 20_000, categories=True).to_parquet(tmp_path / "rows.parquet")
     folder, model = tmp_path / "checkpoints", tmp_path / "model.zbm"
     command = [sys.executable, "-m", "zarrboost", "fit", tmp_path / "rows.parquet", "--label=y", "--iterations=500"]
