@@ -69,7 +69,8 @@ def main() -> None:
         print(f"{name:28} {row * 1e9:6.2f} ns a row, {row_bytes / row / bandwidth:4.0%} of the bandwidth{of_peak}")
 
     def draw_terms(c: int) -> int:
-        return sampling.draw_terms(loss, scores[c], label[c], weight[c], 0, draw, counts, terms[c], sampled[c])
+        rows = scores[c], label[c], weight[c]
+        return sampling.draw_terms(loss, *rows, 0, draw, counts, terms[c], sampled[c], False)[0]
 
     report("gradients and sampling", draw_terms, 16 + 0.4 * 12)
     taken = [sampled[c, : draw_terms(c)] for c in range(n_chunks)]

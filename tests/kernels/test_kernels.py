@@ -158,7 +158,8 @@ def drawn(gradient, weight, **settings):
     n_rows, counts = len(gradient), np.zeros(sampling.N_MAGNITUDES, np.int64)
     terms, sampled, out = np.empty((n_rows, 2), np.float32), np.empty(n_rows, np.uint32), np.zeros((n_rows, 2))
     rows = np.zeros((1, n_rows)), np.float32([gradient]), np.full(n_rows, weight, np.float32)
-    count = sampling.draw_terms(formulas.Squared(), *rows, 0, sampling.Sampling(0, **settings), counts, terms, sampled)
+    drawing = sampling.Sampling(0, **settings)
+    count, _ = sampling.draw_terms(formulas.Squared(), *rows, 0, drawing, counts, terms, sampled, False)
     out[sampled[:count]] = terms[:count]
     return out, counts
 
@@ -169,7 +170,8 @@ def test_bootstraps_sample_their_share_without_bias():
     def weights(kind, setting):
         return drawn(gradient, 1, kind=kind, setting=setting, regularizer=0.1, weight_scale=2.0**40)[0][:, 1] / 2**40
 
-    threshold = sampling.mvs_threshold(*sampling.read_magnitudes(drawn(gradient, 1)[1]), 0.1, 200_000.0, 60_000.0)
+    magnitudes = sampling.read_magnitudes(drawn(gradient, 1)[1], 200_000)
+    threshold = sampling.mvs_threshold(*magnitudes, 0.1, 200_000.0, 60_000.0)
     mvs, exponential = weights(sampling.MVS, threshold), weights(sampling.BAYESIAN, 1.0)
     assert ((mvs > 0).mean(), mvs.mean()) == pytest.approx((0.3, 1), abs=0.01)
     assert weights(sampling.BERNOULLI, 0.66).mean() == pytest.approx(0.66, abs=0.01)

@@ -160,7 +160,8 @@ class SamplingKernels(Protocol):
         magnitudes: Array,
         terms: Array,
         sampled: Array,
-    ) -> int: ...
+        with_losses: bool,
+    ) -> tuple[int, Array]: ...
 
 
 class StatisticsKernels(Protocol):

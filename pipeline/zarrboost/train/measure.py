@@ -15,7 +15,7 @@ from zarrboost.kernels.cpu.sampling import NO_ROWS, Sampling
 from zarrboost.kernels.devices import device_of
 from zarrboost.losses.base import Loss, Metric, MetricSums, PointwiseLoss, add_to_mean, on_host
 from zarrboost.pool.blocks import Block
-from zarrboost.train.state import FitState
+from zarrboost.train.state import LEARN, FitState
 from zarrboost.train.tally import KernelSum, Tally
 
 MetricValues = list[list[float]]  # by data set
@@ -37,16 +37,20 @@ class Measure(KernelSum[Measured]):
         return Measured(np.zeros(self.sampling.n_counts, np.int64), [[None] * len(metrics) for metrics in self.metrics])
 
     def add(self, tally: Tally[Measured], state: FitState) -> Tally[Measured]:
+        values: dict[str, Array] = {}
+        if state.learns_in(self.sampling.order):
+            magnitudes = tally.on(state.device, tally.total.magnitudes)
+            measured = any(metric.name == self.loss.name for metric in self.metrics[LEARN])
+            wanted = state.order == 0 and measured and isinstance(self.loss, PointwiseLoss)
+            losses = draw_terms(state, self.loss, self.sampling, magnitudes, wanted)
+            values = {self.loss.name: losses} if wanted else {}
         if state.order == 0:
-            values: dict[str, Array] = {}
             for data_set, rows in (state.data_set, state.block), (state.data_set + 1, state.held_out):
                 if rows is None:
                     continue
                 sums = tally.total.metrics[data_set]
                 for number, metric in enumerate(self.metrics[data_set]):
                     sums[number] = add_metric(tally, sums[number], metric, state.scores, rows, values)
-        if state.learns_in(self.sampling.order):
-            draw_terms(state, self.loss, self.sampling, tally.on(state.device, tally.total.magnitudes))
         return tally
 
     def values(self, summaries: Sequence[MetricSums]) -> MetricValues:
@@ -72,10 +76,13 @@ def add_metric(
     return total
 
 
-def draw_terms(state: FitState, loss: Loss, sampling: Sampling, magnitudes: Array) -> None:
-    """Sample the rows, keep their terms in the state, and count all gradients in `magnitudes` on its device."""
+def draw_terms(state: FitState, loss: Loss, sampling: Sampling, magnitudes: Array, with_losses: bool = False) -> Array:
+    """Sample the rows, keep their terms in the state, and count all gradients in `magnitudes` on its device.
+
+    Gives the rows' losses if they are asked for, which are quicker found along with the gradients.
+    """
     block, scores = state.block, state.scores
-    n_sampled = state.device.sampling.draw_terms(
+    n_sampled, losses = state.device.sampling.draw_terms(
         loss.formula(scores, block),
         scores,
         block.label,
@@ -85,7 +92,9 @@ def draw_terms(state: FitState, loss: Loss, sampling: Sampling, magnitudes: Arra
         magnitudes,
         state.terms,
         state.sampled,
+        with_losses,
     )
     if sampling.kind != NO_ROWS:
         state.n_sampled, state.terms_from, state.divided = n_sampled, sampling, None
         state.arrays.changed("terms", "sampled")
+    return losses

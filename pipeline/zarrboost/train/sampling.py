@@ -35,10 +35,10 @@ class Magnitudes:
 
     def __init__(self, counts: Array, n_rows: int) -> None:
         """`n_rows` are those with weight. The others, which `counts` may have among its zeros, are taken out."""
-        self.counts = counts = np.append(n_rows - counts[1:].sum(), counts[1:])
-        self.squares, self.sizes = sampling.read_magnitudes(counts)
-        self.n_rows = n_rows
-        ordinary = max(math.floor((self.n_rows - counts[0]) * (1 - _OUTLIERS)), 1)
+        self.counts, self.n_rows = counts, n_rows
+        self.squares, self.sizes = sampling.read_magnitudes(counts, n_rows)
+        n_zeros = 0 if self.squares[0] else int(self.sizes[0])
+        ordinary = max(math.floor((n_rows - n_zeros) * (1 - _OUTLIERS)), 1)
         of_squares, self._total, of_ordinary = sampling.magnitude_sums(self.squares, self.sizes, float(ordinary))
         self.mean, self.root_mean_square = self._total / self.n_rows, math.sqrt(of_squares / self.n_rows)
         self._ordinary_mean = of_ordinary / ordinary
@@ -62,7 +62,7 @@ class Counts(NamedTuple):
 
     @classmethod
     def of(cls, counts: Array) -> Counts:
-        return cls(places := np.flatnonzero(counts), counts[places], len(counts))
+        return cls(places := (counts != 0).nonzero()[0], counts[places], len(counts))
 
     def in_full(self) -> Array:
         counts = np.zeros(self.size, np.int64)
@@ -129,11 +129,8 @@ class Sampler:
             return True
         used, n_rows = (self.gradients, self._hessians), self._weights.n_rows
         self.counts, self.gradients = counts, Magnitudes(counts[: sampling.N_MAGNITUDES], n_rows)
-        self._hessians = self._weights
-        if len(coarse := counts[sampling.N_MAGNITUDES :]):
-            fine = np.zeros((len(coarse), 16), np.int64)
-            fine[1:-1, 7], fine[-1, -1] = coarse[1:-1], coarse[-1]
-            self._hessians = Magnitudes(fine.ravel(), n_rows)
+        of_hessians = counts[sampling.N_MAGNITUDES :]
+        self._hessians = Magnitudes(of_hessians, n_rows) if len(of_hessians) else self._weights
         if not (self.gradients.finite and self._hessians.finite):
             raise InputError("Training diverged: the gradients are no longer finite. Lower learning_rate.")
         return all(

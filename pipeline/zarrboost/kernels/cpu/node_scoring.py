@@ -6,78 +6,43 @@ Each way to split a column is an order of the bins that have rows. The *left sum
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.kernels.cpu import nodes
 from zarrboost.kernels.cpu.addresses import int64_at
-from zarrboost.kernels.cpu.gains import JOINT, ONE_HOT, ORDERED, PRIOR_BINS, PRIORS, SET
+from zarrboost.kernels.cpu.gains import JOINT, ONE_HOT, PRIOR_BINS, PRIORS, SET
 from zarrboost.kernels.cpu.jit import bare_helper, bare_inline
-from zarrboost.kernels.cpu.maths import bits_float, draw, float_bits
+from zarrboost.kernels.cpu.maths import float_bits
+from zarrboost.kernels.cpu.node_rules import (
+    COLUMN,
+    GAIN,
+    HIGHEST,
+    LOWEST,
+    MIDDLE,
+    PACKED,
+    RANK,
+    RIGHT_SHARE,
+    THRESHOLD,
+    VARIANT,
+    Found,
+    Rules,
+    Work,
+    is_offered,
+    judge,
+    level_key,
+    most_draw_of,
+    split_key,
+)
+from zarrboost.kernels.cpu.packed_columns import best_column
 from zarrboost.kernels.cpu.records import unpack
 from zarrboost.kernels.cpu.vectors import prefer_widest
 from zarrboost.kernels.cpu.walking import SET_BYTES
 
-# What is known of a node, in whole numbers and in floats. Its best split so far has a gain above zero, if any.
-COLUMN, THRESHOLD, VARIANT, DEPTH, KEPT, PACKED, N_FIELDS = range(7)
-GAIN, RANK, RIGHT_SHARE, MIDDLE, LOWEST, HIGHEST, ROWS, N_FIGURES = range(8)
-_ROUNDING = 2.0**-40  # of a score, below which a gain is none
-_SMALL_ZERO = 1.5 * 2.0**52  # whose last bits count in ones
 u64: Any = np.uint64
 i64: Any = np.int64
-
-
-class Rules(NamedTuple):
-    """What the nodes of one tree share. The *mass* is the lane after the gradients: weights, or else Hessians."""
-
-    kinds: Array  # these five by column
-    directions: Array
-    missing: Array  # the bin of missing values, where their side is learned, or -1
-    factors: Array
-    lists: Array  # of interaction constraints that have the column, as bits
-    joint_bins: Array
-    quantiles: Array  # of the noise
-    dimensions: int
-    hessian_lane: int
-    count_lane: int
-    regularizer: float
-    alpha: float
-    least_hessian: int
-    least_rows: int
-    least_gain: float
-    cosine: bool
-    monotone: bool
-    smoothing: float  # the mass that draws a level's mean to its node's
-    optimism: float  # the gain that each level would give a set by chance
-    noise_scale: float  # on the root of a gain
-    share: float  # of the columns, for each node
-    stream: int
-
-
-class Found(NamedTuple):
-    """By place."""
-
-    fields: Array
-    figures: Array
-    members: Array
-    lists: Array  # that have all columns on the way there
-
-
-class Work(NamedTuple):
-    total: Array
-    left: Array  # (lanes, splits)
-    bins: Array  # the last on the left of each split
-    cells: Array  # (bins, lanes): under a prior, and unpacked
-    floats: Array
-    keys: Array
-
-
-def work_for(lanes: int) -> Work:
-    left, cells = np.empty((lanes, 264), np.int64), np.empty((2, 256, lanes), np.int64)
-    keys = np.empty((2, 256), np.int32)
-    return Work(np.empty(lanes, np.int64), left, np.empty(257, np.int64), cells, np.empty((2, 256)), keys)
 
 
 @bare_helper
@@ -98,17 +63,19 @@ def score_node(
         return
     if rules.count_lane and total[rules.count_lane] < 2 * rules.least_rows:
         return
-    whole, most_draw = _worth_of_whole(rules, figures, total), _most_draw(place, rules, found)
-    for number in range(len(offsets) - 1):
+    whole, most_draw = _worth_of_whole(rules, figures, total), most_draw_of(place, rules, found)
+    first, end = 0, len(offsets) - 1
+    if packed and _is_plain(rules, total):  # nearly all the work of most fits
+        best = best_column(i64(cells.ctypes.data), first_column, offsets, place, whole, most_draw, rules, found, work)
+        first, end = max(best, 0), best + 1
+    for number in range(first, end):
         column = first_column + number
-        if not _is_allowed(column, place, rules, found):
-            continue
-        if rules.share < 1 and _draw(rules, place, column, 0) > most_draw:
+        if not is_offered(column, place, most_draw, rules, found):
             continue
         kind, missing, count = rules.kinds[column], rules.missing[column], 0
         start, stop = offsets[number], offsets[number + 1]
         own = work.cells[1, : stop - start] if packed else cells[start:stop]
-        if packed and kind != ORDERED:
+        if packed:
             _unpack_cells(cells, start, own)
         for attempt in range(PRIORS if kind == JOINT else 2 if missing >= 0 else 1):
             variant, chance = nodes.PLAIN, 0.0
@@ -121,44 +88,18 @@ def score_node(
             elif kind == ONE_HOT:
                 variant, count = nodes.ONE_LEVEL, _sum_left(own[:-1], work, False) + 1
             elif not attempt:
-                count = _sum_packed(cells, start, stop, work) if packed else _sum_left(own, work, True)
+                count = _sum_left(own, work, True)
             elif _move_missing(missing, count, work):
                 variant = nodes.SIDED
             else:
                 break
             if count < 2:
                 continue
-            key = _best_left(count - 1, rules.directions[column], packed, rules, figures, work)
-            gain = bits_float(key & ~255) - whole
-            if not key or gain <= max(rules.least_gain, whole * _ROUNDING):
-                continue
-            noise = rules.quantiles[_draw(rules, place, column, 1) & u64(len(rules.quantiles) - 1)] * rules.noise_scale
-            rank = (math.copysign(math.sqrt(abs(gain - chance)), gain - chance) + noise) * rules.factors[column]
+            key = _best_left(count - 1, rules.directions[column], rules, figures, work)
+            gain, rank = judge(key, whole, chance, place, column, rules)
             if rank > figures[RANK]:
-                figures[GAIN], figures[RANK] = gain - chance, rank
+                figures[GAIN], figures[RANK] = gain, rank
                 _note(place, column, variant, 255 - (key & 255), count, len(own), rules, found, work)
-
-
-@bare_inline
-def _draw(rules: Rules, place: int, column: int, purpose: int) -> Any:
-    return draw(rules.stream, 2 * (place * len(rules.kinds) + column) + purpose)
-
-
-@bare_inline
-def _is_allowed(column: int, place: int, rules: Rules, found: Found) -> bool:
-    listed = not rules.lists.shape[1]
-    for word in range(rules.lists.shape[1]):
-        listed |= (rules.lists[column, word] & found.lists[place, word]) != 0
-    return listed and rules.factors[column] > 0
-
-
-@bare_inline
-def _most_draw(place: int, rules: Rules, found: Found) -> Any:
-    """With which a column is offered to the node. One always is."""
-    least = ~u64(0)
-    for column in range(len(rules.kinds) if rules.share < 1 else 0):
-        least = min(least, _draw(rules, place, column, 0)) if _is_allowed(column, place, rules, found) else least
-    return max(least, u64(rules.share * 2.0**63) << u64(1))
 
 
 @bare_inline
@@ -166,21 +107,6 @@ def _unpack_cells(packed: Array, start: int, out: Array) -> None:
     source, target = int64_at(i64(packed.ctypes.data) + 8 * start), int64_at(i64(out.ctypes.data))
     for cell in range(len(out)):
         target[2 * cell], target[2 * cell + 1] = unpack(source[cell])
-
-
-@bare_inline
-def _sum_packed(packed: Array, start: int, stop: int, work: Work) -> int:
-    """As `_sum_left`."""
-    source, gradients, masses = int64_at(i64(packed.ctypes.data) + 8 * start), work.left[0], work.left[1]
-    bins, count, total = work.bins, u64(0), 0
-    for bin_ in range(stop - start):
-        value = source[bin_]
-        total += value
-        gradients[count], bins[count] = total, bin_
-        count += u64(value != 0)
-    for split in range(i64(count)):
-        gradients[split], masses[split] = unpack(gradients[split])
-    return i64(count)
 
 
 @bare_inline
@@ -242,8 +168,7 @@ def _sum_levels(cells: Array, rules: Rules, work: Work) -> int:
         for level in range(count if mass > 1 else 0):
             spread += means[level] * means[level] * left[mass, level]
         for level in range(count if spread > widest else 0):
-            bits = float_bits(means[level]) >> 32
-            keys[level] = ((bits ^ ((bits >> 31) & 0x7FFFFFFF)) & ~255) | work.bins[level]
+            keys[level] = level_key(means[level], work.bins[level])
         widest = max(widest, spread)
     padded = (count + 15) & ~15
     for level in range(count, padded):
@@ -297,37 +222,23 @@ def _worth_of_whole(rules: Rules, figures: Array, total: Array) -> float:
 
 
 @bare_inline
-def _small_float(number: int) -> float:
-    """Of one below 2**51. Processors without AVX-512 would convert one at a time."""
-    return bits_float(number + float_bits(_SMALL_ZERO)) - _SMALL_ZERO
+def _is_plain(rules: Rules, total: Array) -> bool:
+    return len(total) == 2 and not (rules.cosine or rules.monotone or rules.alpha)
 
 
 @bare_inline
-def _best_left(count: int, direction: int, packed: bool, rules: Rules, figures: Array, work: Work) -> int:
-    """The bits of the best worth, with 255 less the split's number as the lowest eight, or 0 if none fits."""
+def _best_left(count: int, direction: int, rules: Rules, figures: Array, work: Work) -> int:
+    """The highest `split_key`."""
     prefer_widest()
     total, best, gradients, masses = work.total, 0, work.left[0], work.left[1]
-    if len(total) > 2 or rules.cosine or rules.monotone or rules.alpha:
+    if not _is_plain(rules, total):
         return _best_of_any(count, direction, rules, figures, work)
-    least, gradient, mass = float(max(rules.least_hessian, 1)), float(total[0]), float(total[1])
-    for split in range(count if packed else 0):  # nearly all the work of most fits
-        one, one_mass = _small_float(gradients[split]), _small_float(masses[split])
-        best = max(best, _key(split, one, one_mass, gradient - one, mass - one_mass, least, rules.regularizer))
-    for split in range(0 if packed else count):
+    least = float(max(rules.least_hessian, 1))
+    for split in range(count):
         other, other_mass = float(total[0] - gradients[split]), float(total[1] - masses[split])
         one, one_mass = float(gradients[split]), float(masses[split])
-        best = max(best, _key(split, one, one_mass, other, other_mass, least, rules.regularizer))
+        best = max(best, split_key(split, one, one_mass, other, other_mass, least, rules.regularizer))
     return best
-
-
-@bare_inline
-def _key(
-    split: int, one: float, one_mass: float, other: float, other_mass: float, least: float, regularizer: float
-) -> int:
-    fits = (one_mass >= least) & (other_mass >= least)
-    one_mass, other_mass = one_mass + regularizer, other_mass + regularizer
-    worth = (one * one * other_mass + other * other * one_mass) / (one_mass * other_mass)
-    return ((float_bits(worth) & ~255) | (255 - split)) if fits else 0
 
 
 @bare_helper

@@ -35,11 +35,16 @@ def _derive_points(formula: Formula, scores: Array, label: Array, first: int, co
 
 
 def _derive_softmax(formula: Formula, scores: Array, label: Array, first: int, count: int, out: Array) -> None:
+    _softmax_derivatives(_exponentiate(scores, first, count, out), label[0, first:], count, out)
+
+
+@inline
+def _softmax_derivatives(total: Array, labels: Array, count: int, out: Array) -> None:
+    """From what `_exponentiate` leaves."""
     prefer_widest()
-    total, labels = _exponentiate(scores, first, count, out), label[0, first:]
     for row in range(count):
         total[row] = 1.0 / total[row]
-    for k in range(len(scores) - 1, -1, -1):  # the first dimension comes last, since it holds the totals
+    for k in range(len(out) - 1, -1, -1):  # the first dimension comes last, since it holds the totals
         gradient, hessian = out[k, 0], out[k, 1]
         for row in range(count):
             probability = gradient[row] * total[row]
@@ -95,16 +100,48 @@ def _add_softmax_values(formula: Formula, scores: Array, label: Array, out: Arra
     prefer_widest()
     work = np.empty((len(scores), 2, TILE))
     for first in range(0, len(out), TILE):
-        values, labels = out[first : first + TILE], label[0, first:]
-        total = _exponentiate(scores, first, len(values), work)
-        for row in range(len(values)):
-            values[row] = log(total[row])
-            interleave()
-        for row in range(len(values)):
-            values[row] += work[1, 1, row] - scores[np.uint64(labels[row]), np.uint64(first + row)]
+        _softmax_values(scores, label, first, work, out[first : first + TILE])
+
+
+@inline
+def _softmax_values(scores: Array, label: Array, first: int, work: Array, values: Array) -> Array:
+    """Gives what `_exponentiate` does."""
+    prefer_widest()
+    total, labels = _exponentiate(scores, first, len(values), work), label[0, first:]
+    for row in range(len(values)):
+        values[row] = log(total[row])
+        interleave()
+    for row in range(len(values)):
+        values[row] += work[1, 1, row] - scores[np.uint64(labels[row]), np.uint64(first + row)]
+    return total
 
 
 _add_values = by_type({formulas.Softmax: _add_softmax_values}, otherwise=_add_point_values)
+
+
+def _evaluate_points(formula: Formula, scores: Array, label: Array, first: int, out: Array, values: Array) -> None:
+    prefer_widest()
+    for k in range(len(scores)):
+        raw, labels, gradient, hessian = scores[k, first:], label[min(k, len(label) - 1), first:], out[k, 0], out[k, 1]
+        for row in range(len(values)):
+            value, gradient[row], hessian[row] = _at_point(formula, k, raw[row], np.float64(labels[row]))
+            values[row] += value
+            interleave()
+
+
+def _evaluate_softmax(formula: Formula, scores: Array, label: Array, first: int, out: Array, values: Array) -> None:
+    _softmax_derivatives(_softmax_values(scores, label, first, out, values), label[0, first:], len(values), out)
+
+
+def _evaluate_given(formula: Formula, scores: Array, label: Array, first: int, out: Array, values: Array) -> None:
+    derive(formula, scores, label, first, len(values), out)
+    values[:] = np.nan
+
+
+# As `derive`, and with the same `exp` fills zeroed `values` as `row_values` does.
+evaluate: Callable[..., None] = by_type(
+    {formulas.Softmax: _evaluate_softmax, formulas.Given: _evaluate_given}, otherwise=_evaluate_points
+)
 
 
 @kernel

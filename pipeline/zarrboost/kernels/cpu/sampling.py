@@ -11,7 +11,7 @@ from zarrboost.arrays import Array
 from zarrboost.kernels.cpu.formulas import Formula
 from zarrboost.kernels.cpu.jit import inline, kernel
 from zarrboost.kernels.cpu.maths import bits_float, draw, exp, float_bits, log
-from zarrboost.kernels.cpu.pointwise import TILE, derive
+from zarrboost.kernels.cpu.pointwise import TILE, derive, evaluate
 from zarrboost.kernels.cpu.vectors import interleave, prefer_widest
 
 # Squares are counted in 16 buckets per power of two, from 2**-256 up. Bucket 0 holds the zeros.
@@ -52,15 +52,19 @@ def count_magnitudes(counts: Array, squares: Array) -> None:
 
 
 @kernel
-def read_magnitudes(counts: Array) -> tuple[Array, Array]:
-    """The middle square and the count of each bucket in use, in ascending order."""
-    squares, sizes, used = np.empty(len(counts)), np.empty(len(counts)), 0
-    for bucket in range(len(counts)):
+def read_magnitudes(counts: Array, n_rows: int) -> tuple[Array, Array]:
+    """The middle square and the count of each bucket in use, in ascending order. The zeros make up the `n_rows`.
+
+    The `counts` are `N_MAGNITUDES`, or `N_HESSIANS`.
+    """
+    squares, sizes, used, step = np.empty(len(counts)), np.empty(len(counts)), 1, N_MAGNITUDES // len(counts)
+    for bucket in range(1, len(counts)):
         if counts[bucket]:
-            squares[used] = bits_float(((bucket + _FIRST_MAGNITUDE) << 48) | (1 << 47)) if bucket else 0.0
-            sizes[used] = counts[bucket]
-            used += 1
-    return squares[:used], sizes[:used]
+            middle = bucket * step + (step - 1) // 2
+            squares[used], sizes[used] = bits_float(((middle + _FIRST_MAGNITUDE) << 48) | (1 << 47)), counts[bucket]
+            used, n_rows = used + 1, n_rows - counts[bucket]
+    squares[0], sizes[0] = 0.0, n_rows
+    return (squares[:used], sizes[:used]) if n_rows else (squares[1:used], sizes[1:used])
 
 
 @kernel
@@ -104,21 +108,26 @@ def draw_terms(
     magnitudes: Array,
     terms: Array,
     sampled: Array,
-) -> int:
+    with_losses: bool,
+) -> tuple[int, Array]:
     """Count the magnitudes of all rows' weighted gradients, sample the rows, and return how many were taken.
 
     Their numbers go to `sampled`, and to `terms` their scaled gradients and, last, weights, rounded up or down at
     random. The terms are whole numbers held as float32: exact up to 2**24, and with room for any outlier beyond.
+    The rows' losses come second, if they are asked for.
     """
     prefer_widest()
     last, n_sampled = len(scores), 0
     derivatives, squares, weights = np.empty((last, 2, TILE)), np.empty(TILE), np.empty(TILE)
     uniform, rounded, hessians = np.empty((3, TILE)), np.ones((terms.shape[1], TILE), np.float32), np.empty(TILE)
-    taken = np.empty((2, TILE), np.uint16)
+    taken, losses = np.empty((2, TILE), np.uint16), np.zeros(len(weight) * with_losses)
     for first in range(0, len(weight), TILE):
         row_weights = weight[first : first + TILE]
         count = len(row_weights)
-        derive(formula, scores, label, first, count, derivatives)
+        if with_losses:
+            evaluate(formula, scores, label, first, derivatives, losses[first : first + TILE])
+        else:
+            derive(formula, scores, label, first, count, derivatives)
         for row in range(count):
             squares[row] = 0.0
         for k in range(last):
@@ -142,7 +151,7 @@ def draw_terms(
                 term = min(hessians[row] * weights[row] * sampling.hessian_scale, _LARGEST)
                 rounded[sampling.hessian_lane, row] = np.floor(term + uniform[2, row])
         n_sampled += _keep(sampling.grouped, rounded, weights[:count], first, n_sampled, taken, terms, sampled)
-    return n_sampled
+    return n_sampled, losses
 
 
 @inline

@@ -94,20 +94,23 @@ def _prefer_widest(typing_context: Any) -> Any:
     return types.void(), generate
 
 
-def _interleave(typing_context: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        def repeat(start: Any) -> Any:
-            """Stands in for the builder's next branch, which is the loop's, since LLVM looks for the hint on that."""
-            del builder.branch
-            module, jump = builder.module, builder.branch(start)
-            loop = ir.MDValue(module, (), str(len(module.metadata)))
-            loop.operands = loop, module.add_metadata(["llvm.loop.interleave.count", ir.IntType(32)(4)])
-            jump.set_metadata("llvm.loop", loop)
-            return jump
+def _interleaving(count: int) -> Any:
+    def hint(typing_context: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            def repeat(start: Any) -> Any:
+                """Stands in for the builder's next branch, which is the loop's, since LLVM looks for the hint there."""
+                del builder.branch
+                module, jump = builder.module, builder.branch(start)
+                loop = ir.MDValue(module, (), str(len(module.metadata)))
+                loop.operands = loop, module.add_metadata(["llvm.loop.interleave.count", ir.IntType(32)(count)])
+                jump.set_metadata("llvm.loop", loop)
+                return jump
 
-        builder.branch = repeat
+            builder.branch = repeat
 
-    return types.void(), generate
+        return types.void(), generate
+
+    return intrinsic(hint)
 
 
 # add_vector(target, i, source, j) adds VECTOR_BYTES of integers from flat position j to those from position i.
@@ -116,7 +119,9 @@ add_vector: Any = intrinsic(_add_vector)
 prefer_widest: Any = intrinsic(_prefer_widest)
 # As the last statement of a loop whose steps wait for one another, as those of `exp` do, it has four vectors worked on
 # side by side. No result changes.
-interleave: Any = intrinsic(_interleave)
+interleave: Any = _interleaving(4)
+# Likewise for a short loop, of which several vectors at a time would leave most steps to be taken singly.
+one_vector_at_a_time: Any = _interleaving(1)
 # These take addresses. are_above(rows, column, threshold) gives a bit for each of eight 32-bit row numbers,
 # and are_members(rows, column, members) likewise.
 are_above: Any = _asking(in_set=False)

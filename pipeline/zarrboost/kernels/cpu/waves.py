@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.kernels.cpu import node_scoring as scoring
-from zarrboost.kernels.cpu import nodes, records
+from zarrboost.kernels.cpu import node_rules, nodes, records
 from zarrboost.kernels.cpu.addresses import copy_bytes, count_up, int32_at, int64_at, read_count
 from zarrboost.kernels.cpu.jit import bare_helper, bare_inline, bare_kernel
-from zarrboost.kernels.cpu.node_scoring import DEPTH, GAIN, KEPT, PACKED, RANK, RIGHT_SHARE, ROWS, Found, Rules
+from zarrboost.kernels.cpu.node_rules import DEPTH, GAIN, KEPT, PACKED, RANK, RIGHT_SHARE, ROWS, Found, Rules
+from zarrboost.kernels.cpu.node_scoring import score_node
 from zarrboost.kernels.cpu.records import Layout, Tile
 from zarrboost.kernels.cpu.walking import SET_BYTES
 
@@ -54,14 +54,14 @@ class Bench(NamedTuple):
     tile: Tile
     narrow: Array
     wide: Array  # for two nodes that are not kept
-    work: scoring.Work
+    work: node_rules.Work
 
 
 def growth_for(n_splits: int, n_words: int, kept: Array) -> Growth:
     n_places = 2 * n_splits + 1
     found = Found(
-        np.zeros((n_places, scoring.N_FIELDS), np.int32),
-        np.zeros((n_places, scoring.N_FIGURES)),
+        np.zeros((n_places, node_rules.N_FIELDS), np.int32),
+        np.zeros((n_places, node_rules.N_FIGURES)),
         np.zeros((n_places, SET_BYTES), np.uint8),
         np.zeros((n_places, n_words), np.uint64),
     )
@@ -80,7 +80,8 @@ def start_tree(growth: Growth, n_rows: float) -> None:
     for word in range(found.lists.shape[1]):
         found.lists[0, word] = ~np.uint64(0)
     found.fields[0, DEPTH], found.fields[0, KEPT] = 0, _claim(growth)
-    figures[RANK], figures[scoring.LOWEST], figures[scoring.HIGHEST], figures[ROWS] = -np.inf, -np.inf, np.inf, n_rows
+    figures[RANK], figures[ROWS] = -np.inf, n_rows
+    figures[node_rules.LOWEST], figures[node_rules.HIGHEST] = -np.inf, np.inf
 
 
 @bare_inline
@@ -147,9 +148,9 @@ def plan_wave(growth: Growth, rules: Rules, pace: Pace) -> None:
 @bare_inline
 def _make_split(growth: Growth, rules: Rules, pace: Pace, split: int, place: int) -> None:
     fields, figures, lists, made = growth.found.fields, growth.found.figures, growth.found.lists, growth.splits[split]
-    column = made[nodes.COLUMN] = fields[place, scoring.COLUMN]
-    made[nodes.PLACE], made[nodes.THRESHOLD] = place, fields[place, scoring.THRESHOLD]
-    made[nodes.VARIANT], made[nodes.SET] = fields[place, scoring.VARIANT], -1
+    column = made[nodes.COLUMN] = fields[place, node_rules.COLUMN]
+    made[nodes.PLACE], made[nodes.THRESHOLD] = place, fields[place, node_rules.THRESHOLD]
+    made[nodes.VARIANT], made[nodes.SET] = fields[place, node_rules.VARIANT], -1
     if made[nodes.VARIANT] != nodes.PLAIN:
         made[nodes.SET] = growth.counts[N_SETS]
         growth.counts[N_SETS] += 1
@@ -163,8 +164,8 @@ def _make_split(growth: Growth, rules: Rules, pace: Pace, split: int, place: int
         )
         fields[child, DEPTH], fields[child, PACKED], figures[child, RANK] = fields[place, DEPTH] + 1, 0, -np.inf
         figures[child, ROWS] = figures[place, ROWS] * (share if side else 1 - share)
-        figures[child, scoring.LOWEST] = figures[place, scoring.MIDDLE if rises > 0 else scoring.LOWEST]
-        figures[child, scoring.HIGHEST] = figures[place, scoring.MIDDLE if rises < 0 else scoring.HIGHEST]
+        figures[child, node_rules.LOWEST] = figures[place, node_rules.MIDDLE if rises > 0 else node_rules.LOWEST]
+        figures[child, node_rules.HIGHEST] = figures[place, node_rules.MIDDLE if rises < 0 else node_rules.HIGHEST]
         for word in range(lists.shape[1]):
             lists[child, word] = lists[place, word] & rules.lists[column, word]
         if side == (share > 0.5) and fields[place, KEPT] >= 0:
@@ -216,7 +217,7 @@ def score_built(
     offsets: Array,
     growth: Growth,
     rules: Rules,
-    work: scoring.Work,
+    work: node_rules.Work,
 ) -> None:
     """`sums` has a group's histogram for each of the `places`."""
     fields, end = growth.found.fields, first_cell + offsets[-1]
@@ -225,13 +226,13 @@ def score_built(
         if fields[place, KEPT] >= 0:
             target = growth.kept[fields[place, KEPT], first_cell:end]
             copy_bytes(np.int64(target.ctypes.data), np.int64(built.ctypes.data), 8 * built.size)
-        scoring.score_node(built, first_column, offsets, place, rules, growth.found, work)
+        score_node(built, first_column, offsets, place, rules, growth.found, work)
         if place and _has_parent(growth, (place - 1) // 2):
             sibling = _sibling(place)
             rest = growth.kept[fields[sibling, KEPT], first_cell:end]  # of which a packed one has only one group
             fields[sibling, PACKED] = fields[growth.splits[(place - 1) // 2, nodes.PLACE], PACKED]
             records.subtract(rest, fields[sibling, PACKED] != 0, built, False)
-            scoring.score_node(rest, first_column, offsets, sibling, rules, growth.found, work)
+            score_node(rest, first_column, offsets, sibling, rules, growth.found, work)
 
 
 @bare_kernel
@@ -311,4 +312,4 @@ def _grow(
                 load = records.add_node(blocks[block], place, layout, bench.tile, bench.narrow, load, wide)
             fields[place, PACKED] = wide.shape[1] == 2 and load < records.NARROW_LIMIT
             records.empty(bench.narrow, layout, wide, fields[place, PACKED] != 0)
-        scoring.score_node(wide, 0, offsets, place, rules, growth.found, bench.work)
+        score_node(wide, 0, offsets, place, rules, growth.found, bench.work)

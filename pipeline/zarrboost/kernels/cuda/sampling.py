@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from zarrboost.arrays import Array
 from zarrboost.kernels.cpu.formulas import Formula
 from zarrboost.kernels.cpu.sampling import Sampling
 from zarrboost.kernels.cuda.gpu import over_rows
-from zarrboost.kernels.cuda.pointwise import loss_arguments
+from zarrboost.kernels.cuda.pointwise import loss_arguments, row_values
 
 
 def draw_terms(
@@ -19,9 +21,10 @@ def draw_terms(
     magnitudes: Array,
     terms: Array,
     sampled: Array,
-) -> int:
+    with_losses: bool,
+) -> tuple[int, Array]:
     """Nothing is moved together, so all rows count as listed, and nobody has to wait for their number."""
     rows = *loss_arguments(formula, scores, label), weight, first_row
     outputs = terms.shape[1], magnitudes, terms, sampled
     over_rows("sampling", "draw_terms", weight, *rows, *sampling[1:-1], *outputs, shared_bytes=4 * len(magnitudes))
-    return len(weight)
+    return len(weight), row_values(formula, scores, label) if with_losses else np.empty(0)

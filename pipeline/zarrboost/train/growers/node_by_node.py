@@ -10,8 +10,8 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.engine.rounds import AtHand, Rounds
-from zarrboost.kernels.cpu import node_scoring, records, waves
-from zarrboost.kernels.cpu.node_scoring import Rules
+from zarrboost.kernels.cpu import node_rules, records, waves
+from zarrboost.kernels.cpu.node_rules import Rules
 from zarrboost.kernels.cpu.walking import spare_with_cargo
 from zarrboost.kernels.streams import stream
 from zarrboost.losses.base import MetricSums
@@ -48,7 +48,7 @@ class NodeGrower:
         self._pace = waves.Pace(n_splits, params.depth, *shares, few_rows=0.0)
         self._pace_at_hand = self._pace._replace(few_rows=2 * n_cells / n_bytes)
         self._many_rows = _UPDATES_FOR_A_ROUND / n_bytes
-        self._work, self._benches = node_scoring.work_for(lanes), list[waves.Bench]()
+        self._work, self._benches = node_rules.work_for(lanes), list[waves.Bench]()
 
     def grow(self, number: int, last_values: Array | None) -> tuple[Shape, list[MetricSums]]:
         growth, metrics, at_hand = self._growth, self._start_tree(number, last_values), self._at_hand()
@@ -195,5 +195,5 @@ class NodeGrower:
             tile=records.tile_for(lanes),
             narrow=np.zeros(records.narrow_shape(self._layouts[0].n_bytes, lanes), np.int64),
             wide=np.empty((2, n_cells, lanes), np.int64),
-            work=node_scoring.work_for(lanes),
+            work=node_rules.work_for(lanes),
         )
