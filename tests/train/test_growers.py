@@ -263,3 +263,13 @@ def test_the_size_of_a_tree():
     assert size(grow_policy="Depthwise", depth=3) == size(grow_policy="Lossguide", depth=3, max_leaves=99) == (8, 3)
     assert size(num_leaves=4096)[0] == 4096 and size(grow_policy="Lossguide", max_leaves=64)[1] > 6
     assert size(grow_policy="Lossguide", min_split_gain=1e9) == (1, 0)
+
+
+@pytest.mark.parametrize("own", [{}, {"min_data_in_leaf": 2}], ids=["packed", "unpacked"])
+def test_a_common_level_is_set_apart_alone_where_the_rare_ones_differ_by_chance(own):
+    rng = np.random.default_rng(0)
+    level = np.where(rng.random(3000) < 0.4, 0, rng.integers(1, 200, 3000))
+    frame, y = pd.DataFrame({"shop": [f"s{value}" for value in level]}), 0.9 * (level == 0) + rng.normal(size=3000)
+    model = estimator(**shaped("Lossguide", **PLAIN, **own, max_leaves=2, iterations=1)).fit(frame, y - y.mean())
+    assert as_sets([model.calc_leaf_indexes(frame)[:, 0] == 1]) == as_sets([level == 0])
+    assert model.predict(pd.DataFrame({"shop": ["new"]})) == model.predict(frame[level > 0][:1])

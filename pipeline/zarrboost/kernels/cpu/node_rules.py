@@ -14,6 +14,7 @@ from zarrboost.kernels.cpu.maths import bits_float, draw, float_bits
 # What is known of a node, in whole numbers and in floats. Its best split so far has a gain above zero, if any.
 COLUMN, THRESHOLD, VARIANT, DEPTH, KEPT, PACKED, N_FIELDS = range(7)
 GAIN, RANK, RIGHT_SHARE, MIDDLE, LOWEST, HIGHEST, ROWS, N_FIGURES = range(8)
+FEW_LEVELS = 8  # in a node. With more, its heaviest is also tried against the rest, with no charge for chance.
 _ROUNDING = 2.0**-40  # of a score, below which a gain is none
 u64: Any = np.uint64
 

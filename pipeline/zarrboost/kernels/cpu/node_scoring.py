@@ -18,6 +18,7 @@ from zarrboost.kernels.cpu.jit import bare_helper, bare_inline
 from zarrboost.kernels.cpu.maths import float_bits
 from zarrboost.kernels.cpu.node_rules import (
     COLUMN,
+    FEW_LEVELS,
     GAIN,
     HIGHEST,
     LOWEST,
@@ -77,11 +78,13 @@ def score_node(
         own = work.cells[1, : stop - start] if packed else cells[start:stop]
         if packed:
             _unpack_cells(cells, start, own)
-        for attempt in range(PRIORS if kind == JOINT else 2 if missing >= 0 else 1):
+        for attempt in range(PRIORS if kind == JOINT else 2 if missing >= 0 or kind == SET else 1):
             variant, chance = nodes.PLAIN, 0.0
             if kind == JOINT:
                 _under_prior(own, rules.joint_bins[attempt], work)
                 variant, count = attempt, _sum_left(work.cells[0, :PRIOR_BINS], work, True)
+            elif kind == SET and attempt:
+                variant, count = nodes.ONE_LEVEL, _sum_heaviest(own[:-1], mass, work) if count > FEW_LEVELS else 0
             elif kind == SET:
                 variant, count = nodes.LEVELS, _sum_levels(own, rules, work)
                 chance = rules.optimism * (count - 2)
@@ -185,6 +188,18 @@ def _sum_levels(cells: Array, rules: Rules, work: Work) -> int:
     for level in range(count):
         work.bins[level] = ranked[level]
     return count
+
+
+@bare_inline
+def _sum_heaviest(cells: Array, mass: int, work: Work) -> int:
+    """That level against the rest, which makes two bins."""
+    top = 0
+    for level in range(len(cells)):
+        top = level if cells[level, mass] > cells[top, mass] else top
+    for lane in range(len(work.total)):
+        work.left[lane, 0] = cells[top, lane]
+    work.bins[0] = top
+    return 2
 
 
 @bare_inline

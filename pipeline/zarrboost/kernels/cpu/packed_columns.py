@@ -15,7 +15,7 @@ from zarrboost.kernels.cpu.addresses import int64_at
 from zarrboost.kernels.cpu.gains import JOINT, ONE_HOT, PRIOR_BINS, PRIORS, SET
 from zarrboost.kernels.cpu.jit import bare_helper, bare_inline
 from zarrboost.kernels.cpu.maths import bits_float, float_bits
-from zarrboost.kernels.cpu.node_rules import Found, Rules, Work, is_offered, judge, level_key, split_key
+from zarrboost.kernels.cpu.node_rules import FEW_LEVELS, Found, Rules, Work, is_offered, judge, level_key, split_key
 from zarrboost.kernels.cpu.records import unpack
 from zarrboost.kernels.cpu.vectors import one_vector_at_a_time
 
@@ -44,9 +44,11 @@ def best_column(
             continue
         kind, missing, count = rules.kinds[column], rules.missing[column], 0
         cells, n_bins = int64_at(address + 8 * offsets[number]), offsets[number + 1] - offsets[number]
-        for attempt in range(PRIORS if kind == JOINT else 2 if missing >= 0 and cells[missing] else 1):
+        for attempt in range(PRIORS if kind == JOINT else 2 if kind == SET or (missing >= 0 and cells[missing]) else 1):
             if kind == JOINT:
                 count = _sum_under_prior(cells, n_bins, rules.joint_bins[attempt], work)
+            elif kind == SET and attempt:
+                count = _sum_heaviest(count - (cells[n_bins - 1] != 0), work) if count > FEW_LEVELS else 0
             elif kind == SET:
                 count = _sum_levels(cells, n_bins, rules.smoothing, work)
             elif kind == ONE_HOT:
@@ -107,6 +109,17 @@ def _sum_levels(cells: Any, n_bins: int, smoothing: float, work: Work) -> int:
     for level in range(count):
         left[level] = total = total + left[level]
     return count
+
+
+@bare_inline
+def _sum_heaviest(count: int, work: Work) -> int:
+    """That one of the first `count` levels that `_sum_levels` found against the rest, which makes two bins."""
+    levels, top, most = work.left[1], 0, 0
+    for level in range(count):
+        mass = unpack(levels[level])[1]
+        top, most = (levels[level], mass) if mass > most else (top, most)
+    work.left[0, 0] = top
+    return 2
 
 
 @bare_inline
