@@ -100,6 +100,8 @@ CASES = {
     "QueryRMSE": case("QueryRMSE", "count", MIXED, roles=GROUPS),
     "LambdaMart": case("LambdaMart", "count", MIXED, roles=GROUPS | WEIGHTS, evals=1, custom_metric="NDCG:top=3"),
     "a loss of one's own": case(Cubic(), "number", roles=WEIGHTS),
+    "Lossguide": case("Logloss", "binary", MIXED, grow_policy="Lossguide", depth=None, max_leaves=40),
+    "Depthwise": case("MultiClass", "kind", MIXED, roles=WEIGHTS, grow_policy="Depthwise"),
     "filtered": case("RMSE", "number", MIXED, roles={"filters": [("f0", ">", -0.3)]}),
 }
 ON_A_CLUSTER = ["RMSE, baseline", "MAE", "Logloss, two orders", "MultiClass", "LambdaMart"]

@@ -21,7 +21,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import zarrboost as zb
 from support import LOSSES, ROOT, Watcher, estimator, features, fitted, raw, slow, table
 from zarrboost.cli.main import main
-from zarrboost.model.splits import CtrSplit, OneHotSplit, SetSplit, SidedSplit
+from zarrboost.model.splits import CtrSplit, OneHotSplit, SetSplit, SidedSplit, levels_of
 from zarrboost.train import boosting, plan
 from zarrboost.train.growers import node_by_node
 
@@ -168,7 +168,7 @@ def test_more_levels_in_a_features_sets_than_a_byte_has():
         level = rng.integers(250, size=9000)
         frame = pd.DataFrame({"shop": [f"{prefix}{value}" for value in level], "y": rng.normal(size=250)[level]})
         model, parts = estimator(**SHAPES["leaves"], iterations=15).fit(frame, "y", init_model=model), [*parts, frame]
-    assert len({level for split in model._model.splits for level in split.levels}) > 400
+    assert len({level for split in model._model.splits for level in levels_of(split)}) > 400
     assert model.score(parts[1][["shop"]], parts[1]["y"]) > 0.99
     assert np.corrcoef(model.predict(parts[0]), parts[0]["y"])[0, 1] > 0.95
 
