@@ -83,18 +83,17 @@ def main() -> None:
     parser.add_argument("--features", type=int, nargs="+", default=[2, 50], help="each adds 22 KB to a mean histogram")
     parser.add_argument("--rounds", default="auto")
     parser.add_argument("--rows", type=int, default=4000)
-    parser.add_argument("--trees", type=int, default=99)
+    parser.add_argument("--trees", type=int, default=500)
     parser.add_argument("--idle", type=float, default=5, help="seconds for which the cluster is watched at rest")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    medians = {
-        (features, workers): pd.DataFrame(
-            in_new_process(measure, workers, features, options) for _ in range(options.repeats)
-        ).median()
+    runs = [
+        {"features": features, "workers": workers, **in_new_process(measure, workers, features, options)}
+        for _ in range(options.repeats)
         for features in options.features
         for workers in options.workers
-    }
-    table = pd.DataFrame(medians).T.rename_axis(["features", "workers"])
+    ]
+    table = pd.DataFrame(runs).groupby(["features", "workers"]).median()
     print(f"Milliseconds a round: of the clock, and of CPU\n{table.to_string(float_format='{:.2f}'.format)}")
 
 
