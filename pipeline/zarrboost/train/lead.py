@@ -49,7 +49,6 @@ class Lead:
         self.rounds, self._setting = rounds, recipe.setting
         params, objective, columns, plan, _ = recipe.setting
         self._sampler = Sampler(params, objective, recipe.weights, recipe.n_orders)
-        self._measured: Counts | None = None  # which the sampler has, and the caller gives back
         grower = recipe.grower(rounds, recipe.setting, self._sampler)
         solver = make_solver(rounds, objective, columns.directions, params.reg_alpha)
         self._booster = Booster(grower, solver, objective.learning_rate, recipe.n_orders)
@@ -70,12 +69,9 @@ class Lead:
     def step(self, number: int, last_values: Array | None, magnitudes: Counts, factors: Array, lists: Array) -> Step:
         """The arguments are all that one tree leaves to the next, but for the log. The last two are the columns'."""
         self._setting.columns.factors, self._setting.columns.lists = factors, lists
-        if magnitudes is not self._measured:
-            self._sampler.measure(magnitudes.in_full())
-        self._measured = None  # in case the tree is given up
+        self._sampler.measure(magnitudes.in_full())
         grown, metrics = self._booster.next_tree(number, last_values)
-        self._measured = Counts.of(self._sampler.counts)
-        return Step(self._setting.measure.values(metrics), grown, self._measured)
+        return Step(self._setting.measure.values(metrics), grown, Counts.of(self._sampler.counts))
 
     def size_singles(self, tensors: Sequence[Parts], most_keys: Sequence[int]) -> list[int]:
         return self._stock.size_singles(tensors, most_keys)
