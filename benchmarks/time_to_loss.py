@@ -1,6 +1,7 @@
 """Held-out loss against time, from a DataFrame to a model, beside LightGBM and XGBoost at several settings each.
 
 Times include binning. They leave out imports, compiling and the scoring of held-out rows. Every run is a new process.
+A machine's speed drifts, so the quickest settings on either side then race again, in turn, over the trees they needed.
 """
 
 from __future__ import annotations
@@ -11,19 +12,26 @@ import json
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 import tables
 from libraries import with_categories
-from processes import in_new_process, load_library
+from processes import compare, in_new_process, load_library
 
-Curve = list[tuple[float, float]]  # seconds and loss
+
+class Point(NamedTuple):
+    seconds: float
+    loss: float
+    trees: int
+
+
+Curve = list[Point]
 Settings = dict[str, Any]
 
-THREADS, EARLY_SECONDS = 2, 10
+THREADS, EARLY_SECONDS, _MOST_TREES = 2, 10, 10**5
 # Each table's classes (0 for a number), and the learning rates that every library tries.
 TABLES = {
     "covertype": (2, (0.15, 0.4)),
@@ -39,18 +47,25 @@ SHAPES: dict[str, list[Settings]] = {
 }
 
 
+class Limit(NamedTuple):
+    """Given a number of `trees`, only the last is scored."""
+
+    seconds: float = np.inf
+    trees: int = _MOST_TREES
+
+
 class Stopwatch:
     """Scores held-out rows whenever the trees have grown by a thirtieth, with the clock stopped."""
 
-    def __init__(self, data: tables.Split, classes: int, seconds: float) -> None:
+    def __init__(self, data: tables.Split, classes: int, limit: Limit) -> None:
         self.curve: Curve = []
-        self._label, self._classes, self._seconds = data.y_test, classes, seconds
+        self._label, self._classes, self._limit = data.y_test, classes, limit
         self._scores, self._n_scored, self._start = np.zeros(len(data.y_test)), 0, time.perf_counter()
 
     def goes_on(self, n_trees: int, scores_of: Callable[[int, int], Any]) -> bool:
         """Until the time is up, or the least loss lies a third of the way back."""
-        spent = time.perf_counter() - self._start
-        if n_trees <= self._n_scored * 31 // 30 and spent < self._seconds:
+        spent, (seconds, most) = time.perf_counter() - self._start, self._limit
+        if n_trees < most < _MOST_TREES or (n_trees <= self._n_scored * 31 // 30 and spent < seconds):
             return True
         self._scores += scores_of(self._n_scored, n_trees)
         scores, label = self._scores, self._label
@@ -59,12 +74,12 @@ class Stopwatch:
             if self._classes
             else np.mean((scores - label) ** 2) ** 0.5
         )
-        self.curve.append((spent, float(loss)))
+        self.curve.append(Point(spent, float(loss), n_trees))
         self._n_scored, self._start = n_trees, time.perf_counter() - spent
-        return spent < min(self._seconds, 1.5 * least(self.curve, spent)[0] + 0.5)
+        return spent < min(seconds, 1.5 * least(self.curve, spent).seconds + 0.5)
 
 
-def lightgbm(data: tables.Split, classes: int, settings: Settings, seconds: float) -> Curve:
+def lightgbm(data: tables.Split, classes: int, settings: Settings, limit: Limit) -> Curve:
     import lightgbm as lgb
 
     def after_tree(env: Any) -> None:
@@ -74,14 +89,14 @@ def lightgbm(data: tables.Split, classes: int, settings: Settings, seconds: floa
         if not watch.goes_on(env.iteration + 1, scores_of):
             raise lgb.callback.EarlyStopException(env.iteration, [])
 
-    held_out, watch = with_categories(data)(data.X_test), Stopwatch(data, classes, seconds)
+    held_out, watch = with_categories(data)(data.X_test), Stopwatch(data, classes, limit)
     parameters = {"objective": "binary" if classes else "regression", "num_threads": THREADS, "verbose": -1}
     rows = lgb.Dataset(with_categories(data)(data.X), data.y)
-    lgb.train(parameters | settings, rows, 10**5, callbacks=[after_tree], keep_training_booster=True)
+    lgb.train(parameters | settings, rows, limit.trees, callbacks=[after_tree], keep_training_booster=True)
     return watch.curve
 
 
-def xgboost(data: tables.Split, classes: int, settings: Settings, seconds: float) -> Curve:
+def xgboost(data: tables.Split, classes: int, settings: Settings, limit: Limit) -> Curve:
     import xgboost as xgb
 
     class AfterTree(xgb.callback.TrainingCallback):
@@ -94,28 +109,28 @@ def xgboost(data: tables.Split, classes: int, settings: Settings, seconds: float
 
             return not watch.goes_on(epoch + 1, scores_of)
 
-    held_out, watch = with_categories(data)(data.X_test), Stopwatch(data, classes, seconds)
+    held_out, watch = with_categories(data)(data.X_test), Stopwatch(data, classes, limit)
     parameters = {"objective": "binary:logistic" if classes else "reg:squarederror", "nthread": THREADS}
     rows = xgb.QuantileDMatrix(with_categories(data)(data.X), data.y, nthread=THREADS, enable_categorical=True)
-    xgb.train(parameters | settings, rows, 10**5, callbacks=[AfterTree()])
+    xgb.train(parameters | settings, rows, limit.trees, callbacks=[AfterTree()])
     return watch.curve
 
 
-def zarrboost(data: tables.Split, classes: int, settings: Settings, seconds: float) -> Curve:
+def zarrboost(data: tables.Split, classes: int, settings: Settings, limit: Limit) -> Curve:
     """A callback cannot predict, so the trees are scored afterwards. Each time includes that of finishing the model."""
     import zarrboost as zb
 
     class AfterTree:
         def after_iteration(self, _: object) -> bool:
             times.append(time.perf_counter())
-            return times[-1] - times[0] < seconds
+            return times[-1] - times[0] < limit.seconds
 
     kind, times = zb.ZarrBoostClassifier if classes else zb.ZarrBoostRegressor, [time.perf_counter()]
-    model = kind(**settings, iterations=10**5, thread_count=THREADS, verbose=0)
+    model = kind(**settings, iterations=limit.trees, thread_count=THREADS, verbose=0)
     model.fit(data.X, data.y, callbacks=[AfterTree()])
     finishing = time.perf_counter() - times[-1]
     [losses] = model.eval_metrics(zb.Pool(data.X_test, data.y_test), ["Logloss" if classes else "RMSE"]).values()
-    return [(at - times[0] + finishing, loss) for at, loss in zip(times[1:], losses)]
+    return [Point(times[trees] - times[0] + finishing, loss, trees) for trees, loss in enumerate(losses, 1)]
 
 
 LIBRARIES = {function.__name__: function for function in (lightgbm, xgboost, zarrboost)}
@@ -130,31 +145,45 @@ def load(name: str, folder: Path, rows: int) -> tables.Split:
     )
 
 
-def measure(library: str, name: str, options: argparse.Namespace, settings: Settings, seconds: float) -> Curve:
+def measure(library: str, name: str, options: argparse.Namespace, settings: Settings, limit: Limit) -> Curve:
     data, classes = load(name, options.data, options.rows), TABLES[name][0]
     load_library(library)
     if library == "zarrboost":  # compiles, or loads what was compiled
         every = slice(None, None, len(data.y) // 5000)
         few = tables.Split(data.X[every], data.y[every], data.X[:99], data.y[:99], data.categories)
-        zarrboost(few, classes, settings, 0)
-    return LIBRARIES[library](data, classes, settings, seconds)
+        zarrboost(few, classes, settings, Limit(0))
+    return LIBRARIES[library](data, classes, settings, limit)
 
 
-def least(curve: Curve, seconds: float) -> tuple[float, float]:
-    return min((point for point in curve if point[0] <= seconds), key=lambda point: point[1], default=(seconds, np.inf))
+def measure_last(*arguments: Any) -> dict[str, float]:
+    seconds, loss, trees = measure(*arguments)[-1]
+    return {"fit s": seconds, "trees": trees, "held-out": loss}
 
 
-def report(name: str, curves: dict[str, Curve], seconds: float) -> None:
+def entries(name: str, library: str) -> dict[str, Settings]:
+    """By their labels."""
+    every = (shape | {"learning_rate": rate} for shape, rate in itertools.product(SHAPES[library], TABLES[name][1]))
+    return {" ".join([library, *(f"{key}={value}" for key, value in own.items())]): own for own in every}
+
+
+def least(curve: Curve, seconds: float) -> Point:
+    in_time = (point for point in curve if point.seconds <= seconds)
+    return min(in_time, key=lambda point: point.loss, default=Point(seconds, np.inf, 0))
+
+
+def report(name: str, curves: dict[str, Curve], seconds: float) -> dict[str, Point]:
+    """Gives where the quickest peer first has the target, and then we, unless we never do."""
     ours = {label: curve for label, curve in curves.items() if label.startswith("zarrboost")}
     peers = {label: curve for label, curve in curves.items() if label not in ours}
-    peer = min(peers, key=lambda label: least(peers[label], EARLY_SECONDS)[1])
-    peer_seconds, target = least(peers[peer], EARLY_SECONDS)
+    peer = min(peers, key=lambda label: least(peers[label], EARLY_SECONDS).loss)
+    peer_seconds, target, _ = least(peers[peer], EARLY_SECONDS)
+    arrivals = {label: at for label, curve in curves.items() for at in curve[::-1] if at.loss <= target}
     rows = {
         label: {
-            "s to the target": next((at for at, loss in curve if loss <= target), np.nan),
-            f"least in {EARLY_SECONDS} s": least(curve, EARLY_SECONDS)[1],
-            "least": least(curve, seconds)[1],
-            "at s": least(curve, seconds)[0],
+            "s to the target": arrivals[label].seconds if label in arrivals else np.nan,
+            f"least in {EARLY_SECONDS} s": least(curve, EARLY_SECONDS).loss,
+            "least": least(curve, seconds).loss,
+            "at s": least(curve, seconds).seconds,
         }
         for label, curve in curves.items()
     }
@@ -162,12 +191,19 @@ def report(name: str, curves: dict[str, Curve], seconds: float) -> None:
     print(f"\n{name}: the target is {target:.5g}, which {peer} has after {peer_seconds:.2f} s")
     print(table.to_string(float_format="{:.5g}".format, na_rep="never"))
     if ours:
-        ratios = table.loc[list(ours)].min() / table.loc[list(peers)].min()
-        print(
-            f"We take {ratios['s to the target']:.2f} of the quickest peer's time to it, and our least loss is "
-            f"{ratios['least'] - 1:+.2%} from the best peer's.",
-            flush=True,
-        )
+        ratio = table["least"][list(ours)].min() / table["least"][list(peers)].min()
+        print(f"Our least loss is {ratio - 1:+.2%} from the best peer's.", flush=True)
+    sides = ([label for label in side if label in arrivals] for side in (peers, ours))
+    return {label: arrivals[label] for label in (min(side, key=arrivals.__getitem__) for side in sides if side)}
+
+
+def race(name: str, options: argparse.Namespace, arrivals: dict[str, Point]) -> None:
+    calls = {
+        label: (measure_last, library, name, options, entries(name, library)[label], Limit(trees=point.trees))
+        for label, point in arrivals.items()
+        for library in label.split()[:1]
+    }
+    compare(f"{name}: to the target", calls, options.repeats)
 
 
 def plot(by_table: dict[str, dict[str, Curve]], path: Path) -> None:
@@ -178,10 +214,10 @@ def plot(by_table: dict[str, dict[str, Curve]], path: Path) -> None:
     for axes, (name, curves) in zip(figure.subplots(1, len(by_table), squeeze=False)[0], by_table.items()):
         for library in LIBRARIES:
             if points := sorted(point for label, curve in curves.items() if library in label for point in curve):
-                times, losses = np.array(points).T
+                times, losses, _ = np.array(points).T
                 axes.plot(times, np.minimum.accumulate(losses), label=library)
-        lowest = min(least(curve, np.inf)[1] for curve in curves.values())
-        above = min(np.median([least(curve, 1.5)[1] for curve in curves.values()]) - lowest, lowest / 2)
+        lowest = min(least(curve, np.inf).loss for curve in curves.values())
+        above = min(np.median([least(curve, 1.5).loss for curve in curves.values()]) - lowest, lowest / 2)
         axes.set(
             title=name,
             xscale="log",
@@ -202,6 +238,7 @@ def main() -> None:
     parser.add_argument("--libraries", nargs="*", default=list(LIBRARIES), choices=LIBRARIES)
     parser.add_argument("--rows", type=int, default=2_000_000, help="of the generated table")
     parser.add_argument("--seconds", type=float, default=60)
+    parser.add_argument("--repeats", type=int, default=5, help="of the race")
     parser.add_argument("--curves", type=Path, help="a JSON file for the curves. Those that are not run again stay.")
     parser.add_argument("--plot", type=Path, default=Path("time_to_loss.png"))
     options = parser.parse_args()
@@ -210,21 +247,23 @@ def main() -> None:
         if name not in TABLES or (name != "generated" and options.data is None):
             parser.error(f"{name} is no table, or is a real one and needs --data")
 
-    by_table = json.loads(options.curves.read_text()) if options.curves and options.curves.exists() else {}
+    saved = json.loads(options.curves.read_text()) if options.curves and options.curves.exists() else {}
+    by_table = {
+        name: {label: [Point(*point) for point in curve] for label, curve in curves.items()}
+        for name, curves in saved.items()
+    }
     for name in options.tables:
         curves = by_table.setdefault(name, {})
         for library in options.libraries:
             seconds = options.seconds
             if library == "zarrboost":  # which cannot stop when the loss rises, and so stops with the slowest peer
-                ends = [curve[-1][0] for label, curve in curves.items() if library not in label]
+                ends = [curve[-1].seconds for label, curve in curves.items() if library not in label]
                 seconds = min(seconds, max(ends, default=seconds))
-            for shape, rate in itertools.product(SHAPES[library], TABLES[name][1]):
-                label = " ".join([library, *(f"{key}={value}" for key, value in shape.items()), f"rate={rate}"])
-                settings = shape | {"learning_rate": rate}
-                curves[label] = in_new_process(measure, library, name, options, settings, seconds)
+            for label, settings in entries(name, library).items():
+                curves[label] = in_new_process(measure, library, name, options, settings, Limit(seconds))
                 if options.curves:
                     options.curves.write_text(json.dumps(by_table))
-        report(name, curves, options.seconds)
+        race(name, options, report(name, curves, options.seconds))
     plot({name: by_table[name] for name in options.tables}, options.plot)
 
 

@@ -192,6 +192,11 @@ def test_the_other_benchmarks_time_each_item(arguments, pattern, count):
 
 @pytest.mark.slow
 def test_the_time_to_a_loss_is_reported_and_drawn(tmp_path):
-    printed = benchmark(f"time_to_loss.py generated --rows 20000 --seconds 0.5 --plot {tmp_path / 'curves.png'}")
-    assert 0.45 < float(re.findall(r"the target is ([\d.]+)", printed)[0]) < 0.68  # a constant's logloss is 0.69
+    printed = benchmark(
+        f"time_to_loss.py generated --rows 20000 --seconds 0.5 --repeats 1 --plot {tmp_path / 'curves.png'}"
+    )
+    target = float(re.findall(r"the target is ([\d.]+)", printed)[0])
+    assert 0.45 < target < 0.68  # a constant's logloss is 0.69
+    raced = [float(line.split()[-2]) for line in printed.partition("generated: to the target")[2].splitlines()[2:]]
+    assert raced and max(raced) < target + 1e-4
     assert "from the best peer's" in printed and (tmp_path / "curves.png").stat().st_size > 5000
