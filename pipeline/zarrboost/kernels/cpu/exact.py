@@ -13,7 +13,7 @@ from __future__ import annotations
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.kernels.cpu.jit import inline, kernel
+from zarrboost.kernels.cpu.jit import bare_inline, bare_kernel, inline, kernel
 from zarrboost.kernels.cpu.maths import ROUNDER, ROUNDER_BITS, bits_float, float_bits
 from zarrboost.kernels.cpu.vectors import add_vector, prefer_widest
 
@@ -36,7 +36,7 @@ def to_float(sums: Array) -> Array:
     return _to_float(np.ascontiguousarray(sums).reshape(-1, WIDTH)).reshape(sums.shape[:-1])
 
 
-@inline
+@bare_inline
 def add(limbs: Array, cell: int, term: float) -> None:
     """Add a term to sum number `cell` of a flattened array of sums."""
     bits = float_bits(term)
@@ -58,7 +58,7 @@ def add(limbs: Array, cell: int, term: float) -> None:
     limbs[at + np.uint64(2)] += upper >> _BITS
 
 
-@inline
+@bare_inline
 def _exponent(terms: Array, count: int) -> int:
     """One whose power of two exceeds the terms, held to a range within which no part leaves the limbs."""
     prefer_widest()
@@ -84,7 +84,7 @@ def _parts(term: float, exponent: int) -> tuple[int, int, bool]:
     return float_bits(upper) - ROUNDER_BITS if fits else 0, float_bits(lower) - ROUNDER_BITS if fits else 0, not fits
 
 
-@kernel
+@bare_kernel
 def _add_parts(limbs: Array, cell: int, upper: int, lower: int, exponent: int) -> None:
     for total, unit in (upper, exponent - _PART_BITS), (lower, exponent - 2 * _PART_BITS):
         add(limbs, cell, (total >> 32) * _power(unit + 32))
@@ -110,7 +110,7 @@ def add_weighted(total: Array, terms: Array, weight: Array) -> None:
                 add(total, 0, tile[row])
 
 
-@kernel
+@bare_kernel
 def tally(sums: Array, parts: Array, exponents: Array, terms: Array, cell: Array, work: Array) -> None:
     """Add terms[j, row] to sums[j, cell[row]], for j of 0 and 1, by way of the `parts` (cells, 4) under `exponents`.
 
@@ -136,7 +136,7 @@ def tally(sums: Array, parts: Array, exponents: Array, terms: Array, cell: Array
                 add(limbs, cell[row], terms[j, row])
 
 
-@kernel
+@bare_kernel
 def settle(sums: Array, parts: Array, exponents: Array) -> None:
     for j in range(2):
         limbs = sums[j].reshape(-1)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.kernels.cpu.jit import inline, kernel
+from zarrboost.kernels.cpu.jit import bare_inline, inline, kernel
 from zarrboost.kernels.cpu.vectors import prefer_widest
 
 # How a column is split: above a bin, at one bin, above a bin under one of the priors that its codes combine, or by
@@ -38,7 +38,7 @@ def codes_by_bin(joint_bins: Array) -> Array:
     return np.stack([codes, places], axis=-1).astype(np.uint8)
 
 
-@inline
+@bare_inline
 def _sum_left(cells: Array, start: int, stop: int, kind: int, by_bin: Array, out: Array, at: int) -> None:
     """Fill out[:, at:] with the left sums of the column in cells[start:stop], which is (cells, lanes)."""
     for lane in range(0, len(out), 2):  # two at a time, of which the second may be the first again
@@ -77,7 +77,7 @@ def _gain(
     return left + right, left * left_inverse * left_weight + right * right_inverse * right_weight
 
 
-@inline
+@bare_inline
 def _add_gains(left: Array, total: Array, count: int, regularizer: float, monotone: bool, work: Array) -> None:
     """Add one leaf's share of each split's numerator to work[0], and of its norm to work[1]. work[2] has directions."""
     prefer_widest()
@@ -177,7 +177,7 @@ def sum_gains(
     return gains, totals
 
 
-@inline
+@bare_inline
 def _hand_down(
     left: Array, kept: Array, parent: int, leaf: int, start: int, count: int, keeps: bool, to_sibling: bool
 ) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from zarrboost.arrays import Array
 from zarrboost.kernels.cpu import exact
 from zarrboost.kernels.cpu.formulas import Formula
-from zarrboost.kernels.cpu.jit import inline, kernel
+from zarrboost.kernels.cpu.jit import bare_inline, inline, kernel
 from zarrboost.kernels.cpu.maths import truncate
 from zarrboost.kernels.cpu.pointwise import TILE, derive
 from zarrboost.kernels.cpu.vectors import add_vector, interleave, prefer_widest
@@ -65,7 +65,7 @@ def _count_rows(sums: Array, leaf: Array, weight: Array) -> None:
             exact.add(limbs, cell, np.float64(counts[cell]))
 
 
-@inline
+@bare_inline
 def _add_by_score(cells: Array, leaf: Array, scores: Array, hessian: Array, scale: float, work: Array) -> None:
     """Add the Hessian to cells[leaf, bucket of the score, 0], and to entry 1 the same times the place in the bucket."""
     prefer_widest()

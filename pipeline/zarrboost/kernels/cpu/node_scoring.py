@@ -52,14 +52,7 @@ def score_node(
 ) -> None:
     """Note any split of this group's columns that beats the best so far."""
     total, mass, figures, packed = work.total, rules.dimensions, found.figures[place], found.fields[place, PACKED] != 0
-    own = work.cells[1, : offsets[1]] if packed else cells[: offsets[1]]
-    if packed:
-        _unpack_cells(cells, 0, own)
-    for lane in range(len(total)):
-        of_lane = 0
-        for cell in range(len(own)):
-            of_lane += own[cell, lane]
-        total[lane] = of_lane
+    _add_up(cells, offsets[1], packed, total)
     if total[mass] < 2 or total[rules.hessian_lane or mass] < 2 * rules.least_hessian:
         return
     if rules.count_lane and total[rules.count_lane] < 2 * rules.least_rows:
@@ -103,6 +96,21 @@ def score_node(
             if rank > figures[RANK]:
                 figures[GAIN], figures[RANK] = gain, rank
                 _note(place, column, variant, 255 - (key & 255), count, len(own), rules, found, work)
+
+
+@bare_inline
+def _add_up(cells: Array, n_bins: int, packed: bool, total: Array) -> None:
+    """The first column's, which has all the node's rows as any other does."""
+    if packed:
+        words, whole = int64_at(i64(cells.ctypes.data)), 0
+        for cell in range(n_bins):
+            whole += words[cell]
+        total[0], total[1] = unpack(whole)
+    for lane in range(0 if packed else len(total)):
+        of_lane = 0
+        for cell in range(n_bins):
+            of_lane += cells[cell, lane]
+        total[lane] = of_lane
 
 
 @bare_inline

@@ -112,16 +112,17 @@ class NodeShape:
         splits = self.splits
         of_sets, made = splits[:, nodes.VARIANT] == nodes.LEVELS, np.empty(len(splits), object)
         keys = (splits[~of_sets, nodes.COLUMN : nodes.SET] @ np.array([1 << 11, 1, 1 << 8])).tolist()
-        for key, split in zip(keys, np.flatnonzero(~of_sets).tolist()):
-            if key not in columns.known:
-                columns.known[key] = columns.split(self._cut(splits[split].tolist()))
-        made[~of_sets] = list(map(columns.known.__getitem__, keys))
+        examples = dict(zip(keys, np.flatnonzero(~of_sets).tolist()))
+        for key in set(examples).difference(columns.known):
+            columns.known[key] = columns.split(self._cut(splits[examples[key]].tolist()))
+        made[~of_sets] = np.fromiter(map(columns.known.__getitem__, keys), object)  # a list would be searched for depth
         if of_sets.any():
             levels, ends = nodes.list_levels(splits[of_sets], self.members, *columns.all_levels)
             packed, ends = levels.tobytes(), (4 * ends).tolist()
             features = map(columns.features.__getitem__, splits[of_sets, nodes.COLUMN].tolist())
-            made[of_sets] = list(map(SetSplit, features, map(packed.__getitem__, map(slice, [0, *ends], ends))))
-        return tuple(made)
+            parts = map(packed.__getitem__, map(slice, [0, *ends], ends))
+            made[of_sets] = np.fromiter(map(SetSplit, features, parts), object)
+        return tuple(made.tolist())
 
     def monotone(self, values: Array, weights: Array, directions: Array) -> Array:
         flat = values[:, 0].copy()
