@@ -12,6 +12,7 @@ import numpy as np
 
 from zarrboost.kernels.cpu import binning, exact, forest, formulas, leaves, pointwise, routing, sampling
 from zarrboost.kernels.cpu.histograms import HistogramBuilder
+from zarrboost.pool.blocks import Block
 
 COLUMNS, CHUNK_ROWS = 48, 62_500
 
@@ -70,7 +71,7 @@ def main() -> None:
 
     def draw_terms(c: int) -> int:
         rows = scores[c], label[c], weight[c]
-        return sampling.draw_terms(loss, *rows, 0, draw, counts, terms[c], sampled[c], False)[0]
+        return sampling.draw_terms(loss, *rows, 0, Block.places, draw, counts, terms[c], sampled[c], False)[0]
 
     report("gradients and sampling", draw_terms, 16 + 0.4 * 12)
     taken = [sampled[c, : draw_terms(c)] for c in range(n_chunks)]

@@ -120,6 +120,26 @@ def test_folds_that_take_turns_on_threads_stop_together_and_pass_a_fault_on(monk
     assert not threads & {thread.name for thread in threading.enumerate()}
 
 
+@pytest.mark.parametrize(
+    ("loss", "more", "how"),
+    [
+        ("Logloss", {"auto_class_weights": "Balanced", "custom_metric": ["AUC", "F1:use_weights=false"]}, {}),
+        ("MAE", {"grow_policy": "Lossguide", "depth": None}, {"type": "Inverted"}),
+        ("MultiClass", {"bootstrap_type": "Bayesian"}, {"type": "TimeSeries"}),
+        ("RMSE", {}, {"shuffle": False}),
+    ],
+)
+def test_folds_whose_rows_are_copied_apart_have_the_same_curves(loss, more, how, many_blocks, monkeypatch):
+    pool, sizes, picked = pool_of(table(loss, 1500)), [], loading.Picked
+    run = partial(zb.cv, pool, PARAMS | more | {"loss_function": loss, "thread_count": 2}, fold_count=3, **how)
+    monkeypatch.setattr(loading, "Picked", lambda *given: sizes.append(np.count_nonzero(given[1])) or picked(*given))
+    expected = run()
+    assert not sizes
+    monkeypatch.setattr(study, "_LEAST_VALUES", 0)
+    pd.testing.assert_frame_equal(run(), expected, check_exact=True)
+    assert sum(sizes) > 1500
+
+
 def test_workers_share_the_blocks_and_go_on_when_one_is_lost(request):
     def n_held():
         from zarrboost.train.loading import _held

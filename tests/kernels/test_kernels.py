@@ -24,6 +24,7 @@ from zarrboost.kernels.cpu import (
     scoring,
 )
 from zarrboost.model.borders import Borders
+from zarrboost.pool.blocks import Block
 from zarrboost.pool.borders import choose_borders
 from zarrboost.readers.batch import bin_floats
 from zarrboost.train.cuts import joint_bins
@@ -159,7 +160,7 @@ def drawn(gradient, weight, **settings):
     terms, sampled, out = np.empty((n_rows, 2), np.float32), np.empty(n_rows, np.uint32), np.zeros((n_rows, 2))
     rows = np.zeros((1, n_rows)), np.float32([gradient]), np.full(n_rows, weight, np.float32)
     drawing = sampling.Sampling(0, **settings)
-    count, _ = sampling.draw_terms(formulas.Squared(), *rows, 0, drawing, counts, terms, sampled, False)
+    count, _ = sampling.draw_terms(formulas.Squared(), *rows, 0, Block.places, drawing, counts, terms, sampled, False)
     out[sampled[:count]] = terms[:count]
     return out, counts
 

@@ -156,6 +156,7 @@ class SamplingKernels(Protocol):
         label: Array,
         weight: Array,
         first_row: int,
+        places: Array,
         sampling: Sampling,
         magnitudes: Array,
         terms: Array,

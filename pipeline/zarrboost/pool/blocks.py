@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.engine.arena import Arrays
+from zarrboost.engine.arena import Arrays, Shapes
 
 
 class Block:
@@ -14,6 +16,8 @@ class Block:
     `arrays`, on some device, has the properties below, each with the rows on its last axis. `groups`, on the host,
     has "starts", unless the rows have no groups.
     """
+
+    places = np.zeros(0, np.uint32)  # from `first_row` on, if the rows are not consecutive
 
     def __init__(self, first_row: int, n_rows: int, arrays: Arrays, groups: Arrays | None = None) -> None:
         self.first_row, self.n_rows, self.grouped = first_row, n_rows, groups is not None
@@ -78,3 +82,15 @@ class Weighed(Block):
     def put_away(self) -> None:
         super().put_away()
         self._weights.put_away()
+
+
+class Picked(Block):
+    """A copy of those of a block's rows that have some `weight`. They are on the host, and have no groups."""
+
+    def __init__(self, block: Block, weight: Array, allocate: Callable[[Shapes], Arrays]) -> None:
+        self.places = np.flatnonzero(weight).astype(np.uint32)
+        whole, count = {**block.arrays, "weight": weight}, len(self.places)
+        arrays = allocate({name: ((*array.shape[:-1], count), array.dtype) for name, array in whole.items()})
+        for name, array in whole.items():
+            array.take(self.places, -1, arrays[name], "clip")  # the one mode that needs no buffer
+        super().__init__(block.first_row, count, arrays)

@@ -1,4 +1,4 @@
-"""Folds: each row is dealt to a cell, and a fold is a weight for each cell. No row is copied or left unread."""
+"""Folds: each row is dealt to a cell, and a fold is a weight for each cell. No row is left unread."""
 
 from __future__ import annotations
 

@@ -46,6 +46,7 @@ class Company:
     blocks: SharedBlocks
     n_fits: int  # that are loaded at once, this one included
     threads: int | None = None  # for this one, if it runs beside others
+    may_copy: bool = False  # its fold's rows, which takes memory and changes their digests
 
 
 def say(params: Params, message: str) -> None:
@@ -72,8 +73,8 @@ class Boosting:
         asked, n_categories = params.ctr_leaf_count_limit, len(columns.categories)
         limits = Limits.of(asked, columns.scheme, n_categories, prepared.n_orders) if columns.scheme else None
         plan = _plan(prepared, executor, limits, company.n_fits if company else 1)
-        loads = make_loads(prepared, plan, executor)
         plan = replace(plan, threads=min(plan.threads, company.threads)) if company and company.threads else plan
+        loads = make_loads(prepared, plan, executor, company is not None and company.may_copy)
         settings = RoundSettings(
             plan.cache_ceiling, params.work_dir, plan.threads, plan.brief, params.rounds, plan.copy_bytes
         )

@@ -23,7 +23,7 @@ from zarrboost.kernels.devices import device_of, to_host
 from zarrboost.model.borders import Borders
 from zarrboost.pool import groups
 from zarrboost.pool.batches import PoolBatch
-from zarrboost.pool.blocks import Block, Weighed
+from zarrboost.pool.blocks import Block, Picked, Weighed
 from zarrboost.pool.bundles import Bundle, bundles
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.folds import Fold
@@ -128,6 +128,7 @@ class Loader:
     threads: int  # that read a bundle
     fold: Fold | None = None
     class_weights: list[float] | None = None  # of a fold, which its blocks' own weights lack
+    apart: bool = False  # whether a fold's two kinds of rows are copied to blocks of their own
     sharing: str | None = None  # the name under which blocks are held
 
     @property
@@ -140,10 +141,9 @@ class Loader:
         held = _held.get((self.sharing, rows.spans[0].first_row))
         # States are made block by block, or a cache that spills would have them all on disk, where writing is slow.
         for block in held.blocks if held else self._blocks(rows, arena):
-            learned, held_out = self._of_fold(self.fold, block, allocate) if self.fold else (block, None)
-            for start in self.starts:
-                states.append(FitState(learned, start, allocate, held_out))
-                states[-1].put_away()
+            for state in self._states(block, allocate):
+                states.append(state)
+                state.put_away()
         return states
 
     def hold(self, rows: Bundle, arena: Arena) -> HeldBlocks:
@@ -161,16 +161,27 @@ class Loader:
     def _blocks(self, rows: Bundle, arena: Arena) -> Iterator[Block]:
         return (self._block(rows.spans[0], source, self._allocator(arena), arena) for source in self._sources(rows))
 
-    def _of_fold(self, fold: Fold, block: Block, allocate: Callable[[Shapes], Arrays]) -> tuple[Block, Block]:
+    def _states(self, block: Block, allocate: Callable[[Shapes], Arrays]) -> Iterator[FitState]:
+        if self.fold is None:
+            return (FitState(block, start, allocate) for start in self.starts)
+        if self.apart:
+            [start] = self.starts
+            kinds = zip(self._weights(self.fold, block), (start, start._replace(data_set=LEARN + 1, grouping=None)))
+            return (FitState(Picked(block, weight, allocate), own, allocate) for weight, own in kinds if weight.any())
+        weights = allocate(dict.fromkeys(["learned", "held_out"], ((block.n_rows,), np.float32)))
+        for target, weight in zip(weights.at_rest().values(), self._weights(self.fold, block)):
+            device_of(target).memory.write(target, weight)
+        learned, held_out = (Weighed(block, weights, name) for name in ("learned", "held_out"))
+        return (FitState(learned, start, allocate, held_out) for start in self.starts)
+
+    def _weights(self, fold: Fold, block: Block) -> list[Array]:
+        """To train with, and to score with."""
         weight, cells = (to_host(block.arrays.at_rest()[name]) for name in ("weight", "cells"))
         by_class: Array | float = 1.0
         if self.class_weights is not None:
             classes = to_host(block.arrays.at_rest()["label"])[0].astype(np.intp)
             by_class = np.array(self.class_weights, np.float32)[classes]
-        weights = allocate(dict.fromkeys(["learned", "held_out"], ((block.n_rows,), np.float32)))
-        for name, target in weights.at_rest().items():
-            device_of(target).memory.write(target, weight * getattr(fold, name)[cells] * by_class)
-        return Weighed(block, weights, "learned"), Weighed(block, weights, "held_out")
+        return [weight * by_cell[cells] * by_class for by_cell in (fold.learned, fold.held_out)]
 
     def _sources(self, rows: Bundle) -> Iterator[_Source]:
         most_rows = self.gpu.block_rows if self.gpu else self.block_rows
@@ -202,8 +213,11 @@ class Loader:
         return starts
 
 
-def make_loads(prepared: Prepared, plan: Plan, executor: Executor) -> list[Load[Bundle]]:
-    """The training rows, with a state for each of their orders, and then the eval sets."""
+def make_loads(prepared: Prepared, plan: Plan, executor: Executor, may_copy: bool = False) -> list[Load[Bundle]]:
+    """The training rows, with a state for each of their orders, and then the eval sets.
+
+    If it `may_copy`, a fold without groups or statistics gets its rows apart, so that no round meets rows in vain.
+    """
     columns, objective, params = prepared.columns, prepared.objective, prepared.params
     binning = Binning(
         numbers=columns.numbers,
@@ -227,7 +241,8 @@ def make_loads(prepared: Prepared, plan: Plan, executor: Executor) -> list[Load[
         parts = _divide(dataset.only(cell_weights=None), plan, executor)
         loader = Loader(binning, starts, plan.block_rows, plan.gpu, max(executor.threads // len(parts), 1))
         if prepared.fold:
-            loader = replace(loader, fold=prepared.fold, class_weights=objective.target.class_weights)
+            apart = may_copy and not start.n_statistics and not dataset.width("group_id")
+            loader = replace(loader, fold=prepared.fold, class_weights=objective.target.class_weights, apart=apart)
         for rows in parts:
             loads.append(Load(rows, loader, cost * rows.n_rows, dataset.table.held, loader.score_bytes * rows.n_rows))
     return loads

@@ -88,6 +88,7 @@ def draw_terms(state: FitState, loss: Loss, sampling: Sampling, magnitudes: Arra
         block.label,
         block.weight,
         block.first_row,
+        block.places,
         sampling,
         magnitudes,
         state.terms,

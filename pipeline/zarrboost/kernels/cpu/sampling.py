@@ -9,7 +9,7 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.kernels.cpu.formulas import Formula
-from zarrboost.kernels.cpu.jit import inline, kernel
+from zarrboost.kernels.cpu.jit import bare_inline, bare_kernel, kernel
 from zarrboost.kernels.cpu.maths import bits_float, draw, exp, float_bits, log
 from zarrboost.kernels.cpu.pointwise import TILE, derive, evaluate
 from zarrboost.kernels.cpu.vectors import interleave, prefer_widest
@@ -44,7 +44,7 @@ class Sampling(NamedTuple):
         return N_MAGNITUDES + N_HESSIANS * bool(self.hessian_lane)
 
 
-@kernel
+@bare_kernel
 def count_magnitudes(counts: Array, squares: Array) -> None:
     for row in range(len(squares)):
         bucket = ((float_bits(squares[row]) >> 48) & 0x7FFF) - _FIRST_MAGNITUDE
@@ -104,6 +104,7 @@ def draw_terms(
     label: Array,
     weight: Array,
     first_row: int,
+    places: Array,
     sampling: Sampling,
     magnitudes: Array,
     terms: Array,
@@ -114,7 +115,7 @@ def draw_terms(
 
     Their numbers go to `sampled`, and to `terms` their scaled gradients and, last, weights, rounded up or down at
     random. The terms are whole numbers held as float32: exact up to 2**24, and with room for any outlier beyond.
-    The rows' losses come second, if they are asked for.
+    The rows' losses come second, if they are asked for. `first_row` and `places` are their block's.
     """
     prefer_widest()
     last, n_sampled = len(scores), 0
@@ -137,7 +138,7 @@ def draw_terms(
         count_magnitudes(magnitudes, squares[:count])
         if sampling.kind == NO_ROWS:
             continue
-        _draw_uniforms(sampling.stream, first_row + first, count, uniform)
+        _draw_uniforms(sampling.stream, first_row, places, first, count, uniform)
         _bootstrap(sampling, squares, row_weights, uniform[0], weights)
         for k in range(last):
             for row in range(count):
@@ -154,7 +155,7 @@ def draw_terms(
     return n_sampled, losses
 
 
-@inline
+@bare_inline
 def _mean_hessians(derivatives: Array, weight: Array, out: Array, counts: Array) -> None:
     prefer_widest()
     for row in range(len(weight)):
@@ -171,7 +172,7 @@ def _mean_hessians(derivatives: Array, weight: Array, out: Array, counts: Array)
         counts[u64(min(max(bucket, 0), N_HESSIANS - 1))] += 1
 
 
-@inline
+@bare_inline
 def _keep(
     grouped: bool, rounded: Array, weights: Array, first: int, at: int, taken: Array, terms: Array, sampled: Array
 ) -> int:
@@ -201,19 +202,19 @@ def _keep(
     return n_rows
 
 
-@inline
-def _draw_uniforms(stream: int, first_row: int, count: int, out: Array) -> None:
+@bare_inline
+def _draw_uniforms(stream: int, first_row: int, places: Array, first: int, count: int, out: Array) -> None:
     """Three uniform numbers per row: in (0, 1) for the bootstrap, in [0, 1) for rounding gradients and weights."""
     prefer_widest()
     for row in range(count):
-        bits = draw(stream, first_row + row)
+        bits = draw(stream, first_row + (places[u64(first + row)] if len(places) else first + row))
         out[0, row] = np.int32((bits >> u64(40)) | u64(1)) * 2.0**-24
         out[1, row] = np.int32((bits >> u64(20)) & u64(0xFFFFF)) * 2.0**-20
         out[2, row] = np.int32(bits & u64(0xFFFFF)) * 2.0**-20
         interleave()
 
 
-@inline
+@bare_inline
 def _bootstrap(sampling: Sampling, squares: Array, weight: Array, uniform: Array, out: Array) -> None:
     """Each row's weight times its multiplier."""
     prefer_widest()

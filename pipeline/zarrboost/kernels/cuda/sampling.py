@@ -17,6 +17,7 @@ def draw_terms(
     label: Array,
     weight: Array,
     first_row: int,
+    places: Array,
     sampling: Sampling,
     magnitudes: Array,
     terms: Array,
@@ -24,6 +25,7 @@ def draw_terms(
     with_losses: bool,
 ) -> tuple[int, Array]:
     """Nothing is moved together, so all rows count as listed, and nobody has to wait for their number."""
+    assert not len(places), "A GPU's blocks have all their rows."
     rows = *loss_arguments(formula, scores, label), weight, first_row
     outputs = terms.shape[1], magnitudes, terms, sampled
     over_rows("sampling", "draw_terms", weight, *rows, *sampling[1:-1], *outputs, shared_bytes=4 * len(magnitudes))

@@ -165,7 +165,8 @@ class Study(ExitStack):
         """`n_abreast` teams run at once, and of this one's fits `most_at_once`."""
         at_once = min(most_at_once, len(places))
         threads = self._executor.threads // (n_abreast * at_once) if n_abreast * at_once > 1 else None
-        company, patience = Company(self._blocks, len(places) * n_abreast, threads), trial.params.early_stopping_rounds
+        company = Company(self._blocks, len(places) * n_abreast, threads, may_copy=threads is not None and not models)
+        patience = trial.params.early_stopping_rounds
         params = trial.params if alone else replace(trial.params, early_stopping_rounds=None, use_best_model=False)
         with ExitStack() as stack:
             with self._lock:
