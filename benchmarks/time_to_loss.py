@@ -34,7 +34,7 @@ Settings = dict[str, Any]
 THREADS, EARLY_SECONDS, _MOST_TREES = 2, 10, 10**5
 # Each table's classes (0 for a number), and the learning rates that every library tries.
 TABLES = {
-    "covertype": (2, (0.15, 0.4)),
+    "covertype": (2, (0.15, 0.25, 0.4)),
     "weather": (2, (0.03, 0.1)),
     "hotel": (2, (0.03, 0.05, 0.1)),
     "flights": (0, (0.03, 0.1)),
