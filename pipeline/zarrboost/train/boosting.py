@@ -73,8 +73,9 @@ class Boosting:
         asked, n_categories = params.ctr_leaf_count_limit, len(columns.categories)
         limits = Limits.of(asked, columns.scheme, n_categories, prepared.n_orders) if columns.scheme else None
         plan = _plan(prepared, executor, limits, company.n_fits if company else 1)
-        plan = replace(plan, threads=min(plan.threads, company.threads)) if company and company.threads else plan
+        # Loads are cut for all threads, since later fits that share their blocks may have more than this one.
         loads = make_loads(prepared, plan, executor, company is not None and company.may_copy)
+        plan = replace(plan, threads=min(plan.threads, company.threads)) if company and company.threads else plan
         settings = RoundSettings(
             plan.cache_ceiling, params.work_dir, plan.threads, plan.brief, params.rounds, plan.copy_bytes
         )
