@@ -14,9 +14,9 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSpli
 
 import zarrboost as zb
 from support import Watcher, estimator, raw, table, warns
-from zarrboost.train import loading
+from zarrboost.train import fold_copies, loading
 from zarrboost.train.boosting import Boosting
-from zarrboost.train.validation import study
+from zarrboost.train.validation import packs, study
 
 PARAMS = {"iterations": 8, "depth": 3, "learning_rate": 0.3, "verbose": 0}
 
@@ -104,17 +104,17 @@ def test_one_result_from_any_table_threads_or_workers(tmp_path, request, monkeyp
 def test_folds_that_take_turns_on_threads_stop_together_and_pass_a_fault_on(monkeypatch):
     pool, params = pool_of(regions()), PARAMS | {"iterations": 200, "learning_rate": 1, "thread_count": 2}
     run = partial(zb.cv, pool, params, fold_count=5, early_stopping_rounds=4)
-    expected, threads, advance = run(), set(), Boosting.advance
+    expected, threads, step = run(), set(), Boosting.step
 
-    def noted(fit, n_trees):
+    def noted(fit):
         threads.add(threading.current_thread().name)
-        return advance(fit, n_trees)
+        return step(fit)
 
     monkeypatch.setattr(study, "_LEAST_VALUES", 0)
-    monkeypatch.setattr(Boosting, "advance", noted)
+    monkeypatch.setattr(Boosting, "step", noted)
     pd.testing.assert_frame_equal(run(), expected)
     assert len(expected) < 100 and len(threads) == 2
-    monkeypatch.setattr(Boosting, "advance", lambda fit, n_trees: advance(fit, n_trees) if n_trees < 3 else 1 / 0)
+    monkeypatch.setattr(Boosting, "step", lambda fit: step(fit) if fit.monitor.n_trees < 3 else 1 / 0)
     with pytest.raises(ZeroDivisionError):
         run()
     assert not threads & {thread.name for thread in threading.enumerate()}
@@ -130,9 +130,9 @@ def test_folds_that_take_turns_on_threads_stop_together_and_pass_a_fault_on(monk
     ],
 )
 def test_folds_whose_rows_are_copied_apart_have_the_same_curves(loss, more, how, many_blocks, monkeypatch):
-    pool, sizes, picked = pool_of(table(loss, 1500)), [], loading.Picked
+    pool, sizes, picked = pool_of(table(loss, 1500)), [], fold_copies.Picked
     run = partial(zb.cv, pool, PARAMS | more | {"loss_function": loss, "thread_count": 2}, fold_count=3, **how)
-    monkeypatch.setattr(loading, "Picked", lambda *given: sizes.append(np.count_nonzero(given[1])) or picked(*given))
+    monkeypatch.setattr(fold_copies, "Picked", lambda sources: sizes.append(picked(sources).n_rows) or picked(sources))
     expected = run()
     assert not sizes
     monkeypatch.setattr(study, "_LEAST_VALUES", 0)
@@ -277,6 +277,31 @@ def test_a_grid_search_agrees_with_scikit_learns(n_loaded, tmp_path):
     assert found.candidates["Logloss"].is_monotonic_increasing and len(found.candidates) == 6
     assert_array_equal(raw(model, X), raw(theirs.best_estimator_, X))
     assert log_loss(y, model.predict_proba(X)) < 0.5
+
+
+@pytest.mark.parametrize(
+    ("grid", "more", "how"),
+    [
+        ({"depth": [1, 4], "iterations": [3, 14], "subsample": [0.5, 1]}, {"thread_count": 1}, {}),
+        ({"learning_rate": [0.1, 1, 1.5], "rsm": [0.5, 1]}, {"early_stopping_rounds": 2, "iterations": 25}, {}),
+        (
+            {"auto_class_weights": [None, "Balanced"], "l2_leaf_reg": [1, 9], "border_count": [9, 99]},
+            {"eval_metric": "AUC:use_weights=false"},
+            {},
+        ),
+        ({"grow_policy": ["SymmetricTree", "Depthwise"], "random_seed": [1, 2, 3]}, {}, {"halving": True}),
+    ],
+)
+def test_candidates_that_share_a_copy_and_their_roots_score_the_same(grid, more, how, many_blocks, monkeypatch):
+    pool, sizes, build = pool_of(table("Logloss", 1500)), [], packs._build
+    model = estimator("Logloss", **{"thread_count": 2} | more)
+    monkeypatch.setattr(packs, "_build", lambda roots: sizes.append(len(roots)) or build(roots))
+    expected = model.grid_search(grid, pool, refit=False, **how)
+    assert not sizes
+    monkeypatch.setattr(study, "_LEAST_VALUES", 0)
+    found = model.grid_search(grid, pool, refit=False, **how)
+    assert found == expected and max(sizes) > 1
+    pd.testing.assert_frame_equal(found.candidates, expected.candidates, check_exact=True)
 
 
 def test_a_search_resumes(tmp_path, monkeypatch):

@@ -20,8 +20,10 @@ from zarrboost.kernels.cpu import (
     newton,
     pointwise,
     records,
+    roots,
     sampling,
     scoring,
+    slots,
 )
 from zarrboost.model.borders import Borders
 from zarrboost.pool.blocks import Block
@@ -93,14 +95,15 @@ def test_histograms_equal_add_at(lanes, size, n_columns):
 
 @pytest.mark.parametrize("size", [100, 2**22, 2**30 + 2**20, 2**40])
 @pytest.mark.parametrize("n_columns", [1, 7, 8, 21, 64, 83, 150])
-def test_histograms_from_records_equal_those_from_columns(size, n_columns):
+@pytest.mark.parametrize("few_blocks", [False, True])
+def test_histograms_from_records_equal_those_from_columns(size, n_columns, few_blocks):
     rng = np.random.default_rng(0)
     n_bins = np.resize([256] if n_columns in (7, 8, 64) else [255, 2, 7, 30, 255, 3, 90], n_columns)
     offsets = np.append(0, n_bins.cumsum())
     layout = records.Layout.of(0, 0, offsets)
     for slot_of_leaf in np.zeros(1, np.int32), np.array([1, -1, -1, 0, 2], np.int32):
         n_slots = slot_of_leaf.max() + 1
-        builder = records.RecordsBuilder(n_slots, layout, offsets[-1], 2)
+        builder = records.RecordsBuilder(n_slots, layout, offsets[-1], 2, few_blocks)
         expected = histograms.HistogramBuilder(n_slots, offsets, 2)
         for n_rows in 500, 1, 0, 20_000:  # the last has several tiles in a slot
             bins = rng.integers(n_bins[:, None], size=(n_columns, n_rows)).astype(np.uint8)
@@ -114,6 +117,43 @@ def test_histograms_from_records_equal_those_from_columns(size, n_columns):
             builder.add_leaves(block, leaf, terms, sampled, slot_of_leaf)
             expected.add(bins, bins[:0], leaf, terms, sampled, slot_of_leaf)
         assert_array_equal(builder.finish(), expected.finish())
+
+
+@pytest.mark.parametrize("n_leaves", [1, 2, 40, 256, 257, 4096])
+def test_rows_are_sorted_by_slot(n_leaves):
+    rng = np.random.default_rng(0)
+    slot_of_leaf = np.maximum(rng.permutation(n_leaves) - n_leaves // 2, -1).astype(np.int32)
+    n_slots = slot_of_leaf.max() + 1
+    for n_rows in 0, 7, 9, 5003:
+        leaf, sampled = rng.integers(n_leaves, size=n_rows), np.flatnonzero(rng.random(n_rows) < 0.8)
+        terms, slot = rng.integers(2**64, size=len(sampled), dtype=np.uint64), slot_of_leaf[leaf[sampled]]
+        found = slots.sort_by_slot(leaf.astype(np.uint16), terms, sampled.astype(np.uint32), slot_of_leaf, n_slots)
+        order = np.argsort(slot, kind="stable")[np.count_nonzero(slot < 0) :]
+        ranges = np.searchsorted(slot[order], np.arange(n_slots)[:, None] + [0, 1])
+        for array, expected in zip(found, (sampled[order], terms[order], ranges), strict=True):
+            assert_array_equal(array, expected)
+
+
+@pytest.mark.parametrize("sizes", [[100], [2**17, 2**22, 2**40], [2**17, 100, 2**30 + 2**20, 2**18]], ids=str)
+@pytest.mark.parametrize("n_columns", [1, 8, 71])
+def test_roots_that_are_built_together_equal_those_built_alone(sizes, n_columns):
+    rng = np.random.default_rng(0)
+    n_bins = np.resize([256, 2, 7, 30, 255, 3, 90], n_columns)
+    offsets = np.append(0, n_bins.cumsum())
+    builder, alone = (
+        roots.RootsBuilder(len(sizes), offsets),
+        [histograms.HistogramBuilder(1, offsets, 2) for _ in sizes],
+    )
+    for n_rows in 500, 1, 0, 100_000:  # in the last, the middling terms fill the narrow sums
+        bins, samples = rng.integers(n_bins[:, None], size=(n_columns, n_rows)).astype(np.uint8), []
+        for size, expected in zip(sizes, alone):
+            sampled = np.flatnonzero(rng.random(n_rows) < rng.uniform(0.5, 1)).astype(np.uint32)
+            terms = rng.integers([-size, 0], [size // 4, size], size=(len(sampled), 2)).astype(np.float32)
+            terms[rng.random(len(sampled)) < 0.9999] //= max(size >> 18, 1)  # so that some tiles have no large term
+            samples.append((sampled, terms))
+            expected.add(bins, bins[:0], np.zeros(n_rows, np.uint16), terms, sampled, np.zeros(1, np.int32))
+        builder.add(bins, samples)
+    assert_array_equal(builder.histograms, np.concatenate([expected.finish() for expected in alone]))
 
 
 def scores_of(histogram, one_hot=False, cosine=True, noise_scale=0.0, kind="Gumbel", stream=0):

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Sequence
 
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.engine.arena import Arrays, Shapes
+from zarrboost.engine import host
+from zarrboost.engine.arena import Arrays
 
 
 class Block:
@@ -85,12 +86,19 @@ class Weighed(Block):
 
 
 class Picked(Block):
-    """A copy of those of a block's rows that have some `weight`. They are on the host, and have no groups."""
+    """A copy of the rows that have weight, from blocks in order, each with its weights. There are no groups."""
 
-    def __init__(self, block: Block, weight: Array, allocate: Callable[[Shapes], Arrays]) -> None:
-        self.places = np.flatnonzero(weight).astype(np.uint32)
-        whole, count = {**block.arrays, "weight": weight}, len(self.places)
-        arrays = allocate({name: ((*array.shape[:-1], count), array.dtype) for name, array in whole.items()})
-        for name, array in whole.items():
-            array.take(self.places, -1, arrays[name], "clip")  # the one mode that needs no buffer
-        super().__init__(block.first_row, count, arrays)
+    def __init__(self, sources: Sequence[tuple[Block, Array]]) -> None:
+        first, chosen = sources[0][0], [np.flatnonzero(weight) for _, weight in sources]
+        places = [rows + (block.first_row - first.first_row) for rows, (block, _) in zip(chosen, sources)]
+        self.places, arrays = np.concatenate(places).astype(np.uint32), Arrays()
+        arrays["weight"] = np.concatenate(
+            [weight[rows] for rows, (_, weight) in zip(chosen, sources)], dtype=np.float32
+        )
+        for name in "bins", "hashes", "label", "baseline":
+            arrays[name] = host.zeros((len(first.arrays[name]), len(self.places)), first.arrays[name].dtype)
+            parts = np.split(arrays[name], np.cumsum([len(rows) for rows in chosen[:-1]], dtype=np.intp), axis=1)
+            for part, rows, (block, _) in zip(parts, chosen, sources):
+                for target, column in zip(part, block.arrays[name]):
+                    column.take(rows, 0, target, "clip")  # the one mode that needs no buffer
+        super().__init__(first.first_row, len(self.places), arrays)

@@ -7,20 +7,22 @@ import logging
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 from zarrboost.engine.executor import Executor
-from zarrboost.engine.fit_cache import RoundSettings
+from zarrboost.engine.fit_cache import Load, RoundSettings
 from zarrboost.model.ensemble import Model
 from zarrboost.params import Params
 from zarrboost.store.location import Location
 from zarrboost.train import record
 from zarrboost.train.categories.limits import SMALL_TABLE, Limits
 from zarrboost.train.checkpoint import Checkpointer, Fingerprint
+from zarrboost.train.fold_copies import FoldCopies, can_be_copied
 from zarrboost.train.gpu_arrays import CountStreamed
 from zarrboost.train.growers.base import Grower, Setting
 from zarrboost.train.growers.node_by_node import NodeGrower
-from zarrboost.train.growers.symmetric import SymmetricGrower
+from zarrboost.train.growers.symmetric import Root, SymmetricGrower
 from zarrboost.train.lead import Lead, Recipe
 from zarrboost.train.ledger import Ledger
 from zarrboost.train.loading import make_loads
@@ -29,6 +31,7 @@ from zarrboost.train.monitor import Callback, Monitor
 from zarrboost.train.plan import Plan, make_plan
 from zarrboost.train.preparation import Prepared
 from zarrboost.train.progress import Progress
+from zarrboost.train.sampling import Lanes, sampled_share
 from zarrboost.train.sharing import SharedBlocks
 from zarrboost.train.shelf import Shelf
 
@@ -46,7 +49,7 @@ class Company:
     blocks: SharedBlocks
     n_fits: int  # that are loaded at once, this one included
     threads: int | None = None  # for this one, if it runs beside others
-    may_copy: bool = False  # its fold's rows, which takes memory and changes their digests
+    copies: FoldCopies | None = None  # of its fold's rows, if it is to use one
 
 
 def say(params: Params, message: str) -> None:
@@ -72,19 +75,22 @@ class Boosting:
         self.prepared, self._stopped = prepared, False
         asked, n_categories = params.ctr_leaf_count_limit, len(columns.categories)
         limits = Limits.of(asked, columns.scheme, n_categories, prepared.n_orders) if columns.scheme else None
-        plan = _plan(prepared, executor, limits, company.n_fits if company else 1)
-        # Loads are cut for all threads, since later fits that share their blocks may have more than this one.
-        loads = make_loads(prepared, plan, executor, company is not None and company.may_copy)
-        plan = replace(plan, threads=min(plan.threads, company.threads)) if company and company.threads else plan
+        copies = company.copies if company and can_be_copied(prepared) else None
+        plan = _plan(prepared, executor, limits, company, copies is not None)
+        loads = make_loads(prepared, plan, executor)
         settings = RoundSettings(
             plan.cache_ceiling, params.work_dir, plan.threads, plan.brief, params.rounds, plan.copy_bytes
         )
         loads, settings = company.blocks.lend(loads, settings) if company else (loads, settings)
+        lent: Sequence[Load[Any]] = copies.lend(loads, plan.threads) if copies else loads
+        self.root_share = 0.0  # of the rows that a tree samples, if others can build its root with theirs
+        if copies and params.symmetric and plan.threads == 1 and Lanes.of(params, objective.dimensions).n_lanes == 2:
+            self.root_share = sampled_share(params, objective)
         self.monitor = Monitor(prepared, callbacks, progress)
         setting = Setting(params, objective, columns, plan, Measure(objective.loss, self.monitor.metrics))
         grower: type[Grower] = SymmetricGrower if params.symmetric else NodeGrower
         recipe = Recipe(grower, setting, prepared.weights, prepared.n_orders, objective.n_rows, limits)
-        self.cache = cache = stack.enter_context(executor.cache(loads, settings, recipe))
+        self.cache = cache = stack.enter_context(executor.cache(lent, settings, recipe))
         if plan.gpu and (n_streamed := cache.ask(Lead.reduce, CountStreamed())):
             say(params, _STREAMING.format(n_streamed))
         self.checkpointer, small = None, limits is not None and objective.n_rows < SMALL_TABLE
@@ -105,17 +111,32 @@ class Boosting:
     def finished(self) -> bool:
         return self._stopped or self.monitor.n_trees == self.prepared.params.iterations
 
+    def is_short_of(self, n_trees: int) -> bool:
+        """That are scored."""
+        return self.monitor.n_trees < n_trees and not self.finished
+
     def advance(self, n_trees: int) -> None:
-        """Until so many are scored. A tree's metrics come with the next, which is dropped if they end the fit."""
+        while self.is_short_of(n_trees):
+            self.step()
+
+    def step(self) -> None:
+        """A tree's metrics come with the next, which is dropped if they end the fit."""
         ledger, monitor = self._ledger, self.monitor
-        while monitor.n_trees < n_trees and not self.finished:
-            if len(ledger.trees) == self.prepared.params.iterations:
-                monitor.record(ledger.metrics())
-                return
-            step = ledger.next_step()
-            self._stopped = bool(ledger.trees) and not monitor.record(step.metrics)
-            if not self._stopped:
-                ledger.add(step)
+        if self._is_grown:
+            monitor.record(ledger.metrics())
+            return
+        step = ledger.next_step()
+        self._stopped = bool(ledger.trees) and not monitor.record(step.metrics)
+        if not self._stopped:
+            ledger.add(step)
+
+    def draw_root(self) -> Root | None:
+        """Just before a `step`, for a fit that has a `root_share`."""
+        return None if self._is_grown else self._ledger.draw_root()
+
+    @property
+    def _is_grown(self) -> bool:
+        return len(self._ledger.trees) == self.prepared.params.iterations
 
     def model(self) -> Model:
         """Of the trees that the monitor has scored."""
@@ -147,7 +168,7 @@ class Boosting:
         return prepared.earlier.followed_by(model) if prepared.earlier else model
 
 
-def _plan(prepared: Prepared, executor: Executor, limits: Limits | None, n_fits: int) -> Plan:
+def _plan(prepared: Prepared, executor: Executor, limits: Limits | None, company: Company | None, copied: bool) -> Plan:
     columns, learn = prepared.columns, prepared.learn
     return make_plan(
         executor,
@@ -159,5 +180,7 @@ def _plan(prepared: Prepared, executor: Executor, limits: Limits | None, n_fits:
         held_bytes=sum(dataset.held_bytes for dataset in prepared.datasets),
         table_bytes=limits.most_bytes(columns.most_levels, columns.n_combinations, learn.n_rows) if limits else 0,
         has_tables=columns.has_tables,
-        n_fits=n_fits,
+        n_fits=company.n_fits if company else 1,
+        own_threads=company.threads if company else None,
+        copied=copied,
     )

@@ -17,6 +17,7 @@ from zarrboost.train.categories.stock import Placing, Stock
 from zarrboost.train.categories.tables import TableBuilder
 from zarrboost.train.categories.tracker import Parts
 from zarrboost.train.growers.base import Grower, Setting
+from zarrboost.train.growers.symmetric import Root, SymmetricGrower
 from zarrboost.train.leaves.choice import make_solver
 from zarrboost.train.measure import MetricValues
 from zarrboost.train.sampling import Counts, Magnitudes, Sampler
@@ -72,6 +73,11 @@ class Lead:
         self._sampler.measure(magnitudes.in_full())
         grown, metrics = self._booster.next_tree(number, last_values)
         return Step(self._setting.measure.values(metrics), grown, Counts.of(self._sampler.counts))
+
+    def draw_root(self, number: int, last_values: Array | None, magnitudes: Counts) -> Root | None:
+        """Of a symmetric tree, just before the `step` that grows it."""
+        self._sampler.measure(magnitudes.in_full())
+        return cast(SymmetricGrower, self._booster.grower).draw_root(number, last_values)
 
     def size_singles(self, tensors: Sequence[Parts], most_keys: Sequence[int]) -> list[int]:
         return self._stock.size_singles(tensors, most_keys)

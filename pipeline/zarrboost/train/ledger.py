@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from zarrboost.arrays import Array
 from zarrboost.engine.fit_cache import FitCache
 from zarrboost.errors import InputError
 from zarrboost.model.tree import Tree
 from zarrboost.train.checkpoint import Checkpoint, Checkpointer
+from zarrboost.train.growers.symmetric import Root
 from zarrboost.train.lead import Lead, Recipe, Step
 from zarrboost.train.measure import MetricValues
 from zarrboost.train.monitor import Monitor
@@ -45,12 +47,14 @@ class Ledger:
             self._magnitudes = Counts.of(cache.ask(Lead.reduce, self._setting.measure).magnitudes)
 
     def next_step(self) -> Step:
-        n_trees, last_values = len(self.trees), self.trees[-1].values if self.trees else None
+        n_trees, columns = len(self.trees), self._setting.columns
         if n_trees >= _TREES_BETWEEN_COPIES:
             renew = n_trees % _TREES_BETWEEN_COPIES == 0
             self._cache.keep_copies(self._placings, renew)
-        number, columns = self._setting.objective.n_earlier + n_trees, self._setting.columns
-        return self._cache.ask(Lead.step, number, last_values, self._magnitudes, columns.factors, columns.lists)
+        return self._cache.ask(Lead.step, *self._so_far(), columns.factors, columns.lists)
+
+    def draw_root(self) -> Root | None:
+        return self._cache.ask(Lead.draw_root, *self._so_far())
 
     def add(self, step: Step) -> None:
         if not np.isfinite(step.grown.values).all():
@@ -66,6 +70,10 @@ class Ledger:
         """After the trees so far."""
         measure = self._setting.measure
         return measure.values(self._cache.ask(Lead.reduce, measure).metrics)
+
+    def _so_far(self) -> tuple[int, Array | None, Counts]:
+        last_values = self.trees[-1].values if self.trees else None
+        return self._setting.objective.n_earlier + len(self.trees), last_values, self._magnitudes
 
     def _placings(self) -> list[object]:
         return [*(self.shelf.placings() if self.shelf else ()), *(self._pairs.placings if self._pairs else ())]

@@ -23,7 +23,7 @@ from zarrboost.kernels.devices import device_of, to_host
 from zarrboost.model.borders import Borders
 from zarrboost.pool import groups
 from zarrboost.pool.batches import PoolBatch
-from zarrboost.pool.blocks import Block, Picked, Weighed
+from zarrboost.pool.blocks import Block, Weighed
 from zarrboost.pool.bundles import Bundle, bundles
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.folds import Fold
@@ -128,7 +128,6 @@ class Loader:
     threads: int  # that read a bundle
     fold: Fold | None = None
     class_weights: list[float] | None = None  # of a fold, which its blocks' own weights lack
-    apart: bool = False  # whether a fold's two kinds of rows are copied to blocks of their own
     sharing: str | None = None  # the name under which blocks are held
 
     @property
@@ -138,13 +137,16 @@ class Loader:
 
     def __call__(self, rows: Bundle, arena: Arena) -> list[FitState]:
         allocate, states = self._allocator(arena), []
-        held = _held.get((self.sharing, rows.spans[0].first_row))
         # States are made block by block, or a cache that spills would have them all on disk, where writing is slow.
-        for block in held.blocks if held else self._blocks(rows, arena):
+        for block in self.held_blocks(rows) or self._blocks(rows, arena):
             for state in self._states(block, allocate):
                 states.append(state)
                 state.put_away()
         return states
+
+    def held_blocks(self, rows: Bundle) -> list[Block] | None:
+        held = _held.get((self.sharing, rows.spans[0].first_row))
+        return held.blocks if held else None
 
     def hold(self, rows: Bundle, arena: Arena) -> HeldBlocks:
         held = _held[self.sharing, rows.spans[0].first_row] = HeldBlocks(list(self._blocks(rows, arena)))
@@ -164,24 +166,21 @@ class Loader:
     def _states(self, block: Block, allocate: Callable[[Shapes], Arrays]) -> Iterator[FitState]:
         if self.fold is None:
             return (FitState(block, start, allocate) for start in self.starts)
-        if self.apart:
-            [start] = self.starts
-            kinds = zip(self._weights(self.fold, block), (start, start._replace(data_set=LEARN + 1, grouping=None)))
-            return (FitState(Picked(block, weight, allocate), own, allocate) for weight, own in kinds if weight.any())
         weights = allocate(dict.fromkeys(["learned", "held_out"], ((block.n_rows,), np.float32)))
-        for target, weight in zip(weights.at_rest().values(), self._weights(self.fold, block)):
+        for target, weight in zip(weights.at_rest().values(), self.fold_weights(block)):
             device_of(target).memory.write(target, weight)
         learned, held_out = (Weighed(block, weights, name) for name in ("learned", "held_out"))
         return (FitState(learned, start, allocate, held_out) for start in self.starts)
 
-    def _weights(self, fold: Fold, block: Block) -> list[Array]:
+    def fold_weights(self, block: Block) -> list[Array]:
         """To train with, and to score with."""
+        assert self.fold is not None
         weight, cells = (to_host(block.arrays.at_rest()[name]) for name in ("weight", "cells"))
         by_class: Array | float = 1.0
         if self.class_weights is not None:
             classes = to_host(block.arrays.at_rest()["label"])[0].astype(np.intp)
             by_class = np.array(self.class_weights, np.float32)[classes]
-        return [weight * by_cell[cells] * by_class for by_cell in (fold.learned, fold.held_out)]
+        return [weight * by_cell[cells] * by_class for by_cell in (self.fold.learned, self.fold.held_out)]
 
     def _sources(self, rows: Bundle) -> Iterator[_Source]:
         most_rows = self.gpu.block_rows if self.gpu else self.block_rows
@@ -213,11 +212,8 @@ class Loader:
         return starts
 
 
-def make_loads(prepared: Prepared, plan: Plan, executor: Executor, may_copy: bool = False) -> list[Load[Bundle]]:
-    """The training rows, with a state for each of their orders, and then the eval sets.
-
-    If it `may_copy`, a fold without groups or statistics gets its rows apart, so that no round meets rows in vain.
-    """
+def make_loads(prepared: Prepared, plan: Plan, executor: Executor) -> list[Load[Bundle]]:
+    """The training rows, with a state for each of their orders, and then the eval sets."""
     columns, objective, params = prepared.columns, prepared.objective, prepared.params
     binning = Binning(
         numbers=columns.numbers,
@@ -241,8 +237,7 @@ def make_loads(prepared: Prepared, plan: Plan, executor: Executor, may_copy: boo
         parts = _divide(dataset.only(cell_weights=None), plan, executor)
         loader = Loader(binning, starts, plan.block_rows, plan.gpu, max(executor.threads // len(parts), 1))
         if prepared.fold:
-            apart = may_copy and not start.n_statistics and not dataset.width("group_id")
-            loader = replace(loader, fold=prepared.fold, class_weights=objective.target.class_weights, apart=apart)
+            loader = replace(loader, fold=prepared.fold, class_weights=objective.target.class_weights)
         for rows in parts:
             loads.append(Load(rows, loader, cost * rows.n_rows, dataset.table.held, loader.score_bytes * rows.n_rows))
     return loads
@@ -251,7 +246,7 @@ def make_loads(prepared: Prepared, plan: Plan, executor: Executor, may_copy: boo
 def _divide(dataset: Dataset, plan: Plan, executor: Executor) -> list[Bundle]:
     """A GPU's blocks are so large that this process's threads share each, where its rows need not all be in memory."""
     shared = plan.gpu is not None and not executor.on_cluster and not dataset.span(0, 1).lazy_inputs()
-    threads = executor.total_threads() if executor.on_cluster else plan.threads
+    threads = executor.total_threads() if executor.on_cluster else plan.span_threads
     cuts = dataset.cuts() if shared else _cuts(dataset, plan, threads, executor.on_cluster)
     spans = [dataset.span(*rows) for rows in itertools.pairwise(groups.between_groups(dataset, cuts))]
     return list(bundles(spans, plan.block_rows)) if shared else [Bundle([span]) for span in spans]

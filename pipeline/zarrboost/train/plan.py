@@ -53,6 +53,7 @@ class Plan:
     groups_per_round: int
     keeps_parents: bool  # whether the leader keeps each level's histograms, so that only half the next is built
     threads: int  # that the rows are divided among, if there are so many
+    span_threads: int  # that spans are cut for, since later fits that share their blocks may have more than this one
     brief: bool  # whether a round is too short to pay for a graph
     cache_ceiling: int
     table_round_bytes: int  # the most that a task should return while tables of categories are built
@@ -61,6 +62,7 @@ class Plan:
     scoring_gpu: int | None  # which keeps the parents and scores the splits, where histograms need not travel
     n_kept: int  # histograms of nodes, where trees are not symmetric
     slots_per_round: int  # likewise
+    few_blocks: bool  # whether a thread has only one or two
     has_records: bool  # whether histograms are built from a second copy of the bins, with a row's side by side
 
     def layouts(self) -> list[Layout]:
@@ -164,12 +166,15 @@ def make_plan(
     table_bytes: int,
     has_tables: bool = False,
     n_fits: int = 1,
+    own_threads: int | None = None,
+    copied: bool = False,
 ) -> Plan:
     """`read_bytes` is what a task needs to read the table, and `held_bytes` the size of the user's own arrays.
 
     `table_bytes` is the most that the tables of categories may come to. The leader holds them and the parents'
     histograms, and on a cluster any worker may come to lead, unless the rounds go by the graph. A symmetric tree that
     `has_tables` among its cuts is scored on whole histograms, on the host. `n_fits` like it may be loaded at once.
+    One that runs beside them has its `own_threads`, and rows that are `copied` are divided among those alone.
     """
     budget, local, symmetric = executor.budget(), not executor.on_cluster, params.symmetric
     lanes, on_gpu = Lanes.of(params, dimensions).n_lanes, executor.gpu is not None
@@ -188,7 +193,8 @@ def make_plan(
     in_process = max(min(threads, budget.room // (2 * least)), 1) if local else budget.threads
     purpose, others = ("one feature's histograms", " or border_count") if symmetric else ("the leaves' sums", "")
     budget.require(in_process * least, f"for {purpose} at {name}={size}", f", or lower {name}{others}")
-    threads = in_process if local else threads
+    span_threads = in_process if local else threads
+    threads = min(span_threads, own_threads or span_threads)
 
     share = budget.room // (4 * in_process)  # for a task's block, and again for its histogram
     affordable = min(min(share, _MAX_BLOCK_BYTES) // row_bytes, (2 if symmetric else 1) * share // len(n_bins))
@@ -209,7 +215,8 @@ def make_plan(
     if table_bytes:  # the leader holds the tables, and a task sketches one or counts a shard
         working += table_bytes * leads * n_fits + in_process * (min(table_bytes // 4, 100 * MB) + 2 * table_round_bytes)
     # New statistics of categories would have the records written again every few trees.
-    by_records = not symmetric or (not table_bytes and needs.gains_by_records(block_rows, in_process, n_fits))
+    n_parts = threads if copied else in_process
+    by_records = not symmetric or (not table_bytes and needs.gains_by_records(block_rows, n_parts, n_fits))
     room = None
     if executor.gpu is not None:
         most_rows = min(block_rows, max(n_rows, _MAX_BLOCK_ROWS))
@@ -222,6 +229,7 @@ def make_plan(
         groups_per_round=len(sums.groups) if local else in_process * sums.scorers,
         keeps_parents=bool(sums.n_kept),
         threads=threads,
+        span_threads=span_threads,
         brief=on_gpu or updates < _UPDATES_FOR_DASK,
         cache_ceiling=budget.cache_ceiling(working) + held_bytes * local,
         table_round_bytes=table_round_bytes,
@@ -230,6 +238,7 @@ def make_plan(
         scoring_gpu=executor.gpu if local and not has_tables else None,
         n_kept=sums.n_kept,
         slots_per_round=sums.slots_per_round,
+        few_blocks=local and n_rows <= 2 * threads * block_rows,
         has_records=by_records and not on_gpu,
     )
 

@@ -86,6 +86,11 @@ def bootstrap_settings(params: Params, loss: Loss, n_rows: int) -> tuple[str, fl
     return name, default if given is None else given
 
 
+def sampled_share(params: Params, objective: Objective) -> float:
+    name, setting = bootstrap_settings(params, objective.loss, objective.n_rows)
+    return 1.0 if name == "Bayesian" else setting
+
+
 class Lanes(NamedTuple):
     """Of a row's terms: its gradients, its mass, and whichever of these two has no place yet. 0 stands for none."""
 
@@ -113,7 +118,7 @@ class Sampler:
         self.lanes, self._hessian_lane, self._count_lane = Lanes.of(params, objective.dimensions)
         name, self._setting = bootstrap_settings(params, objective.loss, objective.n_rows)
         self._kind = _KINDS["No" if name == "MVS" and self._setting == 1 else name]
-        self.share = 1.0 if name == "Bayesian" else self._setting
+        self.share = sampled_share(params, objective)
         # The survey saw the weights without class weights, which move their mean by this many powers of two.
         moved = math.frexp(objective.total_weight / (weights.mean * weights.n_rows))[1] - 1
         self._weight_scale, self._mean_weight = (

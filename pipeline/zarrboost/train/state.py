@@ -74,14 +74,25 @@ class Start(NamedTuple):
 class FitState(Cached):
     """The fit's columns are the block's bins and then its own `statistics`."""
 
+    layouts: Sequence[Layout]
+
     def __init__(
-        self, block: Block, start: Start, allocate: Callable[[Shapes], Arrays], held_out: Block | None = None
+        self,
+        block: Block,
+        start: Start,
+        allocate: Callable[[Shapes], Arrays],
+        held_out: Block | None = None,
+        lender: FitState | None = None,
     ) -> None:
-        """`held_out` weighs some of the same rows, which have no weight in `block`, as the first eval set."""
+        """`held_out` weighs some of the same rows, which have no weight in `block`, as the first eval set.
+
+        A `lender` is another fit's state of this block, without statistics. Its records serve if they are alike.
+        """
         super().__init__()
         self.block, self.held_out, self.data_set, self.order = block, held_out, start.data_set, start.order
         dimensions, n_rows = len(start.bias), block.n_rows
         layouts, n_places = start.grouping or ((), 0)
+        lender = lender if lender and _alike(layouts, lender.layouts) else None
         self.arrays = allocate(
             {
                 "scores": ((dimensions, n_rows), np.float64),
@@ -90,7 +101,7 @@ class FitState(Cached):
                 "leaf": ((n_rows,), np.uint16),
                 "statistics": ((start.n_statistics, n_rows), np.uint8),
                 "slots": ((n_rows if start.n_statistics else 0,), np.uint8),
-                "records": ((n_rows + SPARE_RECORDS, record_bytes(layouts)), np.uint8),
+                "records": ((0 if lender else n_rows + SPARE_RECORDS, record_bytes(layouts)), np.uint8),
                 "ranges": ((n_places, 2), np.int32),  # of each node's rows in `sampled`
             }
         )
@@ -102,6 +113,9 @@ class FitState(Cached):
         self.unwritten = self.layouts = layouts  # whose part of the records is out of date
         self._addresses: Array | None = None
         self._routed: Shape | None = None
+        if lender:
+            lender.with_records()
+            self.arrays["records"], self.unwritten = lender.arrays["records"], ()
 
     @property
     def scores(self) -> Array:
@@ -179,6 +193,10 @@ class FitState(Cached):
     def put_away(self) -> None:
         self.arrays.put_away()
         self.block.put_away()
+
+
+def _alike(layouts: Sequence[Layout], others: Sequence[Layout]) -> bool:
+    return len(layouts) == len(others) and all(np.array_equal(a.fields, b.fields) for a, b in zip(layouts, others))
 
 
 def _begin(arrays: Arrays, block: Block, start: Start, held_out: Block | None) -> None:

@@ -154,16 +154,11 @@ def _gather(block: Array, first: int, count: int, layout: Layout, lanes: int, ti
     order, terms, size = uint32_at(block[ORDER] + 4 * first), float32_at(block[TERMS]), 0
     records, stride = block[RECORDS] + layout.first_byte, block[RECORD_BYTES]
     if lanes == 2:
-        terms, values = float32_at(block[TERMS] + 8 * first), int64_at(i64(tile.values.ctypes.data))
         for i in range(count):
             tile.records[i] = records + i64(order[i]) * i64(np.uint32(stride))
         for i in range(min(count, _AHEAD)):
             prefetch(tile.records[i])
-        for i in range(count):
-            low, high = _held(terms[2 * i]), _held(terms[2 * i + 1])
-            values[i] = low + (high << 32)
-            size += NARROW_LIMIT if (abs(low) | high) >= _LARGE else abs(low) | high
-        return size
+        return pack_terms(block[TERMS] + 8 * first, count, i64(tile.values.ctypes.data))
     deep = 2 if tile.values.shape[2] == 4 else 0
     for i in range(count):
         row, largest = i64(order[i]), 0
@@ -175,6 +170,18 @@ def _gather(block: Array, first: int, count: int, layout: Layout, lanes: int, ti
             tile.values[u64(pair >> deep), i, u64(pair & ((1 << deep) - 1))] = low + (high << 32)
             largest |= abs(low) | abs(high)
         size += min(largest, NARROW_LIMIT)
+    return size
+
+
+@bare_inline
+def pack_terms(source: int, count: int, target: int) -> int:
+    """Pairs of terms from one address, as one int64 each to another. Gives a bound on their sums."""
+    prefer_widest()
+    terms, values, size = float32_at(source), int64_at(target), 0
+    for i in range(count):
+        low, high = _held(terms[2 * i]), _held(terms[2 * i + 1])
+        values[i] = low + (high << 32)
+        size += NARROW_LIMIT if (abs(low) | high) >= _LARGE else abs(low) | high
     return size
 
 
@@ -335,13 +342,19 @@ def subtract(target: Array, is_packed: bool, source: Array, by_packed: bool) -> 
 class RecordsBuilder:
     """Adds blocks to a histogram with a slot for each of some nodes."""
 
-    def __init__(self, n_slots: int, layout: Layout, n_cells: int, lanes: int) -> None:
+    def __init__(self, n_slots: int, layout: Layout, n_cells: int, lanes: int, few_blocks: bool = False) -> None:
+        """With `few_blocks`, the slots take turns with one narrow histogram, which then stays in the cache."""
         self._layout, self._tile, self._loads = layout, tile_for(lanes), np.zeros(n_slots, np.int64)
-        self._narrow = np.zeros((n_slots, *narrow_shape(layout.n_bytes, lanes)), np.int64)
-        self._wide = np.zeros((n_slots, n_cells, lanes), np.int64)
+        self._narrow = np.zeros((1 if few_blocks else n_slots, *narrow_shape(layout.n_bytes, lanes)), np.int64)
+        self._wide = (np.empty if few_blocks else np.zeros)((n_slots, n_cells, lanes), np.int64)
+        self._few_blocks, self._fresh = few_blocks, True
 
     def add(self, block: Array, places: Array) -> None:
-        _add_nodes(block, places, self._layout, self._tile, self._narrow, self._loads, self._wide)
+        if self._few_blocks:
+            _add_nodes_in_turn(block, places, self._layout, self._tile, self._narrow[0], self._fresh, self._wide)
+        else:
+            _add_nodes(block, places, self._layout, self._tile, self._narrow, self._loads, self._wide)
+        self._fresh = False
 
     def add_leaves(self, block: Array, leaf: Array, terms: Array, sampled: Array, slot_of_leaf: Array) -> None:
         """As `HistogramBuilder.add`, for two lanes, where the block does not keep its rows by node."""
@@ -354,7 +367,9 @@ class RecordsBuilder:
         self.add(block, np.arange(n_slots))
 
     def finish(self) -> Array:
-        _empty_all(self._narrow, self._layout, self._wide)
+        """After at least one block."""
+        if not self._few_blocks:
+            _empty_all(self._narrow, self._layout, self._wide)
         return self._wide
 
 
@@ -364,6 +379,19 @@ def _add_nodes(
 ) -> None:
     for slot in range(len(places)):
         loads[slot] = add_node(block, places[slot], layout, tile, narrow[slot], loads[slot], wide[slot])
+
+
+@bare_kernel
+def _add_nodes_in_turn(
+    block: Array, places: Array, layout: Layout, tile: Tile, narrow: Array, fresh: bool, wide: Array
+) -> None:
+    """A `fresh` histogram is cleared as its turn comes."""
+    for slot in range(len(places)):
+        cells = int64_at(i64(wide[slot].ctypes.data))
+        for i in range(wide[slot].size if fresh else 0):
+            cells[i] = 0
+        add_node(block, places[slot], layout, tile, narrow, i64(0), wide[slot])
+        empty(narrow, layout, wide[slot], False)
 
 
 @bare_kernel

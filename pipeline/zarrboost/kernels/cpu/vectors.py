@@ -17,11 +17,14 @@ def _add_vector(typing_context: Any, target: Any, target_at: Any, source: Any, s
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         bits = target.dtype.bitwidth
         vector = ir.VectorType(ir.IntType(bits), 8 * VECTOR_BYTES // bits)
-        pointers = []
-        for position in (0, 2):
-            data = context.make_array(signature.args[position])(context, builder, arguments[position]).data
-            pointers.append(builder.bitcast(builder.gep(data, [arguments[position + 1]]), vector.as_pointer()))
-        builder.store(builder.add(*(builder.load(pointer, align=4) for pointer in pointers)), pointers[0], align=4)
+
+        def pointer(array: int, at: Any) -> Any:
+            data = context.make_array(signature.args[array])(context, builder, arguments[array]).data
+            return builder.bitcast(builder.gep(data, [at]), vector.as_pointer())
+
+        added, several = builder.load(pointer(2, arguments[3]), align=4), isinstance(target_at, types.UniTuple)
+        for at in cgutils.unpack_tuple(builder, arguments[1]) if several else [arguments[1]]:
+            builder.store(builder.add(builder.load(pointer(0, at), align=4), added), pointer(0, at), align=4)
 
     return types.void(target, target_at, source, source_at), generate
 
@@ -38,38 +41,37 @@ def _permuted(builder: Any, words: Any, places: Any) -> Any:
     return out
 
 
-def _dealing(width: int) -> Any:
-    """For entries of so many words."""
+def _dealing(width: int) -> tuple[Any, Any]:
+    """For entries of so many words: the instruction for both kinds, and that for the ones alone."""
     masks = range(1 << 8 // width)
     places = b"".join(bytes(at for at in range(8) if mask >> at // width & 1).ljust(8, b"\0") for mask in masks)
 
-    def deal(typing_context: Any, source: Any, mask: Any, zeros: Any, ones: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            table = context.insert_unique_const(builder.module, f"places_{width}", cgutils.make_bytearray(places))
-            table, words, mask = (
-                builder.bitcast(table, _BYTES.as_pointer()),
-                _load(builder, arguments[0], _WORDS),
-                arguments[1],
-            )
-            for address, chosen in (arguments[2], builder.xor(mask, mask.type(masks[-1]))), (arguments[3], mask):
-                at = builder.zext(builder.load(builder.gep(table, [chosen]), align=1), _WORDS)
-                builder.store(_permuted(builder, words, at), builder.inttoptr(address, _WORDS.as_pointer()), align=1)
-            return builder.ctpop(mask)
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (source, mask), targets = arguments[:2], arguments[2:]
+        table = context.insert_unique_const(builder.module, f"places_{width}", cgutils.make_bytearray(places))
+        table, words = builder.bitcast(table, _BYTES.as_pointer()), _load(builder, source, _WORDS)
+        for address, chosen in zip(targets, [builder.xor(mask, mask.type(masks[-1])), mask][-len(targets) :]):
+            at = builder.zext(builder.load(builder.gep(table, [chosen]), align=1), _WORDS)
+            builder.store(_permuted(builder, words, at), builder.inttoptr(address, _WORDS.as_pointer()), align=1)
+        return builder.ctpop(mask)
 
+    def deal(typing_context: Any, source: Any, mask: Any, zeros: Any, ones: Any) -> Any:
         return types.int64(*[types.int64] * 4), generate
 
-    return intrinsic(deal)
+    def pick(typing_context: Any, source: Any, mask: Any, ones: Any) -> Any:
+        return types.int64(*[types.int64] * 3), generate
+
+    return intrinsic(deal), intrinsic(pick)
 
 
-def _asking(in_set: bool) -> Any:
+def _asking(in_set: bool, entry: Any = _BYTES.element) -> Any:
     def ask(typing_context: Any, rows: Any, column: Any, question: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             (rows, column, question), bins, int32 = arguments, _BYTES(ir.Undefined), ir.IntType(32)
             for lane in range(8):
                 row = builder.zext(_load(builder, builder.add(rows, rows.type(4 * lane)), int32), rows.type)
-                bins = builder.insert_element(
-                    bins, _load(builder, builder.add(column, row), ir.IntType(8)), int32(lane)
-                )
+                found = _load(builder, builder.add(column, builder.mul(row, row.type(entry.width // 8))), entry)
+                bins = builder.insert_element(bins, builder.trunc(found, _BYTES.element), int32(lane))
             if in_set:
                 bins = builder.zext(bins, _WORDS)
                 words = _permuted(builder, _load(builder, question, _WORDS), builder.lshr(bins, _WORDS([5] * 8)))
@@ -113,7 +115,8 @@ def _interleaving(count: int) -> Any:
     return intrinsic(hint)
 
 
-# add_vector(target, i, source, j) adds VECTOR_BYTES of integers from flat position j to those from position i.
+# add_vector(target, i, source, j) adds VECTOR_BYTES of integers from flat position j to those from position i,
+# or from each of a tuple of positions.
 add_vector: Any = intrinsic(_add_vector)
 # Called in a kernel or helper that is bound by arithmetic, it lets LLVM use AVX-512's full width. No result changes.
 prefer_widest: Any = intrinsic(_prefer_widest)
@@ -126,7 +129,8 @@ one_vector_at_a_time: Any = _interleaving(1)
 # and are_members(rows, column, members) likewise.
 are_above: Any = _asking(in_set=False)
 are_members: Any = _asking(in_set=True)
+are_in_leaves: Any = _asking(in_set=True, entry=ir.IntType(16))  # for a column of 16 bits, with values below 256
 # deal(source, mask, zeros, ones) writes a vector at each of the last two, which start with the entries whose bit in the
-# mask is 0, and 1. It gives the number of ones.
-deal_eight_words: Any = _dealing(1)
-deal_four_pairs: Any = _dealing(2)
+# mask is 0, and 1. It gives the number of ones. pick(source, mask, ones) writes the second alone.
+deal_eight_words, pick_eight_words = _dealing(1)
+deal_four_pairs, pick_four_pairs = _dealing(2)

@@ -47,9 +47,9 @@ class _Histograms(Reduction[FitState, _Building, SplitSums]):
     def _add_rows(self, builder: Any, state: FitState) -> Any:
         """Gives the builder, which is None at first."""
 
-    def _records_builder(self, n_slots: int, state: FitState) -> RecordsBuilder:
+    def _records_builder(self, n_slots: int, state: FitState, few_blocks: bool = False) -> RecordsBuilder:
         layout, n_cells = state.layouts[self.group.number], int(self.group.offsets[-1])
-        return RecordsBuilder(n_slots, layout, n_cells, state.terms.shape[1])
+        return RecordsBuilder(n_slots, layout, n_cells, state.terms.shape[1], few_blocks)
 
     def start(self) -> _Building:
         return _Building(None, self.measure.start() if self.measure else None)
@@ -83,11 +83,12 @@ class SplitStatistics(_Histograms):
     shape: Shape
     slot_of_leaf: Array  # -1 for a leaf that is not built
     n_slots: int
+    few_blocks: bool = field(default=False, kw_only=True)  # for each thread
 
     def _add_rows(self, builder: Any, state: FitState) -> HistogramBuilder | RecordsBuilder:
         rows = state.leaves(self.shape), state.terms, state.sampled[: state.n_sampled], self.slot_of_leaf
         if state.layouts:
-            builder = builder or self._records_builder(self.n_slots, state)
+            builder = builder or self._records_builder(self.n_slots, state, self.few_blocks)
             builder.add_leaves(state.with_records(), *rows)
         else:
             builder = builder or state.device.histogram_builder(self.n_slots, self.group.offsets, state.terms.shape[1])

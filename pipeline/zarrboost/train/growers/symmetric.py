@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from zarrboost.model.splits import Split
 from zarrboost.train.columns import Columns
 from zarrboost.train.cuts import AnyCut, Cut, TableCut
 from zarrboost.train.growers.base import Setting, offered, some_of
-from zarrboost.train.growers.histograms import SplitStatistics
+from zarrboost.train.growers.histograms import SplitStatistics, SplitSums
 from zarrboost.train.growers.level_scorer import Choice, LevelScorer
 from zarrboost.train.growers.noise import noise_scale
 from zarrboost.train.leaves.monotone import make_monotone
@@ -87,12 +88,23 @@ class _Growth:
     finished: bool = False
 
 
+@dataclass(eq=False)
+class Root:
+    """The next tree's, whose rows are drawn. If it is given its histogram, the tree needs no round for it."""
+
+    states: Sequence[FitState]  # of the training rows
+    offsets: Array  # the first cell of each column, and then the number of cells
+    measured: Measured
+    histogram: Array | None = None  # (cells, lanes)
+
+
 class SymmetricGrower:
     _tree: _Growth
 
     def __init__(self, rounds: Rounds[FitState], setting: Setting, sampler: Sampler) -> None:
         self._rounds, self._sampler, plan = rounds, sampler, setting.plan
         self._params, self._objective, self._columns, self._plan, self._measure = setting
+        self._root: Root | None = None
         self._starts = [gains.split_offsets(group.offsets, self._columns.kinds[group.columns]) for group in plan.groups]
         parents = (1 << self._params.depth) // 4, self._objective.dimensions + 1
         memory = find_device(plan.scoring_gpu).memory
@@ -106,6 +118,14 @@ class SymmetricGrower:
         while not self._tree.finished:
             self._add_level(None)
         return self._tree.shape, metrics
+
+    def draw_root(self, number: int, last_values: Array | None) -> Root | None:
+        """Just before `grow`, with its arguments. None unless the rows are in this process's memory."""
+        if at_hand := self._rounds.at_hand():
+            sampling, offsets = self._sampler.sampling(number, last_values), np.append(0, self._columns.n_bins.cumsum())
+            states = [state for state in at_hand.states if state.learns_in(sampling.order)]
+            self._root = Root(states, offsets, self._rounds.reduce(replace(self._measure, sampling=sampling)))
+        return self._root
 
     @staticmethod
     def restore(saved: list[list[Any]]) -> Shape:
@@ -144,13 +164,18 @@ class SymmetricGrower:
         tree, plan, loss = self._tree, self._plan, self._objective.loss
         slot_of_leaf, built_right = self._slots()
         n_slots, level = len(built_right) or len(slot_of_leaf), self._scoring(built_right)
-        wanted, stays = (tree.shape, slot_of_leaf, n_slots), plan.scoring_gpu is not None
+        wanted = tree.shape, slot_of_leaf, n_slots
+        statistics = partial(SplitStatistics, stays=plan.scoring_gpu is not None, few_blocks=plan.few_blocks)
         reductions = [
-            SplitStatistics(loss, tree.sampling, group, None if number else measure, *wanted, stays=stays)
+            statistics(loss, tree.sampling, group, None if number else measure, *wanted)
             for number, group in enumerate(plan.groups)
         ]
         missing = self._columns.missing if self._columns.has_tables else None
         scorers = [LevelScorer(level, missing, *of_group) for of_group in zip(plan.groups, self._starts, self._kept)]
+        root, self._root = self._root, None
+        if root and root.histogram is not None:
+            parts = np.split(root.histogram[None], [root.offsets[group.first_column] for group in plan.groups[1:]], 1)
+            return [score(SplitSums(part, root.measured)) for score, part in zip(scorers, parts)]
         choices = []
         for first in range(0, len(plan.groups), plan.groups_per_round):
             wave = slice(first, first + plan.groups_per_round)

@@ -19,7 +19,8 @@ from zarrboost.pool.folding import Folding, Folds, with_folds
 from zarrboost.pool.pool import Pool
 from zarrboost.train.fit import training
 from zarrboost.train.monitor import Callback, require_callbacks
-from zarrboost.train.validation.study import Study, Tally, Trial
+from zarrboost.train.validation.study import Study
+from zarrboost.train.validation.trials import Tally, Trial
 
 
 class Crossed(NamedTuple):

@@ -22,7 +22,8 @@ from zarrboost.pool.pool import Pool
 from zarrboost.train.checkpoint import Checkpointer
 from zarrboost.train.fit import training
 from zarrboost.train.validation.curves import mean_curves
-from zarrboost.train.validation.study import Result, Study, Tally, Trial
+from zarrboost.train.validation.study import Study
+from zarrboost.train.validation.trials import Result, Tally, Trial
 
 _HALVING = 3  # the factor by which each round has fewer candidates and more trees
 _FEWEST_TREES = 10
@@ -90,7 +91,7 @@ class Search:
         self, studies: _Studies, alive: list[int], share: float, number: int, tally: Tally
     ) -> dict[int, Score]:
         by_reading: dict[str, list[int]] = {}
-        for at in sorted(alive, key=lambda at: (self.candidates[at].binning(), at)):
+        for at in sorted(alive, key=lambda at: _place_in_line(self.candidates[at])):
             by_reading.setdefault(self.candidates[at].reading(), []).append(at)
         scores = {}
         for alike in by_reading.values():
@@ -122,6 +123,11 @@ class _Studies(ExitStack):
             self.current, self._reading = self.enter_context(self._open(params=params)), params.reading()
             self.current.checkpointers = self.checkpointers
         return self.current
+
+
+def _place_in_line(params: Params) -> tuple[str, int, int]:
+    """The slowest go first, so that threads end at about one time."""
+    return params.binning(), -params.iterations, -params.most_leaves
 
 
 def _score(params: Params, result: Result, number: int) -> Score:

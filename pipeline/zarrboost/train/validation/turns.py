@@ -1,4 +1,4 @@
-"""`Turns`: fits that advance together, on fewer threads than there are fits."""
+"""`Turns`: packs that advance together, on fewer threads than there are packs."""
 
 from __future__ import annotations
 
@@ -7,25 +7,24 @@ from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from zarrboost.train.boosting import Boosting
+from zarrboost.train.validation.packs import Pack
 
 
 class Turns:
-    """A thread takes the fit that has waited longest, for one tree, so that all threads finish at about one time."""
+    """A thread takes the pack that has waited longest, for one tree, so that all threads finish at about one time."""
 
-    def __init__(self, fits: Sequence[Boosting], n_threads: int) -> None:
-        self.fits, self._n_threads, self._ended = fits, n_threads, False
+    def __init__(self, n_threads: int) -> None:
+        self._n_threads, self._ended = n_threads, False
         self._threads = ThreadPoolExecutor(n_threads, "zarrboost-folds")
 
-    def advance(self, n_trees: int) -> None:
+    def advance(self, packs: Sequence[Pack]) -> None:
         if self._n_threads == 1:
-            for fit in self.fits:
-                fit.advance(n_trees)
+            for pack in packs:
+                self._work(deque([pack]))
             return
-        waiting = deque(self.fits)
+        waiting = deque(packs)
         for future in [
-            self._threads.submit(contextvars.copy_context().run, self._work, waiting, n_trees)
-            for _ in range(self._n_threads)
+            self._threads.submit(contextvars.copy_context().run, self._work, waiting) for _ in range(self._n_threads)
         ]:
             future.result()
 
@@ -34,12 +33,11 @@ class Turns:
         self._ended = True
         self._threads.shutdown()
 
-    def _work(self, waiting: deque[Boosting], n_trees: int) -> None:
+    def _work(self, waiting: deque[Pack]) -> None:
         while not self._ended:
             try:
-                fit = waiting.popleft()
+                pack = waiting.popleft()
             except IndexError:
                 return
-            fit.advance(min(fit.monitor.n_trees + 1, n_trees))
-            if fit.monitor.n_trees < n_trees and not fit.finished:
-                waiting.append(fit)
+            if pack.step():
+                waiting.append(pack)
