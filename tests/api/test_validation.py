@@ -1,6 +1,7 @@
 """Folds, out-of-fold predictions and searches."""
 
 import threading
+import weakref
 from functools import partial
 
 import dask.dataframe as dd
@@ -302,6 +303,20 @@ def test_candidates_that_share_a_copy_and_their_roots_score_the_same(grid, more,
     found = model.grid_search(grid, pool, refit=False, **how)
     assert found == expected and max(sizes) > 1
     pd.testing.assert_frame_equal(found.candidates, expected.candidates, check_exact=True)
+
+
+def test_a_fold_is_copied_once_for_all_candidates_and_then_freed(monkeypatch):
+    alive, n_before, copy = weakref.WeakSet(), [], fold_copies._copy
+
+    def noted(*given):
+        n_before.append(len(alive))
+        alive.add(part := copy(*given))
+        return part
+
+    monkeypatch.setattr(study, "_LEAST_VALUES", 0)
+    monkeypatch.setattr(fold_copies, "_copy", noted)
+    estimator(thread_count=1).grid_search(GRID, pool_of(table()), cv=4, refit=False)
+    assert n_before == [0] * 4 and not alive
 
 
 def test_a_search_resumes(tmp_path, monkeypatch):

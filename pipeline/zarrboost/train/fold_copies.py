@@ -46,7 +46,10 @@ class _Starting:
     def __call__(self, part: _Part, arena: Arena) -> list[FitState]:
         [start] = self.loader.starts
         states = [FitState(block, start, arena.allocate, lender=part.lenders.get(block)) for block in part.learned]
-        part.lenders |= {state.block: state for state in states if state.layouts}
+        for state in states:
+            if state.layouts:
+                state.with_records()  # now, since the next fit may be loaded while this one runs
+                part.lenders[state.block] = state
         scored = start._replace(data_set=LEARN + 1, grouping=None)
         return states + [FitState(block, scored, arena.allocate) for block in part.held_out]
 

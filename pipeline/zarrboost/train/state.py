@@ -86,7 +86,7 @@ class FitState(Cached):
     ) -> None:
         """`held_out` weighs some of the same rows, which have no weight in `block`, as the first eval set.
 
-        A `lender` is another fit's state of this block, without statistics. Its records serve if they are alike.
+        A `lender` is another fit's state of this block, with records and no statistics. They serve if alike.
         """
         super().__init__()
         self.block, self.held_out, self.data_set, self.order = block, held_out, start.data_set, start.order
@@ -114,7 +114,6 @@ class FitState(Cached):
         self._addresses: Array | None = None
         self._routed: Shape | None = None
         if lender:
-            lender.with_records()
             self.arrays["records"], self.unwritten = lender.arrays["records"], ()
 
     @property

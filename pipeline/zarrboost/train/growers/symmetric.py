@@ -83,6 +83,7 @@ class _Growth:
     number: int
     sampling: Sampling
     noise_scale: float
+    kept: Sequence[Array | None]  # by group, room for the parents
     shape: SymmetricShape = SymmetricShape()
     weights: Array = field(default_factory=lambda: np.ones(1, np.int64))
     finished: bool = False
@@ -95,6 +96,7 @@ class Root:
     states: Sequence[FitState]  # of the training rows
     offsets: Array  # the first cell of each column, and then the number of cells
     measured: Measured
+    kept: Sequence[Array | None]  # which may be replaced by the like of a tree that grows before or after this one
     histogram: Array | None = None  # (cells, lanes)
 
 
@@ -124,7 +126,8 @@ class SymmetricGrower:
         if at_hand := self._rounds.at_hand():
             sampling, offsets = self._sampler.sampling(number, last_values), np.append(0, self._columns.n_bins.cumsum())
             states = [state for state in at_hand.states if state.learns_in(sampling.order)]
-            self._root = Root(states, offsets, self._rounds.reduce(replace(self._measure, sampling=sampling)))
+            measured = self._rounds.reduce(replace(self._measure, sampling=sampling))
+            self._root = Root(states, offsets, measured, self._kept)
         return self._root
 
     @staticmethod
@@ -141,9 +144,9 @@ class SymmetricGrower:
         objective, sampler = self._objective, self._sampler
         while True:  # twice at most, since the second try predicts the gradients from themselves
             size, length = sampler.chance_size, number * objective.learning_rate
-            self._tree = _Growth(
-                number, sampler.sampling(number, last_values), noise_scale(self._params, size, objective.n_rows, length)
-            )
+            noise = noise_scale(self._params, size, objective.n_rows, length)
+            kept = self._root.kept if self._root else self._kept
+            self._tree = _Growth(number, sampler.sampling(number, last_values), noise, kept)
             measured = self._add_level(replace(self._measure, sampling=self._tree.sampling))
             assert measured is not None
             if sampler.measure(measured.magnitudes):
@@ -171,7 +174,7 @@ class SymmetricGrower:
             for number, group in enumerate(plan.groups)
         ]
         missing = self._columns.missing if self._columns.has_tables else None
-        scorers = [LevelScorer(level, missing, *of_group) for of_group in zip(plan.groups, self._starts, self._kept)]
+        scorers = [LevelScorer(level, missing, *of_group) for of_group in zip(plan.groups, self._starts, tree.kept)]
         root, self._root = self._root, None
         if root and root.histogram is not None:
             parts = np.split(root.histogram[None], [root.offsets[group.first_column] for group in plan.groups[1:]], 1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -33,6 +33,7 @@ from zarrboost.train.validation.turns import Turns
 _FOLDS_PER_SURVEY = 16
 _LEAST_VALUES = 1_000_000  # of a table, below which fits on several threads would only wait for Python
 _MOST_IDLING = 1.2
+_Results = dict[int, Result]  # by trial
 
 
 class _Team(NamedTuple):
@@ -40,6 +41,7 @@ class _Team(NamedTuple):
 
     numbers: Sequence[int]
     places: Sequence[int]
+    copies: FoldCopies | None = None  # which are freed when the last team that has them ends
 
 
 class _Job(NamedTuple):
@@ -48,7 +50,6 @@ class _Job(NamedTuple):
     callbacks: Sequence[Callback]
     models: bool
     alone: bool
-    copied: Sequence[bool]  # by trial, whether its folds' rows are
     n_abreast: int  # teams
     most_at_once: int  # of a team's packs
 
@@ -100,14 +101,12 @@ class Study(ExitStack):
         count = sum(len(team.numbers) for team in alike)
         counts = range(1, 2 if callbacks else min(most, count) + 1)
         n_abreast = max(n for n in counts if -(-count // n) * n <= _MOST_IDLING * count)
-        teams = list(_divided(alike, copied, min(max(n_loaded // n_abreast, 1), MOST_FITS), n_abreast))
-        run = partial(
-            self._run_team, _Job(trials, tally, callbacks, models, alone, copied, n_abreast, most // n_abreast)
-        )
+        teams = _divided(alike, copied, min(max(n_loaded // n_abreast, 1), MOST_FITS), n_abreast)
+        run = partial(self._run_team, _Job(trials, tally, callbacks, models, alone, n_abreast, most // n_abreast))
         results = [Result() for _ in trials]
         with stages.timing("train"):
-            for team, of_team in zip(teams, self._map(run, teams, n_abreast)):
-                for number, found in zip(team.numbers, of_team):
+            for of_team in self._map(run, teams, n_abreast):
+                for number, found in of_team.items():
                     before = results[number]
                     results[number] = replace(
                         found, histories=before.histories + found.histories, models=before.models + found.models
@@ -132,18 +131,17 @@ class Study(ExitStack):
         """By its first fold. Each fit decides again for itself."""
         return can_be_copied(prepare(self._opened, trial.params, self._held(trial.folds, 0)))
 
-    def _map(self, run: Callable[[_Team], list[Result]], teams: Sequence[_Team], count: int) -> list[list[Result]]:
+    def _map(self, run: Callable[[_Team], _Results], teams: Iterable[_Team], count: int) -> list[_Results]:
         if count == 1:
             return [run(team) for team in teams]
         with closing(_Threads(count, self._cancelled)) as threads:
             futures = [threads.submit(partial(contextvars.copy_context().run, partial(run, team))) for team in teams]
             return [future.result() for future in futures]
 
-    def _run_team(self, job: _Job, team: _Team) -> list[Result]:
+    def _run_team(self, job: _Job, team: _Team) -> _Results:
         at_once, n_fits = min(job.most_at_once, len(team.places)), len(team.numbers) * len(team.places)
         threads = self._executor.threads // (job.n_abreast * at_once) if job.n_abreast * at_once > 1 else None
-        copies = FoldCopies() if job.copied[team.numbers[0]] else None
-        company = Company(self._blocks, n_fits * job.n_abreast, threads, copies)
+        company = Company(self._blocks, n_fits * job.n_abreast, threads, team.copies)
         with ExitStack() as stack:
             with self._lock:
                 runs = [self._begin(stack, job, job.trials[number], team.places, company) for number in team.numbers]
@@ -155,7 +153,7 @@ class Study(ExitStack):
                 for run in going:
                     run.take_stock()
             self.checkpointers += [fit.checkpointer for run in runs for fit in run.fits if fit.checkpointer]
-            return [run.conclude(job.models) for run in runs]
+            return {number: run.conclude(job.models) for number, run in zip(team.numbers, runs)}
 
     def _begin(self, stack: ExitStack, job: _Job, trial: Trial, places: Sequence[int], company: Company) -> Run:
         params, patience = trial.params, None if job.alone else trial.params.early_stopping_rounds
@@ -195,10 +193,11 @@ def _alike(trials: Sequence[Trial], together: Sequence[bool], copied: Sequence[b
 def _divided(alike: Sequence[_Team], copied: Sequence[bool], most: int, n_abreast: int) -> Iterator[_Team]:
     """Only trials that share a copy gain by being a team. The last teams are small, so that none ends long after."""
     left = sum(len(team.numbers) for team in alike)
-    for numbers, places in alike:
+    for numbers, places, _ in alike:
+        copies = FoldCopies() if copied[numbers[0]] else None
         while numbers:
-            size = min(most if copied[numbers[0]] else 1, len(numbers), -(-left // n_abreast))
-            yield _Team(numbers[:size], places)
+            size = min(most if copies else 1, len(numbers), -(-left // n_abreast))
+            yield _Team(numbers[:size], places, copies)
             numbers, left = numbers[size:], left - size
 
 
