@@ -112,7 +112,7 @@ class FitState(Cached):
         self.divided: Shape | None = None  # by whose splits the `ranges` are known
         self.unwritten = self.layouts = layouts  # whose part of the records is out of date
         self._addresses: Array | None = None
-        self._routed: Shape | None = None
+        self.routed: Shape | None = None  # under which `leaf` has the rows' leaves
         if lender:
             self.arrays["records"], self.unwritten = lender.arrays["records"], ()
 
@@ -169,17 +169,17 @@ class FitState(Cached):
 
     def leaves(self, shape: Shape) -> Array:
         """Each row's leaf."""
-        if shape != self._routed:
-            shape.route(self, self._routed)
+        if shape != self.routed:
+            shape.route(self, self.routed)
             self.arrays.changed("leaf")
-            self._routed = shape
+            self.routed = shape
         return self.leaf
 
     def add_tree(self, shape: Shape, values: Array) -> None:
         self.device.routing.add_leaf_values(self.scores, self.leaves(shape), values)
         self.device.memory.clear(self.leaf)
         self.arrays.changed("scores", "leaf")
-        self._routed = self.terms_from = self.divided = None
+        self.routed = self.terms_from = self.divided = None
 
     def save(self) -> Array:
         return np.array(to_host(self.scores))

@@ -351,7 +351,7 @@ class RecordsBuilder:
 
     def add(self, block: Array, places: Array) -> None:
         if self._few_blocks:
-            _add_nodes_in_turn(block, places, self._layout, self._tile, self._narrow[0], self._fresh, self._wide)
+            add_nodes_in_turn(block, places, self._layout, self._tile, self._narrow[0], self._fresh, self._wide)
         else:
             _add_nodes(block, places, self._layout, self._tile, self._narrow, self._loads, self._wide)
         self._fresh = False
@@ -382,7 +382,7 @@ def _add_nodes(
 
 
 @bare_kernel
-def _add_nodes_in_turn(
+def add_nodes_in_turn(
     block: Array, places: Array, layout: Layout, tile: Tile, narrow: Array, fresh: bool, wide: Array
 ) -> None:
     """A `fresh` histogram is cleared as its turn comes."""

@@ -20,6 +20,10 @@ from zarrboost.train.plan import Group
 _CODES_BY_BIN = gains.codes_by_bin(joint_bins())
 
 
+def tables_for(random_score_type: str) -> Tables:
+    return Tables(noise.quantiles(random_score_type), joint_bins(), _CODES_BY_BIN)
+
+
 class Choice(NamedTuple):
     score: float
     cut: AnyCut
@@ -53,7 +57,7 @@ class LevelScorer:
         return max(choices, key=lambda choice: (choice.score, -choice.cut.column))._replace(measured=sums.measured)
 
     def _best(self, histogram: Array, level: Scoring) -> Choice:
-        group, tables = self.group, Tables(noise.quantiles(level.random_score_type), joint_bins(), _CODES_BY_BIN)
+        group, tables = self.group, tables_for(level.random_score_type)
         best = device_of(histogram).levels.best_cut(
             histogram, self.kept, group.columns, group.offsets, self.starts, level, tables
         )

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zarrboost.arrays import Array
+from zarrboost.arrays import Array, read_only
 from zarrboost.engine.rounds import Rounds
-from zarrboost.kernels.cpu import gains, scoring
+from zarrboost.kernels.cpu import descent, gains, records, scoring
 from zarrboost.kernels.cpu.levels import Scoring
 from zarrboost.kernels.cpu.sampling import Sampling
 from zarrboost.kernels.devices import find_device
@@ -22,7 +22,7 @@ from zarrboost.train.columns import Columns
 from zarrboost.train.cuts import AnyCut, Cut, TableCut
 from zarrboost.train.growers.base import Setting, offered, some_of
 from zarrboost.train.growers.histograms import SplitStatistics, SplitSums
-from zarrboost.train.growers.level_scorer import Choice, LevelScorer
+from zarrboost.train.growers.level_scorer import Choice, LevelScorer, tables_for
 from zarrboost.train.growers.noise import noise_scale
 from zarrboost.train.leaves.monotone import make_monotone
 from zarrboost.train.measure import Measure, Measured
@@ -83,7 +83,6 @@ class _Growth:
     number: int
     sampling: Sampling
     noise_scale: float
-    kept: Sequence[Array | None]  # by group, room for the parents
     shape: SymmetricShape = SymmetricShape()
     weights: Array = field(default_factory=lambda: np.ones(1, np.int64))
     finished: bool = False
@@ -96,7 +95,6 @@ class Root:
     states: Sequence[FitState]  # of the training rows
     offsets: Array  # the first cell of each column, and then the number of cells
     measured: Measured
-    kept: Sequence[Array | None]  # which may be replaced by the like of a tree that grows before or after this one
     histogram: Array | None = None  # (cells, lanes)
 
 
@@ -114,6 +112,9 @@ class SymmetricGrower:
             memory.empty((*parents, int(starts[-1]) + 1), np.int64) if plan.keeps_parents else None
             for starts in self._starts
         ]
+        columns = self._columns
+        plain = len(columns) == columns.n_binned and not (columns.has_tables or columns.lists.size)
+        self._may_descend = plain and plan.has_records and plan.keeps_parents and len(plan.groups) == 1
 
     def grow(self, number: int, last_values: Array | None) -> tuple[Shape, list[MetricSums]]:
         metrics = self._start_tree(number, last_values)
@@ -126,8 +127,7 @@ class SymmetricGrower:
         if at_hand := self._rounds.at_hand():
             sampling, offsets = self._sampler.sampling(number, last_values), np.append(0, self._columns.n_bins.cumsum())
             states = [state for state in at_hand.states if state.learns_in(sampling.order)]
-            measured = self._rounds.reduce(replace(self._measure, sampling=sampling))
-            self._root = Root(states, offsets, measured, self._kept)
+            self._root = Root(states, offsets, self._rounds.reduce(replace(self._measure, sampling=sampling)))
         return self._root
 
     @staticmethod
@@ -144,46 +144,89 @@ class SymmetricGrower:
         objective, sampler = self._objective, self._sampler
         while True:  # twice at most, since the second try predicts the gradients from themselves
             size, length = sampler.chance_size, number * objective.learning_rate
-            noise = noise_scale(self._params, size, objective.n_rows, length)
-            kept = self._root.kept if self._root else self._kept
-            self._tree = _Growth(number, sampler.sampling(number, last_values), noise, kept)
-            measured = self._add_level(replace(self._measure, sampling=self._tree.sampling))
+            self._tree = _Growth(
+                number, sampler.sampling(number, last_values), noise_scale(self._params, size, objective.n_rows, length)
+            )
+            measure, state = replace(self._measure, sampling=self._tree.sampling), self._only_state()
+            measured = self._add_all_levels(measure, state) if state else self._add_level(measure)
             assert measured is not None
             if sampler.measure(measured.magnitudes):
                 return measured.metrics
 
+    def _only_state(self) -> FitState | None:
+        """Of the training rows, if the tree can be grown on it without further rounds."""
+        at_hand = self._rounds.at_hand() if self._may_descend else None
+        states = [state for state in at_hand.states if state.learns_in(self._tree.sampling.order)] if at_hand else []
+        return states[0] if len(states) == 1 else None
+
+    def _add_all_levels(self, measure: Measure, state: FitState) -> Measured | None:
+        tree, depths, [group] = self._tree, range(self._params.depth), self._plan.groups
+        root, level = (
+            self._given_root() or self._rounds.reduce(*self._reductions(measure)[0]),
+            self._scoring(_NO_PARENTS),
+        )
+        factors, streams = np.array([*map(self._factors, depths)]), np.array([*map(self._noise_stream, depths)])
+        rules = level.regularizer, level.unit, level.cosine, level.noise_scale
+        terms, sampled = state.terms.view(np.uint64).ravel(), state.sampled[: state.n_sampled]
+        assert root.histogram is not None
+        found, weights = descent.descend(
+            root.histogram,
+            descent.Rows(
+                state.with_records().copy(), read_only(state.block.bins), state.leaves(tree.shape), terms, sampled
+            ),
+            state.layouts[0],
+            records.tile_for(2),
+            group.offsets,
+            self._starts[0],
+            descent.Levels(level.kinds, level.directions, factors, streams, *rules),
+            tables_for(level.random_score_type),
+        )
+        cuts = tuple(Cut(*cut) for cut in found.tolist())
+        state.routed = SymmetricShape(cuts[:-1])
+        self._settle(cuts, weights)
+        return root.measured
+
     def _add_level(self, measure: Measure | None) -> Measured | None:
-        tree, choices = self._tree, self._best_of_each_group(measure)
+        choices = self._best_of_each_group(measure)
         best = max(choices, key=lambda choice: choice.score)
-        cuts, tree.weights = (*tree.shape.cuts, best.cut), best.weights
+        self._settle((*self._tree.shape.cuts, best.cut), best.weights)
+        return choices[0].measured
+
+    def _settle(self, cuts: tuple[AnyCut, ...], weights: Array) -> None:
+        tree = self._tree
+        tree.weights = weights
         tree.finished = len(cuts) == self._params.depth
         if (redundant := scoring.first_redundant_split(tree.weights, len(cuts))) >= 0:
             cuts, tree.finished = cuts[:redundant] + cuts[redundant + 1 :], True
         tree.shape = SymmetricShape(cuts)
-        return choices[0].measured
 
     def _best_of_each_group(self, measure: Measure | None) -> list[Choice]:
-        """Only the first group measures."""
-        tree, plan, loss = self._tree, self._plan, self._objective.loss
-        slot_of_leaf, built_right = self._slots()
-        n_slots, level = len(built_right) or len(slot_of_leaf), self._scoring(built_right)
-        wanted = tree.shape, slot_of_leaf, n_slots
-        statistics = partial(SplitStatistics, stays=plan.scoring_gpu is not None, few_blocks=plan.few_blocks)
-        reductions = [
-            statistics(loss, tree.sampling, group, None if number else measure, *wanted)
-            for number, group in enumerate(plan.groups)
-        ]
-        missing = self._columns.missing if self._columns.has_tables else None
-        scorers = [LevelScorer(level, missing, *of_group) for of_group in zip(plan.groups, self._starts, tree.kept)]
-        root, self._root = self._root, None
-        if root and root.histogram is not None:
-            parts = np.split(root.histogram[None], [root.offsets[group.first_column] for group in plan.groups[1:]], 1)
+        plan, (reductions, built_right) = self._plan, self._reductions(measure)
+        level, missing = self._scoring(built_right), self._columns.missing if self._columns.has_tables else None
+        scorers = [LevelScorer(level, missing, *of_group) for of_group in zip(plan.groups, self._starts, self._kept)]
+        if (root := self._given_root()) and root.histogram is not None:
+            parts = np.split(root.histogram, np.cumsum([group.offsets[-1] for group in plan.groups[:-1]], dtype=int), 1)
             return [score(SplitSums(part, root.measured)) for score, part in zip(scorers, parts)]
         choices = []
         for first in range(0, len(plan.groups), plan.groups_per_round):
             wave = slice(first, first + plan.groups_per_round)
             choices += self._rounds.reduce_groups(reductions[wave], scorers[wave], on_workers=not plan.keeps_parents)
         return choices
+
+    def _given_root(self) -> SplitSums | None:
+        """Of all the columns. It serves once."""
+        root, self._root = self._root, None
+        return SplitSums(root.histogram[None], root.measured) if root and root.histogram is not None else None
+
+    def _reductions(self, measure: Measure | None) -> tuple[list[SplitStatistics], Array]:
+        """The next level's, of which only the first group's measures, and which child of each parent they build."""
+        tree, plan, (slot_of_leaf, built_right) = self._tree, self._plan, self._slots()
+        wanted = tree.shape, slot_of_leaf, len(built_right) or len(slot_of_leaf)
+        statistics = partial(SplitStatistics, stays=plan.scoring_gpu is not None, few_blocks=plan.few_blocks)
+        return [
+            statistics(self._objective.loss, tree.sampling, group, None if number else measure, *wanted)
+            for number, group in enumerate(plan.groups)
+        ], built_right
 
     def _slots(self) -> tuple[Array, Array]:
         """Which leaves to build: the lighter child of each parent whose histogram was kept, or else all."""
@@ -197,20 +240,23 @@ class SymmetricGrower:
         return Scoring(
             kinds=self._columns.kinds,
             directions=self._columns.directions,
-            factors=self._factors(),
+            factors=self._factors(len(tree.shape.cuts)),
             regularizer=self._objective.regularizer * self._sampler.mass_scale(sampling),
             unit=self._sampler.unit(sampling),
             cosine=params.score_function.endswith("Cosine"),
             noise_scale=tree.noise_scale,
             random_score_type=params.random_score_type,
-            stream=stream(params.random_seed, "noise", tree.number, len(tree.shape.cuts)),
+            stream=self._noise_stream(len(tree.shape.cuts)),
             built_right=built_right,
         )
 
-    def _factors(self) -> Array:
+    def _noise_stream(self, depth: int) -> int:
+        return stream(self._params.random_seed, "noise", self._tree.number, depth)
+
+    def _factors(self, depth: int) -> Array:
         params, tree, lists = self._params, self._tree, self._columns.lists
         factors = offered(params, self._columns.factors, tree.number)
         if lists.size:
             common = np.bitwise_and.reduce(lists[[cut.column for cut in tree.shape.cuts]])
             factors = factors * (lists & common).any(axis=1)
-        return some_of(factors, params.rsm, params.random_seed, "rsm", tree.number, len(tree.shape.cuts))
+        return some_of(factors, params.rsm, params.random_seed, "rsm", tree.number, depth)

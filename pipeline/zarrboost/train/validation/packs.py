@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from zarrboost.arrays import Array
 from zarrboost.kernels.cpu.roots import N_LANES, RootsBuilder
 from zarrboost.train.boosting import Boosting
 from zarrboost.train.growers.symmetric import Root
@@ -40,7 +39,5 @@ def _build(roots: Sequence[Root]) -> None:
     builder = RootsBuilder(len(roots), roots[0].offsets)
     for states in zip(*(root.states for root in roots), strict=True):
         builder.add(states[0].block.bins, [(state.sampled[: state.n_sampled], state.terms) for state in states])
-    rooms: dict[object, Sequence[Array | None]] = {}  # which trees use in turn, so that they stay in the cache
     for root, histogram in zip(roots, builder.histograms):
-        shapes = tuple(None if kept is None else kept.shape for kept in root.kept)
-        root.histogram, root.kept = histogram, rooms.setdefault(shapes, root.kept)
+        root.histogram = histogram
