@@ -54,6 +54,15 @@ def many_blocks(monkeypatch):
 
 
 @pytest.fixture
+def with_records(monkeypatch):
+    """Have symmetric trees build their histograms as on a table of many rows and columns."""
+    from zarrboost.train import plan
+
+    monkeypatch.setattr(plan, "_COLUMNS_FOR_RECORDS", 0)
+    monkeypatch.setattr(plan, "_ROWS_FOR_RECORDS", 0)
+
+
+@pytest.fixture
 def s3(monkeypatch):
     """With no retries, so that a failure shows at once."""
     import s3fs

@@ -293,12 +293,14 @@ def test_a_grid_search_agrees_with_scikit_learns(n_loaded, tmp_path):
         ({"grow_policy": ["SymmetricTree", "Depthwise"], "random_seed": [1, 2, 3]}, {}, {"halving": True}),
     ],
 )
-def test_candidates_that_share_a_copy_and_their_roots_score_the_same(grid, more, how, many_blocks, monkeypatch):
+@pytest.mark.parametrize("way", ["many_blocks", "with_records"])
+def test_candidates_that_share_a_copy_and_their_roots_score_the_same(grid, more, how, way, monkeypatch, request):
     pool, sizes, build = pool_of(table("Logloss", 1500)), [], packs._build
     model = estimator("Logloss", **{"thread_count": 2} | more)
     monkeypatch.setattr(packs, "_build", lambda roots: sizes.append(len(roots)) or build(roots))
     expected = model.grid_search(grid, pool, refit=False, **how)
     assert not sizes
+    request.getfixturevalue(way)
     monkeypatch.setattr(study, "_LEAST_VALUES", 0)
     found = model.grid_search(grid, pool, refit=False, **how)
     assert found == expected and max(sizes) > 1

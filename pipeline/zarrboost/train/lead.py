@@ -50,6 +50,7 @@ class Lead:
         self.rounds, self._setting = rounds, recipe.setting
         params, objective, columns, plan, _ = recipe.setting
         self._sampler = Sampler(params, objective, recipe.weights, recipe.n_orders)
+        self._known: Counts | None = None  # to the sampler. In one process the same come back with the next step.
         grower = recipe.grower(rounds, recipe.setting, self._sampler)
         solver = make_solver(rounds, objective, columns.directions, params.reg_alpha)
         self._booster = Booster(grower, solver, objective.learning_rate, recipe.n_orders)
@@ -70,14 +71,21 @@ class Lead:
     def step(self, number: int, last_values: Array | None, magnitudes: Counts, factors: Array, lists: Array) -> Step:
         """The arguments are all that one tree leaves to the next, but for the log. The last two are the columns'."""
         self._setting.columns.factors, self._setting.columns.lists = factors, lists
-        self._sampler.measure(magnitudes.in_full())
+        self._know(magnitudes)
+        self._known = None
         grown, metrics = self._booster.next_tree(number, last_values)
-        return Step(self._setting.measure.values(metrics), grown, Counts.of(self._sampler.counts))
+        self._known = Counts.of(self._sampler.counts)
+        return Step(self._setting.measure.values(metrics), grown, self._known)
 
     def draw_root(self, number: int, last_values: Array | None, magnitudes: Counts) -> Root | None:
         """Of a symmetric tree, just before the `step` that grows it."""
-        self._sampler.measure(magnitudes.in_full())
+        self._know(magnitudes)
         return cast(SymmetricGrower, self._booster.grower).draw_root(number, last_values)
+
+    def _know(self, magnitudes: Counts) -> None:
+        if magnitudes is not self._known:
+            self._sampler.measure(magnitudes.in_full())
+            self._known = magnitudes
 
     def size_singles(self, tensors: Sequence[Parts], most_keys: Sequence[int]) -> list[int]:
         return self._stock.size_singles(tensors, most_keys)

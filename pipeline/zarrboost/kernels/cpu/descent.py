@@ -16,7 +16,9 @@ from zarrboost.kernels.cpu.jit import kernel
 from zarrboost.kernels.cpu.levels import Tables
 from zarrboost.kernels.cpu.slots import sort_by_slot
 
-i64: Any = np.int64  # A bare constant would have a kernel compiled again for its value.
+# A bare constant would have a kernel compiled again for its value.
+i64: Any = np.int64
+boolean: Any = np.bool_
 
 
 class Rows(NamedTuple):
@@ -100,4 +102,4 @@ def _build(
     """The caller owns the arrays `by_slot`, since Numba would free them once their addresses are taken."""
     block[records.ORDER], block[records.TERMS] = by_slot[0].ctypes.data, by_slot[1].ctypes.data
     block[records.RANGES] = by_slot[2].ctypes.data
-    records.add_nodes_in_turn(block, np.arange(len(wide)), layout, tile, narrow, len(wide) > 0, wide)
+    records.add_nodes_in_turn(block, np.arange(len(wide)), layout, tile, narrow, boolean(True), wide)

@@ -1,11 +1,11 @@
-"""Symmetric trees, grown a level to a round."""
+"""Symmetric trees, grown a level to a round, or all at once where the rows are one block."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -24,56 +24,12 @@ from zarrboost.train.growers.base import Setting, offered, some_of
 from zarrboost.train.growers.histograms import SplitStatistics, SplitSums
 from zarrboost.train.growers.level_scorer import Choice, LevelScorer, tables_for
 from zarrboost.train.growers.noise import noise_scale
-from zarrboost.train.leaves.monotone import make_monotone
+from zarrboost.train.growers.symmetric_shape import SymmetricShape
 from zarrboost.train.measure import Measure, Measured
 from zarrboost.train.sampling import Sampler
 from zarrboost.train.state import FitState, Shape
 
 _NO_PARENTS = np.zeros(0, bool)
-
-
-class SymmetricShape(NamedTuple):
-    """The cut at depth d gives bit d of a row's leaf."""
-
-    cuts: tuple[AnyCut, ...] = ()
-
-    @property
-    def children(self) -> None:
-        return None
-
-    @property
-    def n_leaves(self) -> int:
-        return 1 << len(self.cuts)
-
-    def route(self, state: FitState, earlier: Shape | None) -> None:
-        """Only the levels that the earlier shape lacks are applied."""
-        done, routing = len(earlier.cuts) if earlier else 0, state.device.routing
-        if earlier and earlier != SymmetricShape(self.cuts[:done]):
-            state.device.memory.clear(state.leaf)
-            done = 0
-        for depth, cut in enumerate(self.cuts[done:], done):
-            if isinstance(cut, Cut) and cut.prior < 0:
-                routing.route_by_range(state.leaf, state.column(cut.column), cut.low, cut.high, depth)
-            else:
-                routing.route_by_table(state.leaf, state.column(cut.column), cut.goes_right(), depth)
-
-    def paths(self, n_binned: int, extended: bool) -> list[Sequence[Cut]]:
-        return [[cut for cut in self.cuts if isinstance(cut, Cut)]]
-
-    def monotone(self, values: Array, weights: Array, directions: Array) -> Array:
-        columns = sorted({cut.column for cut in self.cuts if directions[cut.column]})
-        return make_monotone(
-            values, weights, [self._lines(column)[:, :: directions[column]].copy() for column in columns]
-        )
-
-    def _lines(self, column: int) -> Array:
-        """Rows of the leaves that a row passes through as its bin in this column alone rises."""
-        ascending = sorted((cut.low, depth) for depth, cut in enumerate(self.cuts) if cut.column == column)
-        steps, leaves = np.cumsum([0, *(1 << depth for _, depth in ascending)]), np.arange(self.n_leaves)
-        return leaves[(leaves & steps[-1]) == 0][:, None] + steps
-
-    def to_json(self) -> object:
-        return [cut if isinstance(cut, Cut) else (*cut[:2], cut.members.hex()) for cut in self.cuts]
 
 
 @dataclass
@@ -161,19 +117,15 @@ class SymmetricGrower:
 
     def _add_all_levels(self, measure: Measure, state: FitState) -> Measured | None:
         tree, depths, [group] = self._tree, range(self._params.depth), self._plan.groups
-        root, level = (
-            self._given_root() or self._rounds.reduce(*self._reductions(measure)[0]),
-            self._scoring(_NO_PARENTS),
-        )
+        histogram, measured = self._given_root() or self._rounds.reduce(*self._reductions(measure, *self._slots()))
+        assert histogram is not None
+        block, bins, leaf = state.with_records().copy(), read_only(state.block.bins), state.leaves(tree.shape)
         factors, streams = np.array([*map(self._factors, depths)]), np.array([*map(self._noise_stream, depths)])
+        level = self._scoring(_NO_PARENTS)
         rules = level.regularizer, level.unit, level.cosine, level.noise_scale
-        terms, sampled = state.terms.view(np.uint64).ravel(), state.sampled[: state.n_sampled]
-        assert root.histogram is not None
         found, weights = descent.descend(
-            root.histogram,
-            descent.Rows(
-                state.with_records().copy(), read_only(state.block.bins), state.leaves(tree.shape), terms, sampled
-            ),
+            histogram,
+            descent.Rows(block, bins, leaf, state.terms.view(np.uint64).ravel(), state.sampled[: state.n_sampled]),
             state.layouts[0],
             records.tile_for(2),
             group.offsets,
@@ -184,7 +136,7 @@ class SymmetricGrower:
         cuts = tuple(Cut(*cut) for cut in found.tolist())
         state.routed = SymmetricShape(cuts[:-1])
         self._settle(cuts, weights)
-        return root.measured
+        return measured
 
     def _add_level(self, measure: Measure | None) -> Measured | None:
         choices = self._best_of_each_group(measure)
@@ -201,13 +153,13 @@ class SymmetricGrower:
         tree.shape = SymmetricShape(cuts)
 
     def _best_of_each_group(self, measure: Measure | None) -> list[Choice]:
-        plan, (reductions, built_right) = self._plan, self._reductions(measure)
+        plan, (slot_of_leaf, built_right) = self._plan, self._slots()
         level, missing = self._scoring(built_right), self._columns.missing if self._columns.has_tables else None
         scorers = [LevelScorer(level, missing, *of_group) for of_group in zip(plan.groups, self._starts, self._kept)]
         if (root := self._given_root()) and root.histogram is not None:
             parts = np.split(root.histogram, np.cumsum([group.offsets[-1] for group in plan.groups[:-1]], dtype=int), 1)
             return [score(SplitSums(part, root.measured)) for score, part in zip(scorers, parts)]
-        choices = []
+        reductions, choices = self._reductions(measure, slot_of_leaf, built_right), []
         for first in range(0, len(plan.groups), plan.groups_per_round):
             wave = slice(first, first + plan.groups_per_round)
             choices += self._rounds.reduce_groups(reductions[wave], scorers[wave], on_workers=not plan.keeps_parents)
@@ -218,15 +170,15 @@ class SymmetricGrower:
         root, self._root = self._root, None
         return SplitSums(root.histogram[None], root.measured) if root and root.histogram is not None else None
 
-    def _reductions(self, measure: Measure | None) -> tuple[list[SplitStatistics], Array]:
-        """The next level's, of which only the first group's measures, and which child of each parent they build."""
-        tree, plan, (slot_of_leaf, built_right) = self._tree, self._plan, self._slots()
+    def _reductions(self, measure: Measure | None, slot_of_leaf: Array, built_right: Array) -> list[SplitStatistics]:
+        """Only the first group's measures."""
+        tree, plan = self._tree, self._plan
         wanted = tree.shape, slot_of_leaf, len(built_right) or len(slot_of_leaf)
         statistics = partial(SplitStatistics, stays=plan.scoring_gpu is not None, few_blocks=plan.few_blocks)
         return [
             statistics(self._objective.loss, tree.sampling, group, None if number else measure, *wanted)
             for number, group in enumerate(plan.groups)
-        ], built_right
+        ]
 
     def _slots(self) -> tuple[Array, Array]:
         """Which leaves to build: the lighter child of each parent whose histogram was kept, or else all."""
