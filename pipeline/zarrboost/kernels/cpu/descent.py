@@ -1,7 +1,7 @@
 """All levels of a symmetric tree in one call, for training rows that are one block with records.
 
-These are the steps of a round for each level, with the same kernels. Between them Python would hold its lock for an
-eighth of the time, which fits on other threads spend waiting.
+These are the steps of a round for each level, with the same kernels. Between them Python would hold its lock, and
+fits on other threads would wait for it.
 """
 
 from __future__ import annotations
