@@ -208,6 +208,7 @@ class EFstrType(Enum):
     FeatureImportance = 2
     Interaction = 3
     ShapValues = 4
+    PredictionDiff = 5
 
 
 class EFeaturesSelectionAlgorithm(Enum):

@@ -278,11 +278,11 @@ class Estimator(Parameters):
         Parameters
         ----------
         data
-            A table or pool. LossFunctionChange needs one with labels, and ShapValues any.
+            A table or pool. LossFunctionChange needs one with labels, PredictionDiff two rows, and ShapValues any.
         type
-            "PredictionValuesChange" (the default) or "LossFunctionChange": a number per feature. "Interaction": rows
-            of (feature, feature, strength). "ShapValues": (rows, features + 1) with the expected value last, or
-            (rows, classes, features + 1); lazy, or on a grid, when `predict` would be.
+            "PredictionValuesChange" (the default), "LossFunctionChange" or "PredictionDiff": a number per feature.
+            "Interaction": rows of (feature, feature, strength). "ShapValues": (rows, features + 1) with the expected
+            value last, or (rows, classes, features + 1); lazy, or on a grid, when `predict` would be.
         prettified
             Return a DataFrame.
         keep

@@ -39,11 +39,11 @@ class LeafSums:
             first, last = part.leaf_starts[[0, -1]] - forest.leaf_starts[0]
             part.add_leaf_weights(self._whole[: last - first], block.bins, block.weight)
             if self._n_leaves > _LEAVES_AT_ONCE:
-                self._carry_over(first, self._whole[: last - first])
+                self.carry_over(first, self._whole[: last - first])
 
     def finish(self) -> LeafSums:
         if self._whole is not None and self._n_leaves <= _LEAVES_AT_ONCE:
-            self._carry_over(0, self._whole)
+            self.carry_over(0, self._whole)
         self._whole = None
         return self
 
@@ -62,7 +62,8 @@ class LeafSums:
             values[first:last] = exact.to_float(whole)
         return values
 
-    def _carry_over(self, first: int, whole: Array) -> None:
+    def carry_over(self, first: int, whole: Array) -> None:
+        """Add sums with all their limbs to those of the leaves from `first` on, and clear them."""
         for limb in np.flatnonzero(np.bitwise_or.reduce(whole)).tolist():
             self._limb(limb)[first : first + len(whole)] += whole[:, limb]
             whole[:, limb] = 0

@@ -29,24 +29,30 @@ from zarrboost.pool.survey import sample_ranks
 
 
 @dataclass(frozen=True)
-class _Fixed:
-    """Rows in which some features have one value, or one hash."""
+class Altered:
+    """Rows in which some features have other values or hashes: one for all rows, or one for each copy of one row."""
 
     batch: PoolBatch
-    values: Mapping[int, float]
+    values: Mapping[int, float | Array]
+    copies: int = 1
+
+    def scores(self, forest: Forest) -> Array:
+        return with_baseline(forest.raw_predictions(forest.binarizer.bins(self)), self.batch)
 
     @property
     def n_rows(self) -> int:
-        return self.batch.n_rows
+        return self.batch.n_rows * self.copies
 
     def bin(self, features: Sequence[int], borders: Borders, out: Array) -> None:
         self.batch.bin(features, borders, out)
+        if self.copies > 1:
+            out[: len(features), 1:] = out[: len(features), :1]
         for row, feature in enumerate(features):
             if feature in self.values:
-                out[row] = np.searchsorted(borders.values[row], np.float32(self.values[feature]))
+                out[row] = np.searchsorted(borders.values[row], np.asarray(self.values[feature], np.float32))
 
     def hashes(self, features: Sequence[int]) -> Array:
-        hashes = self.batch.hashes(features)
+        hashes = np.tile(self.batch.hashes(features), self.copies)
         for row, feature in enumerate(features):
             if feature in self.values:
                 hashes[row] = self.values[feature]
@@ -68,7 +74,7 @@ class _Means(Sum[PoolBatch, Array]):
     def add(self, sums: Array, batch: PoolBatch) -> Array:
         batch = _sampled(batch, self.n_rows, self.max_rows)
         for total, point in zip(sums, self.points) if batch.n_rows else ():
-            raw = with_baseline(self.forest.raw_predictions(self.forest.binarizer.bins(_Fixed(batch, point))), batch)
+            raw = Altered(batch, point).scores(self.forest)
             add_to_mean(total, np.ascontiguousarray(self.output.pick(self.output.function.link(raw))), batch.weight)
         return sums
 
@@ -86,15 +92,23 @@ def partial_dependence(
     dataset = applier.open(pool, ["weight", "group_weight", "baseline"])
     grids = [_grid(dataset, feature, n_values, max_rows) for feature in features]
     points = [dict(zip(features, values)) for values in itertools.product(*(values for values, _ in grids))]
-    means = _Means(applier.forest, output, points, dataset.n_rows, max_rows)
+    means = mean_predictions(applier.forest, dataset, points, max_rows, output)
+    names = [schema.names[feature] for feature in features]
+    index = pd.MultiIndex.from_product([labels for _, labels in grids], names=names)
+    return pd.DataFrame({"prediction": means}, index if len(names) == 2 else index.get_level_values(0))
+
+
+def mean_predictions(
+    forest: Forest, dataset: Dataset, points: Sequence[Mapping[int, float]], max_rows: int, output: Output
+) -> Array:
+    """For each point, with its values in place of the sampled rows' own."""
+    means = _Means(forest, output, points, dataset.n_rows, max_rows)
     totals, weights = exact.to_float(dataset.executor.reduce(means, Span.batches, dataset.spans())).T
     if not weights.any():
         raise InputError(
             "Partial dependence needs rows with weight, and with values of the feature. The table has none."
         )
-    names = [schema.names[feature] for feature in features]
-    index = pd.MultiIndex.from_product([labels for _, labels in grids], names=names)
-    return pd.DataFrame({"prediction": totals / weights}, index if len(names) == 2 else index.get_level_values(0))
+    return totals / weights
 
 
 def _grid(dataset: Dataset, feature: int, count: int, max_rows: int) -> tuple[list[float], Sequence[object]]:
@@ -103,9 +117,14 @@ def _grid(dataset: Dataset, feature: int, count: int, max_rows: int) -> tuple[li
     if not column.is_category:
         values = quantiles(dataset, column.numbers, (np.arange(count) + 0.5) / count).astype(np.float32).tolist()
         return values, values
-    weights = grouped_sums(dataset, partial(_weights, column, dataset.n_rows, max_rows), 2 * max_rows + 100)
-    hashes = sorted(weights, key=lambda value: -weights[value][0])[:count]
+    hashes = heaviest_levels(dataset, column, count, max_rows)
     return list(hashes), column.texts(dataset, hashes)
+
+
+def heaviest_levels(dataset: Dataset, column: Column, count: int, max_rows: int) -> list[int]:
+    """The hashes of those in the sample."""
+    weights = grouped_sums(dataset, partial(_weights, column, dataset.n_rows, max_rows), 2 * max_rows + 100)
+    return sorted(weights, key=lambda value: -weights[value][0])[:count]
 
 
 def _weights(column: Column, n_rows: int, max_rows: int, batch: PoolBatch) -> tuple[Array, list[Array]]:

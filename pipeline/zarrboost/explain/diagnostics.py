@@ -118,7 +118,7 @@ def actual_vs_expected(applier: Applier, pool: Pool, by: str | int | None, n_bin
     )
     table["ratio"] = table["actual"] / table["expected"]
     if edges is not None:
-        table.index = pd.Index([_span(edges, key) for key in found], name=column.name if column else "prediction")
+        table.index = pd.Index([span_name(edges, key) for key in found], name=column.name if column else "prediction")
         return table
     assert column is not None
     table.index = pd.Index(column.texts(dataset, list(found)), name=column.name)
@@ -135,7 +135,7 @@ def _compared(
     return keys, [weight > 0, weight, weight * chosen.actual(batch), weight * expected]
 
 
-def _span(edges: Array, key: int) -> str:
+def span_name(edges: Array, key: int) -> str:
     bounds = [-np.inf, *edges.tolist(), np.inf]
     digits = next((count for count in range(3, 17) if len({f"{edge:.{count}g}" for edge in bounds}) == len(bounds)), 17)
     low, high = (float(f"{bound:.{digits}g}") for bound in bounds[min(key, len(edges)) :][:2])

@@ -15,6 +15,7 @@ from zarrboost.errors import InputError, ParameterError, suggest
 from zarrboost.explain import structure
 from zarrboost.explain.loss_change import loss_function_change
 from zarrboost.explain.shap import ShapValues, needs_dataset_weights
+from zarrboost.explain.sweeps import prediction_diff
 from zarrboost.kernels.cpu import exact
 from zarrboost.model.ensemble import Model
 from zarrboost.pool.batches import PoolBatch
@@ -22,7 +23,7 @@ from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.pool import Pool
 from zarrboost.pool.spans import Span
 
-TYPES = ("PredictionValuesChange", "LossFunctionChange", "Interaction", "ShapValues")
+TYPES = ("PredictionValuesChange", "LossFunctionChange", "Interaction", "ShapValues", "PredictionDiff")
 
 
 def importance_type(name: object) -> str:
@@ -38,6 +39,8 @@ def importances(applier: Applier, kind: str, pool: Pool | None) -> Array:
     model = applier.model
     if kind == "Interaction":
         return structure.interactions(model)
+    if kind == "PredictionDiff":
+        return prediction_diff(applier, _required(pool, kind))
     if kind == "LossFunctionChange":
         pool = _required(pool, kind)
         return loss_function_change(applier, _shap_weights(applier, pool), pool)

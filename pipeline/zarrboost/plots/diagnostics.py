@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -54,14 +54,54 @@ def actual_vs_expected(table: pd.DataFrame) -> Figure:
     weights.bar(range(len(shown)), shown["weight"], color=GREY, alpha=0.3)
     weights.set(ylabel="weight", ylim=(0, 3 * shown["weight"].max()))
     _name_ticks(weights, shown.index)
-    axes = weights.twinx()
+    axes = _in_front_of(weights)
     for name, colour in ("actual", ORANGE), ("expected", BLUE):
         axes.plot(range(len(shown)), shown[name], color=colour, marker="o", label=name)
-    for side, own in ("left", axes), ("right", weights):
-        own.yaxis.set(ticks_position=side, label_position=side)
-    axes.set_ylabel("mean")
     axes.legend(frameon=False)
     return figure
+
+
+def feature_statistics(name: str, groups: Sequence[str], found: Mapping[str, Array]) -> Figure:
+    figure, places = new_figure(7, 4.5), np.arange(len(groups))
+    rows = figure.add_subplot(xlabel=label(name))
+    rows.bar(places, found["objects_per_bin"], color=GREY, alpha=0.3)
+    rows.set(ylabel="rows", ylim=(0, 3 * max(found["objects_per_bin"].max(), 1)))
+    _name_some_ticks(rows, groups)
+    axes = _in_front_of(rows)
+    for key, title, colour in (
+        ("mean_target", "actual", ORANGE),
+        ("mean_prediction", "expected", BLUE),
+        ("predictions_on_varying_feature", "if all rows were here", "black"),
+    ):
+        axes.plot(places, found[key], color=colour, marker=".", linestyle="-" * ("borders" in found), label=title)
+    axes.legend(frameon=False)
+    return figure
+
+
+def sweep(name: str, bins: Sequence[str], predictions: Array, own_bins: Array) -> Figure:
+    """A curve for each row, with a dot in its own bin."""
+    figure = new_figure(7, 4.5)
+    axes = figure.add_subplot(xlabel=label(name), ylabel="prediction")
+    for row, (curve, own) in enumerate(zip(predictions, own_bins.tolist())):
+        axes.plot(curve, marker="o", markevery=[own], label=f"row {row}")
+    if len(predictions) <= _MOST_WRITTEN:
+        axes.legend(frameon=False)
+    _name_some_ticks(axes, bins)
+    tidy(axes, "y")
+    return figure
+
+
+def _in_front_of(bars: Axes) -> Axes:
+    axes = bars.twinx()
+    for side, own in ("left", axes), ("right", bars):
+        own.yaxis.set(ticks_position=side, label_position=side)
+    axes.set_ylabel("mean")
+    return axes
+
+
+def _name_some_ticks(axes: Axes, names: Sequence[str]) -> None:
+    step = -(-len(names) // _MOST_WRITTEN)
+    _name_ticks(axes, pd.Index(names[::step]), step)
 
 
 def dependence(table: pd.DataFrame) -> Figure:
@@ -88,7 +128,7 @@ def _texts(index: pd.Index) -> list[str]:
     return [label(f"{value:.4g}" if isinstance(value, float) else value, 24) for value in index]
 
 
-def _name_ticks(axes: Axes, index: pd.Index) -> None:
+def _name_ticks(axes: Axes, index: pd.Index, step: int = 1) -> None:
     texts = _texts(index)
     crowded = len("".join(texts)) > 50
-    axes.set_xticks(range(len(texts)), texts, rotation=45 * crowded, ha="right" if crowded else "center")
+    axes.set_xticks(step * np.arange(len(texts)), texts, rotation=45 * crowded, ha="right" if crowded else "center")

@@ -1,0 +1,112 @@
+"""The label, the prediction and the partial dependence in each of the model's bins of a feature, or of its levels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from zarrboost.apply.applier import Applier
+from zarrboost.apply.evaluation import open_labelled
+from zarrboost.apply.results import results
+from zarrboost.apply.row_function import RowFunction
+from zarrboost.arrays import Array
+from zarrboost.errors import InputError, shorten
+from zarrboost.explain.dependence import heaviest_levels, mean_predictions
+from zarrboost.explain.diagnostics import Output
+from zarrboost.explain.groupings import Column, grouped_sums
+from zarrboost.explain.sweeps import bins_of, model_borders, one_in_each_bin
+from zarrboost.model.cityhash import level_hash
+from zarrboost.model.schema import FIRST_RULES
+from zarrboost.model.serving.values import to_level
+from zarrboost.pool.batches import PoolBatch
+from zarrboost.pool.pool import Pool
+
+_MOST_LEVELS = 255
+
+
+class _Numbering(RowFunction):
+    name = title = "bin"
+    dtype = np.dtype(np.int32)
+
+    def __post_init__(self) -> None:
+        self.axes, self.columns = {}, [self.title]
+
+
+@dataclass
+class _Bins(_Numbering):
+    feature: int
+    borders: Array
+    nan_high: bool
+
+    def __call__(self, batch: PoolBatch) -> Array:
+        return bins_of(batch, self.feature, self.borders, self.nan_high)
+
+
+@dataclass
+class _Levels(_Numbering):
+    """A row's place among some levels, or their number if it has another."""
+
+    column: Column
+    hashes: Array
+
+    def __call__(self, batch: PoolBatch) -> Array:
+        own, order = self.column.hashes(batch), np.argsort(self.hashes)
+        places = order[np.searchsorted(self.hashes, own, sorter=order).clip(max=len(order) - 1)]
+        return np.where(self.hashes[places] == own, places, len(order)).astype(self.dtype)
+
+
+def feature_statistics(
+    applier: Applier, pool: Pool, feature: int, levels: Sequence[object] | None, max_rows: int, output: Output
+) -> dict[str, Any]:
+    """Under CatBoost's keys. Without `levels`, a category's are the heaviest in the sample."""
+    model, (dataset, _) = applier.model, open_labelled(applier, pool, [])
+    found: dict[str, Any]
+    numbering: _Numbering
+    if feature in model.schema.categories:
+        column, dataset = Column.of(dataset, feature, "feature")
+        if levels is None:
+            hashes = heaviest_levels(dataset, column, _MOST_LEVELS, max_rows)
+            levels = column.texts(dataset, hashes)
+        else:
+            hashes = _hashes(levels, model.schema.spellings.get(feature, FIRST_RULES))
+        values = np.array(hashes, np.uint32)
+        found, numbering = {"cat_values": np.array(levels, object)}, _Levels(column, values)
+    else:
+        if levels is not None:
+            raise InputError(f"cat_feature_values is for categories, which {model.schema.names[feature]!r} is not.")
+        borders = model_borders(applier.forest, feature)
+        values = one_in_each_bin(borders)
+        found, numbering = {"borders": borders}, _Bins(feature, borders, feature in model.nan_high)
+
+    varied = mean_predictions(applier.forest, dataset, [{feature: own} for own in values.tolist()], max_rows, output)
+    sums = np.zeros((len(values) + 1, 4))
+    for key, of_bin in grouped_sums(dataset, partial(_terms, numbering, output), len(sums)).items():
+        sums[key] = of_bin
+    rows, weight, actual, expected = sums[:-1].T
+    weight[weight == 0] = np.nan
+    return found | {
+        "binarized_feature": results(numbering, dataset.only([]), pool.data),
+        "mean_target": actual / weight,
+        "mean_prediction": expected / weight,
+        "objects_per_bin": rows.astype(np.int64),
+        "predictions_on_varying_feature": varied,
+    }
+
+
+def _hashes(levels: Sequence[object], spelling: str) -> list[int]:
+    try:
+        hashes = [level_hash(to_level(level, spelling)) for level in levels]
+    except (TypeError, ValueError):
+        hashes = []
+    if not 0 < len(set(hashes)) == len(levels):
+        raise InputError(f"cat_feature_values must list levels, each once, but has [{shorten(levels)}].")
+    return hashes
+
+
+def _terms(numbering: RowFunction, output: Output, batch: PoolBatch) -> tuple[Array, list[Array]]:
+    weight = batch.weight.astype(np.float64)
+    return numbering(batch), [weight > 0, weight, weight * output.actual(batch), weight * output.expected(batch)]
