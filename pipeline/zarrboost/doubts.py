@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 from zarrboost.errors import InputWarning
 
+_NOT_THE_CALLER = "zarrboost", "contextlib", "functools"
+
 
 class _Job(NamedTuple):
     said: list[str]
@@ -52,6 +54,6 @@ def warn(message: str) -> None:
 def _warn_the_caller(message: str) -> None:
     frame: FrameType | None = sys._getframe()
     level = 1
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("zarrboost", "contextlib"):
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_THE_CALLER:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, InputWarning, stacklevel=level)

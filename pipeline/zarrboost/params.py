@@ -241,6 +241,12 @@ class Params:
         None, choice("Newton", "Gradient", "Exact"), "How leaf values are found. Set by the loss."
     )
     boost_from_average: bool | None = _param(None, SWITCH, "Start from the best constant. Set by the loss.")
+    model_shrink_rate: float | None = _param(
+        None, _NOT_NEGATIVE, "After each tree, all trees lose this share times the learning rate."
+    )
+    posterior_sampling: bool | None = _param(
+        None, SWITCH, "Keep noise on the splits and shrink the model, for estimates of uncertainty."
+    )
     class_names: list[Any] | None = _param(
         None,
         Rule("a list of two or more classes", _class_names, "names"),
@@ -258,7 +264,7 @@ class Params:
         None, COLUMNS, "Columns that are categories although they hold numbers."
     )
     ignored_features: list[str | int] | None = _param(None, COLUMNS, "Features that the model must not use.")
-    one_hot_max_size: int = _param(2, whole(0, 255), "Categories with at most this many levels get one-hot splits.")
+    one_hot_max_size: int = _param(2, whole(0), "Categories with at most this many levels get one-hot splits.")
     category_splits: str = _param(
         "auto", choice("auto", "statistics", "sets"), "Split categories by their statistics, or by sets of levels."
     )

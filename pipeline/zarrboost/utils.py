@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from zarrboost.api.catboost_pool import Pool
 from zarrboost.api.classifying import Classifying
 from zarrboost.api.fitted import plots_if
 from zarrboost.api.scoring import eval_metric
@@ -23,6 +24,7 @@ __all__ = [
     "get_fnr_curve",
     "get_fpr_curve",
     "get_roc_curve",
+    "quantize",
     "select_threshold",
 ]
 
@@ -58,6 +60,23 @@ def create_cd(
     names = feature_names or {}
     lines = (f"{at}\t{kinds.get(at, 'Num')}\t{names.get(at, '')}\n" for at in sorted({*kinds, *names}))
     Path(output_path).write_text("".join(lines), "utf-8")
+
+
+def quantize(
+    data_path: Any,
+    column_description: Any = None,
+    *,
+    delimiter: str | None = None,
+    has_header: bool = False,
+    thread_count: int = -1,
+    **settings: Any,
+) -> Pool:
+    """A pool of a text file, after its `quantize` with these settings. Without a description, the label comes first."""
+    pool = Pool(data_path, column_description=column_description, delimiter=delimiter, has_header=has_header)
+    if column_description is None:
+        pool.label = pool.get_feature_names()[0]
+    pool.quantize(**settings)
+    return pool
 
 
 def get_roc_curve(model: Classifying, data: Any, thread_count: int = -1, plot: bool = False) -> Curve:

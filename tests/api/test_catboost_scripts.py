@@ -153,10 +153,24 @@ def test_utils_beside_catboosts(tmp_path):
 
 def test_what_we_lack_is_refused_with_the_nearest():
     for call in (
-        lambda: zb.ZarrBoostRegressor(posterior_sampling=True),
+        lambda: zb.ZarrBoostRegressor(langevin=True),
         lambda: estimator().fit(X, Y, text_features=["a"]),
         lambda: zb.Pool(X, Y, pairs=[(0, 1)]),
         lambda: zb.cv(zb.Pool(X, Y), {"feature_weights": [1]}),
     ):
         with pytest.raises(zb.InputError, match="not supported. The nearest is"):
             call()
+
+
+def test_auc_with_costs_and_hints():
+    labels, scores = FRAME["a"].str[1:].astype(int) % 3, X[["f0", "f2", "f3"]].to_numpy(np.float64)
+    name = "AUC:type=Mu;misclass_cost_matrix=0/3/1/1/0/2/5/1/0;hints=skip_train~false"
+    assert utils.eval_metric(labels, scores, name) == pytest.approx(catboost.utils.eval_metric(labels, scores, name))
+    with pytest.raises(zb.InputError, match="its 2 classes"):
+        utils.eval_metric(labels, scores, "AUC:misclass_cost_matrix=0/1/2/0")
+
+
+def test_one_hot_splits_of_many_levels():
+    assert_array_equal(*(raw(estimator(one_hot_max_size=size).fit(X, Y), X) for size in (40, 300)))
+    with pytest.raises(zb.InputError, match="'b' has more"):
+        estimator(one_hot_max_size=300).fit(X.assign(b=X.index.astype(str)), Y)

@@ -64,7 +64,7 @@ def test_fits_predictions_and_leaf_statistics(loss, categories, memory, launches
         ("MAE", {"bootstrap_type": "Bernoulli"}),
         ("MultiQuantile:alpha=0.2,0.9", {"bootstrap_type": "No"}),
         ("Huber:delta=1", {"bagging_temperature": 0.7}),
-        ("Poisson", {"custom_metric": "R2"}),
+        ("Poisson", {"custom_metric": "R2", "posterior_sampling": True}),
         ("Tweedie:variance_power=1.3", {"depth": 9}),
         ("MultiRMSE", {"rsm": 0.5}),
         ("MultiLogloss", {"one_hot_max_size": 20}),

@@ -48,14 +48,14 @@ LACKING = {
     for names, nearest in {
         "text_features tokenizers dictionaries feature_calcers text_processing": "numeric columns made from the texts",
         "embedding_features": "a numeric column for each dimension",
-        "posterior_sampling langevin diffusion_temperature": "subsample and random_strength",
-        "model_shrink_rate model_shrink_mode": "l2_leaf_reg",
+        "langevin diffusion_temperature": "posterior_sampling",
+        "model_shrink_mode": "model_shrink_rate, which is constant",
         "simple_ctr per_feature_ctr ctr_description ctr_target_border_count counter_calc_method": "category_splits",
         "combinations_ctr": "max_ctr_complexity",
         "feature_weights first_feature_use_penalties per_object_feature_penalties penalties_coefficient": (
             "ignored_features and select_features"
         ),
-        "feature_border_type per_float_feature_quantization input_borders": "border_count, and quantize(like=)",
+        "feature_border_type per_float_feature_quantization input_borders": "border_count, and a Pool's borders",
         "fold_permutation_block fold_len_multiplier approx_on_full_history": "has_time",
         "sampling_frequency sampling_unit mvs_reg": "bootstrap_type and subsample",
         "od_pval best_model_min_trees": "early_stopping_rounds",

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import inspect
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from zarrboost.api.aliases import refusing_what_we_lack
+from zarrboost.api.aliases import LACKING, refusing_what_we_lack, translated
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
+from zarrboost.params import choice, clean, refuse_unknown
 from zarrboost.pool import pool
 from zarrboost.store.location import Location
 
@@ -106,6 +110,58 @@ class Pool(pool.Pool):
             raise InputError(f"rindex must list positions from 0 to {dataset.n_rows - 1}.") from None
         beside = dataset.reading.roles.keys() - dataset.role_columns.keys()
         return replace(self, **{name: _take(getattr(self, name), rows) for name in ("data", *beside)})
+
+    def quantize(
+        self,
+        ignored_features: Any = None,
+        *,
+        border_count: int | None = None,
+        max_bin: int | None = None,
+        nan_mode: str | None = None,
+        input_borders: Any = None,
+        **others: Any,
+    ) -> None:
+        """Settle `borders` for every numeric feature, now. No rows are copied, which `zb.quantize` does.
+
+        Parameters
+        ----------
+        ignored_features, border_count, max_bin, nan_mode
+            As for an estimator.
+        input_borders
+            A file as `save_quantization_borders` writes, for some of the features or all.
+        **others
+            CatBoost's `feature_border_type` may be "GreedyLogSum".
+
+        Examples
+        --------
+        >>> import zarrboost as zb
+        >>> pool = zb.Pool({"age": [20, 30, 60], "cost": [1, 2, 4]}, "cost")
+        >>> pool.quantize()
+        >>> pool.borders
+        {'age': [25.0, 45.0]}
+        """
+        from zarrboost.api.quantize import settled_borders
+        from zarrboost.pool.given_borders import read_borders
+
+        clean("feature_border_type", others.pop("feature_border_type", None), choice("GreedyLogSum"))
+        refuse_unknown(others, inspect.signature(Pool.quantize).parameters, LACKING)
+        count = translated({"border_count": border_count, "max_bin": max_bin}).get("border_count")
+        given = pool.as_pool(
+            self,
+            ignored_features=ignored_features,
+            borders=None if input_borders is None else read_borders(Location.of(input_borders, self.storage_options)),
+        )
+        self.borders = settled_borders(given, clean("border_count", count), clean("nan_mode", nan_mode))
+        self.ignored_features = given.ignored_features
+
+    def save_quantization_borders(self, output_file: str | os.PathLike[str]) -> None:
+        """Write `borders` to a local file, in CatBoost's form."""
+        from zarrboost.pool.given_borders import borders_as_text
+
+        dataset = self._open()
+        if not (given := dataset.borders.by_column):
+            raise InputError("The pool has no borders yet. Call its quantize first.")
+        Path(output_file).write_text(borders_as_text({dataset.columns.index(name): given[name] for name in given}))
 
     def _open(self) -> Dataset:
         from zarrboost.engine.current import current_executor

@@ -74,6 +74,8 @@ class Parameters(BaseEstimator):
         leaf_estimation_iterations: int | None = None,
         leaf_estimation_method: str | None = None,
         boost_from_average: bool | None = None,
+        model_shrink_rate: float | None = None,
+        posterior_sampling: bool | None = None,
         class_names: Sequence[Any] | None = None,
         class_weights: Sequence[float] | Mapping[Any, float] | None = None,
         auto_class_weights: str | None = None,
@@ -188,6 +190,10 @@ class Parameters(BaseEstimator):
             How leaf values are found. Set by the loss.
         boost_from_average
             Start from the best constant. Set by the loss.
+        model_shrink_rate
+            After each tree, all trees lose this share times the learning rate.
+        posterior_sampling
+            Keep noise on the splits and shrink the model, for estimates of uncertainty.
         class_names
             The classes in order, or the labels' names.
         class_weights
@@ -329,6 +335,8 @@ class Parameters(BaseEstimator):
         self.leaf_estimation_iterations = leaf_estimation_iterations
         self.leaf_estimation_method = leaf_estimation_method
         self.boost_from_average = boost_from_average
+        self.model_shrink_rate = model_shrink_rate
+        self.posterior_sampling = posterior_sampling
         self.class_names = class_names
         self.class_weights = class_weights
         self.auto_class_weights = auto_class_weights

@@ -1,4 +1,4 @@
-"""`quantize`: from a table to a stored pool."""
+"""`quantize`: from a table to a stored pool, or only to its borders."""
 
 from __future__ import annotations
 
@@ -8,10 +8,14 @@ from typing import Any
 
 from zarrboost import doubts
 from zarrboost.engine.current import current_executor
+from zarrboost.errors import InputError
+from zarrboost.model.borders import HIGHEST
 from zarrboost.params import clean, refuse_unknown, whole
+from zarrboost.pool.borders import new_borders
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.pool import Pool, as_pool
 from zarrboost.pool.quantizing import write_pool
+from zarrboost.pool.survey import survey
 from zarrboost.store.location import Location, StorageOptions
 from zarrboost.store.outputs import POOL, Output, warn_of_name
 from zarrboost.store.pool import StoredPool, is_pool, open_pool
@@ -74,3 +78,17 @@ def quantize(
     dataset = Dataset(pool, executor.in_process() if output.location.in_this_process else executor)
     write_pool(dataset, output, template._header if template else None, border_count, nan_mode, chunk_rows)
     return StoredPool(output.location)
+
+
+@doubts.job()
+def settled_borders(pool: Pool, border_count: int | None, nan_mode: str | None) -> dict[str | int, list[float]]:
+    """Those that a fit would use, in the form that a `Pool` takes."""
+    dataset = Dataset(pool, current_executor())
+    if dataset.table.header:
+        raise InputError("A stored pool is quantized already. Use it as it is.")
+    dataset.expect_passes(None)
+    borders, schema = new_borders(dataset, survey(dataset), border_count, nan_mode), dataset.schema
+    values = [own.tolist() for own in borders.values]
+    if any(borders.nan_high) and not any(HIGHEST in own for own in borders.values):
+        values[0].append(float(HIGHEST))  # by which a fit knows the side, for rows to come
+    return {schema.names[at] if schema.named else at: own for at, own in zip(schema.numbers, values)}

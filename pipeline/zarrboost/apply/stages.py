@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -23,12 +24,13 @@ from zarrboost.pool.pool import Pool
 ENSEMBLE_TYPES = "VirtEnsembles", "TotalUncertainty"
 
 
-def _staged_scores(forest: Forest, ends: Sequence[int], batch: PoolBatch) -> Iterator[Array]:
-    """Each has the bits of a prediction that ends there."""
+def _staged_scores(forest: Forest, ends: Sequence[int], batch: PoolBatch, kept_share: float = 1.0) -> Iterator[Array]:
+    """Each has the bits of a prediction that ends there, unless it is to undo what later trees shrank."""
     bins, sums = forest.binarizer.bins(batch), np.zeros((batch.n_rows, len(forest.bias)))
     for start, end in itertools.pairwise([0, *ends]):
         forest.between(start, end).add_leaf_values(bins, sums)
-        yield with_baseline(sums * forest.scale + forest.bias, batch)
+        shrunk_by = math.prod([kept_share] * (ends[-1] - end)) if kept_share < 1 else 1.0
+        yield with_baseline(sums * (forest.scale / shrunk_by) + forest.bias, batch)
 
 
 class Stages(RowFunction):
@@ -86,6 +88,7 @@ class VirtualEnsembles(RowFunction):
         if not (step := n_trees // (2 * count)):
             raise ParameterError(f"{count} virtual ensembles need {2 * count} trees, not {n_trees}. Ask for fewer.")
         self._forest, self._ends = applier.forest, range(n_trees - step * (count - 1), n_trees + 1, step)
+        self._kept_share = 1 - model.params.get("model_shrink_rate", 0) * model.params.get("learning_rate", 0)
         self._total, self._classifies = kind == "TotalUncertainty", outputs.classifies(model)
         spread = links.usual_type(model) == links.WITH_VARIANCE
         if self._total and (model.dimensions > 1 and not (spread or model.classes)):
@@ -97,9 +100,8 @@ class VirtualEnsembles(RowFunction):
         self.columns = ["_".join(map(str, labels)) for labels in itertools.product(*self.axes.values())]
 
     def __call__(self, batch: PoolBatch) -> Array:
-        members = [
-            self._link(raw).reshape(batch.n_rows, -1).T for raw in _staged_scores(self._forest, self._ends, batch)
-        ]
+        stages = _staged_scores(self._forest, self._ends, batch, self._kept_share)
+        members = [self._link(raw).reshape(batch.n_rows, -1).T for raw in stages]
         if not self._total:
             return np.moveaxis(np.array(members), -1, 0)
         mean = _mean(members)

@@ -162,10 +162,11 @@ def _largest(parts: list[tuple[Array, Array]], count: int | None) -> tuple[Array
 
 
 def _loss_of(model: Model) -> PointwiseLoss:
-    if model.params.get("iterations", 0) < len(model.trees) or not model.trees or model.scale != 1:
+    as_grown = model.scale == 1 and not model.params.get("model_shrink_rate")
+    if not (as_grown and 0 < len(model.trees) <= model.params.get("iterations", 0)):
         raise InputError(
             "Object importance repeats the steps of training, so it needs a model as one fit of ours left it: not "
-            "CatBoost's, nor continued or calibrated. Train one on train_pool."
+            "CatBoost's, nor continued, calibrated or shrunk in training. Train one on train_pool."
         )
     loss = None if model.loss in (None, *CUSTOM_LOSSES) else make_loss(str(model.loss))
     by_newton = model.params.get("leaf_estimation_method") != "Gradient"

@@ -91,18 +91,32 @@ class _OfScores(Metric[Summary]):
 class AUC(_OfScores[list[ScoreHistogram]]):
     """Rows in one bucket count as tied, so the error is at most half the share of pairs that meet in one.
 
-    For many classes it is a mean: for "Mu" over their pairs, and for "OneVsAll" of each against the rest.
+    For many classes it is a mean: for "Mu" over their pairs, and for "OneVsAll" of each against the rest. With costs,
+    a pair's rows are in the order of the difference between the two classes' expected costs.
     """
 
-    def __init__(self, type: str = "Mu") -> None:
+    def __init__(self, type: str = "Mu", misclass_cost_matrix: str = "") -> None:
         if type not in ("Mu", "OneVsAll", "Classic"):
             raise ValueError("type must be Mu or OneVsAll")
-        self._by_pairs = type != "OneVsAll"
+        self._by_pairs, self._costs = type != "OneVsAll", None
+        if misclass_cost_matrix:
+            costs = np.array(misclass_cost_matrix.split("/"), np.float64)
+            if type != "Mu" or math.isqrt(len(costs)) ** 2 != len(costs) or not np.isfinite(costs).all():
+                raise ValueError("misclass_cost_matrix is for type=Mu, and lists a square's rows, as in 0/1/2/0")
+            self._costs = costs.reshape(math.isqrt(len(costs)), -1)
 
     def suits(self, labels: str, dimensions: int, n_labels: int) -> bool:
         if labels == CLASSES and self._by_pairs and dimensions > _MOST_PAIRED:
             raise ParameterError(f"AUC compares pairs of at most {_MOST_PAIRED} classes. Use 'AUC:type=OneVsAll'.")
+        if self._costs is not None and (labels, dimensions) != (CLASSES, len(self._costs)):
+            raise ParameterError(f"misclass_cost_matrix needs a MultiClass model of its {len(self._costs)} classes.")
         return labels == CLASSES or super().suits(labels, dimensions, n_labels)
+
+    def _preference(self, scores: Array, j: int, k: int) -> Array:
+        """For class k over class j."""
+        if self._costs is None:
+            return scores[k] - scores[j]
+        return sum(map(np.multiply, self._costs[j] - self._costs[k], scores), np.zeros(1))
 
     def summarize(self, scores: Array, rows: Labelled) -> list[ScoreHistogram]:
         label, weight = rows.label[0].astype(np.float64), rows.weight
@@ -112,7 +126,7 @@ class AUC(_OfScores[list[ScoreHistogram]]):
         if not self._by_pairs:
             return [ScoreHistogram.of(*own, weight) for own in zip(softmax(scores), is_class)]
         return [
-            ScoreHistogram.of(scores[k] - scores[j], is_class[k], weight * (is_class[j] + is_class[k]))
+            ScoreHistogram.of(self._preference(scores, j, k), is_class[k], weight * (is_class[j] + is_class[k]))
             for j, k in itertools.combinations(range(len(scores)), 2)
         ]
 

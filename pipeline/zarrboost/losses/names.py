@@ -22,7 +22,7 @@ from zarrboost.losses.custom import CustomMetric
 from zarrboost.model.outputs import CUSTOM_LOSS, family, predicts_exponent, settings
 from zarrboost.params import OwnMetric
 
-_USE_WEIGHTS = re.compile(r"(?<=[:;])use_weights=([^;]*)")
+_OF_ANY_METRIC = re.compile(r"(?<=[:;])(use_weights|hints)=[^;]*")
 _NEAREST = {  # to those of CatBoost's that we lack
     "Cox": "SurvivalAft",
     "MultiCrossEntropy": "MultiLogloss",
@@ -39,13 +39,11 @@ def make_loss(name: str) -> Loss:
 
 
 def make_metric(name: str | OwnMetric) -> Metric:
-    """Any metric takes the setting use_weights."""
+    """Any metric takes the setting use_weights, and CatBoost's hints, which change no result."""
     if not isinstance(name, str):
         return CustomMetric(name)
-    if not (found := _USE_WEIGHTS.search(str(name))):
-        return _make(name, METRICS, "metric")
-    metric = _make(_USE_WEIGHTS.sub("", name), METRICS, "metric")
-    if (answer := found[1].lower()) not in ("true", "false"):
+    metric = _make(_OF_ANY_METRIC.sub("", name), METRICS, "metric")
+    if (answer := settings(name).get("use_weights", "true").lower()) not in ("true", "false"):
         raise ParameterError(f"The metric {name!r} has a bad setting: use_weights must be true or false.")
     metric.name = name
     return metric if answer == "true" else Adapted(metric, weighted=False)

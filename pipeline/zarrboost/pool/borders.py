@@ -1,4 +1,4 @@
-"""A data set's borders: those it was stored with, or new ones from the survey's sample."""
+"""A data set's borders: those it was stored with, or new ones from the survey's sample unless given."""
 
 from __future__ import annotations
 
@@ -24,10 +24,13 @@ _MANY_ROWS = 100  # which do not fall in one bin by chance
 
 
 def new_borders(dataset: Dataset, found: Survey, border_count: int | None, nan_mode: str | None) -> Borders:
-    nan_mode = nan_mode or DEFAULT_NAN_MODE
+    given, names, nan_mode = dataset.borders, dataset.reading.numbers, settled_nan_mode(dataset, nan_mode)
+    given.check(names, dataset.reading.categories, border_count)
     refuse_forbidden_nan(dataset, found, nan_mode)
 
     def choose(samples: list[Array], row: int, feature: int) -> Array:
+        if names[feature] in given.by_column:
+            return given.of(names[feature], nan_mode if found.has_nan[feature] else None)
         if found.lowest[feature] == found.highest[feature] and not found.has_nan[feature]:
             return _NO_BORDERS
         sample = np.concatenate([sample[row] for sample in samples])
@@ -47,6 +50,10 @@ def new_borders(dataset: Dataset, found: Survey, border_count: int | None, nan_m
                 values[feature] = borders
             del samples  # before the next are read
     return Borders(values, [nan_mode == "Max"] * len(values))
+
+
+def settled_nan_mode(dataset: Dataset, asked: str | None) -> str:
+    return dataset.borders.nan_mode(asked) or DEFAULT_NAN_MODE
 
 
 def _for_missed_extremes(sample: Array, lowest: float, highest: float) -> list[float]:

@@ -24,6 +24,7 @@ from zarrboost.pool.batches import DATA, Reading
 from zarrboost.pool.features import find_features, match_features, named_features, refine, require_columns
 from zarrboost.pool.filters import Filter
 from zarrboost.pool.folds import FOLD, MOST_STRATA, Dealing
+from zarrboost.pool.given_borders import GivenBorders
 from zarrboost.pool.pool import Pool
 from zarrboost.pool.roles import open_roles, require_same_lengths
 from zarrboost.pool.spans import Span
@@ -62,6 +63,7 @@ class Dataset:
             self.columns[at] for at in named_features(self.schema, table, "cat_features", pool.cat_features)
         }
         self.own = self.schema, self.columns  # before any model's take their place
+        self.borders = GivenBorders({} if pool.borders is None or model else pool.borders, *self.own, table)
         self.n_settled = 0  # features, by a model or pool
 
         if table.header and FOLD in roles and FOLD not in self._beside:

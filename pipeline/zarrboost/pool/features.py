@@ -79,7 +79,7 @@ def refine(schema: Schema, table: Table, cat_features: object, ignored_features:
 def named_features(schema: Schema, table: Table, parameter: str, given: object) -> list[int]:
     if given is None:
         return []
-    return schema.find(table.spelled(clean(parameter, given) or (), set(schema.names)), parameter)
+    return schema.find(table.spelled(clean(parameter, given, COLUMNS) or (), set(schema.names)), parameter)
 
 
 def match_features(model: Schema, found: Schema, columns: Sequence[str], table: Table) -> list[str]:

@@ -29,6 +29,8 @@ class Pool:
         The columns to use, in place of all that have no other role.
     ignored_features
         Names or positions of features that are never read.
+    borders
+        Where trees may cut some numeric features, as in {"age": [18, 25, 65]}. A value on a border is below it.
     filters
         The rows to use, as for `pandas.read_parquet`: [("year", ">=", 2020), ("origin", "in", ["JFK"])].
     missing_label
@@ -57,6 +59,7 @@ class Pool:
     feature_names: Any = None
     features: Any = None
     ignored_features: Any = None
+    borders: Any = None
     filters: Any = None
     missing_label: str = "raise"
     csv_options: dict[str, Any] | None = None

@@ -87,8 +87,10 @@ def _plan(
 ) -> tuple[Header, Array]:
     """The pool's header, and a digest of the source, by which an interrupted run knows its own work."""
     if like is None:
-        found = _survey(dataset)
+        found, nan_mode = _survey(dataset), borders.settled_nan_mode(dataset, nan_mode)
         chosen = borders.new_borders(dataset, found, border_count, nan_mode)
+    elif dataset.borders.by_column:
+        raise InputError("like= brings its own borders, and the pool has some too. Give only one.")
     else:
         chosen = borders.stored_borders(like, like.schema.numbers, border_count, nan_mode)
         border_count, nan_mode = like.border_count, like.nan_mode
@@ -107,7 +109,7 @@ def _plan(
         schema=dataset.schema,
         borders=chosen,
         border_count=border_count or borders.DEFAULT_BORDER_COUNT,
-        nan_mode=nan_mode or borders.DEFAULT_NAN_MODE,
+        nan_mode=nan_mode,
         role_columns=dataset.role_columns,
         label_type=found.label_type,
         label_texts=list(map(str, found.sorted_classes())) if found.classes else None,

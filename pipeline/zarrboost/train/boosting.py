@@ -34,6 +34,7 @@ from zarrboost.train.progress import Progress
 from zarrboost.train.sampling import Lanes, sampled_share
 from zarrboost.train.sharing import SharedBlocks
 from zarrboost.train.shelf import Shelf
+from zarrboost.train.shrinkage import shrunk
 
 logger = logging.getLogger(__name__)
 _STREAMING = (
@@ -145,7 +146,7 @@ class Boosting:
         trees = self._ledger.trees[: best + 1 if prepared.use_best_model and best is not None else self.monitor.n_trees]
         model = Model(
             schema=learn.schema,
-            trees=trees,
+            trees=shrunk(trees, objective.kept_share) if objective.shrink_rate else trees,
             tables=shelf.model_tables(trees) if shelf else {},
             bias=objective.bias,
             loss=objective.loss.name,

@@ -16,6 +16,7 @@ from zarrboost.train.monitor import Monitor
 from zarrboost.train.pair_search import PairSearch
 from zarrboost.train.sampling import Counts
 from zarrboost.train.shelf import Shelf
+from zarrboost.train.shrinkage import Shrinking
 from zarrboost.train.state import Grown
 
 _TREES_BETWEEN_COPIES = 100  # of the scores, and so the most that rows replay after their worker is lost
@@ -79,9 +80,9 @@ class Ledger:
         return [*(self.shelf.placings() if self.shelf else ()), *(self._pairs.placings if self._pairs else ())]
 
     def _enter(self, grown: Grown) -> None:
-        self._cache.append(grown)
+        objective, columns = self._setting.objective, self._setting.columns
+        self._cache.append(Shrinking(grown, objective.kept_share, objective.bias) if objective.shrink_rate else grown)
         self._grown.append(grown)
-        columns = self._setting.columns
         splits = self._grower.splits(grown.shape, columns)
         self.trees.append(Tree(splits, grown.values[0], grown.weights, grown.rows, grown.shape.children))
         if self.shelf:

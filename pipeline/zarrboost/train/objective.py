@@ -50,10 +50,16 @@ class Objective:
     total_weight: float  # these three include class weights
     largest_weight: float
     regularizer: float
+    shrink_rate: float
 
     @property
     def dimensions(self) -> int:
         return len(self.bias)
+
+    @property
+    def kept_share(self) -> float:
+        """Of the trees so far, after each."""
+        return 1 - self.shrink_rate * self.learning_rate
 
     @property
     def classes(self) -> list[ClassLabel] | None:
@@ -132,13 +138,13 @@ def find_objective(
         raise ParameterError(f"boost_from_average is not available for {loss.name}. Leave it out.")
     short = params.iterations < 200 and len(dataset.schema.numbers + dataset.schema.categories) < 20
     one_step = not params.symmetric and loss.curvature == "logistic"  # further ones would overfit small leaves
+    rate = params.learning_rate or _learning_rate(params, loss, from_average, use_best_model, found.n_weighted)
     return Objective(
         loss=loss,
         target=target,
         bias=bias,
         from_average=from_average,
-        learning_rate=params.learning_rate
-        or _learning_rate(params, loss, from_average, use_best_model, found.n_weighted),
+        learning_rate=rate,
         leaf_steps=params.leaf_estimation_iterations or (1 if short or one_step else loss.leaf_steps),
         by_gradient=_by_gradient(params, loss),
         n_rows=found.n_weighted,
@@ -148,7 +154,23 @@ def find_objective(
         regularizer=(loss.usual_penalty(mean_label) if params.l2_leaf_reg is None else params.l2_leaf_reg)
         * total_weight
         / found.n_weighted,
+        shrink_rate=_shrink_rate(params, rate, found.n_weighted, continued=earlier is not None),
     )
+
+
+def _shrink_rate(params: Params, learning_rate: float, n_rows: int, continued: bool) -> float:
+    usual = 1 / (2 * n_rows) if params.posterior_sampling else 0.0
+    rate = usual if params.model_shrink_rate is None else params.model_shrink_rate
+    if rate and continued:
+        raise ParameterError(
+            "init_model's trees are settled, so the model cannot shrink. Give model_shrink_rate=0, or train a new one."
+        )
+    if rate * learning_rate >= 1:
+        raise ParameterError(
+            f"model_shrink_rate={rate:g} times learning_rate={learning_rate:g} would leave nothing of the trees. Lower "
+            "one, so that their product is below 1."
+        )
+    return rate
 
 
 def _by_gradient(params: Params, loss: Loss) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from zarrboost import doubts
 from zarrboost.documents import Document
-from zarrboost.errors import InputError
+from zarrboost.errors import InputError, ParameterError, shorten
 from zarrboost.losses.base import ORDER, Metric
 from zarrboost.losses.custom import CustomLoss, CustomMetric
 from zarrboost.losses.names import Scored, suitable_metrics
@@ -19,7 +19,7 @@ from zarrboost.params import RANK, OwnMetric, Params
 from zarrboost.pool.adopting import WEIGHTS, warn_of_absent_roles
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.folds import Fold
-from zarrboost.pool.survey import Survey
+from zarrboost.pool.survey import MAX_LEVELS, Survey
 from zarrboost.pool.suspects import warn_of_readings
 from zarrboost.train.categories.limits import count_orders
 from zarrboost.train.categories.scheme import Scheme, class_scheme, number_scheme
@@ -71,6 +71,7 @@ class Prepared:
             "learning_rate": objective.learning_rate,
             "leaf_estimation_iterations": objective.leaf_steps,
             "boost_from_average": objective.from_average,
+            "model_shrink_rate": objective.shrink_rate or params.model_shrink_rate,
             "use_best_model": self.use_best_model,
             "bootstrap_type": bootstrap,
             "subsample": setting if bootstrap in ("MVS", "Bernoulli") else None,
@@ -165,6 +166,12 @@ def _scheme(found: Survey, objective: Objective) -> Scheme:
 
 def _columns(opened: Opened, found: Survey, objective: Objective, params: Params) -> Columns:
     schema = opened.learn.schema
+    many = [schema.names[feature] for feature, hashes in opened.levels.items() if hashes is None]
+    if many and params.one_hot_max_size > MAX_LEVELS:
+        raise ParameterError(
+            f"One-hot splits tell at most {MAX_LEVELS} levels apart, and {shorten(many)} has more. Lower "
+            f"one_hot_max_size to {MAX_LEVELS}, so that it gets statistics."
+        )
     columns = Columns(
         schema.numbers,
         opened.borders,

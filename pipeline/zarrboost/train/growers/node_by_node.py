@@ -84,7 +84,7 @@ class NodeGrower:
         params, objective, columns, sampling = self._params, self._objective, self._columns, self._sampling
         mean_weight, unit = objective.total_weight / objective.n_rows, self._sampler.unit(sampling)
         size, mass_scale = self._sampler.chance_size, self._sampler.mass_scale(sampling)
-        scale = noise.noise_scale(params, size, objective.n_rows, number * objective.learning_rate)
+        scale = noise.noise_scale(params, size, objective.n_rows, number, objective.learning_rate)
         return Rules(
             kinds=columns.kinds,
             directions=columns.directions,

@@ -22,9 +22,13 @@ def quantiles(random_score_type: str) -> Array:
     return np.array([round(inverse((i + 0.5) / _QUANTILES) * 2**16) / 2**16 for i in range(_QUANTILES)])
 
 
-def noise_scale(params: Params, root_mean_square: float, n_rows: int, model_length: float) -> float:
-    """`model_length` is the number of trees so far times the learning rate."""
-    if params.random_score_type == "Gumbel":
-        return params.random_strength * root_mean_square
-    left = n_rows * scalar_exp(-model_length)
-    return params.random_strength * root_mean_square * left / (1 + left)
+def noise_scale(params: Params, root_mean_square: float, n_rows: int, number: int, learning_rate: float) -> float:
+    """For the tree with this number."""
+    scale = params.random_strength * root_mean_square
+    if params.random_score_type != "Gumbel":
+        left = n_rows * scalar_exp(-(number * learning_rate))
+        scale = scale * left / (1 + left)
+    if not params.posterior_sampling:
+        return scale
+    # CatBoost adds this variance to each row's gradient. Beyond their own, it would drown labels of a small scale.
+    return math.sqrt(scale * scale + min(2 / (learning_rate * n_rows), root_mean_square * root_mean_square))

@@ -99,10 +99,8 @@ class SymmetricGrower:
     def _start_tree(self, number: int, last_values: Array | None) -> list[MetricSums]:
         objective, sampler = self._objective, self._sampler
         while True:  # twice at most, since the second try predicts the gradients from themselves
-            size, length = sampler.chance_size, number * objective.learning_rate
-            self._tree = _Growth(
-                number, sampler.sampling(number, last_values), noise_scale(self._params, size, objective.n_rows, length)
-            )
+            scale = noise_scale(self._params, sampler.chance_size, objective.n_rows, number, objective.learning_rate)
+            self._tree = _Growth(number, sampler.sampling(number, last_values), scale)
             measure, state = replace(self._measure, sampling=self._tree.sampling), self._only_state()
             measured = self._add_all_levels(measure, state) if state else self._add_level(measure)
             assert measured is not None

@@ -1,0 +1,94 @@
+"""Borders that a user gives for some features, and CatBoost's file of them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from zarrboost import doubts
+from zarrboost.arrays import Array
+from zarrboost.errors import InputError, shorten
+from zarrboost.model.borders import HIGHEST
+from zarrboost.model.limits import MAX_BORDERS
+from zarrboost.model.schema import Schema
+from zarrboost.pool.features import named_features
+from zarrboost.readers.table import Table
+from zarrboost.store.location import Location
+
+_SIDES = {"Min": -HIGHEST, "Max": HIGHEST}  # the border that sets missing values apart
+
+
+class GivenBorders:
+    def __init__(self, given: object, schema: Schema, columns: Sequence[str], table: Table) -> None:
+        if not isinstance(given, Mapping):
+            raise InputError(f"borders must be a dict of lists by feature, as in {{'age': [18, 65]}}, not {given!r}.")
+        if given and table.header:
+            raise InputError("A stored pool has its own borders. Give others to quantize, with its table.")
+        features = named_features(schema, table, "borders", list(given))
+        self.by_column = {columns[at]: _ascending(own, schema.names[at]) for at, own in zip(features, given.values())}
+
+    def check(self, numbers: Sequence[str], categories: Sequence[str], border_count: int | None) -> None:
+        if named := [name for name in categories if name in self.by_column]:
+            raise InputError(f"borders names {shorten(named)}, but a category has no order. Leave it out.")
+        if border_count and self.by_column and self.by_column.keys() >= set(numbers):
+            doubts.warn("border_count has no effect, as the pool has borders for every numeric feature. Leave it out.")
+
+    def nan_mode(self, asked: str | None) -> str | None:
+        """Borders that set missing values apart settle their side."""
+        sides = {side for side, border in _SIDES.items() if any(border in own for own in self.by_column.values())}
+        if len(sides | ({asked} & _SIDES.keys())) > 1:
+            raise InputError(
+                f"The pool's borders sort missing values as {' and '.join(sorted(sides))}, and nan_mode is {asked!r}. "
+                "All features need the same side: leave nan_mode out, or quantize again."
+            )
+        return asked or next(iter(sides), None)
+
+    def of(self, column: str, nan_mode: str | None) -> Array:
+        """With a `nan_mode`, also the border that sets missing values apart."""
+        own = self.by_column[column]
+        ordinary = own[np.abs(own) < HIGHEST]
+        borders = np.union1d(ordinary, np.array([_SIDES[nan_mode]] if nan_mode else [], np.float32))
+        if len(borders) > MAX_BORDERS:
+            raise InputError(
+                f"{column!r} would have {len(borders)} borders, with any for missing values. Give fewer: a feature "
+                f"can have {MAX_BORDERS}."
+            )
+        return borders
+
+
+def _ascending(values: object, name: str) -> Array:
+    try:
+        with np.errstate(over="ignore"):
+            borders = np.array(values, np.float32)
+    except (TypeError, ValueError):
+        borders = np.array(np.nan)
+    if borders.ndim != 1 or not np.isfinite(borders).all():
+        raise InputError(f"The borders of {name!r} must be a list of finite numbers, not {values!r}.")
+    return np.unique(borders + np.float32(0))  # adding zero turns -0.0 into 0.0
+
+
+def read_borders(file: Location) -> dict[int, list[float]]:
+    """Each line has a feature's position and a border. A third field repeats the side of missing values."""
+    if not file.is_file():
+        raise InputError(f"There is no file of borders at {file}. Check the path.")
+    with file.open() as opened:
+        lines = [line.split() for line in opened.read().decode("utf-8-sig", "replace").splitlines() if line.strip()]
+    found: dict[int, list[float]] = {}
+    for line in lines:
+        try:
+            position, border = line[:-1] if line[-1] in _SIDES else line
+            found.setdefault(int(position), []).append(float(border))
+        except ValueError:
+            raise InputError(
+                f"{file} has the line {' '.join(line)!r}. Each must have a feature's position, a tab and a border."
+            ) from None
+    return found
+
+
+def borders_as_text(by_position: Mapping[int, Array]) -> str:
+    lines = []
+    for position, borders in by_position.items():
+        side = "".join(f"\t{side}" for side, border in _SIDES.items() if border in borders)
+        lines += [f"{position}\t{border:.10g}{side}\n" for border in borders.tolist()]
+    return "".join(lines)
