@@ -6,7 +6,9 @@ import random
 import signal
 import subprocess
 import sys
+import threading
 import time
+import zipfile
 
 import pytest
 
@@ -128,3 +130,19 @@ def test_a_full_disk_is_a_clear_error_that_loses_nothing(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="choose another work_dir"):
         train(None, Watcher(), work_dir=tmp_path)
     assert {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")} == before
+
+
+@pytest.mark.parametrize("what", ["checkpoint", "model"])
+def test_an_interrupt_within_an_archive_stays_one(what, tmp_path, monkeypatch, interruptible):
+    model, opening, signals = train(None, Watcher()), zipfile.ZipFile._open_to_write, [signal.SIGINT]
+
+    def interrupted(*given, **named):
+        member = opening(*given, **named)
+        if signals:
+            signal.pthread_kill(threading.main_thread().ident, signals.pop())
+            time.sleep(0.05)
+        return member
+
+    monkeypatch.setattr(zipfile.ZipFile, "_open_to_write", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        model.save_model(tmp_path / "model.zbm") if what == "model" else train(tmp_path, Watcher(), checkpoint_every=2)

@@ -12,7 +12,7 @@ from zarrboost.arrays import Array
 from zarrboost.documents import Document
 from zarrboost.errors import raise_if_storage
 from zarrboost.store.location import Location
-from zarrboost.store.outputs import Output
+from zarrboost.store.outputs import Output, uninterrupted
 
 VERSION = 2  # which adds trees that are not symmetric, sets, learned sides and the sizes of Hessians
 SUFFIX = ".zbc"
@@ -25,7 +25,7 @@ def checkpoint_output(location: Location) -> Output:
 def write_checkpoint(location: Location, document: Document, arrays: dict[str, Any], version: int = VERSION) -> None:
     text = np.frombuffer(json.dumps(document | {"version": version}).encode(), np.uint8)
     with checkpoint_output(location).staged() as staging, staging.open("wb") as file:
-        np.savez(file, document=text, **arrays)
+        uninterrupted(lambda: np.savez(file, document=text, **arrays))
 
 
 def read_checkpoint(location: Location) -> tuple[Document, dict[str, Array]]:

@@ -12,7 +12,7 @@ from zarrboost.model.formats import files, zbm
 from zarrboost.model.formats.catboost import cbm_writing, writing
 from zarrboost.model.formats.checks import require_size
 from zarrboost.store.location import Location
-from zarrboost.store.outputs import Output, warn_of_name
+from zarrboost.store.outputs import Output, uninterrupted, warn_of_name
 
 FORMATS = "zbm", "json", "cbm", "onnx"
 LevelTexts = Callable[[], dict[int, set[str]]]  # finds each category's
@@ -48,7 +48,9 @@ def _write(model: Model, file: IO[bytes], format: str, texts: LevelTexts | None)
         from zarrboost.model.formats.onnx.graph import write_onnx
 
         return write_onnx(model, file, texts)
-    {"zbm": zbm.write, "json": writing.write_json, "cbm": cbm_writing.write_cbm}[format](model, file)
+    if format == "zbm":
+        return uninterrupted(lambda: zbm.write(model, file))
+    {"json": writing.write_json, "cbm": cbm_writing.write_cbm}[format](model, file)
 
 
 def read_model(location: Location) -> Model:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -136,6 +137,12 @@ def warn_of_name(location: Location, content: str, advice: str, *own_suffixes: s
     _, dot, suffix = location.name.lower().rpartition(".")
     if dot and suffix in _KNOWN_SUFFIXES.split() and suffix not in own_suffixes:
         doubts.warn(f"{location.name} is written as {content}, not in the .{suffix} format. {advice}")
+
+
+def uninterrupted(write: Callable[[], object]) -> None:
+    """A signal waits for its end, since only the main thread gets one. zipfile would turn it into another error."""
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(write).result()
 
 
 def _clear_beside(target: Location) -> None:
