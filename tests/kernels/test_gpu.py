@@ -72,6 +72,7 @@ def test_fits_predictions_and_leaf_statistics(loss, categories, memory, launches
         ("Gamma", {"max_ctr_complexity": 1}),
         ("Expectile:alpha=0.7", {"max_ctr_complexity": 1, "eval_fraction": 0.3}),
         ("LogCosh", {"max_ctr_complexity": 1, "leaf_estimation_method": "Gradient"}),
+        ("Cox", {"max_ctr_complexity": 1}),
         ("MAPE", {"max_ctr_complexity": 1}),
         ("MultiClassOneVsAll", {"max_ctr_complexity": 1}),
     ],

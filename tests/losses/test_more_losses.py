@@ -180,7 +180,8 @@ def test_labels_that_a_loss_cannot_take():
         ("Gamma", GRADES, "above 0"),
         ("SurvivalAft", POSITIVE, "two label columns"),
         ("SurvivalAft", np.c_[POSITIVE, POSITIVE / 2], "at least the lower"),
-        ("Cox", POSITIVE, "nearest is SurvivalAft"),
+        ("Cox", -POSITIVE, "every row is censored"),
+        ("StochasticRank", POSITIVE, "nearest is LambdaMart"),
     ]:
         with pytest.raises(zb.InputError, match=message):
             estimator(name).fit(SCORES, label)

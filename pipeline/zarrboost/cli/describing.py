@@ -27,7 +27,7 @@ def describe_model(job: Job, model: Model, with_curves: bool = True) -> None:
 
 def describe_fit(job: Job, model: Model, pool: Pool, rows: str) -> None:
     """Actual against expected, or for many classes the confusion matrix. A fault here must not cost the job."""
-    if not job.report or outputs.ranks(model.loss) or outputs.family(model.loss) == "SurvivalAft":
+    if not (job.report and outputs.estimates_label(model.loss)):
         return
     applier, tables = Applier.of(model, job.executor), job.extras.tables
     try:

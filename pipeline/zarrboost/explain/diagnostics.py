@@ -99,7 +99,7 @@ class Output:
 
 
 def actual_vs_expected(applier: Applier, pool: Pool, by: str | int | None, n_bins: int, output: object) -> pd.DataFrame:
-    if outputs.ranks(applier.model.loss) or outputs.family(applier.model.loss) == "SurvivalAft":
+    if not outputs.estimates_label(applier.model.loss):
         raise ParameterError(
             f"The scores of {applier.model.loss} do not estimate the label, so the two do not compare."
         )

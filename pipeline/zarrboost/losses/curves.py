@@ -40,7 +40,7 @@ class ScoreHistogram:
 
     @classmethod
     def of_pairs(cls, scores: Array, pairs: Array, sizes: Array) -> ScoreHistogram:
-        """Of any two amounts for each row, neither of which exceeds its size."""
+        """Of any amounts for each row, none of which exceeds its size."""
         bits = (scores + 0.0).view(np.int64)
         top = (math.frexp(sizes.max(initial=1e-50))[1] - 1) // _LIMB_BITS
         by_class = np.ldexp(pairs, -_LIMB_BITS * top)
@@ -73,6 +73,14 @@ class ScoreHistogram:
     def descending(self) -> Array:
         """(classes, buckets) from the highest score down, in a unit of their part."""
         return (self.sums[::-1, 0] + np.ldexp(self.sums[::-1, 1], -_LIMB_BITS)).T
+
+    def amounts(self) -> Array:
+        """The same in their own unit."""
+        return np.ldexp(self.descending(), _LIMB_BITS * self.top)
+
+    @property
+    def least_amount(self) -> float:
+        return math.ldexp(1.0, _LIMB_BITS * (self.top - 1))
 
 
 def _area(histogram: ScoreHistogram) -> float:

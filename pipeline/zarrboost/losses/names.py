@@ -15,7 +15,15 @@ import numpy as np
 from zarrboost import doubts
 from zarrboost.errors import ParameterError, shorten, suggest
 from zarrboost.kernels.cpu.transforms import exponentials
-from zarrboost.losses import classification, curves, distributions, measures, ranking, regression  # noqa: F401  (for METRICS)
+from zarrboost.losses import (  # noqa: F401  (for METRICS)
+    classification,
+    curves,
+    distributions,
+    hazards,
+    measures,
+    ranking,
+    regression,
+)
 from zarrboost.losses.adapted import Adapted, logarithms_of_means
 from zarrboost.losses.base import DECISIONS, LOGARITHMS, METRICS, PREDICTIONS, Loss, Metric
 from zarrboost.losses.custom import CustomMetric
@@ -24,7 +32,6 @@ from zarrboost.params import OwnMetric
 
 _OF_ANY_METRIC = re.compile(r"(?<=[:;])(use_weights|hints)=[^;]*")
 _NEAREST = {  # to those of CatBoost's that we lack
-    "Cox": "SurvivalAft",
     "MultiCrossEntropy": "MultiLogloss",
     "PairLogitPairwise": "PairLogit",
     "YetiRankPairwise": "YetiRank",

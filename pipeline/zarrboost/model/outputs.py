@@ -80,3 +80,8 @@ def label_columns(model: Model) -> int:
         return 2
     several = predicts_each_label(model.loss) or family(model.loss).startswith(("MultiRMSE", CUSTOM_TARGETS))
     return model.dimensions if several or (model.loss is None and model.classes is None) else 1
+
+
+def estimates_label(loss: str | None) -> bool:
+    """Whether a prediction can be set beside its label."""
+    return not (ranks(loss) or family(loss) in ("SurvivalAft", "Cox"))

@@ -10,6 +10,7 @@ from zarrboost.arrays import Array
 from zarrboost.engine.cache import Update
 from zarrboost.engine.reduction import Accumulator, Reduction, Summary
 from zarrboost.engine.rounds import Rounds
+from zarrboost.losses.hazards import Cox
 from zarrboost.model.splits import CtrTable
 from zarrboost.train.booster import Booster
 from zarrboost.train.categories.limits import Limits
@@ -20,6 +21,7 @@ from zarrboost.train.growers.base import Grower, Setting
 from zarrboost.train.growers.symmetric import Root, SymmetricGrower
 from zarrboost.train.leaves.choice import make_solver
 from zarrboost.train.measure import MetricValues
+from zarrboost.train.risk_sets import SummingRisks
 from zarrboost.train.sampling import Counts, Magnitudes, Sampler
 from zarrboost.train.state import FitState, Grown
 
@@ -72,6 +74,7 @@ class Lead:
         """The arguments are all that one tree leaves to the next, but for the log. The last two are the columns'."""
         self._setting.columns.factors, self._setting.columns.lists = factors, lists
         self._know(magnitudes)
+        self._settle_loss()
         self._known = None
         grown, metrics = self._booster.next_tree(number, last_values)
         self._known = Counts.of(self._sampler.counts)
@@ -80,7 +83,13 @@ class Lead:
     def draw_root(self, number: int, last_values: Array | None, magnitudes: Counts) -> Root | None:
         """Of a symmetric tree, just before the `step` that grows it."""
         self._know(magnitudes)
+        self._settle_loss()
         return cast(SymmetricGrower, self._booster.grower).draw_root(number, last_values)
+
+    def _settle_loss(self) -> None:
+        """It travels with each of the tree's rounds."""
+        if isinstance(loss := self._setting.objective.loss, Cox) and (found := self.rounds.reduce(SummingRisks())):
+            loss.settle(found)
 
     def _know(self, magnitudes: Counts) -> None:
         if magnitudes is not self._known:

@@ -1,0 +1,79 @@
+"""Cox's proportional hazards, whose derivatives need sums over all the rows that are at risk at each time."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from zarrboost.arrays import Array
+from zarrboost.errors import InputError
+from zarrboost.kernels.cpu import exact
+from zarrboost.kernels.cpu.transforms import exponentials, logarithms
+from zarrboost.losses.base import SCORES, HostLoss, Labelled, named
+from zarrboost.losses.curves import ScoreHistogram
+
+_MOST_SCORE = 200.0  # whose exponential is still finite in a weighted sum
+
+
+class RiskSets(NamedTuple):
+    """Both histograms are by time, and of the same rows, so they have the same buckets."""
+
+    risks: ScoreHistogram
+    events: ScoreHistogram
+    scores: Array  # the exact sum of the events'
+
+    @classmethod
+    def of(cls, scores: Array, rows: Labelled) -> RiskSets:
+        kept = np.flatnonzero(rows.weight)
+        label, weight = rows.label[0, kept].astype(np.float64), rows.weight[kept].astype(np.float64)
+        scores, times = np.ascontiguousarray(scores[:, kept]), np.abs(label)
+        exact.add_weighted(total := exact.zeros(), scores[0] * (label > 0), rows.weight[kept])
+        risks, events = (
+            ScoreHistogram.of_pairs(times, own[:, None], own) for own in (weight * _risks(scores), weight * (label > 0))
+        )
+        return cls(risks, events, total)
+
+    def by_time(self) -> tuple[Array, Array]:
+        """For each bucket from the earliest on, the weight of its events, and the risk of the rows that reach it."""
+        [events], [risks] = self.events.amounts(), self.risks.amounts()
+        return events[::-1], np.maximum(np.cumsum(risks), self.risks.least_amount)[::-1].copy()
+
+
+def _risks(scores: Array) -> Array:
+    return exponentials(scores.clip(-_MOST_SCORE, _MOST_SCORE))[0]
+
+
+@named
+class Cox(HostLoss):
+    """The partial log-likelihood, with Breslow's rule for ties. A label is a time, negative if the event has not come.
+
+    Given the cumulative hazard, a row's derivatives are Poisson's. A fit `settle`s that before each tree.
+    """
+
+    takes = SCORES
+    higher_is_better = True
+    costly = True
+
+    def __init__(self) -> None:
+        self._times, self._hazards = np.empty(0), np.ones(1)
+
+    def summarize(self, scores: Array, rows: Labelled) -> RiskSets:  # type: ignore[override]
+        return RiskSets.of(scores, rows)
+
+    def value(self, summary: RiskSets) -> float:  # type: ignore[override]
+        events, at_risk = summary.by_time()
+        return float(exact.to_float(summary.scores)) - math.fsum(events * logarithms(at_risk[None])[0])
+
+    def settle(self, found: RiskSets) -> None:
+        events, at_risk = found.by_time()
+        if not events.any():
+            raise InputError("Cox needs events, whose labels are times above 0, but every row is censored. Check them.")
+        self._times = found.events.edges()[0][events > 0]
+        self._hazards = np.append(0.0, np.cumsum(events / at_risk)[events > 0])
+
+    def derivatives(self, scores: Array, rows: Labelled) -> tuple[Array, Array]:
+        label = rows.label[0].astype(np.float64)
+        expected = _risks(scores) * self._hazards[np.searchsorted(self._times, np.abs(label), "right")]
+        return ((label > 0) - expected)[None], expected[None]
