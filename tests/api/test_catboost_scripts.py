@@ -174,3 +174,9 @@ def test_one_hot_splits_of_many_levels():
     assert_array_equal(*(raw(estimator(one_hot_max_size=size).fit(X, Y), X) for size in (40, 300)))
     with pytest.raises(zb.InputError, match="'b' has more"):
         estimator(one_hot_max_size=300).fit(X.assign(b=X.index.astype(str)), Y)
+
+
+def test_any_shap_calc_type_gives_the_regular_values():
+    model = estimator().fit(X, Y)
+    expected = model.get_feature_importance(X, "ShapValues")
+    assert_array_equal(model.get_feature_importance(X, "ShapValues", shap_calc_type="Approximate"), expected)

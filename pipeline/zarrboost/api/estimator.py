@@ -271,6 +271,7 @@ class Estimator(Parameters):
         prettified: bool = False,
         *,
         keep: Sequence[str] | None = None,
+        shap_calc_type: object = "Regular",
         storage_options: StorageOptions = None,
     ) -> Any:
         """Work out importances, as CatBoost defines them.
@@ -287,6 +288,8 @@ class Estimator(Parameters):
             Return a DataFrame.
         keep
             Columns of the table to return beside ShapValues, which then come as a DataFrame.
+        shap_calc_type
+            Accepted for CatBoost's sake: the values are always its "Regular" ones.
         storage_options
             Passed to fsspec.
 

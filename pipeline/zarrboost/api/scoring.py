@@ -28,12 +28,12 @@ def eval_metric(
     under "AUC:type=OneVsAll" so does each class.
     """
     labels, scores, weights = _arrays(label, approx, weight, group_weight)
-    ids = np.zeros(len(label)) if group_id is None else np.asarray(group_id)
-    starts = np.r_[0, np.flatnonzero(ids[1:] != ids[:-1]) + 1, len(ids)]
-    if len(ids) != len(label) or len(set(ids.tolist())) < len(starts) - 1:
-        raise InputError("group_id needs an entry for each row, and a group's rows must be contiguous. Sort by it.")
     name = metric.replace(":type=PerClass", "")
     asked, several = make_metric(name), len(labels) > 1
+    ids = np.zeros(len(label)) if group_id is None else np.asarray(group_id)
+    starts = np.r_[0, np.flatnonzero(ids[1:] != ids[:-1]) + 1, len(ids)]
+    if len(ids) != len(label) or (asked.needs_groups and len(set(ids.tolist())) < len(starts) - 1):
+        raise InputError("group_id needs an entry for each row, and a group's rows must be contiguous. Sort by it.")
     kind = CLASSES if len(scores) > len(labels) and asked.suits(CLASSES, len(scores), 1) else asked.labels
     kind = PROBABILITIES if several and not asked.suits(kind, len(scores), len(labels)) else kind
     kind = TWO_CLASSES if kind == NUMBERS and not asked.suits(kind, len(scores), len(labels)) else kind
