@@ -354,7 +354,8 @@ def test_halving_one_split_and_early_stopping(capsys):
     assert found["params"] == {"border_count": 64} and len(found["cv_results"]["test-RMSE-std"]) == 8
     model = estimator(iterations=500, early_stopping_rounds=3)
     found = model.grid_search({"learning_rate": [0.8, 1.0]}, pool)
-    assert model.tree_count_ == found["params"]["iterations"] == np.argmin(found["cv_results"]["test-RMSE-mean"]) + 1
+    assert list(found["params"]) == ["learning_rate"]
+    assert model.tree_count_ == found.settings["iterations"] == np.argmin(found["cv_results"]["test-RMSE-mean"]) + 1
 
 
 def test_a_randomized_search():

@@ -43,6 +43,7 @@ class How(NamedTuple):
 
 class Found(dict[str, Any]):
     candidates: pd.DataFrame
+    settings: Document  # of the last fit. "params" has only those that were searched, as in CatBoost.
 
 
 def on_grid(grid: Any) -> list[Document]:
@@ -141,8 +142,10 @@ def searched(
         if how.refit:
             outcome = fit(ended.pool, [], _settings(estimator, best, how.verbose), estimator._task)
             estimator.set_params(**best)._adopt(outcome)
-        found = Found(params=best, **{"cv_results": table_of(ended.histories)} if ended.histories else {})
-        found.candidates = _ranked(candidates, ended)
+        found = Found(
+            params=dict(candidates[at]), **{"cv_results": table_of(ended.histories)} if ended.histories else {}
+        )
+        found.candidates, found.settings = _ranked(candidates, ended), best
         yield found
         if outcome:
             outcome.settle()

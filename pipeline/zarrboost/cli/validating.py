@@ -79,7 +79,7 @@ def search(job: Job) -> Document:
     )
     with searching.searched(estimator, candidates, job.pool(), None, how) as found:
         table = job.extras.tables["Candidates"] = found.candidates.reset_index(drop=True)
-        summary = {"best": found["params"], "metrics": {table.columns[-1]: float(table.iloc[0, -1])}}
+        summary = {"best": found.settings, "metrics": {table.columns[-1]: float(table.iloc[0, -1])}}
         if model:
             summary |= save(job, estimator._model, model) | summaries.of_training(estimator._model)
             describe_model(job, estimator._model)

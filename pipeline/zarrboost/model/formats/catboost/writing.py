@@ -228,7 +228,7 @@ def _catboost_order(split: CtrSplit) -> tuple[object, ...]:
 
 
 def _model_info(model: Model, lacks_loss: bool) -> Document:
-    info: Document = dict(model.metadata)
+    info: Document = {"catboost_version_info": "none: zarrboost wrote this file", **model.metadata}
     for name in "params", "class_params", "multiclass_params", "training", "output_options", THRESHOLD:
         info.pop(name, None)  # which CatBoost would take for its own
     if model.loss is not None and not lacks_loss:
