@@ -358,7 +358,8 @@ class Params:
     def reading(self) -> str:
         """Equal for parameters that can share a table's survey and borders."""
         loss = self.loss_function.partition(":")[0] if isinstance(self.loss_function, str) else id(self.loss_function)
-        return repr((loss, self.cat_features, self.ignored_features, self.border_count, self.nan_mode))
+        by_places = bool(self.monotone_constraints or self.interaction_constraints)  # so a column of folds stays
+        return repr((loss, self.cat_features, self.ignored_features, self.border_count, self.nan_mode, by_places))
 
     def binning(self) -> str:
         """Equal for those of them that can share blocks."""

@@ -11,10 +11,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from sklearn.metrics import log_loss
-from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSplit, StratifiedKFold
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ParameterGrid, ShuffleSplit, StratifiedKFold
 
 import zarrboost as zb
 from support import Watcher, estimator, raw, table, warns
+from zarrboost.losses.curves import AUC
 from zarrboost.train import fold_copies, loading
 from zarrboost.train.boosting import Boosting
 from zarrboost.train.validation import packs, study
@@ -305,6 +306,25 @@ def test_candidates_that_share_a_copy_and_their_roots_score_the_same(grid, more,
     found = model.grid_search(grid, pool, refit=False, **how)
     assert found == expected and max(sizes) > 1
     pd.testing.assert_frame_equal(found.candidates, expected.candidates, check_exact=True)
+
+
+@pytest.mark.parametrize("way", ["threads", "copies", "client", "no room"])
+def test_only_the_best_candidate_is_scored_after_each_tree(way, monkeypatch, request, tmp_path):
+    pool, values, value = pool_of(table("Logloss", 1500, categories=way != "copies")), [], AUC.value
+    params = PARAMS | {"loss_function": "Logloss", "eval_metric": "AUC", "posterior_sampling": True}
+    grid = {"depth": [1, 3], "l2_leaf_reg": [1, 300]}
+    curves = [zb.cv(pool, params | own) for own in ParameterGrid(grid)]
+    best = max(curves, key=lambda curve: curve["test-AUC-mean"].iloc[-1])
+    monkeypatch.setattr(AUC, "value", lambda *given: values.append(1) or value(*given))
+    monkeypatch.setattr(study, "_MOST_KEPT" if way == "no room" else "_LEAST_VALUES", 0)
+    if way == "client":
+        request.getfixturevalue(way)
+    found = (model := zb.ZarrBoostClassifier(**params)).grid_search(grid, pool, refit=way != "client")
+    assert found["cv_results"] == best.to_dict("list")
+    assert sorted(found.candidates["AUC"]) == sorted(curve["test-AUC-mean"].iloc[-1] for curve in curves)
+    if way != "client":
+        assert (len(values) >= 4 * 3 * 8) == (way == "no room")  # candidates, folds and trees
+        assert saved(model, tmp_path) == saved(zb.ZarrBoostClassifier(**params | found["params"]).fit(pool), tmp_path)
 
 
 def test_a_fold_is_copied_once_for_all_candidates_and_then_freed(monkeypatch):

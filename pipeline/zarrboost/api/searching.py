@@ -140,7 +140,7 @@ def searched(
             best |= {"iterations": score.n_trees}  # since the last fit has no rows to stop by
             best |= {} if settings[at].learning_rate else {"learning_rate": score.result.learning_rate}
         if how.refit:
-            outcome = fit(ended.pool, [], _settings(estimator, best, how.verbose), estimator._task)
+            outcome = fit(ended.pool, [], _settings(estimator, best, how.verbose), estimator._task, opened=ended.opened)
             estimator.set_params(**best)._adopt(outcome)
         found = Found(
             params=dict(candidates[at]), **{"cv_results": table_of(ended.histories)} if ended.histories else {}

@@ -35,6 +35,7 @@ from zarrboost.train.sampling import Lanes, sampled_share
 from zarrboost.train.sharing import SharedBlocks
 from zarrboost.train.shelf import Shelf
 from zarrboost.train.shrinkage import shrunk
+from zarrboost.train.state import Grown
 
 logger = logging.getLogger(__name__)
 _STREAMING = (
@@ -51,6 +52,14 @@ class Company:
     n_fits: int  # that are loaded at once, this one included
     threads: int | None = None  # for this one, if it runs beside others
     copies: FoldCopies | None = None  # of its fold's rows, if it is to use one
+
+
+@dataclass(frozen=True)
+class Shortcut:
+    """For a search, which needs one score of each candidate, and the curves of the best alone."""
+
+    scored_after: int | None = None  # so many trees, which are all that it grows. Its other scores are NaN.
+    trees: Sequence[Grown] = ()  # from such a fit, which are scored in turn and not grown again
 
 
 def say(params: Params, message: str) -> None:
@@ -70,10 +79,11 @@ class Boosting:
         folder: Location | None = None,
         progress: Progress | None = None,
         company: Company | None = None,
+        shortcut: Shortcut | None = None,
     ) -> None:
         """Closing the `stack` empties its caches, and after a fault saves its checkpoint in the `folder`."""
         params, objective, columns = prepared.params, prepared.objective, prepared.columns
-        self.prepared, self._stopped = prepared, False
+        self.prepared, self._stopped, self._shortcut = prepared, False, shortcut or Shortcut()
         asked, n_categories = params.ctr_leaf_count_limit, len(columns.categories)
         limits = Limits.of(asked, columns.scheme, n_categories, prepared.n_orders) if columns.scheme else None
         copies = company.copies if company and can_be_copied(prepared) else None
@@ -88,7 +98,9 @@ class Boosting:
         if copies and params.symmetric and plan.threads == 1 and Lanes.of(params, objective.dimensions).n_lanes == 2:
             self.root_share = sampled_share(params, objective)
         self.monitor = Monitor(prepared, callbacks, progress)
-        setting = Setting(params, objective, columns, plan, Measure(objective.loss, self.monitor.metrics))
+        self._measure = Measure(objective.loss, self.monitor.metrics)
+        each_tree = [[] if self._shortcut.scored_after else metrics for metrics in self.monitor.metrics]
+        setting = Setting(params, objective, columns, plan, Measure(objective.loss, each_tree))
         grower: type[Grower] = SymmetricGrower if params.symmetric else NodeGrower
         recipe = Recipe(grower, setting, prepared.weights, prepared.n_orders, objective.n_rows, limits)
         self.cache = cache = stack.enter_context(executor.cache(lent, settings, recipe))
@@ -123,8 +135,10 @@ class Boosting:
     def step(self) -> None:
         """A tree's metrics come with the next, which is dropped if they end the fit."""
         ledger, monitor = self._ledger, self.monitor
-        if self._is_grown:
-            monitor.record(ledger.metrics())
+        if given := self._shortcut.trees:
+            ledger.enter(given[len(ledger.trees)])
+        if given or self._is_grown:
+            monitor.record(ledger.metrics(self._measure))
             return
         step = ledger.next_step()
         self._stopped = bool(ledger.trees) and not monitor.record(step.metrics)
@@ -137,7 +151,12 @@ class Boosting:
 
     @property
     def _is_grown(self) -> bool:
-        return len(self._ledger.trees) == self.prepared.params.iterations
+        return len(self._ledger.trees) == (self._shortcut.scored_after or self.prepared.params.iterations)
+
+    @property
+    def unscored(self) -> Sequence[Grown]:
+        """Its trees, if it has skipped their scores."""
+        return self._ledger.grown if self._shortcut.scored_after else ()
 
     def model(self) -> Model:
         """Of the trees that the monitor has scored."""

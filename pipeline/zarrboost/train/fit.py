@@ -58,17 +58,16 @@ def fit(
     callbacks: Sequence[Callback] = (),
     init_model: Model | None = None,
     on_loss: Callable[[str], None] | None = None,
+    opened: Opened | None = None,
 ) -> Outcome:
-    """`on_loss` is told the loss as soon as the labels have settled it."""
+    """`on_loss` is told the loss as soon as the labels have settled it. The pools may be `opened` already."""
     require_callbacks(callbacks)
     if params.eval_fraction and eval_pools:
         raise ParameterError("eval_fraction and eval_set exclude each other. Give only one.")
     with training(params) as (executor, progress), ExitStack() as stack:
         with stages.timing("survey"):
-            opened, held = (
-                Opened(pool, eval_pools, params, task, Earlier(init_model) if init_model else None, executor),
-                None,
-            )
+            earlier, held = Earlier(init_model) if init_model else None, None
+            opened = opened or Opened(pool, eval_pools, params, task, earlier, executor)
             if params.eval_fraction:
                 aside = Folding(
                     count=1, seed=params.random_seed, aside=params.eval_fraction, latest_aside=params.has_time

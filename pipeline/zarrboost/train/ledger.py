@@ -11,7 +11,7 @@ from zarrboost.model.tree import Tree
 from zarrboost.train.checkpoint import Checkpoint, Checkpointer
 from zarrboost.train.growers.symmetric import Root
 from zarrboost.train.lead import Lead, Recipe, Step
-from zarrboost.train.measure import MetricValues
+from zarrboost.train.measure import Measure, MetricValues
 from zarrboost.train.monitor import Monitor
 from zarrboost.train.pair_search import PairSearch
 from zarrboost.train.sampling import Counts
@@ -35,13 +35,13 @@ class Ledger:
         self._cache, self._setting, self._checkpointer = cache, recipe.setting, checkpointer
         self.monitor, self.shelf, self._grower = monitor, shelf, recipe.grower
         self.trees: list[Tree] = []
-        self._grown: list[Grown] = []
+        self.grown: list[Grown] = []
         self._pairs = PairSearch(cache, recipe.setting) if recipe.setting.columns.n_pairs else None
         if shelf:
             shelf.fill()
         if checkpointer and (checkpoint := checkpointer.load(recipe.grower.restore)):
             for grown in checkpoint.trees:
-                self._enter(grown)
+                self.enter(grown)
             self._magnitudes = Counts.of(checkpoint.magnitudes)
             monitor.restore(checkpoint.history)
         else:
@@ -63,13 +63,24 @@ class Ledger:
                 "Training diverged: a leaf value is not finite. Lower learning_rate, or raise l2_leaf_reg."
             )
         self._magnitudes = step.magnitudes
-        self._enter(step.grown)
+        self.enter(step.grown)
         if self._checkpointer:
-            self._checkpointer.note(Checkpoint(self._grown, self._magnitudes.in_full(), self.monitor.history))
+            self._checkpointer.note(Checkpoint(self.grown, self._magnitudes.in_full(), self.monitor.history))
 
-    def metrics(self) -> MetricValues:
+    def enter(self, grown: Grown) -> None:
+        """A tree that was just grown, or that this same fit grew before."""
+        objective, columns = self._setting.objective, self._setting.columns
+        self._cache.append(Shrinking(grown, objective.kept_share, objective.bias) if objective.shrink_rate else grown)
+        self.grown.append(grown)
+        splits = self._grower.splits(grown.shape, columns)
+        self.trees.append(Tree(splits, grown.values[0], grown.weights, grown.rows, grown.shape.children))
+        if self.shelf:
+            self.shelf.after_tree(grown.shape.paths(columns.n_binned, columns.n_combinations > 0), len(self.trees))
+        if self._pairs:
+            self._pairs.after_tree(grown.shape, len(self.trees))
+
+    def metrics(self, measure: Measure) -> MetricValues:
         """After the trees so far."""
-        measure = self._setting.measure
         return measure.values(self._cache.ask(Lead.reduce, measure).metrics)
 
     def _so_far(self) -> tuple[int, Array | None, Counts]:
@@ -78,14 +89,3 @@ class Ledger:
 
     def _placings(self) -> list[object]:
         return [*(self.shelf.placings() if self.shelf else ()), *(self._pairs.placings if self._pairs else ())]
-
-    def _enter(self, grown: Grown) -> None:
-        objective, columns = self._setting.objective, self._setting.columns
-        self._cache.append(Shrinking(grown, objective.kept_share, objective.bias) if objective.shrink_rate else grown)
-        self._grown.append(grown)
-        splits = self._grower.splits(grown.shape, columns)
-        self.trees.append(Tree(splits, grown.values[0], grown.weights, grown.rows, grown.shape.children))
-        if self.shelf:
-            self.shelf.after_tree(grown.shape.paths(columns.n_binned, columns.n_combinations > 0), len(self.trees))
-        if self._pairs:
-            self._pairs.after_tree(grown.shape, len(self.trees))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -84,9 +85,9 @@ class Monitor:
         return len(curve) - 1 if self._stopping.best_iteration is None else self._stopping.best_iteration
 
     def record(self, values: Sequence[Sequence[float]]) -> bool:
-        """Take each data set's metrics after one more tree, and say whether to go on."""
+        """Take each data set's metrics after one more tree, and say whether to go on. Those not taken are NaN."""
         for curves, metrics, of_data_set in zip(self.history.values(), self.metrics, values):
-            for metric, value in zip(metrics, of_data_set):
+            for metric, value in zip(metrics, of_data_set or [math.nan] * len(metrics)):
                 curves[metric.name].append(value)
         decisive = self.metrics[-1][0].name
         latest = {name: curves[decisive][-1] for name, curves in self.history.items() if decisive in curves}

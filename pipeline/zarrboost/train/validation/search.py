@@ -21,12 +21,14 @@ from zarrboost.pool.folding import Folding, with_folds
 from zarrboost.pool.pool import Pool
 from zarrboost.train.checkpoint import Checkpointer
 from zarrboost.train.fit import training
+from zarrboost.train.opening import Opened
 from zarrboost.train.validation.curves import mean_curves
 from zarrboost.train.validation.study import Study
 from zarrboost.train.validation.trials import Result, Tally, Trial
 
 _HALVING = 3  # the factor by which each round has fewer candidates and more trees
 _FEWEST_TREES = 10
+_FEW = 3  # candidates, whose curves are quicker taken at once than the best one's afterwards
 
 
 class Score(NamedTuple):
@@ -43,6 +45,7 @@ class Searched(NamedTuple):
     ranking: list[int]  # the best first
     histories: list[History] | None  # of the best, on the folds
     pool: Pool  # with its folds
+    opened: Opened  # as the best reads it
 
 
 @dataclass(frozen=True)
@@ -72,11 +75,12 @@ class Search:
                 raise InputError(
                     "The metric is undefined for every candidate. Use other folds, or another eval_metric."
                 )
-            histories = None if self.folding.aside else scores[alive[0]].result.histories
-            if again:
-                study = studies.of(best)
-                histories = study.run([Trial(best, study.folds.folds)], tally)[0].histories
-        yield Searched([scores[at] for at in sorted(scores)], alive, histories, studies.pool)
+            result, study = scores[alive[0]].result, studies.of(best)
+            histories = None if self.folding.aside else result.histories
+            unscored = result.unscored if histories and any(result.unscored) else ()
+            if again or unscored:
+                histories = study.run([Trial(best, study.folds.folds, unscored=unscored)], tally)[0].histories
+        yield Searched([scores[at] for at in sorted(scores)], alive, histories, studies.pool, study.opened)
         for checkpointer in studies.checkpointers:
             checkpointer.discard()
 
@@ -99,7 +103,7 @@ class Search:
             study = studies.of(candidates[0])
             folds = [study.folds.setting_aside()] if self.folding.aside else study.folds.folds
             trials = [
-                Trial(params, folds, math.ceil(params.iterations * share) if share < 1 else None)
+                Trial(params, folds, math.ceil(params.iterations * share) if share < 1 else None, len(alive) <= _FEW)
                 for params in candidates
             ]
             for at, params, result in zip(alike, candidates, study.run(trials, tally)):

@@ -12,19 +12,20 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from zarrboost import stages
+from zarrboost.engine.budget import MB
 from zarrboost.engine.executor import Executor
 from zarrboost.params import Params
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.folding import Folding, Splits, make_folds
 from zarrboost.pool.folds import Fold
 from zarrboost.pool.pool import Pool
-from zarrboost.train.boosting import Boosting, Company
+from zarrboost.train.boosting import Boosting, Company, Shortcut
 from zarrboost.train.checkpoint import Checkpointer
 from zarrboost.train.fit import checkpoint_folder, executor_for, preset_choice
 from zarrboost.train.fold_copies import FoldCopies, can_be_copied
 from zarrboost.train.monitor import Callback
 from zarrboost.train.opening import Held, Opened, survey_folds
-from zarrboost.train.preparation import prepare
+from zarrboost.train.preparation import Prepared, prepare
 from zarrboost.train.sharing import SharedBlocks
 from zarrboost.train.validation.packs import MOST_FITS, Pack
 from zarrboost.train.validation.trials import Result, Run, Tally, Trial
@@ -33,6 +34,7 @@ from zarrboost.train.validation.turns import Turns
 _FOLDS_PER_SURVEY = 16
 _LEAST_VALUES = 1_000_000  # of a table, below which fits on several threads would only wait for Python
 _MOST_IDLING = 1.2
+_TREE_BYTES, _LEAF_BYTES, _MOST_KEPT = 1500, 40, 200 * MB
 _Results = dict[int, Result]  # by trial
 
 
@@ -61,11 +63,11 @@ class Study(ExitStack):
         """The pool and the `splits` are from `with_folds`. Candidates must agree with `params` in their `reading`."""
         super().__init__()
         with stages.timing("survey"):
-            self._opened = Opened(pool, [], replace(params, use_best_model=False), task, None, executor, True)
-            self.folds = make_folds(self._opened.learn, folding, splits)
+            self.opened = Opened(pool, [], replace(params, use_best_model=False), task, None, executor, True)
+            self.folds = make_folds(self.opened.learn, folding, splits)
         self._folder, self._executor = (
-            checkpoint_folder(params, pool, self._opened),
-            executor_for(self._opened, executor),
+            checkpoint_folder(params, pool, self.opened),
+            executor_for(self.opened, executor),
         )
         self._blocks = self.enter_context(SharedBlocks(self._executor))
         self._surveys = lru_cache(2)(self._survey)
@@ -75,7 +77,7 @@ class Study(ExitStack):
 
     @property
     def learn(self) -> Dataset:
-        return self._opened.learn
+        return self.opened.learn
 
     def run(
         self,
@@ -96,7 +98,7 @@ class Study(ExitStack):
         if len(trials) == 1 and most > 1 and not alone:  # its folds then share the threads evenly, however many
             together = [True]
         # A model records a digest of its rows, which a copy would change.
-        copied = [bool(n_loaded) and not models and self._can_copy(trial) for trial in trials]
+        copied = [bool(n_loaded) and not (models or trial.unscored) and self._can_copy(trial) for trial in trials]
         alike = _alike(trials, together, copied)
         count = sum(len(team.numbers) for team in alike)
         counts = range(1, 2 if callbacks else min(most, count) + 1)
@@ -109,7 +111,10 @@ class Study(ExitStack):
                 for number, found in of_team.items():
                     before = results[number]
                     results[number] = replace(
-                        found, histories=before.histories + found.histories, models=before.models + found.models
+                        found,
+                        histories=before.histories + found.histories,
+                        models=before.models + found.models,
+                        unscored=before.unscored + found.unscored,
                     )
         return results
 
@@ -129,7 +134,7 @@ class Study(ExitStack):
 
     def _can_copy(self, trial: Trial) -> bool:
         """By its first fold. Each fit decides again for itself."""
-        return can_be_copied(prepare(self._opened, trial.params, self._held(trial.folds, 0)))
+        return can_be_copied(prepare(self.opened, trial.params, self._held(trial.folds, 0)))
 
     def _map(self, run: Callable[[_Team], _Results], teams: Iterable[_Team], count: int) -> list[_Results]:
         if count == 1:
@@ -158,14 +163,29 @@ class Study(ExitStack):
     def _begin(self, stack: ExitStack, job: _Job, trial: Trial, places: Sequence[int], company: Company) -> Run:
         params, patience = trial.params, None if job.alone else trial.params.early_stopping_rounds
         params = params if job.alone else replace(params, early_stopping_rounds=None, use_best_model=False)
-        fits = [self._start(stack, params, self._held(trial.folds, at), company) for at in places]
+        fits = []
+        for at in places:
+            prepared = self._prepare(params, self._held(trial.folds, at))
+            shortcut = self._shortcut(job, trial, prepared, at)
+            fits.append(Boosting(stack, prepared, self._executor, (), self._folder, None, company, shortcut))
         return Run(trial, fits, patience, job.callbacks, job.tally)
 
-    def _start(self, stack: ExitStack, params: Params, held: Held, company: Company) -> Boosting:
-        prepared = prepare(self._opened, params, held)
+    def _prepare(self, params: Params, held: Held) -> Prepared:
+        prepared = prepare(self.opened, params, held)
         if params.preset:
-            prepared = prepare(self._opened, preset_choice(prepared, self._opened.task, self._executor), held)
-        return Boosting(stack, prepared, self._executor, folder=self._folder, company=company)
+            prepared = prepare(self.opened, preset_choice(prepared, self.opened.task, self._executor), held)
+        return prepared
+
+    def _shortcut(self, job: _Job, trial: Trial, prepared: Prepared, place: int) -> Shortcut | None:
+        """Curves are skipped only if there is room to keep the trees of all the job's fits, were they like this one."""
+        if trial.unscored:
+            return Shortcut(trees=trial.unscored[place])
+        if trial.needs_curves or trial.params.early_stopping_rounds or trial.params.preset or self._folder:
+            return None
+        leaf_bytes = _LEAF_BYTES + 8 * prepared.n_orders * prepared.objective.dimensions
+        n_bytes = sum(own.size for own in job.trials) * (_TREE_BYTES + trial.params.most_leaves * leaf_bytes)
+        affordable = n_bytes <= min(_MOST_KEPT, self._executor.in_process().budget().room // 16)
+        return Shortcut(scored_after=trial.n_trees or trial.params.iterations) if affordable else None
 
     def _held(self, folds: Sequence[Fold], place: int) -> Held:
         first = place - place % _FOLDS_PER_SURVEY
@@ -174,7 +194,7 @@ class Study(ExitStack):
         return self._surveys(tuple(fold.name for fold in some))[place - first]
 
     def _survey(self, names: Sequence[str]) -> list[Held]:
-        return survey_folds(self._opened, self.folds.dataset, [self._by_name[name] for name in names])
+        return survey_folds(self.opened, self.folds.dataset, [self._by_name[name] for name in names])
 
 
 def _alike(trials: Sequence[Trial], together: Sequence[bool], copied: Sequence[bool]) -> list[_Team]:

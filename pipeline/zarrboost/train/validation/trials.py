@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from zarrboost.pool.folds import Fold
 from zarrboost.train.boosting import Boosting
 from zarrboost.train.monitor import Callback, IterationInfo
 from zarrboost.train.progress import Progress
+from zarrboost.train.state import Grown
 from zarrboost.train.stopping import Stopping
 from zarrboost.train.validation.curves import extend_means
 
@@ -26,10 +28,13 @@ class Trial(NamedTuple):
     params: Params
     folds: Sequence[Fold]
     n_trees: int | None = None
+    needs_curves: bool = True  # or else the last scores will do
+    unscored: Sequence[Sequence[Grown]] = ()  # from the `Result` of the same trial without curves
 
     @property
     def size(self) -> int:
-        return len(self.folds) * (self.n_trees or self.params.iterations)
+        """The trees that it grows."""
+        return 0 if self.unscored else len(self.folds) * (self.n_trees or self.params.iterations)
 
 
 @dataclass
@@ -38,6 +43,7 @@ class Result:
 
     histories: list[History] = field(default_factory=list)
     models: list[Model] = field(default_factory=list)  # if they were asked for
+    unscored: list[Sequence[Grown]] = field(default_factory=list)  # the trees of those whose curves were skipped
     metric: Metric | None = None  # which decides
     learning_rate: float = 0.0
 
@@ -47,13 +53,15 @@ class Tally:
 
     def __init__(self, progress: Progress, total: int) -> None:
         self._progress, self._done, self._lock = progress, 0, threading.Lock()
+        self._latest: dict[str, float] = {}
         progress.restart(total)
 
     def add(self, n_trees: int, history: History) -> None:
         metric, curve = next(iter([*history.values()][-1].items()))
         with self._lock:
             self._done += n_trees
-            self._progress.update(self._done, metric, {"held out": curve[-1]})
+            self._latest = self._latest if math.isnan(curve[-1]) else {"held out": curve[-1]}
+            self._progress.update(self._done, metric, self._latest)
 
 
 class Run:
@@ -102,4 +110,5 @@ class Run:
                 fit.monitor.conclude(False)
         made, prepared = [fit.model() for fit in self.fits if models], self.fits[0].prepared
         histories = [fit.monitor.history for fit in self.fits]
-        return Result(histories, made, prepared.metrics[0], prepared.objective.learning_rate)
+        unscored = [fit.unscored for fit in self.fits]
+        return Result(histories, made, unscored, prepared.metrics[0], prepared.objective.learning_rate)
