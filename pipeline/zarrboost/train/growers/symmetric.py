@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -107,6 +107,10 @@ class SymmetricGrower:
             if sampler.measure(measured.magnitudes):
                 return measured.metrics
 
+    @cached_property
+    def _tile(self) -> records.Tile:
+        return records.tile_for(2)
+
     def _only_state(self) -> FitState | None:
         """Of the training rows, if the tree can be grown on it without further rounds."""
         at_hand = self._rounds.at_hand() if self._may_descend else None
@@ -125,7 +129,7 @@ class SymmetricGrower:
             histogram,
             descent.Rows(block, bins, leaf, state.terms.view(np.uint64).ravel(), state.sampled[: state.n_sampled]),
             state.layouts[0],
-            records.tile_for(2),
+            self._tile,
             group.offsets,
             self._starts[0],
             descent.Levels(level.kinds, level.directions, factors, streams, *rules),
