@@ -72,6 +72,7 @@ def test_sweeps_are_the_predictions_of_changed_rows():
     changed = np.array([raw(model, two.assign(f0=value)) for value in values]).T
     assert_array_equal([of_row[0] for of_row in curves], changed)
     assert [line.get_ydata()[line.get_markevery()[0]] for line in figure.axes[0].lines] == raw(model, two).tolist()
+    assert "towards" in model.plot_feature_importance(two, "PredictionDiff").axes[0].get_xlabel()
     pyplot.close("all")
     own, reach = raw(model, two), model.get_feature_importance(two, "PredictionDiff")
     towards = np.sign(own[::-1] - own)

@@ -36,7 +36,7 @@ def test_quantizing_first_gives_the_same_model(rows, settings, tmp_path):
     assert_array_equal(raw(estimator().fit(pool), X), raw(estimator(**settings).fit(rows, Y), X))
     pool.save_quantization_borders(tmp_path / "borders.tsv")
     other.quantize(input_borders=tmp_path / "borders.tsv")
-    other.save_quantization_borders(tmp_path / "again.tsv")
+    other.save_quantization_borders(tmp_path / "borders.tsv")
     ordinary = [{name: [b for b in own if abs(b) < 1e38] for name, own in p.borders.items()} for p in (pool, other)]
     assert ordinary[0] == ordinary[1]
     assert_array_equal(
@@ -67,6 +67,7 @@ def test_borders_that_cannot_hold(tmp_path):
         (lambda: estimator().fit(zb.Pool(stored, borders={"f0": [1]})), "its own borders"),
         (lambda: estimator(nan_mode="Min").fit(high), "same side"),
         (lambda: zb.quantize(high, tmp_path / "other.zarr", like=stored), "only one"),
+        (lambda: high.save_quantization_borders(tmp_path / "bad.tsv"), "not a file of borders"),
         (lambda: zb.Pool(X).quantize(input_borders=tmp_path / "bad.tsv"), "'0,0.5'"),
         (lambda: zb.Pool(X).quantize(per_float_feature_quantization=["0:border_count=9"]), "nearest"),
     ):

@@ -46,7 +46,8 @@ class Analyser:
             if not alone:
                 raise ParameterError("For several features, cat_feature_values must be a dict by feature.")
             levels = {features: levels}
-        levels = {at: list(levels[key]) for key, at in self._features(levels or (), "cat_feature_values").items()}
+        named = self._features(levels or (), "cat_feature_values")
+        levels = {at: [levels[key]] if np.isscalar(levels[key]) else list(levels[key]) for key, at in named.items()}
         found = {}
         for key, at in asked.items():
             found[key] = own = feature_statistics(applier, pool, at, levels.get(at), max_rows, chosen)

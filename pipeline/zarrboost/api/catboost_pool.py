@@ -6,7 +6,6 @@ import inspect
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -155,13 +154,14 @@ class Pool(pool.Pool):
         self.ignored_features = given.ignored_features
 
     def save_quantization_borders(self, output_file: str | os.PathLike[str]) -> None:
-        """Write `borders` to a local file, in CatBoost's form."""
-        from zarrboost.pool.given_borders import borders_as_text
+        """Write `borders` to a file, in CatBoost's form."""
+        from zarrboost.pool.given_borders import write_borders
 
         dataset = self._open()
         if not (given := dataset.borders.by_column):
             raise InputError("The pool has no borders yet. Call its quantize first.")
-        Path(output_file).write_text(borders_as_text({dataset.columns.index(name): given[name] for name in given}))
+        by_position = {at: given[name] for at, name in enumerate(dataset.columns) if name in given}
+        write_borders(by_position, Location.of(output_file, self.storage_options), dataset.locations)
 
     def _open(self) -> Dataset:
         from zarrboost.engine.current import current_executor

@@ -140,7 +140,7 @@ def leaf_stats(**flags: object) -> None:
 @click.argument("data", nargs=-1)
 @flag(
     "--type",
-    help="PredictionValuesChange unless given. Or LossFunctionChange, Interaction or ShapValues.",
+    help="PredictionValuesChange unless given. Or LossFunctionChange, Interaction, ShapValues or PredictionDiff.",
 )
 @flag("--output", metavar="OUT", help="A name that ends in .parquet, .csv or .zarr. ShapValues need one.")
 @click.option("--keep", multiple=True, metavar="A,B", help="Columns to copy beside ShapValues, such as an id.")

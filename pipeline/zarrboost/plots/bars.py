@@ -15,6 +15,7 @@ from zarrboost.plots.figures import BLUE, ORANGE, label, new_figure, tidy
 _UNITS = {
     "PredictionValuesChange": "share of the change in predictions (%)",
     "LossFunctionChange": "how much worse the loss is without the feature",
+    "PredictionDiff": "how far it can move the two scores towards each other",
     "Interaction": "share of all interactions (%)",
 }
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from zarrboost.model.schema import Schema
 from zarrboost.pool.features import named_features
 from zarrboost.readers.table import Table
 from zarrboost.store.location import Location
+from zarrboost.store.outputs import Output
 
 _SIDES = {"Min": -HIGHEST, "Max": HIGHEST}  # the border that sets missing values apart
 
@@ -86,9 +88,16 @@ def read_borders(file: Location) -> dict[int, list[float]]:
     return found
 
 
-def borders_as_text(by_position: Mapping[int, Array]) -> str:
+def write_borders(by_position: Mapping[int, Array], file: Location, inputs: Iterable[Location]) -> None:
     lines = []
     for position, borders in by_position.items():
         side = "".join(f"\t{side}" for side, border in _SIDES.items() if border in borders)
         lines += [f"{position}\t{border:.10g}{side}\n" for border in borders.tolist()]
-    return "".join(lines)
+    output = Output(file, "file of borders", _has_borders, overwrite=True)
+    output.check(inputs)
+    with output.staged() as staging, staging.open("wb") as opened:
+        opened.write("".join(lines).encode())
+
+
+def _has_borders(file: Location) -> bool:
+    return file.is_file() and bool(re.match(rb"\d+\t[-+.\de]+(\tMin|\tMax)?\r?\n", file.head(100)))

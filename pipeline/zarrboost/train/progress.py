@@ -39,7 +39,7 @@ class Progress:
         """`scores` has the metric on each data set."""
         if self._silent:
             return
-        text = f"{metric} " + ", ".join(f"{name} {value:.6g}" for name, value in scores.items())
+        text = f"{metric} " + (", ".join(f"{name} {value:.6g}" for name, value in scores.items()) or "to come")
         now, n_trees = time.monotonic(), min(n_trees, self._total)
         if self._first is None:
             self._first = n_trees, now
