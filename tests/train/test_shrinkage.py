@@ -66,3 +66,5 @@ def test_what_cannot_shrink_is_refused():
         estimator(posterior_sampling=True).fit(X, Y, init_model=estimator().fit(X, Y))
     with pytest.raises(zb.InputError, match="product is below 1"):
         estimator(model_shrink_rate=4).fit(X, Y)
+    with pytest.raises(zb.InputError, match="shrunk to nothing"):
+        estimator(iterations=100, learning_rate=1, model_shrink_rate=1 - 1e-9).fit(X, Y).virtual_ensembles_predict(X)

@@ -22,6 +22,7 @@ from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.pool import Pool
 
 ENSEMBLE_TYPES = "VirtEnsembles", "TotalUncertainty"
+_LEAST_SHARE = 1e-200  # of a tree, from which it can still be restored
 
 
 def _staged_scores(forest: Forest, ends: Sequence[int], batch: PoolBatch, kept_share: float = 1.0) -> Iterator[Array]:
@@ -89,6 +90,8 @@ class VirtualEnsembles(RowFunction):
             raise ParameterError(f"{count} virtual ensembles need {2 * count} trees, not {n_trees}. Ask for fewer.")
         self._forest, self._ends = applier.forest, range(n_trees - step * (count - 1), n_trees + 1, step)
         self._kept_share = 1 - model.params.get("model_shrink_rate", 0) * model.params.get("learning_rate", 0)
+        if self._kept_share ** (n_trees - self._ends[0]) < _LEAST_SHARE:
+            raise ParameterError("The earlier trees have shrunk to nothing. Train with a lower model_shrink_rate.")
         self._total, self._classifies = kind == "TotalUncertainty", outputs.classifies(model)
         spread = links.usual_type(model) == links.WITH_VARIANCE
         if self._total and (model.dimensions > 1 and not (spread or model.classes)):
