@@ -208,7 +208,9 @@ def make_plan(
         sums = needs.by_node(share, budget.room // n_fits)
 
     round_bytes = max(sums.task_bytes * (2 if symmetric and has_tables else 1), leaf_bytes)
-    task_bytes = min(block_rows, n_rows) * row_bytes + round_bytes
+    # The system may map all of a block on disk for the sake of some columns.
+    mapped = min(block_rows, n_rows // (in_process if local else 1)) * max(len(n_bins) - 256, 0) * (not on_gpu)
+    task_bytes = min(block_rows, n_rows) * row_bytes + mapped + round_bytes
     loaders = executor.threads if local else in_process
     working = max(in_process * task_bytes + sums.kept_bytes * leads * n_fits, loaders * read_bytes)
     table_round_bytes = min(share // 2, 16 * MB)
