@@ -17,7 +17,9 @@ from zarrboost.train.preset import sample, trials
 
 def auto(loss="RMSE", **params):
     """With few trees, so that trials are short."""
-    return type(estimator(loss if isinstance(loss, str) else "RMSE"))(**{"loss_function": loss, "preset": "auto", "iterations": 12, "verbose": 0} | params)
+    return type(estimator(loss if isinstance(loss, str) else "RMSE"))(
+        **{"loss_function": loss, "preset": "auto", "iterations": 12, "verbose": 0} | params
+    )
 
 
 def rows(loss="RMSE", seed=0):
