@@ -347,6 +347,11 @@ class Params:
         return self.score_function.startswith("Newton")
 
     @property
+    def constrained(self) -> bool:
+        """Constraints may go by the features' positions, so a column of folds then keeps its place."""
+        return bool(self.monotone_constraints or self.interaction_constraints)
+
+    @property
     def as_first_release(self) -> bool:
         """Whether the fit needs nothing that version 1 of a checkpoint lacks."""
         return (
@@ -358,8 +363,9 @@ class Params:
     def reading(self) -> str:
         """Equal for parameters that can share a table's survey and borders."""
         loss = self.loss_function.partition(":")[0] if isinstance(self.loss_function, str) else id(self.loss_function)
-        by_places = bool(self.monotone_constraints or self.interaction_constraints)  # so a column of folds stays
-        return repr((loss, self.cat_features, self.ignored_features, self.border_count, self.nan_mode, by_places))
+        return repr(
+            (loss, self.cat_features, self.ignored_features, self.border_count, self.nan_mode, self.constrained)
+        )
 
     def binning(self) -> str:
         """Equal for those of them that can share blocks."""

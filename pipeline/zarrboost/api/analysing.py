@@ -11,6 +11,7 @@ import numpy as np
 from zarrboost import doubts
 from zarrboost.api.fitted import Fitted, plots_if
 from zarrboost.api.one_row import as_one_row
+from zarrboost.apply.evaluation import open_labelled
 from zarrboost.arrays import Array
 from zarrboost.errors import ParameterError
 from zarrboost.explain import influence
@@ -48,9 +49,9 @@ class Analyser:
             levels = {features: levels}
         named = self._features(levels or (), "cat_feature_values")
         levels = {at: [levels[key]] if np.isscalar(levels[key]) else list(levels[key]) for key, at in named.items()}
-        found = {}
+        found, (dataset, _) = {}, open_labelled(applier, pool, [])
         for key, at in asked.items():
-            found[key] = own = feature_statistics(applier, pool, at, levels.get(at), max_rows, chosen)
+            found[key] = own = feature_statistics(applier, dataset, pool.data, at, levels.get(at), max_rows, chosen)
             if plots:
                 groups = _bin_names(own["borders"]) if "borders" in own else list(map(str, own["cat_values"]))
                 plots.feature_statistics(schema.names[at], groups, own)

@@ -25,13 +25,14 @@ ENSEMBLE_TYPES = "VirtEnsembles", "TotalUncertainty"
 _LEAST_SHARE = 1e-200  # of a tree, from which it can still be restored
 
 
-def _staged_scores(forest: Forest, ends: Sequence[int], batch: PoolBatch, kept_share: float = 1.0) -> Iterator[Array]:
-    """Each has the bits of a prediction that ends there, unless it is to undo what later trees shrank."""
+def _staged_scores(
+    forest: Forest, ends: Sequence[int], batch: PoolBatch, shrunk_to: Sequence[float] = ()
+) -> Iterator[Array]:
+    """Each has the bits of a prediction that ends there, unless the share that its trees have `shrunk_to` is undone."""
     bins, sums = forest.binarizer.bins(batch), np.zeros((batch.n_rows, len(forest.bias)))
-    for start, end in itertools.pairwise([0, *ends]):
+    for (start, end), share in zip(itertools.pairwise([0, *ends]), shrunk_to or itertools.repeat(1.0)):
         forest.between(start, end).add_leaf_values(bins, sums)
-        shrunk_by = math.prod([kept_share] * (ends[-1] - end)) if kept_share < 1 else 1.0
-        yield with_baseline(sums * (forest.scale / shrunk_by) + forest.bias, batch)
+        yield with_baseline(sums * (forest.scale / share) + forest.bias, batch)
 
 
 class Stages(RowFunction):
@@ -89,8 +90,9 @@ class VirtualEnsembles(RowFunction):
         if not (step := n_trees // (2 * count)):
             raise ParameterError(f"{count} virtual ensembles need {2 * count} trees, not {n_trees}. Ask for fewer.")
         self._forest, self._ends = applier.forest, range(n_trees - step * (count - 1), n_trees + 1, step)
-        self._kept_share = 1 - model.params.get("model_shrink_rate", 0) * model.params.get("learning_rate", 0)
-        if self._kept_share ** (n_trees - self._ends[0]) < _LEAST_SHARE:
+        kept_share = 1 - model.params.get("model_shrink_rate", 0) * model.params.get("learning_rate", 0)
+        self._shrunk_to = [math.prod([kept_share] * (n_trees - end)) for end in self._ends]
+        if self._shrunk_to[0] < _LEAST_SHARE:
             raise ParameterError("The earlier trees have shrunk to nothing. Train with a lower model_shrink_rate.")
         self._total, self._classifies = kind == "TotalUncertainty", outputs.classifies(model)
         spread = links.usual_type(model) == links.WITH_VARIANCE
@@ -103,7 +105,7 @@ class VirtualEnsembles(RowFunction):
         self.columns = ["_".join(map(str, labels)) for labels in itertools.product(*self.axes.values())]
 
     def __call__(self, batch: PoolBatch) -> Array:
-        stages = _staged_scores(self._forest, self._ends, batch, self._kept_share)
+        stages = _staged_scores(self._forest, self._ends, batch, self._shrunk_to)
         members = [self._link(raw).reshape(batch.n_rows, -1).T for raw in stages]
         if not self._total:
             return np.moveaxis(np.array(members), -1, 0)

@@ -110,7 +110,7 @@ def actual_vs_expected(applier: Applier, pool: Pool, by: str | int | None, n_bin
     if not (column and column.is_category):
         edges = quantiles(dataset, values or chosen.expected, np.arange(1, n_bins) / n_bins)
     found = {
-        key: sums for key, sums in grouped_sums(dataset, partial(_compared, chosen, values, edges)).items() if sums[1]
+        key: sums for key, sums in grouped_sums(dataset, partial(compared, chosen, values, edges)).items() if sums[1]
     }
     rows, weight, actual, expected = np.array(list(found.values())).reshape(-1, 4).T
     table = pd.DataFrame(
@@ -125,9 +125,10 @@ def actual_vs_expected(applier: Applier, pool: Pool, by: str | int | None, n_bin
     return table.sort_index().sort_values("weight", ascending=False, kind="stable")
 
 
-def _compared(
+def compared(
     chosen: Output, values: OfBatch | None, edges: Array | None, batch: PoolBatch
 ) -> tuple[Array, list[Array]]:
+    """Each row's group, and its terms of the rows, the weight, the label and the prediction."""
     expected, weight = chosen.expected(batch), batch.weight.astype(np.float64)
     keys = values(batch) if values else expected
     if edges is not None:

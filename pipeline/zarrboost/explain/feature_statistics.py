@@ -10,20 +10,19 @@ from typing import Any
 import numpy as np
 
 from zarrboost.apply.applier import Applier
-from zarrboost.apply.evaluation import open_labelled
 from zarrboost.apply.results import results
 from zarrboost.apply.row_function import RowFunction
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError, shorten
 from zarrboost.explain.dependence import heaviest_levels, mean_predictions
-from zarrboost.explain.diagnostics import Output
+from zarrboost.explain.diagnostics import Output, compared
 from zarrboost.explain.groupings import Column, grouped_sums
 from zarrboost.explain.sweeps import bins_of, model_borders, one_in_each_bin
 from zarrboost.model.cityhash import level_hash
 from zarrboost.model.schema import FIRST_RULES
 from zarrboost.model.serving.values import to_level
 from zarrboost.pool.batches import PoolBatch
-from zarrboost.pool.pool import Pool
+from zarrboost.pool.dataset import Dataset
 
 _MOST_LEVELS = 255
 
@@ -60,10 +59,19 @@ class _Levels(_Numbering):
 
 
 def feature_statistics(
-    applier: Applier, pool: Pool, feature: int, levels: Sequence[object] | None, max_rows: int, output: Output
+    applier: Applier,
+    dataset: Dataset,
+    source: object,
+    feature: int,
+    levels: Sequence[object] | None,
+    max_rows: int,
+    output: Output,
 ) -> dict[str, Any]:
-    """Under CatBoost's keys. Without `levels`, a category's are the heaviest in the sample."""
-    model, (dataset, _) = applier.model, open_labelled(applier, pool, [])
+    """Under CatBoost's keys. Without `levels`, a category's are the heaviest in the sample.
+
+    The rows have labels, and `source` is their table as the user passed it.
+    """
+    model = applier.model
     found: dict[str, Any]
     numbering: _Numbering
     if feature in model.schema.categories:
@@ -84,12 +92,12 @@ def feature_statistics(
 
     varied = mean_predictions(applier.forest, dataset, [{feature: own} for own in values.tolist()], max_rows, output)
     sums = np.zeros((len(values) + 1, 4))
-    for key, of_bin in grouped_sums(dataset, partial(_terms, numbering, output), len(sums)).items():
+    for key, of_bin in grouped_sums(dataset, partial(compared, output, numbering, None), len(sums)).items():
         sums[key] = of_bin
     rows, weight, actual, expected = sums[:-1].T
     weight[weight == 0] = np.nan
     return found | {
-        "binarized_feature": results(numbering, dataset.only([]), pool.data),
+        "binarized_feature": results(numbering, dataset.only([]), source),
         "mean_target": actual / weight,
         "mean_prediction": expected / weight,
         "objects_per_bin": rows.astype(np.int64),
@@ -105,8 +113,3 @@ def _hashes(levels: Sequence[object], spelling: str) -> list[int]:
     if not 0 < len(set(hashes)) == len(levels):
         raise InputError(f"cat_feature_values must list levels, each once, but has [{shorten(levels)}].")
     return hashes
-
-
-def _terms(numbering: RowFunction, output: Output, batch: PoolBatch) -> tuple[Array, list[Array]]:
-    weight = batch.weight.astype(np.float64)
-    return numbering(batch), [weight > 0, weight, weight * output.actual(batch), weight * output.expected(batch)]

@@ -15,6 +15,7 @@ from zarrboost.arrays import Array
 from zarrboost.errors import InputError, ParameterError
 from zarrboost.explain.dependence import Altered
 from zarrboost.model.borders import Borders
+from zarrboost.model.limits import MAX_BORDERS
 from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.pool import Pool
@@ -36,7 +37,7 @@ def one_in_each_bin(borders: Array) -> Array:
 
 def bins_of(batch: PoolBatch, feature: int, borders: Array, nan_high: bool) -> Array:
     """There may be more borders than a byte counts, as in a model that was continued."""
-    parts = [borders[first : first + 255] for first in range(0, len(borders), 255)]
+    parts = [borders[first : first + MAX_BORDERS] for first in range(0, len(borders), MAX_BORDERS)]
     out = np.zeros((len(parts), batch.n_rows), np.uint8)
     batch.bin([feature] * len(parts), Borders(parts, [nan_high] * len(parts)), out)
     return out.sum(axis=0, dtype=np.int32)

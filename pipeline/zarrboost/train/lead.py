@@ -53,6 +53,7 @@ class Lead:
         params, objective, columns, plan, _ = recipe.setting
         self._sampler = Sampler(params, objective, recipe.weights, recipe.n_orders)
         self._known: Counts | None = None  # to the sampler. In one process the same come back with the next step.
+        self._settled: int | None = None  # the tree that the loss is ready for
         grower = recipe.grower(rounds, recipe.setting, self._sampler)
         solver = make_solver(rounds, objective, columns.directions, params.reg_alpha)
         self._booster = Booster(grower, solver, objective.learning_rate, recipe.n_orders)
@@ -74,7 +75,7 @@ class Lead:
         """The arguments are all that one tree leaves to the next, but for the log. The last two are the columns'."""
         self._setting.columns.factors, self._setting.columns.lists = factors, lists
         self._know(magnitudes)
-        self._settle_loss()
+        self._settle_loss(number)
         self._known = None
         grown, metrics = self._booster.next_tree(number, last_values)
         self._known = Counts.of(self._sampler.counts)
@@ -83,13 +84,15 @@ class Lead:
     def draw_root(self, number: int, last_values: Array | None, magnitudes: Counts) -> Root | None:
         """Of a symmetric tree, just before the `step` that grows it."""
         self._know(magnitudes)
-        self._settle_loss()
+        self._settle_loss(number)
         return cast(SymmetricGrower, self._booster.grower).draw_root(number, last_values)
 
-    def _settle_loss(self) -> None:
-        """It travels with each of the tree's rounds."""
-        if isinstance(loss := self._setting.objective.loss, Cox) and (found := self.rounds.reduce(SummingRisks())):
+    def _settle_loss(self, number: int) -> None:
+        """Once for a tree, whose root may be drawn before its step. The loss travels with each of its rounds."""
+        loss = self._setting.objective.loss
+        if isinstance(loss, Cox) and number != self._settled and (found := self.rounds.reduce(SummingRisks())):
             loss.settle(found)
+            self._settled = number
 
     def _know(self, magnitudes: Counts) -> None:
         if magnitudes is not self._known:

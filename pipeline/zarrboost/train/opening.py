@@ -154,7 +154,7 @@ def _open_learn(pool: Pool, params: Params, earlier: Earlier | None, executor: E
             "cat_features and ignored_features cannot differ from those of init_model. Leave them out."
         )
     if pool.features is None:
-        learn.leave_out_folds(keep_places=bool(params.monotone_constraints or params.interaction_constraints))
+        learn.leave_out_folds(keep_places=params.constrained)
     return learn
 
 
