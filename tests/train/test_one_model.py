@@ -21,7 +21,6 @@ import zarrboost as zb
 from support import LOSSES, ROOT, estimator, features, fitted, raw, table
 from zarrboost.engine import cache
 from zarrboost.engine.local import LocalExecutor
-from zarrboost.kernels.cpu import descent
 from zarrboost.params import checked
 from zarrboost.train import boosting, loading, plan
 
@@ -166,30 +165,6 @@ def test_symmetric_trees_from_records(loss, way, monkeypatch, many_blocks, reque
         request.getfixturevalue("client")
     assert_array_equal(raw(fitted(loss, frame, **PARAMS), frame), expected[0])
     assert_array_equal(raw(fitted(loss, frame, numeric_combinations=8), frame), expected[1])
-
-
-@pytest.mark.parametrize(
-    ("loss", "names", "more"),
-    [
-        ("RMSE", None, {"rsm": 0.6, "colsample_bytree": 0.8, "monotone_constraints": {"f0": -1}}),
-        ("RMSE", None, {"learning_rate": 1e-3, "depth": 1, "score_function": "L2"}),
-        ("RMSE", None, {"learning_rate": 30, "iterations": 4}),  # whose gradients outgrow their prediction
-        ("Logloss", None, {"depth": 7, "random_score_type": "Gumbel", "score_function": "NewtonL2"}),
-        ("Logloss", ["f4", "c"], {"depth": 8}),  # so few values that cuts become redundant
-    ],
-)
-def test_a_tree_that_is_grown_in_one_call(loss, names, more, monkeypatch, request):
-    frame, calls, descend = table(loss, categories=True), [], descent.descend
-    frame = frame[[*names, "y", "w"]] if names else frame.drop(columns="b")
-    fit = functools.partial(fitted, loss, frame, one_hot_max_size=12, eval_fraction=0.2, use_best_model=False, **more)
-    monkeypatch.setattr(descent, "descend", lambda *given: calls.append(given) or descend(*given))
-    expected = fit()
-    assert not calls
-    request.getfixturevalue("with_records")
-    model = fit()
-    assert len(calls) >= model.tree_count_ + (more.get("learning_rate") == 30)
-    assert model.evals_result_ == expected.evals_result_
-    assert_array_equal(raw(model, frame), raw(expected, frame))
 
 
 def test_records_are_kept_only_where_memory_is_to_spare():

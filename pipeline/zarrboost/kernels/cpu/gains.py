@@ -78,7 +78,7 @@ def _gain(
 
 
 @bare_inline
-def _add_gains(left: Array, total: Array, count: int, regularizer: float, monotone: bool, work: Array) -> None:
+def add_gains(left: Array, total: Array, count: int, regularizer: float, monotone: bool, work: Array) -> None:
     """Add one leaf's share of each split's numerator to work[0], and of its norm to work[1]. work[2] has directions."""
     prefer_widest()
     last = len(left) - 1
@@ -164,7 +164,7 @@ def sum_gains(
                 at = starts[column] - start
                 _sum_left(cells, offsets[column], offsets[column + 1], kinds[column], by_bin, left, at)
             for child in range(2 if n_parents else 1):
-                _add_gains(left, totals[leaf ^ (child * n_parents)], count, regularizer, monotone, work)
+                add_gains(left, totals[leaf ^ (child * n_parents)], count, regularizer, monotone, work)
                 _hand_down(
                     left, kept, slot, leaf ^ (child * n_parents), start, count, keeps, n_parents > 0 and not child
                 )

@@ -148,16 +148,33 @@ def add_node(block: Array, place: int, layout: Layout, tile: Tile, narrow: Array
 
 
 @bare_inline
+def add_packed(block: Array, rows: Array, terms: Array, layout: Layout, tile: Tile, narrow: Array) -> None:
+    """Add rows whose `terms` are from `pack_terms`, and cannot overflow."""
+    for first in range(0, len(rows), _TILE):
+        count = min(_TILE, len(rows) - first)
+        _locate(block, i64(rows.ctypes.data) + 4 * first, count, layout, tile)
+        _add_pairs(narrow[0], len(layout.starts) - 1, tile.records, terms[first:], tile.words, count)
+
+
+@bare_inline
+def _locate(block: Array, rows: int, count: int, layout: Layout, tile: Tile) -> None:
+    """Give the tile the records of the rows that are listed at an address."""
+    prefer_widest()
+    order, records, stride = uint32_at(rows), block[RECORDS] + layout.first_byte, block[RECORD_BYTES]
+    for i in range(count):
+        tile.records[i] = records + i64(order[i]) * i64(np.uint32(stride))
+    for i in range(min(count, _AHEAD)):
+        prefetch(tile.records[i])
+
+
+@bare_inline
 def _gather(block: Array, first: int, count: int, layout: Layout, lanes: int, tile: Tile) -> int:
     """Fill the tile, and give a bound on its sums. Its first records are on their way to the cache meanwhile."""
     prefer_widest()
     order, terms, size = uint32_at(block[ORDER] + 4 * first), float32_at(block[TERMS]), 0
     records, stride = block[RECORDS] + layout.first_byte, block[RECORD_BYTES]
     if lanes == 2:
-        for i in range(count):
-            tile.records[i] = records + i64(order[i]) * i64(np.uint32(stride))
-        for i in range(min(count, _AHEAD)):
-            prefetch(tile.records[i])
+        _locate(block, block[ORDER] + 4 * first, count, layout, tile)
         return pack_terms(block[TERMS] + 8 * first, count, i64(tile.values.ctypes.data))
     deep = 2 if tile.values.shape[2] == 4 else 0
     for i in range(count):
@@ -181,7 +198,7 @@ def pack_terms(source: int, count: int, target: int) -> int:
     for i in range(count):
         low, high = _held(terms[2 * i]), _held(terms[2 * i + 1])
         values[i] = low + (high << 32)
-        size += NARROW_LIMIT if (abs(low) | high) >= _LARGE else abs(low) | high
+        size += NARROW_LIMIT if max(abs(low), high) >= _LARGE else max(abs(low), high)
     return size
 
 

@@ -22,8 +22,8 @@ from zarrboost.train.columns import Columns
 from zarrboost.train.cuts import AnyCut, Cut, TableCut
 from zarrboost.train.growers.base import Setting, offered, some_of
 from zarrboost.train.growers.histograms import SplitStatistics, SplitSums
-from zarrboost.train.growers.level_scorer import Choice, LevelScorer, tables_for
-from zarrboost.train.growers.noise import noise_scale
+from zarrboost.train.growers.level_scorer import Choice, LevelScorer
+from zarrboost.train.growers.noise import noise_scale, quantiles
 from zarrboost.train.growers.symmetric_shape import SymmetricShape
 from zarrboost.train.measure import Measure, Measured
 from zarrboost.train.sampling import Sampler
@@ -120,21 +120,18 @@ class SymmetricGrower:
     def _add_all_levels(self, measure: Measure, state: FitState) -> Measured | None:
         tree, depths, [group] = self._tree, range(self._params.depth), self._plan.groups
         histogram, measured = self._given_root() or self._rounds.reduce(*self._reductions(measure, *self._slots()))
-        assert histogram is not None
-        block, bins, leaf = state.with_records().copy(), read_only(state.block.bins), state.leaves(tree.shape)
+        assert histogram is not None and measured is not None
+        rows = descent.Rows(
+            state.with_records(), read_only(state.block.bins), state.leaves(tree.shape), state.n_sampled
+        )
         factors, streams = np.array([*map(self._factors, depths)]), np.array([*map(self._noise_stream, depths)])
         level = self._scoring(_NO_PARENTS)
-        rules = level.regularizer, level.unit, level.cosine, level.noise_scale
-        found, weights = descent.descend(
-            histogram,
-            descent.Rows(block, bins, leaf, state.terms.view(np.uint64).ravel(), state.sampled[: state.n_sampled]),
-            state.layouts[0],
-            self._tile,
-            group.offsets,
-            self._starts[0],
-            descent.Levels(level.kinds, level.directions, factors, streams, *rules),
-            tables_for(level.random_score_type),
-        )
+        rules = level.regularizer, level.unit, level.cosine, level.noise_scale, quantiles(level.random_score_type)
+        levels = descent.Levels(level.kinds, level.directions, factors, streams, *rules)
+        found, weights = descent.descend(histogram[0], rows, state.layouts[0], self._tile, group.offsets, levels)
+        if not len(found):
+            self._root = Root([state], group.offsets, measured, histogram[0])
+            return self._add_level(measure)
         cuts = tuple(Cut(*cut) for cut in found.tolist())
         state.routed = SymmetricShape(cuts[:-1])
         self._settle(cuts, weights)
