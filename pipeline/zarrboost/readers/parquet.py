@@ -90,7 +90,7 @@ class ParquetPiece(Piece):
         for first, last in ranges(len(names), _COLUMNS_AT_ONCE) if windows else ():
             stream = partial(self._stream, reader, names[first:last], min(windows[0][1], 1 << 15))
             # Each window would decode all rows before it again.
-            unpacked = Unpacked.if_room(stream(0, n_rows)) if len(windows) > _MOST_WINDOWS else None
+            unpacked = Unpacked.if_room(stream(0, n_rows), wanted.slack) if len(windows) > _MOST_WINDOWS else None
             streams.append(unpacked.rows if unpacked else stream)
         for start, stop in windows:
             yield self._fill(streams, start, stop, wanted.slack)

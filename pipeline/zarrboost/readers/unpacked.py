@@ -3,27 +3,29 @@
 from __future__ import annotations
 
 import errno
-import itertools
 import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from zarrboost.engine.scratch import Scratch, from_frames, shared, to_frames
+from zarrboost.engine import host
+from zarrboost.engine.scratch import Scratch, Stretch, from_frames, shared, to_frames
 from zarrboost.readers.batch import Batch
 from zarrboost.readers.table import Piece, Wanted, overlaps
 
 
 class Unpacked:
-    def __init__(self, batches: Iterable[Batch]) -> None:
-        self._scratch = Scratch()
-        stored = [(batch.n_rows, self._scratch.write(to_frames(batch))) for batch in batches]
-        self._stretches = [stretch for _, stretch in stored]
-        self._offsets = [0, *itertools.accumulate(n_rows for n_rows, _ in stored)]
+    def __init__(self, batches: Iterable[Batch], slack: int) -> None:
+        self._scratch, self._stretches, self._offsets = Scratch(), list[Stretch](), [0]
+        for batch in batches:
+            self._stretches.append(self._scratch.write(to_frames(batch)))
+            self._offsets.append(self._offsets[-1] + batch.n_rows)
+            del batch  # before the next is decoded
+            host.stay_lean(slack)
 
     @classmethod
-    def if_room(cls, batches: Iterable[Batch]) -> Unpacked | None:
+    def if_room(cls, batches: Iterable[Batch], slack: int) -> Unpacked | None:
         try:
-            return cls(batches)
+            return cls(batches, slack)
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
                 raise
@@ -43,7 +45,7 @@ class UnpackedPiece(Piece):
 
     def batches(self, wanted: Wanted) -> Iterator[Batch]:
         assert self.stop is not None
-        unpacked = shared((self.key, *wanted.names), lambda: Unpacked.if_room(self.whole.batches(wanted)))
+        unpacked = shared((self.key, *wanted.names), lambda: Unpacked.if_room(self.whole.batches(wanted), wanted.slack))
         if unpacked is None:
             return self.whole.cut(self.start, self.stop).batches(wanted)
         return unpacked.rows(self.start, self.stop)
