@@ -29,9 +29,8 @@ def new_borders(dataset: Dataset, found: Survey, border_count: int | None, nan_m
     refuse_forbidden_nan(dataset, found, nan_mode)
 
     def choose(samples: list[Array], row: int, feature: int) -> Array:
-        if names[feature] in given.by_column:
-            return given.of(names[feature], nan_mode if found.has_nan[feature] else None)
-        if found.lowest[feature] == found.highest[feature] and not found.has_nan[feature]:
+        constant = found.lowest[feature] == found.highest[feature] and not found.has_nan[feature]
+        if constant or names[feature] in given.by_column:
             return _NO_BORDERS
         sample = np.concatenate([sample[row] for sample in samples])
         count = border_count or DEFAULT_BORDER_COUNT
@@ -49,6 +48,9 @@ def new_borders(dataset: Dataset, found: Survey, border_count: int | None, nan_m
             ):
                 values[feature] = borders
             del samples  # before the next are read
+    for feature, name in enumerate(names):
+        if name in given.by_column:
+            values[feature] = given.of(name, nan_mode if found.has_nan[feature] else None)
     return Borders(values, [nan_mode == "Max"] * len(values))
 
 

@@ -149,12 +149,16 @@ def survey(
 
 
 def feature_samples(dataset: Dataset, found: Survey) -> Iterator[tuple[Array, list[Array]]]:
-    """Some numeric features, and the parts of their sample as (features, rows). Constants may be left out."""
+    """Some numeric features, and the parts of their sample as (features, rows).
+
+    Constants may be left out, and so may features whose borders are given.
+    """
     n_features, samples, found.samples = len(found.has_nan), found.samples, []
     if n_features <= _MOST_SAMPLED_FEATURES:
         yield np.arange(n_features), samples
         return
-    varies = (found.lowest < found.highest) | found.has_nan
+    given = np.array([name in dataset.borders.by_column for name in dataset.reading.numbers])
+    varies = ((found.lowest < found.highest) | found.has_nan) & ~given
     varying, at_once = (
         np.flatnonzero(varies),
         max(dataset.executor.budget().room // 32 // _LEAST_SAMPLE_ROWS, _MOST_SAMPLED_FEATURES),
