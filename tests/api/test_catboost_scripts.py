@@ -180,3 +180,5 @@ def test_any_shap_calc_type_gives_the_regular_values():
     model = estimator().fit(X, Y)
     expected = model.get_feature_importance(X, "ShapValues")
     assert_array_equal(model.get_feature_importance(X, "ShapValues", shap_calc_type="Approximate"), expected)
+    with pytest.raises(zb.errors.ParameterError, match="shap_calc_type.*Regular"):
+        model.get_feature_importance(X, "ShapValues", shap_calc_type="Quick")

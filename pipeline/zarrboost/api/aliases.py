@@ -12,7 +12,7 @@ from enum import Enum
 from typing import Any, TypeVar, cast
 
 from zarrboost.errors import ParameterError
-from zarrboost.params import LOSSGUIDE, Params, clean, refuse_unknown, whole
+from zarrboost.params import LOSSGUIDE, Params, choice, clean, refuse_unknown, whole
 
 ALIASES = {
     "n_estimators": "iterations",
@@ -140,6 +140,11 @@ def of_cv(own: dict[str, Any], given: Mapping[str, Any]) -> tuple[dict[str, Any]
     names, rest = {"nfold": "fold_count", "seed": "partition_random_seed", "as_pandas": "as_pandas"}, dict(given)
     own = own | {name: rest.pop(alias) for alias, name in names.items() if alias in rest}
     return own | ({"type": "Inverted"} if rest.pop("inverted", False) else {}), rest
+
+
+def require_shap_calc_type(given: object) -> None:
+    """One of CatBoost's, which all give the same values here."""
+    clean("shap_calc_type", getattr(given, "name", given), choice("Regular", "Approximate", "Exact"))
 
 
 def applying(method: _Method) -> _Method:

@@ -15,7 +15,15 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, estimator_html_repr
 
 from zarrboost import params
-from zarrboost.api.aliases import LACKING, OF_FIT, applying, for_one_fit, logging_to_streams, overruled
+from zarrboost.api.aliases import (
+    LACKING,
+    OF_FIT,
+    applying,
+    for_one_fit,
+    logging_to_streams,
+    overruled,
+    require_shap_calc_type,
+)
 from zarrboost.api.parameters import Columns, Parameters, Path
 from zarrboost.arrays import Array
 from zarrboost.display import Summary
@@ -303,6 +311,7 @@ class Estimator(Parameters):
         >>> model.get_feature_importance(X, "ShapValues").shape
         (3, 2)
         """
+        require_shap_calc_type(shap_calc_type)
         return self._fitted(storage_options).importances(data, type, prettified, keep)
 
     def shap_explanation(

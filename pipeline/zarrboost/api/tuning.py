@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from zarrboost.api.aliases import logging_to_streams
+from zarrboost.api.aliases import logging_to_streams, require_shap_calc_type
 from zarrboost.api.estimator import Estimator
-from zarrboost.params import choice, clean
 
 Grid = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
@@ -200,9 +199,7 @@ class Tuning(Estimator):
         """
         from zarrboost.api import selecting
 
-        clean(
-            "shap_calc_type", getattr(shap_calc_type, "name", shap_calc_type), choice("Regular", "Approximate", "Exact")
-        )
+        require_shap_calc_type(shap_calc_type)
         settings = self._settings(verbose=verbose, logging_level=logging_level)
         asked = selecting.Asked(features_for_select, num_features_to_select, algorithm, steps, train_final_model, plot)
         return selecting.select_features(self, X, y, eval_set, settings, asked)
