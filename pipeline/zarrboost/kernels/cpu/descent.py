@@ -16,7 +16,7 @@ from zarrboost.kernels.cpu import gains, records, routing, scoring
 from zarrboost.kernels.cpu.addresses import copy_bytes, int64_at
 from zarrboost.kernels.cpu.jit import bare_helper, bare_inline, inline, kernel
 from zarrboost.kernels.cpu.vectors import prefer_widest
-from zarrboost.kernels.cpu.walking import divide
+from zarrboost.kernels.cpu.walking import SET_BYTES, divide
 
 # A bare constant would have a kernel compiled again for its value.
 i64: Any = np.int64
@@ -28,6 +28,7 @@ class Rows(NamedTuple):
     bins: Array
     leaf: Array  # zeros, which are routed by all cuts but the last
     n_sampled: int
+    spare: Array  # for `divide`, with their terms
 
 
 class Levels(NamedTuple):
@@ -70,7 +71,7 @@ def descend(
     Gives each cut's column and range of bins, and the leaves' weights. There are no cuts if a sum may not fit 32 bits.
     """
     depth, kinds, level = len(levels.streams), levels.kinds, i64(0)
-    cuts, by_leaf = np.empty((depth, 3), np.int64), _room_for_rows(rows.n_sampled, 1 << depth - 1)
+    cuts, by_leaf = np.empty((depth, 3), np.int64), _room_for_rows(rows, 1 << depth - 1)
     if _begin(by_leaf, rows.block) >= records.NARROW_LIMIT:
         return cuts[:0], np.zeros(0, np.int64)
     sums = _room_for_sums(1 << depth - 1, offsets, len(layout.starts) - 1, levels.directions)
@@ -90,20 +91,20 @@ def descend(
         if level == depth or scoring.first_redundant_split(weights, level) >= 0:
             return cuts[:level], weights
         routing.route_by_range(rows.leaf, rows.bins[column], low, high, level - 1)
-        members = np.zeros(32, np.uint8)
+        members = np.zeros(SET_BYTES, np.uint8)
         members[bin_ >> 3] = 1 << (bin_ & 7)
         sums.work[:2] = 0.0
         for parent in range(n_parents):
-            _divide(by_leaf, parent, n_parents, rows.bins[column], bin_, members[: 32 * one_hot])
+            _divide(by_leaf, parent, n_parents, rows.bins[column], bin_, members[: SET_BYTES * one_hot])
             built = parent + n_parents * (weights[parent + n_parents] < weights[parent])
             _build(by_leaf, built, rows.block, layout, tile, sums)
             _settle(sums, offsets, levels, built, n_parents)
 
 
 @inline
-def _room_for_rows(count: int, n_leaves: int) -> _Sorted:
-    ranges, spare = np.empty((n_leaves, 2), np.int64), np.empty(3 * (count + 8), np.uint32)
-    return _Sorted(np.empty(count, np.uint32), np.empty(count, np.int64), ranges, spare)
+def _room_for_rows(rows: Rows, n_leaves: int) -> _Sorted:
+    count, ranges = rows.n_sampled, np.empty((n_leaves, 2), np.int64)
+    return _Sorted(np.empty(count, np.uint32), np.empty(count, np.int64), ranges, rows.spare)
 
 
 @inline
@@ -179,7 +180,7 @@ def _hand_down(sums: _Sums, lane: int, total: int, parent: int, leaf: int, sibli
     """One of the children takes the parent's place. The root is its own sibling, and so its sums are written last."""
     prefer_widest()
     cells, own, other = int64_at(i64(sums.built.ctypes.data)), sums.left[leaf, lane], sums.left[sibling, lane]
-    raised, shift = lane * records.NARROW_LIMIT, 32 * lane
+    raised, shift = lane * records.NARROW_LIMIT, 32 * lane  # as in `records.unpack`, once cut to 32 bits
     sums.totals[sibling, lane] = sums.totals[parent, lane] - ((total + raised) >> shift)
     sums.totals[leaf, lane] = (total + raised) >> shift
     if parent == leaf:

@@ -14,6 +14,7 @@ from zarrboost.engine.rounds import Rounds
 from zarrboost.kernels.cpu import descent, gains, records, scoring
 from zarrboost.kernels.cpu.levels import Scoring
 from zarrboost.kernels.cpu.sampling import Sampling
+from zarrboost.kernels.cpu.walking import spare_with_cargo
 from zarrboost.kernels.devices import find_device
 from zarrboost.kernels.streams import stream
 from zarrboost.losses.base import MetricSums
@@ -121,15 +122,14 @@ class SymmetricGrower:
         tree, depths, [group] = self._tree, range(self._params.depth), self._plan.groups
         histogram, measured = self._given_root() or self._rounds.reduce(*self._reductions(measure, *self._slots()))
         assert histogram is not None and measured is not None
-        rows = descent.Rows(
-            state.with_records(), read_only(state.block.bins), state.leaves(tree.shape), state.n_sampled
-        )
+        bins, leaf, count = read_only(state.block.bins), state.leaves(tree.shape), state.n_sampled
+        rows = descent.Rows(state.with_records(), bins, leaf, count, spare_with_cargo(count))
         factors, streams = np.array([*map(self._factors, depths)]), np.array([*map(self._noise_stream, depths)])
         level = self._scoring(_NO_PARENTS)
         rules = level.regularizer, level.unit, level.cosine, level.noise_scale, quantiles(level.random_score_type)
         levels = descent.Levels(level.kinds, level.directions, factors, streams, *rules)
         found, weights = descent.descend(histogram[0], rows, state.layouts[0], self._tile, group.offsets, levels)
-        if not len(found):
+        if not len(found):  # so the rounds go on from this root
             self._root = Root([state], group.offsets, measured, histogram[0])
             return self._add_level(measure)
         cuts = tuple(Cut(*cut) for cut in found.tolist())
