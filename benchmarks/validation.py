@@ -39,20 +39,23 @@ def folds(count: int, rows: int, trees: int, patience: int | None) -> dict[str, 
 
 
 def search(way: str, rows: int, trees: int) -> dict[str, float]:
+    from joblib import parallel_config
     from sklearn.metrics import log_loss
     from sklearn.model_selection import GridSearchCV, KFold
 
     zb, data = start(rows)
-    splitter, abreast = KFold(3, shuffle=True, random_state=0), way == "two processes"
+    splitter, abreast = KFold(3, shuffle=True, random_state=0), way in ("loky", "threading")
     model = zb.ZarrBoostClassifier(iterations=trees, thread_count=1 if abreast else 2, verbose=0)
     began = time.perf_counter()
     if way in ("ours", "halving"):
         best = model.grid_search(GRID, data.X, data.y, cv=splitter, halving=way == "halving")["params"]
     else:
-        found = GridSearchCV(model, GRID, cv=splitter, scoring="neg_log_loss", n_jobs=1 + abreast).fit(data.X, data.y)
+        found = GridSearchCV(model, GRID, cv=splitter, scoring="neg_log_loss", n_jobs=1 + abreast)
+        with parallel_config(way if abreast else "sequential"):
+            found.fit(data.X, data.y)
         model, best = found.best_estimator_, found.best_params_
     seconds = time.perf_counter() - began
-    if abreast:
+    if way == "loky":
         from joblib.externals.loky import get_reusable_executor
 
         get_reusable_executor().shutdown()
@@ -76,8 +79,9 @@ def main() -> None:
         ways = {
             "grid_search": "ours",
             "with halving": "halving",
-            "GridSearchCV": "threads",
-            "n_jobs=2": "two processes",
+            "GridSearchCV": "in turn",
+            "n_jobs=2": "loky",
+            "n_jobs=2 on threads": "threading",
         }
         calls = {name: (search, way, rows, trees) for name, way in ways.items()}
     compare(f"{options.case}: {rows:,} x 50, {trees} trees", calls, options.repeats)
