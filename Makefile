@@ -19,7 +19,7 @@ test-slow: .venv-test/installed
 test-lowest:
 	$(PYTHON) -m venv --clear .venv-lowest
 	.venv-lowest/bin/python -m pip install --quiet uv hypothesis pytest pytest-timeout
-	.venv-lowest/bin/uv pip install --quiet --python .venv-lowest --resolution lowest-direct --reinstall-package zarrboost '.[grids,notebooks,plots,s3]' 'moto[server]>=5.1'
+	.venv-lowest/bin/uv pip install --quiet --python .venv-lowest --resolution lowest-direct --reinstall-package zarrboost '.[grids,notebooks,onnx,plots,s3]' 'moto[server]>=5.1'
 	.venv-lowest/bin/pytest $(patsubst %,tests/%,train/test_training.py train/test_one_model.py cli engine store model/test_file_limits.py readers/test_grids.py plots)
 
 test-gpu: .venv-$(GPU)/installed

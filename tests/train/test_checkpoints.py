@@ -100,11 +100,12 @@ def test_quantize_goes_on_from_its_finished_chunks_if_the_source_is_the_same(sam
     def quantize(frame, name="pool.zarr"):
         return zb.quantize(frame, tmp_path / name, label="y", chunk_rows=300)
 
-    later = FRAME if same_source else FRAME.assign(y=FRAME["y"].mask(FRAME.index == 7, 1 - FRAME["y"]))
+    first = FRAME.assign(y=FRAME["y"].mask(FRAME.index >= 2700, 0))  # Zarr would leave out a chunk of zeros
+    later = first if same_source else first.assign(y=first["y"].mask(first.index == 7, 1 - first["y"]))
     expected = quantize(later, "expected.zarr")
     monkeypatch.setattr(PoolWriter, "write_chunk", counting)
     with pytest.raises(KeyboardInterrupt):
-        quantize(FRAME)
+        quantize(first)
     assert not (tmp_path / "pool.zarr").exists()
     pool = quantize(later)
     assert written[5:] == list(range(4 if same_source else 0, 10))

@@ -16,6 +16,7 @@ from zarrboost.store import layout
 from zarrboost.store.location import Location
 
 _FINISHED = "finished"
+_EVERY_CHUNK: Any = {"write_empty_chunks": True}
 
 Checksums = dict[int, list[int]]  # by chunk and array
 
@@ -80,13 +81,14 @@ class PoolWriter:
             stray.unlink()  # what Zarr was writing when an earlier run was killed
 
     def _create(self, name: str, shape: tuple[int, int], chunk_rows: int, dtype: str) -> Any:
-        if name in self._group:
-            return self._group[name].with_config({"write_empty_chunks": True})
+        if name in self._group:  # the oldest Zarr that we allow has no `with_config`
+            found = self._group[name]
+            return zarr.Array(zarr.AsyncArray(found.metadata, found.store_path, _EVERY_CHUNK))
         return self._group.create_array(
             name,
             shape=shape,
             chunks=(shape[0], min(chunk_rows, shape[1])),
             dtype=dtype,
             compressors=ZstdCodec(level=1, checksum=True),
-            config={"write_empty_chunks": True},
+            config=_EVERY_CHUNK,
         )
