@@ -18,6 +18,12 @@ def _empty_current_folder(tmp_path_factory, monkeypatch):
     assert not list(folder.iterdir())
 
 
+@pytest.fixture(autouse=True)
+def _usual_room(monkeypatch):
+    """A plan must not depend on whether an earlier test had to compile."""
+    monkeypatch.setattr("zarrboost.kernels.cpu.jit.is_compiling", lambda: False)
+
+
 @pytest.fixture(scope="module")
 def _three_workers():
     with LocalCluster(n_workers=3, threads_per_worker=1, dashboard_address=None, memory_limit="2GB") as cluster:

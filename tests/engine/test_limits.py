@@ -1,6 +1,7 @@
 """Every call keeps to the memory limit on awkward shapes."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -19,7 +20,7 @@ from zarrboost.cli.main import main
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="only Linux resets a peak")]
 
-LIMIT = 600_000_000
+LIMIT, WHILE_COMPILING = 600_000_000, 650_000_000
 TRAINING = "fit", "cv", "quantize", "stored"
 SHAPES = {
     "wide": {},
@@ -78,19 +79,19 @@ def pool_of(shape, folder):
     return zb.Pool(scipy.sparse.csr_matrix((rng.random(10_000), places), (2000, 100_000)), rng.random(2000))
 
 
-def calls(shape, folder):
-    pool, short = pool_of(shape, folder), {"iterations": 1, "depth": 3, "memory_limit": LIMIT}
-    model = zb.load_model(folder / "model.zbm").set_params(memory_limit=LIMIT)
+def calls(shape, folder, limit):
+    pool, short = pool_of(shape, folder), {"iterations": 1, "depth": 3, "memory_limit": limit}
+    model = zb.load_model(folder / "model.zbm").set_params(memory_limit=limit)
 
     def command(name, *words):
         with pytest.raises(SystemExit, match="0"):
-            output = "--output", folder / "out.parquet", "--overwrite", "--memory-limit", LIMIT
+            output = "--output", folder / "out.parquet", "--overwrite", "--memory-limit", limit
             main(list(map(str, [name, folder / "model.zbm", folder / "rows", *output, *words])))
 
     of_all = {
         "fit": lambda: estimator(shape, **short).fit(pool, eval_set=pool),
         "cv": lambda: zb.cv(pool, SHAPES[shape] | short, fold_count=2, verbose=0),
-        "quantize": lambda: zb.quantize(pool, folder / "pool.zarr", memory_limit=LIMIT, overwrite=True),
+        "quantize": lambda: zb.quantize(pool, folder / "pool.zarr", memory_limit=limit, overwrite=True),
         "stored": lambda: estimator(shape, **short | {"border_count": None}).fit(folder / "pool.zarr"),
         "predict": lambda: np.asarray(model.predict(pool)),
         "metrics": lambda: model.eval_metrics(pool, model.get_all_params()["loss_function"], eval_period=10),
@@ -108,10 +109,10 @@ def calls(shape, folder):
     return of_all if shape == "sparse" else of_all | of_files
 
 
-def peaks(shape, folder, stage):
+def peaks(shape, folder, stage, limit):
     """In megabytes, of one call after another in one process."""
     found = {}
-    for name, call in calls(shape, Path(folder)).items():
+    for name, call in calls(shape, Path(folder), int(limit)).items():
         if (name in TRAINING) != (stage == "training"):
             continue
         Path("/proc/self/clear_refs").write_text("5")
@@ -121,6 +122,12 @@ def peaks(shape, folder, stage):
     return found
 
 
+def output_of(code, *arguments, kernels):
+    """From a new process, which compiles whatever the folder `kernels` lacks."""
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(kernels)}
+    return subprocess.check_output([sys.executable, "-c", code, *arguments], env=environment, cwd=kernels.parent)
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 def test_every_call(shape, tmp_path):
     write(shape, tmp_path)
@@ -128,13 +135,13 @@ def test_every_call(shape, tmp_path):
     code = (
         f"import sys, json; sys.path[:0] = {paths}; import test_limits as t; print(json.dumps(t.peaks(*sys.argv[1:])))"
     )
-    found = {}
-    for stage in "training", "applying":
-        found |= json.loads(
-            subprocess.check_output([sys.executable, "-c", code, shape, tmp_path, stage]).splitlines()[-1]
-        )
-    print(shape, found)
-    assert {name: peak for name, peak in found.items() if peak * 10**6 > LIMIT} == {}
+    for limit in WHILE_COMPILING, LIMIT:
+        found = {}
+        for stage in "training", "applying":
+            said = output_of(code, shape, tmp_path, stage, str(limit), kernels=tmp_path / stage)
+            found |= json.loads(said.splitlines()[-1])
+        print(shape, limit, found)
+        assert {name: peak for name, peak in found.items() if peak * 10**6 > limit} == {}
 
 
 @pytest.mark.parametrize(
@@ -159,6 +166,7 @@ model = zb.ZarrBoost(**{settings}).fit("rows.parquet", "y")
 model.predict("rows.parquet", "RawFormulaVal").sum().compute()
 print(model._model.trees[0].n_leaves, open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
 """
-    n_leaves, peak = map(int, subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path).split())
-    print(n_leaves, peak * 1024 // 10**6)
-    assert n_leaves > settings.get("max_leaves", 256) / 2 and peak * 1024 <= LIMIT
+    for run in "compiling", "loading":
+        n_leaves, peak = map(int, output_of(code, kernels=tmp_path / "kernels").split())
+        print(run, n_leaves, peak * 1024 // 10**6)
+        assert n_leaves > settings.get("max_leaves", 256) / 2 and peak * 1024 <= LIMIT

@@ -58,8 +58,9 @@ def _row_bytes(function: RowFunction, dataset: Dataset) -> int:
 def _most_rows(function: RowFunction, dataset: Dataset) -> int:
     """That a task gives results for. It also leaves the data set no more threads than such tasks fit side by side."""
     row_bytes = _row_bytes(function, dataset)
-    executor = dataset.executor
-    block_bytes = min(_BLOCK_BYTES, max(executor.budget().room // 24, MB)) if executor.memory_limit else _BLOCK_BYTES
+    executor, block_bytes = dataset.executor, _BLOCK_BYTES
+    if executor.memory_limit:  # no smaller while kernels compile, since each costs a Parquet writer memory
+        block_bytes = min(block_bytes, max(executor.budget().usual_room // 24, MB))
     result_bytes = min(block_bytes, row_bytes * MAX_PIECE_ROWS)
     dataset.executor = executor.affording(dataset.task_bytes + 2 * result_bytes)
     return max(block_bytes // row_bytes, 1)

@@ -13,11 +13,13 @@ import psutil
 from dask.utils import format_bytes
 
 from zarrboost.errors import InputError
+from zarrboost.kernels.cpu import jit
 
 MB = 10**6
 
 INTERPRETER = 300 * MB  # Python with NumPy, numba, Arrow, Dask and Zarr loaded
-_COMPILER = 60 * MB  # what compiling or loading the remaining kernels adds after the cache is filled
+_COMPILER = 60 * MB  # what loading the remaining kernels adds after the cache is filled
+_COMPILING = 150 * MB  # what compiling them adds to that, and never gives back
 _WORKER_SHARE = 0.78  # Dask pauses a worker at 80% of its limit
 _MOST_GROWTH = 200 * MB  # of that, with all of our kernels and libraries loaded
 _NO_LIMIT = 1 << 60  # version 1 writes a huge number for none
@@ -48,7 +50,17 @@ class Budget:
     @property
     def room(self) -> int:
         """Bytes for data, in tasks and in the cache."""
+        return self.usual_room - self._for_compiling
+
+    @property
+    def usual_room(self) -> int:
+        """That of a process which finds its kernels compiled."""
         return self.ceiling - INTERPRETER
+
+    @property
+    def _for_compiling(self) -> int:
+        """It makes work smaller, and refuses none. Workers are taken to be as newly installed as this process."""
+        return min(_COMPILING, max(self.usual_room // 2, 0)) if jit.is_compiling() else 0
 
     @property
     def slack(self) -> int:
@@ -61,7 +73,7 @@ class Budget:
 
     def require(self, needed: int, purpose: str, advice: str = "") -> None:
         """Refuse a job that needs more than all the room."""
-        if needed > self.room:
+        if needed > self.usual_room:
             least = (INTERPRETER + needed) * self.limit // self.ceiling + MB
             raise InputError(
                 f"A process may use {format_bytes(self.limit)}, but needs about {format_bytes(least)}: "
@@ -71,11 +83,12 @@ class Budget:
 
     def cache_ceiling(self, working_bytes: int) -> int:
         """The size of the process beyond which new cache entries go to disk."""
-        return self.ceiling - _COMPILER - working_bytes
+        return self.ceiling - _COMPILER - self._for_compiling - working_bytes
 
     def tasks_at_once(self, task_bytes: int) -> int:
         """Fewer in a process that earlier calls have grown. Growth beyond that is taken for the user's own arrays."""
-        grown = min(max(psutil.Process().memory_info().rss - INTERPRETER, _COMPILER), _MOST_GROWTH)
+        grown = psutil.Process().memory_info().rss - INTERPRETER - self._for_compiling
+        grown = min(max(grown, _COMPILER), _MOST_GROWTH)
         return max((self.room - grown) // max(task_bytes, 1), 1)
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from zarrboost.engine.executor import Executor
 from zarrboost.engine.fit_cache import Load, RoundSettings
+from zarrboost.kernels.cpu import jit, waves
 from zarrboost.model.ensemble import Model
 from zarrboost.params import Params
 from zarrboost.store.location import Location
@@ -190,6 +191,8 @@ class Boosting:
 
 def _plan(prepared: Prepared, executor: Executor, limits: Limits | None, company: Company | None, copied: bool) -> Plan:
     columns, learn = prepared.columns, prepared.learn
+    if not prepared.params.symmetric:  # whose kernels are the largest, and may be the first that are missing
+        jit.expect(waves.plan_wave)
     return make_plan(
         executor,
         learn.n_rows,

@@ -11,9 +11,11 @@ import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib import resources
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite.binding import newpassmanagers
 from numba.core import caching, event
 from numba.core.runtime.nrt import rtsys
 from numba.extending import overload
@@ -24,6 +26,13 @@ _KNOWN_NUMBA = numba.version_info.short <= (0, 68)  # whose insides `_QuickCache
 _OPTIONS: Any = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _INLINED: Any = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
 _BARE: Any = {"_nrt": False}
+_kernels: list[Any] = []
+_expected: set[object] = set()
+
+# llvmlite's pass managers inherit an empty `_dispose` ahead of their own, and a first fit would leak up to 100 MB.
+if _KNOWN_NUMBA and hasattr(newpassmanagers, "NewPassManager"):
+    for _manager in newpassmanagers.ModulePassManager, newpassmanagers.FunctionPassManager:
+        _manager._dispose = newpassmanagers.NewPassManager._dispose
 
 
 class _QuickCache(caching.FunctionCache):
@@ -57,9 +66,11 @@ def _cached(function: Function, options: Any) -> Function:
     try:
         compiled: Any = numba.njit(cache=True, **options)(function)
     except RuntimeError:
-        return cast(Function, numba.njit(**options)(function))
-    if _KNOWN_NUMBA and compiled is not function:  # as it is under NUMBA_DISABLE_JIT
-        compiled._cache.__class__ = _QuickCache
+        compiled = numba.njit(**options)(function)
+    if compiled is not function:  # as it is under NUMBA_DISABLE_JIT
+        _kernels.append(compiled)
+        if _KNOWN_NUMBA and compiled.stats.cache_path:
+            compiled._cache.__class__ = _QuickCache
     return cast(Function, compiled)
 
 
@@ -88,6 +99,24 @@ def by_type(versions: Mapping[type, Function], otherwise: Function | None = None
 
     overload(in_python, jit_options=_INLINED, strict=False)(choose)
     return cast(Function, in_python)
+
+
+def expect(needed: Any) -> None:
+    """Say that a kernel is about to be called, before memory is planned."""
+    if needed in _kernels and not _is_on_disk(needed.py_func.__qualname__):
+        _expected.add(needed)
+
+
+def is_compiling() -> bool:
+    """Whether this process has compiled a kernel, which seldom stays the only one, or is about to."""
+    is_new = bool(_kernels) and not _is_on_disk(f"*_{_sources_digest()}")
+    return is_new or bool(_expected) or any(compiled.stats.cache_misses for compiled in _kernels)
+
+
+@functools.cache
+def _is_on_disk(name: str) -> bool:
+    folder = _kernels[0].stats.cache_path
+    return bool(folder and any(Path(folder).glob(f"*.{name}-*.nbi")))
 
 
 @contextmanager
