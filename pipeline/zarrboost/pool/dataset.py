@@ -88,6 +88,7 @@ class Dataset:
         )
         fast = table.fast_read_bytes > table.read_bytes and self.executor.budget().affords(table.fast_read_bytes)
         self.reading = replace(self.reading, read_bytes=table.fast_read_bytes if fast else table.read_bytes)
+        self.executor = self.executor.affording(self.task_bytes)
         self.recomputes = spooling.takes_computing(table)  # whether each pass has Dask compute the table's partitions
         self._offsets: list[int] | None = None  # the first kept row of each piece, and then the number of rows
         self._strata: list[Counter[int]] = []  # before each piece, if the dealing is stratified
