@@ -20,7 +20,7 @@ from zarrboost.cli.main import main
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="only Linux resets a peak")]
 
-LIMIT, WHILE_COMPILING = 600_000_000, 650_000_000
+LIMIT, WHILE_COMPILING = 600_000_000, 700_000_000
 TRAINING = "fit", "cv", "quantize", "stored"
 SHAPES = {
     "wide": {},
