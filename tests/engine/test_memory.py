@@ -147,4 +147,4 @@ def test_the_interpreter(tmp_path):
     )
     command = [sys.executable, "-c", code, write(floats(100, 5), tmp_path / "rows.parquet")]
     peak = min(1024 * int(subprocess.check_output(command)) for _ in range(2))  # the first may have to compile
-    assert budget.INTERPRETER * 0.7 <= peak <= budget.INTERPRETER + budget._COMPILER
+    assert budget.INTERPRETER * 0.7 <= peak <= budget.INTERPRETER + budget._LOADING

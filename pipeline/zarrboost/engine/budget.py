@@ -18,7 +18,7 @@ from zarrboost.kernels.cpu import jit
 MB = 10**6
 
 INTERPRETER = 300 * MB  # Python with NumPy, numba, Arrow, Dask and Zarr loaded
-_COMPILER = 60 * MB  # what loading the remaining kernels adds after the cache is filled
+_LOADING = 60 * MB  # what loading the remaining kernels adds after the cache is filled
 _COMPILING = 150 * MB  # what compiling them adds to that, and never gives back
 _WORKER_SHARE = 0.78  # Dask pauses a worker at 80% of its limit
 _MOST_GROWTH = 200 * MB  # of that, with all of our kernels and libraries loaded
@@ -83,12 +83,12 @@ class Budget:
 
     def cache_ceiling(self, working_bytes: int) -> int:
         """The size of the process beyond which new cache entries go to disk."""
-        return self.ceiling - _COMPILER - self._for_compiling - working_bytes
+        return self.ceiling - _LOADING - self._for_compiling - working_bytes
 
     def tasks_at_once(self, task_bytes: int) -> int:
         """Fewer in a process that earlier calls have grown. Growth beyond that is taken for the user's own arrays."""
         grown = psutil.Process().memory_info().rss - INTERPRETER - self._for_compiling
-        grown = min(max(grown, _COMPILER), _MOST_GROWTH)
+        grown = min(max(grown, _LOADING), _MOST_GROWTH)
         return max((self.room - grown) // max(task_bytes, 1), 1)
 
 

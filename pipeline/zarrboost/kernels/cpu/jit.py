@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import functools
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from importlib import resources
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from llvmlite.binding import newpassmanagers
 from numba.core import caching, event
 from numba.core.runtime.nrt import rtsys
 from numba.extending import overload
@@ -27,12 +26,15 @@ _OPTIONS: Any = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True
 _INLINED: Any = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
 _BARE: Any = {"_nrt": False}
 _kernels: list[Any] = []
-_expected: set[object] = set()
+_compiles = False
 
 # llvmlite's pass managers inherit an empty `_dispose` ahead of their own, and a first fit would leak up to 100 MB.
-if _KNOWN_NUMBA and hasattr(newpassmanagers, "NewPassManager"):
-    for _manager in newpassmanagers.ModulePassManager, newpassmanagers.FunctionPassManager:
-        _manager._dispose = newpassmanagers.NewPassManager._dispose
+if _KNOWN_NUMBA:
+    from llvmlite.binding import newpassmanagers
+
+    if hasattr(newpassmanagers, "NewPassManager"):
+        for _manager in newpassmanagers.ModulePassManager, newpassmanagers.FunctionPassManager:
+            _manager._dispose = newpassmanagers.NewPassManager._dispose
 
 
 class _QuickCache(caching.FunctionCache):
@@ -104,13 +106,17 @@ def by_type(versions: Mapping[type, Function], otherwise: Function | None = None
 def expect(needed: Any) -> None:
     """Say that a kernel is about to be called, before memory is planned."""
     if needed in _kernels and not _is_on_disk(needed.py_func.__qualname__):
-        _expected.add(needed)
+        _note_compiling()
 
 
 def is_compiling() -> bool:
     """Whether this process has compiled a kernel, which seldom stays the only one, or is about to."""
-    is_new = bool(_kernels) and not _is_on_disk(f"*_{_sources_digest()}")
-    return is_new or bool(_expected) or any(compiled.stats.cache_misses for compiled in _kernels)
+    return _compiles or (bool(_kernels) and not _is_on_disk(f"*_{_sources_digest()}"))
+
+
+def _note_compiling() -> None:
+    global _compiles
+    _compiles = True
 
 
 @functools.cache
@@ -119,20 +125,24 @@ def _is_on_disk(name: str) -> bool:
     return bool(folder and any(Path(folder).glob(f"*.{name}-*.nbi")))
 
 
-@contextmanager
-def on_compiling(tell: Callable[[], None]) -> Iterator[None]:
-    """Call `tell` once if the block has to compile one of our kernels, as opposed to loading it from disk."""
+class _FirstCompiling(event.Listener):
+    """Calls `tell` when one of our kernels is first compiled, as opposed to loaded from disk."""
 
-    class Listener(event.Listener):
-        told = False
+    def __init__(self, tell: Callable[[], None]) -> None:
+        self._tell, self._told = tell, False
 
-        def on_start(self, started: Any) -> None:
-            if not self.told and started.data["dispatcher"].py_func.__module__.startswith("zarrboost."):
-                self.told = True
-                tell()
+    def on_start(self, started: Any) -> None:
+        if not self._told and started.data["dispatcher"] in _kernels:
+            self._told = True
+            self._tell()
 
-        def on_end(self, ended: Any) -> None:
-            pass
+    def on_end(self, ended: Any) -> None:
+        pass
 
-    with event.install_listener("numba:compile", Listener()):
-        yield
+
+def on_compiling(tell: Callable[[], None]) -> AbstractContextManager[object]:
+    """Call `tell` once if the block has to compile a kernel."""
+    return event.install_listener("numba:compile", _FirstCompiling(tell))
+
+
+event.register("numba:compile", _FirstCompiling(_note_compiling))
