@@ -1,5 +1,6 @@
 """What we use of numba's and llvmlite's insides still works."""
 
+import itertools
 import re
 import shutil
 import subprocess
@@ -10,7 +11,7 @@ import numpy as np
 
 from support import ROOT
 from zarrboost.kernels.cpu import jit, maths
-from zarrboost.kernels.cpu.vectors import add_vector, interleave, prefer_widest
+from zarrboost.kernels.cpu.vectors import add_vector, as_float, interleave, prefer_widest
 
 _LOADING = """
 import sys
@@ -67,3 +68,21 @@ def test_an_interleaved_loop_works_on_four_vectors_and_gives_the_same_bits():
     [code] = compiled.inspect_llvm().values()
     assert len(re.findall(r"store <\d+ x double>", code)) >= 4
     assert outs[0].tolist() == outs[1].tolist()
+
+
+def test_integers_become_the_floats_that_numpy_makes():
+    @numba.njit
+    def convert(values, out):
+        for row in range(len(values)):
+            out[row] = as_float(values[row])
+
+    rng = np.random.default_rng(0)
+    any_size = rng.integers(-(2**63), 2**63, 10_000) >> rng.integers(0, 64, 10_000)
+    near_ties = [
+        sign * (2**power + odd * 2 ** (power - 53) + step)
+        for sign, power, odd, step in itertools.product((1, -1), range(53, 63), (1, 3), (-1, 0, 1))
+    ]
+    whole = np.r_[any_size, near_ties, -(2**63), 2**63 - 1, -(2**32), 2**31, 0]
+    for values in whole, whole.astype(np.int32):
+        convert(values, out := np.empty(len(values)))
+        assert out.tobytes() == values.astype(np.float64).tobytes()

@@ -10,7 +10,7 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.kernels.cpu.jit import bare_inline, inline, kernel
-from zarrboost.kernels.cpu.vectors import prefer_widest
+from zarrboost.kernels.cpu.vectors import as_float, prefer_widest
 
 # How a column is split: above a bin, at one bin, above a bin under one of the priors that its codes combine, or by
 # any set of its bins, which are first put in order.
@@ -81,28 +81,29 @@ def _gain(
 def add_gains(left: Array, total: Array, count: int, regularizer: float, monotone: bool, work: Array) -> None:
     """Add one leaf's share of each split's numerator to work[0], and of its norm to work[1]. work[2] has directions."""
     prefer_widest()
-    last = len(left) - 1
+    last, narrowed = len(left) - 1, left.dtype.type  # numba would widen a difference of 32 bits
     gradient, weight = total[0], total[last]
     if weight == 0:
         return
     if last == 1 and not monotone:  # nearly all the work of most fits
         for split in range(count):
-            one, other, on_left = float(left[0, split]), float(gradient - left[0, split]), left[1, split]
-            gain, norm = _gain(one * one, float(on_left), other * other, float(weight - on_left), regularizer)
+            one, other = as_float(left[0, split]), as_float(narrowed(gradient - left[0, split]))
+            on_left, on_right = as_float(left[1, split]), as_float(narrowed(weight - left[1, split]))
+            gain, norm = _gain(one * one, on_left, other * other, on_right, regularizer)
             work[0, split] += gain
             work[1, split] += norm
         return
     for split in range(count):
         work[3, split] = work[4, split] = 0.0
-        work[5, split], work[6, split] = left[last, split], weight - left[last, split]
+        work[5, split], work[6, split] = as_float(left[last, split]), as_float(weight - left[last, split])
     for lane in range(last):
         whole = total[lane]
         for split in range(count):
-            one, other = float(left[lane, split]), float(whole - left[lane, split])
+            one, other = as_float(left[lane, split]), as_float(whole - left[lane, split])
             work[3, split] += one * one
             work[4, split] += other * other
     for split in range(count if monotone else 0):
-        one, other = float(left[0, split]), float(gradient - left[0, split])
+        one, other = as_float(left[0, split]), as_float(gradient - left[0, split])
         if work[2, split] * (other * (work[5, split] + regularizer) - one * (work[6, split] + regularizer)) < 0:
             # The sides would break a monotone constraint, so they will share one value.
             work[3, split], work[4, split], work[5, split], work[6, split] = (one + other) ** 2, 0.0, weight, 0.0

@@ -88,6 +88,20 @@ def _asking(in_set: bool, entry: Any = _BYTES.element) -> Any:
     return intrinsic(ask)
 
 
+def _as_float(typing_context: Any, whole: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        [value], double = arguments, ir.DoubleType()
+        if whole.bitwidth < 64 or "-avx512dq" not in context.codegen().magic_tuple()[2]:
+            return builder.sitofp(value, double)
+        # Each half becomes the mantissa of a power of two. Only the last sum rounds.
+        high = builder.xor(builder.lshr(value, value.type(32)), value.type((1023 + 84 << 52) + 2**31))
+        low = builder.or_(builder.and_(value, value.type(2**32 - 1)), value.type(1023 + 52 << 52))
+        rest = builder.fsub(builder.bitcast(high, double), double(2.0**84 + 2.0**63 + 2.0**52))
+        return builder.fadd(rest, builder.bitcast(low, double))
+
+    return (types.float64(whole), generate) if whole in types.signed_domain else None
+
+
 def _prefer_widest(typing_context: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         # llvmlite's own `add` takes only attributes without a value.
@@ -118,6 +132,8 @@ def _interleaving(count: int) -> Any:
 # add_vector(target, i, source, j) adds VECTOR_BYTES of integers from flat position j to those from position i,
 # or from each of a tuple of positions.
 add_vector: Any = intrinsic(_add_vector)
+# float(x) of a signed integer. Before AVX-512, x86 would convert those of 64 bits one at a time.
+as_float: Any = intrinsic(_as_float)
 # Called in a kernel or helper that is bound by arithmetic, it lets LLVM use AVX-512's full width. No result changes.
 prefer_widest: Any = intrinsic(_prefer_widest)
 # As the last statement of a loop whose steps wait for one another, as those of `exp` do, it has four vectors worked on
