@@ -9,6 +9,7 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from zarrboost.documents import Document
@@ -22,7 +23,8 @@ SYMMETRIC, DEPTHWISE, LOSSGUIDE = "SymmetricTree", "Depthwise", "Lossguide"
 ANY_DEPTH = MAX_LEAVES  # which no tree reaches
 
 ClassWeights = dict[object, float] | list[float]  # by class, or in the order of the sorted classes
-Directions = dict[str | int, int] | list[int]  # by feature
+_Value = TypeVar("_Value")
+ByFeature = dict[str | int, _Value] | list[_Value]  # by name or position, or in the features' order
 
 
 class LeftOut:
@@ -78,9 +80,6 @@ class OwnMetric(Protocol):
     def get_final_error(self, error: float, weight: float, /) -> float: ...
 
     def is_max_optimal(self) -> bool: ...
-
-
-_Value = TypeVar("_Value")
 
 
 def require(condition: bool, value: _Value) -> _Value:
@@ -144,14 +143,18 @@ def _class_names(value: Any) -> list[Any]:
     return require(len(names) > 1 and all(isinstance(name, str | int | float) for name in names), names)
 
 
-def _directions(value: Any) -> Directions:
+def _by_feature(each: Rule, value: Any) -> ByFeature[Any]:
     if isinstance(value, str):
         items = [item.strip().strip('"') for item in value.strip("()[]{} ").split(",")]
         pairs = [item.rpartition(":") for item in items]
-        value = {name.strip('" '): int(sign) for name, _, sign in pairs} if ":" in value else list(map(int, items))
-    if isinstance(value, Mapping):
-        return {key: whole(-1, 1).clean(sign) for key, sign in zip(_columns(value), value.values())}
-    return [whole(-1, 1).clean(sign) for sign in value]
+        value = {name.strip('" '): float(own) for name, _, own in pairs} if ":" in value else list(map(float, items))
+    if hasattr(value, "items"):  # as a Series has too
+        return {_columns([key])[0]: each.clean(own) for key, own in value.items()}
+    return [each.clean(own) for own in value]
+
+
+def by_key(values: ByFeature[_Value] | None) -> dict[str | int, _Value]:
+    return values if isinstance(values, dict) else dict(enumerate(values or ()))
 
 
 def _columns(value: Any) -> list[str | int]:
@@ -180,7 +183,15 @@ _OWN_METRIC = "an object with evaluate, get_final_error and is_max_optimal"
 _METRIC = Rule(f"a name, or {_OWN_METRIC}", _metric)
 _METRICS = Rule(f"a metric's name, {_OWN_METRIC}, or a list of them", _metrics, "metrics")
 _DIRECTIONS = Rule(
-    "a list or dict of -1, 0 and 1, or text such as '(1,0,-1)' or 'age:1,debt:-1'", _directions, "directions"
+    "a list or dict of -1, 0 and 1, or text such as '(1,0,-1)' or 'age:1,debt:-1'",
+    partial(_by_feature, whole(-1, 1)),
+    "by feature",
+)
+_WEIGHT = Rule("a weight", lambda v: float(require(_is_number(v) and 0 <= v <= 1e6, v)))  # whose products stay finite
+_WEIGHTS = Rule(
+    "a list or dict of numbers from 0 to a million, or text such as '(1,0.5,2)' or 'age:0.5,debt:2'",
+    partial(_by_feature, _WEIGHT),
+    "by feature",
 )
 _FOLDER = Rule("a path", os.fspath)
 _VERBOSE = Rule("True, False or a number of trees", lambda v: v if isinstance(v, bool) else whole(0).clean(v), "number")
@@ -279,13 +290,16 @@ class Params:
         NO_PAIRS, whole(0, 256), "How many sums, differences, products and ratios of two features may be added."
     )
     has_time: bool = _param(False, SWITCH, "The rows are in order of time: statistics use only earlier ones.")
-    monotone_constraints: Directions | None = _param(
+    monotone_constraints: ByFeature[int] | None = _param(
         None, _DIRECTIONS, "Features in which predictions may only rise (1) or fall (-1)."
     )
     interaction_constraints: list[list[str | int]] | None = _param(
         None,
         Rule("a list of lists of names or positions", _lists, "json"),
         "Lists of features. A path from the root uses those of one list.",
+    )
+    feature_weights: ByFeature[float] | None = _param(
+        None, _WEIGHTS, "Factors on the gains of features' splits, so that they are used less or more. 1 unless given."
     )
     eval_metric: str | OwnMetric | None = _param(
         None, _METRIC, "The metric that picks the best tree. The loss unless given."
@@ -348,8 +362,8 @@ class Params:
 
     @property
     def constrained(self) -> bool:
-        """Constraints may go by the features' positions, so a column of folds then keeps its place."""
-        return bool(self.monotone_constraints or self.interaction_constraints)
+        """These may go by the features' positions, so a column of folds then keeps its place."""
+        return bool(self.monotone_constraints or self.interaction_constraints or self.feature_weights)
 
     @property
     def as_first_release(self) -> bool:
@@ -369,7 +383,9 @@ class Params:
 
     def binning(self) -> str:
         """Equal for those of them that can share blocks."""
-        return repr((self.category_splits, self.one_hot_max_size, self.max_ctr_complexity > 1, self.class_names))
+        unused = [feature for feature, weight in by_key(self.feature_weights).items() if not weight]
+        categories = self.category_splits, self.one_hot_max_size, self.max_ctr_complexity > 1
+        return repr((categories, self.class_names, unused))
 
     def deciding(self) -> Document:
         """`model_settings`, less later parameters that do nothing, which would rename a checkpoint of version 1."""

@@ -156,7 +156,7 @@ def test_what_we_lack_is_refused_with_the_nearest():
         lambda: zb.ZarrBoostRegressor(langevin=True),
         lambda: estimator().fit(X, Y, text_features=["a"]),
         lambda: zb.Pool(X, Y, pairs=[(0, 1)]),
-        lambda: zb.cv(zb.Pool(X, Y), {"feature_weights": [1]}),
+        lambda: zb.cv(zb.Pool(X, Y), {"first_feature_use_penalties": [1]}),
     ):
         with pytest.raises(zb.InputError, match="not supported. The nearest is"):
             call()

@@ -67,6 +67,7 @@ def test_fits_predictions_and_leaf_statistics(loss, categories, memory, launches
         ("Poisson", {"custom_metric": "R2", "posterior_sampling": True}),
         ("Tweedie:variance_power=1.3", {"depth": 9}),
         ("MultiRMSE", {"rsm": 0.5}),
+        ("RMSE", {"feature_weights": {"f0": 0.1, "f3": 5, "a": 0.5}}),
         ("MultiLogloss", {"one_hot_max_size": 20}),
         ("LambdaMart", {}),
         ("Gamma", {"max_ctr_complexity": 1}),

@@ -162,7 +162,7 @@ def scores_of(histogram, one_hot=False, cosine=True, noise_scale=0.0, kind="Gumb
     column = offsets, offsets, kinds, np.zeros(1, int), gains.codes_by_bin(joint_bins())
     sums, _ = gains.sum_gains(histogram, *no_parents, *column, 3.0)
     noisy = noise_scale, noise.quantiles(kind), stream
-    return scoring.best_split(sums, offsets, kinds, np.ones(1), 0, 1.0, cosine, *noisy)
+    return scoring.best_split(sums, offsets, kinds, np.ones(1), np.ones(1), 0.0, 0, 1.0, cosine, *noisy)
 
 
 @pytest.mark.parametrize("lanes", [2, 4])
@@ -180,7 +180,8 @@ def test_scores_equal_trying_every_split(lanes, cosine, one_hot):
         return (value * gradient).sum() / (np.sqrt((value**2 * weight).sum()) if cosine else 1)
 
     expected = [score(split) for split in range(8)]
-    assert scores_of(histogram, one_hot, cosine) == (pytest.approx(max(expected)), 0, -1, np.argmax(expected))
+    best = pytest.approx(max(expected))
+    assert scores_of(histogram, one_hot, cosine) == (best, 0, -1, np.argmax(expected), best)
 
 
 @pytest.mark.parametrize(

@@ -40,6 +40,8 @@ def both(loss, tmp_path, **params):
     [
         *((loss, {}) for loss in LOSSES),
         ("RMSE", {"l2_leaf_reg": 30, "boost_from_average": False}),
+        ("RMSE", {"feature_weights": [0.3, 1, 2, 9, 0.8, 1]}),
+        ("MultiClass", {"feature_weights": {0: 0, 1: 0.4, 5: 3}}),
         ("Logloss", {"class_weights": [1, 4], "boost_from_average": True}),
         ("MultiClass", {"class_weights": [1, 0.5, 3, 2]}),
     ],

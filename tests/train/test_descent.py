@@ -28,6 +28,7 @@ def n_cuts(monkeypatch):
     ("loss", "names", "more"),
     [
         ("RMSE", None, {"rsm": 0.6, "colsample_bytree": 0.8, "monotone_constraints": {"f0": -1}}),
+        ("RMSE", None, {"feature_weights": {"f0": 0.2, "f3": 3, "a": 0.7}}),
         ("RMSE", None, {"learning_rate": 1e-3, "depth": 1, "score_function": "L2"}),
         ("RMSE", None, {"learning_rate": 30, "iterations": 4}),  # whose gradients outgrow their prediction
         ("Logloss", None, {"depth": 7, "random_score_type": "Gumbel", "score_function": "NewtonL2"}),

@@ -52,9 +52,7 @@ LACKING = {
         "model_shrink_mode": "model_shrink_rate, which is constant",
         "simple_ctr per_feature_ctr ctr_description ctr_target_border_count counter_calc_method": "category_splits",
         "combinations_ctr": "max_ctr_complexity",
-        "feature_weights first_feature_use_penalties per_object_feature_penalties penalties_coefficient": (
-            "ignored_features and select_features"
-        ),
+        "first_feature_use_penalties per_object_feature_penalties penalties_coefficient": "feature_weights",
         "feature_border_type per_float_feature_quantization input_borders": "border_count, and a Pool's borders",
         "fold_permutation_block fold_len_multiplier approx_on_full_history": "has_time",
         "sampling_frequency sampling_unit mvs_reg": "bootstrap_type and subsample",

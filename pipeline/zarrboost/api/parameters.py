@@ -90,6 +90,7 @@ class Parameters(BaseEstimator):
         has_time: bool = False,
         monotone_constraints: str | Sequence[int] | Mapping[Any, int] | None = None,
         interaction_constraints: str | Sequence[Sequence[str | int]] | None = None,
+        feature_weights: str | Sequence[float] | Mapping[Any, float] | None = None,
         eval_metric: str | OwnMetric | None = None,
         custom_metric: str | OwnMetric | Sequence[str | OwnMetric] | None = None,
         eval_fraction: float | None = None,
@@ -222,6 +223,8 @@ class Parameters(BaseEstimator):
             Features in which predictions may only rise (1) or fall (-1).
         interaction_constraints
             Lists of features. A path from the root uses those of one list.
+        feature_weights
+            Factors on the gains of features' splits, so that they are used less or more. 1 unless given.
         eval_metric
             The metric that picks the best tree. The loss unless given.
         custom_metric
@@ -351,6 +354,7 @@ class Parameters(BaseEstimator):
         self.has_time = has_time
         self.monotone_constraints = monotone_constraints
         self.interaction_constraints = interaction_constraints
+        self.feature_weights = feature_weights
         self.eval_metric = eval_metric
         self.custom_metric = custom_metric
         self.eval_fraction = eval_fraction

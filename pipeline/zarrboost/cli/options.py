@@ -56,7 +56,7 @@ def _one_list(lists: Sequence[list[str]]) -> list[str]:
     return [name for names in lists for name in names]
 
 
-def _all_directions(texts: Sequence[str]) -> str:
+def _of_all_features(texts: Sequence[str]) -> str:
     return ",".join(text.strip("()[]{} ") for text in texts)
 
 
@@ -66,7 +66,7 @@ _TYPES: dict[str, dict[str, Any]] = {
     "switch": {"type": click.BOOL, "is_flag": False, "flag_value": True, "metavar": "[true|false]"},
     "names": {"type": _names, "metavar": "A,B", "join": _one_list},
     "metrics": {"metavar": "A,B", "join": ",".join},
-    "directions": {"metavar": "TEXT", "join": _all_directions},
+    "by feature": {"metavar": "TEXT", "join": _of_all_features},
     "json": {"type": _json, "metavar": "JSON"},
 }
 

@@ -5,19 +5,17 @@ from __future__ import annotations
 import itertools
 import math
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.errors import InputError
 from zarrboost.kernels.cpu.gains import JOINT, ONE_HOT, ORDERED, SET
 from zarrboost.model.borders import HIGHEST, Borders
 from zarrboost.model.pairs import Pair, Rounded
-from zarrboost.model.schema import CATEGORY, Schema
 from zarrboost.model.splits import FloatSplit, OneHotSplit, PairSplit, SetSplit, SidedSplit, Split, Tensor
-from zarrboost.params import Directions, Params
+from zarrboost.params import Params
 from zarrboost.pool.borders import DEFAULT_BORDER_COUNT
 from zarrboost.train.categories.limits import SMALL_TABLE
 from zarrboost.train.categories.scheme import Scheme, Statistic
@@ -28,6 +26,7 @@ _MAX_COMBINATIONS = 32
 _MAX_SHELF_COLUMNS = 128
 _WAYS_TO_PAIR = 4
 _ROWS_PER_PAIR_BIN = 400  # with fewer, scoring the bins takes longer than filling them
+Offer = tuple[Array, Array, Array]
 
 
 class Columns:
@@ -115,6 +114,25 @@ class Columns:
         self.features = [*self.numbers, *self.levels]  # by column
         self.known: dict[int, Split] = {}  # splits that were made since the tensors last changed
         self._lists_of_features = self.lists[:0]
+        self.weights, self._weights_of_features = np.ones(len(self)), dict[int, float]()  # on the gain
+
+    @property
+    def offer(self) -> Offer:
+        """All that growers read and that changes from tree to tree."""
+        return self.factors, self.lists, self.weights
+
+    @offer.setter
+    def offer(self, offer: Offer) -> None:
+        self.factors, self.lists, self.weights = offer
+
+    @property
+    def weighted(self) -> bool:
+        return bool(self._weights_of_features)
+
+    def weigh(self, weights_of_features: dict[int, float]) -> None:
+        """Those that are not 1."""
+        self._weights_of_features = weights_of_features
+        self.weights[: self.n_binned] = [weights_of_features.get(feature, 1.0) for feature in self.features]
 
     def constrain(self, lists_of_features: Array) -> None:
         self._lists_of_features, self.lists = (
@@ -123,11 +141,18 @@ class Columns:
         )
         self.lists[: self.n_binned] = lists_of_features[self.features]
 
+    def features_of(self, parts: Parts) -> list[int]:
+        return [self.features[cut.column] for cut in parts.cuts] + [self.categories[row] for row in parts.categories]
+
     def lists_of(self, parts: Parts) -> Array:
-        features = [self.features[cut.column] for cut in parts.cuts] + [
-            self.categories[row] for row in parts.categories
-        ]
-        return np.bitwise_and.reduce(self._lists_of_features[features])
+        return np.bitwise_and.reduce(self._lists_of_features[self.features_of(parts)])
+
+    def combine(self, columns: Sequence[int], features: list[int]) -> None:
+        """Columns that are made from some features are in the lists that have them all, and have all their weights."""
+        if self.lists.size:
+            self.lists[columns] = np.bitwise_and.reduce(self._lists_of_features[features])
+        if self.weighted:
+            self.weights[columns] = math.prod(self._weights_of_features.get(own, 1.0) for own in sorted(set(features)))
 
     def __len__(self) -> int:
         return len(self.n_bins)
@@ -145,7 +170,8 @@ class Columns:
     def add_pair(self, sources: tuple[int, int], pair: Pair, borders: Array) -> int:
         """Gives its column."""
         column = self.first_pair + len(self._pairs)
-        self.factors[column], self.lists[column] = 1.0, self.lists[sources[0]] & self.lists[sources[1]]
+        self.factors[column] = 1.0
+        self.combine([column], [self.features[source] for source in sources])
         self._pairs.append((pair, borders))
         return column
 
@@ -186,25 +212,3 @@ class Columns:
 
 def _n_ordinary(borders: Array) -> int:
     return int((np.abs(borders) < HIGHEST).sum())
-
-
-def directions_by_feature(constraints: Directions | None, schema: Schema, dimensions: int) -> dict[int, int]:
-    """From a list by position, or a dict by name or position."""
-    given = constraints if isinstance(constraints, dict) else dict(enumerate(constraints or ()))
-    # JSON, and CatBoost's text form, have only text for positions.
-    keys = [int(key) if str(key).isdigit() and key not in schema.names else key for key in given]
-    found = {feature: sign for feature, sign in zip(schema.find(keys, "monotone_constraints"), given.values()) if sign}
-    if categories := [schema.names[feature] for feature in found if schema.kinds[feature] == CATEGORY]:
-        raise InputError(f"monotone_constraints names {categories[0]!r}, but a category has no order. Leave it out.")
-    if found and dimensions > 1:
-        raise InputError(f"monotone_constraints need a loss with one dimension, but this one has {dimensions}.")
-    return found
-
-
-def lists_by_feature(constraints: list[list[str | int]], schema: Schema) -> Array:
-    """(features, words), with a bit for each list that has the feature. The last list has all that no other has."""
-    members = np.zeros((len(schema.names), len(constraints) // 64 * 64 + 64), bool)
-    for number, features in enumerate(constraints):
-        members[schema.find(features, "interaction_constraints"), number] = True
-    members[:, len(constraints)] = ~members.any(axis=1)
-    return np.packbits(members, axis=1).view(np.uint64)

@@ -12,7 +12,7 @@ from zarrboost.model.outputs import CUSTOM_LOSS, predicts_exponent
 from zarrboost.model.schema import Schema
 from zarrboost.model.splits import Tensor
 from zarrboost.params import Params, clean
-from zarrboost.train.columns import directions_by_feature
+from zarrboost.train.by_feature import directions_by_feature
 
 
 class Earlier:

@@ -17,6 +17,7 @@ from zarrboost.train.categories.limits import Limits
 from zarrboost.train.categories.stock import Placing, Stock
 from zarrboost.train.categories.tables import TableBuilder
 from zarrboost.train.categories.tracker import Parts
+from zarrboost.train.columns import Offer
 from zarrboost.train.growers.base import Grower, Setting
 from zarrboost.train.growers.symmetric import Root, SymmetricGrower
 from zarrboost.train.leaves.choice import make_solver
@@ -71,9 +72,9 @@ class Lead:
     def reduce(self, reduction: Reduction[FitState, Accumulator, Summary]) -> Summary:
         return self.rounds.reduce(reduction)
 
-    def step(self, number: int, last_values: Array | None, magnitudes: Counts, factors: Array, lists: Array) -> Step:
-        """The arguments are all that one tree leaves to the next, but for the log. The last two are the columns'."""
-        self._setting.columns.factors, self._setting.columns.lists = factors, lists
+    def step(self, number: int, last_values: Array | None, magnitudes: Counts, offer: Offer) -> Step:
+        """The arguments are all that one tree leaves to the next, but for the log."""
+        self._setting.columns.offer = offer
         self._know(magnitudes)
         self._settle_loss(number)
         self._known = None

@@ -52,7 +52,7 @@ class Ledger:
         if n_trees >= _TREES_BETWEEN_COPIES:
             renew = n_trees % _TREES_BETWEEN_COPIES == 0
             self._cache.keep_copies(self._placings, renew)
-        return self._cache.ask(Lead.step, *self._so_far(), columns.factors, columns.lists)
+        return self._cache.ask(Lead.step, *self._so_far(), columns.offer)
 
     def draw_root(self) -> Root | None:
         return self._cache.ask(Lead.draw_root, *self._so_far())

@@ -21,9 +21,10 @@ from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.folds import Fold
 from zarrboost.pool.survey import MAX_LEVELS, Survey
 from zarrboost.pool.suspects import warn_of_readings
+from zarrboost.train.by_feature import directions_by_feature, lists_by_feature, weights_by_feature
 from zarrboost.train.categories.limits import count_orders
 from zarrboost.train.categories.scheme import Scheme, class_scheme, number_scheme
-from zarrboost.train.columns import Columns, directions_by_feature, lists_by_feature
+from zarrboost.train.columns import Columns
 from zarrboost.train.continuing import Earlier
 from zarrboost.train.objective import Objective, class_totals, find_objective, require_baseline_width
 from zarrboost.train.opening import Held, Opened, warn_of_absent_classes
@@ -172,10 +173,12 @@ def _columns(opened: Opened, found: Survey, objective: Objective, params: Params
             f"One-hot splits tell at most {MAX_LEVELS} levels apart, and {shorten(many)} has more. Lower "
             f"one_hot_max_size to {MAX_LEVELS}, so that it gets statistics."
         )
+    weights = weights_by_feature(params.feature_weights, schema)
+    numbers = [at for at, feature in enumerate(schema.numbers) if weights.get(feature) != 0]
     columns = Columns(
-        schema.numbers,
-        opened.borders,
-        opened.levels,
+        [schema.numbers[at] for at in numbers],
+        opened.borders.take(numbers),
+        {feature: hashes for feature, hashes in opened.levels.items() if weights.get(feature) != 0},
         _scheme(found, objective) if opened.levels else None,
         params,
         found.n_weighted,
@@ -184,11 +187,12 @@ def _columns(opened: Opened, found: Survey, objective: Objective, params: Params
         directions_by_feature(params.monotone_constraints, schema, objective.dimensions),
         objective.dimensions,
     )
+    columns.weigh({feature: weight for feature, weight in weights.items() if weight})
     if params.interaction_constraints is not None:
         columns.constrain(lists_by_feature(params.interaction_constraints, schema))
     if not len(columns):
         raise InputError(
             f"Every feature is constant or ignored on the {found.n_weighted} sample(s) with weight, so no split is "
-            "possible. Check the table."
+            f"possible. Check the table{', and the zeros in feature_weights' if 0 in weights.values() else ''}."
         )
     return columns

@@ -185,8 +185,7 @@ class Shelf:
         largest = max(self._sizes[tensor] for tensor in held.values())
         for place, tensor in held.items():
             new = scalar_exp(-self._params.model_size_reg * scalar_log(1 + self._sizes[tensor] / largest))
-            if self._columns.lists.size:
-                self._columns.lists[self._columns.of_place(place)] = self._columns.lists_of(tensor)
+            self._columns.combine(self._columns.of_place(place), self._columns.features_of(tensor))
             always = _WITH_SPLITS if tensor.cuts else 1.0
             for column, statistic in zip(self._columns.of_place(place), self._columns.statistics):
                 self._columns.factors[column] = always * (1.0 if (tensor, statistic.kind) in self._used else new)

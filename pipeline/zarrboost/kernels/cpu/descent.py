@@ -38,6 +38,8 @@ class Levels(NamedTuple):
     directions: Array
     factors: Array
     streams: Array
+    weights: Array
+    weighted: bool  # whether any of them is not 1
     regularizer: float
     unit: float
     cosine: bool
@@ -70,7 +72,7 @@ def descend(
 
     Gives each cut's column and range of bins, and the leaves' weights. There are no cuts if a sum may not fit 32 bits.
     """
-    depth, kinds, level = len(levels.streams), levels.kinds, i64(0)
+    depth, kinds, level, reached = len(levels.streams), levels.kinds, i64(0), 0.0
     cuts, by_leaf = np.empty((depth, 3), np.int64), _room_for_rows(rows, 1 << depth - 1)
     if _begin(by_leaf, rows.block) >= records.NARROW_LIMIT:
         return cuts[:0], np.zeros(0, np.int64)
@@ -81,9 +83,9 @@ def descend(
     _settle(sums, offsets, levels, level, level)
     while True:
         noise = levels.noise_scale, levels.quantiles, levels.streams[level]
-        _, column, _, bin_ = scoring.best_split(
-            sums.work[:2], offsets, kinds, levels.factors[level], i64(0), levels.unit, levels.cosine, *noise
-        )
+        ranking = levels.factors[level], levels.weights, reached, i64(0), levels.unit, levels.cosine
+        _, column, _, bin_, score = scoring.best_split(sums.work[:2], offsets, kinds, *(ranking + noise))
+        reached = score if levels.weighted else 0.0
         one_hot, n_parents = kinds[column] == gains.ONE_HOT, 1 << level
         low, high = (bin_, bin_) if one_hot else (bin_ + 1, 255)
         weights = _child_weights(sums, n_parents, offsets[column] + bin_, one_hot)

@@ -18,6 +18,8 @@ class Scoring(NamedTuple):
     kinds: Array  # by column
     directions: Array  # by column
     factors: Array  # by column; zero for one that is not on offer
+    weights: Array  # by column, on the rise of the score
+    reached: float  # by the level before, or 0 if no column has a weight of its own
     regularizer: float
     unit: float
     cosine: bool
@@ -36,10 +38,11 @@ class Tables(NamedTuple):
 
 
 class BestCut(NamedTuple):
-    score: float
+    rank: float
     column: int  # within the group
     prior: int  # or -1
     bin: int
+    score: float  # without noise
     weights: Array  # of the sampled rows in each leaf after the cut, in fixed point
 
 
@@ -51,11 +54,13 @@ def best_cut(
     by_split, totals = gains.sum_gains(
         *leaves, offsets, starts, kinds, level.directions[columns], tables.codes_by_bin, level.regularizer
     )
-    score, column, prior, bin_ = scoring.best_split(
+    rank, column, prior, bin_, score = scoring.best_split(
         by_split,
         starts,
         kinds,
         level.factors[columns],
+        level.weights[columns],
+        level.reached,
         columns.start,
         level.unit,
         level.cosine,
@@ -65,4 +70,4 @@ def best_cut(
     )
     cells, split = (offsets[column], offsets[column + 1]), max(prior, 0) * gains.PRIOR_BINS + bin_
     weights = scoring.child_weights(*leaves, totals, *cells, kinds[column], tables.joint_bins, starts[column], split)
-    return BestCut(score, column, prior, bin_, weights)
+    return BestCut(rank, column, prior, bin_, score, weights)

@@ -22,10 +22,11 @@ u64: Any = np.uint64
 class Rules(NamedTuple):
     """What the nodes of one tree share. The *mass* is the lane after the gradients: weights, or else Hessians."""
 
-    kinds: Array  # these five by column
+    kinds: Array  # these six by column
     directions: Array
     missing: Array  # the bin of missing values, where their side is learned, or -1
     factors: Array
+    weights: Array  # on the gain
     lists: Array  # of interaction constraints that have the column, as bits
     joint_bins: Array
     quantiles: Array  # of the noise
@@ -119,9 +120,13 @@ def level_key(mean: float, number: int) -> int:
 
 @bare_inline
 def judge(key: int, whole: float, chance: float, place: int, column: int, rules: Rules) -> tuple[float, float]:
-    """The gain of a column's best split beyond `chance`, and its rank. `whole` is the node's own worth."""
+    """The weighted gain of a column's best split beyond `chance`, and its rank. `whole` is the node's own worth."""
     gain = bits_float(key & ~255) - whole
     if not key or gain <= max(rules.least_gain, whole * _ROUNDING):
         return 0.0, -np.inf
     noise = rules.quantiles[_draw(rules, place, column, 1) & u64(len(rules.quantiles) - 1)] * rules.noise_scale
-    return gain - chance, (math.copysign(math.sqrt(abs(gain - chance)), gain - chance) + noise) * rules.factors[column]
+    gain, weight = gain - chance, rules.weights[column]
+    rank = (math.copysign(math.sqrt(abs(gain)), gain) + noise) * rules.factors[column]
+    if weight == 1:
+        return gain, rank
+    return gain * weight if gain > 0 else gain, rank * math.sqrt(weight) if rank > 0 else rank

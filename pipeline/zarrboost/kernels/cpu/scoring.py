@@ -21,24 +21,27 @@ def best_split(
     starts: Array,
     kinds: Array,
     factors: Array,
+    weights: Array,
+    reached: float,
     first_column: int,
     unit: float,
     cosine: bool,
     noise_scale: float,
     quantiles: Array,
     stream: int,
-) -> tuple[float, int, int, int]:
-    """The best score, and its column, prior (or -1) and bin. A column whose factor is zero is passed over.
+) -> tuple[float, int, int, int, float]:
+    """The best rank, and its column, prior (or -1), bin and noise-free score. A factor of zero leaves a column out.
 
     `unit` turns gradient**2 / weight back into real units. As in CatBoost, noise is drawn to pick a bin within a
     column, and drawn afresh for its score, which the factor multiplies. The noise is one of `quantiles`.
+    The rank is the score less the one `reached` by the level before, times the column's weight if that is above zero.
     """
     prefer_widest()
     scores, noisy, mask = np.empty(gains.shape[1]), np.empty(256), u64(len(quantiles) - 1)
     for split in range(len(scores)):
         score = gains[0, split] * unit
         scores[split] = score / math.sqrt(gains[1, split] * unit) if cosine and score > 0 else score
-    best = -np.inf, 0, -1, 0
+    best = -np.inf, 0, -1, 0, 0.0
     for column in range(len(kinds)):
         joint = kinds[column] == JOINT
         n_splits = (PRIOR_BINS if joint else starts[column + 1] - starts[column]) - 1
@@ -51,8 +54,9 @@ def best_split(
                 if noisy[split] > highest:
                     highest, bin_ = noisy[split], split
             score = (plain[bin_] + noise_scale * quantiles[draw(stream, position + 255) & mask]) * factors[column]
-            if score > best[0]:
-                best = score, column, prior if joint else -1, bin_
+            rank = (score - reached) * (weights[column] if score > reached else 1.0)
+            if rank > best[0]:
+                best = rank, column, prior if joint else -1, bin_, plain[bin_] * factors[column]
     return best
 
 

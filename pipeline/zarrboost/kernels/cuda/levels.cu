@@ -71,10 +71,10 @@ struct Gain {
     }
 };
 
-// A block finds its column's best score, and in `splits` (columns, 2) the prior and the bin.
-KERNEL score_columns(LEVEL_PARAMETERS, const i64* directions, const double* factors, i64 first_column, double regularizer,
-                     double unit, i64 cosine, double noise_scale, const double* quantiles, i64 n_quantiles, i64 stream,
-                     double* scores, i64* splits) {
+// A block finds its column's best rank and noise-free score for `scores`, and the prior and the bin for `splits`.
+KERNEL score_columns(LEVEL_PARAMETERS, const i64* directions, const double* factors, const double* weights,
+                     double reached, i64 first_column, double regularizer, double unit, i64 cosine, double noise_scale,
+                     const double* quantiles, i64 n_quantiles, i64 stream, double* scores, i64* splits) {
     double *plain = (double*)shared_memory, *noisy = plain + BINS;
     i64 column = blockIdx.x;
     bool joint = kinds[column] == JOINT;
@@ -95,29 +95,36 @@ KERNEL score_columns(LEVEL_PARAMETERS, const i64* directions, const double* fact
     }
     __syncthreads();
     if (threadIdx.x) return;
-    scores[column] = NO_SCORE, splits[2 * column] = -1, splits[2 * column + 1] = 0;
+    scores[2 * column] = NO_SCORE, scores[2 * column + 1] = 0, splits[2 * column] = -1, splits[2 * column + 1] = 0;
     for (int prior = 0; prior * n_bins < size; prior++) {
         double highest = NO_SCORE;
         int best = 0;
         for (int bin = 0; bin < n_bins - 1; bin++)
             if (noisy[prior * n_bins + bin] > highest) highest = noisy[prior * n_bins + bin], best = bin;
         double score = (plain[prior * n_bins + best] + noise(prior, 255)) * factors[column];
-        if (score > scores[column]) scores[column] = score, splits[2 * column] = joint ? prior : -1, splits[2 * column + 1] = best;
+        double rank = (score - reached) * (score > reached ? weights[column] : 1.0);
+        if (rank > scores[2 * column]) {
+            scores[2 * column] = rank, scores[2 * column + 1] = plain[prior * n_bins + best] * factors[column];
+            splits[2 * column] = joint ? prior : -1, splits[2 * column + 1] = best;
+        }
     }
 }
 
-// One block writes the best score's bits, its column, prior and bin, and then the weights of the leaves after the cut.
+// One block writes the bits of the best rank and its score, its column, prior and bin, and then the leaves' weights.
 KERNEL choose_column(LEVEL_PARAMETERS, i64 n_columns, const double* scores, const i64* splits, i64* out) {
     i64 column = 0, n_leaves = n_slots + n_parents;
     double best = NO_SCORE;
     for (i64 other = 0; other < n_columns; other++)
-        if (scores[other] > best) best = scores[other], column = other;
+        if (scores[2 * other] > best) best = scores[2 * other], column = other;
     i64 prior = splits[2 * column], bin = splits[2 * column + 1];
-    if (!threadIdx.x) out[0] = __double_as_longlong(best), out[1] = column, out[2] = prior, out[3] = bin;
+    if (!threadIdx.x) {
+        out[0] = __double_as_longlong(best), out[1] = __double_as_longlong(scores[2 * column + 1]);
+        out[2] = column, out[3] = prior, out[4] = bin;
+    }
     FOR_BLOCK(leaf, n_leaves) {
         const i64* weights = leaves + (leaf * lanes + lanes - 1) * width;
         i64 left = weights[starts[column] + most(prior, 0ll) * PRIOR_BINS + bin], other = weights[width - 1] - left;
-        out[4 + leaf] = kinds[column] == ONE_HOT ? other : left;
-        out[4 + n_leaves + leaf] = kinds[column] == ONE_HOT ? left : other;
+        out[5 + leaf] = kinds[column] == ONE_HOT ? other : left;
+        out[5 + n_leaves + leaf] = kinds[column] == ONE_HOT ? left : other;
     }
 }

@@ -25,13 +25,14 @@ def best_cut(
     cells = histogram, n_cells, gpu.kept(offsets), gpu.kept(tables.joint_bins)
     gpu.launch("levels", "sum_left", (n_columns, n_slots), *shared, *cells, leaves if kept is None else kept, **sizes)
 
-    by_column = gpu.empty(n_columns, np.float64), gpu.empty((n_columns, 2), np.int64)
-    scoring = directions, level.factors[columns], columns.start, float(level.regularizer), level.unit, level.cosine
+    by_column = gpu.empty((n_columns, 2), np.float64), gpu.empty((n_columns, 2), np.int64)
+    ranking = level.factors[columns], level.weights[columns], float(level.reached)
+    scoring = directions, *ranking, columns.start, float(level.regularizer), level.unit, level.cosine
     noise = float(level.noise_scale), gpu.kept(tables.quantiles), len(tables.quantiles), level.stream
     gpu.launch("levels", "score_columns", (n_columns,), *shared, *scoring, *noise, *by_column, **sizes)
 
-    on_gpu = gpu.empty(4 + 2 * n_leaves, np.int64)
+    on_gpu = gpu.empty(5 + 2 * n_leaves, np.int64)
     gpu.launch("levels", "choose_column", (1,), *shared, n_columns, *by_column, on_gpu, threads=_THREADS)
     found = gpu.read(on_gpu)
-    column, prior, bin_ = found[1:4].tolist()
-    return BestCut(found[:1].view(np.float64).item(), column, prior, bin_, found[4:])
+    (rank, score), (column, prior, bin_) = found[:2].view(np.float64).tolist(), found[2:5].tolist()
+    return BestCut(rank, column, prior, bin_, score, found[5:])

@@ -20,7 +20,7 @@ from zarrboost.train.state import FitState, Shape
 
 
 class Setting(NamedTuple):
-    """What is the same for all of a fit's trees, but for the columns' factors."""
+    """What is the same for all of a fit's trees, but for the columns' `offer`."""
 
     params: Params
     objective: Objective

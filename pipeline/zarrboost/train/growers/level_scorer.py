@@ -25,8 +25,9 @@ def tables_for(random_score_type: str) -> Tables:
 
 
 class Choice(NamedTuple):
-    score: float
+    rank: float
     cut: AnyCut
+    score: float  # without noise
     weights: Array  # of the sampled rows in each leaf after the cut, in fixed point
     measured: Measured | None  # what rode along with the histogram
 
@@ -54,7 +55,7 @@ class LevelScorer:
             choices.append(
                 self._best_in_order(histogram, level, {at: self._missing_moved(at) for at in sided.tolist()})
             )
-        return max(choices, key=lambda choice: (choice.score, -choice.cut.column))._replace(measured=sums.measured)
+        return max(choices, key=lambda choice: (choice.rank, -choice.cut.column))._replace(measured=sums.measured)
 
     def _best(self, histogram: Array, level: Scoring) -> Choice:
         group, tables = self.group, tables_for(level.random_score_type)
@@ -63,7 +64,7 @@ class LevelScorer:
         )
         column = group.first_column + best.column
         low, high = (best.bin, best.bin) if level.kinds[column] == gains.ONE_HOT else (best.bin + 1, 255)
-        return Choice(best.score, Cut(column, low, high, best.prior), best.weights, None)
+        return Choice(best.rank, Cut(column, low, high, best.prior), best.score, best.weights, None)
 
     def _best_in_order(self, histogram: Array, level: Scoring, orders: dict[int, Array]) -> Choice:
         """With the bins of some of the group's columns in other orders."""
@@ -89,7 +90,7 @@ class LevelScorer:
         column, low = choice.cut[:2]
         high = self.missing[column] > 0
         if low == (1 if high else n_bins - 1):
-            return choice._replace(score=-np.inf)
+            return choice._replace(rank=-np.inf)
         return choice._replace(cut=TableCut.of(column, low - 1 if high else low + 1, goes_right))
 
     def _missing_moved(self, at: int) -> Array:

@@ -90,6 +90,7 @@ class NodeGrower:
             directions=columns.directions,
             missing=columns.missing,
             factors=offered(params, columns.factors, number),
+            weights=columns.weights,
             lists=columns.lists,
             joint_bins=joint_bins(),
             quantiles=noise.quantiles(params.random_score_type),

@@ -42,6 +42,7 @@ class _Growth:
     noise_scale: float
     shape: SymmetricShape = SymmetricShape()
     weights: Array = field(default_factory=lambda: np.ones(1, np.int64))
+    reached: float = 0.0  # as `Scoring` has it
     finished: bool = False
 
 
@@ -127,7 +128,8 @@ class SymmetricGrower:
         factors, streams = np.array([*map(self._factors, depths)]), np.array([*map(self._noise_stream, depths)])
         level = self._scoring(_NO_PARENTS)
         rules = level.regularizer, level.unit, level.cosine, level.noise_scale, quantiles(level.random_score_type)
-        levels = descent.Levels(level.kinds, level.directions, factors, streams, *rules)
+        by_column = level.kinds, level.directions, factors, streams, level.weights
+        levels = descent.Levels(*by_column, self._columns.weighted, *rules)
         found, weights = descent.descend(histogram[0], rows, state.layouts[0], self._tile, group.offsets, levels)
         if not len(found):  # so the rounds go on from this root
             self._root = Root([state], group.offsets, measured, histogram[0])
@@ -139,7 +141,8 @@ class SymmetricGrower:
 
     def _add_level(self, measure: Measure | None) -> Measured | None:
         choices = self._best_of_each_group(measure)
-        best = max(choices, key=lambda choice: choice.score)
+        best = max(choices, key=lambda choice: choice.rank)
+        self._tree.reached = best.score if self._columns.weighted else 0.0
         self._settle((*self._tree.shape.cuts, best.cut), best.weights)
         return choices[0].measured
 
@@ -192,6 +195,8 @@ class SymmetricGrower:
             kinds=self._columns.kinds,
             directions=self._columns.directions,
             factors=self._factors(len(tree.shape.cuts)),
+            weights=self._columns.weights,
+            reached=tree.reached,
             regularizer=self._objective.regularizer * self._sampler.mass_scale(sampling),
             unit=self._sampler.unit(sampling),
             cosine=params.score_function.endswith("Cosine"),

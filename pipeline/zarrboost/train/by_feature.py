@@ -1,0 +1,50 @@
+"""The parameters that say something of each feature, with their names and positions looked up."""
+
+from __future__ import annotations
+
+from typing import TypeVar
+
+import numpy as np
+
+from zarrboost import doubts
+from zarrboost.arrays import Array
+from zarrboost.errors import InputError
+from zarrboost.model.schema import CATEGORY, Schema
+from zarrboost.params import ByFeature, by_key
+
+_Value = TypeVar("_Value")
+
+
+def _looked_up(values: ByFeature[_Value] | None, schema: Schema, parameter: str, idle: _Value) -> dict[int, _Value]:
+    given = by_key(values)
+    # JSON, and CatBoost's text form, have only text for positions.
+    keys = [int(key) if str(key).isdigit() and key not in schema.names else key for key in given]
+    pairs = list(zip(schema.find(keys, parameter), given.values()))
+    found = {feature: own for feature, own in pairs if own != idle}
+    for feature in (feature for feature, own in pairs if own != found.get(feature, idle)):
+        doubts.warn(
+            f"{parameter} has two values for {schema.names[feature]!r}, and {found[feature]} is used. Give one."
+        )
+    return found
+
+
+def directions_by_feature(constraints: ByFeature[int] | None, schema: Schema, dimensions: int) -> dict[int, int]:
+    found = _looked_up(constraints, schema, "monotone_constraints", 0)
+    if categories := [schema.names[feature] for feature in found if schema.kinds[feature] == CATEGORY]:
+        raise InputError(f"monotone_constraints names {categories[0]!r}, but a category has no order. Leave it out.")
+    if found and dimensions > 1:
+        raise InputError(f"monotone_constraints need a loss with one dimension, but this one has {dimensions}.")
+    return found
+
+
+def weights_by_feature(weights: ByFeature[float] | None, schema: Schema) -> dict[int, float]:
+    return _looked_up(weights, schema, "feature_weights", 1.0)
+
+
+def lists_by_feature(constraints: list[list[str | int]], schema: Schema) -> Array:
+    """(features, words), with a bit for each list that has the feature. The last list has all that no other has."""
+    members = np.zeros((len(schema.names), len(constraints) // 64 * 64 + 64), bool)
+    for number, features in enumerate(constraints):
+        members[schema.find(features, "interaction_constraints"), number] = True
+    members[:, len(constraints)] = ~members.any(axis=1)
+    return np.packbits(members, axis=1).view(np.uint64)
