@@ -5,11 +5,13 @@ import pickle
 
 import catboost
 import catboost.utils
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
+from sklearn.metrics import roc_auc_score
 
 import zarrboost as zb
 from support import Watcher, estimator, features, raw, table
@@ -160,6 +162,37 @@ def test_what_we_lack_is_refused_with_the_nearest():
     ):
         with pytest.raises(zb.InputError, match="not supported. The nearest is"):
             call()
+
+
+def test_the_auc_of_each_class():
+    frame = table("MultiClass", 600)
+    model, pool = estimator("MultiClass").fit(features(frame), frame["y"]), zb.Pool(features(frame), frame["y"])
+    shares, found = model.predict_proba(features(frame)), model.eval_metrics(pool, "AUC:type=OneVsAll")
+    expected = {f"AUC:class={at}": roc_auc_score(frame["y"] == at, shares[:, at]) for at in range(4)}
+    expected["AUC:type=OneVsAll"] = np.mean(list(expected.values()))
+    assert {name: curve[-1] for name, curve in found.items()} == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("n_rows", [500, 100_000])
+def test_ranking_auc_is_catboosts_however_the_rows_are_divided(n_rows):
+    frame = table(n_rows=n_rows).assign(y=lambda frame: frame["y"].round().clip(-3, 3) / 5).sort_values("y")
+    model, name = estimator(iterations=20, depth=8).fit(frame, "y", sample_weight="w"), "AUC:type=Ranking"
+    scores = raw(model, frame)
+    expected = catboost.utils.eval_metric(frame["y"], scores, f"{name};use_weights=true", weight=frame["w"])
+    [whole] = utils.eval_metric(frame["y"], scores, name, weight=frame["w"])
+    assert [whole] == pytest.approx(expected, abs=1e-6) and 0.8 < whole < 1
+    in_parts = zb.Pool(dd.from_pandas(frame, npartitions=7, sort=False), "y", weight="w")
+    assert model.eval_metrics(in_parts, name, eval_period=20)[name][-1] == pytest.approx(whole, abs=1e-12)
+
+
+def test_ranking_auc_picks_the_best_tree_and_needs_a_few_grades():
+    frame, name = table(), "AUC:type=Ranking"
+    grades = frame["y"].round().clip(0, 3)
+    model = estimator(eval_metric=name, eval_fraction=0.3).fit(features(frame), grades)
+    assert model.best_score_["validation"][name] == max(model.evals_result_["validation"][name]) > 0.8
+    assert np.isnan(utils.eval_metric([1, 1], [0.2, 0.4], name))
+    with pytest.raises(zb.InputError, match="at most 64 different labels. Round them"):
+        utils.eval_metric(frame["y"], frame["f0"], name)
 
 
 def test_auc_with_costs_and_hints():

@@ -127,7 +127,7 @@ def test_beside_scikit_learns_metric_with_weights():
         assert eval_metric(label, scores, name, WEIGHT) == pytest.approx([expected], rel=1e-5), name
 
     model = estimator("MultiClass").fit(SCORES, CLASSES)
-    [area] = model.eval_metrics(zb.Pool(SCORES, CLASSES, weight=WEIGHT), "AUC:type=OneVsAll").values()
+    area = model.eval_metrics(zb.Pool(SCORES, CLASSES, weight=WEIGHT), "AUC:type=OneVsAll")["AUC:type=OneVsAll"]
     shares = model.predict_proba(SCORES)
     assert area[-1] == pytest.approx(metrics.roc_auc_score(CLASSES, shares, multi_class="ovr", **weighted))
 

@@ -207,7 +207,8 @@ class Estimator(Parameters):
 
         Returns
         -------
-        Each metric after the first tree, every `eval_period` trees from there, and the last.
+        Each metric after the first tree, every `eval_period` trees from there, and the last. "AUC:type=OneVsAll" also
+        gives each class's, as "AUC:class=0" and so on, in the order of `classes_`.
 
         Examples
         --------

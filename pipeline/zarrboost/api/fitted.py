@@ -31,6 +31,7 @@ from zarrboost.explain.dependence import partial_dependence
 from zarrboost.explain.drift import Drift, leaf_drift
 from zarrboost.explain.sample import Sample, explained_sample
 from zarrboost.model.ensemble import Model
+from zarrboost.model.outputs import settings
 from zarrboost.params import COLUMNS, clean, whole
 from zarrboost.pool.adopting import WEIGHTS, warn_of_absent_roles
 from zarrboost.pool.pool import Pool, as_pool
@@ -146,9 +147,9 @@ class Fitted:
     ) -> dict[str, list[float]]:
         names, period = clean("custom_metric", metrics), clean("eval_period", period, whole(1))
         plots, applier = plots_if(plot), self.applier().between(start, end)
-        curves = evaluate(applier, self.pool(table), names, period)
+        curves = evaluate(applier, self.pool(table), names, period, detailed=True)
         for name, curve in curves.items():
-            if plots:
+            if plots and "class" not in settings(name):
                 plots.line(stage_ends(len(applier.forest.trees), period), curve, "trees", name)
         return curves
 

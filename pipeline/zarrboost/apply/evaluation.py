@@ -81,18 +81,20 @@ def stage_ends(n_trees: int, period: int) -> list[int]:
 
 
 def evaluate(
-    applier: Applier, pool: Pool, metric_names: Sequence[str | OwnMetric], period: int
+    applier: Applier, pool: Pool, metric_names: Sequence[str | OwnMetric], period: int, detailed: bool = False
 ) -> dict[str, list[float]]:
     """Each metric after the forest's first tree, every `period` trees from there, and its last; with 0, only that."""
     dataset, metrics = open_labelled(applier, pool, metric_names)
     n_trees, blocks = len(applier.forest.trees), applier.blocks(Target.of(applier.model))
     ends = stage_ends(n_trees, period)
     at_once = _COSTLY_STAGES_PER_PASS if any(metric.costly for metric in metrics) else len(ends)
-    spans, curves = groups.whole_spans(dataset), []
+    spans, curves = groups.whole_spans(dataset), dict[str, list[float]]()
     for first in range(0, len(ends), at_once):
         staged = StagedMetrics(applier.forest, metrics, ends[first : first + at_once])
         for summaries in dataset.executor.reduce(staged, blocks, spans):
-            curves.append([metric.value(summary) for metric, summary in zip(metrics, summaries)])
-    by_name = {metric.name: list(curve) for metric, curve in zip(metrics, zip(*curves))}
-    names.warn_if_undefined(by_name, "these rows")
-    return by_name
+            for metric, summary in zip(metrics, summaries):
+                details = metric.details(summary) if detailed else {}
+                for name, value in ({metric.name: metric.value(summary)} | details).items():
+                    curves.setdefault(name, []).append(value)
+    names.warn_if_undefined(curves, "these rows")
+    return curves

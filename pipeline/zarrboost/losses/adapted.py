@@ -29,6 +29,9 @@ class Adapted(Metric[Summary]):
     def value(self, summary: Summary) -> float:
         return self._metric.value(summary)
 
+    def details(self, summary: Summary) -> dict[str, float]:
+        return self._metric.details(summary)
+
     def suits(self, labels: str, dimensions: int, n_labels: int) -> bool:
         return self._metric.suits(labels, dimensions, n_labels)
 

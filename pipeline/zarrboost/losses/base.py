@@ -77,6 +77,10 @@ class Metric(ABC, Generic[Summary]):
     @abstractmethod
     def value(self, summary: Summary) -> float: ...
 
+    def details(self, summary: Summary) -> dict[str, float]:
+        """By name, any figures that its value is the mean of."""
+        return {}
+
     def suits(self, labels: str, dimensions: int, n_labels: int) -> bool:
         """Whether it can score a model that takes its labels so."""
         alike = {NUMBERS: RELEVANCE, RELEVANCE: NUMBERS, TWO_CLASSES: PROBABILITIES, PROBABILITIES: TWO_CLASSES}

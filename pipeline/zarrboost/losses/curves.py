@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.errors import ParameterError
+from zarrboost.errors import InputError, ParameterError
 from zarrboost.kernels.cpu.transforms import softmax
-from zarrboost.losses.base import CLASSES, TWO_CLASSES, Labelled, Metric, Summary, named
+from zarrboost.losses.base import CLASSES, ORDER, RELEVANCE, TWO_CLASSES, Labelled, Metric, Summary, named
 
 MAX_BUCKETS = 1 << 15
 _LIMB_BITS = 28
 _MOST_PAIRED = 16  # classes, since each pair has buckets of its own
+_MOST_GRADES = 64  # likewise
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +84,26 @@ class ScoreHistogram:
         return math.ldexp(1.0, _LIMB_BITS * (self.top - 1))
 
 
+@dataclass(frozen=True, eq=False)
+class _Graded:
+    """By label, its rows as negatives."""
+
+    histograms: dict[float, ScoreHistogram]
+
+    def __add__(self, other: _Graded) -> _Graded:
+        own, others = self.histograms, other.histograms
+        both = own | others | {grade: own[grade] + others[grade] for grade in own.keys() & others.keys()}
+        return _Graded({grade: both[grade] for grade in _few_grades(list(both))})
+
+
+def _few_grades(labels: Array | list[float]) -> list[float]:
+    if len(grades := np.unique(labels)) > _MOST_GRADES:
+        raise InputError(
+            f"AUC:type=Ranking takes at most {_MOST_GRADES} different labels. Round them, or use NormalizedGini."
+        )
+    return grades.tolist()
+
+
 def _area(histogram: ScoreHistogram) -> float:
     negative, positive = histogram.descending()
     pairs = math.fsum(negative) * math.fsum(positive)
@@ -105,7 +126,7 @@ class AUC(_OfScores[list[ScoreHistogram]]):
 
     def __init__(self, type: str = "Mu", misclass_cost_matrix: str = "") -> None:
         if type not in ("Mu", "OneVsAll", "Classic"):
-            raise ValueError("type must be Mu or OneVsAll")
+            raise ValueError("type must be Mu, OneVsAll or Ranking")
         self._by_pairs, self._costs = type != "OneVsAll", None
         if misclass_cost_matrix:
             costs = np.array(misclass_cost_matrix.split("/"), np.float64)
@@ -142,6 +163,37 @@ class AUC(_OfScores[list[ScoreHistogram]]):
         """Classes that are absent are left out."""
         areas = [area for area in map(_area, summary) if not math.isnan(area)]
         return math.fsum(areas) / len(areas) if areas else math.nan
+
+    def details(self, summary: list[ScoreHistogram]) -> dict[str, float]:
+        apart = [] if self._by_pairs or len(summary) == 1 else summary
+        return {self.name.replace("type=OneVsAll", f"class={at}"): _area(own) for at, own in enumerate(apart)}
+
+
+class RankingAUC(_OfScores[_Graded]):
+    """The share of the pairs of rows with different labels that the scores put in order, whatever their groups."""
+
+    labels = RELEVANCE
+    takes = ORDER
+
+    def __init__(self, type: str) -> None:
+        pass
+
+    def suits(self, labels: str, dimensions: int, n_labels: int) -> bool:
+        return dimensions == n_labels == 1
+
+    def summarize(self, scores: Array, rows: Labelled) -> _Graded:
+        label, weight, nothing = rows.label[0], rows.weight, np.zeros(len(rows.weight))
+        grades = _few_grades(label[weight > 0])
+        return _Graded({grade: ScoreHistogram.of(scores[0], nothing, weight * (label == grade)) for grade in grades})
+
+    def value(self, summary: _Graded) -> float:
+        ascending, in_order, pairs = list(summary.histograms.values()), [], []
+        for lower, own in zip(itertools.accumulate(ascending), ascending[1:]):
+            both = lower + replace(own, sums=own.sums[..., ::-1])
+            negative, positive = both.amounts()
+            in_order.append(math.fsum(negative * (np.cumsum(positive) - positive / 2)))
+            pairs.append(math.fsum(negative) * math.fsum(positive))
+        return math.fsum(in_order) / math.fsum(pairs) if any(pairs) else math.nan
 
 
 @named

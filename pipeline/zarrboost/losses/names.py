@@ -49,7 +49,8 @@ def make_metric(name: str | OwnMetric) -> Metric:
     """Any metric takes the setting use_weights, and CatBoost's hints, which change no result."""
     if not isinstance(name, str):
         return CustomMetric(name)
-    metric = _make(_OF_ANY_METRIC.sub("", name), METRICS, "metric")
+    kinds = METRICS | {"AUC": curves.RankingAUC} if settings(name).get("type") == "Ranking" else METRICS
+    metric = _make(_OF_ANY_METRIC.sub("", name), kinds, "metric")
     if (answer := settings(name).get("use_weights", "true").lower()) not in ("true", "false"):
         raise ParameterError(f"The metric {name!r} has a bad setting: use_weights must be true or false.")
     metric.name = name
