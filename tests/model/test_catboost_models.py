@@ -4,9 +4,11 @@ import functools
 import json
 
 import catboost
+import catboost.utils
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import metrics
 
 import zarrboost as zb
 from support import LOSSES, estimator, features, fitted, raw, real_table, table
@@ -171,6 +173,33 @@ def test_export(loss, categories, tmp_path):
     assert any(tensor.splits for tensor in ours._model.tables) == categories
     ours.save_model(tmp_path / "model.json")
     assert_agree(ours, catboost.CatBoost().load_model(str(tmp_path / "model.json"), "json"), frame, 1e-9)
+
+
+@pytest.mark.parametrize("format", ["cbm", "json"])
+@pytest.mark.parametrize("classes", [[0, 1], [2, 7], ["no", "yes"], ["a", "b", "c"]], ids=str)
+def test_catboost_judges_an_exported_classifier(classes, format, tmp_path):
+    X = features(frame := table())
+    y = np.array(classes)[np.digitize(frame["y"], [0, 1][: len(classes) - 1])]
+    ours = zb.ZarrBoostClassifier(iterations=5, verbose=0).fit(X, y)
+    ours.save_model(tmp_path / f"ours.{format}")
+    theirs = catboost.CatBoostClassifier().load_model(str(tmp_path / f"ours.{format}"), format)
+    expected = metrics.confusion_matrix(y, ours.predict(X))
+    assert_array_equal(catboost.utils.get_confusion_matrix(theirs, catboost.Pool(X, y)), expected)
+    if len(classes) == 2:
+        area = metrics.auc(*catboost.utils.get_roc_curve(theirs, catboost.Pool(X, y))[:2])
+        assert area == pytest.approx(metrics.roc_auc_score(y, ours.predict_proba(X)[:, 1]), abs=1e-3)
+
+
+@pytest.mark.parametrize("n_features", [1, 6])
+def test_features_without_names_have_none_in_catboost(n_features, tmp_path):
+    named = features(frame := table()).iloc[:, :n_features]
+    ours = estimator().fit(X := named.to_numpy(), frame["y"])
+    ours.save_model(path := str(tmp_path / "ours.cbm"))
+    theirs = catboost.CatBoostRegressor().load_model(path)
+    assert_allclose(theirs.predict(named), ours.predict(X), atol=1e-9)
+    more = catboost.CatBoostRegressor(iterations=2, verbose=0, allow_writing_files=False)
+    assert more.fit(X, frame["y"], init_model=theirs).tree_count_ == ours.tree_count_ + 2
+    assert zb.load_model(path)._model.schema == ours._model.schema
 
 
 def test_export_of_many_classes_and_an_ignored_text_column(tmp_path):

@@ -140,7 +140,10 @@ class Writer:
         schema = self._model.schema
         floats: dict[int, Document] = {}
         categories: dict[int, Document] = {}
-        for feature, (name, kind) in enumerate(zip(schema.names, schema.kinds)):
+        unnamed = not schema.named and schema.names == tuple(map(str, range(len(schema.names))))
+        for feature, (name, kind) in enumerate(
+            zip([""] * len(schema.names) if unnamed else schema.names, schema.kinds)
+        ):
             saved = {"feature_index": self._index[feature], "flat_feature_index": feature, "feature_id": name}
             if kind == CATEGORY:
                 categories[feature] = saved
@@ -234,6 +237,8 @@ def _model_info(model: Model, lacks_loss: bool) -> Document:
     if model.loss is not None and not lacks_loss:
         loss = {"type": family(model.loss), "params": settings(model.loss)}
         processing: Document = {"ignored_features": sorted(model.schema.ignored)}
+        if model.classes is not None:
+            processing["class_names"] = model.classes
         if model.class_weights is not None:
             processing["class_weights"] = model.class_weights
         info["params"] = {
