@@ -190,6 +190,17 @@ def test_catboost_judges_an_exported_classifier(classes, format, tmp_path):
         assert area == pytest.approx(metrics.roc_auc_score(y, ours.predict_proba(X)[:, 1]), abs=1e-3)
 
 
+def test_catboost_scores_an_export_on_probabilities(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # where it leaves a folder
+    X, y = features(frame := table()), 1 / (1 + np.exp(-frame["y"]))
+    ours = estimator("CrossEntropy").fit(X, y)
+    ours.save_model(path := str(tmp_path / "ours.cbm"))
+    theirs = catboost.CatBoostClassifier().load_model(path)
+    [curve] = theirs.eval_metrics(catboost.Pool(X, y), "CrossEntropy").values()
+    assert_allclose(curve, ours.evals_result_["learn"]["CrossEntropy"], rtol=1e-6)
+    assert_array_equal(zb.load_model(path).predict(X), ours.predict(X), strict=True)
+
+
 @pytest.mark.parametrize("n_features", [1, 6])
 def test_features_without_names_have_none_in_catboost(n_features, tmp_path):
     named = features(frame := table()).iloc[:, :n_features]

@@ -234,11 +234,13 @@ def _model_info(model: Model, lacks_loss: bool) -> Document:
     info: Document = {"catboost_version_info": "none: zarrboost wrote this file", **model.metadata}
     for name in "params", "class_params", "multiclass_params", "training", "output_options", THRESHOLD:
         info.pop(name, None)  # which CatBoost would take for its own
+    # With names for the classes, CatBoost would refuse labels that are probabilities.
+    names = [] if model.loss == "CrossEntropy" and model.classes == [0, 1] else model.classes
     if model.loss is not None and not lacks_loss:
         loss = {"type": family(model.loss), "params": settings(model.loss)}
         processing: Document = {"ignored_features": sorted(model.schema.ignored)}
-        if model.classes is not None:
-            processing["class_names"] = model.classes
+        if names:
+            processing["class_names"] = names
         if model.class_weights is not None:
             processing["class_weights"] = model.class_weights
         info["params"] = {
@@ -249,7 +251,7 @@ def _model_info(model: Model, lacks_loss: bool) -> Document:
     if model.classes is not None:
         info["class_params"] = {
             "class_label_type": _LABEL_TYPES[type(model.classes[0])],
-            "class_names": model.classes,
+            "class_names": names,
             "class_to_label": list(range(len(model.classes))),
             "classes_count": 0,
         }
