@@ -61,7 +61,7 @@ def test_a_worker_that_stays_paused_ends_the_fit(client, rounds, monkeypatch):
     worker = min(client.nthreads())
     monkeypatch.setattr(cluster, "_PAUSED_SECONDS", 1)
     try:
-        with pytest.raises(RuntimeError, match=f"{worker} has been paused for lack of memory"):
+        with pytest.raises(RuntimeError, match=f"{worker} has been paused for lack of memory.*compiling"):
             estimator(rounds=rounds).fit(table(), "y", callbacks=[Pausing()])
     finally:
         client.run(set_paused, False)

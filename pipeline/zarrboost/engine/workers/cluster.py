@@ -126,7 +126,8 @@ class Cluster:
                 if stuck_looks * LOOK_EVERY > _PAUSED_SECONDS:
                     raise RuntimeError(
                         f"The worker {stuck} has been paused for lack of memory for {_PAUSED_SECONDS} seconds. Give "
-                        "the workers more, or free what else they hold."
+                        "the workers more, or free what else they hold. In a first job after installing they also "
+                        "hold what compiling took: give them 750 MB, or call client.restart() and run it again."
                     )
             return running.result()
         finally:
