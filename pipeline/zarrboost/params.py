@@ -148,8 +148,8 @@ def _by_feature(each: Rule, value: Any) -> ByFeature[Any]:
         items = [item.strip().strip('"') for item in value.strip("()[]{} ").split(",")]
         pairs = [item.rpartition(":") for item in items]
         value = {name.strip('" '): float(own) for name, _, own in pairs} if ":" in value else list(map(float, items))
-    if hasattr(value, "items"):  # as a Series has too
-        return {_columns([key])[0]: each.clean(own) for key, own in value.items()}
+    if isinstance(value, Mapping):
+        return {key: each.clean(own) for key, own in zip(_columns(value), value.values())}
     return [each.clean(own) for own in value]
 
 
@@ -190,7 +190,7 @@ _DIRECTIONS = Rule(
 _WEIGHT = Rule("a weight", lambda v: float(require(_is_number(v) and 0 <= v <= 1e6, v)))  # whose products stay finite
 _WEIGHTS = Rule(
     "a list or dict of numbers from 0 to a million, or text such as '(1,0.5,2)' or 'age:0.5,debt:2'",
-    partial(_by_feature, _WEIGHT),
+    lambda v: _by_feature(_WEIGHT, dict(v.items()) if hasattr(v, "items") else v),  # a Series goes by its index
     "by feature",
 )
 _FOLDER = Rule("a path", os.fspath)

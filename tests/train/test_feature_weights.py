@@ -61,6 +61,12 @@ def test_every_spelling_and_copy_gives_one_model(tmp_path):
     assert (raw(fitted("RMSE", FRAME), FRAME) != raw(model, FRAME)).any()
 
 
+def test_a_series_of_monotone_constraints_still_goes_by_position():
+    X, signs = FRAME[["f0", "f2"]].to_numpy(), pd.Series({"age": -1, "debt": 1})
+    given, listed = (estimator(monotone_constraints=own).fit(X, FRAME["y"]) for own in (signs, [-1, 1]))
+    assert_array_equal(raw(given, X), raw(listed, X))
+
+
 def test_a_pickle_from_before_the_parameter_trains():
     model = estimator()
     del vars(model)["feature_weights"]
