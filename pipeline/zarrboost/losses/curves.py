@@ -104,10 +104,14 @@ def _few_grades(labels: Array | list[float]) -> list[float]:
     return grades.tolist()
 
 
+def _pairs(negative: Array, positive: Array) -> tuple[float, float]:
+    """The weight of those that are in order, with ties as halves, and of all. The buckets descend."""
+    return math.fsum(negative * (np.cumsum(positive) - positive / 2)), math.fsum(negative) * math.fsum(positive)
+
+
 def _area(histogram: ScoreHistogram) -> float:
-    negative, positive = histogram.descending()
-    pairs = math.fsum(negative) * math.fsum(positive)
-    return math.fsum(negative * (np.cumsum(positive) - positive / 2)) / pairs if pairs else math.nan
+    in_order, pairs = _pairs(*histogram.descending())
+    return in_order / pairs if pairs else math.nan
 
 
 class _OfScores(Metric[Summary]):
@@ -187,13 +191,12 @@ class RankingAUC(_OfScores[_Graded]):
         return _Graded({grade: ScoreHistogram.of(scores[0], nothing, weight * (label == grade)) for grade in grades})
 
     def value(self, summary: _Graded) -> float:
-        ascending, in_order, pairs = list(summary.histograms.values()), [], []
+        ascending, by_grade = list(summary.histograms.values()), []
         for lower, own in zip(itertools.accumulate(ascending), ascending[1:]):
             both = lower + replace(own, sums=own.sums[..., ::-1])
-            negative, positive = both.amounts()
-            in_order.append(math.fsum(negative * (np.cumsum(positive) - positive / 2)))
-            pairs.append(math.fsum(negative) * math.fsum(positive))
-        return math.fsum(in_order) / math.fsum(pairs) if any(pairs) else math.nan
+            by_grade.append(_pairs(*both.amounts()))
+        total = math.fsum(pairs for _, pairs in by_grade)
+        return math.fsum(in_order for in_order, _ in by_grade) / total if total else math.nan
 
 
 @named

@@ -144,13 +144,13 @@ class Columns:
     def features_of(self, parts: Parts) -> list[int]:
         return [self.features[cut.column] for cut in parts.cuts] + [self.categories[row] for row in parts.categories]
 
-    def lists_of(self, parts: Parts) -> Array:
-        return np.bitwise_and.reduce(self._lists_of_features[self.features_of(parts)])
+    def lists_of(self, features: list[int]) -> Array:
+        return np.bitwise_and.reduce(self._lists_of_features[features])
 
     def combine(self, columns: Sequence[int], features: list[int]) -> None:
         """Columns that are made from some features are in the lists that have them all, and have all their weights."""
         if self.lists.size:
-            self.lists[columns] = np.bitwise_and.reduce(self._lists_of_features[features])
+            self.lists[columns] = self.lists_of(features)
         if self.weighted:
             self.weights[columns] = math.prod(self._weights_of_features.get(own, 1.0) for own in sorted(set(features)))
 

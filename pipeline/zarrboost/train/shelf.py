@@ -140,7 +140,7 @@ class Shelf:
             and (tensor in self._sizes or room > 0)
             and not any(map(tensor.contains, self._useless))
             and not self._is_too_thin(tensor)
-            and (not self._columns.lists.size or self._columns.lists_of(tensor).any())
+            and (not self._columns.lists.size or self._columns.lists_of(self._columns.features_of(tensor)).any())
         )
         chosen = list(itertools.islice(candidates, len(places)))
         new = [tensor for tensor in chosen if tensor not in self._sizes]

@@ -141,9 +141,8 @@ class Writer:
         floats: dict[int, Document] = {}
         categories: dict[int, Document] = {}
         unnamed = not schema.named and schema.names == tuple(map(str, range(len(schema.names))))
-        for feature, (name, kind) in enumerate(
-            zip([""] * len(schema.names) if unnamed else schema.names, schema.kinds)
-        ):
+        names = ("",) * len(schema.names) if unnamed else schema.names
+        for feature, (name, kind) in enumerate(zip(names, schema.kinds)):
             saved = {"feature_index": self._index[feature], "flat_feature_index": feature, "feature_id": name}
             if kind == CATEGORY:
                 categories[feature] = saved
