@@ -121,7 +121,7 @@ CASES |= {"continued": continued, "stored pool": from_a_stored_pool}
 
 
 def interrupted(name, folder):
-    """The name of the checkpoint that a fit leaves, which is a digest of its rows as they were loaded."""
+    """The name of the checkpoint that a fit leaves, by which later releases must find it too."""
     with pytest.raises(KeyboardInterrupt):
         CASES[name](folder, callbacks=[Watcher(5)], checkpoint_dir=folder / "checkpoints")
     [file] = (folder / "checkpoints").iterdir()
@@ -129,6 +129,7 @@ def interrupted(name, folder):
 
 
 def digest(model, folder):
+    model.get_metadata()["zarrboost_version"] = "any"
     model.save_model(folder / "model.zbm")
     return hashlib.sha256((folder / "model.zbm").read_bytes()).hexdigest()[:24]
 

@@ -365,15 +365,6 @@ class Params:
         """These may go by the features' positions, so a column of folds then keeps its place."""
         return bool(self.monotone_constraints or self.interaction_constraints or self.feature_weights)
 
-    @property
-    def as_first_release(self) -> bool:
-        """Whether the fit needs nothing that version 1 of a checkpoint lacks."""
-        return (
-            self.symmetric
-            and not (self.newton or self.numeric_combinations)
-            and (self.category_splits, self.missing_splits) == ("statistics", "fixed")
-        )
-
     def reading(self) -> str:
         """Equal for parameters that can share a table's survey and borders."""
         loss = self.loss_function.partition(":")[0] if isinstance(self.loss_function, str) else id(self.loss_function)
@@ -388,7 +379,7 @@ class Params:
         return repr((categories, self.class_names, unused))
 
     def deciding(self) -> Document:
-        """`model_settings`, less later parameters that do nothing, which would rename a checkpoint of version 1."""
+        """`model_settings`, less those that do nothing for this shape of tree."""
         idle = _LATER if self.symmetric else {"depth": ANY_DEPTH, "numeric_combinations": 0}
         idle = {"depth": ANY_DEPTH} if self.preset else idle  # whose choices are all shown
         return {name: value for name, value in self.model_settings().items() if name not in idle or value != idle[name]}
@@ -410,6 +401,17 @@ _LATER = _NOT_FOR_SYMMETRIC | {
     "category_splits": "statistics",
     "missing_splits": "fixed",
 }
+
+
+def unusual_settings(params: Params) -> Document:
+    """Give the deciding parameters that differ from their defaults, which a later release may change.
+
+    Beside a preset, a default that was given counts too.
+    """
+    usual, settings = checked({"grow_policy": params.grow_policy}).model_settings(), params.model_settings()
+    left_out = params.preset.left_out if isinstance(params.preset, Preset) else settings
+    unusual = {name: value for name, value in settings.items() if value != usual[name] or name not in left_out}
+    return unusual if params.symmetric else unusual | {"grow_policy": params.grow_policy}
 
 
 def chosen_by_preset(settings: Document) -> Document:

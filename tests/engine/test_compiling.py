@@ -40,7 +40,7 @@ def test_a_process_knows_whether_it_compiles(tmp_path):
     call = "sampling.mean_norm(np.ones((1, 1)))"
     assert around(call) == "True True"
     assert around(f"jit.expect(sampling.mean_norm); {call}") == "False False"
-    assert around("jit.expect(gains.split_offsets)") == "False True"
+    assert around("jit.expect(scoring.lighter_children)") == "False True"
     assert around("sampling.mean_norm(np.ones((1, 1), 'f4'))") == "False True"
 
 

@@ -25,11 +25,10 @@ from zarrboost.kernels.cpu import (
     scoring,
     slots,
 )
-from zarrboost.model.borders import Borders
+from zarrboost.model.borders import Borders, comparable
 from zarrboost.pool.blocks import Block
-from zarrboost.pool.borders import choose_borders
-from zarrboost.readers.batch import bin_floats
-from zarrboost.train.cuts import joint_bins
+from zarrboost.pool.cutting import choose_borders
+from zarrboost.readers.batch import Batch
 from zarrboost.train.growers import noise
 
 
@@ -59,11 +58,13 @@ def test_exact_sums_hold_ten_billion_terms_and_report_what_is_not_finite():
 def test_bins_count_the_borders_below(values, count, nan_mode):
     values = np.array(values, np.float32)
     borders = choose_borders(values, count, nan_mode)
-    assert len(borders) <= count and np.isfinite(borders).all() and (np.diff(borders.astype(float)) > 0).all()
+    assert len(borders) <= count and np.isfinite(borders).all() and (borders[1:] > borders[:-1]).all()
     bins = np.empty((1, len(values)), np.uint8)
-    bin_floats(Borders([borders], [nan_mode == "Max"]), values[:, None], np.array([0]), bins)
+    Batch(len(values), {"x": values}).bin(["x"], Borders([borders], [nan_mode == "Max"]), bins)
     missing = len(borders) if nan_mode == "Max" else 0
-    assert_array_equal(bins[0], np.where(np.isnan(values), missing, (values[:, None] > borders).sum(axis=1)))
+    below = (comparable(values)[:, None] > borders).sum(axis=1)
+    assert_array_equal(bins[0], np.where(np.isnan(values), missing, below))
+    assert missing not in bins[0, ~np.isnan(values)]
 
 
 def test_every_distinct_value_gets_a_bin_when_there_are_enough_borders():
@@ -159,10 +160,10 @@ def test_roots_that_are_built_together_equal_those_built_alone(sizes, n_columns)
 def scores_of(histogram, one_hot=False, cosine=True, noise_scale=0.0, kind="Gumbel", stream=0):
     offsets, kinds = np.array([0, histogram.shape[1]]), np.array([int(one_hot)])
     no_parents = np.zeros((0, 0, 0), np.int64), np.zeros(0, bool)
-    column = offsets, offsets, kinds, np.zeros(1, int), gains.codes_by_bin(joint_bins())
+    column = offsets, kinds, np.zeros(1, int)
     sums, _ = gains.sum_gains(histogram, *no_parents, *column, 3.0)
     noisy = noise_scale, noise.quantiles(kind), stream
-    return scoring.best_split(sums, offsets, kinds, np.ones(1), np.ones(1), 0.0, 0, 1.0, cosine, *noisy)
+    return scoring.best_split(sums, offsets, np.ones(1), np.ones(1), 0.0, 0, 1.0, cosine, *noisy)
 
 
 @pytest.mark.parametrize("lanes", [2, 4])
@@ -181,7 +182,7 @@ def test_scores_equal_trying_every_split(lanes, cosine, one_hot):
 
     expected = [score(split) for split in range(8)]
     best = pytest.approx(max(expected))
-    assert scores_of(histogram, one_hot, cosine) == (best, 0, -1, np.argmax(expected), best)
+    assert scores_of(histogram, one_hot, cosine) == (best, 0, np.argmax(expected), best)
 
 
 @pytest.mark.parametrize(

@@ -20,10 +20,9 @@ from zarrboost.kernels.cpu import keys
 from zarrboost.model.splits import OneHotSplit, Tensor
 from zarrboost.train import boosting, plan
 from zarrboost.train.categories import reductions, tracker
-from zarrboost.train.categories.scheme import class_scheme
 from zarrboost.train.categories.sketch import SketchBuilder
 from zarrboost.train.categories.tracker import Parts, TensorTracker
-from zarrboost.train.cuts import Cut, joint_bins
+from zarrboost.train.cuts import Cut
 
 
 def rows(n_rows, seed):
@@ -273,13 +272,3 @@ def test_passes_over_the_source_do_not_grow_with_the_categories():
         return next(counter)
 
     assert reads(1) == reads(12) == 1
-
-
-def test_joint_codes_hold_the_bins_of_every_history():
-    [statistic, _], rng = class_scheme(np.ones(2)).statistics, np.random.default_rng(0)
-    total = np.append(np.tril_indices(100)[0], rng.integers(10**6, size=5000))
-    good = np.append(np.tril_indices(100)[1], (total[-5000:] * rng.random(5000)).astype(int))
-    codes = np.empty((len(total), 2), np.uint8)
-    statistic.encode(np.stack([total, good], axis=1)[:, None].copy(), codes)
-    ratios = (np.float32(good) + np.float32([[0], [0.5], [1]])) / np.float32(total + 1)
-    assert_array_equal(joint_bins()[:, codes[:, 1]], np.searchsorted(statistic.borders, ratios * np.float32(15)))

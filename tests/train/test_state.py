@@ -53,10 +53,7 @@ class Ladder:
 
     def route(self, state, earlier):
         columns = [state.column(cut.column) for cut in self.cuts]
-        answers = [
-            (bins >= cut.low) & (bins <= cut.high) if cut.prior < 0 else cut.goes_right()[bins]
-            for cut, bins in zip(self.cuts, columns)
-        ]
+        answers = [(bins >= cut.low) & (bins <= cut.high) for cut, bins in zip(self.cuts, columns)]
         state.leaf[:] = np.cumprod(answers, axis=0).sum(axis=0)
 
     def paths(self, n_binned, extended):

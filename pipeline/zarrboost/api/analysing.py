@@ -18,7 +18,7 @@ from zarrboost.explain import influence
 from zarrboost.explain.diagnostics import Output, span_name
 from zarrboost.explain.feature_statistics import feature_statistics
 from zarrboost.explain.sweeps import sweep
-from zarrboost.model.borders import HIGHEST
+from zarrboost.model.borders import missing_ends, ordinary
 from zarrboost.params import COLUMNS, choice, clean, whole
 
 
@@ -92,6 +92,6 @@ class Analyser:
 
 def _bin_names(borders: Array) -> list[str]:
     """The extreme borders set missing values apart."""
-    ordinary = borders[np.abs(borders) < HIGHEST]
-    names = [span_name(ordinary, key) for key in range(len(ordinary) + 1)]
-    return ["missing"] * (-HIGHEST in borders) + names + ["missing"] * (HIGHEST in borders)
+    known, (first, last) = ordinary(borders), missing_ends(borders)
+    names = [span_name(known, key) for key in range(len(known) + 1)]
+    return ["missing"] * first + names + ["missing"] * last

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from sklearn.base import ClassifierMixin, RegressorMixin
@@ -12,6 +12,7 @@ from zarrboost.api.catboost import CatBoostNames
 from zarrboost.api.classifying import Classifying
 from zarrboost.api.estimator import Estimator
 from zarrboost.api.parameters import Parameters, Path
+from zarrboost.model import links
 from zarrboost.model.ensemble import Model
 from zarrboost.params import CLASSIFY, PLAIN, RANK, REGRESS
 from zarrboost.store.location import Location, StorageOptions
@@ -28,13 +29,15 @@ def _public(kind: _Estimator) -> _Estimator:
     return kind
 
 
-def _score(model: Estimator, metric: Callable[..., float], table: Any, label: Any, weight: Any) -> float:
+def _score(model: Estimator, table: Any, label: Any, weight: Any) -> float:
+    from zarrboost.api.scoring import usual_score
     from zarrboost.pool.pool import Pool
 
     if isinstance(table, Pool) and label is not None:  # then the label is for the rows that the pool keeps
-        return float(metric(label, model.predict(table), sample_weight=weight))
-    labels, predicted, weights = model._fitted(None).paired(table, label, weight)
-    return float(metric(labels, predicted, sample_weight=weights))
+        predicted = model.predict(table)
+    else:
+        label, predicted, weight = model._fitted(None).paired(table, label, weight)
+    return usual_score(model._fitted(None).model, label, predicted, weight)
 
 
 @_public
@@ -67,9 +70,7 @@ class ZarrBoostClassifier(ClassifierMixin, Classifying, CatBoostNames):
         >>> zb.ZarrBoostClassifier(iterations=50, verbose=0).fit(X, [0, 1, 1]).score(X, [0, 1, 1])
         1.0
         """
-        from sklearn.metrics import accuracy_score
-
-        return _score(self, accuracy_score, X, y, sample_weight)
+        return _score(self, X, y, sample_weight)
 
 
 @_public
@@ -88,7 +89,10 @@ class ZarrBoostRegressor(RegressorMixin, CatBoostNames):
     _task = REGRESS
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Work out R2, as scikit-learn does. The labels and predictions are held in memory.
+        """Work out R2, as scikit-learn does, or its like for the loss. The labels and predictions are held in memory.
+
+        Quantiles and expectiles get the share of the best constant's loss that they remove, and Cox and SurvivalAft
+        the concordance index.
 
         Parameters
         ----------
@@ -103,9 +107,7 @@ class ZarrBoostRegressor(RegressorMixin, CatBoostNames):
         >>> round(model.score(X, [1, 2, 4]), 2)
         1.0
         """
-        from sklearn.metrics import r2_score
-
-        return _score(self, r2_score, X, y, sample_weight)
+        return _score(self, X, y, sample_weight)
 
 
 @_public
@@ -162,7 +164,7 @@ class ZarrBoost(Classifying, CatBoostNames):
     """
 
     __module__ = "zarrboost"
-    _task, _usual_type = PLAIN, "RawFormulaVal"
+    _task, _usual_type = PLAIN, links.PLAIN
 
     def __init__(self, params: Mapping[str, Any] | None = None, **more_params: Any) -> None:
         super().__init__(**{**(params or {}), **more_params})

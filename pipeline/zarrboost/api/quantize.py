@@ -9,7 +9,7 @@ from typing import Any
 from zarrboost import doubts
 from zarrboost.engine.current import current_executor
 from zarrboost.errors import InputError
-from zarrboost.model.borders import HIGHEST
+from zarrboost.model.borders import HIGHEST, missing_ends
 from zarrboost.params import clean, refuse_unknown, whole
 from zarrboost.pool.borders import new_borders
 from zarrboost.pool.dataset import Dataset
@@ -89,6 +89,6 @@ def settled_borders(pool: Pool, border_count: int | None, nan_mode: str | None) 
     dataset.expect_passes(None)
     borders, schema = new_borders(dataset, survey(dataset), border_count, nan_mode), dataset.schema
     values = [own.tolist() for own in borders.values]
-    if any(borders.nan_high) and not any(HIGHEST in own for own in borders.values):
+    if any(borders.nan_high) and not any(missing_ends(own)[1] for own in borders.values):
         values[0].append(float(HIGHEST))  # by which a fit knows the side, for rows to come
     return {schema.names[at] if schema.named else at: own for at, own in zip(schema.numbers, values)}

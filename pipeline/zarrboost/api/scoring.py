@@ -1,4 +1,4 @@
-"""A metric of scores that are already in memory."""
+"""Metrics of scores that are already in memory."""
 
 from __future__ import annotations
 
@@ -8,9 +8,13 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
+from zarrboost.kernels.cpu import survival
 from zarrboost.kernels.cpu.transforms import softmax
-from zarrboost.losses.base import CLASSES, NUMBERS, PROBABILITIES, TWO_CLASSES, HostRows
-from zarrboost.losses.names import Scored, make_metric, suitable_metrics
+from zarrboost.losses.base import CLASSES, NUMBERS, PROBABILITIES, TWO_CLASSES, HostRows, Loss, mean_of
+from zarrboost.losses.hazards import has_event
+from zarrboost.losses.names import Scored, make_loss, make_metric, suitable_metrics
+from zarrboost.model.ensemble import Model
+from zarrboost.model.outputs import classifies, family, settings
 
 
 def eval_metric(
@@ -48,10 +52,58 @@ def eval_metric(
     return [made.value(made.summarize(scores, HostRows(labels, weights, starts)))]
 
 
+def usual_score(model: Model, label: Any, predicted: Any, weight: Any) -> float:
+    """Give an estimator's `score`: the accuracy or R2, or what stands in for those under its loss. More is better."""
+    from sklearn import metrics
+
+    loss = family(model.loss)
+    if classifies(model):
+        is_share = loss in ("CrossEntropy", "MultiLogloss")
+        return float(
+            metrics.accuracy_score(np.asarray(label) > 0.5 if is_share else label, predicted, sample_weight=weight)
+        )
+    alphas = [float(text) for text in settings(model.loss).get("alpha", "0.5").split(",")]
+    if loss == "RMSEWithUncertainty":
+        predicted = np.asarray(predicted)[:, 0]
+    if loss not in ("Cox", "SurvivalAft") and alphas == [0.5]:
+        return float(metrics.r2_score(label, predicted, sample_weight=weight))
+    labels, scores = (np.ascontiguousarray(np.atleast_2d(np.asarray(own, np.float64).T)) for own in (label, predicted))
+    weights = np.ones(scores.shape[1]) if weight is None else np.asarray(weight, np.float64)
+    if not labels.shape[1:] == scores.shape[1:] == weights.shape:
+        raise InputError("The labels and any weights need an entry for each row.")
+    rows = HostRows(labels, (weights / weights.max()).astype(np.float32), np.array([0, len(weights)]))
+    if loss == "Cox":
+        return _concordance(np.abs(labels[0]), np.where(has_event(labels[0]), labels[0], np.inf), -scores[0], weights)
+    if loss == "SurvivalAft":
+        return _concordance(labels[0].clip(0), np.where(labels[1] < 0, np.inf, labels[1]), scores[0], weights)
+    return _share_explained(make_loss(str(model.loss)), scores, rows)
+
+
+def _share_explained(loss: Loss, scores: Array, rows: HostRows) -> float:
+    best = loss.best_constant(np.array([mean_of(rows.label[0], rows.weight)]), rows.label[0], rows.weight)
+    assert best is not None
+    constant = best[:, None].repeat(scores.shape[1], axis=1)
+    left, whole = (loss.value(loss.summarize(own, rows)) for own in (scores, constant))
+    return 1 - left / whole if whole else float(left == 0)
+
+
+def _concordance(earliest: Array, latest: Array, lateness: Array, weight: Array) -> float:
+    """Give the share of the pairs of rows whose events are known to have come in turn that are predicted so."""
+    ranks = np.unique(lateness, return_inverse=True)[1]
+    # A row that is censored at the time of an event has outlived it.
+    earliest = np.where(np.isinf(latest), np.nextafter(earliest, np.inf), earliest)
+    in_order, pairs = survival.concordant_pairs(
+        earliest, latest, np.argsort(earliest), np.argsort(latest), ranks, weight
+    )
+    if not pairs:
+        raise InputError("The score needs an event that is known to come before another row's. Pass more rows.")
+    return in_order / pairs
+
+
 def _arrays(label: Any, approx: Any, *factors: Any) -> tuple[Array, Array, Array]:
     """The labels, scores and weights, with the rows last."""
     try:
-        labels, scores = np.atleast_2d(np.array(label, np.float32).T, np.array(approx, np.float64).T)
+        labels, scores = np.atleast_2d(np.array(label, np.float64).T, np.array(approx, np.float64).T)
         scores = scores if scores.shape[1] == len(label) else scores.T
         weights = np.ones(len(label), np.float32)
         for factor in factors:

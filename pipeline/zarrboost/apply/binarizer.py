@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Protocol, TypeVar
 
@@ -12,7 +13,7 @@ from zarrboost.arrays import Array
 from zarrboost.kernels.cpu import keys
 from zarrboost.kernels.cpu.walking import SET_BYTES
 from zarrboost.kernels.devices import find_device
-from zarrboost.model.borders import HIGHEST, Borders
+from zarrboost.model.borders import Borders, bins_among, border_array, in_order, thresholds
 from zarrboost.model.splits import (
     CtrSplit,
     CtrTable,
@@ -65,7 +66,7 @@ class Binarizer:
         self.n_columns = 0
         self._members: list[bytes] = []
 
-        floats = sorted(split for split in distinct if isinstance(split, FloatSplit))
+        floats = _by_threshold([split for split in distinct if isinstance(split, FloatSplit)])
         numeric = list(self._columns(floats, lambda split: split.feature))
         numeric += self._sided_columns(sorted(split for split in distinct if isinstance(split, SidedSplit)), nan_high)
         of_pairs = sorted(split for split in distinct if isinstance(split, PairSplit))
@@ -115,19 +116,19 @@ class Binarizer:
                 together = splits[start : start + _BORDERS_PER_COLUMN]
                 self.places.update({split: (self.n_columns, threshold) for threshold, split in enumerate(together)})
                 self.n_columns += 1
-                yield key, np.array([split.border for split in together], np.float32)
+                yield key, border_array([split.border for split in together])
 
     def _sided_columns(self, ascending: Iterable[SidedSplit], nan_high: frozenset[int]) -> Iterator[tuple[int, Array]]:
         """Like `_columns`. Each also has the border that sets missing values apart."""
-        for feature, group in itertools.groupby(ascending, lambda split: split.feature):
+        source = operator.attrgetter("feature", "limit")
+        for (feature, limit), group in itertools.groupby(sorted(ascending, key=source), source):
             splits, high = list(group), feature in nan_high
             for start in range(0, len(splits), _BORDERS_PER_COLUMN - 1):
                 together = splits[start : start + _BORDERS_PER_COLUMN - 1]
-                borders = np.union1d(
-                    [HIGHEST if high else -HIGHEST], np.array([split.border for split in together], np.float32)
-                )
-                for split in together:
-                    right = np.arange(256) > np.searchsorted(borders, np.float32(split.border))
+                asked = [split.border for split in together]
+                borders = in_order([limit if high else -limit, *asked])
+                for split, place in zip(together, bins_among(borders, asked)):
+                    right = np.arange(256) > place
                     right[len(borders) * high] ^= True
                     self._place_set(split, right)
                 self.n_columns += 1
@@ -170,6 +171,12 @@ class Binarizer:
         if self.gpu is None:
             bins.flags.writeable = False  # as a block's are, so that one compiled version of a kernel serves both
         return bins
+
+
+def _by_threshold(splits: list[FloatSplit]) -> list[FloatSplit]:
+    """Sort by feature, and by where they cut. A continued model may have narrow and wide borders for one feature."""
+    borders, features = np.array([split.border for split in splits]), np.array([split.feature for split in splits])
+    return [splits[at] for at in np.lexsort((borders, thresholds(borders), features))]
 
 
 def _bins(borders: Array, values: Array) -> Array:

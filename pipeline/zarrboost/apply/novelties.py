@@ -13,7 +13,7 @@ from zarrboost.apply import results
 from zarrboost.apply.row_function import RowFunction
 from zarrboost.arrays import Array
 from zarrboost.model import keys
-from zarrboost.model.borders import HIGHEST
+from zarrboost.model.borders import HIGHEST, WIDEST
 from zarrboost.model.novelty import Novelty
 from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
@@ -41,7 +41,7 @@ class Watch:
     def _note(self, batch: PoolBatch) -> None:
         novelty, columns = self.novelty, batch.reading.columns
         floats, places = batch.data.floats([columns[feature] for feature in novelty.gapless])
-        gaps = ~(floats > -HIGHEST) & (floats != -np.inf)  # a stored pool has that border in their place
+        gaps = np.isnan(floats) | (floats == -HIGHEST) | (floats == -WIDEST)  # a stored pool has a border for them
         found = {feature: gaps[:, at] for feature, at in zip(novelty.gapless, places)} if gaps.any() else {}
         hashes = dict(zip(novelty.listed, batch.hashes(novelty.listed)))
         found |= {feature: _unseen(novelty, feature, own) for feature, own in hashes.items()}

@@ -80,6 +80,10 @@ def _paired(function: Predictions, span: Span) -> list[tuple[Array, Array, Array
     parts = []
     for batch in span.batches():
         require_labels(batch)
-        if (batch := batch.select(np.flatnonzero(batch.weight))).n_rows:
-            parts.append((batch.plain_labels(), function(batch), batch.weight))
+        weight = np.ones(batch.n_rows)
+        for role in filter(batch.has, ("weight", "group_weight")):
+            weight *= batch.exact_factor(role)
+        if len(rows := np.flatnonzero(weight)):
+            batch = batch.select(rows)
+            parts.append((batch.plain_labels(), function(batch), weight[rows]))
     return parts

@@ -98,7 +98,9 @@ class VirtualEnsembles(RowFunction):
         spread = links.usual_type(model) == links.WITH_VARIANCE
         if self._total and (model.dimensions > 1 and not (spread or model.classes)):
             raise ParameterError(f"TotalUncertainty is not defined for {model.loss}. Use 'VirtEnsembles'.")
-        member = links.PROBABILITY if self._total and self._classifies else links.WITH_VARIANCE if spread else links.RAW
+        member = (
+            links.PROBABILITY if self._total and self._classifies else links.WITH_VARIANCE if spread else links.PLAIN
+        )
         self._link = links.Link(model, member, MATHS)
         names = ["data", "total"] if self._classifies else ["mean", "knowledge", *["data"] * spread]
         self.axes = {"uncertainty": names} if self._total else {"trees": self._ends, "output": range(model.dimensions)}

@@ -20,7 +20,8 @@ from zarrboost.explain.diagnostics import Output
 from zarrboost.explain.groupings import Column, grouped_sums, quantiles
 from zarrboost.kernels.cpu import exact
 from zarrboost.losses.base import add_to_mean
-from zarrboost.model.borders import Borders
+from zarrboost.model.borders import Borders, bins_among, to_float32
+from zarrboost.model.splits import wide_features
 from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.pool import Pool
@@ -49,7 +50,7 @@ class Altered:
             out[: len(features), 1:] = out[: len(features), :1]
         for row, feature in enumerate(features):
             if feature in self.values:
-                out[row] = np.searchsorted(borders.values[row], np.asarray(self.values[feature], np.float32))
+                out[row] = bins_among(borders.values[row], self.values[feature])
 
     def hashes(self, features: Sequence[int]) -> Array:
         hashes = np.tile(self.batch.hashes(features), self.copies)
@@ -90,7 +91,8 @@ def partial_dependence(
     if len(set(features := schema.find(given, "features"))) != len(features) or len(features) not in (1, 2):
         raise ParameterError("features must be one feature, or two different ones.")
     dataset = applier.open(pool, ["weight", "group_weight", "baseline"])
-    grids = [_grid(dataset, feature, n_values, max_rows) for feature in features]
+    wide = wide_features(applier.model.splits)
+    grids = [_grid(dataset, feature, n_values, max_rows, feature in wide) for feature in features]
     points = [dict(zip(features, values)) for values in itertools.product(*(values for values, _ in grids))]
     means = mean_predictions(applier.forest, dataset, points, max_rows, output)
     names = [schema.names[feature] for feature in features]
@@ -111,11 +113,14 @@ def mean_predictions(
     return totals / weights
 
 
-def _grid(dataset: Dataset, feature: int, count: int, max_rows: int) -> tuple[list[float], Sequence[object]]:
+def _grid(
+    dataset: Dataset, feature: int, count: int, max_rows: int, wide: bool
+) -> tuple[list[float], Sequence[object]]:
     """A number's quantiles, or the commonest levels in the sample: as the model takes them, and as they are shown."""
     column, dataset = Column.of(dataset, feature, "features")
     if not column.is_category:
-        values = quantiles(dataset, column.numbers, (np.arange(count) + 0.5) / count).astype(np.float32).tolist()
+        found = quantiles(dataset, column.numbers, (np.arange(count) + 0.5) / count)
+        values = (found if wide else np.unique(to_float32(found))).tolist()
         return values, values
     hashes = heaviest_levels(dataset, column, count, max_rows)
     return list(hashes), column.texts(dataset, hashes)

@@ -17,7 +17,8 @@ from zarrboost.errors import InputError, shorten
 from zarrboost.explain.dependence import heaviest_levels, mean_predictions
 from zarrboost.explain.diagnostics import Output, compared
 from zarrboost.explain.groupings import Column, grouped_sums
-from zarrboost.explain.sweeps import bins_of, model_borders, one_in_each_bin
+from zarrboost.explain.sweeps import bins_of, model_borders
+from zarrboost.model.borders import one_in_each_bin
 from zarrboost.model.cityhash import level_hash
 from zarrboost.model.schema import FIRST_RULES
 from zarrboost.model.serving.values import to_level

@@ -13,7 +13,7 @@ from zarrboost.engine.reduction import Sum, add_up
 from zarrboost.errors import InputError
 from zarrboost.kernels.cpu import exact
 from zarrboost.losses.curves import ScoreHistogram
-from zarrboost.model.borders import HIGHEST
+from zarrboost.model.borders import are_for_missing
 from zarrboost.model.schema import CATEGORY, WORDS
 from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
@@ -109,7 +109,8 @@ class Column:
     def numbers(self, batch: PoolBatch) -> Array:
         """A stored pool has the upper border of each value's bin."""
         floats, [at] = batch.data.floats([self.name])
-        return np.where(floats[:, at] == -HIGHEST, np.nan, floats[:, at]).astype(np.float64)
+        values = floats[:, at].astype(np.float64)
+        return np.where(are_for_missing(values) & (values < 0), np.nan, values)
 
     def hashes(self, batch: PoolBatch) -> Array:
         return batch.data.hashes(self.name, batch.reading.spellings.get(self.name, WORDS)).astype(np.uint32)

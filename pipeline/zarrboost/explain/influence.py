@@ -25,6 +25,7 @@ from zarrboost.kernels.cpu import exact, pointwise
 from zarrboost.losses.base import PointwiseLoss
 from zarrboost.losses.names import make_loss
 from zarrboost.model.ensemble import Model
+from zarrboost.model.metadata import HESSIAN_UNIT
 from zarrboost.model.outputs import CUSTOM_LOSSES
 from zarrboost.pool.blocks import Block
 from zarrboost.pool.dataset import Dataset
@@ -63,7 +64,6 @@ class _Totals(NamedTuple):
     by_leaf: Array
     weight: float
     n_rows: float  # with weight
-    label: float
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class _ByLeaf(Sum[Block, LeafSums]):
     name = "influence"
 
     def start(self) -> LeafSums:
-        return LeafSums(self.replay.forest.n_leaves + 3)
+        return LeafSums(self.replay.forest.n_leaves + 2)
 
     def add(self, sums: LeafSums, block: Block) -> LeafSums:
         forest, weight = self.replay.forest, block.weight.astype(np.float64)
@@ -83,7 +83,7 @@ class _ByLeaf(Sum[Block, LeafSums]):
             of_tree = exact.zeros(leaves.stop - leaves.start)
             exact.add_weights_by_cell(of_tree, leaf.astype(np.uint16), terms * weight)
             sums.carry_over(leaves.start, of_tree)
-        for total, terms in zip(totals := exact.zeros(3), (weight, np.sign(weight), weight * block.label[0])):
+        for total, terms in zip(totals := exact.zeros(2), (weight, np.sign(weight))):
             exact.add_weights(total, terms)
         sums.carry_over(forest.n_leaves, totals)
         return sums
@@ -97,9 +97,9 @@ class _ByLeaf(Sum[Block, LeafSums]):
 
     def over(self, dataset: Dataset, blocks: BlockReader, which: str) -> _Totals:
         found = dataset.executor.reduce(self, blocks, dataset.spans()).to_float()
-        if not found[-3]:
+        if not found[-2]:
             raise InputError(f"No row of {which} has weight. Pass some that do.")
-        return _Totals(found[:-3], *found[-3:].tolist())
+        return _Totals(found[:-2], *found[-2:].tolist())
 
 
 @dataclass(frozen=True)
@@ -133,8 +133,11 @@ def object_importance(
             f"The model was trained on {model.n_rows:,} rows with weight, but train_pool has {hessians.n_rows:,.0f}, "
             "so their influences mean little. Pass the training rows."
         )
-    penalty = model.params.get("l2_leaf_reg", replay.loss.usual_penalty(np.array([hessians.label / hessians.weight])))
-    rate, masses = model.params["learning_rate"], hessians.by_leaf + penalty * hessians.weight / hessians.n_rows
+    penalty = model.params.get("l2_leaf_reg", replay.loss.usual_penalty) * hessians.weight / hessians.n_rows
+    if HESSIAN_UNIT in model.metadata:
+        replay.loss.hessian_unit = float(model.metadata[HESSIAN_UNIT])
+    rate = model.params["learning_rate"]
+    masses = hessians.by_leaf + replay.loss.penalties(penalty, hessians.by_leaf, model.leaf_weights)
     steps = np.divide(rate, masses, out=np.zeros_like(masses), where=masses > 0)
     influences = _Influences(replay, rate, steps, -gradients.by_leaf / gradients.weight)
     task = partial(_largest_in_span, influences, blocks, top_size, sign)

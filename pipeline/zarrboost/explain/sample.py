@@ -17,7 +17,7 @@ from zarrboost.engine.reduction import Sum
 from zarrboost.errors import InputError
 from zarrboost.explain import importance
 from zarrboost.explain.shap import ShapValues
-from zarrboost.model.borders import HIGHEST
+from zarrboost.model.borders import are_for_missing, missing_ends, ordinary
 from zarrboost.model.schema import Schema
 from zarrboost.model.splits import OneHotSplit
 from zarrboost.pool.batches import PoolBatch
@@ -86,9 +86,9 @@ def _explain(function: ShapValues, schema: Schema, chosen: Array, span: Span) ->
 
 def _from_bins(upper_borders: Array, borders: Array) -> Array:
     """A stored pool gives each value as the border above it, which is infinite or extreme in the outer bins."""
-    ordinary = borders[np.abs(borders) < HIGHEST]
-    missing = (upper_borders == -HIGHEST) | (np.isinf(upper_borders) & (HIGHEST in borders))
-    top = np.nextafter(ordinary[-1], HIGHEST) if len(ordinary) else 0
+    known, last_is_missing = ordinary(borders), missing_ends(borders)[1]
+    missing = (are_for_missing(upper_borders) & (upper_borders < 0)) | (np.isinf(upper_borders) & last_is_missing)
+    top = np.nextafter(known[-1], np.inf) if len(known) else 0
     return np.where(missing, np.nan, np.minimum(upper_borders, top))
 
 

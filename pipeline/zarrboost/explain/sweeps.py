@@ -14,7 +14,7 @@ from zarrboost.apply.forest import Forest
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError, ParameterError
 from zarrboost.explain.dependence import Altered
-from zarrboost.model.borders import Borders
+from zarrboost.model.borders import Borders, border_array, in_order, one_in_each_bin
 from zarrboost.model.limits import MAX_BORDERS
 from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
@@ -28,16 +28,12 @@ def model_borders(forest: Forest, feature: int) -> Array:
     """All at which any split cuts a numeric feature, also within a combination."""
     binarizer = forest.binarizer
     own = itertools.compress(binarizer.borders.values, (at == feature for at in binarizer.numbers))
-    return np.unique(np.concatenate([np.empty(0, np.float32), *own]))
-
-
-def one_in_each_bin(borders: Array) -> Array:
-    return np.append(borders, np.float32(np.inf))
+    return in_order(np.concatenate([np.empty(0, np.float32), *own]))
 
 
 def bins_of(batch: PoolBatch, feature: int, borders: Array, nan_high: bool) -> Array:
     """There may be more borders than a byte counts, as in a model that was continued."""
-    parts = [borders[first : first + MAX_BORDERS] for first in range(0, len(borders), MAX_BORDERS)]
+    parts = [border_array(borders[first : first + MAX_BORDERS]) for first in range(0, len(borders), MAX_BORDERS)]
     out = np.zeros((len(parts), batch.n_rows), np.uint8)
     batch.bin([feature] * len(parts), Borders(parts, [nan_high] * len(parts)), out)
     return out.sum(axis=0, dtype=np.int32)

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from zarrboost.arrays import Array
 from zarrboost.kernels.cpu.formulas import Formula
-from zarrboost.kernels.cpu.levels import BestCut, Scoring, Tables
+from zarrboost.kernels.cpu.levels import BestCut, Scoring
 from zarrboost.kernels.cpu.sampling import Sampling
 from zarrboost.kernels.cpu.walking import Nodes
 
@@ -126,9 +126,8 @@ class LevelsKernels(Protocol):
         kept: Array | None,
         columns: slice,
         offsets: Array,
-        starts: Array,
         level: Scoring,
-        tables: Tables,
+        quantiles: Array,
     ) -> BestCut: ...
 
 
@@ -170,13 +169,9 @@ class StatisticsKernels(Protocol):
 
     def first_met(self, keys: Array, ranks: Array, limit: int) -> tuple[Array, Array]: ...
 
-    def class_targets(self, label: Array, by_class: Array) -> Array: ...
-
-    def mean_targets(self, label: Array, low: float, high: float, unit: int) -> Array: ...
-
     def keep_largest(self, largest: Array, positions: Array, keys: Array) -> None: ...
 
-    def count_by_slot(self, counts: Array, positions: Array, slots: Array, weight: Array, targets: Array) -> None: ...
+    def count_by_slot(self, counts: Array, positions: Array, slots: Array, terms: Array) -> None: ...
 
     def write_codes(self, codes: Array, positions: Array, slots: Array, bins: Array) -> None: ...
 

@@ -1,7 +1,8 @@
-"""What a metric and a loss provide. Scores are float64 (dimensions, rows) and labels float32 (columns, rows)."""
+"""What a metric and a loss provide. Scores are float64 (dimensions, rows) and labels (columns, rows)."""
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from typing import ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
-from zarrboost.kernels.cpu import exact
+from zarrboost.kernels.cpu import exact, pointwise
 from zarrboost.kernels.cpu.formulas import Formula, Given
 from zarrboost.kernels.devices import device_of, to_host
 
@@ -115,6 +116,31 @@ def mean_of(terms: Array, weight: Array) -> float:
     return float(total / mass)
 
 
+def quantiles_of(values: Array, weight: Array, shares: Array) -> Array:
+    """Find the least values up to which the rows have these shares of the weight, whatever their order."""
+    order = np.lexsort((weight, values))
+    mass = np.cumsum(weight[order], dtype=np.float64)
+    return values[order][np.searchsorted(mass, shares * mass[-1])].astype(np.float64)
+
+
+def typical_size(values: Array, weight: Array, share: float = 0.5) -> float:
+    """Find a quantile of the sizes of those values that are not zero, or 1 if there are none."""
+    rows = np.flatnonzero(values)
+    return float(quantiles_of(np.abs(values[rows]), weight[rows], np.array([share]))[0]) if len(rows) else 1.0
+
+
+def deviation_of(values: Array, weight: Array) -> float:
+    """Find the standard deviation, or 1 if there is none."""
+    return math.sqrt(mean_of(np.square(values - mean_of(values, weight)), weight)) or 1.0
+
+
+class Residuals(NamedTuple):
+    """What the statistics of categories add up. A level's effect is its rows' `values` over their `mass`."""
+
+    values: Array  # (targets, rows)
+    mass: Array | float = 1.0
+
+
 class MeanMetric(Metric[Array]):
     """The weighted mean of a per-row value."""
 
@@ -137,6 +163,12 @@ class Loss(Metric[Array]):
     bootstrap: ClassVar[str] = "MVS"
     boost_from_average: ClassVar[bool] = False
     label_range: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
+    usual_penalty: ClassVar[float] = 3.0  # the default of `l2_leaf_reg`
+    bounds_steps: ClassVar[bool] = False  # whether scores are logarithms, whose long Newton steps overshoot
+    depends_on_spread = False  # whether the best score for some rows follows their labels' spread
+    # The Hessian that `l2_leaf_reg` counts in. None stands for the mean of a leaf's own rows.
+    hessian_unit: float | None = 1.0
+    step_units: Array | float = 1.0  # by dimension, the score that a Newton step of 1 stands for
 
     @abstractmethod
     def formula(self, scores: Array, rows: Labelled) -> Formula:
@@ -152,9 +184,22 @@ class Loss(Metric[Array]):
                 "MultiLogloss."
             )
 
-    def usual_penalty(self, mean_label: Array) -> float:
-        """The default of `l2_leaf_reg`."""
-        return 3.0
+    def take_units(self, mean_label: Array, sample: Array, sample_weight: Array) -> None:
+        """Learn the scale of the labels before a fit. The sample is of the first label column."""
+
+    def penalties(self, regularizer: float, hessians: Array, weights: Array) -> Array | float:
+        """Turn a penalty in units of weight into what is added to these sums of Hessians, whose rows have `weights`."""
+        if self.hessian_unit is not None:
+            return regularizer * self.hessian_unit
+        return regularizer * hessians / np.where(weights > 0, weights, 1)
+
+    def residuals(self, scores: Array, rows: Labelled) -> Residuals:
+        """Tell how far the rows are from their starting scores. They are on the host, and their weights are left out.
+
+        Gradients and Hessians do, unless they stop growing with the distance.
+        """
+        gradient, hessian = pointwise.derivatives(self.formula(scores, rows), scores, rows.label)
+        return Residuals(gradient, np.maximum(sum(hessian[1:], hessian[0]), 0) / len(hessian))
 
     def best_constant(self, mean_label: Array, sample: Array, sample_weight: Array) -> Array | None:
         """The score to start from, or None if the loss has no rule for one. The sample is of the first label column."""

@@ -11,7 +11,7 @@ from zarrboost import doubts
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
 from zarrboost.kernels.cpu import exact
-from zarrboost.losses.base import CLASSES, PROBABILITIES, HostLoss, Labelled, Loss, Metric
+from zarrboost.losses.base import CLASSES, PROBABILITIES, HostLoss, Labelled, Loss, Metric, Residuals
 from zarrboost.losses.classification import Logloss, MultiClass, MultiLogloss
 from zarrboost.losses.regression import RMSE, MultiRMSE
 from zarrboost.model.outputs import CUSTOM_LABELS, CUSTOM_LOSS, CUSTOM_TARGETS
@@ -34,6 +34,9 @@ class CustomLoss(HostLoss):
 
     def value(self, summary: Array) -> float:
         return self.stand_in.value(summary)
+
+    def residuals(self, scores: Array, rows: Labelled) -> Residuals:
+        return self.stand_in.residuals(scores, rows)
 
     def derivatives(self, scores: Array, rows: Labelled) -> tuple[Array, Array]:
         weight = rows.weight.astype(np.float64)

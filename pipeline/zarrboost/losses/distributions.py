@@ -11,7 +11,16 @@ from zarrboost.errors import InputError
 from zarrboost.kernels.cpu import survival
 from zarrboost.kernels.cpu.maths import scalar_log
 from zarrboost.kernels.cpu.transforms import exponentials, logarithms
-from zarrboost.losses.base import HostLoss, Labelled, MeanMetric, mean_of, named, number_between
+from zarrboost.losses.base import (
+    HostLoss,
+    Labelled,
+    MeanMetric,
+    Residuals,
+    deviation_of,
+    mean_of,
+    named,
+    number_between,
+)
 
 _LOG_ROOT_TAU = 0.9189385332046728
 _NOISES = {"Normal": survival.NORMAL, "Logistic": survival.LOGISTIC, "Extreme": survival.EXTREME}
@@ -21,10 +30,20 @@ _NOISES = {"Normal": survival.NORMAL, "Logistic": survival.LOGISTIC, "Extreme": 
 class RMSEWithUncertainty(MeanMetric, HostLoss):
     """A normal distribution's mean, and the logarithm of its deviation.
 
-    Steps follow the natural gradient, which the labels' spread does not scale, and divide by the expected Hessian.
+    Steps follow the natural gradient, and divide by the expected Hessian. The mean's gradient is in units of the
+    labels' deviation, so that the search for splits weighs both dimensions alike at any scale.
     """
 
     boost_from_average = True
+    depends_on_spread = True
+    _deviation = 1.0
+
+    def take_units(self, mean_label: Array, sample: Array, sample_weight: Array) -> None:
+        self._deviation = deviation_of(sample, sample_weight)
+        self.step_units = np.array([self._deviation, 1.0])
+
+    def residuals(self, scores: Array, rows: Labelled) -> Residuals:
+        return Residuals(rows.label - scores[0])
 
     def dimensions(self, n_labels: int) -> int:
         return 2
@@ -36,7 +55,7 @@ class RMSEWithUncertainty(MeanMetric, HostLoss):
         squares = self._squares(scores, rows)
         # Newton's step on the logarithm never passes a half upwards, and the expected Hessian's not downwards.
         hessian = np.array([np.ones_like(squares), 1 + squares])
-        return np.array([rows.label[0] - scores[0], squares - 1]), hessian
+        return np.array([(rows.label[0] - scores[0]) / self._deviation, squares - 1]), hessian
 
     def _squares(self, scores: Array, rows: Labelled) -> Array:
         return np.square(rows.label[0] - scores[0]) * exponentials(-2 * scores[1:])[0] * (rows.weight > 0)
@@ -48,11 +67,13 @@ class RMSEWithUncertainty(MeanMetric, HostLoss):
 
 @named
 class SurvivalAft(MeanMetric, HostLoss):
-    """The labels are a lower and an upper bound, with -1 for none. The score is the time's logarithm."""
+    """The labels are a lower and an upper bound, with -1 or infinity for none. The score is the time's logarithm."""
 
     many_labels = True
     boost_from_average = True
     label_range = (-1, math.inf)
+    hessian_unit = None
+    near = 1.0  # standard units from its bounds, within which a row has its true Hessian
 
     def __init__(self, dist: str = "Normal", scale: str = "1") -> None:
         if dist not in _NOISES:
@@ -66,7 +87,7 @@ class SurvivalAft(MeanMetric, HostLoss):
         if n_labels != 2:
             raise InputError(
                 f"SurvivalAft takes two label columns, not {n_labels}: the lower and the upper bound of the time, "
-                "which are equal for an event, and -1 where there is none."
+                "which are equal for an event, and -1 or infinity where there is none."
             )
 
     def suits(self, labels: str, dimensions: int, n_labels: int) -> bool:
@@ -85,9 +106,9 @@ class SurvivalAft(MeanMetric, HostLoss):
         if len(bad := np.flatnonzero(~sound & (rows.weight > 0))):
             raise InputError(
                 f"SurvivalAft has a row with the bounds {lower[bad[0]]:g} and {upper[bad[0]]:g}. The upper must be "
-                "above 0 and at least the lower, or -1 if the event has not come."
+                "above 0 and at least the lower, or infinity or -1 if the event has not come."
             )
-        return survival.failure_times(self._noise, self._scale, scores[0], lower, upper)
+        return survival.failure_times(self._noise, self._scale, self.near, scores[0], lower, upper)
 
     def best_constant(self, mean_label: Array, sample: Array, sample_weight: Array) -> Array:
         known = sample > 0

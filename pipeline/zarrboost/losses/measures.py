@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
 from zarrboost.kernels.cpu import exact
 from zarrboost.kernels.cpu.transforms import exponentials, logarithms
-from zarrboost.losses.base import LOGARITHMS, Labelled, MeanMetric, Metric, named, number_between, weighted_mean
+from zarrboost.losses.base import LOGARITHMS, Labelled, MeanMetric, Metric, named, number_between
 
-_ROUNDING = 2.0**-50  # of a variance, beside the mean square, when all labels are the same
+_ROUNDING = 2.0**-100  # of a variance, beside the mean square, when all labels are the same
+_SPLITTER = 2.0**27 + 1
 _TINY = 1e-300
 
 
@@ -19,16 +22,33 @@ class R2(Metric[Array]):
     higher_is_better = True
 
     def summarize(self, scores: Array, rows: Labelled) -> Array:
-        label = rows.label[0].astype(np.float64)
-        return np.array(
-            [weighted_mean(terms, rows.weight) for terms in (np.square(label - scores[0]), label, label * label)]
-        )
+        """Sum the squared errors, and the weights times the labels and their squares, with what those round away."""
+        label, weight = rows.label[0].astype(np.float64), rows.weight.astype(np.float64)
+        weighted = _exact_product(weight, label)
+        squares = [part for own in weighted for part in _exact_product(own, label)]
+        summary = exact.zeros(4)
+        for total, parts in zip(summary, ([weight * np.square(label - scores[0])], [weight], weighted, squares)):
+            exact.add_weights(total, np.concatenate(parts))
+        return summary
 
     def value(self, summary: Array) -> float:
-        sums = exact.to_float(summary)
-        error, mean, mean_square = sums[:, 0] / (sums[0, 1] or np.nan)
-        variance = mean_square - mean * mean
-        return float(1 - error / variance) if variance > _ROUNDING * mean_square else float(error == 0)
+        if np.isnan(exact.to_float(summary)).any() or not summary[1].any():
+            return math.nan
+        error, weight, total, squares = map(exact.to_fraction, summary)
+        variation = squares - total * total / weight
+        return float(1 - error / variation) if variation > _ROUNDING * squares else float(error == 0)
+
+
+def _exact_product(first: Array, second: Array) -> list[Array]:
+    """Give the product and its rounding error, by Dekker's method. Far from zero, a variance lies in that."""
+    (a, b), (c, d), product = _halves(first), _halves(second), first * second
+    return [product, ((a * c - product) + a * d + b * c) + b * d]
+
+
+def _halves(values: Array) -> tuple[Array, Array]:
+    scaled = values * _SPLITTER
+    upper = scaled - (scaled - values)
+    return upper, values - upper
 
 
 def _labels_from(metric: Metric, rows: Labelled, sound: Array, expected: str) -> Array:

@@ -19,6 +19,7 @@ from zarrboost.losses.base import (
     Labelled,
     MeanMetric,
     Metric,
+    Residuals,
     named,
     number_between,
     weighted_mean,
@@ -27,8 +28,17 @@ from zarrboost.losses.base import (
 _PAIRS_FROM_TOP = 30  # unless `top` is given; it keeps the work on a large group linear
 
 
+class _RankingLoss(HostLoss):
+    def residuals(self, scores: Array, rows: Labelled) -> Residuals:
+        """Give the labels, since gradients add up to nothing for a category that is the same throughout a group.
+
+        Beside them comes what the starting scores leave of the labels within each group.
+        """
+        return Residuals(np.concatenate([rows.label, self.derivatives(scores, rows)[0]]))
+
+
 @named
-class QueryRMSE(MeanMetric, HostLoss):
+class QueryRMSE(MeanMetric, _RankingLoss):
     labels = RELEVANCE
     needs_groups = True
 
@@ -89,7 +99,7 @@ def _has_two_grades(rows: Labelled) -> bool:
 
 
 @named
-class LambdaMart(NDCG, HostLoss):
+class LambdaMart(NDCG, _RankingLoss):
     """Its value is the NDCG that it aims at."""
 
     label_range = (0, math.inf)
@@ -108,9 +118,10 @@ class LambdaMart(NDCG, HostLoss):
 
 
 @named
-class YetiRank(NDCG, HostLoss):
+class YetiRank(NDCG, _RankingLoss):
     """Its value is NDCG."""
 
+    usual_penalty = 1.0
     label_range = (0, math.inf)
 
     def __init__(self, permutations: str = "10", decay: str = "0.85", top: str = "-1", mode: str = "Classic") -> None:
@@ -119,15 +130,12 @@ class YetiRank(NDCG, HostLoss):
         super().__init__(top)
         self._settings = int(permutations), number_between("decay", decay, 0, 1)
 
-    def usual_penalty(self, mean_label: Array) -> float:
-        return 1.0
-
     def derivatives(self, scores: Array, rows: Labelled) -> tuple[Array, Array]:
         found = ranking.noisy_neighbours(scores[0], rows.label[0], rows.weight, rows.group_starts, *self._settings)
         return found[:1], found[1:]
 
 
-class _Ratio(HostLoss):
+class _Ratio(_RankingLoss):
     """A ratio of two weighted sums."""
 
     labels = RELEVANCE

@@ -14,14 +14,20 @@ from zarrboost.losses.base import (
     LOGARITHMS,
     HostLoss,
     Labelled,
+    Loss,
     MeanMetric,
     PointwiseLoss,
+    Residuals,
+    deviation_of,
     mean_of,
     named,
     number_between,
+    quantiles_of,
+    typical_size,
 )
 
 _REWEIGHINGS = 20
+_SMALL_SHARE = 0.1  # of the labels, which count as small
 
 
 @named
@@ -33,6 +39,9 @@ class RMSE(PointwiseLoss):
 
     def value(self, summary: Array) -> float:
         return math.sqrt(super().value(summary))
+
+    def residuals(self, scores: Array, rows: Labelled) -> Residuals:
+        return Residuals(rows.label - scores)
 
     def best_constant(self, mean_label: Array, sample: Array, sample_weight: Array) -> Array:
         return mean_label
@@ -47,13 +56,31 @@ class MultiRMSE(RMSE):
     many_labels = True
 
 
+class _Robust(Loss):
+    """A loss that outliers hardly move. Its residuals keep their order, but far ones grow only as their logarithm."""
+
+    _typical_error = 1.0
+
+    def take_units(self, mean_label: Array, sample: Array, sample_weight: Array) -> None:
+        median = quantiles_of(sample, sample_weight, np.array([0.5]))
+        self._typical_error = typical_size(sample - median, sample_weight)
+
+    def residuals(self, scores: Array, rows: Labelled) -> Residuals:
+        return Residuals(_compressed((rows.label - scores[len(scores) // 2]) / self._typical_error))
+
+
+def _compressed(values: Array) -> Array:
+    return np.copysign(logarithms(1 + np.abs(values)), values)
+
+
 @named
-class MultiQuantile(PointwiseLoss):
+class MultiQuantile(_Robust, PointwiseLoss):
     curvature = "quantile"
     boost_from_average = True
 
     def __init__(self, alpha: str) -> None:
         self.alphas = np.array([number_between("alpha", text, 0, 1) for text in alpha.split(",")])
+        self.depends_on_spread = bool((self.alphas != 0.5).any())
 
     def dimensions(self, n_labels: int) -> int:
         return len(self.alphas)
@@ -62,9 +89,7 @@ class MultiQuantile(PointwiseLoss):
         return formulas.Pinball(self.alphas, 1 / len(self.alphas))
 
     def best_constant(self, mean_label: Array, sample: Array, sample_weight: Array) -> Array:
-        order = np.lexsort((sample_weight, sample))
-        mass = np.cumsum(sample_weight[order], dtype=np.float64)
-        return sample[order][np.searchsorted(mass, self.alphas * mass[-1])].astype(np.float64)
+        return quantiles_of(sample, sample_weight, self.alphas)
 
     def best_shift(self, mean_label: Array, baseline: Array, sample: Labelled) -> Array:
         return np.diag([self.best_constant(mean_label, rest, sample.weight) for rest in sample.label - baseline]).copy()
@@ -86,7 +111,8 @@ class MAE(MultiQuantile):
 
 
 @named
-class Huber(PointwiseLoss):
+class Huber(_Robust, PointwiseLoss):
+    hessian_unit = None
     leaf_steps = 4  # since its cautious steps fall short when most residuals exceed delta
     boost_from_average = True
 
@@ -110,9 +136,17 @@ class Poisson(PointwiseLoss):
     boost_from_average = True  # from zero, very small or large labels would take hundreds of trees to reach
     leaf_steps = 10
     label_range = (0.0, math.inf)
+    bounds_steps = True
+    power = 1.0  # of the mean, in the variance
 
     def formula(self, scores: Array, rows: Labelled) -> formulas.Formula:
         return formulas.Poisson()
+
+    def take_units(self, mean_label: Array, sample: Array, sample_weight: Array) -> None:
+        """Count the penalty in events, whose size is that of a small weighted label above zero: for counts, 1."""
+        mean_weight = math.fsum(sample_weight) / len(sample_weight)
+        event = typical_size(sample * sample_weight, sample_weight, _SMALL_SHARE) / mean_weight
+        self.hessian_unit = event * scalar_exp((1 - self.power) * scalar_log(float(mean_label[0]) or 1.0))
 
     def best_constant(self, mean_label: Array, sample: Array, sample_weight: Array) -> Array:
         return logarithms(np.maximum(mean_label, 1e-30)[None])[0]
@@ -138,14 +172,15 @@ class Tweedie(Poisson):
     def formula(self, scores: Array, rows: Labelled) -> formulas.Formula:
         return formulas.Tweedie(self.power)
 
-    def usual_penalty(self, mean_label: Array) -> float:
-        """Rare events have gradients this much larger than under Poisson. Leaves without any would sink the total."""
-        return 3.0 * scalar_exp((1 - self.power) * scalar_log(min(max(float(mean_label[0]), 1e-30), 1.0)))
+    def residuals(self, scores: Array, rows: Labelled) -> Residuals:
+        """Give each label over its mean, and the root of that with even noise, which tells low levels apart too."""
+        ratios, mass = rows.label * exponentials(-scores), exponentials((2 - self.power) * scores)
+        return Residuals(np.concatenate([ratios, _powers(ratios, 1 - self.power / 2)]) * mass, mass[0])
 
 
 @named
 class Gamma(Tweedie):
-    label_range = (float(np.finfo(np.float32).smallest_subnormal), math.inf)
+    label_range = (math.ulp(0.0), math.inf)
 
     def __init__(self) -> None:
         self.power = 2.0
@@ -153,8 +188,12 @@ class Gamma(Tweedie):
     def formula(self, scores: Array, rows: Labelled) -> formulas.Formula:
         return formulas.Gamma()
 
-    def usual_penalty(self, mean_label: Array) -> float:
-        return 3.0
+    def take_units(self, mean_label: Array, sample: Array, sample_weight: Array) -> None:
+        """Keep the penalty in rows, since the Hessians have no unit."""
+
+    def residuals(self, scores: Array, rows: Labelled) -> Residuals:
+        label = np.where(rows.weight > 0, rows.label, 1.0)
+        return Residuals(np.concatenate([label * exponentials(-scores), logarithms(label) - scores]))
 
     def best_shift(self, mean_label: Array, baseline: Array, sample: Labelled) -> Array:
         ratios = sample.label[0] * exponentials(baseline.min() - baseline)[0]
@@ -168,6 +207,10 @@ class Expectile(PointwiseLoss):
 
     def __init__(self, alpha: str = "0.5") -> None:
         self._alpha = number_between("alpha", alpha, 0, 1)
+        self.depends_on_spread = self._alpha != 0.5
+
+    def residuals(self, scores: Array, rows: Labelled) -> Residuals:
+        return Residuals(rows.label - scores)
 
     def formula(self, scores: Array, rows: Labelled) -> formulas.Formula:
         return formulas.Expectile(self._alpha)
@@ -198,16 +241,25 @@ class Lq(MeanMetric, HostLoss):
     """The Hessian is a bound, as for Huber, so that below q = 2 a step does not overshoot."""
 
     boost_from_average = True
+    hessian_unit = None
 
     def __init__(self, q: str) -> None:
         self._power = number_between("q", q, 1, math.inf)
+        self._deviation = 1.0
+
+    def take_units(self, mean_label: Array, sample: Array, sample_weight: Array) -> None:
+        """Take errors in the labels' deviations, so that their powers stay within range. Steps are the same."""
+        self._deviation = deviation_of(sample, sample_weight)
+
+    def residuals(self, scores: Array, rows: Labelled) -> Residuals:
+        return Residuals(rows.label - scores)
 
     def row_values(self, scores: Array, rows: Labelled) -> Array:
         return _powers(rows.label - scores, self._power)[0]
 
     def derivatives(self, scores: Array, rows: Labelled) -> tuple[Array, Array]:
         error, power = rows.label - scores, self._power
-        slope = power * _powers(np.maximum(np.abs(error), 1e-6 * np.abs(scores)), power - 2)
+        slope = power * _powers(np.maximum(np.abs(error) / self._deviation, 1e-6), power - 2)
         return slope * error, slope * max(power - 1, 1)
 
     def best_constant(self, mean_label: Array, sample: Array, sample_weight: Array) -> Array:
@@ -234,6 +286,14 @@ class MAPE(MeanMetric, HostLoss):
     curvature = "quantile"
     boost_from_average = True
     alphas = np.array([0.5])
+    hessian_unit = None
+    _small_label = 1.0
+
+    def take_units(self, mean_label: Array, sample: Array, sample_weight: Array) -> None:
+        self._small_label = typical_size(sample, sample_weight, _SMALL_SHARE)
+
+    def residuals(self, scores: Array, rows: Labelled) -> Residuals:
+        return Residuals(_compressed(rows.label / self._small_label) - _compressed(scores / self._small_label))
 
     def row_values(self, scores: Array, rows: Labelled) -> Array:
         label = rows.label[0]

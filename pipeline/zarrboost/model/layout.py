@@ -1,8 +1,9 @@
 """A model as flat arrays, for whatever applies it with operations on whole arrays.
 
-Rows are first turned into *values*, float32 of six kinds in this order: numeric features, those again with missing
-values moved to the other side, numeric combinations, one-hot flags, codes of levels, and statistics. A split is then
-true where its value is above its border, or for a set, where its code is a member.
+Rows are first turned into *values* of six kinds in this order: numeric features, those again with missing values moved
+to the other side, numeric combinations, one-hot flags, codes of levels, and statistics. A split is then true where its
+value is above its border, or for a set, where its code is a member. Values are float32, unless the model has a wide
+border. Then they are float64, numeric features are made `comparable`, and all borders are `thresholds`.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.model import keys
+from zarrboost.model.borders import are_narrow, thresholds, to_float32
 from zarrboost.model.ensemble import Model
 from zarrboost.model.splits import (
     CtrSplit,
@@ -24,6 +26,7 @@ from zarrboost.model.splits import (
     SidedSplit,
     Split,
     Tensor,
+    borders_of,
     features_of,
 )
 
@@ -53,9 +56,13 @@ class Layout:
         self.numbers, self.categories = schema.numbers, [at for at in schema.categories if at in used]
         number_at, category_at = _numbered(self.numbers), _numbered(self.categories)
         self.nan_high = np.array([feature in model.nan_high for feature in self.numbers], bool)
+        self.wide = not all(are_narrow(borders).all() for borders in borders_of(splits).values())
+        self.dtype = np.float64 if self.wide else np.float32
 
-        sided = _numbered((split.feature for split in splits if isinstance(split, SidedSplit)), len(number_at))
-        self.sided = np.array([number_at[feature] for feature in sided], np.intp)
+        sided = _numbered(((own.feature, own.limit) for own in splits if isinstance(own, SidedSplit)), len(number_at))
+        self.sided = np.array([number_at[feature] for feature, _ in sided], np.intp)
+        limits = np.array([limit for _, limit in sided])
+        self.missing_borders = self.as_compared(np.where(self.nan_high[self.sided], limits, -limits))
         self.pairs = sorted(model.pairs, key=lambda pair: pair.operation)
         pairs = _numbered(self.pairs, len(number_at) + len(sided))
         self.rounded = list(_numbered(part for pair in self.pairs for part in (pair.first, pair.second)))
@@ -70,16 +77,18 @@ class Layout:
         self.n_values = self.first_ctr + len(ctrs)
 
         def place(split: Split) -> tuple[int, float]:
-            if isinstance(split, FloatSplit | SidedSplit):
-                return (number_at if isinstance(split, FloatSplit) else sided)[split.feature], split.border
+            if isinstance(split, FloatSplit):
+                return number_at[split.feature], split.border
+            if isinstance(split, SidedSplit):
+                return sided[split.feature, split.limit], split.border
             if isinstance(split, CtrSplit):
                 return self.first_ctr + ctrs[split.ctr], split.border
             if isinstance(split, PairSplit):
                 return pairs[split.pair], split.border
             return (one_hots[split] if isinstance(split, OneHotSplit) else codes[split.feature]), 0.5
 
-        self.rows, self.borders = _columns(map(place, splits))
-        self.part_rows, self.part_borders = _columns(map(place, parts))
+        self.rows, self.borders = self._columns(map(place, splits))
+        self.part_rows, self.part_borders = self._columns(map(place, parts))
         self.terms = _terms(self.tensors, {**category_at, **_numbered(parts, len(category_at))})
         self._lay_out_sets(splits, sets, category_at)
         number_of = _numbered(splits)
@@ -90,6 +99,14 @@ class Layout:
         self.leaf_starts = np.cumsum([0, *(tree.n_leaves for tree in model.trees)])
         self.leaf_values = np.concatenate([np.empty((0, model.dimensions)), *(tree.values for tree in model.trees)])
         self._trees = model.trees
+
+    def as_compared(self, borders: Array) -> Array:
+        """Give what the values are compared with in place of these borders."""
+        return thresholds(borders) if self.wide else to_float32(borders)
+
+    def _columns(self, places: Iterable[tuple[int, float]]) -> tuple[Array, Array]:
+        rows, borders = np.array(list(places), np.float64).reshape(-1, 2).T
+        return rows.astype(np.intp), self.as_compared(borders)
 
     def _lay_out_sets(self, splits: list[Split], sets: list[SetSplit], category_at: dict[int, int]) -> None:
         """A level's code is its place among its feature's ascending signed `levels`, or else their number."""
@@ -128,12 +145,6 @@ class Nodes(NamedTuple):
     children: Array  # two for each node
     roots: Array
     depth: int
-
-
-def _columns(places: Iterable[tuple[int, float]]) -> tuple[Array, Array]:
-    rows, borders = np.array(list(places), np.float64).reshape(-1, 2).T
-    with np.errstate(over="ignore"):
-        return rows.astype(np.intp), borders.astype(np.float32)
 
 
 def _terms(tensors: list[Tensor], source_of: dict[Any, int]) -> list[Term]:

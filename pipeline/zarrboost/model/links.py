@@ -15,6 +15,7 @@ from zarrboost.model.ensemble import Model
 RAW, EXPONENT, SORTED, WITH_VARIANCE = "RawFormulaVal", "Exponent", "SortedQuantiles", "RMSEWithUncertainty"
 CLASS, PROBABILITY, LOG_PROBABILITY = _OF_CLASSES = "Class", "Probability", "LogProbability"
 TYPES = RAW, EXPONENT, *_OF_CLASSES, SORTED, WITH_VARIANCE
+PLAIN = "plain"  # what CatBoost's plain class gives unless asked: raw scores, but here with quantiles in order
 _LOSSES = {SORTED: ("MultiQuantile", "Quantile"), WITH_VARIANCE: (WITH_VARIANCE,)}
 
 
@@ -30,6 +31,8 @@ def usual_type(model: Model) -> str:
         return CLASS
     if outputs.family(model.loss) == WITH_VARIANCE:
         return WITH_VARIANCE
+    if outputs.family(model.loss) == "MultiQuantile":
+        return SORTED
     return EXPONENT if outputs.predicts_exponent(model.loss) else RAW
 
 
@@ -38,6 +41,8 @@ class Link:
 
     def __init__(self, model: Model, prediction_type: str | None, maths: Maths = Maths()) -> None:  # noqa: B008
         self.type, self._maths, loss = prediction_type or usual_type(model), maths, outputs.family(model.loss)
+        if self.type == PLAIN:
+            self.type = SORTED if usual_type(model) == SORTED else RAW
         if self.type not in TYPES:
             raise ParameterError(f"prediction_type={self.type!r} is unknown. {suggest(str(self.type), TYPES)}")
         if (self.type in _OF_CLASSES and not outputs.classifies(model)) or loss not in _LOSSES.get(self.type, [loss]):
@@ -51,7 +56,7 @@ class Link:
         self.labels = self.classes.tolist() if several else None
         if self.type == SORTED:
             alphas = outputs.settings(model.loss).get("alpha", "0.5").split(",")
-            self._ranks = np.argsort(np.argsort(list(map(float, alphas))))
+            self.ranks = np.argsort(np.argsort(list(map(float, alphas))))
 
     def __call__(self, raw: Array) -> Array:
         """`raw` is (rows, dimensions)."""
@@ -67,7 +72,7 @@ class Link:
         if self.type == EXPONENT:
             raw = self._maths.exponentials(raw.reshape(1, -1)).reshape(raw.shape)
         elif self.type == SORTED:
-            raw = np.sort(raw, axis=1)[:, self._ranks]
+            raw = np.sort(raw, axis=1)[:, self.ranks]
         elif self.type == WITH_VARIANCE:
             raw = np.column_stack([raw[:, 0], self._maths.exponentials(2 * raw[None, :, 1])[0]])
         return raw if self.labels else raw[:, 0]

@@ -45,6 +45,11 @@ def ranks(loss: str | None) -> bool:
     return family(loss).startswith(_RANKING)
 
 
+def has_open_bounds(loss: str | None) -> bool:
+    """Tell whether the labels are two bounds, of which the upper may be infinite."""
+    return family(loss) == "SurvivalAft"
+
+
 def classifies(model: Model) -> bool:
     return model.classes is not None or predicts_each_label(model.loss)
 

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.model.borders import HIGHEST
+from zarrboost.model.borders import border_array, missing_ends, ordinary
 
 SUM, PRODUCT, RATIO = OPERATIONS = "+", "*", "/"
+_LARGEST = 1e307  # so that middles stay finite
 
 
 @dataclass(frozen=True, order=True)
@@ -22,9 +23,13 @@ class Rounded:
     feature: int
     packed: bytes  # its borders
 
+    @classmethod
+    def of(cls, feature: int, borders: Array) -> Rounded:
+        return cls(feature, borders.astype("<f8").tobytes())
+
     @property
     def borders(self) -> Array:
-        return np.frombuffer(self.packed, "<f4")
+        return border_array(np.frombuffer(self.packed, "<f8"))
 
 
 @dataclass(frozen=True, order=True)
@@ -53,12 +58,12 @@ class Pair:
 
 def middles(borders: Array) -> Array:
     """Of each bin, or NaN for that of missing values. An outer bin is as wide as the next, but stops at zero."""
-    low, high = len(borders) > 0 and borders[0] == -HIGHEST, len(borders) > 0 and borders[-1] == HIGHEST
-    inner = borders[np.abs(borders) != HIGHEST].astype(np.float64)
-    ordinary = np.zeros(1)
+    low, high = missing_ends(borders)
+    inner = ordinary(borders).astype(np.float64).clip(-_LARGEST, _LARGEST)
+    known = np.zeros(1)
     if len(inner):
         widths = np.diff(inner) if len(inner) > 1 else [2 * abs(inner[0]) or 2]
         first, last = inner[0] - widths[0] / 2, inner[-1] + widths[-1] / 2
         first, last = max(first, 0) if inner[0] > 0 else first, min(last, 0) if inner[-1] < 0 else last
-        ordinary = np.r_[first, (inner[:-1] + inner[1:]) / 2, last]
-    return np.r_[[np.nan] * int(low), ordinary, [np.nan] * int(high)]
+        known = np.r_[first, (inner[:-1] + inner[1:]) / 2, last]
+    return np.r_[[np.nan] * int(low), known, [np.nan] * int(high)]

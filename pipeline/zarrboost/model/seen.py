@@ -6,10 +6,8 @@ import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from zarrboost.documents import Document
-from zarrboost.model.borders import HIGHEST, Borders
+from zarrboost.model.borders import Borders, are_for_missing
 from zarrboost.model.schema import Schema
 
 
@@ -20,7 +18,7 @@ class Seen:
 
     @classmethod
     def of(cls, schema: Schema, borders: Borders, levels: Mapping[int, Sequence[int] | None]) -> Seen:
-        gapless = (at for at, values in zip(schema.numbers, borders.values) if not (np.abs(values) == HIGHEST).any())
+        gapless = (at for at, values in zip(schema.numbers, borders.values) if not are_for_missing(values).any())
         return cls(frozenset(gapless), {at: frozenset(hashes) for at, hashes in levels.items() if hashes is not None})
 
     def joined(self, later: Seen) -> Seen:

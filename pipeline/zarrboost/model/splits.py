@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from zarrboost.arrays import Array
+from zarrboost.model.borders import HIGHEST, are_narrow, ordinary
 from zarrboost.model.pairs import Pair
 
 
 @dataclass(frozen=True, order=True)
 class FloatSplit:
-    """True where float32(value) > border."""
+    """True where value > border, as `borders` describes it."""
 
     feature: int
     border: float
@@ -28,10 +31,14 @@ class OneHotSplit:
 
 @dataclass(frozen=True, order=True)
 class SidedSplit:
-    """Like `FloatSplit`, but missing values, and the infinity at their end of the order, take the other side."""
+    """Like `FloatSplit`, but missing values take the other side.
+
+    So do those beyond `limit` at their end of the order, which is the size of the border that sets them apart.
+    """
 
     feature: int
     border: float
+    limit: float = float(HIGHEST)
 
 
 @dataclass(frozen=True, order=True, slots=True)
@@ -120,6 +127,11 @@ class CtrTable:
     def nbytes(self) -> int:
         return self.keys.nbytes + sum(counts.nbytes for counts in self.counts.values())
 
+    def only(self, kinds: Collection[str]) -> CtrTable:
+        """Leave out the other kinds of statistic."""
+        denominators = {kind: total for kind, total in self.denominators.items() if kind in kinds}
+        return CtrTable(self.keys, {kind: self.counts[kind] for kind in sorted(kinds)}, denominators, self.n_rows)
+
     def rows(self) -> Array:
         """The number of training rows with each key."""
         kind = next((kind for kind in FREQUENCIES + MEANS if kind in self.counts), None)
@@ -146,6 +158,28 @@ def features_of(split: Split) -> list[int]:
     if isinstance(split, CtrSplit):
         return [*split.ctr.tensor.categories, *(part.feature for part in split.ctr.tensor.splits)]
     return list(split.pair.features) if isinstance(split, PairSplit) else [split.feature]
+
+
+def wide_features(splits: Iterable[Split]) -> set[int]:
+    """Find the features whose values these splits tell apart more finely than float32 does."""
+    return {feature for feature, borders in borders_of(splits).items() if not are_narrow(ordinary(borders)).all()}
+
+
+def borders_of(splits: Iterable[Split]) -> dict[int, Array]:
+    """Find the borders that these splits have for each numeric feature, also within combinations, in no order."""
+    found: dict[int, list[float]] = defaultdict(list)
+    rounded = set()
+    for split in splits:
+        if isinstance(split, FloatSplit | SidedSplit):
+            found[split.feature] += [split.border, split.limit] if isinstance(split, SidedSplit) else [split.border]
+        elif isinstance(split, PairSplit):
+            rounded |= {split.pair.first, split.pair.second}
+        elif isinstance(split, CtrSplit):
+            for part in split.ctr.tensor.floats:
+                found[part.feature].append(part.border)
+    for own in rounded:
+        found[own.feature] += own.borders.tolist()
+    return {feature: np.array(borders) for feature, borders in found.items()}
 
 
 def levels_of(split: Split) -> list[OneHotSplit]:

@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from zarrboost.arrays import Array
+from zarrboost.model.borders import are_for_missing, are_narrow
 from zarrboost.model.ensemble import Model
 from zarrboost.model.pairs import Pair
 from zarrboost.model.splits import (
@@ -36,7 +37,6 @@ _RULED_LEVELS = 7
 _LETTERS_ACROSS = 170
 _MOST_BARS = 256
 _MOST_NAMED_CLASSES = 12
-_HIGHEST = float(np.finfo(np.float32).max)
 
 
 def tree(model: Model, number: int, weights: Array | None, levels: Mapping[OneHotSplit, str]) -> Figure:
@@ -72,16 +72,22 @@ def question(model: Model, split: Split, levels: Mapping[OneHotSplit, str]) -> s
         return f"{statistic} of" + ("\n" if len(listed) > 24 else " ") + f"({listed}) > {border:.3g}"
     if isinstance(split, PairSplit):
         name = _combination(split.pair, names)
-        return f"{name} is not missing" if split.border <= -_HIGHEST else f"{name} > {split.border:.6g}"
+        return f"{name} is not missing" if are_for_missing(split.border) else f"{name} > {split.border:.6g}"
     name = label(names[split.feature])
     if isinstance(split, FloatSplit):
-        if abs(split.border) >= _HIGHEST:
+        if are_for_missing(split.border):
             return f"{name} is {'missing' if split.border > 0 else 'not missing'}"
-        return f"{name} > {split.border:.6g}"
+        return f"{name} > {_border_text(split.border)}"
     if isinstance(split, SidedSplit):
-        return f"{name} > {split.border:.6g}" + (", not missing" if split.feature in model.nan_high else " or missing")
+        return f"{name} > {_border_text(split.border)}" + (
+            ", not missing" if split.feature in model.nan_high else " or missing"
+        )
     texts = [label(levels[part], 24) if part in levels else f"level #{part.value:08x}" for part in levels_of(split)]
     return f"{name} = {texts[0]}" if len(texts) == 1 else f"{name} in ({_first(sorted(texts), 36)})"
+
+
+def _border_text(border: float) -> str:
+    return f"{border:.6g}" if are_narrow(border) else f"{border:.15g}"
 
 
 def _combination(pair: Pair, names: Sequence[str]) -> str:

@@ -40,6 +40,8 @@ class Reading:
     label_masks_zeros: bool = False
     dealing: Dealing | None = None
     cell_weights: Array | None = None  # which multiply the weights of their rows
+    weight_units: Mapping[str, float] = field(default_factory=dict)  # by role, powers of two that divide the weights
+    precision: type = np.float64  # of labels and of the sample for borders; float32 only to open old checkpoints
     batch_rows: int = 1 << 16
     read_bytes: int = 0
     slack: int = 16 * MB
@@ -125,8 +127,15 @@ class PoolBatch:
         """The row weights or group weights, checked. They are ones if there are none."""
         if not self.has(role):
             return np.ones(self.n_rows, np.float32)
-        weight = self.numbers(role, np.float32)[0]
-        self.require(np.isfinite(weight), f"{role} is missing or infinite", "Weights must be finite float32 numbers.")
+        with np.errstate(over="ignore"):
+            weight = (self.exact_factor(role) / self.reading.weight_units.get(role, 1.0)).astype(np.float32)
+        self.require(np.isfinite(weight), f"{role} is beyond float32", "Divide all weights by a constant.")
+        return weight
+
+    def exact_factor(self, role: str) -> Array:
+        """Give the same as float64, in the user's own unit. The role must be present."""
+        weight = self.numbers(role)[0]
+        self.require(np.isfinite(weight), f"{role} is missing or infinite", "Weights must be finite numbers.")
         self.require(weight >= 0, f"{role} is negative", "Weights must be at least 0.")
         return weight
 
@@ -136,10 +145,18 @@ class PoolBatch:
         weight = weight * self.factor("group_weight") if self.has("group_weight") else weight
         return weight if self.reading.cell_weights is None else weight * self.reading.cell_weights[self.cells]
 
+    @property
+    def is_weightless(self) -> Array:
+        """Tell which rows count for nothing, whatever the unit of the weights."""
+        zeros = [self.exact_factor(role) == 0 for role in ("weight", "group_weight") if self.has(role)]
+        if self.reading.cell_weights is not None:
+            zeros.append(self.reading.cell_weights[self.cells] == 0)
+        return np.logical_or.reduce([np.zeros(self.n_rows, bool), *zeros])
+
     def baseline(self) -> Array:
         """It is zero for a row without weight."""
         baseline = self.numbers("baseline")
-        baseline[:, self.weight == 0] = 0
+        baseline[:, self.is_weightless] = 0
         self.require(np.isfinite(baseline.sum(axis=0)), "baseline is missing or infinite", "It must be finite.")
         return baseline
 

@@ -40,7 +40,7 @@ class Block:
 
     @property
     def label(self) -> Array:
-        """float32 (columns, rows), with a class as its index."""
+        """(columns, rows): float64 numbers, or each class's index as float32."""
         return self.arrays["label"]
 
     @property

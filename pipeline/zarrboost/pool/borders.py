@@ -11,8 +11,8 @@ import numpy as np
 from zarrboost import doubts
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError, shorten
-from zarrboost.kernels.cpu.binning import greedy_log_sum_cuts
-from zarrboost.model.borders import HIGHEST, Borders
+from zarrboost.model.borders import Borders, bins_among, ordinary
+from zarrboost.pool.cutting import Sample, borders_for
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.survey import Survey, feature_samples
 from zarrboost.store.layout import Header
@@ -28,43 +28,29 @@ def new_borders(dataset: Dataset, found: Survey, border_count: int | None, nan_m
     given.check(names, dataset.reading.categories, border_count)
     refuse_forbidden_nan(dataset, found, nan_mode)
 
-    def choose(samples: list[Array], row: int, feature: int) -> Array:
-        constant = found.lowest[feature] == found.highest[feature] and not found.has_nan[feature]
-        if constant or names[feature] in given.by_column:
+    def choose(samples: list[Array], weight: Array, row: int, feature: int) -> Array:
+        name, lowest, highest = names[feature], found.lowest[feature], found.highest[feature]
+        side = nan_mode if found.has_nan[feature] else None
+        if lowest == highest and not side and name not in given.by_column:
             return _NO_BORDERS
-        sample = np.concatenate([sample[row] for sample in samples])
-        count = border_count or DEFAULT_BORDER_COUNT
-        borders = choose_borders(sample, count, nan_mode if found.has_nan[feature] else None)
-        missed = (
-            _for_missed_extremes(sample, found.lowest[feature], found.highest[feature]) if len(borders) < count else []
-        )
-        return np.union1d(borders, missed[: count - len(borders)]).astype(np.float32)
+        sample = Sample.of(np.concatenate([part[row] for part in samples]), weight, lowest, highest)
+        if name in given.by_column:
+            return given.of(name, sample, side)
+        return borders_for(sample, border_count or DEFAULT_BORDER_COUNT, side)
 
     values = [_NO_BORDERS] * len(found.has_nan)
     with ThreadPoolExecutor(dataset.executor.threads) as threads:
         for features, samples in feature_samples(dataset, found):
-            for feature, borders in zip(
-                features.tolist(), threads.map(partial(choose, samples), itertools.count(), features)
-            ):
+            weight = np.concatenate([np.empty(0, np.float32), *(part[-1] for part in samples)])
+            chosen = threads.map(partial(choose, samples, weight), itertools.count(), features)
+            for feature, borders in zip(features.tolist(), chosen):
                 values[feature] = borders
-            del samples  # before the next are read
-    for feature, name in enumerate(names):
-        if name in given.by_column:
-            values[feature] = given.of(name, nan_mode if found.has_nan[feature] else None)
+            del samples, chosen  # before the next are read
     return Borders(values, [nan_mode == "Max"] * len(values))
 
 
 def settled_nan_mode(dataset: Dataset, asked: str | None) -> str:
     return dataset.borders.nan_mode(asked) or DEFAULT_NAN_MODE
-
-
-def _for_missed_extremes(sample: Array, lowest: float, highest: float) -> list[float]:
-    """Borders just outside the sample, where the table has values so rare that it missed them, as a flag may be."""
-    low, high = np.fmin.reduce(sample, initial=np.nan), np.fmax.reduce(sample, initial=np.nan)
-    if np.isnan(low):
-        return [max(lowest, -float(HIGHEST))] if lowest < highest else []
-    borders = [high] * bool(highest > high) + [np.nextafter(low, np.float32(-np.inf))] * bool(lowest < low)
-    return [border + 0 for border in borders if abs(border) < HIGHEST]
 
 
 def warn_of_hidden_features(dataset: Dataset, found: Survey, borders: Borders) -> None:
@@ -73,8 +59,9 @@ def warn_of_hidden_features(dataset: Dataset, found: Survey, borders: Borders) -
     for name, values, low, high, gaps in zip(
         dataset.reading.numbers, borders.values, found.lowest, found.highest, found.has_nan
     ):
-        ordinary = values[np.abs(values) < HIGHEST]
-        beyond = not len(ordinary) or (found.n_weighted >= _MANY_ROWS and (low > ordinary[-1] or high <= ordinary[0]))
+        known = ordinary(values)
+        first, last = bins_among(known, [low, high])
+        beyond = not len(known) or (found.n_weighted >= _MANY_ROWS and (first == len(known) or last == 0))
         if (low < high and beyond) or (gaps and low == high and not len(values)):
             hidden.append(name)
     if hidden:
@@ -105,19 +92,3 @@ def stored_borders(header: Header, features: list[int], border_count: int | None
             )
     rows = {feature: row for row, feature in enumerate(header.schema.numbers)}
     return header.borders.take([rows[feature] for feature in features])
-
-
-def choose_borders(sample: Array, count: int, nan_mode: str | None) -> Array:
-    """GreedyLogSum borders for a float32 sample. With a `nan_mode`, one of the `count` borders sets NaN apart."""
-    values = np.sort(sample)
-    values = values[: np.searchsorted(values, np.float32(np.nan))]
-    borders = np.empty(0, np.float32)
-    if len(values):
-        cuts = greedy_log_sum_cuts(values, count - (nan_mode is not None))
-        # Borders are finite, as CatBoost's formats need, and below the value above them.
-        below, above = np.maximum(values[cuts - 1], -HIGHEST), values[cuts]
-        middle = np.float32(0.5) * below + np.float32(0.5) * above
-        borders = np.where(middle < above, middle, below) + np.float32(0)  # adding zero turns -0.0 into 0.0
-    if nan_mode is not None:
-        borders = np.append(borders, HIGHEST if nan_mode == "Max" else -HIGHEST)
-    return np.unique(borders)

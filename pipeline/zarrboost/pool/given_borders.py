@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -10,15 +11,16 @@ import numpy as np
 from zarrboost import doubts
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError, shorten
-from zarrboost.model.borders import HIGHEST
+from zarrboost.model.borders import HIGHEST, missing_ends, ordinary, to_float32
 from zarrboost.model.limits import MAX_BORDERS
 from zarrboost.model.schema import Schema
+from zarrboost.pool.cutting import Sample, given_for
 from zarrboost.pool.features import named_features
 from zarrboost.readers.table import Table
 from zarrboost.store.location import Location
 from zarrboost.store.outputs import Output
 
-_SIDES = {"Min": -HIGHEST, "Max": HIGHEST}  # the border that sets missing values apart
+_SIDES = "Min", "Max"
 
 
 class GivenBorders:
@@ -38,19 +40,17 @@ class GivenBorders:
 
     def nan_mode(self, asked: str | None) -> str | None:
         """Borders that set missing values apart settle their side."""
-        sides = {side for side, border in _SIDES.items() if any(border in own for own in self.by_column.values())}
-        if len(sides | ({asked} & _SIDES.keys())) > 1:
+        sides = {side for own in self.by_column.values() for side in _sides_of(own)}
+        if len(sides | ({asked} & set(_SIDES))) > 1:
             raise InputError(
                 f"The pool's borders sort missing values as {' and '.join(sorted(sides))}, and nan_mode is {asked!r}. "
                 "All features need the same side: leave nan_mode out, or quantize again."
             )
         return asked or next(iter(sides), None)
 
-    def of(self, column: str, nan_mode: str | None) -> Array:
+    def of(self, column: str, sample: Sample, nan_mode: str | None) -> Array:
         """With a `nan_mode`, also the border that sets missing values apart."""
-        own = self.by_column[column]
-        ordinary = own[np.abs(own) < HIGHEST]
-        borders = np.union1d(ordinary, np.array([_SIDES[nan_mode]] if nan_mode else [], np.float32))
+        borders = given_for(sample, ordinary(self.by_column[column]), nan_mode)
         if len(borders) > MAX_BORDERS:
             raise InputError(
                 f"{column!r} would have {len(borders)} borders, with any for missing values. Give fewer: a feature "
@@ -61,13 +61,17 @@ class GivenBorders:
 
 def _ascending(values: object, name: str) -> Array:
     try:
-        with np.errstate(over="ignore"):
-            borders = np.array(values, np.float32)
-    except (TypeError, ValueError):
+        borders = np.array(values, np.float64)
+    except (TypeError, ValueError, OverflowError):
         borders = np.array(np.nan)
     if borders.ndim != 1 or not np.isfinite(borders).all():
         raise InputError(f"The borders of {name!r} must be a list of finite numbers, not {values!r}.")
-    return np.unique(borders + np.float32(0))  # adding zero turns -0.0 into 0.0
+    rounded = to_float32(borders)  # CatBoost's files have the border for missing values to ten digits
+    return np.unique(np.where(np.abs(rounded) == HIGHEST, rounded, borders))
+
+
+def _sides_of(borders: Array) -> list[str]:
+    return list(itertools.compress(_SIDES, missing_ends(borders)))
 
 
 def read_borders(file: Location) -> dict[int, list[float]]:
@@ -91,8 +95,8 @@ def read_borders(file: Location) -> dict[int, list[float]]:
 def write_borders(by_position: Mapping[int, Array], file: Location, inputs: Iterable[Location]) -> None:
     lines = []
     for position, borders in by_position.items():
-        side = "".join(f"\t{side}" for side, border in _SIDES.items() if border in borders)
-        lines += [f"{position}\t{border:.10g}{side}\n" for border in borders.tolist()]
+        side = "".join(f"\t{side}" for side in _sides_of(borders))
+        lines += [f"{position}\t{border!r}{side}\n" for border in borders.tolist()]
     output = Output(file, "file of borders", _has_borders, overwrite=True)
     output.check(inputs)
     with output.staged() as staging, staging.open("wb") as opened:

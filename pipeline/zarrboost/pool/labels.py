@@ -1,4 +1,4 @@
-"""Turning labels and weights as users have them into the float32 arrays that losses see."""
+"""Turning labels and weights as users have them into the arrays that losses see."""
 
 from __future__ import annotations
 
@@ -13,11 +13,12 @@ import pyarrow.compute as pc
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError, shorten
 from zarrboost.model.ensemble import ClassLabel, Model
-from zarrboost.model.outputs import family
+from zarrboost.model.outputs import family, has_open_bounds
 from zarrboost.pool.batches import PoolBatch
 from zarrboost.readers.types.levels import to_levels
 
 EXACT_WHOLES = 2**53  # from here on float64 merges whole numbers
+_LARGEST_LABEL = 3.4e38  # so that sums of squares stay exact
 ZEROS_MASKED = (
     "xarray has taken the store's fill value of 0 for missing. Pass the store's path, or open it with "
     "mask_and_scale=False and drop the _FillValue attribute."
@@ -25,14 +26,22 @@ ZEROS_MASKED = (
 _DROP_ADVICE = 'Correct it, or pass missing_label="drop" (--missing-label drop) to leave such rows out.'
 
 
-def require_labels(batch: PoolBatch) -> None:
-    """Refuse missing and infinite labels, except on rows of weight zero, which count for nothing."""
-    unweighted = batch.weight == 0
+def require_labels(batch: PoolBatch, open_bounds: bool = True) -> None:
+    """Refuse missing and infinite labels, except on rows of weight zero, which count for nothing.
+
+    With `open_bounds`, the second of two labels may be infinity, since it may be the upper bound of a time.
+    """
+    unweighted = batch.is_weightless
     advice = f"That may be a true zero: {ZEROS_MASKED}" if batch.reading.label_masks_zeros else _DROP_ADVICE
     batch.require(batch.has_label() | unweighted, "label is missing (NaN)", advice)
-    if batch.label_type == "float":
-        finite = np.isfinite(batch.numbers("label", np.float32)).all(axis=0)
-        batch.require(finite | unweighted, "label is infinite, or too large for float32,", "Correct or remove the row.")
+    n_labels = len(batch.reading.roles["label"])
+    if batch.label_type == "float" or n_labels > 1:
+        label = batch.numbers("label")
+        sound = np.abs(label) < _LARGEST_LABEL
+        if open_bounds and n_labels == 2:
+            sound[1] |= label[1] == np.inf
+        fault = f"label is infinite, or too large (beyond {_LARGEST_LABEL:g}),"
+        batch.require(sound.all(axis=0) | unweighted, fault, "Correct or remove the row, or rescale the labels.")
 
 
 def class_indexes(batch: PoolBatch, classes: Sequence[ClassLabel]) -> Array:
@@ -61,19 +70,30 @@ class Target:
 
     classes: list[ClassLabel] | None = None
     class_weights: list[float] | None = None
+    open_bounds: bool = False  # whether an infinite second label becomes -1, which stands for no bound
+
+    @classmethod
+    def for_numbers(cls, loss: str | None) -> Target:
+        return cls(open_bounds=has_open_bounds(loss))
 
     @classmethod
     def of(cls, model: Model) -> Target:
-        if family(model.loss) == "CrossEntropy":  # whose labels are probabilities of its classes
-            return cls()
+        if model.classes is None or family(model.loss) == "CrossEntropy":  # whose labels are probabilities
+            return cls.for_numbers(model.loss)
         return cls(model.classes, model.class_weights)
+
+    @property
+    def dtype(self) -> type:
+        return np.float64 if self.classes is None else np.float32
 
     def encode(self, batch: PoolBatch) -> Encoded:
         """The label of a row without weight is zero."""
-        require_labels(batch)
+        require_labels(batch, self.open_bounds)
         weight = batch.weight
         if self.classes is None:
-            label = batch.numbers("label", np.float32)
+            label: Array = batch.numbers("label", batch.reading.precision).astype(np.float64, copy=False)
+            if self.open_bounds:
+                label[np.isinf(label)] = -1
         else:
             indexes = class_indexes(batch, self.classes)
             if (unknown := (indexes < 0) & (weight > 0)).any():

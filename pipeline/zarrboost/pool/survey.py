@@ -14,15 +14,16 @@ from zarrboost.engine import host
 from zarrboost.engine.reduction import Sum
 from zarrboost.errors import InputError
 from zarrboost.kernels.cpu import binning, exact, maths, sampling
-from zarrboost.kernels.cpu.digests import digest
 from zarrboost.kernels.streams import stream
 from zarrboost.model.ensemble import ClassLabel
 from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
+from zarrboost.pool.digests import batch_digest
 from zarrboost.pool.labels import require_labels
 from zarrboost.pool.spans import Span
 from zarrboost.pool.suspects import Suspects, warn_of_readings
 from zarrboost.pool.texts import Texts, make_numbers, settle_spellings
+from zarrboost.pool.weights import LIGHTEST, TooHeavy, require_light, settle_weight_units
 from zarrboost.readers.table import ranges
 from zarrboost.readers.types.arrow import is_text
 from zarrboost.readers.types.levels import to_levels
@@ -61,7 +62,7 @@ class Survey:
     label_type: str | None = None
     digest: Array = field(default_factory=lambda: np.zeros(1, np.uint64))  # of all that is read, if asked for
     label_range: tuple[float, float] = (np.inf, -np.inf)
-    samples: list[Array] = field(default_factory=list)  # each (numeric features, rows)
+    samples: list[Array] = field(default_factory=list)  # each (numeric features and then the weight, rows)
     label_samples: list[Array] = field(default_factory=list)  # each (the first label column and the weight, rows)
 
     def merge(self, other: Survey) -> Survey:
@@ -90,6 +91,11 @@ class Survey:
             samples=self.samples + other.samples,
             label_samples=self.label_samples + other.label_samples,
         )
+
+    def label_sample(self) -> tuple[Array, Array]:
+        """Give the first label and the weight of some rows, in no order. A label of text has none."""
+        label, weight = np.concatenate([np.empty((2, 0)), *self.label_samples], axis=1)
+        return label, weight.astype(np.float32)
 
     def sorted_classes(self) -> list[ClassLabel]:
         """The label's values as the Python type that they came as."""
@@ -131,8 +137,14 @@ def survey(
         except LateText as late:
             dataset.retype(dataset.schema.marking(categories=map(dataset.columns.index, late.args)))
             return run(n_rows)
+        except TooHeavy:
+            settle_weight_units(dataset)
+            return run(n_rows)
 
     found = run(dataset.n_rows)
+    if found.largest_weight < LIGHTEST:
+        settle_weight_units(dataset)
+        found = run(dataset.n_rows)
     if not found.n_weighted:
         raise InputError("All weights are zero. At least one row must have a weight above zero.")
     retyped = make_numbers(dataset, found.texts, found.levels)
@@ -142,26 +154,26 @@ def survey(
         found = run(n_weighted)  # since rows without weight must not thin the sample
     settle_spellings(dataset, found.texts, found.levels)
     warn_of_readings(dataset)
-    found.suspects.warn(dataset, found.n_weighted, found.label_range, found.lowest, found.highest)
+    found.suspects.warn(found.n_weighted, found.label_range)
     if found.label_type == "text" and found.classes is None:
         raise InputError(f"The label has more than {MAX_CLASSES:,} different texts. Check that it is the right column.")
     return found
 
 
 def feature_samples(dataset: Dataset, found: Survey) -> Iterator[tuple[Array, list[Array]]]:
-    """Some numeric features, and the parts of their sample as (features, rows).
+    """Some numeric features, and the parts of their sample as (features and then the weight, rows).
 
-    Constants may be left out, and so may features whose borders are given.
+    Constants may be left out, unless their borders are given.
     """
     n_features, samples, found.samples = len(found.has_nan), found.samples, []
     if n_features <= _MOST_SAMPLED_FEATURES:
         yield np.arange(n_features), samples
         return
     given = np.array([name in dataset.borders.by_column for name in dataset.reading.numbers])
-    varies = ((found.lowest < found.highest) | found.has_nan) & ~given
+    varies = (found.lowest < found.highest) | found.has_nan | given
     varying, at_once = (
         np.flatnonzero(varies),
-        max(dataset.executor.budget().room // 32 // _LEAST_SAMPLE_ROWS, _MOST_SAMPLED_FEATURES),
+        max(dataset.executor.budget().room // 64 // _LEAST_SAMPLE_ROWS, _MOST_SAMPLED_FEATURES),
     )
     for first, last in ranges(len(varying), at_once):
         some = dataset.only(
@@ -177,8 +189,8 @@ def _span_sample(n_rows: int, span: Span) -> list[Array]:
     samples = []
     for batch in span.batches():
         if len(rows := np.flatnonzero((sample_ranks(batch, n_rows) <= _LEAST_SAMPLE_ROWS) & (batch.weight > 0))):
-            floats, positions = batch.data.floats(batch.reading.numbers)
-            samples.append(_sample(floats, rows, positions))
+            floats, positions = batch.data.floats(batch.reading.numbers, batch.reading.precision)
+            samples.append(_sample(floats, batch.weight, rows, positions))
     return samples
 
 
@@ -207,7 +219,7 @@ class Surveying(Sum[PoolBatch, Survey]):
     name = "survey"
 
     def start(self) -> Survey:
-        nothing = np.full(self.n_numbers, np.nan, np.float32)
+        nothing = np.full(self.n_numbers, np.nan)
         return Survey(
             np.zeros(self.n_numbers, bool),
             nothing,
@@ -225,25 +237,17 @@ class Surveying(Sum[PoolBatch, Survey]):
             raise LateText(*late)
         found = _survey_batch(self, batch, total)
         if self.with_digest:
-            found.digest = digest(stream("source"), batch.first_row, batch.n_rows, _contents(batch))
+            found.digest = batch_digest(batch)
         return total.merge(found)
 
     def merge(self, first: Survey, second: Survey) -> Survey:
         return first.merge(second)
 
 
-def _contents(batch: PoolBatch) -> Iterator[Array]:
-    floats, positions = batch.data.floats(batch.reading.numbers)
-    yield floats.T[positions]
-    yield from map(batch.data.hashes, batch.reading.categories)
-    for role in batch.reading.roles:
-        as_text = role == "group_id" or (role == "label" and batch.label_type == "text")
-        yield batch.role_hashes(role) if as_text else batch.numbers(role)
-
-
 def _survey_batch(asked: Surveying, batch: PoolBatch, before: Survey) -> Survey:
     """Without the lists that `before` has already given up on."""
     found = asked.start()
+    require_light(batch)
     if batch.has("label"):
         require_labels(batch)
     if batch.has("baseline"):
@@ -257,12 +261,13 @@ def _survey_batch(asked: Surveying, batch: PoolBatch, before: Survey) -> Survey:
     found.weighted_rows = range(batch.first_row + weighted[0], batch.first_row + weighted[-1] + 1)
     rank, batch = sample_ranks(batch, asked.n_rows)[weighted], batch.select(weighted)
 
-    floats, positions = batch.data.floats(batch.reading.numbers)
+    floats, positions = batch.data.floats(batch.reading.numbers, batch.reading.precision)
     if len(positions):
         found.has_nan, found.lowest, found.highest = (of_all[positions] for of_all in _extremes(floats))
         if len(positions) <= _MOST_SAMPLED_FEATURES:
-            found.samples = [_sample(floats, np.flatnonzero(rank <= sample_rows(len(positions))), positions)]
-    found.suspects = before.suspects.among(batch, floats, positions, found.lowest, found.highest, rank)
+            rows = np.flatnonzero(rank <= sample_rows(len(positions)))
+            found.samples = [_sample(floats, batch.weight, rows, positions)]
+    found.suspects = before.suspects.among(batch, floats, positions)
     found.texts = {
         name: before.texts.get(name, Texts()).among(batch, name, rank, name in asked.open_features)
         for name in batch.reading.categories
@@ -276,7 +281,7 @@ def _survey_batch(asked: Surveying, batch: PoolBatch, before: Survey) -> Survey:
         listed = before.classes is not None and (asked.numeric_classes or found.label_type == "text")
         found.classes = _class_weights(batch) if listed else None
         if found.label_type != "text":
-            label = batch.numbers("label", np.float32)
+            label = batch.numbers("label", batch.reading.precision)
             found.label_range, found.label_samples = (
                 (float(label.min()), float(label.max())),
                 [np.array([label[0], batch.weight])[:, rank <= _SAMPLE_ROWS]],
@@ -289,17 +294,19 @@ def _survey_batch(asked: Surveying, batch: PoolBatch, before: Survey) -> Survey:
 def _extremes(floats: Array) -> tuple[Array, Array, Array]:
     """Whether each column has missing values, and the lowest and highest of its others."""
     by_column = floats.flags.f_contiguous
-    bits = (floats.T if by_column else floats).ravel().view(np.int32)
+    bits = (floats.T if by_column else floats).ravel().view(f"i{floats.itemsize}")
     bits.flags.writeable = False  # one compiled version then serves writable and read-only input
-    has_nan, found = binning.extremes(bits, floats.shape[1], by_column)
-    lowest, highest = found.view(np.float32)
+    infinity = np.array(np.inf, floats.dtype).view(bits.dtype).item()
+    has_nan, found = binning.extremes(bits, infinity, floats.shape[1], by_column)
+    lowest, highest = found.view(floats.dtype)
     return has_nan, lowest, highest
 
 
-def _sample(floats: Array, rows: Array, positions: Array) -> Array:
-    sample = host.zeros((len(positions), len(rows)), np.float32)
+def _sample(floats: Array, weight: Array, rows: Array, positions: Array) -> Array:
+    sample = host.zeros((len(positions) + 1, len(rows)), floats.dtype)
+    sample[-1] = weight[rows]
     for start, stop in ranges(len(rows), max(_TILE_VALUES // floats.shape[1], 16)):
-        sample[:, start:stop] = floats[rows[start:stop]].T[positions]
+        sample[:-1, start:stop] = floats[rows[start:stop]].T[positions]
     return sample
 
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -16,81 +15,33 @@ from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.labels import ZEROS_MASKED
 from zarrboost.readers.types.arrow import is_text, value_type
-from zarrboost.readers.types.columns import to_numbers
 from zarrboost.readers.types.levels import to_hashes
 
-_EXACT_WHOLES = 2**24  # in float32
-_NARROW = 2.0**-14  # a range, beside its size, in which float32 has no more than a thousand values
-_SAMPLED_ROWS = 4000
-_ENOUGH_VALUES = 255
-_MOST_MERGED = 0.1
 _FIRST_ROWS, _LEAST_ROWS, _MOST_LABELS = 8, 20, 16
 
 
 @dataclass(frozen=True)
 class Suspects:
     copies: frozenset[str] | None = None  # the features that equal the label in every row so far
-    unrounded: Mapping[str | None, Array] = field(default_factory=dict)  # sampled values; None stands for the label
     has_grades: bool = False  # whether some group has two different labels
 
     def __add__(self, other: Suspects) -> Suspects:
         known = [copies for copies in (self.copies, other.copies) if copies is not None]
-        both = {
-            name: np.union1d(self.unrounded[name], other.unrounded[name])
-            for name in self.unrounded.keys() & other.unrounded
-        }
-        return Suspects(
-            frozenset.intersection(*known) if known else None,
-            {**self.unrounded, **other.unrounded, **both},
-            self.has_grades or other.has_grades,
-        )
+        return Suspects(frozenset.intersection(*known) if known else None, self.has_grades or other.has_grades)
 
-    def among(
-        self, batch: PoolBatch, floats: Array, positions: Array, lowest: Array, highest: Array, rank: Array
-    ) -> Suspects:
+    def among(self, batch: PoolBatch, floats: Array, positions: Array) -> Suspects:
         """Of one batch more, whose numeric features are at `positions` in `floats`."""
-        unrounded: dict[str | None, Array] = {}
-        coarse = np.flatnonzero(_is_narrow(lowest, highest) | (np.fmax(-lowest, highest) >= _EXACT_WHOLES))
-        sampled = np.flatnonzero(rank <= _SAMPLED_ROWS)
-        for name in (batch.reading.numbers[at] for at in coarse.tolist() if len(sampled)):
-            if (values := to_numbers(batch.data.column(name).take(sampled), name)).dtype != np.float32:
-                unrounded[name] = np.unique(values.astype(np.float64))
         if not batch.has("label"):
-            return Suspects(frozenset(), unrounded)
-        if batch.label_type != "text" and batch.reading.label_as == "numbers":
-            label = to_numbers(batch.label_column.take(sampled), "The label").astype(np.float64)
-            unrounded |= {None: np.unique(label)} if len(label) and _is_narrow(label.min(), label.max()) else {}
+            return Suspects(frozenset())
         copies = frozenset() if self.copies == frozenset() else _copies(batch, floats, positions)
-        return Suspects(copies, unrounded, self.has_grades or _has_grades(batch))
+        return Suspects(copies, self.has_grades or _has_grades(batch))
 
-    def warn(
-        self, dataset: Dataset, n_rows: int, label_range: tuple[float, float], lowest: Array, highest: Array
-    ) -> None:
+    def warn(self, n_rows: int, label_range: tuple[float, float]) -> None:
         if self.copies and n_rows >= _LEAST_ROWS and label_range[0] != label_range[1]:
             doubts.warn(
                 f"The feature {shorten(sorted(self.copies))} equals the label in every row, so the model will only "
                 "copy it. Drop it, list it in ignored_features, or pass its name as the label."
             )
-        narrow = dict(zip([*dataset.reading.numbers, None], _is_narrow(*np.c_[[lowest, highest], label_range])))
-        for name, values in self.unrounded.items():
-            values = values[np.abs(values) < np.finfo(np.float32).max]
-            merged = np.diff(values.astype(np.float32)) == 0
-            # Times and fractions lose nothing that matters while enough values are left for the borders.
-            counts = name is not None and not pa.types.is_temporal(dataset.table.types[name]) and not (values % 1).any()
-            if merged.sum() > _MOST_MERGED * len(values) and (
-                counts or (narrow[name] and (~merged).sum() < _ENOUGH_VALUES)
-            ):
-                first, second = values[np.argmax(merged) :][:2]
-                doubts.warn(
-                    f"{'The label' if name is None else f'The feature {name!r}'} counts as float32, which cannot tell "
-                    f"{first:.17g} from {second:.17g}. Subtract a value near them"
-                    + ("." if name is None else ", give days as dates, or list an id in cat_features.")
-                )
-
-
-def _is_narrow(lowest: Array, highest: Array) -> Array:
-    with np.errstate(invalid="ignore", over="ignore"):
-        return highest - lowest < _NARROW * np.abs(highest)
 
 
 def _copies(batch: PoolBatch, floats: Array, positions: Array) -> frozenset[str]:
@@ -99,7 +50,7 @@ def _copies(batch: PoolBatch, floats: Array, positions: Array) -> frozenset[str]
     for rows in first, batch:
         hashes = to_hashes(rows.label_column, "The label").astype(np.uint32) if copies else ()
         copies = [name for name in copies if np.array_equal(rows.data.hashes(name).astype(np.uint32), hashes)]
-    for label in batch.numbers("label", np.float32)[:_MOST_LABELS] if batch.label_type != "text" else ():
+    for label in batch.numbers("label", floats.dtype.type)[:_MOST_LABELS] if batch.label_type != "text" else ():
         alike = np.flatnonzero((floats[:_FIRST_ROWS, positions] == label[:_FIRST_ROWS, None]).all(axis=0))
         copies += [reading.numbers[at] for at in alike.tolist() if np.array_equal(floats[:, positions[at]], label)]
     return frozenset(copies)

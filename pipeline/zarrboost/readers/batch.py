@@ -9,8 +9,9 @@ from typing import Self
 import numpy as np
 
 from zarrboost.arrays import Array, is_on_gpu
+from zarrboost.kernels.cpu import binning
 from zarrboost.kernels.devices import device_of
-from zarrboost.model.borders import Borders
+from zarrboost.model.borders import Borders, comparable
 from zarrboost.model.schema import WORDS
 from zarrboost.readers.types.columns import Column, to_column, to_numbers
 from zarrboost.readers.types.levels import hash_texts, to_hashes, to_levels
@@ -54,8 +55,11 @@ class Batch:
     def numbers(self, name: str) -> Array:
         return to_numbers(self.column(name), self.describe(name))
 
-    def floats(self, names: Sequence[str]) -> tuple[Array, Array]:
-        """A float32 (rows, columns) matrix, perhaps the user's own, and where each named column is in it."""
+    def floats(self, names: Sequence[str], precision: type = np.float64) -> tuple[Array, Array]:
+        """Give a (rows, columns) matrix, perhaps the user's own, and where each named column is in it.
+
+        It is float32 if that holds the columns' types, and otherwise of the given precision.
+        """
         with np.errstate(over="ignore"):
             if (
                 type(self.matrix) is np.ndarray
@@ -63,16 +67,26 @@ class Batch:
                 and self.columns.keys().isdisjoint(names)
             ):
                 at = np.array([self.positions[name] for name in names], np.int64)
-                return self.matrix.astype(np.float32, copy=False), at
-            floats = np.empty((len(names), self.n_rows), np.float32)
-            for row, name in zip(floats, names):
-                row[:] = self.numbers(name)
+                return self.matrix.astype(float_type([self.matrix], precision), copy=False), at
+            columns = [self.numbers(name) for name in names]
+            floats: Array = np.empty((len(names), self.n_rows), float_type(columns, precision))
+            for row, column in zip(floats, columns):
+                row[:] = column
         return floats.T, np.arange(len(names))
 
     def bin(self, names: Sequence[str], borders: Borders, out: Array, at: int = 0) -> None:
         """Write the bins of the named columns to out[:, at:]."""
-        floats, sources = self.floats(names)
+        floats, sources = self.floats(names, np.float32)
         bin_floats(borders, floats, sources, out, at)
+        self._bin_wide(names, borders, out, at)
+
+    def _bin_wide(self, names: Sequence[str], borders: Borders, out: Array, at: int) -> None:
+        """Bin the columns with wide borders again, on the host."""
+        write, first = device_of(out).memory.write, np.zeros(1, np.int64)
+        for column, edges in zip(borders.wide, borders.wide_padded):
+            values, bins = comparable(self.numbers(names[column])), np.empty((1, self.n_rows), np.uint8)
+            binning.bin_columns(values, 1, first, edges[None], borders.nan_bins[column:], self.n_rows, bins, 0)
+            write(out[column, at : at + self.n_rows], bins[0])
 
     def hashes(self, name: str, spelling: str = WORDS) -> Array:
         """Each row's category hash, of which CatBoost and our models use the low 32 bits."""
@@ -87,6 +101,11 @@ class Batch:
         texts = texts.take(used)
         levels = dict(zip(hash_texts(texts).astype(np.uint32).tolist(), texts.to_pylist()))
         return levels if len(levels) <= limit else None
+
+
+def float_type(arrays: Iterable[Array], precision: type) -> type:
+    """Choose float32 if it holds any value of these arrays' types, and otherwise the given precision."""
+    return np.float32 if all(np.can_cast(dtype, np.float32) for dtype in {own.dtype for own in arrays}) else precision
 
 
 def window(batches: Iterable[Batch], start: int, stop: int | None) -> Iterator[Batch]:

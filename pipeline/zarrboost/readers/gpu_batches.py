@@ -27,8 +27,8 @@ class GpuBatch(Batch):
             return super().select(rows)
         return self._on_host().select(rows)
 
-    def floats(self, names: Sequence[str]) -> tuple[Array, Array]:
-        return self._on_host().floats(names)
+    def floats(self, names: Sequence[str], precision: type = np.float64) -> tuple[Array, Array]:
+        return self._on_host().floats(names, precision)
 
     def bin(self, names: Sequence[str], borders: Borders, out: Array, at: int = 0) -> None:
         if not is_on_gpu(out) or self.matrix.dtype != np.float32:
@@ -37,6 +37,7 @@ class GpuBatch(Batch):
         usable = device is device_of(self.matrix) and self.matrix.flags.c_contiguous
         sources = np.array([self.positions[name] for name in names], np.int64)
         bin_floats(borders, self.matrix if usable else device.memory.copy(self.matrix), sources, out, at)
+        self._bin_wide(names, borders, out, at)
 
     def _on_host(self) -> Batch:
         return Batch(self.n_rows, {}, to_host(self.matrix), self.positions)

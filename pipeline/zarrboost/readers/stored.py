@@ -12,9 +12,9 @@ from zarrboost import doubts
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
 from zarrboost.kernels.devices import device_of
-from zarrboost.model.borders import HIGHEST, Borders
+from zarrboost.model.borders import Borders, are_for_missing, bins_among, one_in_each_bin
 from zarrboost.model.schema import CATEGORY, WORDS
-from zarrboost.readers.batch import Batch, window
+from zarrboost.readers.batch import Batch, float_type, window
 from zarrboost.readers.table import Piece, Table, Wanted, piece_rows, ranges
 from zarrboost.readers.types.columns import Column, to_column
 from zarrboost.store.layout import Header
@@ -31,23 +31,27 @@ class StoredBatch(Batch):
     borders: Borders = field(default_factory=lambda: Borders([], []))
     texts: dict[str, dict[int, str] | None] = field(default_factory=dict)
 
-    def floats(self, names: Sequence[str]) -> tuple[Array, Array]:
+    def floats(self, names: Sequence[str], precision: type = np.float64) -> tuple[Array, Array]:
         """For each bin, a value within it, which any subset of the pool's borders treats as it would the original."""
-        floats = np.empty((len(names), self.n_rows), np.float32)
-        for row, name in zip(floats, names):
-            assert self.matrix is not None
-            at = self.positions[name]
-            np.append(self.borders.values[at], np.float32(np.inf)).take(self.matrix[:, at], out=row, mode="clip")
+        of_bins = [one_in_each_bin(self.borders.values[self.positions[name]]) for name in names]
+        floats: Array = np.empty((len(names), self.n_rows), float_type(of_bins, np.float64))
+        for row, name, values in zip(floats, names, of_bins):
+            row[:] = values.take(self._bins(name), mode="clip")
         return floats.T, np.arange(len(names))
 
     def bin(self, names: Sequence[str], borders: Borders, out: Array, at: int = 0) -> None:
-        positions = [self.positions[name] for name in names]
-        if self.matrix is None or not all(map(_same, self.borders.take(positions).values, borders.values)):
-            return super().bin(names, borders, out, at)
         write = device_of(out).memory.write
-        for row, (position, values) in enumerate(zip(positions, borders.values)):
+        for row, (name, wanted) in enumerate(zip(names, borders.values)):
+            stored = self.borders.values[self.positions[name]]
             # Kernels check no bounds, and a checksum is no defence against a file made to mislead.
-            write(out[row, at : at + self.n_rows], np.minimum(self.matrix[:, position], len(values)))
+            bins = np.minimum(self._bins(name), len(stored))
+            if not _same(stored, wanted):
+                bins = bins_among(wanted, one_in_each_bin(stored)).astype(np.uint8).take(bins)
+            write(out[row, at : at + self.n_rows], bins)
+
+    def _bins(self, name: str) -> Array:
+        assert self.matrix is not None
+        return self.matrix[:, self.positions[name]]
 
     def hashes(self, name: str, spelling: str = WORDS) -> Array:
         return self.columns[name]
@@ -89,7 +93,7 @@ class StoredPiece(Piece):
 
 
 def _same(borders: Array, others: Array) -> bool:
-    return borders is others or borders.tobytes() == others.tobytes()
+    return borders is others or (borders.dtype == others.dtype and borders.tobytes() == others.tobytes())
 
 
 def _label(values: Array, header: Header) -> Column:
@@ -149,7 +153,7 @@ def require_borders(header: Header, names: Sequence[str], needed: Borders) -> No
     rows = {header.schema.names[feature]: row for row, feature in enumerate(header.schema.numbers)}
     for name, values, nan_high in zip(names, needed.values, needed.nan_high):
         stored, other_side = header.borders.values[rows[name]], header.borders.nan_high[rows[name]] != nan_high
-        if not np.isin(values, stored).all() or (other_side and (np.abs(stored) == HIGHEST).any()):
+        if not np.isin(values, stored).all() or (other_side and are_for_missing(stored).any()):
             raise InputError(
                 f"The stored pool lacks borders that the model needs for {name!r}. Pass the table itself, or "
                 "quantize it with like= the pool that the model is trained on."

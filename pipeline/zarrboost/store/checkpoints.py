@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import zipfile
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from zarrboost.errors import raise_if_storage
 from zarrboost.store.location import Location
 from zarrboost.store.outputs import Output, uninterrupted
 
-VERSION = 2  # which adds trees that are not symmetric, sets, learned sides and the sizes of Hessians
+VERSION = 3
 SUFFIX = ".zbc"
 
 
@@ -22,17 +24,25 @@ def checkpoint_output(location: Location) -> Output:
     return Output(location, "checkpoint", lambda existing: not existing.is_folder(), overwrite=True)
 
 
-def write_checkpoint(location: Location, document: Document, arrays: dict[str, Any], version: int = VERSION) -> None:
-    text = np.frombuffer(json.dumps(document | {"version": version}).encode(), np.uint8)
+def write_checkpoint(location: Location, document: Document, arrays: dict[str, Any]) -> None:
+    text = np.frombuffer(json.dumps(document | {"version": VERSION}).encode(), np.uint8)
     with checkpoint_output(location).staged() as staging, staging.open("wb") as file:
         uninterrupted(lambda: np.savez(file, document=text, **arrays))
 
 
-def read_checkpoint(location: Location) -> tuple[Document, dict[str, Array]]:
+def checkpoints_in(folder: Location) -> Iterator[tuple[Location, Document]]:
+    """List the folder's checkpoints that can be read, with their documents."""
+    for child in folder.children():
+        if child.name.endswith(SUFFIX):
+            with suppress(ValueError, FileNotFoundError):
+                yield child, read_checkpoint(child, with_arrays=False)[0]
+
+
+def read_checkpoint(location: Location, with_arrays: bool = True) -> tuple[Document, dict[str, Array]]:
     """Raises ValueError for a file that is damaged, or of a later version."""
     try:
         with location.open() as file, np.load(file, allow_pickle=False) as saved:
-            arrays = dict(saved)
+            arrays = {name: saved[name] for name in saved if with_arrays or name == "document"}
         document = json.loads(arrays.pop("document").tobytes())
     except (zipfile.BadZipFile, KeyError, EOFError, ValueError, NotImplementedError, RuntimeError, OSError) as error:
         raise_if_storage(error)

@@ -14,12 +14,12 @@ import numpy as np
 from zarrboost.arrays import Array
 from zarrboost.documents import Document
 from zarrboost.errors import InputError
-from zarrboost.model.borders import Borders
+from zarrboost.model.borders import Borders, are_sound, border_array
 from zarrboost.model.limits import MAX_BORDERS
 from zarrboost.model.schema import Schema
 
 ATTRIBUTE = "zarrboost_pool"
-VERSION = 2  # which adds generations, and `label_texts` for whole numbers. A pool without them is version 1.
+VERSION = 3
 CHECKSUMS = "checksums"
 CHECKSUMS_PER_CHUNK = 2**20
 FEATURES = ("bins", "categories")
@@ -27,12 +27,13 @@ FEATURES = ("bins", "categories")
 DTYPES = {
     "bins": "uint8",
     "categories": "uint32",
-    "label": "float64",  # losses see it as float32
-    "weight": "float32",
+    "label": "float64",
+    "weight": "float64",
     "baseline": "float64",
     "group_id": "uint64",
-    "group_weight": "float32",
+    "group_weight": "float64",
 }
+_EARLIER_DTYPES = DTYPES | {"weight": "float32", "group_weight": "float32"}  # before version 3
 
 MAX_METADATA_BYTES = 1 << 30
 MAX_CHUNKS = 1 << 22
@@ -88,12 +89,13 @@ class Header:
 
     def to_json(self) -> Document:
         return {
-            "version": VERSION if self.label_type == "int" and self.label_texts else 1,
+            "version": VERSION,
             "rows": self.n_rows,
             "chunk_rows": self.chunk_rows,
             "arrays": [[name, width] for name, width in self.widths.items()],
             "features": self.schema.to_json(),
-            "borders": [base64.b64encode(values.astype("<f4").tobytes()).decode() for values in self.borders.values],
+            "borders": [_encoded(values) for values in self.borders.values],
+            "wide": self.borders.wide,
             "nan_high": [bool(high) for high in self.borders.nan_high],
             "border_count": self.border_count,
             "nan_mode": self.nan_mode,
@@ -109,7 +111,8 @@ class Header:
         sizes = [saved["rows"], saved["chunk_rows"], saved["border_count"], *(width for _, width in saved["arrays"])]
         if not all(type(size) is int and 0 < size < 2**63 for size in sizes):
             raise ValueError("a size in its metadata is not a positive whole number")
-        values = [np.frombuffer(base64.b64decode(text), "<f4") for text in saved["borders"]]
+        wide = set(saved["wide"] if saved["version"] >= 3 else ())
+        values = [_decoded(text, column in wide) for column, text in enumerate(saved["borders"])]
         header = cls(
             n_rows=saved["rows"],
             chunk_rows=saved["chunk_rows"],
@@ -137,10 +140,7 @@ class Header:
             and self.border_count <= MAX_BORDERS
             and self.nan_mode in ("Min", "Max", "Forbidden")
             and _is_list(borders.nan_high, bool)
-            and all(
-                len(values) <= MAX_BORDERS and np.isfinite(values).all() and (values[1:] > values[:-1]).all()
-                for values in borders.values
-            )
+            and all(len(values) <= MAX_BORDERS and are_sound(values) for values in borders.values)
             and all(type(key) is int and 0 <= key < 2**32 for levels in known for key in levels)
             and all(_is_list([*levels.values()], str) for levels in known)
         )
@@ -158,6 +158,19 @@ class Header:
             and all(_is_list(names, str) for names in self.role_columns.values())
             and all(self.widths.get(role, 1) == 1 for role in ("weight", "group_id", "group_weight"))
         )
+
+
+def dtypes_of(version: int) -> dict[str, str]:
+    return DTYPES if version >= 3 else _EARLIER_DTYPES
+
+
+def _encoded(borders: Array) -> str:
+    return base64.b64encode(borders.astype(borders.dtype.newbyteorder("<")).tobytes()).decode()
+
+
+def _decoded(text: str, wide: bool) -> Array:
+    borders = np.frombuffer(base64.b64decode(text), "<f8" if wide else "<f4")
+    return border_array(borders) if wide else borders
 
 
 def require_within(amount: int, limit: int, what: str, way_out: str) -> None:

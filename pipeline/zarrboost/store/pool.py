@@ -54,8 +54,9 @@ class StoredPool:
                 saved = dict(_metadata(rows := Staging(location / str(name)).place))
             self._fingerprint = saved.pop("fingerprint")
             self._header = header = layout.Header.from_json(saved)
+            dtypes = layout.dtypes_of(saved["version"])
             arrays = {
-                name: StoredArray.open(rows / name, (width, header.n_rows), layout.DTYPES[name], header.chunk_rows)
+                name: StoredArray.open(rows / name, (width, header.n_rows), dtypes[name], header.chunk_rows)
                 for name, width in header.widths.items()
             }
             shape = len(arrays), header.n_chunks
@@ -93,7 +94,10 @@ class StoredPool:
         return list(self._header.schema.names)
 
     def get_borders(self) -> dict[str, Array]:
-        """The float32 borders of each numeric feature. A value's bin is the number of borders below it."""
+        """The borders of each numeric feature, as float32 unless that would merge its values.
+
+        A value's bin is the number of borders below it.
+        """
         schema = self._header.schema
         return {schema.names[at]: values.copy() for at, values in zip(schema.numbers, self._header.borders.values)}
 

@@ -18,6 +18,7 @@ class Booster:
     grower: Grower
     solver: LeafSolver
     learning_rate: float
+    weight_unit: float
     n_orders: int  # of the rows, each of which has scores of its own, and so leaves
 
     def next_tree(self, number: int, last_values: Array | None) -> tuple[Grown, list[MetricSums]]:
@@ -25,4 +26,4 @@ class Booster:
         shape, metrics = self.grower.grow(number, last_values)
         by_order = [self.solver.solve(shape, order) for order in range(self.n_orders)]
         values = np.array([leaves.values for leaves in by_order]) * self.learning_rate
-        return Grown(shape, values, by_order[0].weights, by_order[0].rows), metrics
+        return Grown(shape, values, by_order[0].weights * self.weight_unit, by_order[0].rows), metrics

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import itertools
+import json
 import logging
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from zarrboost.engine.executor import Executor
 from zarrboost.engine.fit_cache import Load, RoundSettings
 from zarrboost.kernels.cpu import jit, waves
-from zarrboost.model.ensemble import Model
+from zarrboost.model.ensemble import History, Model
 from zarrboost.params import Params
-from zarrboost.store.location import Location
 from zarrboost.train import record
 from zarrboost.train.categories.limits import SMALL_TABLE, Limits
-from zarrboost.train.checkpoint import Checkpointer, Fingerprint
+from zarrboost.train.checkpoint import Checkpoint, Checkpointer, Replay
 from zarrboost.train.fold_copies import FoldCopies, can_be_copied
 from zarrboost.train.gpu_arrays import CountStreamed
 from zarrboost.train.growers.base import Grower, Setting
@@ -29,10 +32,11 @@ from zarrboost.train.ledger import Ledger
 from zarrboost.train.loading import make_loads
 from zarrboost.train.measure import Measure
 from zarrboost.train.monitor import Callback, Monitor
+from zarrboost.train.pair_search import PairSearch
 from zarrboost.train.plan import Plan, make_plan
 from zarrboost.train.preparation import Prepared
 from zarrboost.train.progress import Progress
-from zarrboost.train.sampling import Lanes, sampled_share
+from zarrboost.train.sampling import Counts, Lanes, sampled_share
 from zarrboost.train.sharing import SharedBlocks
 from zarrboost.train.shelf import Shelf
 from zarrboost.train.shrinkage import shrunk
@@ -77,12 +81,11 @@ class Boosting:
         prepared: Prepared,
         executor: Executor,
         callbacks: Sequence[Callback] = (),
-        folder: Location | None = None,
         progress: Progress | None = None,
         company: Company | None = None,
         shortcut: Shortcut | None = None,
     ) -> None:
-        """Closing the `stack` empties its caches, and after a fault saves its checkpoint in the `folder`."""
+        """Closing the `stack` empties its caches."""
         params, objective, columns = prepared.params, prepared.objective, prepared.columns
         self.prepared, self._stopped, self._shortcut = prepared, False, shortcut or Shortcut()
         asked, n_categories = params.ctr_leaf_count_limit, len(columns.categories)
@@ -93,7 +96,9 @@ class Boosting:
         settings = RoundSettings(
             plan.cache_ceiling, params.work_dir, plan.threads, plan.brief, params.rounds, plan.copy_bytes
         )
-        loads, settings = company.blocks.lend(loads, settings) if company else (loads, settings)
+        loads, settings = (
+            company.blocks.lend(loads, settings) if company and not prepared.earlier else (loads, settings)
+        )
         lent: Sequence[Load[Any]] = copies.lend(loads, plan.threads) if copies else loads
         self.root_share = 0.0  # of the rows that a tree samples, if others can build its root with theirs
         if copies and params.symmetric and plan.threads == 1 and Lanes.of(params, objective.dimensions).n_lanes == 2:
@@ -107,19 +112,42 @@ class Boosting:
         self.cache = cache = stack.enter_context(executor.cache(lent, settings, recipe))
         if plan.gpu and (n_streamed := cache.ask(Lead.reduce, CountStreamed())):
             say(params, _STREAMING.format(n_streamed))
-        self.checkpointer, small = None, limits is not None and objective.n_rows < SMALL_TABLE
-        if folder:
-            job = {
-                "data": [prepared.meaning(), int(cache.ask(Lead.reduce, Fingerprint())[0])],
-                "parameters": prepared.settings(),
-            }
-            self.checkpointer = Checkpointer(folder, job, params, alone=company is None)
-            # A checkpoint of the first release goes on without the rules for small tables, which it began without.
-            if small := small and not self.checkpointer.exists():
-                self.checkpointer = Checkpointer(folder, job | {"rules": "small"}, params, alone=company is None)
-            stack.enter_context(self.checkpointer.guarding())
-        shelf = Shelf(cache, setting, limits, executor.budget(), small) if limits else None
-        self._ledger = Ledger(cache, recipe, self.monitor, shelf, self.checkpointer)
+        self._restore_shape = grower.restore
+        self._ledger = self._open_ledger(recipe, executor)
+        self.checkpointer: Checkpointer | None = None
+        if prepared.earlier and prepared.n_inherited:
+            self.monitor.restore(_first_of(prepared.earlier.model.history, prepared.n_inherited - 1))
+
+    def _open_ledger(self, recipe: Recipe, executor: Executor) -> Ledger:
+        setting, small = recipe.setting, recipe.n_weighted < SMALL_TABLE
+        shelf = Shelf(self.cache, setting, recipe.limits, executor.budget(), small) if recipe.limits else None
+        return Ledger(self.cache, recipe, shelf, PairSearch(self.cache, setting) if setting.columns.n_pairs else None)
+
+    def replay(self, model: Model, replay: Replay) -> bool:
+        """Enter a checkpoint's trees, and say whether they are still those of its model. If not, the fit is spoilt."""
+        if json.loads(json.dumps(self.monitor.settings)) != model.params:
+            return False
+        trees = replay.trees(self._restore_shape)
+        for grown, tree in zip(trees, model.trees[-len(trees) :]):
+            if grown is trees[-1] and not self._has_reached(model.history):
+                return False
+            try:
+                self._ledger.enter(grown)
+            except LookupError:  # as when a column is gone
+                return False
+            if self._ledger.trees[-1].splits != tree.splits:
+                return False
+        self._ledger.magnitudes = Counts.of(replay.arrays["magnitudes"])
+        self.monitor.restore(model.history)
+        return True
+
+    def _has_reached(self, history: History) -> bool:
+        """Tell whether the rows' scores give the last metrics of this history."""
+        if not self._ledger.trees:
+            return True
+        recorded = [curve[-1] for curves in history.values() for curve in curves.values()]
+        found = list(itertools.chain(*self._ledger.metrics(self._measure)))
+        return len(found) == len(recorded) and np.allclose(found, recorded, rtol=1e-7, atol=0, equal_nan=True)
 
     @property
     def finished(self) -> bool:
@@ -142,17 +170,34 @@ class Boosting:
             monitor.record(ledger.metrics(self._measure))
             return
         step = ledger.next_step()
-        self._stopped = bool(ledger.trees) and not monitor.record(step.metrics)
-        if not self._stopped:
-            ledger.add(step)
+        self._stopped = bool(self._n_grown) and not monitor.record(step.metrics)
+        if self._stopped:
+            return
+        ledger.add(step)
+        if self.checkpointer:
+            if ledger.shelf:
+                ledger.shelf.fetch_tables()
+            make = partial(self._checkpoint, len(ledger.trees), ledger.magnitudes, monitor.history)
+            self.checkpointer.note(self._n_grown, make)
+
+    def _checkpoint(self, count: int, magnitudes: Counts, history: History) -> Checkpoint:
+        """Make that of the fit after it had grown `count` trees itself."""
+        prepared, n_trees = self.prepared, self.prepared.n_inherited + count
+        n_tables = len(prepared.earlier.model.tables) if prepared.earlier else 0
+        replay = Replay.of(self._ledger.grown[:count], magnitudes.in_full(), prepared.n_inherited, n_tables)
+        return Checkpoint(self._model_of(n_trees, _first_of(history, n_trees - 1)), n_trees, replay)
 
     def draw_root(self) -> Root | None:
         """Just before a `step`, for a fit that has a `root_share`."""
         return None if self._is_grown else self._ledger.draw_root()
 
     @property
+    def _n_grown(self) -> int:
+        return self.prepared.n_inherited + len(self._ledger.trees)
+
+    @property
     def _is_grown(self) -> bool:
-        return len(self._ledger.trees) == (self._shortcut.scored_after or self.prepared.params.iterations)
+        return self._n_grown == (self._shortcut.scored_after or self.prepared.params.iterations)
 
     @property
     def unscored(self) -> Sequence[Grown]:
@@ -161,9 +206,16 @@ class Boosting:
 
     def model(self) -> Model:
         """Of the trees that the monitor has scored."""
+        best = self.monitor.conclude(self.prepared.use_best_model)
+        n_trees = best + 1 if self.prepared.use_best_model and best is not None else self.monitor.n_trees
+        model = self._model_of(n_trees, self.monitor.history)
+        metadata = model.metadata | record.of_making(self.prepared, self.cache)
+        return replace(model, best_iteration=best, metadata=metadata)
+
+    def _model_of(self, n_trees: int, history: History) -> Model:
         prepared, shelf, learn = self.prepared, self._ledger.shelf, self.prepared.learn
-        objective, columns, best = prepared.objective, prepared.columns, self.monitor.conclude(prepared.use_best_model)
-        trees = self._ledger.trees[: best + 1 if prepared.use_best_model and best is not None else self.monitor.n_trees]
+        objective, columns, n_own = prepared.objective, prepared.columns, n_trees - prepared.n_inherited
+        trees = self._ledger.trees[: max(n_own, 0)]
         model = Model(
             schema=learn.schema,
             trees=shrunk(trees, objective.kept_share) if objective.shrink_rate else trees,
@@ -174,8 +226,7 @@ class Boosting:
             classes=objective.classes,
             class_weights=objective.target.class_weights,
             params=prepared.settings(),
-            history=self.monitor.history,
-            best_iteration=best,
+            history=history,
             roles={
                 role: learn.role_columns.get(role, [])
                 for role in ("weight", "group_weight", "baseline")
@@ -184,9 +235,18 @@ class Boosting:
             maximized=[metric.name for metric in prepared.metrics if metric.own and metric.higher_is_better],
             targets=record.target_names(prepared),
             seen=prepared.seen,
-            metadata=record.of_making(prepared, self.cache),
         )
-        return prepared.earlier.followed_by(model) if prepared.earlier else model
+        if not prepared.earlier:
+            return model
+        model = prepared.earlier.followed_by(model)
+        return model if n_own >= 0 else replace(model.between(0, len(model.trees) + n_own), history=history)
+
+
+def _first_of(history: History, n_trees: int) -> History:
+    """Copy the metrics of the first trees. There are no curves without any."""
+    return {
+        name: {metric: own[:n_trees] for metric, own in curves.items()} for name, curves in history.items() if n_trees
+    }
 
 
 def _plan(prepared: Prepared, executor: Executor, limits: Limits | None, company: Company | None, copied: bool) -> Plan:

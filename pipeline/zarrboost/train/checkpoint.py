@@ -1,12 +1,13 @@
 """Saving a fit's progress, and finding it again.
 
-A checkpoint holds the trees and the little that the caller carries from one to the next. Scores and category tables
-follow from those and the data, so they are rebuilt by replaying the trees.
+A checkpoint holds a whole model, from which any release can go on. Beside it lie the same trees in the fit's own terms,
+with which the release that wrote them goes on to the very model that an unbroken fit gives.
 """
 
 from __future__ import annotations
 
 import hashlib
+import io
 import json
 import logging
 import signal
@@ -21,92 +22,83 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.documents import Document
-from zarrboost.engine.reduction import Sum
-from zarrboost.kernels.cpu.digests import digest
-from zarrboost.kernels.devices import to_host
-from zarrboost.kernels.streams import stream
-from zarrboost.model.ensemble import History
+from zarrboost.model.ensemble import Model
+from zarrboost.model.formats import files, zbm
 from zarrboost.params import Params
 from zarrboost.store import checkpoints
 from zarrboost.store.location import Location
-from zarrboost.train.state import FitState, Grown, Shape
+from zarrboost.store.outputs import uninterrupted
+from zarrboost.train.state import Grown, Shape
+from zarrboost.version import __version__
 
 logger = logging.getLogger(__name__)
 
 
+class Replay(NamedTuple):
+    """The last trees of a checkpoint's model, as their fit grew them."""
+
+    shapes: Sequence[Any]  # as JSON
+    arrays: dict[str, Array]
+    n_inherited: int  # of the job's trees, which that fit took over as a model
+    n_tables: int  # that came with those, and with any `init_model`
+
+    @classmethod
+    def of(cls, trees: Sequence[Grown], magnitudes: Array, n_inherited: int, n_tables: int) -> Replay:
+        """`magnitudes` are of the gradients that the last tree was grown on."""
+        arrays = {
+            "values": np.concatenate([tree.values for tree in trees], axis=1),
+            "weights": np.concatenate([tree.weights for tree in trees]),
+            "rows": np.concatenate([tree.rows for tree in trees]),
+            "magnitudes": magnitudes,
+        }
+        return cls([tree.shape.to_json() for tree in trees], arrays, n_inherited, n_tables)
+
+    def trees(self, restore: Callable[[Any], Shape]) -> list[Grown]:
+        """`restore` makes a shape from its JSON."""
+        shapes = list(map(restore, self.shapes))
+        ends = np.cumsum([shape.n_leaves for shape in shapes])[:-1]
+        parts = (np.split(self.arrays[name], ends, axis) for name, axis in (("values", 1), ("weights", 0), ("rows", 0)))
+        return [Grown(shape, values.copy(), weights, rows) for shape, values, weights, rows in zip(shapes, *parts)]
+
+
 class Checkpoint(NamedTuple):
-    """A fit between two trees. The last tree's metrics are not yet in the history."""
+    """A fit between two trees. The last tree's metrics are not yet in the model's history."""
 
-    trees: Sequence[Grown]
-    magnitudes: Array  # of the gradients that the last tree was grown on
-    history: History
-
-
-class Fingerprint(Sum[FitState, Array]):
-    """A digest of the rows, before the fit has changed anything."""
-
-    name = "fingerprint"
-
-    def start(self) -> Array:
-        return np.zeros(1, np.uint64)
-
-    def add(self, total: Array, state: FitState) -> Array:
-        block = state.block
-        arrays = [block.bins, state.statistics, block.label, block.weight, block.hashes, state.scores, block.firsts()]
-        arrays += [state.held_out.weight] if state.held_out else []
-        bits = stream("rows", state.data_set, state.order)
-        return total + digest(bits, block.first_row, block.n_rows, map(to_host, arrays))
+    model: Model  # with the trees of any `init_model`
+    n_trees: int  # without those
+    replay: Replay | None  # if this release wrote it
 
 
 class Checkpointer:
-    """`job` has "data", "parameters" and any "rules", and names the file. Another job in the folder has its own."""
+    """`job` has "data" and "parameters", and names the file. Another job in the folder has its own."""
 
-    def __init__(self, folder: Location, job: Document, params: Params, alone: bool) -> None:
-        """Unless the fit is `alone`, other fits' files are to be expected."""
-        self._version = 1 if params.as_first_release and "rules" not in job else checkpoints.VERSION
-        self._every, self._seconds, self._alone = params.checkpoint_every, params.checkpoint_seconds, alone
+    def __init__(self, folder: Location, job: Document, params: Params) -> None:
+        self._every, self._seconds = params.checkpoint_every, params.checkpoint_seconds
         self._folder, self._job = folder, json.loads(json.dumps(job))
-        self._file = folder / (
-            hashlib.sha256(json.dumps(self._job, sort_keys=True).encode()).hexdigest()[:24] + checkpoints.SUFFIX
-        )
-        self._saved_at, self._saved_trees = time.monotonic(), 0
-        self._latest: tuple[int, Checkpoint] | None = None
+        name = hashlib.sha256(json.dumps(self._job, sort_keys=True).encode()).hexdigest()[:24]
+        self._file = folder / (name + checkpoints.SUFFIX)
+        self._saved_at = time.monotonic()
+        self._unsaved: Callable[[], Checkpoint] | None = None
 
-    def exists(self) -> bool:
+    def load(self) -> Checkpoint | None:
         self._folder.fs.invalidate_cache()
-        return self._file.exists()
-
-    def load(self, restore: Callable[[Any], Shape]) -> Checkpoint | None:
-        """`restore` makes a shape from its JSON."""
-        if not self.exists():
-            if self._alone:
-                self._explain_others()
+        if not self._file.exists():
             return None
         try:
             document, arrays = checkpoints.read_checkpoint(self._file)
+            model = files.read(io.BytesIO(arrays.pop("model").data), "its model")
         except ValueError as error:
             logger.warning("Starting afresh, since the checkpoint %s cannot be used: %s.", self._file, error)
             return None
-        shapes = list(map(restore, document["cuts"]))
-        ends = np.cumsum([shape.n_leaves for shape in shapes])[:-1]
-        parts = (
-            np.split(arrays["values"], ends, axis=1),
-            np.split(arrays["weights"], ends),
-            np.split(arrays["rows"], ends),
-        )
-        trees = [Grown(shape, values.copy(), weights, rows) for shape, values, weights, rows in zip(shapes, *parts)]
-        logger.warning("Resuming after tree %d from the checkpoint %s.", len(trees), self._file)
-        self._saved_trees = len(trees)
-        return Checkpoint(trees, arrays["magnitudes"], document["history"])
+        logger.warning("Resuming after tree %d from the checkpoint %s.", document["trees"], self._file)
+        saved = document["replay"] if document["release"] == __version__ else None
+        replay = Replay(saved["cuts"], arrays, saved["inherited"], saved["tables"]) if saved else None
+        return Checkpoint(model, document["trees"], replay)
 
-    def note(self, checkpoint: Checkpoint) -> None:
-        """Take the fit after a tree, and save it if that is due. Its lists may go on growing."""
-        self._latest = len(checkpoint.trees), checkpoint
-        if (
-            len(checkpoint.trees) % self._every == 0
-            if self._every
-            else time.monotonic() - self._saved_at > self._seconds
-        ):
+    def note(self, n_trees: int, make: Callable[[], Checkpoint]) -> None:
+        """Take the fit after a tree, and save it if that is due. `make` may be called later, and needs no workers."""
+        self._unsaved = make
+        if n_trees % self._every == 0 if self._every else time.monotonic() - self._saved_at > self._seconds:
             self.save()
 
     @contextmanager
@@ -133,32 +125,30 @@ class Checkpointer:
         checkpoints.checkpoint_output(self._file).remove()
 
     def save(self) -> None:
-        if self._latest is None or self._latest[0] == self._saved_trees:
-            return
-        count, checkpoint = self._latest
-        trees = checkpoint.trees[:count]
-        history = {
-            name: {metric: curve[: count - 1] for metric, curve in curves.items()}
-            for name, curves in checkpoint.history.items()
-        }
-        arrays = {
-            "values": np.concatenate([tree.values for tree in trees], axis=1),
-            "weights": np.concatenate([tree.weights for tree in trees]),
-            "rows": np.concatenate([tree.rows for tree in trees]),
-            "magnitudes": checkpoint.magnitudes,
-        }
-        document = {"job": self._job, "cuts": [tree.shape.to_json() for tree in trees], "history": history}
-        checkpoints.write_checkpoint(self._file, document, arrays, self._version)
-        self._saved_at, self._saved_trees = time.monotonic(), count
+        if self._unsaved:
+            self.write(self._unsaved())
+            self._unsaved = None
 
-    def _explain_others(self) -> None:
-        for path in [child for child in self._folder.children() if child.name.endswith(checkpoints.SUFFIX)][-3:]:
-            try:
-                other = checkpoints.read_checkpoint(path)[0]["job"]
-            except ValueError:
-                continue
-            ours, theirs = self._job["parameters"], other["parameters"]
+    def write(self, checkpoint: Checkpoint) -> None:
+        model = io.BytesIO()
+        uninterrupted(lambda: zbm.write(checkpoint.model, model))
+        document = {"job": self._job, "release": __version__, "trees": checkpoint.n_trees, "replay": None}
+        arrays = {"model": np.frombuffer(model.getbuffer(), np.uint8)}
+        if replay := checkpoint.replay:
+            document["replay"] = {"cuts": replay.shapes, "inherited": replay.n_inherited, "tables": replay.n_tables}
+            arrays |= replay.arrays
+        checkpoints.write_checkpoint(self._file, document, arrays)
+        self._saved_at = time.monotonic()
+
+    def explain_others(self) -> None:
+        """Log why the folder's latest few checkpoints are not this job's."""
+        for path, document in list(checkpoints.checkpoints_in(self._folder))[-3:]:
+            ours, theirs = self._job["parameters"], document["job"]["parameters"]
             changed = sorted(name for name in ours.keys() | theirs.keys() if ours.get(name) != theirs.get(name))
             reasons = [f"different parameters ({', '.join(changed)})"] * bool(changed)
-            reasons += ["different data"] * (other["data"] != self._job["data"])
-            logger.warning("Starting afresh. The checkpoint %s is left alone: it has %s.", path, " and ".join(reasons))
+            reasons += ["different data"] * (document["job"]["data"] != self._job["data"])
+            if document["version"] < checkpoints.VERSION:
+                reasons = ["different data or parameters"]
+            if reasons:
+                why = " and ".join(reasons)
+                logger.warning("Starting afresh. The checkpoint %s is left alone: it has %s.", path, why)

@@ -11,8 +11,8 @@ from functools import cached_property
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.kernels.cpu.gains import JOINT, ONE_HOT, ORDERED, SET
-from zarrboost.model.borders import HIGHEST, Borders
+from zarrboost.kernels.cpu.gains import ONE_HOT, ORDERED, SET
+from zarrboost.model.borders import Borders, missing_ends, ordinary
 from zarrboost.model.pairs import Pair, Rounded
 from zarrboost.model.splits import FloatSplit, OneHotSplit, PairSplit, SetSplit, SidedSplit, Split, Tensor
 from zarrboost.params import Params
@@ -86,13 +86,13 @@ class Columns:
         plain = [(len(values) + 1, ORDERED) for values in self.borders.values]
         # The last bin is for other levels.
         plain += [(len(hashes) + 1, ONE_HOT if feature in few else SET) for feature, hashes in self.levels.items()]
-        of_single = [(statistic.n_codes, JOINT if statistic.joint else ORDERED) for statistic in self.statistics]
+        of_single = [(statistic.n_bins, ORDERED) for statistic in self.statistics]
         runs = [plain] + [of_single] * len(many) + [of_single[:-1]] * self.n_combinations
         self.n_binned = len(plain)  # the columns that blocks hold, as opposed to a fit's states
         self._ends = list(itertools.accumulate(map(len, runs)))
         signs = [(directions or {}).get(feature, 0) for feature in self.numbers]
         # A pair would not be monotone in its features, and one with a flag says no more than a path does.
-        self.pairable = [at for at, own in enumerate(self.borders.values) if not signs[at] and _n_ordinary(own) > 1]
+        self.pairable = [at for at, own in enumerate(self.borders.values) if not signs[at] and len(ordinary(own)) > 1]
         self.n_pairs = min(params.numeric_combinations, _WAYS_TO_PAIR * math.comb(len(self.pairable), 2))
         self.first_pair, self._pairs = self._ends[-1], list[tuple[Pair, Array]]()
         affordable = max(n_rows // (_ROWS_PER_PAIR_BIN * dimensions), 63 if dimensions == 1 else 31)
@@ -103,11 +103,7 @@ class Columns:
         self.factors = (np.arange(len(self)) < len(plain)).astype(np.float64)  # on the score; 0 for an empty place
         self.missing = np.full(len(self), -1)  # the bin of a column's missing values, where splits choose their side
         for column, (values, high) in enumerate(zip(self.borders.values, self.borders.nan_high)):
-            if (
-                params.missing_splits == "learned"
-                and len(values) > 1
-                and values[-high] == (HIGHEST if high else -HIGHEST)
-            ):
+            if params.missing_splits == "learned" and len(values) > 1 and missing_ends(values)[int(high)]:
                 self.missing[column] = len(values) * high
         self.has_tables = bool(SET in self.kinds or (self.missing >= 0).any())  # that is, whether a `TableCut` may come
         self.lists = np.zeros((len(self), 0), np.uint64)  # of interaction constraints that have the column, as bits
@@ -165,7 +161,7 @@ class Columns:
         )
 
     def rounded(self, column: int) -> Rounded:
-        return Rounded(self.numbers[column], self.borders.values[column].astype("<f4").tobytes())
+        return Rounded.of(self.numbers[column], self.borders.values[column])
 
     def add_pair(self, sources: tuple[int, int], pair: Pair, borders: Array) -> int:
         """Gives its column."""
@@ -181,8 +177,8 @@ class Columns:
     def statistic_at(self, column: int) -> tuple[Parts, Statistic] | None:
         if (place := bisect_right(self._ends, column) - 1) < 0:
             return None
-        tensor = self.tensors[place]
-        assert tensor is not None
+        if (tensor := self.tensors[place]) is None:
+            raise LookupError(f"Column {column} has no statistic.")
         return tensor, self.statistics[column - self._ends[place]]
 
     def split(self, cut: AnyCut) -> Split:
@@ -191,11 +187,14 @@ class Columns:
             pair, borders = self._pairs[column - self.first_pair]
             return PairSplit(pair, float(borders[cut.low - 1]))
         if isinstance(cut, Cut) and (held := self.statistic_at(column)):
-            return held[1].split(self.tensor(held[0]), max(cut.prior, 0), cut.low - 1)
+            return held[1].split(self.tensor(held[0]), cut)
         feature = self.features[column]
         if column < len(self.numbers):
-            border = float(self.borders.values[column][cut.low - 1])
-            return (FloatSplit if isinstance(cut, Cut) else SidedSplit)(feature, border)
+            borders = self.borders.values[column]
+            if isinstance(cut, Cut):
+                return FloatSplit(feature, float(borders[cut.low - 1]))
+            limit = borders[-1] if self.borders.nan_high[column] else -borders[0]
+            return SidedSplit(feature, float(borders[cut.low - 1]), float(limit))
         if isinstance(cut, Cut):
             return OneHotSplit(feature, int(self.levels[feature][cut.low]))
         return SetSplit(feature, self.levels[feature].compress(cut.goes_right()).tobytes())
@@ -208,7 +207,3 @@ class Columns:
             tuple(split for split in splits if isinstance(split, OneHotSplit)),
         )
         return self._rename(tensor) if self._rename else tensor
-
-
-def _n_ordinary(borders: Array) -> int:
-    return int((np.abs(borders) < HIGHEST).sum())

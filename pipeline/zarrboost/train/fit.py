@@ -31,6 +31,7 @@ from zarrboost.train.plan import require_least
 from zarrboost.train.preparation import Prepared, prepare
 from zarrboost.train.preset.choosing import choose
 from zarrboost.train.progress import Progress
+from zarrboost.train.resuming import Job, start
 
 logger = logging.getLogger(__name__)
 _COMPILING = "Compiling kernels for this machine, which takes some seconds. They are kept for later runs."
@@ -81,12 +82,14 @@ def fit(
         if params.preset:
             with stages.timing("trials"):
                 prepared = prepare(opened, preset_choice(prepared, task, executor, progress), held)
-        progress.restart(prepared.params.iterations)
         logger.info("Training %s on %d rows", prepared.objective.loss.name, prepared.objective.n_rows)
         with stages.timing("load"):
-            boosting = Boosting(stack, prepared, executor_for(opened, executor), callbacks, folder, progress)
+            executor = executor_for(opened, executor)
+            begin = partial(Boosting, executor=executor, callbacks=callbacks, progress=progress)
+            boosting = start(stack, Job(opened, params, held, executor), prepared, folder, begin, alone=True)
+        progress.restart(boosting.prepared.params.iterations)
         with stages.timing("train"):
-            boosting.advance(prepared.params.iterations)
+            boosting.advance(boosting.prepared.params.iterations)
             model = boosting.model()
     tell_of_end(callbacks, model.history, model.params)
     logger.info("Trained %d trees: %s", len(model.trees), boosting.cache.report)

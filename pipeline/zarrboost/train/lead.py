@@ -57,7 +57,7 @@ class Lead:
         self._settled: int | None = None  # the tree that the loss is ready for
         grower = recipe.grower(rounds, recipe.setting, self._sampler)
         solver = make_solver(rounds, objective, columns.directions, params.reg_alpha)
-        self._booster = Booster(grower, solver, objective.learning_rate, recipe.n_orders)
+        self._booster = Booster(grower, solver, objective.learning_rate, objective.weight_unit, recipe.n_orders)
         if columns.scheme and recipe.limits:
             builder = TableBuilder(rounds, columns.scheme, recipe.n_orders, recipe.n_weighted, plan.table_round_bytes)
             self._stock = Stock(builder, recipe.limits)
@@ -106,7 +106,5 @@ class Lead:
     def size_combinations(self, tensors: Sequence[Parts], most_keys: Sequence[int], room: int) -> list[int | None]:
         return self._stock.size_combinations(tensors, most_keys, room)
 
-    def model_tables(
-        self, tensors: Sequence[Parts], kinds: Sequence[set[str]], repeats: Sequence[int]
-    ) -> list[CtrTable]:
-        return self._stock.model_tables(tensors, kinds, repeats)
+    def model_tables(self, tensors: Sequence[Parts], repeats: Sequence[int]) -> list[CtrTable]:
+        return self._stock.model_tables(tensors, repeats)

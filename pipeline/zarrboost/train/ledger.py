@@ -1,4 +1,4 @@
-"""`Ledger`: a fit's finished trees, and all that must hear of each: the rows, shelf, pairs and checkpoint."""
+"""`Ledger`: a fit's finished trees, and all that must hear of each: the rows, the shelf and the pairs."""
 
 from __future__ import annotations
 
@@ -8,11 +8,9 @@ from zarrboost.arrays import Array
 from zarrboost.engine.fit_cache import FitCache
 from zarrboost.errors import InputError
 from zarrboost.model.tree import Tree
-from zarrboost.train.checkpoint import Checkpoint, Checkpointer
 from zarrboost.train.growers.symmetric import Root
 from zarrboost.train.lead import Lead, Recipe, Step
 from zarrboost.train.measure import Measure, MetricValues
-from zarrboost.train.monitor import Monitor
 from zarrboost.train.pair_search import PairSearch
 from zarrboost.train.sampling import Counts
 from zarrboost.train.shelf import Shelf
@@ -23,29 +21,15 @@ _TREES_BETWEEN_COPIES = 100  # of the scores, and so the most that rows replay a
 
 
 class Ledger:
-    def __init__(
-        self,
-        cache: FitCache[Lead],
-        recipe: Recipe,
-        monitor: Monitor,
-        shelf: Shelf | None,
-        checkpointer: Checkpointer | None,
-    ) -> None:
-        """Get ready for the next tree, which is the first unless there is a checkpoint to replay."""
-        self._cache, self._setting, self._checkpointer = cache, recipe.setting, checkpointer
-        self.monitor, self.shelf, self._grower = monitor, shelf, recipe.grower
+    def __init__(self, cache: FitCache[Lead], recipe: Recipe, shelf: Shelf | None, pairs: PairSearch | None) -> None:
+        """Get ready for the first tree."""
+        self._cache, self._setting, self._grower = cache, recipe.setting, recipe.grower
+        self.shelf, self._pairs = shelf, pairs
         self.trees: list[Tree] = []
         self.grown: list[Grown] = []
-        self._pairs = PairSearch(cache, recipe.setting) if recipe.setting.columns.n_pairs else None
         if shelf:
             shelf.fill()
-        if checkpointer and (checkpoint := checkpointer.load(recipe.grower.restore)):
-            for grown in checkpoint.trees:
-                self.enter(grown)
-            self._magnitudes = Counts.of(checkpoint.magnitudes)
-            monitor.restore(checkpoint.history)
-        else:
-            self._magnitudes = Counts.of(cache.ask(Lead.reduce, self._setting.measure).magnitudes)
+        self.magnitudes = Counts.of(cache.ask(Lead.reduce, self._setting.measure).magnitudes)
 
     def next_step(self) -> Step:
         n_trees, columns = len(self.trees), self._setting.columns
@@ -62,10 +46,8 @@ class Ledger:
             raise InputError(
                 "Training diverged: a leaf value is not finite. Lower learning_rate, or raise l2_leaf_reg."
             )
-        self._magnitudes = step.magnitudes
+        self.magnitudes = step.magnitudes
         self.enter(step.grown)
-        if self._checkpointer:
-            self._checkpointer.note(Checkpoint(self.grown, self._magnitudes.in_full(), self.monitor.history))
 
     def enter(self, grown: Grown) -> None:
         """A tree that was just grown, or that this same fit grew before."""
@@ -85,7 +67,7 @@ class Ledger:
 
     def _so_far(self) -> tuple[int, Array | None, Counts]:
         last_values = self.trees[-1].values if self.trees else None
-        return self._setting.objective.n_earlier + len(self.trees), last_values, self._magnitudes
+        return self._setting.objective.n_earlier + len(self.trees), last_values, self.magnitudes
 
     def _placings(self) -> list[object]:
         return [*(self.shelf.placings() if self.shelf else ()), *(self._pairs.placings if self._pairs else ())]

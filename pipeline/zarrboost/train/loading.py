@@ -58,7 +58,7 @@ class Binning:
         return {
             "bins": ((len(self.numbers) + len(self.levels), n_rows), np.uint8),
             "hashes": ((len(self.categories), n_rows), np.uint32),
-            "label": ((len(span.reading.roles["label"]), n_rows), np.float32),
+            "label": ((len(span.reading.roles["label"]), n_rows), self.target.dtype),
             "weight": ((n_rows,), np.float32),
             "baseline": ((self.dimensions * has_baseline, n_rows), np.float64),
         } | ({"cells": ((n_rows,), np.int32)} if span.reading.dealing else {})
@@ -220,7 +220,7 @@ def make_loads(prepared: Prepared, plan: Plan, executor: Executor) -> list[Load[
         borders=columns.borders,
         levels=columns.levels,
         categories=columns.categories,
-        target=Target(objective.target.classes) if prepared.fold else objective.target,
+        target=replace(objective.target, class_weights=None) if prepared.fold else objective.target,
         dimensions=objective.dimensions,
         earlier=prepared.earlier.forest.on(plan.gpu.number if plan.gpu else None) if prepared.earlier else None,
     )

@@ -100,7 +100,8 @@ class Monitor:
         return improving and all(answer is None or answer for answer in answers)
 
     def restore(self, history: History) -> None:
-        self.history = history
+        """Go on from these metrics, which are empty for none."""
+        self.history = history or self.history
         if self._stopping:
             self._stopping = Stopping(self._stopping.higher_is_better, self._stopping.patience)
             for score in self._decisive_curve:

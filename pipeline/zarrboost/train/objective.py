@@ -15,7 +15,7 @@ from zarrboost.losses.base import CLASSES, LOGARITHMS, NUMBERS, PROBABILITIES, R
 from zarrboost.losses.custom import custom_loss
 from zarrboost.losses.names import make_loss
 from zarrboost.model.ensemble import ClassLabel, Model
-from zarrboost.model.outputs import family
+from zarrboost.model.outputs import family, has_open_bounds
 from zarrboost.params import ANY_TASK, CLASSIFY, PLAIN, RANK, REGRESS, ClassWeights, Params
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.labels import Target
@@ -34,6 +34,8 @@ _LEARNING_RATES = {
     ("MultiClass", False): ((0.051, -2.889, -0.845), (0.020, -2.364, -0.382)),
 }
 _RATED_LIKE = {"MultiLogloss": "Logloss", "Gamma": "RMSE"}
+_HIGHEST_RATE, _HIGHEST_LATER_RATE = 0.5, 0.1  # the second is for trees that follow a finished model
+_LEAST_RANGE = 1e-30  # of labels that differ, below which sums of their squares are no longer exact
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +51,8 @@ class Objective:
     n_earlier: int  # the trees of a model that is continued, after which the random draws go on
     total_weight: float  # these three include class weights
     largest_weight: float
-    regularizer: float
+    weight_unit: float  # which the user's weights were divided by
+    regularizer: float  # in units of weight
     shrink_rate: float
 
     @property
@@ -116,13 +119,11 @@ def find_objective(
     else:
         if params.class_weights is not None or params.auto_class_weights not in (None, "None"):
             raise ParameterError(f"class_weights and auto_class_weights need classes, which {loss.name} lacks.")
-        (lowest, highest), (low, high) = found.label_range, loss.label_range
-        if lowest < low or highest > high:
-            limits = f"from {low} to {high}" if math.isfinite(high) else f"of at least {low}"
-            limits = "above 0" if low > 0 else limits + ", none negative" * (low == 0 and math.isinf(high))
-            raise InputError(f"{loss.name} needs labels {limits}, but they run from {lowest:g} to {highest:g}.")
-        target, total_weight, largest_factor = Target(), float(exact.to_float(found.weight_sum)), 1.0
+        target = Target.for_numbers(loss.name)
+        _require_range(loss, *found.label_range)
+        total_weight, largest_factor = float(exact.to_float(found.weight_sum)), 1.0
         mean_label = exact.to_float(found.label_sums) / total_weight
+        loss.take_units(mean_label, *found.label_sample())
 
     dimensions = loss.dimensions(len(mean_label))
     if earlier and (earlier.dimensions, earlier.classes is None) != (dimensions, _classes(loss, target) is None):
@@ -138,7 +139,10 @@ def find_objective(
         raise ParameterError(f"boost_from_average is not available for {loss.name}. Leave it out.")
     short = params.iterations < 200 and len(dataset.schema.numbers + dataset.schema.categories) < 20
     one_step = not params.symmetric and loss.curvature == "logistic"  # further ones would overfit small leaves
-    rate = params.learning_rate or _learning_rate(params, loss, from_average, use_best_model, found.n_weighted)
+    rate = params.learning_rate or usual_learning_rate(
+        params, loss, from_average, use_best_model, found.n_weighted, earlier
+    )
+    penalty = loss.usual_penalty if params.l2_leaf_reg is None else params.l2_leaf_reg
     return Objective(
         loss=loss,
         target=target,
@@ -151,11 +155,25 @@ def find_objective(
         n_earlier=len(earlier.trees) if earlier else 0,
         total_weight=total_weight,
         largest_weight=found.largest_weight * largest_factor,
-        regularizer=(loss.usual_penalty(mean_label) if params.l2_leaf_reg is None else params.l2_leaf_reg)
-        * total_weight
-        / found.n_weighted,
+        weight_unit=math.prod(dataset.reading.weight_units.values()),
+        regularizer=penalty * total_weight / found.n_weighted,
         shrink_rate=_shrink_rate(params, rate, found.n_weighted, continued=earlier is not None),
     )
+
+
+def _require_range(loss: Loss, lowest: float, highest: float) -> None:
+    low, high = loss.label_range
+    if lowest < low or highest > high:
+        limits = f"from {low} to {high}" if math.isfinite(high) else f"of at least {low}"
+        limits = "above 0" if low > 0 else limits + ", none negative" * (low == 0 and math.isinf(high))
+        raise InputError(f"{loss.name} needs labels {limits}, but they run from {lowest:g} to {highest:g}.")
+    if math.isinf(highest) and not has_open_bounds(loss.name):
+        raise InputError(f"A label is infinite, which {loss.name} cannot take. Correct or remove its row.")
+    if loss.labels == NUMBERS and 0 < highest - lowest < _LEAST_RANGE:
+        raise InputError(
+            f"The labels run from {lowest:g} to {highest:g}, less than {_LEAST_RANGE:g} apart, which is too close to "
+            "train on. Multiply them by a constant, or take their logarithms."
+        )
 
 
 def _shrink_rate(params: Params, learning_rate: float, n_rows: int, continued: bool) -> float:
@@ -260,10 +278,16 @@ def _given_class_weights(given: ClassWeights | None, classes: list[ClassLabel]) 
     return given
 
 
-def _learning_rate(params: Params, loss: Loss, from_average: bool, use_best_model: bool, n_rows: int) -> float:
-    rule = _LEARNING_RATES.get((_RATED_LIKE.get(loss.name, loss.name), from_average))
-    given = params.l2_leaf_reg, params.leaf_estimation_iterations, params.leaf_estimation_method
-    if rule is None or given != (None, None, None):
-        return 0.03
+def usual_learning_rate(
+    params: Params, loss: Loss, from_average: bool, use_best_model: bool, n_rows: int, earlier: Model | None
+) -> float:
+    """Follow CatBoost's rule. A model that is continued counts with its trees, and the rate does not rise above its."""
+    n_trees, highest = params.iterations, _HIGHEST_RATE
+    if earlier:
+        before = earlier.params.get("learning_rate")
+        n_trees += len(earlier.trees)
+        highest = min(before, _HIGHEST_LATER_RATE) if isinstance(before, float) and before > 0 else _HIGHEST_LATER_RATE
+    if (rule := _LEARNING_RATES.get((_RATED_LIKE.get(loss.name, loss.name), from_average))) is None:
+        return min(0.03, highest)
     a, b, c = rule[use_best_model]
-    return round(min(0.5, scalar_exp(b + a * scalar_log(float(n_rows)) + c * scalar_log(params.iterations / 1000))), 6)
+    return min(round(scalar_exp(b + a * scalar_log(float(n_rows)) + c * scalar_log(n_trees / 1000)), 6), highest)

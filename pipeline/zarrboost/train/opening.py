@@ -22,11 +22,13 @@ from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.borders import new_borders, stored_borders
 from zarrboost.pool.commonest import commonest_levels
 from zarrboost.pool.dataset import Dataset
+from zarrboost.pool.digests import dataset_digest
 from zarrboost.pool.folds import Fold
 from zarrboost.pool.groups import require_contiguous
 from zarrboost.pool.pool import BareTable, Pool
 from zarrboost.pool.spans import Span
 from zarrboost.pool.survey import Survey, Surveying, survey
+from zarrboost.pool.weights import settle_weight_units
 from zarrboost.train.continuing import Earlier
 from zarrboost.train.objective import asked_loss
 
@@ -51,7 +53,7 @@ class Opened:
         self.learn = learn = _open_learn(pool, params, earlier, executor)
         self.datasets = [learn, *(_open_eval(eval_pool, learn, executor) for eval_pool in eval_pools)]
         for dataset in self.datasets:
-            dataset.expect_passes(params.work_dir, more_passes or bool(params.eval_fraction))
+            dataset.expect_passes(params.work_dir, more_passes or bool(params.eval_fraction or params.checkpoint_dir))
             if dataset is not learn and not dataset.n_rows:
                 raise InputError("The eval_set has no rows. Give it some, or leave it out.")
         self.classifies = not loss or loss.labels in (TWO_CLASSES, CLASSES)
@@ -60,6 +62,8 @@ class Opened:
         self.found = survey(learn.only(numbers=()) if learn.table.header else learn, numeric_classes=self.classifies)
         for dataset in self.datasets[1:]:  # the survey has settled the features' kinds and spellings
             dataset.match(learn.schema)
+            if learn.reading.weight_units:
+                settle_weight_units(dataset)
         for dataset in self.datasets:
             if dataset.width("group_id"):
                 require_contiguous(dataset)
@@ -71,18 +75,26 @@ class Opened:
             features = header.schema.find(learn.reading.numbers, "features")
             borders = stored_borders(header, features, params.border_count, params.nan_mode)
         else:
-            borders = new_borders(learn, self.found, params.border_count, params.nan_mode)
+            borders = self._new_borders()
         if not self.earlier:
             return borders
         binarizer = self.earlier.forest.binarizer  # a model has one place for each feature's missing values
         settled = dict(zip(binarizer.numbers, binarizer.borders.nan_high))
         return Borders(borders.values, [settled.get(*pair) for pair in zip(learn.schema.numbers, borders.nan_high)])
 
+    def _new_borders(self) -> Borders:
+        return new_borders(self.learn, self.found, self._params.border_count, self._params.nan_mode)
+
     @cached_property
     def levels(self) -> dict[int, list[int] | None]:
         """Each category's hashes, or None if they are many."""
         listed = zip(self.learn.schema.categories, self.found.levels)
         return {feature: None if texts is None else list(texts) for feature, texts in listed}
+
+    @cached_property
+    def digests(self) -> list[int]:
+        """Of each data set's rows. They take a pass."""
+        return list(map(dataset_digest, self.datasets))
 
     @cached_property
     def commonest(self) -> dict[int, list[int]]:

@@ -19,8 +19,9 @@ from zarrboost.kernels.cpu import maths, pairs
 from zarrboost.kernels.devices import to_host
 from zarrboost.kernels.streams import stream
 from zarrboost.losses.base import Loss, on_host
+from zarrboost.model.borders import HIGHEST
 from zarrboost.model.pairs import PRODUCT, RATIO, SUM, Pair, middles
-from zarrboost.pool.borders import choose_borders
+from zarrboost.pool.cutting import choose_borders
 from zarrboost.train.growers.base import Setting
 from zarrboost.train.lead import Lead
 from zarrboost.train.state import FitState, Shape
@@ -116,10 +117,11 @@ class PairSearch:
         bins, terms = self._sample(most_used, n_trees)
         if not len(terms):
             return
+        penalty = self._penalty(terms)
         values = {column: middles(columns.borders.values[column])[own] for column, own in zip(most_used, bins.T)}
-        alone = {column: self._worth(own.astype(np.float32), terms) for column, own in zip(most_used, bins.T)}
+        alone = {column: self._worth(own.astype(np.float32), terms, penalty) for column, own in zip(most_used, bins.T)}
         gains = {
-            (sources, pair): self._worth(pair.of(*map(values.__getitem__, sources)), terms)
+            (sources, pair): self._worth(pair.of(*map(values.__getitem__, sources)), terms, penalty)
             - max(map(alone.__getitem__, sources))
             for sources, pair in self._candidates(values)
         }
@@ -152,18 +154,27 @@ class PairSearch:
                 if (pair := Pair(columns.rounded(one), operation, columns.rounded(other), factor)) not in held:
                     yield (one, other), pair
 
-    def _worth(self, values: Array, terms: Array) -> float:
+    def _penalty(self, terms: Array) -> float:
+        objective = self._objective
+        hessian, weight = math.fsum(terms[:, -1]) / len(terms), objective.total_weight / objective.n_rows
+        return float(objective.loss.penalties(objective.regularizer, np.array(hessian), np.array(weight))) or 1e-9
+
+    def _worth(self, values: Array, terms: Array, penalty: float) -> float:
         few = np.sort(values[:: len(values) // 512 + 1])
         borders = np.append(few[len(few) * np.arange(1, _BINS) // _BINS], np.float32(-np.inf))  # the last for NaN
-        return pairs.worth_of_bins(values, borders, terms, max(self._objective.regularizer, 1e-9))
+        return pairs.worth_of_bins(values, borders, terms, penalty)
 
     def _place(self, sources: tuple[int, int], pair: Pair, values: Array) -> bool:
-        count = self._columns.pair_borders
-        borders = choose_borders(values, count, "Min" if np.isnan(values).any() else None).astype(np.float32)
+        borders = self._borders(values, self._columns.pair_borders)
         if len(borders):
             self.placings.append(PairPlacing(self._columns.add_pair(sources, pair, borders), sources, pair, borders))
             self._cache.append(self.placings[-1])
         return len(borders) > 0
+
+    def _borders(self, values: Array, count: int) -> Array:
+        """Choose a combination's borders. Its lowest infinity goes with NaN, as its splits have it."""
+        missing = ~(values > -HIGHEST)
+        return choose_borders(values[~missing], count, "Min" if missing.any() else None)
 
 
 def _spread(of_bins: Array, values: Array) -> float:

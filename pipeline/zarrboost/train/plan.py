@@ -184,7 +184,7 @@ def make_plan(
     leads = local or params.rounds != "graph"
 
     # A block's own, and the temporaries of a round
-    row_bytes = 80 + 44 * dimensions + min(len(n_bins), 256) * (1 if symmetric else 2)
+    row_bytes = 80 + 48 * dimensions + min(len(n_bins), 256) * (1 if symmetric else 2)
     n_leaves = params.most_leaves if symmetric else min(params.most_leaves, max(n_rows, 2))
     needs = _Needs(executor, n_rows, n_bins, lanes, n_leaves, 2 if local else 2 + min(executor.n_processes(), FAN_IN))
     leaf_bytes, (name, size) = _leaf_bytes(n_leaves, dimensions, needs.copies), _size(params)
@@ -200,7 +200,7 @@ def make_plan(
     affordable = min(min(share, _MAX_BLOCK_BYTES) // row_bytes, (2 if symmetric else 1) * share // len(n_bins))
     block_rows = min(max(affordable, _MIN_BLOCK_ROWS), _MAX_BLOCK_ROWS)
     if on_gpu:  # where a block's own arrays are all that the host may have to hold
-        row_bytes = 40 + 12 * dimensions + len(n_bins)
+        row_bytes = 40 + 16 * dimensions + len(n_bins)
         block_rows = max(min(share, _MAX_GPU_BLOCK_BYTES) // row_bytes, _MIN_BLOCK_ROWS)
     if symmetric:
         sums = needs.by_level(share // (2 if has_tables else 1), budget.room // n_fits, threads, not has_tables)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,8 +12,9 @@ from zarrboost import doubts
 from zarrboost.documents import Document
 from zarrboost.errors import InputError, ParameterError, shorten
 from zarrboost.losses.base import ORDER, Metric
-from zarrboost.losses.custom import CustomLoss, CustomMetric
+from zarrboost.losses.custom import CustomLoss
 from zarrboost.losses.names import Scored, suitable_metrics
+from zarrboost.model.ensemble import Model
 from zarrboost.model.outputs import CUSTOM_LOSS, dividing_score
 from zarrboost.model.seen import Seen
 from zarrboost.params import RANK, OwnMetric, Params
@@ -23,7 +25,7 @@ from zarrboost.pool.survey import MAX_LEVELS, Survey
 from zarrboost.pool.suspects import warn_of_readings
 from zarrboost.train.by_feature import directions_by_feature, lists_by_feature, weights_by_feature
 from zarrboost.train.categories.limits import count_orders
-from zarrboost.train.categories.scheme import Scheme, class_scheme, number_scheme
+from zarrboost.train.categories.scheme import Scheme
 from zarrboost.train.columns import Columns
 from zarrboost.train.continuing import Earlier
 from zarrboost.train.objective import Objective, class_totals, find_objective, require_baseline_width
@@ -42,6 +44,7 @@ class Prepared:
     weighted_rows: range  # from the first row with weight to the last
     use_best_model: bool
     earlier: Earlier | None
+    n_inherited: int  # of the job's own trees, with which the earlier model ends
     fold: Fold | None  # whose held-out rows are among the training rows, without weight
     seen: Seen
 
@@ -84,25 +87,30 @@ class Prepared:
         settings["custom_metric"] = [name for name in params.custom_metric or () if isinstance(name, str)] or None
         return {name: value for name, value in settings.items() if value is not None}
 
-    def meaning(self) -> str:
-        """A digest of what the loaded bytes stand for."""
-        own = [metric.source for metric in self.metrics if isinstance(metric, CustomMetric)]
-        parts = (
-            _identity(self.params.loss_function),
-            *map(_identity, own),
-            replace(self.learn.schema, spellings={}).to_json(),
-            self.objective.target.classes,
-            [hashes.tolist() for hashes in self.columns.levels.values()],
-        )
-        return hashlib.sha256(repr(parts).encode() + self.columns.borders.padded.tobytes()).hexdigest()
+
+class Inherited(NamedTuple):
+    """The start of a job, as a model that its fit goes on from."""
+
+    model: Model  # with the trees of any `init_model`, and the job's metrics after all but its last tree
+    n_trees: int  # of the job's own
 
 
-def _identity(given: object) -> object:
-    """A user's own loss or metric is known by its class and attributes."""
-    return given if isinstance(given, str | None) else (type(given).__qualname__, getattr(given, "__dict__", None))
+MakeScheme = Callable[[Survey, Objective], Scheme]
 
 
-def prepare(opened: Opened, params: Params, held: Held | None = None) -> Prepared:
+def _scheme(found: Survey, objective: Objective) -> Scheme:
+    classes = objective.target.classes
+    class_weights = None if classes is None else class_totals(found, classes)
+    return Scheme.of(objective.loss, objective.bias, len(found.label_sums), class_weights)
+
+
+def prepare(
+    opened: Opened,
+    params: Params,
+    held: Held | None = None,
+    inherited: Inherited | None = None,
+    make_scheme: MakeScheme = _scheme,
+) -> Prepared:
     """With a fold, the features are known from all rows, and the labels from its training rows alone."""
     task, earlier, found = opened.task, opened.earlier, held.found if held else opened.found
     datasets = [(held.dataset if held else opened.learn).only(), *(dataset.only() for dataset in opened.datasets[1:])]
@@ -121,7 +129,12 @@ def prepare(opened: Opened, params: Params, held: Held | None = None) -> Prepare
     if earlier:
         earlier.warn_of_conflicts(params, objective.loss.name, learn.schema)
         warn_of_absent_roles(learn, earlier.model.roles, ["baseline", *WEIGHTS])
-    columns = _columns(opened, found, objective, params)
+    if inherited:
+        earlier = Earlier(inherited.model)
+        objective = replace(objective, bias=np.zeros_like(objective.bias), n_earlier=len(inherited.model.trees))
+    columns = _columns(
+        opened, found, objective, params, make_scheme(found, objective) if opened.levels else None, earlier
+    )
     for dataset in datasets[1:]:
         dataset.expect_label(objective.target.classes)
     for dataset in datasets:
@@ -142,6 +155,7 @@ def prepare(opened: Opened, params: Params, held: Held | None = None) -> Prepare
         weighted_rows=found.weighted_rows,
         use_best_model=use_best_model,
         earlier=earlier,
+        n_inherited=inherited.n_trees if inherited else 0,
         fold=held.fold if held else None,
         seen=Seen.of(learn.schema, opened.borders, opened.levels),
     )
@@ -159,13 +173,9 @@ def _metrics(
     return suitable_metrics(names, scored, has_groups)
 
 
-def _scheme(found: Survey, objective: Objective) -> Scheme:
-    if objective.target.classes is not None:
-        return class_scheme(class_totals(found, objective.target.classes))
-    return number_scheme(np.concatenate([sample[0] for sample in found.label_samples]))
-
-
-def _columns(opened: Opened, found: Survey, objective: Objective, params: Params) -> Columns:
+def _columns(
+    opened: Opened, found: Survey, objective: Objective, params: Params, scheme: Scheme | None, earlier: Earlier | None
+) -> Columns:
     schema = opened.learn.schema
     many = [schema.names[feature] for feature, hashes in opened.levels.items() if hashes is None]
     if many and params.one_hot_max_size > MAX_LEVELS:
@@ -179,10 +189,10 @@ def _columns(opened: Opened, found: Survey, objective: Objective, params: Params
         [schema.numbers[at] for at in numbers],
         opened.borders.take(numbers),
         {feature: hashes for feature, hashes in opened.levels.items() if weights.get(feature) != 0},
-        _scheme(found, objective) if opened.levels else None,
+        scheme,
         params,
         found.n_weighted,
-        opened.earlier.unused if opened.earlier else None,
+        earlier.unused if earlier else None,
         opened.commonest if params.category_splits == "sets" else None,
         directions_by_feature(params.monotone_constraints, schema, objective.dimensions),
         objective.dimensions,

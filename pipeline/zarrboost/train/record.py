@@ -12,7 +12,7 @@ from zarrboost.engine.reduction import Sum
 from zarrboost.kernels.cpu.digests import digest
 from zarrboost.kernels.devices import to_host
 from zarrboost.kernels.streams import stream
-from zarrboost.model.metadata import DIGEST, ROWS, VERSION
+from zarrboost.model.metadata import DIGEST, HESSIAN_UNIT, ROWS, VERSION
 from zarrboost.train.lead import Lead
 from zarrboost.train.preparation import Prepared
 from zarrboost.train.state import FitState
@@ -37,8 +37,15 @@ class _TrainingRows(Sum[FitState, Array]):
 
 def of_making(prepared: Prepared, cache: FitCache[Lead]) -> dict[str, str]:
     rows = int(cache.ask(Lead.reduce, _TrainingRows())[0]).to_bytes(8, "little")
-    whole = hashlib.sha256(rows + prepared.columns.borders.padded.astype("<f4").tobytes()).hexdigest()[:16]
-    return {VERSION: __version__, ROWS: str(prepared.objective.n_rows), DIGEST: whole}
+    whole = hashlib.sha256(rows + prepared.columns.borders.to_bytes()).hexdigest()[:16]
+    record = {VERSION: __version__, ROWS: str(prepared.objective.n_rows), DIGEST: whole}
+    unit = prepared.objective.loss.hessian_unit
+    return record if unit in (None, 1) else record | {HESSIAN_UNIT: repr(unit)}
+
+
+def identity(given: object) -> object:
+    """A user's own loss or metric is known by its class and attributes."""
+    return given if isinstance(given, str | None) else (type(given).__qualname__, getattr(given, "__dict__", None))
 
 
 def target_names(prepared: Prepared) -> list[str]:

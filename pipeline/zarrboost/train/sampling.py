@@ -92,7 +92,7 @@ def sampled_share(params: Params, objective: Objective) -> float:
 
 
 class Lanes(NamedTuple):
-    """Of a row's terms: its gradients, its mass, and whichever of these two has no place yet. 0 stands for none."""
+    """A row's terms are its gradients, its mass, and then what limits on a leaf need. 0 stands for no lane."""
 
     n_lanes: int
     hessian: int
@@ -100,9 +100,12 @@ class Lanes(NamedTuple):
 
     @classmethod
     def of(cls, params: Params, dimensions: int) -> Lanes:
-        hessian = dimensions if params.newton else dimensions + 1 if params.min_child_weight else 0
-        after, counts = max(hessian, dimensions) + 1, params.min_data_in_leaf > 1
-        return cls(after + counts, hessian, after * counts)
+        has_hessian, has_rows = bool(params.min_child_weight), params.min_data_in_leaf > 1
+        return cls(
+            n_lanes=dimensions + 1 + has_hessian + has_rows,
+            hessian=dimensions + 1 if has_hessian else 0,
+            rows=dimensions + 1 + has_hessian if has_rows else 0,
+        )
 
 
 class Sampler:
@@ -118,13 +121,15 @@ class Sampler:
         self.lanes, self._hessian_lane, self._count_lane = Lanes.of(params, objective.dimensions)
         name, self._setting = bootstrap_settings(params, objective.loss, objective.n_rows)
         self._kind = _KINDS["No" if name == "MVS" and self._setting == 1 else name]
-        self.share = sampled_share(params, objective)
+        lists_all_rows = self._hessian_lane or self._count_lane
+        self.share = 1.0 if lists_all_rows else sampled_share(params, objective)
         # The survey saw the weights without class weights, which move their mean by this many powers of two.
         moved = math.frexp(objective.total_weight / (weights.mean * weights.n_rows))[1] - 1
         self._weight_scale, self._mean_weight = (
             math.ldexp(weights.scale, -moved),
             objective.total_weight / objective.n_rows,
         )
+        self._loss = objective.loss
         self.gradients = self._hessians = self._weights = weights  # until the first are measured
         self.counts = weights.counts
 
@@ -154,6 +159,12 @@ class Sampler:
     def mass_scale(self, drawn: sampling.Sampling) -> float:
         return drawn.hessian_scale if self._newton else drawn.weight_scale
 
+    def as_mass(self, weight: float, drawn: sampling.Sampling) -> float:
+        """Turn a penalty in units of weight into those of the histograms' mass."""
+        if self._newton:
+            weight = float(self._loss.penalties(weight, np.array(self._hessians.mean), np.array(self._mean_weight)))
+        return weight * self.mass_scale(drawn)
+
     def unit(self, drawn: sampling.Sampling) -> float:
         """Which turns a squared gradient over a mass back into real units."""
         return self.mass_scale(drawn) / drawn.gradient_scale / drawn.gradient_scale
@@ -168,4 +179,4 @@ class Sampler:
         order = 1 + tree % (self._n_orders - 1) if self._n_orders > 1 else 0
         drawing = order, self._kind, stream(self._seed, "bootstrap", tree), setting, regularizer
         scales = gradients.scale, self._weight_scale, self._hessians.scale
-        return sampling.Sampling(*drawing, *scales, self._hessian_lane, self._count_lane)
+        return sampling.Sampling(*drawing, *scales, self._newton, self._hessian_lane, self._count_lane)

@@ -29,7 +29,10 @@ _PERIOD = 10  # trees between changes
 # A tensor with binary splits outlives the tree that it came from, and in others would serve as a blurred copy of its
 # numeric features. So its score always has this factor, and only a real interaction is chosen.
 _WITH_SPLITS = 0.85
-_MANY_ROWS = 25  # for each level
+# In a small table, such a copy fits accidents all the more. So does any combination of features whose levels have many
+# rows, which the trees can combine by themselves.
+_BLURRED_COPY = 0.6
+_MANY_ROWS, _MANY_ROWS_OF_CLASSES = 25, 100  # for each level
 
 
 class Shelf:
@@ -39,6 +42,7 @@ class Shelf:
         """In a `small` table, a feature with few rows for each level is not combined with binary splits, and one with
         many has steady means."""
         self._n_rows = setting.objective.n_rows if small else None
+        self._of_classes = setting.objective.target.classes is not None
         self._cache, self._columns, self._params = cache, setting.columns, setting.params
         self._limits, self._budget, self._round_bytes = limits, budget, setting.plan.table_round_bytes
         self._singles = [Parts(categories=(row,)) for row in range(len(self._columns.categories))]
@@ -48,6 +52,7 @@ class Shelf:
         self._bases: Counter[Parts] = Counter()  # that recent trees would have extended
         self._stays: Counter[Parts] = Counter()  # on the shelf, that ended without a use
         self._useless: set[Parts] = set()
+        self._tables: dict[Parts, CtrTable] = {}  # as a model has them
 
     def fill(self) -> None:
         """Give every single feature its columns, and start the shelf with pairs, the smallest first."""
@@ -90,9 +95,18 @@ class Shelf:
             kinds.setdefault(parts_of[split.ctr.tensor], set()).add(split.ctr.kind)
             for row in parts_of[split.ctr.tensor].categories:  # drift is measured against each feature's own counts
                 kinds.setdefault(self._singles[row], set()).add("Counter")
-        tensors = [self._columns.tensor(parts) for parts in kinds]
-        repeats = [len(tensor.categories) - len(parts.categories) for tensor, parts in zip(tensors, kinds)]
-        return dict(zip(tensors, self._cache.ask(Lead.model_tables, list(kinds), list(kinds.values()), repeats)))
+        self._fetch(kinds)
+        return {self._columns.tensor(parts): self._tables[parts].only(used) for parts, used in kinds.items()}
+
+    def fetch_tables(self) -> None:
+        """Get all tables that the trees so far need, so that `model_tables` works even once the workers are gone."""
+        used = {tensor for tensor, _ in self._used}
+        self._fetch(sorted(used.union(self._singles[row] for tensor in used for row in tensor.categories)))
+
+    def _fetch(self, tensors: Iterable[Parts]) -> None:
+        if new := [parts for parts in tensors if parts not in self._tables]:
+            repeats = [len(self._columns.tensor(parts).categories) - len(parts.categories) for parts in new]
+            self._tables.update(zip(new, self._cache.ask(Lead.model_tables, new, repeats)))
 
     def _follow(self, path: Sequence[Cut]) -> Iterator[Parts]:
         """Note the tensors that a path uses, and yield those that CatBoost would have extended on the way."""
@@ -116,8 +130,11 @@ class Shelf:
         votes: Counter[Parts] = Counter()
         for base, count in self._bases.items():
             votes.update({base.merged(single): count for single in self._singles})
-        seed = self._params.random_seed
-        return sorted(votes, key=lambda parts: (-votes[parts] / (1 + self._stays[parts]), stream(seed, repr(parts))))
+        return sorted(votes, key=lambda parts: (-votes[parts] / (1 + self._stays[parts]), self._lot(parts)))
+
+    def _lot(self, tensor: Parts) -> int:
+        """Draw the number that breaks a tie between proposals."""
+        return stream(self._params.random_seed, "shelf", *tensor.categories, "cuts", *itertools.chain(*tensor.cuts))
 
     def _most_keys(self, tensor: Parts) -> int:
         levels = (self._sizes[self._singles[row]] for row in tensor.categories)
@@ -170,14 +187,25 @@ class Shelf:
         return Placing(by_column, sizes, steady=tuple(filter(self._is_steady, sizes)))
 
     def _is_too_thin(self, tensor: Parts) -> bool:
-        levels = max(self._sizes[self._singles[row]] for row in tensor.categories)
-        return bool(tensor.cuts) and self._n_rows is not None and levels * _MANY_ROWS > self._n_rows
+        return bool(tensor.cuts) and self._n_rows is not None and self._most_levels(tensor) * _MANY_ROWS > self._n_rows
 
     def _is_steady(self, tensor: Parts) -> bool:
         """Means of earlier rows blur the levels. Those of all rows only put them in order, as a set split does."""
-        scheme = self._columns.scheme
-        of_numbers = scheme is not None and scheme.by_class is None and not self._params.has_time
-        return of_numbers and tensor.complexity == 1 and self._sizes[tensor] * _MANY_ROWS <= (self._n_rows or 0)
+        return tensor.complexity == 1 and not self._params.has_time and self._has_full_levels(tensor)
+
+    def _has_full_levels(self, tensor: Parts) -> bool:
+        """Tell whether the table is small, and yet has many rows for each level of the tensor's features."""
+        many_rows = _MANY_ROWS_OF_CLASSES if self._of_classes else _MANY_ROWS
+        return self._most_levels(tensor) * many_rows <= (self._n_rows or 0)
+
+    def _most_levels(self, tensor: Parts) -> int:
+        return max(self._sizes[self._singles[row]] for row in tensor.categories)
+
+    def _factor(self, tensor: Parts) -> float:
+        """Give the factor that a tensor's scores always have."""
+        if tensor.complexity > 1 and self._n_rows and (tensor.cuts or self._has_full_levels(tensor)):
+            return _BLURRED_COPY
+        return _WITH_SPLITS if tensor.cuts else 1.0
 
     def _update_penalties(self) -> None:
         """CatBoost's bar for a table that the model does not have yet, which rises with the table's size."""
@@ -186,7 +214,7 @@ class Shelf:
         for place, tensor in held.items():
             new = scalar_exp(-self._params.model_size_reg * scalar_log(1 + self._sizes[tensor] / largest))
             self._columns.combine(self._columns.of_place(place), self._columns.features_of(tensor))
-            always = _WITH_SPLITS if tensor.cuts else 1.0
+            always = self._factor(tensor)
             for column, statistic in zip(self._columns.of_place(place), self._columns.statistics):
                 self._columns.factors[column] = always * (1.0 if (tensor, statistic.kind) in self._used else new)
 

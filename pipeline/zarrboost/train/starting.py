@@ -19,8 +19,7 @@ _SAMPLE_VALUES, _LEAST_ROWS = 200_000, 2_000
 def best_start(loss: Loss, target: Target, dataset: Dataset, found: Survey, mean_label: Array) -> Array | None:
     """None if the loss has no rule for one. Beside a baseline it takes a pass over the roles' columns."""
     if not dataset.width("baseline"):
-        label, weight = np.concatenate([np.empty((2, 0), np.float32), *found.label_samples], axis=1)
-        return loss.best_constant(mean_label, label, weight)
+        return loss.best_constant(mean_label, *found.label_sample())
     roles, n_sampled = dataset.only(numbers=(), categories=()), max(_SAMPLE_VALUES // len(mean_label), _LEAST_ROWS)
     samples = roles.executor.map("start", partial(_sample, target, found.n_weighted, n_sampled), roles.spans())
     parts = zip(*(part for of_span in samples for part in of_span))

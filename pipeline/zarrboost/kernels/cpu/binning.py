@@ -1,4 +1,4 @@
-"""Choosing borders, and turning floats into bins."""
+"""Turning floats into bins, and finding their extremes."""
 
 from __future__ import annotations
 
@@ -9,48 +9,6 @@ from zarrboost.kernels.cpu.jit import inline, kernel
 from zarrboost.kernels.cpu.vectors import prefer_widest
 
 _TILE = 256  # rows binned together: few enough to stay in cache while their columns are walked
-_INFINITY, _ABOVE_ALL, _BELOW_ALL = 0x7F800000, 2**31 - 1, -(2**31)  # the last two stand for NaN
-
-
-@inline
-def _run_edge(values: Array, low: int, high: int, value: float, after: bool) -> int:
-    """Where the run of `value` starts, or ends, in sorted values[low:high]."""
-    while low < high:
-        middle = (low + high) // 2
-        if values[middle] < value or (after and values[middle] == value):
-            low = middle + 1
-        else:
-            high = middle
-    return low
-
-
-@inline
-def _best_cut(values: Array, start: int, stop: int) -> tuple[int, float]:
-    """The better of the two cuts around a bin's middle value. Left * right / size orders cuts as its log does."""
-    middle = values[start + (stop - start) // 2]
-    before, after = _run_edge(values, start, stop, middle, False), _run_edge(values, start, stop, middle, True)
-    cut = before if (before - start) * (stop - before) >= (after - start) * (stop - after) else after
-    return cut, (cut - start) * (stop - cut) / (stop - start)
-
-
-@kernel
-def greedy_log_sum_cuts(values: Array, count: int) -> Array:
-    """Up to `count` positions, unordered, at which CatBoost's GreedyLogSum cuts sorted, non-empty values."""
-    starts, stops = np.zeros(count + 1, np.int64), np.zeros(count + 1, np.int64)
-    cuts, gains = np.zeros(count + 1, np.int64), np.zeros(count + 1)
-    stops[0] = len(values)
-    cuts[0], gains[0] = _best_cut(values, 0, len(values))
-    for new in range(1, count + 1):
-        best = 0
-        for index in range(new):
-            if gains[index] > gains[best]:
-                best = index
-        if gains[best] == 0:
-            return starts[1:new]
-        starts[new], stops[new], stops[best] = cuts[best], stops[best], cuts[best]
-        cuts[best], gains[best] = _best_cut(values, starts[best], stops[best])
-        cuts[new], gains[new] = _best_cut(values, starts[new], stops[new])
-    return starts[1:]
 
 
 @kernel
@@ -62,7 +20,7 @@ def bin_columns(
     `values` is a flattened matrix in either order, and `borders` is (columns, 256), padded with infinity.
     """
     prefer_widest()
-    tile, found = np.empty(_TILE, np.float32), np.empty(_TILE, np.uint32)
+    tile, found = np.empty(_TILE, values.dtype), np.empty(_TILE, np.uint32)
     for first in range(0, n_rows, _TILE):
         count = min(_TILE, n_rows - first)
         for column in range(len(starts)):
@@ -84,33 +42,39 @@ def bin_columns(
 
 
 @inline
-def _sortable(bits: int) -> int:
-    """A float32's bits as an integer in the same order, or back. Vector code finds the least of integers."""
-    return np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))  # type: ignore[return-value]
+def _sortable(bits: int, highest: int) -> int:
+    """Turn a float's bits into an integer in the same order, or back. Vector code finds the least of integers."""
+    return bits ^ highest if bits < 0 else bits
 
 
 @kernel
-def extremes(bits: Array, n_columns: int, by_column: bool) -> tuple[Array, Array]:
-    """Which columns of a flat float32 matrix have NaN, and their lowest and highest other values. All as int32 bits."""
+def extremes(bits: Array, infinity: int, n_columns: int, by_column: bool) -> tuple[Array, Array]:
+    """Find which columns of a flat matrix of floats have NaN, and their lowest and highest other values.
+
+    The floats, their `infinity` and the extremes are all bits, as signed integers of the floats' width.
+    """
+    whole, limits = bits.dtype.type, np.iinfo(bits.dtype)
+    above_all, below_all, infinite = whole(limits.max), whole(limits.min), whole(infinity)  # the first two are NaN
     n_rows, stride = len(bits) // n_columns, _TILE if by_column else n_columns * -(-_TILE // n_columns)
-    has_nan, found = np.zeros(n_columns, np.bool_), np.empty((2, n_columns), np.int32)
-    found[0], found[1] = _ABOVE_ALL, _BELOW_ALL
-    lanes = np.empty((3, stride), np.int32)
+    has_nan, found = np.zeros(n_columns, np.bool_), np.empty((2, n_columns), bits.dtype)
+    found[0], found[1] = above_all, below_all
+    lanes = np.empty((3, stride), bits.dtype)
     low, high, largest = lanes[0], lanes[1], lanes[2]
     for part in range(n_columns if by_column else 1):
         values = bits[part * n_rows : (part + 1) * n_rows] if by_column else bits
-        low[:], high[:], largest[:] = _ABOVE_ALL, _BELOW_ALL, 0
+        low[:], high[:], largest[:] = above_all, below_all, 0
         for start in range(0, len(values), stride):
             run = values[start : start + stride]
             for lane in range(len(run)):
-                size, key = np.int32(run[lane] & 0x7FFFFFFF), _sortable(run[lane])
-                low[lane] = min(low[lane], np.int32(_ABOVE_ALL) if size > _INFINITY else key)
-                high[lane] = max(high[lane], np.int32(_BELOW_ALL) if size > _INFINITY else key)
+                size, key = whole(run[lane] & above_all), whole(_sortable(run[lane], above_all))
+                low[lane] = min(low[lane], above_all if size > infinite else key)
+                high[lane] = max(high[lane], below_all if size > infinite else key)
                 largest[lane] = max(largest[lane], size)
         for lane in range(stride):
             column = part if by_column else lane % n_columns
             found[0, column], found[1, column] = min(found[0, column], low[lane]), max(found[1, column], high[lane])
-            has_nan[column] |= largest[lane] > _INFINITY
+            has_nan[column] |= largest[lane] > infinite
     for column in range(n_columns):
-        found[0, column], found[1, column] = _sortable(found[0, column]), _sortable(found[1, column])
+        for end in range(2):
+            found[end, column] = _sortable(found[end, column], above_all)
     return has_nan, found

@@ -32,7 +32,7 @@ class Rows(NamedTuple):
 
 
 class Levels(NamedTuple):
-    """As `levels.Scoring`, with `factors` and `streams` by level. No column is joint, or has sets or learned sides."""
+    """As `levels.Scoring`, with `factors` and `streams` by level. No column has sets or learned sides."""
 
     kinds: Array
     directions: Array
@@ -84,7 +84,7 @@ def descend(
     while True:
         noise = levels.noise_scale, levels.quantiles, levels.streams[level]
         ranking = levels.factors[level], levels.weights, reached, i64(0), levels.unit, levels.cosine
-        _, column, _, bin_, score = scoring.best_split(sums.work[:2], offsets, kinds, *(ranking + noise))
+        _, column, bin_, score = scoring.best_split(sums.work[:2], offsets, *(ranking + noise))
         reached = score if levels.weighted else 0.0
         one_hot, n_parents = kinds[column] == gains.ONE_HOT, 1 << level
         low, high = (bin_, bin_) if one_hot else (bin_ + 1, 255)

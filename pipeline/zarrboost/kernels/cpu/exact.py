@@ -10,6 +10,8 @@ common exponent, and only their totals are added to the limbs.
 
 from __future__ import annotations
 
+from fractions import Fraction
+
 import numpy as np
 
 from zarrboost.arrays import Array
@@ -34,6 +36,11 @@ def zeros(*shape: int) -> Array:
 def to_float(sums: Array) -> Array:
     """The value of each sum, to within a unit in the last place."""
     return _to_float(np.ascontiguousarray(sums).reshape(-1, WIDTH)).reshape(sums.shape[:-1])
+
+
+def to_fraction(total: Array) -> Fraction:
+    """Give the exact value of one finite sum."""
+    return Fraction(sum(limb << _BITS * at for at, limb in enumerate(total[:-1].tolist())), 1 << -_LOWEST)
 
 
 @bare_inline

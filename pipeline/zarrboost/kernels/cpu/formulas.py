@@ -107,8 +107,10 @@ class LogCosh(NamedTuple):
         size = abs(error)
         small = exp(-2 * size)
         slope = (1.0 - small) / (1.0 + small)
+        if size <= 1e-4:  # where the general formulas would be mostly rounding
+            return error * error / 2, error, 1.0
         # As for Huber, the Hessian is a bound that never overshoots.
-        return size + log(1.0 + small) - LN2, slope if error > 0 else -slope, slope / size if size > 1e-4 else 1.0
+        return size + log(1.0 + small) - LN2, slope if error > 0 else -slope, slope / size
 
 
 class Softmax(NamedTuple):

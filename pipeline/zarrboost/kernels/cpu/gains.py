@@ -12,34 +12,14 @@ from zarrboost.arrays import Array
 from zarrboost.kernels.cpu.jit import bare_inline, inline, kernel
 from zarrboost.kernels.cpu.vectors import as_float, prefer_widest
 
-# How a column is split: above a bin, at one bin, above a bin under one of the priors that its codes combine, or by
-# any set of its bins, which are first put in order.
-ORDERED, ONE_HOT, JOINT, SET = range(4)
-PRIORS, PRIOR_BINS = 3, 16
+# How a column is split: above a bin, at one bin, or by any set of its bins, which are first put in order.
+ORDERED, ONE_HOT, SET = range(3)
 _TILE = 520  # splits that are scored together; no power of two, whose lanes would compete for the same cache sets
 u64 = np.uint64
 
 
-@kernel
-def split_offsets(offsets: Array, kinds: Array) -> Array:
-    """Each column's first left sum, and then their number."""
-    out = np.zeros(len(offsets), np.int64)
-    for column in range(len(kinds)):
-        size = PRIORS * PRIOR_BINS if kinds[column] == JOINT else offsets[column + 1] - offsets[column]
-        out[column + 1] = out[column] + size
-    return out
-
-
-def codes_by_bin(joint_bins: Array) -> Array:
-    """For each prior, the joint codes in the order of their bins, each with its left sum's place among the column's."""
-    codes = np.argsort(joint_bins, axis=1, kind="stable")
-    places = np.sort(joint_bins, axis=1) + PRIOR_BINS * np.arange(PRIORS)[:, None]
-    assert len(np.unique(places)) == PRIORS * PRIOR_BINS
-    return np.stack([codes, places], axis=-1).astype(np.uint8)
-
-
 @bare_inline
-def _sum_left(cells: Array, start: int, stop: int, kind: int, by_bin: Array, out: Array, at: int) -> None:
+def _sum_left(cells: Array, start: int, stop: int, kind: int, out: Array, at: int) -> None:
     """Fill out[:, at:] with the left sums of the column in cells[start:stop], which is (cells, lanes)."""
     for lane in range(0, len(out), 2):  # two at a time, of which the second may be the first again
         other = min(lane + 1, len(out) - 1)
@@ -49,18 +29,10 @@ def _sum_left(cells: Array, start: int, stop: int, kind: int, by_bin: Array, out
                 one_sum += cells[u64(start + split), lane]
                 other_sum += cells[u64(start + split), other]
                 out[lane, u64(at + split)], out[other, u64(at + split)] = one_sum, other_sum
-        elif kind == ONE_HOT:
+        else:
             for split in range(stop - start):
                 out[lane, u64(at + split)] = cells[u64(start + split), lane]
                 out[other, u64(at + split)] = cells[u64(start + split), other]
-        else:
-            for prior in range(PRIORS):  # each bin's sum is written until its last code is in it
-                one_sum = other_sum = 0
-                for place in range(stop - start):
-                    cell, target = u64(start + by_bin[prior, place, 0]), u64(at + by_bin[prior, place, 1])
-                    one_sum += cells[cell, lane]
-                    other_sum += cells[cell, other]
-                    out[lane, target], out[other, target] = one_sum, other_sum
 
 
 @inline
@@ -134,13 +106,11 @@ def sum_gains(
     kept: Array,
     built_right: Array,
     offsets: Array,
-    starts: Array,
     kinds: Array,
     directions: Array,
-    by_bin: Array,
     regularizer: float,
 ) -> tuple[Array, Array]:
-    """The numerator and norm of every split as (2, splits), and each leaf's totals. `starts` are `split_offsets`.
+    """The numerator and norm of every split as (2, splits), and each leaf's totals. A column has a split for each cell.
 
     With a `built_right` for each parent, the histogram has that child of each, and `kept` (leaves, lanes, splits + 1)
     has the parents. Otherwise the histogram has every leaf. The leaves replace them in `kept` if it has room.
@@ -148,22 +118,22 @@ def sum_gains(
     prefer_widest()
     n_parents, lanes = len(built_right), histogram.shape[2]
     totals = _leaf_totals(histogram, offsets[1], kept, built_right)
-    keeps, gains = len(totals) <= len(kept), np.empty((2, starts[-1]))
+    keeps, gains = len(totals) <= len(kept), np.empty((2, offsets[-1]))
     left, work = np.empty((lanes, _TILE), np.int64), np.empty((7, _TILE))
     first = 0
     while first < len(kinds):
         last, monotone = first, False
-        while last < len(kinds) and starts[last + 1] - starts[first] <= _TILE:
+        while last < len(kinds) and offsets[last + 1] - offsets[first] <= _TILE:
             monotone |= directions[last] != 0
-            for split in range(starts[last] - starts[first], starts[last + 1] - starts[first]):
+            for split in range(offsets[last] - offsets[first], offsets[last + 1] - offsets[first]):
                 work[0, u64(split)], work[1, u64(split)], work[2, u64(split)] = 0.0, 0.0, directions[last]
             last += 1
-        start, count = starts[first], starts[last] - starts[first]
+        start, count = offsets[first], offsets[last] - offsets[first]
         for slot in range(len(histogram)):
             cells, leaf = histogram[slot], slot + n_parents if n_parents and built_right[slot] else slot
             for column in range(first, last):
-                at = starts[column] - start
-                _sum_left(cells, offsets[column], offsets[column + 1], kinds[column], by_bin, left, at)
+                at = offsets[column] - start
+                _sum_left(cells, offsets[column], offsets[column + 1], kinds[column], left, at)
             for child in range(2 if n_parents else 1):
                 add_gains(left, totals[leaf ^ (child * n_parents)], count, regularizer, monotone, work)
                 _hand_down(

@@ -29,35 +29,23 @@ class Scoring(NamedTuple):
     built_right: Array  # by parent, which of its children the round built; empty if it built all
 
 
-class Tables(NamedTuple):
-    """What never changes."""
-
-    quantiles: Array  # of the noise
-    joint_bins: Array
-    codes_by_bin: Array
-
-
 class BestCut(NamedTuple):
     rank: float
     column: int  # within the group
-    prior: int  # or -1
     bin: int
     score: float  # without noise
     weights: Array  # of the sampled rows in each leaf after the cut, in fixed point
 
 
 def best_cut(
-    histogram: Array, kept: Array | None, columns: slice, offsets: Array, starts: Array, level: Scoring, tables: Tables
+    histogram: Array, kept: Array | None, columns: slice, offsets: Array, level: Scoring, quantiles: Array
 ) -> BestCut:
-    """`kept` is on the histogram's device. See `gains.sum_gains` for it, and for the `offsets` and `starts`."""
+    """`kept` is on the histogram's device. See `gains.sum_gains` for it. `quantiles` are of the noise."""
     kinds, leaves = level.kinds[columns], (histogram, _NOTHING_KEPT if kept is None else kept, level.built_right)
-    by_split, totals = gains.sum_gains(
-        *leaves, offsets, starts, kinds, level.directions[columns], tables.codes_by_bin, level.regularizer
-    )
-    rank, column, prior, bin_, score = scoring.best_split(
+    by_split, totals = gains.sum_gains(*leaves, offsets, kinds, level.directions[columns], level.regularizer)
+    rank, column, bin_, score = scoring.best_split(
         by_split,
-        starts,
-        kinds,
+        offsets,
         level.factors[columns],
         level.weights[columns],
         level.reached,
@@ -65,9 +53,8 @@ def best_cut(
         level.unit,
         level.cosine,
         level.noise_scale,
-        tables.quantiles,
+        quantiles,
         level.stream,
     )
-    cells, split = (offsets[column], offsets[column + 1]), max(prior, 0) * gains.PRIOR_BINS + bin_
-    weights = scoring.child_weights(*leaves, totals, *cells, kinds[column], tables.joint_bins, starts[column], split)
-    return BestCut(rank, column, prior, bin_, score, weights)
+    weights = scoring.child_weights(*leaves, totals, offsets[column], kinds[column], bin_)
+    return BestCut(rank, column, bin_, score, weights)

@@ -28,7 +28,6 @@ class Rules(NamedTuple):
     factors: Array
     weights: Array  # on the gain
     lists: Array  # of interaction constraints that have the column, as bits
-    joint_bins: Array
     quantiles: Array  # of the noise
     dimensions: int
     hessian_lane: int
@@ -60,13 +59,13 @@ class Work(NamedTuple):
     total: Array
     left: Array  # (lanes, splits)
     bins: Array  # the last on the left of each split
-    cells: Array  # (bins, lanes): under a prior, and unpacked
+    cells: Array  # (bins, lanes), unpacked
     floats: Array
     keys: Array
 
 
 def work_for(lanes: int) -> Work:
-    left, cells = np.empty((lanes, 264), np.int64), np.empty((2, 256, lanes), np.int64)
+    left, cells = np.empty((lanes, 264), np.int64), np.empty((256, lanes), np.int64)
     keys = np.empty((2, 256), np.int32)
     return Work(np.empty(lanes, np.int64), left, np.empty(257, np.int64), cells, np.empty((2, 256)), keys)
 
@@ -101,11 +100,9 @@ def most_draw_of(place: int, rules: Rules, found: Found) -> Any:
 
 
 @bare_inline
-def split_key(
-    split: int, one: float, one_mass: float, other: float, other_mass: float, least: float, regularizer: float
-) -> int:
-    """The bits of its worth, with 255 less its number as the lowest eight, or 0 if a side is too light."""
-    fits = (one_mass >= least) & (other_mass >= least)
+def split_key(split: int, one: float, one_mass: float, other: float, other_mass: float, regularizer: float) -> int:
+    """The bits of its worth, with 255 less its number as the lowest eight, or 0 if a side has no mass."""
+    fits = (one_mass >= 1) & (other_mass >= 1)
     one_mass, other_mass = one_mass + regularizer, other_mass + regularizer
     worth = (one * one * other_mass + other * other * one_mass) / (one_mass * other_mass)
     return ((float_bits(worth) & ~255) | (255 - split)) if fits else 0

@@ -13,7 +13,7 @@ import numpy as np
 from zarrboost.arrays import Array
 from zarrboost.kernels.cpu import nodes
 from zarrboost.kernels.cpu.addresses import int64_at
-from zarrboost.kernels.cpu.gains import JOINT, ONE_HOT, PRIOR_BINS, PRIORS, SET
+from zarrboost.kernels.cpu.gains import ONE_HOT, SET
 from zarrboost.kernels.cpu.jit import bare_helper, bare_inline
 from zarrboost.kernels.cpu.maths import float_bits
 from zarrboost.kernels.cpu.node_rules import (
@@ -53,7 +53,7 @@ def score_node(
     """Note any split of this group's columns that beats the best so far."""
     total, mass, figures, packed = work.total, rules.dimensions, found.figures[place], found.fields[place, PACKED] != 0
     _add_up(cells, offsets[1], packed, total)
-    if total[mass] < 2 or total[rules.hessian_lane or mass] < 2 * rules.least_hessian:
+    if total[mass] < 2 or (rules.hessian_lane and total[rules.hessian_lane] < 2 * rules.least_hessian):
         return
     if rules.count_lane and total[rules.count_lane] < 2 * rules.least_rows:
         return
@@ -68,15 +68,12 @@ def score_node(
             continue
         kind, missing, count = rules.kinds[column], rules.missing[column], 0
         start, stop = offsets[number], offsets[number + 1]
-        own = work.cells[1, : stop - start] if packed else cells[start:stop]
+        own = work.cells[: stop - start] if packed else cells[start:stop]
         if packed:
             _unpack_cells(cells, start, own)
-        for attempt in range(PRIORS if kind == JOINT else 2 if missing >= 0 or kind == SET else 1):
+        for attempt in range(2 if missing >= 0 or kind == SET else 1):
             variant, chance = nodes.PLAIN, 0.0
-            if kind == JOINT:
-                _under_prior(own, rules.joint_bins[attempt], work)
-                variant, count = attempt, _sum_left(work.cells[0, :PRIOR_BINS], work, True)
-            elif kind == SET and attempt:
+            if kind == SET and attempt:
                 variant, count = nodes.ONE_LEVEL, _sum_heaviest(own[:-1], mass, work) if count > FEW_LEVELS else 0
             elif kind == SET:
                 variant, count = nodes.LEVELS, _sum_levels(own, rules, work)
@@ -143,15 +140,6 @@ def _sum_left(cells: Array, work: Work, running: bool) -> int:
         for split in range(i64(count)):
             left[lane, split] = total = (total & keep) + cells[u64(bins[split]), lane]
     return i64(count)
-
-
-@bare_inline
-def _under_prior(cells: Array, bin_of_code: Array, work: Work) -> None:
-    for lane in range(cells.shape[1]):
-        for bin_ in range(PRIOR_BINS):
-            work.cells[0, bin_, lane] = 0
-        for code in range(len(cells)):
-            work.cells[0, bin_of_code[code], lane] += cells[code, lane]
 
 
 @bare_inline
@@ -256,11 +244,10 @@ def _best_left(count: int, direction: int, rules: Rules, figures: Array, work: W
     total, best, gradients, masses = work.total, 0, work.left[0], work.left[1]
     if not _is_plain(rules, total):
         return _best_of_any(count, direction, rules, figures, work)
-    least = float(max(rules.least_hessian, 1))
     for split in range(count):
         other, other_mass = float(total[0] - gradients[split]), float(total[1] - masses[split])
         one, one_mass = float(gradients[split]), float(masses[split])
-        best = max(best, split_key(split, one, one_mass, other, other_mass, least, rules.regularizer))
+        best = max(best, split_key(split, one, one_mass, other, other_mass, rules.regularizer))
     return best
 
 
@@ -325,9 +312,6 @@ def _note(
         for byte in range(SET_BYTES):
             members[byte] = (255 << min(max(threshold + 1 - 8 * byte, 0), 8)) & 255
         members[missing >> 3] ^= 1 << (missing & 7)
-    elif variant != nodes.PLAIN:
-        for code in range(n_bins):
-            members[code >> 3] |= (rules.joint_bins[variant, code] > threshold) << (code & 7)
     fields[COLUMN], fields[THRESHOLD], fields[VARIANT] = column, threshold, variant
     figures[RIGHT_SHARE] = (left_mass if flipped else mass - left_mass) / mass
     if rules.monotone:

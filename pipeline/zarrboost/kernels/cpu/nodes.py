@@ -14,7 +14,7 @@ from zarrboost.kernels.cpu.walking import divide, set_start
 
 # What a split holds. It divides the node at PLACE, and SET is its row of members, or -1.
 PLACE, COLUMN, THRESHOLD, VARIANT, SET, N_FIELDS = range(6)
-# A variant from 0 to 2 is the prior of a column of joint codes. The threshold of ONE_LEVEL is its bin.
+# The variants' numbers are those in checkpoints. The threshold of ONE_LEVEL is its bin.
 PLAIN, SIDED, LEVELS, ONE_LEVEL = -1, 3, 4, 5
 i64: Any = np.int64
 

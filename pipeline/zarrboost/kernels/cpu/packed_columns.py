@@ -12,7 +12,7 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.kernels.cpu.addresses import int64_at
-from zarrboost.kernels.cpu.gains import JOINT, ONE_HOT, PRIOR_BINS, PRIORS, SET
+from zarrboost.kernels.cpu.gains import ONE_HOT, SET
 from zarrboost.kernels.cpu.jit import bare_helper, bare_inline
 from zarrboost.kernels.cpu.maths import bits_float, float_bits
 from zarrboost.kernels.cpu.node_rules import FEW_LEVELS, Found, Rules, Work, is_offered, judge, level_key, split_key
@@ -44,10 +44,8 @@ def best_column(
             continue
         kind, missing, count = rules.kinds[column], rules.missing[column], 0
         cells, n_bins = int64_at(address + 8 * offsets[number]), offsets[number + 1] - offsets[number]
-        for attempt in range(PRIORS if kind == JOINT else 2 if kind == SET or (missing >= 0 and cells[missing]) else 1):
-            if kind == JOINT:
-                count = _sum_under_prior(cells, n_bins, rules.joint_bins[attempt], work)
-            elif kind == SET and attempt:
+        for attempt in range(2 if kind == SET or (missing >= 0 and cells[missing]) else 1):
+            if kind == SET and attempt:
                 count = _sum_heaviest(count - (cells[n_bins - 1] != 0), work) if count > FEW_LEVELS else 0
             elif kind == SET:
                 count = _sum_levels(cells, n_bins, rules.smoothing, work)
@@ -75,16 +73,6 @@ def _sum_left(cells: Any, n_bins: int, out: Array, running: bool) -> int:
         out[count] = total = total + cell if running else cell
         count += u64(cell != 0)
     return i64(count)
-
-
-@bare_inline
-def _sum_under_prior(cells: Any, n_codes: int, bin_of_code: Array, work: Work) -> int:
-    by_bin = work.left[1]
-    for bin_ in range(PRIOR_BINS):
-        by_bin[bin_] = 0
-    for code in range(n_codes):
-        by_bin[bin_of_code[code]] += cells[code]
-    return _sum_left(by_bin, PRIOR_BINS, work.left[0], True)
 
 
 @bare_inline
@@ -125,10 +113,10 @@ def _sum_heaviest(count: int, work: Work) -> int:
 @bare_inline
 def _best_key(count: int, rules: Rules, work: Work) -> int:
     left, gradient, mass, best = work.left[0], float(work.total[0]), float(work.total[1]), 0
-    least, regularizer = float(max(rules.least_hessian, 1)), rules.regularizer
+    regularizer = rules.regularizer
     for split in range((count + 3) & ~3):
         one, one_mass = _floats(left[split])
-        key = split_key(0, one, one_mass, gradient - one, mass - one_mass, least, regularizer)
+        key = split_key(0, one, one_mass, gradient - one, mass - one_mass, regularizer)
         best = max(best, key if split < count else 0)
         one_vector_at_a_time()
     return best

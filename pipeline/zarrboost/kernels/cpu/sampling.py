@@ -35,13 +35,14 @@ class Sampling(NamedTuple):
     gradient_scale: float = 1.0
     weight_scale: float = 1.0
     hessian_scale: float = 1.0
-    hessian_lane: int = 0  # for the mean over the dimensions, in the weight's place or after it. 0 for none.
-    count_lane: int = 0
+    newton: bool = False  # whether the mass is the Hessians' mean over the dimensions, in place of the weight
+    hessian_lane: int = 0  # for that mean without the bootstrap, or 0 for none
+    count_lane: int = 0  # with either of these two, a row that is not drawn is listed too, without gradient or mass
     grouped: bool = False  # whether terms are laid out for `records`, and the other rows listed after the sampled
 
     @property
     def n_counts(self) -> int:
-        return N_MAGNITUDES + N_HESSIANS * bool(self.hessian_lane)
+        return N_MAGNITUDES + N_HESSIANS * bool(self.newton or self.hessian_lane)
 
 
 @bare_kernel
@@ -146,11 +147,16 @@ def draw_terms(
                 rounded[k, row] = np.floor(min(max(term, -_LARGEST), _LARGEST) + uniform[1, row])
         for row in range(count):
             rounded[last, row] = np.floor(min(weights[row] * sampling.weight_scale, _LARGEST) + uniform[2, row])
-        if sampling.hessian_lane:
+        if sampling.newton or sampling.hessian_lane:
             _mean_hessians(derivatives, row_weights, hessians, magnitudes[N_MAGNITUDES:])
-            for row in range(count):
-                term = min(hessians[row] * weights[row] * sampling.hessian_scale, _LARGEST)
-                rounded[sampling.hessian_lane, row] = np.floor(term + uniform[2, row])
+        for row in range(count if sampling.newton else 0):
+            term = min(hessians[row] * weights[row] * sampling.hessian_scale, _LARGEST)
+            rounded[last, row] = np.floor(term + uniform[2, row])
+        for row in range(count if sampling.hessian_lane else 0):
+            term = min(hessians[row] * row_weights[row] * sampling.hessian_scale, _LARGEST)
+            rounded[sampling.hessian_lane, row] = np.floor(term + uniform[2, row])
+        for row in range(count if sampling.hessian_lane or sampling.count_lane else 0):
+            weights[row] = row_weights[row]
         n_sampled += _keep(sampling.grouped, rounded, weights[:count], first, n_sampled, taken, terms, sampled)
     return n_sampled, losses
 

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.kernels.cpu.gains import JOINT, ONE_HOT, PRIOR_BINS, PRIORS
+from zarrboost.kernels.cpu.gains import ONE_HOT
 from zarrboost.kernels.cpu.jit import kernel
 from zarrboost.kernels.cpu.maths import draw
 from zarrboost.kernels.cpu.vectors import prefer_widest
@@ -18,8 +18,7 @@ u64 = np.uint64
 @kernel
 def best_split(
     gains: Array,
-    starts: Array,
-    kinds: Array,
+    offsets: Array,
     factors: Array,
     weights: Array,
     reached: float,
@@ -29,8 +28,8 @@ def best_split(
     noise_scale: float,
     quantiles: Array,
     stream: int,
-) -> tuple[float, int, int, int, float]:
-    """The best rank, and its column, prior (or -1), bin and noise-free score. A factor of zero leaves a column out.
+) -> tuple[float, int, int, float]:
+    """The best rank, and its column, bin and noise-free score. A factor of zero leaves a column out.
 
     `unit` turns gradient**2 / weight back into real units. As in CatBoost, noise is drawn to pick a bin within a
     column, and drawn afresh for its score, which the factor multiplies. The noise is one of `quantiles`.
@@ -41,22 +40,22 @@ def best_split(
     for split in range(len(scores)):
         score = gains[0, split] * unit
         scores[split] = score / math.sqrt(gains[1, split] * unit) if cosine and score > 0 else score
-    best = -np.inf, 0, -1, 0, 0.0
-    for column in range(len(kinds)):
-        joint = kinds[column] == JOINT
-        n_splits = (PRIOR_BINS if joint else starts[column + 1] - starts[column]) - 1
-        for prior in range(0 if factors[column] == 0 else PRIORS if joint else 1):
-            plain, position = scores[starts[column] + prior * PRIOR_BINS :], ((first_column + column) * 4 + prior) * 256
-            for split in range(n_splits):
-                noisy[split] = plain[split] + noise_scale * quantiles[draw(stream, position + split) & mask]
-            highest, bin_ = -np.inf, 0
-            for split in range(n_splits):
-                if noisy[split] > highest:
-                    highest, bin_ = noisy[split], split
-            score = (plain[bin_] + noise_scale * quantiles[draw(stream, position + 255) & mask]) * factors[column]
-            rank = (score - reached) * (weights[column] if score > reached else 1.0)
-            if rank > best[0]:
-                best = rank, column, prior if joint else -1, bin_, plain[bin_] * factors[column]
+    best = -np.inf, 0, 0, 0.0
+    for column in range(len(factors)):
+        if factors[column] == 0:
+            continue
+        n_splits = offsets[column + 1] - offsets[column] - 1
+        plain, position = scores[offsets[column] :], (first_column + column) * 1024
+        for split in range(n_splits):
+            noisy[split] = plain[split] + noise_scale * quantiles[draw(stream, position + split) & mask]
+        highest, bin_ = -np.inf, 0
+        for split in range(n_splits):
+            if noisy[split] > highest:
+                highest, bin_ = noisy[split], split
+        score = (plain[bin_] + noise_scale * quantiles[draw(stream, position + 255) & mask]) * factors[column]
+        rank = (score - reached) * (weights[column] if score > reached else 1.0)
+        if rank > best[0]:
+            best = rank, column, bin_, plain[bin_] * factors[column]
     return best
 
 
@@ -67,25 +66,20 @@ def child_weights(
     built_right: Array,
     totals: Array,
     start: int,
-    stop: int,
     kind: int,
-    joint_bins: Array,
-    first_split: int,
     split: int,
 ) -> Array:
-    """The weight of each leaf after a split of the column in cells [start, stop), once `sum_gains` has run."""
+    """The weight of each leaf after a split of the column whose cells begin at `start`, once `sum_gains` has run."""
     n_leaves, n_parents, last = len(totals), len(built_right), histogram.shape[2] - 1
-    out, bin_, prior = np.zeros(2 * n_leaves, np.int64), split % PRIOR_BINS, split // PRIOR_BINS
+    out = np.zeros(2 * n_leaves, np.int64)
     for slot in range(len(histogram)):
         built = slot + n_parents if n_parents and built_right[slot] else slot
-        for code in range(stop - start if kind == JOINT else 0):
-            out[built] += histogram[slot, start + code, last] * (joint_bins[prior, code] <= bin_)
-        for code in range(split if kind == ONE_HOT else 0, 0 if kind == JOINT else split + 1):
+        for code in range(split if kind == ONE_HOT else 0, split + 1):
             out[built] += histogram[slot, start + code, last]
         if n_parents and n_leaves <= len(kept):
-            out[built ^ n_parents] = kept[built ^ n_parents, last, first_split + split]
+            out[built ^ n_parents] = kept[built ^ n_parents, last, start + split]
         elif n_parents:
-            out[built ^ n_parents] = kept[slot, last, first_split + split] - out[built]
+            out[built ^ n_parents] = kept[slot, last, start + split] - out[built]
     for leaf in range(n_leaves):
         other = totals[leaf, last] - out[leaf]
         out[leaf], out[leaf + n_leaves] = (other, out[leaf]) if kind == ONE_HOT else (out[leaf], other)

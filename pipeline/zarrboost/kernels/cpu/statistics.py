@@ -5,11 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.kernels.cpu.jit import inline, kernel
+from zarrboost.kernels.cpu.jit import kernel
 from zarrboost.kernels.cpu.maths import draws
 
 RANKS = 1 << 62
-_FEW_ROWS = 32
 u64 = np.uint64
 
 
@@ -21,16 +20,6 @@ def row_ranks(stream: int, first_row: int, weight: Array) -> Array:
 def first_met(keys: Array, ranks: Array, limit: int) -> tuple[Array, Array]:
     """On the host, keys and ranks among which are the `limit + 1` keys that are met first, at their lowest ranks."""
     return keys, ranks
-
-
-def class_targets(label: Array, by_class: Array) -> Array:
-    """(lanes, rows), from `by_class` (lanes, classes)."""
-    return by_class.take(label[0].astype(np.intp), axis=1)
-
-
-def mean_targets(label: Array, low: float, high: float, unit: int) -> Array:
-    """(1, rows): the first label, from 0 at `low` to `unit` at `high`."""
-    return np.rint(np.clip((label[:1].astype(np.float64) - low) / (high - low), 0, 1) * unit).astype(np.int32)
 
 
 def keep_largest(largest: Array, positions: Array, keys: Array) -> None:
@@ -72,62 +61,63 @@ def list_ranks(table: Array, count: int) -> tuple[Array, Array]:
 
 
 @kernel
-def sum_slots(counts: Array, totals: Array) -> None:
-    """Fill totals (keys, lanes) from counts (keys, slots, lanes)."""
-    for key in range(len(counts)):
-        for lane in range(counts.shape[2]):
-            total = 0
-            for slot in range(counts.shape[1]):
-                total += counts[key, slot, lane]
-            totals[key, lane] = total
-
-
-@kernel
-def count_by_slot(counts: Array, positions: Array, slots: Array, weight: Array, targets: Array) -> None:
-    """Add rows with weight to counts[position, slot]: 1 to lane 0, and their targets (lanes - 1, rows) to the rest."""
+def count_by_slot(counts: Array, positions: Array, slots: Array, terms: Array) -> None:
+    """Add the rows' terms (lanes, rows) to counts[position, slot], unless it lacks their key or their slot."""
     for row in range(len(positions)):
-        if positions[row] < len(counts) and weight[row] > 0:
-            counts[positions[row], slots[row], 0] += 1
-            for lane in range(len(targets)):
-                counts[positions[row], slots[row], lane + 1] += targets[lane, row]
+        if positions[row] < len(counts) and slots[row] < counts.shape[1]:
+            for lane in range(counts.shape[2]):
+                counts[positions[row], slots[row], lane] += terms[lane, row]
 
 
 @kernel
-def encode_history(
-    counts: Array, lane: int, unit: int, priors: Array, scale: float, borders: Array, code_of: Array, out: Array
-) -> None:
-    """Fill out[key, slot] with the code of what the earlier slots saw. The slot after the last sees them all.
+def add_moments(counts: Array, lane: int, moments: Array, masses: Array, totals: Array) -> None:
+    """Add what tells the variance between keys from the noise, key after key. Lane 0 of the counts is their mass.
 
-    The code is code_of[the statistic's bin under each prior, as digits in base 16]. The arithmetic is the model's own.
+    The first three moments are sums over the pairs of different slots of a key, each divided by the key's mass: of
+    mass times mass, of sum times mass, and of sum times sum. The last is of the slots' squared errors about their key.
+    `masses` and `totals` get each key's sums over its slots.
     """
-    few = _FEW_ROWS if unit == 1 else 1  # the codes of histories shorter than this are worked out once
-    known = np.empty((few, few), np.uint8)
-    for total in range(few):
-        for good in range(total + 1):
-            known[total, good] = _code(good, total, unit, priors, scale, borders, code_of)
     for key in range(len(counts)):
-        good = total = code = 0
-        stale = True
-        for slot in range(counts.shape[1] + 1):
-            if total < few:
-                code = known[u64(total), u64(good)]
-            elif stale:
-                code = _code(good, total, unit, priors, scale, borders, code_of)
+        mass = total = mass_squares = products = squares = 0.0
+        for slot in range(counts.shape[1]):
+            own_mass, own = np.float64(counts[key, slot, 0]), np.float64(counts[key, slot, lane])
+            mass += own_mass
+            total += own
+            mass_squares += own_mass * own_mass
+            products += own * own_mass
+            squares += own * own
+        masses[key], totals[key] = mass, total
+        if mass_squares < mass * mass:
+            mean = total / mass
+            moments[0] += mass - mass_squares / mass
+            moments[1] += total - products / mass
+            moments[2] += (total * total - squares) / mass
+            moments[3] += squares - 2 * mean * products + mean * mean * mass_squares
+
+
+@kernel
+def encode_history(counts: Array, lane: int, mean: float, prior_mass: float, borders: Array, out: Array) -> None:
+    """Fill out[key, slot] with the bin of what the earlier slots saw. The slot after the last sees them all.
+
+    The value is the lane's excess over `mean`, divided by the mass in lane 0 and the `prior_mass`. The ascending
+    `borders` are one fewer than a power of two.
+    """
+    n_slots = counts.shape[1]
+    of_nothing = int(np.searchsorted(borders, 0.0))
+    for key in range(len(counts)):
+        mass = total = 0
+        code = of_nothing
+        for slot in range(n_slots):
             out[key, slot] = code
-            if slot < counts.shape[1]:
-                stale = counts[key, slot, 0] > 0
-                good += counts[key, slot, lane]
-                total += counts[key, slot, 0]
-
-
-@inline
-def _code(good: int, total: int, unit: int, priors: Array, scale: float, borders: Array, code_of: Array) -> int:
-    digits = 0
-    for prior in range(len(priors)):
-        value = (np.float32(good) + priors[prior]) / (np.float32(total * unit) + np.float32(unit)) * np.float32(scale)
-        whole = int(min(value, scale))  # border b lies just below b + 1
-        digits = digits * 16 + whole + (value > borders[u64(whole)])
-    return code_of[digits]
+            if counts[key, slot, 0] | counts[key, slot, lane]:
+                mass += counts[key, slot, 0]
+                total += counts[key, slot, lane]
+                value = (total - mean * mass) / (mass + prior_mass)
+                code, step = 0, (len(borders) + 1) >> 1
+                while step:
+                    code += step * (value > borders[u64(code + step - 1)])
+                    step >>= 1
+        out[key, n_slots] = code
 
 
 @kernel

@@ -56,13 +56,18 @@ def _log_tail(kind: int, z: float, above: bool) -> float:
 
 
 @kernel
-def failure_times(kind: int, scale: float, scores: Array, lower: Array, upper: Array) -> Array:
-    """(3, rows): the negative log-likelihood, its gradient and its Hessian. A bound that is not above 0 is none."""
+def failure_times(kind: int, scale: float, near: float, scores: Array, lower: Array, upper: Array) -> Array:
+    """Give (3, rows): the negative log-likelihood, its gradient and its Hessian. A bound that is not above 0 is none.
+
+    Further than `near` standard units outside its bounds, a row's true Hessian would send it much too far, or hardly
+    move it. There it gets the one whose step ends at the nearer bound.
+    """
     out = np.zeros((3, len(scores)))
     for row in range(len(scores)):
         has_low, has_high = lower[row] > 0, upper[row] > 0
         low = (log(np.float64(lower[row])) - scores[row]) / scale if has_low else 0.0
         high = (log(np.float64(upper[row])) - scores[row]) / scale if has_high else 0.0
+        distance = max(low, -high)
         if kind == EXTREME:
             low, high = min(low, _FAR), min(high, _FAR)
         if has_low and has_high and high - low < _NARROW:
@@ -81,4 +86,32 @@ def failure_times(kind: int, scale: float, scores: Array, lower: Array, upper: A
                 first, second = first + ratio, second + ratio * slope
             out[0, row], out[1, row] = -log_mass, -first / scale
             out[2, row] = max(first * first - second, 0.0) / (scale * scale)
+        if distance > near:
+            out[2, row] = abs(out[1, row]) / (distance * scale)
     return out
+
+
+@kernel
+def concordant_pairs(
+    earliest: Array, latest: Array, by_earliest: Array, by_latest: Array, ranks: Array, weight: Array
+) -> tuple[float, float]:
+    """Weigh the pairs in which one row's latest time is before the other's earliest: those in order, and all.
+
+    They are in order if the first has the lower rank, and a tie counts half. A Fenwick tree has the weights by rank.
+    """
+    tree, n_passed, passed, in_order, pairs = np.zeros(len(ranks) + 1), 0, 0.0, 0.0, 0.0
+    for row in by_earliest:
+        while n_passed < len(ranks) and latest[by_latest[n_passed]] < earliest[row]:
+            other = by_latest[n_passed]
+            at = ranks[other] + 1
+            while at < len(tree):
+                tree[at] += weight[other]
+                at += at & -at
+            n_passed, passed = n_passed + 1, passed + weight[other]
+        pairs += weight[row] * passed
+        for end in range(ranks[row], ranks[row] + 2):
+            at = end
+            while at:
+                in_order += weight[row] * tree[at] / 2
+                at -= at & -at
+    return in_order, pairs

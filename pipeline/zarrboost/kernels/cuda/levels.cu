@@ -2,8 +2,8 @@
 
 #include "common.cuh"
 
-enum ColumnKind { ORDERED, ONE_HOT, JOINT };
-constexpr int PRIOR_BINS = 16, BINS = 256, RUN = 16;
+enum ColumnKind { ORDERED, ONE_HOT };
+constexpr int BINS = 256, RUN = 16;
 
 // `leaves` is (leaves, lanes, width): the left sums of each split, and last the totals.
 #define LEVEL_PARAMETERS                                                                                          \
@@ -13,12 +13,11 @@ constexpr int PRIOR_BINS = 16, BINS = 256, RUN = 16;
 #define NO_SCORE __longlong_as_double(0xFFF0000000000000ull)
 
 // Block (column, slot) finds the sums of the leaf that was built, and of its sibling. `parents` may be `leaves`.
-KERNEL sum_left(LEVEL_PARAMETERS, const i64* histogram, i64 n_cells, const i64* offsets, const u8* joint_bins,
-                const i64* parents) {
+KERNEL sum_left(LEVEL_PARAMETERS, const i64* histogram, i64 n_cells, const i64* parents) {
     i64 *cells = (i64*)shared_memory, *runs = cells + BINS, column = blockIdx.x, slot = blockIdx.y, built = BUILT(slot);
-    int n_codes = offsets[column + 1] - offsets[column], n_splits = starts[column + 1] - starts[column];
+    int n_splits = starts[column + 1] - starts[column];
     for (i64 lane = 0; lane < lanes; lane++) {
-        FOR_BLOCK(code, BINS) cells[code] = code < n_codes ? histogram[(slot * n_cells + offsets[column] + code) * lanes + lane] : 0;
+        FOR_BLOCK(code, BINS) cells[code] = code < n_splits ? histogram[(slot * n_cells + starts[column] + code) * lanes + lane] : 0;
         __syncthreads();
         FOR_BLOCK(run, BINS / RUN) {
             i64 total = 0;
@@ -32,11 +31,8 @@ KERNEL sum_left(LEVEL_PARAMETERS, const i64* histogram, i64 n_cells, const i64* 
                 int stop = split < n_splits ? split + 1 : BINS;
                 for (int run = 0; run < stop / RUN; run++) left += runs[run];
                 for (int code = stop / RUN * RUN; code < stop; code++) left += cells[code];
-            } else if (kinds[column] == ONE_HOT) {
-                left = cells[split];
             } else {
-                const u8* bins = joint_bins + split / PRIOR_BINS * n_codes;
-                for (int code = 0; code < n_codes; code++) left += bins[code] <= split % PRIOR_BINS ? cells[code] : 0;
+                left = cells[split];
             }
             if (n_parents) leaves[(built ^ n_parents) * lanes * width + at] = parents[slot * lanes * width + at] - left;
             leaves[built * lanes * width + at] = left;
@@ -71,16 +67,15 @@ struct Gain {
     }
 };
 
-// A block finds its column's best rank and noise-free score for `scores`, and the prior and the bin for `splits`.
+// A block finds its column's best rank and noise-free score for `scores`, and the bin for `splits`.
 KERNEL score_columns(LEVEL_PARAMETERS, const i64* directions, const double* factors, const double* weights,
                      double reached, i64 first_column, double regularizer, double unit, i64 cosine, double noise_scale,
                      const double* quantiles, i64 n_quantiles, i64 stream, double* scores, i64* splits) {
     double *plain = (double*)shared_memory, *noisy = plain + BINS;
     i64 column = blockIdx.x;
-    bool joint = kinds[column] == JOINT;
-    int size = factors[column] == 0 ? 0 : starts[column + 1] - starts[column], n_bins = joint ? PRIOR_BINS : size;
-    auto noise = [&](int prior, int bin) {
-        return noise_scale * quantiles[draw(stream, ((first_column + column) * 4 + prior) * 256 + bin) & (n_quantiles - 1)];
+    int size = factors[column] == 0 ? 0 : starts[column + 1] - starts[column];
+    auto noise = [&](int bin) {
+        return noise_scale * quantiles[draw(stream, (first_column + column) * 1024 + bin) & (n_quantiles - 1)];
     };
     FOR_BLOCK(split, size) {
         Gain gain;
@@ -91,40 +86,36 @@ KERNEL score_columns(LEVEL_PARAMETERS, const i64* directions, const double* fact
             }
         double score = gain.numerator * unit;
         plain[split] = cosine && score > 0 ? score / sqrt(gain.norm * unit) : score;
-        noisy[split] = plain[split] + noise(split / n_bins, split % n_bins);
+        noisy[split] = plain[split] + noise(split);
     }
     __syncthreads();
     if (threadIdx.x) return;
-    scores[2 * column] = NO_SCORE, scores[2 * column + 1] = 0, splits[2 * column] = -1, splits[2 * column + 1] = 0;
-    for (int prior = 0; prior * n_bins < size; prior++) {
-        double highest = NO_SCORE;
-        int best = 0;
-        for (int bin = 0; bin < n_bins - 1; bin++)
-            if (noisy[prior * n_bins + bin] > highest) highest = noisy[prior * n_bins + bin], best = bin;
-        double score = (plain[prior * n_bins + best] + noise(prior, 255)) * factors[column];
-        double rank = (score - reached) * (score > reached ? weights[column] : 1.0);
-        if (rank > scores[2 * column]) {
-            scores[2 * column] = rank, scores[2 * column + 1] = plain[prior * n_bins + best] * factors[column];
-            splits[2 * column] = joint ? prior : -1, splits[2 * column + 1] = best;
-        }
-    }
+    scores[2 * column] = NO_SCORE, scores[2 * column + 1] = 0, splits[column] = 0;
+    if (!size) return;
+    double highest = NO_SCORE;
+    int best = 0;
+    for (int bin = 0; bin < size - 1; bin++)
+        if (noisy[bin] > highest) highest = noisy[bin], best = bin;
+    double score = (plain[best] + noise(255)) * factors[column];
+    double rank = (score - reached) * (score > reached ? weights[column] : 1.0);
+    if (rank > NO_SCORE) scores[2 * column] = rank, scores[2 * column + 1] = plain[best] * factors[column], splits[column] = best;
 }
 
-// One block writes the bits of the best rank and its score, its column, prior and bin, and then the leaves' weights.
+// One block writes the bits of the best rank and its score, its column and bin, and then the leaves' weights.
 KERNEL choose_column(LEVEL_PARAMETERS, i64 n_columns, const double* scores, const i64* splits, i64* out) {
     i64 column = 0, n_leaves = n_slots + n_parents;
     double best = NO_SCORE;
     for (i64 other = 0; other < n_columns; other++)
         if (scores[2 * other] > best) best = scores[2 * other], column = other;
-    i64 prior = splits[2 * column], bin = splits[2 * column + 1];
+    i64 bin = splits[column];
     if (!threadIdx.x) {
         out[0] = __double_as_longlong(best), out[1] = __double_as_longlong(scores[2 * column + 1]);
-        out[2] = column, out[3] = prior, out[4] = bin;
+        out[2] = column, out[3] = bin;
     }
     FOR_BLOCK(leaf, n_leaves) {
         const i64* weights = leaves + (leaf * lanes + lanes - 1) * width;
-        i64 left = weights[starts[column] + most(prior, 0ll) * PRIOR_BINS + bin], other = weights[width - 1] - left;
-        out[5 + leaf] = kinds[column] == ONE_HOT ? other : left;
-        out[5 + n_leaves + leaf] = kinds[column] == ONE_HOT ? left : other;
+        i64 left = weights[starts[column] + bin], other = weights[width - 1] - left;
+        out[4 + leaf] = kinds[column] == ONE_HOT ? other : left;
+        out[4 + n_leaves + leaf] = kinds[column] == ONE_HOT ? left : other;
     }
 }

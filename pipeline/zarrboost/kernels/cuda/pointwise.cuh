@@ -8,22 +8,22 @@ enum Kind { SQUARED, PINBALL, HUBER, POISSON, TWEEDIE, LOGISTIC, SOFTMAX, GIVEN,
 // What `loss_arguments` gives. `first` has the quantiles or the given gradients, and `second` the given Hessians.
 #define LOSS_PARAMETERS                                                                                       \
     i64 kind, double setting, const double *first, const double *second, const double *scores, i64 dimensions, \
-        const float *label, i64 n_labels
-#define LOSS_AT(row) Loss(kind, setting, first, second, scores, dimensions, label, n_labels, n_rows, row)
+        const void *label, i64 n_labels, i64 label_bytes
+#define LOSS_AT(row) Loss(kind, setting, first, second, scores, dimensions, label, n_labels, label_bytes, n_rows, row)
 
 struct Point {
     double value, gradient, hessian;
 };
 
 struct Loss {
-    i64 kind, n_labels, n_rows, row;
+    i64 kind, n_labels, label_bytes, n_rows, row;
     double setting, highest = 0, total = 0;
     const double *first, *second, *scores;
-    const float* labels;
+    const void* labels;
 
     HELPER Loss(LOSS_PARAMETERS, i64 n_rows, i64 row)
-        : kind(kind), n_labels(n_labels), n_rows(n_rows), row(row), setting(setting), first(first), second(second),
-          scores(scores), labels(label) {
+        : kind(kind), n_labels(n_labels), label_bytes(label_bytes), n_rows(n_rows), row(row), setting(setting),
+          first(first), second(second), scores(scores), labels(label) {
         if (kind != SOFTMAX) return;
         highest = score(0);
         for (i64 k = 1; k < dimensions; k++) highest = most(highest, score(k));
@@ -31,7 +31,10 @@ struct Loss {
     }
 
     HELPER double score(i64 k) const { return scores[k * n_rows + row]; }
-    HELPER double target(i64 k) const { return widen(labels[least(k, n_labels - 1) * n_rows + row]); }
+    HELPER double target(i64 k) const {
+        i64 at = least(k, n_labels - 1) * n_rows + row;
+        return label_bytes == 8 ? ((const double*)labels)[at] : widen(((const float*)labels)[at]);
+    }
     HELPER double is_class(i64 k) const { return target(0) == (double)k ? 1.0 : 0.0; }
 
     // Softmax has its whole value in the dimension of the row's class.
@@ -66,8 +69,8 @@ struct Loss {
         }
         case LOG_COSH: {
             double size = fabs(error), small = own_exp(-2 * size), slope = (1.0 - small) / (1.0 + small);
-            double value = size + own_log(1.0 + small) - 0.6931471805599453;
-            return {value, error > 0 ? slope : -slope, size > 1e-4 ? slope / size : 1.0};
+            if (size <= 1e-4) return {error * error / 2, error, 1.0};
+            return {size + own_log(1.0 + small) - 0.6931471805599453, error > 0 ? slope : -slope, slope / size};
         }
         case ONE_VS_ALL:
         case LOGISTIC: {

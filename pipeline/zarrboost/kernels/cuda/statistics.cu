@@ -28,27 +28,16 @@ KERNEL list_ranks(i64 n_entries, const u64* table, i64 bound, u64* count, u64* f
     }
 }
 
-KERNEL class_targets(i64 n_rows, const float* label, const int* by_class, i64 lanes, i64 n_classes, int* targets) {
-    FOR_ROWS(row, n_rows) {
-        for (i64 lane = 0; lane < lanes; lane++) targets[lane * n_rows + row] = by_class[lane * n_classes + (i64)widen(label[row])];
-    }
-}
-
-KERNEL mean_targets(i64 n_rows, const float* label, double low, double span, double unit, int* targets) {
-    FOR_ROWS(row, n_rows) targets[row] = (int)rint(least(most((widen(label[row]) - low) / span, 0.0), 1.0) * unit);
-}
-
 KERNEL keep_largest(i64 n_rows, u64* largest, const u32* positions, const u64* keys) {
     FOR_ROWS(row, n_rows) if (largest[positions[row]] < keys[row]) atomicMax(largest + positions[row], keys[row]);
 }
 
 KERNEL count_by_slot(i64 n_rows, i64* counts, i64 n_keys, i64 n_slots, i64 lanes, const u32* positions,
-                     const u8* slots, const float* weight, const int* targets) {
+                     const u8* slots, const i64* terms) {
     FOR_ROWS(row, n_rows) {
-        if (positions[row] >= n_keys || !(widen(weight[row]) > 0)) continue;
+        if (positions[row] >= n_keys || slots[row] >= n_slots) continue;
         i64* own = counts + (positions[row] * n_slots + slots[row]) * lanes;
-        add_to(own, 1);
-        for (i64 lane = 1; lane < lanes; lane++) add_to(own + lane, targets[(lane - 1) * n_rows + row]);
+        for (i64 lane = 0; lane < lanes; lane++) add_to(own + lane, terms[lane * n_rows + row]);
     }
 }
 

@@ -32,18 +32,6 @@ def first_met(keys: Array, ranks: Array, limit: int) -> tuple[Array, Array]:
         bound = (low + high) // 2
 
 
-def class_targets(label: Array, by_class: Array) -> Array:
-    targets = gpu_of(label).empty((len(by_class), label.shape[1]), np.int32)
-    over_rows("statistics", "class_targets", label, label, by_class, *by_class.shape, targets)
-    return targets
-
-
-def mean_targets(label: Array, low: float, high: float, unit: int) -> Array:
-    targets = gpu_of(label).empty((1, label.shape[1]), np.int32)
-    over_rows("statistics", "mean_targets", label, label, float(low), float(high - low), float(unit), targets)
-    return targets
-
-
 def keep_largest(largest: Array, positions: Array, keys: Array) -> None:
     gpu = gpu_of(keys)
     on_gpu = gpu.copy(largest)
@@ -51,10 +39,8 @@ def keep_largest(largest: Array, positions: Array, keys: Array) -> None:
     gpu.read(on_gpu, largest)
 
 
-def count_by_slot(counts: Array, positions: Array, slots: Array, weight: Array, targets: Array) -> None:
-    wide = np.zeros(counts.shape, np.int64)
-    over_rows("statistics", "count_by_slot", positions, Sums(wide), *wide.shape, positions, slots, weight, targets)
-    counts += wide
+def count_by_slot(counts: Array, positions: Array, slots: Array, terms: Array) -> None:
+    over_rows("statistics", "count_by_slot", positions, Sums(counts), *counts.shape, positions, slots, terms)
 
 
 def write_codes(codes: Array, positions: Array, slots: Array, bins: Array) -> None:

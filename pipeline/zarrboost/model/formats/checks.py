@@ -8,6 +8,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from zarrboost.arrays import Array
+from zarrboost.model.borders import HIGHEST, WIDEST, are_sound
 from zarrboost.model.ensemble import Model
 from zarrboost.model.limits import MAX_BORDERS, MAX_DEPTH, require_within
 from zarrboost.model.pairs import OPERATIONS, Pair
@@ -150,8 +151,7 @@ def _check_pair(pair: Pair, schema: Schema) -> None:
     for rounded in pair.first, pair.second:
         _check_feature(rounded.feature, NUMBER, schema)
         borders = rounded.borders
-        ascending = np.isfinite(borders).all() and (borders[1:] > borders[:-1]).all()
-        _require(len(borders) <= MAX_BORDERS and ascending, "a numeric combination's borders are malformed")
+        _require(len(borders) <= MAX_BORDERS and are_sound(borders), "a numeric combination's borders are malformed")
 
 
 def _check_split(split: Split, model: Model) -> None:
@@ -178,6 +178,7 @@ def _check_binary_split(split: FloatSplit | SidedSplit | OneHotSplit | SetSplit,
         _require(0 <= split.value < 2**32, "a level's hash is out of range")
     else:
         _require(not np.isnan(split.border), "a border is not a number")
+        _require(isinstance(split, FloatSplit) or split.limit in (float(HIGHEST), WIDEST), "a limit is unknown")
 
 
 def _check_feature(feature: int, kind: str, schema: Schema) -> None:

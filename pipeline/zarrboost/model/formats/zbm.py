@@ -12,11 +12,11 @@ import numpy as np
 from zarrboost.arrays import Array
 from zarrboost.documents import Document
 from zarrboost.errors import InputError
+from zarrboost.model.borders import HIGHEST, to_float32
 from zarrboost.model.ensemble import Model
 from zarrboost.model.formats.checks import checked
 from zarrboost.model.formats.notes import notes_from, notes_to_json
 from zarrboost.model.limits import MAX_DEPTH, require_within
-from zarrboost.model.outputs import NOT_CATBOOSTS, family
 from zarrboost.model.pairs import Pair, Rounded
 from zarrboost.model.schema import Schema
 from zarrboost.model.splits import (
@@ -37,7 +37,7 @@ from zarrboost.model.splits import (
 from zarrboost.model.tree import Tree, count_leaves
 
 FORMAT = "zarrboost-model"
-VERSION = 3  # at most: a model is written as the lowest version that can hold it
+VERSION = 4
 _DOCUMENT = "zarrboost-model.json"
 _DTYPES = {"keys": "<u8"} | dict.fromkeys(BY_CLASS + FREQUENCIES, "<i4") | dict.fromkeys(MEANS, "<f8")
 _CTR_FIELDS = {"kind": str, "target": int, "prior": float, "prior_weight": float, "shift": float, "scale": float}
@@ -61,12 +61,9 @@ def write(model: Model, file: IO[bytes]) -> None:
     pairs = {pair: number for number, pair in enumerate(model.pairs)}
     asked = [[numbers[split] for split in tree.splits] for tree in model.trees]
     nodes = [np.c_[own, tree.children] for own, tree in zip(asked, model.trees) if tree.children is not None]
-    version = 1 if model.threshold is None else 2
-    version = 3 if nodes or sets or pairs or any(isinstance(split, SidedSplit) for split in splits) else version
-    version = 3 if family(model.loss) in NOT_CATBOOSTS else version  # whose links an earlier reader would leave out
     document = {
         "format": FORMAT,
-        "version": version,
+        "version": VERSION,
         "features": model.schema.to_json(),
         "nan_high": sorted(model.nan_high),
         "tables": [_table_to_json(tensor, table) for tensor, table in model.tables.items()],
@@ -96,13 +93,12 @@ def write(model: Model, file: IO[bytes]) -> None:
             ("leaf_rows", [] if model.leaf_rows is None else [model.leaf_rows]),
         ):
             archive.writestr(zipfile.ZipInfo(name), b"".join(array.astype("<f8").tobytes() for array in arrays))
-        if version >= 3:
-            for name, parts in (
-                ("nodes", [own.astype("<i4").tobytes() for own in nodes]),
-                ("sets", [np.array([(own.feature, len(own.packed) // 4) for own in sets], "<i4").tobytes()]),
-                ("levels", [own.packed for own in sets]),
-            ):
-                archive.writestr(zipfile.ZipInfo(name), b"".join(parts))
+        for name, parts in (
+            ("nodes", [own.astype("<i4").tobytes() for own in nodes]),
+            ("sets", [np.array([(own.feature, len(own.packed) // 4) for own in sets], "<i4").tobytes()]),
+            ("levels", [own.packed for own in sets]),
+        ):
+            archive.writestr(zipfile.ZipInfo(name), b"".join(parts))
         for number, table in enumerate(model.tables.values()):
             for name, array in {"keys": table.keys, **table.counts}.items():
                 archive.writestr(zipfile.ZipInfo(f"tables/{number}/{name}"), array.astype(_DTYPES[name]).tobytes())
@@ -139,7 +135,7 @@ def _pairs_to_json(pairs: list[Pair]) -> Document:
 
 def _pairs_from(document: Document) -> list[Pair]:
     rounded = [
-        Rounded(int(saved["feature"]), np.array(saved["borders"], "<f4").tobytes())
+        Rounded.of(int(saved["feature"]), np.array(saved["borders"], np.float64))
         for saved in document.get("rounded", ())
     ]
     return [
@@ -159,13 +155,15 @@ def _split_to_json(split: Split, tensors: dict[Tensor, int], pairs: dict[Pair, i
 
 def _split_from_json(saved: Document, tensors: list[Tensor], pairs: list[Pair]) -> Any:
     if "pair" in saved:
-        return PairSplit(pairs[saved["pair"]], float(saved["border"]))
+        return PairSplit(pairs[saved["pair"]], float(to_float32(float(saved["border"]))))
     if "table" in saved:
         fields = {name: convert(saved[name]) for name, convert in _CTR_FIELDS.items()}
-        return CtrSplit(Ctr(tensors[saved["table"]], **fields), float(saved["border"]))
+        return CtrSplit(Ctr(tensors[saved["table"]], **fields), float(to_float32(float(saved["border"]))))
     if "value" in saved:
         return OneHotSplit(int(saved["feature"]), int(saved["value"]))
-    return (SidedSplit if saved.get("sided") else FloatSplit)(int(saved["feature"]), float(saved["border"]))
+    if saved.get("sided"):
+        return SidedSplit(int(saved["feature"]), float(saved["border"]), float(saved.get("limit", HIGHEST)))
+    return FloatSplit(int(saved["feature"]), float(saved["border"]))
 
 
 def _table_to_json(tensor: Tensor, table: CtrTable) -> Document:

@@ -30,7 +30,7 @@ class Predictor:
 
     def __init__(self, model: Model, strict: bool = False) -> None:
         self._model, self._strict, self._scorer = model, strict, Scorer(model)
-        self._fields = Fields(model, self._scorer.numbers, self._scorer.categories)
+        self._fields = Fields(model, self._scorer.numbers, self._scorer.categories, self._scorer.dtype)
         self._links: dict[str | None, Link] = {}
         self._novelty: Novelty | None = None
         if model.roles.get("baseline") == []:
@@ -123,7 +123,7 @@ class Predictor:
 
     def _scores(self, values: Array, first_row: int, strict: bool) -> Array:
         fields, scorer = self._fields, self._scorer
-        numbers = fields.numbers(values, scorer.numbers)
+        numbers = fields.numbers(values, scorer.numbers, scorer.dtype)
         hashes = fields.hashes(values, scorer.categories) if scorer.categories else None
         if strict:
             self._refuse_novelties(values, numbers, hashes, first_row)

@@ -48,8 +48,9 @@ class _Hashes(dict[Any, bytes]):
 class Fields:
     """The model's features, and then any columns of its baseline that are not among them."""
 
-    def __init__(self, model: Model, numbers: Sequence[int], categories: Sequence[int]) -> None:
-        """The `numbers` and `categories` are those that `plain_row` gives."""
+    def __init__(self, model: Model, numbers: Sequence[int], categories: Sequence[int], dtype: type) -> None:
+        """The `numbers` and `categories` are those that `plain_row` gives, the first as `dtype`."""
+        self._dtype = np.dtype(dtype)
         schema, baseline = model.schema, model.roles.get("baseline", [])
         self.names = [*schema.names, *(name for name in baseline if name not in schema.names)]
         self.baseline = list(map(self.names.index, baseline))
@@ -85,9 +86,8 @@ class Fields:
             if type(given[0]) not in _SINGLE or not _PLAIN.issuperset(map(type, numbers)):
                 return None
             hashes = [of_feature[given[at]] for of_feature, at in zip(self._used_hashes, categorical)]
-            return np.frombuffer(array("f", numbers), np.float32)[:, None], np.frombuffer(b"".join(hashes), np.int64)[
-                :, None
-            ]
+            floats = np.frombuffer(array(self._dtype.char, numbers), self._dtype)
+            return floats[:, None], np.frombuffer(b"".join(hashes), np.int64)[:, None]
         except (KeyError, TypeError, ValueError, OverflowError):
             return None
 
@@ -105,7 +105,7 @@ class Fields:
             return Rows(self._of_columns(given), False)
         return self._of_frame(given)
 
-    def numbers(self, values: Array, fields: Sequence[int], dtype: type = np.float32) -> Array:
+    def numbers(self, values: Array, fields: Sequence[int], dtype: type) -> Array:
         """(fields, rows)."""
         if not fields:
             return np.empty((0, len(values)), dtype)

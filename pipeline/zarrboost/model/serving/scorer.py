@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.model.borders import HIGHEST
+from zarrboost.model.borders import comparable
 from zarrboost.model.ensemble import Model
 from zarrboost.model.layout import Layout
 from zarrboost.model.pairs import middles
@@ -17,11 +17,12 @@ _WORKING_BYTES = 1 << 21  # of the largest temporary, which should stay in the c
 class Scorer:
     def __init__(self, model: Model) -> None:
         self._layout = layout = Layout(model)
-        self.numbers, self.categories = layout.numbers, layout.categories
+        self.numbers, self.categories, self.dtype = layout.numbers, layout.categories, layout.dtype
         self._scale, self._bias, self._n_trees = model.scale, model.bias, len(model.trees)
         self._high = np.flatnonzero(layout.nan_high)
         self._rounded = [
-            (layout.numbers.index(own.feature), own.borders, middles(own.borders)) for own in layout.rounded
+            (layout.numbers.index(own.feature), layout.as_compared(own.borders), middles(own.borders))
+            for own in layout.rounded
         ]
         self._pairs = [
             (pair, layout.rounded.index(pair.first), layout.rounded.index(pair.second)) for pair in layout.pairs
@@ -74,6 +75,8 @@ class Scorer:
 
     def _values(self, numbers: Array, hashes: Array | None) -> Array:
         layout = self._layout
+        if layout.wide:
+            numbers = comparable(numbers)
         if len(self._high):
             numbers = numbers.copy()
             numbers[self._high] = np.fmin(numbers[self._high], np.inf)
@@ -82,9 +85,8 @@ class Scorer:
         parts = [numbers]
         if len(layout.sided):
             own, high = numbers[layout.sided], layout.nan_high[layout.sided, None]
-            parts.append(
-                np.where(high == (own > np.where(high, HIGHEST, -HIGHEST)), np.where(high, -np.inf, np.inf), own)
-            )
+            missing = high == (own > layout.missing_borders[:, None])
+            parts.append(np.where(missing, np.where(high, -np.inf, np.inf), own))
         rounded = [mids[borders.searchsorted(np.fmax(numbers[at], -np.inf))] for at, borders, mids in self._rounded]
         parts += [pair.of(rounded[first], rounded[second])[None] for pair, first, second in self._pairs]
         if hashes is not None:
@@ -95,10 +97,10 @@ class Scorer:
                 parts.append(np.where(levels.take(places, mode="clip") == hashes[source], places, len(levels))[None])
         if self._statistics and hashes is not None:
             if len(layout.part_rows):
-                parts = [np.concatenate(parts, dtype=np.float32, casting="unsafe")]
+                parts = [np.concatenate(parts, dtype=self.dtype, casting="unsafe")]
                 hashes = np.concatenate([hashes, parts[0].take(layout.part_rows, 0) > self._part_borders])
             parts.append(self._statistics(hashes.view(np.uint64)))
-        return np.concatenate(parts, dtype=np.float32, casting="unsafe")
+        return np.concatenate(parts, dtype=self.dtype, casting="unsafe")
 
     def _leaves(self, answers: Array, first_leaves: Array) -> Array:
         """(trees, rows), among all of the model's leaves."""

@@ -26,7 +26,7 @@ class Limits:
     @classmethod
     def of(cls, asked: int | None, scheme: Scheme, n_features: int, n_orders: int) -> Limits:
         """`asked` is ctr_leaf_count_limit. Unless it is given, many classes mean fewer keys, which are larger."""
-        key_bytes = 8 + 4 * (scheme.lanes + 1) + n_orders * len(scheme.statistics) * (N_SLOTS + 1)
+        key_bytes = 8 + 4 * scheme.lanes + n_orders * len(scheme.statistics) * (N_SLOTS + 1)
         shrink = max(len(scheme.statistics) // 3, 1)
         if asked is None:
             single, all_singles = _KEYS_PER_TABLE // shrink, _KEYS_IN_ALL // shrink

@@ -10,6 +10,7 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.engine.reduction import Reduction, Sum
+from zarrboost.kernels.cpu import exact
 from zarrboost.kernels.cpu import keys as key_kernels
 from zarrboost.train.categories.scheme import Scheme
 from zarrboost.train.categories.sketch import Sketch, SketchBuilder
@@ -67,29 +68,52 @@ class FindKeys(Reduction[FitState, list[SketchBuilder], list[Sketch]]):
 
 
 @dataclass(frozen=True, eq=False)
+class SumTerms(Sum[FitState, Array]):
+    """Gives exact sums (2, lanes) of the training rows' terms, and of their sizes."""
+
+    scheme: Scheme
+    centres: Array
+    name = "sum-terms"
+
+    def start(self) -> Array:
+        return exact.zeros(2, self.scheme.lanes)
+
+    def add(self, sums: Array, state: FitState) -> Array:
+        for lane, terms in enumerate(self.scheme.terms(state.block, self.centres) if state.learns_in(0) else ()):
+            exact.add_weights(sums[0, lane], terms)
+            exact.add_weights(sums[1, lane], np.abs(terms))
+        return sums
+
+
+@dataclass(frozen=True, eq=False)
 class CountKeys(Sum[FitState, list[Array]]):
-    """Sums, for each key set, (orders, keys, slots, lanes)."""
+    """Sums the terms in fixed point, as (orders, keys, slots, lanes) for each key set."""
 
     key_sets: Sequence[KeySet]
     scheme: Scheme
-    n_orders: int
-    dtype: type
+    centres: Array
+    scales: Array  # by lane
+    n_orders: int  # the first so many
     name = "count-keys"
 
     def start(self) -> list[Array]:
-        return [
-            np.zeros((self.n_orders, len(key_set.keys), N_SLOTS, self.scheme.lanes), self.dtype)
-            for key_set in self.key_sets
-        ]
+        shapes = ((len(own.keys), N_SLOTS, lanes_for(own.tensor, self.scheme)) for own in self.key_sets)
+        return [np.zeros((self.n_orders, *shape), np.int64) for shape in shapes]
 
     def add(self, accumulator: list[Array], state: FitState) -> list[Array]:
-        if state.data_set == LEARN:
-            targets = self.scheme.targets(state.block.label)
+        if state.data_set == LEARN and state.order < self.n_orders:
+            terms = self.scheme.terms(state.block, self.centres)
+            terms *= self.scales[:, None]
+            whole = state.device.memory.empty(terms.shape, np.int64)
+            state.device.memory.write(whole, terms)
             for number, positions in _positions(self.key_sets, state):
-                state.device.statistics.count_by_slot(
-                    accumulator[number][state.order], positions, state.slots, state.block.weight, targets
-                )
+                state.device.statistics.count_by_slot(accumulator[number][state.order], positions, state.slots, whole)
         return accumulator
+
+
+def lanes_for(tensor: Parts, scheme: Scheme) -> int:
+    """Leave out the last lane for a combination, whose rows need no counting."""
+    return scheme.lanes - (tensor.complexity > 1)
 
 
 @dataclass(frozen=True, eq=False)

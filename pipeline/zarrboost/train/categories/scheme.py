@@ -1,138 +1,125 @@
-"""Which statistics each tensor gets, and how each becomes one byte per row."""
+"""Which statistics each tensor gets, and what each row adds to them."""
 
 from __future__ import annotations
 
-import functools
-import itertools
 from dataclasses import dataclass
 
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.kernels.cpu import statistics
-from zarrboost.kernels.devices import device_of
+from zarrboost.kernels.devices import to_host
+from zarrboost.losses.base import HostRows, Loss
 from zarrboost.model.splits import Ctr, CtrSplit, Tensor
-from zarrboost.train.cuts import PRIORS, joint_bins, statistic_borders
+from zarrboost.pool.blocks import Block
+from zarrboost.train.categories.encoding import Encoder, MeanEncoder, bin_ctr
+from zarrboost.train.cuts import Cut
 
-_MEAN_UNIT = 1024  # a numeric label is counted as a whole number from 0 to this
-_MEAN_BINS = 64
-_TAIL = 0.01  # the share of labels at each end that count as the most extreme of the rest
-_MAX_CLASS_GROUPS = 16
-
-
-@functools.cache
-def _joint_codes() -> Array:
-    """The code of any three bins, as digits in base 16. Those that never occur together get the nearest."""
-    triples = np.array(list(itertools.product(range(16), repeat=3)))
-    return np.abs(triples[:, :, None] - joint_bins()).sum(axis=1).argmin(axis=1).astype(np.uint8)
+_BINS = 64
+_MOST_TARGETS = 16
+_FREQUENCY_STEPS = 15
 
 
 @dataclass(frozen=True, eq=False)
 class Statistic:
-    """One byte column of a tensor: (sum of `lane` + prior) / (rows + 1) in steps of `unit`, or for lane 0 the rows."""
+    """One byte column of a tensor, which has the bins of a mean. It is the `target` among `n_targets`."""
 
-    kind: str
     target: int
-    lane: int
-    unit: int
-    priors: tuple[float, ...]  # three share a joint code
-    n_bins: int  # under each prior
+    n_targets: int
+    n_bins: int
+    kind = "Buckets"
+
+    def split(self, tensor: Tensor, cut: Cut) -> CtrSplit:
+        return CtrSplit(bin_ctr(tensor, self.target, self.n_targets, self.n_bins), cut.low - 0.5)
+
+
+class Frequency(Statistic):
+    """The column of a single feature that has each level's rows, as a share of the commonest's.
+
+    It has even steps, of which the lowest is halved `n_halvings` times, so that rare levels stay apart too.
+    """
+
+    kind = "Counter"
+
+    def __init__(self, n_halvings: int = 16) -> None:
+        super().__init__(0, 1, _FREQUENCY_STEPS + 1 + n_halvings)
 
     @property
-    def joint(self) -> bool:
-        return len(self.priors) > 1
+    def _borders(self) -> Array:
+        """Steps end just below whole numbers, so that a ratio such as a third has one side however it is rounded."""
+        halves = np.ldexp(1.0, np.arange(_FREQUENCY_STEPS + 1 - self.n_bins, 0))
+        return np.append(halves, np.arange(1, _FREQUENCY_STEPS + 1) - 0.001).astype(np.float32)
 
-    @property
-    def n_codes(self) -> int:
-        return joint_bins().shape[1] if self.joint else self.n_bins
+    def split(self, tensor: Tensor, cut: Cut) -> CtrSplit:
+        ctr = Ctr(tensor, self.kind, 0, prior=0.0, prior_weight=1.0, shift=0.0, scale=float(_FREQUENCY_STEPS))
+        return CtrSplit(ctr, float(self._borders[cut.low - 1]))
 
-    @functools.cached_property
-    def borders(self) -> Array:
-        return statistic_borders(self.n_bins)
-
-    def encode_frequencies(self, rows: Array, out: Array) -> None:
-        """Fill out (keys, slots + 1) from each key's number of rows, which every slot sees in full."""
+    def bins(self, rows: Array) -> Array:
+        """Find each key's bin from its number of rows, in the model's own arithmetic."""
         shares = rows.astype(np.float32) / (np.float32(rows.max()) + np.float32(1))
-        out[:] = np.searchsorted(self.borders, shares * np.float32(self.n_bins - 1))[:, None]
-
-    def encode(self, counts: Array, out: Array) -> None:
-        """Fill out (keys, slots + 1) from counts (keys, slots, lanes). The last slot is for rows not trained on."""
-        code_of = _joint_codes() if self.joint else np.arange(256, dtype=np.uint8)
-        priors, borders = np.array(self.priors, np.float32), np.append(self.borders, np.float32(np.inf))
-        statistics.encode_history(counts, self.lane, self.unit, priors, self.n_bins - 1.0, borders, code_of, out)
-
-    def split(self, tensor: Tensor, prior: int, bin_: int) -> CtrSplit:
-        ctr = Ctr(tensor, self.kind, self.target, self.priors[prior], float(self.unit), 0.0, self.n_bins - 1.0)
-        return CtrSplit(ctr, float(self.borders[bin_]))
-
-
-_COUNTER = Statistic("Counter", 0, 0, 1, (0.0,), 16)
+        return np.searchsorted(self._borders, shares * np.float32(_FREQUENCY_STEPS))
 
 
 @dataclass(frozen=True, eq=False)
 class Scheme:
-    """A row adds 1 to lane 0 and its targets to the others: from `by_class`, or else scaled from `label_range`."""
+    """The statistics are weighted means of the loss's residuals at the starting scores.
 
-    statistics: tuple[Statistic, ...]  # the last is the frequency, which only single features get
-    by_class: Array | None = None  # (lanes - 1, classes)
-    label_range: tuple[float, float] = (0.0, 1.0)
+    A row's terms are its mass, its `n_means` targets, the square of the first if a statistic follows their spread, and
+    last a one that counts it.
+    """
+
+    loss: Loss
+    bias: Array
+    n_means: int
+    ranks: Array | None = None  # of the residuals, if they are so many that they are dealt into groups
+    is_centred = True
+    frequency = Frequency()
+
+    @classmethod
+    def of(cls, loss: Loss, bias: Array, n_labels: int, class_weights: Array | None) -> Scheme:
+        """Give each residual a mean, or deal many into groups. Their mean rank then tells a group's members apart."""
+        label = np.zeros((n_labels, 1), np.float64 if class_weights is None else np.float32)
+        weightless_row = HostRows(label, np.zeros(1, np.float32), np.array([0, 1]))
+        n_residuals = len(loss.residuals(bias[:, None].copy(), weightless_row).values)
+        if n_residuals <= _MOST_TARGETS:
+            return cls(loss, bias, n_residuals)
+        order = np.arange(n_residuals) if class_weights is None else np.argsort(-class_weights, kind="stable")
+        return cls(loss, bias, _MOST_TARGETS + 1, np.argsort(order))
+
+    @property
+    def statistics(self) -> tuple[Statistic, ...]:
+        """The last is the frequency, which only single features get."""
+        count = self.n_means + self.loss.depends_on_spread
+        return *(Statistic(target, count, _BINS) for target in range(count)), self.frequency
 
     @property
     def lanes(self) -> int:
-        return max(statistic.lane for statistic in self.statistics) + 1
+        return len(self.statistics) + 1
 
-    def targets(self, label: Array) -> Array:
-        kernels = device_of(label).statistics
-        if self.by_class is not None:
-            return kernels.class_targets(label, self.by_class)
-        return kernels.mean_targets(label, *self.label_range, _MEAN_UNIT)
+    def terms(self, block: Block, centres: Array) -> Array:
+        """Give (lanes, rows) on the host, with each target taken about its entry of `centres`."""
+        label, baseline = (to_host(block.arrays.at_rest()[name]) for name in ("label", "baseline"))
+        rows = HostRows(label, to_host(block.weight), block.group_starts)
+        scores = baseline + self.bias[:, None] if len(baseline) else self.bias[:, None].repeat(block.n_rows, axis=1)
+        residuals, mass = self.loss.residuals(scores, rows)
+        terms = np.empty((self.lanes, block.n_rows))
+        terms[0], means = mass, terms[1 : 1 + self.n_means]
+        np.subtract(self._grouped(residuals), centres[:, None] * mass, out=means)
+        if self.loss.depends_on_spread:
+            np.square(means[0], out=terms[-2])
+        terms[-1] = rows.weight > 0
+        terms[:-1, rows.weight == 0] = 0
+        terms[:-1] *= rows.weight
+        return terms
 
-    def counts(self, totals: Array) -> dict[str, Array]:
-        """The model's counts, from each key's sums (keys, lanes). A mean is kept as two classes that share its unit."""
-        counts = {"Counter": (totals[:, :1] >> max(int(totals[:, 0].max()).bit_length() - 30, 0)).astype(np.int32)}
-        if buckets := [statistic.lane for statistic in self.statistics if statistic.kind == "Buckets"]:
-            counts["Buckets"] = _within_int32(totals[:, buckets])
-        for statistic in self.statistics:
-            if statistic.kind == "Borders":
-                good = totals[:, statistic.lane]
-                counts["Borders"] = _within_int32(np.column_stack([totals[:, 0] * statistic.unit - good, good]))
-        return counts
+    def encoder(self, n_keys: int, scales: Array, row_mass: float) -> Encoder:
+        """Make one for a table, whose sums are of the terms times their `scales`."""
+        return MeanEncoder(n_keys, self.n_means, self.loss.depends_on_spread, _BINS, scales, row_mass)
 
-
-def _within_int32(counts: Array) -> Array:
-    """CatBoost adds counts as int32. Halving a key's keeps their ratios, and no prior matters at that size."""
-    if int(counts.max(initial=0)) * counts.shape[1] < 2**30:
-        return counts.astype(np.int32)
-    halvings = np.maximum(np.frexp(counts.sum(axis=1))[1] - 30, 0)
-    return (counts >> halvings[:, None]).astype(np.int32)
-
-
-def _mean(lane: int, prior: float) -> Statistic:
-    return Statistic("Borders", 0, lane, _MEAN_UNIT, (float(round(prior)),), _MEAN_BINS)
-
-
-def class_scheme(class_weights: Array) -> Scheme:
-    """The share of each class. Many classes are dealt into groups by weight, and the mean class number tells more."""
-    n_classes = len(class_weights)
-    if n_classes == 2:
-        return Scheme((Statistic("Borders", 0, 1, 1, PRIORS, 16), _COUNTER), np.array([[0, 1]], np.int32))
-    n_groups = min(n_classes, _MAX_CLASS_GROUPS)
-    place = np.argsort(np.argsort(-class_weights, kind="stable"))
-    by_class = (place % n_groups == np.arange(n_groups)[:, None]).astype(np.int32)
-    shares = [Statistic("Buckets", group, group + 1, 1, PRIORS, 16) for group in range(n_groups)]
-    if n_classes > n_groups:
-        by_class = np.vstack([by_class, (place * _MEAN_UNIT // (n_classes - 1)).astype(np.int32)])
-        shares.append(_mean(n_groups + 1, _MEAN_UNIT / 2))
-    return Scheme((*shares, _COUNTER), by_class)
-
-
-def number_scheme(sample: Array) -> Scheme:
-    """The mean label, from a sample of the first label column. CatBoost's share above the median would merge levels."""
-    sample = np.sort(sample)
-    tail = int(len(sample) * _TAIL)
-    low, high = float(sample[tail]), float(sample[-1 - tail])
-    if low == high:  # nearly all labels are one value, as for rare claims
-        low, high = float(sample[0]), float(sample[-1])
-    scaled = Scheme((), label_range=(low, high if high > low else low + max(abs(low), 1.0)))
-    prior = int(scaled.targets(sample[None]).sum(dtype=np.int64)) / len(sample)
-    return Scheme((_mean(1, prior), _COUNTER), label_range=scaled.label_range)
+    def _grouped(self, residuals: Array) -> Array:
+        if self.ranks is None:
+            return residuals
+        groups = np.zeros((self.n_means, residuals.shape[1]))
+        for rank, own in zip(self.ranks.tolist(), residuals):
+            groups[rank % _MOST_TARGETS] += own
+            groups[-1] += rank * own
+        return groups

@@ -65,10 +65,8 @@ class Stock:
         wanted = {column: tensor for column, tensor in placing.tensors.items() if tensor in self._sizes}
         return Shelve(dict(zip(wanted, self._tables_of(list(wanted.values())))))
 
-    def model_tables(
-        self, tensors: Sequence[Parts], kinds: Sequence[set[str]], repeats: Sequence[int]
-    ) -> list[CtrTable]:
-        return list(self._builder.model_tables(self._tables_of(tensors), kinds, repeats))
+    def model_tables(self, tensors: Sequence[Parts], repeats: Sequence[int]) -> list[CtrTable]:
+        return list(self._builder.model_tables(self._tables_of(tensors), repeats))
 
     def _tables_of(self, tensors: Sequence[Parts]) -> list[SlotTable]:
         new = [tensor for tensor in tensors if tensor not in self._tables]

@@ -4,17 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from functools import cached_property
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.engine import host
 from zarrboost.engine.rounds import Rounds
-from zarrboost.kernels.cpu.statistics import sum_slots
+from zarrboost.errors import InputError
+from zarrboost.kernels.cpu import exact
 from zarrboost.kernels.streams import stream
 from zarrboost.model.splits import CtrTable
-from zarrboost.train.categories.reductions import CountKeys, FindKeys, KeySet, SlotTable, TranslateKeys
+from zarrboost.train.categories.reductions import (
+    CountKeys,
+    FindKeys,
+    KeySet,
+    SlotTable,
+    SumTerms,
+    TranslateKeys,
+    lanes_for,
+)
 from zarrboost.train.categories.scheme import Scheme
 from zarrboost.train.categories.sketch import Sketch
 from zarrboost.train.categories.tracker import Parts
@@ -22,6 +32,43 @@ from zarrboost.train.state import N_SLOTS, FitState
 
 Item = TypeVar("Item")
 SKETCH_BYTES = 48  # per key, while it is being found
+_SUM_BITS = 61
+
+
+class _FixedPoint(NamedTuple):
+    centres: Array  # by target
+    scales: Array  # by lane
+    row_mass: float  # the mean
+
+
+class _Building:
+    """A table while its shards are counted."""
+
+    def __init__(self, key_set: KeySet, scheme: Scheme, n_orders: int, fixed: _FixedPoint) -> None:
+        self.key_set, self.n_keys, self.lanes = key_set, len(key_set.keys), lanes_for(key_set.tensor, scheme)
+        self._encoder, self._row_scale = scheme.encoder(self.n_keys, fixed.scales, fixed.row_mass), fixed.scales[-1]
+        self._is_single, self._n_means = key_set.tensor.complexity == 1, len(scheme.statistics) - 1
+        self._frequency = scheme.frequency
+        self._rows = np.zeros(self.n_keys * self._is_single + 1, np.int64)
+        self._codes = host.zeros((n_orders, self._n_means + self._is_single, self.n_keys + 1, N_SLOTS + 1), np.uint8)
+
+    def observe(self, counts: Array, keys: slice) -> None:
+        self._encoder.observe(counts, keys)
+        if self._is_single:
+            self._rows[keys] = counts[:, :, -1].sum(axis=1) // int(self._row_scale)
+
+    def encode(self, counts: Array, keys: slice) -> None:
+        for of_order, codes in zip(counts, self._codes):
+            self._encoder.encode(of_order, codes[: self._n_means, keys])
+
+    def finished(self) -> SlotTable:
+        self.encode(np.zeros((len(self._codes), 1, N_SLOTS, self.lanes), np.int64), slice(-1, None))
+        counts = self._encoder.model_counts(self._codes[0, : self._n_means, :-1, -1])
+        if self._is_single:
+            rows = self._rows >> max(int(self._rows.max()).bit_length() - 30, 0)
+            counts["Counter"] = rows[:-1, None].astype(np.int32)
+            self._codes[:, -1] = self._frequency.bins(rows)[:, None]  # which every slot sees in full
+        return SlotTable(self.key_set.tensor, self.key_set.keys, self._codes, counts)
 
 
 @dataclass(frozen=True)
@@ -42,61 +89,59 @@ class TableBuilder:
             yield from self.rounds.reduce_blocks(reduction)
 
     def slot_tables(self, key_sets: Sequence[KeySet]) -> list[SlotTable]:
-        statistics, lanes = self.scheme.statistics, self.scheme.lanes
-        largest = self.n_rows * max(statistic.unit for statistic in statistics)
-        dtype = np.int32 if largest < 2**31 else np.int64
-        key_bytes = self.n_orders * N_SLOTS * lanes * np.dtype(dtype).itemsize
-        shard = max(self.round_bytes // key_bytes, 1)
+        """Count and encode the keys. A table that does not fit one round is counted twice, first to be observed."""
+        fixed, shard_keys = self._fixed_point, max(self.round_bytes // self._key_bytes(self.scheme.lanes), 1)
+        tables = [_Building(own, self.scheme, self.n_orders, fixed) for own in key_sets]
         shards = [
-            (number, start) for number, key_set in enumerate(key_sets) for start in range(0, len(key_set.keys), shard)
+            (table, slice(start, min(start + shard_keys, table.n_keys)))
+            for table in tables
+            for start in range(0, table.n_keys, shard_keys)
         ]
-        sizes = [min(shard, len(key_sets[number].keys) - start) * key_bytes for number, start in shards]
+        large = [(table, keys) for table, keys in shards if table.n_keys > shard_keys]
+        for table, keys, counts in self._counted(large, n_orders=1):
+            table.observe(counts[0], keys)
+        for table, keys, counts in self._counted(shards, self.n_orders):
+            if table.n_keys <= shard_keys:
+                table.observe(counts[0], keys)
+            table.encode(counts, keys)
+        return [tables.pop(0).finished() for _ in key_sets]
 
-        codes = [
-            host.zeros(
-                (self.n_orders, len(statistics) - (key_set.tensor.complexity > 1), len(key_set.keys) + 1, N_SLOTS + 1),
-                np.uint8,
-            )
-            for key_set in key_sets
-        ]
-        totals = [np.empty((len(key_set.keys), lanes), np.int64) for key_set in key_sets]
-        for together in in_rounds(shards, sizes, self.round_bytes):
-            parts = [
-                KeySet(key_sets[number].tensor, key_sets[number].keys[start : start + shard])
-                for number, start in together
-            ]
-            all_counts = self.rounds.reduce_blocks(CountKeys(parts, self.scheme, self.n_orders, dtype))
-            for (number, start), counts in zip(together, all_counts):
-                keys = slice(start, start + counts.shape[1])
-                sum_slots(counts[0], totals[number][keys])
-                self._encode(counts, codes[number][:, :, keys])
-        tables = []
-        for key_set, of_set, total in zip(key_sets, codes, totals):
-            self._encode(np.zeros((self.n_orders, 1, N_SLOTS, lanes), dtype), of_set[:, :, -1:])
-            tables.append(SlotTable(key_set.tensor, key_set.keys, of_set, self.scheme.counts(total)))
-            for of_order in of_set if key_set.tensor.complexity == 1 else ():
-                statistics[-1].encode_frequencies(np.append(tables[-1].counts["Counter"], 0), of_order[-1])
-        return tables
-
-    def model_tables(
-        self, tables: Sequence[SlotTable], kinds: Sequence[set[str]], repeats: Sequence[int]
-    ) -> Iterator[CtrTable]:
-        """The tables under CatBoost's keys, each with only the kinds of statistic that trees use."""
+    def model_tables(self, tables: Sequence[SlotTable], repeats: Sequence[int]) -> Iterator[CtrTable]:
+        """The tables under CatBoost's keys."""
         sizes = [32 * len(table.keys) for table in tables]
-        for together in in_rounds(zip(tables, kinds, repeats), sizes, self.round_bytes):
-            reduction = TranslateKeys(
-                [KeySet(table.tensor, table.keys) for table, _, _ in together], [count for _, _, count in together]
-            )
-            for (table, used, _), new_keys in zip(together, self.rounds.reduce_blocks(reduction)):
+        for together in in_rounds(zip(tables, repeats), sizes, self.round_bytes):
+            key_sets = [KeySet(table.tensor, table.keys) for table, _ in together]
+            translated = self.rounds.reduce_blocks(TranslateKeys(key_sets, [count for _, count in together]))
+            for (table, _), new_keys in zip(together, translated):
                 keys, order = np.unique(new_keys[:-1], return_index=True)
-                counts = {kind: table.counts[kind][order] for kind in sorted(used)}
-                denominators = {"Counter": int(table.counts["Counter"].max())} if "Counter" in used else {}
+                counts = {kind: own[order] for kind, own in table.counts.items()}
+                denominators = {"Counter": int(counts["Counter"].max())} if "Counter" in counts else {}
                 yield CtrTable(keys, counts, denominators, self.n_rows)
 
-    def _encode(self, counts: Array, codes: Array) -> None:
-        for of_order, out in zip(counts, codes):
-            for statistic, column in zip(self.scheme.statistics[:-1], out):
-                statistic.encode(of_order, column)
+    @cached_property
+    def _fixed_point(self) -> _FixedPoint:
+        """Centre the targets, and scale each lane by a power of two so that no sum of it overflows."""
+        centres = np.zeros(self.scheme.n_means)
+        mass, *sums = exact.to_float(self.rounds.reduce_blocks(SumTerms(self.scheme, centres)))[0]
+        if self.scheme.is_centred:
+            centres = np.array(sums[: len(centres)]) / (mass or 1.0)
+        sizes = exact.to_float(self.rounds.reduce_blocks(SumTerms(self.scheme, centres)))[1]
+        if not np.isfinite(sizes).all():
+            raise InputError("The labels are too far from the starting scores to be added up. Check the baseline.")
+        return _FixedPoint(centres, np.ldexp(1.0, _SUM_BITS - np.frexp(sizes)[1]), (mass or 1.0) / self.n_rows)
+
+    def _key_bytes(self, lanes: int) -> int:
+        return self.n_orders * N_SLOTS * lanes * 8
+
+    def _counted(
+        self, shards: list[tuple[_Building, slice]], n_orders: int
+    ) -> Iterator[tuple[_Building, slice, Array]]:
+        sizes = [(keys.stop - keys.start) * self._key_bytes(table.lanes) for table, keys in shards]
+        for together in in_rounds(shards, sizes, self.round_bytes * self.n_orders // n_orders):
+            parts = [KeySet(table.key_set.tensor, table.key_set.keys[keys]) for table, keys in together]
+            counting = CountKeys(parts, self.scheme, self._fixed_point.centres, self._fixed_point.scales, n_orders)
+            for (table, keys), counts in zip(together, self.rounds.reduce_blocks(counting)):
+                yield table, keys, counts
 
 
 def in_rounds(items: Iterable[Item], sizes: Sequence[int], round_bytes: int) -> Iterator[list[Item]]:

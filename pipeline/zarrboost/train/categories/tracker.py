@@ -16,10 +16,7 @@ from zarrboost.train.cuts import Cut
 
 
 class Parts(NamedTuple):
-    """A tensor in a fit's terms: cuts of its byte columns, and rows of its category hashes, each ascending.
-
-    The shelf breaks ties by a hash of the `repr`, so the names here are part of every model.
-    """
+    """A tensor in a fit's terms: cuts of its byte columns, and rows of its category hashes, each ascending."""
 
     cuts: tuple[Cut, ...] = ()
     categories: tuple[int, ...] = ()

@@ -9,19 +9,13 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.kernels.cpu import gains, scoring
-from zarrboost.kernels.cpu.levels import Scoring, Tables
+from zarrboost.kernels.cpu.levels import Scoring
 from zarrboost.kernels.devices import device_of
-from zarrboost.train.cuts import AnyCut, Cut, TableCut, joint_bins
+from zarrboost.train.cuts import AnyCut, Cut, TableCut
 from zarrboost.train.growers import noise
 from zarrboost.train.growers.histograms import SplitSums
 from zarrboost.train.measure import Measured
 from zarrboost.train.plan import Group
-
-_CODES_BY_BIN = gains.codes_by_bin(joint_bins())
-
-
-def tables_for(random_score_type: str) -> Tables:
-    return Tables(noise.quantiles(random_score_type), joint_bins(), _CODES_BY_BIN)
 
 
 class Choice(NamedTuple):
@@ -39,7 +33,6 @@ class LevelScorer:
     level: Scoring
     missing: Array | None  # as `Columns` has it, if any column has sets or learned sides
     group: Group
-    starts: Array  # of the columns' left sums
     kept: Array | None  # the left sums by leaf, which are brought down a level in place
 
     def __call__(self, sums: SplitSums) -> Choice:
@@ -58,13 +51,13 @@ class LevelScorer:
         return max(choices, key=lambda choice: (choice.rank, -choice.cut.column))._replace(measured=sums.measured)
 
     def _best(self, histogram: Array, level: Scoring) -> Choice:
-        group, tables = self.group, tables_for(level.random_score_type)
+        group, quantiles = self.group, noise.quantiles(level.random_score_type)
         best = device_of(histogram).levels.best_cut(
-            histogram, self.kept, group.columns, group.offsets, self.starts, level, tables
+            histogram, self.kept, group.columns, group.offsets, level, quantiles
         )
         column = group.first_column + best.column
         low, high = (best.bin, best.bin) if level.kinds[column] == gains.ONE_HOT else (best.bin + 1, 255)
-        return Choice(best.rank, Cut(column, low, high, best.prior), best.score, best.weights, None)
+        return Choice(best.rank, Cut(column, low, high), best.score, best.weights, None)
 
     def _best_in_order(self, histogram: Array, level: Scoring, orders: dict[int, Array]) -> Choice:
         """With the bins of some of the group's columns in other orders."""

@@ -18,7 +18,6 @@ from zarrboost.losses.base import MetricSums
 from zarrboost.model.splits import Split
 from zarrboost.params import DEPTHWISE
 from zarrboost.train.columns import Columns
-from zarrboost.train.cuts import joint_bins
 from zarrboost.train.growers import noise
 from zarrboost.train.growers.base import Setting, offered
 from zarrboost.train.growers.histograms import NodeStatistics, SplitStatistics, SplitSums
@@ -83,7 +82,7 @@ class NodeGrower:
     def _rules_for(self, number: int) -> Rules:
         params, objective, columns, sampling = self._params, self._objective, self._columns, self._sampling
         mean_weight, unit = objective.total_weight / objective.n_rows, self._sampler.unit(sampling)
-        size, mass_scale = self._sampler.chance_size, self._sampler.mass_scale(sampling)
+        size, least_hessian = self._sampler.chance_size, (params.min_child_weight or 0) / objective.weight_unit
         scale = noise.noise_scale(params, size, objective.n_rows, number, objective.learning_rate)
         return Rules(
             kinds=columns.kinds,
@@ -92,19 +91,18 @@ class NodeGrower:
             factors=offered(params, columns.factors, number),
             weights=columns.weights,
             lists=columns.lists,
-            joint_bins=joint_bins(),
             quantiles=noise.quantiles(params.random_score_type),
             dimensions=objective.dimensions,
             hessian_lane=sampling.hessian_lane,
             count_lane=sampling.count_lane,
-            regularizer=max(objective.regularizer * mass_scale, 1e-9),
+            regularizer=max(self._sampler.as_mass(objective.regularizer, sampling), 1e-9),
             alpha=params.reg_alpha * mean_weight * sampling.gradient_scale,
-            least_hessian=int(min((params.min_child_weight or 0) * sampling.hessian_scale, 2.0**61)),
+            least_hessian=int(min(least_hessian * sampling.hessian_scale, 2.0**61)),
             least_rows=min(params.min_data_in_leaf, 1 << 61),
-            least_gain=params.min_split_gain / unit,
+            least_gain=params.min_split_gain / objective.weight_unit / unit,
             cosine=params.score_function.endswith("Cosine"),
             monotone=bool(columns.directions.any()),
-            smoothing=_SMOOTHING * mean_weight * mass_scale,
+            smoothing=self._sampler.as_mass(_SMOOTHING * mean_weight, sampling),
             optimism=_OPTIMISM * size * size / unit,
             noise_scale=scale / math.sqrt(unit),
             share=params.rsm,

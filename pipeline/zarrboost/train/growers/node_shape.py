@@ -29,7 +29,7 @@ class NodeShape:
     packed_members: bytes = b""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return NodeShape, (self.packed_splits, self.packed_members)
+        return type(self), (self.packed_splits, self.packed_members)
 
     @property
     def splits(self) -> Array:
@@ -65,7 +65,7 @@ class NodeShape:
             return TableCut(column, threshold + 1, self.packed_members[number * SET_BYTES : (number + 1) * SET_BYTES])
         if variant == nodes.ONE_LEVEL:
             return Cut(column, threshold, threshold)
-        return Cut(column, threshold + 1, 255, variant)
+        return Cut(column, threshold + 1, 255)
 
     def divide(self, state: FitState) -> Array:
         """Group the sampled rows by node, as far as they are not yet, and give the state's row in a table of blocks."""

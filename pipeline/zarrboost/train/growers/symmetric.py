@@ -11,7 +11,7 @@ import numpy as np
 
 from zarrboost.arrays import Array, read_only
 from zarrboost.engine.rounds import Rounds
-from zarrboost.kernels.cpu import descent, gains, records, scoring
+from zarrboost.kernels.cpu import descent, records, scoring
 from zarrboost.kernels.cpu.levels import Scoring
 from zarrboost.kernels.cpu.sampling import Sampling
 from zarrboost.kernels.cpu.walking import spare_with_cargo
@@ -63,12 +63,11 @@ class SymmetricGrower:
         self._rounds, self._sampler, plan = rounds, sampler, setting.plan
         self._params, self._objective, self._columns, self._plan, self._measure = setting
         self._root: Root | None = None
-        self._starts = [gains.split_offsets(group.offsets, self._columns.kinds[group.columns]) for group in plan.groups]
         parents = (1 << self._params.depth) // 4, self._objective.dimensions + 1
         memory = find_device(plan.scoring_gpu).memory
         self._kept = [
-            memory.empty((*parents, int(starts[-1]) + 1), np.int64) if plan.keeps_parents else None
-            for starts in self._starts
+            memory.empty((*parents, int(group.offsets[-1]) + 1), np.int64) if plan.keeps_parents else None
+            for group in plan.groups
         ]
         columns = self._columns
         plain = len(columns) == columns.n_binned and not (columns.has_tables or columns.lists.size)
@@ -91,7 +90,10 @@ class SymmetricGrower:
     @staticmethod
     def restore(saved: list[list[Any]]) -> Shape:
         return SymmetricShape(
-            tuple(Cut(*cut) if len(cut) == 4 else TableCut(cut[0], cut[1], bytes.fromhex(cut[2])) for cut in saved)
+            tuple(
+                Cut(*cut) if isinstance(cut[2], int) else TableCut(cut[0], cut[1], bytes.fromhex(cut[2]))
+                for cut in saved
+            )
         )
 
     @staticmethod
@@ -157,7 +159,7 @@ class SymmetricGrower:
     def _best_of_each_group(self, measure: Measure | None) -> list[Choice]:
         plan, (slot_of_leaf, built_right) = self._plan, self._slots()
         level, missing = self._scoring(built_right), self._columns.missing if self._columns.has_tables else None
-        scorers = [LevelScorer(level, missing, *of_group) for of_group in zip(plan.groups, self._starts, self._kept)]
+        scorers = [LevelScorer(level, missing, *of_group) for of_group in zip(plan.groups, self._kept)]
         if (root := self._given_root()) and root.histogram is not None:
             parts = np.split(root.histogram, np.cumsum([group.offsets[-1] for group in plan.groups[:-1]], dtype=int), 1)
             return [score(SplitSums(part, root.measured)) for score, part in zip(scorers, parts)]
@@ -197,7 +199,7 @@ class SymmetricGrower:
             factors=self._factors(len(tree.shape.cuts)),
             weights=self._columns.weights,
             reached=tree.reached,
-            regularizer=self._objective.regularizer * self._sampler.mass_scale(sampling),
+            regularizer=self._sampler.as_mass(self._objective.regularizer, sampling),
             unit=self._sampler.unit(sampling),
             cosine=params.score_function.endswith("Cosine"),
             noise_scale=tree.noise_scale,

@@ -33,7 +33,7 @@ class SymmetricShape(NamedTuple):
             state.device.memory.clear(state.leaf)
             done = 0
         for depth, cut in enumerate(self.cuts[done:], done):
-            if isinstance(cut, Cut) and cut.prior < 0:
+            if isinstance(cut, Cut):
                 routing.route_by_range(state.leaf, state.column(cut.column), cut.low, cut.high, depth)
             else:
                 routing.route_by_table(state.leaf, state.column(cut.column), cut.goes_right(), depth)

@@ -41,12 +41,22 @@ class NewtonSolver:
         return Leaves(values, start.weights, start.rows, start.gradient)
 
     def _step(self, at: Point) -> Array:
-        regularizer = self.meter.objective.regularizer
-        if self.meter.objective.by_gradient:
-            return newton.newton_steps(at.gradient, np.ones_like(at.gradient) * at.weights[:, None], regularizer)
-        if self.meter.curvature == "softmax":
-            return newton.solve_classes(at.gradient, at.hessian, at.extra, 1 / self.meter.scale, regularizer)
-        return newton.newton_steps(at.gradient, at.hessian, regularizer)
+        objective, loss = self.meter.objective, self.meter.objective.loss
+        if objective.by_gradient:
+            masses = np.ones_like(at.gradient) * at.weights[:, None]
+            steps = newton.newton_steps(at.gradient, masses, objective.regularizer)
+        elif self.meter.curvature == "softmax":
+            steps = newton.solve_classes(at.gradient, at.hessian, at.extra, 1 / self.meter.scale, objective.regularizer)
+        else:
+            penalties = loss.penalties(objective.regularizer, at.hessian, at.weights[:, None])
+            steps = newton.newton_steps(at.gradient, at.hessian + penalties, 0.0)
+        return (_bounded(steps) if loss.bounds_steps else steps) * loss.step_units
+
+
+def _bounded(steps: Array) -> Array:
+    """Let steps beyond 1 grow as their logarithm, as the way to the best score does where Newton's step is a ratio."""
+    sizes = np.abs(steps)
+    return np.where(sizes > 1, np.copysign(1 + transforms.logarithms(np.maximum(sizes, 1)), steps), steps)
 
 
 def _shift_exponential(start: Point, values: Array) -> Point:
@@ -83,7 +93,8 @@ class TweedieSolver:
     def solve(self, shape: Shape, order: int) -> Leaves:
         objective, start = self.meter.objective, self.meter.measure(shape, order)
         expected_hessian = np.maximum(start.hessian - (self.power - 1) * start.gradient, 0)
-        change = newton.newton_steps(start.gradient, expected_hessian, objective.regularizer)
+        penalties = objective.loss.penalties(objective.regularizer, expected_hessian, start.weights[:, None])
+        change = newton.newton_steps(start.gradient, expected_hessian + penalties, 0.0)
         factors = np.maximum(1 + objective.learning_rate * change, _LEAST_FACTOR)
         return Leaves(
             transforms.logarithms(factors) / objective.learning_rate, start.weights, start.rows, start.gradient

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from zarrboost.documents import Document
 from zarrboost.kernels.cpu.maths import scalar_exp, scalar_log
-from zarrboost.params import DEPTHWISE, LOSSGUIDE, SYMMETRIC, Params, checked
+from zarrboost.params import DEPTHWISE, LOSSGUIDE, SYMMETRIC, Params, checked, chosen_by_preset
 from zarrboost.train.preparation import Prepared
 from zarrboost.train.preset.sample import N_FOLDS, Sample
 from zarrboost.train.preset.trials import Train, Trials, given
@@ -37,6 +37,11 @@ def choose(prepared: Prepared, train: Train, progress: Progress | None) -> Param
     more_rows = prepared.objective.n_rows / (sample.n_rows * (N_FOLDS - 1) / N_FOLDS)
     length *= _LONGER * _power(more_rows, _LENGTH_POWER)
     return checked(_enlarged(best, more_rows) | _steps(length, asked) | asked)
+
+
+def as_chosen(params: Params, settings: Document) -> Params:
+    """Give a preset the choices that it made for a model with these settings."""
+    return checked(chosen_by_preset(settings) | given(params)) if params.preset else params
 
 
 def _race(prepared: Prepared, asked: Document, trials: Trials) -> Document:

@@ -65,6 +65,11 @@ def _take(binning: Binning, width: int, share: float, seed: int, span: Span) -> 
         yield _Part(numbers[rows], units[rows], *(arrays[name][..., rows] for name in _Part._fields[2:]))
 
 
+def _of_bins(borders: Array) -> Array:
+    """Give the middle of each bin, in the borders' own precision."""
+    return middles(borders).clip(-3e38, 3e38).astype(np.float32) if borders.dtype == np.float32 else middles(borders)
+
+
 @dataclass(frozen=True, eq=False)
 class Sample:
     prepared: Prepared
@@ -121,7 +126,7 @@ class Sample:
         rows, binning, learn = _Part(*(array[..., chosen] for array in self._rows)), self._binning, self.prepared.learn
         columns = dict.fromkeys(range(len(learn.schema.names)), np.zeros(len(rows.weight), np.float32))
         for feature, borders, bins in zip(binning.numbers, binning.borders.values, rows.bins):
-            columns[feature] = middles(borders).clip(-3e38, 3e38).astype(np.float32)[bins]
+            columns[feature] = _of_bins(borders)[bins]
         columns |= dict(zip(binning.categories, rows.hashes))
         label = rows.label if binning.target.classes is None else rows.label.astype(np.int64)
         return Pool(

@@ -26,6 +26,7 @@ from zarrboost.train.fold_copies import FoldCopies, can_be_copied
 from zarrboost.train.monitor import Callback
 from zarrboost.train.opening import Held, Opened, survey_folds
 from zarrboost.train.preparation import Prepared, prepare
+from zarrboost.train.resuming import Job, start
 from zarrboost.train.sharing import SharedBlocks
 from zarrboost.train.validation.packs import MOST_FITS, Pack
 from zarrboost.train.validation.trials import Result, Run, Tally, Trial
@@ -165,9 +166,12 @@ class Study(ExitStack):
         params = params if job.alone else replace(params, early_stopping_rounds=None, use_best_model=False)
         fits = []
         for at in places:
-            prepared = self._prepare(params, self._held(trial.folds, at))
+            held = self._held(trial.folds, at)
+            prepared = self._prepare(params, held)
             shortcut = self._shortcut(job, trial, prepared, at)
-            fits.append(Boosting(stack, prepared, self._executor, (), self._folder, None, company, shortcut))
+            begin = partial(Boosting, executor=self._executor, company=company, shortcut=shortcut)
+            asked = Job(self.opened, params, held, self._executor)
+            fits.append(start(stack, asked, prepared, self._folder, begin, alone=False))
         return Run(trial, fits, patience, job.callbacks, job.tally)
 
     def _prepare(self, params: Params, held: Held) -> Prepared:

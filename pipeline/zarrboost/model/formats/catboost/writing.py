@@ -11,7 +11,8 @@ import numpy as np
 
 from zarrboost import doubts
 from zarrboost.documents import Document
-from zarrboost.errors import InputError
+from zarrboost.errors import InputError, shorten
+from zarrboost.model.borders import are_narrow
 from zarrboost.model.ensemble import Model
 from zarrboost.model.formats.catboost.reading import OURS, THRESHOLD
 from zarrboost.model.formats.notes import notes_to_json
@@ -30,6 +31,7 @@ from zarrboost.model.splits import (
     SidedSplit,
     Split,
     Tensor,
+    borders_of,
 )
 from zarrboost.model.tree import Tree
 
@@ -69,6 +71,12 @@ class Writer:
             raise InputError(
                 f"CatBoost's {format} cannot hold this model's {' or '.join(what for what, _ in lacking)}. "
                 f"Save it as .zbm or .onnx, or train it with {' and '.join(setting for _, setting in lacking)}."
+            )
+        if wide := [model.schema.names[at] for at, own in borders_of(splits).items() if not are_narrow(own).all()]:
+            raise InputError(
+                f"CatBoost's {format} has float32 borders, which would merge values of {shorten(sorted(wide))}, or "
+                "an infinity with missing ones. Save the model as .zbm or .onnx, or train it with a nearby constant "
+                "subtracted from that feature and finite numbers for its infinities."
             )
         self._ctrs = sorted((split for split in splits if isinstance(split, CtrSplit)), key=_catboost_order)
         splits.update(part for split in self._ctrs for part in split.ctr.tensor.splits)

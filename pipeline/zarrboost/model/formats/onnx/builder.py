@@ -52,6 +52,12 @@ class Builder:
     def joined(self, matrices: Sequence[str]) -> str:
         return self("Concat", *matrices, axis=1)
 
+    def sorted(self, matrix: str, width: int) -> str:
+        """Put each row in ascending order."""
+        values, places = itertools.islice(self._names, 2)
+        self.nodes.append(helper.make_node("TopK", [matrix, self.value([width])], [values, places], largest=0))
+        return values
+
     def looked_up(self, value: str, keys: Sequence[Any], found: Sequence[int], default: int) -> str:
         """int64, for keys that are texts or whole numbers. There must be one at least."""
         listed: dict[str, Any] = {"keys_strings" if isinstance(keys[0], str) else "keys_int64s": keys}

@@ -8,7 +8,7 @@ import numpy as np
 
 from zarrboost.errors import InputError
 from zarrboost.model import keys
-from zarrboost.model.borders import HIGHEST
+from zarrboost.model.borders import LARGEST_VALUE
 from zarrboost.model.cityhash import level_hash
 from zarrboost.model.ensemble import Model
 from zarrboost.model.formats.onnx.builder import Builder
@@ -19,7 +19,6 @@ from zarrboost.model.schema import MISSING_LEVEL
 from zarrboost.model.splits import levels_of
 
 _UNKNOWN = 1 << 32  # which no hash is
-_INFINITY = np.float32(np.inf)
 
 
 def values(graph: Builder, model: Model, layout: Layout, texts: Mapping[int, Iterable[str]]) -> str:
@@ -29,32 +28,38 @@ def values(graph: Builder, model: Model, layout: Layout, texts: Mapping[int, Ite
     hashes = graph.joined([_hashes(graph, model, feature, texts[feature]) for feature in layout.categories])
     if len(layout.one_hot_sources):
         flags = graph("Equal", graph.columns(hashes, layout.one_hot_sources), layout.one_hot_hashes)
-        parts.append(graph.cast(flags, np.float32))
+        parts.append(graph.cast(flags, layout.dtype))
     for source, levels in layout.levels:
         codes = graph.looked_up(graph.columns(hashes, [source]), levels.tolist(), range(len(levels)), len(levels))
-        parts.append(graph.cast(codes, np.float32))
+        parts.append(graph.cast(codes, layout.dtype))
     if len(layout.part_rows):
         answers = graph("Greater", graph.columns(graph.joined(parts), layout.part_rows), layout.part_borders)
         hashes = graph.joined([hashes, graph.cast(answers, np.int64)])
-    return graph.joined(parts + ([_statistics(graph, model, layout, hashes)] if layout.ctrs else []))
+    return graph.joined(
+        parts + ([graph.cast(_statistics(graph, model, layout, hashes), layout.dtype)] if layout.ctrs else [])
+    )
 
 
 def _of_numbers(graph: Builder, model: Model, layout: Layout) -> list[str]:
-    given = graph.joined([model.schema.names[feature] for feature in layout.numbers])
-    numbers = graph("Where", graph("IsNaN", given), np.where(layout.nan_high, _INFINITY, -_INFINITY), given)
+    names, infinity = [model.schema.names[feature] for feature in layout.numbers], layout.dtype(np.inf)
+    given = graph.joined([graph.cast(name, np.float64) for name in names] if layout.wide else names)
+    known = graph("Clip", given, -LARGEST_VALUE, LARGEST_VALUE) if layout.wide else given
+    numbers = graph("Where", graph("IsNaN", given), np.where(layout.nan_high, infinity, -infinity), known)
     parts = [numbers]
     if len(layout.sided):
         own, high = graph.columns(numbers, layout.sided), layout.nan_high[layout.sided]
-        ordinary = graph("Xor", high, graph("Greater", own, np.where(high, HIGHEST, -HIGHEST)))
-        parts.append(graph("Where", ordinary, own, np.where(high, -_INFINITY, _INFINITY)))
+        ordinary = graph("Xor", high, graph("Greater", own, layout.missing_borders))
+        parts.append(graph("Where", ordinary, own, np.where(high, -infinity, infinity)))
     rounded = {}
     for part in layout.rounded:
-        above = graph("Greater", graph.columns(numbers, [layout.numbers.index(part.feature)]), part.borders)
+        column = graph.columns(numbers, [layout.numbers.index(part.feature)])
+        above = graph("Greater", column, layout.as_compared(part.borders))
         rounded[part] = graph("Gather", middles(part.borders), graph("ReduceSum", graph.cast(above, np.int32), [1]))
     for pair in layout.pairs:
         operator = {SUM: "Add", PRODUCT: "Mul", RATIO: "Div"}[pair.operation]
         second = graph("Mul", np.float64(pair.factor), rounded[pair.second])
-        parts.append(graph.cast(graph(operator, rounded[pair.first], second), np.float32))
+        combined = graph.cast(graph(operator, rounded[pair.first], second), np.float32)
+        parts.append(graph.cast(combined, layout.dtype))
     return parts
 
 

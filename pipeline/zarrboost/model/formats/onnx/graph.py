@@ -20,6 +20,7 @@ from zarrboost.model.formats.onnx import features
 from zarrboost.model.formats.onnx.builder import ML, Builder, described
 from zarrboost.model.layout import Layout
 from zarrboost.model.schema import CATEGORY
+from zarrboost.model.splits import wide_features
 from zarrboost.version import __version__
 
 _OPERATOR_SETS, _IR_VERSION = {"": 17, ML: 2}, 8
@@ -50,9 +51,11 @@ def write_onnx(model: Model, file: IO[bytes], find_texts: Callable[[], Mapping[i
     n_rows = graph("Shape", next(iter(kinds)), end=1)
     raw = _sums(graph, layout, features.values(graph, model, layout, texts) if model.splits else None, n_rows)
     raw = graph("Add", graph("Mul", raw, np.float64(model.scale)), model.bias)
-    raw = graph("Add", raw, graph.cast(graph.joined(baseline), np.float64)) if baseline else raw
+    raw = graph("Add", raw, graph.joined([graph.cast(name, np.float64) for name in baseline])) if baseline else raw
     ends = (_classes if outputs.classifies(model) else _predictions)(graph, model, raw)
-    inputs = [described(name, object if kind == CATEGORY else np.float32, ["n", 1]) for name, kind in kinds.items()]
+    types: dict[str, type] = {name: object if kind == CATEGORY else np.float32 for name, kind in kinds.items()}
+    types |= {schema.names[feature]: np.float64 for feature in wide_features(model.splits)}
+    inputs = [described(name, dtype, ["n", 1]) for name, dtype in types.items()]
     if graph.n_bytes > _MOST_BYTES:
         raise InputError(
             "An ONNX file holds 2 GB. Train with fewer iterations or leaves, or a lower ctr_leaf_count_limit."
@@ -106,6 +109,8 @@ def _predictions(graph: Builder, model: Model, raw: str) -> list[onnx.ValueInfoP
         raw = graph.joined(
             [graph.columns(raw, [0]), graph("Exp", graph("Mul", graph.columns(raw, [1]), np.float64(2)))]
         )
+    if kind == links.SORTED:
+        raw = graph.columns(graph.sorted(raw, model.dimensions), links.Link(model, kind).ranks)
     shape = [model.dimensions] * (model.dimensions > 1)
     graph("Reshape", graph("Exp", raw) if kind == links.EXPONENT else raw, [-1, *shape], name="predictions")
     return [described("predictions", np.float64, ["n", *shape])]

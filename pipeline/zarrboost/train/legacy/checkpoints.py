@@ -1,0 +1,232 @@
+"""Migrating checkpoints of versions 1 and 2.
+
+They have only each tree's cuts of a fit's byte columns. So that fit is set up once more under the rules of 0.1.0, and
+its trees are replayed to give the model that a checkpoint now holds.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import logging
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from zarrboost import doubts
+from zarrboost.arrays import Array
+from zarrboost.documents import Document
+from zarrboost.engine.executor import Executor
+from zarrboost.engine.reduction import Sum
+from zarrboost.kernels.cpu import exact
+from zarrboost.kernels.cpu.digests import digest
+from zarrboost.kernels.cpu.maths import scalar_exp, scalar_log
+from zarrboost.kernels.devices import to_host
+from zarrboost.kernels.streams import stream
+from zarrboost.losses.custom import CustomLoss, CustomMetric
+from zarrboost.losses.distributions import SurvivalAft
+from zarrboost.losses.names import make_loss
+from zarrboost.losses.regression import Gamma, Tweedie
+from zarrboost.model.borders import Borders, to_float32
+from zarrboost.model.ensemble import History, Model
+from zarrboost.params import Params
+from zarrboost.pool.survey import Survey, survey
+from zarrboost.store import checkpoints
+from zarrboost.store.location import Location
+from zarrboost.train.boosting import Boosting
+from zarrboost.train.categories.tracker import Parts
+from zarrboost.train.checkpoint import Checkpoint, Checkpointer, Replay
+from zarrboost.train.cuts import AnyCut, Cut, TableCut
+from zarrboost.train.growers.node_shape import NodeShape
+from zarrboost.train.growers.symmetric_shape import SymmetricShape
+from zarrboost.train.lead import Lead, Recipe
+from zarrboost.train.ledger import Ledger
+from zarrboost.train.legacy.borders import sample_borders, table_borders
+from zarrboost.train.legacy.statistics import JointCut, count_scheme
+from zarrboost.train.objective import Objective, usual_learning_rate
+from zarrboost.train.opening import Held, Opened, survey_folds
+from zarrboost.train.pair_search import PairSearch
+from zarrboost.train.preparation import Prepared, prepare
+from zarrboost.train.preset.choosing import as_chosen
+from zarrboost.train.record import identity
+from zarrboost.train.shelf import Shelf
+from zarrboost.train.state import FitState, Grown, Shape
+
+logger = logging.getLogger(__name__)
+
+
+def migrate(
+    folder: Location, checkpointer: Checkpointer, opened: Opened, params: Params, held: Held | None, executor: Executor
+) -> bool:
+    """Find the job's checkpoint from 0.1.0, and have the `checkpointer` write one in its place."""
+    for file, document in checkpoints.checkpoints_in(folder):
+        if document["version"] > 2:
+            continue
+        settings, own = document["job"]["parameters"], as_chosen(params, document["job"]["parameters"])
+        with doubts.unsaid():
+            if _settings(_as_released(prepare(opened, own, held), (held or opened).found)) != settings:
+                continue
+            prepared = _prepare(opened, own, held)
+        if _meaning(prepared) == document["job"]["data"][0] and (model := _model(file, prepared, executor)):
+            checkpointer.write(Checkpoint(model, len(document["cuts"]), replay=None))
+            checkpoints.checkpoint_output(file).remove()
+            return True
+    return False
+
+
+def _model(file: Location, prepared: Prepared, executor: Executor) -> Model | None:
+    """Replay the trees, unless the file is damaged or of other rows."""
+    try:
+        document, arrays = checkpoints.read_checkpoint(file)
+    except ValueError as error:
+        logger.warning("The checkpoint %s cannot be used: %s.", file, error)
+        return None
+    with ExitStack() as stack:
+        fit = _Replaying(stack, prepared, executor, small="rules" in document["job"])
+        if int(fit.cache.ask(Lead.reduce, _Fingerprint())[0]) != document["job"]["data"][1]:
+            return None
+        restore = _symmetric_shape if prepared.params.symmetric else _NodeShape.from_json
+        return fit.model_from(Replay(document["cuts"], arrays, 0, 0).trees(restore), document["history"])
+
+
+class _Float32Opened(Opened):
+    """The same tables, surveyed again as float32."""
+
+    def __init__(self, opened: Opened) -> None:
+        self.task, self.earlier, self.classifies = opened.task, opened.earlier, opened.classifies
+        self.datasets = [dataset.only(precision=np.float32) for dataset in opened.datasets]
+        self.learn, self._params = self.datasets[0], opened._params
+        surveyed = self.learn.only(numbers=()) if self.learn.table.header else self.learn
+        self.found = survey(surveyed, numeric_classes=self.classifies)
+
+    def _new_borders(self) -> Borders:
+        return table_borders(self.learn, self.found, self._params.border_count, self._params.nan_mode)
+
+
+def _prepare(opened: Opened, params: Params, held: Held | None) -> Prepared:
+    opened = _Float32Opened(opened)
+    if held:
+        [held] = survey_folds(opened, held.dataset.only(precision=np.float32, cell_weights=None), [held.fold])
+    return _as_released(prepare(opened, params, held, make_scheme=count_scheme), (held or opened).found)
+
+
+def _as_released(prepared: Prepared, found: Survey) -> Prepared:
+    """Give the objective its old learning rate, and the derivatives and penalty that combinations were judged by."""
+    params, objective = prepared.params, prepared.objective
+    loss = objective.loss if isinstance(objective.loss, CustomLoss) else make_loss(objective.loss.name)
+    loss.hessian_unit = 1.0
+    if isinstance(loss, SurvivalAft):
+        loss.near = math.inf
+    if isinstance(loss, Tweedie) and not isinstance(loss, Gamma) and params.l2_leaf_reg is None:
+        mean = float(exact.to_float(found.label_sums)[0]) / objective.total_weight
+        loss.hessian_unit = scalar_exp((1 - loss.power) * scalar_log(min(max(mean, 1e-30), 1.0)))
+    rate = params.learning_rate or _learning_rate(prepared, objective)
+    return replace(prepared, objective=replace(objective, loss=loss, learning_rate=rate))
+
+
+def _learning_rate(prepared: Prepared, objective: Objective) -> float:
+    params = prepared.params
+    if (params.l2_leaf_reg, params.leaf_estimation_iterations, params.leaf_estimation_method) != (None, None, None):
+        return 0.03
+    from_average, n_rows = objective.from_average, objective.n_rows
+    return usual_learning_rate(params, objective.loss, from_average, prepared.use_best_model, n_rows, None)
+
+
+def _settings(prepared: Prepared) -> Document:
+    return dict(json.loads(json.dumps(prepared.settings())))
+
+
+def _meaning(prepared: Prepared) -> str:
+    """Give the digest of what the loaded bytes stand for."""
+    parts = (
+        identity(prepared.params.loss_function),
+        *(identity(metric.source) for metric in prepared.metrics if isinstance(metric, CustomMetric)),
+        replace(prepared.learn.schema, spellings={}).to_json(),
+        prepared.objective.target.classes,
+        [hashes.tolist() for hashes in prepared.columns.levels.values()],
+    )
+    return hashlib.sha256(repr(parts).encode() + prepared.columns.borders.padded.tobytes()).hexdigest()
+
+
+class _Fingerprint(Sum[FitState, Array]):
+    """The digest of the loaded rows, before the fit has changed anything."""
+
+    name = "fingerprint"
+
+    def start(self) -> Array:
+        return np.zeros(1, np.uint64)
+
+    def add(self, total: Array, state: FitState) -> Array:
+        block, label = state.block, to_float32(to_host(state.block.label))
+        arrays = [block.bins, state.statistics, label, block.weight, block.hashes, state.scores, block.firsts()]
+        arrays += [state.held_out.weight] if state.held_out else []
+        bits = stream("rows", state.data_set, state.order)
+        return total + digest(bits, block.first_row, block.n_rows, map(to_host, arrays))
+
+
+class _Replaying(Boosting):
+    def __init__(self, stack: ExitStack, prepared: Prepared, executor: Executor, small: bool) -> None:
+        """A fit that is `small` had the rules for small tables."""
+        self._small = small
+        super().__init__(stack, prepared, executor)
+
+    def _open_ledger(self, recipe: Recipe, executor: Executor) -> Ledger:
+        """Leave the rows as they were loaded, until `model_from` needs the ledger."""
+        self._recipe, self._budget = recipe, executor.budget()
+        return Ledger(self.cache, recipe, None, None)
+
+    def model_from(self, trees: Sequence[Grown], history: History) -> Model | None:
+        """Give None if the numeric combinations, which were chosen by gradients, do not come out as they were."""
+        recipe, setting = self._recipe, self._recipe.setting
+        shelf = _Shelf(self.cache, setting, recipe.limits, self._budget, self._small) if recipe.limits else None
+        pairs = _PairSearch(self.cache, setting) if setting.columns.n_pairs else None
+        self._ledger = Ledger(self.cache, recipe, shelf, pairs)
+        for grown in trees:
+            if pairs and grown is trees[-1] and not self._has_reached(history):
+                return None
+            self._ledger.enter(grown)
+        return self._model_of(len(trees), history if len(trees) > 1 else {})
+
+
+class _Shelf(Shelf):
+    def _is_steady(self, tensor: Parts) -> bool:
+        return not self._of_classes and super()._is_steady(tensor)
+
+    def _lot(self, tensor: Parts) -> int:
+        cuts = [f"Cut(column={column}, low={low}, high={high}, prior=-1)" for column, low, high in tensor.cuts]
+        listed = ", ".join(cuts) + "," * (len(cuts) == 1)
+        return stream(self._params.random_seed, f"Parts(cuts=({listed}), categories={tensor.categories})")
+
+
+class _PairSearch(PairSearch):
+    def _borders(self, values: Array, count: int) -> Array:
+        return sample_borders(values, count, "Min" if np.isnan(values).any() else None)
+
+
+class _SymmetricShape(SymmetricShape):
+    def route(self, state: FitState, earlier: Shape | None) -> None:
+        state.device.memory.clear(state.leaf)
+        cuts = (TableCut.of(*cut[:2], cut.goes_right()) if isinstance(cut, JointCut) else cut for cut in self.cuts)
+        SymmetricShape(tuple(cuts)).route(state, None)
+
+
+def _symmetric_shape(saved: list[list[Any]]) -> Shape:
+    def cut(column: int, low: int, high: Any, prior: int | None = None) -> AnyCut:
+        if prior is None:
+            return TableCut(column, low, bytes.fromhex(high))
+        return Cut(column, low, high) if prior < 0 else JointCut(column, low, prior)
+
+    return _SymmetricShape(tuple(cut(*own) for own in saved))
+
+
+@dataclass(frozen=True)
+class _NodeShape(NodeShape):
+    """A split's variant from 0 to 2 is the prior of a column of joint codes."""
+
+    def _cut(self, split: list[int]) -> AnyCut:
+        _, column, threshold, variant, _ = split
+        return JointCut(column, threshold + 1, variant) if 0 <= variant <= 2 else super()._cut(split)
