@@ -38,7 +38,7 @@ def no_training(monkeypatch):
         ("RMSE", with_value("y", np.nan), "label is missing .* row 1234"),
         ("Logloss", with_value("y", np.nan, "Logloss"), "label is missing .* row 1234"),
         ("RMSE", with_value("y", np.inf), "label is infinite.* row 1234"),
-        ("RMSE", with_value("y", 1e60), "too large for float32"),
+        ("RMSE", with_value("y", 1e60), "too large"),
         ("RMSE", with_value("w", -1), "weight is negative at row 1234"),
         ("RMSE", with_value("w", np.nan), "weight is missing"),
         ("RMSE", table().assign(w=0), "All weights are zero"),

@@ -268,7 +268,8 @@ class RawKernel:
         assert 0 < x < 2**31 and 0 < y < 2**16 and 0 < threads <= 1024
         assert 0 <= shared_mem <= self.max_dynamic_shared_size_bytes <= 64 << 10
         given = [own.dtype.str[1:] + "*" * isinstance(own, ndarray) for own in arguments]
-        assert given == self._types, f"{self._name} takes {self._types}, but was given {given}"
+        fits = len(given) == len(self._types) and all(own in kinds.split("|") for own, kinds in zip(given, self._types))
+        assert fits, f"{self._name} takes {self._types}, but was given {given}"
         arrays = [own for own in arguments if isinstance(own, ndarray)]
         values = [np.array(own._data.ctypes.data if isinstance(own, ndarray) else own) for own in arguments]
         pointers = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))

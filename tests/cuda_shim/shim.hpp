@@ -150,6 +150,8 @@ template <class T> std::string name_of() {
     return kind + std::to_string(sizeof(Value)) + (std::is_pointer_v<T> ? "* " : " ");
 }
 
+template <> inline std::string name_of<const void*>() { return "f4*|f8* "; }  // labels, of either width
+
 template <class... Types> const char* signature(void (*)(Types...)) {
     static std::string names = (name_of<Types>() + ...);
     return names.c_str();

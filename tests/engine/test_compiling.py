@@ -14,7 +14,7 @@ from zarrboost.kernels.cpu import jit
 
 _ASKING = """
 import sys, numpy as np
-from zarrboost.kernels.cpu import gains, jit, sampling
+from zarrboost.kernels.cpu import jit, sampling, scoring
 before = jit.is_compiling()
 exec(sys.argv[1])
 print(before, jit.is_compiling())

@@ -45,6 +45,7 @@ def test_derivatives_by_finite_differences(name):
     loss, label = make_loss(name), np.atleast_2d(LABELS[name].T).astype(np.float32, order="C")
     scores = SCORES.T[: {"MultiClassOneVsAll": 3, "RMSEWithUncertainty": 2}.get(name, 1)].copy()
     rows, step = HostRows(label, WEIGHT, np.arange(0, N + 1, 12)), 1e-4
+    loss.near = np.inf  # so that SurvivalAft gives its true Hessians
 
     def total(at):
         return exact.to_float(loss.summarize(at, rows))[0] * (3 if len(at) == 3 else 1)
@@ -219,7 +220,7 @@ def test_uncertainty(tmp_path):
 def test_sorted_quantiles_never_cross():
     frame = table()
     model = estimator("MultiQuantile:alpha=0.52,0.48,0.5", iterations=20).fit(frame, "y")
-    plain, ordered = model.predict(frame), model.predict(frame, "SortedQuantiles")
+    plain, ordered = model.predict(frame, "RawFormulaVal"), model.predict(frame, "SortedQuantiles")
     assert (np.diff(plain[:, [1, 2, 0]]) < 0).any()
     assert_array_equal(ordered[:, [1, 2, 0]], np.sort(plain))
     with pytest.raises(zb.InputError, match="needs MultiQuantile"):

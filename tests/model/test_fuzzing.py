@@ -137,7 +137,8 @@ def test_zbm_headers(entries, frame, tmp_path):
 
 def test_zbm_arrays(entries, frame, tmp_path):
     path = tmp_path / "model.zbm"
-    variants = (entries | {name: own} for name in list(entries)[1:8] for own in with_odd_words(entries[name], 15))
+    names = [name for name in list(entries)[1:] if entries[name]][:7]
+    variants = (entries | {name: own} for name in names for own in with_odd_words(entries[name], 15))
     check_models(path, functools.partial(write_zip, path), variants, frame)
 
 

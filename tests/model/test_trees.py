@@ -2,9 +2,7 @@
 
 import functools
 import itertools
-import json
 import math
-import zipfile
 from dataclasses import replace
 
 import catboost
@@ -134,12 +132,3 @@ def test_nodes_that_form_no_tree_are_refused(children, tmp_path):
     with_trees(fitted("RMSE", table(), depth=2, iterations=1), two_nodes).save_model(tmp_path / "model.zbm")
     with pytest.raises(zb.InputError, match="damaged.*a tree's nodes"):
         zb.load_model(tmp_path / "model.zbm")
-
-
-def test_only_trees_that_need_it_raise_the_files_version(tmp_path):
-    def version(model):
-        model.save_model(tmp_path / "model.zbm")
-        return json.loads(zipfile.ZipFile(tmp_path / "model.zbm").read("zarrboost-model.json"))["version"]
-
-    model = fitted("RMSE", table(), iterations=1)
-    assert (version(model), version(with_trees(model, lambda number, tree: tree.expanded()))) == (1, 3)

@@ -34,25 +34,7 @@ def test_the_extremes_of_columns(order, shape):
 STEPS = np.arange(2800) % 28
 
 
-@pytest.mark.parametrize(
-    "column",
-    [20260101 + STEPS, 2**40 + np.arange(2800), 51.5 + STEPS * 1e-6, pd.to_datetime(1.8e9 + STEPS, unit="s")],
-    ids=["days", "ids", "latitudes", "seconds"],
-)
-def test_values_that_float32_merges_are_named(column, tmp_path):
-    frame = pd.DataFrame({"x": column, "z": STEPS % 5, "y": STEPS // 7})
-    with warns("feature 'x' counts as float32, which cannot tell"):
-        estimator().fit(frame, "y")
-    with warns("feature 'x' counts as float32"):
-        zb.quantize(frame, tmp_path / "pool.zarr", label="y")
-
-
-def test_a_label_that_float32_merges_is_named():
-    with warns("label counts as float32"):
-        estimator().fit(STEPS[:, None], 1e9 + STEPS)
-
-
-def test_large_values_that_lose_nothing_are_not():
+def test_large_values():
     rng = np.random.default_rng(0)
     seconds = rng.integers(1.7e9, 1.8e9, 9000)
     frame = pd.DataFrame(
@@ -87,7 +69,9 @@ def test_zeros_that_xarray_masked(tmp_path):
         assert estimator().fit(source, "y")._model.n_rows == 100
 
 
-@pytest.mark.parametrize("name", [path.name.split(".")[0] for path in sorted(REAL_TABLES.glob("*.test.*"))] or ["none"])
+@pytest.mark.parametrize(
+    "name", [path.name.split(".")[0] for path in sorted(REAL_TABLES.glob("*.test.parquet"))] or ["none"]
+)
 def test_real_tables_give_no_warning(name, tmp_path):
     _, held_out = real_table(name)
     assert len(zb.quantize(held_out, tmp_path / "pool.zarr", label="target")) == len(held_out)

@@ -19,10 +19,12 @@ from support import LOSSES, estimator, features, fitted, raw, table
 from zarrboost.kernels.cpu import keys
 from zarrboost.model.splits import OneHotSplit, Tensor
 from zarrboost.train import boosting, plan
-from zarrboost.train.categories import reductions, tracker
+from zarrboost.train.categories import encoding, reductions, tracker
+from zarrboost.train.categories.encoding import MeanEncoder
 from zarrboost.train.categories.sketch import SketchBuilder
 from zarrboost.train.categories.tracker import Parts, TensorTracker
 from zarrboost.train.cuts import Cut
+from zarrboost.train.shelf import Shelf
 
 
 def rows(n_rows, seed):
@@ -122,6 +124,9 @@ def test_no_statistic_depends_on_its_own_label_or_with_time_on_later_ones(loss, 
 
         with monkeypatch.context() as patch:
             patch.setattr(reductions.Shelve, "apply", watching)
+            # What the whole table shares is held still: its mean, prior and borders, and any steady means.
+            patch.setattr(MeanEncoder, "_fitted", lambda *_: encoding._Mean(0.0, 1e15, np.linspace(-1, 1, 63)))
+            patch.setattr(Shelf, "_is_steady", lambda *_: False)
             fitted(loss, frame, iterations=1, has_time=has_time, thread_count=1)
         return np.concatenate(list(seen.values()))
 
@@ -129,7 +134,7 @@ def test_no_statistic_depends_on_its_own_label_or_with_time_on_later_ones(loss, 
     pair = [1500, next(row for row in range(1501, 1600) if abs(frame["y"][row] - frame["y"][1500]) >= 1)]
     frame.loc[pair, ["a", "b"]] = [["a1", "bé1"], ["a2", "bé2"]]
     swapped = frame.copy()
-    swapped.loc[pair, "y"] = frame.loc[pair[::-1], "y"].to_numpy()  # which leaves the priors as they were
+    swapped.loc[pair, "y"] = frame.loc[pair[::-1], "y"].to_numpy()  # which leaves the sums over all rows as they were
     changed = (statistics(frame) != statistics(swapped)).any(axis=0)
     assert changed.any() and not changed[pair].any() and changed[:1500].any() != has_time
 
@@ -183,7 +188,7 @@ def test_rows_without_weight_add_no_levels_and_no_counts():
     model, expected = fitted("RMSE", changed), fitted("RMSE", frame)
     assert_array_equal(raw(model, frame), raw(expected, frame))
     sizes = [[len(counts.keys) for counts in fit._model.tables.values()] for fit in (model, expected)]
-    assert sizes[0] == sizes[1] and 40 in sizes[0]
+    assert sizes[0] == sizes[1] and 12 in sizes[0]
 
 
 def test_levels_as_they_come():

@@ -11,9 +11,10 @@ import time
 import zipfile
 
 import pytest
+from numpy.testing import assert_array_equal
 
 import zarrboost as zb
-from support import Watcher, estimator, table, wait_until
+from support import Watcher, estimator, raw, table, wait_until
 from zarrboost.engine.budget import Budget
 from zarrboost.model.formats import zbm
 from zarrboost.store.pool_writer import PoolWriter
@@ -147,3 +148,52 @@ def test_an_interrupt_within_an_archive_stays_one(what, tmp_path, monkeypatch, i
     monkeypatch.setattr(zipfile.ZipFile, "_open_to_write", interrupted)
     with pytest.raises(KeyboardInterrupt):
         model.save_model(tmp_path / "model.zbm") if what == "model" else train(tmp_path, Watcher(), checkpoint_every=2)
+
+
+def as_another_release(monkeypatch):
+    monkeypatch.setattr("zarrboost.train.checkpoint.__version__", "9.9.9")
+
+
+RULES = {
+    "the release": as_another_release,
+    "the shelf": lambda patch: patch.setattr("zarrboost.train.shelf._PERIOD", 3),
+    "the statistics": lambda patch: patch.setattr("zarrboost.train.categories.scheme._BINS", 16),
+    "the borders": lambda patch: patch.setattr("zarrboost.pool.survey._SAMPLE_ROWS", 500),
+    "the learning rate": lambda patch: patch.setattr("zarrboost.train.objective._HIGHEST_RATE", 0.01),
+}
+
+
+@pytest.mark.parametrize("change", RULES)
+def test_a_checkpoint_keeps_its_trees_whichever_rule_changes(change, tmp_path, monkeypatch):
+    params = {"learning_rate": None, "use_best_model": False}
+    unbroken, watcher = train(None, Watcher(), **params), Watcher()
+    interrupt(tmp_path, 13, **params)
+    RULES[change](monkeypatch)
+    model = train(tmp_path, watcher, **params)
+    assert watcher.seen == list(range(13, 26)) and model.tree_count_ == 25 and not list(tmp_path.iterdir())
+    assert_array_equal(*(fit.predict(HELD_OUT, "RawFormulaVal", 0, 13) for fit in (model, unbroken)))
+    found, expected = (fit.evals_result_["validation"]["Logloss"] for fit in (model, unbroken))
+    assert found[:13] == pytest.approx(expected[:13]) and found[-1] == pytest.approx(expected[-1], rel=0.1)
+    assert found[-1] == pytest.approx(model.eval_metrics(zb.Pool(HELD_OUT, "y", weight="w"), "Logloss")["Logloss"][-1])
+    assert model.learning_rate_ == unbroken.learning_rate_
+
+
+def test_a_fit_that_took_over_a_model_resumes_to_the_same_bits(tmp_path, monkeypatch):
+    for name in "once", "twice":
+        interrupt(tmp_path / name, 9)
+    as_another_release(monkeypatch)
+    interrupt(tmp_path / "twice", 17)
+    assert content(train(tmp_path / "once", Watcher()), tmp_path) == content(
+        train(tmp_path / "twice", Watcher()), tmp_path
+    )
+
+
+def test_the_best_tree_may_be_among_those_taken_over(tmp_path, monkeypatch):
+    params = {"learning_rate": 1.0, "depth": 8, "l2_leaf_reg": 0.1}
+    unbroken = train(None, Watcher(), **params)
+    assert unbroken.tree_count_ < 20
+    interrupt(tmp_path, 20, **params)
+    as_another_release(monkeypatch)
+    model = train(tmp_path, Watcher(), **params)
+    assert (model.tree_count_, model.best_iteration_) == (unbroken.tree_count_, unbroken.best_iteration_)
+    assert_array_equal(raw(model, HELD_OUT), raw(unbroken, HELD_OUT))

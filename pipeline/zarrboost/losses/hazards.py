@@ -61,7 +61,7 @@ class _Hazard(NamedTuple):
         return cls(found.events.edges()[0][events > 0], np.append(0.0, np.cumsum(events / at_risk)[events > 0]))
 
     def derivatives(self, scores: Array, rows: Labelled) -> tuple[Array, Array]:
-        label = rows.label[0]
+        label = rows.label[0].astype(np.float64)
         expected = _risks(scores) * self.totals[np.searchsorted(self.times, np.abs(label), "right")]
         return (has_event(label) - expected)[None], expected[None]
 

@@ -148,6 +148,11 @@ class Poisson(PointwiseLoss):
         event = typical_size(sample * sample_weight, sample_weight, _SMALL_SHARE) / mean_weight
         self.hessian_unit = event * scalar_exp((1 - self.power) * scalar_log(float(mean_label[0]) or 1.0))
 
+    def residuals(self, scores: Array, rows: Labelled) -> Residuals:
+        """Give each label over its mean, and the root of that with even noise, which tells low levels apart too."""
+        ratios, mass = rows.label * exponentials(-scores), exponentials((2 - self.power) * scores)
+        return Residuals(np.concatenate([ratios, _powers(ratios, 1 - self.power / 2)]) * mass, mass[0])
+
     def best_constant(self, mean_label: Array, sample: Array, sample_weight: Array) -> Array:
         return logarithms(np.maximum(mean_label, 1e-30)[None])[0]
 
@@ -171,11 +176,6 @@ class Tweedie(Poisson):
 
     def formula(self, scores: Array, rows: Labelled) -> formulas.Formula:
         return formulas.Tweedie(self.power)
-
-    def residuals(self, scores: Array, rows: Labelled) -> Residuals:
-        """Give each label over its mean, and the root of that with even noise, which tells low levels apart too."""
-        ratios, mass = rows.label * exponentials(-scores), exponentials((2 - self.power) * scores)
-        return Residuals(np.concatenate([ratios, _powers(ratios, 1 - self.power / 2)]) * mass, mass[0])
 
 
 @named

@@ -7,6 +7,7 @@ from collections.abc import Iterator, MutableMapping
 from zarrboost.errors import InputError
 
 VERSION, ROWS, DIGEST = "zarrboost_version", "training_rows", "training_digest"
+LABEL_TYPE = "label_type"  # "float64", where float32 would have lost too much of the labels
 HESSIAN_UNIT = "hessian_unit"  # that l2_leaf_reg counted in, where it followed from the labels
 
 

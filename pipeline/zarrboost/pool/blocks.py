@@ -40,7 +40,7 @@ class Block:
 
     @property
     def label(self) -> Array:
-        """(columns, rows): float64 numbers, or each class's index as float32."""
+        """(columns, rows): float32 unless the labels need float64, with a class as its index."""
         return self.arrays["label"]
 
     @property

@@ -11,7 +11,7 @@ import numpy as np
 from zarrboost import doubts
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError, shorten
-from zarrboost.model.borders import HIGHEST, missing_ends, ordinary, to_float32
+from zarrboost.model.borders import HIGHEST, are_narrow, missing_ends, ordinary, to_float32
 from zarrboost.model.limits import MAX_BORDERS
 from zarrboost.model.schema import Schema
 from zarrboost.pool.cutting import Sample, given_for
@@ -96,11 +96,16 @@ def write_borders(by_position: Mapping[int, Array], file: Location, inputs: Iter
     lines = []
     for position, borders in by_position.items():
         side = "".join(f"\t{side}" for side in _sides_of(borders))
-        lines += [f"{position}\t{border!r}{side}\n" for border in borders.tolist()]
+        lines += [f"{position}\t{_text(border)}{side}\n" for border in borders.tolist()]
     output = Output(file, "file of borders", _has_borders, overwrite=True)
     output.check(inputs)
     with output.staged() as staging, staging.open("wb") as opened:
         opened.write("".join(lines).encode())
+
+
+def _text(border: float) -> str:
+    """Write a narrow border as CatBoost does, and a wide one in full."""
+    return f"{border:.10g}" if are_narrow(border) else repr(border)
 
 
 def _has_borders(file: Location) -> bool:

@@ -12,13 +12,17 @@ import pyarrow.compute as pc
 
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError, shorten
+from zarrboost.losses.base import deviation_of
+from zarrboost.model.borders import to_float32
 from zarrboost.model.ensemble import ClassLabel, Model
+from zarrboost.model.metadata import LABEL_TYPE
 from zarrboost.model.outputs import family, has_open_bounds
 from zarrboost.pool.batches import PoolBatch
 from zarrboost.readers.types.levels import to_levels
 
 EXACT_WHOLES = 2**53  # from here on float64 merges whole numbers
 _LARGEST_LABEL = 3.4e38  # so that sums of squares stay exact
+_MOST_MERGED, _MOST_ERROR = 0.1, 1e-4  # by float32: of the different labels, and beside their deviation
 ZEROS_MASKED = (
     "xarray has taken the store's fill value of 0 for missing. Pass the store's path, or open it with "
     "mask_and_scale=False and drop the _FillValue attribute."
@@ -42,6 +46,25 @@ def require_labels(batch: PoolBatch, open_bounds: bool = True) -> None:
             sound[1] |= label[1] == np.inf
         fault = f"label is infinite, or too large (beyond {_LARGEST_LABEL:g}),"
         batch.require(sound.all(axis=0) | unweighted, fault, "Correct or remove the row, or rescale the labels.")
+
+
+def float32_serves(samples: list[Array], lowest: float, highest: float) -> bool:
+    """Tell from samples (columns, rows) and the extremes whether a loss would notice labels rounded to float32.
+
+    Where it would not, they take half the memory, and a float32 label gives the same model from a text file.
+    """
+    if any(0 < abs(end) < np.finfo(np.float32).smallest_normal for end in (lowest, highest)):
+        return False
+    for column in np.concatenate(samples, axis=1) if samples else ():
+        values = np.unique(column[np.isfinite(column)])
+        errors = np.abs(to_float32(values) - values)
+        if not errors.any():
+            continue
+        merged = np.count_nonzero(np.diff(to_float32(values)) == 0)
+        deviation = deviation_of(values, np.ones(len(values), np.float32))
+        if merged > _MOST_MERGED * len(values) or errors.max() > _MOST_ERROR * deviation:
+            return False
+    return True
 
 
 def class_indexes(batch: PoolBatch, classes: Sequence[ClassLabel]) -> Array:
@@ -71,27 +94,24 @@ class Target:
     classes: list[ClassLabel] | None = None
     class_weights: list[float] | None = None
     open_bounds: bool = False  # whether an infinite second label becomes -1, which stands for no bound
+    dtype: type = np.float32
 
     @classmethod
-    def for_numbers(cls, loss: str | None) -> Target:
-        return cls(open_bounds=has_open_bounds(loss))
+    def for_numbers(cls, loss: str | None, wide: bool) -> Target:
+        return cls(open_bounds=has_open_bounds(loss), dtype=np.float64 if wide else np.float32)
 
     @classmethod
     def of(cls, model: Model) -> Target:
         if model.classes is None or family(model.loss) == "CrossEntropy":  # whose labels are probabilities
-            return cls.for_numbers(model.loss)
+            return cls.for_numbers(model.loss, model.metadata.get(LABEL_TYPE) == "float64")
         return cls(model.classes, model.class_weights)
-
-    @property
-    def dtype(self) -> type:
-        return np.float64 if self.classes is None else np.float32
 
     def encode(self, batch: PoolBatch) -> Encoded:
         """The label of a row without weight is zero."""
         require_labels(batch, self.open_bounds)
         weight = batch.weight
         if self.classes is None:
-            label: Array = batch.numbers("label", batch.reading.precision).astype(np.float64, copy=False)
+            label: Array = batch.numbers("label", self.dtype)
             if self.open_bounds:
                 label[np.isinf(label)] = -1
         else:

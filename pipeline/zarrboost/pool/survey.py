@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -15,11 +15,12 @@ from zarrboost.engine.reduction import Sum
 from zarrboost.errors import InputError
 from zarrboost.kernels.cpu import binning, exact, maths, sampling
 from zarrboost.kernels.streams import stream
+from zarrboost.model.borders import to_float32
 from zarrboost.model.ensemble import ClassLabel
 from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.digests import batch_digest
-from zarrboost.pool.labels import require_labels
+from zarrboost.pool.labels import float32_serves, require_labels
 from zarrboost.pool.spans import Span
 from zarrboost.pool.suspects import Suspects, warn_of_readings
 from zarrboost.pool.texts import Texts, make_numbers, settle_spellings
@@ -35,6 +36,7 @@ _SAMPLE_ROWS = 200_000
 _SAMPLE_VALUES = 10_000_000  # wide tables get fewer rows, by a rule that ignores the memory limit
 _LEAST_SAMPLE_ROWS = 2_000
 _MOST_SAMPLED_FEATURES = _SAMPLE_VALUES // _LEAST_SAMPLE_ROWS  # in the survey. More take passes of their own.
+_LABEL_VALUES = 20_000  # which tell whether float32 serves
 _TILE_VALUES = 30_000  # that are copied to the sample at a time, within the cache
 _LABEL_TYPES = [None, "bool", "int", "float"]  # a mixture counts as the later one
 
@@ -50,6 +52,7 @@ class Survey:
     suspects: Suspects
     levels: list[dict[int, str] | None]  # by categorical feature; None beyond MAX_LEVELS
     label_sums: Array  # exact and weighted, by column
+    float32_label_sums: Array  # likewise, of the labels once they are rounded
     classes: (
         dict[ClassLabel, Array] | None
     )  # the exact weight of each label value; None beyond MAX_CLASSES, or if not asked
@@ -64,6 +67,8 @@ class Survey:
     label_range: tuple[float, float] = (np.inf, -np.inf)
     samples: list[Array] = field(default_factory=list)  # each (numeric features and then the weight, rows)
     label_samples: list[Array] = field(default_factory=list)  # each (the first label column and the weight, rows)
+    label_rows: list[Array] = field(default_factory=list)  # fewer, each (label columns, rows)
+    wide_labels: bool = True  # as opposed to rounded to float32
 
     def merge(self, other: Survey) -> Survey:
         spans = [rows for rows in (self.weighted_rows, other.weighted_rows) if rows] or [range(0)]
@@ -76,6 +81,7 @@ class Survey:
             weighted_rows=range(min(rows.start for rows in spans), max(rows.stop for rows in spans)),
             levels=[_merge_levels(*pair) for pair in zip(self.levels, other.levels)],
             label_sums=self.label_sums + other.label_sums,
+            float32_label_sums=self.float32_label_sums + other.float32_label_sums,
             classes=_merge_classes(self.classes, other.classes),
             n_rows=self.n_rows + other.n_rows,
             n_weighted=self.n_weighted + other.n_weighted,
@@ -90,7 +96,15 @@ class Survey:
             digest=self.digest + other.digest,
             samples=self.samples + other.samples,
             label_samples=self.label_samples + other.label_samples,
+            label_rows=self.label_rows + other.label_rows,
         )
+
+    def with_float32_labels(self) -> Survey:
+        """Give the survey that the labels would have had as float32."""
+        low, high = to_float32(self.label_range).tolist()
+        samples = [to_float32(sample).astype(np.float64) for sample in self.label_samples]
+        rounded = replace(self, label_sums=self.float32_label_sums, label_range=(low, high), label_samples=samples)
+        return replace(rounded, wide_labels=False)
 
     def label_sample(self) -> tuple[Array, Array]:
         """Give the first label and the weight of some rows, in no order. A label of text has none."""
@@ -157,7 +171,9 @@ def survey(
     found.suspects.warn(found.n_weighted, found.label_range)
     if found.label_type == "text" and found.classes is None:
         raise InputError(f"The label has more than {MAX_CLASSES:,} different texts. Check that it is the right column.")
-    return found
+    # What a baseline leaves of a label may be any small part of it.
+    serves = not dataset.width("baseline") and float32_serves(found.label_rows, *found.label_range)
+    return found.with_float32_labels() if serves or dataset.reading.precision is np.float32 else found
 
 
 def feature_samples(dataset: Dataset, found: Survey) -> Iterator[tuple[Array, list[Array]]]:
@@ -228,6 +244,7 @@ class Surveying(Sum[PoolBatch, Survey]):
             Suspects(),
             [{}] * self.n_categories,
             exact.zeros(self.n_labels),
+            exact.zeros(self.n_labels),
             {},
         )
 
@@ -281,13 +298,15 @@ def _survey_batch(asked: Surveying, batch: PoolBatch, before: Survey) -> Survey:
         listed = before.classes is not None and (asked.numeric_classes or found.label_type == "text")
         found.classes = _class_weights(batch) if listed else None
         if found.label_type != "text":
-            label = batch.numbers("label", batch.reading.precision)
+            label = batch.numbers("label")
             found.label_range, found.label_samples = (
                 (float(label.min()), float(label.max())),
                 [np.array([label[0], batch.weight])[:, rank <= _SAMPLE_ROWS]],
             )
-            for total, column in zip(found.label_sums, label.astype(np.float64)):
-                exact.add_weighted(total, column, batch.weight)
+            found.label_rows = [label[:, rank <= max(_LABEL_VALUES // len(label), _LEAST_SAMPLE_ROWS)]]
+            for sums, columns in (found.label_sums, label), (found.float32_label_sums, to_float32(label)):
+                for total, column in zip(sums, columns):
+                    exact.add_weighted(total, column.astype(np.float64, copy=False), batch.weight)
     return found
 
 

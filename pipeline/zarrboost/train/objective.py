@@ -14,6 +14,7 @@ from zarrboost.kernels.cpu.maths import scalar_exp, scalar_log
 from zarrboost.losses.base import CLASSES, LOGARITHMS, NUMBERS, PROBABILITIES, RELEVANCE, TWO_CLASSES, Loss
 from zarrboost.losses.custom import custom_loss
 from zarrboost.losses.names import make_loss
+from zarrboost.losses.regression import Huber
 from zarrboost.model.ensemble import ClassLabel, Model
 from zarrboost.model.outputs import family, has_open_bounds
 from zarrboost.params import ANY_TASK, CLASSIFY, PLAIN, RANK, REGRESS, ClassWeights, Params
@@ -119,7 +120,7 @@ def find_objective(
     else:
         if params.class_weights is not None or params.auto_class_weights not in (None, "None"):
             raise ParameterError(f"class_weights and auto_class_weights need classes, which {loss.name} lacks.")
-        target = Target.for_numbers(loss.name)
+        target = Target.for_numbers(loss.name, found.wide_labels)
         _require_range(loss, *found.label_range)
         total_weight, largest_factor = float(exact.to_float(found.weight_sum)), 1.0
         mean_label = exact.to_float(found.label_sums) / total_weight
@@ -137,7 +138,7 @@ def find_objective(
     bias = best_start(loss, target, dataset, found, mean_label) if from_average else np.zeros(dimensions)
     if bias is None:
         raise ParameterError(f"boost_from_average is not available for {loss.name}. Leave it out.")
-    short = params.iterations < 200 and len(dataset.schema.numbers + dataset.schema.categories) < 20
+    short = is_short(params, dataset) and not isinstance(loss, Huber)  # whose cautious steps need all four
     one_step = not params.symmetric and loss.curvature == "logistic"  # further ones would overfit small leaves
     rate = params.learning_rate or usual_learning_rate(
         params, loss, from_average, use_best_model, found.n_weighted, earlier
@@ -159,6 +160,11 @@ def find_objective(
         regularizer=penalty * total_weight / found.n_weighted,
         shrink_rate=_shrink_rate(params, rate, found.n_weighted, continued=earlier is not None),
     )
+
+
+def is_short(params: Params, dataset: Dataset) -> bool:
+    """Tell whether CatBoost would take only one step for each leaf."""
+    return params.iterations < 200 and len(dataset.schema.numbers + dataset.schema.categories) < 20
 
 
 def _require_range(loss: Loss, lowest: float, highest: float) -> None:

@@ -59,7 +59,7 @@ class Opened:
         self.classifies = not loss or loss.labels in (TWO_CLASSES, CLASSES)
         if earlier or not self.classifies:
             learn.expect_label(earlier.model.classes if earlier and self.classifies else None)
-        self.found = survey(learn.only(numbers=()) if learn.table.header else learn, numeric_classes=self.classifies)
+        self.found = self._survey()
         for dataset in self.datasets[1:]:  # the survey has settled the features' kinds and spellings
             dataset.match(learn.schema)
             if learn.reading.weight_units:
@@ -67,6 +67,14 @@ class Opened:
         for dataset in self.datasets:
             if dataset.width("group_id"):
                 require_contiguous(dataset)
+
+    def _survey(self) -> Survey:
+        """Leave out a stored pool's numbers, whose borders are settled."""
+        learn = self.learn
+        surveyed = learn.only(numbers=()) if learn.table.header else learn
+        found = survey(surveyed, numeric_classes=self.classifies)
+        learn.reading = replace(learn.reading, weight_units=surveyed.reading.weight_units)
+        return found
 
     @cached_property
     def borders(self) -> Borders:
@@ -142,6 +150,7 @@ def survey_folds(opened: Opened, dealt: Dataset, folds: Sequence[Fold]) -> list[
                 f"There are no rows with weight to {'score' if found.n_weighted else 'train on'} for {fold.name}. Use "
                 "fewer folds or another share, or more rows."
             )
+    surveys = surveys if whole.wide_labels else [found.with_float32_labels() for found in surveys]
     # The range only decides what is refused.
     surveys = [replace(found, label_range=whole.label_range, label_type=whole.label_type) for found in surveys]
     return [Held(fold, dealt.only(cell_weights=fold.learned), found) for fold, found in zip(folds, surveys)]

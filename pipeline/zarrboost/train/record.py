@@ -12,7 +12,7 @@ from zarrboost.engine.reduction import Sum
 from zarrboost.kernels.cpu.digests import digest
 from zarrboost.kernels.devices import to_host
 from zarrboost.kernels.streams import stream
-from zarrboost.model.metadata import DIGEST, HESSIAN_UNIT, ROWS, VERSION
+from zarrboost.model.metadata import DIGEST, HESSIAN_UNIT, LABEL_TYPE, ROWS, VERSION
 from zarrboost.train.lead import Lead
 from zarrboost.train.preparation import Prepared
 from zarrboost.train.state import FitState
@@ -39,6 +39,8 @@ def of_making(prepared: Prepared, cache: FitCache[Lead]) -> dict[str, str]:
     rows = int(cache.ask(Lead.reduce, _TrainingRows())[0]).to_bytes(8, "little")
     whole = hashlib.sha256(rows + prepared.columns.borders.to_bytes()).hexdigest()[:16]
     record = {VERSION: __version__, ROWS: str(prepared.objective.n_rows), DIGEST: whole}
+    if prepared.objective.target.dtype is np.float64:
+        record[LABEL_TYPE] = "float64"
     unit = prepared.objective.loss.hessian_unit
     return record if unit in (None, 1) else record | {HESSIAN_UNIT: repr(unit)}
 

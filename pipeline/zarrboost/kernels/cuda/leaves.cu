@@ -39,12 +39,12 @@ KERNEL add_leaf_sums(i64 n_rows, LOSS_PARAMETERS, const float* weight, const u16
 }
 
 KERNEL add_by_residual(i64 n_rows, i64* totals, i64 dimensions, i64 n_leaves, i64 n_buckets, i64 n_shared,
-                       const u16* leaf, const double* scores, const double* label, const float* weight, double scale,
-                       const i64* prefixes, i64 shift) {
+                       const u16* leaf, const double* scores, const void* label, i64 label_bytes, const float* weight,
+                       double scale, const i64* prefixes, i64 shift) {
     BlockSums sums(totals, shared_memory, n_shared);
     FOR_ROWS(row, n_rows) {
         for (i64 k = 0; k < dimensions; k++) {
-            u32 bits = __float_as_uint(narrow(label[row] - scores[k * n_rows + row]));
+            u32 bits = __float_as_uint(narrow(label_at(label, label_bytes, row) - scores[k * n_rows + row]));
             i64 key = (i64)(bits >> 31 ? ~bits : bits | 0x80000000u) >> shift, cell = k * n_leaves + leaf[row];
             i64 bucket = key - prefixes[cell] * n_buckets;
             if (bucket >= 0 && bucket < n_buckets) sums.add(cell * n_buckets + bucket, (i64)(widen(weight[row]) * scale));

@@ -29,7 +29,7 @@ def add_by_residual(
     sums: Array, leaf: Array, scores: Array, label: Array, weight: Array, scale: float, prefixes: Array, shift: int
 ) -> None:
     n_shared = _n_shared(sums, gpu_of(leaf).shared_bytes)
-    rows = leaf, scores, label, weight, scale, prefixes, shift
+    rows = leaf, scores, label, label.dtype.itemsize, weight, scale, prefixes, shift
     over_rows("leaves", "add_by_residual", leaf, sums, *sums.shape, n_shared, *rows, shared_bytes=8 * n_shared)
 
 

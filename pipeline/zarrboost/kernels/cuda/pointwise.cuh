@@ -11,6 +11,11 @@ enum Kind { SQUARED, PINBALL, HUBER, POISSON, TWEEDIE, LOGISTIC, SOFTMAX, GIVEN,
         const void *label, i64 n_labels, i64 label_bytes
 #define LOSS_AT(row) Loss(kind, setting, first, second, scores, dimensions, label, n_labels, label_bytes, n_rows, row)
 
+// Labels are floats or doubles.
+HELPER double label_at(const void* labels, i64 label_bytes, i64 at) {
+    return label_bytes == 8 ? ((const double*)labels)[at] : widen(((const float*)labels)[at]);
+}
+
 struct Point {
     double value, gradient, hessian;
 };
@@ -31,10 +36,7 @@ struct Loss {
     }
 
     HELPER double score(i64 k) const { return scores[k * n_rows + row]; }
-    HELPER double target(i64 k) const {
-        i64 at = least(k, n_labels - 1) * n_rows + row;
-        return label_bytes == 8 ? ((const double*)labels)[at] : widen(((const float*)labels)[at]);
-    }
+    HELPER double target(i64 k) const { return label_at(labels, label_bytes, least(k, n_labels - 1) * n_rows + row); }
     HELPER double is_class(i64 k) const { return target(0) == (double)k ? 1.0 : 0.0; }
 
     // Softmax has its whole value in the dimension of the row's class.

@@ -17,7 +17,17 @@ def loss_arguments(formula: Formula, scores: Array, label: Array) -> tuple[Argum
     """What `LOSS_PARAMETERS` stands for. The scores take the place of arrays that the formula does not have."""
     setting = next((part for part in formula if isinstance(part, float)), 0.0)
     first, second, *_ = [*(part for part in formula if isinstance(part, np.ndarray)), scores, scores]
-    return _KINDS.index(type(formula)), setting, first, second, scores, len(scores), label, len(label), label.itemsize
+    return (
+        _KINDS.index(type(formula)),
+        setting,
+        first,
+        second,
+        scores,
+        len(scores),
+        label,
+        len(label),
+        label.dtype.itemsize,
+    )
 
 
 def row_values(formula: Formula, scores: Array, label: Array) -> Array:

@@ -91,6 +91,8 @@ class MeanEncoder:
         drawn = below.searchsorted((np.arange(_SAMPLED_KEYS) + 0.5) * (below[-1] / _SAMPLED_KEYS))
         sample = np.sort(np.concatenate([values[drawn], _extremes(values)]))
         half, least_step = self._n_bins // 2, _LEAST_STEP * math.sqrt(noise / whole)
+        if len(masses) <= self._n_bins:  # so few levels may still differ in what other features do to them
+            least_step = min(least_step, np.abs(values).max() / 2)
         lower = _one_side(-sample[sample < 0][::-1], half, least_step)
         upper = _one_side(sample[sample > 0], half - 1, least_step)
         return _Mean(overall, prior_mass, np.concatenate([-lower[::-1], upper]))

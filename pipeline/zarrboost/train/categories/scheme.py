@@ -32,6 +32,11 @@ class Statistic:
         return CtrSplit(bin_ctr(tensor, self.target, self.n_targets, self.n_bins), cut.low - 0.5)
 
 
+def count_shift(most: int) -> int:
+    """Give the bits that a model's counts of rows lose, so that they fit int32."""
+    return max(most.bit_length() - 30, 0)
+
+
 class Frequency(Statistic):
     """The column of a single feature that has each level's rows, as a share of the commonest's.
 
@@ -53,10 +58,23 @@ class Frequency(Statistic):
         ctr = Ctr(tensor, self.kind, 0, prior=0.0, prior_weight=1.0, shift=0.0, scale=float(_FREQUENCY_STEPS))
         return CtrSplit(ctr, float(self._borders[cut.low - 1]))
 
-    def bins(self, rows: Array) -> Array:
-        """Find each key's bin from its number of rows, in the model's own arithmetic."""
-        shares = rows.astype(np.float32) / (np.float32(rows.max()) + np.float32(1))
-        return np.searchsorted(self._borders, shares * np.float32(_FREQUENCY_STEPS))
+    def encode(self, rows: Array, most: int, out: Array) -> None:
+        """Fill out (keys, slots + 1) from the rows by (keys, slots), beside the `most` that any key has.
+
+        A common level's rows see its whole count. A rare one's see only the earlier slots, as for means: its count may
+        follow from their own labels, and a new level must look like one that has no rows yet.
+        """
+        earlier = np.zeros(out.shape, np.int64)
+        np.cumsum(rows, axis=1, out=earlier[:, 1:])
+        out[:] = self._bins(earlier[:, -1:], most)
+        rare = out[:, -1] < self.n_bins - _FREQUENCY_STEPS
+        out[rare] = self._bins(earlier[rare], most)
+
+    def _bins(self, rows: Array, most: int) -> Array:
+        """Follow the model's own arithmetic."""
+        shift = count_shift(most)
+        shares = (rows >> shift).astype(np.float32) / (np.float32(most >> shift) + np.float32(1))
+        return np.searchsorted(self._borders, shares * np.float32(_FREQUENCY_STEPS)).astype(np.uint8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,8 +95,7 @@ class Scheme:
     @classmethod
     def of(cls, loss: Loss, bias: Array, n_labels: int, class_weights: Array | None) -> Scheme:
         """Give each residual a mean, or deal many into groups. Their mean rank then tells a group's members apart."""
-        label = np.zeros((n_labels, 1), np.float64 if class_weights is None else np.float32)
-        weightless_row = HostRows(label, np.zeros(1, np.float32), np.array([0, 1]))
+        weightless_row = HostRows(np.zeros((n_labels, 1)), np.zeros(1, np.float32), np.array([0, 1]))
         n_residuals = len(loss.residuals(bias[:, None].copy(), weightless_row).values)
         if n_residuals <= _MOST_TARGETS:
             return cls(loss, bias, n_residuals)
@@ -98,7 +115,7 @@ class Scheme:
     def terms(self, block: Block, centres: Array) -> Array:
         """Give (lanes, rows) on the host, with each target taken about its entry of `centres`."""
         label, baseline = (to_host(block.arrays.at_rest()[name]) for name in ("label", "baseline"))
-        rows = HostRows(label, to_host(block.weight), block.group_starts)
+        rows = HostRows(label.astype(np.float64), to_host(block.weight), block.group_starts)
         scores = baseline + self.bias[:, None] if len(baseline) else self.bias[:, None].repeat(block.n_rows, axis=1)
         residuals, mass = self.loss.residuals(scores, rows)
         terms = np.empty((self.lanes, block.n_rows))

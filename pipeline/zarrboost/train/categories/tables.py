@@ -25,7 +25,7 @@ from zarrboost.train.categories.reductions import (
     TranslateKeys,
     lanes_for,
 )
-from zarrboost.train.categories.scheme import Scheme
+from zarrboost.train.categories.scheme import Scheme, count_shift
 from zarrboost.train.categories.sketch import Sketch
 from zarrboost.train.categories.tracker import Parts
 from zarrboost.train.state import N_SLOTS, FitState
@@ -46,28 +46,33 @@ class _Building:
 
     def __init__(self, key_set: KeySet, scheme: Scheme, n_orders: int, fixed: _FixedPoint) -> None:
         self.key_set, self.n_keys, self.lanes = key_set, len(key_set.keys), lanes_for(key_set.tensor, scheme)
-        self._encoder, self._row_scale = scheme.encoder(self.n_keys, fixed.scales, fixed.row_mass), fixed.scales[-1]
+        self._encoder = scheme.encoder(self.n_keys, fixed.scales, fixed.row_mass)
+        self._row_bits = int(fixed.scales[-1]).bit_length() - 1
         self._is_single, self._n_means = key_set.tensor.complexity == 1, len(scheme.statistics) - 1
         self._frequency = scheme.frequency
-        self._rows = np.zeros(self.n_keys * self._is_single + 1, np.int64)
+        self._rows = np.zeros(self.n_keys * self._is_single, np.int64)
         self._codes = host.zeros((n_orders, self._n_means + self._is_single, self.n_keys + 1, N_SLOTS + 1), np.uint8)
 
     def observe(self, counts: Array, keys: slice) -> None:
         self._encoder.observe(counts, keys)
         if self._is_single:
-            self._rows[keys] = counts[:, :, -1].sum(axis=1) // int(self._row_scale)
+            self._rows[keys] = counts[:, :, -1].sum(axis=1) >> self._row_bits
 
     def encode(self, counts: Array, keys: slice) -> None:
         for of_order, codes in zip(counts, self._codes):
             self._encoder.encode(of_order, codes[: self._n_means, keys])
+            if self._is_single:
+                self._frequency.encode(of_order[:, :, -1] >> self._row_bits, self._most_rows, codes[-1, keys])
+
+    @cached_property
+    def _most_rows(self) -> int:
+        return int(self._rows.max())
 
     def finished(self) -> SlotTable:
         self.encode(np.zeros((len(self._codes), 1, N_SLOTS, self.lanes), np.int64), slice(-1, None))
         counts = self._encoder.model_counts(self._codes[0, : self._n_means, :-1, -1])
         if self._is_single:
-            rows = self._rows >> max(int(self._rows.max()).bit_length() - 30, 0)
-            counts["Counter"] = rows[:-1, None].astype(np.int32)
-            self._codes[:, -1] = self._frequency.bins(rows)[:, None]  # which every slot sees in full
+            counts["Counter"] = (self._rows[:, None] >> count_shift(self._most_rows)).astype(np.int32)
         return SlotTable(self.key_set.tensor, self.key_set.keys, self._codes, counts)
 
 

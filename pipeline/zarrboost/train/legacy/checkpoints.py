@@ -31,10 +31,10 @@ from zarrboost.losses.custom import CustomLoss, CustomMetric
 from zarrboost.losses.distributions import SurvivalAft
 from zarrboost.losses.names import make_loss
 from zarrboost.losses.regression import Gamma, Tweedie
-from zarrboost.model.borders import Borders, to_float32
+from zarrboost.model.borders import Borders
 from zarrboost.model.ensemble import History, Model
 from zarrboost.params import Params
-from zarrboost.pool.survey import Survey, survey
+from zarrboost.pool.survey import Survey
 from zarrboost.store import checkpoints
 from zarrboost.store.location import Location
 from zarrboost.train.boosting import Boosting
@@ -47,7 +47,7 @@ from zarrboost.train.lead import Lead, Recipe
 from zarrboost.train.ledger import Ledger
 from zarrboost.train.legacy.borders import sample_borders, table_borders
 from zarrboost.train.legacy.statistics import JointCut, count_scheme
-from zarrboost.train.objective import Objective, usual_learning_rate
+from zarrboost.train.objective import Objective, is_short, usual_learning_rate
 from zarrboost.train.opening import Held, Opened, survey_folds
 from zarrboost.train.pair_search import PairSearch
 from zarrboost.train.preparation import Prepared, prepare
@@ -100,8 +100,7 @@ class _Float32Opened(Opened):
         self.task, self.earlier, self.classifies = opened.task, opened.earlier, opened.classifies
         self.datasets = [dataset.only(precision=np.float32) for dataset in opened.datasets]
         self.learn, self._params = self.datasets[0], opened._params
-        surveyed = self.learn.only(numbers=()) if self.learn.table.header else self.learn
-        self.found = survey(surveyed, numeric_classes=self.classifies)
+        self.found = self._survey()
 
     def _new_borders(self) -> Borders:
         return table_borders(self.learn, self.found, self._params.border_count, self._params.nan_mode)
@@ -115,7 +114,7 @@ def _prepare(opened: Opened, params: Params, held: Held | None) -> Prepared:
 
 
 def _as_released(prepared: Prepared, found: Survey) -> Prepared:
-    """Give the objective its old learning rate, and the derivatives and penalty that combinations were judged by."""
+    """Give the objective its old rate and steps, and the derivatives and penalty that combinations were judged by."""
     params, objective = prepared.params, prepared.objective
     loss = objective.loss if isinstance(objective.loss, CustomLoss) else make_loss(objective.loss.name)
     loss.hessian_unit = 1.0
@@ -125,7 +124,8 @@ def _as_released(prepared: Prepared, found: Survey) -> Prepared:
         mean = float(exact.to_float(found.label_sums)[0]) / objective.total_weight
         loss.hessian_unit = scalar_exp((1 - loss.power) * scalar_log(min(max(mean, 1e-30), 1.0)))
     rate = params.learning_rate or _learning_rate(prepared, objective)
-    return replace(prepared, objective=replace(objective, loss=loss, learning_rate=rate))
+    steps = params.leaf_estimation_iterations or (1 if is_short(params, prepared.learn) else objective.leaf_steps)
+    return replace(prepared, objective=replace(objective, loss=loss, learning_rate=rate, leaf_steps=steps))
 
 
 def _learning_rate(prepared: Prepared, objective: Objective) -> float:
@@ -161,8 +161,8 @@ class _Fingerprint(Sum[FitState, Array]):
         return np.zeros(1, np.uint64)
 
     def add(self, total: Array, state: FitState) -> Array:
-        block, label = state.block, to_float32(to_host(state.block.label))
-        arrays = [block.bins, state.statistics, label, block.weight, block.hashes, state.scores, block.firsts()]
+        block = state.block
+        arrays = [block.bins, state.statistics, block.label, block.weight, block.hashes, state.scores, block.firsts()]
         arrays += [state.held_out.weight] if state.held_out else []
         bits = stream("rows", state.data_set, state.order)
         return total + digest(bits, block.first_row, block.n_rows, map(to_host, arrays))

@@ -97,7 +97,7 @@ class _CountScheme(Scheme):
         return *self.of_label, self.frequency
 
     def terms(self, block: Block, centres: Array) -> Array:
-        label, counted = to_host(block.label)[0], to_host(block.weight) > 0
+        label, counted = to_host(block.label)[0].astype(np.float64), to_host(block.weight) > 0
         targets = [_scaled(label, *self.label_range)] if self.by_class is None else self.by_class[:, label.astype(int)]
         return np.array([counted, *(own * counted for own in targets), counted], np.float64)
 
