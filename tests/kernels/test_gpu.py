@@ -132,6 +132,16 @@ def test_outliers_tiny_floats_and_weights_of_all_sizes(launches):
     assert_array_equal(*(own.leaf_statistics(frame, sample_weight="w") for own in (model, expected)))
 
 
+@pytest.mark.parametrize("loss", ["RMSE", "MAE"])
+def test_labels_and_features_beyond_float32(loss, launches):
+    frame = table(categories=True).astype({"y": float, "f4": float})
+    frame[["y", "f4"]] += 1e9
+    expected, model = (fitted(loss, frame, iterations=5, task_type=own) for own in ("CPU", "GPU"))
+    assert_same_model(model, expected)
+    assert_array_equal(raw(model, frame), raw(expected, frame))
+    assert model.get_metadata()["label_type"] == "float64"
+
+
 @pytest.mark.parametrize(
     ("n_slots", "lanes", "shared_bytes"), [(1, 2, None), (8, 2, 48 << 10), (520, 2, None), (2, 11, None)]
 )

@@ -1,6 +1,7 @@
 """The wheel and the source package hold what they should, and each way to install gives a program that works."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -127,3 +128,9 @@ def test_the_conda_environment_works_and_runs_the_notebooks(checkout, tmp_path):
     does_the_main_job(prefix, tmp_path)
     offline = [path for path in (checkout / "notebooks").glob("*.ipynb") if path.stem != "pricing"]
     run("micromamba", "run", "--prefix", prefix, "jupyter", "execute", *offline)
+
+
+def test_the_changelog_begins_with_this_release():
+    from zarrboost import __version__
+
+    assert re.findall("^## (.*)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)[0] == __version__

@@ -3,12 +3,14 @@
 import pickle
 import shutil
 import sys
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
+import recorded
 import zarrboost as zb
 from support import ROOT, Watcher, estimator, raw
 
@@ -20,6 +22,13 @@ FITS = {
         "version-1",
         {"grow_policy": "Lossguide", "max_leaves": 6, "subsample": 0.8, "numeric_combinations": 4},
     ),
+    "version-4": ("version-4", {"depth": 3, "missing_splits": "learned"}),
+}
+
+_EARLIER = partial(recorded.case, features=recorded.MIXED, iterations=13, numeric_combinations=4, learning_rate=None)
+RELEASED = {
+    "means": _EARLIER("Tweedie:variance_power=1.5", "count", roles=recorded.WEIGHTS, evals=1, use_best_model=False),
+    "shares": _EARLIER("MultiClass", "kind", grow_policy="Depthwise", category_splits="statistics", l2_leaf_reg=2),
 }
 
 
@@ -39,6 +48,18 @@ def test_model_pool_and_checkpoint(version, tmp_path):
     resumed = train(version, shutil.copytree(folder / "checkpoints", tmp_path / "checkpoints"), watcher)
     assert watcher.seen == [11, 12]
     assert_array_equal(*(fit.predict(rows / "rows.csv", "RawFormulaVal", 0, 11).compute() for fit in (resumed, model)))
+
+
+@pytest.mark.parametrize("name", RELEASED)
+def test_checkpoints_of_0_1_0_keep_their_trees(name, tmp_path):
+    """That release left each after 11 trees, whose raw scores lie beside it."""
+    folder, watcher = FORMATS / "checkpoints-0.1.0" / name, Watcher()
+    checkpoints = shutil.copytree(folder / "checkpoints", tmp_path / "checkpoints")
+    RELEASED[name](tmp_path, checkpoint_dir=checkpoints, random_seed=1)
+    assert [file.name for file in checkpoints.iterdir()] == [file.name for file in folder.glob("*/*.zbc")]
+    model = RELEASED[name](tmp_path, callbacks=[watcher], checkpoint_dir=checkpoints)
+    assert watcher.seen == [11, 12, 13] and not list(checkpoints.iterdir())
+    assert_array_equal(model.predict(recorded.rows(50, 9), "RawFormulaVal", 0, 11), np.load(folder / "scores.npy"))
 
 
 def test_a_model_of_version_2():
@@ -71,7 +92,8 @@ if __name__ == "__main__":
     new, rows = FORMATS / version, FORMATS / FITS[version][0]
     new.mkdir()
     if rows == new:
-        table("Logloss", 300, categories=True).round(2).to_csv(new / "rows.csv", index=False)
+        frame = table("Logloss", 300, categories=True).round(2)
+        frame.assign(f4=frame["f4"].astype(int) + 10**9).to_csv(new / "rows.csv", index=False)
         zb.quantize(new / "rows.csv", new / "pool.zarr", label="y", weight="w", border_count=16, chunk_rows=200)
     whole = train(version, None, Watcher())
     whole.save_model(new / "model.zbm")

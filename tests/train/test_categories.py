@@ -125,7 +125,7 @@ def test_no_statistic_depends_on_its_own_label_or_with_time_on_later_ones(loss, 
         with monkeypatch.context() as patch:
             patch.setattr(reductions.Shelve, "apply", watching)
             # What the whole table shares is held still: its mean, prior and borders, and any steady means.
-            patch.setattr(MeanEncoder, "_fitted", lambda *_: encoding._Mean(0.0, 1e15, np.linspace(-1, 1, 63)))
+            patch.setattr(MeanEncoder, "_fitted", lambda *_: encoding._Mean(0.0, 1e5, np.linspace(-1, 1, 63)))
             patch.setattr(Shelf, "_is_steady", lambda *_: False)
             fitted(loss, frame, iterations=1, has_time=has_time, thread_count=1)
         return np.concatenate(list(seen.values()))

@@ -54,29 +54,29 @@ def eval_metric(
 
 def usual_score(model: Model, label: Any, predicted: Any, weight: Any) -> float:
     """Give an estimator's `score`: the accuracy or R2, or what stands in for those under its loss. More is better."""
-    from sklearn import metrics
+    from sklearn.metrics import accuracy_score, r2_score
 
-    loss = family(model.loss)
+    loss, alpha = family(model.loss), settings(model.loss).get("alpha", "0.5")
     if classifies(model):
-        is_share = loss in ("CrossEntropy", "MultiLogloss")
-        return float(
-            metrics.accuracy_score(np.asarray(label) > 0.5 if is_share else label, predicted, sample_weight=weight)
-        )
-    alphas = [float(text) for text in settings(model.loss).get("alpha", "0.5").split(",")]
+        classes = np.asarray(label) > 0.5 if loss in ("CrossEntropy", "MultiLogloss") else label
+        return float(accuracy_score(classes, predicted, sample_weight=weight))
     if loss == "RMSEWithUncertainty":
         predicted = np.asarray(predicted)[:, 0]
-    if loss not in ("Cox", "SurvivalAft") and alphas == [0.5]:
-        return float(metrics.r2_score(label, predicted, sample_weight=weight))
+    is_off_centre = loss in ("Quantile", "MultiQuantile", "Expectile") and set(map(float, alpha.split(","))) != {0.5}
+    if not is_off_centre and loss not in ("Cox", "SurvivalAft"):
+        return float(r2_score(label, predicted, sample_weight=weight))
+
     labels, scores = (np.ascontiguousarray(np.atleast_2d(np.asarray(own, np.float64).T)) for own in (label, predicted))
     weights = np.ones(scores.shape[1]) if weight is None else np.asarray(weight, np.float64)
     if not labels.shape[1:] == scores.shape[1:] == weights.shape:
         raise InputError("The labels and any weights need an entry for each row.")
-    rows = HostRows(labels, (weights / weights.max()).astype(np.float32), np.array([0, len(weights)]))
+    weights = weights / weights.max()
     if loss == "Cox":
         return _concordance(np.abs(labels[0]), np.where(has_event(labels[0]), labels[0], np.inf), -scores[0], weights)
     if loss == "SurvivalAft":
         return _concordance(labels[0].clip(0), np.where(labels[1] < 0, np.inf, labels[1]), scores[0], weights)
-    return _share_explained(make_loss(str(model.loss)), scores, rows)
+    rows = HostRows(labels, weights.astype(np.float32), np.array([0, len(weights)]))
+    return _share_explained(make_loss(f"{loss}:alpha={alpha}"), scores, rows)
 
 
 def _share_explained(loss: Loss, scores: Array, rows: HostRows) -> float:

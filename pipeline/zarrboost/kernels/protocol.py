@@ -171,7 +171,8 @@ class StatisticsKernels(Protocol):
 
     def keep_largest(self, largest: Array, positions: Array, keys: Array) -> None: ...
 
-    def count_by_slot(self, counts: Array, positions: Array, slots: Array, terms: Array) -> None: ...
+    def count_by_slot(self, counts: Array, positions: Array, slots: Array, terms: Array) -> None:
+        """The terms are on the host."""
 
     def write_codes(self, codes: Array, positions: Array, slots: Array, bins: Array) -> None: ...
 

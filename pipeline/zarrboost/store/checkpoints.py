@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -30,12 +30,15 @@ def write_checkpoint(location: Location, document: Document, arrays: dict[str, A
         uninterrupted(lambda: np.savez(file, document=text, **arrays))
 
 
-def checkpoints_in(folder: Location) -> Iterator[tuple[Location, Document]]:
-    """List the folder's checkpoints that can be read, with their documents."""
-    for child in folder.children():
-        if child.name.endswith(SUFFIX):
-            with suppress(ValueError, FileNotFoundError):
-                yield child, read_checkpoint(child, with_arrays=False)[0]
+def checkpoints_in(folder: Location) -> list[Location]:
+    return [child for child in folder.children() if child.name.endswith(SUFFIX)]
+
+
+def read_documents(files: Iterable[Location]) -> Iterator[tuple[Location, Document]]:
+    """Pass over those that are damaged, of a later version, or gone."""
+    for file in files:
+        with suppress(ValueError, FileNotFoundError):
+            yield file, read_checkpoint(file, with_arrays=False)[0]
 
 
 def read_checkpoint(location: Location, with_arrays: bool = True) -> tuple[Document, dict[str, Array]]:

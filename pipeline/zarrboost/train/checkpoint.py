@@ -75,7 +75,7 @@ class Checkpointer:
     def __init__(self, folder: Location, job: Document, params: Params) -> None:
         self._every, self._seconds = params.checkpoint_every, params.checkpoint_seconds
         self._folder, self._job = folder, json.loads(json.dumps(job))
-        name = hashlib.sha256(json.dumps(self._job, sort_keys=True).encode()).hexdigest()[:24]
+        name = hashlib.sha256(json.dumps(self._job, sort_keys=True).encode()).hexdigest()[:32]
         self._file = folder / (name + checkpoints.SUFFIX)
         self._saved_at = time.monotonic()
         self._unsaved: Callable[[], Checkpoint] | None = None
@@ -142,7 +142,7 @@ class Checkpointer:
 
     def explain_others(self) -> None:
         """Log why the folder's latest few checkpoints are not this job's."""
-        for path, document in list(checkpoints.checkpoints_in(self._folder))[-3:]:
+        for path, document in checkpoints.read_documents(checkpoints.checkpoints_in(self._folder)[-3:]):
             ours, theirs = self._job["parameters"], document["job"]["parameters"]
             changed = sorted(name for name in ours.keys() | theirs.keys() if ours.get(name) != theirs.get(name))
             reasons = [f"different parameters ({', '.join(changed)})"] * bool(changed)

@@ -200,7 +200,7 @@ def make_plan(
     affordable = min(min(share, _MAX_BLOCK_BYTES) // row_bytes, (2 if symmetric else 1) * share // len(n_bins))
     block_rows = min(max(affordable, _MIN_BLOCK_ROWS), _MAX_BLOCK_ROWS)
     if on_gpu:  # where a block's own arrays are all that the host may have to hold
-        row_bytes = 40 + 16 * dimensions + len(n_bins)
+        row_bytes = 40 + 12 * dimensions + len(n_bins)
         block_rows = max(min(share, _MAX_GPU_BLOCK_BYTES) // row_bytes, _MIN_BLOCK_ROWS)
     if symmetric:
         sums = needs.by_level(share // (2 if has_tables else 1), budget.room // n_fits, threads, not has_tables)
@@ -213,7 +213,7 @@ def make_plan(
     task_bytes = min(block_rows, n_rows) * row_bytes + mapped + round_bytes
     loaders = executor.threads if local else in_process
     working = max(in_process * task_bytes + sums.kept_bytes * leads * n_fits, loaders * read_bytes)
-    table_round_bytes = min(share // 2, 16 * MB)
+    table_round_bytes = min(share // 2, 32 * MB)
     if table_bytes:  # the leader holds the tables, and a task sketches one or counts a shard
         working += table_bytes * leads * n_fits + in_process * (min(table_bytes // 4, 100 * MB) + 2 * table_round_bytes)
     # New statistics of categories would have the records written again every few trees.

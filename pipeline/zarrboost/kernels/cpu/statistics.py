@@ -5,10 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from zarrboost.arrays import Array
+from zarrboost.kernels.cpu.addresses import prefetch
 from zarrboost.kernels.cpu.jit import kernel
 from zarrboost.kernels.cpu.maths import draws
+from zarrboost.kernels.cpu.vectors import prefer_widest
 
 RANKS = 1 << 62
+_TILE = 64  # keys
+_AHEAD = 24  # rows, whose counts are fetched early
 u64 = np.uint64
 
 
@@ -63,7 +67,10 @@ def list_ranks(table: Array, count: int) -> tuple[Array, Array]:
 @kernel
 def count_by_slot(counts: Array, positions: Array, slots: Array, terms: Array) -> None:
     """Add the rows' terms (lanes, rows) to counts[position, slot], unless it lacks their key or their slot."""
+    address, key_bytes, slot_bytes = counts.ctypes.data, counts.strides[0], counts.strides[1]
     for row in range(len(positions)):
+        ahead = min(row + _AHEAD, len(positions) - 1)
+        prefetch(np.int64(address) + positions[ahead] * key_bytes + slots[ahead] * slot_bytes)
         if positions[row] < len(counts) and slots[row] < counts.shape[1]:
             for lane in range(counts.shape[2]):
                 counts[positions[row], slots[row], lane] += terms[lane, row]
@@ -99,25 +106,33 @@ def add_moments(counts: Array, lane: int, moments: Array, masses: Array, totals:
 def encode_history(counts: Array, lane: int, mean: float, prior_mass: float, borders: Array, out: Array) -> None:
     """Fill out[key, slot] with the bin of what the earlier slots saw. The slot after the last sees them all.
 
-    The value is the lane's excess over `mean`, divided by the mass in lane 0 and the `prior_mass`. The ascending
-    `borders` are one fewer than a power of two.
+    The value is the lane's excess over `mean`, divided by the mass in lane 0 and the `prior_mass`. Most slots of most
+    keys are empty, so a tile of keys first lists the sums after those that are not, and bins them in vectors.
     """
+    prefer_widest()
     n_slots = counts.shape[1]
-    of_nothing = int(np.searchsorted(borders, 0.0))
-    for key in range(len(counts)):
-        mass = total = 0
-        code = of_nothing
-        for slot in range(n_slots):
-            out[key, slot] = code
-            if counts[key, slot, 0] | counts[key, slot, lane]:
-                mass += counts[key, slot, 0]
-                total += counts[key, slot, lane]
-                value = (total - mean * mass) / (mass + prior_mass)
-                code, step = 0, (len(borders) + 1) >> 1
-                while step:
-                    code += step * (value > borders[u64(code + step - 1)])
-                    step >>= 1
-        out[key, n_slots] = code
+    size = _TILE * n_slots + 2  # the first entry is of no rows
+    masses, values, bins = np.zeros(size), np.zeros(size), np.empty(size, np.int64)
+    entries = np.zeros((_TILE, n_slots + 1), np.uint16)
+    for first in range(0, len(counts), _TILE):
+        n_keys, n_listed = min(_TILE, len(counts) - first), u64(1)
+        for key in range(n_keys):
+            mass = total = 0
+            latest = u64(0)
+            for slot in range(n_slots):
+                own_mass, own = counts[first + key, slot, 0], counts[first + key, slot, lane]
+                mass, total, has_rows = mass + own_mass, total + own, (own_mass | own) != 0
+                masses[n_listed], values[n_listed] = mass, total
+                entries[key, slot + 1] = latest = n_listed if has_rows else latest
+                n_listed += u64(has_rows)
+        for entry in range(n_listed):
+            values[entry], bins[entry] = (values[entry] - mean * masses[entry]) / (masses[entry] + prior_mass), 0
+        for border in borders:
+            for entry in range(n_listed):
+                bins[entry] += values[entry] > border
+        for key in range(n_keys):
+            for slot in range(n_slots + 1):
+                out[first + key, slot] = bins[entries[key, slot]]
 
 
 @kernel

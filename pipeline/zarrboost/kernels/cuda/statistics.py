@@ -40,7 +40,9 @@ def keep_largest(largest: Array, positions: Array, keys: Array) -> None:
 
 
 def count_by_slot(counts: Array, positions: Array, slots: Array, terms: Array) -> None:
-    over_rows("statistics", "count_by_slot", positions, Sums(counts), *counts.shape, positions, slots, terms)
+    wide, terms = np.zeros(counts.shape, np.int64), terms.astype(np.int64, copy=False)
+    over_rows("statistics", "count_by_slot", positions, Sums(wide), *wide.shape, positions, slots, terms)
+    counts += wide
 
 
 def write_codes(codes: Array, positions: Array, slots: Array, bins: Array) -> None:

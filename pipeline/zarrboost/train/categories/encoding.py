@@ -89,7 +89,7 @@ class MeanEncoder:
         prior_mass = max(noise / between, _LEAST_PRIOR * self._row_mass) if between else self._row_mass
         values = (sums - overall * masses) / (masses + prior_mass)
         drawn = below.searchsorted((np.arange(_SAMPLED_KEYS) + 0.5) * (below[-1] / _SAMPLED_KEYS))
-        sample = np.sort(np.concatenate([values[drawn], _extremes(values)]))
+        sample = _with_extremes(np.sort(values[drawn]), values)
         half, least_step = self._n_bins // 2, _LEAST_STEP * math.sqrt(noise / whole)
         if len(masses) <= self._n_bins:  # so few levels may still differ in what other features do to them
             least_step = min(least_step, np.abs(values).max() / 2)
@@ -108,11 +108,10 @@ def _variances(moments: Array, overall: float, n_keys: int) -> tuple[float, floa
     return noise, max(between, noise * math.sqrt(2 * n_keys) / pairs)
 
 
-def _extremes(values: Array) -> Array:
-    if len(values) <= 2 * _EXTREME_KEYS:
-        return values
-    parted = np.partition(values, [_EXTREME_KEYS, -_EXTREME_KEYS])
-    return np.concatenate([parted[:_EXTREME_KEYS], parted[-_EXTREME_KEYS:]])
+def _with_extremes(sample: Array, values: Array) -> Array:
+    """Add to an ascending sample the farthest of the values beyond it, at either end."""
+    lowest, highest = np.sort(values[values < sample[0]]), np.sort(values[values > sample[-1]])
+    return np.concatenate([lowest[:_EXTREME_KEYS], sample, highest[-_EXTREME_KEYS:]])
 
 
 def _one_side(ascending: Array, count: int, least_step: float) -> Array:

@@ -93,19 +93,19 @@ class CountKeys(Sum[FitState, list[Array]]):
     scheme: Scheme
     centres: Array
     scales: Array  # by lane
+    dtype: np.dtype
     n_orders: int  # the first so many
     name = "count-keys"
 
     def start(self) -> list[Array]:
         shapes = ((len(own.keys), N_SLOTS, lanes_for(own.tensor, self.scheme)) for own in self.key_sets)
-        return [np.zeros((self.n_orders, *shape), np.int64) for shape in shapes]
+        return [np.zeros((self.n_orders, *shape), self.dtype) for shape in shapes]
 
     def add(self, accumulator: list[Array], state: FitState) -> list[Array]:
         if state.data_set == LEARN and state.order < self.n_orders:
             terms = self.scheme.terms(state.block, self.centres)
             terms *= self.scales[:, None]
-            whole = state.device.memory.empty(terms.shape, np.int64)
-            state.device.memory.write(whole, terms)
+            whole = terms.astype(self.dtype)
             for number, positions in _positions(self.key_sets, state):
                 state.device.statistics.count_by_slot(accumulator[number][state.order], positions, state.slots, whole)
         return accumulator

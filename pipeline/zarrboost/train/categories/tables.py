@@ -32,7 +32,7 @@ from zarrboost.train.state import N_SLOTS, FitState
 
 Item = TypeVar("Item")
 SKETCH_BYTES = 48  # per key, while it is being found
-_SUM_BITS = 61
+_FEW_ROWS = 1 << 19  # for which int32 sums leave a typical term ten bits
 
 
 class _FixedPoint(NamedTuple):
@@ -68,8 +68,8 @@ class _Building:
     def _most_rows(self) -> int:
         return int(self._rows.max())
 
-    def finished(self) -> SlotTable:
-        self.encode(np.zeros((len(self._codes), 1, N_SLOTS, self.lanes), np.int64), slice(-1, None))
+    def finished(self, dtype: np.dtype) -> SlotTable:
+        self.encode(np.zeros((len(self._codes), 1, N_SLOTS, self.lanes), dtype), slice(-1, None))  # for other keys
         counts = self._encoder.model_counts(self._codes[0, : self._n_means, :-1, -1])
         if self._is_single:
             counts["Counter"] = (self._rows[:, None] >> count_shift(self._most_rows)).astype(np.int32)
@@ -109,7 +109,7 @@ class TableBuilder:
             if table.n_keys <= shard_keys:
                 table.observe(counts[0], keys)
             table.encode(counts, keys)
-        return [tables.pop(0).finished() for _ in key_sets]
+        return [tables.pop(0).finished(self._dtype) for _ in key_sets]
 
     def model_tables(self, tables: Sequence[SlotTable], repeats: Sequence[int]) -> Iterator[CtrTable]:
         """The tables under CatBoost's keys."""
@@ -133,10 +133,16 @@ class TableBuilder:
         sizes = exact.to_float(self.rounds.reduce_blocks(SumTerms(self.scheme, centres)))[1]
         if not np.isfinite(sizes).all():
             raise InputError("The labels are too far from the starting scores to be added up. Check the baseline.")
-        return _FixedPoint(centres, np.ldexp(1.0, _SUM_BITS - np.frexp(sizes)[1]), (mass or 1.0) / self.n_rows)
+        scales = np.ldexp(1.0, 8 * self._dtype.itemsize - 2 - np.frexp(sizes)[1])
+        return _FixedPoint(centres, scales, (mass or 1.0) / self.n_rows)
+
+    @property
+    def _dtype(self) -> np.dtype:
+        """Of the sums. A variance is a small difference of two, which needs more bits."""
+        return np.dtype(np.int32 if self.n_rows < _FEW_ROWS and not self.scheme.loss.depends_on_spread else np.int64)
 
     def _key_bytes(self, lanes: int) -> int:
-        return self.n_orders * N_SLOTS * lanes * 8
+        return self.n_orders * N_SLOTS * lanes * self._dtype.itemsize
 
     def _counted(
         self, shards: list[tuple[_Building, slice]], n_orders: int
@@ -144,7 +150,9 @@ class TableBuilder:
         sizes = [(keys.stop - keys.start) * self._key_bytes(table.lanes) for table, keys in shards]
         for together in in_rounds(shards, sizes, self.round_bytes * self.n_orders // n_orders):
             parts = [KeySet(table.key_set.tensor, table.key_set.keys[keys]) for table, keys in together]
-            counting = CountKeys(parts, self.scheme, self._fixed_point.centres, self._fixed_point.scales, n_orders)
+            counting = CountKeys(
+                parts, self.scheme, self._fixed_point.centres, self._fixed_point.scales, self._dtype, n_orders
+            )
             for (table, keys), counts in zip(together, self.rounds.reduce_blocks(counting)):
                 yield table, keys, counts
 

@@ -75,10 +75,10 @@ def keys_of(tensors: Sequence[Parts], block: Block) -> Iterator[tuple[int, Array
     """Each tensor's position and keys. Tensors that start with the same parts share the work on them."""
     path = [TensorTracker(block)]
     for position in sorted(range(len(tensors)), key=tensors.__getitem__):
-        tensor = tensors[position]
-        while not tensor.contains(path[-1].tensor):
+        parts = tensors[position].singly()
+        while path[-1].tensor.singly() != parts[: len(path) - 1]:
             path.pop()
-        for part in tensor.singly():
-            if (tracker := path[-1].branch()).add(part):
-                path.append(tracker)
+        for part in parts[len(path) - 1 :]:
+            path.append(path[-1].branch())
+            path[-1].add(part)
         yield position, path[-1].keys[0]

@@ -22,6 +22,7 @@ from zarrboost.arrays import Array
 from zarrboost.documents import Document
 from zarrboost.engine.executor import Executor
 from zarrboost.engine.reduction import Sum
+from zarrboost.errors import ParameterError
 from zarrboost.kernels.cpu import exact
 from zarrboost.kernels.cpu.digests import digest
 from zarrboost.kernels.cpu.maths import scalar_exp, scalar_log
@@ -57,16 +58,20 @@ from zarrboost.train.shelf import Shelf
 from zarrboost.train.state import FitState, Grown, Shape
 
 logger = logging.getLogger(__name__)
+_NAME_LENGTH = 24 + len(checkpoints.SUFFIX)  # later checkpoints have longer names
 
 
 def migrate(
     folder: Location, checkpointer: Checkpointer, opened: Opened, params: Params, held: Held | None, executor: Executor
 ) -> bool:
     """Find the job's checkpoint from 0.1.0, and have the `checkpointer` write one in its place."""
-    for file, document in checkpoints.checkpoints_in(folder):
-        if document["version"] > 2:
+    files = [file for file in checkpoints.checkpoints_in(folder) if len(file.name) == _NAME_LENGTH]
+    for file, document in checkpoints.read_documents(files):
+        settings = document["job"]["parameters"]
+        try:
+            own = as_chosen(params, settings)
+        except ParameterError:  # another job's preset chose what this one's parameters rule out
             continue
-        settings, own = document["job"]["parameters"], as_chosen(params, document["job"]["parameters"])
         with doubts.unsaid():
             if _settings(_as_released(prepare(opened, own, held), (held or opened).found)) != settings:
                 continue
