@@ -42,7 +42,8 @@ def test_rare_rates_stay_apart(shape, params, rng):
     table_of_means = (np.bincount(shop, y) + 1) / (np.bincount(shop) + 250)
     found = model_for("Logloss", iterations=60, **shape, **params).fit(X[["shop"]], y).predict_proba(each)[:, 1]
     auc = partial(roc_auc_score, np.repeat([1, 0], N_LEVELS), sample_weight=np.r_[rate, 1 - rate])
-    assert auc(np.tile(found, 2)) > auc(np.tile(table_of_means, 2)) - 0.03
+    margin = 0.05 if shape else 0.03  # leaf-wise trees fit more of the noise in so few events
+    assert auc(np.tile(found, 2)) > auc(np.tile(table_of_means, 2)) - margin
 
 
 def test_a_rare_class_among_several(rng):

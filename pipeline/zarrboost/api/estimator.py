@@ -152,8 +152,8 @@ class Estimator(Parameters):
             A table or pool. Or one row as a flat list, tuple, dict or Series, whose result has no axis of rows.
         prediction_type
             "RawFormulaVal", or "Exponent" (the default for Poisson, Tweedie and Gamma). For a classifier also "Class"
-            (its default), "Probability" or "LogProbability". "SortedQuantiles", which never cross, and
-            "RMSEWithUncertainty" (that loss's default: the mean and the variance).
+            (its default), "Probability" or "LogProbability". For MultiQuantile the default is "SortedQuantiles", which
+            never cross, and for RMSEWithUncertainty it is "RMSEWithUncertainty": the mean and the variance.
         ntree_start, ntree_end
             Use only the trees in this range. An end of 0 means the last.
         keep
