@@ -23,7 +23,7 @@ from zarrboost.readers.folders import Folder
 from zarrboost.readers.types.arrow import is_moment, is_text
 from zarrboost.readers.types.columns import to_arrow, to_numbers, without_decimals
 from zarrboost.readers.types.levels import by_value
-from zarrboost.readers.types.spellings import matches
+from zarrboost.readers.types.parsing import matches
 
 _COMPARISONS = {
     "=": pc.equal,

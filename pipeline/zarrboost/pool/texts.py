@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 
 from zarrboost import doubts
 from zarrboost.arrays import Array
-from zarrboost.model.schema import MISSING_LEVEL, NUMBER, PLAIN_NUMBER, PLAIN_WHOLE, TIME, VALUES, WORDS, WRITTEN
+from zarrboost.model.grammar import PLAIN_NUMBER, PLAIN_WHOLE
+from zarrboost.model.schema import MISSING_LEVEL, NUMBER, TIME, VALUES, WORDS, WRITTEN
 from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
 from zarrboost.readers.types import dates

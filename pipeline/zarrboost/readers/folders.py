@@ -11,10 +11,11 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from zarrboost.model.schema import FIRST_RULES, PLAIN_NUMBER, PLAIN_WHOLE, VALUES, WRITTEN
-from zarrboost.readers.types import dates
+from zarrboost.model.grammar import PLAIN_DATE, PLAIN_LENGTH, PLAIN_NUMBER, PLAIN_WHOLE, TRUTH
+from zarrboost.model.schema import FIRST_RULES, VALUES, WRITTEN
 from zarrboost.readers.types.levels import by_value
-from zarrboost.readers.types.spellings import TEXT, TRUTH, all_match
+from zarrboost.readers.types.parsing import all_match, parse_dates, parse_durations
+from zarrboost.readers.types.spellings import TEXT
 
 Texts = dict[str, str | None]
 _NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -67,7 +68,7 @@ def _values(cells: pa.Array) -> pa.Array:
         with suppress(pa.ArrowInvalid):
             if all_match(cells, pattern):
                 return cells.cast(type_)
-    for pattern, parse in (dates.ISO, dates.parse_dates), (dates.LENGTH, dates.parse_durations):
+    for pattern, parse in (PLAIN_DATE, parse_dates), (PLAIN_LENGTH, parse_durations):
         if all_match(cells, pattern) and (times := parse(cells)).null_count == cells.null_count:
             return times
     return cells

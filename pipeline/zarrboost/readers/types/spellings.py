@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from zarrboost.model.schema import MISSING_NUMBERS
+from zarrboost.model.grammar import TRUTH
 from zarrboost.readers.types import dates
+from zarrboost.readers.types.parsing import all_match, matches, without_missing_numbers  # noqa: F401
 
 TEXT, WHOLE, NUMBER, BOOLEAN, EMPTY = pa.string(), pa.int64(), pa.float64(), pa.bool_(), pa.null()
 DATE, DURATION = dates.DATE, dates.DURATION
 
-_MISSING_NUMBERS = pa.array(MISSING_NUMBERS)
 _SIGN, _EXPONENT, SPACES = "[-+\u2212]?", r"([eE][-+]?\d+)?", " '\u00a0\u2009\u2019\u202f"
 _CURRENCIES = (
     "USD|EUR|GBP|JPY|CNY|RMB|CHF|CAD|AUD|NZD|HKD|SGD|INR|KRW|BRL|MXN|ARS|CLP|COP|ZAR|NGN|KES|EGP|AED|SAR|ILS|TRY|RUB|UAH|"
@@ -24,8 +24,6 @@ _CURRENCIES = (
 )
 _UNIT = rf"%|[A-Z]{{0,2}}\p{{Sc}}|{_CURRENCIES}"
 _FIGURES = rf"[.,]?\d([\d.,{SPACES}]*\d)?"
-
-TRUTH = "(?i:true|false)"
 
 
 def number(decimal: str) -> str:
@@ -57,20 +55,6 @@ _SPELLINGS = {
     "text": "(?s).*",
 }
 NUMBERS, DATES = ("whole", "code", "1.234", "unmarked", "1,234", ".", ",", "amount"), ("iso", "date", "like a date")
-
-
-def matches(cells: pa.Array, pattern: str) -> pa.Array:
-    return pc.match_substring_regex(cells, f"^(?:{pattern})$")
-
-
-def all_match(cells: pa.Array, pattern: str) -> bool:
-    return pc.all(matches(cells, pattern), min_count=0).as_py()
-
-
-def without_missing_numbers(texts: pa.Array) -> pa.Array:
-    """Trimmed texts, with null for the usual spellings of a missing number."""
-    texts = pc.utf8_trim_whitespace(texts)
-    return pc.if_else(pc.is_in(pc.utf8_lower(texts), _MISSING_NUMBERS), None, texts)
 
 
 def units_of(cells: pa.Array) -> list[str]:
