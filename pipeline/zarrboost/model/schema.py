@@ -20,31 +20,6 @@ TIME = "time"  # for a numeric feature that was dates
 FIRST_RULES = "unknown"  # a model or pool that does not tell, for which text is read as the first release did
 
 MISSING_LEVEL = "<missing>"
-# Texts that stand for a missing number, in lower case, and numbers as programs write them
-MISSING_NUMBERS = (
-    "",
-    *[
-        "-",
-        "--",
-        ".",
-        "?",
-        "#n/a",
-        "#na",
-        "<na>",
-        "\\n",
-        "n.a.",
-        "n/a",
-        "na",
-        "nan",
-        "-nan",
-        "nat",
-        "none",
-        "null",
-        "(null)",
-    ],
-)
-PLAIN_WHOLE = r"-?(0|[1-9]\d*)"
-PLAIN_NUMBER = r"[-+]?(((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?|(?i:inf|infinity))"
 
 
 @dataclass(frozen=True)

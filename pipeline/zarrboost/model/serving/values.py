@@ -8,17 +8,14 @@ from __future__ import annotations
 import datetime as dt
 import math
 import numbers
-import re
 from typing import Any
 
 import numpy as np
 
-from zarrboost.model.schema import MISSING_LEVEL, MISSING_NUMBERS, PLAIN_NUMBER, PLAIN_WHOLE, VALUES
+from zarrboost.model.parsing import parse_value, plain_value
+from zarrboost.model.schema import MISSING_LEVEL, VALUES
 
 _EPOCH = dt.datetime(1970, 1, 1)
-_NUMBER = r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)"
-_DATE = r"(\d{4})[-/](\d\d?)[-/](\d\d?)(?:[T ](\d\d?)(:\d\d.*?) ?(?:UTC)?)?"
-_LENGTH = r"(?:(-?\d+) days?,? ?\+?)?(?:(\d+):(\d\d):(\d\d(?:\.\d+)?))?"
 
 
 def _plain(value: Any) -> Any:
@@ -33,19 +30,6 @@ def _plain(value: Any) -> Any:
     return value.decode() if isinstance(value, bytes) else value
 
 
-def _time_in(text: str) -> dt.datetime | dt.timedelta | None:
-    if found := re.fullmatch(_DATE, text, re.ASCII):
-        year, month, day, hour, rest = found.groups()
-        try:
-            return dt.datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}T{hour or 0:0>2}{rest or ':00'}")
-        except ValueError:
-            return None
-    if text and (found := re.fullmatch(_LENGTH, text, re.ASCII)):
-        days, hours, minutes, seconds = (float(part or 0) for part in found.groups())
-        return dt.timedelta(days, seconds, minutes=minutes, hours=hours)
-    return None
-
-
 def _in_utc(moment: dt.date) -> dt.datetime:
     if not isinstance(moment, dt.datetime):
         return dt.datetime.combine(moment, dt.time())
@@ -55,12 +39,7 @@ def _in_utc(moment: dt.date) -> dt.datetime:
 def to_number(value: Any, takes_dates: bool = True) -> float:
     """Times count seconds."""
     if isinstance(value := _plain(value), str):
-        text = value.strip().lower()
-        if text in MISSING_NUMBERS or re.fullmatch(_NUMBER, text, re.ASCII):
-            return math.nan if text in MISSING_NUMBERS else float(text)
-        if text in ("true", "false"):
-            return float(text == "true")
-        value = text if (time := _time_in(value.strip())) is None else time
+        value = parse_value(value)
     if isinstance(value, dt.date) and takes_dates:
         value = _in_utc(value) - _EPOCH
     if isinstance(value, dt.time):
@@ -75,7 +54,7 @@ def to_number(value: Any, takes_dates: bool = True) -> float:
 def to_level(value: Any, spelling: str) -> str:
     """The text by which it is known."""
     value = _plain(value)
-    value = _by_value(value) if spelling == VALUES and isinstance(value, str) else value
+    value = plain_value(value) if spelling == VALUES and isinstance(value, str) else value
     if isinstance(value, str):
         return value
     if value is None:
@@ -85,18 +64,6 @@ def to_level(value: Any, spelling: str) -> str:
     if isinstance(value, dt.date):
         return _in_utc(value).isoformat(" ").removesuffix(" 00:00:00")
     return str(value) if type(value).__name__ == "UUID" else _number_text(to_number(value))
-
-
-def _by_value(text: str) -> object:
-    """Whole numbers stay text, since floats would merge long ones."""
-    text = re.sub(r"^\+(?=\d)", "", text, flags=re.ASCII)
-    if found := re.fullmatch(rf"-(0)\.0*|({PLAIN_WHOLE})(?:\.0*)?", text, re.ASCII):
-        return found[1] or found[2]
-    if re.fullmatch(PLAIN_NUMBER, text, re.ASCII):
-        return float(text)
-    if text.lower() in ("true", "false"):
-        return text.lower() == "true"
-    return text if (time := _time_in(text)) is None else time
 
 
 def _number_text(number: float) -> str:

@@ -13,8 +13,7 @@ import pyarrow.compute as pc
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
 from zarrboost.readers.types.arrow import TICKS_PER_SECOND, arrow_type, is_moment, is_text, native, plain_type
-from zarrboost.readers.types.dates import parse_dates, parse_durations
-from zarrboost.readers.types.spellings import TRUTH, all_match, without_missing_numbers
+from zarrboost.readers.types.parsing import parse_values
 
 Column = Any  # a 1-D NumPy array of numbers or booleans, or an Arrow array of anything
 
@@ -97,18 +96,12 @@ def to_numbers(column: Column, what: str) -> Array:
 
 def _parsed(texts: pa.Array, what: str) -> pa.Array:
     """Numbers, truth values, dates or times, in the spellings that can mean one thing only."""
-    with suppress(pa.ArrowInvalid):
-        return texts.cast(pa.float64())
-    texts = without_missing_numbers(texts)
     try:
-        return texts.cast(pa.bool_() if all_match(texts, TRUTH) else pa.float64())
-    except pa.ArrowInvalid as error:
-        for parse in parse_dates, parse_durations:
-            if (times := parse(texts)).null_count == texts.null_count:
-                return times
+        return parse_values(texts)
+    except ValueError as error:
         raise InputError(
-            f"{what} should hold numbers, but has text ({error}). Correct the value, or list the column in "
-            "cat_features when training."
+            f"{what} should hold numbers, but has text ({error.args[0][:60]!r}). Correct the value, or list the "
+            "column in cat_features when training."
         ) from None
 
 

@@ -11,11 +11,10 @@ from clickhouse_cityhash.cityhash import CityHash64
 
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
-from zarrboost.model.schema import FIRST_RULES, MISSING_LEVEL, PLAIN_NUMBER, PLAIN_WHOLE, VALUES, WORDS
-from zarrboost.readers.types import dates
+from zarrboost.model.schema import FIRST_RULES, MISSING_LEVEL, VALUES, WORDS
 from zarrboost.readers.types.arrow import is_text
 from zarrboost.readers.types.columns import Column, to_arrow, to_texts
-from zarrboost.readers.types.spellings import TRUTH, matches
+from zarrboost.readers.types.parsing import plain_values, plain_wholes
 
 _FEW_ROWS = 32  # which Python hashes sooner than Arrow lists their levels
 
@@ -68,17 +67,7 @@ def by_value(texts: pa.Array, unpadded: bool = False) -> pa.Array:
     if not unpadded and pc.all(pc.ascii_is_decimal(texts), min_count=0).as_py():
         return texts
     coded = texts.dictionary_encode()
-    # Whole numbers do not pass through floats, which would merge long ones.
-    levels = pc.replace_substring_regex(coded.dictionary, r"^\+(\d)", r"\1")
-    levels = pc.replace_substring_regex(levels, r"^(-?)0+(\d[\d.]*)$", r"\1\2") if unpadded else levels
-    levels = pc.replace_substring_regex(levels, r"^(?:-(0)|(-?(?:0|[1-9]\d*)))\.0*$", r"\1\2")
-    others = pc.if_else(matches(levels, PLAIN_WHOLE), None, levels)
-    for pattern, parse in (
-        (PLAIN_NUMBER, lambda fitting: fitting.cast(pa.float64())),
-        (TRUTH, lambda fitting: fitting.cast(pa.bool_())),
-        (dates.ISO, dates.parse_dates),
-        (dates.LENGTH, dates.parse_durations),
-    ):
-        if others.null_count < len(others) and (fits := matches(others, pattern)).true_count:
-            levels = pc.coalesce(to_texts(parse(pc.if_else(fits, others, None))), levels)
+    levels = wholes = plain_wholes(coded.dictionary, unpadded)
+    for values in plain_values(wholes):
+        levels = pc.coalesce(to_texts(values), levels)
     return levels.take(coded.indices)
