@@ -104,7 +104,7 @@ def _concatenate(tables: Sequence[Table]) -> Table:
             if (common := known if known == type_ else common_type(known, type_)) is None:
                 raise InputError(
                     f"The column {name!r} has the type {type_} in {table.locations[0]}, but {known} in an earlier "
-                    "file, and nothing tells what the whole numbers count. Give it one type."
+                    "file, and nothing tells how the two compare. Give it one type."
                 )
             types[name] = common
         if table.named != tables[0].named:

@@ -77,6 +77,7 @@ class Table:
     types: Mapping[str, pa.DataType]  # of the columns, in order
     pieces: Sequence[Piece]
     named: bool = True  # False when the names are only positions
+    numbered: bool = False  # whether it is a DataFrame whose columns have the labels 0, 1 and so on
     features: Sequence[str] | None = None  # the columns that are features by default, if not all
     roles: Mapping[str, list[str]] = field(default_factory=dict)  # columns that are known to be the label, and so on
     lazy: bool = True  # whether results are lazy; if not, the rows are in the caller's memory

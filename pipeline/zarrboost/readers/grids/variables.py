@@ -69,8 +69,9 @@ def with_plain_times(variable: Any) -> Any:
 def masks_zeros(variable: Any) -> bool:
     """Whether xarray took a Zarr array's fill value of 0, which writers leave unthinkingly, to mark missing values."""
     encoding = variable.encoding
-    of_zarr = not {"compressor", "compressors"}.isdisjoint(encoding)
-    return of_zarr and np.array_equal(encoding.get("_FillValue"), 0) and _PACKING.isdisjoint(encoding)
+    # Only format 3 has a serializer. It keeps _FillValue apart from the fill value, so there a 0 was meant.
+    of_format_2 = not {"compressor", "compressors"}.isdisjoint(encoding) and "serializer" not in encoding
+    return of_format_2 and np.array_equal(encoding.get("_FillValue"), 0) and _PACKING.isdisjoint(encoding)
 
 
 def describes_the_grid(name: str, dataset: Any) -> bool:

@@ -264,7 +264,8 @@ def _model_info(model: Model, lacks_loss: bool) -> Document:
         }
     if model.threshold is not None:
         info[THRESHOLD] = repr(model.threshold)
-    features = {key: value for key, value in model.schema.to_json().items() if key in ("named", "spellings")}
+    kept = "named", "spellings", "value_types"
+    features = {key: value for key, value in model.schema.to_json().items() if key in kept}
     features |= {"names": [""]} if model.schema.names == ("",) else {}
     return info | {
         OURS: json.dumps({"features": features, **notes_to_json(model), **({"loss": model.loss} if lacks_loss else {})})
