@@ -11,6 +11,7 @@ from zarrboost.engine.current import current_executor
 from zarrboost.errors import InputError
 from zarrboost.model.borders import HIGHEST, missing_ends
 from zarrboost.params import clean, refuse_unknown, whole
+from zarrboost.pool.adopting import reuse_features
 from zarrboost.pool.borders import new_borders
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.pool import Pool, as_pool
@@ -76,6 +77,8 @@ def quantize(
     )
 
     dataset = Dataset(pool, executor.in_process() if output.location.in_this_process else executor)
+    if template:
+        reuse_features(dataset, template._header.schema, listed=pool.features is not None)
     write_pool(dataset, output, template._header if template else None, border_count, nan_mode, chunk_rows)
     return StoredPool(output.location)
 

@@ -15,7 +15,6 @@ from zarrboost.model.ensemble import ClassLabel, Model
 # A user's own: CatBoost's names for one of a single label and of several numbers, and ours for several yes or no
 CUSTOM_LOSSES = "PythonUserDefinedPerObject", "PythonUserDefinedMultiTarget", "PythonUserDefinedMultiLabel"
 CUSTOM_LOSS, CUSTOM_TARGETS, CUSTOM_LABELS = CUSTOM_LOSSES
-NOT_CATBOOSTS = "Gamma", CUSTOM_LABELS
 
 # How raw scores become predictions. These include losses that only CatBoost trains with, whose models we apply.
 _EXPONENTIAL = ("Poisson", "Tweedie", "Gamma")

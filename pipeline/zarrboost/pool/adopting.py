@@ -1,48 +1,111 @@
-"""A table under the features and roles of an earlier model or pool, with a word on whatever that leaves out."""
+"""A table under the features of an earlier model or pool, which must not overrule what its own pool says."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 from zarrboost import doubts
-from zarrboost.errors import shorten
+from zarrboost.errors import InputError, ParameterError, shorten
 from zarrboost.model.schema import NUMBER, Schema
+from zarrboost.params import Params
 from zarrboost.pool.dataset import Dataset
+from zarrboost.pool.features import named_features
 
 WEIGHTS = ("weight", "group_weight")
 
 
-def adopt(dataset: Dataset, schema: Schema, owner: str, way_out: str, *, adds_new: bool = False) -> None:
-    """`owner` has the schema, and `way_out` tells how to use other columns. `adds_new` appends those instead."""
+class _Owner(NamedTuple):
+    """What has the features, in the words of a message."""
+
+    name: str
+    afresh: str  # how to be free of it
+
+
+_MODEL, _POOL = _Owner("init_model", "Train a new model"), _Owner("the pool in like=", "Leave out like=")
+
+
+def adopt(dataset: Dataset, schema: Schema, owner: str, way_out: str = "", *, adds_new: bool = False) -> None:
+    """Until train/opening.py calls `continue_features`."""
+    continue_features(dataset, schema, Params(), listed=adds_new)
+
+
+def continue_features(dataset: Dataset, schema: Schema, params: Params, *, listed: bool) -> None:
+    """Take on the features of `init_model`, and after them the table's others.
+
+    `listed` tells whether the pool has `features`. Those that the model ignores stay so unless they are listed.
+    """
+    own, columns = dataset.own
+    new = _match(dataset, schema, listed, _MODEL)
+    names, kinds = (tuple(of_all[at] for at in new) for of_all in (own.names, own.kinds))
+    spellings = {to: own.spellings[at] for to, at in enumerate(new, len(schema.names)) if at in own.spellings}
+    dataset.columns = [*dataset.columns, *(columns[at] for at in new)]
+    dataset.retype(
+        replace(
+            schema, names=schema.names + names, kinds=schema.kinds + kinds, spellings={**schema.spellings, **spellings}
+        )
+    )
+    dataset.refine(params.cat_features, params.ignored_features)
+    for name, before, now in zip(schema.names, schema.uses, dataset.schema.uses):
+        if now != before:
+            raise ParameterError(
+                f"{'ignored_features' if now == 'ignored' else 'cat_features'} names {name!r}, which init_model has as "
+                f"a {before}. Train a new model to change that, or take it off the list."
+            )
+    if listed:
+        still_ignored = named_features(dataset.schema, dataset.table, "ignored_features", params.ignored_features)
+        _refuse_revived(dataset, schema.ignored.difference(still_ignored), _MODEL)
+
+
+def reuse_features(dataset: Dataset, schema: Schema, *, listed: bool) -> None:
+    """Take on the features of the pool in `like=`, and no others. `listed` tells whether this pool has `features`."""
+    own, _ = dataset.own
+    new = [own.names[at] for at in _match(dataset, schema, listed, _POOL)]
+    if listed:
+        _refuse_revived(dataset, schema.ignored, _POOL)
+    if new and listed:
+        raise InputError(
+            f"features names {shorten(new)}, which the pool in like= lacks. Leave out like= to use them, or take "
+            "them off the list."
+        )
+    if new:
+        doubts.warn(
+            f"The columns {shorten(new)} are left out, as the pool in like= lacks them. Leave out like= to use them."
+        )
+
+
+def _match(dataset: Dataset, schema: Schema, listed: bool, owner: _Owner) -> list[int]:
+    """Take on the owner's features unless the pool asks otherwise, and give those of its own that are left over."""
     own, columns = dataset.own
     dataset.match(schema)
     uses = dict(zip(columns, own.uses))
+    roles = {name for names in dataset.role_columns_of_table.values() for name in names}
     for name, column, use in zip(schema.names, dataset.columns, schema.uses):
-        dropped = use != "ignored" and uses.get(column, "ignored") == "ignored"
-        revived = adds_new and use == "ignored" and uses.get(column, use) != use
-        if dropped or revived or (use == NUMBER and column in dataset.declared):
-            doubts.warn(
-                f"{name!r} stays {use if revived else f'a {use}'}, as {owner} has it, whatever this pool says. Start "
-                "afresh to change that."
+        # A coordinate or a stored index is a feature only on request, so to say nothing of one is not to leave it out.
+        asked = uses.get(column, "ignored" if listed or column in roles else use)
+        if use != "ignored" and asked == "ignored":
+            raise InputError(
+                f"{name!r} is a feature of {owner.name}, but here it is in ignored_features, is not in features, or "
+                f"has another role. {owner.afresh} to do without it, or keep it as a feature."
+            )
+        if use == NUMBER and column in dataset.declared:
+            raise InputError(
+                f"cat_features names {name!r}, which {owner.name} has as a number. {owner.afresh} to make it a "
+                "category, or take it off the list."
             )
     taken = set(dataset.columns)
-    new = [at for at in sorted(own.numbers + own.categories) if columns[at] not in taken]
-    if new and adds_new:
-        names, kinds = (tuple(of_all[at] for at in new) for of_all in (own.names, own.kinds))
-        spellings = {to: own.spellings[at] for to, at in enumerate(new, len(schema.names)) if at in own.spellings}
-        dataset.columns = [*dataset.columns, *(columns[at] for at in new)]
-        dataset.retype(
-            replace(
-                schema,
-                names=schema.names + names,
-                kinds=schema.kinds + kinds,
-                spellings={**schema.spellings, **spellings},
-            )
-        )
-    elif new:
-        doubts.warn(
-            f"The columns {shorten(own.names[at] for at in new)} are left out, as {owner} lacks them. {way_out}"
+    return [at for at in sorted(own.numbers + own.categories) if columns[at] not in taken]
+
+
+def _refuse_revived(dataset: Dataset, ignored: Iterable[int], owner: _Owner) -> None:
+    """Refuse a pool that wants to use any of these features."""
+    own, columns = dataset.own
+    wanted = {columns[at] for at in own.numbers + own.categories}
+    if revived := [dataset.schema.names[at] for at in sorted(ignored) if dataset.columns[at] in wanted]:
+        raise InputError(
+            f"features names {shorten(revived)}, which {owner.name} ignores. {owner.afresh} to use them, or take "
+            "them off the list."
         )
 
 

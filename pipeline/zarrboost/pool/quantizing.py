@@ -15,7 +15,6 @@ from zarrboost.arrays import Array
 from zarrboost.engine.reduction import Sum
 from zarrboost.errors import InputError
 from zarrboost.pool import borders
-from zarrboost.pool.adopting import adopt
 from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.labels import EXACT_WHOLES, class_indexes
@@ -61,7 +60,7 @@ def write_pool(
     nan_mode: str | None,
     chunk_rows: int | None,
 ) -> None:
-    """`like` is the header of a pool whose features and borders are to be used."""
+    """`like` is the header of a pool whose borders are to be used, and whose features the data set has taken on."""
     output.check(dataset.locations)
     if dataset.table.header and like is None:
         raise InputError("The source is already a stored pool. Train on it as it is, or quantize its table again.")
@@ -94,7 +93,6 @@ def _plan(
     else:
         chosen = borders.stored_borders(like, like.schema.numbers, border_count, nan_mode)
         border_count, nan_mode = like.border_count, like.nan_mode
-        adopt(dataset, like.schema, "the pool in like=", "Leave out like= to use them.")
         dataset.require_borders(like.schema.numbers, chosen)
         found = _survey(dataset)
         borders.refuse_forbidden_nan(dataset, found, nan_mode)

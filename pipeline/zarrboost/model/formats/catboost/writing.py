@@ -9,14 +9,13 @@ from typing import IO
 
 import numpy as np
 
-from zarrboost import doubts
 from zarrboost.documents import Document
 from zarrboost.errors import InputError, shorten
 from zarrboost.model.borders import are_narrow
 from zarrboost.model.ensemble import Model
 from zarrboost.model.formats.catboost.reading import OURS, THRESHOLD
 from zarrboost.model.formats.notes import notes_to_json
-from zarrboost.model.outputs import NOT_CATBOOSTS, family, predicts_exponent, settings
+from zarrboost.model.outputs import CUSTOM_LABELS, family, settings
 from zarrboost.model.schema import CATEGORY, NUMBER
 from zarrboost.model.splits import (
     BY_CLASS,
@@ -38,6 +37,8 @@ from zarrboost.model.tree import Tree
 _KIND_ORDER = BY_CLASS + MEANS + FREQUENCIES
 _LABEL_TYPES = {str: "String", int: "Integer", float: "Float", bool: "Boolean"}
 _KEYS_AT_ONCE = 50_000
+# For each loss that CatBoost lacks, one of its own with the same link. Gamma is Tweedie's limit at a power of 2.
+_STAND_INS = {"Gamma": "Tweedie:variance_power=1.999", CUSTOM_LABELS: "MultiLogloss"}
 _LACKING: dict[type, tuple[str, str]] = {
     SetSplit: ("splits on sets of levels", "category_splits='statistics'"),
     SidedSplit: ("learned sides for missing values", "missing_splits='fixed'"),
@@ -91,12 +92,7 @@ class Writer:
         return list(dict.fromkeys((split.ctr.tensor, split.ctr.kind) for split in self._ctrs))
 
     def model_info(self) -> Document:
-        if lacks := family(self._model.loss) in NOT_CATBOOSTS:
-            doubts.warn(
-                f"CatBoost lacks the loss {self._model.loss}, so from this file it gives raw scores. Take their "
-                f"{'exponential' if predicts_exponent(self._model.loss) else 'sigmoid'} yourself, or save as .onnx."
-            )
-        return _model_info(self._model, lacks)
+        return _model_info(self._model)
 
     def document(self) -> Document:
         model = self._model
@@ -237,22 +233,22 @@ def _catboost_order(split: CtrSplit) -> tuple[object, ...]:
     )
 
 
-def _model_info(model: Model, lacks_loss: bool) -> Document:
+def _model_info(model: Model) -> Document:
     info: Document = {"catboost_version_info": "none: zarrboost wrote this file", **model.metadata}
     for name in "params", "class_params", "multiclass_params", "training", "output_options", THRESHOLD:
         info.pop(name, None)  # which CatBoost would take for its own
     # With names for the classes, CatBoost would refuse labels that are probabilities.
     names = [] if model.loss == "CrossEntropy" and model.classes == [0, 1] else model.classes
-    if model.loss is not None and not lacks_loss:
-        loss = {"type": family(model.loss), "params": settings(model.loss)}
+    loss = _STAND_INS.get(family(model.loss), model.loss)
+    if loss is not None:
         processing: Document = {"ignored_features": sorted(model.schema.ignored)}
         if names:
             processing["class_names"] = names
         if model.class_weights is not None:
             processing["class_weights"] = model.class_weights
         info["params"] = {
-            "loss_function": loss,
-            "flat_params": {"loss_function": model.loss},
+            "loss_function": {"type": family(loss), "params": settings(loss)},
+            "flat_params": {"loss_function": loss},
             "data_processing_options": processing,
         }
     if model.classes is not None:
@@ -267,6 +263,5 @@ def _model_info(model: Model, lacks_loss: bool) -> Document:
     kept = "named", "spellings", "value_types"
     features = {key: value for key, value in model.schema.to_json().items() if key in kept}
     features |= {"names": [""]} if model.schema.names == ("",) else {}
-    return info | {
-        OURS: json.dumps({"features": features, **notes_to_json(model), **({"loss": model.loss} if lacks_loss else {})})
-    }
+    own_loss = {} if loss == model.loss else {"loss": model.loss}
+    return info | {OURS: json.dumps({"features": features, **notes_to_json(model), **own_loss})}
