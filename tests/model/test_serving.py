@@ -26,7 +26,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import zarrboost as zb
-from support import ROOT, estimator, features, raw, table, warns
+from support import ROOT, estimator, features, raw, table
 from zarrboost.kernels.cpu import transforms
 from zarrboost.model import maths
 from zarrboost.model.cityhash import level_hash
@@ -171,8 +171,8 @@ def test_values_as_json_brings_them(tmp_path):
         ({"offset": ...}, "'offset' is missing"),
         ({"offset": None}, "'offset' is the baseline"),
         ({"age": "forty"}, "'age' should be a number.*'forty'"),
-        ({"age": "2026-01-01"}, "'age' should be a number"),
-        ({"start": "2026-13-01"}, "'start' should be a number or an ISO date"),
+        ({"age": "2026-01-01"}, "'age' has dates.*in training it had numbers"),
+        ({"start": "2026-13-01"}, "'start' should be a date"),
         ({"start": [1]}, "'start'"),
         ({"zone": [7]}, "'zone' must be a level"),
         ({"zone": 4}, "'zone' has the level 4, which training never saw"),
@@ -310,9 +310,10 @@ def test_onnx_with_a_baseline_a_threshold_or_a_stored_pool(tmp_path):
     assert_array_equal(run_onnx(path, frame)["label"], model.predict_proba(stored)[:, 1] > 0.8)
     with pytest.raises(zb.InputError, match="written but not read"):
         zb.load_model(path)
-    model = estimator().fit(features(frame).to_numpy()[:, :1], frame["y"], baseline=frame["w"])
-    with warns("no input stands for it"):
-        model.save_model(path)
+    model = estimator().fit(frame[["f0"]], frame["y"], baseline=frame["w"].to_numpy())
+    model.save_model(path)
+    expected = model.predict(zb.Pool(frame[["f0"]], baseline=frame["w"].to_numpy()))
+    assert_allclose(run_onnx(path, frame.assign(baseline=frame["w"]))["predictions"], expected)
 
 
 def test_what_a_format_refuses(tmp_path):

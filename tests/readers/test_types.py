@@ -280,19 +280,6 @@ def test_a_model_reads_text_as_its_levels_were(levels, written, tmp_path):
         assert_array_equal(found, model.predict(frame[:2]))
 
 
-def test_numbers_cannot_match_codes():
-    model = estimator().fit(by_level(["04100", "04200", "51000"]), "y")
-    with warns("'x' was text in training.* int64"):
-        model.predict(pd.DataFrame({"x": [4100]}))
-
-
-def test_numbers_in_place_of_dates_are_named():
-    frame = by_level(["2026-05-03", "2026-05-04"])
-    for trained_on in frame, frame.astype({"x": "M8[s]"}):
-        with warns("'x' was dates in training"):
-            estimator().fit(trained_on, "y").predict(pd.DataFrame({"x": [46145]}))
-
-
 def test_a_model_of_the_first_release_reads_text_as_it_did(tmp_path):
     folder = ROOT / "tests/formats/version-1/spellings"
     model, expected = zb.load_model(folder / "model.zbm"), np.loadtxt(folder / "raw-predictions.txt")

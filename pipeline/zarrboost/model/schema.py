@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -35,6 +35,11 @@ class Schema:
     named: bool = True
     ignored: frozenset[int] = frozenset()
     spellings: Mapping[int, str] = field(default_factory=dict, compare=False)  # by feature
+    value_types: Mapping[int, str] = field(default_factory=dict, compare=False)  # likewise; see `value_types.py`
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """The first release pickled schemas without these fields."""
+        vars(self).update({"spellings": {}, "value_types": {}} | state)
 
     @cached_property
     def uses(self) -> list[str]:
@@ -61,6 +66,17 @@ class Schema:
             found.append(positions[column] if isinstance(column, str) else column)
         return found
 
+    def goes_by_name(self, columns: Collection[str], named: bool, numbered: bool) -> bool:
+        """Tell whether a table's columns are matched to the features by their names, as opposed to their positions.
+
+        A `numbered` table is a DataFrame with the labels 0, 1 and so on, which are names if training had such.
+        """
+        if named:
+            return self.named or set(columns).issuperset(self.names)
+        positions = tuple(map(str, range(len(self.names))))
+        needed = (self.names[feature] for feature in self.numbers + self.categories)
+        return numbered and self.names != positions and set(columns).issuperset(needed)
+
     def marking(self, categories: Iterable[int] = (), ignored: Iterable[int] = ()) -> Schema:
         chosen = set(categories)
         kinds = tuple(CATEGORY if feature in chosen else kind for feature, kind in enumerate(self.kinds))
@@ -75,22 +91,25 @@ class Schema:
             self.named,
             frozenset(new for new, at in enumerate(kept) if at in self.ignored),
             {new: self.spellings[at] for new, at in enumerate(kept) if at in self.spellings},
+            {new: self.value_types[at] for new, at in enumerate(kept) if at in self.value_types},
         )
 
     def to_json(self) -> Document:
-        spellings = {"spellings": sorted(map(list, self.spellings.items()))} if self.spellings else {}
+        notes = {"spellings": self.spellings, "value_types": self.value_types}
         return {
             "names": list(self.names),
             "kinds": list(self.kinds),
             "named": self.named,
             "ignored": sorted(self.ignored),
-        } | spellings
+        } | {name: sorted(map(list, by_feature.items())) for name, by_feature in notes.items() if by_feature}
 
     @classmethod
     def from_json(cls, saved: Document) -> Schema:
         ignored = frozenset(map(operator.index, saved["ignored"]))
         spellings = {operator.index(feature): spelling for feature, spelling in saved.get("spellings", ())}
-        schema = cls(tuple(map(str, saved["names"])), tuple(saved["kinds"]), bool(saved["named"]), ignored, spellings)
+        value_types = {operator.index(feature): str(own) for feature, own in saved.get("value_types", ())}
+        names, kinds = tuple(map(str, saved["names"])), tuple(saved["kinds"])
+        schema = cls(names, kinds, bool(saved["named"]), ignored, spellings, value_types)
         if not set(spellings.values()) <= {VALUES, WORDS, WRITTEN, TIME}:
             raise ValueError("a feature's spelling is unknown")
         if len(schema.names) != len(schema.kinds) or not set(schema.kinds) <= {NUMBER, CATEGORY}:

@@ -22,6 +22,10 @@ from zarrboost.readers.types.arrow import is_text
 from zarrboost.readers.types.columns import Column, to_arrow, to_numbers, without_decimals
 
 DATA, CELL = "data", "cell"
+ZEROS_MASKED = (
+    "xarray has taken the store's fill value of 0 for missing. Pass the store's path, or open it with "
+    "mask_and_scale=False and drop the _FillValue attribute."
+)
 
 
 @dataclass(frozen=True)
@@ -32,12 +36,14 @@ class Reading:
     numbers: Sequence[str] = ()
     categories: Sequence[str] = ()
     spellings: Mapping[str, str] = field(default_factory=dict)  # of the categories that a model or pool has settled
+    value_types: Mapping[str, str | None] = field(default_factory=dict)  # likewise, of features of either kind
     roles: Mapping[str, list[str]] = field(default_factory=dict)  # the columns of the label, the weight and so on
     keep: Sequence[str] = ()
     filter: Filter | None = None
     drop_missing_labels: bool = False
     label_as: str | None = None  # "text" or "numbers", once the loss or the classes tell
     label_masks_zeros: bool = False
+    masked_zeros: Collection[str] = ()  # the table's columns whose zeros xarray has turned into missing values
     dealing: Dealing | None = None
     cell_weights: Array | None = None  # which multiply the weights of their rows
     weight_units: Mapping[str, float] = field(default_factory=dict)  # by role, powers of two that divide the weights
@@ -202,6 +208,16 @@ class PoolBatch:
         if self.label_type == "text":
             return self.label_column.is_valid().to_numpy(zero_copy_only=False)
         return ~np.isnan(self.numbers("label").max(axis=0))
+
+    def require_no_masked_zeros(self) -> None:
+        """Refuse gaps that may be zeros, where they would be used as missing values or be dropped."""
+        reading, advice = self.reading, f"That may be a true zero: {ZEROS_MASKED}"
+        if reading.label_masks_zeros and reading.drop_missing_labels:
+            self.require(self.has_label(), "label is missing (NaN)", advice)
+        for name in reading.masked_zeros:
+            if name in reading.numbers or name in reading.categories:
+                known = to_arrow(self.data.column(name)).is_valid().to_numpy(zero_copy_only=False)
+                self.require(known, f"feature {name!r} is missing (NaN)", advice)
 
     def require(self, sound: Array, fault: str, advice: str) -> None:
         """Refuse the first row that is not sound."""

@@ -9,6 +9,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from zarrboost.errors import InputError, shorten, suggest
+from zarrboost.model import value_types
 from zarrboost.model.schema import CATEGORY, NUMBER, Schema
 from zarrboost.params import COLUMNS, clean
 from zarrboost.pool.pool import Pool
@@ -60,7 +61,8 @@ def find_features(table: Table, pool: Pool, taken: Collection[str]) -> tuple[Sch
             columns = [columns[at] for at in chosen]
         else:  # an array or stored pool keeps its width, so that it can be passed whole for prediction
             schema = schema.marking(ignored=set(range(len(columns))) - set(chosen))
-    schema = replace(schema, spellings=table.header.schema.spellings) if table.header else schema
+    if table.header:
+        schema = replace(schema, spellings=table.header.schema.spellings, value_types=table.header.schema.value_types)
     return refine(schema, table, pool.cat_features, pool.ignored_features), columns
 
 
@@ -82,11 +84,19 @@ def named_features(schema: Schema, table: Table, parameter: str, given: object) 
     return schema.find(table.spelled(clean(parameter, given, COLUMNS) or (), set(schema.names)), parameter)
 
 
+def trained_types(schema: Schema, columns: Sequence[str], n_settled: int) -> dict[str, str | None]:
+    """Give by column the types that a model or pool has for its `n_settled` features. Later categories take any."""
+    types = {
+        columns[at]: value_types.of_feature(schema, at) for at in schema.numbers + schema.categories if at < n_settled
+    }
+    return types | {columns[at]: value_types.TEXT for at in schema.categories if at >= n_settled}
+
+
 def match_features(model: Schema, found: Schema, columns: Sequence[str], table: Table) -> list[str]:
     """The column of each of a model's features: by name where both have names, and otherwise by position."""
     needed = model.numbers + model.categories
     by_name = dict(zip(found.names, columns))
-    if found.named and not table.header:
+    if (found.named or table.numbered) and not table.header:
         by_name = {name: name for name in table.types} | by_name
     if table.loose_names:
         nameless = [name for name in by_name if re.fullmatch(r"<column \d+>", name)]
@@ -96,7 +106,7 @@ def match_features(model: Schema, found: Schema, columns: Sequence[str], table: 
             for name, alike in zip(model.names, table.spelled(model.names, by_name))
             if alike in by_name
         }
-    if (model.named and found.named) or (found.named and by_name.keys() >= set(model.names)):
+    if model.goes_by_name(by_name, found.named, table.numbered):
         if missing := [model.names[feature] for feature in needed if model.names[feature] not in by_name]:
             raise InputError(
                 f"The table lacks the column {shorten(missing)}, which the model needs. {suggest(missing[0], by_name)}"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -22,8 +22,9 @@ from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.digests import batch_digest
 from zarrboost.pool.labels import float32_serves, require_labels
 from zarrboost.pool.spans import Span
-from zarrboost.pool.suspects import Suspects, warn_of_readings
+from zarrboost.pool.suspects import Suspects, ignore_labels
 from zarrboost.pool.texts import Texts, make_numbers, settle_spellings
+from zarrboost.pool.value_types import FoundTypes, merge_types, require_types, settle_types, typed_by_rows, types_in
 from zarrboost.pool.weights import LIGHTEST, TooHeavy, require_light, settle_weight_units
 from zarrboost.readers.table import ranges
 from zarrboost.readers.types.arrow import is_text
@@ -69,6 +70,7 @@ class Survey:
     label_samples: list[Array] = field(default_factory=list)  # each (the first label column and the weight, rows)
     label_rows: list[Array] = field(default_factory=list)  # fewer, each (label columns, rows)
     wide_labels: bool = True  # as opposed to rounded to float32
+    value_types: FoundTypes = field(default_factory=dict)
 
     def merge(self, other: Survey) -> Survey:
         spans = [rows for rows in (self.weighted_rows, other.weighted_rows) if rows] or [range(0)]
@@ -97,6 +99,7 @@ class Survey:
             samples=self.samples + other.samples,
             label_samples=self.label_samples + other.label_samples,
             label_rows=self.label_rows + other.label_rows,
+            value_types=merge_types(self.value_types, other.value_types),
         )
 
     def with_float32_labels(self) -> Survey:
@@ -145,6 +148,8 @@ def survey(
             numeric_classes,
             with_digest,
             frozenset(dataset.columns[at] for at in schema.numbers + schema.categories if dataset.is_open(at)),
+            typed_by_rows(dataset),
+            dataset.label_names,
         )
         try:
             return dataset.executor.reduce(surveying, Span.batches, dataset.spans()[:n_spans])
@@ -155,19 +160,22 @@ def survey(
             settle_weight_units(dataset)
             return run(n_rows)
 
+    require_types(dataset)
     found = run(dataset.n_rows)
     if found.largest_weight < LIGHTEST:
         settle_weight_units(dataset)
         found = run(dataset.n_rows)
     if not found.n_weighted:
         raise InputError("All weights are zero. At least one row must have a weight above zero.")
+    if ignore_labels(dataset, found.suspects):
+        return survey(dataset, numeric_classes=numeric_classes, with_digest=with_digest, n_spans=n_spans)
     retyped = make_numbers(dataset, found.texts, found.levels)
     resampled = found.n_weighted < found.n_rows and dataset.n_rows > sample_rows(len(found.has_nan))
     if retyped or (resampled and (dataset.reading.numbers or dataset.n_rows > _SAMPLE_ROWS)):
         n_weighted, found.samples = found.n_weighted, []
         found = run(n_weighted)  # since rows without weight must not thin the sample
     settle_spellings(dataset, found.texts, found.levels)
-    warn_of_readings(dataset)
+    settle_types(dataset, found.value_types, found.texts, found.levels)
     found.suspects.warn(found.n_weighted, found.label_range)
     if found.label_type == "text" and found.classes is None:
         raise InputError(f"The label has more than {MAX_CLASSES:,} different texts. Check that it is the right column.")
@@ -232,6 +240,8 @@ class Surveying(Sum[PoolBatch, Survey]):
     numeric_classes: bool
     with_digest: bool
     open_features: frozenset[str]  # which may turn out to be of the other kind
+    typed_by_rows: Sequence[str] = ()  # the features whose types are to be found
+    label_names: Sequence[str] = ()
     name = "survey"
 
     def start(self) -> Survey:
@@ -284,7 +294,8 @@ def _survey_batch(asked: Surveying, batch: PoolBatch, before: Survey) -> Survey:
         if len(positions) <= _MOST_SAMPLED_FEATURES:
             rows = np.flatnonzero(rank <= sample_rows(len(positions)))
             found.samples = [_sample(floats, batch.weight, rows, positions)]
-    found.suspects = before.suspects.among(batch, floats, positions)
+    found.suspects = before.suspects.among(batch, floats, positions, asked.label_names)
+    found.value_types = types_in(batch, asked.typed_by_rows, before.value_types)
     found.texts = {
         name: before.texts.get(name, Texts()).among(batch, name, rank, name in asked.open_features)
         for name in batch.reading.categories

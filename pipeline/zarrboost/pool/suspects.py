@@ -1,20 +1,20 @@
-"""Columns that are read as they are, but may not serve as the user expects."""
+"""What the survey notes of the label: the features that copy it, and whether it orders any group."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
 from zarrboost import doubts
 from zarrboost.arrays import Array
-from zarrboost.errors import shorten
-from zarrboost.model.schema import TIME, WRITTEN
+from zarrboost.errors import InputError, shorten
+from zarrboost.model.borders import to_float32
+from zarrboost.model.schema import VALUES
 from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
-from zarrboost.pool.labels import ZEROS_MASKED
-from zarrboost.readers.types.arrow import is_text, value_type
+from zarrboost.pool.value_types import require_types
 from zarrboost.readers.types.levels import to_hashes
 
 _FIRST_ROWS, _LEAST_ROWS, _MOST_LABELS = 8, 20, 16
@@ -24,17 +24,22 @@ _FIRST_ROWS, _LEAST_ROWS, _MOST_LABELS = 8, 20, 16
 class Suspects:
     copies: frozenset[str] | None = None  # the features that equal the label in every row so far
     has_grades: bool = False  # whether some group has two different labels
+    namesakes: frozenset[str] | None = None  # the features that have a label's name, and so far its values
 
     def __add__(self, other: Suspects) -> Suspects:
-        known = [copies for copies in (self.copies, other.copies) if copies is not None]
-        return Suspects(frozenset.intersection(*known) if known else None, self.has_grades or other.has_grades)
+        return Suspects(
+            copies=_in_both(self.copies, other.copies),
+            has_grades=self.has_grades or other.has_grades,
+            namesakes=_in_both(self.namesakes, other.namesakes),
+        )
 
-    def among(self, batch: PoolBatch, floats: Array, positions: Array) -> Suspects:
+    def among(self, batch: PoolBatch, floats: Array, positions: Array, label_names: Sequence[str]) -> Suspects:
         """Of one batch more, whose numeric features are at `positions` in `floats`."""
         if not batch.has("label"):
             return Suspects(frozenset())
         copies = frozenset() if self.copies == frozenset() else _copies(batch, floats, positions)
-        return Suspects(copies, self.has_grades or _has_grades(batch))
+        namesakes = frozenset() if self.namesakes == frozenset() else _namesakes(batch, label_names)
+        return Suspects(copies, self.has_grades or _has_grades(batch), namesakes)
 
     def warn(self, n_rows: int, label_range: tuple[float, float]) -> None:
         if self.copies and n_rows >= _LEAST_ROWS and label_range[0] != label_range[1]:
@@ -42,6 +47,27 @@ class Suspects:
                 f"The feature {shorten(sorted(self.copies))} equals the label in every row, so the model will only "
                 "copy it. Drop it, list it in ignored_features, or pass its name as the label."
             )
+
+
+def _in_both(first: frozenset[str] | None, second: frozenset[str] | None) -> frozenset[str] | None:
+    return second if first is None else first if second is None else first & second
+
+
+def _namesakes(batch: PoolBatch, label_names: Sequence[str]) -> frozenset[str]:
+    """Numbers are compared as float32, since the label may be a rounded copy of its column."""
+    if (labels := batch.by_role.get("label")) is None:
+        return frozenset()
+
+    def is_the_label(name: str) -> bool:
+        if name in batch.reading.categories:
+            own, label = (to_hashes(rows.category(name), rows.describe(name), VALUES) for rows in (batch.data, labels))
+        elif name in batch.reading.numbers and batch.label_type != "text":
+            own, label = (to_float32(rows.numbers(name)) for rows in (batch.data, labels))
+        else:
+            return False
+        return np.array_equal(own, label)
+
+    return frozenset(filter(is_the_label, label_names))
 
 
 def _copies(batch: PoolBatch, floats: Array, positions: Array) -> frozenset[str]:
@@ -62,30 +88,23 @@ def _has_grades(batch: PoolBatch) -> bool:
     return bool(np.diff(batch.numbers("label")[0])[np.diff(batch.role_hashes("group_id")) == 0].any())
 
 
+def ignore_labels(dataset: Dataset, suspects: Suspects) -> bool:
+    """Ignore the features that have a label's name and values, and say whether there were any.
+
+    They keep their places, by which settings and nameless rows go.
+    """
+    namesakes = suspects.namesakes or ()
+    features = [at for at, name in enumerate(dataset.columns) if name in namesakes] if namesakes else []
+    if not features:
+        return False
+    if features[0] < dataset.n_settled or dataset.table.header:
+        raise InputError(
+            f"The feature {dataset.columns[features[0]]!r} is the label, but an earlier model or a stored pool has it "
+            "as a feature. Start afresh, and pass the label by its column's name."
+        )
+    dataset.retype(dataset.schema.marking(ignored=features))
+    return True
+
+
 def warn_of_readings(dataset: Dataset) -> None:
-    """Of what is known about the columns in use before any row is read."""
-    table, reading = dataset.table, dataset.reading
-    if not (table.doubts or table.masked_zeros or reading.label_masks_zeros or dataset.schema.spellings):
-        return
-    labels, used = dataset.role_columns.get("label", []), {*reading.numbers, *reading.categories}
-    for name in (*reading.numbers, *labels) if table.doubts else ():
-        if name in table.doubts:
-            doubts.warn(table.doubts[name])
-    if reading.label_masks_zeros and reading.drop_missing_labels:
-        doubts.warn(f"missing_label='drop' leaves out the rows whose label is zero, since {ZEROS_MASKED}")
-    if masked := [name for name in table.masked_zeros if name in used]:
-        doubts.warn(f"The zeros of {shorten(masked)} are read as missing, since {ZEROS_MASKED}")
-    for feature, spelling in dataset.schema.spellings.items() if not table.header else ():
-        if spelling not in (WRITTEN, TIME) or (name := dataset.columns[feature]) not in used:
-            continue
-        type_ = value_type(table.types[name])
-        if spelling == TIME and (pa.types.is_integer(type_) or pa.types.is_floating(type_)):
-            doubts.warn(
-                f"The feature {name!r} was dates in training, but here has numbers, which are taken for seconds since "
-                "1970. Give it as dates."
-            )
-        if spelling == WRITTEN and not (is_text(type_) or type_ == pa.null() or name in table.spelled_out):
-            doubts.warn(
-                f"The category {name!r} was text in training, with levels such as 007, 1.50 or True, but here has the "
-                f"type {type_}, whose values cannot match those. Read it as text."
-            )
+    require_types(dataset)

@@ -7,14 +7,16 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
+import pyarrow as pa
 
 from zarrboost.arrays import Array, is_on_gpu
 from zarrboost.kernels.cpu import binning
 from zarrboost.kernels.devices import device_of
+from zarrboost.model import value_types
 from zarrboost.model.borders import Borders, comparable
 from zarrboost.model.schema import WORDS
-from zarrboost.readers.types.columns import Column, to_column, to_numbers
-from zarrboost.readers.types.levels import hash_texts, to_hashes, to_levels
+from zarrboost.readers.types.columns import Column, to_column, to_numbers, to_values, type_of_column
+from zarrboost.readers.types.levels import hash_texts, require_levels, to_hashes, to_levels
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Batch:
     positions: Mapping[str, int] = field(default_factory=dict)
     origin: str = ""  # the file, for messages
     written: Mapping[str, Column] = field(default_factory=dict)  # as categories, where `columns` has them as values
+    value_types: Mapping[str, str | None] = field(default_factory=dict)  # that the features had in training
 
     def column(self, name: str) -> Column:
         if name in self.columns:
@@ -52,8 +55,20 @@ class Batch:
         matrix = None if self.matrix is None else self.matrix[rows]
         return replace(self, n_rows=n_rows, columns=columns, matrix=matrix, written=written)
 
+    def values(self, name: str) -> Column:
+        """Give a column with any text parsed. A feature's must have the type that it had in training."""
+        column = to_values(self.column(name), self.describe(name))
+        trained = self.value_types.get(name)
+        if trained and not (trained == value_types.NUMBERS and isinstance(column, np.ndarray)):
+            value_types.require(self.describe(name), trained, [type_of_column(column)])
+        return column
+
     def numbers(self, name: str) -> Array:
-        return to_numbers(self.column(name), self.describe(name))
+        return to_numbers(self.values(name), self.describe(name))
+
+    def expects_times(self, names: Iterable[str]) -> bool:
+        """Tell whether any of these features was dates or durations, for which plain numbers cannot stand."""
+        return not value_types.TIMES.isdisjoint(map(self.value_types.get, names))
 
     def floats(self, names: Sequence[str], precision: type = np.float64) -> tuple[Array, Array]:
         """Give a (rows, columns) matrix, perhaps the user's own, and where each named column is in it.
@@ -65,6 +80,7 @@ class Batch:
                 type(self.matrix) is np.ndarray
                 and self.matrix.dtype.kind in "biuf"
                 and self.columns.keys().isdisjoint(names)
+                and not self.expects_times(names)
             ):
                 at = np.array([self.positions[name] for name in names], np.int64)
                 return self.matrix.astype(float_type([self.matrix], precision), copy=False), at
@@ -90,11 +106,22 @@ class Batch:
 
     def hashes(self, name: str, spelling: str = WORDS) -> Array:
         """Each row's category hash, of which CatBoost and our models use the low 32 bits."""
-        return to_hashes(self.category(name), self.describe(name), spelling)
+        return to_hashes(self._checked_category(name), self.describe(name), spelling, self.value_types.get(name))
+
+    def level_codes(self, name: str, spelling: str = WORDS) -> tuple[pa.Array, Array]:
+        """Give the texts of a category's levels, some perhaps unused or repeated, and each row's position there."""
+        return to_levels(self._checked_category(name), self.describe(name), spelling, self.value_types.get(name))
+
+    def _checked_category(self, name: str) -> Column:
+        column, trained = self.category(name), self.value_types.get(name)
+        # A text file's levels no longer show a zone or a unit, so its times are checked by the table's types.
+        if not (name in self.written and trained in value_types.TIMES):
+            require_levels(column, self.describe(name), trained)
+        return column
 
     def levels(self, name: str, limit: int, spelling: str = WORDS) -> dict[int, str] | None:
         """The text of each 32-bit hash in the column, or None if there are more than `limit`."""
-        texts, codes = to_levels(self.category(name), self.describe(name), spelling)
+        texts, codes = self.level_codes(name, spelling)
         used = np.flatnonzero(np.bincount(codes))
         if len(used) > 2 * limit:  # some may share a text
             return None

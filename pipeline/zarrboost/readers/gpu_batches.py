@@ -31,7 +31,7 @@ class GpuBatch(Batch):
         return self._on_host().floats(names, precision)
 
     def bin(self, names: Sequence[str], borders: Borders, out: Array, at: int = 0) -> None:
-        if not is_on_gpu(out) or self.matrix.dtype != np.float32:
+        if not is_on_gpu(out) or self.matrix.dtype != np.float32 or self.expects_times(names):
             return super().bin(names, borders, out, at)
         device = device_of(out)
         usable = device is device_of(self.matrix) and self.matrix.flags.c_contiguous
@@ -40,4 +40,4 @@ class GpuBatch(Batch):
         self._bin_wide(names, borders, out, at)
 
     def _on_host(self) -> Batch:
-        return Batch(self.n_rows, {}, to_host(self.matrix), self.positions)
+        return Batch(self.n_rows, {}, to_host(self.matrix), self.positions, value_types=self.value_types)

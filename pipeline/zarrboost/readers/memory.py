@@ -22,6 +22,7 @@ from zarrboost.readers.types.arrow import arrow_type, plain_type, type_of_object
 from zarrboost.readers.types.columns import text_bytes, to_column
 
 _MANY_ROWS = 100
+_WIDE_INTEGERS = "Int128", "UInt128"
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +145,17 @@ def memory_table(data: Any, single_column: bool) -> Table:
     pieces = [
         MemoryPiece(start, stop, data, positions) for start, stop in ranges(data.shape[0], piece_rows(4 * len(types)))
     ]
-    return Table(types, pieces, named=named, lazy=False, held=True, held_bytes=size, read_bytes=PIECE_BYTES // 2)
+    numbered = isinstance(data, pd.DataFrame) and not named
+    return Table(
+        types,
+        pieces,
+        named=named,
+        numbered=numbered,
+        lazy=False,
+        held=True,
+        held_bytes=size,
+        read_bytes=PIECE_BYTES // 2,
+    )
 
 
 def _as_two_dimensional(data: Any, single_column: bool) -> Any:
@@ -160,11 +171,11 @@ def _as_two_dimensional(data: Any, single_column: bool) -> Any:
         require_matrix(data.shape, False)
         return data.tocsr()
     if isinstance(data, dict):
-        return pd.DataFrame(data)
+        return pd.DataFrame({name: _exact_column(values) for name, values in data.items()})
     if hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
-        return pa.table(data)
+        return pa.table(_without_128_bits(data) if hasattr(data, "with_columns") else data)
     if hasattr(data, "__arrow_c_stream__") and hasattr(data, "dtype"):  # a Polars Series
-        return _as_two_dimensional(pa.chunked_array(data), single_column)
+        return _as_two_dimensional(pa.chunked_array(_narrowed(data)), single_column)
     if hasattr(data, "collect"):
         raise InputError(f"A {type(data).__name__} is not read lazily. Pass its collect(), or the files that it scans.")
     array = data if isinstance(data, np.ndarray) or is_on_gpu(data) else _as_array(data)
@@ -176,10 +187,38 @@ def _as_two_dimensional(data: Any, single_column: bool) -> Any:
     return array.reshape(len(array), 1) if array.ndim == 1 else array
 
 
+def _without_128_bits(frame: Any) -> Any:
+    wide = [_narrowed(frame[name]) for name, dtype in frame.schema.items() if str(dtype) in _WIDE_INTEGERS]
+    return frame.with_columns(wide) if wide else frame
+
+
+def _narrowed(series: Any) -> Any:
+    """Turn Polars' integers of 128 bits, which Arrow lacks, into decimals, or into text if they have 39 digits."""
+    if str(series.dtype) not in _WIDE_INTEGERS:
+        return series
+    polars = sys.modules["polars"]
+    fits = max(-(series.min() or 0), series.max() or 0) < 10**38
+    return series.cast(polars.Decimal(38, 0) if fits else polars.String)
+
+
+def _exact_column(values: Any) -> Any:
+    """pandas would make floats of a list of whole numbers with gaps."""
+    if not (isinstance(values, list | tuple) and values):
+        return values
+    inferred = pd.Series(values)
+    return np.array(values, object) if _may_be_rounded(inferred) else inferred.array
+
+
 def _as_array(data: Any) -> Any:
     try:
         array = np.asarray(data)
     except ValueError as error:
         raise InputError(f"The rows are not all of one length ({error}).") from None
-    # NumPy would turn the numbers in a list of mixed rows into text.
-    return np.array(data, dtype=object) if array.dtype.kind == "U" and isinstance(data, list | tuple) else array
+    # NumPy would turn the numbers in a list of mixed rows into text, or its long ids into floats.
+    is_changed = isinstance(data, list | tuple) and (array.dtype.kind == "U" or _may_be_rounded(array))
+    return np.array(data, dtype=object) if is_changed else array
+
+
+def _may_be_rounded(values: Any) -> bool:
+    """Tell whether an array or Series has floats too large to hold every whole number."""
+    return values.dtype == np.float64 and bool(((abs(values) >= 2**53) & np.isfinite(values)).any())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import json
 import zipfile
+from dataclasses import replace
 from typing import IO, Any
 
 import numpy as np
@@ -35,6 +36,7 @@ from zarrboost.model.splits import (
     Tensor,
 )
 from zarrboost.model.tree import Tree, count_leaves
+from zarrboost.model.value_types import COUNTS
 
 FORMAT = "zarrboost-model"
 VERSION = 4
@@ -224,6 +226,8 @@ def _model_from(document: Document, archive: zipfile.ZipFile) -> Model:
     require_within("trees", len(document["trees"]))
     require_within("category tables", len(document["tables"]))
     schema = Schema.from_json(document["features"])
+    if document["version"] < 4 and "seen" in document:  # the releases that wrote this listed the features of dates
+        schema = replace(schema, value_types={at: COUNTS for at in schema.numbers if at not in schema.spellings})
     tables = dict(_table_from_json(saved, archive, number) for number, saved in enumerate(document["tables"]))
     tensors, pairs = list(tables), _pairs_from(document)
     splits = [_split_from_json(split, tensors, pairs) for split in document["splits"]]

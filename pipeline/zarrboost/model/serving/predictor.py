@@ -8,12 +8,11 @@ from typing import IO, Any
 
 import numpy as np
 
-from zarrboost import doubts
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError, SourceNotFoundError
 from zarrboost.model.ensemble import Model
 from zarrboost.model.formats import files, zbm
-from zarrboost.model.links import Link
+from zarrboost.model.links import RAW, Link
 from zarrboost.model.novelty import Novelty
 from zarrboost.model.outputs import class_array, classifies
 from zarrboost.model.serving.rows import Fields
@@ -30,14 +29,11 @@ class Predictor:
 
     def __init__(self, model: Model, strict: bool = False) -> None:
         self._model, self._strict, self._scorer = model, strict, Scorer(model)
-        self._fields = Fields(model, self._scorer.numbers, self._scorer.categories, self._scorer.dtype)
+        self._baseline, used = model.roles.get("baseline"), (self._scorer.numbers, self._scorer.categories)
+        self._fields = Fields(model.schema, self._baseline or [], *used, self._scorer.dtype)
+        self._features = Fields(model.schema, [], *used, self._scorer.dtype) if self._baseline else self._fields
         self._links: dict[str | None, Link] = {}
         self._novelty: Novelty | None = None
-        if model.roles.get("baseline") == []:
-            doubts.warn(
-                "The model was trained with a baseline that was an array, so no field stands for it, and these scores "
-                "lack that offset. Add it to the raw scores, or train with the baseline as a column."
-            )
 
     @classmethod
     def load(cls, path: str | os.PathLike[str] | IO[bytes], *, strict: bool = False) -> Predictor:
@@ -89,7 +85,7 @@ class Predictor:
             One, as a dict or as a list in the order of `fields`. Or many: a list of those, a 2-D array, a DataFrame or
             a dict of columns. None is a missing value, a date may be ISO text, and 7.0 is the level 7.
         prediction_type
-            As for the estimator.
+            As for the estimator. With "RawFormulaVal", rows may lack the baseline, which is then yours to add.
         strict
             In place of the predictor's own.
 
@@ -108,21 +104,35 @@ class Predictor:
         if (link := self._links.get(prediction_type)) is None:
             link = self._links[prediction_type] = Link(self._model, prediction_type)
         strict = self._strict if strict is None else strict
-        if not (strict or self._fields.baseline) and (plain := self._fields.plain_row(rows)):
+        fields = self._fields if self._baseline is None else self._fields_for(rows, prediction_type)
+        if not (strict or fields.baseline) and (plain := fields.plain_row(rows)):
             return link.of_one(self._scorer(*plain))
-        (values, single), step = self._fields.rows(rows), self._scorer.rows_at_once
+        (values, single), step = fields.rows(rows), self._scorer.rows_at_once
         if 0 < len(values) <= step:
-            raw = self._scores(values, 0, strict)
+            raw = self._scores(fields, values, 0, strict)
             return link.of_one(raw) if single else link(raw)
-        parts = [self._scores(values[start : start + step], start, strict) for start in range(0, len(values), step)]
+        parts = [
+            self._scores(fields, values[start : start + step], start, strict) for start in range(0, len(values), step)
+        ]
         return link(np.concatenate([np.empty((0, self._model.dimensions)), *parts]))
 
     def predict_proba(self, rows: Any) -> Any:
         """`predict` with prediction_type="Probability"."""
         return self.predict(rows, "Probability")
 
-    def _scores(self, values: Array, first_row: int, strict: bool) -> Array:
-        fields, scorer = self._fields, self._scorer
+    def _fields_for(self, rows: Any, prediction_type: str | None) -> Fields:
+        """Choose the fields of a model with a baseline, which only raw scores that are asked for may lack."""
+        if prediction_type == RAW:
+            return self._features if self._fields.lack_baseline(rows) else self._fields
+        if not self._baseline:
+            raise InputError(
+                "The model was trained with a baseline that was an array, so no field stands for it. Train with the "
+                'baseline as a column, or pass prediction_type="RawFormulaVal" and add it to the scores yourself.'
+            )
+        return self._fields
+
+    def _scores(self, fields: Fields, values: Array, first_row: int, strict: bool) -> Array:
+        scorer = self._scorer
         numbers = fields.numbers(values, scorer.numbers, scorer.dtype)
         hashes = fields.hashes(values, scorer.categories) if scorer.categories else None
         if strict:

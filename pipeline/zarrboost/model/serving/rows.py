@@ -13,15 +13,15 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError, shorten, suggest
-from zarrboost.model.cityhash import level_hash
-from zarrboost.model.ensemble import Model
-from zarrboost.model.schema import FIRST_RULES, NUMBER, TIME
-from zarrboost.model.serving.values import to_level, to_number
+from zarrboost.model import value_types
+from zarrboost.model.schema import Schema
+from zarrboost.model.serving.levels import Levels
+from zarrboost.model.serving.values import to_number, to_value
 
 _PLAIN = {float, int, bool, type(None), np.float64, np.float32, np.int64, np.int32}  # which NumPy converts as we would
 _SINGLE = _PLAIN | {str}
 _NESTED = list, tuple, dict, Mapping, np.ndarray
-_MOST_REMEMBERED = 1 << 14  # levels of a feature
+_NO_BASELINE = 'It is the baseline. To add that to the scores yourself, pass prediction_type="RawFormulaVal".'
 
 
 class Rows(NamedTuple):
@@ -29,49 +29,29 @@ class Rows(NamedTuple):
     single: bool
 
 
-class _Hashes(dict[Any, bytes]):
-    """As int64, with their sign, by value. Values that are equal, as 7 and 7.0 are, have one level."""
-
-    def __init__(self, spelling: str) -> None:
-        self._spelling = spelling
-
-    def __missing__(self, value: Any) -> bytes:
-        unsigned = level_hash(to_level(value, self._spelling))
-        found = np.int64(unsigned - (unsigned >> 31 << 32)).tobytes()
-        if len(self) > _MOST_REMEMBERED:
-            self.clear()
-        if type(value) is int or value is None or (type(value) is str and len(value) < 200):
-            self[value] = found
-        return found
-
-
 class Fields:
     """The model's features, and then any columns of its baseline that are not among them."""
 
-    def __init__(self, model: Model, numbers: Sequence[int], categories: Sequence[int], dtype: type) -> None:
+    def __init__(
+        self, schema: Schema, baseline: Sequence[str], numbers: Sequence[int], categories: Sequence[int], dtype: type
+    ) -> None:
         """The `numbers` and `categories` are those that `plain_row` gives, the first as `dtype`."""
-        self._dtype = np.dtype(dtype)
-        schema, baseline = model.schema, model.roles.get("baseline", [])
+        self._schema, self._dtype = schema, np.dtype(dtype)
         self.names = [*schema.names, *(name for name in baseline if name not in schema.names)]
         self.baseline = list(map(self.names.index, baseline))
         self._needed = sorted({*schema.numbers, *schema.categories, *self.baseline})
-        self._named, self._numeric = schema.named, not schema.categories
         self._getter: Callable[[Any], Any] = operator.itemgetter(
             *(self.names[at] for at in self._needed), *self.names[self._needed[0] :][:1]
         )
-        self._hashes = {at: _Hashes(schema.spellings.get(at, FIRST_RULES)) for at in schema.categories}
-        # A model from before `seen` may not say which features were dates.
-        dated = (
-            at
-            for at, kind in enumerate(schema.kinds)
-            if kind == NUMBER and (not model.seen or schema.spellings.get(at) == TIME)
-        )
-        self._dated = frozenset(dated)
+        self._levels = {at: Levels(schema, at) for at in schema.categories}
+        self._types = {at: value_types.of_feature(schema, at) for at in schema.numbers}
+        self._times = {at for at, own in self._types.items() if own in value_types.TIMES}
+        self._plain = _PLAIN if self._times.isdisjoint(numbers) else set()  # a plain number cannot stand for a time
         self._in_list, self._in_mapping = (
             [np.searchsorted(order, own).tolist() for own in (numbers, categories)]
             for order in (range(len(self.names)), self._needed)
         )
-        self._used_hashes = [self._hashes[at] for at in categories]
+        self._used_hashes = [self._levels[at] for at in categories]
 
     def plain_row(self, given: Any) -> tuple[Array, Array] | None:
         """The numbers and hashes of one list or dict of plain values, sooner than by `rows`. Else None."""
@@ -83,7 +63,7 @@ class Fields:
             else:
                 return None
             numbers = [math.nan if (value := given[at]) is None else value for at in numeric]
-            if type(given[0]) not in _SINGLE or not _PLAIN.issuperset(map(type, numbers)):
+            if type(given[0]) not in _SINGLE or not self._plain.issuperset(map(type, numbers)):
                 return None
             hashes = [of_feature[given[at]] for of_feature, at in zip(self._used_hashes, categorical)]
             floats = np.frombuffer(array(self._dtype.char, numbers), self._dtype)
@@ -105,44 +85,52 @@ class Fields:
             return Rows(self._of_columns(given), False)
         return self._of_frame(given)
 
+    def lack_baseline(self, given: Any) -> bool:
+        """Tell whether no row has any of the fields that are only the baseline's."""
+        n_features = len(self._schema.names)
+        if isinstance(given, list | tuple) and given and isinstance(given[0], _NESTED):
+            return all(map(self.lack_baseline, given))
+        names = getattr(given, "column_names", None) if hasattr(given, "to_pydict") else None
+        if hasattr(given, "keys"):
+            names = list(given.keys())
+        elif names is None:
+            names = getattr(given, "columns", None) or getattr(getattr(given, "dtype", None), "names", None)
+        if names is None or list(names) == list(range(len(names))):
+            return (np.shape(given)[-1:] if hasattr(given, "shape") else (len(given),)) == (n_features,)
+        return set(map(str, names)).isdisjoint(self.names[n_features:])
+
     def numbers(self, values: Array, fields: Sequence[int], dtype: type) -> Array:
         """(fields, rows)."""
         if not fields:
             return np.empty((0, len(values)), dtype)
         part = values.T[fields]
         with np.errstate(over="ignore"):
-            if part.dtype.kind in "fiub" or (
-                part.dtype == object and _PLAIN.issuperset(map(type, part.ravel().tolist()))
-            ):
-                try:
-                    return part.astype(dtype, order="C", copy=False)
-                except OverflowError:
-                    pass
-            found = [[self._number(value, field) for value in own] for field, own in zip(fields, part)]
-            return np.array(found).astype(dtype).reshape(part.shape)
+            if self._times.isdisjoint(fields) and (found := _as_floats(part, dtype)) is not None:
+                return found
+            found = np.empty(part.shape, dtype)
+            for row, field, own in zip(found, fields, part):
+                plain = None if field in self._times else _as_floats(own, dtype)
+                row[:] = [self._number(value, field) for value in own] if plain is None else plain
+            return found
 
     def hashes(self, values: Array, features: Sequence[int]) -> Array:
         """int64 (features, rows), with their sign."""
         part = values.T if len(features) == values.shape[1] else values.T[features]
+        keeps_type = part.dtype.kind in "Mm" or part.dtype in (np.float16, np.float32)
         found: list[bytes] = []
-        for feature, own in zip(features, part if part.dtype.kind in "Mm" else part.tolist()):
-            try:
-                found += map(self._hashes[feature].__getitem__, own)
-            except (TypeError, ValueError, OverflowError):
-                wrong = own[len(found) % len(own)]
-                raise InputError(
-                    f"The field {self.names[feature]!r} must be a level's text or number, not {wrong!r:.80}."
-                ) from None
+        for feature, own in zip(features, part if keeps_type else part.tolist()):
+            found += self._levels[feature].of_column(own)
         return np.frombuffer(b"".join(found), np.int64).reshape(part.shape)
 
-    def _number(self, value: object, field: int) -> float:
+    def _number(self, given: object, field: int) -> float:
+        what, trained = f"The field {self.names[field]!r}", self._types.get(field, value_types.NUMBERS)
         try:
-            return to_number(value, field in self._dated)
+            number = to_number(value := to_value(given))
         except (TypeError, ValueError, OverflowError):
-            wanted = "a number or an ISO date" if field in self._dated else "a number"
-            raise InputError(
-                f"The field {self.names[field]!r} should be {wanted}, or None, but is {value!r:.80}."
-            ) from None
+            wanted = "a number" if field not in self._times else "a date, a time or its ISO text"
+            raise InputError(f"{what} should be {wanted}, or None, but is {given!r:.80}.") from None
+        value_types.require(what, trained, [value_types.of_value(value)])
+        return number
 
     def _positional(self, values: Array) -> Array:
         if values.ndim != 2 or values.shape[1] != len(self.names):
@@ -179,12 +167,15 @@ class Fields:
         if lacking := [self.names[at] for at in self._needed if self.names[at] not in by_name]:
             others = [name for name in by_name if name not in self.names]
             hint = suggest(lacking[0], others) if others else ""
-            hint = hint if hint.startswith("Did") else "Pass None for a value that is not known."
+            if not hint.startswith("Did"):
+                hint = "Pass None for a value that is not known." if lacking[0] in self._schema.names else _NO_BASELINE
             raise InputError(f"The field {shorten(lacking)} is missing. {hint}")
         return self._getter(by_name)
 
     def _of_columns(self, columns: Mapping[Any, Any]) -> Array:
         needed = self._from_mapping(columns)
+        if any(isinstance(column, Mapping) for column in needed):
+            needed = self._by_row_label(needed)
         values = np.empty((len(needed[0]), len(self.names)), object)
         for at, column in zip(self._needed, needed):
             if isinstance(column, str) or not hasattr(column, "__len__") or len(column) != len(values):
@@ -195,27 +186,36 @@ class Fields:
             values[:, at] = np.fromiter(column, object, len(values))
         return values
 
+    def _by_row_label(self, columns: Sequence[Any]) -> list[list[Any]]:
+        """Line up columns that are dicts from the labels of rows to their values, as `DataFrame.to_dict` gives."""
+        for at, column in zip(self._needed, columns):
+            if not isinstance(column, Mapping) or column.keys() != columns[0].keys():
+                raise InputError(
+                    f"The field {self.names[at]!r} is not a dict of the same rows as the other fields. Pass a list "
+                    "in each field, or a list of rows."
+                )
+        return [[column[label] for label in columns[0]] for column in columns]
+
     def _of_frame(self, frame: Any) -> Rows:
         """Tables are known by their methods, so that no library is imported."""
         if hasattr(frame, "iloc") and frame.ndim == 1:
-            return self.rows(frame.to_dict() if frame.index.inferred_type == "string" else frame.tolist())
+            is_named = frame.index.inferred_type == "string" or set(map(str, frame.index)) == set(self.names)
+            return self.rows(frame.to_dict() if is_named else frame.tolist())
         if isinstance(frame, np.ndarray):
             return Rows(self._of_columns({name: frame[name] for name in frame.dtype.names or ()}), False)
-        if hasattr(frame, "to_pydict") or hasattr(frame, "to_dicts"):
-            return Rows(
-                self._of_columns(frame.to_pydict() if hasattr(frame, "to_pydict") else frame.to_dict(as_series=False)),
-                False,
-            )
+        if hasattr(frame, "to_pydict"):
+            return Rows(self._of_columns(dict(zip(frame.column_names, map(_of_arrow, frame.columns)))), False)
+        if hasattr(frame, "to_dicts"):
+            return Rows(self._of_columns(frame.to_dict(as_series=False)), False)
         if not hasattr(frame, "iloc") or hasattr(frame, "npartitions"):
             raise InputError(
                 f"A {type(frame).__name__} is not rows in memory. Pass a dict, a list, an array or a DataFrame."
             )
-        labels, values = frame.columns.tolist(), frame.to_numpy(None if self._numeric else object)
-        if (
-            labels == self.names
-            or labels == list(range(len(labels)))
-            or not (self._named or set(self.names) <= set(labels))
-        ):
+        labels, values = frame.columns.tolist(), _as_objects(frame) if self._levels else frame.to_numpy()
+        if labels == self.names:
+            return Rows(values, False)
+        numbered, labels = labels == list(range(len(labels))), list(map(str, labels))
+        if not self._schema.goes_by_name(labels, not numbered, numbered):
             return Rows(self._positional(values), False)
         if (
             repeated := [name for name in self.names if labels.count(name) > 1]
@@ -226,6 +226,36 @@ class Fields:
         places = np.zeros(len(self.names), np.intp)
         places[self._needed] = self._from_mapping(dict(zip(labels, itertools.count())))[:-1]
         return Rows(values[:, places], False)
+
+
+def _as_floats(values: Array, dtype: type) -> Array | None:
+    """Convert an array at once if it has only plain numbers and gaps, and otherwise give None."""
+    if values.dtype.kind in "fiub" or (
+        values.dtype == object and _PLAIN.issuperset(map(type, values.ravel().tolist()))
+    ):
+        try:
+            return values.astype(dtype, order="C", copy=False)
+        except OverflowError:
+            return None
+    return None
+
+
+def _as_objects(frame: Any) -> Array:
+    """Give a pandas DataFrame's values, among which long ids are exact and float32 values can be told."""
+    if frame.shape[1] == 1:  # whose categorical ids pandas would pass through floats
+        values = np.fromiter(frame.iloc[:, 0], object, len(frame))[:, None]
+    else:
+        values = frame.to_numpy(object)
+    narrow = [at for at, dtype in enumerate(frame.dtypes.tolist()) if dtype.kind == "f" and dtype.itemsize < 8]
+    values = values.copy() if narrow else values
+    for at in narrow:
+        values[:, at] = list(frame.iloc[:, at].to_numpy())
+    return values
+
+
+def _of_arrow(column: Any) -> list[Any]:
+    """Arrow gives pandas' periods and intervals as the numbers that store them."""
+    return column.to_pandas().tolist() if "<pandas." in str(column.type) else column.to_pylist()
 
 
 def _objects(records: Sequence[Sequence[object]], width: int) -> Array:

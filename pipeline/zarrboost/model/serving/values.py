@@ -12,18 +12,23 @@ from typing import Any
 
 import numpy as np
 
+from zarrboost.model import value_types
 from zarrboost.model.parsing import parse_value, plain_value
 from zarrboost.model.schema import MISSING_LEVEL, VALUES
 
 _EPOCH = dt.datetime(1970, 1, 1)
 
 
-def _plain(value: Any) -> Any:
-    """Python's own type for NumPy's, and None for any missing value."""
+def to_plain(value: Any) -> Any:
+    """Give Python's own type for NumPy's and pandas', and None for any missing value."""
     if isinstance(value, np.datetime64 | np.timedelta64):
         return value.astype(f"{value.dtype.kind}8[us]").item()
-    if type(value).__name__ in ("NAType", "NaTType"):
+    if (kind := type(value).__name__) in ("NAType", "NaTType"):
         return None
+    if kind in ("UUID", "Interval"):
+        return str(value)
+    if kind == "Period":
+        return value.start_time
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, numbers.Number) and value != value:
         return None
@@ -36,11 +41,14 @@ def _in_utc(moment: dt.date) -> dt.datetime:
     return dt.datetime.combine(moment.date(), moment.time()) - (moment.utcoffset() or dt.timedelta())
 
 
-def to_number(value: Any, takes_dates: bool = True) -> float:
+def to_value(value: Any) -> Any:
+    """Give the plain value, or for text the number, truth value, date or time that it stands for."""
+    return parse_value(value) if isinstance(value := to_plain(value), str) else value
+
+
+def to_number(value: Any) -> float:
     """Times count seconds."""
-    if isinstance(value := _plain(value), str):
-        value = parse_value(value)
-    if isinstance(value, dt.date) and takes_dates:
+    if isinstance(value := to_value(value), dt.date):
         value = _in_utc(value) - _EPOCH
     if isinstance(value, dt.time):
         value = dt.datetime.combine(_EPOCH, value.replace(tzinfo=None)) - _EPOCH
@@ -51,10 +59,15 @@ def to_number(value: Any, takes_dates: bool = True) -> float:
     return math.nan if value is None else float(value)  # type: ignore[arg-type]
 
 
-def to_level(value: Any, spelling: str) -> str:
-    """The text by which it is known."""
-    value = _plain(value)
-    value = plain_value(value) if spelling == VALUES and isinstance(value, str) else value
+def to_level(value: Any, spelling: str, trained: str | None = None) -> str:
+    """Give the text by which a value is known. `trained` is the type of the feature's values, if it has one."""
+    if isinstance(value := to_plain(value), str) or value_types.digits_width(trained):
+        value = value_types.respelled(_text(value), trained)
+        value = plain_value(value) if spelling == VALUES else value
+    return _text(value)
+
+
+def _text(value: Any) -> str:
     if isinstance(value, str):
         return value
     if value is None:
@@ -63,7 +76,7 @@ def to_level(value: Any, spelling: str) -> str:
         return str(int(value))
     if isinstance(value, dt.date):
         return _in_utc(value).isoformat(" ").removesuffix(" 00:00:00")
-    return str(value) if type(value).__name__ == "UUID" else _number_text(to_number(value))
+    return _number_text(to_number(value))
 
 
 def _number_text(number: float) -> str:

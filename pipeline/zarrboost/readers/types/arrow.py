@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
+from zarrboost.model import value_types
 
 TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _OF_OBJECTS = {
@@ -21,9 +22,14 @@ _OF_OBJECTS = {
     "decimal": pa.float64(),
     "date": pa.date32(),
     "datetime": pa.timestamp("us"),
+    "period": pa.timestamp("us"),
     "time": pa.time64("us"),
     "timedelta": pa.duration("us"),
 }
+_WHOLES = (pa.int64(), (-(2**63), 2**63)), (pa.uint64(), (0, 2**64)), (pa.decimal128(38, 0), (1 - 10**38, 10**38))
+
+# pandas registers its Arrow types on first use. Until then, Parquet's periods are read as bare numbers.
+pa.array(pd.array([], "period[D]"))
 
 
 def is_text(type_: pa.DataType) -> bool:
@@ -42,11 +48,28 @@ def value_type(type_: pa.DataType) -> pa.DataType:
     return type_.value_type if pa.types.is_dictionary(type_) else type_
 
 
+def type_of_values(type_: pa.DataType) -> str | None:
+    """Give the one of `model/value_types.py` that an Arrow type's values have, or None if there is none."""
+    type_ = value_type(type_)
+    if pa.types.is_floating(type_) or pa.types.is_integer(type_):
+        return value_types.NUMBERS
+    if pa.types.is_boolean(type_) or pa.types.is_decimal(type_):
+        return value_types.NUMBERS
+    if is_moment(type_):
+        return value_types.of_zone(getattr(type_, "tz", None))
+    if pa.types.is_duration(type_) or pa.types.is_time(type_):
+        return value_types.DURATIONS
+    return value_types.TEXT if is_text(type_) else None
+
+
 def plain_type(type_: pa.DataType) -> pa.DataType:
-    """One that holds the same values, and that Arrow's functions take. UUIDs and intervals become text."""
+    """One that holds the same values, and that Arrow's functions take. UUIDs and intervals become text.
+
+    Periods become the moments at which they start.
+    """
     if extension := getattr(type_, "extension_name", None):
         texts = dict.fromkeys(["arrow.uuid", "pandas.interval", "arrow.json"], pa.string())
-        return (texts | {"arrow.bool8": pa.bool_()}).get(extension, type_)
+        return (texts | {"arrow.bool8": pa.bool_(), "pandas.period": _OF_OBJECTS["period"]}).get(extension, type_)
     if pa.types.is_dictionary(type_):
         return pa.dictionary(type_.index_type, plain_type(type_.value_type), type_.ordered)
     if pa.types.is_run_end_encoded(type_):
@@ -77,8 +100,10 @@ def type_of_objects(objects: Array) -> pa.DataType:
     kind = pd.api.types.infer_dtype(objects)
     if kind == "decimal" and all(value.is_finite() for value in objects[pd.notna(objects)]):
         return pa.array(objects, from_pandas=True).type
-    if kind == "integer" and objects[pd.notna(objects)].max() >= 2**63:
-        return pa.uint64()
+    if kind == "integer":
+        wholes = objects[pd.notna(objects)]
+        lowest, highest = wholes.min(), wholes.max()
+        return next((type_ for type_, ends in _WHOLES if ends[0] <= lowest and highest < ends[1]), pa.string())
     return _OF_OBJECTS.get(kind, pa.string())
 
 
@@ -100,7 +125,8 @@ def types_before_writing(metadata: Mapping[bytes, bytes], of_pandas: Mapping[str
 def common_type(first: pa.DataType, later: pa.DataType) -> pa.DataType | None:
     """Of a column in two files, or None if they cannot mean the same."""
     pair = first, later
-    if any(map(pa.types.is_temporal, pair)) and any(map(pa.types.is_integer, pair)):
+    held = [type_of_values(type_) for type_ in pair]
+    if value_types.VALUE_TYPES.issuperset(held) and not value_types.takes(*held):
         return None
     if pa.null() in pair:
         return later if first == pa.null() else first

@@ -12,7 +12,16 @@ import pyarrow.compute as pc
 
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
-from zarrboost.readers.types.arrow import TICKS_PER_SECOND, arrow_type, is_moment, is_text, native, plain_type
+from zarrboost.model import value_types
+from zarrboost.readers.types.arrow import (
+    TICKS_PER_SECOND,
+    arrow_type,
+    is_moment,
+    is_text,
+    native,
+    plain_type,
+    type_of_values,
+)
 from zarrboost.readers.types.parsing import parse_values
 
 Column = Any  # a 1-D NumPy array of numbers or booleans, or an Arrow array of anything
@@ -34,17 +43,34 @@ def to_column(values: Any) -> Column:
         values = values if native(dtype) == dtype else np.asarray(values).astype(native(dtype))
     elif hasattr(dtype, "fill_value"):  # pandas' sparse type
         return to_column(np.asarray(values))
-    elif hasattr(dtype, "freq"):  # periods count from their start
-        values = values.dt.start_time
     elif hasattr(array := getattr(values, "array", None), "__arrow_array__"):
         values = array
     try:
-        return to_column(pa.array(values, from_pandas=True))
+        column = to_column(pa.array(values, from_pandas=True))
     except (pa.ArrowException, OverflowError, TypeError):
-        if pd.api.types.infer_dtype(values) == "integer":
-            with suppress(pa.ArrowException, OverflowError):
-                return pa.array(values, pa.uint64(), from_pandas=True)
-        return pa.array([_object_text(value) for value in values], pa.string())  # objects of several types
+        return _of_objects(values)
+    if dtype == object and pa.types.is_timestamp(column.type):
+        return _with_zones(column, values)
+    return column
+
+
+def _of_objects(objects: Any) -> pa.Array:
+    """Convert objects for which Arrow finds no type."""
+    kind = pd.api.types.infer_dtype(objects)
+    if kind == "integer":
+        with suppress(pa.ArrowException, OverflowError):
+            return pa.array(objects, pa.uint64(), from_pandas=True)
+    if kind == "period":
+        return to_column(np.array([getattr(period, "start_time", None) for period in objects], object))
+    return pa.array([_object_text(value) for value in objects], pa.string())  # objects of several types
+
+
+def _with_zones(column: pa.Array, objects: Array) -> pa.Array:
+    """Arrow gives all datetimes the zone of the first. Where their zones differ in type, they become text."""
+    zones = {getattr(moment, "tzinfo", None) for moment in objects[pd.notna(objects)]}
+    if len(set(map(value_types.of_zone, zones))) == 1:
+        return column
+    return pa.array([None if pd.isna(moment) else str(moment) for moment in objects], pa.string())
 
 
 def _plain(values: pa.Array) -> pa.Array:
@@ -55,6 +81,8 @@ def _plain(values: pa.Array) -> pa.Array:
     if pa.types.is_run_end_encoded(values.type):
         return _plain(pc.run_end_decode(values))
     extension = getattr(values.type, "extension_name", None)
+    if extension == "pandas.period":
+        return pa.array(values.to_pandas().dt.start_time).cast(type_)
     if extension in ("arrow.uuid", "pandas.interval"):
         objects = values.to_pylist() if extension == "arrow.uuid" else values.to_pandas()
         return pc.if_else(values.is_valid(), pa.array(map(str, objects), type_), None)
@@ -78,12 +106,28 @@ def without_decimals(column: pa.Array) -> pa.Array:
     return column.cast(pa.string()).cast(pa.float64())  # the direct cast is not correctly rounded
 
 
-def to_numbers(column: Column, what: str) -> Array:
-    """A NumPy array of numbers, with NaN where values are missing. Times count seconds, whatever their unit."""
+def type_of_column(column: Column) -> str | None:
+    """Give the one of `model/value_types.py` that a column's values have, or None if all are missing."""
+    if isinstance(column, np.ndarray):
+        is_empty = column.dtype.kind == "f" and np.isnan(column[:1]).all() and np.isnan(column).all()
+        return None if is_empty else value_types.NUMBERS
+    if pa.types.is_floating(column.type) and column.null_count < len(column):
+        return type_of_column(column.to_numpy(zero_copy_only=False))
+    return type_of_values(column.type) if column.null_count < len(column) else None
+
+
+def to_values(column: Column, what: str) -> Column:
+    """Give the column with the numbers, truth values, dates or times that its text or its decimals stand for."""
     if isinstance(column, np.ndarray):
         return column
     column = without_decimals(to_arrow(column))
-    column = _parsed(column.cast(pa.string()), what) if is_text(column.type) else column
+    return _parsed(column.cast(pa.string()), what) if is_text(column.type) else column
+
+
+def to_numbers(column: Column, what: str) -> Array:
+    """A NumPy array of numbers, with NaN where values are missing. Times count seconds, whatever their unit."""
+    if isinstance(column := to_values(column, what), np.ndarray):
+        return column
     type_ = column.type
     if pa.types.is_temporal(type_) and not pa.types.is_interval(type_):
         return _seconds(column)
@@ -140,6 +184,7 @@ def _object_text(value: Any) -> str | None:
         return value
     if isinstance(value, dict | list | set | tuple | np.ndarray):
         raise TypeError(f"Each value or argument must be a string or a number, not {type(value).__name__}.")
+    value = value.start_time if isinstance(value, pd.Period) else value
     try:
         return to_texts(pa.array([value], from_pandas=True).cast(pa.array([value]).type))[0].as_py()
     except (pa.ArrowException, OverflowError):

@@ -11,16 +11,21 @@ from clickhouse_cityhash.cityhash import CityHash64
 
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
+from zarrboost.model import value_types
 from zarrboost.model.schema import FIRST_RULES, MISSING_LEVEL, VALUES, WORDS
 from zarrboost.readers.types.arrow import is_text
-from zarrboost.readers.types.columns import Column, to_arrow, to_texts
+from zarrboost.readers.types.columns import Column, to_arrow, to_texts, type_of_column
 from zarrboost.readers.types.parsing import plain_values, plain_wholes
 
 _FEW_ROWS = 32  # which Python hashes sooner than Arrow lists their levels
+_FIRST_ACCENT = 0xCC  # in UTF-8, text whose bytes are all lower is composed
 
 
-def to_levels(column: Column, what: str, spelling: str = WORDS) -> tuple[pa.Array, Array]:
-    """The texts of a column's levels, some perhaps unused or repeated, and each row's position among them."""
+def to_levels(column: Column, what: str, spelling: str = WORDS, trained: str | None = None) -> tuple[pa.Array, Array]:
+    """The texts of a column's levels, some perhaps unused or repeated, and each row's position among them.
+
+    `trained` is a feature's type of values, by which its levels are written as in training.
+    """
     if isinstance(column, pa.DictionaryArray):
         if len(column.dictionary) > len(column):  # only those in use are worth a text, and none is copied for each row
             used = column.indices.dictionary_encode()
@@ -34,25 +39,58 @@ def to_levels(column: Column, what: str, spelling: str = WORDS) -> tuple[pa.Arra
     values = column.dictionary
     if spelling == FIRST_RULES and pa.types.is_decimal(values.type):
         values = values.cast(pa.string()).cast(pa.float64())
+    if trained and pa.types.is_floating(values.type):
+        value_types.require_exact(what, values.to_numpy(zero_copy_only=False))
     try:
-        texts = by_value(to_texts(values)) if spelling == VALUES and is_text(values.type) else to_texts(values)
+        texts = to_texts(values)
+        texts = _respelled(texts, trained) if is_text(values.type) or value_types.digits_width(trained) else texts
+        texts = by_value(texts) if spelling == VALUES and is_text(values.type) else texts
     except pa.ArrowInvalid:
         raise InputError(f"{what} has bytes that are not UTF-8 text. Decode them, or leave it out.") from None
     texts = pa.concat_arrays([texts, pa.nulls(1, pa.string())]).fill_null(MISSING_LEVEL)
     return texts, column.indices.cast(pa.int32()).fill_null(len(texts) - 1).to_numpy()
 
 
-def to_hashes(column: Column, what: str, spelling: str = WORDS) -> Array:
+def _respelled(texts: pa.Array, trained: str | None) -> pa.Array:
+    """Apply `value_types.respelled` to the texts that it may change, which are seldom any."""
+    if trained is None:
+        return texts
+    if width := value_types.digits_width(trained):
+        stay = pc.and_(pc.ascii_is_decimal(texts), pc.equal(pc.binary_length(texts), width))
+    elif trained in value_types.VALUE_TYPES:
+        stay = pc.and_not(pc.ascii_is_decimal(texts), pc.starts_with(texts, "0"))
+    elif trained == value_types.INTERVALS:
+        stay = pc.invert(pc.match_substring(texts, ".0"))
+    elif np.frombuffer(texts.buffers()[2] or b"", np.uint8).max(initial=0) < _FIRST_ACCENT:
+        return texts
+    else:
+        stay = pc.string_is_ascii(texts)
+    doubtful = pc.invert(stay.fill_null(True))
+    changed = [value_types.respelled(text, trained) for text in texts.filter(doubtful).to_pylist()]
+    return pc.replace_with_mask(texts, doubtful, pa.array(changed, texts.type)) if changed else texts
+
+
+def require_levels(column: Column, what: str, trained: str | None) -> None:
+    """Refuse a category's column if none of its values has a type that the feature takes."""
+    found = type_of_column(column) if trained else None
+    if found != value_types.TEXT or trained not in value_types.VALUE_TYPES:
+        return value_types.require(what, trained, [found])
+    texts = (text.as_py() for text in column if text.is_valid)
+    texts = (text.decode(errors="replace") if isinstance(text, bytes) else text for text in texts)
+    value_types.require(what, trained, map(value_types.of_text, texts))
+
+
+def to_hashes(column: Column, what: str, spelling: str = WORDS, trained: str | None = None) -> Array:
     """Each row's category hash."""
-    if len(column) <= _FEW_ROWS:
+    if len(column) <= _FEW_ROWS and not value_types.digits_width(trained):
         if isinstance(column, np.ndarray) and column.dtype.kind in "iu":
             return np.array([CityHash64(str(number)) for number in column.tolist()], np.uint64)
         if isinstance(column, pa.StringArray | pa.LargeStringArray) and not column.null_count:
             with suppress(UnicodeDecodeError):
-                few = column.to_pylist()
+                few = [value_types.respelled(text, trained) for text in column.to_pylist()]
                 if spelling != VALUES or all(map(str.isdigit, few)):
                     return np.array([CityHash64(text) for text in few], np.uint64)
-    texts, codes = to_levels(column, what, spelling)
+    texts, codes = to_levels(column, what, spelling, trained)
     return hash_texts(texts)[codes]
 
 

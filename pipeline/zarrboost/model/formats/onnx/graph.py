@@ -12,7 +12,6 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from zarrboost import doubts
 from zarrboost.errors import InputError, shorten
 from zarrboost.model import links, outputs
 from zarrboost.model.ensemble import Model
@@ -35,10 +34,8 @@ def write_onnx(model: Model, file: IO[bytes], find_texts: Callable[[], Mapping[i
             f"ONNX needs the texts of the levels of {shorten(schema.names[at] for at in layout.categories)}, of "
             "which a model has only hashes. Pass the training rows as pool= (--data)."
         )
-    if model.roles.get("baseline") == []:
-        doubts.warn(
-            "The model's baseline was an array, so no input stands for it, and the ONNX scores lack that offset."
-        )
+    if model.roles.get("baseline") == []:  # an array has no names, so its inputs get some
+        baseline = _baseline_names(model)
     kinds = {name: kind for name, kind in zip(schema.names, schema.uses) if kind != "ignored"}
     kinds |= {name: "number" for name in baseline if name not in kinds}
     results = ["label", "probabilities"] if outputs.classifies(model) else ["predictions"]
@@ -69,6 +66,13 @@ def write_onnx(model: Model, file: IO[bytes], find_texts: Callable[[], Mapping[i
     )
     helper.set_model_props(whole, model.metadata)
     file.write(whole.SerializeToString())
+
+
+def _baseline_names(model: Model) -> list[str]:
+    names = ["baseline"] if model.dimensions == 1 else [f"baseline_{at}" for at in range(model.dimensions)]
+    while not set(names).isdisjoint(model.schema.names):
+        names = [f"_{name}" for name in names]
+    return names
 
 
 def _sums(graph: Builder, layout: Layout, values: str | None, n_rows: str) -> str:

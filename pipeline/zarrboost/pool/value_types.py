@@ -1,0 +1,126 @@
+"""Learning the type of each feature's values from a table, and holding later tables to it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from zarrboost.errors import InputError
+from zarrboost.model import value_types
+from zarrboost.model.schema import MISSING_LEVEL, VALUES, WRITTEN
+from zarrboost.model.value_types import CODES, DATES, DIGITS, INTERVALS, NUMBERS, TEXT, UTC, WORDS, ZONED
+from zarrboost.pool.batches import PoolBatch
+from zarrboost.pool.dataset import Dataset
+from zarrboost.pool.texts import Levels, Texts
+from zarrboost.readers.types.arrow import type_of_values
+from zarrboost.readers.types.columns import type_of_column
+
+FoundTypes = Mapping[str, frozenset[str]]  # by column, the types that its batches had
+
+_WHOLE_INTERVAL = re.compile(r"[\[(]-?\d+, -?\d+[\])]")
+
+
+def typed_by_rows(dataset: Dataset) -> list[str]:
+    """List the columns of new features whose type only the rows can tell. The others hold numbers."""
+    schema, types = dataset.schema, dataset.table.types
+    if dataset.table.header:
+        return []
+    numbers = [at for at in schema.numbers if type_of_values(types[dataset.columns[at]]) != NUMBERS]
+    return [dataset.columns[at] for at in numbers + schema.categories if at >= dataset.n_settled]
+
+
+def types_in(batch: PoolBatch, names: Iterable[str], before: FoundTypes) -> FoundTypes:
+    """Find the types of some columns in one batch, with no work on those that are known to be text."""
+    found, categories = {}, set(batch.reading.categories)
+    for name in names:
+        if TEXT in before.get(name, ()):
+            continue
+        column = batch.data.category(name) if name in categories else batch.data.values(name)
+        if value_type := type_of_column(column):
+            found[name] = frozenset([_of_texts(column) if value_type == TEXT else value_type])
+    return found
+
+
+def merge_types(first: FoundTypes, second: FoundTypes) -> FoundTypes:
+    return {**first, **{name: types | first.get(name, types) for name, types in second.items()}}
+
+
+def _of_texts(column: pa.Array) -> str:
+    """Give DIGITS with their width if all texts are digits of one width, and otherwise TEXT."""
+    texts = column.dictionary.take(column.indices.unique()) if pa.types.is_dictionary(column.type) else column
+    if texts.type not in (pa.string(), pa.large_string()) or not pc.all(pc.ascii_is_decimal(texts)).as_py():
+        return TEXT
+    shortest, longest = pc.min_max(pc.binary_length(texts)).as_py().values()
+    return f"{DIGITS}{longest}" if shortest == longest and value_types.digits_width(f"{DIGITS}{longest}") else TEXT
+
+
+def settle_types(dataset: Dataset, found: FoundTypes, texts: Mapping[str, Texts], levels: Levels) -> None:
+    """Note the types of new features in the schema, which has their spellings already."""
+    schema, table = dataset.schema, dataset.table
+    if table.header:
+        return
+    settled = {}
+    for feature in (at for at in schema.numbers if at >= dataset.n_settled):
+        name = dataset.columns[feature]
+        types = found.get(name, [NUMBERS])
+        if (common := _common(types)) is None:
+            raise InputError(
+                f"The column {name!r} has {' and '.join(map(value_types.describe, sorted(types)))} in different parts "
+                "of the table, and nothing tells how they compare. Give it one type."
+            )
+        settled[feature] = common
+    for feature, listed in zip(schema.categories, levels):
+        if feature >= dataset.n_settled:
+            name, spelling = dataset.columns[feature], schema.spellings[feature]
+            types = found.get(name, frozenset([TEXT]))
+            if name in table.spelled_out and spelling == VALUES:  # its batches have texts
+                types = frozenset([type_of_values(table.types[name]) or TEXT])
+            examples = texts[name].sample if listed is None else list(listed.values())
+            settled[feature] = _of_category(types, spelling, examples)
+    dataset.retype(replace(schema, value_types={**schema.value_types, **settled}))
+
+
+def _common(types: Collection[str]) -> str | None:
+    """Give the one type that stands for all of these, if there is any."""
+    distinct = set(types) - {UTC} if DATES in types or ZONED in types else set(types)
+    return distinct.pop() if len(distinct) == 1 else None
+
+
+def _of_category(types: Collection[str], spelling: str, examples: Sequence[str]) -> str:
+    """`examples` are the category's levels, or a sample of them if they are many."""
+    common = _common(types) or TEXT
+    if spelling == VALUES:
+        return common if common in value_types.VALUE_TYPES else TEXT
+    if spelling == WRITTEN:
+        return common if common.startswith(DIGITS) else CODES
+    examples = [text for text in examples if text != MISSING_LEVEL]
+    if set(types) != {TEXT} or not examples or any(map(_is_value, examples)):
+        return TEXT
+    return INTERVALS if all(map(_WHOLE_INTERVAL.fullmatch, examples)) else WORDS
+
+
+def _is_value(text: str) -> bool:
+    """Most words are told by their lack of digits, which spares a short fit compiling the patterns of dates."""
+    may_be = re.search(r"\d|true|false|inf", text, re.IGNORECASE)
+    return bool(may_be) and value_types.of_text(text) in value_types.VALUE_TYPES
+
+
+def require_types(dataset: Dataset) -> None:
+    """Check the features whose types are known before any row is read: those of stored pools and of text files.
+
+    Any other column may be all gaps, whatever its type, so it is checked batch by batch.
+    """
+    table, reading = dataset.table, dataset.reading
+    if header := table.header:
+        types = {header.schema.names[at]: own for at, own in header.schema.value_types.items()}
+    else:
+        types = {name: type_of_values(table.types[name]) or TEXT for name in table.spelled_out}
+    for name in (*reading.numbers, *reading.categories) if types else ():
+        trained, found = reading.value_types.get(name), types.get(name)
+        # A file's cells are taken as they are written for CODES, and text may yet hold values.
+        if found in value_types.VALUE_TYPES and (header or trained not in (CODES, value_types.EARLY_CODES)):
+            value_types.require(f"The column {name!r}", trained, [found])
