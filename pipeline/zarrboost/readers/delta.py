@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from zarrboost import doubts
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
 from zarrboost.store.location import Location
 
 LOG = "_delta_log"
-_INSTALL = "Run `pip install deltalake`, or `pip install '.[delta]'` in a clone of zarrboost."
 
 
 class Entry(NamedTuple):
@@ -32,15 +29,19 @@ class Entry(NamedTuple):
     deleted_rows: Array | None
 
 
-def current_files(table: Location) -> dict[Location, Entry] | None:
-    """None if the library is not installed, and the log gives no reason to doubt any file."""
-    try:
-        import deltalake
-    except ImportError:
-        if _has_removals(table / LOG):
-            raise InputError(f"{table} is a Delta Lake table that keeps removed files or rows. {_INSTALL}") from None
-        doubts.warn(f"{table} is a Delta Lake table, but all its files are read, without regard to its log. {_INSTALL}")
-        return None
+def is_readable() -> bool:
+    """Tell whether the library that reads the log is installed."""
+    return find_spec("deltalake") is not None
+
+
+def current_files(table: Location) -> dict[Location, Entry]:
+    if not is_readable():
+        raise InputError(
+            f"{table} is a Delta Lake table, whose log tells which of its files and rows count. To read it, run `pip "
+            "install deltalake`, or `pip install '.[delta]'` in a clone of zarrboost."
+        )
+    import deltalake
+
     try:
         with _local_log(table) as folder:
             delta = deltalake.DeltaTable(folder)
@@ -77,24 +78,3 @@ def _local_log(table: Location) -> Iterator[str]:
         paths = [path for path in table.fs.find(table.path) if re.search(f"/{LOG}/|/deletion_vector_", path)]
         table.fs.get(paths, [folder + path.removeprefix(table.path) for path in paths])
         yield folder
-
-
-def _has_removals(log: Location) -> bool:
-    for path in log.fs.find(log.path):
-        with log.at(path).open() as file:
-            try:
-                if path.endswith(".json"):
-                    actions = (json.loads(line) for line in file if line.strip())
-                    if any("remove" in action or action.get("add", {}).get("deletionVector") for action in actions):
-                        return True
-                elif path.endswith(".parquet") and _checkpoint_removes(pq.read_table(file)):
-                    return True
-            except ValueError:
-                return True
-    return False
-
-
-def _checkpoint_removes(actions: pa.Table) -> bool:
-    actions = actions.flatten()
-    removals = [name for name in ("remove.path", "add.deletionVector") if name in actions.column_names]
-    return any(actions[name].null_count < len(actions) for name in removals)

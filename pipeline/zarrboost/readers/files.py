@@ -17,6 +17,10 @@ from zarrboost.readers.types.columns import Column
 from zarrboost.store.location import Location
 from zarrboost.store.stamps import Stamp
 
+_PACKED = r"\.(gz|gzip|bz2|xz|zst|zstd|zip|snappy)"
+# Parquet's writers put their codec before the suffix, and text files have it after.
+TABLE_SUFFIX = re.compile(rf"(?i)({_PACKED})?\.(parquet|parq|pq|pqt|csv|tsv|tab|psv|txt|zarr)({_PACKED})?$")
+
 
 @dataclass(frozen=True, eq=False)
 class File:
@@ -25,18 +29,24 @@ class File:
     location: Location
     stamp: Stamp | None
     folders: Mapping[str, Folder]
-    optional: Mapping[str, pa.DataType] = field(default_factory=dict)  # columns that are null if it lacks them
+    logged: Mapping[str, pa.DataType] = field(default_factory=dict)  # its table's other columns, if a log lists them
     deleted_rows: Array | None = None
+    example_folders: Mapping[str, str] = field(default_factory=dict)  # one of any file for each column, for messages
 
     def with_outer_types(self, types: dict[str, pa.DataType]) -> dict[str, pa.DataType]:
-        outer = {**self.optional, **{name: folder.value.type for name, folder in self.folders.items()}}
+        """Give the columns of a file that has these. Any that a log lacks are its writer's own, such as row ids."""
+        outer = {**self.logged, **{name: folder.value.type for name, folder in self.folders.items()}}
+        if self.logged:
+            types = {name: type_ for name, type_ in types.items() if name in outer}
         return types | {name: type_ for name, type_ in outer.items() if name not in types}
 
     def own_columns(self, wanted: Sequence[str], present: Container[str]) -> list[str]:
         """The wanted columns that must be read from the file itself."""
         for name in wanted:
-            if name not in present and name not in self.folders and name not in self.optional:
-                raise InputError(f"{self.location} lacks the column {name!r}. Add it, or leave the file out.")
+            if name not in present and name not in self.folders and name not in self.logged:
+                example = self.example_folders.get(name)
+                others = f", which other files have from folders such as {example}" if example else ""
+                raise InputError(f"{self.location} lacks the column {name!r}{others}. Add it, or leave the file out.")
         return [name for name in wanted if name in present]
 
     def outer_columns(
@@ -46,7 +56,7 @@ class File:
         columns, written = {}, {}
         for name in set(wanted.names).difference(own) if len(own) < len(wanted.names) else ():
             folder = self.folders.get(name)
-            columns[name] = pa.repeat(folder.value, n_rows) if folder else pa.nulls(n_rows, self.optional[name])
+            columns[name] = pa.repeat(folder.value, n_rows) if folder else pa.nulls(n_rows, self.logged[name])
             if folder and name in wanted.categories:
                 written[name] = pa.repeat(folder.level(wanted.categories[name]), n_rows)
         return columns, written

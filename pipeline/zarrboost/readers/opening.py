@@ -23,6 +23,8 @@ from zarrboost.readers.grids.tables import grid_table
 from zarrboost.readers.grids.variables import is_data_array, is_dataset, masks_zeros
 from zarrboost.readers.memory import memory_table
 from zarrboost.readers.parquet import parquet_table
+from zarrboost.readers.partitions import with_folders
+from zarrboost.readers.repeats import refuse_same_files
 from zarrboost.readers.request import Request
 from zarrboost.readers.stored import require_alike, stored_table
 from zarrboost.readers.table import Table, require_width
@@ -58,9 +60,9 @@ def open_table(data: Any, request: Request) -> Table:
 def _open_paths(sources: Sequence[Any], request: Request) -> Table:
     pools = [stored_table(source) for source in sources if isinstance(source, StoredPool)]
     paths = [source for source in sources if not isinstance(source, StoredPool)]
-    if pools and paths:
-        return _concatenate([_open_paths([source], request) for source in sources])
     if pools:
+        pools = [_open_paths([source], request) for source in sources] if paths else pools
+        refuse_same_files(location for pool in pools for location in pool.locations)
         return _concatenate(pools)
     files, places = find_files(paths, request.storage_options)
     padded = padded_widths([file.folders for file in files])
@@ -81,9 +83,15 @@ def _open_binary(file: File, request: Request) -> Table | None:
     if location.is_folder():
         from zarrboost.readers.zarr_tables import open_zarr, zarr_table
 
-        if file.folders:
-            doubts.warn(f"The folders' {shorten(file.folders)} are no columns of Zarr stores. Store them as arrays.")
-        return stored_table(StoredPool(location)) if is_pool(location) else zarr_table(open_zarr(location), request)
+        if not is_pool(location):
+            return with_folders(zarr_table(open_zarr(location), request), file)
+        table = stored_table(StoredPool(location))
+        if absent := [name for name in file.folders if name not in table.types]:
+            doubts.warn(
+                f"A stored pool has only the features that it was quantized with, so not its folders' "
+                f"{shorten(absent)}. To use them, quantize a table that has them."
+            )
+        return table
     start = location.head(4)
     if start == b"PAR1" or (start and location.name.lower().endswith((".parquet", ".parq", ".pq"))):
         return parquet_table(file)

@@ -202,7 +202,7 @@ def parquet_table(file: File) -> Table:
     for name, type_ in types.items():  # Parquet gives a dictionary back only for text
         if before.get(name) == "categorical" and not pa.types.is_dictionary(type_):
             types[name] = pa.dictionary(pa.int32(), type_)
-    of_text = _leaves(reader, [field.name for field in schema if is_text(field.type)])
+    of_text = _leaves(reader, [field.name for field in schema if is_text(field.type) and field.name in types])
     groups = list(map(metadata.row_group, range(metadata.num_row_groups)))
     row_bytes = sum(map(_value_bytes, types.values())) + sum(size for _, size in _text_bytes(groups, of_text).values())
 

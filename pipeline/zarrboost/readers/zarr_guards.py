@@ -25,6 +25,19 @@ class Watch(NamedTuple):
     stamp: Stamp | None
 
 
+def anchor(node: Any) -> None:
+    """Make the path of an array's or group's store absolute, or workers in another folder would find no chunks.
+
+    The store is changed in place, since Dask's graphs and xarray's variables hold it too. It names the same files.
+    """
+    from zarr.storage import LocalStore, ZipStore
+
+    if isinstance(node.store, LocalStore):
+        node.store.root = node.store.root.absolute()
+    elif isinstance(node.store, ZipStore):
+        node.store.path = node.store.path.absolute()
+
+
 def location_of(node: Any) -> Location | None:
     """Of an array or group, unless its store has no paths."""
     from zarr.storage import FsspecStore, LocalStore
@@ -45,7 +58,7 @@ class Watcher:
 
     def __init__(self, array: Any) -> None:
         self._array, self._place, self._listed = array, location_of(array), None
-        if self._place and "http" in self._place.fs.protocol:  # which cannot be listed
+        if self._place and not self._place.can_be_listed:
             self._place = None
         if self._place and isinstance(self._place.fs, Remote):
             self._listed = self._place.fs.find(self._place.path, detail=True)
@@ -72,7 +85,10 @@ def metadata_watches(collections: Iterable[object]) -> list[Watch]:
     for source in (source for collection in collections for source in _sources(collection)):
         while type(source).__module__.startswith("xarray."):  # which wraps an array several times
             source = getattr(source, "array", getattr(source, "_array", None))
-        if isinstance(source, zarr.Array) and id(source.store) not in watches and (place := location_of(source)):
+        if not isinstance(source, zarr.Array) or id(source.store) in watches:
+            continue
+        anchor(source)
+        if place := location_of(source):
             key = "zarr.json" if source.metadata.zarr_format == 3 else ".zarray"
             watches[id(source.store)] = Watch(place, (key,), Stamp.of_all([(place / key).stamp()]))
     return list(watches.values())

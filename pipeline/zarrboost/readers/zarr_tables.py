@@ -21,7 +21,7 @@ from zarrboost.readers.table import Piece, Table, Wanted, piece_rows, ranges
 from zarrboost.readers.types.arrow import arrow_type
 from zarrboost.readers.types.columns import text_bytes, to_column
 from zarrboost.readers.zarr_chunks import read_rows
-from zarrboost.readers.zarr_guards import Watch, Watcher, location_of, reading_chunks, zarr_requests
+from zarrboost.readers.zarr_guards import Watch, Watcher, anchor, location_of, reading_chunks, zarr_requests
 from zarrboost.store.location import Location
 
 
@@ -48,12 +48,17 @@ class ZarrPiece(Piece):
 def open_zarr(location: Location) -> Any:
     with zarr_requests(location):
         try:
-            return zarr.open(location.zarr_store(read_only=True), mode="r")
+            node = zarr.open(store := location.zarr_store(read_only=True), mode="r")
+            # Consolidated metadata lacks the arrays and rows that were added after it.
+            if isinstance(node, zarr.Group) and node.metadata.consolidated_metadata and location.can_be_listed:
+                return zarr.open_group(store, mode="r", zarr_format=node.metadata.zarr_format, use_consolidated=False)
+            return node
         except (ValueError, KeyError, TypeError, FileNotFoundError) as error:
             raise InputError(f"{location} is not a readable Zarr array or group ({error}).") from error
 
 
 def zarr_table(node: Any, request: Request) -> Table:
+    anchor(node)
     origin = location_of(node)
     if isinstance(node, zarr.Array):
         require_matrix(node.shape, request.single_column)
@@ -69,8 +74,9 @@ def _group_table(group: Any, request: Request, origin: Location | None) -> Table
     with zarr_requests(origin):
         members = dict(sorted(group.members(), key=lambda item: natural_key(item[0])))
     arrays = {name: member for name, member in members.items() if isinstance(member, zarr.Array)}
-    if arrays and (inner := [name for name in members if name not in arrays]):
-        doubts.warn(f"The groups {shorten(inner)} within {origin or 'the table'} are passed over. Pass each by itself.")
+    for name in members if arrays else ():
+        if name not in arrays:
+            _refuse_more_of_the_table(members[name], arrays, request, origin)
     matrix = arrays["X"] if "X" in arrays and arrays["X"].ndim == 2 else None
     columns = {name: array for name, array in arrays.items() if array is not matrix}
     shapes = {array.shape for array in columns.values()} | ({matrix.shape[:1]} if matrix is not None else set())
@@ -86,6 +92,21 @@ def _group_table(group: Any, request: Request, origin: Location | None) -> Table
     with zarr_requests(origin):
         table = grid_table(group_dataset(group, arrays), request, origin, arrays)
     return replace(table, grid=None if is_plain else table.grid)
+
+
+def _refuse_more_of_the_table(inner: Any, arrays: dict[str, Any], request: Request, origin: Location | None) -> None:
+    """Refuse an inner group whose arrays may be more rows, by their names, or more features, by their length."""
+    with zarr_requests(origin):
+        within = [member for _, member in inner.members(max_depth=None) if isinstance(member, zarr.Array)]
+    lengths = set() if request.features else {array.shape[0] for array in arrays.values() if array.ndim}
+    if any(array.basename in arrays or lengths.intersection(array.shape[:1]) for array in within):
+        raise InputError(
+            f"The group {inner.basename!r} within {origin or 'the table'} may hold more of its rows or columns, and "
+            "would be passed over. Give each part a group of its own and pass a list of them, or pass only the outer "
+            "arrays, as xarray.open_zarr or dask.array.from_zarr gives them."
+        )
+    if within:
+        doubts.warn(f"The group {inner.basename!r} within {origin or 'the table'} is passed over. Pass it by itself.")
 
 
 def _table(matrix: Any, columns: dict[str, Any], origin: Location | None) -> Table:

@@ -78,6 +78,11 @@ class Location:
         return "file" in _protocols(self.fs)
 
     @property
+    def can_be_listed(self) -> bool:
+        """A web server need not tell what its folders hold."""
+        return "http" not in _protocols(self.fs)
+
+    @property
     def in_this_process(self) -> bool:
         return "memory" in _protocols(self.fs)
 
@@ -94,6 +99,9 @@ class Location:
     def is_folder(self) -> bool:
         return self.fs.isdir(self.path)
 
+    def is_link(self) -> bool:
+        return self.is_local and os.path.islink(self.path)
+
     def is_file(self) -> bool:
         return os.path.isfile(self.path) if self.is_local else (self.info() or {}).get("type") == "file"
 
@@ -108,7 +116,7 @@ class Location:
 
     def matches(self) -> list[Location]:
         """Of a glob. fsspec's own passes over a folder that it fails to list."""
-        if self.is_local or "http" in _protocols(self.fs):
+        if self.is_local or not self.can_be_listed:
             return list(map(self.at, self.fs.glob(self.path)))
         root, found = re.split(r"[*?\[]", self.path)[0].rpartition("/")[0], []
         folders, depth = [root], math.inf if "**" in self.path else self.path[len(root) :].count("/")

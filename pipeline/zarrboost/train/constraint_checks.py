@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.model.splits import FloatSplit, SidedSplit, features_of
+from zarrboost.model.splits import FloatSplit, SidedSplit, Split, features_of
 from zarrboost.model.tree import Tree
 
 
@@ -40,12 +40,15 @@ def _rises_at_nodes(values: Array, children: Array, nodes: Iterable[int]) -> boo
 
 def forbidden_interaction(trees: Iterable[Tree], lists: Array) -> list[int]:
     """Find the features of a path from a root that no list has all of, if any. `lists` is from `lists_by_feature`."""
-    for tree in trees:
-        paths = (
-            [range(len(tree.splits))] if tree.symmetric else ([turn.node for turn in own] for _, own in tree.paths())
-        )
-        for path in paths:
-            features = sorted({feature for node in path for feature in features_of(tree.splits[node])})
-            if features and not np.bitwise_and.reduce(lists[features]).any():
-                return features
+    for path in (path for tree in trees for path in _paths(tree)):
+        features = sorted({feature for split in path for feature in features_of(split)})
+        if features and not np.bitwise_and.reduce(lists[features]).any():
+            return features
     return []
+
+
+def _paths(tree: Tree) -> Iterable[Sequence[Split]]:
+    """Give the splits on the way to each leaf. In a symmetric tree they are the same for all."""
+    if tree.symmetric:
+        return [tree.splits]
+    return ([tree.splits[turn.node] for turn in turns] for _, turns in tree.paths())
