@@ -105,9 +105,28 @@ def choice(*choices: str) -> Rule:
     return Rule(" or ".join(map(repr, choices)), lambda value: str(require(value in choices, value)))
 
 
+class _Contradiction(ValueError):
+    """A setting has two values for one key."""
+
+
+def _is_keyed(value: Any) -> bool:
+    """Tell a dict, or a Series with an index of its own, from values that are only in a row."""
+    if type(index := getattr(value, "index", None)).__name__ == "RangeIndex":
+        return list(index) != list(range(len(index)))  # type: ignore[arg-type]
+    return hasattr(value, "items")
+
+
+def _by_keys(keys: Iterable[Any], values: Iterable[Any], each: Rule) -> dict[Any, Any]:
+    found: dict[Any, Any] = {}
+    for key, value in zip(keys, map(each.clean, values)):
+        if found.setdefault(key, value) != value:
+            raise _Contradiction(f"two values for {key!r}, {found[key]} and {value}")
+    return found
+
+
 def _class_weights(value: Any) -> ClassWeights:
-    if isinstance(value, Mapping):
-        return {label: _NOT_NEGATIVE.clean(weight) for label, weight in value.items()}
+    if _is_keyed(value):
+        return _by_keys(value.keys(), (weight for _, weight in value.items()), _NOT_NEGATIVE)
     return [_NOT_NEGATIVE.clean(weight) for weight in value]
 
 
@@ -146,10 +165,15 @@ def _class_names(value: Any) -> list[Any]:
 def _by_feature(each: Rule, value: Any) -> ByFeature[Any]:
     if isinstance(value, str):
         items = [item.strip().strip('"') for item in value.strip("()[]{} ").split(",")]
-        pairs = [item.rpartition(":") for item in items]
-        value = {name.strip('" '): float(own) for name, _, own in pairs} if ":" in value else list(map(float, items))
-    if isinstance(value, Mapping):
-        return {key: each.clean(own) for key, own in zip(_columns(value), value.values())}
+        if ":" in value:
+            names, _, texts = zip(*(item.rpartition(":") for item in items))
+            return _by_keys((name.strip('" ') for name in names), map(float, texts), each)
+        value = list(map(float, items))
+    if _is_keyed(value):
+        keys = _columns(value.keys())
+        # A Series may be indexed by a frame's integer column names. As text, they are positions only if no names.
+        keys = keys if isinstance(value, Mapping) else list(map(str, keys))
+        return _by_keys(keys, (own for _, own in value.items()), each)
     return [each.clean(own) for own in value]
 
 
@@ -190,7 +214,7 @@ _DIRECTIONS = Rule(
 _WEIGHT = Rule("a weight", lambda v: float(require(_is_number(v) and 0 <= v <= 1e6, v)))  # whose products stay finite
 _WEIGHTS = Rule(
     "a list or dict of numbers from 0 to a million, or text such as '(1,0.5,2)' or 'age:0.5,debt:2'",
-    lambda v: _by_feature(_WEIGHT, dict(v.items()) if hasattr(v, "items") else v),  # a Series goes by its index
+    partial(_by_feature, _WEIGHT),
     "by feature",
 )
 _FOLDER = Rule("a path", os.fspath)
@@ -289,7 +313,7 @@ class Params:
     numeric_combinations: int = _param(
         NO_PAIRS, whole(0, 256), "How many sums, differences, products and ratios of two features may be added."
     )
-    has_time: bool = _param(False, SWITCH, "The rows are in order of time: statistics use only earlier ones.")
+    has_time: bool = _param(False, SWITCH, "The rows are in order of time: statistics and folds use only earlier ones.")
     monotone_constraints: ByFeature[int] | None = _param(
         None, _DIRECTIONS, "Features in which predictions may only rise (1) or fall (-1)."
     )
@@ -434,6 +458,8 @@ def clean(name: str, value: object, rule: Rule | None = None) -> Any:
     rule = rule or _RULES[name]
     try:
         return None if value is None else rule.clean(value)
+    except _Contradiction as error:
+        raise ParameterError(f"{name} has {error}. Give one.") from None
     except (ValueError, TypeError):
         raise ParameterError(f"{name} must be {rule.expected}, not {value!r}.") from None
 

@@ -128,7 +128,7 @@ def test_calibration_is_a_logistic_regression_on_the_scores(tmp_path):
 
 def test_calibration_of_classes_and_of_counts_out_of_fold():
     frame = table("MultiClass").drop(columns="w")
-    model = estimator("MultiClass").fit(frame, "y").calibrate(frame, "y")
+    model = estimator("MultiClass").fit(table("MultiClass", seed=1).drop(columns="w"), "y").calibrate(frame, "y")
     assert_allclose(model.predict_proba(frame).mean(axis=0), np.bincount(frame["y"]) / len(frame), atol=1e-5)
     pool = zb.Pool(frame.assign(offset=frame["f3"] / 5), "y", baseline="offset")
     model = estimator("Poisson", learning_rate=0.05).fit(pool)

@@ -42,67 +42,6 @@ def test_class_weights_of_a_file_replace_any_other_kind(tmp_path):
         assert model.fit(frame, "y").get_all_params()["class_weights"] == [1, 2]
 
 
-@pytest.mark.parametrize("suffix", ["zbm", "json"])
-def test_a_model_names_the_roles_that_are_left_out(suffix, tmp_path):
-    frame = table().assign(offset=5.0)
-    stored = zb.quantize(frame, tmp_path / "pool.zarr", label="y", weight="w", baseline="offset")
-    estimator().fit(stored).save_model(tmp_path / f"model.{suffix}")
-    model, whole = zb.load_model(tmp_path / f"model.{suffix}"), zb.Pool(frame, "y", weight="w", baseline="offset")
-    with warns(r"baseline 'offset'.*Pool\(..., baseline='offset'\), or --baseline offset"):
-        assert_allclose(model.predict(frame) + 5, model.predict(whole))
-    with warns("baseline 'offset'"):
-        model.get_feature_importance(frame[:5], "ShapValues")
-    with warns("weight 'w'"):
-        model.eval_metrics(zb.Pool(frame, "y", baseline="offset"), "RMSE")
-    with warns("weight 'w'"):
-        model.leaf_statistics(frame)
-    with warns("weight 'w'"):
-        estimator().fit(whole, eval_set=zb.Pool(frame, "y", baseline="offset"))
-    with warns("baseline 'offset'"):
-        estimator().fit(frame.drop(columns="offset"), "y", sample_weight="w", init_model=model)
-    assert model.eval_metrics(whole, "RMSE") == model.eval_metrics(stored, "RMSE")
-
-
-def test_a_baseline_that_was_an_array_is_missed_but_weights_are_not():
-    frame = table()
-    model = estimator().fit(features(frame), frame["y"], sample_weight=frame["w"], baseline=frame["f0"])
-    with warns("trained with a baseline"):
-        model.eval_metrics(zb.Pool(features(frame), frame["y"]), "RMSE")
-
-
-def test_a_continued_fit_takes_new_columns_that_features_names():
-    frame = table(categories=True)
-    first = estimator().fit(frame[["f0"]], frame["y"])
-    with warns("columns 'f2', 'a' are left out"):
-        narrow = estimator().fit(frame[["f2", "f0", "a"]], frame["y"], init_model=first)
-    wide = estimator().fit(zb.Pool(frame, "y", features=["f2", "f0", "a"]), init_model=first, eval_set=frame)
-    assert (narrow.feature_names_, wide.feature_names_) == (["f0"], ["f0", "f2", "a"])
-    assert_array_equal(wide.predict(frame, ntree_end=8), first.predict(frame))
-    assert wide.score(frame, "y") == pytest.approx(
-        1 - wide.best_score_["validation"]["RMSE"] ** 2 / frame["y"].var(ddof=0), 1e-4
-    )
-    assert wide.score(frame, "y") > narrow.score(frame, "y") + 0.02
-
-
-@pytest.mark.parametrize(
-    ("keywords", "params", "message"),
-    [
-        ({"ignored_features": ["f0"]}, {}, "'f0' stays a number"),
-        ({"cat_features": ["f4"]}, {}, "'f4' stays a number"),
-        ({}, {"loss_function": "Poisson"}, "scores that are logarithms"),
-        ({}, {"nan_mode": "Max"}, "nan_mode='Max' does not hold for 'f0'"),
-        ({}, {"monotone_constraints": "f0:1"}, "for the new trees only"),
-        ({}, {"boost_from_average": True}, "boost_from_average has no effect"),
-    ],
-    ids=str,
-)
-def test_what_init_model_defeats_is_named(keywords, params, message):
-    frame = table().assign(y=lambda rows: rows["y"].clip(0))
-    first = estimator(boost_from_average=False).fit(frame, "y")
-    with warns(message):
-        estimator(**params).fit(zb.Pool(frame, "y", **keywords), init_model=first)
-
-
 def test_a_continued_fit_goes_on_with_the_random_draws():
     frame, settings, model = table(), {"rsm": 0.3, "bootstrap_type": "Bernoulli"}, None
     for _ in range(4):

@@ -189,7 +189,7 @@ def test_text_in_a_csv_output_is_no_formula(run, tmp_path):
     assert "'=f0" in pd.read_csv(tmp_path / "importances.csv")["feature"].tolist()
 
 
-def test_repeated_lists_add_up_and_otherwise_the_last_wins_with_a_warning(run, tmp_path):
+def test_repeated_lists_add_up_and_other_flags_must_agree(run, tmp_path):
     table().to_parquet(data := tmp_path / "rows.parquet")
     fit = "fit", data, "--model", tmp_path / "m.zbm", "--label", "y", "--weight", "w", "--overwrite", "--json", *SHORT
     lists = [
@@ -204,10 +204,7 @@ def test_repeated_lists_add_up_and_otherwise_the_last_wins_with_a_warning(run, t
     assert [name for name, use in found["features"].items() if use == "ignored"] == ["f1", "f2", "f3"]
     assert found["parameters"]["monotone_constraints"] == {"f0": 1, "f4": -1} and found["roles"] == {"weight": ["w"]}
     assert list(found["scores"]["learn"]) == ["RMSE", "MAE", "R2"]
-    summary = run(*fit, "--iterations", 3)
-    assert summary["trees"] == 3 and [warning[:31] for warning in summary["warnings"]] == [
-        "--iterations is given 2 times, "
-    ]
+    assert "--iterations is given 2 times" in run("fit", data, *SHORT, "--iterations", 3, status=2)
 
 
 def test_warnings_are_in_the_summary_and_an_undefined_metric_is_null(run, tmp_path):
@@ -216,5 +213,24 @@ def test_warnings_are_in_the_summary_and_an_undefined_metric_is_null(run, tmp_pa
     fitted("Logloss", frame).save_model(model)
     evaluate = "eval", model, data, "--label", "y", "--metrics", "AUC", "--metrics", "Logloss"
     summary = run(*evaluate, "--json")
-    assert summary["AUC"] is None and summary["Logloss"] > 0 and len(summary["warnings"]) == 2
-    assert run(*evaluate).count("--weight w") == 2  # as it is found, and in the summary
+    assert summary["AUC"] is None and summary["Logloss"] > 0 and len(summary["warnings"]) == 1
+    assert run(*evaluate).count("AUC is undefined") == 2  # as it is found, and in the summary
+
+
+def test_commands_find_the_baseline_and_the_weights(run, tmp_path):
+    frame, model, out = table(n_rows=300).assign(offset=5.0), tmp_path / "m.zbm", tmp_path / "out.parquet"
+    frame.to_parquet(data := tmp_path / "rows.parquet")
+    frame.drop(columns="offset").to_parquet(bare := tmp_path / "bare.parquet")
+    run("fit", data, "--label", "y", "--weight", "w", "--baseline", "offset", "--model", model, *SHORT)
+
+    def predicted(*arguments):
+        run("predict", model, *arguments, "--output", out, "--overwrite")
+        return pd.read_parquet(out)["prediction"]
+
+    assert_array_equal(predicted(data), predicted(data, "--no-baseline") + 5)
+    assert_array_equal(predicted(data), predicted(bare, "--prediction-type", "RawFormulaVal") + 5)
+    assert "baseline 'offset'" in run("predict", model, bare, "--output", out, "--overwrite", status=2)
+    evaluate, squares = ("eval", model, data, "--label", "y", "--json"), (predicted(data) - frame["y"]) ** 2
+    assert run(*evaluate)["RMSE"] == pytest.approx(np.average(squares, weights=frame["w"]) ** 0.5)
+    assert run(*evaluate, "--no-weights")["RMSE"] == pytest.approx(squares.mean() ** 0.5)
+    assert "exclude each other" in run(*evaluate[:-1], "--no-weights", "--weight", "w", status=2)

@@ -9,7 +9,7 @@ from matplotlib import pyplot
 from numpy.testing import assert_allclose, assert_array_equal
 
 import zarrboost as zb
-from support import estimator, features, raw, table, warns
+from support import estimator, features, raw, table
 
 FRAME = table("RMSE", 600, categories=True)
 X, Y = features(FRAME), FRAME["y"]
@@ -106,7 +106,7 @@ def test_object_importance_finds_wrong_labels_in_any_table():
         rows[:50],
         values[:50],
     )
-    with warns("Pass the training rows"):
+    with pytest.raises(zb.InputError, match="Pass the training rows"):
         model.get_object_importance(judged, judged)
 
 

@@ -106,7 +106,7 @@ def test_metrics_of_classes(loss):
     ],
 )
 def test_a_metric_that_does_not_fit_is_refused(loss, label, metric):
-    with pytest.raises(zb.InputError, match="cannot score|true or false"):
+    with pytest.raises(zb.InputError, match="cannot score|true, false or rows"):
         estimator(loss, eval_metric=metric).fit(table(), label)
 
 
@@ -139,10 +139,26 @@ def test_patience_starts_when_f1_does():
 @pytest.mark.parametrize("loss", ["LambdaMart", "QueryRMSE"])
 def test_a_ranker_with_nothing_to_order(loss):
     X, grade, group = features(table()), np.arange(3000) // 750, np.arange(3000) // 10
-    with warns("no group has two different labels"):
-        model = estimator(loss).fit(X, grade, group_id=group)
+    with pytest.raises(zb.InputError, match="no group has two different labels"):
+        estimator(loss).fit(X, grade, group_id=group)
+    model = estimator(loss).fit(X, np.arange(3000) % 3, group_id=group)
     with warns("no group has two different labels"):
         assert np.isnan(model.score(X, grade, group))
+
+
+def test_the_worst_order_is_never_perfect():
+    def score(metric, labels):
+        return zb.utils.eval_metric(labels, [3, 2, 1], metric, group_id=[0, 0, 0])[0]
+
+    assert score("NDCG:type=Exp", [2000, 2001, 2002]) == pytest.approx(score("NDCG", [1, 2, 4]))
+    assert score("NDCG:type=Exp", [0, 1e-20, 2e-20]) == pytest.approx(score("NDCG", [0, 1, 2]))
+    for metric in "NDCG", "NDCG:type=Exp", "QuerySoftMax":
+        with pytest.raises(zb.InputError, match="labels of at least 0, but one is -3"):
+            score(metric, [-3, -2, -1])
+    for metric, labels in ("MAP", [5, 6, 7]), ("MRR", [5, 6, 7]), ("RecallAt:top=1", [-3, -2, -1]):
+        with pytest.raises(zb.InputError, match="Give a border"):
+            score(metric, labels)
+    assert score("MRR:border=6.5", [5, 6, 7]) == pytest.approx(1 / 3)
 
 
 @pytest.mark.parametrize("more", [{}, {"use_best_model": False}])
@@ -173,12 +189,12 @@ def test_stratified_folds_share_each_class_however_the_table_is_divided(scheme):
     assert (parts_of(dd.from_pandas(frame, npartitions=7), dealing) == parts).all()
 
 
-def test_cv_stratifies_on_request_and_says_when_a_fold_lacks_a_class():
+def test_cv_stratifies_classes_and_says_when_a_fold_lacks_a_class():
     frame = table().assign(y=np.arange(3000) % 600 == 7)
     params = {"iterations": 2, "verbose": 0, "eval_metric": "AUC", "fold_count": 5}
-    assert zb.cv(zb.Pool(frame, "y"), stratified=True, **params)["test-AUC-mean"].notna().all()
+    assert zb.cv(zb.Pool(frame, "y"), **params)["test-AUC-mean"].notna().all()
     with warns("AUC is undefined"):
-        zb.cv(zb.Pool(frame, "y"), **params)
+        zb.cv(zb.Pool(frame, "y"), stratified=False, **params)
     with warns("stratified has no effect beside group_id"):
         zb.cv(zb.Pool(table("Logloss"), "y", group_id=np.arange(3000) // 5), stratified=True, **params)
 

@@ -1,7 +1,6 @@
 """Gamma, survival, uncertainty, pairs and the like, and a user's own, beside other libraries and finite differences."""
 
 import pickle
-from contextlib import nullcontext
 
 import catboost
 import lightgbm
@@ -14,7 +13,7 @@ from scipy import stats
 from sklearn import metrics
 
 import zarrboost as zb
-from support import estimator, features, raw, real_table, table, warns
+from support import estimator, features, raw, real_table, table
 from zarrboost.kernels.cpu import exact
 from zarrboost.kernels.cpu.pointwise import derivatives
 from zarrboost.losses.base import HostRows
@@ -159,8 +158,7 @@ def test_each_learns_gives_one_model_and_exports(name, tmp_path, request):
     assert model.eval_metrics(rows_for(name, 1), name)[name] == pytest.approx(curve)
     request.getfixturevalue("many_blocks")
     assert_array_equal(raw(estimator(name, iterations=30).fit(rows_for(name, 0)), X), raw(model, X))
-    with warns("CatBoost lacks the loss Gamma") if name == "Gamma" else nullcontext():
-        model.save_model(tmp_path / "model.cbm")
+    model.save_model(tmp_path / "model.cbm")
     theirs = catboost.CatBoost().load_model(str(tmp_path / "model.cbm"))
     assert_allclose(theirs.predict(X), raw(model, X), atol=1e-12)
     assert_array_equal(zb.load_model(tmp_path / "model.cbm").predict(X), model.predict(X))
@@ -252,8 +250,33 @@ def test_a_metric_of_ones_own(many_blocks, tmp_path):
         assert twin.best_score_["validation"]["Closeness"] == curves["Closeness"][model.tree_count_ - 1]
     pool = zb.Pool(table(seed=1), "y", weight="w")
     assert model.eval_metrics(pool, Closeness())["Closeness"] == pytest.approx(curves["Closeness"][: model.tree_count_])
-    with warns("Unsummed.evaluate does not give sums"):
-        model.eval_metrics(pool, [Unsummed()])
+
+
+class Thresholded(Closeness):
+    """A mean for each call, which looks like a sum wherever all scores have one sign."""
+
+    def evaluate(self, approxes, target, weight):
+        return np.mean((approxes[0] > 0) == (target > 0)), 1
+
+
+class Steps(Closeness):
+    """It depends on the order of the rows."""
+
+    def evaluate(self, approxes, target, weight):
+        return np.abs(np.diff(approxes[0] - target)).mean(), 1
+
+
+@pytest.mark.parametrize("metric", [Unsummed(), Thresholded(), Steps()], ids=lambda own: type(own).__name__)
+def test_a_metric_of_ones_own_that_is_no_sum_gets_all_rows_at_once(metric, many_blocks, monkeypatch):
+    held_out, name = table(seed=1), type(metric).__name__
+    model = estimator(iterations=3, custom_metric=[metric]).fit(table(), "y", sample_weight="w", eval_set=held_out)
+    counted = held_out[held_out["w"] > 0]
+    expected = pytest.approx(metric.evaluate(model.predict(counted)[None], counted["y"].to_numpy(), None)[0])
+    assert model.evals_result_["validation"][name][-1] == expected
+    assert model.eval_metrics(zb.Pool(held_out, "y"), [metric])[name][-1] == expected
+    monkeypatch.setattr("zarrboost.losses.custom_metrics._MOST_VALUES", 1000)
+    with pytest.raises(zb.InputError, match=f"{name}.evaluate does not give sums"):
+        model.eval_metrics(zb.Pool(held_out, "y"), [metric])
 
 
 class Squares:

@@ -1,4 +1,4 @@
-"""Each row keeps its own label and weight, or something is said."""
+"""Each row keeps its own label and weight, or the call is refused."""
 
 import dask.dataframe as dd
 import numpy as np
@@ -38,39 +38,50 @@ def test_columns_of_one_shuffled_frame_stay_together(make, where, request, tmp_p
     assert np.abs(model.predict(zb.Pool(X, baseline=-y)).compute()).max() < 5
 
 
-def test_shuffled_rows_that_cannot_be_kept_together_are_named():
+def test_shuffled_rows_that_cannot_be_kept_together_are_refused():
     both = merged(0)
-    for X, y in (both[["x", "z"]].values, both["y"].values), (both[["x", "z"]], both["y"].compute().to_numpy()):
-        with warns("label is paired with the table by position, but Dask shuffles"):
-            estimator().fit(X, y)
+    X, y = both[["x", "z"]], both["y"]
+    unshuffled = dd.from_pandas(y.compute().reset_index(drop=True), npartitions=y.npartitions)
+    pairs = [(X.values, y.values), (X, y.compute().to_numpy()), (X.compute(), y), (X, unshuffled), (X, merged(1)["y"])]
+    for pair in pairs:
+        with pytest.raises(zb.InputError, match="label is paired with the table by position, but Dask shuffles"):
+            estimator().fit(*pair)
+    kept = both.persist()
+    assert estimator(iterations=30).fit(kept[["x", "z"]].values, kept["y"].values).score(X, y) > 0.99
 
 
 @pytest.mark.parametrize("wrap", [lambda rows: rows, lambda rows: dd.from_pandas(rows, npartitions=3, sort=False)])
-def test_a_series_in_another_order_is_paired_by_position_and_named(wrap):
-    frame = table()
-    X = features(frame).sort_values("f0")
-    with warns("label has the table's index in another order", "weight has"):
-        model = estimator().fit(wrap(X), wrap(frame["y"]), sample_weight=wrap(frame["w"]))
-    by_position = estimator().fit(X, frame["y"].to_numpy(), sample_weight=frame["w"].to_numpy())
-    assert model.predict(X).tolist() == by_position.predict(X).tolist()
-    estimator().fit(wrap(X), wrap(frame["y"].loc[X.index]))
-    estimator().fit(wrap(X[:900].reset_index(drop=True)), wrap(frame["y"].loc[X.index[:900]]))
-
-
-def test_scores_and_eval_sets_name_another_order_too():
-    frame = table()
-    X, y, model = features(frame), frame["y"], estimator().fit(features(frame), frame["y"])
-    for call in lambda: model.score(X[::-1], y), lambda: estimator().fit(X, y, eval_set=(X[::-1], y)):
-        with warns("another order"):
+def test_a_series_in_another_order_is_refused(wrap):
+    frame = table(n_rows=300)
+    X, y = features(frame).sort_values("f0"), frame["y"]
+    aligned = y.loc[X.index]
+    model = estimator().fit(wrap(X), wrap(aligned))
+    for call in (
+        lambda: estimator().fit(wrap(X), wrap(y)),
+        lambda: estimator().fit(wrap(X), wrap(aligned), sample_weight=wrap(frame["w"])),
+        lambda: estimator().fit(X, aligned, eval_set=(wrap(X), wrap(y))),
+        lambda: model.score(wrap(X), wrap(y)),
+        lambda: model.score(zb.Pool(wrap(X)), wrap(y)),
+        lambda: model.predict(zb.Pool(wrap(X), baseline=wrap(y))),
+    ):
+        with pytest.raises(zb.InputError, match=r"table's index in another order.*\.loc.*\.to_numpy"):
             call()
+    by_position = estimator().fit(wrap(X[:200].reset_index(drop=True)), wrap(aligned[:200]))
+    assert by_position.predict(X).tolist() == estimator().fit(X[:200], aligned[:200].to_numpy()).predict(X).tolist()
+
+
+def test_two_series_beside_an_array_must_agree():
+    frame = table(n_rows=300)
+    with pytest.raises(zb.InputError, match="weight has the label's index in another order"):
+        estimator().fit(features(frame).to_numpy(), frame["y"], sample_weight=frame["w"][::-1])
+    with pytest.raises(zb.InputError, match="approx has the label's index"):
+        zb.utils.eval_metric(frame["y"], frame["y"][::-1], "RMSE")
 
 
 @pytest.mark.parametrize("loss", ["RMSE", "Logloss", "MultiClass"])
 def test_the_label_as_a_feature_is_named(loss, many_blocks, client):
     frame = table(loss)
     frame["y"] = frame["y"].map("class {}".format) if loss == "MultiClass" else frame["y"]
-    with warns("feature 'y' equals the label"):
-        estimator(loss).fit(frame, frame["y"])
     lazy = dd.from_pandas(frame.assign(copy=frame["y"]), npartitions=4)
     with warns("feature 'copy' equals the label"):  # as the workers find
         estimator(loss).fit(lazy, "y")

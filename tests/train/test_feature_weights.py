@@ -61,12 +61,6 @@ def test_every_spelling_and_copy_gives_one_model(tmp_path):
     assert (raw(fitted("RMSE", FRAME), FRAME) != raw(model, FRAME)).any()
 
 
-def test_a_series_of_monotone_constraints_still_goes_by_position():
-    X, signs = FRAME[["f0", "f2"]].to_numpy(), pd.Series({"age": -1, "debt": 1})
-    given, listed = (estimator(monotone_constraints=own).fit(X, FRAME["y"]) for own in (signs, [-1, 1]))
-    assert_array_equal(raw(given, X), raw(listed, X))
-
-
 def test_a_pickle_from_before_the_parameter_trains():
     model = estimator()
     del vars(model)["feature_weights"]
@@ -109,6 +103,7 @@ def test_bad_weights(weights, message):
 
 
 def test_a_feature_that_is_given_by_name_and_by_position():
-    with pytest.warns(UserWarning, match="feature_weights has two values for 'f0', and 2.0 is used"):
-        model = fitted("RMSE", FRAME, feature_weights={"f0": 0.5, 0: 2})
+    with pytest.raises(zb.InputError, match="feature_weights has two values for 'f0'"):
+        fitted("RMSE", FRAME, feature_weights={"f0": 0.5, 0: 2})
+    model = fitted("RMSE", FRAME, feature_weights={"f0": 2, 0: 2})
     assert_array_equal(raw(model, FRAME), raw(fitted("RMSE", FRAME, feature_weights=[2]), FRAME))

@@ -29,7 +29,7 @@ class Adjusting(Estimator):
         Parameters
         ----------
         scale, bias
-            Finite numbers. The bias may be a list with one for each output.
+            Finite numbers. The bias may be a list with one for each output, or a dict or Series by their names.
 
         Examples
         --------
@@ -40,6 +40,10 @@ class Adjusting(Estimator):
         [7.0]
         """
         model = self._require_model()
+        names = list(map(str, model.targets or model.outputs))
+        if hasattr(bias, "keys") and sorted(map(str, bias.keys())) == sorted(names):
+            by_name = {str(name): value for name, value in bias.items()}
+            bias = [by_name[name] for name in names]
         try:
             numbers = np.r_[float(scale), np.broadcast_to(np.array(bias, np.float64), model.dimensions)]
         except (TypeError, ValueError):
@@ -57,6 +61,7 @@ class Adjusting(Estimator):
         *,
         folds: Any = None,
         fold_count: int | None = None,
+        type: str | None = None,
         storage_options: StorageOptions = None,
     ) -> Self:
         """Fit the scale and bias to rows that the trees have not seen, by the model's loss and without class weights.
@@ -65,8 +70,8 @@ class Adjusting(Estimator):
         ----------
         X, y, storage_options
             As for `fit`: held-out rows, or with folds the training rows.
-        folds, fold_count
-            As for `cv`. With either, a model is trained for each fold, and their out-of-fold scores are calibrated.
+        folds, fold_count, type
+            As for `cv`. With any, a model is trained for each fold, and their out-of-fold scores are calibrated.
 
         Examples
         --------
@@ -77,12 +82,13 @@ class Adjusting(Estimator):
         array([3., 5., 9.])
         """
         fitted = self._fitted(storage_options)
-        if folds is None and fold_count is None:
+        if folds is None and fold_count is None and type is None:
             self._model = fitted.calibrated(X, y)
         else:
-            from zarrboost.api.training import calibrated_out_of_fold
+            from zarrboost.api.training import calibrated_out_of_fold, folding
 
-            self._model = calibrated_out_of_fold(fitted, fitted.pool(X, label=y), folds, fold_count, self._task)
+            dealt = folding(folds, fold_count, type, True, None, 0)
+            self._model = calibrated_out_of_fold(fitted, fitted.pool(X, label=y), dealt, self._task)
         return self
 
     def shrink(self, ntree_end: int, ntree_start: int = 0) -> None:

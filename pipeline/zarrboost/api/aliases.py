@@ -12,7 +12,7 @@ from enum import Enum
 from typing import Any, TypeVar, cast
 
 from zarrboost.errors import ParameterError
-from zarrboost.params import LOSSGUIDE, Params, choice, clean, refuse_unknown, whole
+from zarrboost.params import LOSSGUIDE, LeftOut, Params, choice, clean, refuse_unknown, whole
 
 ALIASES = {
     "n_estimators": "iterations",
@@ -93,7 +93,7 @@ def translated(given: Mapping[str, Any]) -> dict[str, Any]:
     for alias, name in ALIASES.items():
         if alias in values:
             value = values.pop(alias)
-            if values.get(name, _DEFAULTS[name]) not in (_DEFAULTS[name], value):
+            if _is_given(name, values.get(name)) and values[name] != value:
                 raise ParameterError(f"{alias} is another name for {name}, and they differ. Give only one.")
             values[name] = value
     fixed = {name: values.pop(name) for name in FIXED if name in values}
@@ -109,13 +109,22 @@ def translated(given: Mapping[str, Any]) -> dict[str, Any]:
             raise ParameterError("scale_pos_weight and class_weights exclude each other. Give only one.")
         values["class_weights"] = [1, values.pop("scale_pos_weight")]
     if "classes_count" in values:
-        values.setdefault("class_names", list(range(clean("classes_count", values.pop("classes_count"), whole(2)))))
+        count = clean("classes_count", values.pop("classes_count"), whole(2))
+        if len(clean("class_names", values.setdefault("class_names", list(range(count))))) != count:
+            raise ParameterError(f"classes_count is {count}, but class_names has another number. Give only one.")
     if (period := clean("metric_period", values.pop("metric_period", None), whole(1))) and values.get(
         "verbose", True
     ) is True:
         values["verbose"] = period
     refuse_unknown(values.keys() & LACKING.keys(), (), LACKING)
     return _with_checkpoints(values)
+
+
+def _is_given(name: str, value: object) -> bool:
+    """Tell a value from a default. Only those defaults that are marked can be told from the same value given."""
+    if value is None or isinstance(value, LeftOut):
+        return False
+    return isinstance(_DEFAULTS[name], LeftOut) or value != _DEFAULTS[name]
 
 
 def _with_checkpoints(values: dict[str, Any]) -> dict[str, Any]:
@@ -136,8 +145,12 @@ def for_one_fit(own: Mapping[str, Any], of_fit: Mapping[str, Any]) -> dict[str, 
 def of_cv(own: dict[str, Any], given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """`cv`'s own arguments, with those among the keywords that stand for one, and the rest."""
     names, rest = {"nfold": "fold_count", "seed": "partition_random_seed", "as_pandas": "as_pandas"}, dict(given)
-    own = own | {name: rest.pop(alias) for alias, name in names.items() if alias in rest}
-    return own | ({"type": "Inverted"} if rest.pop("inverted", False) else {}), rest
+    others = {name: (alias, rest.pop(alias)) for alias, name in names.items() if alias in rest}
+    others |= {"type": ("inverted", "Inverted")} if rest.pop("inverted", False) else {}
+    for name, (alias, value) in others.items():
+        if name != "as_pandas" and own[name] and own[name] != value:
+            raise ParameterError(f"{alias} is another way to give {name}, and they differ. Give only one.")
+    return own | {name: value for name, (_, value) in others.items()}, rest
 
 
 def require_shap_calc_type(given: object) -> None:

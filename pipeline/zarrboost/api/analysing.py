@@ -38,7 +38,11 @@ class Analyser:
         max_rows: int,
         output: object,
     ) -> dict[Any, Any]:
-        plots, applier, schema = plots_if(plot), self.fitted.applier(), self.fitted.model.schema
+        plots, applier, schema = (
+            plots_if(plot),
+            self.fitted.applier().asked_for(prediction_type),
+            self.fitted.model.schema,
+        )
         pool, chosen = self.fitted.pool(table, label=label), Output.of(applier, output, prediction_type)
         max_rows, alone = clean("max_rows", max_rows, whole(1)), features is not None and np.ndim(features) == 0
         used = [name for at, name in enumerate(schema.names) if at not in schema.ignored]
@@ -61,7 +65,11 @@ class Analyser:
     def sweeps(
         self, table: object, features: Any, plot: bool, prediction_type: str | None, output: object
     ) -> tuple[list[dict[int, list[float]]], list[Any]]:
-        plots, applier, schema = plots_if(plot), self.fitted.applier(), self.fitted.model.schema
+        plots, applier, schema = (
+            plots_if(plot),
+            self.fitted.applier().asked_for(prediction_type),
+            self.fitted.model.schema,
+        )
         if not (asked := list(self._features(features, "features_to_change").values())):
             raise ParameterError("features_to_change is empty. Name a numeric feature or more.")
         chosen, row = Output.of(applier, output, prediction_type), as_one_row(table, schema)

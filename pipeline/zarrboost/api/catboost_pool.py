@@ -46,14 +46,13 @@ class Pool(pool.Pool):
     has_header: bool | None = None
 
     def __post_init__(self) -> None:
-        described, header = (
-            self.column_description,
-            bool(self.has_header) if self.column_description else self.has_header,
-        )
-        options = {
-            name: value for name, value in (("delimiter", self.delimiter), ("header", header)) if value is not None
-        }
-        self.csv_options = options | (self.csv_options or {}) if options else self.csv_options
+        described, own = self.column_description, self.csv_options or {}
+        given = {"delimiter": self.delimiter, "header": self.has_header}
+        options = {name: value for name, value in given.items() if value is not None}
+        if differing := [name for name, value in options.items() if own.get(name, value) != value]:
+            raise InputError(f"The {differing[0]} is given both in csv_options and by itself, and differs. Give one.")
+        options = {"header": False} | options if described else options
+        self.csv_options = options | own if options else self.csv_options
         self.column_description = self.delimiter = self.has_header = None
         super().__post_init__()
         if described is not None:

@@ -29,7 +29,7 @@ def cv(
     *,
     folds: Any = None,
     fold_count: int | None = None,
-    type: str = "Classical",
+    type: str | None = None,
     shuffle: bool = True,
     stratified: bool | None = None,
     partition_random_seed: int = 0,
@@ -58,8 +58,9 @@ def cv(
         "Classical" folds go by a hash of the group, or else of the row's number; without `shuffle` they are blocks of
         consecutive rows. "Inverted" trains on the fold and scores the rest. "TimeSeries" cuts the rows into
         `fold_count + 1` blocks, or takes the values of `folds` in order, and trains on those before each.
+        Unless it is given, the type is "Classical", or with `has_time` "TimeSeries".
     stratified
-        Give each fold its share of each class. Without it, a hash does so up to chance.
+        Give each fold its share of each class. Unless given, it is on for classes without groups.
     return_models
         Also return the folds' models, in the order of the sorted values. Each has its own `evals_result_`.
     callbacks, plot
@@ -105,6 +106,7 @@ def cross_val_predict(
     *,
     folds: Any = None,
     fold_count: int | None = None,
+    type: str | None = None,
     shuffle: bool = True,
     stratified: bool | None = None,
     partition_random_seed: int = 0,
@@ -119,8 +121,8 @@ def cross_val_predict(
         Whose parameters are used. It is left as it is. It stops early only with `eval_fraction`, by training rows.
     pool, y
         As `X` and `y` for `fit`.
-    folds, fold_count, shuffle, stratified, partition_random_seed
-        As for `cv`. Each row must be held out once.
+    folds, fold_count, type, shuffle, stratified, partition_random_seed
+        As for `cv`. Each row must be held out once, so `has_time` needs type="Classical", which trains on later rows.
     prediction_type, keep
         As for `predict`.
 
@@ -137,7 +139,7 @@ def cross_val_predict(
     """
     source, dealt = (
         as_pool(pool, label=y),
-        folding(folds, fold_count, "Classical", shuffle, stratified, partition_random_seed),
+        folding(folds, fold_count, type, shuffle, stratified, partition_random_seed),
     )
     kind, names = prediction_type or estimator._usual_type, [keep] if isinstance(keep, str) else list(keep or ())
     with out_of_fold_scores(source, dealt, estimator._settings(), estimator._task, kind, names) as (function, dataset):

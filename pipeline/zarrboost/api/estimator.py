@@ -648,7 +648,6 @@ class Estimator(Parameters):
             self._model = zbm.read(io.BytesIO(content))
         elif content is not None:  # the first release's, which lacks these
             vars(content).update(notes_from({}) | vars(content))
-            vars(content.schema).setdefault("spellings", {})
 
     def __sklearn_is_fitted__(self) -> bool:
         return self.is_fitted()

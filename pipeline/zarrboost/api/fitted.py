@@ -30,10 +30,10 @@ from zarrboost.explain import diagnostics, importance
 from zarrboost.explain.dependence import partial_dependence
 from zarrboost.explain.drift import Drift, leaf_drift
 from zarrboost.explain.sample import Sample, explained_sample
+from zarrboost.explain.training_rows import refuse_training_rows
 from zarrboost.model.ensemble import Model
 from zarrboost.model.outputs import settings
 from zarrboost.params import COLUMNS, clean, whole
-from zarrboost.pool.adopting import WEIGHTS, warn_of_absent_roles
 from zarrboost.pool.pool import Pool, as_pool
 from zarrboost.store.location import StorageOptions
 
@@ -91,8 +91,9 @@ class Fitted:
         dataset = applier.open(
             self.pool(table, label=label), calibration.ROLES, row_bytes=8 * self.model.dimensions**2 + 200
         )
-        warn_of_absent_roles(dataset, self.model.roles, WEIGHTS)
-        return calibration.calibrated(self.model, Predictions(applier, "RawFormulaVal"), dataset)
+        model = calibration.calibrated(self.model, Predictions(applier, "RawFormulaVal"), dataset)
+        refuse_training_rows(applier, dataset, sharpens=model.scale / self.model.scale > 1)
+        return model
 
     @doubts.job()
     def roc_curve(self, table: object, label: object, plot: bool) -> pd.DataFrame:
@@ -123,7 +124,7 @@ class Fitted:
     def partial_dependence(
         self, table: object, features: Any, size: int, max_rows: int, kind: str | None, output: object, plot: bool
     ) -> pd.DataFrame:
-        plots, applier = plots_if(plot), self.applier()
+        plots, applier = plots_if(plot), self.applier().asked_for(kind)
         features = clean("features", [features] if np.ndim(features) == 0 else features, COLUMNS)
         size, max_rows = clean("grid_size", size, whole(1, 1000)), clean("max_rows", max_rows, whole(1))
         chosen = diagnostics.Output.of(applier, output, kind)

@@ -17,7 +17,8 @@ def as_one_row(given: object, schema: Schema) -> pd.DataFrame | None:
     if hasattr(given, "nnz"):  # a sparse matrix, one kind of which is a dict
         return None
     if isinstance(given, pd.Series):
-        given = given.to_dict() if given.index.inferred_type == "string" and given.index.is_unique else given.tolist()
+        is_named = given.index.inferred_type == "string" or set(map(str, given.index)) == set(schema.names)
+        given = given.to_dict() if is_named and given.index.is_unique else given.tolist()
     if isinstance(given, dict) and given and _are_values(given.values()):
         return pd.DataFrame({name: _column(value) for name, value in given.items()})
     if not (isinstance(given, list | tuple) and given and _are_values(given)):
@@ -26,7 +27,8 @@ def as_one_row(given: object, schema: Schema) -> pd.DataFrame | None:
         len(given) != len(schema.names) or any(map(_is_source, given))
     ):
         return None
-    return pd.DataFrame(dict(enumerate(map(_column, given))))
+    names = schema.names if len(given) == len(schema.names) else range(len(given))  # numbers may be names too
+    return pd.DataFrame(dict(zip(names, map(_column, given))))
 
 
 def _are_values(items: Iterable[object]) -> bool:

@@ -218,7 +218,7 @@ class Parameters(BaseEstimator):
         numeric_combinations
             How many sums, differences, products and ratios of two features may be added.
         has_time
-            The rows are in order of time: statistics use only earlier ones.
+            The rows are in order of time: statistics and folds use only earlier ones.
         monotone_constraints
             Features in which predictions may only rise (1) or fall (-1).
         interaction_constraints

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
@@ -15,6 +16,8 @@ from zarrboost.losses.hazards import has_event
 from zarrboost.losses.names import Scored, make_loss, make_metric, suitable_metrics
 from zarrboost.model.ensemble import Model
 from zarrboost.model.outputs import classifies, family, settings
+from zarrboost.pool.pairing import require_same_index_order
+from zarrboost.pool.weights import HEAVIEST, LIGHTEST, unit_for
 
 
 def eval_metric(
@@ -31,6 +34,10 @@ def eval_metric(
     Scores are (rows, outputs), or the other way round where only that fits. Several labels may get a value each, and
     under "AUC:type=OneVsAll" so does each class.
     """
+    given = {"label": label, "approx": approx, "weight": weight, "group_id": group_id, "group_weight": group_weight}
+    require_same_index_order(given)
+    if isinstance(label, pd.DataFrame) and isinstance(approx, pd.DataFrame) and set(label) == set(approx):
+        approx = approx[label.columns]
     labels, scores, weights = _arrays(label, approx, weight, group_weight)
     name = metric.replace(":type=PerClass", "")
     asked, several = make_metric(name), len(labels) > 1
@@ -106,8 +113,9 @@ def _arrays(label: Any, approx: Any, *factors: Any) -> tuple[Array, Array, Array
         labels, scores = np.atleast_2d(np.array(label, np.float64).T, np.array(approx, np.float64).T)
         scores = scores if scores.shape[1] == len(label) else scores.T
         weights = np.ones(len(label), np.float32)
-        for factor in factors:
-            weights *= np.array(1 if factor is None else factor, np.float32)
+        for factor in (np.array(own, np.float64) for own in factors if own is not None):
+            largest = factor.max(initial=0.0)
+            weights *= (factor if LIGHTEST <= largest <= HEAVIEST else factor / unit_for(largest)).astype(np.float32)
     except (TypeError, ValueError) as error:
         raise InputError(
             f"label, approx and any weights must be numbers, with an entry for each row ({error})."

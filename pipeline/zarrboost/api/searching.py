@@ -39,6 +39,7 @@ class How(NamedTuple):
     verbose: bool | int | None = None
     plot: bool = False
     halving: bool = False
+    type: str | None = None
 
 
 class Found(dict[str, Any]):
@@ -127,10 +128,11 @@ def searched(
     settings, plots = [_settings(estimator, own, how.verbose) for own in candidates], plots_if(how.plot)
     counted = isinstance(how.cv, Number | None)
     dealt = folding(
-        None if counted else how.cv, how.cv if counted else None, "Classical", how.shuffle, how.stratified, how.seed
+        None if counted else how.cv, how.cv if counted else None, how.type, how.shuffle, how.stratified, how.seed
     )
+    dealt = replace(dealt, has_time=any(own.has_time for own in settings))
     if how.by_one_split:
-        latest = not how.shuffle or settings[0].has_time
+        latest = not how.shuffle or dealt.follows_time
         dealt = replace(dealt, aside=1 - clean("train_size", how.train_size, FRACTION), latest_aside=latest)
     job = Search(settings, estimator._task, dealt, how.halving, how.cross_validates_best)
     with job.run(as_pool(table, label=label)) as ended:

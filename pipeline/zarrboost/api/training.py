@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
@@ -21,9 +21,11 @@ from zarrboost.engine.current import current_executor
 from zarrboost.errors import InputError, ParameterError
 from zarrboost.model import links
 from zarrboost.model.ensemble import Model
+from zarrboost.model.schema import CATEGORY
 from zarrboost.params import Params, checked, choice, clean, whole
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.folding import TYPES, Folding
+from zarrboost.pool.inheriting import inherited
 from zarrboost.pool.pool import Pool, as_pool, eval_pools
 from zarrboost.store.location import Location
 from zarrboost.store.models import read_model
@@ -65,11 +67,14 @@ def train(
         curves.show(outcome.model.history, outcome.model.best_iteration)
 
 
-def folding(folds: object, count: object, type_: str, shuffle: bool, stratified: bool | None, seed: object) -> Folding:
+def folding(
+    folds: object, count: object, type_: str | None, shuffle: bool, stratified: bool | None, seed: object
+) -> Folding:
     if isinstance(folds, int):
         raise ParameterError(f"folds is a column, an array or a splitter. For a number, give fold_count={folds}.")
     count, seed = clean("fold_count", count, whole(2, _MOST_FOLDS)), clean("partition_random_seed", seed, whole(0))
-    return Folding(folds, count, clean("type", type_, choice(*TYPES)), bool(shuffle), bool(stratified), seed or 0)
+    stratified = None if stratified is None else bool(stratified)
+    return Folding(folds, count, clean("type", type_, choice(*TYPES)), bool(shuffle), stratified, seed or 0)
 
 
 @contextmanager
@@ -80,17 +85,16 @@ def out_of_fold_scores(
     task: str,
     prediction_type: str | None,
     keep: Sequence[str] = (),
-    roles: Sequence[str] = ("baseline",),
 ) -> Iterator[tuple[OutOfFold, Dataset]]:
     """The block is to put the results in a safe place."""
     clean("prediction_type", prediction_type, choice(*links.TYPES))
     with cross_validate(pool, dealt, blind(params), task, predicts=True, keep=keep) as crossed:
         executor = current_executor(params.thread_count, params.memory_limit)
-        yield out_of_fold(crossed.models, crossed.folds, executor, prediction_type, keep, roles)
+        yield out_of_fold(crossed.models, crossed.folds, executor, prediction_type, keep)
 
 
 @doubts.job()
-def calibrated_out_of_fold(fitted: Fitted, pool: Pool, folds: object, count: object, task: str) -> Model:
+def calibrated_out_of_fold(fitted: Fitted, pool: Pool, dealt: Folding, task: str) -> Model:
     """The folds' models are made as this one was, whatever the estimator's parameters have become since."""
     model = fitted.model
     calibration.calibrating_loss(model)
@@ -104,10 +108,36 @@ def calibrated_out_of_fold(fitted: Fitted, pool: Pool, folds: object, count: obj
     }
     unused = dict.fromkeys(["preset", "eval_fraction", "eval_metric", "custom_metric", "auto_class_weights"])
     params = checked(running | made | unused | {"iterations": len(model.trees), "class_weights": model.class_weights})
-    dealt = folding(folds, count, "Classical", True, None, 0)
-    with out_of_fold_scores(pool, dealt, params, task, links.RAW, roles=calibration.ROLES) as (function, dataset):
+    applier = fitted.applier()
+    pool = _as_in_training(pool, applier.open(pool, calibration.ROLES), model, dealt.folds)
+    with cross_validate(pool, dealt, blind(params), task, predicts=True, every_row=False) as crossed:
+        function, dataset = out_of_fold(
+            crossed.models, crossed.folds, applier.executor, links.RAW, (), calibration.ROLES
+        )
+        held_out = np.sign(np.sum([fold.held_out for fold in crossed.folds.folds], axis=0))
         # Before any calibration, this model had a scale of 1, and about the folds' mean bias.
-        return calibration.calibrated(replace(model, scale=1.0, bias=function.bias), function, dataset)
+        start = replace(model, scale=1.0, bias=function.bias)
+        return calibration.calibrated(start, function, dataset.only(cell_weights=held_out))
+
+
+def _as_in_training(pool: Pool, dataset: Dataset, model: Model, folds: object) -> Pool:
+    """Give the pool the model's weights, baseline and features. `dataset` is the pool as the model has opened it."""
+    table, schema = dataset.table, model.schema
+    if table.header:
+        return pool
+    given: dict[str, Any] = {
+        role: names if names[1:] else names[0] for role, names in inherited(dataset.role_columns).items()
+    }
+    present = [at for at, column in enumerate(dataset.columns) if column in table.types]
+    if table.named and pool.feature_names is None:
+        given["features"] = [dataset.columns[at] for at in present]
+    elif dataset.own[1] != dataset.columns:  # then positions would mean other features
+        return replace(pool, **given)
+    fold_columns = table.spelled([folds]) if isinstance(folds, str) else []
+    unused = {*schema.ignored, *(at for at in present if dataset.columns[at] in fold_columns)}
+    given["cat_features"] = [place for place, at in enumerate(present) if schema.uses[at] == CATEGORY]
+    given["ignored_features"] = [place for place, at in enumerate(present) if at in unused]
+    return replace(pool, **given)
 
 
 def live_curves(plot: bool | None) -> list[LiveCurves]:

@@ -30,10 +30,12 @@ class Tuning(Estimator):
         plot: bool = False,
         *,
         halving: bool = False,
+        type: str | None = None,
     ) -> dict[str, Any]:
         """Try every combination of some parameters' values, take on the best, and fit with it.
 
         A candidate's score is its `eval_metric` on held-out rows after its last tree, or with early stopping its best.
+        If candidates weigh the classes differently, it leaves the class weights out.
         Candidates share the loaded rows, and with `checkpoint_dir` the same search resumes.
 
         Parameters
@@ -44,7 +46,7 @@ class Tuning(Estimator):
             As for `fit`.
         cv
             The number of folds, or anything that `zarrboost.cv` takes as `folds`.
-        partition_random_seed, shuffle, stratified
+        partition_random_seed, shuffle, stratified, type
             As for `zarrboost.cv`.
         search_by_train_test_split, train_size, calc_cv_statistics
             Compare on one split with this share of training rows, and then cross-validate the best if asked.
@@ -81,6 +83,7 @@ class Tuning(Estimator):
             verbose,
             plot,
             halving,
+            type,
         )
         return searching.search(self, searching.on_grid(param_grid), X, y, how)
 
@@ -103,6 +106,7 @@ class Tuning(Estimator):
         plot: bool = False,
         *,
         halving: bool = False,
+        type: str | None = None,
     ) -> dict[str, Any]:
         """Like `grid_search`, for candidates that are drawn at random.
 
@@ -114,7 +118,7 @@ class Tuning(Estimator):
             The number of draws, and their seed, which is also that of the folds.
         X, y, cv, calc_cv_statistics, search_by_train_test_split, refit, shuffle, stratified, train_size
             As for `grid_search`.
-        verbose, plot, halving
+        verbose, plot, halving, type
             Likewise.
 
         Examples
@@ -139,6 +143,7 @@ class Tuning(Estimator):
             verbose,
             plot,
             halving,
+            type,
         )
         return searching.search(
             self, searching.drawn(self, param_distributions, n_iter, partition_random_seed), X, y, how

@@ -12,17 +12,19 @@ from zarrboost.apply.forest import Forest, forest_of
 from zarrboost.arrays import Array
 from zarrboost.engine.arena import Arrays
 from zarrboost.engine.executor import Executor
+from zarrboost.model import links
 from zarrboost.model.ensemble import Model
 from zarrboost.pool import groups
-from zarrboost.pool.adopting import warn_of_absent_roles
 from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.blocks import Block
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.features import require_kept
+from zarrboost.pool.inheriting import inherited, require_baseline
 from zarrboost.pool.labels import Target
 from zarrboost.pool.pool import Pool
 from zarrboost.pool.spans import Span
-from zarrboost.pool.suspects import warn_of_readings
+from zarrboost.pool.value_types import require_types
+from zarrboost.pool.weights import settle_unusual_weights
 
 _BATCH_BYTES = 16 << 20
 
@@ -33,6 +35,7 @@ class Applier:
     forest: Forest  # all of the model's trees or some, on the executor's device
     executor: Executor
     opened: list[Dataset] = field(default_factory=list)  # so far, for a summary of what was read
+    needs_baseline: bool = True  # if the model was trained with one
 
     @classmethod
     def of(cls, model: Model, executor: Executor) -> Applier:
@@ -41,30 +44,43 @@ class Applier:
     def between(self, start: int, end: int) -> Applier:
         return replace(self, forest=self.forest.between(start, end))
 
+    def asked_for(self, prediction_type: str | None) -> Applier:
+        """Suit the type that a user has asked for. Raw scores may lack the baseline, which the user can add to them."""
+        return replace(self, needs_baseline=prediction_type != links.RAW)
+
     def open(self, pool: Pool, roles: Sequence[str], keep: Sequence[str] = (), row_bytes: int = 0) -> Dataset:
         """The pool's rows with the features that the trees use, any of `roles` that it has, and the `keep` columns.
 
-        `row_bytes` is what the caller needs for each row beyond a prediction, which makes the batches smaller.
+        The weights and the baseline are the columns that training had, unless the pool says otherwise. `row_bytes` is
+        what the caller needs for each row beyond a prediction, which makes the batches smaller.
         """
         model = self.model
         not_features = [name for name in keep if name not in model.schema.names]
-        dataset = Dataset(pool, self.executor, not_features=not_features, model=model)
+        dataset = Dataset(pool, self.executor, not_features, inherited(model.roles), model, len(model.schema.names))
         if "label" in roles:
             dataset.expect_label(model.classes)
+            dataset.order_columns("label", model.targets)
+        if "baseline" in roles:
+            if self.needs_baseline:
+                require_baseline(dataset, pool, model.roles)
+            dataset.order_columns("baseline", model.targets or model.outputs)
+            dataset.order_columns("baseline", model.roles.get("baseline", ()))
+        dataset.only(roles).require_same_order()
         return self.narrowed(dataset, roles, keep, row_bytes)
 
     def narrowed(self, dataset: Dataset, roles: Sequence[str], keep: Sequence[str] = (), row_bytes: int = 0) -> Dataset:
         """`open`, for rows that already have the model's features."""
         model, binarizer = self.model, self.forest.binarizer
         keep = require_kept(dataset.table, keep)
-        warn_of_absent_roles(dataset, model.roles, ["baseline"] * ("baseline" in roles))
         dataset.read(binarizer.numbers, binarizer.categories)
         dataset.require_borders(binarizer.numbers, binarizer.borders)
-        warn_of_readings(dataset)
+        require_types(dataset)
         batch_rows = max(_BATCH_BYTES // (binarizer.n_columns + 32 * model.dimensions + row_bytes), 1)
         dataset.executor = dataset.executor.affording(dataset.task_bytes + _BATCH_BYTES)
-        self.opened.append(dataset.only(roles, keep=keep, batch_rows=batch_rows))
-        return self.opened[-1]
+        narrow = dataset.only(roles, keep=keep, batch_rows=batch_rows)
+        settle_unusual_weights(narrow)
+        self.opened.append(narrow)
+        return narrow
 
     def blocks(self, target: Target | None, categories: Sequence[int] = ()) -> BlockReader:
         return BlockReader(self.forest.binarizer, target, categories)

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from zarrboost import doubts
 from zarrboost.apply.predictions import Predictions, with_baseline
 from zarrboost.arrays import Array
 from zarrboost.engine.reduction import Sum
@@ -26,6 +25,7 @@ from zarrboost.pool.spans import Span
 
 ROLES = "label", "weight", "group_weight", "baseline"
 _MOST_PASSES, _SETTLED, _RIDGE, _MOST_DIMENSIONS = 40, 1e-11, 1e-10, 64
+_PARTED = 1e-6  # the share of the loss that is left only where a higher scale would always lower it
 
 
 def calibrating_loss(model: Model) -> PointwiseLoss:
@@ -83,21 +83,26 @@ def calibrated(model: Model, function: Predictions, dataset: Dataset) -> Model:
         )
     target, point = Target(Target.of(model).classes), np.r_[1.0, np.zeros(model.dimensions)]
     around = _AroundPoint(function, calibrating_loss(model), target, model.bias, point)
-    least, step = math.inf, np.zeros_like(point)
+    first, least, step, has_converged = 0.0, math.inf, np.zeros_like(point), False
     for _ in range(_MOST_PASSES):
         sums = exact.to_float(
             dataset.executor.reduce(replace(around, point=point + step), Span.batches, dataset.spans())
         )
         if not sums[1:, 1:].any():
             raise InputError("Calibration needs rows with weight, but the table has none.")
+        first = first or sums[0, 0]
         if not sums[0, 0] <= least:
             step = step / 2
             continue
         point, least, step = point + step, sums[0, 0], _solve(sums[1:, 1:], sums[0, 1:])
-        if abs(math.fsum(step * sums[0, 1:])) <= _SETTLED * (abs(least) or 1.0):
+        if has_converged := abs(math.fsum(step * sums[0, 1:])) <= _SETTLED * (abs(least) or 1.0):
             break
-    else:
-        doubts.warn("The calibration did not settle, as when the scores part the classes. Use more held-out rows.")
+    is_settled = has_converged or np.allclose(point + step, point)
+    if not is_settled or (target.classes and least < _PARTED * first):
+        raise InputError(
+            "The calibration has no best scale on these rows, as when the scores tell their classes apart without a "
+            "fault, so the model is left as it is. Use more held-out rows."
+        )
     if point[0] <= 0:
         raise InputError(
             "The model does no better than a constant on these rows, so it is left as it is. Check the labels."

@@ -18,7 +18,6 @@ from zarrboost.losses.base import CLASSES, NUMBERS, PROBABILITIES, TWO_CLASSES, 
 from zarrboost.model.outputs import dividing_score, label_columns, predicts_each_label
 from zarrboost.params import OwnMetric
 from zarrboost.pool import groups
-from zarrboost.pool.adopting import WEIGHTS, warn_of_absent_roles
 from zarrboost.pool.blocks import Block
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.labels import Target
@@ -37,13 +36,12 @@ def open_labelled(
     labels = NUMBERS if model.classes is None else CLASSES if model.dimensions > 1 else TWO_CLASSES
     labels = PROBABILITIES if predicts_each_label(model.loss) else labels
     width = dataset.width("label") if model.loss is None and dataset.width("label") == 1 else label_columns(model)
-    scored = names.Scored(model.loss, labels, model.dimensions, width, dividing_score(model))
+    scored = names.Scored(model.loss, labels, model.dimensions, width, dividing_score(model), model.class_weights)
     metrics = names.suitable_metrics(metric_names, scored, bool(dataset.width("group_id")))
     if dataset.width("label") != width:
         raise InputError(
             f"The label needs {width} column(s), but has {dataset.width('label')}. Pass Pool(X, y), or --label."
         )
-    warn_of_absent_roles(dataset, model.roles, WEIGHTS)
     if not dataset.n_rows:
         raise InputError("Metrics need rows, but the table has none.")
     if by_group:

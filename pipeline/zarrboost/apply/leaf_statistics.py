@@ -15,11 +15,11 @@ from zarrboost.engine.executor import Executor
 from zarrboost.engine.reduction import Reduction
 from zarrboost.errors import InputError
 from zarrboost.kernels.cpu import exact
-from zarrboost.pool.adopting import warn_of_unused_weights
 from zarrboost.pool.blocks import Block
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.labels import Target
 from zarrboost.pool.pool import Pool
+from zarrboost.pool.weights import weight_unit
 from zarrboost.readers.table import ranges
 
 _LEAVES_AT_ONCE = 1 << 16
@@ -103,9 +103,9 @@ def leaf_statistics(applier: Applier, pool: Pool) -> Array:
     model = applier.model
     by_class = model.class_weights is not None
     dataset = applier.open(pool, ["weight", *["group_weight"] * bool(model.loss), *["label"] * by_class])
-    warn_of_unused_weights(dataset, model.roles)
     target = Target.of(model) if by_class and dataset.width("label") else None
     if by_class and target is None and dataset.width("group_weight"):
         raise InputError("The model has class weights and the data has group weights, so labels are needed. Pass them.")
     summing = LeafWeights(applier.forest)
-    return summing.executor(dataset).reduce(summing, applier.blocks(target), dataset.spans()).to_float()
+    sums = summing.executor(dataset).reduce(summing, applier.blocks(target), dataset.spans())
+    return sums.to_float() * weight_unit(dataset)

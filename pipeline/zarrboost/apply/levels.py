@@ -15,7 +15,7 @@ from zarrboost.model.schema import WORDS
 from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.pool import Pool
 from zarrboost.pool.spans import Span
-from zarrboost.readers.types.levels import hash_texts, to_levels
+from zarrboost.readers.types.levels import hash_texts
 
 Texts = dict[int, set[str]]  # by feature
 
@@ -34,9 +34,7 @@ class _Listing(Sum[PoolBatch, Texts]):
     def add(self, found: Texts, batch: PoolBatch) -> Texts:
         for feature in self.features:
             name = batch.reading.columns[feature]
-            texts, codes = to_levels(
-                batch.data.category(name), batch.data.describe(name), batch.reading.spellings.get(name, WORDS)
-            )
+            texts, codes = batch.data.level_codes(name, batch.reading.spellings.get(name, WORDS))
             texts = texts.take(np.unique(codes))
             if feature in self.novelty.listed:
                 texts = texts.filter(~self.novelty.unseen(feature, keys.signed(hash_texts(texts))))

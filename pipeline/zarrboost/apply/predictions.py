@@ -13,9 +13,9 @@ from zarrboost.arrays import Array
 from zarrboost.errors import InputError
 from zarrboost.kernels.cpu import transforms
 from zarrboost.model import links
-from zarrboost.pool.adopting import warn_of_unused_weights
 from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
+from zarrboost.pool.inheriting import WEIGHTS, inherited
 from zarrboost.pool.labels import require_labels
 from zarrboost.pool.pool import Pool
 from zarrboost.pool.spans import Span
@@ -58,7 +58,7 @@ def with_baseline(raw: Array, batch: PoolBatch) -> Array:
 def predictions(
     applier: Applier, pool: Pool, prediction_type: str | None, keep: Sequence[str]
 ) -> tuple[Predictions, Dataset]:
-    return Predictions(applier, prediction_type), applier.open(pool, ["baseline"], keep)
+    return Predictions(applier, prediction_type), applier.asked_for(prediction_type).open(pool, ["baseline"], keep)
 
 
 def paired_predictions(applier: Applier, pool: Pool) -> tuple[Array, Array, Array | None]:
@@ -66,8 +66,8 @@ def paired_predictions(applier: Applier, pool: Pool) -> tuple[Array, Array, Arra
     function, dataset = Predictions(applier, None), applier.open(pool, ["label", "weight", "group_weight", "baseline"])
     if not dataset.width("label"):
         raise InputError("A score needs labels. Pass y, or a Pool with a label.")
-    warn_of_unused_weights(dataset, applier.model.roles)
-    if dataset.table.header and pool.label is not None and pool.weight is None:  # score(X, y) asks for no weights
+    asks_for_no_weights = pool.label is not None and pool.weight is None and not inherited(applier.model.roles, WEIGHTS)
+    if dataset.table.header and asks_for_no_weights:  # as score(X, y) does on a table
         dataset = dataset.only(["label", "baseline"])
     spans = dataset.executor.map("score", partial(_paired, function), dataset.spans())
     if not (parts := [part for of_span in spans for part in of_span]):

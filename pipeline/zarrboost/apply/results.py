@@ -73,7 +73,9 @@ def spans_for(function: RowFunction, dataset: Dataset) -> list[Span]:
 def on_grid(function: RowFunction, dataset: Dataset) -> GridResults | None:
     """None if the table is no grid, or kept columns or folds of counted rows ask for rows."""
     reading = dataset.reading
-    counted = reading.dealing and reading.dealing.needs_row_numbers and (reading.selects or reading.dealing.stratified)
+    counted = (
+        reading.dealing and reading.dealing.needs_row_numbers and reading.selects and not reading.dealing.stratified
+    )
     if dataset.table.grid is None or reading.keep or counted:
         return None
     return GridResults(function, dataset, dataset.table.grid, _most_rows(function, dataset))

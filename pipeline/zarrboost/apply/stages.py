@@ -58,7 +58,7 @@ def staged_predictions(applier: Applier, pool: Pool, prediction_type: str | None
     """Lazy stages are parts of one collection, so that computing them together reads the table once."""
     n_trees = len(applier.forest.trees)
     function = Stages(applier, prediction_type, [*range(period, n_trees, period), n_trees])
-    dataset = applier.open(pool, ["baseline"])
+    dataset = applier.asked_for(prediction_type).open(pool, ["baseline"])
     if not (dataset.table.lazy or dataset.table.grid):
         return _in_memory(function, dataset)
     whole = results(function, applier.narrowed(dataset, ["baseline"], row_bytes=16 * len(function.columns)), pool.data)

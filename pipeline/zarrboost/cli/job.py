@@ -30,6 +30,7 @@ from zarrboost.store.outputs import Output
 
 _CONNECT_SECONDS = 10
 _FILES = "model", "init_model", "compare", "output", "report"
+_WITHOUT = {"no_baseline": ["baseline"], "no_weights": ["weight", "group_weight"]}
 
 
 class Job(ExitStack):
@@ -102,7 +103,13 @@ class Job(ExitStack):
 
     def pool(self, flag: str = "data") -> Pool:
         options = {"csv_options": self.given(CSV_FLAGS), "storage_options": self.storage_options}
-        return Pool(list(self.flags[flag]), **options, **self.given(POOL_FLAGS))
+        given = self.given(POOL_FLAGS)
+        for switch, roles in _WITHOUT.items():
+            for role in roles if self.flags.get(switch) else ():
+                if given.setdefault(role, False) is not False:
+                    names = (f"--{name.replace('_', '-')}" for name in (switch, role))
+                    raise InputError(f"{' and '.join(names)} exclude each other. Give only one.")
+        return Pool(list(self.flags[flag]), **options, **given)
 
     def parameters(self) -> Document:
         return self.given(item.name for item in fields(Params) if item.name not in POOL_FLAGS)
@@ -111,7 +118,8 @@ class Job(ExitStack):
         """The output, if it may be written. This comes before the work, not after."""
         tables = [path for own in ("data", "eval_set", "reference") for path in self.flags.get(own, ())]
         others = [self.location(own) for own in _FILES if own in self.flags and own != flag]
-        output.check([*(find_files(tables, self.storage_options)[1] if tables else ()), *others])
+        read = [place for path in tables for place in find_files([path], self.storage_options)[1]]
+        output.check([*read, *others])
         return output
 
     def has_read(self, dataset: Dataset, n_weighted: int | None = None) -> None:

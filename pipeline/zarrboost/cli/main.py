@@ -12,12 +12,13 @@ import click
 
 from zarrboost import doubts, stages
 from zarrboost.cli.options import (
-    OVERRULED,
     Margin,
     flag,
     fold_flags,
     grid_flag,
     job_flags,
+    no_baseline_flag,
+    no_weights_flag,
     parameter_flags,
     pool_flags,
     threshold_flag,
@@ -45,8 +46,6 @@ def _run(command: str, flags: dict[str, Any], module: str = "commands") -> None:
 
     work, context = getattr(import_module(f"zarrboost.cli.{module}"), command), click.get_current_context()
     with plain_interrupts(), doubts.job(_say) as said, stages.recording() as seconds, Job(flags) as job:
-        for message in context.meta.get(OVERRULED, ()):
-            doubts.warn(message)
         job.finish(str(context.command.name), work(job), said, seconds)
     sys.exit(job.status)
 
@@ -69,6 +68,8 @@ def quantize(**flags: object) -> None:
 @flag("--model", required=True, metavar="M.zbm", help="Where to save the model.")
 @click.option("--eval-set", multiple=True, metavar="DATA", help="Held-out rows to score after each tree.")
 @flag("--init-model", metavar="M.zbm", help="A model to add the trees to.")
+@no_baseline_flag
+@no_weights_flag
 @threshold_flag
 @pool_flags()
 @parameter_flags()
@@ -91,6 +92,7 @@ def fit(**flags: object) -> None:
 @click.option("--keep", multiple=True, metavar="A,B", help="Columns to copy to the output, such as an id.")
 @flag("--ntree-start", type=int, metavar="N", help="The first tree to use.")
 @flag("--ntree-end", type=int, metavar="N", help="The tree to stop before.")
+@no_baseline_flag
 @pool_flags("label", "baseline", "features", "feature_names", "missing_label", "filters")
 @parameter_flags("task_type", "devices")
 @job_flags
@@ -110,6 +112,8 @@ def predict(**flags: object) -> None:
     metavar="N|N%",
     help="By how much the model may be worse than that one. 0 unless given.",
 )
+@no_baseline_flag
+@no_weights_flag
 @threshold_flag
 @pool_flags(
     "label", "weight", "group_id", "group_weight", "baseline", "features", "feature_names", "missing_label", "filters"
@@ -127,6 +131,7 @@ def evaluate(**flags: object) -> None:
 @click.option("--drift", is_flag=True, help="Write how far each feature has moved from the training data instead.")
 @click.option("--reference", multiple=True, metavar="DATA", help="Measure drift from this table instead.")
 @flag("--fail-above", type=click.FloatRange(0, 1), metavar="SCORE", help="Exit with 3 if drift is above it.")
+@no_weights_flag
 @pool_flags("label", "weight", "group_id", "group_weight", "features", "feature_names", "missing_label", "filters")
 @parameter_flags("task_type", "devices")
 @job_flags
@@ -144,6 +149,8 @@ def leaf_stats(**flags: object) -> None:
 )
 @flag("--output", metavar="OUT", help="A name that ends in .parquet, .csv or .zarr. ShapValues need one.")
 @click.option("--keep", multiple=True, metavar="A,B", help="Columns to copy beside ShapValues, such as an id.")
+@no_baseline_flag
+@no_weights_flag
 @pool_flags(
     "label", "weight", "group_id", "group_weight", "baseline", "features", "feature_names", "missing_label", "filters"
 )
@@ -165,7 +172,6 @@ def info(**flags: object) -> None:
 @cli.command()
 @click.argument("data", nargs=-1, required=True)
 @fold_flags
-@flag("--type", metavar="TYPE", help="Classical unless given. Or Inverted or TimeSeries.")
 @flag("--output", metavar="OUT", help="Write out-of-fold predictions to this .parquet, .csv or .zarr.")
 @flag("--prediction-type", metavar="TYPE", help="As for predict.")
 @click.option("--keep", multiple=True, metavar="A,B", help="Columns to copy to the output, such as an id.")

@@ -15,7 +15,6 @@ from zarrboost.cli.config import use_config
 from zarrboost.params import Params
 
 Decorator = Callable[[Any], Any]
-OVERRULED = "zarrboost.overruled"  # where click's context keeps the warnings about repeated flags
 _CONDITION = re.compile(r"\s*(.+?)\s*(==|!=|<=|>=|<|>|=|\snot in\s|\sin\s)\s*(.*?)\s*")
 _EVERYWHERE = ("thread_count", "memory_limit")
 
@@ -72,15 +71,13 @@ _TYPES: dict[str, dict[str, Any]] = {
 
 
 def flag(*spellings: str, join: Callable[[Sequence[Any]], object] | None = None, **settings: Any) -> Decorator:
-    """An option with one value. If it is repeated, its values are joined, or without a way to `join` the last wins."""
+    """An option with one value. If it is repeated, its values are joined, or without a way to `join` must agree."""
 
-    def settle(context: click.Context, _: click.Parameter, values: Sequence[object]) -> object:
+    def settle(_context: click.Context, _: click.Parameter, values: Sequence[object]) -> object:
         if not values or join:
             return join(values) if values and join else None
         if any(value != values[-1] for value in values):  # which may be secrets, and are not shown
-            context.meta.setdefault(OVERRULED, []).append(
-                f"{spellings[0]} is given {len(values)} times, with different values. The last is used. Give it once."
-            )
+            raise click.UsageError(f"{spellings[0]} is given {len(values)} times, with different values. Give it once.")
         return values[-1]
 
     return click.option(*spellings, multiple=True, callback=settle, **settings)
@@ -177,14 +174,17 @@ class Margin(NamedTuple):
         return self.amount * (abs(score) if self.relative else 1)
 
 
+no_baseline_flag = click.option("--no-baseline", is_flag=True, help="Do without the baseline that the model had.")
+no_weights_flag = click.option("--no-weights", is_flag=True, help="Do without the weights that the model had.")
 threshold_flag = _flag("threshold", "The probability above which the second of two classes is predicted.", "number")
 grid_flag = _flag("grid", 'Values to try, such as {"depth": [4, 6]}.', "json", required=True)
 fold_flags = _together(
     [
         _flag("folds", "A column with a fold for each value. It is no feature.", metavar="COLUMN"),
         _flag("fold_count", "The number of folds. 3 unless given.", "number"),
+        _flag("type", "Classical, Inverted or TimeSeries. The first unless given, or with --has-time the last."),
         _flag("shuffle", "Deal rows by a hash, or with false in blocks.", "switch"),
-        _flag("stratified", "Give each fold its share of each class.", "switch"),
+        _flag("stratified", "Give each fold its share of each class. On for classes.", "switch"),
         _flag("partition_random_seed", "The seed of the folds.", "number"),
     ]
 )

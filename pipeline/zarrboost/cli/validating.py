@@ -34,7 +34,7 @@ def cv(job: Job) -> Document:
     if output and settings.early_stopping_rounds:
         doubts.warn("--early-stopping-rounds is not used with --output, whose rows must have no say in their models.")
     dealing = flags.get("shuffle", True), flags.get("stratified"), flags.get("partition_random_seed", 0)
-    dealt = folding(flags.get("folds"), flags.get("fold_count"), flags.get("type", "Classical"), *dealing)
+    dealt = folding(flags.get("folds"), flags.get("fold_count"), flags.get("type"), *dealing)
     settings = blind(settings) if output else settings
     with cross_validate(job.pool(), dealt, settings, params.ANY_TASK, predicts=bool(output), keep=job.keep) as crossed:
         job.has_read(crossed.folds.dataset)
@@ -76,6 +76,7 @@ def search(job: Job) -> Document:
         shuffle=flags.get("shuffle", True),
         stratified=flags.get("stratified"),
         halving=flags["halving"],
+        type=flags.get("type"),
     )
     with searching.searched(estimator, candidates, job.pool(), None, how) as found:
         table = job.extras.tables["Candidates"] = found.candidates.reset_index(drop=True)

@@ -22,6 +22,7 @@ from zarrboost.model.ensemble import Model
 from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.labels import Target
 from zarrboost.pool.pool import Pool
+from zarrboost.pool.weights import weight_unit
 
 
 def _target(model: Model) -> Target:
@@ -51,7 +52,7 @@ def confusion_matrix(applier: Applier, pool: Pool) -> pd.DataFrame:
     terms = partial(_confused, Predictions(applier, links.RAW), _target(applier.model), len(classes))
     matrix = np.zeros((len(classes), len(classes)))
     for key, [weight] in grouped_sums(dataset, terms, matrix.size).items():
-        matrix.flat[key] = weight
+        matrix.flat[key] = weight * weight_unit(dataset)
     return pd.DataFrame(matrix, pd.Index(classes, name="actual"), pd.Index(classes, name="predicted"))
 
 
@@ -113,9 +114,8 @@ def actual_vs_expected(applier: Applier, pool: Pool, by: str | int | None, n_bin
         key: sums for key, sums in grouped_sums(dataset, partial(compared, chosen, values, edges)).items() if sums[1]
     }
     rows, weight, actual, expected = np.array(list(found.values())).reshape(-1, 4).T
-    table = pd.DataFrame(
-        {"rows": rows.astype(np.int64), "weight": weight, "actual": actual / weight, "expected": expected / weight}
-    )
+    table = pd.DataFrame({"rows": rows.astype(np.int64), "weight": weight * weight_unit(dataset)})
+    table["actual"], table["expected"] = actual / weight, expected / weight
     table["ratio"] = table["actual"] / table["expected"]
     if edges is not None:
         table.index = pd.Index([span_name(edges, key) for key in found], name=column.name if column else "prediction")

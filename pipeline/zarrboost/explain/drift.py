@@ -76,7 +76,9 @@ class _Sample(NamedTuple):
     levels: dict[int, Array]  # by feature, the rows in each frequent level, in the other known levels, and in new ones
 
 
-class _Levels:
+class Levels:
+    """Counts rows by a category's frequent levels, and then by its other known levels and by new ones."""
+
     def __init__(self, table: CtrTable) -> None:
         rows = table.rows()
         frequent = [at for at in np.argsort(-rows, kind="stable")[:_LEVELS] if rows[at] >= _LEAST_COUNT]
@@ -86,6 +88,10 @@ class _Levels:
         # A row whose level no other row has would have been new to a model trained without it (Good and Turing).
         alone, cut = int((rows == 1).sum()), max((table.n_rows or 0) - int(rows.sum()), 0)
         self.in_training = np.append(rows[frequent], [rows.sum() - rows[frequent].sum() - alone, alone + cut])
+
+    def as_counted(self) -> Array:
+        """Give what `count` would find among the training rows themselves, in which no level is new."""
+        return np.append(self.in_training[:-2], [self.in_training[-2:].sum(), 0])
 
     def count(self, hashes: Array) -> Array:
         row_keys = np.zeros(len(hashes), np.uint64)
@@ -102,7 +108,7 @@ class _Sums(NamedTuple):
 @dataclass(frozen=True)
 class _Sampling(Reduction[Block, _Sums, _Sums]):
     leaf_weights: LeafWeights
-    levels: list[_Levels]  # of the features whose hashes the blocks have
+    levels: list[Levels]  # of the features whose hashes the blocks have
     name = "drift"
 
     def start(self) -> _Sums:
@@ -124,13 +130,17 @@ class _Sampling(Reduction[Block, _Sums, _Sums]):
 def leaf_drift(applier: Applier, pool: Pool, reference: Pool | None) -> Drift:
     model, forest = applier.model, applier.forest
     levels = {
-        feature: _Levels(model.tables[Tensor((feature,))])
+        feature: Levels(model.tables[Tensor((feature,))])
         for feature in forest.binarizer.categories
         if Tensor((feature,)) in model.tables
     }
     roles = ["weight", "group_weight"]
     if reference is not None:
-        now, before = (_sample(applier, levels, applier.open(rows, roles), None) for rows in (pool, reference))
+        datasets = [applier.open(rows, roles) for rows in (pool, reference)]
+        # A column of weights that only one of the tables happens to have would look like drift.
+        asked = [role for role in roles if any(getattr(rows, role) is not None for rows in (pool, reference))]
+        shared = [role for role in roles if all(dataset.width(role) for dataset in datasets)]
+        now, before = (_sample(applier, levels, dataset.only(asked + shared), None) for dataset in datasets)
         # The reference may be the training table, in which no level is new, so rare and new levels count as one.
         for sample in (now, before):
             for feature, counts in sample.levels.items():
@@ -156,7 +166,7 @@ def leaf_drift(applier: Applier, pool: Pool, reference: Pool | None) -> Drift:
     return _compare(model, forest, _sample(applier, levels, dataset, Target.of(model) if by_class else None), before)
 
 
-def _sample(applier: Applier, levels: dict[int, _Levels], dataset: Dataset, target: Target | None) -> _Sample:
+def _sample(applier: Applier, levels: dict[int, Levels], dataset: Dataset, target: Target | None) -> _Sample:
     sampling = _Sampling(LeafWeights(applier.forest), list(levels.values()))
     sums = sampling.leaf_weights.executor(dataset).reduce(
         sampling, applier.blocks(target, list(levels)), dataset.spans()

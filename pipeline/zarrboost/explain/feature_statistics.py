@@ -20,8 +20,8 @@ from zarrboost.explain.groupings import Column, grouped_sums
 from zarrboost.explain.sweeps import bins_of, model_borders
 from zarrboost.model.borders import one_in_each_bin
 from zarrboost.model.cityhash import level_hash
-from zarrboost.model.schema import FIRST_RULES
-from zarrboost.model.serving.values import to_level
+from zarrboost.model.schema import Schema
+from zarrboost.model.serving.levels import Levels
 from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
 
@@ -81,7 +81,7 @@ def feature_statistics(
             hashes = heaviest_levels(dataset, column, _MOST_LEVELS, max_rows)
             levels = column.texts(dataset, hashes)
         else:
-            hashes = _hashes(levels, model.schema.spellings.get(feature, FIRST_RULES))
+            hashes = _hashes(levels, model.schema, feature)
         values = np.array(hashes, np.uint32)
         found, numbering = {"cat_values": np.array(levels, object)}, _Levels(column, values)
     else:
@@ -106,9 +106,9 @@ def feature_statistics(
     }
 
 
-def _hashes(levels: Sequence[object], spelling: str) -> list[int]:
+def _hashes(levels: Sequence[object], schema: Schema, feature: int) -> list[int]:
     try:
-        hashes = [level_hash(to_level(level, spelling)) for level in levels]
+        hashes = [level_hash(Levels(schema, feature).text(level)) for level in levels]
     except (TypeError, ValueError):
         hashes = []
     if not 0 < len(set(hashes)) == len(levels):

@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zarrboost import doubts
 from zarrboost.apply.applier import Applier, BlockReader
 from zarrboost.apply.evaluation import open_labelled, start_scores
 from zarrboost.apply.forest import Forest
@@ -21,6 +20,7 @@ from zarrboost.apply.leaf_statistics import LeafSums
 from zarrboost.arrays import Array
 from zarrboost.engine.reduction import Sum
 from zarrboost.errors import InputError, ParameterError
+from zarrboost.explain.training_rows import require_training_rows
 from zarrboost.kernels.cpu import exact, pointwise
 from zarrboost.losses.base import PointwiseLoss
 from zarrboost.losses.names import make_loss
@@ -32,6 +32,7 @@ from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.labels import Target
 from zarrboost.pool.pool import Pool
 from zarrboost.pool.spans import Span
+from zarrboost.pool.weights import weight_unit
 
 SIGNS = "All", "Positive", "Negative"
 _ROW_BYTES = 100
@@ -128,18 +129,15 @@ def object_importance(
     judged, trained = (open_labelled(applier, own, [], _ROW_BYTES)[0] for own in (pool, train_pool))
     gradients = _ByLeaf(replay, hessians=False).over(judged, blocks, "pool")
     hessians = _ByLeaf(replay, hessians=True).over(trained, blocks, "train_pool")
-    if model.n_rows not in (None, hessians.n_rows):
-        doubts.warn(
-            f"The model was trained on {model.n_rows:,} rows with weight, but train_pool has {hessians.n_rows:,.0f}, "
-            "so their influences mean little. Pass the training rows."
-        )
+    require_training_rows(applier, trained)
+    unit = weight_unit(trained)
     penalty = model.params.get("l2_leaf_reg", replay.loss.usual_penalty) * hessians.weight / hessians.n_rows
     if HESSIAN_UNIT in model.metadata:
         replay.loss.hessian_unit = float(model.metadata[HESSIAN_UNIT])
     rate = model.params["learning_rate"]
-    masses = hessians.by_leaf + replay.loss.penalties(penalty, hessians.by_leaf, model.leaf_weights)
+    masses = hessians.by_leaf + replay.loss.penalties(penalty, hessians.by_leaf, model.leaf_weights / unit)
     steps = np.divide(rate, masses, out=np.zeros_like(masses), where=masses > 0)
-    influences = _Influences(replay, rate, steps, -gradients.by_leaf / gradients.weight)
+    influences = _Influences(replay, rate, steps, -gradients.by_leaf / gradients.weight / unit)
     task = partial(_largest_in_span, influences, blocks, top_size, sign)
     kept = [(np.empty(0, np.int64), np.empty(0))]
     for part in trained.executor.map("influence", task, trained.spans(), streaming=True):

@@ -15,15 +15,18 @@ _LEAST_MEAN = 1e-30
 
 class Adapted(Metric[Summary]):
     def __init__(
-        self, metric: Metric[Summary], convert: Callable[[Array], Array] | None = None, weighted: bool = True
+        self,
+        metric: Metric[Summary],
+        convert: Callable[[Array], Array] | None = None,
+        reweigh: Callable[[Labelled], Array] | None = None,
     ) -> None:
-        self._metric, self._convert, self._weighted = metric, convert, weighted
+        self._metric, self._convert, self._reweigh = metric, convert, reweigh
         for trait in "name", "labels", "takes", "many_labels", "higher_is_better", "needs_groups", "costly":
             setattr(self, trait, getattr(metric, trait))
 
     def summarize(self, scores: Array, rows: Labelled) -> Summary:
-        if not self._weighted:  # rows of weight zero still count for nothing
-            rows = HostRows(rows.label, (rows.weight > 0).astype(np.float32), rows.group_starts)
+        if self._reweigh:
+            rows = HostRows(rows.label, self._reweigh(rows), rows.group_starts, rows.first_row)
         return self._metric.summarize(self._convert(scores) if self._convert else scores, rows)
 
     def value(self, summary: Summary) -> float:
@@ -34,6 +37,18 @@ class Adapted(Metric[Summary]):
 
     def suits(self, labels: str, dimensions: int, n_labels: int) -> bool:
         return self._metric.suits(labels, dimensions, n_labels)
+
+
+def without_weights(rows: Labelled) -> Array:
+    """Count all rows alike, but those of weight zero for nothing."""
+    return (rows.weight > 0).astype(np.float32)
+
+
+def without_class_weights(class_weights: Array, rows: Labelled) -> Array:
+    """Give the rows' own weights."""
+    counted = rows.weight > 0
+    factors = class_weights[np.where(counted, rows.label[0], 0).astype(np.intp)]
+    return np.divide(rows.weight, factors, out=np.zeros_like(rows.weight), where=counted)
 
 
 def logarithms_of_means(predictions: Array) -> Array:

@@ -41,16 +41,21 @@ class Labelled(Protocol):
     def group_starts(self) -> Array:
         """Where each group starts, and then the number of rows. A group is never divided."""
 
+    @property
+    def first_row(self) -> int:
+        """The number of the first of them in their table."""
+
 
 class HostRows(NamedTuple):
     label: Array
     weight: Array
     group_starts: Array
+    first_row: int = 0
 
 
 def on_host(scores: Array, rows: Labelled) -> tuple[Array, Labelled]:
     """For a metric or loss that has no GPU kernel."""
-    return to_host(scores), HostRows(to_host(rows.label), to_host(rows.weight), rows.group_starts)
+    return to_host(scores), HostRows(to_host(rows.label), to_host(rows.weight), rows.group_starts, rows.first_row)
 
 
 Summary = TypeVar("Summary")

@@ -1,23 +1,17 @@
-"""A user's own loss or metric, with CatBoost's methods."""
+"""A user's own loss, with CatBoost's methods."""
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 
-from zarrboost import doubts
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
-from zarrboost.kernels.cpu import exact
-from zarrboost.losses.base import CLASSES, PROBABILITIES, HostLoss, Labelled, Loss, Metric, Residuals
+from zarrboost.losses.base import CLASSES, PROBABILITIES, HostLoss, Labelled, Loss, Residuals
 from zarrboost.losses.classification import Logloss, MultiClass, MultiLogloss
 from zarrboost.losses.regression import RMSE, MultiRMSE
 from zarrboost.model.outputs import CUSTOM_LABELS, CUSTOM_LOSS, CUSTOM_TARGETS
-from zarrboost.params import OwnMetric
-
-_DIGITS = 10  # of a metric that are kept. The user's sums depend on the blocks in the last few.
 
 
 class CustomLoss(HostLoss):
@@ -80,51 +74,3 @@ def custom_loss(objective: object, classifies: bool, n_labels: int) -> Loss:
     loss = CustomRowLoss(objective, MultiRMSE if not classifies else MultiClass if n_labels == 1 else MultiLogloss)
     loss.name = {CLASSES: CUSTOM_LOSS, PROBABILITIES: CUSTOM_LABELS}.get(loss.labels, CUSTOM_TARGETS)
     return loss
-
-
-class CustomMetric(Metric[Array]):
-    """`evaluate` gives an error and a weight for each block of rows, from their raw scores. Both are added up."""
-
-    own = True
-
-    def __init__(self, source: OwnMetric) -> None:
-        self.source, self.name, self.higher_is_better = source, type(source).__name__, bool(source.is_max_optimal())
-
-    def suits(self, labels: str, dimensions: int, n_labels: int) -> bool:
-        if not self._adds_up(dimensions, n_labels):
-            doubts.warn(
-                f"{self.name}.evaluate does not give sums over rows, so its value depends on how they are divided. "
-                "Have it return the total error and the total weight, and finish in get_final_error."
-            )
-        return True
-
-    def summarize(self, scores: Array, rows: Labelled) -> Array:
-        summary = exact.zeros(2)
-        if len(kept := np.flatnonzero(rows.weight)):
-            found = self._evaluate(scores[:, kept], rows.label[:, kept], rows.weight[kept])
-            if found.shape != (2,) or not np.isfinite(found).all():
-                raise InputError(f"{self.name}.evaluate must return a finite error and weight, but returned {found}.")
-            exact.add_each(summary, found)
-        return summary
-
-    def value(self, summary: Array) -> float:
-        return float(f"{self.source.get_final_error(*exact.to_float(summary).tolist()):.{_DIGITS}g}")
-
-    def _evaluate(self, scores: Array, label: Array, weight: Array) -> Array:
-        label = (label[0] if len(label) == 1 else label).astype(np.float64)
-        return np.array(self.source.evaluate(scores, label, weight.astype(np.float64)), np.float64)
-
-    def _adds_up(self, dimensions: int, n_labels: int) -> bool:
-        """Tried on a few made-up rows. If it cannot take those, nothing is known against it."""
-        scores = 0.1 + np.arange(8.0 * dimensions).reshape(dimensions, 8) * 5 % 7 / 8
-        label, weight = np.tile([0.0, 1.0], (n_labels, 4)), np.ones(8)
-        try:
-            with np.errstate(all="ignore"):
-                whole, *halves = (
-                    self._evaluate(scores[:, rows].copy(), label[:, rows], weight[rows])
-                    for rows in (slice(8), slice(2), slice(2, 8))
-                )
-                values = [self.source.get_final_error(*sums) for sums in (whole, np.add(*halves))]
-            return not np.isfinite(values).all() or math.isclose(*values, rel_tol=1e-5, abs_tol=1e-9)
-        except Exception:
-            return True

@@ -24,9 +24,9 @@ from zarrboost.losses import (  # noqa: F401  (for METRICS)
     ranking,
     regression,
 )
-from zarrboost.losses.adapted import Adapted, logarithms_of_means
+from zarrboost.losses.adapted import Adapted, logarithms_of_means, without_class_weights, without_weights
 from zarrboost.losses.base import DECISIONS, LOGARITHMS, METRICS, PREDICTIONS, Loss, Metric
-from zarrboost.losses.custom import CustomMetric
+from zarrboost.losses.custom_metrics import SummedMetric, WholeMetric
 from zarrboost.model.outputs import CUSTOM_LOSS, family, predicts_exponent, settings
 from zarrboost.params import OwnMetric
 
@@ -45,16 +45,18 @@ def make_loss(name: str) -> Loss:
     return _make(name, {known: kind for known, kind in METRICS.items() if issubclass(kind, Loss)}, "loss")
 
 
-def make_metric(name: str | OwnMetric) -> Metric:
+def make_metric(name: str | OwnMetric, class_weights: Sequence[float] | None = None) -> Metric:
     """Any metric takes the setting use_weights, and CatBoost's hints, which change no result."""
     if not isinstance(name, str):
-        return CustomMetric(name)
+        return SummedMetric(name)
     kinds = METRICS | {"AUC": curves.RankingAUC} if settings(name).get("type") == "Ranking" else METRICS
     metric = _make(_OF_ANY_METRIC.sub("", name), kinds, "metric")
-    if (answer := settings(name).get("use_weights", "true").lower()) not in ("true", "false"):
-        raise ParameterError(f"The metric {name!r} has a bad setting: use_weights must be true or false.")
+    if (answer := settings(name).get("use_weights", "true").lower()) not in ("true", "false", "rows"):
+        raise ParameterError(f"The metric {name!r} has a bad setting: use_weights must be true, false or rows.")
     metric.name = name
-    return metric if answer == "true" else Adapted(metric, weighted=False)
+    if answer == "rows" and class_weights:
+        return Adapted(metric, reweigh=partial(without_class_weights, np.array(class_weights, np.float32)))
+    return Adapted(metric, reweigh=without_weights) if answer == "false" else metric
 
 
 def higher_is_better(metric: str) -> bool:
@@ -95,17 +97,21 @@ class Scored(NamedTuple):
     dimensions: int
     n_labels: int
     dividing_score: float = 0.0
+    class_weights: Sequence[float] | None = None  # which are part of the rows' weights
 
 
 def suitable_metrics(names: Sequence[str | OwnMetric], model: Scored, has_groups: bool) -> list[Metric]:
     """The named metrics, each once, made to take the model's raw scores."""
-    metrics = list({metric.name: metric for metric in map(make_metric, names)}.values())
+    made = (make_metric(name, model.class_weights) for name in names)
+    metrics = list({metric.name: metric for metric in made}.values())
     for at, metric in enumerate(metrics):
         if family(model.loss) == "RMSEWithUncertainty" != family(metric.name) and not metric.own:
             metric = metrics[at] = Adapted(metric, operator.itemgetter(slice(1)))  # which judges the mean
             suits = metric.suits(model.labels, 1, model.n_labels)
         else:
             suits = metric.suits(model.labels, model.dimensions, model.n_labels)
+        if isinstance(metric, SummedMetric) and not metric.gives_sums(model.dimensions, model.n_labels):
+            metrics[at] = WholeMetric(metric.source)
         if not suits:
             raise ParameterError(
                 f"The metric {metric.name} cannot score a model of {model.labels} with {model.dimensions} "

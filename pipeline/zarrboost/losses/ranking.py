@@ -26,6 +26,8 @@ from zarrboost.losses.base import (
 )
 
 _PAIRS_FROM_TOP = 30  # unless `top` is given; it keeps the work on a large group linear
+_LN2 = 0.6931471805599453
+_MOST_DOUBLINGS, _NEARLY_LINEAR = 900, 1e-8  # labels beyond which 2**label - 1 overflows in sums, or loses its digits
 
 
 class _RankingLoss(HostLoss):
@@ -72,13 +74,20 @@ class NDCG(Metric[Array]):
         return labels != CLASSES and dimensions == 1
 
     def _gains(self, rows: Labelled) -> Array:
-        label = rows.label.astype(np.float64)
-        return exponentials(label * 0.6931471805599453)[0] - 1 if self._exponential else label[0]
+        label = np.where(rows.weight > 0, rows.label[0], 0).astype(np.float64)
+        _require_not_negative(self.name, rows)
+        if not self._exponential:
+            return label
+        # Only the ratios within a group count, so gains that would overflow are divided by a power of two.
+        highest = np.maximum.reduceat(label, rows.group_starts[:-1]).repeat(np.diff(rows.group_starts))
+        shift = np.where(highest > _MOST_DOUBLINGS, highest, 0)
+        powers, offsets = exponentials(np.array([label - shift, -shift]) * _LN2)
+        return np.where(highest < _NEARLY_LINEAR, label, powers - offsets)
 
     def summarize(self, scores: Array, rows: Labelled) -> Array:
         top = self._top or len(rows.weight)
         mean = weighted_mean(*ranking.ndcg(scores[0], self._gains(rows), rows.weight, rows.group_starts, top))
-        return np.vstack([mean, np.full_like(mean[0], _has_two_grades(rows))])
+        return np.vstack([mean, np.full_like(mean[0], _has_two_grades(rows.label[0], rows))])
 
     def value(self, summary: Array) -> float:
         total, weight = exact.to_float(summary[:2])
@@ -92,8 +101,16 @@ def _top(text: str) -> int:
     return max(int(text), 0)
 
 
-def _has_two_grades(rows: Labelled) -> bool:
-    label, counted, starts = rows.label[0], rows.weight > 0, rows.group_starts[:-1]
+def _require_not_negative(name: str, rows: Labelled) -> None:
+    if (lowest := rows.label[0].min(initial=0, where=rows.weight > 0)) < 0:
+        raise InputError(
+            f"{name} needs labels of at least 0, but one is {lowest:g}. Subtract the lowest label from all, or use a "
+            "metric that takes any, such as PairLogit."
+        )
+
+
+def _has_two_grades(label: Array, rows: Labelled) -> bool:
+    counted, starts = rows.weight > 0, rows.group_starts[:-1]
     highest = np.maximum.reduceat(np.where(counted, label, -np.inf), starts)
     return bool((highest > np.minimum.reduceat(np.where(counted, label, np.inf), starts)).any())
 
@@ -176,6 +193,7 @@ class QuerySoftMax(_Ratio):
         self._beta = number_between("beta", beta, 0, math.inf)
 
     def summarize(self, scores: Array, rows: Labelled) -> Array:
+        _require_not_negative(self.name, rows)
         return self._sums(self._points(scores, rows)[2], rows.label[0], rows)
 
     def derivatives(self, scores: Array, rows: Labelled) -> tuple[Array, Array]:
@@ -202,12 +220,20 @@ class _AmongTheTop(Metric[Array]):
 
     def summarize(self, scores: Array, rows: Labelled) -> Array:
         relevant, top = (rows.label[0] > self._border).astype(np.float64), self._top or len(rows.weight)
-        return weighted_mean(
-            *ranking.among_the_top(self.kind, scores[0], relevant, rows.weight, rows.group_starts, top)
-        )
+        found = ranking.among_the_top(self.kind, scores[0], relevant, rows.weight, rows.group_starts, top)
+        mean = weighted_mean(*found)
+        marks = [np.full_like(mean[0], _has_two_grades(own, rows)) for own in (rows.label[0], relevant)]
+        return np.vstack([mean, *marks])
 
     def value(self, summary: Array) -> float:
-        total, weight = exact.to_float(summary)
+        """After the mean, a summary may tell whether some group has two labels, and whether the border parts any."""
+        if summary[2:3].any() and not summary[3:].any():
+            raise InputError(
+                f"{self.name} takes labels above {self._border:g} as relevant, which tells no two rows of a group "
+                f"apart, so any order would score the same. Give a border among the labels, as in "
+                f"'{type(self).__name__}:border=2.5'."
+            )
+        total, weight = exact.to_float(summary[:2])
         return float(total / weight) if weight else math.nan
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import itertools
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -14,14 +14,21 @@ import pyarrow as pa
 
 from zarrboost import doubts
 from zarrboost.engine.executor import Executor
-from zarrboost.errors import InputError
+from zarrboost.errors import InputError, shorten
 from zarrboost.model.borders import Borders
 from zarrboost.model.ensemble import ClassLabel, Model
 from zarrboost.model.schema import FIRST_RULES, NUMBER, Schema
 from zarrboost.params import COLUMNS, clean
 from zarrboost.pool import pairing, spooling
 from zarrboost.pool.batches import DATA, Reading
-from zarrboost.pool.features import find_features, match_features, named_features, refine, require_columns
+from zarrboost.pool.features import (
+    find_features,
+    match_features,
+    named_features,
+    refine,
+    require_columns,
+    trained_types,
+)
 from zarrboost.pool.filters import Filter
 from zarrboost.pool.folds import FOLD, MOST_STRATA, Dealing
 from zarrboost.pool.given_borders import GivenBorders
@@ -50,13 +57,20 @@ class Dataset:
         not_features: Sequence[str] = (),
         usual_roles: Mapping[str, list[str]] | None = None,
         model: Model | None = None,
+        n_features: int = 0,
     ) -> None:
-        """`usual_roles` are columns that play a role if the table has them. A `model` gives its features."""
+        """Open a pool. A `model` gives its features.
+
+        `usual_roles` are columns that play a role if the table has them, and are otherwise no features either. A table
+        without names has them only if it has more columns than the `n_features` that are expected.
+        """
         selection = Filter.parse(pool.filters)
         table = open_table(pool.data, _request(pool, selection, usual_roles or {}, model))
-        table, roles, self._beside, self._given = open_roles(pool, table, usual_roles or {})
+        table, roles, self._beside, self._given = open_roles(pool, table, usual_roles or {}, n_features)
         self.table = table
         taken = {name for role, names in roles.items() if role not in (*self._beside, FOLD) for name in names}
+        if table.named and not table.header and pool.features is None:
+            not_features = [*not_features, *itertools.chain(*(usual_roles or {}).values())]
         self.schema, self.columns = find_features(table, pool, taken | set(table.spelled(not_features)))
         # The columns that cat_features names
         self.declared = {
@@ -92,8 +106,8 @@ class Dataset:
         self.recomputes = spooling.takes_computing(table)  # whether each pass has Dask compute the table's partitions
         self._offsets: list[int] | None = None  # the first kept row of each piece, and then the number of rows
         self._strata: list[Counter[int]] = []  # before each piece, if the dealing is stratified
-        if self._beside and not any(map(is_dask_frame, self._given.values())):
-            pairing.warn_of_other_orders(self._given, self._tables, self.executor)
+        if not self._has_dask_frames:
+            pairing.require_same_order(self._given, self._tables, self.executor)
 
     @property
     def _tables(self) -> dict[str, Table]:
@@ -109,8 +123,16 @@ class Dataset:
             self.table = kept.pop(DATA, self.table)
             self._beside |= kept
             self.executor = replace(self.executor, in_waves=self.executor.on_cluster)
-        if any(map(is_dask_frame, self._given.values())):
-            pairing.warn_of_other_orders(self._given, self._tables, self.executor)
+        self.require_same_order()
+
+    @property
+    def _has_dask_frames(self) -> bool:
+        return any(map(is_dask_frame, self._given.values()))
+
+    def require_same_order(self) -> None:
+        """Compare the indexes of Dask objects, which takes a pass. Those of pandas are compared on opening."""
+        if self._has_dask_frames:
+            pairing.require_same_order(self._given, self._tables, self.executor)
 
     @property
     def task_bytes(self) -> int:
@@ -122,6 +144,8 @@ class Dataset:
         self.reading = replace(
             self.reading,
             columns=self.columns,
+            value_types=trained_types(self.schema, self.columns, self.n_settled),
+            masked_zeros=self.table.masked_zeros,
             numbers=[self.columns[feature] for feature in numbers],
             categories=[self.columns[feature] for feature in categories],
         )
@@ -184,16 +208,45 @@ class Dataset:
     @property
     def role_columns(self) -> dict[str, list[str]]:
         """The columns of the original table that play a role."""
-        if self.table.header:
-            return self.table.header.role_columns
-        return self.role_columns_of_table
+        if not (header := self.table.header):
+            return self.role_columns_of_table
+        original = {
+            stored_as: name
+            for role, names in header.role_columns.items()
+            for stored_as, name in zip(self.table.roles.get(role, ()), names)
+        }
+        roles = self.role_columns_of_table.items()
+        return {role: [original[name] for name in names] for role, names in roles if names[0] in original}
 
     @property
     def label_names(self) -> list[str]:
         """Of its columns, if they have any."""
-        if (beside := self._beside.get("label")) is not None:
-            return list(beside.types) if beside.named else []
-        return self.role_columns.get("label", [])
+        return self.names_of("label")
+
+    def names_of(self, role: str) -> list[str]:
+        """Give the names of a role's columns, in the order in which they are read. An array has none."""
+        if (beside := self._beside.get(role)) is not None:
+            return self.reading.roles[role] if beside.named else []
+        return self.role_columns.get(role, [])
+
+    def order_columns(self, role: str, expected: Sequence[object]) -> None:
+        """Read a role's several columns in the order of the expected names. Those of other names keep their places."""
+        table = self._beside.get(role, self.table)
+        names = self.names_of(role) if table.named else []
+        if role == "label" and self.width(role) > 1:  # the numbers of a DataFrame's columns are names too
+            numbers = [str(at) for at in range(self.width(role))]
+            expected = expected or (numbers if set(names) == set(numbers) else ())
+            names = numbers if table.numbered and role in self._beside and set(expected) == set(numbers) else names
+        wanted = self.table.spelled(map(str, expected), names)
+        if len(names) != len(wanted) or all(own == other or own not in wanted for own, other in zip(names, wanted)):
+            return
+        if set(names) != set(wanted):
+            raise InputError(
+                f"The {role} has the columns {shorten(names)}, where {shorten(wanted)} are expected. Give them those "
+                "names, or pass an array in that order."
+            )
+        columns = [self.reading.roles[role][names.index(name)] for name in wanted]
+        self.reading = replace(self.reading, roles={**self.reading.roles, role: columns})
 
     @property
     def role_columns_of_table(self) -> dict[str, list[str]]:
@@ -291,7 +344,11 @@ class Dataset:
 
     def table_span(self, start: int, stop: int) -> Span:
         """Some of the table's own rows, for `Span.placed_batches`. It takes no pass to count the kept ones."""
-        return Span(self.reading, self._pieces(start, stop), start, 0, stop - start, start)
+        if not self._strata:
+            return Span(self.reading, self._pieces(start, stop), start, 0, stop - start, start)
+        piece = bisect_right(self.table.offsets, start) - 1  # whose earlier rows are read too, to count their strata
+        first = self.table.offsets[piece]
+        return Span(self.reading, self._pieces(first, stop), start, 0, stop - start, first, self._strata[piece])
 
     def cuts(self, multiple_of: int = 1) -> list[int]:
         """Row numbers, from 0 to the end, that divide the work of a pass without having a piece read twice."""
@@ -339,7 +396,7 @@ def _request(
     names = label[:1] if isinstance(label, list) else [label]
     features = [model.schema.names[at] for at in model.schema.numbers + model.schema.categories] if model else []
     # Arrays beside the table go by the numbers of all its rows, so then no file can be passed over.
-    if not all(isinstance(getattr(pool, role, None), str | None) for role in (*stored.ROLES, FOLD)):
+    if not all(isinstance(getattr(pool, role, None), str | bool | None) for role in (*stored.ROLES, FOLD)):
         selection = None
     return Request(
         pool.storage_options,

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 
@@ -13,18 +11,20 @@ import numpy as np
 
 from zarrboost import doubts
 from zarrboost.arrays import Array
-from zarrboost.engine.reduction import Sum
-from zarrboost.errors import InputError, ParameterError
-from zarrboost.model.schema import MISSING_LEVEL
+from zarrboost.errors import InputError, ParameterError, shorten
 from zarrboost.pool import groups
-from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
+from zarrboost.pool.fold_values import MOST_VALUES, FoldValues, fold_values
 from zarrboost.pool.folds import BLOCKS, FOLD, GIVEN, HASH, VALUES, Dealing, Fold
 from zarrboost.pool.pool import FoldPool, Pool
 from zarrboost.pool.spans import Span
 
 TYPES = CLASSICAL, INVERTED, TIME_SERIES = "Classical", "Inverted", "TimeSeries"
-_DEFAULT_COUNT, _MOST_FOLDS, _MOST_VALUES = 3, 1000, 10_000
+_DEFAULT_COUNT, _MOST_FOLDS = 3, 1000
+_LEAK = (
+    "has_time says that the rows are in order of time, but {}, so models would train on the future. {}, or give "
+    "type='Classical' if that is meant."
+)
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,18 @@ class Folding:
 
     folds: Any = None
     count: int | None = None
-    type: str = CLASSICAL
+    type: str | None = None  # which `has_time` decides
     shuffle: bool = True
-    stratified: bool = False
+    stratified: bool | None = None  # which the loss decides
     seed: int = 0
     aside: float = 0.0  # the share of rows that `Folds.setting_aside` holds out
     latest_aside: bool = False  # whether those are the last rows
+    has_time: bool = False
+
+    @property
+    def follows_time(self) -> bool:
+        """Whether no model may train on rows that are later than those it is scored on."""
+        return self.type == TIME_SERIES or (self.has_time and self.type is None)
 
 
 class Folds(NamedTuple):
@@ -68,24 +74,28 @@ def with_folds(pool: Pool, folding: Folding, open_: Callable[[Pool], Dataset]) -
     if folding.stratified:
         doubts.warn("stratified has no effect beside folds, which decide the rows. Leave it out.")
     if not isinstance(given, str) and (hasattr(given, "split") or _are_pairs(given)):
-        if folding.count is not None or folding.type != CLASSICAL:
+        if folding.count is not None or folding.type not in (None, CLASSICAL):
             raise ParameterError("A splitter decides the folds, so fold_count and type cannot apply. Leave them out.")
-        given, splits = _split(open_(pool), pool.data, given)
+        given, splits = _split(open_(pool), pool.data, given, folding.follows_time)
     return FoldPool(**{item.name: getattr(pool, item.name) for item in fields(Pool)}, fold=given), splits
 
 
-def make_folds(dataset: Dataset, folding: Folding, splits: Splits | None = None) -> Folds:
-    count, timed = folding.count or _DEFAULT_COUNT, folding.type == TIME_SERIES
+def make_folds(dataset: Dataset, folding: Folding, splits: Splits | None = None, has_classes: bool = False) -> Folds:
+    """Deal the rows. If the label `has_classes`, they are stratified wherever the user has not said otherwise."""
+    count, timed = folding.count or _DEFAULT_COUNT, folding.follows_time
     if splits:
         dealing, names = Dealing(GIVEN, splits.learned.shape[1]), list(map(str, range(len(splits.learned))))
     else:
         if dataset.width(FOLD):
-            dealing, names = _by_values(dataset, folding.count and folding.count + timed, in_order=timed)
+            dealing, names = _by_values(dataset, folding.count and folding.count + timed, folding)
         else:
-            dealing, names = _by_rows(dataset, folding, count + timed), list(map(str, range(-timed, count)))
+            dealing, names = (
+                _by_rows(dataset, folding, count + timed, has_classes),
+                list(map(str, range(-timed, count))),
+            )
         own, earlier = np.eye(dealing.count), np.tri(dealing.count, k=-1)
         ways = {CLASSICAL: (1 - own, own), INVERTED: (own, 1 - own), TIME_SERIES: (earlier[1:], own[1:])}
-        splits, names = Splits(*ways[folding.type]), names[timed:]
+        splits, names = Splits(*ways[TIME_SERIES if timed else folding.type or CLASSICAL]), names[timed:]
     dealing = replace(dealing, seed=folding.seed, aside=folding.aside)
     if folding.aside and folding.latest_aside:
         [first] = _cuts(dataset, [round(dataset.n_rows * (1 - folding.aside))])
@@ -97,12 +107,15 @@ def make_folds(dataset: Dataset, folding: Folding, splits: Splits | None = None)
     return Folds(dataset, [Fold(f"fold {name}", *weights) for name, *weights in zip(names, learned, held_out)])
 
 
-def _by_rows(dataset: Dataset, folding: Folding, count: int) -> Dealing:
-    stratified = folding.stratified and folding.type != TIME_SERIES
-    if stratified and dataset.width("group_id"):
-        doubts.warn("stratified has no effect beside group_id, as it would divide the groups. Leave it out.")
+def _by_rows(dataset: Dataset, folding: Folding, count: int, has_classes: bool) -> Dealing:
+    stratified = has_classes if folding.stratified is None else folding.stratified
+    if stratified and (folding.follows_time or dataset.width("group_id")):
+        if folding.stratified:
+            reason = "beside group_id, as it would divide the groups"
+            reason = "on folds in order of time" if folding.follows_time else reason
+            doubts.warn(f"stratified has no effect {reason}. Leave it out.")
         stratified = False
-    if folding.shuffle and folding.type != TIME_SERIES:
+    if folding.shuffle and not folding.follows_time:
         return Dealing(HASH, count, stratified=stratified)
     cuts = _cuts(dataset, [-(-dataset.n_rows * number // count) for number in range(1, count)])
     return Dealing(BLOCKS, count, stratified=stratified, cuts=cuts)
@@ -112,50 +125,23 @@ def _cuts(dataset: Dataset, rows: list[int]) -> tuple[int, ...]:
     return tuple(groups.between_groups(dataset, [0, *rows, dataset.n_rows])[1:-1])
 
 
-class _Values(NamedTuple):
-    texts: dict[int, str]
-    rows: Counter[int]  # with weight
-
-
-class _CountingValues(Sum[PoolBatch, _Values | None]):
-    """None stands for too many."""
-
-    name = "fold-values"
-
-    def start(self) -> _Values:
-        return _Values({}, Counter())
-
-    def add(self, total: _Values | None, batch: PoolBatch) -> _Values | None:
-        if total is None or (texts := batch.fold_values(_MOST_VALUES)) is None:
-            return None
-        hashes, counts = np.unique(batch.fold_hashes()[batch.weight > 0], return_counts=True)
-        return self.merge(total, _Values(texts, Counter(dict(zip(hashes.tolist(), counts.tolist())))))
-
-    def merge(self, first: _Values | None, second: _Values | None) -> _Values | None:
-        if first is None or second is None or len(texts := first.texts | second.texts) > _MOST_VALUES:
-            return None
-        return _Values(texts, first.rows + second.rows)
-
-
-def _by_values(dataset: Dataset, count: int | None, in_order: bool) -> tuple[Dealing, list[str]]:
+def _by_values(dataset: Dataset, count: int | None, folding: Folding) -> tuple[Dealing, list[str]]:
     """A part for each value, or `count` of like size."""
-    roles = dataset.only([FOLD, "weight", "group_weight"], numbers=(), categories=())
-    found = roles.executor.reduce(_CountingValues(), Span.batches, roles.spans())
+    found, in_order = fold_values(dataset), folding.follows_time
+    column = "folds" if not isinstance(folding.folds, str) else f"the column {folding.folds!r} of folds"
     if found is None and count and not in_order:
         return Dealing(VALUES, count), list(map(str, range(count)))
     if found is None or (not count and len(found.rows) > _MOST_FOLDS):
-        most = _MOST_VALUES if count else _MOST_FOLDS
+        most = MOST_VALUES if count else _MOST_FOLDS
         way_out = "Use coarser values, such as months" if count else "Give fold_count too, to pack them into so many"
         raise InputError(f"folds has more than {most:,} different values. {way_out}.")
-    values = _ascending({value: found.texts[value] for value in found.rows})
+    if found.has_missing and (in_order or not count):
+        raise InputError(f"Some rows have no fold, since {column} is missing there. Fill it in, or filter them out.")
+    values = _in_order_of_time(found, folding, column) if in_order else found.ascending()
     if len(values) < (count or 2):
         raise InputError(
             f"folds has {len(values)} value(s) among the rows with weight, but {count or 2} are needed. Use another "
             "column, or a lower fold_count."
-        )
-    if MISSING_LEVEL in map(found.texts.get, values):
-        doubts.warn(
-            "folds is missing for some rows, which are taken as one more value. Fill it in, or filter them out."
         )
     sizes = [found.rows[value] for value in values]
     parts = range(len(values)) if not count else _runs(sizes, count) if in_order else _packed(sizes, count)
@@ -163,13 +149,18 @@ def _by_values(dataset: Dataset, count: int | None, in_order: bool) -> tuple[Dea
     return Dealing(VALUES, len(names), values=dict.fromkeys(found.texts, 0) | dict(zip(values, parts))), names
 
 
-def _ascending(texts: dict[int, str]) -> list[int]:
-    """By number if all are numbers, and the missing value last."""
-    present = [value for value, text in texts.items() if text != MISSING_LEVEL]
-    present.sort(key=lambda value: (texts[value], value))
-    with suppress(ValueError):
-        present = sorted(present, key=lambda value: float(texts[value]))
-    return present + [value for value, text in texts.items() if text == MISSING_LEVEL]
+def _in_order_of_time(found: FoldValues, folding: Folding, column: str) -> list[int]:
+    if folding.has_time and (values := found.one_after_another()):
+        return values
+    if folding.type is None:
+        raise InputError(_LEAK.format(f"the values of {column} are mixed among them", "Use a column of periods"))
+    if (values := found.chronological()) is None:
+        raise InputError(
+            f"TimeSeries folds need values in order of time, which is not known for {column}: "
+            f"{shorten(found.texts[value] for value in found.ascending())}. Give numbers, dates or an ordered "
+            "Categorical, or sort the rows by time and set has_time=True."
+        )
+    return values
 
 
 def _packed(sizes: Sequence[int], count: int) -> list[int]:
@@ -197,7 +188,7 @@ def _are_pairs(given: Any) -> bool:
     return isinstance(given, Iterator)
 
 
-def _split(dataset: Dataset, table: Any, splitter: Any) -> tuple[Array, Splits]:
+def _split(dataset: Dataset, table: Any, splitter: Any, follows_time: bool) -> tuple[Array, Splits]:
     """Each of the table's rows' part, and what each split does with the parts."""
     if dataset.table.lazy:
         raise InputError("A splitter lists rows in memory, and this table is not there. Give folds a column's name.")
@@ -218,6 +209,10 @@ def _split(dataset: Dataset, table: Any, splitter: Any) -> tuple[Array, Splits]:
         raise InputError("folds must give at least one pair of the rows to train on and the rows to hold out.")
     if (counts.min(axis=1) > 0).any():
         raise InputError("A split both trains on a row and holds it out. Keep the two apart.")
+    if follows_time and any(learned[held_out.astype(bool).argmax() :].any() for learned, held_out in counts):
+        raise InputError(
+            _LEAK.format("a split holds out earlier rows than some that it trains on", "Use TimeSeriesSplit")
+        )
     kept = np.zeros(n_rows, np.int64)
     for of_rows in counts.reshape(-1, n_rows):
         kept = np.unique(kept << 16 | of_rows, return_inverse=True)[1]

@@ -31,7 +31,8 @@ class Dealing:
     """Deals rows to `count` parts, and sets a share of them `aside`. A cell is twice the part, plus one if aside.
 
     The `scheme` goes by a HASH of the group or else of the row's number, by BLOCKS of consecutive rows, by the VALUES
-    of a column, or by parts that are GIVEN as numbers. If `stratified`, each class is dealt by itself.
+    of a column, or by parts that are GIVEN as numbers. If `stratified`, each class is dealt by itself, and
+    gives its own share of the rows that a hash sets aside.
     """
 
     scheme: str
@@ -58,16 +59,22 @@ class Dealing:
 
         `strata` has the rows of each so far, and gets these added.
         """
-        parts = self._parts(numbers, units, keys, strata).astype(np.int32) * 2
+        if self.stratified:
+            assert keys is not None
+            places, sizes = self._places(keys, strata)
+            parts = self._by_place(keys, places, sizes)
+        else:
+            parts = self._parts(numbers, units, keys)
+        cells = parts.astype(np.int32) * 2
         if self.aside_from is not None:
-            return parts + (numbers >= self.aside_from)
-        return parts + (self._draws("aside", units) / 2.0**64 < self.aside) if self.aside else parts
+            return cells + (numbers >= self.aside_from)
+        if self.aside and keys is not None and self.stratified:
+            return cells + self._aside_by_place(keys, places, sizes)
+        return cells + (self._draws("aside", units) / 2.0**64 < self.aside) if self.aside else cells
 
-    def _parts(self, numbers: Array, units: Array, keys: Array | None, strata: Counter[int]) -> Array:
+    def _parts(self, numbers: Array, units: Array, keys: Array | None) -> Array:
         if keys is None:
             return self._drawn(units) if self.scheme == HASH else np.searchsorted(self.cuts, numbers, "right")
-        if self.stratified:
-            return self._by_place(keys, strata)
         if self.scheme == GIVEN:
             return keys
         if self.values is None:
@@ -75,17 +82,30 @@ class Dealing:
         hashes, codes = np.unique(keys, return_inverse=True)
         return np.array([self.values[value] for value in hashes.tolist()], np.int32)[codes]
 
-    def _by_place(self, strata: Array, before: Counter[int]) -> Array:
+    def _places(self, strata: Array, before: Counter[int]) -> tuple[Array, Array]:
+        """Give each row's position within its stratum, and that stratum's size."""
         keys, codes, counts = np.unique(strata, return_inverse=True, return_counts=True)
         places, firsts = np.empty(len(strata), np.int64), [before[key] for key in keys.tolist()]
         places[np.argsort(codes, kind="stable")] = np.arange(len(strata))
         places += (np.array(firsts, np.int64) - np.cumsum(counts) + counts)[codes]
         if len(before) <= MOST_STRATA:
             before.update(dict(zip(keys.tolist(), counts.tolist())))
+        return places, np.array([self.sizes.get(key, 1) for key in keys.tolist()], np.int64)[codes]
+
+    def _by_place(self, strata: Array, places: Array, sizes: Array) -> Array:
         if self.scheme == BLOCKS:
-            return places * self.count // np.array([self.sizes.get(key, 1) for key in keys.tolist()], np.int64)[codes]
+            return places * self.count // sizes
         # Each run of `count` rows is dealt to the parts in turn, from a random one.
         return (places + self._drawn(strata + (places // self.count).astype(np.uint64))) % self.count
+
+    def _aside_by_place(self, strata: Array, places: Array, sizes: Array) -> Array:
+        """Cut each stratum into runs, and set a random row of each aside. Two rows give one to either side."""
+        n_runs = np.clip(np.rint(sizes * self.aside).astype(np.int64), 1, np.maximum(sizes - 1, 1))
+        lengths = sizes / n_runs
+        runs = np.floor((places + 0.5) / lengths)
+        drawn = self._draws("aside", strata + runs.astype(np.uint64)) / 2.0**64
+        firsts, ends = (np.ceil(own * lengths - 0.5) for own in (runs, runs + 1))
+        return (places == firsts + np.floor(drawn * (ends - firsts))) & (sizes > 1)
 
     def _drawn(self, keys: Array) -> Array:
         return (self._draws("folds", keys) % np.uint64(self.count)).astype(np.int64)

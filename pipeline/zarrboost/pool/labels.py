@@ -17,16 +17,12 @@ from zarrboost.model.borders import to_float32
 from zarrboost.model.ensemble import ClassLabel, Model
 from zarrboost.model.metadata import LABEL_TYPE
 from zarrboost.model.outputs import family, has_open_bounds
-from zarrboost.pool.batches import PoolBatch
+from zarrboost.pool.batches import ZEROS_MASKED, PoolBatch
 from zarrboost.readers.types.levels import to_levels
 
 EXACT_WHOLES = 2**53  # from here on float64 merges whole numbers
 _LARGEST_LABEL = 3.4e38  # so that sums of squares stay exact
 _MOST_MERGED, _MOST_ERROR = 0.1, 1e-4  # by float32: of the different labels, and beside their deviation
-ZEROS_MASKED = (
-    "xarray has taken the store's fill value of 0 for missing. Pass the store's path, or open it with "
-    "mask_and_scale=False and drop the _FillValue attribute."
-)
 _DROP_ADVICE = 'Correct it, or pass missing_label="drop" (--missing-label drop) to leave such rows out.'
 
 

@@ -20,7 +20,8 @@ class Pool:
         A NumPy, CuPy, Dask or Zarr array; a pandas, Polars or Dask DataFrame; an Arrow table; an xarray Dataset; a
         stored pool; or a path, URL, glob or list of Parquet, CSV or Zarr.
     label, weight, group_id, group_weight, baseline
-        A column's name, or an array with one entry per row of `data`.
+        A column's name, or an array with one entry per row of `data`. A fitted model finds the columns of its weights
+        and its baseline by itself, and False has it do without them.
     cat_features
         Names or positions of features that are categories although they hold numbers. Text columns always are.
     feature_names
@@ -114,8 +115,8 @@ def eval_pools(eval_set: object, learn: Pool) -> list[Pool]:
 
 
 def with_roles(held_out: Pool, learn: Pool) -> Pool:
-    """An eval set as a pool that can be used by itself."""
-    roles = ("label", "weight", "group_id", "group_weight", "baseline") if isinstance(held_out, BareTable) else ()
+    """An eval set as a pool that the fitted model can score. The model finds its weights and its baseline."""
+    roles = ("label", "group_id") if isinstance(held_out, BareTable) else ()
     named = {role: getattr(learn, role) for role in roles}
     return as_pool(held_out, **{role: name for role, name in named.items() if _are_names(name)})
 

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zarrboost.errors import InputError, shorten
+from zarrboost.params import COLUMNS, clean
 from zarrboost.pool.batches import DATA
 from zarrboost.pool.features import require_columns
 from zarrboost.pool.folds import FOLD
-from zarrboost.pool.pairing import kept_in_step
+from zarrboost.pool.pairing import kept_in_step, require_fixed_order
 from zarrboost.pool.pool import Pool
 from zarrboost.readers.grids.tables import table_on_grid
 from zarrboost.readers.grids.variables import is_data_array
@@ -21,6 +22,7 @@ from zarrboost.readers.stored import ROLES
 from zarrboost.readers.table import Table
 
 _WIDE_ROLES = ("label", "baseline")  # may have several columns
+_OPTIONAL_ROLES = ("weight", "group_weight", "baseline")  # which False turns off
 
 
 class Opened(NamedTuple):
@@ -30,13 +32,15 @@ class Opened(NamedTuple):
     given: dict[str, object]  # those, and the table, as the user has them
 
 
-def open_roles(pool: Pool, table: Table, usual_roles: Mapping[str, list[str]]) -> Opened:
-    """`usual_roles` are columns that play a role if the table has them."""
-    roles = {role: table.spelled(names) for role, names in usual_roles.items()}
-    roles = {role: names for role, names in roles.items() if table.types.keys() >= set(names)} | {**table.roles}
+def open_roles(pool: Pool, table: Table, usual_roles: Mapping[str, list[str]], n_features: int = 0) -> Opened:
+    """`usual_roles` are columns that play a role if the table has them, beside the `n_features` that are expected."""
+    roles = dict(table.roles)
     beside, arrays = {}, {DATA: pool.data}
     for role in *ROLES, FOLD:
         if (given := getattr(pool, role, None)) is None:
+            continue
+        if given is False and role in _OPTIONAL_ROLES:
+            roles.pop(role, None)
             continue
         if table.header and role in table.roles and isinstance(given, str):
             if (stored_as := table.header.role_columns.get(role, [given])) != [given]:
@@ -44,15 +48,30 @@ def open_roles(pool: Pool, table: Table, usual_roles: Mapping[str, list[str]]) -
         elif (names := _column_names(table, role, given)) is not None:
             roles[role] = require_columns(table, names, f"the {role}")
         else:
+            require_fixed_order(pool.data, role, given)
             # It is smaller than a table that is in memory.
             arrays[role] = given.compute() if table.held and hasattr(given, "compute") else given
             beside[role] = _open_beside(table, role, arrays[role])
             roles[role] = list(beside[role].types)
+    taken = {name for role, names in roles.items() if role not in beside for name in names}
+    roles = _found_by_name(pool, table, usual_roles, taken, n_features) | roles
     if beside:
         require_same_lengths(table, beside)
         beside = kept_in_step(arrays, {DATA: table, **beside})
         table = beside.pop(DATA)
     return Opened(table, roles, beside, arrays)
+
+
+def _found_by_name(
+    pool: Pool, table: Table, usual_roles: Mapping[str, list[str]], taken: set[str], n_features: int
+) -> dict[str, list[str]]:
+    """Give those of the usual roles that the pool says nothing about, and whose columns have no other use here."""
+    # A stored pool has only the bins of its columns, and where names are positions, none may be left for a role.
+    if table.header or not usual_roles or not (table.named or len(table.types) - len(taken) > n_features):
+        return {}
+    free = table.types.keys() - taken - set(table.spelled(clean("features", pool.features, COLUMNS) or ()))
+    spelled = {role: table.spelled(names) for role, names in usual_roles.items() if getattr(pool, role) is None}
+    return {role: names for role, names in spelled.items() if free >= set(names)}
 
 
 def _column_names(table: Table, role: str, given: object) -> list[str] | None:

@@ -81,11 +81,14 @@ class Span:
             raise InputError("The table has fewer rows than when it was counted. It must not change while it is used.")
 
     def placed_batches(self) -> Iterator[tuple[Array, PoolBatch]]:
-        """Batches with at least one row, each with the places of its rows among all of the pieces' rows."""
+        """Batches with at least one row, each with the places of its rows among the table's from `first_row` on."""
+        strata = Counter(self.strata_before)
         for batch in self._aligned():
             if len(rows := self._kept(batch)):
-                kept = self._dealt(batch.select(rows), batch.first_row, Counter())
-                yield batch.first_row - self.table_row + rows, kept
+                kept = self._dealt(batch.select(rows), batch.first_row, strata)
+                places = batch.first_row - self.first_row + rows
+                if len(own := np.flatnonzero(places >= 0)):
+                    yield places[own], kept.select(own)
 
     @cached_property
     def _wanted(self) -> dict[str, Wanted]:
@@ -105,6 +108,7 @@ class Span:
         reading, wanted = self.reading, self._wanted[key]
         for piece in self.pieces[key]:
             for batch in piece.batches(wanted):
+                batch = replace(batch, value_types=reading.value_types) if key == DATA else batch
                 parts = ranges(batch.n_rows, min(wanted.batch_rows, reading.batch_rows, _text_rows(batch, wanted)))
                 # The caller still holds the last rows while the next are decoded. A copy lets the others go.
                 decoded = bool(batch.origin) and len(parts) > 1
@@ -128,7 +132,11 @@ class Span:
                         return
                     waiting[key] = batch
             count = min(batch.n_rows for batch in waiting.values())
-            yield PoolBatch(self.reading, {key: batch.select(slice(0, count)) for key, batch in waiting.items()}, row)
+            by_role = {key: batch.select(slice(0, count)) for key, batch in waiting.items()}
+            aligned = PoolBatch(self.reading, by_role, row)
+            aligned.require_no_masked_zeros()
+            yield aligned
+            del aligned, by_role  # before the next rows are decoded
             row += count
             waiting = {
                 key: rest.select(slice(count, rest.n_rows)) for key, rest in waiting.items() if rest.n_rows > count

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import dask
 import pandas as pd
 from dask.delayed import Delayed
 
@@ -26,7 +27,8 @@ from zarrboost.readers.table import PIECE_BYTES, Piece, Table, Wanted, piece_row
 from zarrboost.readers.types.arrow import arrow_type
 from zarrboost.readers.zarr_guards import Watch, metadata_watches, require_unchanged
 
-_SHUFFLE = re.compile("zpartd|shuffle-transfer|hash-join-transfer")
+_SHUFFLE_TASK = re.compile("zpartd|shuffle-transfer|hash-join-transfer|taskshuffle|simpleshuffle")
+_SHUFFLE_STEP = re.compile("Shuffle|HashJoin")
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +77,8 @@ def dask_table(data: Any, single_column: bool) -> Table:
     types = pandas_types(frame._meta, frame._meta.dtypes)
     positions = positions_of(types)
     pieces = [DaskPiece(0, None, partition, positions) for partition in frame.to_delayed()]
-    return Table(types, pieces, named=has_names(frame._meta))
+    named = has_names(frame._meta)
+    return Table(types, pieces, named=named, numbered=not named)
 
 
 def _dask_array_table(array: Any) -> Table:
@@ -121,7 +124,14 @@ def _side_by_side(*partitions: pd.DataFrame) -> tuple[pd.DataFrame, ...]:
     return partitions
 
 
-def is_shuffled(table: Table) -> bool:
+def is_shuffled(data: Any) -> bool:
     """Whether Dask moves its rows between partitions, after which their order may differ from run to run."""
-    graphs = [piece.data.__dask_graph__() for piece in table.pieces[:1] if isinstance(piece, DaskPiece)]
-    return any(_SHUFFLE.search(str(key)) for graph in graphs for key in graph)
+    if is_dask_frame(data) and shuffles(data):
+        return True
+    graph = data.__dask_graph__() if dask.is_dask_collection(data) else ()
+    return any(_SHUFFLE_TASK.search(name) for name in {str(key[0] if type(key) is tuple else key) for key in graph})
+
+
+def shuffles(frame: Any) -> set[str]:
+    """Name the shuffles that a Dask DataFrame or Series has been through. Columns of one frame have the same."""
+    return {step._name for step in frame.expr.lower_completely().walk() if _SHUFFLE_STEP.search(type(step).__name__)}

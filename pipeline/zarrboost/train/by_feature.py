@@ -6,7 +6,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from zarrboost import doubts
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
 from zarrboost.model.schema import CATEGORY, Schema
@@ -17,15 +16,23 @@ _Value = TypeVar("_Value")
 
 def _looked_up(values: ByFeature[_Value] | None, schema: Schema, parameter: str, idle: _Value) -> dict[int, _Value]:
     given = by_key(values)
+    numbers = [key for key in values if isinstance(key, int)] if isinstance(values, dict) and schema.named else []
+    for key in numbers:
+        if key < len(schema.names) and str(key) in schema.names and schema.names[key] != str(key):
+            raise InputError(
+                f"{parameter} has the key {key}, which is one feature's name and another's position. Give names as "
+                f"text, such as '{key}'."
+            )
     # JSON, and CatBoost's text form, have only text for positions.
     keys = [int(key) if str(key).isdigit() and key not in schema.names else key for key in given]
-    pairs = list(zip(schema.find(keys, parameter), given.values()))
-    found = {feature: own for feature, own in pairs if own != idle}
-    for feature in (feature for feature, own in pairs if own != found.get(feature, idle)):
-        doubts.warn(
-            f"{parameter} has two values for {schema.names[feature]!r}, and {found[feature]} is used. Give one."
-        )
-    return found
+    found: dict[int, _Value] = {}
+    for feature, own in zip(schema.find(keys, parameter), given.values()):
+        if found.setdefault(feature, own) != own:
+            raise InputError(
+                f"{parameter} has two values for {schema.names[feature]!r}, {found[feature]} and {own}, since it names "
+                "that feature and also gives its position. Give one."
+            )
+    return {feature: own for feature, own in found.items() if own != idle}
 
 
 def directions_by_feature(constraints: ByFeature[int] | None, schema: Schema, dimensions: int) -> dict[int, int]:

@@ -18,7 +18,6 @@ from zarrboost.kernels.cpu.jit import on_compiling
 from zarrboost.model.ensemble import History, Model
 from zarrboost.params import Params
 from zarrboost.pool.dataset import Dataset
-from zarrboost.pool.folding import Folding, make_folds
 from zarrboost.pool.pool import Pool
 from zarrboost.store.checkpoints import checkpoint_output
 from zarrboost.store.location import Location
@@ -26,7 +25,7 @@ from zarrboost.train.boosting import Boosting, say
 from zarrboost.train.checkpoint import Checkpointer
 from zarrboost.train.continuing import Earlier
 from zarrboost.train.monitor import Callback, require_callbacks, tell_of_end
-from zarrboost.train.opening import Opened, survey_folds
+from zarrboost.train.opening import Opened, set_aside
 from zarrboost.train.plan import require_least
 from zarrboost.train.preparation import Prepared, prepare
 from zarrboost.train.preset.choosing import choose
@@ -67,14 +66,9 @@ def fit(
         raise ParameterError("eval_fraction and eval_set exclude each other. Give only one.")
     with training(params) as (executor, progress), ExitStack() as stack:
         with stages.timing("survey"):
-            earlier, held = Earlier(init_model) if init_model else None, None
+            earlier = Earlier(init_model) if init_model else None
             opened = opened or Opened(pool, eval_pools, params, task, earlier, executor)
-            if params.eval_fraction:
-                aside = Folding(
-                    count=1, seed=params.random_seed, aside=params.eval_fraction, latest_aside=params.has_time
-                )
-                folds = make_folds(opened.learn, aside)
-                [held] = survey_folds(opened, folds.dataset, [folds.setting_aside()])
+            held = set_aside(opened, params) if params.eval_fraction else None
             prepared = prepare(opened, params, held)
         if on_loss:
             on_loss(prepared.objective.loss.name)

@@ -21,6 +21,7 @@ from zarrboost.params import ANY_TASK, CLASSIFY, PLAIN, RANK, REGRESS, ClassWeig
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.labels import Target
 from zarrboost.pool.survey import MAX_CLASSES, Survey
+from zarrboost.pool.weights import weight_unit
 from zarrboost.train.starting import best_start
 
 _TASKS = {NUMBERS: REGRESS, RELEVANCE: RANK, TWO_CLASSES: CLASSIFY, CLASSES: CLASSIFY, PROBABILITIES: CLASSIFY}
@@ -100,7 +101,7 @@ def find_objective(
 ) -> Objective:
     """`whole` also covers held-out rows. It only tells which classes there are."""
     n_labels = dataset.width("label")
-    loss = asked_loss(params, task, n_labels=n_labels) or _loss_for_labels(whole, task, n_labels)
+    loss = asked_loss(params, task, n_labels=n_labels) or loss_for_labels(whole, task, n_labels)
     loss.require_labels(n_labels)
     if (
         params.class_names is not None
@@ -156,7 +157,7 @@ def find_objective(
         n_earlier=len(earlier.trees) if earlier else 0,
         total_weight=total_weight,
         largest_weight=found.largest_weight * largest_factor,
-        weight_unit=math.prod(dataset.reading.weight_units.values()),
+        weight_unit=weight_unit(dataset),
         regularizer=penalty * total_weight / found.n_weighted,
         shrink_rate=_shrink_rate(params, rate, found.n_weighted, continued=earlier is not None),
     )
@@ -212,7 +213,7 @@ def require_baseline_width(dataset: Dataset, dimensions: int) -> None:
         raise InputError(f"The baseline must have {dimensions} column(s), but has {dataset.width('baseline')}.")
 
 
-def _loss_for_labels(found: Survey, task: str, n_labels: int) -> Loss:
+def loss_for_labels(found: Survey, task: str, n_labels: int) -> Loss:
     if n_labels > 1:
         return make_loss("MultiLogloss" if task == CLASSIFY else "MultiRMSE")
     if found.classes is not None and len(found.classes) == 2:

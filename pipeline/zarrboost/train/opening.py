@@ -14,23 +14,25 @@ from zarrboost.arrays import Array
 from zarrboost.engine.executor import Executor
 from zarrboost.engine.reduction import Sum
 from zarrboost.errors import InputError, ParameterError, shorten
-from zarrboost.losses.base import CLASSES, TWO_CLASSES
+from zarrboost.losses.base import CLASSES, TWO_CLASSES, Loss
 from zarrboost.model.borders import Borders
 from zarrboost.params import Params
-from zarrboost.pool.adopting import adopt, warn_of_unused_weights
+from zarrboost.pool.adopting import continue_features
 from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.borders import new_borders, stored_borders
 from zarrboost.pool.commonest import commonest_levels
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.digests import dataset_digest
-from zarrboost.pool.folds import Fold
+from zarrboost.pool.folding import Folding, make_folds
+from zarrboost.pool.folds import FOLD, Fold
 from zarrboost.pool.groups import require_contiguous
+from zarrboost.pool.inheriting import inherited, require_baseline
 from zarrboost.pool.pool import BareTable, Pool
 from zarrboost.pool.spans import Span
 from zarrboost.pool.survey import Survey, Surveying, survey
-from zarrboost.pool.weights import settle_weight_units
+from zarrboost.pool.weights import settle_unusual_weights
 from zarrboost.train.continuing import Earlier
-from zarrboost.train.objective import asked_loss
+from zarrboost.train.objective import asked_loss, loss_for_labels
 
 
 class Opened:
@@ -62,11 +64,33 @@ class Opened:
         self.found = self._survey()
         for dataset in self.datasets[1:]:  # the survey has settled the features' kinds and spellings
             dataset.match(learn.schema)
-            if learn.reading.weight_units:
-                settle_weight_units(dataset)
+            settle_unusual_weights(dataset)
+        self._order_baselines()
         for dataset in self.datasets:
             if dataset.width("group_id"):
                 require_contiguous(dataset)
+
+    def loss_for(self, params: Params) -> Loss:
+        """Give the loss of a fit with these parameters, which the labels may decide."""
+        n_labels, model = self.learn.width("label"), self.earlier.model if self.earlier else None
+        return asked_loss(params, self.task, model, n_labels) or loss_for_labels(self.found, self.task, n_labels)
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether each row is of one class."""
+        return self.found.classes is not None and self.loss_for(self._params).labels in (TWO_CLASSES, CLASSES)
+
+    def _order_baselines(self) -> None:
+        """Read the columns of a baseline in the order of the outputs that they are named after, or as training does."""
+        if self.learn.width("baseline") < 2:
+            return
+        model = self.earlier.model if self.earlier else None
+        outputs: Sequence[object] = (model and (model.targets or model.classes)) or self._params.class_names or ()
+        outputs = outputs or (self.found.sorted_classes() if self.has_classes else self.learn.label_names)
+        for dataset in self.datasets:
+            dataset.order_columns("baseline", outputs)
+            dataset.order_columns("baseline", model.roles.get("baseline", ()) if model else ())
+            dataset.order_columns("baseline", self.learn.names_of("baseline"))
 
     def _survey(self) -> Survey:
         """Leave out a stored pool's numbers, whose borders are settled."""
@@ -84,11 +108,7 @@ class Opened:
             borders = stored_borders(header, features, params.border_count, params.nan_mode)
         else:
             borders = self._new_borders()
-        if not self.earlier:
-            return borders
-        binarizer = self.earlier.forest.binarizer  # a model has one place for each feature's missing values
-        settled = dict(zip(binarizer.numbers, binarizer.borders.nan_high))
-        return Borders(borders.values, [settled.get(*pair) for pair in zip(learn.schema.numbers, borders.nan_high)])
+        return self.earlier.with_its_sides(borders, learn.schema.numbers) if self.earlier else borders
 
     def _new_borders(self) -> Borders:
         return new_borders(self.learn, self.found, self._params.border_count, self._params.nan_mode)
@@ -156,31 +176,51 @@ def survey_folds(opened: Opened, dealt: Dataset, folds: Sequence[Fold]) -> list[
     return [Held(fold, dealt.only(cell_weights=fold.learned), found) for fold, found in zip(folds, surveys)]
 
 
+def set_aside(opened: Opened, params: Params) -> Held:
+    """Hold out `eval_fraction` of the rows. Stratifying takes a pass, so it is done only if a side lacks a class."""
+
+    def held_by(stratified: bool) -> Held:
+        share = params.eval_fraction or 0.0
+        how = Folding(
+            count=1, stratified=stratified, seed=params.random_seed, aside=share, latest_aside=params.has_time
+        )
+        folds = make_folds(opened.learn, how)
+        return survey_folds(opened, folds.dataset, [folds.setting_aside()])[0]
+
+    held = held_by(stratified=False)
+    if not opened.has_classes or params.has_time or opened.learn.width("group_id"):
+        return held
+    learned, whole = held.found.classes or {}, opened.found.classes or {}
+    on_both_sides = (value in learned and (learned[value] != total).any() for value, total in whole.items())
+    return held if all(on_both_sides) else held_by(stratified=True)
+
+
 def warn_of_absent_classes(held: Held, classes: Sequence[object]) -> None:
     if absent := [value for value in classes if value not in (held.found.classes or {})]:
         doubts.warn(
             f"The training rows for {held.fold.name} lack the class {shorten(absent)}, which its model cannot "
-            "predict. Use stratified folds, or more rows."
+            "predict. Use other folds, or more rows."
         )
 
 
 def _open_learn(pool: Pool, params: Params, earlier: Earlier | None, executor: Executor) -> Dataset:
-    learn = _open(pool, executor, "training")
     if earlier:
-        way_out = "List all that are wanted in features=."
-        adopt(learn, earlier.model.schema, "init_model", way_out, adds_new=pool.features is not None)
-    learn.refine(params.cat_features, params.ignored_features)
-    if earlier and learn.schema.uses[: len(earlier.model.schema.names)] != earlier.model.schema.uses:
-        raise ParameterError(
-            "cat_features and ignored_features cannot differ from those of init_model. Leave them out."
-        )
+        learn = _open(pool, executor, "training", inherited(earlier.model.roles), len(earlier.model.schema.names))
+        require_baseline(learn, pool, earlier.model.roles)
+    else:
+        learn = _open(pool, executor, "training", {}, 0)
+    learn.order_columns("label", (earlier and earlier.model.targets) or params.class_names or ())
+    if earlier:
+        continue_features(learn, earlier.model.schema, params, listed=pool.features is not None)
+    else:
+        learn.refine(params.cat_features, params.ignored_features)
     if pool.features is None:
         learn.leave_out_folds(keep_places=params.constrained)
     return learn
 
 
-def _open(pool: Pool, executor: Executor, purpose: str, usual_roles: dict[str, list[str]] | None = None) -> Dataset:
-    dataset = Dataset(pool, executor, usual_roles=usual_roles)
+def _open(pool: Pool, executor: Executor, purpose: str, usual_roles: dict[str, list[str]], n_features: int) -> Dataset:
+    dataset = Dataset(pool, executor, usual_roles=usual_roles, n_features=n_features)
     if not dataset.width("label"):
         raise InputError(
             f"The {purpose} data has no label: fit requires y to be passed, but the target y is None. Give an array "
@@ -190,13 +230,18 @@ def _open(pool: Pool, executor: Executor, purpose: str, usual_roles: dict[str, l
 
 
 def _open_eval(pool: Pool, learn: Dataset, executor: Executor) -> Dataset:
-    dataset = _open(pool, executor, "eval_set", learn.role_columns if isinstance(pool, BareTable) else None)
+    columns = {role: names for role, names in learn.role_columns.items() if role != FOLD}
+    usual_roles = columns if isinstance(pool, BareTable) else inherited(columns)
+    dataset = _open(pool, executor, "eval_set", usual_roles, len(learn.schema.names))
     dataset.match(learn.schema)
     if dataset.width("label") != learn.width("label"):
         raise InputError(
             f"The label has {learn.width('label')} column(s), but the eval_set's has {dataset.width('label')}."
         )
-    warn_of_unused_weights(dataset, learn.role_columns)
+    dataset.order_columns("label", learn.label_names)
     if learn.width("baseline") and not dataset.width("baseline"):
-        raise InputError("The training data has a baseline, so the eval_set needs one too. Pass a Pool with baseline=.")
+        names = f" {shorten(columns['baseline'])}" if "baseline" in columns else ""
+        raise InputError(
+            f"The training data has a baseline{names}, so the eval_set needs one too. Pass a Pool with baseline=."
+        )
     return dataset

@@ -8,21 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zarrboost import doubts
 from zarrboost.documents import Document
 from zarrboost.errors import InputError, ParameterError, shorten
-from zarrboost.losses.base import ORDER, Metric
+from zarrboost.losses.base import Metric
 from zarrboost.losses.custom import CustomLoss
 from zarrboost.losses.names import Scored, suitable_metrics
 from zarrboost.model.ensemble import Model
 from zarrboost.model.outputs import CUSTOM_LOSS, dividing_score
 from zarrboost.model.seen import Seen
 from zarrboost.params import RANK, OwnMetric, Params
-from zarrboost.pool.adopting import WEIGHTS, warn_of_absent_roles
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.folds import Fold
 from zarrboost.pool.survey import MAX_LEVELS, Survey
-from zarrboost.pool.suspects import warn_of_readings
+from zarrboost.pool.value_types import require_types
 from zarrboost.train.by_feature import directions_by_feature, lists_by_feature, weights_by_feature
 from zarrboost.train.categories.limits import count_orders
 from zarrboost.train.categories.scheme import Scheme
@@ -47,6 +45,7 @@ class Prepared:
     n_inherited: int  # of the job's own trees, with which the earlier model ends
     fold: Fold | None  # whose held-out rows are among the training rows, without weight
     seen: Seen
+    ranks: bool  # whether the fit is to order the rows within groups
 
     @property
     def learn(self) -> Dataset:
@@ -123,12 +122,15 @@ def prepare(
         warn_of_absent_classes(held, opened.found.sorted_classes())
     bootstrap_settings(params, objective.loss, objective.n_rows)
     metrics = _metrics(params, objective, learn, earlier, all(dataset.width("group_id") for dataset in datasets))
-    ranks = learn.width("group_id") and (task == RANK or objective.loss.needs_groups)
-    if ranks and objective.loss.takes != ORDER and not opened.found.suspects.has_grades:  # NDCG says so itself
-        doubts.warn("There is nothing to order, as no group has two different labels. Check group_id and the label.")
+    ranks = bool(learn.width("group_id")) and (task == RANK or objective.loss.needs_groups)
+    if ranks and not found.suspects.has_grades:
+        among = f" among the training rows for {held.fold.name}" if held else ""
+        raise InputError(
+            f"There is nothing to order{among}, as no group has two different labels. Check that group_id gives the "
+            "rows that compete with each other one value, and that the label differs between them."
+        )
     if earlier:
-        earlier.warn_of_conflicts(params, objective.loss.name, learn.schema)
-        warn_of_absent_roles(learn, earlier.model.roles, ["baseline", *WEIGHTS])
+        earlier.refuse_conflicts(params, objective.loss.name, learn.schema)
     if inherited:
         earlier = Earlier(inherited.model)
         objective = replace(objective, bias=np.zeros_like(objective.bias), n_earlier=len(inherited.model.trees))
@@ -139,7 +141,7 @@ def prepare(
         dataset.expect_label(objective.target.classes)
     for dataset in datasets:
         dataset.require_borders(columns.numbers, columns.borders)
-        warn_of_readings(dataset)
+        require_types(dataset)
         require_baseline_width(dataset, objective.dimensions)
         if earlier:
             dataset.require_borders(earlier.forest.binarizer.numbers, earlier.forest.binarizer.borders)
@@ -158,6 +160,7 @@ def prepare(
         n_inherited=inherited.n_trees if inherited else 0,
         fold=held.fold if held else None,
         seen=Seen.of(learn.schema, opened.borders, opened.levels),
+        ranks=ranks,
     )
 
 
@@ -169,7 +172,9 @@ def _metrics(
     names: list[str | OwnMetric] = [params.eval_metric] if params.eval_metric else []
     names += [*of_loss, *(params.custom_metric or ())]
     dividing = dividing_score(earlier.model) if earlier else 0.0
-    scored = Scored(loss.name, loss.labels, objective.dimensions, learn.width("label"), dividing)
+    scored = Scored(
+        loss.name, loss.labels, objective.dimensions, learn.width("label"), dividing, objective.target.class_weights
+    )
     return suitable_metrics(names, scored, has_groups)
 
 

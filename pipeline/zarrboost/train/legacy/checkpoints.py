@@ -28,7 +28,8 @@ from zarrboost.kernels.cpu.digests import digest
 from zarrboost.kernels.cpu.maths import scalar_exp, scalar_log
 from zarrboost.kernels.devices import to_host
 from zarrboost.kernels.streams import stream
-from zarrboost.losses.custom import CustomLoss, CustomMetric
+from zarrboost.losses.custom import CustomLoss
+from zarrboost.losses.custom_metrics import CustomMetric
 from zarrboost.losses.distributions import SurvivalAft
 from zarrboost.losses.names import make_loss
 from zarrboost.losses.regression import Gamma, Tweedie
@@ -150,7 +151,7 @@ def _meaning(prepared: Prepared) -> str:
     parts = (
         identity(prepared.params.loss_function),
         *(identity(metric.source) for metric in prepared.metrics if isinstance(metric, CustomMetric)),
-        replace(prepared.learn.schema, spellings={}).to_json(),
+        replace(prepared.learn.schema, spellings={}, value_types={}).to_json(),
         prepared.objective.target.classes,
         [hashes.tolist() for hashes in prepared.columns.levels.values()],
     )

@@ -117,6 +117,8 @@ class Sample:
             held &= np.isin(rows.label[0], classes)
             outputs = classes if len(rows.baseline) > 1 else outputs
         varying = [(np.diff(array[:, learned]) != 0).any() for array in (rows.label, rows.bins, rows.hashes)]
+        if self.prepared.ranks:
+            varying[0] = np.diff(rows.label[0, learned])[np.diff(rows.units[learned]) == 0].any()
         if not (held.any() and varying[0] and any(varying[1:])):
             return None
         return self._pool(learned, outputs), self._pool(held, outputs)

@@ -40,13 +40,21 @@ def cross_validate(
     *,
     models: bool = False,
     predicts: bool = False,
+    every_row: bool = True,
     keep: Sequence[str] = (),
 ) -> Iterator[Crossed]:
     """Checkpoints are removed after the block, which is to put the results in a safe place.
 
-    If it `predicts`, each row must be held out once, and the table must have the columns to `keep`.
+    If it `predicts`, no row may be held out twice, `every_row` must be held out, and the table must have the columns
+    to `keep`.
     """
     require_callbacks(callbacks)
+    folding = replace(folding, has_time=params.has_time)
+    if predicts and every_row and folding.follows_time and folding.type is None:
+        raise InputError(
+            "has_time says that the rows are in order of time, and no earlier rows could predict the first ones. Give "
+            "type='Classical' to let the models train on later rows too, or use cv with return_models."
+        )
     with training(params) as (executor, progress):
         pool, splits = with_folds(pool, folding, partial(Dataset, executor=executor))
         nested = predicts and bool(params.eval_fraction)
@@ -54,7 +62,8 @@ def cross_validate(
         with Study(pool, folding, splits, params, task, executor) as study:
             folds = study.folds.folds
             require_kept(study.learn.table, keep)
-            if predicts and (np.sum([fold.held_out > 0 for fold in folds], axis=0) != 1).any():
+            n_held_out = np.sum([fold.held_out > 0 for fold in folds], axis=0)
+            if predicts and ((n_held_out > 1) | (n_held_out < every_row)).any():
                 raise InputError(
                     "Out-of-fold predictions need each row to be held out exactly once, and these folds do not do "
                     "that. Use a column, or a splitter such as KFold."

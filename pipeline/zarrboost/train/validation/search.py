@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zarrboost import doubts
 from zarrboost.engine.executor import Executor
-from zarrboost.errors import InputError, ParameterError, shorten
+from zarrboost.errors import InputError
 from zarrboost.model.ensemble import History
 from zarrboost.params import Params
 from zarrboost.pool.dataset import Dataset
@@ -22,6 +21,7 @@ from zarrboost.pool.pool import Pool
 from zarrboost.train.checkpoint import Checkpointer
 from zarrboost.train.fit import training
 from zarrboost.train.opening import Opened
+from zarrboost.train.validation.comparing import comparable, require_comparable
 from zarrboost.train.validation.curves import mean_curves
 from zarrboost.train.validation.study import Study
 from zarrboost.train.validation.trials import Result, Tally, Trial
@@ -59,7 +59,7 @@ class Search:
     @contextmanager
     def run(self, pool: Pool) -> Iterator[Searched]:
         """Checkpoints are removed after the block, which is to refit."""
-        _require_comparable(self.candidates)
+        require_comparable(self.candidates)
         with training(self.candidates[0]) as (executor, progress), _Studies(self, pool, executor) as studies:
             rounds, alive, scores = self._rounds(), list(range(len(self.candidates))), dict[int, Score]()
             n_folds = len(studies.of(self.candidates[0]).folds.folds)
@@ -79,6 +79,7 @@ class Search:
             histories = None if self.folding.aside else result.histories
             unscored = result.unscored if histories and any(result.unscored) else ()
             if again or unscored:
+                best = comparable(best, self.candidates, study.opened)
                 histories = study.run([Trial(best, study.folds.folds, unscored=unscored)], tally)[0].histories
         yield Searched([scores[at] for at in sorted(scores)], alive, histories, studies.pool, study.opened)
         for checkpointer in studies.checkpointers:
@@ -99,8 +100,8 @@ class Search:
             by_reading.setdefault(self.candidates[at].reading(), []).append(at)
         scores = {}
         for alike in by_reading.values():
-            candidates = [self.candidates[at] for at in alike]
-            study = studies.of(candidates[0])
+            study = studies.of(self.candidates[alike[0]])
+            candidates = [comparable(self.candidates[at], self.candidates, study.opened) for at in alike]
             folds = [study.folds.setting_aside()] if self.folding.aside else study.folds.folds
             trials = [
                 Trial(params, folds, math.ceil(params.iterations * share) if share < 1 else None, len(alive) <= _FEW)
@@ -147,17 +148,3 @@ def _badness(score: Score) -> float:
     return (
         math.inf if math.isnan(score.value) else -score.value if score.result.metric.higher_is_better else score.value
     )
-
-
-def _require_comparable(candidates: Sequence[Params]) -> None:
-    metrics = list(dict.fromkeys(str(params.eval_metric or params.loss_function) for params in candidates))
-    if len(metrics) > 1:
-        raise ParameterError(
-            f"The candidates would be scored by different metrics: {shorten(metrics)}. Give all one eval_metric."
-        )
-    weights = {repr((params.class_weights, params.auto_class_weights)) for params in candidates}
-    if len(weights) > 1 and "use_weights=false" not in metrics[0].lower():
-        doubts.warn(
-            "The candidates weigh the classes differently, and so do their scores, which then do not compare. Give an "
-            "eval_metric such as 'Logloss:use_weights=false'."
-        )

@@ -65,7 +65,7 @@ class Study(ExitStack):
         super().__init__()
         with stages.timing("survey"):
             self.opened = Opened(pool, [], replace(params, use_best_model=False), task, None, executor, True)
-            self.folds = make_folds(self.opened.learn, folding, splits)
+            self.folds = make_folds(self.opened.learn, folding, splits, self.opened.has_classes)
         self._folder, self._executor = (
             checkpoint_folder(params, pool, self.opened),
             executor_for(self.opened, executor),
