@@ -85,6 +85,13 @@ FORMS = {
     "delimiter after header": CLEAN.replace("sold", "sold,"),
     **{f"missing as {word}": CLEAN.replace(",,", f"{word},{word},") for word in ("\\N", "NULL", "#N/A")},
     **{f"no number as {word}": CLEAN.replace(",,", f",{word},") for word in ("NA", "n/a", "nan", "None", "-", "?")},
+    "units": CLEAN.replace("sold\n", "sold\n,€,pieces\n"),
+    "two rows of units": CLEAN.replace("sold\n", "sold\n[text],[EUR],[-]\n,Avg,Avg\n"),
+    "sqlcmd": CLEAN.replace("sold\n", "sold\n----,-----,----\n") + "\n(3 rows affected)\n",
+    "psql": CLEAN.replace(",", "|") + "(3 rows)\n",
+    "list from SAP": "Sales\n------\n|shop |price|sold|\n|-----|\n|Café |1234,5 |3|\n|NA |0,25-|4|\n| | |5|\n------\n",
+    "write.table": '"shop" "price" "sold"\n"1" "Café" 1234.5 3\n"2" "NA" -0.25 4\n"3" NA NA 5\n',
+    "write.csv2": '"";"shop";"price";"sold"\n"1";"Café";1234,5;3\n"2";"NA";-0,25;4\n"3";NA;NA;5\n',
     "gzip": gzip.compress(CLEAN.encode("utf-16")),
     "bzip2": bz2.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode()),
@@ -121,7 +128,22 @@ MAY_3 = pd.Timestamp("2026-05-03").timestamp()
         (["-999", "1"], {"missing_values": [-999]}, [None, 1]),
         (["NA", "NULL"], {"missing_values": ["NA"], "text_columns": ["x"]}, ["<missing>", "NULL"]),
         (["TRUE", "false", ""], {}, [1, 0, None]),
-        (["2026-05-03", "2026-05-03T02:00:00+02:00", "2026/5/4 0:00"], {}, [MAY_3, MAY_3, MAY_3 + DAY]),
+        (["2026-05-03", "2026-05-03T00:00:00Z", "2026/5/4 0:00"], {}, [MAY_3, MAY_3, MAY_3 + DAY]),
+        (["2026-05-03T02:00:00+02:00", "2026-05-03 01:00+01"], {}, [MAY_3, MAY_3]),
+        (["2026-05-03", "0000-00-00"], {}, [MAY_3, None]),
+        (["03.05.2026", "00.00.0000"], {}, [MAY_3, None]),
+        (["5/3/2026  1:00:00 AM", "5/13/2026 1:00\u202fPM"], {}, [MAY_3 + 3600, MAY_3 + 10 * DAY + 13 * 3600]),
+        (["3-mai-26", "3 de mayo de 2026", "03-MAY-26 12.00.00.000 AM"], {}, [MAY_3] * 3),
+        (["03.05.50"], {"date_format": "%d.%m.%y"}, [pd.Timestamp("2050-05-03").timestamp()]),
+        (["1.234,50-", "0,25", "7-"], {}, [-1234.5, 0.25, -7]),
+        (["12-", "3"], {}, [-12, 3]),
+        (["1\u00a0234,5\u00a0", "\u20132", "\u00a0", "#NV"], {}, [1234.5, -2, None, None]),
+        (["12,34,567.5"], {}, [1234567.5]),
+        ([*(f"1.{n}" for n in range(100, 120)), "7"], {}, [*range(1100, 1120), 7]),
+        (["WAHR", "FALSCH"], {}, [1, 0]),
+        (["F", "F"], {}, ["F", "F"]),
+        ([*["536365"] * 60, "C536379"], {}, [*["536365"] * 60, "C536379"]),
+        (["250.01", "401.9", "428.0", "V45.81", "E849.0"], {}, ["250.01", "401.9", "428.0", "V45.81", "E849.0"]),
         (["03.05.2026", "4.5.2026 00:01"], {}, [MAY_3, MAY_3 + DAY + 60]),
         (["03/05/2026", "13/05/2026"], {}, [MAY_3, MAY_3 + 10 * DAY]),
         (["5/3/2026", "5/13/2026"], {}, [MAY_3, MAY_3 + 10 * DAY]),
@@ -171,7 +193,18 @@ def test_values(cells, options, expected, read):
         ("a,a,a.1,a\n1,2,3,4\n", {}, {"a": [1], "a.2": [2], "a.1": [3], "a.3": [4]}),
         ("shop,y\nNor\0th,1\nSouth,3\n\0\0", {}, {"shop": ["North", "South"], "y": [1, 3]}),
         ("x\n1\n", {"quote": ""}, {"x": [1]}),
-        ("x,é\n".encode() + "1,éa é\n".encode("cp1252"), {}, {"x": [1], "é": ["éa é"]}),
+        ('"x" "t"\n"1" 0.5 "a, b"\n"2" NA "c, d"\n', {}, {"x": [0.5, None], "t": ["a, b", "c, d"]}),
+        ("x\ty\nFiat\t1\t2\nAudi\t3\t4\n", {}, {"x": [1, 3], "y": [2, 4]}),
+        ("x y\n1 5 2\n2 5 4\n", {}, {"x": [5, 5], "y": [2, 4]}),
+        ('"t","n"\n"NA",1\nNA,2\n"",3\n"a",4\n', {}, {"t": ["NA", "<missing>", "<missing>", "a"], "n": [1, 2, 3, 4]}),
+        ('"t","n"\n"a",1\nNA,2\n', {"unquoted_na": False}, {"t": ["a", "NA"], "n": [1, 2]}),
+        ('"t","n"\nEU,1\nNA,2\n', {}, {"t": ["EU", "NA"], "n": [1, 2]}),
+        ("t,n\na,NA\nNA,2\n", {}, {"t": ["a", "<missing>"], "n": [None, 2]}),
+        ('"id","n"\n"17",1\n"4",2\n', {}, {"id": ["17", "4"], "n": [1, 2]}),
+        ('"id","n"\n"17","1"\n', {}, {"id": [17], "n": [1]}),
+        ('t,n\n"a \\"b\\", c",1\n', {}, {"t": ['a "b", c'], "n": [1]}),
+        ('t,n\n"C:\\",1\n"\\""b",2\n', {}, {"t": ["C:\\", '\\"b'], "n": [1, 2]}),
+        ("t,n\na,1\nColgate Total,2\nb,3\n", {}, {"t": ["a", "Colgate Total", "b"], "n": [1, 2, 3]}),
         ("city\nNew York\n", {}, {"city": ["New York"]}),
         ("x,город\n1,Тверь\n".encode("cp1251"), {"encoding": "cp1251"}, {"x": [1], "город": ["Тверь"]}),
     ],
@@ -201,8 +234,16 @@ def test_layouts(content, options, expected, read):
         ("a,b,c\n" + "1,2,3\n" * 3 + "4,5\n", "0.csv.*Expected 3 columns, got 2: 4,5"),
         ('a,b\n1,x\n2,"y\n3,z\n', "0.csv.* quote is left open in the record that starts with '2,"),
         ('a,b\n1,"x\n2,"y"\n3,z\n', "0.csv.* quote is left open"),
-        ("x,y\n1,Тверь\n".encode("cp1251"), "0.csv.* neither UTF-8 nor .*--encoding"),
-        ("x,y\n1,éé\n2,".encode() + b"\xe9\n", "0.csv.* mixes UTF-8"),
+        ("x,y\n1,España\n".encode("cp1252"), "0.csv.* 'España' if it is cp1252.*--encoding"),
+        ("n,x\n1,31.12.55\n2,01.02.85\n", "'x' of .* has '31.12.55', whose year has two digits"),
+        ("n,x\n1,3-May-45\n", "'x' of .* has '3-May-45', whose year has two digits"),
+        ("n,x\n1,2026-05-03 02:00\n2,2026-05-03 02:00+02:00\n", "'x' of .* has '2026-05-03 02:00', .* zone"),
+        ("t,x\nSmith,withheld\n" + "a,2\n" * 20, "'x' of .* has 'withheld'"),
+        ("1 1:0.5 3:2\n-1 2:1e-3\n", "0.csv.* LibSVM format"),
+        ("# ranks\n2 qid:1 1:0.5 2:2 # a, b\n0 qid:1 1:0.1 2:3 # c, d\n", "0.csv.* LibSVM format"),
+        ('{"a": 1, "b": 2}\n{"a": 3, "b": 4}\n', "0.csv.* JSON format"),
+        ("% iris\n@RELATION iris\n@DATA\n1,2\n", "0.csv.* ARFF format"),
+        ("x,y\n1,éé\n2,".encode() + b"\xe9\n", "0.csv.* not utf-8.*--encoding"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "0.csv.* gzip data is damaged"),
         (zipped(a=CLEAN, b=CLEAN), "0.csv.* holds 'a', 'b', not one file"),
         (zipped(**{"[Content_Types].xml": ""}), "0.csv.* spreadsheet.* Save it as CSV"),
@@ -242,7 +283,7 @@ def test_what_comes_late(read, short_sample):
         found = read((start + "2,5;0,25;é\n").encode(encoding))
         assert found == {"n": [1] * 200 + [2.5], "x": [None] * 200 + [0.25], "t": ["a"] * 200 + ["é"]}
     assert read(start + "A2;b;c\n", cat_features=["n", "x"])["n"][-2:] == ["1", "A2"]
-    for late, message in ("A2;;c", "'n' of .* has 'A2'"), ("1.500;;", "whose mark"):
+    for late, message in ("many;;c", "'n' of .* has 'many'"), ("1.500;;", "whose mark"):
         with pytest.raises(zb.InputError, match=message):
             read(start + late)
 
@@ -262,12 +303,27 @@ def test_a_column_that_starts_empty_is_what_follows(late, tmp_path, short_sample
     assert model.predict(path, keep=["x"])["x"].compute().iloc[-1][:10].startswith(str(late[1])[:10].removesuffix(".0"))
 
 
-def test_a_century_in_doubt_is_named_once(tmp_path):
-    for number in range(2):
-        (tmp_path / f"{number}.csv").write_text("born,y\n31.12.55,1\n01.02.85,2\n")
-    with pytest.warns(zb.InputWarning, match="'born' has years of two digits") as said:
-        estimator().fit(tmp_path, "y", eval_set=tmp_path)
-    assert len(said) == 1
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp1250", "Łódź Kraków Gdańsk Plzeň"),
+        ("cp1251", "Тверь Москва"),
+        ("cp1252", "München Orléans Gießen"),
+        ("cp1254", "İzmir Muğla Eskişehir"),
+        ("cp932", "東京 大阪 札幌 横浜"),
+    ],
+)
+def test_encodings(encoding, words, read):
+    towns = words.split() * 50
+    content = "town,n\n" + "".join(f"{town},{number}\n" for number, town in enumerate(towns))
+    assert read(content.encode(encoding))["town"] == towns
+
+
+def test_subtotals_are_refused_or_left_out(read):
+    content = "shop,sold\nEast,1\nEast,2\nEast Total,3\nWest,4\nWest Total,4\n"
+    with pytest.raises(zb.InputError, match="'East Total,3', may be a row of totals"):
+        read(content)
+    assert read(content + "Grand Total,7\n", skip_totals=True) == {"shop": ["East", "East", "West"], "sold": [1, 2, 4]}
 
 
 @pytest.mark.parametrize(

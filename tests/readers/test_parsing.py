@@ -21,16 +21,16 @@ TEXTS = st.one_of(
     *(st.from_regex(pattern, fullmatch=True, alphabet=ALPHABET) for pattern in PATTERNS),
     st.builds(dt.datetime.strftime, MOMENTS, st.sampled_from(FORMATS)),
     st.sampled_from(grammar.MISSING_NUMBERS).map(str.upper),
+    st.sampled_from(list(grammar.TRUTHS)).map(str.upper),
     st.text("0123456789+-.:/e T\u00a0", max_size=12),
 )
 
 
 def alone(text):
     try:
-        value = scalar.parse_value(text)
+        return scalar.parse_value(text)
     except ValueError:
         return "refused"
-    return value.replace(tzinfo=None) if isinstance(value, dt.datetime) else value
 
 
 def in_a_column(text):
@@ -46,12 +46,12 @@ def in_a_column(text):
 def test_one_text_is_read_as_a_column_is(text):
     assert alone(text) == in_a_column(text)
     wholes = arrow.plain_wholes(pa.array([text]))
-    if moment := scalar.parse_date(text):
-        assert arrow.have_zones(pa.array([text]))[0].as_py() == bool(moment.tzinfo)
+    if isinstance(alone(text), dt.datetime):
+        assert alone(text).utcoffset() == in_a_column(text).utcoffset()
     if not text.startswith("0000"):
         levels = [level for values in (*arrow.plain_values(wholes), wholes) for level in values.drop_null().to_pylist()]
         level = scalar.plain_value(text)
-        assert levels[0] == (level.replace(tzinfo=None) if isinstance(level, dt.datetime) else level)
+        assert levels[0] == (level.astimezone(dt.UTC).replace(tzinfo=None) if getattr(level, "tzinfo", None) else level)
 
 
 @settings(max_examples=50)
@@ -66,10 +66,10 @@ def test_dates_are_counted_as_python_counts_them(moment, minutes):
     [
         *((text, MAY_3) for text in ("2026-5-3", "2026. 05. 03.", "03MAY2026", "3 de mayo de 2026", "3-mai-26")),
         ("2026-05-03  2:30\u202fPM", AFTERNOON),
-        ("2026-05-03 16:30:00 +0200", AFTERNOON),
+        ("2026-05-03 16:30:00 +0200", AFTERNOON.replace(tzinfo=dt.UTC)),
         ("03-MAY-26 02.30.00.000000 PM", AFTERNOON),
         ("03MAY2026:14:30:00", AFTERNOON),
-        ("Sun, 03 May 2026 14:30:00 GMT", AFTERNOON),
+        ("Sun, 03 May 2026 14:30:00 GMT", AFTERNOON.replace(tzinfo=dt.UTC)),
         ("0001-1-1", dt.datetime.min),
         ("12:30 AM", dt.timedelta(minutes=30)),
         ("-1 days +23:00:00", dt.timedelta(hours=-1)),

@@ -18,6 +18,11 @@ MISSING_NUMBERS = (
 )
 NUMBER = r"[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:inf|infinity))"
 TRUTH = "(?i:true|false)"
+# In lower case, truth values as PostgreSQL writes them, and Excel in several languages
+TRUTHS = {
+    **dict.fromkeys(["true", "t", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar", "prawda"], True),
+    **dict.fromkeys(["false", "f", "falsch", "faux", "falso", "onwaar", "fałsz"], False),
+}
 
 # Programs write these plain spellings. A level in one of them is known by its value, so saved models depend on them.
 PLAIN_WHOLE = r"-?(0|[1-9]\d*)"
@@ -67,6 +72,7 @@ _CLOCK = rf"(?:(?:[-t:]|,? )(?P<hour>\d\d?)(?:[:.](?P<minute>\d\d)(?:[:.]{_SECON
 _GAP = r"(?:[-/]|\. ?)"
 _DATES = (
     rf"{_YEAR}{_GAP}{_MONTH}{_GAP}{_DAY}\.?{_CLOCK}",
+    rf"{_DAY}\. ?{_MONTH}\. ?{_YEAR}{_CLOCK}",
     rf"{_YEAR}[-/ ]{_NAME}[-/ ]{_DAY}{_CLOCK}",
     rf"{_ORDINAL}(?: de |[-/ ])?{_NAME},?(?: de |[-/ ])?{_ANY_YEAR}{_CLOCK}",
     rf"{_NAME}[-/ ]{_ORDINAL}(?:, ?|[-/ ]){_ANY_YEAR}{_CLOCK}",
@@ -97,7 +103,7 @@ _DAY_LENGTH = 86_400 * _SECOND
 
 def date_patterns(order: str | None) -> list[str]:
     """List the spellings of a date, with those such as 03/05/2026 only if the order of day and month is known."""
-    return [_WEEKDAY + pattern for pattern in (*_DATES, *([_ORDERED_DATES[order]] if order else []))]
+    return [_WEEKDAY + pattern for pattern in (*([_ORDERED_DATES[order]] if order else []), *_DATES)]
 
 
 def date_microseconds(parts: Parts) -> tuple[Any, Any]:
@@ -109,8 +115,12 @@ def date_microseconds(parts: Parts) -> tuple[Any, Any]:
     is_day = (month >= 1) & (month <= 12) & (day >= 1) & (days < _days_before(year, month + 1))
     clock, is_clock = _clock_microseconds(parts)
     is_clock &= (parts["hour"] < 24) & (parts["zone_hour"] < 24) & (parts["zone_minute"] < 60)
-    offset = parts["sign"] * (60 * parts["zone_hour"] + parts["zone_minute"]) * 60 * _SECOND
-    return days * _DAY_LENGTH + clock - offset, has_century & is_day & is_clock
+    return days * _DAY_LENGTH + clock - 60 * _SECOND * offset_minutes(parts), has_century & is_day & is_clock
+
+
+def offset_minutes(parts: Parts) -> Any:
+    """Count the minutes by which a date's zone is ahead of UTC."""
+    return parts["sign"] * (60 * parts["zone_hour"] + parts["zone_minute"])
 
 
 def length_microseconds(parts: Parts) -> tuple[Any, Any]:

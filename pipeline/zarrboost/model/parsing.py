@@ -26,8 +26,8 @@ def parse_value(text: str) -> Value | None:
         return None
     if matches(text, grammar.NUMBER):
         return float(text)
-    if matches(text, grammar.TRUTH):
-        return text == "true"
+    if text in grammar.TRUTHS:
+        return grammar.TRUTHS[text]
     for parse in parse_date, parse_duration:
         if (time := parse(text)) is not None:
             return time
@@ -47,12 +47,13 @@ def plain_value(text: str) -> Value | str:
 
 
 def parse_date(text: str) -> dt.datetime | None:
-    """Read a date, or give None. One that is written with a zone comes back in UTC, and any other without a zone."""
+    """Read a date, or give None. It has a zone if it is written with one."""
     if parts := _parts(text, _DATES):
         microseconds, is_sound = grammar.date_microseconds(parts)
         with suppress(OverflowError):
-            moment = _EPOCH + dt.timedelta(microseconds=microseconds)
-            return moment.replace(tzinfo=dt.UTC if parts["zone"] else None) if is_sound else None
+            offset = dt.timedelta(minutes=grammar.offset_minutes(parts))
+            moment = _EPOCH + (dt.timedelta(microseconds=microseconds) + offset)
+            return moment.replace(tzinfo=dt.timezone(offset) if parts["zone"] else None) if is_sound else None
     return None
 
 

@@ -10,36 +10,33 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from zarrboost import doubts
 from zarrboost.arrays import Array
-from zarrboost.model.grammar import PLAIN_NUMBER, PLAIN_WHOLE
+from zarrboost.errors import InputError
+from zarrboost.model.grammar import PLAIN_DATE, PLAIN_LENGTH, PLAIN_NUMBER, PLAIN_WHOLE
 from zarrboost.model.schema import MISSING_LEVEL, NUMBER, TIME, VALUES, WORDS, WRITTEN
 from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
-from zarrboost.readers.types import dates
+from zarrboost.pool.lookalikes import TIMES, find_lookalike
+from zarrboost.readers.csv.options import way_out
 from zarrboost.readers.types.arrow import is_moment, is_text, value_type
 from zarrboost.readers.types.columns import to_arrow, to_numbers
 from zarrboost.readers.types.levels import by_value, to_levels
-from zarrboost.readers.types.spellings import (
-    DATES,
-    NUMBERS,
-    TEXT,
-    all_match,
-    matches,
-    spellings,
-    without_missing_numbers,
-)
+from zarrboost.readers.types.parsing import all_match, matches, parse_dates, parse_durations, without_missing_numbers
+from zarrboost.readers.types.spellings import TEXT, spellings
 
 Levels = Sequence[Mapping[int, str] | None]
 
 _SAMPLED_ROWS, _SAMPLED_BYTES = 300, 64
-_MANY_LEVELS = 20
 _FIRST_ROWS = 16  # in which words show at once
 _WHOLE, _FRACTION, _TIME, _LENGTH, _OTHER = "whole", "fraction", "time", "length", "other"
 # Text that is no value in any spelling. Telling so here spares a short fit Arrow's patterns, which are slow to compile.
 _PLAIN_WORD = re.compile(r"(?!true|false|inf|n[aou.]|.*[ $]\W?\d|.{,3}\d+[.,]\d)[a-z].*", re.IGNORECASE | re.ASCII)
 _TYPED = "whole, and no text"
-_KINDS = {_WHOLE: rf"{PLAIN_WHOLE}(\.0*)?", _FRACTION: PLAIN_NUMBER, _TIME: dates.ISO, _LENGTH: dates.LENGTH}
+_KINDS = {_WHOLE: rf"{PLAIN_WHOLE}(\.0*)?", _FRACTION: PLAIN_NUMBER, _TIME: PLAIN_DATE, _LENGTH: PLAIN_LENGTH}
+# These are values too, but their levels are known by their texts. 59:30 beside 1:02:03 would be minutes, not hours.
+_WRITTEN_TIME, _CLOCK = "written time", "clock"
+_WRITTEN_KINDS = {_CLOCK: r"\d+:\d\d|(?i:\d+:[\d:.]+\s?[ap]m)", _WRITTEN_TIME: r".*\d.*[^\d:].*\d\d.*|.* \d{4}"}
+_PARSERS = {_TIME: parse_dates, _WRITTEN_TIME: parse_dates, _CLOCK: parse_durations}
 
 
 @dataclass(frozen=True)
@@ -69,7 +66,7 @@ class Texts:
         kinds = kinds if _OTHER in kinds else _kinds(column)
         if kinds == {_WHOLE}:
             return Texts(kinds, _are_plain_wholes(column), texts)
-        return Texts(kinds, self.plain and _OTHER not in kinds and _are_values(column.unique()), texts)
+        return Texts(kinds, self.plain and kinds <= _KINDS.keys() and _are_values(column.unique()), texts)
 
 
 def _distinct_if_coded(column: pa.Array) -> pa.Array:
@@ -90,9 +87,9 @@ def _kinds(texts: pa.Array) -> frozenset[str]:
     if _are_plain_wholes(texts):
         return frozenset([_WHOLE] if texts.null_count < len(texts) else [])
     kinds, rest = set(), without_missing_numbers(texts).drop_null()
-    for kind, pattern in _KINDS.items():
-        if len(rest) and (fits := matches(rest, pattern)).true_count:
-            unread = kind == _TIME and dates.parse_dates(rest.filter(fits)).null_count
+    for kind, pattern in (_KINDS | _WRITTEN_KINDS).items():
+        if len(rest) and _OTHER not in kinds and (fits := matches(rest, pattern)).true_count:
+            unread = kind in _PARSERS and _PARSERS[kind](rest.filter(fits)).null_count
             kinds.add(_OTHER if unread else kind)
             rest = rest.filter(pc.invert(fits))
     return frozenset(kinds | {_OTHER} if len(rest) else kinds)
@@ -103,11 +100,12 @@ def make_numbers(dataset: Dataset, texts: Mapping[str, Texts], levels: Levels) -
     kinds, spelled = list(dataset.schema.kinds), dict(dataset.schema.spellings)
     for feature, listed in zip(dataset.schema.categories, levels):
         found = texts[dataset.columns[feature]].kinds
+        is_time = bool(found) and found <= {_TIME, _WRITTEN_TIME}
         if dataset.is_open(feature) and (
-            found in ({_TYPED}, {_TIME}, {_LENGTH}) or found - {_WHOLE, _TYPED} == {_FRACTION}
+            is_time or found in ({_TYPED}, {_LENGTH}, {_CLOCK}) or found - {_WHOLE, _TYPED} == {_FRACTION}
         ):
             kinds[feature] = kinds[feature] if _are_codes(listed) else NUMBER
-            spelled |= {feature: TIME} if found == {_TIME} else {}
+            spelled |= {feature: TIME} if is_time else {}
     changed = tuple(kinds) != dataset.schema.kinds
     if changed:
         dataset.retype(replace(dataset.schema, kinds=tuple(kinds), spellings=spelled))
@@ -122,7 +120,7 @@ def _are_codes(listed: Mapping[int, str] | None) -> bool:
 
 
 def settle_spellings(dataset: Dataset, texts: Mapping[str, Texts], levels: Levels) -> None:
-    """Note them in the schema, and warn of text that is mostly numbers or dates in some spelling."""
+    """Note them in the schema, and refuse text that is mostly numbers or times in some other spelling."""
     schema, types = dataset.schema, dataset.table.types
     if dataset.table.header:
         return
@@ -131,6 +129,9 @@ def settle_spellings(dataset: Dataset, texts: Mapping[str, Texts], levels: Level
         for feature, listed in zip(schema.categories, levels)
         if feature >= dataset.n_settled
     }
+    for feature, listed in zip(schema.categories, levels):
+        if dataset.is_open(feature) and (found := texts[dataset.columns[feature]]).kinds - {_WHOLE, _FRACTION, _TYPED}:
+            _refuse_lookalike(dataset, dataset.columns[feature], found.sample, listed)
     settled = {feature: VALUES if texts[dataset.columns[feature]].plain else WORDS for feature in new}
     worded = {
         feature: pa.array(sorted(set(new[feature]) - {MISSING_LEVEL}), TEXT)
@@ -145,13 +146,28 @@ def settle_spellings(dataset: Dataset, texts: Mapping[str, Texts], levels: Level
         # A few odd cells among a file's numbers do not make it text.
         if n_changed > (0 if is_text(value_type(types[name])) else len(cells) / 2):
             settled[feature] = WRITTEN
-        n_values = sum(counts[spelling] for spelling in (*NUMBERS, *DATES))
-        measured = n_values - counts["whole"] - counts["code"]
-        if dataset.is_open(feature) and measured >= _MANY_LEVELS and n_values > 0.9 * counts.total():
-            doubts.warn(
-                f"The column {name!r} is read as a category, though most of it looks like numbers or dates, such as "
-                f"{cells[len(cells) // 2].as_py()!r}. Convert it, or for CSV set csv_options. If it is a category, "
-                "list it in cat_features."
-            )
     settled |= {at: TIME for at in schema.numbers if at >= dataset.n_settled and is_moment(types[dataset.columns[at]])}
     dataset.retype(replace(schema, spellings={**schema.spellings, **settled}))
+
+
+def _refuse_lookalike(dataset: Dataset, name: str, sample: Sequence[str], listed: Mapping[int, str] | None) -> None:
+    """Refuse numbers or times that were not read as such. As levels they would lose their order, and seldom recur."""
+    levels = set(sample if listed is None else listed.values()) - {MISSING_LEVEL}
+    rarely_repeat = listed is None or len(set(sample)) > len(sample) / 2
+    in_csv = bool(dataset.table.dialects) and name in dataset.table.spelled_out
+    # Elsewhere whole numbers are text on purpose, unless nearly every row has its own, of any length.
+    digits = [text for text in sample if text.isdigit()]
+    are_amounts = len(set(digits)) > 0.9 * len(digits) and len(set(map(len, digits))) > 1
+    if not (found := find_lookalike(levels, rarely_repeat, in_csv or are_amounts)):
+        return
+    kind, example = found
+    if in_csv and kind == TIMES:
+        advice = f"Correct it, or give the format, as in {way_out('date_format', '%d/%m/%Y %H:%M')}."
+    elif in_csv:
+        advice = f"Correct it, or list what stands for a missing value in {way_out('missing_values', ['...'])}."
+    else:
+        advice = f"Convert the column, as with pandas.{'to_datetime' if kind == TIMES else 'to_numeric'}."
+    raise InputError(
+        f"The column {name!r} looks like {kind}, but has text such as {example!r} that cannot be read as one beyond "
+        f"doubt. {advice} If it is a category, list it in cat_features."
+    )

@@ -8,17 +8,27 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import IO
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from zarrboost.errors import InputError, suggest
 from zarrboost.readers.csv.layout import find_layout
-from zarrboost.readers.csv.options import CsvOptions
-from zarrboost.readers.csv.records import LINE_TOO_LONG, MAX_LINE_BYTES, last_line_end, last_record_end, split_columns
-from zarrboost.readers.csv.text import find_compression, marked_encoding, open_text, plain_encoding
-from zarrboost.readers.csv.totals import split_totals
+from zarrboost.readers.csv.options import GUESSED, CsvOptions
+from zarrboost.readers.csv.other_formats import refuse_other_formats
+from zarrboost.readers.csv.records import (
+    LINE_TOO_LONG,
+    MAX_LINE_BYTES,
+    last_line_end,
+    last_record_end,
+    split_columns,
+    with_doubled_quotes,
+)
+from zarrboost.readers.csv.text import find_compression, find_encoding, open_text
+from zarrboost.readers.csv.totals import has_subtotals, split_totals, without_subtotals
 from zarrboost.readers.csv.values import Form, agreed, guess_forms, shared_forms
 from zarrboost.readers.files import File
 from zarrboost.readers.names import numbered, respelled
-from zarrboost.readers.types import dates
-from zarrboost.readers.types.spellings import DATE, EMPTY, NUMBER, TEXT
+from zarrboost.readers.types.spellings import EMPTY, NUMBER, TEXT
 
 SAMPLE_BYTES = 1 << 20
 _LEAST_LINES = 3
@@ -27,11 +37,12 @@ _LEAST_LINES = 3
 @dataclass(frozen=True)
 class Dialect:
     compression: str | None
-    options: CsvOptions  # with the layout settled; no encoding means no mark, and a start in ASCII or Windows-1252
+    options: CsvOptions  # with the layout settled; no encoding means a start in ASCII
     first_byte: int  # of the rows
     forms: dict[str, Form]  # of the columns, in order
     unnamed: list[str]  # columns that are no features: an index that pandas or R wrote, or empty ones
-    doubtful_years: list[int]  # the positions of dates whose century is in doubt
+    has_subtotals: bool
+    plain_numbers: frozenset[int]  # the positions of columns that Arrow converts as it splits the rows
 
     def describe(self) -> dict[str, object]:
         """In the terms of `csv_options`, without those that list columns."""
@@ -39,7 +50,7 @@ class Dialect:
         return {
             "compression": self.compression,
             **{option: value for option, value in vars(self.options).items() if "column" not in option},
-            "encoding": self.options.encoding or "utf-8, or else cp1252",
+            "encoding": self.options.encoding or "ascii",
             "decimal": " and ".join(sorted({form.decimal for form in self.forms.values() if form.decimal})) or None,
             "date_format": {"dmy": "day first", "mdy": "month first"}.get(order, order) or None,
             "missing_values": list(self.options.missing_values),
@@ -68,25 +79,44 @@ def sniff(files: Sequence[File], options: CsvOptions) -> list[Dialect | None]:
 
 def _sniff(file: File, options: CsvOptions) -> Dialect | None:
     compression = find_compression(file.location.head(16))
-    with open_text(file.location, compression, None) as stream:
-        encoding = options.encoding or marked_encoding(stream.read(16))
-    with open_text(file.location, compression, encoding) as stream:
+    if not options.encoding:
+        with open_text(file.location, compression, None) as stream:
+            start = stream.read(SAMPLE_BYTES)
+        if end := last_line_end(start):  # a sample must not end within a character
+            is_whole = len(start) < SAMPLE_BYTES or 0 in start
+            options = replace(options, encoding=find_encoding(start if is_whole else start[:end]))
+    with open_text(file.location, compression, options.encoding) as stream:
         sample = _sample(stream)
-        if encoding is None and plain_encoding(sample) == "utf-8":
-            encoding = "utf-8"
-        if (layout := find_layout(sample, replace(options, encoding=encoding))) is None:
+        if not options.delimiter:
+            refuse_other_formats(sample)
+        if (layout := find_layout(sample, options)) is None:
             return None
-        options, given, first_byte = layout
+        options, given, first_byte, codes = layout
         names = numbered([name or f"<column {position}>" for position, name in enumerate(given)])
-        rows = sample[first_byte:] + b"\n"
+        rows = with_doubled_quotes(sample[first_byte:], options) + b"\n"
         rows = rows[: last_record_end(rows, options)]
+        subtotals = options.skip_totals is not False and has_subtotals(rows, options)
         if options.skip_totals is not False:
             rows, _ = split_totals(rows, options)
+        rows = without_subtotals(rows, options) if subtotals else rows
         columns = split_columns(rows, len(names), range(len(names)), options)
-    forms = guess_forms(columns, options)
-    doubtful = [at for at, form in enumerate(forms) if form.type == DATE and dates.has_doubtful_century(columns[at])]
+        forms = guess_forms(columns, options)
+        if _shows_na_for_missing(columns, forms, options):
+            options = replace(options, unquoted_na=True)
+            columns = split_columns(rows, len(names), range(len(names)), options)
+    forms = [replace(form, type=TEXT) if at in codes else form for at, form in enumerate(forms)]
     unnamed = [name for at, name in enumerate(names) if not given[at] and (at == 0 or forms[at].type == EMPTY)]
-    return Dialect(compression, options, first_byte, dict(zip(names, forms)), unnamed, doubtful)
+    plain = frozenset(at for at, form in enumerate(forms) if form.is_plain(columns[at]))
+    return Dialect(compression, options, first_byte, dict(zip(names, forms)), unnamed, subtotals, plain)
+
+
+def _shows_na_for_missing(columns: Sequence[pa.Array], forms: Sequence[Form], options: CsvOptions) -> bool:
+    """Whether the gaps among numbers are NA, and no cell is empty, as in what R's readr writes."""
+    if options.unquoted_na is not None or options.missing_values != GUESSED.missing_values:
+        return False
+    values = [cells for cells, form in zip(columns, forms) if form.type not in (TEXT, EMPTY)]
+    has_na = bool(values) and pc.any(pc.equal(pa.concat_arrays(values), "NA")).as_py()
+    return bool(has_na) and not any(cells.null_count for cells in columns)
 
 
 def _sample(stream: IO[bytes]) -> bytes:

@@ -13,22 +13,27 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from zarrboost.errors import shorten
-from zarrboost.readers.csv.options import CsvOptions, way_out
-from zarrboost.readers.csv.records import Record, split_records
+from zarrboost.readers.csv.options import GUESSED, CsvOptions, way_out
+from zarrboost.readers.csv.records import Record, has_escaped_quotes, is_decoration, split_records, with_doubled_quotes
 from zarrboost.readers.table import MAX_COLUMNS, TOO_WIDE
-from zarrboost.readers.types.spellings import EMPTY, TEXT, guess_type, spellings
+from zarrboost.readers.types.spellings import EMPTY, NUMBER, TEXT, WHOLE, guess_type, spellings
 
 _DELIMITERS = "\t;|,\x01"  # in a tie, the one that is least likely to stand within a value
 _FIRST_RECORDS = 100
+_MOST_UNIT_ROWS = 3
+_NO_UNIT = re.compile(r"(?i)#.+|[<>].*|.*(unknown|missing|error|invalid|pending|not |no ).*")
+_NOTHING_TO_MEASURE = re.compile(r"\W*|[(\[].*[)\]]")  # in a row of units, above text
+_QUOTED_NAMES = re.compile(rb'"[^"\r\n]*"( "[^"\r\n]*")+[\r\n]')  # as R's write.table begins
 _LINE_BREAK = re.compile(rb"\r\n?|\n")
 _DECLARED_DELIMITER = re.compile(rb'"?sep=([\t -!#-~])"?[,;\t]*(\r\n?|\n)', re.IGNORECASE)  # a line that Excel obeys
 _SET_THE_LAYOUT = f"Set {way_out('delimiter', ';')} or {way_out('skip_rows', 1)}."
 
 
 class Layout(NamedTuple):
-    options: CsvOptions  # with the delimiter, skip_rows, header and trim settled
+    options: CsvOptions  # with all that splits it into cells settled
     names: list[str]  # positions if the file has none; a name is empty if the header gives none
     first_byte: int  # of the rows
+    codes: list[int]  # the columns whose digits are in quotes, while other numbers are not
 
 
 def find_layout(sample: bytes, options: CsvOptions) -> Layout | None:
@@ -41,7 +46,7 @@ def find_layout(sample: bytes, options: CsvOptions) -> Layout | None:
         if len(ends) < options.skip_rows:
             raise OSError(f"skip_rows is {options.skip_rows}, but only {len(ends)} lines are in its first megabyte.")
         start = ends[-1]
-    delimiter, records = _delimited(sample, start, options)
+    options, records = _delimited(sample, start, options)
     if not records:
         return None
     n_columns = _usual_width(records)
@@ -49,16 +54,26 @@ def find_layout(sample: bytes, options: CsvOptions) -> Layout | None:
         raise OSError(f"it has {n_columns:,} columns. {TOO_WIDE}")
     n_titles = _count_titles(records, n_columns, options) if options.skip_rows is None else 0
     first, *rows = records[n_titles:]
+    if options.header is not False and _lacks_name_of_row_names(first, rows, n_columns, options):
+        first = first._replace(cells=["", *first.cells], quoted=[True, *first.quoted])
     if not _fits(first, rows, n_columns):
         raise OSError(
             f"its first row has {len(first.cells)} cell(s), {shorten(first.cells, 4)}, but most rows have {n_columns} "
-            f"when split at {delimiter!r}. Correct it, or say how it is written. {_SET_THE_LAYOUT}"
+            f"when split at {options.delimiter!r}. Correct it, or say how it is written. {_SET_THE_LAYOUT}"
         )
     header = _is_header(first, rows, assumed=options.column_names is None) if options.header is None else options.header
     trim = any(cell != cell.strip() for cell in first.cells) if options.trim is None else options.trim
     skip_rows = len(_LINE_BREAK.findall(sample, 0, first.start))
-    options = replace(options, delimiter=delimiter, skip_rows=skip_rows, header=header, trim=trim)
-    return Layout(options, _names(first, n_columns, options), first.end if header else first.start)
+    options = replace(options, skip_rows=skip_rows, header=header, trim=trim)
+    first_byte = first.end if header else first.start
+    for _ in range(_MOST_UNIT_ROWS) if header else ():
+        if rows and _is_units(rows[0], rows[1:]):
+            first_byte, rows = rows[0].end, rows[1:]
+    quotes_text = header and _quotes_all_text(first, rows)
+    if options.unquoted_na is None and quotes_text and options.missing_values == GUESSED.missing_values:
+        options = replace(options, unquoted_na=True)
+    codes = _quoted_digits(rows, n_columns) if quotes_text else []
+    return Layout(options, _names(first, n_columns, options), first_byte, codes)
 
 
 def _usual_width(records: Sequence[Record]) -> int:
@@ -69,25 +84,32 @@ def _usual_width(records: Sequence[Record]) -> int:
     return max(widths, key=lambda width: (widths[width], width))
 
 
-def _delimited(sample: bytes, start: int, options: CsvOptions) -> tuple[str, list[Record]]:
-    """The delimiter that splits the most records into as many cells, and the first records that are not empty."""
+def _delimited(sample: bytes, start: int, options: CsvOptions) -> tuple[CsvOptions, list[Record]]:
+    """Settle on the delimiter that splits the most records into as many cells, and give the first filled ones."""
 
-    def split(delimiter: str) -> tuple[str, list[Record]]:
-        records = split_records(sample, start, replace(options, delimiter=delimiter))
-        return delimiter, list(itertools.islice((record for record in records if record.filled), _FIRST_RECORDS))
+    def split(delimiter: str) -> tuple[CsvOptions, list[Record]]:
+        tried = replace(options, delimiter=delimiter)
+        if options.escaped_quotes is None:
+            tried = replace(tried, escaped_quotes=has_escaped_quotes(sample, tried))
+        records = (
+            record for record in split_records(with_doubled_quotes(sample, tried), start, tried) if record.filled
+        )
+        first = list(itertools.islice(records, _FIRST_RECORDS))
+        return tried, [record for record in first if len(record.cells) > 1 or not is_decoration(record.cells[0])]
 
     def regularity(records: list[Record]) -> float:
         width = _usual_width(records) if records else 1
         return 0 if width == 1 else sum(len(record.cells) == width for record in records) / len(records)
 
-    if options.delimiter:
-        return split(options.delimiter)
+    if options.delimiter or _QUOTED_NAMES.match(sample, start):
+        return split(options.delimiter or " ")
     splits = (split(mark) for mark in _DELIMITERS if mark.encode() in sample and mark != options.quote)
     best = max(splits, key=lambda candidate: regularity(candidate[1]), default=None)
     if best and regularity(best[1]):
         return best
-    _, spaced = split(" ")
-    return (" ", spaced) if regularity(spaced) == 1 and _values(spaced[-1]) else split(",")
+    spaced, records = split(" ")
+    rows = records[1:] if records and len(records[0].cells) > 1 else records  # the header may lack a name
+    return (spaced, records) if regularity(rows or records) == 1 and _values(records[-1]) else split(",")
 
 
 def _types(columns: Sequence[Sequence[str]]) -> list[pa.DataType]:
@@ -108,6 +130,17 @@ def _fits(header: Record, rows: Sequence[Record], n_columns: int) -> bool:
     """Whether the header is as wide as the rows, but for a delimiter at the end of the line."""
     width = len(header.cells)
     return width == n_columns or (abs(width - n_columns) == 1 and _used_width([header, *rows]) <= min(width, n_columns))
+
+
+def _lacks_name_of_row_names(header: Record, rows: Sequence[Record], n_columns: int, options: CsvOptions) -> bool:
+    """Whether each row starts with a name of its own, for which R's write.table puts nothing in the header."""
+    if len(header.cells) != n_columns - 1 or _fits(header, rows, n_columns):
+        return False
+    # Otherwise a comma too many is more likely to be a decimal one.
+    is_like_r = options.delimiter in " \t" or all(row.quoted[0] for row in rows)
+    return (
+        is_like_r and len({row.cells[0] for row in rows}) == len(rows) and (all(header.quoted) or not _values(header))
+    )
 
 
 def _count_titles(records: Sequence[Record], n_columns: int, options: CsvOptions) -> int:
@@ -133,6 +166,39 @@ def _names_values(first: Record, rows: Sequence[Record]) -> bool:
         cell_type == TEXT and not cell.strip().isdigit() and column_type not in (TEXT, EMPTY)
         for cell, cell_type, column_type in zip(first.cells, above, below)
     )
+
+
+def _is_units(row: Record, rows: Sequence[Record]) -> bool:
+    """Whether a row below the header has units or dashes, and so is none of the table's."""
+    if is_decoration("".join(row.cells)) and all("--" in row.cells[at] or "==" in row.cells[at] for at in row.filled):
+        return any(is_decoration(cell) for cell in row.cells)
+    if _values(row) or not _names_values(row, rows):
+        return False
+    columns = _columns(rows, len(row.cells))
+    units, others = set(), set()
+    for cell, column, type_ in zip(row.cells, columns, _types(columns)):
+        if _NO_UNIT.fullmatch(cell) or (cell.strip(" -") and cell in column):
+            return False
+        (others if type_ in (TEXT, EMPTY) else units).add(cell.strip())
+    # One word above numbers, beside words above text, may be a row with a gap.
+    return len(units - {""}) > 1 or all(map(_NOTHING_TO_MEASURE.fullmatch, others))
+
+
+def _quotes_all_text(header: Record, rows: Sequence[Record]) -> bool:
+    """Whether names and text are in quotes even where they need none, as R writes them."""
+    if not all(header.quoted[at] for at in header.filled):
+        return False
+    bare = [cell for row in rows for cell, quoted in zip(row.cells, row.quoted) if not quoted]
+    return not spellings([pa.array(bare, TEXT)])[0].keys() & {"text", "lettered code"}
+
+
+def _quoted_digits(rows: Sequence[Record], n_columns: int) -> list[int]:
+    rows = [row for row in rows if len(row.cells) == n_columns]
+    quoted = [any(row.quoted[at] and row.cells[at] for row in rows) for at in range(n_columns)]
+    types = _types(_columns(rows, n_columns))
+    if all(is_quoted for is_quoted, type_ in zip(quoted, types) if type_ in (WHOLE, NUMBER)):
+        return []
+    return [at for at in range(n_columns) if quoted[at] and types[at] == WHOLE]
 
 
 def _is_header(first: Record, rows: Sequence[Record], assumed: bool) -> bool:

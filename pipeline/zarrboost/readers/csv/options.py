@@ -38,6 +38,7 @@ class CsvOptions:
     encoding: Annotated[str | None, _ENCODING] = None
     delimiter: Annotated[str, Rule("one ASCII character", _character)] = ""
     quote: Annotated[str, _QUOTE] = '"'
+    escaped_quotes: Annotated[bool | None, SWITCH] = None
     skip_rows: Annotated[int | None, whole(0)] = None
     skip_totals: Annotated[bool | None, SWITCH] = None
     header: Annotated[bool | None, SWITCH] = None
@@ -45,7 +46,8 @@ class CsvOptions:
     trim: Annotated[bool | None, SWITCH] = None
     decimal: Annotated[str | None, choice(".", ",")] = None
     date_format: Annotated[str | None, Rule("a format such as '%d/%m/%Y'", str.strip)] = None
-    missing_values: Annotated[Sequence[str], _TEXTS] = ("\\N", "NULL", "#N/A", "<NA>")
+    missing_values: Annotated[Sequence[str], _TEXTS] = ("\\N", "NULL", "#N/A", "#NV", "#N/D", "<NA>")
+    unquoted_na: Annotated[bool | None, SWITCH] = None
     text_columns: Annotated[Sequence[str], _TEXTS] = ()
     number_columns: Annotated[Sequence[str], _TEXTS] = ()
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import IO, NamedTuple
 
 import pyarrow as pa
@@ -11,22 +12,29 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from zarrboost.readers.csv.options import CsvOptions, way_out
-from zarrboost.readers.csv.text import decode, plain_encoding
+from zarrboost.readers.csv.text import is_read_in_place, to_utf8
 
 BLOCK_BYTES = 4 << 20
 MAX_LINE_BYTES = 16 << 20
 _LOST_BYTES = 256  # NULs in a row that stand for lost data. Fewer are padding.
 LINE_TOO_LONG = f"a line is longer than the limit of {MAX_LINE_BYTES >> 20} MB"
+_RULE_OR_COUNT = re.compile(r"[-=+|:,;\s]*(---|===)[-=+|:,;\s]*|\s*\([\d,.]+ (rows?|row\(s\))( affected)?\)\s*")
 
 
 class Record(NamedTuple):
     start: int
     end: int
     cells: list[str]
+    quoted: list[bool]  # for each cell
 
     @property
     def filled(self) -> list[int]:
         return [position for position, cell in enumerate(self.cells) if cell.strip()]
+
+
+def is_decoration(line: str) -> bool:
+    """Whether it is a rule of dashes or a count of rows, which SAP and database clients print around a table."""
+    return bool(_RULE_OR_COUNT.fullmatch(line))
 
 
 def _pattern(template: bytes, options: CsvOptions) -> re.Pattern[bytes]:
@@ -37,12 +45,29 @@ def _pattern(template: bytes, options: CsvOptions) -> re.Pattern[bytes]:
 
 def split_records(text: bytes, start: int, options: CsvOptions) -> Iterator[Record]:
     """Slow, and meant for a few. Arrow takes only records of one width, and `csv` has a global limit on a cell."""
-    cells, quote = [], options.quote.encode()
+    cells, quoted, quote = [], [], options.quote.encode()
+    encoding = options.encoding if options.encoding and is_read_in_place(options.encoding) else "utf-8"
     for cell in _pattern(rb"(?:Q(V)Q)?+([^D\r\n]*+)(?:(D)|\r\n?|\n|\Z)", options).finditer(text, start):
-        cells.append(decode((cell[1] or b"").replace(2 * quote, quote) + cell[2]).replace("\0", ""))
+        content = (cell[1] or b"").replace(2 * quote, quote) + cell[2]
+        cells.append(content.decode(encoding, "replace").replace("\0", ""))
+        quoted.append(cell[1] is not None)
         if not cell[3]:
-            yield Record(start, cell.end(), cells)
-            start, cells = cell.end(), []
+            yield Record(start, cell.end(), cells, quoted)
+            start, cells, quoted = cell.end(), [], []
+
+
+def has_escaped_quotes(text: bytes, options: CsvOptions) -> bool:
+    """Whether a quoted value goes on after a quote that follows a backslash, which doubled quotes do not allow."""
+    if not options.quote or b"\\" + options.quote.encode() not in text:
+        return False
+    found = _pattern(rb"(?<![^D\r\n])QV(?:(?<=\\)Q([^D\r\n])|Q)", options).finditer(text)
+    return any(match[1] for match in found)
+
+
+def with_doubled_quotes(text: bytes, options: CsvOptions) -> bytes:
+    """Double the quotes that a backslash escapes, if the file has such. No byte moves."""
+    quote = options.quote.encode()
+    return text.replace(b"\\" + quote, 2 * quote) if options.escaped_quotes and quote else text
 
 
 def last_line_end(text: bytes, stop: int | None = None) -> int:
@@ -71,7 +96,7 @@ def read_runs(stream: IO[bytes], size: int | None, options: CsvOptions) -> Itera
     rest = b""
     while data := stream.read(BLOCK_BYTES if size is None else min(size, BLOCK_BYTES)):
         size = None if size is None else size - len(data)
-        data = rest + data
+        data = with_doubled_quotes(rest + data, options)
         end = last_record_end(data, options)
         if len(data) - end > MAX_LINE_BYTES:
             raise OSError(f"{LINE_TOO_LONG}, or {_open_quote(data[end:])}")
@@ -91,33 +116,26 @@ def _open_quote(text: bytes) -> str:
     )
 
 
-def split_columns(run: bytes, n_columns: int, positions: Sequence[int], options: CsvOptions) -> list[pa.Array]:
-    """Some columns of a run, without its empty rows. If the file's start showed no encoding, each run shows it anew."""
+def split_columns(
+    run: bytes,
+    n_columns: int,
+    positions: Sequence[int],
+    options: CsvOptions,
+    types: Mapping[int, pa.DataType] | None = None,
+) -> list[pa.Array]:
+    """Give some columns of a run, without its empty rows. They are text, unless Arrow can convert all `types`."""
     if 0 in run:
         if b"\0" * _LOST_BYTES in run.rstrip(b"\0\r\n"):
             raise OSError("a stretch of it is NUL bytes, as after a failed write. Fetch or write it again.")
         run = run.replace(b"\0", b"")
-    if options.encoding is None and plain_encoding(run) == "cp1252":
-        run = decode(run, errors="strict").encode()
-    names, missing = [str(position) for position in positions], ["", *options.missing_values]
     # Arrow would take a byte-order mark at the start of the run for the file's.
-    source = pa.py_buffer(b"\n" + _without_empty_rows(run, options) + b"\n")
+    run = b"\n" + _without_empty_rows(to_utf8(run, options.encoding), options) + b"\n"
+    texts = dict.fromkeys(positions, pa.string())
+    if types:
+        with suppress(pa.ArrowInvalid):
+            return _read_columns(run, n_columns, {**texts, **types}, options)
     try:
-        table = arrow_csv.read_csv(
-            source,
-            arrow_csv.ReadOptions(
-                use_threads=False, block_size=source.size + 1, column_names=list(map(str, range(n_columns)))
-            ),
-            arrow_csv.ParseOptions(
-                delimiter=options.delimiter, quote_char=options.quote or False, newlines_in_values=True
-            ),
-            arrow_csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()),
-                include_columns=names,
-                null_values=missing,
-                strings_can_be_null=True,
-            ),
-        )
+        return _read_columns(run, n_columns, texts, options)
     except pa.ArrowInvalid as error:
         if "invalid UTF8" in str(error):
             raise UnicodeError("some of its bytes are not") from None
@@ -125,8 +143,31 @@ def split_columns(run: bytes, n_columns: int, positions: Sequence[int], options:
             f"{re.sub('^CSV parse error: (Row #[0-9]+: )?', '', str(error))}. Correct that row, or see with "
             "`zarrboost info` how the file is read, and set csv_options."
         ) from None
+
+
+def _read_columns(run: bytes, n_columns: int, types: Mapping[int, pa.DataType], options: CsvOptions) -> list[pa.Array]:
+    names, missing = list(map(str, range(n_columns))), ["", *options.missing_values]
+    table = arrow_csv.read_csv(
+        pa.py_buffer(run),
+        arrow_csv.ReadOptions(use_threads=False, block_size=len(run) + 1, column_names=names),
+        arrow_csv.ParseOptions(
+            delimiter=options.delimiter,
+            quote_char=options.quote or False,
+            newlines_in_values=True,
+            invalid_row_handler=lambda row: "skip" if is_decoration(row.text) else "error",
+        ),
+        arrow_csv.ConvertOptions(
+            column_types={str(position): type_ for position, type_ in types.items()},
+            include_columns=list(map(str, types)),
+            null_values=[*missing, "NA"] if options.unquoted_na else missing,
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=not options.unquoted_na,
+        ),
+    )
     columns = [column.combine_chunks() for column in table.columns]
-    return [_trimmed(column, options.quote, missing) for column in columns] if options.trim else columns
+    if not (options.trim or options.unquoted_na):
+        return columns
+    return [_cleaned(column, missing, options) if column.type == pa.string() else column for column in columns]
 
 
 def _without_empty_rows(run: bytes, options: CsvOptions) -> bytes:
@@ -137,8 +178,10 @@ def _without_empty_rows(run: bytes, options: CsvOptions) -> bytes:
     return _pattern(rb"(?<=[\r\n])" + empty + rb"|((?<=[D\r\n])QVQ)", options).sub(rb"\1", run)
 
 
-def _trimmed(cells: pa.Array, quote: str, missing: list[str]) -> pa.Array:
-    cells = pc.utf8_trim_whitespace(cells)
-    if quote:  # a quote that follows a space has not been taken off
-        cells = pc.replace_substring_regex(cells, "^{0}(.*){0}$".format(f"\\x{ord(quote):02x}"), r"\1")
+def _cleaned(cells: pa.Array, missing: list[str], options: CsvOptions) -> pa.Array:
+    """Trim the cells if they are padded, and put null for the missing values that padding or quotes hid."""
+    if options.trim:
+        cells = pc.utf8_trim_whitespace(cells)
+    if options.trim and options.quote:  # a quote that follows a space has not been taken off
+        cells = pc.replace_substring_regex(cells, "^{0}(.*){0}$".format(f"\\x{ord(options.quote):02x}"), r"\1")
     return pc.if_else(pc.is_in(cells, pa.array(missing)), None, cells)

@@ -1,4 +1,4 @@
-"""CSV files as tables. Arrow splits them into text cells, and each column is converted as its use requires."""
+"""CSV files as tables. Arrow splits them and converts plain numbers. Others are converted as their use requires."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from zarrboost.readers.batch import Batch, window
 from zarrboost.readers.csv.dialect import Dialect, sniff
 from zarrboost.readers.csv.options import CsvOptions
 from zarrboost.readers.csv.records import BLOCK_BYTES, read_runs, split_columns, up_to_last_value
-from zarrboost.readers.csv.text import open_text
-from zarrboost.readers.csv.totals import without_totals
+from zarrboost.readers.csv.text import is_read_in_place, open_text
+from zarrboost.readers.csv.totals import without_subtotals, without_totals
 from zarrboost.readers.files import File
 from zarrboost.readers.names import respelled
 from zarrboost.readers.table import PIECE_BYTES, Piece, Table, Wanted
-from zarrboost.readers.types.dates import CENTURY_RULE
+from zarrboost.readers.types.spellings import TEXT
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +37,13 @@ class CsvPiece(Piece):
         names = self.file.own_columns(wanted.names, dialect.forms)
         places = {name: position for position, name in enumerate(dialect.forms)}
         positions = [places[name] for name in names] or [0]
+        quick = {
+            places[name]: type_
+            for name in names
+            if name not in wanted.categories
+            and places[name] in dialect.plain_numbers
+            and (type_ := dialect.forms[name].quick_type)
+        }
         size = None if self.last_byte is None else self.last_byte - self.first_byte
         with self.file.reading("CSV"), open_text(self.file.location, dialect.compression, options.encoding) as stream:
             (stream.seek if _can_seek(dialect) else stream.read)(self.first_byte)
@@ -45,12 +52,13 @@ class CsvPiece(Piece):
                 runs = without_totals(runs, options)
             for run in runs:
                 self.file.require_unchanged()
-                cells = split_columns(run, len(dialect.forms), positions, options)
+                run = without_subtotals(run, options) if dialect.has_subtotals else run
+                cells = split_columns(run, len(dialect.forms), positions, options, quick)
                 columns, written = self.file.outer_columns(wanted, len(cells[0]), names)
                 for name, texts in zip(names, cells):
                     form = dialect.forms[name]
                     if name not in wanted.categories:
-                        columns[name] = form.read(texts, name, origin)
+                        columns[name] = form.read(texts, name, origin) if texts.type == TEXT else texts
                         continue
                     columns[name] = written[name] = form.levels(texts, wanted.categories[name], name, origin)
                     if name in wanted.also_values:
@@ -67,7 +75,7 @@ def csv_tables(files: Sequence[File], options: CsvOptions) -> list[Table]:
 
 
 def _can_seek(dialect: Dialect) -> bool:
-    return not dialect.compression and dialect.options.encoding in (None, "utf-8")
+    return not dialect.compression and is_read_in_place(dialect.options.encoding)
 
 
 def _csv_table(file: File, dialect: Dialect) -> Table:
@@ -80,7 +88,7 @@ def _csv_table(file: File, dialect: Dialect) -> Table:
                 if at - starts[-1] >= PIECE_BYTES and up_to_last_value(run, options):
                     starts.append(at)
                 at += len(run)
-    types = file.with_outer_types({name: form.type for name, form in dialect.forms.items()})
+    types = file.with_outer_types({name: form.arrow_type for name, form in dialect.forms.items()})
     return Table(
         types,
         [CsvPiece(0, None, file, dialect, start, stop) for start, stop in zip(starts, [*starts[1:], None])],
@@ -91,8 +99,4 @@ def _csv_table(file: File, dialect: Dialect) -> Table:
         dialects={str(location): dialect.describe()},
         spelled_out=types,
         texts=respelled(options.text_columns, types),
-        doubts={
-            name: f"The column {name!r} has years of two digits: {CENTURY_RULE}. If that is wrong, write them in full."
-            for name in map(list(types).__getitem__, dialect.doubtful_years)
-        },
     )

@@ -8,10 +8,12 @@ import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import IO, Any
 
+import chardet
 import pyarrow as pa
 
 from zarrboost.errors import shorten
@@ -19,13 +21,8 @@ from zarrboost.readers.csv.options import way_out
 from zarrboost.store.location import Location
 
 _NAME_THE_ENCODING = f"Name its encoding, as in {way_out('encoding', 'cp1251')}."
-_ENCODING_MARKS = {
-    "utf-32": rb"\xff\xfe\0\0|\0\0\xfe\xff",
-    "utf-16": rb"\xff\xfe|\xfe\xff",
-    "utf-8": rb"\xef\xbb\xbf",
-    "utf-16-le": rb"([^\0]\0){3}",
-    "utf-16-be": rb"(\0[^\0]){3}",
-}
+_CELL_ENDS = bytes.maketrans(b',;\t\r"\x01', b"\n" * 6)
+_TIE = 0.97  # the share of the best encoding's confidence at which another is as likely
 
 
 def _only_member(stream: IO[bytes]) -> IO[bytes]:
@@ -55,43 +52,68 @@ def find_compression(start: bytes) -> str | None:
     return next((name for name, (mark, _) in _COMPRESSIONS.items() if re.match(mark, start)), None)
 
 
-def marked_encoding(start: bytes) -> str | None:
-    """The encoding that a byte-order mark gives away, or the zero bytes of UTF-16."""
-    return next((encoding for encoding, mark in _ENCODING_MARKS.items() if re.match(mark, start)), None)
+def find_encoding(lines: bytes) -> str | None:
+    """Have chardet name the encoding of some whole lines. None means ASCII, or bytes that are no text."""
+    # A table's numbers and repeats would drown the few words that tell. UTF-16, with its NULs, cannot be cut so.
+    if 0 not in lines:
+        cells = () if lines.isascii() else dict.fromkeys(lines.translate(_CELL_ENDS).split(b"\n"))
+        lines = b" ".join(cell for cell in cells if not cell.isascii())
+    if not lines:
+        return None
+    best, *others = chardet.detect_all(
+        lines,
+        ignore_threshold=True,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        max_bytes=len(lines),
+        prefer_superset=True,
+        compat_names=False,
+    )
+    if not (encoding := best["encoding"]) or (lines.isascii() and not encoding.startswith("utf")):
+        return None
+    if not encoding.startswith("utf"):
+        tied = [other["encoding"] for other in others if other["confidence"] >= _TIE * best["confidence"]]
+        _require_one_reading(lines, encoding, tied)
+    return encoding.removesuffix("-sig")
+
+
+def _require_one_reading(text: bytes, encoding: str, tied: Sequence[str | None]) -> None:
+    """Refuse text whose letters are others in an encoding that is as likely."""
+    for other in filter(None, tied):
+        for own, theirs in zip(text.decode(encoding, "replace").split(" "), text.decode(other, "replace").split(" ")):
+            if any(letter.isalpha() and letter != rival for letter, rival in zip(own, theirs)):
+                raise OSError(
+                    f"it has {own!r} if it is {encoding}, or {theirs!r} if it is {other}. Name its encoding, as in "
+                    f"{way_out('encoding', other)}."
+                )
+
+
+@cache
+def is_read_in_place(encoding: str | None) -> bool:
+    """Whether it keeps ASCII's bytes for ASCII, so that a file can be entered and cut at any line before decoding."""
+    if encoding in (None, "utf-8"):
+        return True
+    characters = bytes(range(256)).decode(encoding, "replace")
+    return len(characters) == 256 and characters[:128].encode() == bytes(range(128))
 
 
 @contextmanager
 def open_text(location: Location, compression: str | None, encoding: str | None) -> Iterator[IO[bytes]]:
-    """A stream of UTF-8. With no `encoding` it may be Windows-1252, which is left to `decode`."""
+    """Open the bytes, which are turned into UTF-8 here unless the encoding is read in place."""
     with location.open() as file:
         try:
             stream = _COMPRESSIONS[compression][1](file) if compression else file
-            if encoding not in (None, "utf-8"):
+            if not is_read_in_place(encoding):
                 stream = pa.transcoding_input_stream(pa.PythonFile(stream, "r"), encoding, "utf-8")
             yield stream
         except (zlib.error, lzma.LZMAError, zipfile.BadZipFile, NotImplementedError, EOFError) as error:
             raise OSError(f"its {compression} data is damaged ({error}). Fetch or write it again.") from None
         except UnicodeError as error:
-            raise OSError(f"it is not {encoding or 'UTF-8 or Windows-1252'} ({error}). {_NAME_THE_ENCODING}") from None
+            raise OSError(f"it is not {encoding or 'UTF-8'} ({error}). {_NAME_THE_ENCODING}") from None
 
 
-def decode(text: bytes, errors: str = "replace") -> str:
-    try:
-        return text.decode()
-    except UnicodeDecodeError:
-        return text.decode("cp1252", errors)
-
-
-def plain_encoding(lines: bytes) -> str | None:
-    """For whole lines of a file with no mark: UTF-8 or Windows-1252, or None if they are ASCII, which is both."""
-    if lines.isascii():
-        return None
-    text = lines.decode(errors="ignore")
-    if not (n_invalid := len(lines) - len(text.encode())):
-        return "utf-8"
-    if len(text) - len(text.encode("ascii", errors="ignore")) > n_invalid:
-        raise OSError(f"it mixes UTF-8 with other bytes. Write it again in one encoding. {_NAME_THE_ENCODING}")
-    # Western languages have accents here and there, while other scripts have whole words of such bytes.
-    if 2 * sum(map(len, re.findall(rb"[\x80-\xff]{4,}", lines))) > n_invalid:
-        raise OSError(f"it is neither UTF-8 nor Western European text. {_NAME_THE_ENCODING}")
-    return "cp1252"
+def to_utf8(lines: bytes, encoding: str | None) -> bytes:
+    """Convert whole lines from `open_text`. If the file's start was ASCII, and so named no encoding, they name it."""
+    if lines.isascii() or not is_read_in_place(encoding):
+        return lines
+    encoding = encoding or find_encoding(lines) or "utf-8"
+    return lines if encoding == "utf-8" else lines.decode(encoding).encode()

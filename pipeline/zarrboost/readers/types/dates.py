@@ -1,4 +1,4 @@
-"""Dates and lengths of time that are written as text."""
+"""What a column of dates shows of how it is written, and dates in a format that the user gives."""
 
 from __future__ import annotations
 
@@ -9,34 +9,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from zarrboost.errors import InputError
+from zarrboost.model.grammar import DAY_FIRST, MONTH_FIRST, date_patterns
+from zarrboost.readers.types.parsing import DATE, UTC, parse_dates
 
-DATE, DURATION = pa.timestamp("us"), pa.duration("us")
-DAY_FIRST, MONTH_FIRST = "dmy", "mdy"
-CENTURY_RULE = "69 to 99 are read as 1969 to 1999, and 00 to 68 as 2000 to 2068"  # as by strptime
-
-_MONTHS = (
-    *("jan(?:uary?)?", "feb(?:ruary?)?", "mar(?:ch)?|märz?|mrz", "apr(?:il)?", "ma[yi]", "jun[ei]?", "jul[yi]?"),
-    *("aug(?:ust)?", "sep(?:t|tember)?", "o[ck]t(?:ober)?", "nov(?:ember)?", "de[cz](?:ember)?"),
-)
-_MONTH, _DAY, _YEAR = rf"({'|'.join(_MONTHS)})\.?", r"(\d\d?)(?:st|nd|rd|th|\.)?", r"(\d{4}|\d\d)\b"
-_WEEKDAY, _CLOCK = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ", r"(,? \d\d?:\d\d.*)?"
-_NUMERIC = rf"(\d\d?)[-./](\d\d?)[-./]{_YEAR}"
-# Each with its parts in the order of ISO, after a mark for a year that may lack its century.
-_NAMED = {
-    rf"(\d{{4}})[-/ ]{_MONTH}[-/ ](\d\d?)": r"Y\1-\2-\3",
-    rf"{_DAY}[-/ ]?{_MONTH},?[-/ ]?{_YEAR}": r"Y\3-\2-\1",
-    rf"{_MONTH}[-/ ]{_DAY}(?:, ?|[-/ ]){_YEAR}": r"Y\3-\1-\2",
-    rf"{_MONTH},?[- ](\d{{4}})$": r"Y\2-\1-1",
-}
-
-ISO = r"\d{4}[-/]\d\d?[-/]\d\d?([T ]\d\d?:\d\d.*)?"
-CERTAIN = rf"(\d\d?[-./]\d\d?[-./]\d{{4}}|\d\d?/\d\d?/\d\d){_CLOCK}"
-POSSIBLE = rf"(?i:({_WEEKDAY})?({_NUMERIC}|\d{{4}}\.\d\d\.\d\d|{'|'.join(_NAMED)})){_CLOCK}"  # or codes, or versions
-LENGTH = r"-?\d+ days?|(-?\d+ days?,? \+?)?\d+:\d\d:\d\d(\.\d+)?"
+# As in the grammar, these are for normalized text.
+CERTAIN = r"(\d\d?[-./]\d\d?[-./]\d{4}|\d\d?/\d\d?/\d\d)(,? \d\d?:\d\d.*)?"
+POSSIBLE = re.sub(r"\?P<\w+>", "?:", "|".join(date_patterns(DAY_FIRST)))  # or codes, or versions
+NO_DATE = r"0000-00-00( 00:00:00)?|00[./]00[./]0000"  # as MySQL and SAP write a missing one
 
 
 def _has(cells: pa.Array, pattern: str) -> bool:
-    return bool(pc.any(pc.match_substring_regex(cells, pattern, ignore_case=True)).as_py())
+    return bool(pc.any(pc.match_substring_regex(cells, pattern)).as_py())
 
 
 def find_order(cells: pa.Array) -> str | None:
@@ -53,36 +36,21 @@ def find_order(cells: pa.Array) -> str | None:
     return DAY_FIRST if day_first and not year_first else None
 
 
-def has_doubtful_century(cells: pa.Array) -> bool:
-    """Whether a year of two digits is as likely to be past as to come."""
-    return _has(cells, rf"^(\d\d?[-./]\d\d?[-./]|.*{_MONTH}(?: \d\d?,)?[-/ ]?)([45]\d|6[0-8])( |$)")
+def order_of(date_format: str | None) -> str | None:
+    """Give it if it is an order of day and month, and None if it is a format for strptime."""
+    return date_format if date_format in (DAY_FIRST, MONTH_FIRST) else None
 
 
-def parse_dates(cells: pa.Array, date_format: str | None = None) -> pa.Array:
-    """Null where a cell is no date. `date_format` is an order, or one for strptime, beside which ISO is read too."""
-    if date_format not in (None, DAY_FIRST, MONTH_FIRST):
-        return pc.coalesce(by_format(cells, date_format), parse_dates(cells))
-    if pc.all(pc.match_substring_regex(cells, rf"^{ISO}$")).as_py() and not _has(cells, "[mc]$"):
-        return by_format(cells, "ISO8601")
-    coded = cells.dictionary_encode()
-    texts = _in_iso_order(coded.dictionary, date_format)
-    afternoon = pc.match_substring_regex(texts, r"(?i)\b(0?\d|1[0-2]):\d\d(:[\d.]+)?\p{Zs}?pm$")
-    texts = pc.replace_substring_regex(texts, r"(?i) 12(:[\d:.]+\p{Zs}?[ap]m)$", r" 0\1")
-    texts = pc.replace_substring_regex(texts, r"(?i)\p{Zs}?([ap]m|utc)$|,", "")
-    days = by_format(pc.if_else(pc.match_substring_regex(texts, f"^{ISO}$"), texts, None), "ISO8601")
-    return pc.if_else(afternoon, pc.add(days, pa.scalar(12 * 3600, pa.duration("s"))), days).take(coded.indices)
-
-
-def _in_iso_order(texts: pa.Array, order: str | None) -> pa.Array:
-    rewrites = {r"^(\d{4})\.(\d\d)\.": r"\1-\2-"}
-    if order:
-        rewrites[f"^{_NUMERIC}"] = r"Y\3-\2-\1" if order == DAY_FIRST else r"Y\3-\1-\2"
-    if _has(texts, "[a-zä]{3}"):
-        rewrites = {f"^{_WEEKDAY}": ""} | rewrites | {f"^{pattern}": iso for pattern, iso in _NAMED.items()}
-        rewrites |= {f"-(?:{name})-": f"-{number}-" for number, name in enumerate(_MONTHS, 1)}
-    for pattern, rewritten in (rewrites | {r"^Y(69|[7-9]\d)-": r"19\1-", r"^Y(\d\d)-": r"20\1-", "^Y": ""}).items():
-        texts = pc.replace_substring_regex(texts, f"(?i){pattern}", rewritten)
-    return texts
+def read_dates(cells: pa.Array, date_format: str | None) -> pa.Array:
+    """Read dates, with null for other cells. Beside a format for strptime, what needs no format is read too."""
+    if date_format is None or order_of(date_format):
+        return parse_dates(cells, date_format)
+    dates = by_format(cells, date_format)
+    if dates.null_count == cells.null_count:
+        return dates
+    others = parse_dates(pc.if_else(dates.is_null(), cells, None))
+    type_ = others.type if others.type.tz else dates.type
+    return pc.coalesce(dates.cast(type_), others.cast(type_))
 
 
 def by_format(cells: pa.Array, format: str) -> pa.Array:
@@ -90,10 +58,5 @@ def by_format(cells: pa.Array, format: str) -> pa.Array:
         dates = pd.to_datetime(cells.to_pandas(), format=format, utc=True, errors="coerce")
     except (ValueError, re.error) as error:
         raise InputError(f"date_format={format!r} is no format for strptime ({error}).") from None
-    return pa.array(dates).cast(DATE, safe=False)
-
-
-def parse_durations(cells: pa.Array) -> pa.Array:
-    """Null where a cell is neither a time of day nor a length of time."""
-    fitting = pc.if_else(pc.match_substring_regex(cells, f"^(?:{LENGTH})$"), cells, None)
-    return pa.array(pd.to_timedelta(fitting.to_pandas(), errors="coerce")).cast(DURATION, safe=False)
+    has_zone = "%z" in format.lower() and dates.notna().any()
+    return pa.array(dates).cast(pa.timestamp("us", UTC) if has_zone else DATE, safe=False)

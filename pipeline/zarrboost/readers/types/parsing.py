@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +13,8 @@ from zarrboost.arrays import Array
 from zarrboost.model import grammar
 
 DATE, DURATION = pa.timestamp("us"), pa.duration("us")
-_ZONED_DATE = pa.timestamp("us", "UTC")
+UTC = "UTC"
+_FIRST_TEXTS = 8
 _MISSING_NUMBERS = pa.array(grammar.MISSING_NUMBERS)
 
 
@@ -35,7 +35,7 @@ def without_missing_numbers(texts: pa.Array) -> pa.Array:
 def parse_values(texts: pa.Array) -> pa.Array:
     """Read numbers, truth values, dates or lengths of time. Other text is a ValueError, whose argument is one such."""
     with suppress(pa.ArrowInvalid):
-        return texts.cast(pa.float64())
+        return _cast(texts, pa.float64())
     texts = without_missing_numbers(texts)
     attempts = []
     for parse in parse_numbers, parse_truths, parse_dates, parse_durations:
@@ -59,7 +59,7 @@ def plain_values(texts: pa.Array) -> Iterator[pa.Array]:
     for pattern, parse in (
         (grammar.PLAIN_NUMBER, parse_numbers),
         (grammar.TRUTH, parse_truths),
-        (grammar.PLAIN_DATE, parse_dates),
+        (grammar.PLAIN_DATE, _parse_each_date),
         (grammar.PLAIN_LENGTH, parse_durations),
     ):
         if texts.null_count < len(texts) and (fits := matches(texts, pattern)).true_count:
@@ -69,32 +69,55 @@ def plain_values(texts: pa.Array) -> Iterator[pa.Array]:
 def parse_numbers(texts: pa.Array) -> pa.Array:
     """Read numbers, with null for any other text."""
     with suppress(pa.ArrowInvalid):
-        return texts.cast(pa.float64())
+        return _cast(texts, pa.float64())
     return pc.if_else(matches(texts, grammar.NUMBER), texts, None).cast(pa.float64())
 
 
 def parse_truths(texts: pa.Array) -> pa.Array:
     """Read truth values, with null for any other text."""
-    return pc.if_else(matches(texts, grammar.TRUTH), pc.starts_with(texts, "t", ignore_case=True), None)
+    return pa.array(grammar.TRUTHS.values()).take(pc.index_in(pc.utf8_lower(texts), pa.array(list(grammar.TRUTHS))))
 
 
 def parse_dates(texts: pa.Array, order: str | None = None) -> pa.Array:
-    """Read dates in UTC, with null for any other text. Those such as 03/05/2026 need the `order` of day and month."""
-    for type_ in DATE, _ZONED_DATE:
-        with suppress(pa.ArrowInvalid):
-            texts[:8].cast(type_)  # a cast that fails is slow, as it goes on to the end
-            return texts.cast(type_).cast(DATE)
-    return _counted(texts, grammar.date_patterns(order), grammar.date_microseconds).cast(DATE)
+    """Read dates, with null for any other text. Those such as 03/05/2026 need the `order` of day and month.
+
+    If any is written with a zone, the type has the first offset other than zero, or else UTC. Beside such an offset,
+    a date that has none is in doubt, and null too.
+    """
+    with suppress(pa.ArrowInvalid):
+        return _cast(texts, DATE)
+    with suppress(pa.ArrowInvalid):
+        dates = _cast(texts, pa.timestamp("us", UTC))
+        shifted = texts.filter(pc.invert(pc.match_substring_regex(texts, "(Z|[-+]00:?(00)?)$"))).drop_null()
+        return dates.cast(pa.timestamp("us", _zone(_parts(shifted[:1], grammar.date_patterns(None))[0]) or UTC))
+    parts, rows = _parts(texts, grammar.date_patterns(order))
+    microseconds, is_sound = grammar.date_microseconds(parts)
+    if (zone := _zone(parts)) not in (None, UTC):
+        is_sound &= parts["zone"] == 1
+    return pa.array(microseconds, pa.timestamp("us", zone), mask=~is_sound).take(rows)
+
+
+def _parse_each_date(texts: pa.Array) -> pa.Array:
+    """Read dates in UTC, each whatever the zones of the others."""
+    with suppress(pa.ArrowInvalid):
+        return _cast(texts, DATE)
+    parts, rows = _parts(texts, grammar.date_patterns(None))
+    microseconds, is_sound = grammar.date_microseconds(parts)
+    return pa.array(microseconds, DATE, mask=~is_sound).take(rows)
+
+
+def lack_century(texts: pa.Array, order: str | None) -> pa.Array:
+    """Tell for each text whether it would be a date, but that its two digits may be a year past or to come."""
+    parts, rows = _parts(texts, grammar.date_patterns(order))
+    _, is_sound = grammar.date_microseconds({**parts, "short_year": 0})
+    return pa.array(is_sound & np.isin(parts["short_year"], grammar.DOUBTFUL_YEARS)).take(rows).fill_null(False)
 
 
 def parse_durations(texts: pa.Array) -> pa.Array:
     """Read lengths of time and times of day, with null for any other text."""
-    return _counted(texts, grammar.LENGTHS, grammar.length_microseconds).cast(DURATION)
-
-
-def have_zones(texts: pa.Array) -> pa.Array:
-    """Tell for each text whether it is written with a zone, with null where it is no date."""
-    return _counted(texts, grammar.date_patterns(None), lambda parts: (parts["zone"], True)).cast(pa.bool_())
+    parts, rows = _parts(texts, grammar.LENGTHS)
+    microseconds, is_sound = grammar.length_microseconds(parts)
+    return pa.array(microseconds, DURATION, mask=~is_sound).take(rows)
 
 
 def normalized(texts: pa.Array) -> pa.Array:
@@ -102,22 +125,33 @@ def normalized(texts: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(pc.utf8_lower(pc.utf8_trim_whitespace(texts)), grammar.BLANKS, " ")
 
 
-def _counted(texts: pa.Array, patterns: Iterable[str], count: Callable[[grammar.Parts], tuple[Any, Any]]) -> pa.Array:
-    """Split each text by the first pattern that fits it. `count` gives the parts' integer, and whether it is valid."""
+def _cast(texts: pa.Array, type_: pa.DataType) -> pa.Array:
+    """Cast the first few texts first, since a cast that fails goes on to the end, and slowly."""
+    texts[:_FIRST_TEXTS].cast(type_)
+    return texts.cast(type_)
+
+
+def _zone(parts: grammar.Parts) -> str | None:
+    """Name the zone of some dates as Arrow does."""
+    offsets = grammar.offset_minutes(parts)
+    for minutes in offsets[(offsets != 0) & (abs(offsets) < 24 * 60)][:1].tolist():
+        return f"{'-' if minutes < 0 else '+'}{abs(minutes) // 60:02}:{abs(minutes) % 60:02}"
+    return UTC if parts["zone"].any() else None
+
+
+def _parts(texts: pa.Array, patterns: Iterable[str]) -> tuple[grammar.Parts, pa.Array]:
+    """Split each distinct text by the first pattern that fits it, and give each row's position among them, or null."""
     coded = texts.dictionary_encode()
     rest, positions = normalized(coded.dictionary), np.arange(len(coded.dictionary))
-    counts, is_sound = np.zeros(len(rest), np.int64), np.zeros(len(rest), bool)
+    parts = {name: np.full(len(rest), default, np.int64) for name, default in grammar.PART_DEFAULTS.items()}
     for pattern in patterns:
-        if not len(rest):
-            break
-        found = pc.extract_regex(rest, f"^(?:{pattern})$")
-        fits = found.is_valid().to_numpy(zero_copy_only=False)
-        if fits.any():
-            groups = zip(found.type.names, found.filter(fits).flatten())
-            parts = {name: _part(name, group) for name, group in groups}
-            counts[positions[fits]], is_sound[positions[fits]] = count(grammar.PART_DEFAULTS | parts)
+        if len(rest) and (fits := matches(rest, pattern).to_numpy(zero_copy_only=False)).any():
+            found = pc.extract_regex(rest.filter(fits), f"^(?:{pattern})$")
+            for group, cells in zip(found.type, found.flatten()):
+                parts[group.name][positions[fits]] = _part(group.name, cells)
             rest, positions = rest.filter(~fits), positions[~fits]
-    return pa.array(counts, mask=~is_sound).take(coded.indices)
+    every = np.arange(len(coded.dictionary))
+    return parts, pa.array(every, mask=np.isin(every, positions)).take(coded.indices)
 
 
 def _part(name: str, texts: pa.Array) -> Array:
