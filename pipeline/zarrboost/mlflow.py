@@ -20,9 +20,11 @@ except ModuleNotFoundError as error:
 
 
 import numpy as np
+import pandas as pd
 from mlflow.entities import Metric, Param
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema, TensorSpec
+from mlflow.types.schema import AnyType
 
 import zarrboost
 from zarrboost.errors import InputError, OutputExistsError
@@ -36,6 +38,7 @@ __all__ = ["MlflowCallback", "load_model", "log_model", "save_model"]
 
 _FLAVOR, _FILE = "zarrboost", "model.zbm"
 _SECONDS_BETWEEN = 5.0
+_USUAL = "default"  # as a prediction_type
 
 
 class MlflowCallback:
@@ -122,23 +125,32 @@ def load_model(model_uri: str | os.PathLike[str]) -> Estimator:
 
 def _signature(estimator: Estimator, example: Any) -> ModelSignature:
     """MLflow refuses integers for a double, and gaps for an integer, so types are only fixed on request."""
-    from mlflow.types.schema import AnyType
-
     model = estimator._require_model()
-    link, names = (
-        links.Link(model, None),
-        [model.schema.names[at] for at in sorted(model.schema.numbers + model.schema.categories)],
-    )
-    names += [name for name in model.roles.get("baseline", ()) if name not in names]
-    if example is not None:
-        inputs = mlflow.models.infer_signature(
-            example[names] if hasattr(example, "columns") and model.schema.named else example
-        ).inputs
+    link, schema = links.Link(model, None), model.schema
+    features = [schema.names[at] for at in sorted(schema.numbers + schema.categories)]
+    names = features + [name for name in model.roles.get("baseline", ()) if name not in features]
+    if example is not None and not (schema.named and isinstance(example, pd.DataFrame)):
+        inputs = mlflow.models.infer_signature(example).inputs
+    elif schema.named:
+        columns = {} if example is None else {str(name): column for name, column in example.items()}
+        inputs = Schema([_column(name, columns.get(name), required=name in features) for name in names])
     else:
-        inputs = Schema([ColSpec(AnyType(), name) for name in names]) if model.schema.named else None
+        inputs = None
     shape = (-1,) if link.labels is None else (-1, len(link.labels))
     result = Schema([TensorSpec(np.dtype(str) if link.dtype == object else link.dtype, shape)])
-    return ModelSignature(inputs, result, ParamSchema([ParamSpec("prediction_type", "string", link.type)]))
+    # Only a caller who asks for raw scores may leave out a baseline, so they are not the default by their name.
+    usual = _USUAL if link.type == links.RAW and "baseline" in model.roles else link.type
+    return ModelSignature(inputs, result, ParamSchema([ParamSpec("prediction_type", "string", usual)]))
+
+
+def _column(name: str, example: pd.Series | None, required: bool) -> ColSpec:
+    """Fix the example's type where MLflow has one that leaves the values as they are."""
+    if example is not None:
+        is_plain = isinstance(example.dtype, np.dtype) and example.dtype.kind in "biufM"
+        if is_plain or pd.api.types.infer_dtype(example) == "string":
+            [inferred] = mlflow.models.infer_signature(example.to_frame(name)).inputs
+            return ColSpec(inferred.type, name, required=required and inferred.required)
+    return ColSpec(AnyType(), name, required=required)
 
 
 class _Served:
@@ -146,7 +158,8 @@ class _Served:
         self._predictor = zarrboost.Predictor.load(path)
 
     def predict(self, data: Any, params: dict[str, Any] | None = None) -> Any:
-        return self._predictor.predict(data, (params or {}).get("prediction_type"))
+        asked = (params or {}).get("prediction_type")
+        return self._predictor.predict(data, None if asked == _USUAL else asked)
 
 
 def _load_pyfunc(path: str) -> _Served:

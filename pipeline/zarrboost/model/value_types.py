@@ -157,6 +157,15 @@ def require_exact(what: str, levels: Array) -> None:
         )
 
 
+def require_float64(what: str, values: Array) -> None:
+    """Refuse floats of less precision for a feature whose borders lie closer together than float32 tells."""
+    if values.dtype.kind == "f" and values.dtype.itemsize < 8 and np.isfinite(values).any():
+        raise InputError(
+            f"{what} is {values.dtype}, which merges values that the model tells apart. Keep it as float64 or as "
+            "integers from the start."
+        )
+
+
 def respelled(text: str, trained: str | None) -> str:
     """Write a level as the levels of training were written. A feature of unknown type has its text as it is."""
     if trained in (None, EARLY_CODES):

@@ -11,6 +11,8 @@ import pyarrow.compute as pc
 
 from zarrboost.errors import InputError
 from zarrboost.model import value_types
+from zarrboost.model.grammar import PLAIN_DATE
+from zarrboost.model.parsing import matches
 from zarrboost.model.schema import MISSING_LEVEL, VALUES, WRITTEN
 from zarrboost.model.value_types import CODES, DATES, DIGITS, INTERVALS, NUMBERS, TEXT, UTC, WORDS, ZONED
 from zarrboost.pool.batches import PoolBatch
@@ -92,12 +94,13 @@ def _common(types: Collection[str]) -> str | None:
 
 def _of_category(types: Collection[str], spelling: str, examples: Sequence[str]) -> str:
     """`examples` are the category's levels, or a sample of them if they are many."""
-    common = _common(types) or TEXT
+    common, examples = _common(types) or TEXT, [text for text in examples if text != MISSING_LEVEL]
     if spelling == VALUES:
-        return common if common in value_types.VALUE_TYPES else TEXT
+        if common in value_types.VALUE_TYPES:
+            return common
+        return DATES if examples and all(matches(text, PLAIN_DATE) for text in examples) else TEXT
     if spelling == WRITTEN:
         return common if common.startswith(DIGITS) else CODES
-    examples = [text for text in examples if text != MISSING_LEVEL]
     if set(types) != {TEXT} or not examples or any(map(_is_value, examples)):
         return TEXT
     return INTERVALS if all(map(_WHOLE_INTERVAL.fullmatch, examples)) else WORDS

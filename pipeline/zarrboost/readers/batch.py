@@ -13,7 +13,7 @@ from zarrboost.arrays import Array, is_on_gpu
 from zarrboost.kernels.cpu import binning
 from zarrboost.kernels.devices import device_of
 from zarrboost.model import value_types
-from zarrboost.model.borders import Borders, comparable
+from zarrboost.model.borders import Borders, are_narrow, comparable, ordinary
 from zarrboost.model.schema import WORDS
 from zarrboost.readers.types.columns import Column, to_column, to_numbers, to_values, type_of_column
 from zarrboost.readers.types.levels import hash_texts, require_levels, to_hashes, to_levels
@@ -100,7 +100,10 @@ class Batch:
         """Bin the columns with wide borders again, on the host."""
         write, first = device_of(out).memory.write, np.zeros(1, np.int64)
         for column, edges in zip(borders.wide, borders.wide_padded):
-            values, bins = comparable(self.numbers(names[column])), np.empty((1, self.n_rows), np.uint8)
+            numbers = self.numbers(name := names[column])
+            if name in self.value_types and not are_narrow(ordinary(borders.values[column])).all():
+                value_types.require_float64(self.describe(name), numbers)
+            values, bins = comparable(numbers), np.empty((1, self.n_rows), np.uint8)
             binning.bin_columns(values, 1, first, edges[None], borders.nan_bins[column:], self.n_rows, bins, 0)
             write(out[column, at : at + self.n_rows], bins[0])
 
@@ -114,9 +117,7 @@ class Batch:
 
     def _checked_category(self, name: str) -> Column:
         column, trained = self.category(name), self.value_types.get(name)
-        # A text file's levels no longer show a zone or a unit, so its times are checked by the table's types.
-        if not (name in self.written and trained in value_types.TIMES):
-            require_levels(column, self.describe(name), trained)
+        require_levels(column, self.describe(name), trained, is_written=name in self.written)
         return column
 
     def levels(self, name: str, limit: int, spelling: str = WORDS) -> dict[int, str] | None:

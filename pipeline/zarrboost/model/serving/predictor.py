@@ -29,9 +29,9 @@ class Predictor:
 
     def __init__(self, model: Model, strict: bool = False) -> None:
         self._model, self._strict, self._scorer = model, strict, Scorer(model)
-        self._baseline, used = model.roles.get("baseline"), (self._scorer.numbers, self._scorer.categories)
-        self._fields = Fields(model.schema, self._baseline or [], *used, self._scorer.dtype)
-        self._features = Fields(model.schema, [], *used, self._scorer.dtype) if self._baseline else self._fields
+        self._baseline = model.roles.get("baseline")  # its columns, of which an array has none
+        self._fields = Fields(model, self._baseline or [], self._scorer)
+        self._features = Fields(model, [], self._scorer) if self._baseline else self._fields
         self._links: dict[str | None, Link] = {}
         self._novelty: Novelty | None = None
 

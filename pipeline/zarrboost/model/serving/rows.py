@@ -14,9 +14,11 @@ import numpy as np
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError, shorten, suggest
 from zarrboost.model import value_types
-from zarrboost.model.schema import Schema
+from zarrboost.model.ensemble import Model
 from zarrboost.model.serving.levels import Levels
+from zarrboost.model.serving.scorer import Scorer
 from zarrboost.model.serving.values import to_number, to_value
+from zarrboost.model.splits import wide_features
 
 _PLAIN = {float, int, bool, type(None), np.float64, np.float32, np.int64, np.int32}  # which NumPy converts as we would
 _SINGLE = _PLAIN | {str}
@@ -32,11 +34,11 @@ class Rows(NamedTuple):
 class Fields:
     """The model's features, and then any columns of its baseline that are not among them."""
 
-    def __init__(
-        self, schema: Schema, baseline: Sequence[str], numbers: Sequence[int], categories: Sequence[int], dtype: type
-    ) -> None:
-        """The `numbers` and `categories` are those that `plain_row` gives, the first as `dtype`."""
-        self._schema, self._dtype = schema, np.dtype(dtype)
+    def __init__(self, model: Model, baseline: Sequence[str], scorer: Scorer) -> None:
+        """`plain_row` gives the features that the `scorer` takes."""
+        schema, numbers, categories = model.schema, scorer.numbers, scorer.categories
+        self._schema, self._dtype = schema, np.dtype(scorer.dtype)
+        self._wide = wide_features(model.splits) if self._dtype == np.float64 else set()
         self.names = [*schema.names, *(name for name in baseline if name not in schema.names)]
         self.baseline = list(map(self.names.index, baseline))
         self._needed = sorted({*schema.numbers, *schema.categories, *self.baseline})
@@ -46,7 +48,8 @@ class Fields:
         self._levels = {at: Levels(schema, at) for at in schema.categories}
         self._types = {at: value_types.of_feature(schema, at) for at in schema.numbers}
         self._times = {at for at, own in self._types.items() if own in value_types.TIMES}
-        self._plain = _PLAIN if self._times.isdisjoint(numbers) else set()  # a plain number cannot stand for a time
+        # A plain number cannot stand for a time, nor a float32 for a feature with wide borders.
+        self._plain = (_PLAIN - {np.float32} if self._wide else _PLAIN) if self._times.isdisjoint(numbers) else set()
         self._in_list, self._in_mapping = (
             [np.searchsorted(order, own).tolist() for own in (numbers, categories)]
             for order in (range(len(self.names)), self._needed)
@@ -104,6 +107,9 @@ class Fields:
         if not fields:
             return np.empty((0, len(values)), dtype)
         part = values.T[fields]
+        for field in self._wide.intersection(fields) if part.dtype != np.float64 else ():
+            narrow = np.array([value for value in values[:, field] if isinstance(value, np.float32 | np.float16)])
+            value_types.require_float64(f"The field {self.names[field]!r}", narrow)
         with np.errstate(over="ignore"):
             if self._times.isdisjoint(fields) and (found := _as_floats(part, dtype)) is not None:
                 return found
@@ -211,21 +217,35 @@ class Fields:
             raise InputError(
                 f"A {type(frame).__name__} is not rows in memory. Pass a dict, a list, an array or a DataFrame."
             )
-        labels, values = frame.columns.tolist(), _as_objects(frame) if self._levels else frame.to_numpy()
+        return Rows(self._values_of(frame, self._places(frame.columns.tolist())), False)
+
+    def _places(self, labels: list[Any]) -> list[int]:
+        """Find each field among a DataFrame's columns. One that is not needed may have any place."""
+        positions = list(range(len(labels)))
         if labels == self.names:
-            return Rows(values, False)
-        numbered, labels = labels == list(range(len(labels))), list(map(str, labels))
+            return positions
+        numbered, labels = labels == positions, list(map(str, labels))
         if not self._schema.goes_by_name(labels, not numbered, numbered):
-            return Rows(self._positional(values), False)
-        if (
-            repeated := [name for name in self.names if labels.count(name) > 1]
-            if len(set(labels)) < len(labels)
-            else []
-        ):
+            self._positional(np.empty((0, len(labels))))
+            return positions
+        if len(set(labels)) < len(labels) and (repeated := [name for name in self.names if labels.count(name) > 1]):
             raise InputError(f"The table has several columns named {shorten(repeated)}. Rename or drop them.")
-        places = np.zeros(len(self.names), np.intp)
-        places[self._needed] = self._from_mapping(dict(zip(labels, itertools.count())))[:-1]
-        return Rows(values[:, places], False)
+        found = dict(zip(self._needed, self._from_mapping(dict(zip(labels, positions)))))
+        return [found.get(field, 0) for field in range(len(self.names))]
+
+    def _values_of(self, frame: Any, places: Sequence[int]) -> Array:
+        """Give the fields from their places in a pandas DataFrame, with long ids exact and float32 values as such."""
+        if not (self._levels or self._wide):
+            return frame.to_numpy()[:, places]
+        if frame.shape[1] == 1:  # whose categorical ids pandas would pass through floats
+            values = np.fromiter(frame.iloc[:, 0], object, len(frame))[:, None][:, places]
+        else:
+            values = frame.to_numpy(object)[:, places]
+        dtypes = frame.dtypes.tolist()
+        for field in (*self._levels, *self._wide):
+            if (dtype := dtypes[places[field]]).kind == "f" and dtype.itemsize < 8:
+                values[:, field] = list(frame.iloc[:, places[field]].to_numpy())
+        return values
 
 
 def _as_floats(values: Array, dtype: type) -> Array | None:
@@ -240,22 +260,14 @@ def _as_floats(values: Array, dtype: type) -> Array | None:
     return None
 
 
-def _as_objects(frame: Any) -> Array:
-    """Give a pandas DataFrame's values, among which long ids are exact and float32 values can be told."""
-    if frame.shape[1] == 1:  # whose categorical ids pandas would pass through floats
-        values = np.fromiter(frame.iloc[:, 0], object, len(frame))[:, None]
-    else:
-        values = frame.to_numpy(object)
-    narrow = [at for at, dtype in enumerate(frame.dtypes.tolist()) if dtype.kind == "f" and dtype.itemsize < 8]
-    values = values.copy() if narrow else values
-    for at in narrow:
-        values[:, at] = list(frame.iloc[:, at].to_numpy())
-    return values
-
-
 def _of_arrow(column: Any) -> list[Any]:
     """Arrow gives pandas' periods and intervals as the numbers that store them."""
-    return column.to_pandas().tolist() if "<pandas." in str(column.type) else column.to_pylist()
+    if "<pandas." not in str(column.type):
+        return column.to_pylist()
+    chunks = getattr(column, "chunks", [column])
+    chunks = [chunk.dictionary_decode() if hasattr(chunk, "dictionary") else chunk for chunk in chunks]
+    values = (value for chunk in chunks for value in chunk.drop_null().to_pandas())
+    return [next(values) if is_valid else None for is_valid in column.is_valid().to_pylist()]
 
 
 def _objects(records: Sequence[Sequence[object]], width: int) -> Array:

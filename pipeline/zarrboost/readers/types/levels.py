@@ -70,14 +70,20 @@ def _respelled(texts: pa.Array, trained: str | None) -> pa.Array:
     return pc.replace_with_mask(texts, doubtful, pa.array(changed, texts.type)) if changed else texts
 
 
-def require_levels(column: Column, what: str, trained: str | None) -> None:
-    """Refuse a category's column if none of its values has a type that the feature takes."""
+def require_levels(column: Column, what: str, trained: str | None, is_written: bool) -> None:
+    """Refuse a category's column if none of its values has a type that the feature takes.
+
+    The levels that a text file gives no longer show a zone or a unit, which the table's types do.
+    """
     found = type_of_column(column) if trained else None
     if found != value_types.TEXT or trained not in value_types.VALUE_TYPES:
         return value_types.require(what, trained, [found])
     texts = (text.as_py() for text in column if text.is_valid)
     texts = (text.decode(errors="replace") if isinstance(text, bytes) else text for text in texts)
-    value_types.require(what, trained, map(value_types.of_text, texts))
+    types = map(value_types.of_text, texts)
+    if is_written:
+        types = (trained if own in value_types.VALUE_TYPES else own for own in types)
+    value_types.require(what, trained, types)
 
 
 def to_hashes(column: Column, what: str, spelling: str = WORDS, trained: str | None = None) -> Array:

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import unicodedata
 from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from zarrboost.errors import InputError
-from zarrboost.model import grammar, keys, value_types
+from zarrboost.model import keys
 from zarrboost.model.borders import LARGEST_VALUE
 from zarrboost.model.cityhash import level_hash
 from zarrboost.model.ensemble import Model
 from zarrboost.model.formats.onnx.builder import Builder
+from zarrboost.model.formats.onnx.spellings import other_spellings
 from zarrboost.model.layout import Layout
 from zarrboost.model.novelty import Listing, listings
 from zarrboost.model.pairs import PRODUCT, RATIO, SUM, middles
-from zarrboost.model.parsing import matches
-from zarrboost.model.schema import MISSING_LEVEL, VALUES
-from zarrboost.model.serving.levels import Levels
+from zarrboost.model.schema import MISSING_LEVEL
 from zarrboost.model.splits import levels_of
 
 _UNKNOWN = 1 << 32  # which no hash is
@@ -76,29 +74,9 @@ def _hashes(graph: Builder, model: Model, feature: int, of_table: Iterable[str])
             f"The table lacks {n_lacking:,} level(s) of {name!r} that the model knows, and ONNX would take them "
             "for new ones. Pass all the training rows as pool (--data)."
         )
-    levels, by_text = Levels(model.schema, feature), dict(zip(texts, hashes.tolist()))
-    width = value_types.digits_width(value_types.of_feature(model.schema, feature))
-    for text in texts:
-        for other in _other_spellings(text, model.schema.spellings.get(feature) == VALUES or bool(width)):
-            if other not in by_text and levels.text(other) == text:
-                by_text[other] = by_text[text]
+    by_text = dict(zip(texts, hashes.tolist()))
+    by_text |= {other: by_text[text] for other, text in other_spellings(model.schema, feature, texts).items()}
     return graph.looked_up(name, list(by_text), list(by_text.values()), _UNKNOWN)
-
-
-def _other_spellings(text: str, is_value: bool) -> list[str]:
-    """List the usual texts that may stand for a level. A graph can only look texts up, and not parse them."""
-    if text == MISSING_LEVEL:
-        return ["", "nan", "NaN", "None", "<NA>", "NaT"]
-    if not is_value:
-        return [unicodedata.normalize("NFD", text)]
-    if matches(text, r"-?\d+"):
-        whole = text.lstrip("0") or "0"
-        truth = {"0": "false", "1": "true"}.get(whole)
-        return [whole, f"{whole}.0", *([truth, truth.title(), truth.upper()] if truth else [])]
-    if matches(text, grammar.PLAIN_DATE):
-        moment = text if " " in text else f"{text} 00:00:00"
-        return [moment.replace(" ", gap) + zone for gap in " T" for zone in ("", "Z", "+00:00")]
-    return []
 
 
 def _statistics(graph: Builder, model: Model, layout: Layout, sources: str) -> str:
