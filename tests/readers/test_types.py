@@ -21,7 +21,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import zarrboost as zb
-from support import ROOT, estimator, raw, slow, warns
+from support import ROOT, estimator, raw, slow
 from zarrboost.engine.current import current_executor
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.survey import survey
@@ -314,9 +314,9 @@ def test_other_text_stays_a_category(texts):
 
 
 @pytest.mark.parametrize("spelling", ["{}.5", "{},5", "{}%", "5/{}/2026"])
-def test_text_that_is_mostly_values_is_named(spelling):
+def test_text_that_is_mostly_values_is_refused(spelling):
     frame = by_level([*map(spelling.format, range(1, 29)), "unknown"])
-    with warns("'x' is read as a category, though"):
+    with pytest.raises(zb.InputError, match="'x' looks like"):
         estimator().fit(frame, "y")
     estimator().fit(frame, "y", ["x"])
 

@@ -174,7 +174,7 @@ def respelled(text: str, trained: str | None) -> str:
         return re.sub(r"\.0(?=[,)\]])", "", text)
     if not (width := digits_width(trained)) and trained not in VALUE_TYPES:
         return unicodedata.normalize("NFC", text)
-    if text.strip().lower() in grammar.MISSING_NUMBERS:
+    if (text := text.strip()).lower() in grammar.MISSING_NUMBERS:
         return MISSING_LEVEL
     for pattern, rewritten in grammar.whole_rewrites(unpadded=True):
         text = re.sub(pattern, rewritten, text, flags=re.ASCII)

@@ -14,7 +14,6 @@ from zarrboost.model.borders import to_float32
 from zarrboost.model.schema import VALUES
 from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
-from zarrboost.pool.value_types import require_types
 from zarrboost.readers.types.levels import to_hashes
 
 _FIRST_ROWS, _LEAST_ROWS, _MOST_LABELS = 8, 20, 16
@@ -104,7 +103,3 @@ def ignore_labels(dataset: Dataset, suspects: Suspects) -> bool:
         )
     dataset.retype(dataset.schema.marking(ignored=features))
     return True
-
-
-def warn_of_readings(dataset: Dataset) -> None:
-    require_types(dataset)
