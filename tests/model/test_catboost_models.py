@@ -252,3 +252,26 @@ def test_truncated_and_corrupted_files_never_crash(format, tmp_path):
         except zb.InputError:
             outcomes.add("refused")
     assert "refused" in outcomes and outcomes <= {"refused", (300,)}
+
+
+class OwnLogloss:
+    def calc_ders_multi(self, scores, labels, weight):
+        shares = 1 / (1 + np.exp(-np.asarray(scores)))
+        return weight * (labels - shares), -weight * shares * (1 - shares)
+
+
+@pytest.mark.parametrize("format_", ["cbm", "json"])
+def test_a_loss_that_catboost_lacks_keeps_its_link(format_, tmp_path):
+    frame, path = table(n_rows=200), str(tmp_path / f"model.{format_}")
+    X, flags = features(frame), (frame[["f0", "f2"]] > 0).astype(int)
+    gamma = estimator("Gamma").fit(X, np.exp(frame["y"]))
+    labels = estimator("MultiLogloss", loss_function=OwnLogloss(), iterations=3).fit(X, flags)
+    for model, kind, method in (
+        (gamma, catboost.CatBoostRegressor, "predict"),
+        (labels, catboost.CatBoostClassifier, "predict_proba"),
+    ):
+        model.save_model(path)
+        theirs, back = kind().load_model(path, format_), zb.load_model(path)
+        assert_allclose(getattr(theirs, method)(X), getattr(model, method)(X))
+        assert_allclose(theirs.predict(X), model.predict(X))
+        assert back._model.loss == model._model.loss

@@ -43,16 +43,6 @@ def test_large_values():
     assert estimator().fit(frame, -seconds).score(frame, -seconds) > 0.9
 
 
-def test_like_names_what_its_pool_hides(tmp_path):
-    rng = np.random.default_rng(0)
-    old = pd.DataFrame({"promo": 0.0, "day": np.arange(500), "x": rng.random(500), "y": rng.random(500)})
-    first = zb.quantize(old, tmp_path / "old.zarr", label="y")
-    zb.quantize(old[::2], tmp_path / "same.zarr", label="y", like=first)
-    new = old.assign(promo=np.arange(500) % 2, day=np.arange(500, 1000), more=1)
-    with warns("'x' stays a number", "'more' are left out", "all values of 'promo', 'day' in one bin"):
-        zb.quantize(new, tmp_path / "new.zarr", label="y", like=first, cat_features=["x"])
-
-
 def test_zeros_that_xarray_masked(tmp_path):
     group = zarr.create_group(tmp_path / "rows.zarr", zarr_format=2)
     for name, values in {"x": np.arange(100.0), "y": np.arange(100.0) % 3}.items():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -38,14 +38,8 @@ def continue_features(dataset: Dataset, schema: Schema, params: Params, *, liste
     """
     own, columns = dataset.own
     new = _match(dataset, schema, listed, _MODEL)
-    names, kinds = (tuple(of_all[at] for at in new) for of_all in (own.names, own.kinds))
-    spellings = {to: own.spellings[at] for to, at in enumerate(new, len(schema.names)) if at in own.spellings}
     dataset.columns = [*dataset.columns, *(columns[at] for at in new)]
-    dataset.retype(
-        replace(
-            schema, names=schema.names + names, kinds=schema.kinds + kinds, spellings={**schema.spellings, **spellings}
-        )
-    )
+    dataset.retype(_extended(schema, own, new))
     dataset.refine(params.cat_features, params.ignored_features)
     for name, before, now in zip(schema.names, schema.uses, dataset.schema.uses):
         if now != before:
@@ -96,6 +90,21 @@ def _match(dataset: Dataset, schema: Schema, listed: bool, owner: _Owner) -> lis
             )
     taken = set(dataset.columns)
     return [at for at in sorted(own.numbers + own.categories) if columns[at] not in taken]
+
+
+def _extended(schema: Schema, other: Schema, features: Sequence[int]) -> Schema:
+    """Append some features of another schema."""
+
+    def moved(by_feature: Mapping[int, str]) -> dict[int, str]:
+        return {to: by_feature[at] for to, at in enumerate(features, len(schema.names)) if at in by_feature}
+
+    return replace(
+        schema,
+        names=(*schema.names, *(other.names[at] for at in features)),
+        kinds=(*schema.kinds, *(other.kinds[at] for at in features)),
+        spellings={**schema.spellings, **moved(other.spellings)},
+        value_types={**schema.value_types, **moved(other.value_types)},
+    )
 
 
 def _refuse_revived(dataset: Dataset, ignored: Iterable[int], owner: _Owner) -> None:

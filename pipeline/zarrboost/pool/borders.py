@@ -8,10 +8,10 @@ from functools import partial
 
 import numpy as np
 
-from zarrboost import doubts
 from zarrboost.arrays import Array
-from zarrboost.errors import InputError, shorten
-from zarrboost.model.borders import Borders, bins_among, ordinary
+from zarrboost.errors import InputError
+from zarrboost.model.borders import Borders
+from zarrboost.pool.borrowing import refuse_lost_features
 from zarrboost.pool.cutting import Sample, borders_for
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.survey import Survey, feature_samples
@@ -20,7 +20,6 @@ from zarrboost.store.layout import Header
 DEFAULT_BORDER_COUNT = 254
 DEFAULT_NAN_MODE = "Min"
 _NO_BORDERS = np.empty(0, np.float32)
-_MANY_ROWS = 100  # which do not fall in one bin by chance
 
 
 def new_borders(dataset: Dataset, found: Survey, border_count: int | None, nan_mode: str | None) -> Borders:
@@ -53,24 +52,6 @@ def settled_nan_mode(dataset: Dataset, asked: str | None) -> str:
     return dataset.borders.nan_mode(asked) or DEFAULT_NAN_MODE
 
 
-def warn_of_hidden_features(dataset: Dataset, found: Survey, borders: Borders) -> None:
-    """Of those that vary, but which borders from other rows put in one bin."""
-    hidden = []
-    for name, values, low, high, gaps in zip(
-        dataset.reading.numbers, borders.values, found.lowest, found.highest, found.has_nan
-    ):
-        known = ordinary(values)
-        first, last = bins_among(known, [low, high])
-        beyond = not len(known) or (found.n_weighted >= _MANY_ROWS and (first == len(known) or last == 0))
-        if (low < high and beyond) or (gaps and low == high and not len(values)):
-            hidden.append(name)
-    if hidden:
-        doubts.warn(
-            f"The borders of the pool in like= put all values of {shorten(hidden)} in one bin, though they differ "
-            "here, so no model can use them. Quantize all the rows together, without like=."
-        )
-
-
 def refuse_forbidden_nan(dataset: Dataset, found: Survey, nan_mode: str) -> None:
     if nan_mode == "Forbidden" and found.has_nan.any():
         name = dataset.reading.numbers[int(np.argmax(found.has_nan))]
@@ -80,7 +61,14 @@ def refuse_forbidden_nan(dataset: Dataset, found: Survey, nan_mode: str) -> None
 
 
 def stored_borders(header: Header, features: list[int], border_count: int | None, nan_mode: str | None) -> Borders:
-    """A stored pool's borders for some of its features, unless the parameters ask for others."""
+    """Give a stored pool's borders for training on some of its features, if they serve."""
+    require_stored_settings(header, border_count, nan_mode)
+    names = [header.schema.names[feature] for feature in features]
+    refuse_lost_features(header, names)
+    return header.borders.take([header.border_rows[name] for name in names])
+
+
+def require_stored_settings(header: Header, border_count: int | None, nan_mode: str | None) -> None:
     for name, asked, stored in (
         ("border_count", border_count, header.border_count),
         ("nan_mode", nan_mode, header.nan_mode),
@@ -90,5 +78,3 @@ def stored_borders(header: Header, features: list[int], border_count: int | None
                 f"The stored pool was quantized with {name}={stored!r}, so {name}={asked!r} cannot apply. "
                 f"Leave {name} out, or quantize the table again with it."
             )
-    rows = {feature: row for row, feature in enumerate(header.schema.numbers)}
-    return header.borders.take([rows[feature] for feature in features])

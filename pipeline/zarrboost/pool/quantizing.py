@@ -14,13 +14,14 @@ import numpy as np
 from zarrboost.arrays import Array
 from zarrboost.engine.reduction import Sum
 from zarrboost.errors import InputError
-from zarrboost.pool import borders
+from zarrboost.pool import borders, borrowing
 from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.labels import EXACT_WHOLES, class_indexes
 from zarrboost.pool.spans import Span
 from zarrboost.pool.survey import Survey, survey
 from zarrboost.readers.stored import ROLES
+from zarrboost.store.contents import Contents
 from zarrboost.store.layout import DTYPES, Header, fingerprint
 from zarrboost.store.outputs import Output
 from zarrboost.store.pool_writer import Checksums, PoolWriter
@@ -65,10 +66,10 @@ def write_pool(
     if dataset.table.header and like is None:
         raise InputError("The source is already a stored pool. Train on it as it is, or quantize its table again.")
     dataset.expect_passes(None)
-    header, contents = _plan(dataset, like, border_count, nan_mode, chunk_rows)
+    header, digest = _plan(dataset, like, border_count, nan_mode, chunk_rows)
     task_bytes = dataset.reading.read_bytes + 3 * min(header.chunk_rows, header.n_rows) * _row_bytes(header.widths)
     executor = dataset.executor.within_budget(task_bytes, "to write one chunk of the pool", ", or lower chunk_rows")
-    with output.staged(fingerprint(header.to_json(), contents)) as staging:
+    with output.staged(fingerprint(header.to_json(), digest)) as staging:
         writer = PoolWriter(staging, header)
         if finished := writer.finished_chunks():
             logger.warning(
@@ -85,18 +86,19 @@ def _plan(
     dataset: Dataset, like: Header | None, border_count: int | None, nan_mode: str | None, chunk_rows: int | None
 ) -> tuple[Header, Array]:
     """The pool's header, and a digest of the source, by which an interrupted run knows its own work."""
+    contents: Contents | None
     if like is None:
         found, nan_mode = _survey(dataset), borders.settled_nan_mode(dataset, nan_mode)
         chosen = borders.new_borders(dataset, found, border_count, nan_mode)
+        contents = borrowing.own_contents(dataset, found)
     elif dataset.borders.by_column:
         raise InputError("like= brings its own borders, and the pool has some too. Give only one.")
     else:
-        chosen = borders.stored_borders(like, like.schema.numbers, border_count, nan_mode)
-        border_count, nan_mode = like.border_count, like.nan_mode
-        dataset.require_borders(like.schema.numbers, chosen)
-        found = _survey(dataset)
+        borders.require_stored_settings(like, border_count, nan_mode)
+        border_count, nan_mode, found = like.border_count, like.nan_mode, _survey(dataset)
         borders.refuse_forbidden_nan(dataset, found, nan_mode)
-        borders.warn_of_hidden_features(dataset, found, chosen)
+        chosen, contents = borrowing.borrow(dataset, found, like)
+        dataset.require_borders(like.schema.numbers, chosen)
     widths = {"bins": len(dataset.schema.numbers), "categories": len(dataset.schema.categories)}
     widths = {name: width for name, width in (widths | {role: dataset.width(role) for role in ROLES}).items() if width}
     default_rows = min(1 << max(_CHUNK_BYTES // _row_bytes(widths), 1).bit_length() - 1, _MAX_CHUNK_ROWS)
@@ -112,7 +114,9 @@ def _plan(
         label_type=found.label_type,
         label_texts=list(map(str, found.sorted_classes())) if found.classes else None,
         levels=found.levels,
+        contents=contents,
     )
+    borrowing.warn_of_lost_features(header)
     return header, found.digest.view(np.uint32)
 
 

@@ -26,7 +26,7 @@ from zarrboost.readers.parquet import parquet_table
 from zarrboost.readers.partitions import with_folders
 from zarrboost.readers.repeats import refuse_same_files
 from zarrboost.readers.request import Request
-from zarrboost.readers.stored import require_alike, stored_table
+from zarrboost.readers.stored import as_one_pool, stored_table
 from zarrboost.readers.table import Table, require_width
 from zarrboost.readers.types.arrow import common_type
 from zarrboost.store.pool import StoredPool, is_pool
@@ -103,7 +103,7 @@ def _concatenate(tables: Sequence[Table]) -> Table:
     if len(tables) == 1:
         return tables[0]
     if any(table.header for table in tables):
-        require_alike(tables)
+        tables = as_one_pool(tables)
     types: dict[str, pa.DataType] = {}
     features: dict[str, None] = {}
     for table in tables:

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 
-from zarrboost import doubts
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
 from zarrboost.kernels.devices import device_of
-from zarrboost.model.borders import Borders, are_for_missing, bins_among, one_in_each_bin
+from zarrboost.model.borders import Borders, one_in_each_bin, ordinary
 from zarrboost.model.schema import CATEGORY, WORDS
 from zarrboost.readers.batch import Batch, float_type, window
+from zarrboost.readers.stored_bins import are_alike, common_borders, is_same, places_gaps, translation
 from zarrboost.readers.table import Piece, Table, Wanted, piece_rows, ranges
 from zarrboost.readers.types.columns import Column, to_column
 from zarrboost.store.layout import Header
@@ -41,12 +41,12 @@ class StoredBatch(Batch):
 
     def bin(self, names: Sequence[str], borders: Borders, out: Array, at: int = 0) -> None:
         write = device_of(out).memory.write
-        for row, (name, wanted) in enumerate(zip(names, borders.values)):
-            stored = self.borders.values[self.positions[name]]
+        for row, name in enumerate(names):
+            position = self.positions[name]
             # Kernels check no bounds, and a checksum is no defence against a file made to mislead.
-            bins = np.minimum(self._bins(name), len(stored))
-            if not _same(stored, wanted):
-                bins = bins_among(wanted, one_in_each_bin(stored)).astype(np.uint8).take(bins)
+            bins = np.minimum(self._bins(name), len(self.borders.values[position]))
+            if not is_same(self.borders, position, borders, row):
+                bins = translation(self.borders, position, borders, row).take(bins)
             write(out[row, at : at + self.n_rows], bins)
 
     def _bins(self, name: str) -> Array:
@@ -66,6 +66,7 @@ class StoredPiece(Piece):
     chunks: Chunks
     header: Header
     places: dict[str, tuple[str, int]]  # the array and row of each column
+    borders: Borders  # of its batches. In a list of pools they may have more bins for missing values than its own.
 
     def batches(self, wanted: Wanted) -> Iterator[Batch]:
         assert self.stop is not None
@@ -84,16 +85,22 @@ class StoredPiece(Piece):
         return StoredBatch(
             n_rows=min(header.chunk_rows, header.n_rows - number * header.chunk_rows),
             columns=columns,
-            matrix=chunk["bins"].T if "bins" in chunk else None,
+            matrix=self._with_common_bins(chunk["bins"]).T if "bins" in chunk else None,
             positions={name: row for name, (array, row) in places.items() if array == "bins"},
             origin=str(self.chunks.location),
-            borders=header.borders,
+            borders=self.borders,
             texts={name: header.levels[row] for name, (array, row) in places.items() if array == "categories"},
         )
 
-
-def _same(borders: Array, others: Array) -> bool:
-    return borders is others or (borders.dtype == others.dtype and borders.tobytes() == others.tobytes())
+    def _with_common_bins(self, bins: Array) -> Array:
+        own = self.header.borders
+        if own is self.borders:
+            return bins
+        bins = bins.copy()
+        for row in range(len(own)):
+            if not is_same(own, row, self.borders, row):
+                bins[row] = translation(own, row, self.borders, row).take(bins[row], mode="clip")
+        return bins
 
 
 def _label(values: Array, header: Header) -> Column:
@@ -116,7 +123,10 @@ def stored_table(pool: StoredPool) -> Table:
     step = max(piece_rows(row_bytes) // header.chunk_rows, 1) * header.chunk_rows
     return Table(
         types,
-        [StoredPiece(start, stop, chunks, header, places) for start, stop in ranges(header.n_rows, step)],
+        [
+            StoredPiece(start, stop, chunks, header, places, header.borders)
+            for start, stop in ranges(header.n_rows, step)
+        ],
         named=schema.named,
         features=schema.names,
         roles=roles,
@@ -127,17 +137,29 @@ def stored_table(pool: StoredPool) -> Table:
     )
 
 
-def require_alike(tables: Sequence[Table]) -> None:
-    """Pools are read as one only if their bins mean the same."""
-    first = tables[0]
-    for table in tables[1:]:
+def as_one_pool(tables: Sequence[Table]) -> list[Table]:
+    """Give the tables of stored pools one header and the same bins, or refuse them if they are not alike."""
+    first, parts = tables[0], []
+    for table in tables:
         if first.header is None or table.header is None:
             raise InputError("Stored pools and other tables cannot be mixed in one list. Quantize them all.")
         pair = f"The pools {first.locations[0]} and {table.locations[0]}"
-        if table.header.schema != first.header.schema or not table.header.borders.same_as(first.header.borders):
+        if table.header.schema != first.header.schema or not are_alike(table.header.borders, first.header.borders):
             raise InputError(f"{pair} have different features or borders. Quantize the later ones with like=.")
         if table.roles != first.roles:
             raise InputError(f"{pair} differ in having labels, weights, baselines or groups. Quantize them alike.")
+        parts += table.header.pools
+    borders = common_borders([part.borders for part in parts])
+    header = replace(parts[0], borders=borders, contents=None, parts=tuple(parts))
+    return [_under(header, table) for table in tables]
+
+
+def _under(header: Header, table: Table) -> Table:
+    """Have a pool's table stand under the header of its list, and give that one's bins."""
+    if table.header and table.header.borders.same_as(header.borders):
+        return replace(table, header=header)
+    pieces = [replace(piece, borders=header.borders) for piece in table.pieces if isinstance(piece, StoredPiece)]
+    return replace(table, header=header, pieces=pieces)
 
 
 def require_category(header: Header, name: str, purpose: str) -> None:
@@ -150,16 +172,16 @@ def require_category(header: Header, name: str, purpose: str) -> None:
 
 def require_borders(header: Header, names: Sequence[str], needed: Borders) -> None:
     """Refuse a pool whose bins cannot tell the two sides of the named features' borders apart."""
-    rows = {header.schema.names[feature]: row for row, feature in enumerate(header.schema.numbers)}
-    for name, values, nan_high in zip(names, needed.values, needed.nan_high):
-        stored, other_side = header.borders.values[rows[name]], header.borders.nan_high[rows[name]] != nan_high
-        if not np.isin(values, stored).all() or (other_side and are_for_missing(stored).any()):
+    for column, name in enumerate(names):
+        row = header.border_rows[name]
+        if not np.isin(ordinary(needed.values[column]), header.borders.values[row]).all():
             raise InputError(
                 f"The stored pool lacks borders that the model needs for {name!r}. Pass the table itself, or "
                 "quantize it with like= the pool that the model is trained on."
             )
-        if other_side:  # its borders show no gaps, but those of a pool made with like= need not
-            doubts.warn(
-                "The stored pool and the model put missing values on different sides. If the pool has any in a feature "
-                "whose borders were chosen without them, pass the table itself."
+        if not all(places_gaps(pool, row, needed, column) for pool in header.pools):
+            raise InputError(
+                f"The model has the missing values of {name!r} in another place than a stored pool, whose bins may mix "
+                "them with others. Pass the table itself, or quantize it again with like= the pool that the model is "
+                "trained on, or with the model's nan_mode."
             )

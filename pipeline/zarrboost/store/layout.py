@@ -7,6 +7,7 @@ import hashlib
 import json
 import zlib
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from zarrboost.errors import InputError
 from zarrboost.model.borders import Borders, are_sound, border_array
 from zarrboost.model.limits import MAX_BORDERS
 from zarrboost.model.schema import Schema
+from zarrboost.store.contents import Contents
 
 ATTRIBUTE = "zarrboost_pool"
 VERSION = 3
@@ -58,6 +60,8 @@ class Header:
         list[str] | None
     )  # a label of text, or of classes too large for float64, is stored as its position here
     levels: list[dict[int, str] | None]  # the text of each hash, for categorical features with few levels
+    contents: Contents | None = None  # which released pools lack
+    parts: tuple[Header, ...] = ()  # if it stands for a list of pools, the header of each
 
     def __post_init__(self) -> None:
         """The limits hold for a pool that is about to be written as for one that is opened."""
@@ -71,6 +75,15 @@ class Header:
     @property
     def n_chunks(self) -> int:
         return -(-self.n_rows // self.chunk_rows)
+
+    @property
+    def pools(self) -> tuple[Header, ...]:
+        return self.parts or (self,)
+
+    @cached_property
+    def border_rows(self) -> dict[str, int]:
+        """The place of each numeric feature in `borders` and `contents`, by name."""
+        return {self.schema.names[feature]: row for row, feature in enumerate(self.schema.numbers)}
 
     @property
     def label_values(self) -> list[str] | list[int] | None:
@@ -103,6 +116,7 @@ class Header:
             "label_type": self.label_type,
             "label_texts": self.label_texts,
             "levels": [None if levels is None else sorted(map(list, levels.items())) for levels in self.levels],
+            "contents": self.contents.to_json() if self.contents else None,
         }
 
     @classmethod
@@ -125,6 +139,7 @@ class Header:
             label_type=saved["label_type"],
             label_texts=saved["label_texts"],
             levels=[None if levels is None else dict(levels) for levels in saved["levels"]],
+            contents=Contents.from_json(saved["contents"], len(values)) if saved.get("contents") else None,
         )
         for part, sound in ("features", header._has_sound_features()), ("labels", header._has_sound_roles()):
             if not sound:
