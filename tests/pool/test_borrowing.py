@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
 import zarrboost as zb
 from support import ROOT, estimator, raw, warns
@@ -65,12 +65,13 @@ def test_values_partly_beyond_the_borders_and_parts_of_a_sorted_table_are_traine
 def test_new_gaps_get_a_bin_of_their_own(nan_mode, store):
     first, both = store(OLD, nan_mode=nan_mode), pd.concat([OLD, GAPS])
     second = store(GAPS, like=first)
-    model = estimator(iterations=30).fit([first, second])
-    assert_allclose(model.predict(both), both["y"], atol=0.25)
+    model = estimator().fit([first, second])
+    of_table = estimator(nan_mode=nan_mode).fit(zb.Pool(both, "y", borders=first.get_borders()))
+    assert_array_equal(raw(model, both), raw(of_table, both))
     joined = zb.quantize([first, second], second.path + "-joined", like=first)
     for pools, rows in (first, OLD), (second, GAPS), ([first, second], both), (joined, both):
         assert_array_equal(raw(model, pools), raw(model, rows))
-    assert_array_equal(raw(estimator(iterations=30).fit(joined), both), raw(model, both))
+    assert_array_equal(raw(estimator().fit(joined), both), raw(model, both))
 
 
 @pytest.mark.parametrize(("of_pool", "of_model"), [("Min", "Max"), ("Max", "Min")])

@@ -25,7 +25,9 @@ def test_new_columns_are_added(features):
     wide = estimator().fit(zb.Pool(rows, "y", features=features), init_model=narrow, eval_set=rows)
     assert wide.feature_names_ == ["f0", "f2", "a"]
     assert_array_equal(wide.predict(rows, ntree_end=8), narrow.predict(rows))
-    assert wide.best_score_["validation"]["RMSE"] == pytest.approx(np.mean((wide.predict(rows) - rows["y"]) ** 2) ** 0.5)
+    assert wide.best_score_["validation"]["RMSE"] == pytest.approx(
+        np.mean((wide.predict(rows) - rows["y"]) ** 2) ** 0.5
+    )
     same = estimator(ignored_features=["f2", "a"]).fit(rows, "y", init_model=narrow)
     assert wide.score(rows, "y") > same.score(rows, "y") + 0.02
     assert_array_equal(same.predict(rows[["f0"]]), same.predict(rows))
@@ -103,7 +105,7 @@ def test_a_monotone_model_of_catboosts_is_continued(tmp_path):
 
 @pytest.mark.parametrize("stored", [False, True])
 def test_gaps_keep_a_bin_of_their_own_on_its_side(stored, tmp_path):
-    whole = pd.DataFrame({"x": np.arange(200.0) % 4, "y": np.arange(200.0) % 4})
+    whole = pd.DataFrame({"x": np.arange(200.0) % 4, "y": np.arange(200.0) % 4 + 1})
     gaps = whole.copy()
     gaps.iloc[::5] = np.nan, -5
     model = estimator(nan_mode="Max").fit(whole, "y")
