@@ -37,7 +37,7 @@ _NO_DATA = re.compile("|".join(_NO_DATA_NAMES), re.IGNORECASE)
 
 def find_files(sources: Sequence[str | os.PathLike[str]], options: StorageOptions) -> tuple[list[File], list[Location]]:
     """The files, and the places that must not be written to. Each glob or folder is sorted; a list keeps its order."""
-    logs, found, paths, places = Logs(), [], [], []
+    logs, found, paths, places = Logs(), [], list[str](), []
     for source in sources:
         search = _Search(Location.of(source, options), logs)
         files = search.files(alone=len(sources) == 1)

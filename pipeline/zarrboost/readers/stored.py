@@ -139,7 +139,7 @@ def stored_table(pool: StoredPool) -> Table:
 
 def as_one_pool(tables: Sequence[Table]) -> list[Table]:
     """Give the tables of stored pools one header and the same bins, or refuse them if they are not alike."""
-    first, parts = tables[0], []
+    first, parts = tables[0], list[Header]()
     for table in tables:
         if first.header is None or table.header is None:
             raise InputError("Stored pools and other tables cannot be mixed in one list. Quantize them all.")
