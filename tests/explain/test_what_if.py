@@ -123,3 +123,11 @@ def test_what_cannot_be_analysed_is_refused(tmp_path):
     ):
         with pytest.raises(zb.InputError, match=cause):
             call()
+
+
+def test_shap_values_add_up_for_rows_without_weight_in_leaves_without_any():
+    model = estimator().fit(NUMBERS, Y)
+    for tree in model._model.trees:
+        tree.weights[::2] = 0
+    values = model.get_feature_importance(zb.Pool(NUMBERS, weight=np.arange(600) < 20), "ShapValues")
+    assert_allclose(values.sum(axis=1), model.predict(NUMBERS), atol=1e-9)

@@ -132,7 +132,7 @@ def searched(
     )
     dealt = replace(dealt, has_time=any(own.has_time for own in settings))
     if how.by_one_split:
-        latest = not how.shuffle or dealt.follows_time
+        latest = not how.shuffle or dealt.has_time or dealt.follows_time
         dealt = replace(dealt, aside=1 - clean("train_size", how.train_size, FRACTION), latest_aside=latest)
     job = Search(settings, estimator._task, dealt, how.halving, how.cross_validates_best)
     with job.run(as_pool(table, label=label)) as ended:

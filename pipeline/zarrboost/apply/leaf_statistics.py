@@ -106,6 +106,15 @@ def leaf_statistics(applier: Applier, pool: Pool) -> Array:
     target = Target.of(model) if by_class and dataset.width("label") else None
     if by_class and target is None and dataset.width("group_weight"):
         raise InputError("The model has class weights and the data has group weights, so labels are needed. Pass them.")
+    return _added_up(applier, dataset, target)
+
+
+def leaf_counts(applier: Applier, pool: Pool) -> Array:
+    """Count the rows in each leaf, whatever their weights."""
+    return _added_up(applier, applier.open(pool, []), None)
+
+
+def _added_up(applier: Applier, dataset: Dataset, target: Target | None) -> Array:
     summing = LeafWeights(applier.forest)
     sums = summing.executor(dataset).reduce(summing, applier.blocks(target), dataset.spans())
     return sums.to_float() * weight_unit(dataset)

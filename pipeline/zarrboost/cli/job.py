@@ -116,9 +116,10 @@ class Job(ExitStack):
 
     def checked(self, output: Output, flag: str) -> Output:
         """The output, if it may be written. This comes before the work, not after."""
-        tables = [path for own in ("data", "eval_set", "reference") for path in self.flags.get(own, ())]
+        tables = [self.flags[own] for own in ("data", "reference") if own in self.flags]
+        tables += [[path] for path in self.flags.get("eval_set", ())]
         others = [self.location(own) for own in _FILES if own in self.flags and own != flag]
-        read = [place for path in tables for place in find_files([path], self.storage_options)[1]]
+        read = [place for paths in tables for place in find_files(paths, self.storage_options)[1]]
         output.check([*read, *others])
         return output
 

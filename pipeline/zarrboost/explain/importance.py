@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from zarrboost.apply.applier import Applier
-from zarrboost.apply.leaf_statistics import leaf_statistics
+from zarrboost.apply.leaf_statistics import leaf_counts, leaf_statistics
 from zarrboost.arrays import Array
 from zarrboost.engine.reduction import Sum
 from zarrboost.errors import InputError, ParameterError, suggest
@@ -24,6 +24,7 @@ from zarrboost.pool.pool import Pool
 from zarrboost.pool.spans import Span
 
 TYPES = ("PredictionValuesChange", "LossFunctionChange", "Interaction", "ShapValues", "PredictionDiff")
+_TRACE = 1e-20  # of the heaviest leaf's weight
 
 
 def importance_type(name: object) -> str:
@@ -96,4 +97,10 @@ def _required(pool: Pool | None, kind: str) -> Pool:
 
 def _shap_weights(applier: Applier, pool: Pool) -> Array:
     model = applier.model
-    return model.leaf_weights + (leaf_statistics(applier, pool) if needs_dataset_weights(model) else 0)
+    if not needs_dataset_weights(model):
+        return model.leaf_weights
+    weights = model.leaf_weights + leaf_statistics(applier, pool)
+    # A leaf without any weight counts as zero, so the values of a row of weight zero in it would not add up.
+    if (is_lost := (weights == 0) & applier.forest.values.any(axis=1)).any():
+        weights[is_lost] = leaf_counts(applier, pool)[is_lost] * _TRACE * (weights.max() or 1)
+    return weights
