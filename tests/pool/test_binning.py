@@ -7,7 +7,7 @@ import xarray as xr
 import zarr
 
 import zarrboost as zb
-from support import REAL_TABLES, estimator, real_table, warns
+from support import REAL_TABLES, estimator, real_table
 from zarrboost.pool import survey
 
 
@@ -52,8 +52,9 @@ def test_zeros_that_xarray_masked(tmp_path):
         with pytest.raises(zb.InputError, match="may be a true zero.*fill value") as refusal:
             estimator().fit(X, y)
         assert "missing_label" not in str(refusal.value)
-    with warns("leaves out the rows whose label is zero", "zeros of 'x' are read as missing"):
-        estimator().fit(zb.Pool(masked, "y", missing_label="drop"))
+    for pool in zb.Pool(masked, "y", missing_label="drop"), zb.Pool(masked[["x"]], np.arange(100.0)):
+        with pytest.raises(zb.InputError, match="may be a true zero.*fill value"):
+            estimator().fit(pool)
     advised = xr.open_zarr(tmp_path / "rows.zarr", consolidated=False, mask_and_scale=False).drop_attrs()
     for source in tmp_path / "rows.zarr", advised:
         assert estimator().fit(source, "y")._model.n_rows == 100

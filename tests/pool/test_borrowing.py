@@ -116,3 +116,12 @@ def test_like_does_not_overrule_the_lists_of_features(first, store):
     ]:
         with pytest.raises(zb.InputError, match=message):
             store(wider, like=first, **keywords)
+
+
+def test_pools_with_their_labels_in_another_order_are_not_read_as_one(tmp_path):
+    X, labels = OLD[["x"]], OLD[["y", "level"]]
+    first = zb.quantize(X, tmp_path / "first.zarr", label=labels)
+    second = zb.quantize(X, tmp_path / "second.zarr", label=labels[["level", "y"]], like=first)
+    with pytest.raises(zb.InputError, match="columns of their label in different orders"):
+        estimator("MultiRMSE").fit([first, second])
+    assert estimator("MultiRMSE").fit(first).target_names_ == ["y", "level"]

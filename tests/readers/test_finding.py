@@ -235,6 +235,15 @@ def test_inner_groups_that_may_be_part_of_the_table_are_refused(tmp_path, read):
         del inner[name]
 
 
+def test_a_zarr_group_of_partitions_is_read_by_a_glob(tmp_path, read):
+    group = zarr.create_group(tmp_path)
+    for year in 0, 1:
+        group.create_array(f"year={year}/row", data=np.arange(year, 12, 2))
+    with pytest.raises(zb.InputError, match="only the groups 'year=0', 'year=1'.* a glob"):
+        read(tmp_path)
+    assert read(f"{tmp_path}/*", "year")["year"].tolist() == [0, 1] * 6
+
+
 def test_rows_that_consolidated_metadata_lacks_are_read(tmp_path, read):
     array = zarr.create_group(tmp_path, zarr_format=2).create_array("row", data=np.arange(3))
     zarr.consolidate_metadata(tmp_path)

@@ -13,8 +13,6 @@ from zarrboost.params import Params
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.features import named_features
 
-WEIGHTS = ("weight", "group_weight")
-
 
 class _Owner(NamedTuple):
     """What has the features, in the words of a message."""
@@ -24,11 +22,6 @@ class _Owner(NamedTuple):
 
 
 _MODEL, _POOL = _Owner("init_model", "Train a new model"), _Owner("the pool in like=", "Leave out like=")
-
-
-def adopt(dataset: Dataset, schema: Schema, owner: str, way_out: str = "", *, adds_new: bool = False) -> None:
-    """Until train/opening.py calls `continue_features`."""
-    continue_features(dataset, schema, Params(), listed=adds_new)
 
 
 def continue_features(dataset: Dataset, schema: Schema, params: Params, *, listed: bool) -> None:
@@ -116,22 +109,3 @@ def _refuse_revived(dataset: Dataset, ignored: Iterable[int], owner: _Owner) -> 
             f"features names {shorten(revived)}, which {owner.name} ignores. {owner.afresh} to use them, or take "
             "them off the list."
         )
-
-
-def warn_of_absent_roles(dataset: Dataset, in_training: Mapping[str, list[str]], roles: Iterable[str]) -> None:
-    """Of weights only if they were a column, since an array of them often serves training alone."""
-    for role in roles:
-        if role in in_training and not dataset.width(role) and ((names := in_training[role]) or role == "baseline"):
-            value = repr(names[0]) if len(names) == 1 else repr(names) if names else "..."
-            doubts.warn(
-                f"The model was trained with {f'the {role} {shorten(names)}' if names else f'a {role}'}, which is left "
-                f"out here, so {'its scores lack that offset' if role == 'baseline' else 'it has no effect'}. Pass "
-                f"Pool(..., {role}={value}), or --{role.replace('_', '-')} {','.join(names) or 'COLUMN'}."
-            )
-
-
-def warn_of_unused_weights(dataset: Dataset, in_training: Mapping[str, list[str]]) -> None:
-    """Only if the table has their columns. Rows without them may be meant to count alike."""
-    table = dataset.table
-    at_hand = {role: names for role, names in in_training.items() if table.types.keys() >= set(table.spelled(names))}
-    warn_of_absent_roles(dataset, at_hand, WEIGHTS)

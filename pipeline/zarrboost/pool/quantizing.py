@@ -102,6 +102,8 @@ def _plan(
     widths = {"bins": len(dataset.schema.numbers), "categories": len(dataset.schema.categories)}
     widths = {name: width for name, width in (widths | {role: dataset.width(role) for role in ROLES}).items() if width}
     default_rows = min(1 << max(_CHUNK_BYTES // _row_bytes(widths), 1).bit_length() - 1, _MAX_CHUNK_ROWS)
+    # Several columns that were passed beside the table keep their names too, by which they are matched later.
+    several = {role: names for role in ROLES if len(names := dataset.names_of(role)) > 1}
     header = Header(
         n_rows=dataset.n_rows,
         chunk_rows=chunk_rows or default_rows,
@@ -110,7 +112,7 @@ def _plan(
         borders=chosen,
         border_count=border_count or borders.DEFAULT_BORDER_COUNT,
         nan_mode=nan_mode,
-        role_columns=dataset.role_columns,
+        role_columns=dataset.role_columns | several,
         label_type=found.label_type,
         label_texts=list(map(str, found.sorted_classes())) if found.classes else None,
         levels=found.levels,

@@ -99,7 +99,7 @@ class _Search:
 
     def _is_meant(self, match: Location) -> bool:
         """A glob means nothing within a log, and hidden names only if it spells out their start."""
-        spelled = {part[:1] for part in self._source.path[len(self._root) :].split("/")}
+        spelled = {part[:1] for part in self._source.path[len(self._root) :].split("/")} & {".", "_"}
         *folders, name = match.path[len(self._root) :].strip("/").split("/")
         if LOG_FOLDERS.intersection(folders) or ("." not in spelled and any(own[:1] == "." for own in folders)):
             return False
@@ -109,7 +109,7 @@ class _Search:
         """Names that start with a dot or an underscore are a writer's own, unless they are a partition's."""
         name = location.name
         if not name.startswith("_") or "=" in name:
-            return name.startswith(".")
+            return name.startswith(".") or name in _ZARR_FILES
         if TABLE_SUFFIX.search(name) and not _NO_DATA.fullmatch(name):
             self._passed.append(location)
         return True

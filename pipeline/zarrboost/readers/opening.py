@@ -129,7 +129,6 @@ def _concatenate(tables: Sequence[Table]) -> Table:
         grid=None,
         loose_names=all(table.loose_names for table in tables),
         dialects={file: dialect for table in tables for file, dialect in table.dialects.items()},
-        doubts={name: doubt for table in tables for name, doubt in table.doubts.items()},
         features=list(features),
         pieces=[piece for table in tables for piece in table.pieces],
         held=any(table.held for table in tables),

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from zarrboost.arrays import Array
-from zarrboost.errors import InputError
+from zarrboost.errors import InputError, shorten
 from zarrboost.kernels.devices import device_of
 from zarrboost.model.borders import Borders, one_in_each_bin, ordinary
 from zarrboost.model.schema import CATEGORY, WORDS
@@ -148,6 +148,13 @@ def as_one_pool(tables: Sequence[Table]) -> list[Table]:
             raise InputError(f"{pair} have different features or borders. Quantize the later ones with like=.")
         if table.roles != first.roles:
             raise InputError(f"{pair} differ in having labels, weights, baselines or groups. Quantize them alike.")
+        for role, names in table.header.role_columns.items():
+            expected = first.header.role_columns.get(role, names)
+            if any(own != other and own in expected for own, other in zip(names, expected)):
+                raise InputError(
+                    f"{pair} have the columns of their {role} in different orders: {shorten(expected)} and "
+                    f"{shorten(names)}. Quantize them in one order."
+                )
         parts += table.header.pools
     borders = common_borders([part.borders for part in parts])
     header = replace(parts[0], borders=borders, contents=None, parts=tuple(parts))

@@ -93,7 +93,6 @@ class Table:
     texts: Collection[str] = ()  # columns that the user said are text
     spelled_out: Collection[str] = ()  # columns whose values come from text, as in CSV or a folder's name
     padded: Mapping[str, int] = field(default_factory=dict)  # the digits of folders' values such as month=03
-    doubts: Mapping[str, str] = field(default_factory=dict)  # a warning for each column that may be misread as numbers
     masked_zeros: Collection[str] = ()  # columns whose zeros xarray has turned into missing values
 
     def spelled(self, names: Iterable[Any], known: Collection[str] | None = None) -> list[Any]:

@@ -77,6 +77,11 @@ def _group_table(group: Any, request: Request, origin: Location | None) -> Table
     for name in members if arrays else ():
         if name not in arrays:
             _refuse_more_of_the_table(members[name], arrays, request, origin)
+    if members and not arrays:
+        raise InputError(
+            f"The Zarr group {origin or 'that is given'} has no arrays, only the groups {shorten(members)}. Pass "
+            f"one of them, or to read them as one table a glob such as {origin or 'PATH'}/*."
+        )
     matrix = arrays["X"] if "X" in arrays and arrays["X"].ndim == 2 else None
     columns = {name: array for name, array in arrays.items() if array is not matrix}
     shapes = {array.shape for array in columns.values()} | ({matrix.shape[:1]} if matrix is not None else set())

@@ -70,9 +70,6 @@ class Earlier:
         if params.boost_from_average and not model.bias.any() and not model.params.get("boost_from_average"):
             doubts.warn("boost_from_average has no effect, as the scores start from init_model's. Leave it out.")
 
-    # Until train/preparation.py calls the method by its new name
-    warn_of_conflicts = refuse_conflicts
-
     def _require_constraints(self, params: Params, schema: Schema) -> None:
         model, way_out = self.model, "Train a new model with them, or leave them out."
         asked = directions_by_feature(params.monotone_constraints, schema, model.dimensions)
@@ -122,7 +119,6 @@ class Earlier:
             tables=first.tables | later.tables,
             bias=first.bias,
             nan_high=first.nan_high | later.nan_high,
-            roles={role: names for role, names in first.roles.items() if role == "baseline"} | later.roles,
             threshold=first.threshold,
             seen=first.seen and later.seen and first.seen.joined(later.seen),
             metadata=first.metadata | later.metadata,
