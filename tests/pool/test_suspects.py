@@ -1,4 +1,4 @@
-"""A column with the label's name and values is no feature."""
+"""The label's own column is no feature."""
 
 import dask.dataframe as dd
 import numpy as np
@@ -38,3 +38,12 @@ def test_an_earlier_model_that_needs_the_label_is_refused():
     first = estimator().fit(frame, 2 * frame["y"])
     with pytest.raises(zb.InputError, match="'y' is the label"):
         estimator().fit(frame, frame["y"], init_model=first)
+
+
+@pytest.mark.parametrize("loss", ["RMSE", "Logloss"])
+def test_an_array_of_labels_that_is_still_a_column_is_refused(loss):
+    frame = table(loss, 300)
+    with pytest.raises(zb.InputError, match="'y' equals the label.* ignored_features"):
+        estimator(loss).fit(frame, frame["y"].to_numpy())
+    found = estimator(loss, ignored_features=["y"]).fit(frame, frame["y"].to_numpy())
+    assert_array_equal(raw(found, frame), raw(estimator(loss).fit(frame, "y"), frame))

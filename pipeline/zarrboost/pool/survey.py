@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -22,7 +23,7 @@ from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.digests import batch_digest
 from zarrboost.pool.labels import float32_serves, require_labels
 from zarrboost.pool.spans import Span
-from zarrboost.pool.suspects import Suspects, ignore_labels
+from zarrboost.pool.suspects import Suspects, check_copies, ignore_labels
 from zarrboost.pool.texts import Texts, make_numbers, settle_spellings
 from zarrboost.pool.value_types import FoundTypes, merge_types, require_types, settle_types, typed_by_rows, types_in
 from zarrboost.pool.weights import LIGHTEST, TooHeavy, require_light, settle_weight_units
@@ -57,6 +58,7 @@ class Survey:
     classes: (
         dict[ClassLabel, Array] | None
     )  # the exact weight of each label value; None beyond MAX_CLASSES, or if not asked
+    class_rows: Counter[ClassLabel] = field(default_factory=Counter)  # the rows of each of those
     n_rows: int = 0
     n_weighted: int = 0
     weighted_rows: range = range(0)  # from the first to the last
@@ -74,6 +76,7 @@ class Survey:
 
     def merge(self, other: Survey) -> Survey:
         spans = [rows for rows in (self.weighted_rows, other.weighted_rows) if rows] or [range(0)]
+        classes = _merge_classes(self.classes, other.classes)
         return Survey(
             has_nan=self.has_nan | other.has_nan,
             lowest=np.fmin(self.lowest, other.lowest),
@@ -84,7 +87,8 @@ class Survey:
             levels=[_merge_levels(*pair) for pair in zip(self.levels, other.levels)],
             label_sums=self.label_sums + other.label_sums,
             float32_label_sums=self.float32_label_sums + other.float32_label_sums,
-            classes=_merge_classes(self.classes, other.classes),
+            classes=classes,
+            class_rows=self.class_rows + other.class_rows if classes else Counter(),
             n_rows=self.n_rows + other.n_rows,
             n_weighted=self.n_weighted + other.n_weighted,
             weight_sum=self.weight_sum + other.weight_sum,
@@ -176,7 +180,7 @@ def survey(
         found = run(n_weighted)  # since rows without weight must not thin the sample
     settle_spellings(dataset, found.texts, found.levels)
     settle_types(dataset, found.value_types, found.texts, found.levels)
-    found.suspects.warn(found.n_weighted, found.label_range)
+    check_copies(dataset, found.suspects, found.n_weighted, found.label_range)
     if found.label_type == "text" and found.classes is None:
         raise InputError(f"The label has more than {MAX_CLASSES:,} different texts. Check that it is the right column.")
     # What a baseline leaves of a label may be any small part of it.
@@ -307,7 +311,7 @@ def _survey_batch(asked: Surveying, batch: PoolBatch, before: Survey) -> Survey:
     if batch.has("label"):
         found.label_type = batch.label_type
         listed = before.classes is not None and (asked.numeric_classes or found.label_type == "text")
-        found.classes = _class_weights(batch) if listed else None
+        found.classes, found.class_rows = _classes(batch) if listed else (None, Counter())
         if found.label_type != "text":
             label = batch.numbers("label")
             found.label_range, found.label_samples = (
@@ -340,7 +344,8 @@ def _sample(floats: Array, weight: Array, rows: Array, positions: Array) -> Arra
     return sample
 
 
-def _class_weights(batch: PoolBatch) -> dict[ClassLabel, Array] | None:
+def _classes(batch: PoolBatch) -> tuple[dict[ClassLabel, Array] | None, Counter[ClassLabel]]:
+    """Give each class's exact weight, or None if the classes are too many, and each one's rows."""
     if batch.label_type == "text":
         texts, codes = to_levels(batch.label_column, "The label")
         values = texts.to_numpy(zero_copy_only=False)
@@ -349,10 +354,11 @@ def _class_weights(batch: PoolBatch) -> dict[ClassLabel, Array] | None:
         values = np.unique(numbers)
         codes = np.searchsorted(values, numbers)
     if len(values) > MAX_CLASSES + 1:
-        return None
+        return None, Counter()
     sums = exact.zeros(len(values))
     exact.add_weights_by_cell(sums, codes.astype(np.uint16), batch.weight)
-    return {value: total for value, total in zip(values.tolist(), sums) if total.any()}
+    weights = {value: total for value, total in zip(values.tolist(), sums) if total.any()}
+    return weights, Counter(dict(zip(values.tolist(), np.bincount(codes).tolist())))
 
 
 def _merge_levels(first: dict[int, str] | None, second: dict[int, str] | None) -> dict[int, str] | None:

@@ -40,13 +40,6 @@ class Suspects:
         namesakes = frozenset() if self.namesakes == frozenset() else _namesakes(batch, label_names)
         return Suspects(copies, self.has_grades or _has_grades(batch), namesakes)
 
-    def warn(self, n_rows: int, label_range: tuple[float, float]) -> None:
-        if self.copies and n_rows >= _LEAST_ROWS and label_range[0] != label_range[1]:
-            doubts.warn(
-                f"The feature {shorten(sorted(self.copies))} equals the label in every row, so the model will only "
-                "copy it. Drop it, list it in ignored_features, or pass its name as the label."
-            )
-
 
 def _in_both(first: frozenset[str] | None, second: frozenset[str] | None) -> frozenset[str] | None:
     return second if first is None else first if second is None else first & second
@@ -103,3 +96,17 @@ def ignore_labels(dataset: Dataset, suspects: Suspects) -> bool:
         )
     dataset.retype(dataset.schema.marking(ignored=features))
     return True
+
+
+def check_copies(dataset: Dataset, suspects: Suspects, n_rows: int, label_range: tuple[float, float]) -> None:
+    """Refuse an array of labels that seems to be taken from a column of the table, and warn of other copies."""
+    if not suspects.copies or n_rows < _LEAST_ROWS or label_range[0] == label_range[1]:
+        return
+    message = (
+        f"The feature {shorten(sorted(suspects.copies))} equals the label in every row, so the model would only copy "
+        "it. Drop it, list it in ignored_features, or pass its name as the label."
+    )
+    has_others = len(dataset.schema.numbers + dataset.schema.categories) > len(suspects.copies)
+    if dataset.schema.named and has_others and not dataset.label_names:
+        raise InputError(message)
+    doubts.warn(message)

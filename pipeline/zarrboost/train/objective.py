@@ -37,6 +37,7 @@ _LEARNING_RATES = {
 }
 _RATED_LIKE = {"MultiLogloss": "Logloss", "Gamma": "RMSE"}
 _HIGHEST_RATE, _HIGHEST_LATER_RATE = 0.5, 0.1  # the second is for trees that follow a finished model
+_ROWS_PER_EVENT, _LEAST_RATED_ROWS = 16, 2000  # a table with a rare class is rated like one of so many rows
 _LEAST_RANGE = 1e-30  # of labels that differ, below which sums of their squares are no longer exact
 
 
@@ -141,8 +142,9 @@ def find_objective(
         raise ParameterError(f"boost_from_average is not available for {loss.name}. Leave it out.")
     short = is_short(params, dataset) and not isinstance(loss, Huber)  # whose cautious steps need all four
     one_step = not params.symmetric and loss.curvature == "logistic"  # further ones would overfit small leaves
+    n_rarest = min(found.class_rows.values()) if loss.labels == TWO_CLASSES else None
     rate = params.learning_rate or usual_learning_rate(
-        params, loss, from_average, use_best_model, found.n_weighted, earlier
+        params, loss, from_average, use_best_model, found.n_weighted, earlier, n_rarest
     )
     penalty = loss.usual_penalty if params.l2_leaf_reg is None else params.l2_leaf_reg
     return Objective(
@@ -286,9 +288,18 @@ def _given_class_weights(given: ClassWeights | None, classes: list[ClassLabel]) 
 
 
 def usual_learning_rate(
-    params: Params, loss: Loss, from_average: bool, use_best_model: bool, n_rows: int, earlier: Model | None
+    params: Params,
+    loss: Loss,
+    from_average: bool,
+    use_best_model: bool,
+    n_rows: int,
+    earlier: Model | None,
+    n_rarest: int | None = None,
 ) -> float:
-    """Follow CatBoost's rule. A model that is continued counts with its trees, and the rate does not rise above its."""
+    """Follow CatBoost's rule, but go more slowly where the rarer of two classes has only `n_rarest` rows.
+
+    A model that is continued counts with its trees, and the rate does not rise above its.
+    """
     n_trees, highest = params.iterations, _HIGHEST_RATE
     if earlier:
         before = earlier.params.get("learning_rate")
@@ -297,4 +308,13 @@ def usual_learning_rate(
     if (rule := _LEARNING_RATES.get((_RATED_LIKE.get(loss.name, loss.name), from_average))) is None:
         return min(0.03, highest)
     a, b, c = rule[use_best_model]
-    return min(round(scalar_exp(b + a * scalar_log(float(n_rows)) + c * scalar_log(n_trees / 1000)), 6), highest)
+
+    def rate_for(rows: int) -> float:
+        return scalar_exp(b + a * scalar_log(float(rows)) + c * scalar_log(n_trees / 1000))
+
+    rate = rate_for(n_rows)
+    if n_rarest and not use_best_model:  # which would itself end the fit before it overfits
+        # The rare rows hold the information. The steps must also add up to the way from even odds to the base rate.
+        to_base_rate = scalar_log(n_rows / n_rarest) / n_trees
+        rate = min(rate, rate_for(max(_ROWS_PER_EVENT * n_rarest, _LEAST_RATED_ROWS)) + to_base_rate)
+    return min(round(rate, 6), highest)
