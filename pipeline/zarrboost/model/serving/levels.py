@@ -24,7 +24,7 @@ class Levels(dict[Any, bytes]):
         self._what = f"The field {schema.names[feature]!r}"
         self._spelling = schema.spellings.get(feature, FIRST_RULES)
         self._trained = value_types.of_feature(schema, feature)
-        self._of_ids: dict[int, bytes] = {}  # kept apart, since a float that was rounded to one is equal to it
+        self._of_ids: dict[Any, bytes] = {}  # kept apart, since a float that was rounded to one is equal to it
 
     def __missing__(self, value: Any) -> bytes:
         is_id = type(value) is int and abs(value) >= _EXACT_WHOLES

@@ -175,7 +175,8 @@ def _is_units(row: Record, rows: Sequence[Record]) -> bool:
     if _values(row) or not _names_values(row, rows):
         return False
     columns = _columns(rows, len(row.cells))
-    units, others = set(), set()
+    units: set[str] = set()
+    others: set[str] = set()
     for cell, column, type_ in zip(row.cells, columns, _types(columns)):
         if _NO_UNIT.fullmatch(cell) or (cell.strip(" -") and cell in column):
             return False

@@ -80,7 +80,7 @@ def require_levels(column: Column, what: str, trained: str | None, is_written: b
         return value_types.require(what, trained, [found])
     texts = (text.as_py() for text in column if text.is_valid)
     texts = (text.decode(errors="replace") if isinstance(text, bytes) else text for text in texts)
-    types = map(value_types.of_text, texts)
+    types = (value_types.of_text(text) for text in texts)
     if is_written:
         types = (trained if own in value_types.VALUE_TYPES else own for own in types)
     value_types.require(what, trained, types)
