@@ -14,7 +14,7 @@ from typing import Any, Protocol, TypeVar
 
 from zarrboost.documents import Document
 from zarrboost.errors import ParameterError, suggest
-from zarrboost.model.limits import MAX_BORDERS, MAX_DEPTH, MAX_LEAVES
+from zarrboost.model.limits import LIMITS, MAX_BORDERS, MAX_DEPTH, MAX_LEAVES
 
 # What a fit is for, as the estimator that does it
 CLASSIFY, REGRESS, RANK, ANY_TASK = "ZarrBoostClassifier", "ZarrBoostRegressor", "ZarrBoostRanker", "any"
@@ -479,6 +479,16 @@ def checked(values: Mapping[str, object]) -> Params:
     params = Params(**_defaults(given) | given)
     _refuse_misfits(params)
     return params if params.grow_policy == LOSSGUIDE else replace(params, max_leaves=None)
+
+
+def require_few_trees(params: Params, n_earlier: int = 0, is_scored: bool = True) -> None:
+    """Refuse more trees than a model's file holds, unless early stopping on rows that are scored is to end the fit."""
+    if n_earlier + params.iterations > LIMITS["trees"] and not (params.early_stopping_rounds and is_scored):
+        earlier = f" and init_model has {n_earlier:,} trees" if n_earlier else ""
+        raise ParameterError(
+            f"iterations is {params.iterations:,}{earlier}, but a model's file holds at most {LIMITS['trees']:,} "
+            "trees. Lower iterations, and raise learning_rate to make up for it."
+        )
 
 
 _AUTOMATIC = ("category_splits", "auto"), ("missing_splits", "auto")

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import inspect
+import math
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -25,6 +27,8 @@ from zarrboost.pool.pool import as_pool
 from zarrboost.train.fit import fit
 from zarrboost.train.validation.curves import table_of
 from zarrboost.train.validation.search import Search, Searched
+
+_MOST_CANDIDATES = 100_000  # since the parameters and curves of all are held until the search ends
 
 
 class How(NamedTuple):
@@ -49,9 +53,30 @@ class Found(dict[str, Any]):
 
 def on_grid(grid: Any) -> list[Document]:
     try:
-        return _plain(list(ParameterGrid(_listed(grid))))
-    except (TypeError, ValueError) as error:
+        candidates = ParameterGrid(_listed(grid))
+        size = _size(candidates.param_grid)
+    except (TypeError, ValueError, OverflowError) as error:
         raise ParameterError(f"param_grid must have a list of values for each parameter. {error}") from None
+    if size > _MOST_CANDIDATES:
+        raise ParameterError(
+            f"The grid has {size:,} candidates, but a search takes at most {_MOST_CANDIDATES:,}. Give fewer values, "
+            "or draw some of the candidates with randomized_search (--n-iter)."
+        )
+    return _plain(list(candidates))
+
+
+def _size(grids: Sequence[Document]) -> int:
+    """Count the candidates, which may be more than `len` can give."""
+    return sum(math.prod(map(len, grid.values())) for grid in grids)
+
+
+class _OneOf(NamedTuple):
+    """A list of values as a distribution, for a grid whose candidates are too many for scikit-learn to number."""
+
+    values: Sequence[object]
+
+    def rvs(self, random_state: np.random.RandomState) -> object:
+        return self.values[random_state.randint(len(self.values))]
 
 
 class _Seeded(NamedTuple):
@@ -70,9 +95,15 @@ def drawn(estimator: Estimator, distributions: Any, count: int, seed: int) -> li
     try:
         grids = _listed(distributions)
         if not any(hasattr(values, "rvs") for grid in grids for values in grid.values()):
-            count = min(count, len(ParameterGrid(grids)))
+            size = _size(ParameterGrid(grids).param_grid)
+            count = min(count, size)
+            if size > sys.maxsize:
+                grids = [{name: _OneOf(values) for name, values in grid.items()} for grid in grids]
+        clean("n_iter", count, whole(1, _MOST_CANDIDATES))
         draws = _plain(list(ParameterSampler(grids, count, random_state=seed % 2**32)))
-    except (TypeError, ValueError) as error:
+    except ParameterError:
+        raise
+    except (TypeError, ValueError, OverflowError) as error:
         raise ParameterError(
             f"param_distributions must have a list or a distribution for each parameter. {error}"
         ) from None
@@ -92,9 +123,7 @@ def drawn(estimator: Estimator, distributions: Any, count: int, seed: int) -> li
 
 def _listed(grid: Any) -> list[Document]:
     def values_of(values: Any) -> object:
-        return (
-            _Seeded(values) if hasattr(values, "rvs") else list(values) if isinstance(values, range | tuple) else values
-        )
+        return _Seeded(values) if hasattr(values, "rvs") else values
 
     grids = [grid] if isinstance(grid, Mapping) else list(grid)
     if not grids or not all(isinstance(own, Mapping) for own in grids):

@@ -16,7 +16,7 @@ from zarrboost.engine.rounds import Report
 from zarrboost.errors import ParameterError, plain_interrupts
 from zarrboost.kernels.cpu.jit import on_compiling
 from zarrboost.model.ensemble import History, Model
-from zarrboost.params import Params
+from zarrboost.params import Params, require_few_trees
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.pool import Pool
 from zarrboost.store.checkpoints import checkpoint_output
@@ -64,6 +64,7 @@ def fit(
     require_callbacks(callbacks)
     if params.eval_fraction and eval_pools:
         raise ParameterError("eval_fraction and eval_set exclude each other. Give only one.")
+    require_few_trees(params, len(init_model.trees) if init_model else 0, bool(eval_pools or params.eval_fraction))
     with training(params) as (executor, progress), ExitStack() as stack:
         with stages.timing("survey"):
             earlier = Earlier(init_model) if init_model else None

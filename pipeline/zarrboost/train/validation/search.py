@@ -14,7 +14,7 @@ import numpy as np
 from zarrboost.engine.executor import Executor
 from zarrboost.errors import InputError
 from zarrboost.model.ensemble import History
-from zarrboost.params import Params
+from zarrboost.params import Params, require_few_trees
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.folding import Folding, with_folds
 from zarrboost.pool.pool import Pool
@@ -60,6 +60,8 @@ class Search:
     def run(self, pool: Pool) -> Iterator[Searched]:
         """Checkpoints are removed after the block, which is to refit."""
         require_comparable(self.candidates)
+        for params in self.candidates:
+            require_few_trees(params)
         with training(self.candidates[0]) as (executor, progress), _Studies(self, pool, executor) as studies:
             rounds, alive, scores = self._rounds(), list(range(len(self.candidates))), dict[int, Score]()
             n_folds = len(studies.of(self.candidates[0]).folds.folds)
