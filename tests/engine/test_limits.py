@@ -144,6 +144,39 @@ def test_every_call(shape, tmp_path):
         assert {name: peak for name, peak in found.items() if peak * 10**6 > limit} == {}
 
 
+IDS = "zb.Pool('ids.parquet', 'y', cat_features=['c', 'd'])"
+STOPPING = "iterations=3, verbose=0, early_stopping_rounds=2, memory_limit='1GB'"
+SEVERAL_FITS = {
+    "early stopping": f"zb.cv({IDS}, fold_count=10, {STOPPING})",
+    "a callback": f"zb.cv({IDS}, fold_count=10, callbacks=[Going()], iterations=3, verbose=0, memory_limit='1GB')",
+    "checkpoints": f"zb.cv({IDS}, fold_count=10, checkpoint_dir='saved', return_models=True, {STOPPING})",
+    "a search": f"zb.ZarrBoostRegressor({STOPPING}).grid_search({{'depth': [2, 3]}}, {IDS}, cv=6, "
+    "search_by_train_test_split=False)",
+    "predictions": f"zb.cross_val_predict(zb.ZarrBoostRegressor({STOPPING}), {IDS}, fold_count=6).sum().compute()",
+    "deep trees": f"zb.cv(zb.Pool('wide.parquet', 'y'), fold_count=12, depth=10, {STOPPING})",
+    "many leaves": f"zb.cv(zb.Pool('wide.parquet', 'y'), fold_count=12, grow_policy='Lossguide', max_leaves=500, "
+    f"{STOPPING})",
+}
+
+
+@pytest.mark.parametrize("job", SEVERAL_FITS)
+def test_jobs_of_several_fits(job, tmp_path):
+    rng, ids = np.random.default_rng(0), floats(1_000_000, 1)
+    ids = ids.assign(c=rng.integers(400_000, size=len(ids)), d=rng.integers(300_000, size=len(ids)))
+    ids.assign(y=ids["c"] % 2 + ids["f0"]).to_parquet(tmp_path / "ids.parquet", row_group_size=50_000)
+    floats(40_000, 200).to_parquet(tmp_path / "wide.parquet")
+    code = f"""
+import zarrboost as zb
+class Going:
+    def after_iteration(self, info): ...
+{SEVERAL_FITS[job]}
+print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
+"""
+    peak = 1024 * int(subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path).split()[-1])
+    print(job, peak // 10**6)
+    assert peak <= 10**9
+
+
 @pytest.mark.parametrize(
     ("n_rows", "n_columns", "settings"),
     [

@@ -43,11 +43,11 @@ def select_features(
     judged = with_roles(evals[-1], pool) if evals else pool
     importances = partial(_importances, estimator, _ALGORITHMS.get(algorithm, "ShapValues"), judged)
     found = select(pool, evals, settings, estimator._task, _positions(asked.offered), n_selected, steps, importances)
-    last = found.outcomes[-1]
+    last = found.last
     if asked.keeps_model:
         estimator.set_params(ignored_features=last.model.params.get("ignored_features"))._adopt(last)
-    for outcome in found.outcomes:
-        outcome.settle()
+    for checkpointer in found.checkpointers:
+        checkpointer.discard()
     if plots:
         plots.line(found.counts, found.losses, "features removed", next(iter([*last.model.history.values()][-1])))
     names = last.model.schema.names

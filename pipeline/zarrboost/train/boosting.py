@@ -7,13 +7,14 @@ import json
 import logging
 import sys
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from zarrboost.engine.arena import Arena
 from zarrboost.engine.executor import Executor
 from zarrboost.engine.fit_cache import Load, RoundSettings
 from zarrboost.kernels.cpu import jit, waves
@@ -28,7 +29,7 @@ from zarrboost.train.growers.base import Grower, Setting
 from zarrboost.train.growers.node_by_node import NodeGrower
 from zarrboost.train.growers.symmetric import Root, SymmetricGrower
 from zarrboost.train.lead import Lead, Recipe
-from zarrboost.train.ledger import Ledger
+from zarrboost.train.ledger import Ledger, tree_bytes
 from zarrboost.train.loading import make_loads
 from zarrboost.train.measure import Measure
 from zarrboost.train.monitor import Callback, Monitor
@@ -54,9 +55,10 @@ class Company:
     """The other fits of a job."""
 
     blocks: SharedBlocks
-    n_fits: int  # that are loaded at once, this one included
+    n_fits: int  # that are at work at once, this one included
     threads: int | None = None  # for this one, if it runs beside others
     copies: FoldCopies | None = None  # of its fold's rows, if it is to use one
+    n_resting: int = 0  # that are loaded too, and take turns with this one
 
 
 @dataclass(frozen=True)
@@ -88,10 +90,9 @@ class Boosting:
         """Closing the `stack` empties its caches."""
         params, objective, columns = prepared.params, prepared.objective, prepared.columns
         self.prepared, self._stopped, self._shortcut = prepared, False, shortcut or Shortcut()
-        asked, n_categories = params.ctr_leaf_count_limit, len(columns.categories)
-        limits = Limits.of(asked, columns.scheme, n_categories, prepared.n_orders) if columns.scheme else None
+        limits = _limits(prepared)
         copies = company.copies if company and can_be_copied(prepared) else None
-        plan = _plan(prepared, executor, limits, company, copies is not None)
+        plan = _plan(prepared, executor, company, copies is not None)
         loads = make_loads(prepared, plan, executor)
         settings = RoundSettings(
             plan.cache_ceiling, params.work_dir, plan.threads, plan.brief, params.rounds, plan.copy_bytes
@@ -114,6 +115,8 @@ class Boosting:
             say(params, _STREAMING.format(n_streamed))
         self._restore_shape = grower.restore
         self._ledger = self._open_ledger(recipe, executor)
+        if company and self._ledger.shelf:
+            self._ledger.shelf.arena = stack.enter_context(closing(Arena(plan.cache_ceiling, params.work_dir)))
         self.checkpointer: Checkpointer | None = None
         if prepared.earlier and prepared.n_inherited:
             self.monitor.restore(_first_of(prepared.earlier.model.history, prepared.n_inherited - 1))
@@ -179,6 +182,17 @@ class Boosting:
                 ledger.shelf.fetch_tables()
             make = partial(self._checkpoint, len(ledger.trees), ledger.magnitudes, monitor.history)
             self.checkpointer.note(self._n_grown, make)
+
+    def rest(self) -> None:
+        """Leave to other fits all the memory that can be spared until the next `step`."""
+        if self._ledger.shelf:
+            self._ledger.shelf.put_away()
+        self.cache.ask(Lead.rest)
+
+    @property
+    def tree_bytes(self) -> int:
+        """About what the trees that it has grown take."""
+        return self._ledger.tree_bytes
 
     def _checkpoint(self, count: int, magnitudes: Counts, history: History) -> Checkpoint:
         """Make that of the fit after it had grown `count` trees itself."""
@@ -249,8 +263,25 @@ def _first_of(history: History, n_trees: int) -> History:
     }
 
 
-def _plan(prepared: Prepared, executor: Executor, limits: Limits | None, company: Company | None, copied: bool) -> Plan:
+def _limits(prepared: Prepared) -> Limits | None:
+    columns, asked = prepared.columns, prepared.params.ctr_leaf_count_limit
+    return Limits.of(asked, columns.scheme, len(columns.categories), prepared.n_orders) if columns.scheme else None
+
+
+def most_table_bytes(prepared: Prepared) -> int:
+    """Give the most that a fit's tables of categories may take on its leader."""
+    columns, limits = prepared.columns, _limits(prepared)
+    return limits.most_bytes(columns.most_levels, columns.n_combinations, prepared.learn.n_rows) if limits else 0
+
+
+def most_tree_bytes(prepared: Prepared) -> int:
+    """Give the most that one of a fit's trees may take."""
+    return tree_bytes(prepared.params.most_leaves, prepared.n_orders * prepared.objective.dimensions)
+
+
+def _plan(prepared: Prepared, executor: Executor, company: Company | None, copied: bool) -> Plan:
     columns, learn = prepared.columns, prepared.learn
+    n_others = company.n_fits + company.n_resting - 1 if company else 0
     if not prepared.params.symmetric:  # whose kernels are the largest, and may be the first that are missing
         jit.expect(waves.plan_wave)
     return make_plan(
@@ -261,9 +292,11 @@ def _plan(prepared: Prepared, executor: Executor, limits: Limits | None, company
         prepared.params,
         read_bytes=max(dataset.task_bytes for dataset in prepared.datasets),
         held_bytes=sum(dataset.held_bytes for dataset in prepared.datasets),
-        table_bytes=limits.most_bytes(columns.most_levels, columns.n_combinations, learn.n_rows) if limits else 0,
+        table_bytes=most_table_bytes(prepared),
         has_tables=columns.has_tables,
         n_fits=company.n_fits if company else 1,
         own_threads=company.threads if company else None,
         copied=copied,
+        n_resting=company.n_resting if company else 0,
+        others_tree_bytes=n_others * prepared.params.iterations * most_tree_bytes(prepared),
     )

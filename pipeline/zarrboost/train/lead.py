@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, cast
 
 from zarrboost.arrays import Array
+from zarrboost.engine import host
 from zarrboost.engine.cache import Update
 from zarrboost.engine.reduction import Accumulator, Reduction, Summary
 from zarrboost.engine.rounds import Rounds
@@ -50,17 +51,41 @@ class Step(NamedTuple):
 
 class Lead:
     def __init__(self, recipe: Recipe, rounds: Rounds[FitState]) -> None:
-        self.rounds, self._setting = rounds, recipe.setting
+        self.rounds, self._setting, self._recipe = rounds, recipe.setting, recipe
         params, objective, columns, plan, _ = recipe.setting
         self._sampler = Sampler(params, objective, recipe.weights, recipe.n_orders)
         self._known: Counts | None = None  # to the sampler. In one process the same come back with the next step.
         self._settled: int | None = None  # the tree that the loss is ready for
-        grower = recipe.grower(rounds, recipe.setting, self._sampler)
-        solver = make_solver(rounds, objective, columns.directions, params.reg_alpha)
-        self._booster = Booster(grower, solver, objective.learning_rate, objective.weight_unit, recipe.n_orders)
+        self._builder: TableBuilder | None = None
         if columns.scheme and recipe.limits:
-            builder = TableBuilder(rounds, columns.scheme, recipe.n_orders, recipe.n_weighted, plan.table_round_bytes)
-            self._stock = Stock(builder, recipe.limits)
+            self._builder = TableBuilder(
+                rounds, columns.scheme, recipe.n_orders, recipe.n_weighted, plan.table_round_bytes
+            )
+        self._working: Booster | None = None
+        self._take_empty_stock()
+
+    @property
+    def _booster(self) -> Booster:
+        if self._working is None:
+            params, objective, columns, _, _ = self._setting
+            grower = self._recipe.grower(self.rounds, self._setting, self._sampler)
+            solver = make_solver(self.rounds, objective, columns.directions, params.reg_alpha)
+            n_orders = self._recipe.n_orders
+            self._working = Booster(grower, solver, objective.learning_rate, objective.weight_unit, n_orders)
+        return self._working
+
+    def rest(self) -> None:
+        """Free the histograms and the tables, between two trees. They are made again if they are needed."""
+        self.rounds.flush()  # since the entries that the rows have yet to apply need their tables
+        self._working = None
+        self._take_empty_stock()
+        for entry in self.rounds.log:
+            self.note(entry)
+        host.return_free_memory()
+
+    def _take_empty_stock(self) -> None:
+        if self._builder and self._recipe.limits:
+            self._stock = Stock(self._builder, self._recipe.limits)
 
     def note(self, entry: object) -> None:
         if isinstance(entry, Placing):

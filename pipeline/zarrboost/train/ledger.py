@@ -19,6 +19,13 @@ from zarrboost.train.state import Grown
 
 _TREES_BETWEEN_COPIES = 100  # of the scores, and so the most that rows replay after their worker is lost
 
+_TREE_BYTES, _LEAF_BYTES = 1500, 40
+
+
+def tree_bytes(n_leaves: int, values_per_leaf: int) -> int:
+    """Estimate what a finished tree takes in a ledger."""
+    return _TREE_BYTES + n_leaves * (_LEAF_BYTES + 8 * values_per_leaf)
+
 
 class Ledger:
     def __init__(self, cache: FitCache[Lead], recipe: Recipe, shelf: Shelf | None, pairs: PairSearch | None) -> None:
@@ -27,6 +34,7 @@ class Ledger:
         self.shelf, self._pairs = shelf, pairs
         self.trees: list[Tree] = []
         self.grown: list[Grown] = []
+        self.tree_bytes = 0  # about what both lists take
         if shelf:
             shelf.fill()
         self.magnitudes = Counts.of(cache.ask(Lead.reduce, self._setting.measure).magnitudes)
@@ -54,6 +62,7 @@ class Ledger:
         objective, columns = self._setting.objective, self._setting.columns
         self._cache.append(Shrinking(grown, objective.kept_share, objective.bias) if objective.shrink_rate else grown)
         self.grown.append(grown)
+        self.tree_bytes += tree_bytes(grown.shape.n_leaves, grown.values[:, 0].size)
         splits = self._grower.splits(grown.shape, columns)
         self.trees.append(Tree(splits, grown.values[0], grown.weights, grown.rows, grown.shape.children))
         if self.shelf:

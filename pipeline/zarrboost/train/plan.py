@@ -30,6 +30,7 @@ _LEAST_SLOTS = 4  # that a group of columns should leave room for
 _COLUMNS_FOR_RECORDS, _ROWS_FOR_RECORDS = 32, 600  # which repay sorting a block's rows by leaf. Rows are for each leaf.
 _OTHER_ROW_BYTES = 50  # in the cache, beside the bins and a record of up to twice their size
 _UPDATES_FOR_DASK = 500_000_000  # per level; below this, a graph's millisecond a round would cost over 2%
+SHARE_FOR_TREES = 2  # the trees of the fits that are loaded together may take one part in so many of the room
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,13 +169,16 @@ def make_plan(
     n_fits: int = 1,
     own_threads: int | None = None,
     copied: bool = False,
+    n_resting: int = 0,
+    others_tree_bytes: int = 0,
 ) -> Plan:
     """`read_bytes` is what a task needs to read the table, and `held_bytes` the size of the user's own arrays.
 
     `table_bytes` is the most that the tables of categories may come to. The leader holds them and the parents'
     histograms, and on a cluster any worker may come to lead, unless the rounds go by the graph. A symmetric tree that
-    `has_tables` among its cuts is scored on whole histograms, on the host. `n_fits` like it may be loaded at once.
-    One that runs beside them has its `own_threads`, and rows that are `copied` are divided among those alone.
+    `has_tables` among its cuts is scored on whole histograms, on the host. `n_fits` like it may be at work at
+    once. One that runs beside them has its `own_threads`, and rows that are `copied` are divided among those alone.
+    `n_resting` more are loaded, but hold no histograms or tables. All others' trees may come to `others_tree_bytes`.
     """
     budget, local, symmetric = executor.budget(), not executor.on_cluster, params.symmetric
     lanes, on_gpu = Lanes.of(params, dimensions).n_lanes, executor.gpu is not None
@@ -213,12 +217,13 @@ def make_plan(
     task_bytes = min(block_rows, n_rows) * row_bytes + mapped + round_bytes
     loaders = executor.threads if local else in_process
     working = max(in_process * task_bytes + sums.kept_bytes * leads * n_fits, loaders * read_bytes)
+    working += min(others_tree_bytes, budget.room // SHARE_FOR_TREES)
     table_round_bytes = min(share // 2, 32 * MB)
     if table_bytes:  # the leader holds the tables, and a task sketches one or counts a shard
         working += table_bytes * leads * n_fits + in_process * (min(table_bytes // 4, 100 * MB) + 2 * table_round_bytes)
     # New statistics of categories would have the records written again every few trees.
     n_parts = threads if copied else in_process
-    by_records = not symmetric or (not table_bytes and needs.gains_by_records(block_rows, n_parts, n_fits))
+    by_records = not symmetric or (not table_bytes and needs.gains_by_records(block_rows, n_parts, n_fits + n_resting))
     room = None
     if executor.gpu is not None:
         most_rows = min(block_rows, max(n_rows, _MAX_BLOCK_ROWS))

@@ -10,7 +10,9 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
+from zarrboost.engine.arena import Arena, Arrays
 from zarrboost.engine.budget import Budget
 from zarrboost.engine.fit_cache import FitCache
 from zarrboost.kernels.cpu.maths import scalar_exp, scalar_log
@@ -53,6 +55,8 @@ class Shelf:
         self._stays: Counter[Parts] = Counter()  # on the shelf, that ended without a use
         self._useless: set[Parts] = set()
         self._tables: dict[Parts, CtrTable] = {}  # as a model has them
+        self.arena: Arena | None = None  # for those, in a job whose other fits need the memory
+        self._in_arena: list[Arrays] = []
 
     def fill(self) -> None:
         """Give every single feature its columns, and start the shelf with pairs, the smallest first."""
@@ -106,7 +110,24 @@ class Shelf:
     def _fetch(self, tensors: Iterable[Parts]) -> None:
         if new := [parts for parts in tensors if parts not in self._tables]:
             repeats = [len(self._columns.tensor(parts).categories) - len(parts.categories) for parts in new]
-            self._tables.update(zip(new, self._cache.ask(Lead.model_tables, new, repeats)))
+            self._tables.update(zip(new, map(self._kept, self._cache.ask(Lead.model_tables, new, repeats))))
+
+    def _kept(self, table: CtrTable) -> CtrTable:
+        """Move a table to the arena, if there is one."""
+        if self.arena is None:
+            return table
+        given = {"keys": table.keys, **table.counts}
+        arrays = self.arena.allocate({name: (own.shape, own.dtype) for name, own in given.items()})
+        for name, own in given.items():
+            arrays[name][...] = own
+        arrays.put_away()
+        self._in_arena.append(arrays)
+        return replace(table, keys=arrays["keys"], counts={kind: arrays[kind] for kind in table.counts})
+
+    def put_away(self) -> None:
+        """Stop the tables that are on disk from counting as memory."""
+        for arrays in self._in_arena:
+            arrays.put_away()
 
     def _follow(self, path: Sequence[Cut]) -> Iterator[Parts]:
         """Note the tensors that a path uses, and yield those that CatBoost would have extended on the way."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from zarrboost.errors import InputError
 from zarrboost.model.ensemble import History, Model
-from zarrboost.params import Params
+from zarrboost.params import Params, require_few_trees
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.features import require_kept
 from zarrboost.pool.folding import Folding, Folds, with_folds
@@ -49,6 +49,7 @@ def cross_validate(
     to `keep`.
     """
     require_callbacks(callbacks)
+    require_few_trees(params)
     folding = replace(folding, has_time=params.has_time)
     if predicts and every_row and folding.follows_time and folding.type is None:
         raise InputError(
@@ -70,7 +71,7 @@ def cross_validate(
                 )
             trial = Trial(params, list(map(study.folds.setting_aside, folds)) if nested else folds)
             tally = Tally(progress, trial.size)
-            [result] = study.run([trial], tally, callbacks, models=models or predicts, alone=nested)
+            [result] = study.run([trial], tally, callbacks, models=models or predicts, applied=predicts, alone=nested)
     yield Crossed(result.histories, result.models, pool, study.folds)
     for checkpointer in study.checkpointers:
         checkpointer.discard()

@@ -30,6 +30,10 @@ class Pack:
             fit.step()
         return bool(self._due())
 
+    def rest(self) -> None:
+        for fit in self._targets:
+            fit.rest()
+
     def _due(self) -> list[Boosting]:
         return [fit for fit, n_trees in self._targets.items() if fit.is_short_of(n_trees)]
 

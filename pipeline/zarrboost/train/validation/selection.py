@@ -13,6 +13,7 @@ from zarrboost.errors import ParameterError
 from zarrboost.model.ensemble import Model
 from zarrboost.params import COLUMNS, Params, clean
 from zarrboost.pool.pool import Pool
+from zarrboost.train.checkpoint import Checkpointer
 from zarrboost.train.fit import Outcome, fit, training
 from zarrboost.train.monitor import IterationInfo
 from zarrboost.train.validation.study import Tally
@@ -23,7 +24,8 @@ class Selection(NamedTuple):
     eliminated: list[int]  # in the order in which they went
     counts: list[int]  # of features that were gone at each fit
     losses: list[float]
-    outcomes: list[Outcome]  # of which the last is without all that were eliminated
+    checkpointers: list[Checkpointer]  # of all fits, to be discarded once the result is safe
+    last: Outcome  # of the fit without all that were eliminated
 
 
 class _Counting(NamedTuple):
@@ -44,22 +46,24 @@ def select(
     importances: Callable[[Model], Array],
 ) -> Selection:
     with training(params) as (_, progress):
-        counting, found = _Counting(Tally(progress, (steps + 1) * params.iterations)), Selection([], [], [], [], [])
+        counting = _Counting(Tally(progress, (steps + 1) * params.iterations))
+        eliminated, counts, losses, checkpointers = list[int](), list[int](), list[float](), list[Checkpointer]()
 
-        def refit() -> Model:
-            ignored = [*(params.ignored_features or ()), *sorted(found.eliminated)] or None
+        def refit() -> Outcome:
+            ignored = [*(params.ignored_features or ()), *sorted(eliminated)] or None
             outcome = fit(pool, eval_pools, replace(params, ignored_features=ignored, verbose=0), task, [counting])
-            found.outcomes.append(outcome)
-            found.counts.append(len(found.eliminated))
-            found.losses.append(next(iter([*outcome.model.scores.values()][-1].values())))
-            return outcome.model
+            checkpointers.extend(filter(None, [outcome.checkpointer]))
+            counts.append(len(eliminated))
+            losses.append(next(iter([*outcome.model.scores.values()][-1].values())))
+            return outcome
 
-        model = refit()
-        usable = sorted(model.schema.numbers + model.schema.categories)
+        last = refit()
+        schema = last.model.schema
+        usable = sorted(schema.numbers + schema.categories)
         asked = (
             usable
             if offered is None
-            else model.schema.find(clean("features_for_select", offered, COLUMNS), "features_for_select")
+            else schema.find(clean("features_for_select", offered, COLUMNS), "features_for_select")
         )
         left = [feature for feature in usable if feature in asked]
         if not (len(left) == len(usable)) <= n_selected <= len(left):
@@ -70,8 +74,9 @@ def select(
         n_gone = len(left) - n_selected
         ends = sorted({n_gone - n_gone * (steps - step) ** 2 // steps**2 for step in range(1, steps + 1)} - {0})
         for end in ends:
-            order = np.argsort(importances(model)[left], kind="stable")[: end - len(found.eliminated)]
-            found.eliminated.extend(left[at] for at in order)
-            left = [feature for feature in left if feature not in found.eliminated]
-            model = refit()
-    return found._replace(selected=left)
+            order = np.argsort(importances(last.model)[left], kind="stable")[: end - len(eliminated)]
+            eliminated.extend(left[at] for at in order)
+            left = [feature for feature in left if feature not in eliminated]
+            del last  # whose model and rows would take the next fit's memory
+            last = refit()
+    return Selection(left, eliminated, counts, losses, checkpointers, last)

@@ -14,17 +14,19 @@ from typing import NamedTuple
 from zarrboost import stages
 from zarrboost.engine.budget import MB
 from zarrboost.engine.executor import Executor
+from zarrboost.model.ensemble import Model
 from zarrboost.params import Params
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.folding import Folding, Splits, make_folds
 from zarrboost.pool.folds import Fold
 from zarrboost.pool.pool import Pool
-from zarrboost.train.boosting import Boosting, Company, Shortcut
+from zarrboost.train.boosting import Boosting, Company, Shortcut, most_table_bytes, most_tree_bytes
 from zarrboost.train.checkpoint import Checkpointer
 from zarrboost.train.fit import checkpoint_folder, executor_for, preset_choice
 from zarrboost.train.fold_copies import FoldCopies, can_be_copied
 from zarrboost.train.monitor import Callback
 from zarrboost.train.opening import Held, Opened, survey_folds
+from zarrboost.train.plan import SHARE_FOR_TREES
 from zarrboost.train.preparation import Prepared, prepare
 from zarrboost.train.resuming import Job, start
 from zarrboost.train.sharing import SharedBlocks
@@ -35,7 +37,7 @@ from zarrboost.train.validation.turns import Turns
 _FOLDS_PER_SURVEY = 16
 _LEAST_VALUES = 1_000_000  # of a table, below which fits on several threads would only wait for Python
 _MOST_IDLING = 1.2
-_TREE_BYTES, _LEAF_BYTES, _MOST_KEPT = 1500, 40, 200 * MB
+_MOST_KEPT = 200 * MB
 _Results = dict[int, Result]  # by trial
 
 
@@ -52,7 +54,9 @@ class _Job(NamedTuple):
     tally: Tally
     callbacks: Sequence[Callback]
     models: bool
+    applied: bool
     alone: bool
+    has_room: bool  # for all that its loaded fits hold
     n_abreast: int  # teams
     most_at_once: int  # of a team's packs
 
@@ -87,11 +91,13 @@ class Study(ExitStack):
         callbacks: Sequence[Callback] = (),
         *,
         models: bool = False,
+        applied: bool = False,
         alone: bool = False,
     ) -> list[Result]:
         """Early stopping and callbacks go by the folds' mean, so with them a trial's folds advance together.
 
-        A fold that is `alone` stops by its own held-out rows, as a plain fit does by its eval set.
+        A fold that is `alone` stops by its own held-out rows, as a plain fit does by its eval set. `models` that are
+        to be `applied` side by side must fit the memory together.
         """
         together = [bool(callbacks or trial.params.early_stopping_rounds) and not alone for trial in trials]
         n_loaded = self._most_loaded(trials)
@@ -105,10 +111,20 @@ class Study(ExitStack):
         counts = range(1, 2 if callbacks else min(most, count) + 1)
         n_abreast = max(n for n in counts if -(-count // n) * n <= _MOST_IDLING * count)
         teams = _divided(alike, copied, min(max(n_loaded // n_abreast, 1), MOST_FITS), n_abreast)
-        run = partial(self._run_team, _Job(trials, tally, callbacks, models, alone, n_abreast, most // n_abreast))
+        job = _Job(
+            trials=trials,
+            tally=tally,
+            callbacks=callbacks,
+            models=models,
+            applied=applied,
+            alone=alone,
+            has_room=n_loaded > 0,
+            n_abreast=n_abreast,
+            most_at_once=most // n_abreast,
+        )
         results = [Result() for _ in trials]
         with stages.timing("train"):
-            for of_team in self._map(run, teams, n_abreast):
+            for of_team in self._map(partial(self._run_team, job), teams, n_abreast):
                 for number, found in of_team.items():
                     before = results[number]
                     results[number] = replace(
@@ -130,12 +146,16 @@ class Study(ExitStack):
             return 0
         if n_values < _LEAST_VALUES or any(trial.params.preset for trial in trials):
             return 0
-        fit_bytes = (4 * n_values + 100 * learn.n_rows) * max(len(trial.folds) for trial in trials)
-        return executor.budget().room // (4 * fit_bytes)
+        row_bytes = 4 * n_values + 100 * learn.n_rows
+        table_bytes = max(map(most_table_bytes, map(self._first_fit, trials))) if learn.schema.categories else 0
+        return executor.budget().room // ((4 * row_bytes + table_bytes) * max(len(trial.folds) for trial in trials))
+
+    def _first_fit(self, trial: Trial) -> Prepared:
+        return prepare(self.opened, trial.params, self._held(trial.folds, 0))
 
     def _can_copy(self, trial: Trial) -> bool:
         """By its first fold. Each fit decides again for itself."""
-        return can_be_copied(prepare(self.opened, trial.params, self._held(trial.folds, 0)))
+        return can_be_copied(self._first_fit(trial))
 
     def _map(self, run: Callable[[_Team], _Results], teams: Iterable[_Team], count: int) -> list[_Results]:
         if count == 1:
@@ -147,19 +167,40 @@ class Study(ExitStack):
     def _run_team(self, job: _Job, team: _Team) -> _Results:
         at_once, n_fits = min(job.most_at_once, len(team.places)), len(team.numbers) * len(team.places)
         threads = self._executor.threads // (job.n_abreast * at_once) if job.n_abreast * at_once > 1 else None
-        company = Company(self._blocks, n_fits * job.n_abreast, threads, team.copies)
+        n_resting = 0 if job.has_room else n_fits - 1
+        company = Company(self._blocks, (n_fits - n_resting) * job.n_abreast, threads, team.copies, n_resting)
         with ExitStack() as stack:
             with self._lock:
                 runs = [self._begin(stack, job, job.trials[number], team.places, company) for number in team.numbers]
-            turns = stack.enter_context(closing(Turns(at_once)))
+            turns = stack.enter_context(closing(Turns(at_once, rests=n_resting > 0)))
             while going := [run for run in runs if run.goes_on]:
                 if self._cancelled.is_set():
                     raise CancelledError
                 turns.advance([Pack({run.fits[at]: run.target for run in going}) for at in range(len(team.places))])
                 for run in going:
                     run.take_stock()
+                self._require_room_for_trees([fit for run in runs for fit in run.fits])
             self.checkpointers += [fit.checkpointer for run in runs for fit in run.fits if fit.checkpointer]
-            return {number: run.conclude(job.models) for number, run in zip(team.numbers, runs)}
+            results = {number: run.conclude(job.models, n_resting > 0) for number, run in zip(team.numbers, runs)}
+        for number, result in results.items() if job.applied else ():
+            self._require_room_to_apply(result.models[0], len(job.trials[number].folds))
+        return results
+
+    def _require_room_for_trees(self, fits: Sequence[Boosting]) -> None:
+        """Refuse folds whose trees outgrow their share of the memory. Those of one count as a plain fit's result."""
+        self._executor.budget().require(
+            SHARE_FOR_TREES * sum(fit.tree_bytes for fit in fits[1:]),
+            f"for {len(fits)} folds that advance together and keep their trees",
+            ", or use fewer folds, smaller trees, or neither early stopping nor callbacks",
+        )
+
+    def _require_room_to_apply(self, model: Model, n_folds: int) -> None:
+        """Refuse as soon as one fold's model shows that there is no room for all their tables and lookups."""
+        self._executor.budget().require(
+            2 * n_folds * sum(table.nbytes for table in model.tables.values()),
+            f"for the tables of categories in the models of {n_folds} folds",
+            ", or use fewer folds, or lower ctr_leaf_count_limit",
+        )
 
     def _begin(self, stack: ExitStack, job: _Job, trial: Trial, places: Sequence[int], company: Company) -> Run:
         params, patience = trial.params, None if job.alone else trial.params.early_stopping_rounds
@@ -172,6 +213,8 @@ class Study(ExitStack):
             begin = partial(Boosting, executor=self._executor, company=company, shortcut=shortcut)
             asked = Job(self.opened, params, held, self._executor)
             fits.append(start(stack, asked, prepared, self._folder, begin, alone=False))
+            if company.n_resting:
+                fits[-1].rest()
         return Run(trial, fits, patience, job.callbacks, job.tally)
 
     def _prepare(self, params: Params, held: Held) -> Prepared:
@@ -186,8 +229,7 @@ class Study(ExitStack):
             return Shortcut(trees=trial.unscored[place])
         if trial.needs_curves or trial.params.early_stopping_rounds or trial.params.preset or self._folder:
             return None
-        leaf_bytes = _LEAF_BYTES + 8 * prepared.n_orders * prepared.objective.dimensions
-        n_bytes = sum(own.size for own in job.trials) * (_TREE_BYTES + trial.params.most_leaves * leaf_bytes)
+        n_bytes = sum(own.size for own in job.trials) * most_tree_bytes(prepared)
         affordable = n_bytes <= min(_MOST_KEPT, self._executor.in_process().budget().room // 16)
         return Shortcut(scored_after=trial.n_trees or trial.params.iterations) if affordable else None
 

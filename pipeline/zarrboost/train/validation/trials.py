@@ -101,14 +101,19 @@ class Run:
         self._tally.add(done - self._counted, self._means)
         self._counted = done
 
-    def conclude(self, models: bool) -> Result:
+    def conclude(self, models: bool, rests: bool) -> Result:
+        """If a fit `rests` after its checkpoint and model are made, the next has their memory."""
+        made, prepared = [], self.fits[0].prepared
         for fit in self.fits:
             fit.monitor.cut(self._n_trees)
             if fit.checkpointer:
                 fit.checkpointer.save()
-            if not models:
+            if models:
+                made.append(fit.model())
+            else:
                 fit.monitor.conclude(False)
-        made, prepared = [fit.model() for fit in self.fits if models], self.fits[0].prepared
+            if rests:
+                fit.rest()
         histories = [fit.monitor.history for fit in self.fits]
         unscored = [fit.unscored for fit in self.fits]
         return Result(histories, made, unscored, prepared.metrics[0], prepared.objective.learning_rate)

@@ -13,14 +13,17 @@ from zarrboost.train.validation.packs import Pack
 class Turns:
     """A thread takes the pack that has waited longest, for one tree, so that all threads finish at about one time."""
 
-    def __init__(self, n_threads: int) -> None:
-        self._n_threads, self._ended = n_threads, False
+    def __init__(self, n_threads: int, rests: bool) -> None:
+        """With one thread, a pack has all its trees in one turn, after which it `rests` if memory is short."""
+        self._n_threads, self._rests, self._ended = n_threads, rests, False
         self._threads = ThreadPoolExecutor(n_threads, "zarrboost-folds")
 
     def advance(self, packs: Sequence[Pack]) -> None:
         if self._n_threads == 1:
             for pack in packs:
                 self._work(deque([pack]))
+                if self._rests:
+                    pack.rest()
             return
         waiting = deque(packs)
         for future in [
