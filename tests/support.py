@@ -3,6 +3,7 @@
 import re
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -46,6 +47,21 @@ def estimator(loss="RMSE", **params):
 
 def fitted(loss, frame, **params):
     return estimator(loss, **params).fit(frame, "y", sample_weight="w")
+
+
+def change_plan(monkeypatch, most_cells=None, **changes):
+    """Give fits these fields in place of their plan's own, and groups of columns of at most `most_cells`."""
+    from zarrboost.train import caching, histogram_plan, plan
+
+    def changed(executor, workload, concurrency):
+        made = replace(plan.make_plan(executor, workload, concurrency), **changes)
+        if most_cells is None:
+            return made
+        groups = histogram_plan.group_columns(workload.n_bins, most_cells)
+        assert len(groups) > 1
+        return replace(made, groups=groups)
+
+    monkeypatch.setattr(caching, "make_plan", changed)
 
 
 def raw(model, data):

@@ -1,17 +1,16 @@
 """Folds that advance together share the memory, and jobs that could never end well are refused at once."""
 
 import gc
-from dataclasses import replace
 
 import pytest
 from numpy.testing import assert_array_equal
 from pandas.testing import assert_frame_equal
 
 import zarrboost as zb
-from support import Watcher, estimator, fitted, raw, slow, table
+from support import Watcher, change_plan, estimator, fitted, raw, slow, table
 from zarrboost.errors import ParameterError
 from zarrboost.model import limits
-from zarrboost.train import boosting, ledger, plan
+from zarrboost.train import preparation
 from zarrboost.train.categories.reductions import SlotTable
 from zarrboost.train.growers.symmetric import SymmetricGrower
 
@@ -34,7 +33,7 @@ def test_folds_that_rest_between_turns_give_the_same_models(more, on_cluster, mo
     expected, models = zb.cv(POOL, PARAMS | more, fold_count=2, return_models=True)
     if on_cluster:
         request.getfixturevalue("client")
-    monkeypatch.setattr(boosting, "make_plan", lambda *a, **k: replace(plan.make_plan(*a, **k), cache_ceiling=0))
+    change_plan(monkeypatch, cache_ceiling=0)
     found, rested = zb.cv(POOL, PARAMS | more, fold_count=2, return_models=True, callbacks=[Watcher()])
     assert_frame_equal(found, expected, check_exact=True)
     for model, other in zip(models, rested, strict=True):
@@ -59,7 +58,7 @@ def test_resting_folds_hold_no_tables_or_histograms():
 
 
 def test_folds_whose_trees_outgrow_the_memory_are_refused(monkeypatch):
-    monkeypatch.setattr(ledger, "_TREE_BYTES", 10**8)
+    monkeypatch.setattr(preparation, "_TREE_BYTES", 10**8)
     zb.cv(POOL, PARAMS, iterations=5)
     with pytest.raises(zb.InputError, match="3 folds that advance together .* fewer folds"):
         zb.cv(POOL, PARAMS, iterations=5, early_stopping_rounds=5)

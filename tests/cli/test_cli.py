@@ -16,7 +16,7 @@ import zarrboost as zb
 from grids import grid, stored
 from support import fitted, raw, table
 from zarrboost.cli.main import main
-from zarrboost.train import boosting
+from zarrboost.train import caching
 
 SHORT = ["--iterations", 8, "--learning-rate", 0.3, "--depth", 4]
 
@@ -159,7 +159,7 @@ def test_a_grid_is_written_as_a_grid(run, tmp_path):
 
 def test_the_loss_is_told_before_the_rows_are_loaded(run, tmp_path, monkeypatch):
     table("Logloss").to_parquet(tmp_path / "rows.parquet")
-    monkeypatch.setattr(boosting, "make_loads", lambda *arguments, **keywords: sys.exit(7))
+    monkeypatch.setattr(caching, "make_loads", lambda *arguments, **keywords: sys.exit(7))
     arguments = "fit", tmp_path / "rows.parquet", "--label", "y", "--model", tmp_path / "m.zbm"
     assert "The loss is Logloss" in run(*arguments, status=7)
 

@@ -1,32 +1,23 @@
 """Rounds on a cluster that is short of memory, or that cannot go on."""
 
-from dataclasses import replace
-
 import dask.dataframe as dd
 import pytest
 from distributed.core import Status
 from numpy.testing import assert_array_equal
 
-from support import estimator, fitted, raw, table
+from support import change_plan, estimator, fitted, raw, table
 from zarrboost.engine import cache
 from zarrboost.engine.workers import cluster
 from zarrboost.kernels.cpu import scoring
-from zarrboost.train import boosting, plan
 
 
 @pytest.mark.parametrize("keeps_parents", [True, False], ids=["scored by the leader", "scored on the workers"])
 @pytest.mark.parametrize("loss", ["Logloss", "MultiClass"])
 def test_groups_of_columns_and_a_cache_on_disk(loss, keeps_parents, rounds, monkeypatch, tmp_path, request):
-    def starved(executor, n_rows, n_bins, *more, **keywords):
-        usual = plan.make_plan(executor, n_rows, n_bins, *more, **keywords)
-        groups = plan._groups(n_bins, 900, 1)
-        assert len(groups) > 3
-        return replace(usual, groups=groups, groups_per_round=3, keeps_parents=keeps_parents, cache_ceiling=0)
-
     frame, scored_here, best_split = table(loss, categories=True), [], scoring.best_split
     expected = raw(fitted(loss, frame, iterations=3), frame)
     request.getfixturevalue("client")
-    monkeypatch.setattr(boosting, "make_plan", starved)
+    change_plan(monkeypatch, most_cells=900, groups_per_round=3, keeps_parents=keeps_parents, cache_ceiling=0)
     monkeypatch.setattr(scoring, "best_split", lambda *given: scored_here.append(1) or best_split(*given))
     model = fitted(loss, frame, iterations=3, work_dir=tmp_path, rounds=rounds)
     assert bool(scored_here) == (keeps_parents and rounds == "graph")

@@ -15,16 +15,15 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_array_equal
 
 import zarrboost as zb
-from support import estimator, fitted, raw, slow, table, wait_until
+from support import change_plan, estimator, fitted, raw, slow, table, wait_until
 from zarrboost import errors
 from zarrboost.engine import cache
-from zarrboost.engine.fit_cache import RoundSettings
 from zarrboost.engine.workers import cluster as watching
 from zarrboost.engine.workers import demand
 from zarrboost.engine.workers.assigning import assign
 from zarrboost.engine.workers.routes import Router
-from zarrboost.train import ledger
-from zarrboost.train.lead import Lead
+from zarrboost.train import boosting
+from zarrboost.train.coordinator import Coordinator
 
 FRAME, HELD_OUT = table("Logloss", 12_000, categories=True), table("Logloss", 900, seed=1, categories=True)
 
@@ -69,7 +68,7 @@ def small_cluster(n_workers):
 def test_workers_are_killed_added_and_retired(lazy, rounds, shares, monkeypatch):
     expected = train()
     with small_cluster(2) as cluster, Client(cluster) as client:
-        ask, to_hit, added = Router.ask, [Lead.size_combinations, Lead.model_tables], set()
+        ask, to_hit, added = Router.ask, [Coordinator.size_combinations, Coordinator.model_tables], set()
 
         def killing_the_lead(self, log, applied, request):
             if to_hit and to_hit[0] in getattr(request, "args", ()):
@@ -100,13 +99,13 @@ def test_lost_rows_go_on_from_scores_that_were_kept_elsewhere(rounds, shares, mo
             os.kill(pid, signal.SIGKILL)
 
     def noting(self, *arguments):
-        replayed[len(replayed) + 1] = self._cache.report.replayed
+        replayed[len(replayed) + 1] = self.cache.report.replayed
         return add(self, *arguments)
 
-    expected, replayed, add = train(iterations=24), {}, ledger.Ledger.add
-    monkeypatch.setattr(ledger, "_TREES_BETWEEN_COPIES", 5)
-    monkeypatch.setattr(ledger.Ledger, "add", noting)
-    monkeypatch.setattr("zarrboost.train.boosting.RoundSettings", lambda *given: RoundSettings(*given[:-1], 9000))
+    expected, replayed, add = train(iterations=24), {}, boosting.Boosting.add_tree
+    monkeypatch.setattr(boosting, "_TREES_BETWEEN_COPIES", 5)
+    monkeypatch.setattr(boosting.Boosting, "add_tree", noting)
+    change_plan(monkeypatch, copy_bytes=9000)
     with small_cluster(2) as cluster, Client(cluster) as client:
         acts = {12: lambda: kill_a_worker(client, shares[0]), 15: lambda: client.wait_for_workers(2), 21: lose_both}
         model = train(acts=acts, iterations=24, rounds=rounds)

@@ -20,7 +20,6 @@ from zarrboost.kernels.cpu import (
     newton,
     pointwise,
     records,
-    roots,
     sampling,
     scoring,
     slots,
@@ -133,28 +132,6 @@ def test_rows_are_sorted_by_slot(n_leaves):
         ranges = np.searchsorted(slot[order], np.arange(n_slots)[:, None] + [0, 1])
         for array, expected in zip(found, (sampled[order], terms[order], ranges), strict=True):
             assert_array_equal(array, expected)
-
-
-@pytest.mark.parametrize("sizes", [[100], [2**17, 2**22, 2**40], [2**17, 100, 2**30 + 2**20, 2**18]], ids=str)
-@pytest.mark.parametrize("n_columns", [1, 8, 71])
-def test_roots_that_are_built_together_equal_those_built_alone(sizes, n_columns):
-    rng = np.random.default_rng(0)
-    n_bins = np.resize([256, 2, 7, 30, 255, 3, 90], n_columns)
-    offsets = np.append(0, n_bins.cumsum())
-    builder, alone = (
-        roots.RootsBuilder(len(sizes), offsets),
-        [histograms.HistogramBuilder(1, offsets, 2) for _ in sizes],
-    )
-    for n_rows in 500, 1, 0, 100_000:  # in the last, the middling terms fill the narrow sums
-        bins, samples = rng.integers(n_bins[:, None], size=(n_columns, n_rows)).astype(np.uint8), []
-        for size, expected in zip(sizes, alone):
-            sampled = np.flatnonzero(rng.random(n_rows) < rng.uniform(0.5, 1)).astype(np.uint32)
-            terms = rng.integers([-size, 0], [size // 4, size], size=(len(sampled), 2)).astype(np.float32)
-            terms[rng.random(len(sampled)) < 0.9999] //= max(size >> 18, 1)  # so that some tiles have no large term
-            samples.append((sampled, terms))
-            expected.add(bins, bins[:0], np.zeros(n_rows, np.uint16), terms, sampled, np.zeros(1, np.int32))
-        builder.add(bins, samples)
-    assert_array_equal(builder.histograms, np.concatenate([expected.finish() for expected in alone]))
 
 
 def scores_of(histogram, one_hot=False, cosine=True, noise_scale=0.0, kind="Gumbel", stream=0):

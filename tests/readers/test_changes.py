@@ -19,7 +19,7 @@ from s3 import EXPIRED, THROTTLED
 from support import Watcher, estimator, raw, slow, table
 from zarrboost.errors import StorageError
 from zarrboost.store.stamps import Stamp
-from zarrboost.train import boosting
+from zarrboost.train import caching
 
 FIRST, SECOND = (table(n_rows=400, seed=seed)[["f0", "f2", "y"]] for seed in (0, 1))
 NAMES = ["rows.parquet", "rows.csv", "rows.csv.gz", "rows.zarr", "grid.zarr", "pool.zarr"]
@@ -75,8 +75,8 @@ def test_between_a_lazy_result_and_its_computing(name, place):
 def test_between_the_passes_of_a_fit(name, place, monkeypatch):
     folder, options, others, _ = place
     write(FIRST, path := f"{folder}/{name}", others)
-    make_loads = boosting.make_loads
-    monkeypatch.setattr(boosting, "make_loads", lambda *given: (write(SECOND, path, others), make_loads(*given))[1])
+    make_loads = caching.make_loads
+    monkeypatch.setattr(caching, "make_loads", lambda *given: (write(SECOND, path, others), make_loads(*given))[1])
     with pytest.raises(zb.InputError, match=f"{name}.* has changed"):
         estimator().fit(path, "y", storage_options=options)
 

@@ -1,7 +1,6 @@
 """Category statistics, combinations and the tensor tracker."""
 
 import itertools
-from dataclasses import replace
 from types import SimpleNamespace
 
 import dask.array as da
@@ -15,10 +14,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import log_loss
 
 import zarrboost as zb
-from support import LOSSES, estimator, features, fitted, raw, table
+from support import LOSSES, change_plan, estimator, features, fitted, raw, table
 from zarrboost.kernels.cpu import keys
 from zarrboost.model.splits import OneHotSplit, Tensor
-from zarrboost.train import boosting, plan
+from zarrboost.train import plan
 from zarrboost.train.categories import encoding, reductions, tracker
 from zarrboost.train.categories.encoding import MeanEncoder
 from zarrboost.train.categories.sketch import SketchBuilder
@@ -169,11 +168,7 @@ def test_one_model_with_categories(loss, tmp_path, monkeypatch, request):
         == expected
     )
     with monkeypatch.context() as patch:
-        patch.setattr(
-            boosting,
-            "make_plan",
-            lambda *own, **more: replace(plan.make_plan(*own, **more), cache_ceiling=0, table_round_bytes=30_000),
-        )
+        change_plan(patch, cache_ceiling=0, table_round_bytes=30_000)
         assert saved(frame)[1] == expected
     monkeypatch.setattr(plan, "_MAX_BLOCK_ROWS", 1 << 16)
     request.getfixturevalue("client")

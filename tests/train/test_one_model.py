@@ -5,7 +5,6 @@ import itertools
 import os
 import subprocess
 import sys
-from dataclasses import replace
 
 import dask.array as da
 import dask.dataframe as dd
@@ -18,11 +17,11 @@ from distributed import Client
 from numpy.testing import assert_array_equal
 
 import zarrboost as zb
-from support import LOSSES, ROOT, estimator, features, fitted, raw, table
+from support import LOSSES, ROOT, change_plan, estimator, features, fitted, raw, table
 from zarrboost.engine import cache
 from zarrboost.engine.local import LocalExecutor
 from zarrboost.params import checked
-from zarrboost.train import boosting, loading, plan
+from zarrboost.train import caching, loading, plan
 
 EDGES = [0, 0, 700, 700, 701, 2100, 3000, 3000]  # of partitions, some of them empty
 PARAMS = {"rsm": 0.8, "leaf_estimation_iterations": 2}
@@ -127,7 +126,7 @@ def test_a_wide_table_is_shared_out_by_columns_in_long_blocks(monkeypatch):
 
     seen, X = [], np.random.default_rng(0).random((6000, 600), np.float32)
     monkeypatch.setattr("zarrboost.readers.table.MAX_PIECE_ROWS", 200)
-    monkeypatch.setattr(boosting, "make_loads", noted)
+    monkeypatch.setattr(caching, "make_loads", noted)
     one, three = (zb.ZarrBoostRegressor(iterations=2, thread_count=n, verbose=0).fit(X, X[:, 0] + 1) for n in (1, 3))
     pieces, spans, groups = seen[1]
     assert (pieces, spans, groups % 3) == (30, 3, 0)
@@ -137,12 +136,7 @@ def test_a_wide_table_is_shared_out_by_columns_in_long_blocks(monkeypatch):
 @pytest.mark.parametrize("keeps_parents", [True, False])
 @pytest.mark.parametrize("loss", LOSSES)
 def test_columns_in_groups_and_the_cache_on_disk(loss, keeps_parents, monkeypatch, many_blocks, tmp_path):
-    def starved(executor, n_rows, n_bins, *more, **keywords):
-        usual = plan.make_plan(executor, n_rows, n_bins, *more, **keywords)
-        groups = plan._groups(n_bins, 600, 1)
-        return replace(usual, groups=groups, groups_per_round=3, keeps_parents=keeps_parents, cache_ceiling=0)
-
-    monkeypatch.setattr(boosting, "make_plan", starved)
+    change_plan(monkeypatch, most_cells=600, groups_per_round=3, keeps_parents=keeps_parents, cache_ceiling=0)
     model = fitted(loss, table(loss), work_dir=tmp_path, **PARAMS)
     assert model._report.bytes_on_disk > 0 and not list(tmp_path.iterdir())
     assert_array_equal(raw(model, table(loss)), reference(loss))
@@ -151,16 +145,10 @@ def test_columns_in_groups_and_the_cache_on_disk(loss, keeps_parents, monkeypatc
 @pytest.mark.parametrize("way", ["one group", "groups on disk", "workers"])
 @pytest.mark.parametrize("loss", ["RMSE", "Logloss"])
 def test_symmetric_trees_from_records(loss, way, monkeypatch, many_blocks, request):
-    def forced(executor, n_rows, n_bins, *more, **keywords):
-        made = plan.make_plan(executor, n_rows, n_bins, *more, **keywords)
-        assert not made.has_records
-        if way == "groups on disk":
-            made = replace(made, groups=plan._groups(n_bins, 600, 1), keeps_parents=False, cache_ceiling=0)
-        return replace(made, has_records=True)
-
     frame = table(loss)
     expected = reference(loss), raw(fitted(loss, frame, numeric_combinations=8), frame)
-    monkeypatch.setattr(boosting, "make_plan", forced)
+    starved = {"most_cells": 600, "keeps_parents": False, "cache_ceiling": 0} if way == "groups on disk" else {}
+    change_plan(monkeypatch, has_records=True, **starved)
     if way == "workers":
         request.getfixturevalue("client")
     assert_array_equal(raw(fitted(loss, frame, **PARAMS), frame), expected[0])
@@ -170,7 +158,7 @@ def test_symmetric_trees_from_records(loss, way, monkeypatch, many_blocks, reque
 def test_records_are_kept_only_where_memory_is_to_spare():
     def has_records(limit):
         executor = LocalExecutor(threads=2, memory_limit=limit, gpu=None)
-        return plan.make_plan(executor, 5_000_000, np.full(50, 255), 1, checked({}), 0, 0, 0).has_records
+        return plan.make_plan(executor, plan.Workload(checked({}), 5_000_000, np.full(50, 255))).has_records
 
     assert has_records(8 * 10**9) and not has_records(10**9)
 

@@ -6,7 +6,6 @@ import os
 import pickle
 import signal
 import zipfile
-from dataclasses import replace
 
 import dask.dataframe as dd
 import numpy as np
@@ -16,11 +15,10 @@ from distributed import Client
 from numpy.testing import assert_allclose, assert_array_equal
 
 import zarrboost as zb
-from support import Watcher, estimator, features, fitted, raw, table
+from support import Watcher, change_plan, estimator, features, fitted, raw, table
 from zarrboost.model.pairs import middles
 from zarrboost.model.splits import PairSplit, features_of
 from zarrboost.plots.tree import question
-from zarrboost.train import boosting, plan
 
 SHAPES = {"symmetric": {}, "leaves": {"grow_policy": "Lossguide"}, "levels": {"grow_policy": "Depthwise"}}
 PAIRS = {"numeric_combinations": 6, "iterations": 24}
@@ -97,7 +95,7 @@ def test_values_that_have_no_ratio_or_product():
 def test_one_model_from_many_blocks_on_disk(shape, request, monkeypatch):
     reference(shape)
     request.getfixturevalue("many_blocks")
-    monkeypatch.setattr(boosting, "make_plan", lambda *a, **k: replace(plan.make_plan(*a, **k), cache_ceiling=0))
+    change_plan(monkeypatch, cache_ceiling=0)
     assert_as_reference(fitted("RMSE", rows(), **SHAPES[shape], **PAIRS, thread_count=3), shape)
 
 

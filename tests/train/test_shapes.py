@@ -6,7 +6,6 @@ import math
 import os
 import pickle
 import signal
-from dataclasses import replace
 
 import catboost
 import dask.dataframe as dd
@@ -19,10 +18,9 @@ from distributed import Client
 from numpy.testing import assert_allclose, assert_array_equal
 
 import zarrboost as zb
-from support import LOSSES, ROOT, Watcher, estimator, features, fitted, raw, slow, table
+from support import LOSSES, ROOT, Watcher, change_plan, estimator, features, fitted, raw, slow, table
 from zarrboost.cli.main import main
 from zarrboost.model.splits import CtrSplit, OneHotSplit, SetSplit, SidedSplit, levels_of
-from zarrboost.train import boosting, plan
 from zarrboost.train.growers import node_by_node
 
 SHAPES = {
@@ -70,15 +68,12 @@ def test_the_model_gives_the_scores_that_training_had(shape, loss, tmp_path):
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("division", ["threads", "uneven waves", "nothing kept", "starved"])
 def test_one_model_in_one_process(shape, loss, division, request, monkeypatch):
-    def changed(executor, n_rows, n_bins, *more, **keywords):
-        usual = plan.make_plan(executor, n_rows, n_bins, *more, **keywords)
-        if division == "starved":
-            return replace(usual, groups=plan._groups(n_bins, 600, 1), cache_ceiling=0, n_kept=3, slots_per_round=3)
-        return replace(usual, n_kept=0) if division == "nothing kept" else usual
-
     reference(shape, loss)
     request.getfixturevalue("many_blocks")
-    monkeypatch.setattr(boosting, "make_plan", changed)
+    if division == "starved":
+        change_plan(monkeypatch, most_cells=600, cache_ceiling=0, n_kept=3, slots_per_round=3)
+    if division == "nothing kept":
+        change_plan(monkeypatch, n_kept=0)
     if division == "uneven waves":
         monkeypatch.setattr(node_by_node, "_UPDATES_FOR_A_ROUND", 0)
     assert_as_reference(fitted(loss, rows(loss), **SHAPES[shape], thread_count=3), shape, loss)

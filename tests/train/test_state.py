@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import zarrboost as zb
 from support import Watcher, estimator, fitted, raw, table
-from zarrboost.train import boosting, loading
+from zarrboost.train import caching, loading
 from zarrboost.train.cuts import Cut
 from zarrboost.train.growers.symmetric import SymmetricGrower
 
@@ -79,7 +79,7 @@ def test_another_grower_needs_nothing_else(loss, monkeypatch, tmp_path):
         model = estimator(loss, use_best_model=False, checkpoint_dir=tmp_path / "checkpoints")
         return model.fit(frame, "y", eval_set=held_out, callbacks=callbacks)
 
-    monkeypatch.setattr(boosting, "SymmetricGrower", LadderGrower)
+    monkeypatch.setattr(caching, "SymmetricGrower", LadderGrower)
     frame, held_out = table(loss, categories=True), table(loss, seed=1, categories=True)
     train().save_model(tmp_path / "model.zbm")
     model = zb.load_model(tmp_path / "model.zbm")

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from zarrboost.engine.cache import Cached, State, Update, Visit
 from zarrboost.engine.graph import Result, unchanged
@@ -22,10 +22,10 @@ class Leader(Protocol[State]):
     @property
     def rounds(self) -> Rounds[State]: ...
 
-    def note(self, entry: object) -> None:
+    def note(self, entry: Any) -> None:
         """Hear of the log's next entry."""
 
-    def update_for(self, entry: object) -> Update[State]:
+    def update_for(self, entry: Any) -> Update[State]:
         """What states apply for an entry, which may take rounds over their blocks to make."""
 
 

@@ -105,7 +105,9 @@ class Columns:
         for column, (values, high) in enumerate(zip(self.borders.values, self.borders.nan_high)):
             if params.missing_splits == "learned" and len(values) > 1 and missing_ends(values)[int(high)]:
                 self.missing[column] = len(values) * high
-        self.has_tables = bool(SET in self.kinds or (self.missing >= 0).any())  # that is, whether a `TableCut` may come
+        self.has_set_splits = bool(
+            SET in self.kinds or (self.missing >= 0).any()
+        )  # that is, whether a `TableCut` may come
         self.lists = np.zeros((len(self), 0), np.uint64)  # of interaction constraints that have the column, as bits
         self.features = [*self.numbers, *self.levels]  # by column
         self.known: dict[int, Split] = {}  # splits that were made since the tensors last changed

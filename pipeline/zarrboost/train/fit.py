@@ -21,7 +21,8 @@ from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.pool import Pool
 from zarrboost.store.checkpoints import checkpoint_output
 from zarrboost.store.location import Location
-from zarrboost.train.boosting import Boosting, say
+from zarrboost.train.boosting import Boosting
+from zarrboost.train.caching import open_cache
 from zarrboost.train.checkpoint import Checkpointer
 from zarrboost.train.continuing import Earlier
 from zarrboost.train.monitor import Callback, require_callbacks, tell_of_end
@@ -29,7 +30,7 @@ from zarrboost.train.opening import Opened, set_aside
 from zarrboost.train.plan import require_least
 from zarrboost.train.preparation import Prepared, prepare
 from zarrboost.train.preset.choosing import choose
-from zarrboost.train.progress import Progress
+from zarrboost.train.progress import Progress, say
 from zarrboost.train.resuming import Job, start
 
 logger = logging.getLogger(__name__)
@@ -80,22 +81,29 @@ def fit(
         logger.info("Training %s on %d rows", prepared.objective.loss.name, prepared.objective.n_rows)
         with stages.timing("load"):
             executor = executor_for(opened, executor)
-            begin = partial(Boosting, executor=executor, callbacks=callbacks, progress=progress)
-            boosting = start(stack, Job(opened, params, held, executor), prepared, folder, begin, alone=True)
+            begin = partial(_begin, executor, callbacks, progress)
+            job = Job(opened, params, held, executor)
+            boosting, checkpointer = start(stack, job, prepared, folder, begin, alone=True)
         progress.restart(boosting.prepared.params.iterations)
         with stages.timing("train"):
             boosting.advance(boosting.prepared.params.iterations)
             model = boosting.model()
     tell_of_end(callbacks, model.history, model.params)
     logger.info("Trained %d trees: %s", len(model.trees), boosting.cache.report)
-    return Outcome(model, boosting.cache.report, boosting.checkpointer, opened.learn)
+    return Outcome(model, boosting.cache.report, checkpointer, opened.learn)
+
+
+def _begin(
+    executor: Executor, callbacks: Sequence[Callback], progress: Progress, stack: ExitStack, prepared: Prepared
+) -> Boosting:
+    return Boosting(open_cache(stack, prepared, executor), callbacks, progress)
 
 
 @contextmanager
 def training(params: Params) -> Iterator[tuple[Executor, Progress]]:
     """Around any job that trains."""
     executor = current_executor(params.thread_count, params.memory_limit, params.task_type, params.devices)
-    with plain_interrupts(), executor.waiting_for_tasks(), on_compiling(partial(say, params, _COMPILING)):
+    with plain_interrupts(), executor.waiting_for_tasks(), on_compiling(partial(say, params.verbose, _COMPILING)):
         require_least(executor, params)
         with closing(Progress(params.iterations, params.verbose)) as progress:
             yield executor, progress
@@ -126,6 +134,7 @@ def preset_choice(prepared: Prepared, task: str, executor: Executor, progress: P
 
 def _trial(task: str, executor: Executor, pool: Pool, held_out: Pool, params: Params) -> History:
     with ExitStack() as stack:
-        boosting = Boosting(stack, prepare(Opened(pool, [held_out], params, task, None, executor), params), executor)
+        prepared = prepare(Opened(pool, [held_out], params, task, None, executor), params)
+        boosting = Boosting(open_cache(stack, prepared, executor))
         boosting.advance(params.iterations)
     return boosting.monitor.history

@@ -13,7 +13,7 @@ from zarrboost.arrays import Array
 from zarrboost.engine.arena import Arena
 from zarrboost.engine.fit_cache import Load
 from zarrboost.pool.blocks import Block, Picked
-from zarrboost.pool.bundles import Bundle
+from zarrboost.train.caching import CachePlan
 from zarrboost.train.loading import Loader
 from zarrboost.train.preparation import Prepared
 from zarrboost.train.state import LEARN, FitState
@@ -60,8 +60,9 @@ class FoldCopies:
     def __init__(self) -> None:
         self._parts: dict[object, list[_Part]] = {}
 
-    def lend(self, loads: Sequence[Load[Bundle]], n_threads: int) -> list[Load[_Part]]:
-        """In place of a fit's loads, whose blocks are shared and held."""
+    def lend(self, planned: CachePlan) -> CachePlan:
+        """Swap a fit's loads, whose blocks are shared and held, for loads of the copy."""
+        loads, n_threads = planned.loads, planned.plan.threads
         loader = cast(Loader, loads[0].loader)
         assert loader.fold is not None
         key = loader.sharing, loader.fold.name, repr(loader.class_weights), loader.block_rows, n_threads
@@ -69,7 +70,8 @@ class FoldCopies:
             blocks = [block for load in loads for block in loader.held_blocks(load.span) or ()]
             runs = np.array_split(np.arange(len(blocks)), min(n_threads, len(blocks)))
             self._parts[key] = [_copy(loader, [blocks[at] for at in run]) for run in runs]
-        return [Load(part, _Starting(loader), 1, True, 0) for part in self._parts[key]]
+        lent = [Load(part, _Starting(loader), cost=1, held=True, copy_bytes=0) for part in self._parts[key]]
+        return planned._replace(loads=lent)
 
 
 def _copy(loader: Loader, blocks: Sequence[Block]) -> _Part:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -10,7 +9,6 @@ from typing import Protocol
 from zarrboost import doubts
 from zarrboost.documents import Document
 from zarrboost.errors import ParameterError
-from zarrboost.losses.base import Loss
 from zarrboost.losses.names import warn_if_undefined
 from zarrboost.model.ensemble import History
 from zarrboost.model.outputs import family
@@ -48,6 +46,13 @@ def tell_of_end(callbacks: Sequence[Callback], history: History, settings: Docum
             callback.after_fit(info)
 
 
+def first_of(history: History, n_trees: int) -> History:
+    """Copy the metrics of the first trees. There are no curves without any."""
+    if not n_trees:
+        return {}
+    return {name: {metric: curve[:n_trees] for metric, curve in curves.items()} for name, curves in history.items()}
+
+
 class Monitor:
     """The first metric on the last eval set decides which tree is best."""
 
@@ -55,16 +60,17 @@ class Monitor:
         params, metrics, n_eval_sets = prepared.params, prepared.metrics, prepared.n_eval_sets
         self.settings, self._callbacks, self._progress = prepared.settings(), callbacks, progress
         evals = ["validation"] if n_eval_sets == 1 else [f"validation_{number}" for number in range(n_eval_sets)]
-        on_learn = [metric for metric in metrics if not metric.costly or isinstance(metric, Loss) or not evals]
-        self.metrics = [on_learn, *[metrics] * n_eval_sets]  # by data set
+        self.metrics = prepared.metrics_by_data_set
         self.history: History = {
             name: {metric.name: [] for metric in recorded} for name, recorded in zip(["learn", *evals], self.metrics)
         }
         self._stopping = Stopping(metrics[0].higher_is_better, params.early_stopping_rounds) if evals else None
+        if prepared.earlier and prepared.n_inherited:  # whose last tree is scored with the fit's first
+            self.restore(first_of(prepared.earlier.model.history, prepared.n_inherited - 1))
 
     @property
     def n_trees(self) -> int:
-        """That are scored."""
+        """The number of trees that are scored."""
         return len(self._decisive_curve)
 
     def conclude(self, keeps_best: bool) -> int | None:
@@ -85,9 +91,9 @@ class Monitor:
         return len(curve) - 1 if self._stopping.best_iteration is None else self._stopping.best_iteration
 
     def record(self, values: Sequence[Sequence[float]]) -> bool:
-        """Take each data set's metrics after one more tree, and say whether to go on. Those not taken are NaN."""
+        """Take each data set's metrics after one more tree, and say whether to go on."""
         for curves, metrics, of_data_set in zip(self.history.values(), self.metrics, values):
-            for metric, value in zip(metrics, of_data_set or [math.nan] * len(metrics)):
+            for metric, value in zip(metrics, of_data_set):
                 curves[metric.name].append(value)
         decisive = self.metrics[-1][0].name
         latest = {name: curves[decisive][-1] for name, curves in self.history.items() if decisive in curves}
@@ -108,10 +114,8 @@ class Monitor:
                 self._stopping.goes_on(score)
 
     def cut(self, n_trees: int) -> None:
-        """Forget the later ones."""
-        self.restore(
-            {name: {metric: curve[:n_trees] for metric, curve in own.items()} for name, own in self.history.items()}
-        )
+        """Forget the metrics of all trees after the first `n_trees`, of which there is at least one."""
+        self.restore(first_of(self.history, n_trees))
 
     @property
     def _decisive_curve(self) -> list[float]:

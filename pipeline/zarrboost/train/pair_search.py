@@ -13,7 +13,6 @@ from typing import NamedTuple
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.engine.fit_cache import FitCache
 from zarrboost.engine.reduction import Sum
 from zarrboost.kernels.cpu import maths, pairs
 from zarrboost.kernels.devices import to_host
@@ -22,8 +21,9 @@ from zarrboost.losses.base import Loss, on_host
 from zarrboost.model.borders import HIGHEST
 from zarrboost.model.pairs import PRODUCT, RATIO, SUM, Pair, middles
 from zarrboost.pool.cutting import choose_borders
-from zarrboost.train.growers.base import Setting
-from zarrboost.train.lead import Lead
+from zarrboost.train.caching import CachedFit
+from zarrboost.train.coordinator import Coordinator
+from zarrboost.train.generators import FeatureGenerator
 from zarrboost.train.state import FitState, Shape
 
 _LENGTHS = 1.0, 2.5, 5.0, 10.0  # trees times the learning rate, at which a share of the places is filled
@@ -89,26 +89,30 @@ class _TakeRows(Sum[FitState, tuple[_Rows, ...]]):
         return first + second
 
 
-class PairSearch:
+class PairSearch(FeatureGenerator):
     """A combination keeps its column once it has one, so a model has no more than were asked for."""
 
-    def __init__(self, cache: FitCache[Lead], setting: Setting) -> None:
-        self._cache, (self._params, self._objective, self._columns, _, _) = cache, setting
+    def __init__(self, fit: CachedFit) -> None:
+        self._cache, self._params = fit.cache, fit.prepared.params
+        self._objective, self._columns = fit.prepared.objective, fit.prepared.columns
         latest = (self._params.iterations * (stage + 1) // (2 * len(_LENGTHS)) for stage in range(len(_LENGTHS)))
         self._stages = [
             max(min(math.ceil(length / self._objective.learning_rate), n_trees), 1)
             for length, n_trees in zip(_LENGTHS, latest)
         ]
         self._uses: Counter[int] = Counter()  # by column
-        self.placings: list[PairPlacing] = []
+        self._placings: list[PairPlacing] = []
+
+    def placings(self) -> list[PairPlacing]:
+        return self._placings
 
     def after_tree(self, shape: Shape, n_trees: int) -> None:
         if n_trees > self._stages[-1]:
             return
-        sources = {placing.column: placing.sources for placing in self.placings}
+        sources = {placing.column: placing.sources for placing in self._placings}
         self._uses.update(column for cut in shape.cuts[:_CUTS] for column in sources.get(cut.column, [cut.column]))
         due = sum(stage <= n_trees for stage in self._stages) * self._columns.n_pairs / len(self._stages)
-        if n_trees in self._stages and (count := math.ceil(due) - len(self.placings)):
+        if n_trees in self._stages and (count := math.ceil(due) - len(self._placings)):
             self._admit(count, n_trees)
 
     def _admit(self, count: int, n_trees: int) -> None:
@@ -137,12 +141,12 @@ class PairSearch:
         objective = self._objective
         share = min(_SAMPLE_ROWS, _SAMPLE_TERMS / objective.dimensions) / objective.n_rows
         taking = _TakeRows(objective.loss, columns, share, stream(self._params.random_seed, "pairs", n_trees))
-        numbers, bins, terms = map(np.concatenate, zip(*self._cache.ask(Lead.reduce, taking)))
+        numbers, bins, terms = map(np.concatenate, zip(*self._cache.ask(Coordinator.reduce, taking)))
         return bins[order := np.argsort(numbers)], terms[order]
 
     def _candidates(self, values: dict[int, Array]) -> Iterator[tuple[tuple[int, int], Pair]]:
         """Features are added and subtracted as they are, which suits like units, and in units of their spreads."""
-        columns, held = self._columns, {placing.pair for placing in self.placings}
+        columns, held = self._columns, {placing.pair for placing in self._placings}
         spreads = {column: _spread(middles(columns.borders.values[column]), own) for column, own in values.items()}
         for one, other in itertools.combinations(values, 2):
             if columns.lists.size and not (columns.lists[one] & columns.lists[other]).any():
@@ -167,8 +171,8 @@ class PairSearch:
     def _place(self, sources: tuple[int, int], pair: Pair, values: Array) -> bool:
         borders = self._borders(values, self._columns.pair_borders)
         if len(borders):
-            self.placings.append(PairPlacing(self._columns.add_pair(sources, pair, borders), sources, pair, borders))
-            self._cache.append(self.placings[-1])
+            self._placings.append(PairPlacing(self._columns.add_pair(sources, pair, borders), sources, pair, borders))
+            self._cache.append(self._placings[-1])
         return len(borders) > 0
 
     def _borders(self, values: Array, count: int) -> Array:

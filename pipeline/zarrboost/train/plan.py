@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import itertools
-import math
 from dataclasses import dataclass
-from typing import NamedTuple
-
-import numpy as np
+from functools import cached_property
 
 from zarrboost.arrays import Array
 from zarrboost.engine.budget import MB
 from zarrboost.engine.executor import Executor
-from zarrboost.engine.graph import FAN_IN
 from zarrboost.kernels.cpu import exact
 from zarrboost.kernels.cpu.histograms import narrow_lanes
-from zarrboost.kernels.cpu.records import Layout, narrow_shape
+from zarrboost.kernels.cpu.records import Layout, narrow_bytes
 from zarrboost.params import Params
 from zarrboost.train.gpu_arrays import GpuRoom
+from zarrboost.train.histogram_plan import Group, HistogramPlan, HistogramSizes
 from zarrboost.train.sampling import Lanes
 
 _MAX_BLOCK_ROWS = 1 << 18  # enough that Python's share of a round, during which threads take turns, is small
@@ -26,24 +22,43 @@ _MAX_BLOCK_BYTES = 32 * MB
 _MAX_GPU_BLOCK_BYTES = 3200 * MB  # a GPU needs tens of millions of rows to outweigh a round's launches
 _UPDATES_PER_THREAD = 1_000_000  # per level; a thread with fewer spends longer waking than working
 _NODE_WORK = 4  # of a tree that is grown node by node, between two meetings of its threads, in levels
-_LEAST_SLOTS = 4  # that a group of columns should leave room for
 _COLUMNS_FOR_RECORDS, _ROWS_FOR_RECORDS = 32, 600  # which repay sorting a block's rows by leaf. Rows are for each leaf.
 _OTHER_ROW_BYTES = 50  # in the cache, beside the bins and a record of up to twice their size
 _UPDATES_FOR_DASK = 500_000_000  # per level; below this, a graph's millisecond a round would cost over 2%
+_COLUMNS_IN_USE = 256  # of a block, at any one time
 SHARE_FOR_TREES = 2  # the trees of the fits that are loaded together may take one part in so many of the room
 
 
-@dataclass(frozen=True, eq=False)
-class Group:
-    """Neighbouring columns whose histogram is built and scored together."""
+@dataclass(frozen=True)
+class Workload:
+    """The sizes of a fit that its plan follows from."""
 
-    number: int
-    first_column: int
-    offsets: Array  # the first cell of each column, and then the number of cells
+    params: Params
+    n_rows: int
+    n_bins: Array  # by column
+    dimensions: int = 1
+    read_bytes: int = 0  # that a task needs to read the table
+    held_bytes: int = 0  # of the user's own arrays
+    table_bytes: int = 0  # the most that the tables of categories may come to
+    tree_bytes: int = 0  # the most that the finished trees may come to
+    has_set_splits: bool = False  # which a symmetric tree scores on whole histograms, on the host
+
+
+@dataclass(frozen=True)
+class Concurrency:
+    """How a fit shares the machine with the other fits of its job, as those of a search do."""
+
+    n_running: int = 1  # fits that are at work at once, this one included
+    n_resting: int = 0  # that are loaded too, but hold no histograms or tables
+    threads: int | None = None  # for this fit, if it runs beside others
+    has_own_rows: bool = False  # whether its rows are copied, and so divided among its own threads alone
 
     @property
-    def columns(self) -> slice:
-        return slice(self.first_column, self.first_column + len(self.offsets) - 1)
+    def n_loaded(self) -> int:
+        return self.n_running + self.n_resting
+
+
+ALONE = Concurrency()
 
 
 @dataclass(frozen=True)
@@ -52,7 +67,7 @@ class Plan:
     n_leaves: int  # at most
     groups: list[Group]
     groups_per_round: int
-    keeps_parents: bool  # whether the leader keeps each level's histograms, so that only half the next is built
+    keeps_parents: bool  # whether each level's histograms are kept, so that only half the next is built
     threads: int  # that the rows are divided among, if there are so many
     span_threads: int  # that spans are cut for, since later fits that share their blocks may have more than this one
     brief: bool  # whether a round is too short to pay for a graph
@@ -67,6 +82,7 @@ class Plan:
     has_records: bool  # whether histograms are built from a second copy of the bins, with a row's side by side
 
     def layouts(self) -> list[Layout]:
+        """Give the place of each group's columns in a record."""
         layouts, first_byte = [], 0
         for group in self.groups:
             layouts.append(Layout.of(first_byte, group.first_column, group.offsets))
@@ -74,191 +90,214 @@ class Plan:
         return layouts
 
 
-class _Histograms(NamedTuple):
-    groups: list[Group]
-    scorers: int  # of groups, side by side
-    task_bytes: int
-    kept_bytes: int  # on the leader
-    n_kept: int = 0
-    slots_per_round: int = 0
-
-
-@dataclass(frozen=True)
-class _Needs:
-    """What histograms are sized by."""
-
-    executor: Executor
-    n_rows: int
-    n_bins: Array
-    lanes: int
-    n_leaves: int
-    copies: int  # of a histogram, while those of several tasks are added up
-
-    @property
-    def cell_bytes(self) -> int:
-        """In one slot."""
-        return 8 * self.copies * self.lanes + 4 * narrow_lanes(self.lanes)
-
-    def by_level(self, share: int, room: int, threads: int, may_keep: bool) -> _Histograms:
-        n_bins, n_slots, local = self.n_bins, self.n_leaves // 2, not self.executor.on_cluster
-        parent_bytes = n_slots // 2 * int(n_bins.sum()) * 8 * self.lanes
-        keeps = may_keep and parent_bytes <= min(room // 4, 2000 * MB if local else 64 * MB)
-        cell_bytes = n_slots * self.cell_bytes // (2 if keeps else 1)
-        # A group costs a pass over the rows. Where its histogram outweighs them, it should fit the cache.
-        tall_rows, small = 8 * 256 * n_slots, max(12 * MB, 5 * 256 * cell_bytes)
-        most = min(share, 128 * MB if self.executor.gpu is not None or not local or self.n_rows > tall_rows else small)
-        by_columns = local and self.n_rows // threads <= tall_rows and int(n_bins.sum()) * cell_bytes > small
-        # Where histograms are too large to keep, several workers each add up and score a group.
-        affordable = most // (2 * int(n_bins.max()) * cell_bytes)
-        scorers = 1 if keeps else max(min(self.executor.n_processes(), FAN_IN, affordable), 1)
-        groups = _groups(n_bins, most // scorers // cell_bytes, threads if by_columns else scorers)
-        task_bytes = scorers * max(int(group.offsets[-1]) for group in groups) * cell_bytes
-        return _Histograms(groups, scorers, task_bytes, parent_bytes * keeps, n_kept=keeps)
-
-    def gains_by_records(self, block_rows: int, threads: int, n_fits: int) -> bool:
-        """Whether symmetric trees do. Records make their histograms a sixth quicker, which is not worth any disk."""
-        n_columns, n_rows = len(self.n_bins), self.n_rows // self.executor.n_processes()
-        cached = n_rows * (3 * n_columns + _OTHER_ROW_BYTES)
-        narrow = threads * self.n_leaves // 2 * 8 * math.prod(narrow_shape(n_columns, self.lanes))
-        return (
-            self.lanes == 2
-            and n_columns >= _COLUMNS_FOR_RECORDS
-            and min(block_rows, n_rows // threads) >= _ROWS_FOR_RECORDS * self.n_leaves
-            and 2 * n_fits * (cached + narrow) <= self.executor.budget().room
-        )
-
-    def by_node(self, share: int, room: int) -> _Histograms:
-        narrow_bytes = 8 * math.prod(narrow_shape(1, self.lanes))  # for a column, however few its bins
-        sizes = self.n_bins * 8 * self.copies * self.lanes + narrow_bytes
-        most = min(share, 128 * MB)
-        groups = _groups(self.n_bins, most // _LEAST_SLOTS, 1, sizes)
-        slot_bytes = max(int(sizes[group.columns].sum()) for group in groups)
-        n_slots = min(max(most // slot_bytes, 2), self.n_leaves)
-        node_bytes = int(self.n_bins.sum()) * 8 * self.lanes
-        n_kept = min(min(room // 4, 2000 * MB) // node_bytes, self.n_leaves)
-        return _Histograms(groups, 1, n_slots * slot_bytes, n_kept * node_bytes, n_kept, n_slots)
-
-
 def require_least(executor: Executor, params: Params) -> None:
     """Refuse, before any row is read, a fit for which no table would be small enough."""
-    budget, (name, size) = executor.budget(), _size(params)
+    budget, (name, size) = executor.budget(), _size_parameter(params)
     budget.require(10 * MB, "for the smallest of fits")
-    budget.require(
-        _leaf_bytes(params.most_leaves, 1, 2), f"for the leaves' sums at {name}={size}", f", or lower {name}"
-    )
+    leaf_bytes = _leaf_sum_bytes(params.most_leaves, dimensions=1, n_copies=2)
+    budget.require(leaf_bytes, f"for the leaves' sums at {name}={size}", f", or lower {name}")
 
 
-def _size(params: Params) -> tuple[str, int]:
+def make_plan(executor: Executor, workload: Workload, concurrency: Concurrency = ALONE) -> Plan:
+    """Plan a fit, or refuse it if even the smallest blocks and histograms would pass the memory limit."""
+    planner = _Planner(executor, workload, concurrency)
+    planner.require_room()
+    return planner.plan()
+
+
+def _size_parameter(params: Params) -> tuple[str, int]:
+    """Give the name and the value of the parameter that sets the trees' size."""
     return ("max_leaves", params.max_leaves) if params.max_leaves else ("depth", params.depth)
 
 
-def _leaf_bytes(n_leaves: int, dimensions: int, copies: int) -> int:
-    return 8 * n_leaves * copies * (dimensions * (2 * exact.WIDTH + 64) + 2 * exact.WIDTH)
+def _leaf_sum_bytes(n_leaves: int, dimensions: int, n_copies: int) -> int:
+    """Give the bytes of the exact sums that a tree's leaves are solved from."""
+    words_per_leaf = dimensions * (2 * exact.WIDTH + 64) + 2 * exact.WIDTH
+    return 8 * n_leaves * n_copies * words_per_leaf
 
 
-def make_plan(
-    executor: Executor,
-    n_rows: int,
-    n_bins: Array,
-    dimensions: int,
-    params: Params,
-    read_bytes: int,
-    held_bytes: int,
-    table_bytes: int,
-    has_tables: bool = False,
-    n_fits: int = 1,
-    own_threads: int | None = None,
-    copied: bool = False,
-    n_resting: int = 0,
-    others_tree_bytes: int = 0,
-) -> Plan:
-    """`read_bytes` is what a task needs to read the table, and `held_bytes` the size of the user's own arrays.
+class _Planner:
+    """The formulas of a plan. Each property depends only on those above it."""
 
-    `table_bytes` is the most that the tables of categories may come to. The leader holds them and the parents'
-    histograms, and on a cluster any worker may come to lead, unless the rounds go by the graph. A symmetric tree that
-    `has_tables` among its cuts is scored on whole histograms, on the host. `n_fits` like it may be at work at
-    once. One that runs beside them has its `own_threads`, and rows that are `copied` are divided among those alone.
-    `n_resting` more are loaded, but hold no histograms or tables. All others' trees may come to `others_tree_bytes`.
-    """
-    budget, local, symmetric = executor.budget(), not executor.on_cluster, params.symmetric
-    lanes, on_gpu = Lanes.of(params, dimensions).n_lanes, executor.gpu is not None
-    updates = n_rows * len(n_bins) * narrow_lanes(lanes) // 2
-    threads = max(updates * (1 if symmetric else _NODE_WORK) // _UPDATES_PER_THREAD, 1)
-    threads = min(threads, 1 if on_gpu else executor.threads) if local else threads  # a cluster may yet grow
-    leads = local or params.rounds != "graph"
+    def __init__(self, executor: Executor, workload: Workload, concurrency: Concurrency) -> None:
+        self._executor, self._work, self._concurrency = executor, workload, concurrency
+        self._budget = executor.budget()
+        self._room = self._budget.room
+        self._local = not executor.on_cluster
+        self._on_gpu = executor.gpu is not None
+        self._symmetric = workload.params.symmetric
+        self._n_columns = len(workload.n_bins)
+        self._lanes = Lanes.of(workload.params, workload.dimensions).n_lanes
+        most_leaves = workload.params.most_leaves
+        self._n_leaves = most_leaves if self._symmetric else min(most_leaves, max(workload.n_rows, 2))
+        self._sizes = HistogramSizes(executor, workload.n_rows, workload.n_bins, self._lanes, self._n_leaves)
 
-    # A block's own, and the temporaries of a round
-    row_bytes = 80 + 48 * dimensions + min(len(n_bins), 256) * (1 if symmetric else 2)
-    n_leaves = params.most_leaves if symmetric else min(params.most_leaves, max(n_rows, 2))
-    needs = _Needs(executor, n_rows, n_bins, lanes, n_leaves, 2 if local else 2 + min(executor.n_processes(), FAN_IN))
-    leaf_bytes, (name, size) = _leaf_bytes(n_leaves, dimensions, needs.copies), _size(params)
-    column_bytes = int(n_bins.max()) * needs.cell_bytes * (n_leaves // 2 if symmetric else 2)
-    least = _MIN_BLOCK_ROWS * row_bytes + max(column_bytes, leaf_bytes)
-    in_process = max(min(threads, budget.room // (2 * least)), 1) if local else budget.threads
-    purpose, others = ("one feature's histograms", " or border_count") if symmetric else ("the leaves' sums", "")
-    budget.require(in_process * least, f"for {purpose} at {name}={size}", f", or lower {name}{others}")
-    span_threads = in_process if local else threads
-    threads = min(span_threads, own_threads or span_threads)
+    @cached_property
+    def updates_per_level(self) -> int:
+        """The additions to a histogram that one level of a tree takes."""
+        return self._work.n_rows * self._n_columns * narrow_lanes(self._lanes) // 2
 
-    share = budget.room // (4 * in_process)  # for a task's block, and again for its histogram
-    affordable = min(min(share, _MAX_BLOCK_BYTES) // row_bytes, (2 if symmetric else 1) * share // len(n_bins))
-    block_rows = min(max(affordable, _MIN_BLOCK_ROWS), _MAX_BLOCK_ROWS)
-    if on_gpu:  # where a block's own arrays are all that the host may have to hold
-        row_bytes = 40 + 12 * dimensions + len(n_bins)
-        block_rows = max(min(share, _MAX_GPU_BLOCK_BYTES) // row_bytes, _MIN_BLOCK_ROWS)
-    if symmetric:
-        sums = needs.by_level(share // (2 if has_tables else 1), budget.room // n_fits, threads, not has_tables)
-    else:
-        sums = needs.by_node(share, budget.room // n_fits)
+    @cached_property
+    def useful_threads(self) -> int:
+        """The threads that would have enough to do. A cluster may yet grow, so its own set no limit."""
+        updates = self.updates_per_level * (1 if self._symmetric else _NODE_WORK)
+        threads = max(updates // _UPDATES_PER_THREAD, 1)
+        if not self._local:
+            return threads
+        return 1 if self._on_gpu else min(threads, self._executor.threads)
 
-    round_bytes = max(sums.task_bytes * (2 if symmetric and has_tables else 1), leaf_bytes)
-    # The system may map all of a block on disk for the sake of some columns.
-    mapped = min(block_rows, n_rows // (in_process if local else 1)) * max(len(n_bins) - 256, 0) * (not on_gpu)
-    task_bytes = min(block_rows, n_rows) * row_bytes + mapped + round_bytes
-    loaders = executor.threads if local else in_process
-    working = max(in_process * task_bytes + sums.kept_bytes * leads * n_fits, loaders * read_bytes)
-    working += min(others_tree_bytes, budget.room // SHARE_FOR_TREES)
-    table_round_bytes = min(share // 2, 32 * MB)
-    if table_bytes:  # the leader holds the tables, and a task sketches one or counts a shard
-        working += table_bytes * leads * n_fits + in_process * (min(table_bytes // 4, 100 * MB) + 2 * table_round_bytes)
-    # New statistics of categories would have the records written again every few trees.
-    n_parts = threads if copied else in_process
-    by_records = not symmetric or (not table_bytes and needs.gains_by_records(block_rows, n_parts, n_fits + n_resting))
-    room = None
-    if executor.gpu is not None:
-        most_rows = min(block_rows, max(n_rows, _MAX_BLOCK_ROWS))
-        held = 2 * round_bytes + (sums.kept_bytes * symmetric + table_bytes) * n_fits
-        room = GpuRoom(executor.gpu, params.gpu_ram_part, most_rows, row_bytes, held)
-    return Plan(
-        block_rows=block_rows,
-        n_leaves=n_leaves,
-        groups=sums.groups,
-        groups_per_round=len(sums.groups) if local else in_process * sums.scorers,
-        keeps_parents=bool(sums.n_kept),
-        threads=threads,
-        span_threads=span_threads,
-        brief=on_gpu or updates < _UPDATES_FOR_DASK,
-        cache_ceiling=budget.cache_ceiling(working) + held_bytes * local,
-        table_round_bytes=table_round_bytes,
-        copy_bytes=min(share, 256 * MB),
-        gpu=room,
-        scoring_gpu=executor.gpu if local and not has_tables else None,
-        n_kept=sums.n_kept,
-        slots_per_round=sums.slots_per_round,
-        few_blocks=local and n_rows <= 2 * threads * block_rows,
-        has_records=by_records and not on_gpu,
-    )
+    @cached_property
+    def cpu_row_bytes(self) -> int:
+        """The bytes of a row in a block, with the temporaries of a round."""
+        copies_of_bins = 1 if self._symmetric else 2
+        return 80 + 48 * self._work.dimensions + min(self._n_columns, _COLUMNS_IN_USE) * copies_of_bins
 
+    @cached_property
+    def row_bytes(self) -> int:
+        """The same on the host. With a GPU, a block's own arrays are all that it may have to hold."""
+        return 40 + 12 * self._work.dimensions + self._n_columns if self._on_gpu else self.cpu_row_bytes
 
-def _groups(n_bins: Array, most: int, threads: int, sizes: Array | None = None) -> list[Group]:
-    """Runs of whole columns of about equal size, as many for each of the threads. Sizes are in cells unless given."""
-    sizes = n_bins if sizes is None else sizes
-    ends = np.cumsum(sizes)
-    count = -(-int(ends[-1]) // max(most - int(sizes.max()), 1)) if ends[-1] > most else 1
-    count += -count % threads
-    number = (ends - 1) * min(count, int(ends[-1])) // ends[-1]
-    starts = [0, *(np.flatnonzero(np.diff(number)) + 1).tolist(), len(n_bins)]
-    return [
-        Group(at, start, np.append(0, np.cumsum(n_bins[start:stop])))
-        for at, (start, stop) in enumerate(itertools.pairwise(starts))
-    ]
+    @cached_property
+    def leaf_sum_bytes(self) -> int:
+        return _leaf_sum_bytes(self._n_leaves, self._work.dimensions, self._sizes.n_copies)
+
+    @cached_property
+    def least_task_bytes(self) -> int:
+        """What a task needs for the smallest block, and for one column's histograms or the leaves' sums."""
+        n_slots = self._n_leaves // 2 if self._symmetric else 2
+        column_bytes = int(self._work.n_bins.max()) * self._sizes.cell_bytes * n_slots
+        return _MIN_BLOCK_ROWS * self.cpu_row_bytes + max(column_bytes, self.leaf_sum_bytes)
+
+    @cached_property
+    def n_tasks(self) -> int:
+        """The tasks that run at once in one process."""
+        if not self._local:
+            return self._budget.threads
+        return max(min(self.useful_threads, self._room // (2 * self.least_task_bytes)), 1)
+
+    @cached_property
+    def span_threads(self) -> int:
+        return self.n_tasks if self._local else self.useful_threads
+
+    @cached_property
+    def threads(self) -> int:
+        return min(self.span_threads, self._concurrency.threads or self.span_threads)
+
+    @cached_property
+    def task_room(self) -> int:
+        """The bytes that a task has for its block, and again for its histograms."""
+        return self._room // (4 * self.n_tasks)
+
+    @cached_property
+    def block_rows(self) -> int:
+        if self._on_gpu:
+            return max(min(self.task_room, _MAX_GPU_BLOCK_BYTES) // self.row_bytes, _MIN_BLOCK_ROWS)
+        by_rows_in_use = min(self.task_room, _MAX_BLOCK_BYTES) // self.row_bytes
+        by_all_bins = (2 if self._symmetric else 1) * self.task_room // self._n_columns
+        return min(max(min(by_rows_in_use, by_all_bins), _MIN_BLOCK_ROWS), _MAX_BLOCK_ROWS)
+
+    @cached_property
+    def histogram_copies(self) -> int:
+        """A symmetric tree's set splits are scored on a second histogram, whose bins are in another order."""
+        return 2 if self._symmetric and self._work.has_set_splits else 1
+
+    @cached_property
+    def histograms(self) -> HistogramPlan:
+        task_room, fit_room = self.task_room // self.histogram_copies, self._room // self._concurrency.n_running
+        if self._symmetric:
+            return self._sizes.by_level(task_room, fit_room, self.threads, may_keep=not self._work.has_set_splits)
+        return self._sizes.by_node(task_room, fit_room)
+
+    @cached_property
+    def round_bytes(self) -> int:
+        """The largest sums that a task holds in any round."""
+        return max(self.histograms.task_bytes * self.histogram_copies, self.leaf_sum_bytes)
+
+    @cached_property
+    def task_bytes(self) -> int:
+        """All that a task holds. The system may map a whole block from disk for the sake of some columns."""
+        n_rows = self._work.n_rows
+        own_rows = min(self.block_rows, n_rows // self.n_tasks if self._local else n_rows)
+        idle_columns = 0 if self._on_gpu else max(self._n_columns - _COLUMNS_IN_USE, 0)
+        return min(self.block_rows, n_rows) * self.row_bytes + own_rows * idle_columns + self.round_bytes
+
+    @cached_property
+    def n_coordinators(self) -> int:
+        """The coordinators that one process may hold. Any worker may get them, unless the rounds go by the graph."""
+        return self._concurrency.n_running if self._local or self._work.params.rounds != "graph" else 0
+
+    @cached_property
+    def table_round_bytes(self) -> int:
+        return min(self.task_room // 2, 32 * MB)
+
+    @cached_property
+    def category_bytes(self) -> int:
+        """A coordinator holds the tables of categories, and a task sketches one of them or counts a shard."""
+        if not (table_bytes := self._work.table_bytes):
+            return 0
+        counting_bytes = min(table_bytes // 4, 100 * MB) + 2 * self.table_round_bytes
+        return self.n_coordinators * table_bytes + self.n_tasks * counting_bytes
+
+    @cached_property
+    def working_bytes(self) -> int:
+        """All that a process needs beside its cache."""
+        growing = self.n_tasks * self.task_bytes + self.n_coordinators * self.histograms.kept_bytes
+        loading = (self._executor.threads if self._local else self.n_tasks) * self._work.read_bytes
+        others_trees = min((self._concurrency.n_loaded - 1) * self._work.tree_bytes, self._room // SHARE_FOR_TREES)
+        return max(growing, loading) + others_trees + self.category_bytes
+
+    @cached_property
+    def has_records(self) -> bool:
+        """Records make a symmetric tree's histograms a sixth quicker, which is not worth any disk."""
+        if self._on_gpu or not self._symmetric:
+            return not self._on_gpu
+        # New statistics of categories would have the records written again every few trees.
+        if self._work.table_bytes or self._lanes != 2 or self._n_columns < _COLUMNS_FOR_RECORDS:
+            return False
+        threads = self.threads if self._concurrency.has_own_rows else self.n_tasks
+        n_rows = self._work.n_rows // self._executor.n_processes()
+        cached_bytes = n_rows * (3 * self._n_columns + _OTHER_ROW_BYTES)
+        histogram_bytes = threads * self._n_leaves // 2 * narrow_bytes(self._n_columns, self._lanes)
+        has_room = 2 * self._concurrency.n_loaded * (cached_bytes + histogram_bytes) <= self._room
+        return has_room and min(self.block_rows, n_rows // threads) >= _ROWS_FOR_RECORDS * self._n_leaves
+
+    @cached_property
+    def gpu_room(self) -> GpuRoom | None:
+        if self._executor.gpu is None:
+            return None
+        kept_bytes = self.histograms.kept_bytes if self._symmetric else 0
+        return GpuRoom(
+            number=self._executor.gpu,
+            share=self._work.params.gpu_ram_part,
+            most_rows=min(self.block_rows, max(self._work.n_rows, _MAX_BLOCK_ROWS)),
+            row_bytes=self.row_bytes,
+            round_bytes=2 * self.round_bytes + (kept_bytes + self._work.table_bytes) * self._concurrency.n_running,
+        )
+
+    def require_room(self) -> None:
+        name, size = _size_parameter(self._work.params)
+        purpose = "one feature's histograms" if self._symmetric else "the leaves' sums"
+        way_out = f", or lower {name}" + (" or border_count" if self._symmetric else "")
+        self._budget.require(self.n_tasks * self.least_task_bytes, f"for {purpose} at {name}={size}", way_out)
+
+    def plan(self) -> Plan:
+        histograms, local = self.histograms, self._local
+        return Plan(
+            block_rows=self.block_rows,
+            n_leaves=self._n_leaves,
+            groups=histograms.groups,
+            groups_per_round=len(histograms.groups) if local else self.n_tasks * histograms.n_scorers,
+            keeps_parents=histograms.n_kept > 0,
+            threads=self.threads,
+            span_threads=self.span_threads,
+            brief=self._on_gpu or self.updates_per_level < _UPDATES_FOR_DASK,
+            cache_ceiling=self._budget.cache_ceiling(self.working_bytes) + (self._work.held_bytes if local else 0),
+            table_round_bytes=self.table_round_bytes,
+            copy_bytes=min(self.task_room, 256 * MB),
+            gpu=self.gpu_room,
+            scoring_gpu=self._executor.gpu if local and not self._work.has_set_splits else None,
+            n_kept=histograms.n_kept,
+            slots_per_round=histograms.slots_per_round,
+            few_blocks=local and self._work.n_rows <= 2 * self.threads * self.block_rows,
+            has_records=self.has_records,
+        )

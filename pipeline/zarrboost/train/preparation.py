@@ -10,7 +10,7 @@ import numpy as np
 
 from zarrboost.documents import Document
 from zarrboost.errors import InputError, ParameterError, shorten
-from zarrboost.losses.base import Metric
+from zarrboost.losses.base import Loss, Metric
 from zarrboost.losses.custom import CustomLoss
 from zarrboost.losses.names import Scored, suitable_metrics
 from zarrboost.model.ensemble import Model
@@ -22,13 +22,15 @@ from zarrboost.pool.folds import Fold
 from zarrboost.pool.survey import MAX_LEVELS, Survey
 from zarrboost.pool.value_types import require_types
 from zarrboost.train.by_feature import directions_by_feature, lists_by_feature, weights_by_feature
-from zarrboost.train.categories.limits import count_orders
+from zarrboost.train.categories.limits import Limits, count_orders
 from zarrboost.train.categories.scheme import Scheme
 from zarrboost.train.columns import Columns
 from zarrboost.train.continuing import Earlier
 from zarrboost.train.objective import Objective, class_totals, find_objective, require_baseline_width
 from zarrboost.train.opening import Held, Opened, warn_of_absent_classes
 from zarrboost.train.sampling import Magnitudes, bootstrap_settings
+
+_TREE_BYTES, _LEAF_BYTES = 1500, 40  # of a finished tree, beside its values
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,28 @@ class Prepared:
     @property
     def n_eval_sets(self) -> int:
         return len(self.datasets) - 1 + (self.fold is not None)
+
+    @property
+    def metrics_by_data_set(self) -> list[list[Metric]]:
+        """The metrics to record. Beside an eval set, costly ones are not taken on the training rows."""
+        cheap = [metric for metric in self.metrics if not metric.costly or isinstance(metric, Loss)]
+        return [cheap if self.n_eval_sets else self.metrics, *[self.metrics] * self.n_eval_sets]
+
+    @property
+    def table_limits(self) -> Limits | None:
+        """The limits on the tables of categories, if there are any."""
+        columns, asked = self.columns, self.params.ctr_leaf_count_limit
+        return Limits.of(asked, columns.scheme, len(columns.categories), self.n_orders) if columns.scheme else None
+
+    @property
+    def most_table_bytes(self) -> int:
+        """The most that those tables may take on the coordinator."""
+        columns, limits = self.columns, self.table_limits
+        return limits.most_bytes(columns.most_levels, columns.n_combinations, self.learn.n_rows) if limits else 0
+
+    def tree_bytes(self, n_leaves: int) -> int:
+        """Estimate what a finished tree takes while the fit goes on."""
+        return _TREE_BYTES + n_leaves * (_LEAF_BYTES + 8 * self.n_orders * self.objective.dimensions)
 
     def settings(self) -> Document:
         """The parameters that decide the model, with the defaults that were worked out in their place."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import sys
 import time
 from typing import Any
@@ -10,8 +11,17 @@ from tqdm.std import tqdm
 
 from zarrboost.display import in_notebook
 
+logger = logging.getLogger(__name__)
 _SECONDS_BETWEEN_LINES, _TREE = 10.0, "Tree"
 _BAR = "{n_fmt}/{total_fmt} |{bar}| {remaining} left{postfix}"  # short, so that 80 columns have room for two losses
+
+
+def say(verbose: bool | int | None, message: str) -> None:
+    """Print a message on standard error, or only log it if the fit is to be silent."""
+    if verbose is None or verbose:
+        print(message, file=sys.stderr)
+    else:
+        logger.info(message)
 
 
 class Progress:

@@ -13,7 +13,7 @@ from zarrboost.kernels.cpu.digests import digest
 from zarrboost.kernels.devices import to_host
 from zarrboost.kernels.streams import stream
 from zarrboost.model.metadata import DIGEST, HESSIAN_UNIT, LABEL_TYPE, ROWS, VERSION
-from zarrboost.train.lead import Lead
+from zarrboost.train.coordinator import Coordinator
 from zarrboost.train.preparation import Prepared
 from zarrboost.train.state import FitState
 from zarrboost.version import __version__
@@ -35,8 +35,8 @@ class _TrainingRows(Sum[FitState, Array]):
         return total + digest(stream("record"), block.first_row, block.n_rows, [label, weight, block.firsts(), *rest])
 
 
-def of_making(prepared: Prepared, cache: FitCache[Lead]) -> dict[str, str]:
-    rows = int(cache.ask(Lead.reduce, _TrainingRows())[0]).to_bytes(8, "little")
+def of_making(prepared: Prepared, cache: FitCache[Coordinator]) -> dict[str, str]:
+    rows = int(cache.ask(Coordinator.reduce, _TrainingRows())[0]).to_bytes(8, "little")
     whole = hashlib.sha256(rows + prepared.columns.borders.to_bytes()).hexdigest()[:16]
     record = {VERSION: __version__, ROWS: str(prepared.objective.n_rows), DIGEST: whole}
     if prepared.objective.target.dtype is np.float64:

@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from zarrboost.train.opening import Held, Opened
 from zarrboost.train.preparation import Inherited, Prepared, prepare
 from zarrboost.train.preset.choosing import as_chosen
 from zarrboost.train.record import identity
+from zarrboost.train.replaying import note_progress, replay_trees
 
 Begin = Callable[[ExitStack, Prepared], Boosting]
 
@@ -55,13 +57,13 @@ class Job:
 
 def start(
     stack: ExitStack, job: Job, prepared: Prepared, folder: Location | None, begin: Begin, alone: bool
-) -> Boosting:
+) -> tuple[Boosting, Checkpointer | None]:
     """Load the rows, and take up any checkpoint. After a fault, closing the `stack` saves the latest trees.
 
     Unless the fit is `alone`, other fits' checkpoints are to be expected in the folder.
     """
     if folder is None:
-        return begin(stack, prepared)
+        return begin(stack, prepared), None
     checkpointer = Checkpointer(folder, job.describe(), job.params)
     checkpoint = checkpointer.load()
     if checkpoint is None and migrate(folder, checkpointer, job.opened, job.params, job.held, job.executor):
@@ -69,9 +71,9 @@ def start(
     if checkpoint is None and alone:
         checkpointer.explain_others()
     boosting = _resume(stack, job, prepared, checkpoint, begin) if checkpoint else begin(stack, prepared)
-    boosting.checkpointer = checkpointer
+    boosting.after_step = partial(note_progress, boosting, checkpointer)
     stack.enter_context(checkpointer.guarding())
-    return boosting
+    return boosting, checkpointer
 
 
 def _resume(stack: ExitStack, job: Job, prepared: Prepared, checkpoint: Checkpoint, begin: Begin) -> Boosting:
@@ -84,7 +86,7 @@ def _resume(stack: ExitStack, job: Job, prepared: Prepared, checkpoint: Checkpoi
             prepared = _inheriting(job, Inherited(first, replay.n_inherited))
         with ExitStack() as attempt:
             boosting = begin(attempt, prepared)
-            if boosting.replay(model, replay):
+            if replay_trees(boosting, model, replay):
                 stack.enter_context(attempt.pop_all())
                 return boosting
     return begin(stack, _inheriting(job, Inherited(model, n_trees)))

@@ -6,7 +6,6 @@ A loader that does not find them, as after a worker is lost, reads the rows itse
 from __future__ import annotations
 
 import uuid
-from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import cast
@@ -14,9 +13,10 @@ from typing import cast
 from zarrboost.engine.arena import Arena
 from zarrboost.engine.cache import Update
 from zarrboost.engine.executor import Executor
-from zarrboost.engine.fit_cache import Load, RoundSettings
+from zarrboost.engine.fit_cache import Load
 from zarrboost.engine.rounds import Rounds
 from zarrboost.pool.bundles import Bundle
+from zarrboost.train.caching import CachePlan
 from zarrboost.train.loading import HeldBlocks, Loader
 
 
@@ -26,11 +26,11 @@ class _Keeper:
 
     rounds: Rounds[HeldBlocks]
 
-    def note(self, entry: object) -> None:
+    def note(self, entry: Update[HeldBlocks]) -> None:
         pass
 
-    def update_for(self, entry: object) -> Update[HeldBlocks]:
-        return cast(Update[HeldBlocks], entry)
+    def update_for(self, entry: Update[HeldBlocks]) -> Update[HeldBlocks]:
+        return entry
 
     def is_loaded(self) -> bool:
         return True
@@ -53,8 +53,9 @@ class SharedBlocks(ExitStack):
         super().__init__()
         self._executor, self._held = executor, list[Load[Bundle]]()
 
-    def lend(self, loads: Sequence[Load[Bundle]], settings: RoundSettings) -> tuple[list[Load[Bundle]], RoundSettings]:
-        """A fit's loads of its training rows, changed to use the blocks."""
+    def lend(self, planned: CachePlan) -> CachePlan:
+        """Change a fit's loads of its training rows so that they use the blocks."""
+        plan, loads, settings = planned
         loader = cast(Loader, loads[0].loader)
         if not (self._held and loader.can_use(self._loader)):
             self.close()
@@ -66,4 +67,4 @@ class SharedBlocks(ExitStack):
         self._cache.ask(_Keeper.is_loaded)
         loader, row_bytes = replace(loader, sharing=self._loader.sharing), loader.score_bytes
         lent = [replace(load, loader=loader, copy_bytes=row_bytes * load.span.n_rows) for load in self._held]
-        return lent, settings._replace(kin=loader.sharing)
+        return CachePlan(plan, lent, settings._replace(kin=loader.sharing))

@@ -13,19 +13,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from zarrboost.engine.arena import Arena, Arrays
-from zarrboost.engine.budget import Budget
-from zarrboost.engine.fit_cache import FitCache
 from zarrboost.kernels.cpu.maths import scalar_exp, scalar_log
 from zarrboost.kernels.streams import stream
 from zarrboost.model.splits import CtrSplit, CtrTable, Tensor
 from zarrboost.model.tree import Tree
-from zarrboost.train.categories.limits import Limits
+from zarrboost.train.caching import CachedFit
+from zarrboost.train.categories.limits import SMALL_TABLE
 from zarrboost.train.categories.stock import Placing
 from zarrboost.train.categories.tables import in_rounds
 from zarrboost.train.categories.tracker import Parts
+from zarrboost.train.coordinator import Coordinator
 from zarrboost.train.cuts import Cut
-from zarrboost.train.growers.base import Setting
-from zarrboost.train.lead import Lead
+from zarrboost.train.generators import FeatureGenerator
+from zarrboost.train.state import Shape
 
 _PERIOD = 10  # trees between changes
 # A tensor with binary splits outlives the tree that it came from, and in others would serve as a blurred copy of its
@@ -37,16 +37,18 @@ _BLURRED_COPY = 0.6
 _MANY_ROWS, _MANY_ROWS_OF_CLASSES = 25, 100  # for each level
 
 
-class Shelf:
-    """It knows only the tables' sizes. They are built and held by the fit's `Lead`."""
+class Shelf(FeatureGenerator):
+    """It knows only the tables' sizes. They are built and held by the fit's `Coordinator`."""
 
-    def __init__(self, cache: FitCache[Lead], setting: Setting, limits: Limits, budget: Budget, small: bool) -> None:
-        """In a `small` table, a feature with few rows for each level is not combined with binary splits, and one with
-        many has steady means."""
-        self._n_rows = setting.objective.n_rows if small else None
-        self._of_classes = setting.objective.target.classes is not None
-        self._cache, self._columns, self._params = cache, setting.columns, setting.params
-        self._limits, self._budget, self._round_bytes = limits, budget, setting.plan.table_round_bytes
+    def __init__(self, fit: CachedFit) -> None:
+        prepared, limits = fit.prepared, fit.prepared.table_limits
+        assert limits is not None
+        # In a small table, a feature with few rows for each level is not combined with binary splits, and one with many
+        # has steady means. For a large one this is None.
+        self._n_rows = prepared.objective.n_rows if prepared.objective.n_rows < SMALL_TABLE else None
+        self._of_classes = prepared.objective.target.classes is not None
+        self._cache, self._columns, self._params = fit.cache, prepared.columns, prepared.params
+        self._limits, self._budget, self._round_bytes = limits, fit.budget, fit.context.plan.table_round_bytes
         self._singles = [Parts(categories=(row,)) for row in range(len(self._columns.categories))]
         self._sizes: dict[Parts, int] = {}  # of the tensors that have columns, or that a tree has used
         self._used: set[tuple[Parts, str]] = set()
@@ -55,13 +57,13 @@ class Shelf:
         self._stays: Counter[Parts] = Counter()  # on the shelf, that ended without a use
         self._useless: set[Parts] = set()
         self._tables: dict[Parts, CtrTable] = {}  # as a model has them
-        self.arena: Arena | None = None  # for those, in a job whose other fits need the memory
+        self._arena: Arena | None = None  # for those, in a job whose other fits need the memory
         self._in_arena: list[Arrays] = []
 
-    def fill(self) -> None:
+    def start(self) -> None:
         """Give every single feature its columns, and start the shelf with pairs, the smallest first."""
         self._sizes = dict(
-            zip(self._singles, self._cache.ask(Lead.size_singles, self._singles, self._columns.most_levels))
+            zip(self._singles, self._cache.ask(Coordinator.size_singles, self._singles, self._columns.most_levels))
         )
         self._require_room()
         self._columns.tensors[: len(self._singles)] = self._singles
@@ -77,7 +79,8 @@ class Shelf:
         sizes = [self._sizes[tensor] * self._limits.key_bytes for _, tensor in held]
         return [self._placing(dict(together)) for together in in_rounds(held, sizes, self._round_bytes)]
 
-    def after_tree(self, paths: Iterable[Sequence[Cut]], n_trees: int) -> None:
+    def after_tree(self, shape: Shape, n_trees: int) -> None:
+        paths = shape.paths(self._columns.n_binned, extended=self._columns.n_combinations > 0)
         n_used = len(self._used)
         self._bases.update(dict.fromkeys(base for path in paths for base in self._follow(path)).keys())
 
@@ -103,29 +106,30 @@ class Shelf:
         return {self._columns.tensor(parts): self._tables[parts].only(used) for parts, used in kinds.items()}
 
     def fetch_tables(self) -> None:
-        """Get all tables that the trees so far need, so that `model_tables` works even once the workers are gone."""
         used = {tensor for tensor, _ in self._used}
         self._fetch(sorted(used.union(self._singles[row] for tensor in used for row in tensor.categories)))
 
     def _fetch(self, tensors: Iterable[Parts]) -> None:
         if new := [parts for parts in tensors if parts not in self._tables]:
             repeats = [len(self._columns.tensor(parts).categories) - len(parts.categories) for parts in new]
-            self._tables.update(zip(new, map(self._kept, self._cache.ask(Lead.model_tables, new, repeats))))
+            self._tables.update(zip(new, map(self._kept, self._cache.ask(Coordinator.model_tables, new, repeats))))
 
     def _kept(self, table: CtrTable) -> CtrTable:
         """Move a table to the arena, if there is one."""
-        if self.arena is None:
+        if self._arena is None:
             return table
         given = {"keys": table.keys, **table.counts}
-        arrays = self.arena.allocate({name: (own.shape, own.dtype) for name, own in given.items()})
+        arrays = self._arena.allocate({name: (own.shape, own.dtype) for name, own in given.items()})
         for name, own in given.items():
             arrays[name][...] = own
         arrays.put_away()
         self._in_arena.append(arrays)
         return replace(table, keys=arrays["keys"], counts={kind: arrays[kind] for kind in table.counts})
 
+    def spill_to(self, arena: Arena) -> None:
+        self._arena = arena
+
     def put_away(self) -> None:
-        """Stop the tables that are on disk from counting as memory."""
         for arrays in self._in_arena:
             arrays.put_away()
 
@@ -182,7 +186,9 @@ class Shelf:
         )
         chosen = list(itertools.islice(candidates, len(places)))
         new = [tensor for tensor in chosen if tensor not in self._sizes]
-        sizes = self._cache.ask(Lead.size_combinations, new, list(map(self._most_keys, new)), room) if new else []
+        sizes = (
+            self._cache.ask(Coordinator.size_combinations, new, list(map(self._most_keys, new)), room) if new else []
+        )
         self._useless.update(tensor for tensor, size in zip(new, sizes) if size is None)
         self._sizes.update({tensor: size for tensor, size in zip(new, sizes) if size})
         self._require_room()

@@ -50,17 +50,17 @@ def _gain(
 
 
 @bare_inline
-def add_gains(left: Array, total: Array, count: int, regularizer: float, monotone: bool, work: Array) -> None:
+def _add_gains(left: Array, total: Array, count: int, regularizer: float, monotone: bool, work: Array) -> None:
     """Add one leaf's share of each split's numerator to work[0], and of its norm to work[1]. work[2] has directions."""
     prefer_widest()
-    last, narrowed = len(left) - 1, left.dtype.type  # numba would widen a difference of 32 bits
+    last = len(left) - 1
     gradient, weight = total[0], total[last]
     if weight == 0:
         return
     if last == 1 and not monotone:  # nearly all the work of most fits
         for split in range(count):
-            one, other = as_float(left[0, split]), as_float(narrowed(gradient - left[0, split]))
-            on_left, on_right = as_float(left[1, split]), as_float(narrowed(weight - left[1, split]))
+            one, other = as_float(left[0, split]), as_float(gradient - left[0, split])
+            on_left, on_right = as_float(left[1, split]), as_float(weight - left[1, split])
             gain, norm = _gain(one * one, on_left, other * other, on_right, regularizer)
             work[0, split] += gain
             work[1, split] += norm
@@ -135,7 +135,7 @@ def sum_gains(
                 at = offsets[column] - start
                 _sum_left(cells, offsets[column], offsets[column + 1], kinds[column], left, at)
             for child in range(2 if n_parents else 1):
-                add_gains(left, totals[leaf ^ (child * n_parents)], count, regularizer, monotone, work)
+                _add_gains(left, totals[leaf ^ (child * n_parents)], count, regularizer, monotone, work)
                 _hand_down(
                     left, kept, slot, leaf ^ (child * n_parents), start, count, keeps, n_parents > 0 and not child
                 )

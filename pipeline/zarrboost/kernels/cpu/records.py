@@ -12,6 +12,7 @@ cannot overflow may stay *packed*: its wide histogram's memory then starts with 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -83,6 +84,11 @@ def narrow_shape(n_bytes: int, lanes: int) -> tuple[int, int, int]:
     return -(-lanes // (2 * width)), 256 * n_bytes, width
 
 
+def narrow_bytes(n_bytes: int, lanes: int) -> int:
+    """Give the size of one node's narrow histogram, for records of so many bytes."""
+    return 8 * math.prod(narrow_shape(n_bytes, lanes))
+
+
 def tile_for(lanes: int) -> Tile:
     n_planes, _, width = narrow_shape(0, lanes)
     values, words = np.zeros((n_planes, _TILE, width), np.int64), np.empty((_WORDS, _WORD_ROWS), np.int64)
@@ -148,15 +154,6 @@ def add_node(block: Array, place: int, layout: Layout, tile: Tile, narrow: Array
 
 
 @bare_inline
-def add_packed(block: Array, rows: Array, terms: Array, layout: Layout, tile: Tile, narrow: Array) -> None:
-    """Add rows whose `terms` are from `pack_terms`, and cannot overflow."""
-    for first in range(0, len(rows), _TILE):
-        count = min(_TILE, len(rows) - first)
-        _locate(block, i64(rows.ctypes.data) + 4 * first, count, layout, tile)
-        _add_pairs(narrow[0], len(layout.starts) - 1, tile.records, terms[first:], tile.words, count)
-
-
-@bare_inline
 def _locate(block: Array, rows: int, count: int, layout: Layout, tile: Tile) -> None:
     """Give the tile the records of the rows that are listed at an address."""
     prefer_widest()
@@ -175,7 +172,7 @@ def _gather(block: Array, first: int, count: int, layout: Layout, lanes: int, ti
     records, stride = block[RECORDS] + layout.first_byte, block[RECORD_BYTES]
     if lanes == 2:
         _locate(block, block[ORDER] + 4 * first, count, layout, tile)
-        return pack_terms(block[TERMS] + 8 * first, count, i64(tile.values.ctypes.data))
+        return _pack_terms(block[TERMS] + 8 * first, count, i64(tile.values.ctypes.data))
     deep = 2 if tile.values.shape[2] == 4 else 0
     for i in range(count):
         row, largest = i64(order[i]), 0
@@ -191,7 +188,7 @@ def _gather(block: Array, first: int, count: int, layout: Layout, lanes: int, ti
 
 
 @bare_inline
-def pack_terms(source: int, count: int, target: int) -> int:
+def _pack_terms(source: int, count: int, target: int) -> int:
     """Pairs of terms from one address, as one int64 each to another. Gives a bound on their sums."""
     prefer_widest()
     terms, values, size = float32_at(source), int64_at(target), 0

@@ -22,9 +22,8 @@ def _add_vector(typing_context: Any, target: Any, target_at: Any, source: Any, s
             data = context.make_array(signature.args[array])(context, builder, arguments[array]).data
             return builder.bitcast(builder.gep(data, [at]), vector.as_pointer())
 
-        added, several = builder.load(pointer(2, arguments[3]), align=4), isinstance(target_at, types.UniTuple)
-        for at in cgutils.unpack_tuple(builder, arguments[1]) if several else [arguments[1]]:
-            builder.store(builder.add(builder.load(pointer(0, at), align=4), added), pointer(0, at), align=4)
+        added, cell = builder.load(pointer(2, arguments[3]), align=4), pointer(0, arguments[1])
+        builder.store(builder.add(builder.load(cell, align=4), added), cell, align=4)
 
     return types.void(target, target_at, source, source_at), generate
 
@@ -129,8 +128,7 @@ def _interleaving(count: int) -> Any:
     return intrinsic(hint)
 
 
-# add_vector(target, i, source, j) adds VECTOR_BYTES of integers from flat position j to those from position i,
-# or from each of a tuple of positions.
+# add_vector(target, i, source, j) adds VECTOR_BYTES of integers from flat position j to those from position i.
 add_vector: Any = intrinsic(_add_vector)
 # float(x) of a signed integer. Before AVX-512, x86 would convert those of 64 bits one at a time.
 as_float: Any = intrinsic(_as_float)

@@ -19,8 +19,8 @@ from zarrboost.train.sampling import Sampler
 from zarrboost.train.state import FitState, Shape
 
 
-class Setting(NamedTuple):
-    """What is the same for all of a fit's trees, but for the columns' `offer`."""
+class GrowthContext(NamedTuple):
+    """Holds what is the same for all of a fit's trees, but for the columns' `offer`."""
 
     params: Params
     objective: Objective
@@ -43,7 +43,7 @@ def some_of(factors: Array, share: float, *name: int | str) -> Array:
 
 
 class Grower(Protocol):
-    def __init__(self, rounds: Rounds[FitState], setting: Setting, sampler: Sampler) -> None: ...
+    def __init__(self, rounds: Rounds[FitState], context: GrowthContext, sampler: Sampler) -> None: ...
 
     def grow(self, number: int, last_values: Array | None) -> tuple[Shape, list[MetricSums]]:
         """With the metrics after the tree before, which its first round takes."""

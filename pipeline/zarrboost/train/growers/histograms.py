@@ -16,8 +16,8 @@ from zarrboost.kernels.devices import to_host
 from zarrboost.kernels.protocol import HistogramBuilder
 from zarrboost.losses.base import Loss
 from zarrboost.train.growers.node_shape import NodeShape
+from zarrboost.train.histogram_plan import Group
 from zarrboost.train.measure import Measure, Measured, draw_terms
-from zarrboost.train.plan import Group
 from zarrboost.train.state import FitState, Shape
 from zarrboost.train.tally import Tally
 

@@ -14,8 +14,8 @@ from zarrboost.kernels.devices import device_of
 from zarrboost.train.cuts import AnyCut, Cut, TableCut
 from zarrboost.train.growers import noise
 from zarrboost.train.growers.histograms import SplitSums
+from zarrboost.train.histogram_plan import Group
 from zarrboost.train.measure import Measured
-from zarrboost.train.plan import Group
 
 
 class Choice(NamedTuple):

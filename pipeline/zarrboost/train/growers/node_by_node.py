@@ -19,7 +19,7 @@ from zarrboost.model.splits import Split
 from zarrboost.params import DEPTHWISE
 from zarrboost.train.columns import Columns
 from zarrboost.train.growers import noise
-from zarrboost.train.growers.base import Setting, offered
+from zarrboost.train.growers.base import GrowthContext, offered
 from zarrboost.train.growers.histograms import NodeStatistics, SplitStatistics, SplitSums
 from zarrboost.train.growers.node_shape import NodeShape
 from zarrboost.train.measure import Measure, Measured
@@ -34,12 +34,12 @@ _ROOT = np.zeros(1, np.int64)
 
 
 class NodeGrower:
-    def __init__(self, rounds: Rounds[FitState], setting: Setting, sampler: Sampler) -> None:
+    def __init__(self, rounds: Rounds[FitState], context: GrowthContext, sampler: Sampler) -> None:
         self._rounds, self._sampler = rounds, sampler
-        self._params, self._objective, self._columns, self._plan, self._measure = setting
+        self._params, self._objective, self._columns, self._plan, self._measure = context
         params, lanes, n_cells = self._params, sampler.lanes, int(self._columns.n_bins.sum())
         self._layouts = self._plan.layouts()
-        n_bytes, n_splits = sum(layout.n_bytes for layout in self._layouts), setting.plan.n_leaves - 1
+        n_bytes, n_splits = sum(layout.n_bytes for layout in self._layouts), context.plan.n_leaves - 1
         kept = np.empty((self._plan.n_kept, n_cells, lanes), np.int64)
         self._growth = waves.growth_for(n_splits, self._columns.lists.shape[1], kept)
         lossguide = _OF_GROWN, _OF_LEFT, max(int(n_splits * _LEAST_SHARE), 1)

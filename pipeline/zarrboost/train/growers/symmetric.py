@@ -1,30 +1,28 @@
-"""Symmetric trees, grown a level to a round, or all at once where the rows are one block."""
+"""Symmetric trees, grown a level to a round."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from zarrboost.arrays import Array, read_only
+from zarrboost.arrays import Array
 from zarrboost.engine.rounds import Rounds
-from zarrboost.kernels.cpu import descent, records, scoring
+from zarrboost.kernels.cpu import scoring
 from zarrboost.kernels.cpu.levels import Scoring
 from zarrboost.kernels.cpu.sampling import Sampling
-from zarrboost.kernels.cpu.walking import spare_with_cargo
 from zarrboost.kernels.devices import find_device
 from zarrboost.kernels.streams import stream
 from zarrboost.losses.base import MetricSums
 from zarrboost.model.splits import Split
 from zarrboost.train.columns import Columns
 from zarrboost.train.cuts import AnyCut, Cut, TableCut
-from zarrboost.train.growers.base import Setting, offered, some_of
-from zarrboost.train.growers.histograms import SplitStatistics, SplitSums
+from zarrboost.train.growers.base import GrowthContext, offered, some_of
+from zarrboost.train.growers.histograms import SplitStatistics
 from zarrboost.train.growers.level_scorer import Choice, LevelScorer
-from zarrboost.train.growers.noise import noise_scale, quantiles
+from zarrboost.train.growers.noise import noise_scale
 from zarrboost.train.growers.symmetric_shape import SymmetricShape
 from zarrboost.train.measure import Measure, Measured
 from zarrboost.train.sampling import Sampler
@@ -46,46 +44,24 @@ class _Growth:
     finished: bool = False
 
 
-@dataclass(eq=False)
-class Root:
-    """The next tree's, whose rows are drawn. If it is given its histogram, the tree needs no round for it."""
-
-    states: Sequence[FitState]  # of the training rows
-    offsets: Array  # the first cell of each column, and then the number of cells
-    measured: Measured
-    histogram: Array | None = None  # (cells, lanes)
-
-
 class SymmetricGrower:
     _tree: _Growth
 
-    def __init__(self, rounds: Rounds[FitState], setting: Setting, sampler: Sampler) -> None:
-        self._rounds, self._sampler, plan = rounds, sampler, setting.plan
-        self._params, self._objective, self._columns, self._plan, self._measure = setting
-        self._root: Root | None = None
+    def __init__(self, rounds: Rounds[FitState], context: GrowthContext, sampler: Sampler) -> None:
+        self._rounds, self._sampler, plan = rounds, sampler, context.plan
+        self._params, self._objective, self._columns, self._plan, self._measure = context
         parents = (1 << self._params.depth) // 4, self._objective.dimensions + 1
         memory = find_device(plan.scoring_gpu).memory
         self._kept = [
-            memory.empty((*parents, int(group.offsets[-1]) + 1), np.int64) if plan.keeps_parents else None
+            memory.empty((*parents, group.n_cells + 1), np.int64) if plan.keeps_parents else None
             for group in plan.groups
         ]
-        columns = self._columns
-        plain = len(columns) == columns.n_binned and not (columns.has_tables or columns.lists.size)
-        self._may_descend = plain and plan.has_records and plan.keeps_parents and len(plan.groups) == 1
 
     def grow(self, number: int, last_values: Array | None) -> tuple[Shape, list[MetricSums]]:
         metrics = self._start_tree(number, last_values)
         while not self._tree.finished:
             self._add_level(None)
         return self._tree.shape, metrics
-
-    def draw_root(self, number: int, last_values: Array | None) -> Root | None:
-        """Just before `grow`, with its arguments. None unless the rows are in this process's memory."""
-        if at_hand := self._rounds.at_hand():
-            sampling, offsets = self._sampler.sampling(number, last_values), np.append(0, self._columns.n_bins.cumsum())
-            states = [state for state in at_hand.states if state.learns_in(sampling.order)]
-            self._root = Root(states, offsets, self._rounds.reduce(replace(self._measure, sampling=sampling)))
-        return self._root
 
     @staticmethod
     def restore(saved: list[list[Any]]) -> Shape:
@@ -105,41 +81,10 @@ class SymmetricGrower:
         while True:  # twice at most, since the second try predicts the gradients from themselves
             scale = noise_scale(self._params, sampler.chance_size, objective.n_rows, number, objective.learning_rate)
             self._tree = _Growth(number, sampler.sampling(number, last_values), scale)
-            measure, state = replace(self._measure, sampling=self._tree.sampling), self._only_state()
-            measured = self._add_all_levels(measure, state) if state else self._add_level(measure)
+            measured = self._add_level(replace(self._measure, sampling=self._tree.sampling))
             assert measured is not None
             if sampler.measure(measured.magnitudes):
                 return measured.metrics
-
-    @cached_property
-    def _tile(self) -> records.Tile:
-        return records.tile_for(2)
-
-    def _only_state(self) -> FitState | None:
-        """Of the training rows, if the tree can be grown on it without further rounds."""
-        at_hand = self._rounds.at_hand() if self._may_descend else None
-        states = [state for state in at_hand.states if state.learns_in(self._tree.sampling.order)] if at_hand else []
-        return states[0] if len(states) == 1 else None
-
-    def _add_all_levels(self, measure: Measure, state: FitState) -> Measured | None:
-        tree, depths, [group] = self._tree, range(self._params.depth), self._plan.groups
-        histogram, measured = self._given_root() or self._rounds.reduce(*self._reductions(measure, *self._slots()))
-        assert histogram is not None and measured is not None
-        bins, leaf, count = read_only(state.block.bins), state.leaves(tree.shape), state.n_sampled
-        rows = descent.Rows(state.with_records(), bins, leaf, count, spare_with_cargo(count))
-        factors, streams = np.array([*map(self._factors, depths)]), np.array([*map(self._noise_stream, depths)])
-        level = self._scoring(_NO_PARENTS)
-        rules = level.regularizer, level.unit, level.cosine, level.noise_scale, quantiles(level.random_score_type)
-        by_column = level.kinds, level.directions, factors, streams, level.weights
-        levels = descent.Levels(*by_column, self._columns.weighted, *rules)
-        found, weights = descent.descend(histogram[0], rows, state.layouts[0], self._tile, group.offsets, levels)
-        if not len(found):  # so the rounds go on from this root
-            self._root = Root([state], group.offsets, measured, histogram[0])
-            return self._add_level(measure)
-        cuts = tuple(Cut(*cut) for cut in found.tolist())
-        state.routed = SymmetricShape(cuts[:-1])
-        self._settle(cuts, weights)
-        return measured
 
     def _add_level(self, measure: Measure | None) -> Measured | None:
         choices = self._best_of_each_group(measure)
@@ -158,21 +103,13 @@ class SymmetricGrower:
 
     def _best_of_each_group(self, measure: Measure | None) -> list[Choice]:
         plan, (slot_of_leaf, built_right) = self._plan, self._slots()
-        level, missing = self._scoring(built_right), self._columns.missing if self._columns.has_tables else None
+        level, missing = self._scoring(built_right), self._columns.missing if self._columns.has_set_splits else None
         scorers = [LevelScorer(level, missing, *of_group) for of_group in zip(plan.groups, self._kept)]
-        if (root := self._given_root()) and root.histogram is not None:
-            parts = np.split(root.histogram, np.cumsum([group.offsets[-1] for group in plan.groups[:-1]], dtype=int), 1)
-            return [score(SplitSums(part, root.measured)) for score, part in zip(scorers, parts)]
         reductions, choices = self._reductions(measure, slot_of_leaf, built_right), []
         for first in range(0, len(plan.groups), plan.groups_per_round):
             wave = slice(first, first + plan.groups_per_round)
             choices += self._rounds.reduce_groups(reductions[wave], scorers[wave], on_workers=not plan.keeps_parents)
         return choices
-
-    def _given_root(self) -> SplitSums | None:
-        """Of all the columns. It serves once."""
-        root, self._root = self._root, None
-        return SplitSums(root.histogram[None], root.measured) if root and root.histogram is not None else None
 
     def _reductions(self, measure: Measure | None, slot_of_leaf: Array, built_right: Array) -> list[SplitStatistics]:
         """Only the first group's measures."""
@@ -204,12 +141,9 @@ class SymmetricGrower:
             cosine=params.score_function.endswith("Cosine"),
             noise_scale=tree.noise_scale,
             random_score_type=params.random_score_type,
-            stream=self._noise_stream(len(tree.shape.cuts)),
+            stream=stream(params.random_seed, "noise", tree.number, len(tree.shape.cuts)),
             built_right=built_right,
         )
-
-    def _noise_stream(self, depth: int) -> int:
-        return stream(self._params.random_seed, "noise", self._tree.number, depth)
 
     def _factors(self, depth: int) -> Array:
         params, tree, lists = self._params, self._tree, self._columns.lists

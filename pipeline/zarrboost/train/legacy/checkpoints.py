@@ -40,13 +40,14 @@ from zarrboost.pool.survey import Survey
 from zarrboost.store import checkpoints
 from zarrboost.store.location import Location
 from zarrboost.train.boosting import Boosting
+from zarrboost.train.caching import CachedFit, open_cache
 from zarrboost.train.categories.tracker import Parts
 from zarrboost.train.checkpoint import Checkpoint, Checkpointer, Replay
+from zarrboost.train.coordinator import Coordinator
 from zarrboost.train.cuts import AnyCut, Cut, TableCut
+from zarrboost.train.generators import FeatureGenerator
 from zarrboost.train.growers.node_shape import NodeShape
 from zarrboost.train.growers.symmetric_shape import SymmetricShape
-from zarrboost.train.lead import Lead, Recipe
-from zarrboost.train.ledger import Ledger
 from zarrboost.train.legacy.borders import sample_borders, table_borders
 from zarrboost.train.legacy.statistics import JointCut, count_scheme
 from zarrboost.train.objective import Objective, is_short, usual_learning_rate
@@ -55,6 +56,7 @@ from zarrboost.train.pair_search import PairSearch
 from zarrboost.train.preparation import Prepared, prepare
 from zarrboost.train.preset.choosing import as_chosen
 from zarrboost.train.record import identity
+from zarrboost.train.replaying import has_reached
 from zarrboost.train.shelf import Shelf
 from zarrboost.train.state import FitState, Grown, Shape
 
@@ -92,11 +94,25 @@ def _model(file: Location, prepared: Prepared, executor: Executor) -> Model | No
         logger.warning("The checkpoint %s cannot be used: %s.", file, error)
         return None
     with ExitStack() as stack:
-        fit = _Replaying(stack, prepared, executor, small="rules" in document["job"])
-        if int(fit.cache.ask(Lead.reduce, _Fingerprint())[0]) != document["job"]["data"][1]:
+        fit = open_cache(stack, prepared, executor)
+        if int(fit.cache.ask(Coordinator.reduce, _Fingerprint())[0]) != document["job"]["data"][1]:
             return None
         restore = _symmetric_shape if prepared.params.symmetric else _NodeShape.from_json
-        return fit.model_from(Replay(document["cuts"], arrays, 0, 0).trees(restore), document["history"])
+        trees = Replay(document["cuts"], arrays, 0, 0).trees(restore)
+        return _replayed(fit, trees, document["history"], is_small="rules" in document["job"])
+
+
+def _replayed(fit: CachedFit, trees: Sequence[Grown], history: History, is_small: bool) -> Model | None:
+    """Give the trees' model, or None if numeric combinations, which gradients chose, do not come out as they were."""
+    generators: list[FeatureGenerator] = [_Shelf(fit, is_small)] if fit.prepared.table_limits else []
+    if has_pairs := fit.prepared.columns.n_pairs > 0:
+        generators.append(_PairSearch(fit))
+    boosting = Boosting(fit, generators=generators)
+    for grown in trees:
+        if has_pairs and grown is trees[-1] and not has_reached(boosting, history):
+            return None
+        boosting.add_tree(grown)
+    return boosting.model_after(len(trees), history if len(trees) > 1 else {})
 
 
 class _Float32Opened(Opened):
@@ -174,31 +190,12 @@ class _Fingerprint(Sum[FitState, Array]):
         return total + digest(bits, block.first_row, block.n_rows, map(to_host, arrays))
 
 
-class _Replaying(Boosting):
-    def __init__(self, stack: ExitStack, prepared: Prepared, executor: Executor, small: bool) -> None:
-        """A fit that is `small` had the rules for small tables."""
-        self._small = small
-        super().__init__(stack, prepared, executor)
-
-    def _open_ledger(self, recipe: Recipe, executor: Executor) -> Ledger:
-        """Leave the rows as they were loaded, until `model_from` needs the ledger."""
-        self._recipe, self._budget = recipe, executor.budget()
-        return Ledger(self.cache, recipe, None, None)
-
-    def model_from(self, trees: Sequence[Grown], history: History) -> Model | None:
-        """Give None if the numeric combinations, which were chosen by gradients, do not come out as they were."""
-        recipe, setting = self._recipe, self._recipe.setting
-        shelf = _Shelf(self.cache, setting, recipe.limits, self._budget, self._small) if recipe.limits else None
-        pairs = _PairSearch(self.cache, setting) if setting.columns.n_pairs else None
-        self._ledger = Ledger(self.cache, recipe, shelf, pairs)
-        for grown in trees:
-            if pairs and grown is trees[-1] and not self._has_reached(history):
-                return None
-            self._ledger.enter(grown)
-        return self._model_of(len(trees), history if len(trees) > 1 else {})
-
-
 class _Shelf(Shelf):
+    def __init__(self, fit: CachedFit, is_small: bool) -> None:
+        """Only a fit that `is_small` had the rules for small tables."""
+        super().__init__(fit)
+        self._n_rows = fit.prepared.objective.n_rows if is_small else None
+
     def _is_steady(self, tensor: Parts) -> bool:
         return not self._of_classes and super()._is_steady(tensor)
 

@@ -64,7 +64,7 @@ def _race(prepared: Prepared, asked: Document, trials: Trials) -> Document:
     best = best_of([best, best | {"rsm": 0.4}])
     if many_classes:
         best = best_of([best, best | {"l2_leaf_reg": 3}])
-    if columns.categories or columns.has_tables:
+    if columns.categories or columns.has_set_splits:
         other = "sets" if best["grow_policy"] == SYMMETRIC else "statistics"
         best = best_of([best, best | {"category_splits": other}])
     return best

@@ -28,7 +28,6 @@ from zarrboost.train.validation.trials import Result, Tally, Trial
 
 _HALVING = 3  # the factor by which each round has fewer candidates and more trees
 _FEWEST_TREES = 10
-_FEW = 3  # candidates, whose curves are quicker taken at once than the best one's afterwards
 
 
 class Score(NamedTuple):
@@ -79,10 +78,9 @@ class Search:
                 )
             result, study = scores[alive[0]].result, studies.of(best)
             histories = None if self.folding.aside else result.histories
-            unscored = result.unscored if histories and any(result.unscored) else ()
-            if again or unscored:
+            if again:
                 best = comparable(best, self.candidates, study.opened)
-                histories = study.run([Trial(best, study.folds.folds, unscored=unscored)], tally)[0].histories
+                histories = study.run([Trial(best, study.folds.folds)], tally)[0].histories
         yield Searched([scores[at] for at in sorted(scores)], alive, histories, studies.pool, study.opened)
         for checkpointer in studies.checkpointers:
             checkpointer.discard()
@@ -106,7 +104,7 @@ class Search:
             candidates = [comparable(self.candidates[at], self.candidates, study.opened) for at in alike]
             folds = [study.folds.setting_aside()] if self.folding.aside else study.folds.folds
             trials = [
-                Trial(params, folds, math.ceil(params.iterations * share) if share < 1 else None, len(alive) <= _FEW)
+                Trial(params, folds, math.ceil(params.iterations * share) if share < 1 else None)
                 for params in candidates
             ]
             for at, params, result in zip(alike, candidates, study.run(trials, tally)):

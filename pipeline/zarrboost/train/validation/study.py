@@ -12,7 +12,7 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from zarrboost import stages
-from zarrboost.engine.budget import MB
+from zarrboost.engine.arena import Arena
 from zarrboost.engine.executor import Executor
 from zarrboost.model.ensemble import Model
 from zarrboost.params import Params
@@ -20,33 +20,32 @@ from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.folding import Folding, Splits, make_folds
 from zarrboost.pool.folds import Fold
 from zarrboost.pool.pool import Pool
-from zarrboost.train.boosting import Boosting, Company, Shortcut, most_table_bytes, most_tree_bytes
+from zarrboost.train.boosting import Boosting
+from zarrboost.train.caching import open_cache, plan_cache
 from zarrboost.train.checkpoint import Checkpointer
 from zarrboost.train.fit import checkpoint_folder, executor_for, preset_choice
 from zarrboost.train.fold_copies import FoldCopies, can_be_copied
 from zarrboost.train.monitor import Callback
 from zarrboost.train.opening import Held, Opened, survey_folds
-from zarrboost.train.plan import SHARE_FOR_TREES
+from zarrboost.train.plan import SHARE_FOR_TREES, Concurrency
 from zarrboost.train.preparation import Prepared, prepare
 from zarrboost.train.resuming import Job, start
 from zarrboost.train.sharing import SharedBlocks
-from zarrboost.train.validation.packs import MOST_FITS, Pack
 from zarrboost.train.validation.trials import Result, Run, Tally, Trial
 from zarrboost.train.validation.turns import Turns
 
 _FOLDS_PER_SURVEY = 16
 _LEAST_VALUES = 1_000_000  # of a table, below which fits on several threads would only wait for Python
 _MOST_IDLING = 1.2
-_MOST_KEPT = 200 * MB
-_Results = dict[int, Result]  # by trial
+_Done = tuple[int, Result]  # a trial's number, and its result on some folds
 
 
-class _Team(NamedTuple):
-    """Trials that are loaded at once, on the same of their folds."""
+class _Task(NamedTuple):
+    """Those of a trial's folds that are loaded at once."""
 
-    numbers: Sequence[int]
-    places: Sequence[int]
-    copies: FoldCopies | None = None  # which are freed when the last team that has them ends
+    number: int  # of the trial
+    places: Sequence[int]  # among its folds
+    copies: FoldCopies | None  # which are freed when the last task that has them ends
 
 
 class _Job(NamedTuple):
@@ -57,8 +56,8 @@ class _Job(NamedTuple):
     applied: bool
     alone: bool
     has_room: bool  # for all that its loaded fits hold
-    n_abreast: int  # teams
-    most_at_once: int  # of a team's packs
+    n_abreast: int  # tasks
+    most_at_once: int  # of a task's fits
 
 
 class Study(ExitStack):
@@ -105,12 +104,10 @@ class Study(ExitStack):
         if len(trials) == 1 and most > 1 and not alone:  # its folds then share the threads evenly, however many
             together = [True]
         # A model records a digest of its rows, which a copy would change.
-        copied = [bool(n_loaded) and not (models or trial.unscored) and self._can_copy(trial) for trial in trials]
-        alike = _alike(trials, together, copied)
-        count = sum(len(team.numbers) for team in alike)
+        copied = [bool(n_loaded) and not models and self._can_copy(trial) for trial in trials]
+        count = sum(1 if in_step else len(trial.folds) for trial, in_step in zip(trials, together))
         counts = range(1, 2 if callbacks else min(most, count) + 1)
         n_abreast = max(n for n in counts if -(-count // n) * n <= _MOST_IDLING * count)
-        teams = _divided(alike, copied, min(max(n_loaded // n_abreast, 1), MOST_FITS), n_abreast)
         job = _Job(
             trials=trials,
             tally=tally,
@@ -124,15 +121,11 @@ class Study(ExitStack):
         )
         results = [Result() for _ in trials]
         with stages.timing("train"):
-            for of_team in self._map(partial(self._run_team, job), teams, n_abreast):
-                for number, found in of_team.items():
-                    before = results[number]
-                    results[number] = replace(
-                        found,
-                        histories=before.histories + found.histories,
-                        models=before.models + found.models,
-                        unscored=before.unscored + found.unscored,
-                    )
+            for number, found in self._map(partial(self._run_task, job), _tasks(trials, together, copied), n_abreast):
+                before = results[number]
+                results[number] = replace(
+                    found, histories=before.histories + found.histories, models=before.models + found.models
+                )
         return results
 
     def _most_loaded(self, trials: Sequence[Trial]) -> int:
@@ -147,7 +140,7 @@ class Study(ExitStack):
         if n_values < _LEAST_VALUES or any(trial.params.preset for trial in trials):
             return 0
         row_bytes = 4 * n_values + 100 * learn.n_rows
-        table_bytes = max(map(most_table_bytes, map(self._first_fit, trials))) if learn.schema.categories else 0
+        table_bytes = max(self._first_fit(trial).most_table_bytes for trial in trials) if learn.schema.categories else 0
         return executor.budget().room // ((4 * row_bytes + table_bytes) * max(len(trial.folds) for trial in trials))
 
     def _first_fit(self, trial: Trial) -> Prepared:
@@ -157,34 +150,36 @@ class Study(ExitStack):
         """By its first fold. Each fit decides again for itself."""
         return can_be_copied(self._first_fit(trial))
 
-    def _map(self, run: Callable[[_Team], _Results], teams: Iterable[_Team], count: int) -> list[_Results]:
+    def _map(self, run: Callable[[_Task], _Done], tasks: Iterable[_Task], count: int) -> list[_Done]:
         if count == 1:
-            return [run(team) for team in teams]
+            return [run(task) for task in tasks]
         with closing(_Threads(count, self._cancelled)) as threads:
-            futures = [threads.submit(partial(contextvars.copy_context().run, partial(run, team))) for team in teams]
+            futures = [threads.submit(partial(contextvars.copy_context().run, partial(run, task))) for task in tasks]
             return [future.result() for future in futures]
 
-    def _run_team(self, job: _Job, team: _Team) -> _Results:
-        at_once, n_fits = min(job.most_at_once, len(team.places)), len(team.numbers) * len(team.places)
-        threads = self._executor.threads // (job.n_abreast * at_once) if job.n_abreast * at_once > 1 else None
-        n_resting = 0 if job.has_room else n_fits - 1
-        company = Company(self._blocks, (n_fits - n_resting) * job.n_abreast, threads, team.copies, n_resting)
+    def _run_task(self, job: _Job, task: _Task) -> _Done:
+        n_fits = len(task.places)
+        at_once, n_resting = min(job.most_at_once, n_fits), 0 if job.has_room else n_fits - 1
+        concurrency = Concurrency(
+            n_running=(n_fits - n_resting) * job.n_abreast,
+            n_resting=n_resting,
+            threads=self._executor.threads // (job.n_abreast * at_once) if job.n_abreast * at_once > 1 else None,
+        )
         with ExitStack() as stack:
             with self._lock:
-                runs = [self._begin(stack, job, job.trials[number], team.places, company) for number in team.numbers]
+                run = self._start(stack, job, task, concurrency)
             turns = stack.enter_context(closing(Turns(at_once, rests=n_resting > 0)))
-            while going := [run for run in runs if run.goes_on]:
+            while run.goes_on:
                 if self._cancelled.is_set():
                     raise CancelledError
-                turns.advance([Pack({run.fits[at]: run.target for run in going}) for at in range(len(team.places))])
-                for run in going:
-                    run.take_stock()
-                self._require_room_for_trees([fit for run in runs for fit in run.fits])
-            self.checkpointers += [fit.checkpointer for run in runs for fit in run.fits if fit.checkpointer]
-            results = {number: run.conclude(job.models, n_resting > 0) for number, run in zip(team.numbers, runs)}
-        for number, result in results.items() if job.applied else ():
-            self._require_room_to_apply(result.models[0], len(job.trials[number].folds))
-        return results
+                turns.advance(run.fits, run.target)
+                run.take_stock()
+                self._require_room_for_trees(run.fits)
+            self.checkpointers += filter(None, run.checkpointers)
+            result = run.conclude(job.models, n_resting > 0)
+        if job.applied:
+            self._require_room_to_apply(result.models[0], len(job.trials[task.number].folds))
+        return task.number, result
 
     def _require_room_for_trees(self, fits: Sequence[Boosting]) -> None:
         """Refuse folds whose trees outgrow their share of the memory. Those of one count as a plain fit's result."""
@@ -202,36 +197,41 @@ class Study(ExitStack):
             ", or use fewer folds, or lower ctr_leaf_count_limit",
         )
 
-    def _begin(self, stack: ExitStack, job: _Job, trial: Trial, places: Sequence[int], company: Company) -> Run:
+    def _start(self, stack: ExitStack, job: _Job, task: _Task, concurrency: Concurrency) -> Run:
+        trial = job.trials[task.number]
         params, patience = trial.params, None if job.alone else trial.params.early_stopping_rounds
         params = params if job.alone else replace(params, early_stopping_rounds=None, use_best_model=False)
-        fits = []
-        for at in places:
+        begin, started = partial(self._begin, concurrency, task.copies), []
+        for at in task.places:
             held = self._held(trial.folds, at)
-            prepared = self._prepare(params, held)
-            shortcut = self._shortcut(job, trial, prepared, at)
-            begin = partial(Boosting, executor=self._executor, company=company, shortcut=shortcut)
             asked = Job(self.opened, params, held, self._executor)
-            fits.append(start(stack, asked, prepared, self._folder, begin, alone=False))
-            if company.n_resting:
-                fits[-1].rest()
-        return Run(trial, fits, patience, job.callbacks, job.tally)
+            fit, checkpointer = start(stack, asked, self._prepare(params, held), self._folder, begin, alone=False)
+            started.append((fit, checkpointer))
+            if concurrency.n_resting:
+                fit.rest()
+        return Run(trial, started, patience, job.callbacks, job.tally)
+
+    def _begin(
+        self, concurrency: Concurrency, copies: FoldCopies | None, stack: ExitStack, prepared: Prepared
+    ) -> Boosting:
+        """Begin a fit on the shared blocks, or on a copy of its fold's rows. One that continues a model reads its own."""
+        copies = copies if can_be_copied(prepared) else None
+        planned = plan_cache(prepared, self._executor, replace(concurrency, has_own_rows=copies is not None))
+        if not prepared.earlier:
+            planned = self._blocks.lend(planned)
+        if copies:
+            planned = copies.lend(planned)
+        boosting = Boosting(open_cache(stack, prepared, self._executor, planned))
+        arena = stack.enter_context(closing(Arena(planned.plan.cache_ceiling, prepared.params.work_dir)))
+        for generator in boosting.generators:
+            generator.spill_to(arena)
+        return boosting
 
     def _prepare(self, params: Params, held: Held) -> Prepared:
         prepared = prepare(self.opened, params, held)
         if params.preset:
             prepared = prepare(self.opened, preset_choice(prepared, self.opened.task, self._executor), held)
         return prepared
-
-    def _shortcut(self, job: _Job, trial: Trial, prepared: Prepared, place: int) -> Shortcut | None:
-        """Curves are skipped only if there is room to keep the trees of all the job's fits, were they like this one."""
-        if trial.unscored:
-            return Shortcut(trees=trial.unscored[place])
-        if trial.needs_curves or trial.params.early_stopping_rounds or trial.params.preset or self._folder:
-            return None
-        n_bytes = sum(own.size for own in job.trials) * most_tree_bytes(prepared)
-        affordable = n_bytes <= min(_MOST_KEPT, self._executor.in_process().budget().room // 16)
-        return Shortcut(scored_after=trial.n_trees or trial.params.iterations) if affordable else None
 
     def _held(self, folds: Sequence[Fold], place: int) -> Held:
         first = place - place % _FOLDS_PER_SURVEY
@@ -243,28 +243,21 @@ class Study(ExitStack):
         return survey_folds(self.opened, self.folds.dataset, [self._by_name[name] for name in names])
 
 
-def _alike(trials: Sequence[Trial], together: Sequence[bool], copied: Sequence[bool]) -> list[_Team]:
-    """The largest teams that could be. Those of one binning are neighbours, and a trial's folds stay in order."""
-    kinds: dict[object, list[int]] = {}
+def _tasks(trials: Sequence[Trial], together: Sequence[bool], copied: Sequence[bool]) -> Iterator[_Task]:
+    """Order the work so that the tasks which share blocks, or a fold's copy, follow each other.
+
+    A trial's folds stay in their order.
+    """
+    by_kind: dict[object, list[int]] = {}
     for number, trial in enumerate(trials):
         kind = trial.params.binning(), together[number], copied[number], *(fold.name for fold in trial.folds)
-        kinds.setdefault(kind, []).append(number)
-    teams = []
-    for numbers in kinds.values():
-        places = range(len(trials[numbers[0]].folds))
-        teams += [_Team(numbers, places)] if together[numbers[0]] else [_Team(numbers, [at]) for at in places]
-    return teams
-
-
-def _divided(alike: Sequence[_Team], copied: Sequence[bool], most: int, n_abreast: int) -> Iterator[_Team]:
-    """Only trials that share a copy gain by being a team. The last teams are small, so that none ends long after."""
-    left = sum(len(team.numbers) for team in alike)
-    for numbers, places, _ in alike:
-        copies = FoldCopies() if copied[numbers[0]] else None
-        while numbers:
-            size = min(most if copies else 1, len(numbers), -(-left // n_abreast))
-            yield _Team(numbers[:size], places, copies)
-            numbers, left = numbers[size:], left - size
+        by_kind.setdefault(kind, []).append(number)
+    for numbers in by_kind.values():
+        first = numbers[0]
+        all_places = range(len(trials[first].folds))
+        for places in [all_places] if together[first] else [[at] for at in all_places]:
+            copies = FoldCopies() if copied[first] else None
+            yield from (_Task(number, places, copies) for number in numbers)
 
 
 class _Threads(ThreadPoolExecutor):

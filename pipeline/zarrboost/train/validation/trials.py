@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,9 +12,9 @@ from zarrboost.model.ensemble import History, Model
 from zarrboost.params import Params
 from zarrboost.pool.folds import Fold
 from zarrboost.train.boosting import Boosting
+from zarrboost.train.checkpoint import Checkpointer
 from zarrboost.train.monitor import Callback, IterationInfo
 from zarrboost.train.progress import Progress
-from zarrboost.train.state import Grown
 from zarrboost.train.stopping import Stopping
 from zarrboost.train.validation.curves import extend_means
 
@@ -28,13 +27,11 @@ class Trial(NamedTuple):
     params: Params
     folds: Sequence[Fold]
     n_trees: int | None = None
-    needs_curves: bool = True  # or else the last scores will do
-    unscored: Sequence[Sequence[Grown]] = ()  # from the `Result` of the same trial without curves
 
     @property
     def size(self) -> int:
         """The trees that it grows."""
-        return 0 if self.unscored else len(self.folds) * (self.n_trees or self.params.iterations)
+        return len(self.folds) * (self.n_trees or self.params.iterations)
 
 
 @dataclass
@@ -43,7 +40,6 @@ class Result:
 
     histories: list[History] = field(default_factory=list)
     models: list[Model] = field(default_factory=list)  # if they were asked for
-    unscored: list[Sequence[Grown]] = field(default_factory=list)  # the trees of those whose curves were skipped
     metric: Metric | None = None  # which decides
     learning_rate: float = 0.0
 
@@ -53,24 +49,29 @@ class Tally:
 
     def __init__(self, progress: Progress, total: int) -> None:
         self._progress, self._done, self._lock = progress, 0, threading.Lock()
-        self._latest: dict[str, float] = {}
         progress.restart(total)
 
     def add(self, n_trees: int, history: History) -> None:
         metric, curve = next(iter([*history.values()][-1].items()))
         with self._lock:
             self._done += n_trees
-            self._latest = self._latest if math.isnan(curve[-1]) else {"held out": curve[-1]}
-            self._progress.update(self._done, metric, self._latest)
+            self._progress.update(self._done, metric, {"held out": curve[-1]})
 
 
 class Run:
     """Those of a trial's fits that stop together, by their mean."""
 
     def __init__(
-        self, trial: Trial, fits: Sequence[Boosting], patience: int | None, callbacks: Sequence[Callback], tally: Tally
+        self,
+        trial: Trial,
+        started: Sequence[tuple[Boosting, Checkpointer | None]],
+        patience: int | None,
+        callbacks: Sequence[Callback],
+        tally: Tally,
     ) -> None:
-        self.fits, self._callbacks, self._tally = fits, callbacks, tally
+        self.fits = fits = [fit for fit, _ in started]
+        self.checkpointers = [checkpointer for _, checkpointer in started]
+        self._callbacks, self._tally = callbacks, tally
         self._stopping = Stopping(fits[0].prepared.metrics[0].higher_is_better, patience)
         planned = max(fit.prepared.params.iterations for fit in fits)  # a preset may choose differently for each fold
         self._last, self._stride = min(trial.n_trees or planned, planned), min(patience or _STRIDE, _STRIDE)
@@ -104,10 +105,10 @@ class Run:
     def conclude(self, models: bool, rests: bool) -> Result:
         """If a fit `rests` after its checkpoint and model are made, the next has their memory."""
         made, prepared = [], self.fits[0].prepared
-        for fit in self.fits:
+        for fit, checkpointer in zip(self.fits, self.checkpointers):
             fit.monitor.cut(self._n_trees)
-            if fit.checkpointer:
-                fit.checkpointer.save()
+            if checkpointer:
+                checkpointer.save()
             if models:
                 made.append(fit.model())
             else:
@@ -115,5 +116,4 @@ class Run:
             if rests:
                 fit.rest()
         histories = [fit.monitor.history for fit in self.fits]
-        unscored = [fit.unscored for fit in self.fits]
-        return Result(histories, made, unscored, prepared.metrics[0], prepared.objective.learning_rate)
+        return Result(histories, made, prepared.metrics[0], prepared.objective.learning_rate)

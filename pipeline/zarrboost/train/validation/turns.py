@@ -1,4 +1,4 @@
-"""`Turns`: packs that advance together, on fewer threads than there are packs."""
+"""`Turns`: fits that advance together, on fewer threads than there are fits."""
 
 from __future__ import annotations
 
@@ -7,28 +7,31 @@ from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from zarrboost.train.validation.packs import Pack
+from zarrboost.train.boosting import Boosting
 
 
 class Turns:
-    """A thread takes the pack that has waited longest, for one tree, so that all threads finish at about one time."""
+    """A thread takes the fit that has waited longest, for one tree, so that all threads finish at about one time."""
 
     def __init__(self, n_threads: int, rests: bool) -> None:
-        """With one thread, a pack has all its trees in one turn, after which it `rests` if memory is short."""
+        """With one thread, a fit has all its trees in one turn, after which it `rests` if memory is short."""
         self._n_threads, self._rests, self._ended = n_threads, rests, False
         self._threads = ThreadPoolExecutor(n_threads, "zarrboost-folds")
 
-    def advance(self, packs: Sequence[Pack]) -> None:
+    def advance(self, fits: Sequence[Boosting], n_trees: int) -> None:
+        """Bring each of the fits to so many scored trees, unless it stops earlier."""
         if self._n_threads == 1:
-            for pack in packs:
-                self._work(deque([pack]))
+            for fit in fits:
+                fit.advance(n_trees)
                 if self._rests:
-                    pack.rest()
+                    fit.rest()
             return
-        waiting = deque(packs)
-        for future in [
-            self._threads.submit(contextvars.copy_context().run, self._work, waiting) for _ in range(self._n_threads)
-        ]:
+        waiting = deque(fits)
+        futures = [
+            self._threads.submit(contextvars.copy_context().run, self._work, waiting, n_trees)
+            for _ in range(self._n_threads)
+        ]
+        for future in futures:
             future.result()
 
     def close(self) -> None:
@@ -36,11 +39,12 @@ class Turns:
         self._ended = True
         self._threads.shutdown()
 
-    def _work(self, waiting: deque[Pack]) -> None:
+    def _work(self, waiting: deque[Boosting], n_trees: int) -> None:
         while not self._ended:
             try:
-                pack = waiting.popleft()
+                fit = waiting.popleft()
             except IndexError:
                 return
-            if pack.step():
-                waiting.append(pack)
+            if fit.needs_more_trees(n_trees):
+                fit.step()
+                waiting.append(fit)

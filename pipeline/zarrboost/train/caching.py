@@ -1,0 +1,86 @@
+"""Planning a fit's cache, and opening it with a coordinator for its rounds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+from zarrboost.engine.budget import Budget
+from zarrboost.engine.executor import Executor
+from zarrboost.engine.fit_cache import FitCache, Load, RoundSettings
+from zarrboost.kernels.cpu import jit, waves
+from zarrboost.train.coordinator import Coordinator, CoordinatorFactory
+from zarrboost.train.gpu_arrays import CountStreamed
+from zarrboost.train.growers.base import Grower, GrowthContext
+from zarrboost.train.growers.node_by_node import NodeGrower
+from zarrboost.train.growers.symmetric import SymmetricGrower
+from zarrboost.train.loading import make_loads
+from zarrboost.train.measure import Measure
+from zarrboost.train.plan import ALONE, Concurrency, Plan, Workload, make_plan
+from zarrboost.train.preparation import Prepared
+from zarrboost.train.progress import say
+
+_STREAMING = (
+    "{:,} rows do not fit in the GPU's memory, and are copied in for each level of each tree, which is much slower. "
+    "Raise gpu_ram_part, free some of that memory, or use more GPUs."
+)
+
+
+class CachePlan(NamedTuple):
+    """How a fit's rows are to be loaded. A job of many fits may swap the loads for some that share their blocks."""
+
+    plan: Plan
+    loads: Sequence[Load[Any]]
+    settings: RoundSettings
+
+
+class CachedFit(NamedTuple):
+    """A fit whose rows are cached, and which has no tree yet."""
+
+    prepared: Prepared
+    context: GrowthContext
+    grower: type[Grower]
+    cache: FitCache[Coordinator]
+    budget: Budget
+
+
+def plan_cache(prepared: Prepared, executor: Executor, concurrency: Concurrency = ALONE) -> CachePlan:
+    params = prepared.params
+    if not params.symmetric:  # whose kernels are the largest, and may be the first that are missing
+        jit.expect(waves.plan_wave)
+    workload = Workload(
+        params=params,
+        n_rows=prepared.learn.n_rows,
+        n_bins=prepared.columns.n_bins,
+        dimensions=prepared.objective.dimensions,
+        read_bytes=max(dataset.task_bytes for dataset in prepared.datasets),
+        held_bytes=sum(dataset.held_bytes for dataset in prepared.datasets),
+        table_bytes=prepared.most_table_bytes,
+        tree_bytes=params.iterations * prepared.tree_bytes(params.most_leaves),
+        has_set_splits=prepared.columns.has_set_splits,
+    )
+    plan = make_plan(executor, workload, concurrency)
+    settings = RoundSettings(
+        cache_ceiling=plan.cache_ceiling,
+        work_dir=params.work_dir,
+        threads=plan.threads,
+        brief=plan.brief,
+        route=params.rounds,
+        copy_bytes=plan.copy_bytes,
+    )
+    return CachePlan(plan, make_loads(prepared, plan, executor), settings)
+
+
+def open_cache(stack: ExitStack, prepared: Prepared, executor: Executor, planned: CachePlan | None = None) -> CachedFit:
+    """Open the cache of a fit's rows, which are read when they are first needed. Closing the `stack` empties it."""
+    plan, loads, settings = planned or plan_cache(prepared, executor)
+    params, objective = prepared.params, prepared.objective
+    measure = Measure(objective.loss, prepared.metrics_by_data_set)
+    context = GrowthContext(params, objective, prepared.columns, plan, measure)
+    grower: type[Grower] = SymmetricGrower if params.symmetric else NodeGrower
+    factory = CoordinatorFactory(grower, context, prepared.weights, prepared.n_orders, prepared.table_limits)
+    cache = stack.enter_context(executor.cache(loads, settings, factory))
+    if plan.gpu and (n_streamed := cache.ask(Coordinator.reduce, CountStreamed())):
+        say(params.verbose, _STREAMING.format(n_streamed))
+    return CachedFit(prepared, context, grower, cache, executor.budget())

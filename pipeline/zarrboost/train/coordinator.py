@@ -1,0 +1,140 @@
+"""`Coordinator`: all of a fit that runs rounds. On a cluster it lives on a worker, and is asked once for each tree."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from zarrboost.arrays import Array
+from zarrboost.engine import host
+from zarrboost.engine.cache import Update
+from zarrboost.engine.reduction import Accumulator, Reduction, Summary
+from zarrboost.engine.rounds import Rounds
+from zarrboost.losses.hazards import Cox
+from zarrboost.model.splits import CtrTable
+from zarrboost.train.categories.limits import Limits
+from zarrboost.train.categories.stock import Placing, Stock
+from zarrboost.train.categories.tables import TableBuilder
+from zarrboost.train.categories.tracker import Parts
+from zarrboost.train.columns import Offer
+from zarrboost.train.growers.base import Grower, GrowthContext
+from zarrboost.train.leaves.base import LeafSolver
+from zarrboost.train.leaves.choice import make_solver
+from zarrboost.train.measure import MetricValues
+from zarrboost.train.risk_sets import SummingRisks
+from zarrboost.train.sampling import Counts, Magnitudes, Sampler
+from zarrboost.train.state import FitState, Grown, Shape
+
+
+@dataclass(frozen=True, eq=False)
+class CoordinatorFactory:
+    """Makes a fit's `Coordinator`, in whichever process and as often as one is needed."""
+
+    grower: type[Grower]
+    context: GrowthContext
+    weights: Magnitudes
+    n_orders: int  # of the rows, each of which has scores of its own, and so leaves
+    table_limits: Limits | None  # if there are categories that need tables
+
+    def __call__(self, rounds: Rounds[FitState]) -> Coordinator:
+        return Coordinator(self, rounds)
+
+
+class Step(NamedTuple):
+    """A new tree. The one before it is applied and scored in its first round, so that one's metrics come with it."""
+
+    metrics: MetricValues
+    grown: Grown
+    magnitudes: Counts  # of the gradients that it was grown on
+
+
+class Coordinator:
+    def __init__(self, factory: CoordinatorFactory, rounds: Rounds[FitState]) -> None:
+        self.rounds, self._factory, self._context = rounds, factory, factory.context
+        self._sampler = Sampler(self._context.params, self._context.objective, factory.weights, factory.n_orders)
+        self._sampled_by: Counts | None = None  # what the sampler last measured
+        self._working_grower: Grower | None = None
+        self._stock = self._empty_stock()
+
+    def grow_tree(self, number: int, last_values: Array | None, magnitudes: Counts, offer: Offer) -> Step:
+        """Grow the tree with this number. The arguments are all that one tree leaves to the next, but for the log."""
+        self._context.columns.offer = offer
+        if magnitudes is not self._sampled_by:  # in one process, the same come back with the next request
+            self._sampler.measure(magnitudes.in_full())
+        self._sampled_by = None
+        self._sum_risk_sets()
+        shape, metrics = self._grower.grow(number, last_values)
+        grown = self._solve_leaves(shape)
+        self._sampled_by = Counts.of(self._sampler.counts)
+        return Step(self._context.measure.values(metrics), grown, self._sampled_by)
+
+    def reduce(self, reduction: Reduction[FitState, Accumulator, Summary]) -> Summary:
+        return self.rounds.reduce(reduction)
+
+    def rest(self) -> None:
+        """Free the histograms and the tables, between two trees. They are made again if they are needed."""
+        self.rounds.flush()  # since the entries that the rows have yet to apply need their tables
+        self._working_grower = None
+        self._stock = self._empty_stock()
+        for entry in self.rounds.log:
+            self.note(entry)
+        host.return_free_memory()
+
+    def note(self, entry: Placing | Update[FitState]) -> None:
+        if isinstance(entry, Placing):
+            self._tables.note(entry)
+
+    def update_for(self, entry: Placing | Update[FitState]) -> Update[FitState]:
+        return self._tables.update_for(entry) if isinstance(entry, Placing) else entry
+
+    def size_singles(self, tensors: Sequence[Parts], most_keys: Sequence[int]) -> list[int]:
+        return self._tables.size_singles(tensors, most_keys)
+
+    def size_combinations(self, tensors: Sequence[Parts], most_keys: Sequence[int], room: int) -> list[int | None]:
+        return self._tables.size_combinations(tensors, most_keys, room)
+
+    def model_tables(self, tensors: Sequence[Parts], repeats: Sequence[int]) -> list[CtrTable]:
+        return self._tables.model_tables(tensors, repeats)
+
+    @property
+    def _grower(self) -> Grower:
+        if self._working_grower is None:
+            self._working_grower = self._factory.grower(self.rounds, self._context, self._sampler)
+        return self._working_grower
+
+    @cached_property
+    def _solver(self) -> LeafSolver:
+        context = self._context
+        return make_solver(self.rounds, context.objective, context.columns.directions, context.params.reg_alpha)
+
+    @property
+    def _tables(self) -> Stock:
+        assert self._stock is not None, "Only a fit with statistics of categories has tables."
+        return self._stock
+
+    def _empty_stock(self) -> Stock | None:
+        context, scheme, limits = self._context, self._context.columns.scheme, self._factory.table_limits
+        if scheme is None or limits is None:
+            return None
+        n_orders, n_rows = self._factory.n_orders, context.objective.n_rows
+        return Stock(TableBuilder(self.rounds, scheme, n_orders, n_rows, context.plan.table_round_bytes), limits)
+
+    def _sum_risk_sets(self) -> None:
+        """Give Cox's loss the risk sets of the current scores. The loss travels with each of the tree's rounds."""
+        loss = self._context.objective.loss
+        if isinstance(loss, Cox) and (risk_sets := self.rounds.reduce(SummingRisks())):
+            loss.settle(risk_sets)
+
+    def _solve_leaves(self, shape: Shape) -> Grown:
+        objective = self._context.objective
+        by_order = [self._solver.solve(shape, order) for order in range(self._factory.n_orders)]
+        return Grown(
+            shape=shape,
+            values=np.array([leaves.values for leaves in by_order]) * objective.learning_rate,
+            weights=by_order[0].weights * objective.weight_unit,
+            rows=by_order[0].rows,
+        )
