@@ -45,6 +45,23 @@ def test_a_few_more_trees_get_no_higher_rate(before, most):
     assert estimator(iterations=10, learning_rate=0.4).fit(X, Y, init_model=earlier).learning_rate_ == 0.4
 
 
+def test_a_rare_class_is_learned_more_slowly_and_no_worse():
+    rng = np.random.default_rng(1)
+    features = rng.random((60_000, 6))
+    rare = rng.random(60_000) < 0.008 * features[:, 0] ** 2
+    learn, held_out = slice(20_000), slice(20_000, None)
+
+    def fit(labels, **params):
+        return zb.ZarrBoostClassifier(iterations=300, verbose=False, **params).fit(features[learn], labels[learn])
+
+    usual_rate = fit(features[:, 1] > 0.5, depth=1).learning_rate_
+    careful, hasty = fit(rare), fit(rare, learning_rate=usual_rate)
+    assert careful.learning_rate_ < 0.7 * usual_rate
+    chances, hasty_chances = (model.predict_proba(features[held_out])[:, 1] for model in (careful, hasty))
+    assert metrics.log_loss(rare[held_out], chances) < metrics.log_loss(rare[held_out], hasty_chances)
+    assert chances.mean() == pytest.approx(rare[learn].mean(), rel=0.3)
+
+
 def test_cox_counts_an_event_at_time_zero():
     assert (TIME == 0).mean() > 0.1
     models = [estimator("Cox").fit(X, np.where(SEEN, TIME + later, -END - later)) for later in (0, 1)]
