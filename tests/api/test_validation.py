@@ -15,10 +15,9 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ParameterGr
 
 import zarrboost as zb
 from support import Watcher, estimator, raw, table, warns
-from zarrboost.losses.curves import AUC
 from zarrboost.train import fold_copies, loading
 from zarrboost.train.boosting import Boosting
-from zarrboost.train.validation import packs, study
+from zarrboost.train.validation import study
 
 PARAMS = {"iterations": 8, "depth": 3, "learning_rate": 0.3, "verbose": 0}
 
@@ -295,35 +294,33 @@ def test_a_grid_search_agrees_with_scikit_learns(n_loaded, tmp_path):
     ],
 )
 @pytest.mark.parametrize("way", ["many_blocks", "with_records"])
-def test_candidates_that_share_a_copy_and_their_roots_score_the_same(grid, more, how, way, monkeypatch, request):
-    pool, sizes, build = pool_of(table("Logloss", 1500)), [], packs._build
+def test_candidates_that_share_a_copy_score_the_same(grid, more, how, way, monkeypatch, request):
+    pool, copied, copy = pool_of(table("Logloss", 1500)), [], fold_copies._copy
     model = estimator("Logloss", **{"thread_count": 2} | more)
-    monkeypatch.setattr(packs, "_build", lambda roots: sizes.append(len(roots)) or build(roots))
+    monkeypatch.setattr(fold_copies, "_copy", lambda *given: copied.append(1) or copy(*given))
     expected = model.grid_search(grid, pool, refit=False, **how)
-    assert not sizes
+    assert not copied
     request.getfixturevalue(way)
     monkeypatch.setattr(study, "_LEAST_VALUES", 0)
     found = model.grid_search(grid, pool, refit=False, **how)
-    assert found == expected and max(sizes) > 1
+    assert found == expected and copied
     pd.testing.assert_frame_equal(found.candidates, expected.candidates, check_exact=True)
 
 
-@pytest.mark.parametrize("way", ["threads", "copies", "client", "no room"])
-def test_only_the_best_candidate_is_scored_after_each_tree(way, monkeypatch, request, tmp_path):
-    pool, values, value = pool_of(table("Logloss", 1500, categories=way != "copies")), [], AUC.value
+@pytest.mark.parametrize("way", ["threads", "copies", "client"])
+def test_a_search_gives_the_curves_of_cv_and_the_model_of_fit(way, monkeypatch, request, tmp_path):
+    pool = pool_of(table("Logloss", 1500, categories=way != "copies"))
     params = PARAMS | {"loss_function": "Logloss", "eval_metric": "AUC", "posterior_sampling": True}
     grid = {"depth": [1, 3], "l2_leaf_reg": [1, 300]}
     curves = [zb.cv(pool, params | own) for own in ParameterGrid(grid)]
     best = max(curves, key=lambda curve: curve["test-AUC-mean"].iloc[-1])
-    monkeypatch.setattr(AUC, "value", lambda *given: values.append(1) or value(*given))
-    monkeypatch.setattr(study, "_MOST_KEPT" if way == "no room" else "_LEAST_VALUES", 0)
+    monkeypatch.setattr(study, "_LEAST_VALUES", 0)
     if way == "client":
         request.getfixturevalue(way)
     found = (model := zb.ZarrBoostClassifier(**params)).grid_search(grid, pool, refit=way != "client")
     assert found["cv_results"] == best.to_dict("list")
     assert sorted(found.candidates["AUC"]) == sorted(curve["test-AUC-mean"].iloc[-1] for curve in curves)
     if way != "client":
-        assert (len(values) >= 4 * 3 * 8) == (way == "no room")  # candidates, folds and trees
         assert saved(model, tmp_path) == saved(zb.ZarrBoostClassifier(**params | found["params"]).fit(pool), tmp_path)
 
 
@@ -342,10 +339,8 @@ def test_a_fold_is_copied_once_for_all_candidates_and_then_freed(monkeypatch):
 
 
 def test_a_search_resumes(tmp_path, monkeypatch):
-    from zarrboost.train.ledger import Ledger
-
     def search(stop_at=None):
-        grown, add = [], Ledger.add
+        grown, add = [], Boosting.add_tree
 
         def counting(self, step):
             grown.append(step)
@@ -354,7 +349,7 @@ def test_a_search_resumes(tmp_path, monkeypatch):
             add(self, step)
 
         with monkeypatch.context() as patch:
-            patch.setattr(Ledger, "add", counting)
+            patch.setattr(Boosting, "add_tree", counting)
             model = estimator(checkpoint_dir=tmp_path / "kept", max_ctr_complexity=1)
             return model.grid_search(GRID, pool_of(regions()), cv=2), saved(model, tmp_path), len(grown)
 

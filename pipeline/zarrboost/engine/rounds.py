@@ -70,7 +70,7 @@ class Rounds(ABC, Generic[State]):
 
     def __init__(self, fit: str) -> None:
         self._fit = fit
-        self.log: list[object] = []
+        self.log: list[Any] = []
         self.applied = 0  # entries, by every state at least
         self.count = 0  # of the rounds so far
 

@@ -214,7 +214,7 @@ class Study(ExitStack):
     def _begin(
         self, concurrency: Concurrency, copies: FoldCopies | None, stack: ExitStack, prepared: Prepared
     ) -> Boosting:
-        """Begin a fit on the shared blocks, or on a copy of its fold's rows. One that continues a model reads its own."""
+        """Begin a fit on the shared blocks or a copy of its fold. One that continues a model reads its own rows."""
         copies = copies if can_be_copied(prepared) else None
         planned = plan_cache(prepared, self._executor, replace(concurrency, has_own_rows=copies is not None))
         if not prepared.earlier:
