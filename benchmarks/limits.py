@@ -10,8 +10,11 @@ from typing import Any
 import numba
 import numpy as np
 
-from zarrboost.kernels.cpu import binning, exact, forest, formulas, leaves, pointwise, routing, sampling
-from zarrboost.kernels.cpu.histograms import HistogramBuilder
+from zarrboost.kernels.cpu import exact
+from zarrboost.kernels.cpu.features import binning
+from zarrboost.kernels.cpu.histogram.builders import ColumnBuilder
+from zarrboost.kernels.cpu.losses import formulas, leaves, pointwise, sampling
+from zarrboost.kernels.cpu.partition import forest, routing
 from zarrboost.pool.blocks import Block
 
 COLUMNS, CHUNK_ROWS = 48, 62_500
@@ -69,14 +72,14 @@ def main() -> None:
         of_peak = f", {updates / row / peak:4.0%} of the peak rate of updates" if updates else ""
         print(f"{name:28} {row * 1e9:6.2f} ns a row, {row_bytes / row / bandwidth:4.0%} of the bandwidth{of_peak}")
 
-    def draw_terms(c: int) -> int:
+    def quantize_gradients(c: int) -> int:
         rows = scores[c], label[c], weight[c]
-        return sampling.draw_terms(loss, *rows, 0, Block.places, draw, counts, terms[c], sampled[c], False)[0]
+        return sampling.quantize_gradients(loss, *rows, 0, Block.places, draw, counts, terms[c], sampled[c], False)[0]
 
-    report("gradients and sampling", draw_terms, 16 + 0.4 * 12)
-    taken = [sampled[c, : draw_terms(c)] for c in range(n_chunks)]
+    report("gradients and sampling", quantize_gradients, 16 + 0.4 * 12)
+    taken = [sampled[c, : quantize_gradients(c)] for c in range(n_chunks)]
     for name, slots in ("first level", np.zeros(32)), ("sixth level", np.arange(-16, 16).clip(-1)):
-        builder, slots = HistogramBuilder(int(slots.max()) + 1, 255 * np.arange(COLUMNS + 1), 2), slots.astype(np.int32)
+        builder, slots = ColumnBuilder(int(slots.max()) + 1, 255 * np.arange(COLUMNS + 1), 2), slots.astype(np.int32)
         report(
             f"histograms, {name}",
             lambda c, builder=builder, slots=slots: builder.add(

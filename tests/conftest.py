@@ -60,12 +60,12 @@ def many_blocks(monkeypatch):
 
 
 @pytest.fixture
-def with_records(monkeypatch):
+def with_row_major(monkeypatch):
     """Have symmetric trees build their histograms as on a table of many rows and columns."""
     from zarrboost.train import plan
 
-    monkeypatch.setattr(plan, "_COLUMNS_FOR_RECORDS", 0)
-    monkeypatch.setattr(plan, "_ROWS_FOR_RECORDS", 0)
+    monkeypatch.setattr(plan, "_COLUMNS_FOR_ROW_MAJOR", 0)
+    monkeypatch.setattr(plan, "_ROWS_FOR_ROW_MAJOR", 0)
 
 
 @pytest.fixture

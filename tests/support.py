@@ -49,15 +49,15 @@ def fitted(loss, frame, **params):
     return estimator(loss, **params).fit(frame, "y", sample_weight="w")
 
 
-def change_plan(monkeypatch, most_cells=None, **changes):
-    """Give fits these fields in place of their plan's own, and groups of columns of at most `most_cells`."""
+def change_plan(monkeypatch, most_bins=None, **changes):
+    """Give fits these fields in place of their plan's own, and groups of columns of at most `most_bins`."""
     from zarrboost.train import caching, histogram_plan, plan
 
     def changed(executor, workload, concurrency):
         made = replace(plan.make_plan(executor, workload, concurrency), **changes)
-        if most_cells is None:
+        if most_bins is None:
             return made
-        groups = histogram_plan.group_columns(workload.n_bins, most_cells)
+        groups = histogram_plan.group_columns(workload.n_bins, most_bins)
         assert len(groups) > 1
         return replace(made, groups=groups)
 

@@ -293,7 +293,7 @@ def test_a_grid_search_agrees_with_scikit_learns(n_loaded, tmp_path):
         ({"grow_policy": ["SymmetricTree", "Depthwise"], "random_seed": [1, 2, 3]}, {}, {"halving": True}),
     ],
 )
-@pytest.mark.parametrize("way", ["many_blocks", "with_records"])
+@pytest.mark.parametrize("way", ["many_blocks", "with_row_major"])
 def test_candidates_that_share_a_copy_score_the_same(grid, more, how, way, monkeypatch, request):
     pool, copied, copy = pool_of(table("Logloss", 1500)), [], fold_copies._copy
     model = estimator("Logloss", **{"thread_count": 2} | more)
@@ -340,16 +340,16 @@ def test_a_fold_is_copied_once_for_all_candidates_and_then_freed(monkeypatch):
 
 def test_a_search_resumes(tmp_path, monkeypatch):
     def search(stop_at=None):
-        grown, add = [], Boosting.add_tree
+        grown, grow = [], Boosting._grow_tree
 
-        def counting(self, step):
-            grown.append(step)
+        def counting(self):
+            grown.append(1)
             if len(grown) == stop_at:
                 raise KeyboardInterrupt
-            add(self, step)
+            return grow(self)
 
         with monkeypatch.context() as patch:
-            patch.setattr(Boosting, "add_tree", counting)
+            patch.setattr(Boosting, "_grow_tree", counting)
             model = estimator(checkpoint_dir=tmp_path / "kept", max_ctr_complexity=1)
             return model.grid_search(GRID, pool_of(regions()), cv=2), saved(model, tmp_path), len(grown)
 

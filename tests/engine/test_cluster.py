@@ -8,17 +8,17 @@ from numpy.testing import assert_array_equal
 from support import change_plan, estimator, fitted, raw, table
 from zarrboost.engine import cache
 from zarrboost.engine.workers import cluster
-from zarrboost.kernels.cpu import scoring
+from zarrboost.kernels.cpu.split import levels
 
 
 @pytest.mark.parametrize("keeps_parents", [True, False], ids=["scored by the leader", "scored on the workers"])
 @pytest.mark.parametrize("loss", ["Logloss", "MultiClass"])
 def test_groups_of_columns_and_a_cache_on_disk(loss, keeps_parents, rounds, monkeypatch, tmp_path, request):
-    frame, scored_here, best_split = table(loss, categories=True), [], scoring.best_split
+    frame, scored_here, best_split = table(loss, categories=True), [], levels.best_split
     expected = raw(fitted(loss, frame, iterations=3), frame)
     request.getfixturevalue("client")
-    change_plan(monkeypatch, most_cells=900, groups_per_round=3, keeps_parents=keeps_parents, cache_ceiling=0)
-    monkeypatch.setattr(scoring, "best_split", lambda *given: scored_here.append(1) or best_split(*given))
+    change_plan(monkeypatch, most_bins=900, groups_per_round=3, keeps_parents=keeps_parents, cache_ceiling=0)
+    monkeypatch.setattr(levels, "best_split", lambda *given: scored_here.append(1) or best_split(*given))
     model = fitted(loss, frame, iterations=3, work_dir=tmp_path, rounds=rounds)
     assert bool(scored_here) == (keeps_parents and rounds == "graph")
     assert model._report.bytes_on_disk > 0 and len(model._report.tasks) == 3 and not list(tmp_path.iterdir())

@@ -14,7 +14,9 @@ from zarrboost.kernels.cpu import jit
 
 _ASKING = """
 import sys, numpy as np
-from zarrboost.kernels.cpu import jit, sampling, scoring
+from zarrboost.kernels.cpu import jit
+from zarrboost.kernels.cpu.losses import sampling
+from zarrboost.kernels.cpu.split import levels
 before = jit.is_compiling()
 exec(sys.argv[1])
 print(before, jit.is_compiling())
@@ -40,7 +42,7 @@ def test_a_process_knows_whether_it_compiles(tmp_path):
     call = "sampling.mean_norm(np.ones((1, 1)))"
     assert around(call) == "True True"
     assert around(f"jit.expect(sampling.mean_norm); {call}") == "False False"
-    assert around("jit.expect(scoring.lighter_children)") == "False True"
+    assert around("jit.expect(levels.lighter_children)") == "False True"
     assert around("sampling.mean_norm(np.ones((1, 1), 'f4'))") == "False True"
 
 

@@ -9,9 +9,10 @@ import pytest
 import zarrboost as zb
 from gpus import forget_devices
 from support import ROOT
+from zarrboost.engine import gpu_arrays
 from zarrboost.kernels import devices
 from zarrboost.kernels.cuda import gpu
-from zarrboost.train import gpu_arrays, plan
+from zarrboost.train import plan
 
 SHIM = ROOT / "tests/cuda_shim"
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from support import ROOT
 from zarrboost.kernels.cpu import jit, maths
+from zarrboost.kernels.cpu.pointers import start_of
 from zarrboost.kernels.cpu.vectors import add_vector, as_float, interleave, prefer_widest
 
 _LOADING = """
@@ -43,13 +44,13 @@ def test_the_vector_instructions_reach_llvm():
     @numba.njit
     def add(target, source):
         prefer_widest()
-        add_vector(target, 1, source, 2)
+        add_vector(start_of(target[1:]), start_of(source[2:]))
 
-    target = np.zeros(10, np.int32)
-    add(target, np.arange(10, dtype=np.int32))
-    assert target.tolist() == [0, *range(2, 10), 0]
+    target = np.zeros(6, np.int64)
+    add(target, np.arange(6))
+    assert target.tolist() == [0, *range(2, 6), 0]
     [code] = add.inspect_llvm().values()
-    assert '"prefer-vector-width"="512"' in code and "<8 x i32>" in code
+    assert '"prefer-vector-width"="512"' in code and "<4 x i64>" in code
 
 
 def test_an_interleaved_loop_works_on_four_vectors_and_gives_the_same_bits():

@@ -22,7 +22,7 @@ from zarrboost.model.borders import Borders
 from zarrboost.readers.batch import bin_floats
 
 TRAINING = {
-    "draw_terms",
+    "quantize_gradients",
     "make_tiles",
     "group_rows",
     "score_columns",
@@ -236,9 +236,9 @@ def test_devices_picks_the_gpu(cupy, launches):
             fitted("RMSE", table(), task_type="GPU", devices=wrong)
 
 
-@pytest.mark.parametrize("module", [item.name for item in dataclasses.fields(devices.CPU)[2:]])
+@pytest.mark.parametrize("module", [item.name for item in dataclasses.fields(devices.CPU)[5:]])
 def test_launchers_have_the_signatures_of_the_cpu_kernels(module):
-    on_cpu, on_gpu = (import_module(f"zarrboost.kernels.{package}.{module}") for package in ("cpu", "cuda"))
+    on_cpu, on_gpu = getattr(devices.CPU, module), import_module(f"zarrboost.kernels.cuda.{module}")
     names = [name for name in vars(getattr(protocol, f"{module.title()}Kernels")) if not name.startswith("_")]
     assert names
     for name in names:

@@ -13,7 +13,8 @@ from sklearn import metrics
 
 import zarrboost as zb
 from support import estimator, features, fitted, raw, table
-from zarrboost.kernels.cpu import exact, leaves
+from zarrboost.kernels.cpu import exact
+from zarrboost.kernels.cpu.losses import leaves
 from zarrboost.losses import curves
 from zarrboost.losses.names import make_loss, make_metric
 from zarrboost.pool import groups

@@ -15,7 +15,7 @@ from sklearn import metrics
 import zarrboost as zb
 from support import estimator, features, raw, real_table, table
 from zarrboost.kernels.cpu import exact
-from zarrboost.kernels.cpu.pointwise import derivatives
+from zarrboost.kernels.cpu.losses.pointwise import derivatives
 from zarrboost.losses.base import HostRows
 from zarrboost.losses.names import make_loss
 from zarrboost.utils import eval_metric

@@ -15,7 +15,7 @@ from sklearn.metrics import log_loss
 
 import zarrboost as zb
 from support import LOSSES, change_plan, estimator, features, fitted, raw, table
-from zarrboost.kernels.cpu import keys
+from zarrboost.kernels.cpu.features import keys
 from zarrboost.model.splits import OneHotSplit, Tensor
 from zarrboost.train import plan
 from zarrboost.train.categories import encoding, reductions, tracker

@@ -136,7 +136,7 @@ def test_a_wide_table_is_shared_out_by_columns_in_long_blocks(monkeypatch):
 @pytest.mark.parametrize("keeps_parents", [True, False])
 @pytest.mark.parametrize("loss", LOSSES)
 def test_columns_in_groups_and_the_cache_on_disk(loss, keeps_parents, monkeypatch, many_blocks, tmp_path):
-    change_plan(monkeypatch, most_cells=600, groups_per_round=3, keeps_parents=keeps_parents, cache_ceiling=0)
+    change_plan(monkeypatch, most_bins=600, groups_per_round=3, keeps_parents=keeps_parents, cache_ceiling=0)
     model = fitted(loss, table(loss), work_dir=tmp_path, **PARAMS)
     assert model._report.bytes_on_disk > 0 and not list(tmp_path.iterdir())
     assert_array_equal(raw(model, table(loss)), reference(loss))
@@ -144,23 +144,23 @@ def test_columns_in_groups_and_the_cache_on_disk(loss, keeps_parents, monkeypatc
 
 @pytest.mark.parametrize("way", ["one group", "groups on disk", "workers"])
 @pytest.mark.parametrize("loss", ["RMSE", "Logloss"])
-def test_symmetric_trees_from_records(loss, way, monkeypatch, many_blocks, request):
+def test_symmetric_trees_from_row_major_bins(loss, way, monkeypatch, many_blocks, request):
     frame = table(loss)
     expected = reference(loss), raw(fitted(loss, frame, numeric_combinations=8), frame)
-    starved = {"most_cells": 600, "keeps_parents": False, "cache_ceiling": 0} if way == "groups on disk" else {}
-    change_plan(monkeypatch, has_records=True, **starved)
+    starved = {"most_bins": 600, "keeps_parents": False, "cache_ceiling": 0} if way == "groups on disk" else {}
+    change_plan(monkeypatch, has_row_major=True, **starved)
     if way == "workers":
         request.getfixturevalue("client")
     assert_array_equal(raw(fitted(loss, frame, **PARAMS), frame), expected[0])
     assert_array_equal(raw(fitted(loss, frame, numeric_combinations=8), frame), expected[1])
 
 
-def test_records_are_kept_only_where_memory_is_to_spare():
-    def has_records(limit):
+def test_row_major_bins_are_kept_only_where_memory_is_to_spare():
+    def has_row_major(limit):
         executor = LocalExecutor(threads=2, memory_limit=limit, gpu=None)
-        return plan.make_plan(executor, plan.Workload(checked({}), 5_000_000, np.full(50, 255))).has_records
+        return plan.make_plan(executor, plan.Workload(checked({}), 5_000_000, np.full(50, 255))).has_row_major
 
-    assert has_records(8 * 10**9) and not has_records(10**9)
+    assert has_row_major(8 * 10**9) and not has_row_major(10**9)
 
 
 @pytest.mark.parametrize(

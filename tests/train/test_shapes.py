@@ -20,8 +20,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import zarrboost as zb
 from support import LOSSES, ROOT, Watcher, change_plan, estimator, features, fitted, raw, slow, table
 from zarrboost.cli.main import main
+from zarrboost.engine.local import LocalRounds
+from zarrboost.kernels.cpu.growth import trees
 from zarrboost.model.splits import CtrSplit, OneHotSplit, SetSplit, SidedSplit, levels_of
-from zarrboost.train.growers import node_by_node
 
 SHAPES = {
     "leaves": {"grow_policy": "Lossguide", "depth": None, "max_leaves": 40},
@@ -71,11 +72,11 @@ def test_one_model_in_one_process(shape, loss, division, request, monkeypatch):
     reference(shape, loss)
     request.getfixturevalue("many_blocks")
     if division == "starved":
-        change_plan(monkeypatch, most_cells=600, cache_ceiling=0, n_kept=3, slots_per_round=3)
+        change_plan(monkeypatch, most_bins=600, cache_ceiling=0, n_kept=3, slots_per_round=3)
     if division == "nothing kept":
         change_plan(monkeypatch, n_kept=0)
     if division == "uneven waves":
-        monkeypatch.setattr(node_by_node, "_UPDATES_FOR_A_ROUND", 0)
+        monkeypatch.setattr(trees, "_UPDATES_FOR_A_ROUND", 0)
     assert_as_reference(fitted(loss, rows(loss), **SHAPES[shape], thread_count=3), shape, loss)
 
 
@@ -126,9 +127,9 @@ def test_nodes_that_are_too_large_to_pack_beside_those_that_are_not(updates, mon
     rng = np.random.default_rng(0)
     X = np.c_[rng.random((1_500_000, 2), np.float32), rng.random((1_500_000, 3)) < 0.3]
     y = np.sin(9 * X[:, 0]) + X[:, 1] * X[:, 2] - X[:, 3] * X[:, 4]
-    monkeypatch.setattr(node_by_node, "_UPDATES_FOR_A_ROUND", updates)
+    monkeypatch.setattr(trees, "_UPDATES_FOR_A_ROUND", updates)
     partly_packed = leaves()
-    monkeypatch.setattr(node_by_node.NodeGrower, "_at_hand", lambda self: None)
+    monkeypatch.setattr(LocalRounds, "team_size", lambda self: 0)
     assert_array_equal(partly_packed, leaves())
 
 

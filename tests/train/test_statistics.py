@@ -11,7 +11,7 @@ from sklearn.metrics import r2_score, roc_auc_score
 
 import zarrboost as zb
 from support import estimator, raw
-from zarrboost.kernels.cpu import statistics
+from zarrboost.kernels.cpu.features import statistics
 from zarrboost.train.categories.encoding import MeanEncoder
 
 SHAPES = pytest.mark.parametrize(

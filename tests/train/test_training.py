@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 import zarrboost as zb
 from support import LOSSES, estimator, features, fitted, raw, table
 from zarrboost.engine import cache
-from zarrboost.kernels.cpu import sampling
+from zarrboost.kernels.cpu.losses import sampling
 from zarrboost.train.sampling import Magnitudes
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
-from zarrboost.kernels.cpu import survival
+from zarrboost.kernels.cpu.losses import survival
 from zarrboost.kernels.cpu.transforms import softmax
 from zarrboost.losses.base import CLASSES, NUMBERS, PROBABILITIES, TWO_CLASSES, HostRows, Loss, mean_of
 from zarrboost.losses.hazards import has_event

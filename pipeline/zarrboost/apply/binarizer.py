@@ -10,8 +10,8 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.kernels.cpu import keys
-from zarrboost.kernels.cpu.walking import SET_BYTES
+from zarrboost.kernels.arguments import SET_BYTES
+from zarrboost.kernels.cpu.features import keys
 from zarrboost.kernels.devices import find_device
 from zarrboost.model.borders import Borders, bins_among, border_array, in_order, thresholds
 from zarrboost.model.splits import (

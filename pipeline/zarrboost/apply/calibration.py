@@ -12,7 +12,8 @@ from zarrboost.apply.predictions import Predictions, with_baseline
 from zarrboost.arrays import Array
 from zarrboost.engine.reduction import Sum
 from zarrboost.errors import InputError, ParameterError
-from zarrboost.kernels.cpu import exact, pointwise, transforms
+from zarrboost.kernels.cpu import exact, transforms
+from zarrboost.kernels.cpu.losses import pointwise
 from zarrboost.losses.base import METRICS, HostRows, Metric, PointwiseLoss
 from zarrboost.losses.names import make_loss
 from zarrboost.losses.regression import MultiQuantile

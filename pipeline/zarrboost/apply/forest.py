@@ -10,7 +10,7 @@ import numpy as np
 
 from zarrboost.apply.binarizer import Binarizer
 from zarrboost.arrays import Array
-from zarrboost.kernels.cpu.walking import Nodes
+from zarrboost.kernels.arguments import Nodes
 from zarrboost.kernels.devices import device_of
 from zarrboost.model.ensemble import Model, tree_range
 

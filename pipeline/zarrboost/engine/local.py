@@ -19,7 +19,7 @@ from zarrboost.engine.executor import Executor
 from zarrboost.engine.fit_cache import FitCache, Load, RoundSettings
 from zarrboost.engine.graph import Graph, Result, Round, Span, delay
 from zarrboost.engine.reduction import Accumulator, Reduction, Summary
-from zarrboost.engine.rounds import AnyLeader, AtHand, Rounds
+from zarrboost.engine.rounds import AnyLeader, Rounds
 from zarrboost.engine.sharing import Deal, for_group, summarize_on_threads
 
 
@@ -118,11 +118,18 @@ class LocalRounds(Rounds[State]):
         self._spans_by_thread, self._pool, self._brief = spans_by_thread, pool, brief
         self._graphs: dict[int, tuple[Round, Graph]] = {}  # by the number of groups
 
-    def at_hand(self) -> AtHand[State] | None:
-        if bytes_on_disk(self._fit):
-            return None
+    def team_size(self) -> int:
+        return 0 if bytes_on_disk(self._fit) else len(self._spans_by_thread)
+
+    def run_team(self, make_jobs: Callable[[Sequence[State]], Sequence[Callable[[], None]]]) -> None:
         states = Visit[State](self._fit, 0, ()).states(span for spans in self._spans_by_thread for span in spans)
-        return AtHand(states, len(self._spans_by_thread), self._pool)
+        first, *rest = make_jobs(states)
+        others = [self._pool.submit(job) for job in rest]
+        try:
+            first()
+        finally:  # since the states must outlive any job that writes to them
+            for other in [other for other in others if not other.cancel()]:
+                other.result()
 
     def _run(
         self,

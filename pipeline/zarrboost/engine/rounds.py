@@ -5,7 +5,6 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
-from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -44,13 +43,6 @@ class Report:
     replayed: int = 0  # the most entries of the log that such a span had to apply
     bytes_on_disk: int = 0  # the most in one process
     tasks: Counter[str] = field(default_factory=Counter)  # or messages, by worker
-
-
-@dataclass(frozen=True)
-class AtHand(Generic[State]):
-    states: Sequence[State]
-    n_threads: int  # of which the leader's is one, and the others are the pool's
-    pool: Executor
 
 
 class CatchUp(Sum[Cached, None]):
@@ -99,9 +91,16 @@ class Rounds(ABC, Generic[State]):
         self.applied, self.count = len(self.log), self.count + 1
         return results
 
-    def at_hand(self) -> AtHand[State] | None:
-        """For work on all states at once, if they are in this process's memory, as the last round left them."""
-        return None
+    def team_size(self) -> int:
+        """Give the threads that can work on all states together, or 0 unless all are in this process's memory."""
+        return 0
+
+    def run_team(self, make_jobs: Callable[[Sequence[State]], Sequence[Callable[[], None]]]) -> None:
+        """Run a job on each of those threads. They are made from the states as the last round left them.
+
+        The first job must be able to do all the work, since one that has not started when it ends is dropped.
+        """
+        raise RuntimeError("These rounds have no team.")
 
     def reduce_blocks(self, reduction: Reduction[State, Accumulator, Summary]) -> Summary:
         """For a reduction that reads nothing which the log changes. The states stay where they are in it."""

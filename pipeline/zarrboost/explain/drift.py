@@ -23,7 +23,8 @@ from zarrboost.arrays import Array
 from zarrboost.display import Summary
 from zarrboost.engine.reduction import Reduction
 from zarrboost.errors import InputError
-from zarrboost.kernels.cpu import exact, keys
+from zarrboost.kernels.cpu import exact
+from zarrboost.kernels.cpu.features import keys
 from zarrboost.model.ensemble import Model
 from zarrboost.model.splits import CtrSplit, CtrTable, Tensor, features_of
 from zarrboost.model.tree import Tree, Turn

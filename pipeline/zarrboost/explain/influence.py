@@ -21,7 +21,8 @@ from zarrboost.arrays import Array
 from zarrboost.engine.reduction import Sum
 from zarrboost.errors import InputError, ParameterError
 from zarrboost.explain.training_rows import require_training_rows
-from zarrboost.kernels.cpu import exact, pointwise
+from zarrboost.kernels.cpu import exact
+from zarrboost.kernels.cpu.losses import pointwise
 from zarrboost.losses.base import PointwiseLoss
 from zarrboost.losses.names import make_loss
 from zarrboost.model.ensemble import Model

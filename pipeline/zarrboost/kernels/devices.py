@@ -3,45 +3,46 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import replace
 from functools import partial
 
 from zarrboost.arrays import Array, is_on_gpu
-from zarrboost.kernels.cpu import (
-    binning,
-    exact,
-    forest,
-    histograms,
-    keys,
-    leaves,
-    levels,
-    memory,
-    pointwise,
-    routing,
-    sampling,
-    statistics,
-)
+from zarrboost.kernels.cpu import exact, memory
+from zarrboost.kernels.cpu.features import binning, keys, statistics
+from zarrboost.kernels.cpu.growth.trees import NodeGrowth
+from zarrboost.kernels.cpu.histogram.builders import ColumnBuilder, RowBuilder
+from zarrboost.kernels.cpu.losses import leaves, pointwise, sampling
+from zarrboost.kernels.cpu.partition import forest, routing
+from zarrboost.kernels.cpu.row_major import RowMajorBlock
+from zarrboost.kernels.cpu.split import levels
 from zarrboost.kernels.cuda.gpu import find_gpu, gpu_of
 from zarrboost.kernels.protocol import Device
 
 CPU = Device(
-    memory,
-    histograms.HistogramBuilder,
-    binning,
-    exact,
-    forest,
-    keys,
-    leaves,
-    levels,
-    pointwise,
-    routing,
-    sampling,
-    statistics,
+    memory=memory,
+    column_builder=ColumnBuilder,
+    row_builder=RowBuilder,
+    row_major_block=RowMajorBlock,
+    node_growth=NodeGrowth,
+    binning=binning,
+    exact=exact,
+    forest=forest,
+    keys=keys,
+    leaves=leaves,
+    levels=levels,
+    pointwise=pointwise,
+    routing=routing,
+    sampling=sampling,
+    statistics=statistics,
 )
 
 
 @functools.cache
 def find_device(gpu: int | None) -> Device:
-    """The GPU with this number, or for None the CPU. Only a GPU imports CuPy."""
+    """Give the GPU with this number, or for None the CPU. Only a GPU imports CuPy.
+
+    A GPU has no row-major bins, and leaves the choice of nodes' splits to the CPU.
+    """
     if gpu is None:
         return CPU
     from zarrboost.kernels.cuda import (
@@ -59,9 +60,20 @@ def find_device(gpu: int | None) -> Device:
     )
 
     memory = find_gpu(gpu)
-    builder = partial(histograms.HistogramBuilder, memory)
-    return Device(
-        memory, builder, binning, exact, forest, keys, leaves, levels, pointwise, routing, sampling, statistics
+    return replace(
+        CPU,
+        memory=memory,
+        column_builder=partial(histograms.HistogramBuilder, memory),
+        binning=binning,
+        exact=exact,
+        forest=forest,
+        keys=keys,
+        leaves=leaves,
+        levels=levels,
+        pointwise=pointwise,
+        routing=routing,
+        sampling=sampling,
+        statistics=statistics,
     )
 
 

@@ -1,4 +1,4 @@
-"""What every device provides. The kernels are described in `cpu/`, whose modules have these names.
+"""What every device provides. The kernels are described beside the CPU's, in the modules that have these names.
 
 A kernel's arrays with an entry per row are on the device, and so are the sums that each tree needs, for which nobody
 should wait block by block. Tables and other sums are NumPy arrays everywhere.
@@ -6,17 +6,17 @@ should wait block by block. Tables and other sums are NumPy arrays everywhere.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from numpy.typing import ArrayLike, DTypeLike
 
 from zarrboost.arrays import Array
-from zarrboost.kernels.cpu.formulas import Formula
-from zarrboost.kernels.cpu.levels import BestCut, Scoring
-from zarrboost.kernels.cpu.sampling import Sampling
-from zarrboost.kernels.cpu.walking import Nodes
+from zarrboost.kernels.arguments import BlockArrays, Level, LevelSplit, Nodes, Pace, Sampling, SplitParams
+from zarrboost.kernels.layouts import Group, Layout
+
+Formula = Any  # a named tuple that a loss makes, whose type tells the kernels which loss it is
 
 
 class Memory(Protocol):
@@ -33,10 +33,61 @@ class Memory(Protocol):
 
 
 class HistogramBuilder(Protocol):
-    def add(self, bins: Any, statistics: Any, leaf: Array, terms: Array, sampled: Array, slot_of_leaf: Array) -> None:
-        """The columns are from `Arrays.for_histograms`."""
+    """Adds block after block to int64 (slots, bins, channels), which has a slot for each of some nodes."""
 
     def finish(self) -> Array: ...
+
+
+class ColumnBuilder(HistogramBuilder, Protocol):
+    def add(self, bins: Any, derived: Any, leaf: Array, gradients: Array, sampled: Array, slot_of_leaf: Array) -> None:
+        """Add the sampled rows whose leaf has a slot. The columns are from `Arrays.for_histograms`."""
+
+
+class RowMajorBlock(Protocol):
+    """A block with a row-major copy of its bins, and its sampled rows grouped by node. It adds to a `row_builder`."""
+
+    def write_bins(self, layout: Layout) -> None: ...
+
+    def partition(self, splits: Array, members: Array, first: int, n_sampled: int) -> None: ...
+
+    def write_leaves(self, leaf: Array, leaf_of_node: Array, nodes: Nodes, n_sampled: int) -> None: ...
+
+    def add_nodes(self, builder: Any, nodes: Array) -> None: ...
+
+    def add_leaves(self, builder: Any, leaf: Array, slot_of_leaf: Array, n_slots: int, n_sampled: int) -> None: ...
+
+
+class NodeGrowth(Protocol):
+    """Chooses the splits of one tree after another, node by node and in waves. It keeps up to `n_kept` histograms."""
+
+    def __init__(
+        self, pace: Pace, groups: Sequence[Group], n_channels: int, n_kept: int, n_list_words: int
+    ) -> None: ...
+
+    def start_tree(self, params: SplitParams, n_rows: float) -> None:
+        """Begin with a root of about so many sampled rows, which is to be scored next."""
+
+    def score(self, histograms: Array, nodes: Array, group: Group) -> None:
+        """Find a group's best splits for the nodes with these ids, and for the siblings that follow from them."""
+
+    def plan_wave(self, has_team: bool) -> None:
+        """Choose the next wave's splits, once the last one's children are scored."""
+
+    @property
+    def finished(self) -> bool:
+        """Whether the tree needs no more scores."""
+
+    def split_table(self, with_wave: bool) -> tuple[Array, Array]:
+        """Give the splits before the current wave, or with it, and their sets."""
+
+    def wanted_nodes(self, most: int) -> Iterator[Array]:
+        """Give the ids of the nodes that the wave needs histograms of, up to `most` at a time."""
+
+    def suits_team(self, n_threads: int) -> bool:
+        """Tell whether threads that each take whole nodes would share the wave evenly."""
+
+    def team_jobs(self, blocks: Sequence[Any], n_threads: int) -> Sequence[Callable[[], None]]:
+        """Give a job for each thread. They grow this wave and later ones that suit, from all `RowMajorBlock`s."""
 
 
 class BinningKernels(Protocol):
@@ -120,15 +171,9 @@ class LeavesKernels(Protocol):
 
 
 class LevelsKernels(Protocol):
-    def best_cut(
-        self,
-        histogram: Array,
-        kept: Array | None,
-        columns: slice,
-        offsets: Array,
-        level: Scoring,
-        quantiles: Array,
-    ) -> BestCut: ...
+    def best_split(
+        self, histogram: Array, kept: Array | None, group: Group, params: SplitParams, level: Level
+    ) -> LevelSplit: ...
 
 
 class PointwiseKernels(Protocol):
@@ -148,7 +193,7 @@ class RoutingKernels(Protocol):
 
 
 class SamplingKernels(Protocol):
-    def draw_terms(
+    def quantize_gradients(
         self,
         formula: Formula,
         scores: Array,
@@ -158,7 +203,7 @@ class SamplingKernels(Protocol):
         places: Array,
         sampling: Sampling,
         magnitudes: Array,
-        terms: Array,
+        gradients: Array,
         sampled: Array,
         with_losses: bool,
     ) -> tuple[int, Array]: ...
@@ -180,7 +225,10 @@ class StatisticsKernels(Protocol):
 @dataclass(frozen=True, eq=False)
 class Device:
     memory: Memory
-    histogram_builder: Callable[[int, Array, int], HistogramBuilder]  # from the slots, the offsets and the lanes
+    column_builder: Callable[[int, Array, int], ColumnBuilder]  # from the slots, the offsets and the channels
+    row_builder: Callable[[int, Layout, int, bool], HistogramBuilder]  # and whether a thread has few blocks
+    row_major_block: Callable[[BlockArrays], RowMajorBlock]
+    node_growth: type[NodeGrowth]
     binning: BinningKernels
     exact: ExactKernels
     forest: ForestKernels

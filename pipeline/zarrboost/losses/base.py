@@ -10,8 +10,9 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
-from zarrboost.kernels.cpu import exact, pointwise
-from zarrboost.kernels.cpu.formulas import Formula, Given
+from zarrboost.kernels.cpu import exact
+from zarrboost.kernels.cpu.losses import pointwise
+from zarrboost.kernels.cpu.losses.formulas import Formula, Given
 from zarrboost.kernels.devices import device_of, to_host
 
 # What a loss takes its labels for. Classes reach it as their indexes.

@@ -7,7 +7,8 @@ import math
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.kernels.cpu import exact, formulas, transforms
+from zarrboost.kernels.cpu import exact, transforms
+from zarrboost.kernels.cpu.losses import formulas
 from zarrboost.losses.base import (
     CLASSES,
     DECISIONS,

@@ -8,7 +8,7 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
-from zarrboost.kernels.cpu import survival
+from zarrboost.kernels.cpu.losses import survival
 from zarrboost.kernels.cpu.maths import scalar_log
 from zarrboost.kernels.cpu.transforms import exponentials, logarithms
 from zarrboost.losses.base import (

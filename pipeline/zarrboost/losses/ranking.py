@@ -8,7 +8,8 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
-from zarrboost.kernels.cpu import exact, ranking
+from zarrboost.kernels.cpu import exact
+from zarrboost.kernels.cpu.losses import ranking
 from zarrboost.kernels.cpu.transforms import exponentials
 from zarrboost.losses.base import (
     CLASSES,

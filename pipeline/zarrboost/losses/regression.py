@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.kernels.cpu import formulas
+from zarrboost.kernels.cpu.losses import formulas
 from zarrboost.kernels.cpu.maths import scalar_exp, scalar_log
 from zarrboost.kernels.cpu.transforms import exponentials, logarithms
 from zarrboost.losses.base import (

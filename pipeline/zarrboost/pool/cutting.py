@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.kernels.cpu import cutting
+from zarrboost.kernels.cpu.features import cutting
 from zarrboost.model.borders import HIGHEST, WIDEST, border_array, comparable, to_float32, widened
 
 _SPARE_SHARE = 8  # one border in so many may go to wide bins

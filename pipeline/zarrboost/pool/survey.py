@@ -14,7 +14,9 @@ from zarrboost.arrays import Array
 from zarrboost.engine import host
 from zarrboost.engine.reduction import Sum
 from zarrboost.errors import InputError
-from zarrboost.kernels.cpu import binning, exact, maths, sampling
+from zarrboost.kernels.cpu import exact, maths
+from zarrboost.kernels.cpu.features import binning
+from zarrboost.kernels.cpu.losses import sampling
 from zarrboost.kernels.streams import stream
 from zarrboost.model.borders import to_float32
 from zarrboost.model.ensemble import ClassLabel

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from zarrboost.arrays import Array, is_on_gpu
-from zarrboost.kernels.cpu import binning
+from zarrboost.kernels.cpu.features import binning
 from zarrboost.kernels.devices import device_of
 from zarrboost.model import value_types
 from zarrboost.model.borders import Borders, are_narrow, comparable, ordinary

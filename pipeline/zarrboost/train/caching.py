@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 from zarrboost.engine.budget import Budget
 from zarrboost.engine.executor import Executor
 from zarrboost.engine.fit_cache import FitCache, Load, RoundSettings
-from zarrboost.kernels.cpu import jit, waves
+from zarrboost.engine.gpu_arrays import StreamedArrays
+from zarrboost.engine.reduction import Sum
+from zarrboost.kernels import host
 from zarrboost.train.coordinator import Coordinator, CoordinatorFactory
-from zarrboost.train.gpu_arrays import CountStreamed
 from zarrboost.train.growers.base import Grower, GrowthContext
 from zarrboost.train.growers.node_by_node import NodeGrower
 from zarrboost.train.growers.symmetric import SymmetricGrower
@@ -20,6 +21,7 @@ from zarrboost.train.measure import Measure
 from zarrboost.train.plan import ALONE, Concurrency, Plan, Workload, make_plan
 from zarrboost.train.preparation import Prepared
 from zarrboost.train.progress import say
+from zarrboost.train.state import FitState
 
 _STREAMING = (
     "{:,} rows do not fit in the GPU's memory, and are copied in for each level of each tree, which is much slower. "
@@ -47,8 +49,8 @@ class CachedFit(NamedTuple):
 
 def plan_cache(prepared: Prepared, executor: Executor, concurrency: Concurrency = ALONE) -> CachePlan:
     params = prepared.params
-    if not params.symmetric:  # whose kernels are the largest, and may be the first that are missing
-        jit.expect(waves.plan_wave)
+    if not params.symmetric:
+        host.expect_node_growth()
     workload = Workload(
         params=params,
         n_rows=prepared.learn.n_rows,
@@ -81,6 +83,19 @@ def open_cache(stack: ExitStack, prepared: Prepared, executor: Executor, planned
     grower: type[Grower] = SymmetricGrower if params.symmetric else NodeGrower
     factory = CoordinatorFactory(grower, context, prepared.weights, prepared.n_orders, prepared.table_limits)
     cache = stack.enter_context(executor.cache(loads, settings, factory))
-    if plan.gpu and (n_streamed := cache.ask(Coordinator.reduce, CountStreamed())):
+    if plan.gpu and (n_streamed := cache.ask(Coordinator.reduce, _CountStreamed())):
         say(params.verbose, _STREAMING.format(n_streamed))
     return CachedFit(prepared, context, grower, cache, executor.budget())
+
+
+class _CountStreamed(Sum[FitState, int]):
+    """Counts the rows of which any array has to be copied to the GPU for each round."""
+
+    name = "streamed"
+
+    def start(self) -> int:
+        return 0
+
+    def add(self, n_rows: int, state: FitState) -> int:
+        streams = isinstance(state.arrays, StreamedArrays) or isinstance(state.block.arrays, StreamedArrays)
+        return n_rows + state.block.n_rows * (streams and state.order == 0)

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.kernels.cpu.gains import ONE_HOT, ORDERED, SET
+from zarrboost.kernels.arguments import ONE_HOT, ORDERED, SET
 from zarrboost.model.borders import Borders, missing_ends, ordinary
 from zarrboost.model.pairs import Pair, Rounded
 from zarrboost.model.splits import FloatSplit, OneHotSplit, PairSplit, SetSplit, SidedSplit, Split, Tensor

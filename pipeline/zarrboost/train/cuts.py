@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zarrboost.arrays import Array
+from zarrboost.kernels.arguments import LEVELS, ONE_LEVEL, SIDED
 
 
 class Cut(NamedTuple):
@@ -33,3 +34,10 @@ class TableCut(NamedTuple):
 
 
 AnyCut = Cut | TableCut
+
+
+def make_cut(column: int, threshold: int, variant: int, members: bytes) -> AnyCut:
+    """Make the cut for a split as kernels give it."""
+    if variant in (SIDED, LEVELS):
+        return TableCut(column, threshold + 1, members)
+    return Cut(column, threshold, threshold) if variant == ONE_LEVEL else Cut(column, threshold + 1, 255)

@@ -14,7 +14,7 @@ from zarrboost.engine.executor import Executor
 from zarrboost.engine.host import return_free_memory
 from zarrboost.engine.rounds import Report
 from zarrboost.errors import ParameterError, plain_interrupts
-from zarrboost.kernels.cpu.jit import on_compiling
+from zarrboost.kernels.host import on_compiling
 from zarrboost.model.ensemble import History, Model
 from zarrboost.params import Params, require_few_trees
 from zarrboost.pool.dataset import Dataset

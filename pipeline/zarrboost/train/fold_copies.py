@@ -30,7 +30,7 @@ class _Part:
 
     learned: list[Block]
     held_out: list[Block]
-    lenders: dict[Block, FitState] = field(default_factory=dict)  # of records
+    lenders: dict[Block, FitState] = field(default_factory=dict)  # of row-major bins
 
     def lazy_inputs(self) -> list[Delayed]:
         return []
@@ -48,7 +48,7 @@ class _Starting:
         states = [FitState(block, start, arena.allocate, lender=part.lenders.get(block)) for block in part.learned]
         for state in states:
             if state.layouts:
-                state.with_records()  # now, since the next fit may be loaded while this one runs
+                state.row_major()  # now, since the next fit may be loaded while this one runs
                 part.lenders[state.block] = state
         scored = start._replace(data_set=LEARN + 1, grouping=None)
         return states + [FitState(block, scored, arena.allocate) for block in part.held_out]

@@ -12,30 +12,12 @@ from zarrboost.arrays import Array
 from zarrboost.engine.budget import MB
 from zarrboost.engine.executor import Executor
 from zarrboost.engine.graph import FAN_IN
-from zarrboost.kernels.cpu.histograms import narrow_lanes
-from zarrboost.kernels.cpu.records import narrow_bytes
+from zarrboost.kernels.layouts import Group, narrow_bytes
 
 _MOST_TASK_BYTES = 128 * MB  # of the histograms that one task builds
 _MOST_KEPT_BYTES = 2000 * MB
 _MOST_KEPT_ON_A_WORKER = 64 * MB  # by symmetric trees, whose larger histograms are better scored where they lie
 _LEAST_SLOTS = 4  # that a group of columns should leave room for
-
-
-@dataclass(frozen=True, eq=False)
-class Group:
-    """Neighbouring columns whose histogram is built and scored together."""
-
-    number: int
-    first_column: int
-    offsets: Array  # the first cell of each column, and then the number of cells
-
-    @property
-    def columns(self) -> slice:
-        return slice(self.first_column, self.first_column + len(self.offsets) - 1)
-
-    @property
-    def n_cells(self) -> int:
-        return int(self.offsets[-1])
 
 
 class HistogramPlan(NamedTuple):
@@ -54,7 +36,7 @@ class HistogramSizes:
     executor: Executor
     n_rows: int
     n_bins: Array  # by column
-    lanes: int
+    n_channels: int
     n_leaves: int
 
     @property
@@ -63,14 +45,14 @@ class HistogramSizes:
         return 2 + min(self.executor.n_processes(), FAN_IN) if self.executor.on_cluster else 2
 
     @property
-    def cell_bytes(self) -> int:
+    def bin_bytes(self) -> int:
         """The bytes of one bin in one node, with its copies and its narrow sums."""
-        return 8 * self.n_copies * self.lanes + 4 * narrow_lanes(self.lanes)
+        return 8 * self.n_copies * self.n_channels + narrow_bytes(1, self.n_channels, by_rows=False)
 
     @property
     def node_bytes(self) -> int:
         """The bytes of one node's finished histogram."""
-        return int(self.n_bins.sum()) * 8 * self.lanes
+        return int(self.n_bins.sum()) * 8 * self.n_channels
 
     def by_level(self, task_room: int, fit_room: int, threads: int, may_keep: bool) -> HistogramPlan:
         """Plan for symmetric trees, of which a round builds a whole level."""
@@ -78,24 +60,24 @@ class HistogramSizes:
         parent_bytes = n_slots // 2 * self.node_bytes
         most_kept = min(fit_room // 4, _MOST_KEPT_BYTES if local else _MOST_KEPT_ON_A_WORKER)
         keeps = may_keep and parent_bytes <= most_kept
-        level_cell_bytes = n_slots * self.cell_bytes // (2 if keeps else 1)
+        level_bin_bytes = n_slots * self.bin_bytes // (2 if keeps else 1)
 
         # A group costs a pass over the rows. Where its histogram outweighs them, it should fit the processor's cache.
         few_rows = 8 * 256 * n_slots
-        cached_bytes = max(12 * MB, 5 * 256 * level_cell_bytes)
+        cached_bytes = max(12 * MB, 5 * 256 * level_bin_bytes)
         fits_cache = local and self.executor.gpu is None and self.n_rows <= few_rows
         most_bytes = min(task_room, cached_bytes if fits_cache else _MOST_TASK_BYTES)
-        is_wide = int(self.n_bins.sum()) * level_cell_bytes > cached_bytes
+        is_wide = int(self.n_bins.sum()) * level_bin_bytes > cached_bytes
         threads_share_columns = local and is_wide and self.n_rows // threads <= few_rows
 
         # Where histograms are too large to keep, several workers each add up and score a group.
-        affordable_scorers = most_bytes // (2 * int(self.n_bins.max()) * level_cell_bytes)
+        affordable_scorers = most_bytes // (2 * int(self.n_bins.max()) * level_bin_bytes)
         n_scorers = 1 if keeps else max(min(self.executor.n_processes(), FAN_IN, affordable_scorers), 1)
-        most_cells = most_bytes // n_scorers // level_cell_bytes
-        groups = group_columns(self.n_bins, most_cells, threads if threads_share_columns else n_scorers)
+        most_bins = most_bytes // n_scorers // level_bin_bytes
+        groups = group_columns(self.n_bins, most_bins, threads if threads_share_columns else n_scorers)
         return HistogramPlan(
             groups=groups,
-            task_bytes=n_scorers * max(group.n_cells for group in groups) * level_cell_bytes,
+            task_bytes=n_scorers * max(group.n_bins for group in groups) * level_bin_bytes,
             kept_bytes=parent_bytes if keeps else 0,
             n_kept=int(keeps),
             n_scorers=n_scorers,
@@ -103,7 +85,9 @@ class HistogramSizes:
 
     def by_node(self, task_room: int, fit_room: int) -> HistogramPlan:
         """Plan for trees of other shapes, of which a round builds some nodes."""
-        column_bytes = self.n_bins * 8 * self.n_copies * self.lanes + narrow_bytes(1, self.lanes)
+        column_bytes = self.n_bins * 8 * self.n_copies * self.n_channels + narrow_bytes(
+            256, self.n_channels, by_rows=True
+        )
         most_bytes = min(task_room, _MOST_TASK_BYTES)
         groups = group_columns(self.n_bins, most_bytes // _LEAST_SLOTS, sizes=column_bytes)
         slot_bytes = max(int(column_bytes[group.columns].sum()) for group in groups)

@@ -18,8 +18,10 @@ from zarrboost.engine.arena import Arena, Arrays, Shapes
 from zarrboost.engine.cache import Cached
 from zarrboost.engine.executor import Executor
 from zarrboost.engine.fit_cache import Load
-from zarrboost.kernels.cpu.keys import level_codes
+from zarrboost.engine.gpu_arrays import GpuRoom
 from zarrboost.kernels.devices import device_of, to_host
+from zarrboost.kernels.host import level_codes
+from zarrboost.kernels.layouts import row_major_layouts
 from zarrboost.model.borders import Borders
 from zarrboost.pool import groups
 from zarrboost.pool.batches import PoolBatch
@@ -29,10 +31,9 @@ from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.folds import Fold
 from zarrboost.pool.labels import Target
 from zarrboost.pool.spans import Span
-from zarrboost.train.gpu_arrays import GpuRoom
 from zarrboost.train.plan import Plan
 from zarrboost.train.preparation import Prepared
-from zarrboost.train.sampling import Lanes
+from zarrboost.train.sampling import Channels
 from zarrboost.train.state import LEARN, FitState, Grouping, Start
 
 # On a cluster, so that a worker that joins can take over a share. Each costs Python's time, so few rows get fewer.
@@ -225,9 +226,9 @@ def make_loads(prepared: Prepared, plan: Plan, executor: Executor) -> list[Load[
         earlier=prepared.earlier.forest.on(plan.gpu.number if plan.gpu else None) if prepared.earlier else None,
     )
     rows_in_time = prepared.weighted_rows if params.has_time else None
-    lanes = Lanes.of(params, objective.dimensions).n_lanes
-    start = Start(objective.bias, len(columns) - columns.n_binned, params.random_seed, rows_in_time, lanes, None)
-    grouping = Grouping(plan.layouts(), 2 * plan.n_leaves - 1) if plan.has_records else None
+    n_channels = Channels.of(params, objective.dimensions).n_channels
+    start = Start(objective.bias, len(columns) - columns.n_binned, params.random_seed, rows_in_time, n_channels, None)
+    grouping = Grouping(row_major_layouts(plan.groups), 2 * plan.n_leaves - 1) if plan.has_row_major else None
     loads = []
     for data_set, dataset in enumerate(prepared.datasets):
         n_orders, cost = (prepared.n_orders, prepared.n_orders) if data_set == LEARN else (1, _EVAL_COST)

@@ -10,9 +10,9 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.engine.reduction import add_up
-from zarrboost.kernels.cpu import exact
-from zarrboost.kernels.cpu.sampling import NO_ROWS, Sampling
+from zarrboost.kernels.arguments import NO_ROWS, Sampling
 from zarrboost.kernels.devices import device_of
+from zarrboost.kernels.host import exact
 from zarrboost.losses.base import Loss, Metric, MetricSums, PointwiseLoss, add_to_mean, on_host
 from zarrboost.pool.blocks import Block
 from zarrboost.train.state import LEARN, FitState
@@ -30,7 +30,7 @@ class Measured(NamedTuple):
 class Measure(KernelSum[Measured]):
     loss: Loss
     metrics: Sequence[Sequence[Metric]]  # by data set
-    sampling: Sampling = Sampling(order=0)  # says whose gradients are taken, and may draw terms from them
+    sampling: Sampling = Sampling(order=0)  # says whose gradients are taken, and how they are quantized
     name = "measure"
 
     def zero(self) -> Measured:
@@ -42,7 +42,7 @@ class Measure(KernelSum[Measured]):
             magnitudes = tally.on(state.device, tally.total.magnitudes)
             measured = any(metric.name == self.loss.name for metric in self.metrics[LEARN])
             wanted = state.order == 0 and measured and isinstance(self.loss, PointwiseLoss)
-            losses = draw_terms(state, self.loss, self.sampling, magnitudes, wanted)
+            losses = quantize_gradients(state, self.loss, self.sampling, magnitudes, wanted)
             values = {self.loss.name: losses} if wanted else {}
         if state.order == 0:
             for data_set, rows in (state.data_set, state.block), (state.data_set + 1, state.held_out):
@@ -76,13 +76,15 @@ def add_metric(
     return total
 
 
-def draw_terms(state: FitState, loss: Loss, sampling: Sampling, magnitudes: Array, with_losses: bool = False) -> Array:
-    """Sample the rows, keep their terms in the state, and count all gradients in `magnitudes` on its device.
+def quantize_gradients(
+    state: FitState, loss: Loss, sampling: Sampling, magnitudes: Array, with_losses: bool = False
+) -> Array:
+    """Sample the rows, keep their quantized gradients in the state, and count all rows' in `magnitudes` on its device.
 
     Gives the rows' losses if they are asked for, which are quicker found along with the gradients.
     """
     block, scores = state.block, state.scores
-    n_sampled, losses = state.device.sampling.draw_terms(
+    n_sampled, losses = state.device.sampling.quantize_gradients(
         loss.formula(scores, block),
         scores,
         block.label,
@@ -91,11 +93,11 @@ def draw_terms(state: FitState, loss: Loss, sampling: Sampling, magnitudes: Arra
         block.places,
         sampling,
         magnitudes,
-        state.terms,
+        state.gradients,
         state.sampled,
         with_losses,
     )
     if sampling.kind != NO_ROWS:
-        state.n_sampled, state.terms_from, state.divided = n_sampled, sampling, None
-        state.arrays.changed("terms", "sampled")
+        state.n_sampled, state.quantized_by, state.partitioned = n_sampled, sampling, None
+        state.arrays.changed("gradients", "sampled")
     return losses

@@ -9,8 +9,7 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError, ParameterError, shorten
-from zarrboost.kernels.cpu import exact
-from zarrboost.kernels.cpu.maths import scalar_exp, scalar_log
+from zarrboost.kernels.host import exact, maths
 from zarrboost.losses.base import CLASSES, LOGARITHMS, NUMBERS, PROBABILITIES, RELEVANCE, TWO_CLASSES, Loss
 from zarrboost.losses.custom import custom_loss
 from zarrboost.losses.names import make_loss
@@ -310,11 +309,11 @@ def usual_learning_rate(
     a, b, c = rule[use_best_model]
 
     def rate_for(rows: int) -> float:
-        return scalar_exp(b + a * scalar_log(float(rows)) + c * scalar_log(n_trees / 1000))
+        return maths.scalar_exp(b + a * maths.scalar_log(float(rows)) + c * maths.scalar_log(n_trees / 1000))
 
     rate = rate_for(n_rows)
     if n_rarest and not use_best_model:  # which would itself end the fit before it overfits
         # The rare rows hold the information. The steps must also add up to the way from even odds to the base rate.
-        to_base_rate = scalar_log(n_rows / n_rarest) / n_trees
+        to_base_rate = maths.scalar_log(n_rows / n_rarest) / n_trees
         rate = min(rate, rate_for(max(_ROWS_PER_EVENT * n_rarest, _LEAST_RATED_ROWS)) + to_base_rate)
     return min(round(rate, 6), highest)

@@ -14,8 +14,9 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.engine.reduction import Sum
-from zarrboost.kernels.cpu import maths, pairs
+from zarrboost.kernels import host
 from zarrboost.kernels.devices import to_host
+from zarrboost.kernels.host import maths
 from zarrboost.kernels.streams import stream
 from zarrboost.losses.base import Loss, on_host
 from zarrboost.model.borders import HIGHEST
@@ -81,7 +82,7 @@ class _TakeRows(Sum[FitState, tuple[_Rows, ...]]):
         block, (scores, on_cpu) = state.block, on_host(state.scores, state.block)
         drawn = maths.draws(self.stream, block.first_row, block.n_rows) / 2.0**64
         rows = np.flatnonzero((drawn <= self.share) & (on_cpu.weight > 0))
-        terms = pairs.terms_at(self.loss.formula(scores, on_cpu), scores, on_cpu.label, on_cpu.weight, rows)
+        terms = host.gradients_at(self.loss.formula(scores, on_cpu), scores, on_cpu.label, on_cpu.weight, rows)
         bins = np.column_stack([to_host(state.column(column))[rows] for column in self.columns])
         return (*parts, _Rows(block.first_row + rows, bins, terms))
 
@@ -166,7 +167,7 @@ class PairSearch(FeatureGenerator):
     def _worth(self, values: Array, terms: Array, penalty: float) -> float:
         few = np.sort(values[:: len(values) // 512 + 1])
         borders = np.append(few[len(few) * np.arange(1, _BINS) // _BINS], np.float32(-np.inf))  # the last for NaN
-        return pairs.worth_of_bins(values, borders, terms, penalty)
+        return host.gain_of_bins(values, borders, terms, penalty)
 
     def _place(self, sources: tuple[int, int], pair: Pair, values: Array) -> bool:
         borders = self._borders(values, self._columns.pair_borders)

@@ -8,13 +8,12 @@ from functools import cached_property
 from zarrboost.arrays import Array
 from zarrboost.engine.budget import MB
 from zarrboost.engine.executor import Executor
-from zarrboost.kernels.cpu import exact
-from zarrboost.kernels.cpu.histograms import narrow_lanes
-from zarrboost.kernels.cpu.records import Layout, narrow_bytes
+from zarrboost.engine.gpu_arrays import GpuRoom
+from zarrboost.kernels.host import exact
+from zarrboost.kernels.layouts import Group, narrow_bytes
 from zarrboost.params import Params
-from zarrboost.train.gpu_arrays import GpuRoom
-from zarrboost.train.histogram_plan import Group, HistogramPlan, HistogramSizes
-from zarrboost.train.sampling import Lanes
+from zarrboost.train.histogram_plan import HistogramPlan, HistogramSizes
+from zarrboost.train.sampling import Channels
 
 _MAX_BLOCK_ROWS = 1 << 18  # enough that Python's share of a round, during which threads take turns, is small
 _MIN_BLOCK_ROWS = 256
@@ -22,8 +21,9 @@ _MAX_BLOCK_BYTES = 32 * MB
 _MAX_GPU_BLOCK_BYTES = 3200 * MB  # a GPU needs tens of millions of rows to outweigh a round's launches
 _UPDATES_PER_THREAD = 1_000_000  # per level; a thread with fewer spends longer waking than working
 _NODE_WORK = 4  # of a tree that is grown node by node, between two meetings of its threads, in levels
-_COLUMNS_FOR_RECORDS, _ROWS_FOR_RECORDS = 32, 600  # which repay sorting a block's rows by leaf. Rows are for each leaf.
-_OTHER_ROW_BYTES = 50  # in the cache, beside the bins and a record of up to twice their size
+_COLUMNS_FOR_ROW_MAJOR = 32  # which repay sorting a block's rows by leaf
+_ROWS_FOR_ROW_MAJOR = 600  # likewise, for each leaf
+_OTHER_ROW_BYTES = 50  # in the cache, beside the bins and a row-major copy of up to twice their size
 _UPDATES_FOR_DASK = 500_000_000  # per level; below this, a graph's millisecond a round would cost over 2%
 _COLUMNS_IN_USE = 256  # of a block, at any one time
 SHARE_FOR_TREES = 2  # the trees of the fits that are loaded together may take one part in so many of the room
@@ -79,15 +79,7 @@ class Plan:
     n_kept: int  # histograms of nodes, where trees are not symmetric
     slots_per_round: int  # likewise
     few_blocks: bool  # whether a thread has only one or two
-    has_records: bool  # whether histograms are built from a second copy of the bins, with a row's side by side
-
-    def layouts(self) -> list[Layout]:
-        """Give the place of each group's columns in a record."""
-        layouts, first_byte = [], 0
-        for group in self.groups:
-            layouts.append(Layout.of(first_byte, group.first_column, group.offsets))
-            first_byte += layouts[-1].n_bytes
-        return layouts
+    has_row_major: bool  # whether histograms are built from a row-major copy of the bins
 
 
 def require_least(executor: Executor, params: Params) -> None:
@@ -127,15 +119,15 @@ class _Planner:
         self._on_gpu = executor.gpu is not None
         self._symmetric = workload.params.symmetric
         self._n_columns = len(workload.n_bins)
-        self._lanes = Lanes.of(workload.params, workload.dimensions).n_lanes
+        self._n_channels = Channels.of(workload.params, workload.dimensions).n_channels
         most_leaves = workload.params.most_leaves
         self._n_leaves = most_leaves if self._symmetric else min(most_leaves, max(workload.n_rows, 2))
-        self._sizes = HistogramSizes(executor, workload.n_rows, workload.n_bins, self._lanes, self._n_leaves)
+        self._sizes = HistogramSizes(executor, workload.n_rows, workload.n_bins, self._n_channels, self._n_leaves)
 
     @cached_property
     def updates_per_level(self) -> int:
         """The additions to a histogram that one level of a tree takes."""
-        return self._work.n_rows * self._n_columns * narrow_lanes(self._lanes) // 2
+        return self._work.n_rows * self._n_columns * narrow_bytes(1, self._n_channels, by_rows=False) // 8
 
     @cached_property
     def useful_threads(self) -> int:
@@ -165,7 +157,7 @@ class _Planner:
     def least_task_bytes(self) -> int:
         """What a task needs for the smallest block, and for one column's histograms or the leaves' sums."""
         n_slots = self._n_leaves // 2 if self._symmetric else 2
-        column_bytes = int(self._work.n_bins.max()) * self._sizes.cell_bytes * n_slots
+        column_bytes = int(self._work.n_bins.max()) * self._sizes.bin_bytes * n_slots
         return _MIN_BLOCK_ROWS * self.cpu_row_bytes + max(column_bytes, self.leaf_sum_bytes)
 
     @cached_property
@@ -198,8 +190,8 @@ class _Planner:
 
     @cached_property
     def histogram_copies(self) -> int:
-        """A symmetric tree's set splits are scored on a second histogram, whose bins are in another order."""
-        return 2 if self._symmetric and self._work.has_set_splits else 1
+        """A symmetric tree's set splits are scored on a second histogram, which has up to two orders of each column."""
+        return 3 if self._symmetric and self._work.has_set_splits else 1
 
     @cached_property
     def histograms(self) -> HistogramPlan:
@@ -247,19 +239,21 @@ class _Planner:
         return max(growing, loading) + others_trees + self.category_bytes
 
     @cached_property
-    def has_records(self) -> bool:
-        """Records make a symmetric tree's histograms a sixth quicker, which is not worth any disk."""
+    def has_row_major(self) -> bool:
+        """Row-major bins make a symmetric tree's histograms a sixth quicker, which is not worth any disk."""
         if self._on_gpu or not self._symmetric:
             return not self._on_gpu
-        # New statistics of categories would have the records written again every few trees.
-        if self._work.table_bytes or self._lanes != 2 or self._n_columns < _COLUMNS_FOR_RECORDS:
+        # New statistics of categories would have them written again every few trees.
+        if self._work.table_bytes or self._n_channels != 2 or self._n_columns < _COLUMNS_FOR_ROW_MAJOR:
             return False
         threads = self.threads if self._concurrency.has_own_rows else self.n_tasks
         n_rows = self._work.n_rows // self._executor.n_processes()
         cached_bytes = n_rows * (3 * self._n_columns + _OTHER_ROW_BYTES)
-        histogram_bytes = threads * self._n_leaves // 2 * narrow_bytes(self._n_columns, self._lanes)
+        histogram_bytes = (
+            threads * self._n_leaves // 2 * narrow_bytes(256 * self._n_columns, self._n_channels, by_rows=True)
+        )
         has_room = 2 * self._concurrency.n_loaded * (cached_bytes + histogram_bytes) <= self._room
-        return has_room and min(self.block_rows, n_rows // threads) >= _ROWS_FOR_RECORDS * self._n_leaves
+        return has_room and min(self.block_rows, n_rows // threads) >= _ROWS_FOR_ROW_MAJOR * self._n_leaves
 
     @cached_property
     def gpu_room(self) -> GpuRoom | None:
@@ -299,5 +293,5 @@ class _Planner:
             n_kept=histograms.n_kept,
             slots_per_round=histograms.slots_per_round,
             few_blocks=local and self._work.n_rows <= 2 * self.threads * self.block_rows,
-            has_records=self.has_records,
+            has_row_major=self.has_row_major,
         )

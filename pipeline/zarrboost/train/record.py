@@ -9,8 +9,8 @@ import numpy as np
 from zarrboost.arrays import Array
 from zarrboost.engine.fit_cache import FitCache
 from zarrboost.engine.reduction import Sum
-from zarrboost.kernels.cpu.digests import digest
 from zarrboost.kernels.devices import to_host
+from zarrboost.kernels.host import digest
 from zarrboost.kernels.streams import stream
 from zarrboost.model.metadata import DIGEST, HESSIAN_UNIT, LABEL_TYPE, ROWS, VERSION
 from zarrboost.train.coordinator import Coordinator

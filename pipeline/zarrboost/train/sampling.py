@@ -13,13 +13,14 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError, ParameterError
-from zarrboost.kernels.cpu import sampling
+from zarrboost.kernels import host
+from zarrboost.kernels.arguments import ALL_ROWS, BAYESIAN, BERNOULLI, MVS, N_MAGNITUDES, Sampling
 from zarrboost.kernels.streams import stream
 from zarrboost.losses.base import Loss
 from zarrboost.params import Params
 from zarrboost.train.objective import Objective
 
-_KINDS = {"No": sampling.ALL_ROWS, "Bernoulli": sampling.BERNOULLI, "Bayesian": sampling.BAYESIAN, "MVS": sampling.MVS}
+_KINDS = {"No": ALL_ROWS, "Bernoulli": BERNOULLI, "Bayesian": BAYESIAN, "MVS": MVS}
 _DEFAULT_SETTINGS = {"Bernoulli": 0.66, "Bayesian": 1.0}
 _ENOUGH_ROWS = 400_000  # for MVS, whose further rows would cost time and find the same splits
 # MVS's least and most share. Other trees than symmetric ones overfit less with few rows, those of the larger gradients.
@@ -36,10 +37,10 @@ class Magnitudes:
     def __init__(self, counts: Array, n_rows: int) -> None:
         """`n_rows` are those with weight. The others, which `counts` may have among its zeros, are taken out."""
         self.counts, self.n_rows = counts, n_rows
-        self.squares, self.sizes = sampling.read_magnitudes(counts, n_rows)
+        self.squares, self.sizes = host.read_magnitudes(counts, n_rows)
         n_zeros = 0 if self.squares[0] else int(self.sizes[0])
         ordinary = max(math.floor((n_rows - n_zeros) * (1 - _OUTLIERS)), 1)
-        of_squares, self._total, of_ordinary = sampling.magnitude_sums(self.squares, self.sizes, float(ordinary))
+        of_squares, self._total, of_ordinary = host.magnitude_sums(self.squares, self.sizes, float(ordinary))
         self.mean, self.root_mean_square = self._total / self.n_rows, math.sqrt(of_squares / self.n_rows)
         self._ordinary_mean = of_ordinary / ordinary
         self.finite = not counts[-1]
@@ -91,44 +92,38 @@ def sampled_share(params: Params, objective: Objective) -> float:
     return 1.0 if name == "Bayesian" else setting
 
 
-class Lanes(NamedTuple):
-    """A row's terms are its gradients, its mass, and then what limits on a leaf need. 0 stands for no lane."""
+class Channels(NamedTuple):
+    """What histograms sum for a row: its gradients, its Hessian, and then what any limits on a leaf need."""
 
-    n_lanes: int
-    hessian: int
-    rows: int
+    n_channels: int
+    hessian: int  # the channel of the Hessian without the bootstrap, or 0 for none
+    rows: int  # likewise
 
     @classmethod
-    def of(cls, params: Params, dimensions: int) -> Lanes:
+    def of(cls, params: Params, dimensions: int) -> Channels:
         has_hessian, has_rows = bool(params.min_child_weight), params.min_data_in_leaf > 1
         return cls(
-            n_lanes=dimensions + 1 + has_hessian + has_rows,
+            n_channels=dimensions + 1 + has_hessian + has_rows,
             hessian=dimensions + 1 if has_hessian else 0,
             rows=dimensions + 1 + has_hessian if has_rows else 0,
         )
 
 
 class Sampler:
-    """The leader's side: it holds the last measured gradients, and makes each tree's `Sampling` from them."""
+    """Holds the sizes of the last gradients that were measured, and makes each tree's `Sampling` from them."""
 
     def __init__(self, params: Params, objective: Objective, weights: Magnitudes, n_orders: int) -> None:
-        self._seed, self._n_orders, self._newton, self._symmetric = (
-            params.random_seed,
-            n_orders,
-            params.newton,
-            params.symmetric,
-        )
-        self.lanes, self._hessian_lane, self._count_lane = Lanes.of(params, objective.dimensions)
+        self._seed, self._n_orders = params.random_seed, n_orders
+        self._newton, self._symmetric = params.newton, params.symmetric
+        self.n_channels, self._hessian_channel, self._count_channel = Channels.of(params, objective.dimensions)
         name, self._setting = bootstrap_settings(params, objective.loss, objective.n_rows)
         self._kind = _KINDS["No" if name == "MVS" and self._setting == 1 else name]
-        lists_all_rows = self._hessian_lane or self._count_lane
+        lists_all_rows = self._hessian_channel or self._count_channel
         self.share = 1.0 if lists_all_rows else sampled_share(params, objective)
         # The survey saw the weights without class weights, which move their mean by this many powers of two.
         moved = math.frexp(objective.total_weight / (weights.mean * weights.n_rows))[1] - 1
-        self._weight_scale, self._mean_weight = (
-            math.ldexp(weights.scale, -moved),
-            objective.total_weight / objective.n_rows,
-        )
+        self._weight_scale = math.ldexp(weights.scale, -moved)
+        self._mean_weight = objective.total_weight / objective.n_rows
         self._loss = objective.loss
         self.gradients = self._hessians = self._weights = weights  # until the first are measured
         self.counts = weights.counts
@@ -138,8 +133,8 @@ class Sampler:
         if np.array_equal(counts[1:], self.counts[1:]):
             return True
         used, n_rows = (self.gradients, self._hessians), self._weights.n_rows
-        self.counts, self.gradients = counts, Magnitudes(counts[: sampling.N_MAGNITUDES], n_rows)
-        of_hessians = counts[sampling.N_MAGNITUDES :]
+        self.counts, self.gradients = counts, Magnitudes(counts[:N_MAGNITUDES], n_rows)
+        of_hessians = counts[N_MAGNITUDES:]
         self._hessians = Magnitudes(of_hessians, n_rows) if len(of_hessians) else self._weights
         if not (self.gradients.finite and self._hessians.finite):
             raise InputError("Training diverged: the gradients are no longer finite. Lower learning_rate.")
@@ -151,32 +146,39 @@ class Sampler:
     @property
     def chance_size(self) -> float:
         """About the root of the gain that a split has by chance."""
-        size = self.gradients.root_mean_square
-        if self._newton:
-            return size / math.sqrt(self._hessians.mean or self._mean_weight)
-        return size if self._symmetric else size / math.sqrt(self._mean_weight)
+        mean_hessian = self._hessians.mean if self._newton else 0
+        return self.gradients.root_mean_square / math.sqrt(mean_hessian or self._mean_weight)
 
-    def mass_scale(self, drawn: sampling.Sampling) -> float:
-        return drawn.hessian_scale if self._newton else drawn.weight_scale
-
-    def as_mass(self, weight: float, drawn: sampling.Sampling) -> float:
-        """Turn a penalty in units of weight into those of the histograms' mass."""
+    def as_hessian(self, weight: float, drawn: Sampling) -> float:
+        """Turn a penalty in units of weight into those of the histograms' Hessian sums."""
         if self._newton:
             weight = float(self._loss.penalties(weight, np.array(self._hessians.mean), np.array(self._mean_weight)))
-        return weight * self.mass_scale(drawn)
+        return weight * self._hessian_scale(drawn)
 
-    def unit(self, drawn: sampling.Sampling) -> float:
-        """Which turns a squared gradient over a mass back into real units."""
-        return self.mass_scale(drawn) / drawn.gradient_scale / drawn.gradient_scale
+    def unit(self, drawn: Sampling) -> float:
+        """Give the factor that turns a squared gradient sum over a Hessian sum back into real units."""
+        return self._hessian_scale(drawn) / drawn.gradient_scale / drawn.gradient_scale
 
-    def sampling(self, tree: int, last_values: Array | None) -> sampling.Sampling:
+    def _hessian_scale(self, drawn: Sampling) -> float:
+        return drawn.hessian_scale if self._newton else drawn.weight_scale
+
+    def sampling(self, tree: int, last_values: Array | None) -> Sampling:
         gradients, setting, regularizer = self.gradients, self._setting, 0.0
-        if self._kind == sampling.MVS:
-            size = gradients.mean if last_values is None else sampling.mean_norm(last_values)
+        if self._kind == MVS:
+            size = gradients.mean if last_values is None else host.mean_norm(last_values)
             size = size if self._symmetric else gradients.mean * _FLOOR
             regularizer, n_rows = size * size, float(gradients.n_rows)
-            setting = sampling.mvs_threshold(gradients.squares, gradients.sizes, regularizer, n_rows, n_rows * setting)
-        order = 1 + tree % (self._n_orders - 1) if self._n_orders > 1 else 0
-        drawing = order, self._kind, stream(self._seed, "bootstrap", tree), setting, regularizer
-        scales = gradients.scale, self._weight_scale, self._hessians.scale
-        return sampling.Sampling(*drawing, *scales, self._newton, self._hessian_lane, self._count_lane)
+            setting = host.mvs_threshold(gradients.squares, gradients.sizes, regularizer, n_rows, n_rows * setting)
+        return Sampling(
+            order=1 + tree % (self._n_orders - 1) if self._n_orders > 1 else 0,
+            kind=self._kind,
+            stream=stream(self._seed, "bootstrap", tree),
+            setting=setting,
+            regularizer=regularizer,
+            gradient_scale=gradients.scale,
+            weight_scale=self._weight_scale,
+            hessian_scale=self._hessians.scale,
+            newton=self._newton,
+            hessian_channel=self._hessian_channel,
+            count_channel=self._count_channel,
+        )

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from zarrboost.engine.arena import Arena, Arrays
-from zarrboost.kernels.cpu.maths import scalar_exp, scalar_log
+from zarrboost.kernels.host import maths
 from zarrboost.kernels.streams import stream
 from zarrboost.model.splits import CtrSplit, CtrTable, Tensor
 from zarrboost.model.tree import Tree
@@ -239,7 +239,7 @@ class Shelf(FeatureGenerator):
         held = {place: tensor for place, tensor in enumerate(self._columns.tensors) if tensor is not None}
         largest = max(self._sizes[tensor] for tensor in held.values())
         for place, tensor in held.items():
-            new = scalar_exp(-self._params.model_size_reg * scalar_log(1 + self._sizes[tensor] / largest))
+            new = maths.scalar_exp(-self._params.model_size_reg * maths.scalar_log(1 + self._sizes[tensor] / largest))
             self._columns.combine(self._columns.of_place(place), self._columns.features_of(tensor))
             always = self._factor(tensor)
             for column, statistic in zip(self._columns.of_place(place), self._columns.statistics):

@@ -11,10 +11,11 @@ import numpy as np
 from zarrboost.arrays import Array, read_only
 from zarrboost.engine.arena import Arrays, Shapes
 from zarrboost.engine.cache import Cached
-from zarrboost.kernels.cpu import maths
-from zarrboost.kernels.cpu.records import SPARE_RECORDS, Layout, record_bytes, write_records
-from zarrboost.kernels.cpu.sampling import Sampling
+from zarrboost.kernels.arguments import BlockArrays, Sampling
 from zarrboost.kernels.devices import find_device, to_host
+from zarrboost.kernels.host import maths
+from zarrboost.kernels.layouts import SPARE_ROWS, Layout, row_bytes
+from zarrboost.kernels.protocol import RowMajorBlock
 from zarrboost.kernels.streams import stream
 from zarrboost.pool.blocks import Block
 from zarrboost.train.cuts import AnyCut, Cut
@@ -54,8 +55,8 @@ class Shape(Protocol):
 
 
 class Grouping(NamedTuple):
-    layouts: Sequence[Layout]  # of the records, by group of columns
-    n_places: int
+    layouts: Sequence[Layout]  # of the row-major bins, by group of columns
+    n_nodes: int
 
 
 class Start(NamedTuple):
@@ -65,8 +66,8 @@ class Start(NamedTuple):
     n_statistics: int  # columns
     seed: int
     rows_in_time: range | None  # with has_time, the training rows that the slots divide
-    lanes: int  # of the terms
-    grouping: Grouping | None  # for rows whose histograms are built from records
+    n_channels: int
+    grouping: Grouping | None  # for rows whose histograms are built from row-major bins
     data_set: int = LEARN
     order: int = 0  # of the rows, which the statistics follow. Each has its own scores, and 0 is the model's.
 
@@ -86,43 +87,43 @@ class FitState(Cached):
     ) -> None:
         """`held_out` weighs some of the same rows, which have no weight in `block`, as the first eval set.
 
-        A `lender` is another fit's state of this block, with records and no statistics. They serve if alike.
+        A `lender` is another fit's state of this block, with row-major bins and no statistics. They serve if alike.
         """
         super().__init__()
         self.block, self.held_out, self.data_set, self.order = block, held_out, start.data_set, start.order
         dimensions, n_rows = len(start.bias), block.n_rows
-        layouts, n_places = start.grouping or ((), 0)
+        layouts, n_nodes = start.grouping or ((), 0)
         lender = lender if lender and _alike(layouts, lender.layouts) else None
         self.arrays = allocate(
             {
                 "scores": ((dimensions, n_rows), np.float64),
-                "terms": ((n_rows, start.lanes), np.float32),  # of the sampled rows
+                "gradients": ((n_rows, start.n_channels), np.float32),  # of the sampled rows
                 "sampled": ((n_rows,), np.uint32),
                 "leaf": ((n_rows,), np.uint16),
                 "statistics": ((start.n_statistics, n_rows), np.uint8),
                 "slots": ((n_rows if start.n_statistics else 0,), np.uint8),
-                "records": ((0 if lender else n_rows + SPARE_RECORDS, record_bytes(layouts)), np.uint8),
-                "ranges": ((n_places, 2), np.int32),  # of each node's rows in `sampled`
+                "by_rows": ((0 if lender else n_rows + SPARE_ROWS, row_bytes(layouts)), np.uint8),
+                "ranges": ((n_nodes, 2), np.int32),  # of each node's rows in `sampled`
             }
         )
         self.device, self.n_binned = find_device(self.arrays.gpu), block.n_columns
         _begin(self.arrays.at_rest(), block, start, held_out)
         self.n_sampled = 0  # rows, whose numbers are the first in `sampled`
-        self.terms_from: Sampling | None = None  # which `terms` and `sampled` were drawn with
-        self.divided: Shape | None = None  # by whose splits the `ranges` are known
-        self.unwritten = self.layouts = layouts  # whose part of the records is out of date
-        self._addresses: Array | None = None
+        self.quantized_by: Sampling | None = None  # which `gradients` and `sampled` were drawn with
+        self.partitioned: Shape | None = None  # by whose splits the `ranges` are known
+        self.unwritten = self.layouts = layouts  # whose part of the row-major bins is out of date
+        self._row_major: RowMajorBlock | None = None
         self.routed: Shape | None = None  # under which `leaf` has the rows' leaves
         if lender:
-            self.arrays["records"], self.unwritten = lender.arrays["records"], ()
+            self.arrays["by_rows"], self.unwritten = lender.arrays["by_rows"], ()
 
     @property
     def scores(self) -> Array:
         return self.arrays["scores"]
 
     @property
-    def terms(self) -> Array:
-        return self.arrays["terms"]
+    def gradients(self) -> Array:
+        return self.arrays["gradients"]
 
     @property
     def sampled(self) -> Array:
@@ -152,17 +153,23 @@ class FitState(Cached):
             "statistics", slice(first, last)
         )
 
-    def with_records(self) -> Array:
-        """Bring the records up to date, and give this state's row in a table of blocks, as `records` describes it."""
-        own, block, width = self.arrays, self.block, self.arrays["records"].shape[1]
-        if self._addresses is None:
-            arrays = own["records"], own["terms"], own["sampled"], own["ranges"], block.bins, own["statistics"]
-            sizes = block.n_rows, self.n_binned, width, own["terms"].shape[1]
-            self._addresses = np.array([*(array.ctypes.data for array in arrays), *sizes], np.int64)
+    def row_major(self) -> RowMajorBlock:
+        """Bring the row-major bins up to date, and give the block that has them."""
+        if self._row_major is None:
+            own = self.arrays
+            arrays = BlockArrays(
+                bins=self.block.bins,
+                derived=self.statistics,
+                by_rows=own["by_rows"],
+                gradients=own["gradients"],
+                sampled=own["sampled"],
+                ranges=own["ranges"],
+            )
+            self._row_major = self.device.row_major_block(arrays)
         for layout in self.unwritten:
-            write_records(self._addresses, layout, np.empty(max((1 << 14) // width, 64), np.int64))
+            self._row_major.write_bins(layout)
         self.unwritten = ()
-        return self._addresses
+        return self._row_major
 
     def learns_in(self, order: int) -> bool:
         return self.data_set == LEARN and self.order == order
@@ -179,7 +186,7 @@ class FitState(Cached):
         self.device.routing.add_leaf_values(self.scores, self.leaves(shape), values)
         self.device.memory.clear(self.leaf)
         self.arrays.changed("scores", "leaf")
-        self.routed = self.terms_from = self.divided = None
+        self.routed = self.quantized_by = self.partitioned = None
 
     def save(self) -> Array:
         return np.array(to_host(self.scores))
@@ -187,7 +194,7 @@ class FitState(Cached):
     def restore(self, saved: Array) -> None:
         self.device.memory.write(self.scores, saved)
         self.arrays.changed("scores")
-        self.terms_from = None
+        self.quantized_by = None
 
     def put_away(self) -> None:
         self.arrays.put_away()
@@ -222,7 +229,7 @@ def _slots(block: Block, start: Start) -> Array | int:
 
 @dataclass(frozen=True, eq=False)
 class Grown:
-    """A finished tree in the fit's terms, and the log's entry for it."""
+    """A finished tree in the fit's gradients, and the log's entry for it."""
 
     shape: Shape
     values: Array  # (orders, leaves, dimensions)

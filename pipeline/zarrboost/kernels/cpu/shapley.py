@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.kernels.cpu.forest import find_leaves
+from zarrboost.kernels.arguments import Nodes
 from zarrboost.kernels.cpu.jit import kernel
-from zarrboost.kernels.cpu.walking import Nodes, work_for
+from zarrboost.kernels.cpu.partition.forest import find_leaves
+from zarrboost.kernels.cpu.partition.walking import work_for
 
 _TILE = 256
 

@@ -15,9 +15,11 @@ from typing import NamedTuple
 import numpy as np
 
 from zarrboost.arrays import Array
+from zarrboost.kernels.arguments import Nodes
+from zarrboost.kernels.cpu.bin_matrix import matrix_of
 from zarrboost.kernels.cpu.jit import inline, kernel
+from zarrboost.kernels.cpu.partition.walking import goes_right, test_of
 from zarrboost.kernels.cpu.vectors import prefer_widest
-from zarrboost.kernels.cpu.walking import Nodes, answer
 
 _TILE = 64
 
@@ -113,8 +115,9 @@ def _descend(
         node, side = path[level, 0], path[level, 1]
         if node >= 0 and side < 2:
             split, path[level, 1] = root + node, side + 1
+            test = test_of(matrix_of(bins, bins), first, nodes, split)
             for row in range(count if side == 0 else 0):
-                answers[level, row] = answer(nodes, split, bins[nodes.columns[split], first + row])
+                answers[level, row] = goes_right(test, row)
             if paths.shares[split, side] == 0:  # as in CatBoost, leaves without weight are worth nothing
                 continue
             earlier, below, child = level, level + 1, nodes.children[split, side]

@@ -9,31 +9,29 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-VECTOR_BYTES = 32
+from zarrboost.kernels.layouts import VECTOR_WORDS
+
 _WORDS, _BYTES = ir.VectorType(ir.IntType(32), 8), ir.VectorType(ir.IntType(8), 8)
 
 
-def _add_vector(typing_context: Any, target: Any, target_at: Any, source: Any, source_at: Any) -> Any:
+def _load(builder: Any, pointer: Any, kind: Any) -> Any:
+    return builder.load(builder.bitcast(pointer, kind.as_pointer()), align=1)
+
+
+def _store(builder: Any, value: Any, pointer: Any) -> None:
+    builder.store(value, builder.bitcast(pointer, value.type.as_pointer()), align=1)
+
+
+def _add_vector(typing_context: Any, target: Any, source: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        bits = target.dtype.bitwidth
-        vector = ir.VectorType(ir.IntType(bits), 8 * VECTOR_BYTES // bits)
+        one, other = (_load(builder, pointer, ir.VectorType(ir.IntType(64), VECTOR_WORDS)) for pointer in arguments)
+        _store(builder, builder.add(one, other), arguments[0])
 
-        def pointer(array: int, at: Any) -> Any:
-            data = context.make_array(signature.args[array])(context, builder, arguments[array]).data
-            return builder.bitcast(builder.gep(data, [at]), vector.as_pointer())
-
-        added, cell = builder.load(pointer(2, arguments[3]), align=4), pointer(0, arguments[1])
-        builder.store(builder.add(builder.load(cell, align=4), added), cell, align=4)
-
-    return types.void(target, target_at, source, source_at), generate
-
-
-def _load(builder: Any, address: Any, kind: Any) -> Any:
-    return builder.load(builder.inttoptr(address, kind.as_pointer()), align=1)
+    return types.void(target, source), generate
 
 
 def _permuted(builder: Any, words: Any, places: Any) -> Any:
-    """Which LLVM makes one instruction, where there is one."""
+    """Reorder a vector lane by lane, which LLVM makes one instruction where there is one."""
     out = _WORDS(ir.Undefined)
     for lane in map(ir.IntType(32), range(8)):
         out = builder.insert_element(out, builder.extract_element(words, builder.extract_element(places, lane)), lane)
@@ -41,7 +39,7 @@ def _permuted(builder: Any, words: Any, places: Any) -> Any:
 
 
 def _dealing(width: int) -> tuple[Any, Any]:
-    """For entries of so many words: the instruction for both kinds, and that for the ones alone."""
+    """Make the instructions `deal` and `pick` for entries that take so many lanes of 32 bits."""
     masks = range(1 << 8 // width)
     places = b"".join(bytes(at for at in range(8) if mask >> at // width & 1).ljust(8, b"\0") for mask in masks)
 
@@ -49,28 +47,31 @@ def _dealing(width: int) -> tuple[Any, Any]:
         (source, mask), targets = arguments[:2], arguments[2:]
         table = context.insert_unique_const(builder.module, f"places_{width}", cgutils.make_bytearray(places))
         table, words = builder.bitcast(table, _BYTES.as_pointer()), _load(builder, source, _WORDS)
-        for address, chosen in zip(targets, [builder.xor(mask, mask.type(masks[-1])), mask][-len(targets) :]):
+        for target, chosen in zip(targets, [builder.xor(mask, mask.type(masks[-1])), mask][-len(targets) :]):
             at = builder.zext(builder.load(builder.gep(table, [chosen]), align=1), _WORDS)
-            builder.store(_permuted(builder, words, at), builder.inttoptr(address, _WORDS.as_pointer()), align=1)
+            _store(builder, _permuted(builder, words, at), target)
         return builder.ctpop(mask)
 
     def deal(typing_context: Any, source: Any, mask: Any, zeros: Any, ones: Any) -> Any:
-        return types.int64(*[types.int64] * 4), generate
+        return types.int64(source, types.int64, source, source), generate
 
     def pick(typing_context: Any, source: Any, mask: Any, ones: Any) -> Any:
-        return types.int64(*[types.int64] * 3), generate
+        return types.int64(source, types.int64, source), generate
 
     return intrinsic(deal), intrinsic(pick)
 
 
-def _asking(in_set: bool, entry: Any = _BYTES.element) -> Any:
+def _asking(in_set: bool) -> Any:
+    """Make the instruction that tests the entries of eight rows in a column, against a set or else a threshold."""
+
     def ask(typing_context: Any, rows: Any, column: Any, question: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            (rows, column, question), bins, int32 = arguments, _BYTES(ir.Undefined), ir.IntType(32)
-            for lane in range(8):
-                row = builder.zext(_load(builder, builder.add(rows, rows.type(4 * lane)), int32), rows.type)
-                found = _load(builder, builder.add(column, builder.mul(row, row.type(entry.width // 8))), entry)
-                bins = builder.insert_element(bins, builder.trunc(found, _BYTES.element), int32(lane))
+            (rows, column, question), bins = arguments, _BYTES(ir.Undefined)
+            int32, int64 = ir.IntType(32), ir.IntType(64)
+            for lane in map(int32, range(8)):
+                row = builder.zext(builder.load(builder.gep(rows, [lane])), int64)
+                found = builder.load(builder.gep(column, [row]))
+                bins = builder.insert_element(bins, builder.trunc(found, _BYTES.element), lane)
             if in_set:
                 bins = builder.zext(bins, _WORDS)
                 words = _permuted(builder, _load(builder, question, _WORDS), builder.lshr(bins, _WORDS([5] * 8)))
@@ -80,9 +81,9 @@ def _asking(in_set: bool, entry: Any = _BYTES.element) -> Any:
             else:
                 first = builder.insert_element(_BYTES(ir.Undefined), builder.trunc(question, ir.IntType(8)), int32(0))
                 answers = builder.icmp_unsigned(">", bins, builder.shuffle_vector(first, first, _WORDS([0] * 8)))
-            return builder.zext(builder.bitcast(answers, ir.IntType(8)), rows.type)
+            return builder.zext(builder.bitcast(answers, ir.IntType(8)), int64)
 
-        return types.int64(*[types.int64] * 3), generate
+        return types.int64(rows, column, question if in_set else types.int64), generate
 
     return intrinsic(ask)
 
@@ -128,7 +129,7 @@ def _interleaving(count: int) -> Any:
     return intrinsic(hint)
 
 
-# add_vector(target, i, source, j) adds VECTOR_BYTES of integers from flat position j to those from position i.
+# add_vector(target, source) adds the VECTOR_WORDS words at one pointer to those at another.
 add_vector: Any = intrinsic(_add_vector)
 # float(x) of a signed integer. Before AVX-512, x86 would convert those of 64 bits one at a time.
 as_float: Any = intrinsic(_as_float)
@@ -139,12 +140,11 @@ prefer_widest: Any = intrinsic(_prefer_widest)
 interleave: Any = _interleaving(4)
 # Likewise for a short loop, of which several vectors at a time would leave most steps to be taken singly.
 one_vector_at_a_time: Any = _interleaving(1)
-# These take addresses. are_above(rows, column, threshold) gives a bit for each of eight 32-bit row numbers,
-# and are_members(rows, column, members) likewise.
+# These take pointers. are_above(rows, column, threshold) gives a bit for each of eight 32-bit row numbers,
+# and are_members(rows, column, members) likewise. The column may be of 16 bits, if its values are below 256.
 are_above: Any = _asking(in_set=False)
 are_members: Any = _asking(in_set=True)
-are_in_leaves: Any = _asking(in_set=True, entry=ir.IntType(16))  # for a column of 16 bits, with values below 256
 # deal(source, mask, zeros, ones) writes a vector at each of the last two, which start with the entries whose bit in the
 # mask is 0, and 1. It gives the number of ones. pick(source, mask, ones) writes the second alone.
-deal_eight_words, pick_eight_words = _dealing(1)
-deal_four_pairs, pick_four_pairs = _dealing(2)
+deal_eight_rows, pick_eight_rows = _dealing(1)
+deal_four_words, pick_four_words = _dealing(2)

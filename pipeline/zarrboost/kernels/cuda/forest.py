@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from zarrboost.arrays import Array
+from zarrboost.kernels.arguments import Nodes
 from zarrboost.kernels.cpu.exact import add_each
-from zarrboost.kernels.cpu.walking import Nodes
 from zarrboost.kernels.cuda.gpu import Argument, Sums, gpu_of, over_rows
 
 _SHARED_LEAVES = 1024

@@ -10,7 +10,7 @@ from zarrboost.arrays import Array
 from zarrboost.kernels.cuda.gpu import Gpu, gpu_of, over_rows
 
 TILE = 32
-_LANE_BYTES = 4 * 256 * TILE  # of shared memory
+_CHANNEL_BYTES = 4 * 256 * TILE  # of shared memory
 _SLOTS_AT_ONCE = 512  # since every block adds up the sizes of them all
 _LEAST_ROWS = 8192  # for a block, sampled or not, so that it spends longer adding rows than emptying its shared memory
 
@@ -41,14 +41,14 @@ class Tiles:
 
 
 class HistogramBuilder:
-    def __init__(self, gpu: Gpu, n_slots: int, offsets: Array, lanes: int) -> None:
-        self._gpu, self._wide = gpu, gpu.zeros((n_slots, int(offsets[-1]), lanes), np.int64)
+    def __init__(self, gpu: Gpu, n_slots: int, offsets: Array, n_channels: int) -> None:
+        self._gpu, self._wide = gpu, gpu.zeros((n_slots, int(offsets[-1]), n_channels), np.int64)
         self._offsets = gpu.kept(offsets)
 
     def add(
-        self, bins: Tiles, statistics: Tiles, leaf: Array, terms: Array, sampled: Array, slot_of_leaf: Array
+        self, bins: Tiles, derived: Tiles, leaf: Array, gradients: Array, sampled: Array, slot_of_leaf: Array
     ) -> None:
-        """`terms` and `sampled` are as this device's `draw_terms` leaves them."""
+        """`gradients` and `sampled` are as this device's `quantize_gradients` leaves them."""
         gpu = self._gpu
         slots, chosen = gpu.kept(slot_of_leaf), gpu.empty(len(leaf), np.uint32)
         for first in range(0, len(self._wide), _SLOTS_AT_ONCE):
@@ -57,20 +57,22 @@ class HistogramBuilder:
             grouping = sampled, leaf, slots, first, len(wide), sizes, places
             over_rows("histograms", "count_rows", leaf, *grouping, shared_bytes=sizes.nbytes)
             over_rows("histograms", "group_rows", leaf, *grouping, chosen, shared_bytes=sizes.nbytes)
-            for tiles, first_column in (bins, 0), (statistics, len(bins)):
+            for tiles, first_column in (bins, 0), (derived, len(bins)):
                 if len(tiles):
-                    self._add_tiles(wide, self._offsets[first_column:], tiles, terms, chosen, sizes)
+                    self._add_tiles(wide, self._offsets[first_column:], tiles, gradients, chosen, sizes)
 
     def finish(self) -> Array:
         return self._wide
 
-    def _add_tiles(self, wide: Array, offsets: Array, tiles: Tiles, terms: Array, chosen: Array, sizes: Array) -> None:
+    def _add_tiles(
+        self, wide: Array, offsets: Array, tiles: Tiles, gradients: Array, chosen: Array, sizes: Array
+    ) -> None:
         gpu, columns = self._gpu, tiles.columns
-        at_once = min(gpu.shared_bytes // _LANE_BYTES, 2)
-        shared_bytes = at_once * _LANE_BYTES
+        at_once = min(gpu.shared_bytes // _CHANNEL_BYTES, 2)
+        shared_bytes = at_once * _CHANNEL_BYTES
         parts = (columns[-1] // TILE - columns[0] // TILE + 1) * -(-wide.shape[2] // at_once)
         runs = min(max(len(chosen) // _LEAST_ROWS, len(wide)), max(gpu.most_blocks(shared_bytes) // parts, 1))
-        rows = tiles.array, len(chosen), columns[0], len(columns), terms, chosen, sizes
+        rows = tiles.array, len(chosen), columns[0], len(columns), gradients, chosen, sizes
         gpu.launch(
             "histograms",
             "add_rows",

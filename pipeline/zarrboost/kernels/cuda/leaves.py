@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from zarrboost.arrays import Array
 from zarrboost.kernels.cpu.exact import WIDTH
-from zarrboost.kernels.cpu.formulas import Formula
+from zarrboost.kernels.cpu.losses.formulas import Formula
 from zarrboost.kernels.cuda.exact import MOST_COPIES, SHARED_SUM_BYTES
 from zarrboost.kernels.cuda.gpu import gpu_of, over_rows
 from zarrboost.kernels.cuda.pointwise import loss_arguments

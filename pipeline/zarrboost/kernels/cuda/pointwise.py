@@ -7,7 +7,7 @@ from typing import get_args
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.kernels.cpu.formulas import Formula
+from zarrboost.kernels.cpu.losses.formulas import Formula
 from zarrboost.kernels.cuda.gpu import Argument, gpu_of, over_rows
 
 _KINDS = get_args(Formula)

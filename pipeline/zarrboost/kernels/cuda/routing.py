@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from zarrboost.arrays import Array
-from zarrboost.kernels.cpu.walking import Nodes
+from zarrboost.kernels.arguments import Nodes
 from zarrboost.kernels.cuda.gpu import gpu_of, over_rows
 
 

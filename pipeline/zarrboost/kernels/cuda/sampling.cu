@@ -18,10 +18,10 @@ HELPER double bootstrap(i64 kind, double setting, double regularizer, double squ
 }
 
 // Each row's terms stay at its own place, and `sampled` starts with a byte for each row that says whether it was taken.
-KERNEL draw_terms(i64 n_rows, LOSS_PARAMETERS, const float* weight, i64 first_row, i64 sampling, i64 stream,
+KERNEL quantize_gradients(i64 n_rows, LOSS_PARAMETERS, const float* weight, i64 first_row, i64 sampling, i64 stream,
                   double share, double regularizer, double gradient_scale, double weight_scale, double hessian_scale,
-                  i64 newton, i64 hessian_lane, i64 count_lane, i64 lanes, i64* counts, float* terms, u32* sampled) {
-    i64 n_counts = N_MAGNITUDES + (newton || hessian_lane ? N_HESSIANS : 0);
+                  i64 newton, i64 hessian_channel, i64 count_channel, i64 lanes, i64* counts, float* terms, u32* sampled) {
+    i64 n_counts = N_MAGNITUDES + (newton || hessian_channel ? N_HESSIANS : 0);
     u32* magnitudes = (u32*)shared_memory;
     FOR_BLOCK(bucket, n_counts) magnitudes[bucket] = 0;
     __syncthreads();
@@ -36,7 +36,7 @@ KERNEL draw_terms(i64 n_rows, LOSS_PARAMETERS, const float* weight, i64 first_ro
         i64 bucket = ((__double_as_longlong(square) >> 48) & 0x7FFF) - FIRST_MAGNITUDE;
         atomicAdd(magnitudes + least(most(bucket, 0ll), N_MAGNITUDES - 1), 1u);
         if (sampling == NO_ROWS) continue;
-        if (newton || hessian_lane) {
+        if (newton || hessian_channel) {
             hessian = most(hessian * (1.0 / dimensions), 0.0);
             bucket = ((__double_as_longlong(hessian * own * (hessian * own)) >> 52) & 0x7FF) - FIRST_MAGNITUDE / 16;
             atomicAdd(magnitudes + N_MAGNITUDES + least(most(bucket, 0ll), N_HESSIANS - 1), 1u);
@@ -44,7 +44,7 @@ KERNEL draw_terms(i64 n_rows, LOSS_PARAMETERS, const float* weight, i64 first_ro
 
         u64 bits = draw(stream, first_row + row);
         double drawn = bootstrap(sampling, share, regularizer, square, own, (double)((bits >> 40) | 1) * 0x1p-24);
-        ((u8*)sampled)[row] = (hessian_lane || count_lane ? own : drawn) > 0;
+        ((u8*)sampled)[row] = (hessian_channel || count_channel ? own : drawn) > 0;
         float* out = terms + row * lanes;  // written for all rows, since a gap would have the memory read first
         for (i64 k = 0; k < dimensions; k++) {
             double term = least(most(loss.at(k).gradient * drawn * gradient_scale, -LARGEST), LARGEST);
@@ -52,8 +52,8 @@ KERNEL draw_terms(i64 n_rows, LOSS_PARAMETERS, const float* weight, i64 first_ro
         }
         auto rounded = [&](double term) { return narrow(floor(least(term, LARGEST) + (double)(bits & 0xFFFFF) * 0x1p-20)); };
         out[dimensions] = rounded(newton ? hessian * drawn * hessian_scale : drawn * weight_scale);
-        if (hessian_lane) out[hessian_lane] = rounded(hessian * own * hessian_scale);
-        if (count_lane) out[count_lane] = 1.0f;
+        if (hessian_channel) out[hessian_channel] = rounded(hessian * own * hessian_scale);
+        if (count_channel) out[count_channel] = 1.0f;
     }
     __syncthreads();
     FOR_BLOCK(bucket, n_counts) add_to(counts + bucket, magnitudes[bucket]);

@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.kernels.cpu.formulas import Formula
-from zarrboost.kernels.cpu.sampling import Sampling
+from zarrboost.kernels.arguments import Sampling
+from zarrboost.kernels.cpu.losses.formulas import Formula
 from zarrboost.kernels.cuda.gpu import over_rows
 from zarrboost.kernels.cuda.pointwise import loss_arguments, row_values
 
 
-def draw_terms(
+def quantize_gradients(
     formula: Formula,
     scores: Array,
     label: Array,
@@ -20,13 +20,15 @@ def draw_terms(
     places: Array,
     sampling: Sampling,
     magnitudes: Array,
-    terms: Array,
+    gradients: Array,
     sampled: Array,
     with_losses: bool,
 ) -> tuple[int, Array]:
     """Nothing is moved together, so all rows count as listed, and nobody has to wait for their number."""
     assert not len(places), "A GPU's blocks have all their rows."
     rows = *loss_arguments(formula, scores, label), weight, first_row
-    outputs = terms.shape[1], magnitudes, terms, sampled
-    over_rows("sampling", "draw_terms", weight, *rows, *sampling[1:-1], *outputs, shared_bytes=4 * len(magnitudes))
+    outputs = gradients.shape[1], magnitudes, gradients, sampled
+    over_rows(
+        "sampling", "quantize_gradients", weight, *rows, *sampling[1:-1], *outputs, shared_bytes=4 * len(magnitudes)
+    )
     return len(weight), row_values(formula, scores, label) if with_losses else np.empty(0)

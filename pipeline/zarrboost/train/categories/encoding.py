@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.kernels.cpu import cutting, statistics
+from zarrboost.kernels import host
 from zarrboost.model.splits import Ctr, Tensor
 from zarrboost.pool.cutting import cuts_with_tails
 
@@ -54,12 +54,12 @@ class MeanEncoder:
 
     def observe(self, counts: Array, keys: slice) -> None:
         for (sums, lane), totals, moments in zip(self._sums(counts), self._totals, self._moments):
-            statistics.add_moments(sums, lane, moments, totals[0, keys], totals[1, keys])
+            host.add_moments(sums, lane, moments, totals[0, keys], totals[1, keys])
 
     def encode(self, counts: Array, codes: Array) -> None:
         self._means = self._means or list(map(self._fitted, self._totals, self._moments))
         for (sums, lane), mean, out in zip(self._sums(counts), self._means, codes):
-            statistics.encode_history(sums, lane, *mean, out)
+            host.encode_history(sums, lane, *mean, out)
 
     def model_counts(self, codes: Array) -> dict[str, Array]:
         bins = codes.astype(np.int32)
@@ -116,7 +116,7 @@ def _with_extremes(sample: Array, values: Array) -> Array:
 
 def _one_side(ascending: Array, count: int, least_step: float) -> Array:
     """Choose borders for values above zero, each at least a step beyond the last, and fill up with infinity."""
-    values, below = cutting.distinct_values(np.append(0.0, ascending), np.empty(0))
+    values, below = host.distinct_values(np.append(0.0, ascending), np.empty(0))
     cuts = cuts_with_tails(values, below, count, count // 2, _WIDE_BIN)
     borders, last = [], -least_step / 2
     for border in ((values[cuts - 1] + values[cuts]) / 2).tolist():

@@ -10,8 +10,8 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.engine.reduction import Reduction, Sum
-from zarrboost.kernels.cpu import exact
-from zarrboost.kernels.cpu import keys as key_kernels
+from zarrboost.kernels import host
+from zarrboost.kernels.host import exact
 from zarrboost.train.categories.scheme import Scheme
 from zarrboost.train.categories.sketch import Sketch, SketchBuilder
 from zarrboost.train.categories.tracker import Parts, keys_of
@@ -27,7 +27,7 @@ class KeySet:
 
     @cached_property
     def _index(self) -> tuple[Array, Array]:
-        return key_kernels.index_keys(self.keys)
+        return host.index_keys(self.keys)
 
     def __reduce__(self) -> tuple[type[KeySet], tuple[Parts, Array]]:
         return KeySet, (self.tensor, self.keys)

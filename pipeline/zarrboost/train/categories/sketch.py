@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.kernels.cpu import statistics
-from zarrboost.kernels.cpu.statistics import RANKS
+from zarrboost.kernels import host
+from zarrboost.kernels.arguments import RANKS
 
 
 class Sketch(NamedTuple):
@@ -43,7 +43,7 @@ class SketchBuilder:
 
     def add(self, keys: Array, ranks: Array) -> None:
         while True:
-            done, added = statistics.note_ranks(self._table, keys, ranks, self._bound, self._room)
+            done, added = host.note_ranks(self._table, keys, ranks, self._bound, self._room)
             self._room -= added
             if done == len(keys):
                 return
@@ -53,7 +53,7 @@ class SketchBuilder:
             self.add(held.keys, held.ranks)
 
     def finish(self) -> Sketch:
-        keys, ranks = statistics.list_ranks(self._table, len(self._table) * 2 // 3 - self._room)
+        keys, ranks = host.list_ranks(self._table, len(self._table) * 2 // 3 - self._room)
         return Sketch(keys, ranks, self._bound).cut(self._limit)
 
     def _clear(self, n_keys: int) -> None:

@@ -13,7 +13,7 @@ from zarrboost.arrays import Array
 from zarrboost.engine import host
 from zarrboost.engine.rounds import Rounds
 from zarrboost.errors import InputError
-from zarrboost.kernels.cpu import exact
+from zarrboost.kernels.host import exact
 from zarrboost.kernels.streams import stream
 from zarrboost.model.splits import CtrTable
 from zarrboost.train.categories.reductions import (

@@ -6,8 +6,6 @@ from typing import Any, NamedTuple, Protocol
 
 from zarrboost.arrays import Array
 from zarrboost.engine.rounds import Rounds
-from zarrboost.kernels.cpu import maths
-from zarrboost.kernels.streams import stream
 from zarrboost.losses.base import MetricSums
 from zarrboost.model.splits import Split
 from zarrboost.params import Params
@@ -27,19 +25,6 @@ class GrowthContext(NamedTuple):
     columns: Columns
     plan: Plan
     measure: Measure
-
-
-def offered(params: Params, factors: Array, tree: int) -> Array:
-    """The factors of the columns that a tree may use, and zeros for the others."""
-    return some_of(factors, params.colsample_bytree, params.random_seed, "colsample", tree)
-
-
-def some_of(factors: Array, share: float, *name: int | str) -> Array:
-    """At least one stays."""
-    if share == 1:
-        return factors
-    uniform = maths.draws(stream(*name), 0, len(factors)) / 2.0**64
-    return factors * (uniform <= max(share, uniform[factors > 0].min()))
 
 
 class Grower(Protocol):

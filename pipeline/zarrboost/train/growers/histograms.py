@@ -10,25 +10,24 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.engine.reduction import Reduction, add_up
-from zarrboost.kernels.cpu.records import RecordsBuilder
-from zarrboost.kernels.cpu.sampling import Sampling
+from zarrboost.kernels.arguments import Sampling
 from zarrboost.kernels.devices import to_host
+from zarrboost.kernels.layouts import Group
 from zarrboost.kernels.protocol import HistogramBuilder
 from zarrboost.losses.base import Loss
 from zarrboost.train.growers.node_shape import NodeShape
-from zarrboost.train.histogram_plan import Group
-from zarrboost.train.measure import Measure, Measured, draw_terms
+from zarrboost.train.measure import Measure, Measured, quantize_gradients
 from zarrboost.train.state import FitState, Shape
 from zarrboost.train.tally import Tally
 
 
 class SplitSums(NamedTuple):
-    histogram: Array | None  # int64 (slots, cells, lanes); None if no training row was met
+    histogram: Array | None  # int64 (slots, bins, channels); None if no training row was met
     measured: Measured | None
 
 
 class _Building(NamedTuple):
-    builder: HistogramBuilder | RecordsBuilder | None  # made on the device of the first rows
+    builder: HistogramBuilder | None  # made on the device of the first rows
     measured: Tally[Measured] | None
 
 
@@ -44,12 +43,11 @@ class _Histograms(Reduction[FitState, _Building, SplitSums]):
     name = "histogram"
 
     @abstractmethod
-    def _add_rows(self, builder: Any, state: FitState) -> Any:
-        """Gives the builder, which is None at first."""
+    def _add_rows(self, builder: Any, state: FitState) -> HistogramBuilder:
+        """Add a block, and give the builder, which is None at first."""
 
-    def _records_builder(self, n_slots: int, state: FitState, few_blocks: bool = False) -> RecordsBuilder:
-        layout, n_cells = state.layouts[self.group.number], int(self.group.offsets[-1])
-        return RecordsBuilder(n_slots, layout, n_cells, state.terms.shape[1], few_blocks)
+    def _row_builder(self, n_slots: int, state: FitState, few_blocks: bool = False) -> HistogramBuilder:
+        return state.device.row_builder(n_slots, state.layouts[self.group.number], state.gradients.shape[1], few_blocks)
 
     def start(self) -> _Building:
         return _Building(None, self.measure.start() if self.measure else None)
@@ -59,8 +57,10 @@ class _Histograms(Reduction[FitState, _Building, SplitSums]):
             self.measure.add(building.measured, state)
         if not state.learns_in(self.sampling.order):
             return building
-        if state.terms_from != self.sampling:
-            draw_terms(state, self.loss, self.sampling, state.device.memory.zeros(self.sampling.n_counts, np.int64))
+        if state.quantized_by != self.sampling:
+            quantize_gradients(
+                state, self.loss, self.sampling, state.device.memory.zeros(self.sampling.n_counts, np.int64)
+            )
         return _Building(self._add_rows(building.builder, state), building.measured)
 
     def finish(self, building: _Building) -> SplitSums:
@@ -85,25 +85,26 @@ class SplitStatistics(_Histograms):
     n_slots: int
     few_blocks: bool = field(default=False, kw_only=True)  # for each thread
 
-    def _add_rows(self, builder: Any, state: FitState) -> HistogramBuilder | RecordsBuilder:
-        rows = state.leaves(self.shape), state.terms, state.sampled[: state.n_sampled], self.slot_of_leaf
+    def _add_rows(self, builder: Any, state: FitState) -> HistogramBuilder:
+        leaf = state.leaves(self.shape)
         if state.layouts:
-            builder = builder or self._records_builder(self.n_slots, state, self.few_blocks)
-            builder.add_leaves(state.with_records(), *rows)
-        else:
-            builder = builder or state.device.histogram_builder(self.n_slots, self.group.offsets, state.terms.shape[1])
-            builder.add(*state.columns(self.group.columns), *rows)
+            builder = builder or self._row_builder(self.n_slots, state, self.few_blocks)
+            state.row_major().add_leaves(builder, leaf, self.slot_of_leaf, self.n_slots, state.n_sampled)
+            return builder
+        builder = builder or state.device.column_builder(self.n_slots, self.group.offsets, state.gradients.shape[1])
+        sampled = state.sampled[: state.n_sampled]
+        builder.add(*state.columns(self.group.columns), leaf, state.gradients, sampled, self.slot_of_leaf)
         return builder
 
 
 @dataclass(eq=False)
 class NodeStatistics(_Histograms):
-    """Meets only the rows of the nodes at these places."""
+    """Meets only the rows of the nodes with these ids."""
 
     shape: NodeShape
-    places: Array
+    nodes: Array
 
-    def _add_rows(self, builder: RecordsBuilder | None, state: FitState) -> RecordsBuilder:
-        builder = builder or self._records_builder(len(self.places), state)
-        builder.add(self.shape.divide(state), self.places)
+    def _add_rows(self, builder: HistogramBuilder | None, state: FitState) -> HistogramBuilder:
+        builder = builder or self._row_builder(len(self.nodes), state)
+        self.shape.partition(state).add_nodes(builder, self.nodes)
         return builder

@@ -2,64 +2,64 @@
 
 from __future__ import annotations
 
-import math
-import time
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.engine.rounds import AtHand, Rounds
-from zarrboost.kernels.cpu import node_rules, records, waves
-from zarrboost.kernels.cpu.node_rules import Rules
-from zarrboost.kernels.cpu.walking import spare_with_cargo
-from zarrboost.kernels.streams import stream
+from zarrboost.engine.rounds import Rounds
+from zarrboost.kernels.arguments import Pace, Sampling
+from zarrboost.kernels.devices import find_device
+from zarrboost.kernels.layouts import Group
 from zarrboost.losses.base import MetricSums
 from zarrboost.model.splits import Split
-from zarrboost.params import DEPTHWISE
+from zarrboost.params import DEPTHWISE, Params
 from zarrboost.train.columns import Columns
-from zarrboost.train.growers import noise
-from zarrboost.train.growers.base import GrowthContext, offered
+from zarrboost.train.growers.base import GrowthContext
 from zarrboost.train.growers.histograms import NodeStatistics, SplitStatistics, SplitSums
 from zarrboost.train.growers.node_shape import NodeShape
+from zarrboost.train.growers.split_params import split_params
 from zarrboost.train.measure import Measure, Measured
 from zarrboost.train.sampling import Sampler
 from zarrboost.train.state import FitState, Shape
 
-_UPDATES_FOR_A_ROUND = 3_000_000  # left to one thread while the others wait, beyond which a round is quicker
-_OF_GROWN, _OF_LEFT, _LEAST_SHARE = 0.5, 0.15, 1 / 32  # the pace of Lossguide
-_SMOOTHING = 10  # rows' mass, at Hessians of one
-_OPTIMISM = 0.5  # a level's gain by chance, over that of a split
 _ROOT = np.zeros(1, np.int64)
 
 
+def _pace(params: Params, n_splits: int) -> Pace:
+    """Early waves of Lossguide cannot spend the leaves on weak splits, and late ones come close to the strict order."""
+    if params.grow_policy == DEPTHWISE:
+        return Pace(n_splits, params.depth, of_grown=1.0, of_left=1.0, least=1)
+    return Pace(n_splits, params.depth, of_grown=0.5, of_left=0.15, least=max(n_splits // 32, 1))
+
+
 class NodeGrower:
+    _sampling: Sampling
+
     def __init__(self, rounds: Rounds[FitState], context: GrowthContext, sampler: Sampler) -> None:
-        self._rounds, self._sampler = rounds, sampler
-        self._params, self._objective, self._columns, self._plan, self._measure = context
-        params, lanes, n_cells = self._params, sampler.lanes, int(self._columns.n_bins.sum())
-        self._layouts = self._plan.layouts()
-        n_bytes, n_splits = sum(layout.n_bytes for layout in self._layouts), context.plan.n_leaves - 1
-        kept = np.empty((self._plan.n_kept, n_cells, lanes), np.int64)
-        self._growth = waves.growth_for(n_splits, self._columns.lists.shape[1], kept)
-        lossguide = _OF_GROWN, _OF_LEFT, max(int(n_splits * _LEAST_SHARE), 1)
-        shares = (1.0, 1.0, 1) if params.grow_policy == DEPTHWISE else lossguide
-        self._pace = waves.Pace(n_splits, params.depth, *shares, few_rows=0.0)
-        self._pace_at_hand = self._pace._replace(few_rows=2 * n_cells / n_bytes)
-        self._many_rows = _UPDATES_FOR_A_ROUND / n_bytes
-        self._work, self._benches = node_rules.work_for(lanes), list[waves.Bench]()
+        self._rounds, self._context, self._sampler, plan = rounds, context, sampler, context.plan
+        self._growth = find_device(plan.scoring_gpu).node_growth(
+            pace=_pace(context.params, plan.n_leaves - 1),
+            groups=plan.groups,
+            n_channels=sampler.n_channels,
+            n_kept=plan.n_kept,
+            n_list_words=context.columns.lists.shape[1],
+        )
 
     def grow(self, number: int, last_values: Array | None) -> tuple[Shape, list[MetricSums]]:
-        growth, metrics, at_hand = self._growth, self._start_tree(number, last_values), self._at_hand()
-        pace = self._pace_at_hand if at_hand else self._pace
-        waves.plan_wave(growth, self._rules, pace)
-        while not growth.counts[waves.FINISHED]:
-            if at_hand and waves.is_even(growth, at_hand.n_threads, self._many_rows):
-                self._work_on_waves(at_hand)
-            else:
-                self._wave_by_rounds()
-                waves.plan_wave(growth, self._rules, pace)
-        return self._shape(waves.END), metrics
+        growth, plan, metrics = self._growth, self._context.plan, self._start_tree(number, last_values)
+        team_size = self._rounds.team_size() if plan.has_row_major and len(plan.groups) == 1 else 0
+        growth.plan_wave(has_team=team_size > 0)
+        while not growth.finished:
+            if team_size and growth.suits_team(team_size):
+                self._grow_by_team(team_size)
+                continue
+            shape = self._shape(with_wave=True)
+            for nodes in growth.wanted_nodes(plan.slots_per_round):
+                self._build_and_score(shape, nodes, None)
+            growth.plan_wave(has_team=team_size > 0)
+        return self._shape(with_wave=True), metrics
 
     @staticmethod
     def restore(saved: list[str]) -> Shape:
@@ -70,129 +70,47 @@ class NodeGrower:
         return shape.in_model(columns)
 
     def _start_tree(self, number: int, last_values: Array | None) -> list[MetricSums]:
+        context, sampler = self._context, self._sampler
         while True:  # twice at most, since the second try predicts the gradients from themselves
-            self._sampling = self._sampler.sampling(number, last_values)._replace(grouped=True)
-            self._rules = self._rules_for(number)
-            waves.start_tree(self._growth, self._objective.n_rows * self._sampler.share)
-            measured = self._build(NodeShape(), _ROOT, replace(self._measure, sampling=self._sampling))
+            self._sampling = sampling = sampler.sampling(number, last_values)._replace(grouped=True)
+            n_sampled = context.objective.n_rows * sampler.share
+            self._growth.start_tree(split_params(context, sampler, sampling, number), n_sampled)
+            measured = self._build_and_score(NodeShape(), _ROOT, replace(context.measure, sampling=sampling))
             assert measured is not None
-            if self._sampler.measure(measured.magnitudes):
+            if sampler.measure(measured.magnitudes):
                 return measured.metrics
 
-    def _rules_for(self, number: int) -> Rules:
-        params, objective, columns, sampling = self._params, self._objective, self._columns, self._sampling
-        mean_weight, unit = objective.total_weight / objective.n_rows, self._sampler.unit(sampling)
-        size, least_hessian = self._sampler.chance_size, (params.min_child_weight or 0) / objective.weight_unit
-        scale = noise.noise_scale(params, size, objective.n_rows, number, objective.learning_rate)
-        return Rules(
-            kinds=columns.kinds,
-            directions=columns.directions,
-            missing=columns.missing,
-            factors=offered(params, columns.factors, number),
-            weights=columns.weights,
-            lists=columns.lists,
-            quantiles=noise.quantiles(params.random_score_type),
-            dimensions=objective.dimensions,
-            hessian_lane=sampling.hessian_lane,
-            count_lane=sampling.count_lane,
-            regularizer=max(self._sampler.as_mass(objective.regularizer, sampling), 1e-9),
-            alpha=params.reg_alpha * mean_weight * sampling.gradient_scale,
-            least_hessian=int(min(least_hessian * sampling.hessian_scale, 2.0**61)),
-            least_rows=min(params.min_data_in_leaf, 1 << 61),
-            least_gain=params.min_split_gain / objective.weight_unit / unit,
-            cosine=params.score_function.endswith("Cosine"),
-            monotone=bool(columns.directions.any()),
-            smoothing=self._sampler.as_mass(_SMOOTHING * mean_weight, sampling),
-            optimism=_OPTIMISM * size * size / unit,
-            noise_scale=scale / math.sqrt(unit),
-            share=params.rsm,
-            stream=stream(params.random_seed, "nodes", number),
-        )
+    def _shape(self, with_wave: bool) -> NodeShape:
+        splits, members = self._growth.split_table(with_wave)
+        return NodeShape(splits.tobytes(), members.tobytes())
 
-    def _shape(self, end: int) -> NodeShape:
-        """Of the splits before the current wave, or with it."""
-        growth = self._growth
-        splits = growth.splits[: growth.counts[end]]
-        n_sets = growth.counts[waves.N_SETS] if end == waves.END else splits[:, -1].max(initial=-1) + 1
-        return NodeShape(splits.tobytes(), growth.members[:n_sets].tobytes())
-
-    def _wave_by_rounds(self) -> None:
-        shape, (split, end) = self._shape(waves.END), self._growth.counts[[waves.FIRST, waves.END]]
-        while split < end:
-            places = np.empty(self._plan.slots_per_round, np.int64)
-            count, split = waves.list_wanted(self._growth, self._pace, split, places)
-            if count:
-                self._build(shape, places[:count], None)
-
-    def _build(self, shape: NodeShape, places: Array, measure: Measure | None) -> Measured | None:
+    def _build_and_score(self, shape: NodeShape, nodes: Array, measure: Measure | None) -> Measured | None:
         """Score these nodes, and the siblings that follow from them, in a round for each group. The first measures."""
-        first_cell, measured = 0, None
-        for number, group in enumerate(self._plan.groups):
-            sums = self._sums(shape, places, number, None if number else measure)
+        measured = None
+        for group in self._context.plan.groups:
+            sums = self._build(shape, nodes, group, None if group.number else measure)
             assert sums.histogram is not None
-            where = group.first_column, first_cell, group.offsets
-            waves.score_built(sums.histogram, places, *where, self._growth, self._rules, self._work)
-            first_cell, measured = first_cell + int(group.offsets[-1]), measured or sums.measured
+            self._growth.score(sums.histogram, nodes, group)
+            measured = measured or sums.measured
         return measured
 
-    def _sums(self, shape: NodeShape, places: Array, group: int, measure: Measure | None) -> SplitSums:
-        wanted = self._objective.loss, self._sampling, self._plan.groups[group], measure
-        if self._plan.gpu is None:
-            return self._rounds.reduce(NodeStatistics(*wanted, shape, places))
+    def _build(self, shape: NodeShape, nodes: Array, group: Group, measure: Measure | None) -> SplitSums:
+        common = self._context.objective.loss, self._sampling, group, measure
+        if self._context.plan.has_row_major:
+            return self._rounds.reduce(NodeStatistics(*common, shape, nodes))
         slot_of_leaf = np.full(shape.n_leaves, -1, np.int32)
-        slot_of_leaf[shape.leaf_of_place[places]] = np.arange(len(places))
-        return self._rounds.reduce(SplitStatistics(*wanted, shape, slot_of_leaf, len(places)))
+        slot_of_leaf[shape.leaf_of_node[nodes]] = np.arange(len(nodes))
+        return self._rounds.reduce(SplitStatistics(*common, shape, slot_of_leaf, len(nodes)))
 
-    def _at_hand(self) -> AtHand[FitState] | None:
-        at_hand = self._rounds.at_hand() if self._plan.gpu is None and len(self._plan.groups) == 1 else None
-        return at_hand and replace(at_hand, states=[s for s in at_hand.states if s.learns_in(self._sampling.order)])
+    def _grow_by_team(self, n_threads: int) -> None:
+        """Have the threads take whole nodes, for as many waves as suit that."""
 
-    def _work_on_waves(self, at_hand: AtHand[FitState]) -> None:
-        """Each thread takes whole nodes, so that no histogram has to leave its cache to be added to another."""
+        def make_jobs(states: Sequence[FitState]) -> Sequence[Callable[[], None]]:
+            learning.extend(state for state in states if state.learns_in(self._sampling.order))
+            return self._growth.team_jobs([before.partition(state) for state in learning], n_threads)
 
-        def work(bench: waves.Bench) -> None:
-            split, group = -1, (self._layouts[0], self._plan.groups[0].offsets)
-            try:
-                while True:
-                    split = waves.work_on_waves(
-                        split,
-                        shared,
-                        blocks,
-                        *group,
-                        growth,
-                        self._rules,
-                        self._pace_at_hand,
-                        bench,
-                        at_hand.n_threads,
-                        self._many_rows,
-                    )
-                    if split < 0:
-                        return
-                    time.sleep(0)
-            finally:
-                shared[waves.STOPPED] = 1
-
-        growth, shared, before = self._growth, np.zeros(waves.N_SHARED, np.int64), self._shape(waves.FIRST)
-        blocks = np.array([before.divide(state) for state in at_hand.states])
-        shared[waves.NEXT] = shared[waves.DONE] = growth.counts[waves.FIRST]
-        shared[waves.OPEN] = growth.counts[waves.END]
-        self._benches = self._benches or [self._bench(blocks) for _ in range(at_hand.n_threads)]
-        others = [at_hand.pool.submit(work, bench) for bench in self._benches[1:]]
-        try:
-            work(self._benches[0])
-        finally:  # they write to the states by their addresses
-            for other in [other for other in others if not other.cancel()]:
-                other.result()
-        divided = self._shape(waves.FIRST)
-        for state in at_hand.states:
-            state.divided = divided
-
-    def _bench(self, blocks: Array) -> waves.Bench:
-        _, n_cells, lanes = self._growth.kept.shape
-        return waves.Bench(
-            spare=spare_with_cargo(blocks[:, records.N_ROWS].max()),
-            tile=records.tile_for(lanes),
-            narrow=np.zeros(records.narrow_shape(self._layouts[0].n_bytes, lanes), np.int64),
-            wide=np.empty((2, n_cells, lanes), np.int64),
-            work=node_rules.work_for(lanes),
-        )
+        before, learning = self._shape(with_wave=False), list[FitState]()
+        self._rounds.run_team(make_jobs)
+        after = self._shape(with_wave=False)
+        for state in learning:
+            state.partitioned = after

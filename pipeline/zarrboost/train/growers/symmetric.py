@@ -1,28 +1,26 @@
-"""Symmetric trees, grown a level to a round."""
+"""Symmetric trees, which are grown a level to a round."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.engine.rounds import Rounds
-from zarrboost.kernels.cpu import scoring
-from zarrboost.kernels.cpu.levels import Scoring
-from zarrboost.kernels.cpu.sampling import Sampling
-from zarrboost.kernels.devices import find_device
+from zarrboost.kernels import host
+from zarrboost.kernels.arguments import Level, LevelSplit, Sampling, SplitParams
+from zarrboost.kernels.devices import device_of, find_device
+from zarrboost.kernels.layouts import Group
 from zarrboost.kernels.streams import stream
 from zarrboost.losses.base import MetricSums
 from zarrboost.model.splits import Split
 from zarrboost.train.columns import Columns
-from zarrboost.train.cuts import AnyCut, Cut, TableCut
-from zarrboost.train.growers.base import GrowthContext, offered, some_of
-from zarrboost.train.growers.histograms import SplitStatistics
-from zarrboost.train.growers.level_scorer import Choice, LevelScorer
-from zarrboost.train.growers.noise import noise_scale
+from zarrboost.train.cuts import Cut, TableCut, make_cut
+from zarrboost.train.growers.base import GrowthContext
+from zarrboost.train.growers.histograms import SplitStatistics, SplitSums
+from zarrboost.train.growers.split_params import some_of, split_params
 from zarrboost.train.growers.symmetric_shape import SymmetricShape
 from zarrboost.train.measure import Measure, Measured
 from zarrboost.train.sampling import Sampler
@@ -37,23 +35,43 @@ class _Growth:
 
     number: int
     sampling: Sampling
-    noise_scale: float
+    params: SplitParams
     shape: SymmetricShape = SymmetricShape()
-    weights: Array = field(default_factory=lambda: np.ones(1, np.int64))
-    reached: float = 0.0  # as `Scoring` has it
+    hessians: Array = field(default_factory=lambda: np.ones(1, np.int64))  # the sum in each leaf
+    reached: float = 0.0  # as `Level` has it
     finished: bool = False
+
+
+class _Choice(NamedTuple):
+    split: LevelSplit
+    measured: Measured | None  # what rode along with the histogram
+
+
+@dataclass(eq=False, slots=True)
+class _GroupScorer:
+    """Finds a group's best split. It runs wherever the group's histogram lies, unless it keeps parents."""
+
+    group: Group
+    kept: Array | None  # the parents' sums, which are brought down a level in place
+    params: SplitParams
+    level: Level
+
+    def __call__(self, sums: SplitSums) -> _Choice:
+        assert sums.histogram is not None
+        kernels = device_of(sums.histogram).levels
+        return _Choice(
+            kernels.best_split(sums.histogram, self.kept, self.group, self.params, self.level), sums.measured
+        )
 
 
 class SymmetricGrower:
     _tree: _Growth
 
     def __init__(self, rounds: Rounds[FitState], context: GrowthContext, sampler: Sampler) -> None:
-        self._rounds, self._sampler, plan = rounds, sampler, context.plan
-        self._params, self._objective, self._columns, self._plan, self._measure = context
-        parents = (1 << self._params.depth) // 4, self._objective.dimensions + 1
-        memory = find_device(plan.scoring_gpu).memory
+        self._rounds, self._context, self._sampler, plan = rounds, context, sampler, context.plan
+        n_parents, memory = plan.n_leaves // 4, find_device(plan.scoring_gpu).memory
         self._kept = [
-            memory.empty((*parents, group.n_cells + 1), np.int64) if plan.keeps_parents else None
+            memory.empty((n_parents, sampler.n_channels, group.n_bins + 1), np.int64) if plan.keeps_parents else None
             for group in plan.groups
         ]
 
@@ -65,90 +83,71 @@ class SymmetricGrower:
 
     @staticmethod
     def restore(saved: list[list[Any]]) -> Shape:
-        return SymmetricShape(
-            tuple(
-                Cut(*cut) if isinstance(cut[2], int) else TableCut(cut[0], cut[1], bytes.fromhex(cut[2]))
-                for cut in saved
-            )
-        )
+        cuts = (Cut(*cut) if isinstance(cut[2], int) else TableCut(*cut[:2], bytes.fromhex(cut[2])) for cut in saved)
+        return SymmetricShape(tuple(cuts))
 
     @staticmethod
     def splits(shape: Shape, columns: Columns) -> tuple[Split, ...]:
         return tuple(map(columns.split, shape.cuts))
 
     def _start_tree(self, number: int, last_values: Array | None) -> list[MetricSums]:
-        objective, sampler = self._objective, self._sampler
         while True:  # twice at most, since the second try predicts the gradients from themselves
-            scale = noise_scale(self._params, sampler.chance_size, objective.n_rows, number, objective.learning_rate)
-            self._tree = _Growth(number, sampler.sampling(number, last_values), scale)
-            measured = self._add_level(replace(self._measure, sampling=self._tree.sampling))
+            sampling = self._sampler.sampling(number, last_values)
+            self._tree = _Growth(number, sampling, split_params(self._context, self._sampler, sampling, number))
+            measured = self._add_level(replace(self._context.measure, sampling=sampling))
             assert measured is not None
-            if sampler.measure(measured.magnitudes):
+            if self._sampler.measure(measured.magnitudes):
                 return measured.metrics
 
     def _add_level(self, measure: Measure | None) -> Measured | None:
-        choices = self._best_of_each_group(measure)
-        best = max(choices, key=lambda choice: choice.rank)
-        self._tree.reached = best.score if self._columns.weighted else 0.0
-        self._settle((*self._tree.shape.cuts, best.cut), best.weights)
-        return choices[0].measured
-
-    def _settle(self, cuts: tuple[AnyCut, ...], weights: Array) -> None:
-        tree = self._tree
-        tree.weights = weights
-        tree.finished = len(cuts) == self._params.depth
-        if (redundant := scoring.first_redundant_split(tree.weights, len(cuts))) >= 0:
+        """Add the best split. If it leaves any split with nothing to separate, that one goes, and the tree ends."""
+        tree, choices = self._tree, self._best_of_each_group(measure)
+        best = max((choice.split for choice in choices), key=lambda split: split.rank)
+        cuts = *tree.shape.cuts, make_cut(best.column, best.threshold, best.variant, best.members)
+        tree.hessians, tree.reached = best.hessians, best.score if self._context.columns.weighted else 0.0
+        tree.finished = len(cuts) == self._context.params.depth
+        if (redundant := host.first_redundant_split(tree.hessians, len(cuts))) >= 0:
             cuts, tree.finished = cuts[:redundant] + cuts[redundant + 1 :], True
         tree.shape = SymmetricShape(cuts)
+        return choices[0].measured
 
-    def _best_of_each_group(self, measure: Measure | None) -> list[Choice]:
-        plan, (slot_of_leaf, built_right) = self._plan, self._slots()
-        level, missing = self._scoring(built_right), self._columns.missing if self._columns.has_set_splits else None
-        scorers = [LevelScorer(level, missing, *of_group) for of_group in zip(plan.groups, self._kept)]
-        reductions, choices = self._reductions(measure, slot_of_leaf, built_right), []
+    def _best_of_each_group(self, measure: Measure | None) -> list[_Choice]:
+        tree, plan, (slot_of_leaf, built_right) = self._tree, self._context.plan, self._slots()
+        params, level = self._level_params(), Level(tree.reached, built_right)
+        scorers = [_GroupScorer(group, kept, params, level) for group, kept in zip(plan.groups, self._kept)]
+        reductions = [
+            SplitStatistics(
+                loss=self._context.objective.loss,
+                sampling=tree.sampling,
+                group=group,
+                measure=None if group.number else measure,
+                shape=tree.shape,
+                slot_of_leaf=slot_of_leaf,
+                n_slots=len(built_right) or len(slot_of_leaf),
+                stays=plan.scoring_gpu is not None,
+                few_blocks=plan.few_blocks,
+            )
+            for group in plan.groups
+        ]
+        choices = []
         for first in range(0, len(plan.groups), plan.groups_per_round):
-            wave = slice(first, first + plan.groups_per_round)
-            choices += self._rounds.reduce_groups(reductions[wave], scorers[wave], on_workers=not plan.keeps_parents)
+            some = slice(first, first + plan.groups_per_round)
+            choices += self._rounds.reduce_groups(reductions[some], scorers[some], on_workers=not plan.keeps_parents)
         return choices
 
-    def _reductions(self, measure: Measure | None, slot_of_leaf: Array, built_right: Array) -> list[SplitStatistics]:
-        """Only the first group's measures."""
-        tree, plan = self._tree, self._plan
-        wanted = tree.shape, slot_of_leaf, len(built_right) or len(slot_of_leaf)
-        statistics = partial(SplitStatistics, stays=plan.scoring_gpu is not None, few_blocks=plan.few_blocks)
-        return [
-            statistics(self._objective.loss, tree.sampling, group, None if number else measure, *wanted)
-            for number, group in enumerate(plan.groups)
-        ]
-
     def _slots(self) -> tuple[Array, Array]:
-        """Which leaves to build: the lighter child of each parent whose histogram was kept, or else all."""
+        """Choose the leaves to build: the lighter child of each parent whose histogram was kept, or else all."""
         n_leaves = self._tree.shape.n_leaves
-        if not self._plan.keeps_parents or n_leaves == 1:
+        if not self._context.plan.keeps_parents or n_leaves == 1:
             return np.arange(n_leaves, dtype=np.int32), _NO_PARENTS
-        return scoring.lighter_children(self._tree.weights)
+        return host.lighter_children(self._tree.hessians)
 
-    def _scoring(self, built_right: Array) -> Scoring:
-        params, tree, sampling = self._params, self._tree, self._tree.sampling
-        return Scoring(
-            kinds=self._columns.kinds,
-            directions=self._columns.directions,
-            factors=self._factors(len(tree.shape.cuts)),
-            weights=self._columns.weights,
-            reached=tree.reached,
-            regularizer=self._sampler.as_mass(self._objective.regularizer, sampling),
-            unit=self._sampler.unit(sampling),
-            cosine=params.score_function.endswith("Cosine"),
-            noise_scale=tree.noise_scale,
-            random_score_type=params.random_score_type,
-            stream=stream(params.random_seed, "noise", tree.number, len(tree.shape.cuts)),
-            built_right=built_right,
-        )
-
-    def _factors(self, depth: int) -> Array:
-        params, tree, lists = self._params, self._tree, self._columns.lists
-        factors = offered(params, self._columns.factors, tree.number)
+    def _level_params(self) -> SplitParams:
+        """Give the next level its own noise, and its own offer of columns within the interaction constraints."""
+        tree, seed = self._tree, self._context.params.random_seed
+        factors, lists, depth = tree.params.factors, tree.params.lists, len(tree.shape.cuts)
         if lists.size:
             common = np.bitwise_and.reduce(lists[[cut.column for cut in tree.shape.cuts]])
             factors = factors * (lists & common).any(axis=1)
-        return some_of(factors, params.rsm, params.random_seed, "rsm", tree.number, depth)
+        factors = some_of(factors, tree.params.column_share, seed, "rsm", tree.number, depth)
+        return tree.params._replace(factors=factors, stream=stream(seed, "noise", tree.number, depth))

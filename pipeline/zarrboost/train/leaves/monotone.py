@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.kernels.cpu.newton import pool_adjacent_violators
+from zarrboost.kernels.host import newton
 from zarrboost.train.leaves.base import LeafSolver, Leaves
 from zarrboost.train.state import Shape
 
@@ -32,7 +32,7 @@ def make_monotone(values: Array, weights: Array, all_lines: Sequence[Array]) -> 
     for _ in range(_SWEEPS if len(all_lines) > 1 else 1):
         for lines, correction in zip(all_lines, corrections):
             wanted = flat[lines] + correction
-            flat[lines] = pool_adjacent_violators(wanted, weights[lines])
+            flat[lines] = newton.pool_adjacent_violators(wanted, weights[lines])
             correction[:] = wanted - flat[lines]
     # The sweeps only come close. A running maximum along each feature in turn is monotone in all, and so is a minimum.
     above, below = flat.copy(), flat.copy()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.kernels.cpu import newton, transforms
+from zarrboost.kernels.host import newton, transforms
 from zarrboost.losses.base import MeanMetric
 from zarrboost.train.leaves.base import LeafSolver, Leaves
 from zarrboost.train.leaves.sums import LeafMeter, Point

@@ -19,7 +19,9 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.engine.rounds import Rounds
-from zarrboost.kernels.cpu import exact, leaves
+from zarrboost.kernels.arguments import SCORE_BUCKETS
+from zarrboost.kernels.host import exact
+from zarrboost.kernels.layouts import products_shape
 from zarrboost.losses.base import Loss, MeanMetric
 from zarrboost.train.measure import add_metric
 from zarrboost.train.objective import Objective
@@ -49,7 +51,7 @@ class SummingLeaves(KernelSum[LeafSums]):
 
     def zero(self) -> LeafSums:
         n_leaves, k = self.shape.n_leaves, self.dimensions
-        shapes = {"logistic": (k, n_leaves, leaves.SCORE_BUCKETS, 2), "softmax": leaves.products_shape(n_leaves, k)}
+        shapes = {"logistic": (k, n_leaves, SCORE_BUCKETS, 2), "softmax": products_shape(n_leaves, k)}
         return LeafSums(
             exact.zeros(k + 1, 2, n_leaves), np.zeros(shapes.get(self.curvature, 0), np.int64), exact.zeros(2)
         )

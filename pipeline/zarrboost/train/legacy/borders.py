@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.kernels.cpu import cutting
+from zarrboost.kernels import host
 from zarrboost.model.borders import HIGHEST, Borders, ordinary, to_float32
 from zarrboost.pool.borders import DEFAULT_BORDER_COUNT, settled_nan_mode
 from zarrboost.pool.cutting import Sample
@@ -34,7 +34,7 @@ def sample_borders(sample: Array, count: int, nan_mode: str | None) -> Array:
     values, below = Sample.of(sample).distinct()
     if not len(values):
         return _with_side(np.empty(0, np.float32), nan_mode)
-    cuts = cutting.choose_cuts(values, below, count - (nan_mode is not None), 0, 1.0, 0.0)
+    cuts = host.choose_cuts(values, below, count - (nan_mode is not None), 0, 1.0, 0.0)
     lower, upper = np.maximum(to_float32(values[cuts - 1]), -HIGHEST), to_float32(values[cuts])
     middle = np.float32(0.5) * lower + np.float32(0.5) * upper
     return _with_side(np.where(middle < upper, middle, lower) + np.float32(0), nan_mode)

@@ -23,10 +23,8 @@ from zarrboost.documents import Document
 from zarrboost.engine.executor import Executor
 from zarrboost.engine.reduction import Sum
 from zarrboost.errors import ParameterError
-from zarrboost.kernels.cpu import exact
-from zarrboost.kernels.cpu.digests import digest
-from zarrboost.kernels.cpu.maths import scalar_exp, scalar_log
 from zarrboost.kernels.devices import to_host
+from zarrboost.kernels.host import digest, exact, maths
 from zarrboost.kernels.streams import stream
 from zarrboost.losses.custom import CustomLoss
 from zarrboost.losses.custom_metrics import CustomMetric
@@ -144,7 +142,7 @@ def _as_released(prepared: Prepared, found: Survey) -> Prepared:
         loss.near = math.inf
     if isinstance(loss, Tweedie) and not isinstance(loss, Gamma) and params.l2_leaf_reg is None:
         mean = float(exact.to_float(found.label_sums)[0]) / objective.total_weight
-        loss.hessian_unit = scalar_exp((1 - loss.power) * scalar_log(min(max(mean, 1e-30), 1.0)))
+        loss.hessian_unit = maths.scalar_exp((1 - loss.power) * maths.scalar_log(min(max(mean, 1e-30), 1.0)))
     rate = params.learning_rate or _learning_rate(prepared, objective)
     steps = params.leaf_estimation_iterations or (1 if is_short(params, prepared.learn) else objective.leaf_steps)
     return replace(prepared, objective=replace(objective, loss=loss, learning_rate=rate, leaf_steps=steps))

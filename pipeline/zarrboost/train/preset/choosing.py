@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from zarrboost.documents import Document
-from zarrboost.kernels.cpu.maths import scalar_exp, scalar_log
+from zarrboost.kernels.host import maths
 from zarrboost.params import DEPTHWISE, LOSSGUIDE, SYMMETRIC, Params, checked, chosen_by_preset
 from zarrboost.train.preparation import Prepared
 from zarrboost.train.preset.sample import N_FOLDS, Sample
@@ -86,4 +86,4 @@ def _steps(length: float, asked: Document) -> Document:
 
 
 def _power(base: float, exponent: float) -> float:
-    return scalar_exp(exponent * scalar_log(base))
+    return maths.scalar_exp(exponent * maths.scalar_log(base))

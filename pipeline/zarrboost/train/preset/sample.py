@@ -13,7 +13,7 @@ import pandas as pd
 from zarrboost.arrays import Array
 from zarrboost.engine.arena import Arrays
 from zarrboost.engine.reduction import Sum
-from zarrboost.kernels.cpu import maths
+from zarrboost.kernels.host import maths
 from zarrboost.kernels.streams import stream
 from zarrboost.model.pairs import middles
 from zarrboost.pool import groups

@@ -1,0 +1,1 @@
+"""Growing a tree node by node."""

@@ -1,0 +1,226 @@
+"""Losses and metrics over groups of rows. Group g is rows starts[g] to starts[g + 1], less those without weight."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from zarrboost.arrays import Array
+from zarrboost.kernels.cpu.jit import inline, kernel
+from zarrboost.kernels.cpu.losses.formulas import LN2
+from zarrboost.kernels.cpu.maths import draw, exp, float_bits, log, mix, sigmoid
+
+PRECISION, RECALL, AVERAGE_PRECISION, RECIPROCAL_RANK = range(4)
+
+
+@kernel
+def centred(values: Array, weight: Array, starts: Array) -> tuple[Array, Array]:
+    """The values less their group's weighted mean, and the share of its group's weight that a row does not have."""
+    out, others = np.zeros_like(values), np.zeros_like(values)
+    for group in range(len(starts) - 1):
+        total = mass = 0.0
+        for row in range(starts[group], starts[group + 1]):
+            total += weight[row] * values[row]
+            mass += weight[row]
+        for row in range(starts[group], starts[group + 1] if mass > 0 else 0):
+            out[row], others[row] = values[row] - total / mass, 1 - weight[row] / mass
+    return out, others
+
+
+@kernel
+def _ranked(scores: Array, gains: Array, weight: Array, start: int, stop: int) -> tuple[Array, Array]:
+    """A group's rows by falling score, the least relevant of tied ones first; and its gains, falling."""
+    rows = start + np.flatnonzero(weight[start:stop])
+    rows = rows[np.argsort(gains[rows], kind="mergesort")]
+    ideal = gains[rows[::-1]]
+    return rows[np.argsort(-scores[rows], kind="mergesort")], ideal
+
+
+@kernel
+def _discounts(starts: Array) -> Array:
+    longest = 0
+    for group in range(len(starts) - 1):
+        longest = max(longest, starts[group + 1] - starts[group])
+    out = np.empty(longest)
+    for position in range(longest):
+        out[position] = LN2 / log(position + 2.0)
+    return out
+
+
+@kernel
+def ndcg(scores: Array, gains: Array, weight: Array, starts: Array, top: int) -> tuple[Array, Array]:
+    """Each group's NDCG, which is 1 if nothing is relevant, and the mean weight of its rows."""
+    out, group_weight = np.ones(len(starts) - 1), np.zeros(len(starts) - 1, np.float32)
+    discounts = _discounts(starts)
+    for group in range(len(out)):
+        rows, ideal = _ranked(scores, gains, weight, starts[group], starts[group + 1])
+        reached = best = mass = 0.0
+        for position in range(len(rows)):
+            mass += weight[rows[position]]
+            if position < top:
+                reached += gains[rows[position]] * discounts[position]
+                best += ideal[position] * discounts[position]
+        out[group], group_weight[group] = reached / best if best > 0 else 1.0, mass / max(len(rows), 1)
+    return out, group_weight
+
+
+@kernel
+def lambda_derivatives(scores: Array, gains: Array, weight: Array, starts: Array, top: int) -> tuple[Array, Array]:
+    """LambdaMart: a logistic loss on each pair with a row in the `top`, weighted by what swapping them does to NDCG.
+
+    A group's total pull is damped to its logarithm, so that large groups do not drown small ones.
+    """
+    gradient, hessian, discounts = np.zeros_like(scores), np.zeros_like(scores), _discounts(starts)
+    for group in range(len(starts) - 1):
+        rows, ideal = _ranked(scores, gains, weight, starts[group], starts[group + 1])
+        best = total = 0.0
+        for position in range(min(top, len(rows))):
+            best += ideal[position] * discounts[position]
+        for first in range(min(top, len(rows)) if best > 0 else 0):
+            for second in range(first + 1, len(rows)):
+                good, bad = rows[first], rows[second]
+                good, bad = (good, bad) if gains[good] > gains[bad] else (bad, good)
+                swap = (gains[good] - gains[bad]) * (discounts[first] - discounts[second]) / best
+                if swap > 0:
+                    wrong = sigmoid(scores[bad] - scores[good])
+                    gradient[good] += swap * wrong
+                    gradient[bad] -= swap * wrong
+                    hessian[good] += swap * wrong * (1 - wrong)
+                    hessian[bad] += swap * wrong * (1 - wrong)
+                    total += 2 * swap * wrong
+        factor = log(1 + total) / LN2 / total if total > 1e-9 else 1 / LN2
+        for row in rows:
+            gradient[row] *= factor
+            hessian[row] *= factor
+    return gradient, hessian
+
+
+@inline
+def _mean_weight(weight: Array, rows: Array) -> float:
+    total = 0.0
+    for row in rows:
+        total += weight[row]
+    return total / max(len(rows), 1)
+
+
+@kernel
+def among_the_top(
+    kind: int, scores: Array, relevant: Array, weight: Array, starts: Array, top: int
+) -> tuple[Array, Array]:
+    """Like `ndcg`, for a measure of where the relevant rows stand."""
+    out, group_weight = np.zeros(len(starts) - 1), np.zeros(len(starts) - 1, np.float32)
+    for group in range(len(out)):
+        rows, ideal = _ranked(scores, relevant, weight, starts[group], starts[group + 1])
+        n_relevant, shown, hits, precisions, first = ideal.sum(), min(top, len(rows)), 0.0, 0.0, 0.0
+        for position in range(shown):
+            if relevant[rows[position]]:
+                hits += 1
+                precisions += hits / (position + 1)
+                first = max(first, 1 / (position + 1))
+        group_weight[group] = _mean_weight(weight, rows)
+        if kind == PRECISION:
+            out[group] = hits / max(shown, 1)
+        elif kind == RECALL:
+            out[group] = hits / n_relevant if n_relevant else 1.0
+        else:
+            out[group] = first if kind == RECIPROCAL_RANK else precisions / max(min(n_relevant, shown), 1)
+    return out, group_weight
+
+
+@kernel
+def gain_from_the_top(
+    cascades: bool, decay: float, scores: Array, gains: Array, weight: Array, starts: Array, top: int
+) -> tuple[Array, Array]:
+    """Like `ndcg`, for the mean gain of the top rows. If it `cascades`, a gain is the chance that a reader stops there
+    content, who otherwise goes on with the chance `decay`, and the value is the chance of stopping so."""
+    out, group_weight = np.zeros(len(starts) - 1), np.zeros(len(starts) - 1, np.float32)
+    for group in range(len(out)):
+        rows, _ = _ranked(scores, gains, weight, starts[group], starts[group + 1])
+        share = 1.0 if cascades else 1 / max(min(top, len(rows)), 1)
+        for row in rows[:top]:
+            out[group] += share * gains[row]
+            share *= (1 - gains[row]) * decay if cascades else 1.0
+        group_weight[group] = _mean_weight(weight, rows)
+    return out, group_weight
+
+
+@inline
+def _add_pair(out: Array, scores: Array, good: int, bad: int, pull: float) -> None:
+    """To the gradients and Hessians in out[0] and out[1]."""
+    wrong = sigmoid(scores[bad] - scores[good])
+    out[0, good] += pull * wrong
+    out[0, bad] -= pull * wrong
+    out[1, good] += pull * wrong * (1 - wrong)
+    out[1, bad] += pull * wrong * (1 - wrong)
+
+
+@inline
+def _per_weight(out: Array, weight: Array, rows: Array) -> None:
+    """A pair has its group's mean weight, and a row's derivatives will be multiplied by the row's own."""
+    mean = _mean_weight(weight, rows)
+    for row in rows:
+        for lane in range(len(out)):
+            out[lane, row] *= mean / weight[row]
+
+
+@kernel
+def all_pairs(scores: Array, label: Array, weight: Array, starts: Array, with_values: bool) -> Array:
+    """A logistic loss on all pairs with different labels: (4, rows) of gradients, Hessians, and a row's wins' loss
+    and their number."""
+    out = np.zeros((4, len(scores)))
+    for group in range(len(starts) - 1):
+        rows = starts[group] + np.flatnonzero(weight[starts[group] : starts[group + 1]])
+        for good in rows:
+            for bad in rows:
+                if label[good] > label[bad] and with_values:
+                    lag = scores[bad] - scores[good]
+                    out[2, good] += max(lag, 0.0) + log(1 + exp(-abs(lag)))
+                    out[3, good] += 1
+                elif label[good] > label[bad]:
+                    _add_pair(out, scores, good, bad, 1.0)
+        _per_weight(out, weight, rows)
+    return out
+
+
+@kernel
+def noisy_neighbours(scores: Array, label: Array, weight: Array, starts: Array, n_orders: int, decay: float) -> Array:
+    """YetiRank: (2, rows) of derivatives of a logistic loss on the rows that are neighbours once noise is added to
+    their scores, the more the nearer the top.
+
+    The noise is a hash of the score and of the row's place in its group, so it is new after each tree.
+    """
+    out = np.zeros((2, len(scores)))
+    for group in range(len(starts) - 1):
+        rows = starts[group] + np.flatnonzero(weight[starts[group] : starts[group + 1]])
+        noisy = np.empty(len(rows))
+        for number in range(n_orders):
+            for at, row in enumerate(rows):
+                bits = draw(mix(np.uint64(float_bits(scores[row] + 0.0))), at * n_orders + number + 1)
+                uniform = (np.int64(bits >> np.uint64(12)) + 0.5) / 2.0**52
+                noisy[at] = log((1 - uniform) / uniform) - scores[row]
+            order, pull = rows[np.argsort(noisy, kind="mergesort")], 1 / n_orders
+            for position in range(1, len(order)):
+                first, second = order[position - 1], order[position]
+                good, bad = (first, second) if label[first] > label[second] else (second, first)
+                _add_pair(out, scores, good, bad, pull * (label[good] - label[bad]))
+                pull *= decay
+        _per_weight(out, weight, rows)
+    return out
+
+
+@kernel
+def group_softmax(scores: Array, label: Array, weight: Array, starts: Array) -> Array:
+    """(3, rows): the gradient, the Hessian and the loss, for shares of a group in proportion to weight * e**score."""
+    out = np.zeros((3, len(scores)))
+    for group in range(len(starts) - 1):
+        rows = starts[group] + np.flatnonzero(weight[starts[group] : starts[group + 1]])
+        highest, total, wanted = -np.inf, 0.0, 0.0
+        for row in rows:
+            highest = max(highest, scores[row])
+        for row in rows:
+            total += weight[row] * exp(scores[row] - highest)
+            wanted += np.float64(weight[row]) * label[row]
+        for row in rows:
+            share = exp(scores[row] - highest) / total
+            out[0, row], out[1, row] = label[row] - wanted * share, wanted * share * (1 - weight[row] * share)
+            out[2, row] = -label[row] * (scores[row] - highest + log(weight[row] / total))
+    return out

@@ -1,0 +1,1 @@
+"""Sending rows down trees, and keeping them grouped by node."""
