@@ -4,6 +4,7 @@ import dataclasses
 import gc
 import inspect
 from importlib import import_module
+from types import SimpleNamespace
 
 import dask
 import dask.array as da
@@ -16,6 +17,7 @@ import zarrboost as zb
 from gpus import STREAMED, assert_same_model
 from support import LOSSES, Watcher, estimator, features, fitted, raw, table
 from zarrboost.kernels import devices, protocol
+from zarrboost.kernels.cpu.sampling import N_HESSIANS
 from zarrboost.kernels.cuda import gpu
 from zarrboost.kernels.cuda.histograms import Tiles
 from zarrboost.model.borders import Borders
@@ -161,6 +163,22 @@ def test_histograms_that_overflow_or_outgrow_shared_memory(n_slots, lanes, share
     flags = np.pad(taken, (0, 3 * n_rows)).view(np.uint32)
     builder.add(Tiles.of(copy(bins))[1:-2], Tiles.of(copy(bins[-2:])), *map(copy, (leaf, terms, flags)), slots)
     assert_array_equal(builder.finish().get(), expected.finish())
+
+
+@pytest.mark.parametrize(
+    "settings", [{"score_function": "NewtonL2"}, {"grow_policy": "Lossguide", "min_child_weight": 1}], ids=str
+)
+def test_a_gpu_with_48_kb_of_shared_memory(settings, cupy, monkeypatch):
+    monkeypatch.setattr(gpu.find_gpu(0), "_kernels", {})  # each of which is given its limit when it is loaded
+    monkeypatch.setattr(gpu.find_gpu(0), "shared_bytes", 48 << 10)
+    frame, settings = table("Logloss", 2001), settings | {"iterations": 3, "bootstrap_type": "MVS"}
+    expected = fitted("Logloss", frame, **settings)
+    assert_same_model(fitted("Logloss", frame, task_type="GPU", **settings), expected)
+
+    # With room for the magnitudes up to 1/16 alone, most rows are counted in the GPU's main memory.
+    small = SimpleNamespace(shared_bytes=4 * (248 * 16 + N_HESSIANS))
+    monkeypatch.setattr("zarrboost.kernels.cuda.sampling.gpu_of", lambda array: small)
+    assert_same_model(fitted("Logloss", frame, task_type="GPU", **settings), expected)
 
 
 def test_large_arrays_travel_through_the_pinned_buffers(cupy):

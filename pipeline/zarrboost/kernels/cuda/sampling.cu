@@ -18,10 +18,12 @@ HELPER double bootstrap(i64 kind, double setting, double regularizer, double squ
 }
 
 // Each row's terms stay at its own place, and `sampled` starts with a byte for each row that says whether it was taken.
+// Shared memory has `n_counts` counts: the Hessians', if any, after as many of the smallest magnitudes' as fit.
 KERNEL draw_terms(i64 n_rows, LOSS_PARAMETERS, const float* weight, i64 first_row, i64 sampling, i64 stream,
                   double share, double regularizer, double gradient_scale, double weight_scale, double hessian_scale,
-                  i64 newton, i64 hessian_lane, i64 count_lane, i64 lanes, i64* counts, float* terms, u32* sampled) {
-    i64 n_counts = N_MAGNITUDES + (newton || hessian_lane ? N_HESSIANS : 0);
+                  i64 newton, i64 hessian_lane, i64 count_lane, i64 lanes, i64* counts, float* terms, u32* sampled,
+                  i64 n_counts) {
+    i64 n_shared = n_counts - (newton || hessian_lane ? N_HESSIANS : 0);
     u32* magnitudes = (u32*)shared_memory;
     FOR_BLOCK(bucket, n_counts) magnitudes[bucket] = 0;
     __syncthreads();
@@ -34,12 +36,14 @@ KERNEL draw_terms(i64 n_rows, LOSS_PARAMETERS, const float* weight, i64 first_ro
             square += term * term, hessian += point.hessian;
         }
         i64 bucket = ((__double_as_longlong(square) >> 48) & 0x7FFF) - FIRST_MAGNITUDE;
-        atomicAdd(magnitudes + least(most(bucket, 0ll), N_MAGNITUDES - 1), 1u);
+        bucket = least(most(bucket, 0ll), N_MAGNITUDES - 1);
+        if (bucket < n_shared) atomicAdd(magnitudes + bucket, 1u);
+        else add_to(counts + bucket, 1);
         if (sampling == NO_ROWS) continue;
         if (newton || hessian_lane) {
             hessian = most(hessian * (1.0 / dimensions), 0.0);
             bucket = ((__double_as_longlong(hessian * own * (hessian * own)) >> 52) & 0x7FF) - FIRST_MAGNITUDE / 16;
-            atomicAdd(magnitudes + N_MAGNITUDES + least(most(bucket, 0ll), N_HESSIANS - 1), 1u);
+            atomicAdd(magnitudes + n_shared + least(most(bucket, 0ll), N_HESSIANS - 1), 1u);
         }
 
         u64 bits = draw(stream, first_row + row);
@@ -56,5 +60,6 @@ KERNEL draw_terms(i64 n_rows, LOSS_PARAMETERS, const float* weight, i64 first_ro
         if (count_lane) out[count_lane] = 1.0f;
     }
     __syncthreads();
-    FOR_BLOCK(bucket, n_counts) add_to(counts + bucket, magnitudes[bucket]);
+    FOR_BLOCK(bucket, n_shared) add_to(counts + bucket, magnitudes[bucket]);
+    FOR_BLOCK(bucket, n_counts - n_shared) add_to(counts + N_MAGNITUDES + bucket, magnitudes[n_shared + bucket]);
 }

@@ -7,7 +7,7 @@ import numpy as np
 from zarrboost.arrays import Array
 from zarrboost.kernels.cpu.formulas import Formula
 from zarrboost.kernels.cpu.sampling import Sampling
-from zarrboost.kernels.cuda.gpu import over_rows
+from zarrboost.kernels.cuda.gpu import gpu_of, over_rows
 from zarrboost.kernels.cuda.pointwise import loss_arguments, row_values
 
 
@@ -27,6 +27,7 @@ def draw_terms(
     """Nothing is moved together, so all rows count as listed, and nobody has to wait for their number."""
     assert not len(places), "A GPU's blocks have all their rows."
     rows = *loss_arguments(formula, scores, label), weight, first_row
-    outputs = terms.shape[1], magnitudes, terms, sampled
-    over_rows("sampling", "draw_terms", weight, *rows, *sampling[1:-1], *outputs, shared_bytes=4 * len(magnitudes))
+    n_counts = min(len(magnitudes), gpu_of(weight).shared_bytes // 4)
+    outputs = terms.shape[1], magnitudes, terms, sampled, n_counts
+    over_rows("sampling", "draw_terms", weight, *rows, *sampling[1:-1], *outputs, shared_bytes=4 * n_counts)
     return len(weight), row_values(formula, scores, label) if with_losses else np.empty(0)
