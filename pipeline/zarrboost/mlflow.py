@@ -7,6 +7,8 @@ import re
 import sys
 import tempfile
 import time
+import zlib
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,10 +23,13 @@ except ModuleNotFoundError as error:
 
 import numpy as np
 import pandas as pd
+import yaml
 from mlflow.entities import Metric, Param
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema, TensorSpec
 from mlflow.types.schema import AnyType
+from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
+from mlflow.utils.validation import MAX_ENTITY_KEY_LENGTH, MAX_PARAM_VAL_LENGTH
 
 import zarrboost
 from zarrboost.errors import InputError, OutputExistsError
@@ -32,6 +37,7 @@ from zarrboost.model import links
 
 if TYPE_CHECKING:
     from zarrboost.api.estimator import Estimator
+    from zarrboost.model.ensemble import History
     from zarrboost.train.monitor import IterationInfo
 
 __all__ = ["MlflowCallback", "load_model", "log_model", "save_model"]
@@ -44,33 +50,67 @@ _USUAL = "default"  # as a prediction_type
 class MlflowCallback:
     """Logs the parameters, and each metric after each tree as "<data set>/<metric>", in batches.
 
-    It logs to `run_id`, or else to the active run, which it starts if there is none.
+    It logs to `run_id`, or else to the active run, which it starts if there is none. A run has room for one fit's
+    parameters and curves, so each later fit gets a child run.
     """
 
     def __init__(self, run_id: str | None = None) -> None:
         self._run_id, self._n_logged, self._logged_at = run_id, 0, 0.0
+        self._current = ""  # the run of the fit that is being logged
+        self._is_child = False
 
     def after_iteration(self, info: IterationInfo) -> None:
         if info.iteration <= self._n_logged:  # the last fit did not end
-            self._n_logged = 0
+            self._end("KILLED")
         if not self._n_logged or time.monotonic() - self._logged_at > _SECONDS_BETWEEN:
             self._log(info)
 
     def after_fit(self, info: IterationInfo) -> None:
         self._log(info)
-        self._n_logged = 0
+        self._end("FINISHED")
+
+    def _begin(self, info: IterationInfo) -> None:
+        """Choose the run, and log the parameters that it lacks. A fit that resumes goes on in its own run."""
+        client = mlflow.MlflowClient()
+        run = client.get_run(self._run_id or (mlflow.active_run() or mlflow.start_run()).info.run_id)
+        params = {name: str(value)[:MAX_PARAM_VAL_LENGTH] for name, value in info.params.items()}
+        resumes = info.iteration > 1 and params.items() <= run.data.params.items()
+        self._is_child = not resumes and any(key.startswith("learn/") for key in run.data.metrics)
+        if self._is_child:
+            run = client.create_run(run.info.experiment_id, tags={MLFLOW_PARENT_RUN_ID: run.info.run_id})
+        self._current = run.info.run_id
+        client.log_batch(self._current, params=[Param(*own) for own in params.items() if own[0] not in run.data.params])
 
     def _log(self, info: IterationInfo) -> None:
-        now, run_id = int(time.time() * 1000), self._run_id or (mlflow.active_run() or mlflow.start_run()).info.run_id
+        if not self._n_logged:
+            self._begin(info)
+        now = int(time.time() * 1000)
         metrics = [
-            Metric(re.sub(r"[^\w./ -]", "_", f"{data_set}/{name}"), value, now, step)
-            for data_set, curves in info.metrics.items()
-            for name, curve in curves.items()
+            Metric(key, value, now, step)
+            for key, curve in _by_key(info.metrics).items()
             for step, value in enumerate(curve[self._n_logged :], self._n_logged)
         ]
-        params = [] if self._n_logged else [Param(name, str(value)) for name, value in info.params.items()]
-        mlflow.MlflowClient().log_batch(run_id, metrics, params)
+        mlflow.MlflowClient().log_batch(self._current, metrics)
         self._n_logged, self._logged_at = info.iteration, time.monotonic()
+
+    def _end(self, status: str) -> None:
+        if self._is_child:
+            mlflow.MlflowClient().set_terminated(self._current, status)
+        self._n_logged, self._is_child = 0, False
+
+
+def _by_key(history: History) -> dict[str, list[float]]:
+    """Name the curves as any of MLflow's stores allows. A name that is cut, or is then another's, gets a checksum."""
+    found = {}
+    for data_set, curves in history.items():
+        keys = {name: f"{data_set}/" + re.sub(r"[^\w. -]|[. ]$", "_", name) for name in curves}
+        counts = Counter(keys.values())
+        for name, key in keys.items():
+            if counts[key] > 1 or len(key.encode()) > MAX_ENTITY_KEY_LENGTH:
+                ending = f"-{zlib.crc32(name.encode()):08x}"
+                key = key.encode()[: MAX_ENTITY_KEY_LENGTH - len(ending)].decode(errors="ignore") + ending
+            found[key] = curves[name]
+    return found
 
 
 def save_model(
@@ -101,8 +141,13 @@ def save_model(
     (folder / "python_env.yaml").write_text(
         f"python: {version}\nbuild_dependencies: [pip]\ndependencies: [-r requirements.txt]\n"
     )
+    dependencies = [f"python={version}", "pip", {"pip": list(requirements)}]
+    conda = {"name": "mlflow-env", "channels": ["conda-forge"], "dependencies": dependencies}
+    (folder / "conda.yaml").write_text(yaml.safe_dump(conda))
     described.add_flavor(_FLAVOR, zarrboost_version=zarrboost.__version__, data=_FILE)
-    mlflow.pyfunc.add_to_model(described, loader_module=__name__, data=_FILE, python_env="python_env.yaml")
+    mlflow.pyfunc.add_to_model(
+        described, loader_module=__name__, data=_FILE, conda_env="conda.yaml", python_env="python_env.yaml"
+    )
     described.save(str(folder / "MLmodel"))
 
 
