@@ -7,9 +7,15 @@ import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from zarrboost.redacting import without_secrets
+
 
 class InputError(ValueError):
     """Data, a file or a setting that cannot be used. The message names the cause and the way out."""
+
+    def __init__(self, *parts: object) -> None:
+        """Any value that a message quotes may be a URL with credentials."""
+        super().__init__(*(without_secrets(part) if isinstance(part, str) else part for part in parts))
 
 
 class ParameterError(InputError, TypeError):

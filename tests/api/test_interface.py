@@ -147,6 +147,7 @@ def test_opening_a_model_loads_no_trainer_and_no_kernels():
         "errors",
         "model",
         "params",
+        "redacting",
         "store",
         "version",
     }

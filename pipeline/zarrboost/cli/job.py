@@ -39,8 +39,6 @@ class Job(ExitStack):
         self.flags = {name: value for name, value in flags.items() if value not in (None, ())}
         self.status, self._client = 0, cast(Any, None)
         self.overwrite, self.storage_options = flags["overwrite"], flags["storage_options"]
-        if not isinstance(self.storage_options, dict | None):
-            raise InputError('--storage-options must be a JSON object, such as {"anon": true}.')
         if "threshold" in self.flags:
             self.flags["threshold"] = clean("threshold", self.flags["threshold"], PROBABILITY)
         self.details: Document = {}  # for JSON and the report, beside the summary

@@ -24,10 +24,21 @@ from zarrboost.cli.options import (
     threshold_flag,
 )
 from zarrboost.errors import InputError, plain_interrupts
+from zarrboost.redacting import without_secrets
 from zarrboost.version import __version__
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+class _Commands(click.Group):
+    def invoke(self, context: click.Context) -> object:
+        """click quotes the arguments that it refuses, which may be URLs with credentials."""
+        try:
+            return super().invoke(context)
+        except click.ClickException as error:
+            error.message = without_secrets(error.message)
+            raise
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
 @click.version_option(__version__, prog_name="zarrboost")
 def cli() -> None:
     """Train and apply CatBoost-style models on tables larger than memory.
@@ -212,7 +223,7 @@ def convert(**flags: object) -> None:
 
 
 def _fail(message: object, status: int) -> NoReturn:
-    click.echo(f"Error: {message}", err=True)
+    click.echo(without_secrets(f"Error: {message}"), err=True)
     sys.exit(status)
 
 

@@ -44,6 +44,17 @@ def _json(text: str) -> Any:
         raise ValueError(f"{text!r} is neither JSON nor a list of numbers such as 1,5.") from None
 
 
+def _storage_options(text: str) -> dict[str, Any]:
+    """No message quotes the text, which may have credentials."""
+    try:
+        options, fault = json.loads(text), ""
+    except json.JSONDecodeError as error:
+        options, fault = None, f" {error.msg} at character {error.pos + 1}."
+    if not isinstance(options, dict):
+        raise ValueError(f"""It must be a JSON object, such as '{{"anon": true}}'.{fault}""")
+    return options
+
+
 def _condition(text: str) -> tuple[str, str, Any]:
     if not (match := _CONDITION.fullmatch(text)):
         raise ValueError(f"{text!r} is not a condition such as 'year>=2020' or 'origin in JFK,LGA'.")
@@ -203,7 +214,7 @@ job_flags = _together(
         _flag("scheduler", "Run on the Dask cluster at this address.", metavar="ADDRESS"),
         _flag("workers", "Run on this many local worker processes.", type=click.IntRange(1), metavar="N"),
         parameter_flags(*_EVERYWHERE),
-        _flag("storage_options", "Settings for remote storage, passed to fsspec.", "json"),
+        _flag("storage_options", "Settings for remote storage, passed to fsspec.", "json", type=_storage_options),
         click.option("--overwrite", is_flag=True, help="Replace an earlier output of the same kind."),
         click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON."),
     ]

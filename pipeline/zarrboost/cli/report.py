@@ -11,6 +11,7 @@ from zarrboost.cli import charts
 from zarrboost.display import one_line
 from zarrboost.documents import Document
 from zarrboost.model.ensemble import History
+from zarrboost.redacting import without_secrets
 from zarrboost.store.location import Location
 from zarrboost.store.outputs import Output
 from zarrboost.version import __version__
@@ -74,13 +75,18 @@ def write_report(output: Output, command: str, summary: Document, extras: Extras
         "Learning curves": _curves(extras.history),
         "Importances": extras.importances and charts.bars(extras.importances, "importances"),
         **{heading: _frame(table) for heading, table in extras.tables.items()},
-        "Parameters": _facts(extras.parameters),
+        "Parameters": _facts({name: _without_secrets(value) for name, value in extras.parameters.items()}),
         "Timings": charts.bars(summary["seconds"], "seconds", "{:.2f} s") + _facts(memory),
     }
     body = "\n".join(f"<h2>{html.escape(heading)}</h2>\n{content}" for heading, content in sections.items() if content)
     page = f"{_START}{_HEAD}<title>zarrboost {command}</title></head><body>\n<h1>zarrboost {command}</h1>\n{body}\n"
     with output.staged() as staging, staging.open("wb") as file:
         file.write(f"{page}<p>Made by zarrboost {__version__}.</p></body></html>\n".encode())
+
+
+def _without_secrets(value: object) -> object:
+    """A parameter such as checkpoint_dir may be a URL."""
+    return without_secrets(value) if isinstance(value, str) else value
 
 
 def _cell(value: object, width: int = 300) -> str:
