@@ -7,88 +7,16 @@ import os
 import sys
 from types import SimpleNamespace
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 import zarr
 
 import zarrboost as zb
+from outputs import KINDS, Output, X, write_pool
 from s3 import EXPIRED
-from support import estimator, slow
+from support import slow
 from zarrboost.store import location, replacing, staging, tables
-from zarrboost.store.checkpoints import read_checkpoint, write_checkpoint
 from zarrboost.store.location import Location
-
-X = np.arange(4.0)[:, None]
-
-
-def write_pool(path, options, number):
-    zb.quantize(X, path, label=X[:, 0] * 0 + number, chunk_rows=2, overwrite=True, storage_options=options)
-
-
-def read_pool(path, options):
-    chunks = zb.open_pool(path, storage_options=options)._chunks
-    return [label for number in (0, 1) for label in chunks.read(number, ["bins", "label"])["label"][0]]
-
-
-def write_table(path, options, number):
-    rows = pa.table({"a": [number], "b": [number], f"only_{number}": [number]})
-    tables.write_tables(tables.table_output(Location.of(path, options), True), rows.schema, [rows])
-
-
-def read_group(path, options):
-    place = Location.of(path, options)
-    if not (place / "zarr.json").exists():
-        return None
-    values = [array[0].item() for _, array in zarr.open_group(place.zarr_store(True), mode="r").arrays()]
-    assert len(values) == 3
-    return values
-
-
-def read_parquet(path, options):
-    with Location.of(path, options).open() as file:
-        return pq.read_table(file)["a"].to_pylist()
-
-
-KINDS = {
-    "pool.zarr": (write_pool, read_pool),
-    "result.zarr": (write_table, read_group),
-    "result.parquet": (write_table, read_parquet),
-    "model.zbm": (
-        lambda path, options, n: estimator(iterations=n).fit(X, -X[:, 0]).save_model(path, storage_options=options),
-        lambda path, options: [zb.load_model(path, storage_options=options).tree_count_],
-    ),
-    "checkpoint.zbc": (
-        lambda path, options, number: write_checkpoint(Location.of(path, options), {}, {"n": [number]}),
-        lambda path, options: read_checkpoint(Location.of(path, options))[1]["n"].tolist(),
-    ),
-}
-pytestmark = pytest.mark.filterwarnings("ignore:Object at .zarrboost-unfinished")
-
-
-class Output:
-    def __init__(self, folder, name, options=None):
-        self.path, self.name, self.options, self._folder = f"{folder}/{name}", name, options, folder
-        self._write, self._read = KINDS[name]
-
-    def write(self, number, options=None):
-        self._write(self.path, options or self.options, number)
-
-    def holds(self):
-        """The number of the job that wrote it, or None while it cannot be opened."""
-        if (values := self._read(self.path, self.options)) is None:
-            return None
-        [number] = set(values)
-        return number
-
-    def n_files(self):
-        place = Location.of(self._folder, self.options)
-        return len(place.fs.find(place.path))
-
-    def can_be_written_again(self, n_files):
-        self.write(2)
-        assert self.holds() == 2 and self.n_files() == n_files
 
 
 def killed_at(step, output):
@@ -153,7 +81,8 @@ def test_an_outage_from_each_write_on(name, s3):
         if len(writes) <= step:
             break
         seen.add(output.holds())
-        output.write(2 - step % 2)  # the same job, or another
+        for _ in range(1 + (name == "result.zarr")):  # the first may leave spares for a job that died while it removed
+            output.write(2 - step % 2)  # the same job, or another
         assert (output.holds(), output.n_files()) == (2 - step % 2, n_files)
         if output.holds() == 2:
             output.write(1)
@@ -190,9 +119,16 @@ def test_a_second_job_that_runs_whole_before_each_write_of_the_first(name, secon
             assert "Another job wrote" in str(error)
         if not done:
             break
-        # A removal of the first job's may be under way, and land on the second's result.
-        assert output.holds() in finished | ({None} if name == "result.zarr" else set())
+        assert output.holds() in finished
     assert step > 3
+
+
+@pytest.mark.parametrize("name", ["pool.zarr", "result.zarr"])
+def test_outputs_have_format_3_whatever_zarrs_default(name, tmp_path):
+    with zarr.config.set({"default_zarr_format": 2}):
+        for number in 1, 2:
+            (output := Output(tmp_path, name)).write(number)
+            assert output.holds() == number and not list(tmp_path.rglob(".z*"))
 
 
 @pytest.mark.parametrize("locks", [True, False])

@@ -13,7 +13,6 @@ import numpy as np
 from zarrboost.engine.scratch import Scratch, Stretch, shared
 from zarrboost.readers.files import File
 from zarrboost.readers.table import ranges
-from zarrboost.store.remote import asking
 
 _GAP_BYTES = 8 << 10  # between ranges, which cost less than another request
 _SMALL_BYTES = 64 << 10  # Arrow reads so much of a file's end in any case
@@ -87,7 +86,7 @@ class FetchedFile(io.RawIOBase):
             return [whole[start:stop] for start, stop in wanted]
         location, (starts, stops) = self._file.location, map(list, zip(*wanted))
         contents = location.fs.cat_ranges([location.path] * len(wanted), starts, stops)
-        with asking(str(location)):
+        with location.asking():
             for content, (start, stop) in zip(contents, wanted):
                 if isinstance(content, Exception):
                     raise content

@@ -1,16 +1,17 @@
-"""Decoding a local Zarr array's chunks in the thread that asks for them.
+"""The sizes of a Zarr array's chunks, and decoding them.
 
-Zarr would use a pool of threads, each of which keeps buffers the size of a chunk in a heap of its own. We already run
-a task for each core.
+A local array's are decoded in the thread that asks for them. Zarr would use a pool of threads, each of which keeps
+buffers the size of a chunk in a heap of its own. We already run a task for each core.
 """
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
-from typing import TypeVar, cast
+from contextlib import AbstractContextManager, closing
+from typing import Any, TypeVar, cast
 
 import zarr
 from zarr.storage import LocalStore
@@ -25,6 +26,27 @@ class _InThisThread(ThreadPoolExecutor):
         done: Future[_Result] = Future()
         done.set_result(function(*arguments, **keywords))
         return done
+
+
+def allowing_uneven_chunks() -> AbstractContextManager[object]:
+    """Surround the opening of arrays. Zarr opens those whose chunks differ in size only on request."""
+    return zarr.config.set({"array.rectilinear_chunks": True})
+
+
+def largest_chunk(array: Any) -> tuple[int, ...]:
+    """Give the shape that holds any of the chunks that are decoded whole."""
+    try:
+        return array.chunks
+    except NotImplementedError:  # as Zarr says of uneven ones
+        return tuple(max(lengths, default=1) for lengths in array.read_chunk_sizes)
+
+
+def stored_starts(array: Any) -> list[Sequence[int]]:
+    """For each axis, give where each stored object begins, which is a shard or a chunk."""
+    try:
+        return [range(0, size, max(step, 1)) for size, step in zip(array.shape, array.shards or array.chunks)]
+    except NotImplementedError:
+        return [[0, *itertools.accumulate(lengths)][:-1] for lengths in array.write_chunk_sizes]
 
 
 def read_rows(array: zarr.Array, rows: slice) -> Array:

@@ -4,76 +4,66 @@ from __future__ import annotations
 
 import itertools
 import sys
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple
+from zipfile import BadZipFile
 
 from zarrboost.errors import InputError, raise_if_storage
-from zarrboost.store.location import Location
-from zarrboost.store.remote import Remote, asking
-from zarrboost.store.stamps import Stamp
-
-_REQUESTS_AT_ONCE = 16
+from zarrboost.readers.zarr_stores import InStore, anchor, archive_of, innermost, location_of
+from zarrboost.store.location import REQUESTS_AT_ONCE, Location
+from zarrboost.store.remote import Remote
+from zarrboost.store.stamps import Stamp, require_same
 
 
 class Watch(NamedTuple):
-    """Some files of an array, as they were."""
+    """Some files of an array, as they were. The key "" stands for the place itself."""
 
-    array: Location
+    place: Location | InStore
     keys: tuple[str, ...]
     stamp: Stamp | None
 
+    @classmethod
+    def on(cls, place: Location | InStore, keys: tuple[str, ...]) -> Watch:
+        return cls(place, keys, Stamp.of_all(_stamps(cls(place, keys, None).files)))
 
-def anchor(node: Any) -> None:
-    """Make the path of an array's or group's store absolute, or workers in another folder would find no chunks.
-
-    The store is changed in place, since Dask's graphs and xarray's variables hold it too. It names the same files.
-    """
-    from zarr.storage import LocalStore, ZipStore
-
-    if isinstance(node.store, LocalStore):
-        node.store.root = node.store.root.absolute()
-    elif isinstance(node.store, ZipStore):
-        node.store.path = node.store.path.absolute()
-
-
-def location_of(node: Any) -> Location | None:
-    """Of an array or group, unless its store has no paths."""
-    from zarr.storage import FsspecStore, LocalStore
-
-    if isinstance(node.store, LocalStore):
-        return Location.of(node.store.root / node.path)
-    if not isinstance(node.store, FsspecStore):
-        return None
-    fs = getattr(node.store.fs, "sync_fs", node.store.fs)
-    fs.invalidate_cache()
-    if getattr(fs, "asynchronous", False):
-        fs = type(fs)(*fs.storage_args, **fs.storage_options | {"asynchronous": False})
-    return Location.on(fs, f"{node.store.path}/{node.path}".rstrip("/"))
+    @property
+    def files(self) -> list[Location | InStore]:
+        return [self.place / key if key else self.place for key in self.keys]
 
 
 class Watcher:
     """Makes the watches on an array's chunks, from one look at them all."""
 
     def __init__(self, array: Any) -> None:
-        self._array, self._place, self._listed = array, location_of(array), None
-        if self._place and not self._place.can_be_listed:
-            self._place = None
-        if self._place and isinstance(self._place.fs, Remote):
-            self._listed = self._place.fs.find(self._place.path, detail=True)
+        from zarrboost.readers.zarr_chunks import stored_starts  # which imports Zarr
+
+        self._array, self._starts, self._listed = array, stored_starts(array), None
+        self._place = location_of(array) or InStore.of(array)
+        self._fixed: list[Watch] | None = None  # the watches of every region, if they do not go by chunks
+        if archive := archive_of(array):
+            self._fixed = [Watch.on(archive, ("",))]
+        elif isinstance(self._place, Location) and not self._place.can_be_listed:
+            self._fixed = []
+        elif isinstance(self._place, Location) and isinstance(self._place.fs, Remote):
+            found = self._place.fs.find(self._place.path, detail=True)
+            self._listed = {path.removeprefix(self._place.path + "/"): info for path, info in found.items()}
 
     def of(self, region: Sequence[slice]) -> list[Watch]:
         """`region` may leave out the last axes."""
-        if self._place is None:
-            return []
+        if self._fixed is not None:
+            return self._fixed
         runs = [*region, *(slice(0, size) for size in self._array.shape[len(region) :])]
-        steps = [max(step, 1) for step in self._array.shards or self._array.chunks]
-        numbers = itertools.product(*(range(run.start // step, -(-run.stop // step)) for run, step in zip(runs, steps)))
-        keys = tuple(map(self._array.metadata.encode_chunk_key, numbers))
+        by_axis = (
+            range(max(bisect_right(starts, run.start) - 1, 0), bisect_left(starts, run.stop))
+            for run, starts in zip(runs, self._starts)
+        )
+        keys = tuple(map(self._array.metadata.encode_chunk_key, itertools.product(*by_axis)))
         if self._listed is None:
-            return [Watch(self._place, keys, Stamp.of_all([(self._place / key).stamp() for key in keys]))]
-        infos = (self._listed.get((self._place / key).path) for key in keys)
+            return [Watch.on(self._place, keys)]
+        infos = map(self._listed.get, keys)
         return [Watch(self._place, keys, Stamp.of_all([Stamp.of_info(info) if info else None for info in infos]))]
 
 
@@ -87,10 +77,14 @@ def metadata_watches(collections: Iterable[object]) -> list[Watch]:
             source = getattr(source, "array", getattr(source, "_array", None))
         if not isinstance(source, zarr.Array) or id(source.store) in watches:
             continue
+        if isinstance(innermost(source.store), zarr.storage.MemoryStore):  # which would travel whole with each task
+            continue
         anchor(source)
-        if place := location_of(source):
+        if archive := archive_of(source):
+            watches[id(source.store)] = Watch.on(archive, ("",))
+        else:
             key = "zarr.json" if source.metadata.zarr_format == 3 else ".zarray"
-            watches[id(source.store)] = Watch(place, (key,), Stamp.of_all([(place / key).stamp()]))
+            watches[id(source.store)] = Watch.on(location_of(source) or InStore.of(source), (key,))
     return list(watches.values())
 
 
@@ -104,14 +98,16 @@ def _sources(collection: Any) -> Iterator[object]:
 
 
 def require_unchanged(watches: Sequence[Watch]) -> None:
-    files = [watch.array / key for watch in watches for key in watch.keys]
-    if len(files) > 1 and isinstance(files[0].fs, Remote):
-        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
-            stamps = iter(list(threads.map(Location.stamp, files)))
-    else:
-        stamps = map(Location.stamp, files)
+    stamps = iter(_stamps([file for watch in watches for file in watch.files]))
     for watch in watches:
-        watch.array.require_stamp(watch.stamp, Stamp.of_all(list(itertools.islice(stamps, len(watch.keys)))))
+        require_same(watch.place, watch.stamp, Stamp.of_all(list(itertools.islice(stamps, len(watch.keys)))))
+
+
+def _stamps(files: Sequence[Location | InStore]) -> list[Stamp | None]:
+    if len(files) < 2 or (isinstance(files[0], Location) and not isinstance(files[0].fs, Remote)):
+        return [file.stamp() for file in files]
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as threads:
+        return list(threads.map(lambda file: file.stamp(), files))
 
 
 @contextmanager
@@ -121,7 +117,7 @@ def reading_chunks(origin: Location | None, watches: Sequence[Watch]) -> Iterato
         with zarr_requests(origin):
             try:
                 yield
-            except (RuntimeError, ValueError) as error:
+            except (RuntimeError, ValueError, EOFError, BadZipFile) as error:
                 if isinstance(error, InputError):
                     raise
                 raise_if_storage(error)
@@ -136,4 +132,4 @@ def reading_chunks(origin: Location | None, watches: Sequence[Watch]) -> Iterato
 
 def zarr_requests(origin: Location | None) -> AbstractContextManager[None]:
     """Zarr asks a remote store by itself."""
-    return asking(str(origin)) if origin and isinstance(origin.fs, Remote) else nullcontext()
+    return origin.asking() if origin else nullcontext()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,8 +21,9 @@ from zarrboost.readers.request import Request
 from zarrboost.readers.table import Piece, Table, Wanted, piece_rows, ranges
 from zarrboost.readers.types.arrow import arrow_type
 from zarrboost.readers.types.columns import text_bytes, to_column
-from zarrboost.readers.zarr_chunks import read_rows
-from zarrboost.readers.zarr_guards import Watch, Watcher, anchor, location_of, reading_chunks, zarr_requests
+from zarrboost.readers.zarr_chunks import allowing_uneven_chunks, largest_chunk, read_rows
+from zarrboost.readers.zarr_guards import Watch, Watcher, reading_chunks, zarr_requests
+from zarrboost.readers.zarr_stores import anchor, innermost, location_of
 from zarrboost.store.location import Location
 
 
@@ -46,7 +48,7 @@ class ZarrPiece(Piece):
 
 
 def open_zarr(location: Location) -> Any:
-    with zarr_requests(location):
+    with zarr_requests(location), allowing_uneven_chunks():
         try:
             node = zarr.open(store := location.zarr_store(read_only=True), mode="r")
             # Consolidated metadata lacks the arrays and rows that were added after it.
@@ -65,8 +67,9 @@ def zarr_table(node: Any, request: Request) -> Table:
         table = _table(node, {}, origin) if node.ndim == 2 else _table(None, {"0": node}, origin)
         table = replace(table, named=False)
     else:
-        table = _group_table(node, request, origin)
-    held = isinstance(node.store, MemoryStore) or bool(origin and origin.in_this_process)
+        with allowing_uneven_chunks():
+            table = _group_table(node, request, origin)
+    held = isinstance(innermost(node.store), MemoryStore) or bool(origin and origin.in_this_process)
     return replace(table, held=held, locations=[origin] if origin else [])
 
 
@@ -123,9 +126,10 @@ def _table(matrix: Any, columns: dict[str, Any], origin: Location | None) -> Tab
     # Pieces are whole rows of chunks where that is affordable, since a chunk is decoded whole for any part of it.
     sizes = list(map(_value_bytes, arrays))
     row_bytes = sum(size * (array.shape[1] if array.ndim == 2 else 1) for array, size in zip(arrays, sizes))
-    chunk_rows, wanted = max(arrays[0].chunks[0], 1), piece_rows(row_bytes)
+    chunk_rows, wanted = max(largest_chunk(arrays[0])[0], 1), piece_rows(row_bytes)
     chunk_bytes = max(
-        size * min(array.chunks[0], array.shape[0]) * (array.chunks[1:] or [1])[0] for array, size in zip(arrays, sizes)
+        size * min(chunk[0], array.shape[0]) * math.prod(chunk[1:])
+        for array, chunk, size in zip(arrays, map(largest_chunk, arrays), sizes)
     )
     affordable = max(2 * wanted, chunk_bytes // row_bytes)
     step = max(wanted // chunk_rows, 1) * chunk_rows if chunk_rows <= affordable else affordable

@@ -1,7 +1,7 @@
 """Replacing a pool where a folder cannot be swapped: the new rows lie inside it, and one small write points to them.
 
-A writer notes the pointer, sees that it still owns its folder, revokes all others, and writes the pointer if that is
-unchanged. So none of the folders that it saw can become the pool after that, and it may remove them.
+A writer drafts the pointer in its own folder, sees that it still owns that, revokes all others, and puts its draft in
+place. A revoked folder loses its draft, so none that the writer saw can become the pool, and it may remove them.
 """
 
 from __future__ import annotations
@@ -14,11 +14,14 @@ from contextlib import suppress
 
 from zarrboost.errors import StorageError
 from zarrboost.store import layout
+from zarrboost.store.access import keep_access
 from zarrboost.store.location import Location
+from zarrboost.store.replacing import flush
 from zarrboost.store.staging import ID, Overtaken, Staging
 from zarrboost.store.stamps import Stamp
 
 POINTER = "generation"  # in the pool's attribute
+_DRAFT = "pointer"
 
 
 def within(pool: Location, id_: str) -> Location:
@@ -41,37 +44,42 @@ def switch(pool: Location, staging: Staging, check: Callable[[], None]) -> None:
     marker = pool / "zarr.json"
     before = marker.stamp()
     check()
+    pointer = {layout.ATTRIBUTE: {"version": layout.VERSION, POINTER: staging.folder.name}}
+    content = json.dumps({"zarr_format": 3, "node_type": "group", "attributes": pointer}).encode()
+    (staging.folder / _DRAFT).write(content)
     if not staging.is_owned():
         raise Overtaken.at(pool)
     others = [child for child in pool.children() if child not in (marker, staging.folder)]
     for other in others:
         if is_generation(other.name):
-            Staging(other).revoke()
-    pointer = {layout.ATTRIBUTE: {"version": layout.VERSION, POINTER: staging.folder.name}}
+            _revoke(Staging(other))
     try:
-        _write_unless_changed(marker, before, {"zarr_format": 3, "node_type": "group", "attributes": pointer}, staging)
+        _write_unless_changed(marker, before, content, staging)
     except OSError:
-        if marker.stamp() == before:
+        if marker.stamp() == before and staging.is_owned():
             raise
         if not is_current(pool, staging):  # as it is if only the answer was lost
             raise Overtaken.at(pool) from None
     with suppress(OSError):  # the pool is whole, and the next job clears what stays
-        staging.revoke()
+        _revoke(staging)
         for other in others:
             other.remove()
 
 
-def _write_unless_changed(marker: Location, before: Stamp | None, document: object, staging: Staging) -> None:
-    """In one step on S3. Elsewhere another writer could come between the look and the write."""
-    content, now = json.dumps(document).encode(), marker.stamp()
+def _revoke(staging: Staging) -> None:
+    staging.revoke()
+    (staging.folder / _DRAFT).remove_file()
+
+
+def _write_unless_changed(marker: Location, before: Stamp | None, content: bytes, staging: Staging) -> None:
+    """S3 checks that itself. Elsewhere, a writer that comes between the look and the write takes the draft away."""
+    draft, now = staging.folder / _DRAFT, marker.stamp()
     if (now and now.version) != (before and before.version) or not staging.is_owned():
         raise Overtaken.at(marker.parent)
     if marker.is_local:
-        with open(draft := (staging.folder / "pointer").path, "wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        return os.replace(draft, marker.path)
+        flush(draft)
+        keep_access(staging.folder, marker.parent)
+        return os.replace(draft.path, marker.path)
     if "s3" in marker.fs.protocol:
         try:
             return marker.fs.pipe_file(
@@ -80,4 +88,4 @@ def _write_unless_changed(marker: Location, before: Stamp | None, document: obje
         except StorageError as error:
             if not re.search("NotImplemented|Unknown parameter", str(error)):  # from a server or a boto that is too old
                 raise
-    marker.fs.pipe_file(marker.path, content)
+    draft.copy_to(marker, len(content))

@@ -6,51 +6,65 @@ import math
 import os
 import posixpath
 import re
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+import time
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, replace
 from typing import IO, TYPE_CHECKING, Any
 
 import fsspec
 from fsspec.utils import glob_translate
 
 from zarrboost.documents import Document
-from zarrboost.errors import InputError, SourceNotFoundError
-from zarrboost.store.remote import Remote, without_secrets
-from zarrboost.store.stamps import Stamp
+from zarrboost.errors import InputError, SourceNotFoundError, StorageError
+from zarrboost.redacting import without_secrets
+from zarrboost.store.remote import Remote, asking, hide_secrets
+from zarrboost.store.stamps import Stamp, require_same, unseen
 
 if TYPE_CHECKING:
     from zarr.abc.store import Store
 
 
 StorageOptions = dict[str, Any] | None  # for fsspec
+REQUESTS_AT_ONCE = 16
 _READ_AHEAD = 4 << 20
+_COPY_SECONDS = 3600
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Location:
     """Local paths are absolute, so that workers in another folder find them."""
 
-    fs: Any = field(repr=False)
+    fs: Any
     path: str
 
     @classmethod
     def of(cls, url: str | os.PathLike[str], storage_options: StorageOptions = None) -> Location:
         if not isinstance(url, str | os.PathLike) or not os.fspath(url):
             raise InputError(f"Expected a path or URL, not {url!r}.")
+        if not isinstance(storage_options, Mapping | None):
+            raise InputError(f"storage_options must be a dict, not a {type(storage_options).__name__}.")
         try:
             fs, path = fsspec.core.url_to_fs(os.fspath(url), **(storage_options or {}))
-        except (ImportError, ValueError) as error:
-            raise InputError(f"Cannot open {without_secrets(os.fspath(url))}: {error}") from error
+        except (ImportError, ValueError, TypeError) as error:
+            # A password with a slash is misread as a port, which is then quoted.
+            reason = "its port is no number. Percent-encode any password" if "Port could" in str(error) else error
+            refusal = InputError(f"Cannot open {os.fspath(url)}: {reason}")
+            hide_secrets(refusal, storage_options)
+            raise refusal from None
         return cls.on(fs, path)
 
     @classmethod
     def on(cls, fs: Any, path: str) -> Location:
         """A job starts here, so what fsspec remembers of earlier listings is dropped."""
         fs.invalidate_cache()
-        return cls(fs if {"file", "memory"} & _protocols(fs) else Remote(fs), path)
+        return cls(fs if {"file", "memory"} & _protocols(fs) else Remote(fs, options=fs.storage_options), path)
 
     def __str__(self) -> str:
         return self.path if self.is_local else without_secrets(self.fs.unstrip_protocol(self.path))
+
+    def __repr__(self) -> str:
+        return f"Location({str(self)!r})"
 
     def __truediv__(self, name: str) -> Location:
         return self.at(posixpath.join(self.path, name))
@@ -60,7 +74,8 @@ class Location:
 
     @property
     def name(self) -> str:
-        return posixpath.basename(self.path)
+        """Without a web address's query, which may be a signature."""
+        return posixpath.basename(self.path if self.can_be_listed else self.path.partition("?")[0])
 
     @property
     def parent(self) -> Location:
@@ -81,6 +96,10 @@ class Location:
     def can_be_listed(self) -> bool:
         """A web server need not tell what its folders hold."""
         return "http" not in _protocols(self.fs)
+
+    @property
+    def is_on_azure(self) -> bool:
+        return bool({"abfs", "az"} & _protocols(self.fs))
 
     @property
     def in_this_process(self) -> bool:
@@ -140,15 +159,17 @@ class Location:
                 return Stamp.of_status(os.stat(self.path))
             except (FileNotFoundError, NotADirectoryError):
                 return None
-        if fresh:
+        if fresh:  # fsspec also answers from the parent's listing, which not every file system drops with a path's
             self.fs.invalidate_cache(self.path)
+            self.fs.invalidate_cache(self.parent.path)
         return Stamp.of_info(info) if (info := self.info()) else None
 
     def require_stamp(self, earlier: Stamp | None, now: Stamp | None) -> None:
-        if earlier and not now:
-            raise self.unseen()
-        if now and not (earlier and earlier.still_holds(now)):
-            raise InputError(f"{self} has changed since the job opened it. Run it again, when nothing writes there.")
+        require_same(self, earlier, now)
+
+    def asking(self) -> AbstractContextManager[None]:
+        """Surround the requests that another library, such as Zarr, sends here by itself."""
+        return asking(str(self), self.fs.options) if isinstance(self.fs, Remote) else nullcontext()
 
     def open(self, mode: str = "rb") -> IO[bytes]:
         """s3fs would read 50 MB ahead."""
@@ -161,6 +182,24 @@ class Location:
         with self.open() as file:
             return file.read(size)
 
+    def write(self, content: bytes) -> None:
+        self.fs.pipe_file(self.path, content)
+
+    def copy_to(self, target: Location, size: int) -> None:
+        """Copy an object of this size within its storage, and wait for the copy. Azure's is empty until it ends."""
+        self.fs.cp_file(self.path, target.path)
+        started = time.monotonic()
+        while not (copy := target.stamp()) or copy.size != size:
+            if not self.stamp():
+                raise FileNotFoundError(f"{self} was removed while it was copied.")
+            if (waited := time.monotonic() - started) > _COPY_SECONDS:
+                raise StorageError(f"The storage has not finished a copy to {target} in an hour. Run the job again.")
+            time.sleep(min(0.05 + waited / 10, 5))
+
+    def remove_file(self) -> None:
+        with suppress(FileNotFoundError):
+            self.fs.rm_file(self.path)
+
     def remove(self) -> None:
         """With all that is in it."""
         self.fs.invalidate_cache()
@@ -168,10 +207,7 @@ class Location:
             self.fs.rm(self.path, recursive=True)
 
     def unseen(self) -> SourceNotFoundError:
-        """The error for a task that does not find what the caller found."""
-        return SourceNotFoundError(
-            f"{self} is gone, or the workers cannot see it. On a cluster, use storage that all workers share."
-        )
+        return unseen(self)
 
     def contains(self, other: Location) -> bool:
         """Whether `other` is this place or lies within it, through any links."""

@@ -12,9 +12,9 @@ from functools import partial
 
 from zarrboost import doubts
 from zarrboost.errors import InputError, OutputExistsError, StorageError
-from zarrboost.store import generations, replacing
+from zarrboost.store import generations, remote_groups, replacing
+from zarrboost.store.access import close_to_others, keep_access
 from zarrboost.store.location import Location
-from zarrboost.store.remote import asking
 from zarrboost.store.staging import Overtaken, Staging, beside, left_beside
 
 POOL = "pool"  # the kind that must stay whole while it is replaced
@@ -72,7 +72,9 @@ class Output:
         else:
             staging = Staging.begin(partial(beside, target), job, left_beside(target) if job else [])
         try:
+            close_to_others(staging.folder, target)
             yield staging.place
+            is_group = not (inside or target.is_local) and staging.place.is_folder()
             if inside:
                 generations.switch(target, staging, self.check)
             else:
@@ -82,7 +84,10 @@ class Output:
             raise
         finally:
             staging.release()
-        _clear_beside(target)
+        if not is_group:
+            return _clear_beside(target)
+        with suppress(OSError):  # others were cleared before, and any since then may be replacing the group by now
+            staging.folder.remove()
 
     def remove(self) -> None:
         with suppress(OSError):
@@ -94,12 +99,15 @@ class Output:
         if not staging.is_owned():
             raise Overtaken.at(target)
         is_folder = staging.place.is_folder()
+        if target.is_local and not is_folder:
+            replacing.flush(staging.place)
+        keep_access(staging.place, target)
         if target.is_local and target.exists() and target.is_folder() != is_folder:  # and so it is empty
             (os.remove if is_folder else os.rmdir)(target.path)
         if not is_folder:
             replacing.replace_file(staging, target)
         elif not target.is_local:
-            replacing.copy_folder(staging, target)
+            remote_groups.replace_group(staging, target)
         elif replacing.swap_folder(staging, target):
             return
         elif self.kind == POOL:
@@ -126,7 +134,7 @@ def _fail(error: BaseException, staging: Staging, target: Location, keep: bool) 
             errno.ENOSPC, f"There is no space left to write {target}. Free some, or write elsewhere."
         ) from error
     if type(error).__module__.startswith(("botocore", "aiohttp")):  # which Zarr lets through
-        with asking(str(target)):
+        with target.asking():
             raise error
     if overtaken and not isinstance(error, Overtaken | OutputExistsError | StorageError):
         raise Overtaken.at(target) from error
@@ -165,4 +173,4 @@ def _is_empty(location: Location) -> bool:
     if not location.is_folder():
         return location.is_file() and location.fs.size(location.path) == 0
     names = [child.name for child in location.children()]
-    return all(map(generations.is_generation, names)) or (replacing.CLAIM in names and "zarr.json" not in names)
+    return all(map(generations.is_generation, names)) or remote_groups.is_unfinished(location)

@@ -2,23 +2,41 @@
 
 from __future__ import annotations
 
-import re
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
+from zarrboost.documents import Document
 from zarrboost.errors import InputError, StorageError, StorageRefusedError
+from zarrboost.redacting import without_secrets
 
 _ABOUT_THE_PATH = FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError
 
 
-def without_secrets(text: str) -> str:
-    return re.sub(r"(?<=://)[^/@\s]*@|\?[^\s'\"]*", "", text)
+@contextmanager
+def asking(place: str, options: Document | None) -> Iterator[None]:
+    """Report what goes wrong at a URL, with no credentials of it or of its storage options in any traceback."""
+    try:
+        with _naming_the_service(place):
+            yield
+    except Exception as error:
+        hide_secrets(error, options)
+        raise
+
+
+def hide_secrets(error: Exception, options: Document | None) -> None:
+    """Clean an error's message. Other libraries' errors that led to it are not shown if they have any secret."""
+    error.args = tuple(without_secrets(part, options) if isinstance(part, str) else part for part in error.args)
+    if isinstance(error, OSError) and isinstance(error.filename, str):
+        error.filename = without_secrets(error.filename, options)
+    if (shown := "".join(traceback.format_exception(error, limit=0))) != without_secrets(shown, options):
+        error.__cause__ = None
 
 
 @contextmanager
-def asking(place: str) -> Iterator[None]:
+def _naming_the_service(place: str) -> Iterator[None]:
     try:
         yield
     except (StorageError, InputError, MemoryError, NotImplementedError):
@@ -29,10 +47,10 @@ def asking(place: str) -> Iterator[None]:
         unanswered = getattr(cause, "status", 404) not in (404, 405, 410) or isinstance(cause, OSError)
         if isinstance(error, _ABOUT_THE_PATH) and (not unanswered or isinstance(cause, _ABOUT_THE_PATH)):
             raise
-        answer = without_secrets(str(cause or error) or repr(error))
+        answer = str(cause or error) or repr(error)
         refused = isinstance(error, PermissionError) or "Token" in answer or "credentials" in answer
         raise (StorageRefusedError if refused else StorageError)(
-            f"The storage failed at {without_secrets(place)} ({answer}). "
+            f"The storage failed at {place} ({answer}). "
             + ("Renew or correct the credentials" if refused else "It may be down or throttling. Wait")
             + ", and run the job again."
         ) from error
@@ -44,6 +62,7 @@ class Remote:
 
     inner: Any
     place: str = ""
+    options: Document | None = field(default=None, repr=False, compare=False)  # whose secrets no error may show
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):  # as unpickling asks before there is an `inner`
@@ -54,9 +73,9 @@ class Remote:
         def guarded(*arguments: Any, **keywords: Any) -> Any:
             path = arguments[0][0] if arguments and isinstance(arguments[0], list) else (*arguments, "")[0]
             place = self.place or self.inner.unstrip_protocol(str(path))
-            with asking(place):
+            with asking(place, self.options):
                 result = member(*arguments, **keywords)
-            return Remote(result, place) if name == "open" else result
+            return Remote(result, place, self.options) if name == "open" else result
 
         return guarded
 

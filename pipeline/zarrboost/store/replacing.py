@@ -5,20 +5,29 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
+import tempfile
 from contextlib import suppress
 
 from zarrboost.store.location import Location
-from zarrboost.store.staging import Overtaken, Staging, left_beside
+from zarrboost.store.staging import Staging
 
-CLAIM = ".zarrboost-unfinished"  # in a remote folder while it is copied, so that the next job knows it for ours
 _HERE, _EXCHANGE = -100, 2  # Linux's AT_FDCWD and RENAME_EXCHANGE
 
 
+def flush(file: Location) -> None:
+    """Write a local file through to the disk, or a crash of the machine could leave its new name on an empty file."""
+    with open(file.path, "rb+") as opened:
+        os.fsync(opened.fileno())
+
+
 def replace_file(staging: Staging, target: Location) -> None:
+    if target.is_on_azure:  # whose copy would empty the old file at its start, while an upload replaces it at its end
+        with tempfile.TemporaryDirectory(prefix="zarrboost-") as folder:
+            target.fs.get_file(staging.place.path, fetched := os.path.join(folder, "new"))
+            target.fs.put_file(fetched, target.path)
+        return
     if not target.is_local:
-        return target.fs.cp_file(staging.place.path, target.path)
-    with open(staging.place.path, "rb+") as file:  # or a crash of the machine could leave the name on an empty file
-        os.fsync(file.fileno())
+        return staging.place.copy_to(target, target.fs.size(staging.place.path))
     os.replace(staging.place.path, target.path)
 
 
@@ -41,35 +50,3 @@ def move_folder(staging: Staging, target: Location) -> None:
         with suppress(OSError):
             os.rename(old, target.path)
         raise
-
-
-def copy_folder(staging: Staging, target: Location) -> None:
-    """A Zarr group, to object storage. Its metadata goes first and comes last, so that no mixture can be opened.
-
-    Other writers lose their staged objects before that, and so can copy no more.
-    """
-    fs = target.fs
-    fs.invalidate_cache()
-    names = [path.removeprefix(staging.place.path) for path in fs.find(staging.place.path)]
-    if not staging.is_owned():
-        raise Overtaken.at(target)
-    for other in left_beside(target):
-        if other != staging.folder:
-            Staging(other).clear()
-    fs.pipe_file((target / CLAIM).path, b"")
-    old = {path.removeprefix(target.path) for path in fs.find(target.path)} - {f"/{CLAIM}"}
-    root = ["/zarr.json"]
-    arrays = [name for name in names if name.endswith("/zarr.json") and name not in root]
-    for removed in old & {*root}, (old & {*arrays}) | old - {*names}:
-        if removing := bool(removed) and staging.is_owned():
-            fs.rm([target.path + name for name in sorted(removed)])
-        if not staging.is_owned():
-            if removing:  # which may have hit the other job's result, after it took its claim away
-                fs.rm_file((target / "zarr.json").path)
-                fs.pipe_file((target / CLAIM).path, b"")
-            raise Overtaken.at(target)
-    for copied in sorted({*names} - {*arrays, *root}), arrays, root:
-        if copied:
-            fs.copy([staging.place.path + name for name in copied], [target.path + name for name in copied])
-    with suppress(OSError):
-        fs.rm_file((target / CLAIM).path)

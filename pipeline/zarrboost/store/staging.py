@@ -11,7 +11,6 @@ import re
 import sys
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
 from typing import IO
 
 from zarrboost.store.location import Location
@@ -41,7 +40,7 @@ class Staging:
                 break
         if staging.folder.is_local:
             os.makedirs(staging.folder.path, exist_ok=True)
-        staging.folder.fs.pipe_file(staging.owner.path, b"")
+        staging.owner.write(b"")
         staging._take_lock()
         return staging
 
@@ -49,8 +48,7 @@ class Staging:
         return self.owner.stamp() is not None
 
     def revoke(self) -> None:
-        with suppress(FileNotFoundError):
-            self.folder.fs.rm_file(self.owner.path)
+        self.owner.remove_file()
 
     def clear(self) -> None:
         """Remove another job's folder, unless that job is known to be alive."""

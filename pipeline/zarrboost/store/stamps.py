@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from zarrboost.documents import Document
+from zarrboost.errors import InputError, SourceNotFoundError
 
 _HOST = socket.gethostname()
 _VERSIONS = "ETag", "etag", "generation", "md5Hash", "mtime", "LastModified", "last_modified", "updated", "created"
@@ -42,3 +43,17 @@ class Stamp(NamedTuple):
         """Another machine may have its own copy at the same path, which counts unless it is written during the job."""
         is_copy = now.host != self.host and now.modified <= self.taken
         return now.size == self.size and (now.version == self.version or is_copy)
+
+
+def require_same(place: object, earlier: Stamp | None, now: Stamp | None) -> None:
+    if earlier and not now:
+        raise unseen(place)
+    if now and not (earlier and earlier.still_holds(now)):
+        raise InputError(f"{place} has changed since the job opened it. Run it again, when nothing writes there.")
+
+
+def unseen(place: object) -> SourceNotFoundError:
+    """Make the error for a task that does not find what the caller found."""
+    return SourceNotFoundError(
+        f"{place} is gone, or the workers cannot see it. On a cluster, use storage that all workers share."
+    )

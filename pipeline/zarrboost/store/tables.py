@@ -48,7 +48,7 @@ def write_grid(output: Output, template: Any, regions: Iterable[tuple[tuple[slic
     with output.staged() as staging:
         store = staging.zarr_store(read_only=False)
         template.assign_attrs({_ZARR_MARK: 1}).to_zarr(store, compute=False, zarr_format=3, consolidated=False)
-        arrays = [zarr.open_array(store, path=name, mode="r+") for name in template.data_vars]
+        arrays = [zarr.open_array(store, path=name, mode="r+", zarr_format=3) for name in template.data_vars]
         for region, values in regions:
             for position, array in enumerate(arrays):
                 array[region] = values[..., position]
@@ -108,7 +108,7 @@ def _write_zarr(location: Location, schema: pa.Schema, tables: Iterable[pa.Table
     import zarr
 
     _require_array_names(schema.names)
-    group = zarr.create_group(location.zarr_store(read_only=False), attributes={_ZARR_MARK: 1})
+    group = zarr.create_group(location.zarr_store(read_only=False), attributes={_ZARR_MARK: 1}, zarr_format=3)
     arrays: list[Any] = []
     for column in schema.empty_table().columns:
         dtype = column.to_numpy().dtype

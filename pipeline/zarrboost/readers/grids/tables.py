@@ -134,8 +134,8 @@ def _chunk_sizes(variable: Any) -> Mapping[Any, int]:
     """Of the chunks that are decoded or computed whole."""
     if variable.chunks:
         return {dim: max(lengths) for dim, lengths in zip(variable.dims, variable.chunks)}
-    stored = variable.encoding.get("preferred_chunks", {})
-    return {dim: min(stored.get(dim, 1), size) for dim, size in variable.sizes.items()}
+    stored = variable.encoding.get("preferred_chunks", {})  # a size, or all sizes if they are uneven
+    return {dim: min(int(np.max(stored.get(dim, 1))), size) for dim, size in variable.sizes.items()}
 
 
 def _block_shape(sizes: Mapping[Any, int], variables: Sequence[Any]) -> Shape:
