@@ -30,10 +30,8 @@ class DaskExecutor(Executor):
         return ClusterCache(self.cluster, loads, settings, make_leader)
 
     def compute(self, graph: Graph) -> list[Any]:
-        """Dask itself repeats these tasks when a worker is lost, since they are not pinned."""
         with self.waiting_for_tasks():
-            self.cluster.workers()
-            return self.cluster.gather(self.cluster.submit(graph))
+            return self.cluster.compute(graph)
 
     def budget(self) -> Budget:
         workers = self.cluster.workers().values()

@@ -10,6 +10,8 @@ from zarrboost.engine.workers import parcels
 from zarrboost.engine.workers.dask_internals import Message, Send
 from zarrboost.engine.workers.parcels import Frames, Unreachable
 
+HANDLER = "zarrboost-call"
+
 
 async def call(send: Send, worker: str, lease: str, request: Frames) -> Frames:
     """The reply of a lease's `Desk`, which is asked again for as long as it says that it is working."""
@@ -18,7 +20,7 @@ async def call(send: Send, worker: str, lease: str, request: Frames) -> Frames:
     while True:
         try:
             async with asyncio.timeout(parcels.DEADLINE):
-                answer = await send(worker, lease, message)
+                answer = await send(worker, HANDLER, {"lease": lease, **message})
         except (OSError, KeyError, ValueError) as error:  # the last if a setting forbids the call
             raise Unreachable(f"The worker {worker} did not answer: {error!r}") from error
         if not answer:

@@ -2,33 +2,35 @@
 
 from __future__ import annotations
 
+import asyncio
+import concurrent.futures
 import threading
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from concurrent.futures import wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from distributed import Client, Future, get_worker, worker_client
 
 from zarrboost.engine.budget import cgroup_limit
 from zarrboost.engine.graph import Graph, Result, task_name
-from zarrboost.engine.workers.dask_internals import start
+from zarrboost.engine.workers import probes, versions
+from zarrboost.engine.workers.dask_internals import python_version, start
+from zarrboost.engine.workers.roster import LOOK_EVERY, Roster
 from zarrboost.errors import InputError
 from zarrboost.kernels.devices import find_device
-from zarrboost.version import __version__
 
-LOOK_EVERY = 0.5  # seconds between looks at the workers
+ATTEMPTS = 12  # at one request, so that a task that kills every worker ends the job
 _WAIT_FOR_WORKERS = 600  # seconds
 _PAUSED_SECONDS = 120
-_SILENT_SECONDS = 30  # without a heartbeat, after which a worker counts as lost. Dask would wait for five minutes.
 _this_thread = threading.local()
 
 
 class WorkersChanged(Exception):
-    """A worker that tasks are pinned to is gone."""
+    """A worker that tasks are pinned to is gone, or one has been left out."""
 
 
 class Worker(NamedTuple):
@@ -52,6 +54,7 @@ class Cluster:
         self.client, self._gpu = client, gpu
         self._cores: dict[str, Cores] = {}  # of the workers that are known to have our version, and any GPU
         self._latest: Sequence[Future] = ()
+        self._roster = Roster(client)
 
     @property
     def nearby(self) -> bool:
@@ -74,7 +77,19 @@ class Cluster:
         return workers
 
     def submit(self, graph: Graph) -> list[Future]:
-        return self.client.get(graph.tasks, graph.keys, sync=False)
+        """Tasks that are not pinned may run on any worker that is not left out."""
+        return self.client.get(graph.tasks, graph.keys, workers=self._allowed() or None, sync=False)
+
+    def compute(self, graph: Graph) -> list[Any]:
+        """Dask itself repeats the tasks of a lost worker. When one is cut off, the graph starts again without it."""
+        for _ in range(ATTEMPTS):
+            self.workers()
+            allowed = self._allowed()
+            with suppress(WorkersChanged):
+                return self.gather(self.submit(graph), allowed)
+            # The scheduler must be told to forget these keys before they come again.
+            self._roster.ask_scheduler(partial(asyncio.sleep, 0))
+        raise RuntimeError(f"A pass was interrupted {ATTEMPTS} times in a row by workers that were lost or cut off.")
 
     def gather(self, futures: list[Future], pinned_to: Collection[str] = (), keep: bool = False) -> list[Any]:
         """The futures' results. Unless they are to be kept, a failure releases them, as its traceback would not."""
@@ -100,25 +115,22 @@ class Cluster:
         try:
             return self.watch(partial(self.client.scatter, [value], [worker], hash=False, timeout=5), [worker])[0]
         except (OSError, KeyError) as error:
-            raise WorkersChanged from error
+            self.check_connections([worker])
+            raise WorkersChanged(f"Rows could not be sent to {worker}: {error!r}") from error
 
     def run(self, function: Callable[..., Result], *arguments: object, workers: Sequence[str]) -> dict[str, Result]:
         """The answers of those workers that give one before they count as lost."""
-        if self.client.status != "running":
-            return {}
         running = partial(self.client.run, function, *arguments, on_error="ignore")
-        calls = {start(self.client, partial(running, workers=[worker])): worker for worker in workers}
-        deadline = time.monotonic() + _SILENT_SECONDS
-        while (late := wait(calls, LOOK_EVERY).not_done) and time.monotonic() < deadline:
-            if self._live_workers().keys().isdisjoint(map(calls.get, late)):
-                break
-        for call in late:
-            call.cancel()
-        return {worker: answer for call in calls.keys() - late for worker, answer in call.result().items()}
+        answers = self._roster.ask_workers(lambda worker: running(workers=[worker]), workers)
+        return {worker: answer[worker] for worker, answer in answers.items() if answer}
 
-    def watch(self, call: Callable[[], Awaitable[Result]], pinned_to: Collection[str]) -> Result:
-        """The result of a call in the client's event loop, unless the workers that it needs are lost or stuck."""
-        running, stuck_looks = start(self.client, call), 0
+    def watch(self, call: Callable[[], Awaitable[Result]], pinned_to: Collection[str], probe: bool = True) -> Result:
+        """Return the result of a call in the client's event loop, unless its workers are lost, stuck or cut off.
+
+        Work may rightly take any time, so the deadlines are for the workers' heartbeats and for probes between them.
+        """
+        running, stuck_looks, n_left_out = start(self.client, call), 0, len(self._roster.left_out)
+        probing: concurrent.futures.Future[list[probes.Cut]] | None = None
         try:
             while not wait([running], LOOK_EVERY).done:
                 stuck = self._stuck_worker(pinned_to)
@@ -129,9 +141,22 @@ class Cluster:
                         "the workers more, or free what else they hold. In a first job after installing they also "
                         "hold what compiling took: give them 750 MB, or call client.restart() and run it again."
                     )
+                if len(self._roster.left_out) > n_left_out:  # by another thread
+                    raise WorkersChanged("A worker is cut off.")
+                if probing and probing.done():
+                    self._leave_out(probing.result())
+                if probe and not probing:
+                    probing = start(self.client, self._roster.probe_until_cut)
             return running.result()
         finally:
             running.cancel()
+            if probing:
+                probing.cancel()
+
+    def check_connections(self, workers: Sequence[str]) -> None:
+        """After a failed call, raise `WorkersChanged` if one of these workers turns out to be lost or cut off."""
+        if cuts := self.watch(partial(probes.find_cuts, self.client, workers), workers, probe=False):
+            self._leave_out(cuts)
 
     @contextmanager
     def waiting_for_tasks(self) -> Iterator[None]:
@@ -146,26 +171,28 @@ class Cluster:
         finally:
             _this_thread.seceded = False
 
+    def _leave_out(self, cuts: Sequence[probes.Cut]) -> NoReturn:
+        self._roster.leave_out(cuts)
+        raise WorkersChanged(f"There is no connection from {cuts[0].source} to {cuts[0].target}.")
+
+    def _allowed(self) -> list[str]:
+        """Return the workers that may run tasks, or none if all may."""
+        return list(self.workers()) if self._roster.left_out else []
+
     def _stuck_worker(self, pinned_to: Collection[str]) -> str | None:
         """A paused worker that holds up the tasks. Tasks that are not pinned go on while any worker runs."""
         if not pinned_to:
             workers = self.workers()
             return min(workers) if all(worker.paused for worker in workers.values()) else None
         workers = self._live_workers()
-        if not workers.keys() >= set(pinned_to):
-            raise WorkersChanged
+        if gone := set(pinned_to) - workers.keys():
+            raise WorkersChanged(f"The worker {min(gone)} is gone.")
         return min((address for address in pinned_to if workers[address].paused), default=None)
 
     def _live_workers(self) -> dict[str, Worker]:
-        """Without those that are leaving or silent."""
-        if self.client.status != "running":
-            return {}
-        known = sorted(self.client.scheduler_info(n_workers=-1)["workers"].items())
-        now = max((info["last_seen"] for _, info in known), default=0)
         return {
             address: Worker(info["host"], info["nthreads"], 1, info["memory_limit"], info["status"] == "paused")
-            for address, info in known
-            if info["status"] in ("running", "paused") and now - info["last_seen"] < _SILENT_SECONDS
+            for address, info in self._roster.live().items()
         }
 
     def _checked(self, workers: dict[str, Worker]) -> dict[str, Worker]:
@@ -174,29 +201,23 @@ class Cluster:
             cores = self._require_version(new)
             self._require_gpus(list(cores))
             self._cores.update(cores)
+            if unanswered := [address for address in new if address not in cores]:
+                with suppress(WorkersChanged):
+                    self.check_connections(unanswered)
         return with_cores({address: workers[address] for address in workers if address in self._cores}, self._cores)
 
     def _require_version(self, workers: list[str]) -> dict[str, Cores]:
-        def installed() -> tuple[str, int, int]:  # nested, so that it is sent whole and runs where zarrboost is missing
-            import os
-
-            from dask.system import CPU_COUNT
-
-            try:
-                version = f"zarrboost {__import__('zarrboost').__version__}"
-            except ImportError:
-                version = "no zarrboost"
-            return version, CPU_COUNT, os.cpu_count() or CPU_COUNT
-
-        answers = self.run(installed, workers=workers)
+        if not self._cores and (python := self._roster.ask_scheduler(partial(python_version, self.client))):
+            versions.require_python("scheduler", python)
+        asked = self._roster.ask_workers(partial(python_version, self.client), workers)
+        pythons = {worker: python for worker, python in sorted(asked.items()) if python}
+        for worker, python in pythons.items():
+            versions.require_python(f"worker {worker}", python)
+        answers = self.run(versions.describing(), workers=list(pythons))
         for worker, (version, *_) in sorted(answers.items()):
-            if version != f"zarrboost {__version__}":
-                raise InputError(
-                    f"The worker {worker} has {version}, but this process has version {__version__}. Install the same "
-                    "version on the scheduler and on every worker."
-                )
+            versions.require_zarrboost(worker, version)
         one_at_a_time = self._gpu is not None
-        limits = self.run(cgroup_limit, workers=list(answers)) if answers else {}
+        limits = self.run(cgroup_limit, workers=list(answers))
         return {
             worker: Cores(1 if one_at_a_time else allowed, on_host, limits.get(worker))
             for worker, (_, allowed, on_host) in answers.items()

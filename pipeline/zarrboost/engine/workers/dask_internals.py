@@ -17,6 +17,7 @@ from distributed.comm.tcp import TCP
 from distributed.core import Status
 
 from zarrboost.engine.graph import Result
+from zarrboost.errors import InputError
 
 Message = dict[str, Any]
 Send = Callable[[str, str, Message], Awaitable[Message | None]]  # to a worker's handler of some name
@@ -41,6 +42,11 @@ def when_forgotten(key: str, act: Callable[[], None]) -> None:
 
 def start(client: Client, call: Callable[[], Awaitable[Result]]) -> concurrent.futures.Future[Result]:
     """Make a call in the client's event loop, where its methods are coroutines. It can be timed out and cancelled."""
+    if client.asynchronous:
+        raise InputError(
+            "This call waits for the Dask cluster, and so cannot run in the event loop of its asynchronous client. "
+            "Make it in a thread, as in `await asyncio.to_thread(model.fit, X, y)`."
+        )
 
     async def run() -> Result:
         return await call()
@@ -71,18 +77,46 @@ def has_queue(pool: concurrent.futures.Executor) -> bool:
 
 
 def set_handler(worker: Worker, name: str, handler: Callable[..., Awaitable[object]] | None) -> None:
-    """Have the worker's own server answer messages with this name, or no longer."""
+    """Have the worker's own server answer messages with this name, or no longer.
+
+    Dask keeps every handler and name that it has served for ever, so neither may belong to one fit.
+    """
     if handler:
         worker.handlers[name] = handler
     else:
         worker.handlers.pop(name, None)
 
 
+def scheduler(node: Client | Worker) -> Any:
+    """Return the proxy whose coroutines call the scheduler's handlers."""
+    return node.scheduler
+
+
 def sender(client: Client, nearby: bool) -> Send:
     if nearby or client.direct_to_workers:
         return lambda worker, name, message: getattr(client.rpc(worker), name)(**message)
-    scheduler: Any = client.scheduler
-    return lambda worker, name, message: scheduler.proxy(msg={"op": name, **message}, worker=worker)
+    proxy = scheduler(client).proxy
+    return lambda worker, name, message: proxy(msg={"op": name, **message}, worker=worker)
+
+
+async def known_workers(node: Client | Worker) -> dict[str, Message]:
+    """Return the scheduler's record of each worker, by address."""
+    return (await scheduler(node).identity(n_workers=-1))["workers"]
+
+
+async def python_version(client: Client, worker: str | None = None) -> str | None:
+    """Ask a worker, or else the scheduler, without sending any code. A worker that cannot be reached gives None."""
+    if worker is None:
+        return (await scheduler(client).versions())["packages"]["python"]
+    answers = await scheduler(client).broadcast(msg={"op": "versions"}, workers=[worker], on_error="ignore")
+    return answers[worker]["packages"]["python"] if answers else None
+
+
+async def holders_of_awaited_data(worker: Worker) -> set[str]:
+    """Return the workers that hold what this one is trying to fetch."""
+    keys = [key for key, task in worker.state.tasks.items() if task.state in ("fetch", "flight", "missing")]
+    holders = await scheduler(worker).who_has(keys=keys) if keys else {}
+    return {address for addresses in holders.values() for address in addresses}
 
 
 async def connect_to(worker: Worker, other: str) -> Comm:
@@ -96,6 +130,8 @@ def take_socket(comm: Comm) -> socket.socket | None:
     stream.io_loop.remove_handler(stream.socket)
     taken, stream.socket = stream.socket, socket.socket()
     comm.abort()
+    if hasattr(socket, "TCP_USER_TIMEOUT"):  # Dask's would reset a reply that waits for its slow reader
+        taken.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 0)
     return taken
 
 

@@ -7,45 +7,65 @@ import threading
 from contextlib import ExitStack, closing
 
 from distributed import get_worker, secede
+from distributed.comm import Comm
 
 from zarrboost.engine import cache
-from zarrboost.engine.workers import dask_internals
-from zarrboost.engine.workers.calls import Desk
+from zarrboost.engine.workers import calls, dask_internals, links
 from zarrboost.engine.workers.direct_route import PeerRounds
-from zarrboost.engine.workers.links import link_name
+from zarrboost.engine.workers.parcels import Frames
 from zarrboost.engine.workers.post import Post
 
 logger = logging.getLogger(__name__)
 
 _leases: dict[str, _Lease] = {}  # of all workers in this process
+_setting_handlers = threading.Lock()
 
 
 class _Lease:
     def __init__(self, fit: str, key: str) -> None:
-        self.fit, self._key, self._worker, self.ended = fit, key, get_worker(), threading.Event()
+        self.fit, self._key, self.worker, self.ended = fit, key, get_worker(), threading.Event()
+        self.desk: calls.Desk | None = None
+        self.post: Post | None = None
         self._closing = ExitStack()
         cache.hold(fit)
         self._closing.callback(cache.release, fit)
         dask_internals.when_forgotten(key, self.end)
 
     def take_calls(self) -> bool:
-        worker = self._worker
+        worker = self.worker
         try:
             dask_internals.probe(worker)
         except AttributeError as error:
             logger.info("This release of distributed lacks something that direct calls need: %r", error)
             return False
-        post = self._closing.enter_context(closing(Post(worker)))
+        self.post = self._closing.enter_context(closing(Post(worker)))
         rounds: PeerRounds = self._closing.enter_context(closing(PeerRounds(self.fit, worker, self._key)))
-        for name, handler in (self._key, Desk(rounds.start).handle), (link_name(self._key), post.accept):
-            dask_internals.set_handler(worker, name, handler)
-            self._closing.callback(dask_internals.set_handler, worker, name, None)
+        self.desk = calls.Desk(rounds.start)
+        self._closing.callback(self._set_handlers)
+        self._set_handlers()
         return True
 
     def end(self) -> None:
         if _leases.pop(self._key, None):
             self._closing.close()
             self.ended.set()
+
+    def _set_handlers(self) -> None:
+        """A worker's leases share two handlers, which go with the last of them."""
+        with _setting_handlers:
+            needed = any(lease.worker is self.worker and lease.desk for lease in _leases.copy().values())
+            dask_internals.set_handler(self.worker, calls.HANDLER, _answer_call if needed else None)
+            dask_internals.set_handler(self.worker, links.HANDLER, _accept_link if needed else None)
+
+
+async def _answer_call(lease: str, name: str, request: Frames = ()) -> dask_internals.Message | None:
+    found = _leases.get(lease)
+    return await found.desk.handle(name, request) if found and found.desk else None
+
+
+async def _accept_link(comm: Comm, lease: str) -> object:
+    found = _leases.get(lease)
+    return await found.post.accept(comm) if found and found.post else None
 
 
 def begin(fit: str, own_key: bytes, direct: bool) -> bool:

@@ -11,6 +11,7 @@ import concurrent.futures
 import socket
 import struct
 import threading
+import weakref
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Coroutine, Iterator
@@ -25,6 +26,10 @@ from zarrboost.engine.workers import dask_internals, parcels
 from zarrboost.engine.workers.parcels import Frames, Unreachable
 
 _JOINED_UP_TO = 1 << 16  # bytes, for frames that are sent with the header
+HANDLER = "zarrboost-link"
+
+_open: weakref.WeakSet[Links] = weakref.WeakSet()  # of all workers in this process
+_listing = threading.Lock()
 
 
 class Link(ABC):
@@ -58,13 +63,17 @@ class _SocketLink(Link):
     def close(self) -> None:
         with suppress(OSError):  # which wakes the thread that waits. TLS's own version would first turn TLS off.
             socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
+        self._reader.close()  # which would keep the descriptor open
         self._socket.close()
 
     def _read(self, size: int) -> bytes | memoryview:
-        if size < _JOINED_UP_TO:
-            found = len(frame := self._reader.read(size))
-        else:
-            found = self._reader.readinto(frame := np.empty(size, np.uint8).data)  # type: ignore[assignment]
+        try:
+            if size < _JOINED_UP_TO:
+                found = len(frame := self._reader.read(size))
+            else:
+                found = self._reader.readinto(frame := np.empty(size, np.uint8).data)  # type: ignore[assignment]
+        except ValueError:  # another thread has closed the reader
+            found = None
         if found != size:
             raise ConnectionResetError("The connection was closed.")
         return frame
@@ -131,10 +140,13 @@ class Links:
     """A worker's links to others, each of which carries one call at a time."""
 
     def __init__(self, worker: Worker) -> None:
-        self._worker, self._waits = worker, _Waits(dask_internals.event_loop(worker))
+        self.worker, self._waits = worker, _Waits(dask_internals.event_loop(worker))
+        self.peers: frozenset[str] = frozenset()  # that it has connected to, or has tried to
         self._idle: dict[str, list[Link]] = defaultdict(list)  # by lease
         self._all: set[Link] = set()
         self._lock = threading.Lock()
+        with _listing:
+            _open.add(self)
 
     @contextmanager
     def calling(self, worker: str, lease: str, request: Frames) -> Iterator[Call]:
@@ -155,6 +167,8 @@ class Links:
                     link.close()
 
     def close(self) -> None:
+        with _listing:
+            _open.discard(self)
         with self._lock:
             self._waits.end()
             while self._all:
@@ -164,6 +178,7 @@ class Links:
         with self._lock:
             if self._idle[lease]:
                 return self._idle[lease].pop()
+            self.peers |= {worker}
         link = self._waits.for_(self._connect(worker, lease), parcels.DEADLINE)
         with self._lock:
             self._all.add(link)
@@ -172,9 +187,9 @@ class Links:
         return link
 
     async def _connect(self, worker: str, lease: str) -> Link:
-        comm = await dask_internals.connect_to(self._worker, worker)
+        comm = await dask_internals.connect_to(self.worker, worker)
         try:
-            await comm.write({"op": link_name(lease)})
+            await comm.write({"op": HANDLER, "lease": lease})
             if await comm.read() != "linked":
                 raise ConnectionRefusedError("It has no part in the fit.")
         except BaseException:
@@ -195,8 +210,10 @@ class Call:
         return reply
 
 
-def link_name(lease: str) -> str:
-    return f"{lease}-link"
+def linked_workers(worker: Worker) -> set[str]:
+    """Return the others that this worker calls, in any fit."""
+    with _listing:
+        return {peer for links in _open if links.worker is worker for peer in links.peers}
 
 
 @contextmanager

@@ -25,16 +25,16 @@ from zarrboost.engine.graph import Graph, Result, Span, delay, task_name
 from zarrboost.engine.rounds import AnyLeader, Leader, Rounds
 from zarrboost.engine.workers import leases
 from zarrboost.engine.workers.assigning import assign, worth_using
-from zarrboost.engine.workers.cluster import LOOK_EVERY, Cluster, Worker, WorkersChanged
+from zarrboost.engine.workers.cluster import ATTEMPTS, Cluster, Worker, WorkersChanged
 from zarrboost.engine.workers.copies import Copies
 from zarrboost.engine.workers.demand import Demand
+from zarrboost.engine.workers.roster import LOOK_EVERY
 from zarrboost.engine.workers.routes import Router
 from zarrboost.engine.workers.saving import CopyMiss
 from zarrboost.engine.workers.spread import Share
 
 logger = logging.getLogger(__name__)
 
-_ATTEMPTS = 12  # at one request, so that a task that kills every worker ends the fit
 _WORTH_OF_A_NEW_THREAD = 4  # in the shares of rows that repay a thread which is there already
 _INTERRUPTIONS = WorkersChanged, cache.CacheMiss, KilledWorker, CancelledError, ConnectionError
 
@@ -109,10 +109,10 @@ class ClusterCache(FitCache[AnyLeader]):
                     raise RuntimeError("The Dask client was closed, or lost its scheduler, during the fit.") from error
                 if not isinstance(error, _INTERRUPTIONS):
                     raise
-                if attempt == _ATTEMPTS:
+                if attempt == ATTEMPTS:
                     raise RuntimeError(
-                        f"A round was interrupted {attempt} times in a row. If workers run out of memory, give them "
-                        "more or set a lower memory_limit."
+                        f"A round was interrupted {attempt} times in a row, at last by {error!r}. If workers run out "
+                        "of memory, give them more or set a lower memory_limit."
                     ) from error
                 logger.info("Repeating a round after %r", error)
                 if isinstance(error, CopyMiss):
@@ -150,7 +150,7 @@ class ClusterCache(FitCache[AnyLeader]):
                 self._copies.forget(worker)
                 if n_lost := self._lose(span for span, owner in self._owners.items() if owner == worker):
                     self.report.rebuilt += n_lost
-                    logger.warning("The worker %s is gone. Its rows are loaded again elsewhere.", worker)
+                    logger.warning("The worker %s is gone or left out. Its rows are loaded again elsewhere.", worker)
         for worker in [worker for worker in workers if worker not in self._leases]:
             key, direct = task_name("cache"), self._router.direct
             self._leases[worker] = self._client.submit(

@@ -115,11 +115,13 @@ class Post:
             adding = functools.partial(add_up, self._worker, self._links, turn, read_branch(bytes(branch)), packed)
             return reply_from(functools.partial(in_turn, self._worker, turn, adding))
 
-        with suppress(OSError):
-            while True:
-                caller.reply(answer(*caller.request()))
-        self._callers.discard(caller)
-        caller.link.close()
+        try:
+            with suppress(OSError):
+                while True:
+                    caller.reply(answer(*caller.request()))
+        finally:  # or the caller would be told for ever that work goes on
+            self._callers.discard(caller)
+            caller.link.close()
 
     def _reassure(self) -> None:
         while not self._closed.wait(parcels.PATIENCE):

@@ -10,10 +10,11 @@ from functools import partial
 from zarrboost.engine.graph import Result
 from zarrboost.engine.rounds import Leader, Rounds
 from zarrboost.engine.workers.calls import call
-from zarrboost.engine.workers.cluster import LOOK_EVERY, Cluster
+from zarrboost.engine.workers.cluster import Cluster
 from zarrboost.engine.workers.dask_internals import sender
 from zarrboost.engine.workers.graph_route import GraphRounds
 from zarrboost.engine.workers.parcels import Frames, Unreachable, pack, result_of
+from zarrboost.engine.workers.roster import LOOK_EVERY
 from zarrboost.engine.workers.spread import Answer, News, Share
 
 logger = logging.getLogger(__name__)
@@ -58,10 +59,12 @@ class Router:
 
     def _ask_lead(self, request: Frames) -> Answer:
         cluster, lead = self._cluster, self._shares[0]
+        workers = [share.worker for share in self._shares]
         asking = partial(call, sender(cluster.client, cluster.nearby), lead.worker, lead.lease, request)
         try:
-            answer = result_of(cluster.watch(asking, [share.worker for share in self._shares]))
+            answer = result_of(cluster.watch(asking, workers))
         except Unreachable as error:
+            cluster.check_connections(workers)
             time.sleep(LOOK_EVERY * self._failed_calls)  # for the scheduler to hear of a worker that has just gone
             self._failed_calls += 1
             if self._failed_calls == _FAILED_CALLS:

@@ -1,0 +1,48 @@
+"""Checking that the processes of a cluster can run our tasks."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+
+from zarrboost.errors import InputError
+from zarrboost.version import __version__
+
+
+def require_python(process: str, version: str) -> None:
+    """Refuse a process with another minor version. Dask sends some functions as bytecode, which would crash it."""
+    theirs, ours = ".".join(version.split(".")[:2]), f"{sys.version_info.major}.{sys.version_info.minor}"
+    if theirs != ours:
+        raise InputError(
+            f"The {process} has Python {theirs}, but this process has Python {ours}. Use the same Python here, on the "
+            "scheduler and on every worker."
+        )
+
+
+def require_zarrboost(worker: str, version: str | None) -> None:
+    if version != __version__:
+        installed = f"zarrboost {version}" if version else "no zarrboost"
+        raise InputError(
+            f"The worker {worker} has {installed}, but this process has version {__version__}. Install the same "
+            "version on the scheduler and on every worker."
+        )
+
+
+def describing() -> Callable[[], tuple[str | None, int, int]]:
+    """Return a function that gives a worker's version of zarrboost, the cores that it may use, and its machine's.
+
+    It is nested, so that it is sent as bytecode and runs where zarrboost is missing.
+    """
+
+    def describe() -> tuple[str | None, int, int]:
+        import os
+
+        from dask.system import CPU_COUNT
+
+        try:
+            version = __import__("zarrboost").__version__
+        except ImportError:
+            version = None
+        return version, CPU_COUNT, os.cpu_count() or CPU_COUNT
+
+    return describe
