@@ -19,8 +19,7 @@ from support import estimator, fitted, raw, slow, table, wait_until
 from zarrboost import errors
 from zarrboost.engine import cache
 from zarrboost.engine.fit_cache import RoundSettings
-from zarrboost.engine.workers import cluster as watching
-from zarrboost.engine.workers import demand
+from zarrboost.engine.workers import demand, placement, probes
 from zarrboost.engine.workers.assigning import assign
 from zarrboost.engine.workers.routes import Router
 from zarrboost.train import ledger
@@ -61,12 +60,32 @@ def shares(monkeypatch):
     return found
 
 
+@pytest.fixture
+def looking_always(monkeypatch):
+    """Have a fit look at the workers before each request, so that it notices a change however quick its trees are."""
+    monkeypatch.setattr(placement, "LOOK_EVERY", 0)
+
+
+def running_workers(client, count):
+    """Wait until the scheduler has heard lately from just so many running workers, and return their addresses."""
+
+    def have_come():
+        known = client.scheduler_info(n_workers=-1)["workers"]
+        found.clear()
+        found.update(probes.heard_lately(known))
+        return len(found) == count
+
+    found = set()
+    wait_until(have_come)
+    return found
+
+
 def small_cluster(n_workers):
     return LocalCluster(n_workers=n_workers, threads_per_worker=1, dashboard_address=None, memory_limit="2GB")
 
 
 @pytest.mark.parametrize(("lazy", "rounds"), [(False, "graph"), (True, "direct")])
-def test_workers_are_killed_added_and_retired(lazy, rounds, shares, monkeypatch):
+def test_workers_are_killed_added_and_retired(lazy, rounds, shares, looking_always, monkeypatch):
     expected = train()
     with small_cluster(2) as cluster, Client(cluster) as client:
         ask, to_hit, added = Router.ask, [Lead.size_combinations, Lead.model_tables], set()
@@ -78,11 +97,9 @@ def test_workers_are_killed_added_and_retired(lazy, rounds, shares, monkeypatch)
             return ask(self, log, applied, request)
 
         def add():
-            client.wait_for_workers(2)
-            before = set(client.nthreads())
+            before = running_workers(client, 2)
             cluster.scale(3)
-            client.wait_for_workers(3)
-            added.update(set(client.nthreads()) - before)
+            added.update(running_workers(client, 3) - before)
 
         monkeypatch.setattr(Router, "ask", killing_the_lead)
         acts = {3: lambda: kill_a_worker(client, shares[-1]), 5: add, 10: lambda: client.retire_workers(list(added))}
@@ -94,7 +111,7 @@ def test_workers_are_killed_added_and_retired(lazy, rounds, shares, monkeypatch)
     assert model.evals_result_ == expected.evals_result_
 
 
-def test_lost_rows_go_on_from_scores_that_were_kept_elsewhere(rounds, shares, monkeypatch):
+def test_lost_rows_go_on_from_scores_that_were_kept_elsewhere(rounds, shares, looking_always, monkeypatch):
     def lose_both():
         for pid in client.run(os.getpid).values():
             os.kill(pid, signal.SIGKILL)
@@ -108,7 +125,7 @@ def test_lost_rows_go_on_from_scores_that_were_kept_elsewhere(rounds, shares, mo
     monkeypatch.setattr(ledger.Ledger, "add", noting)
     monkeypatch.setattr("zarrboost.train.boosting.RoundSettings", lambda *given: RoundSettings(*given[:-1], 9000))
     with small_cluster(2) as cluster, Client(cluster) as client:
-        acts = {12: lambda: kill_a_worker(client, shares[0]), 15: lambda: client.wait_for_workers(2), 21: lose_both}
+        acts = {12: lambda: kill_a_worker(client, shares[0]), 15: lambda: running_workers(client, 2), 21: lose_both}
         model = train(acts=acts, iterations=24, rounds=rounds)
     assert replayed[12] == 0 and 0 < replayed[20] <= 5 + 1 and replayed[24] > 20
     assert_array_equal(raw(model, HELD_OUT), raw(expected, HELD_OUT))
@@ -116,17 +133,18 @@ def test_lost_rows_go_on_from_scores_that_were_kept_elsewhere(rounds, shares, mo
 
 
 @pytest.mark.parametrize("rounds", ["direct", slow("graph")])
-def test_a_worker_that_is_stopped_is_left_out_until_it_goes_on(rounds, client, shares, monkeypatch):
+def test_a_worker_that_is_stopped_is_left_out_until_it_goes_on(rounds, client, shares, looking_always, monkeypatch):
     def stop(place):
+        monkeypatch.setattr(probes, "_SILENT_SECONDS", 4)
         stopped.append(kill_a_worker(client, shares[place], signal.SIGSTOP))
 
     def go_on():
         assert len(shares) == 2
         os.kill(stopped.pop(), signal.SIGCONT)
-        time.sleep(1.5)
+        running_workers(client, 3)
+        monkeypatch.setattr(probes, "_SILENT_SECONDS", usual)
 
-    stopped, expected = [], train()
-    monkeypatch.setattr(watching, "_SILENT_SECONDS", 4)
+    stopped, expected, usual = [], train(), probes._SILENT_SECONDS
     try:
         model = train(acts={2: lambda: stop(-1), 4: go_on, 6: lambda: stop(0), 8: go_on}, rounds=rounds)
     finally:

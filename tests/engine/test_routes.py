@@ -14,7 +14,7 @@ from distributed import Client, LocalCluster, Security, get_task_stream
 from numpy.testing import assert_array_equal
 
 import zarrboost as zb
-from support import estimator, fitted, raw, table
+from support import estimator, fitted, raw, table, wait_until
 from zarrboost.engine.workers import assigning, dask_internals, parcels, placement, post
 from zarrboost.engine.workers.cluster import Cores, Worker, with_cores
 from zarrboost.engine.workers.copies import choose_partners
@@ -123,10 +123,12 @@ def test_a_worker_gets_one_task_a_round_and_divides_it_among_no_more_threads_tha
 
 
 def test_busy_workers_do_not_look_idle(client, rounds):
+    def all_show_the_fit():
+        return all(any("zarrboost-rounds" in key for key in map(str, keys)) for keys in client.processing().values())
+
     def look(tree):
-        time.sleep(0.3)
+        wait_until(all_show_the_fit)
         seen.append(client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.workers_to_close(n=3)))
-        assert all(any("zarrboost-rounds" in key for key in map(str, keys)) for keys in client.processing().values())
 
     seen = []
     estimator(iterations=2, rounds=rounds).fit(table(), "y", callbacks=[Each(look)])
@@ -173,11 +175,14 @@ def short_deadlines(client):
 def test_a_round_may_wait_behind_others_tasks_for_longer_than_the_deadline(client, short_deadlines, expected):
     def occupy(tree):
         others.extend(client.submit(time.sleep, 4, workers=[worker], pure=False) for worker in [*client.nthreads()][1:])
-        time.sleep(0.2)
+        wait_until(lambda: all(future.done() or future.key in executing() for future in others))
+
+    def executing():
+        return {key for keys in client.run(lambda dask_worker: list(dask_worker.active_keys)).values() for key in keys}
 
     others, model = [], estimator(iterations=3)
     model.fit(FRAME, "y", sample_weight="w", callbacks=[Each(lambda tree: tree == 1 and occupy(tree))])
-    assert model._report.route == "direct" and all(future.done() for future in others)
+    assert model._report.route == "direct" and client.gather(others) == [None, None]
     assert_array_equal(raw(model, FRAME), expected)
 
 
