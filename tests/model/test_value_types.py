@@ -35,6 +35,7 @@ LENGTHS = HOURS - HOURS[0]
 MONTHS = pd.Series(pd.PeriodIndex(pd.Period("2020-01", "M") + STEP.to_numpy()))
 TOWNS = STEP.map(dict(enumerate(["Málaga", "Łódź", "한국", "Bath"])))
 BANDS = pd.cut(STEP.mask(STEP == 3), [-1, 0, 1, 2])
+QUERIED = STEP.astype(str).mask(STEP == 3, "?")
 IDS = 2**62 + STEP
 NUMBER, CATEGORY = None, ["x"]
 
@@ -80,6 +81,13 @@ SAME = {
     "durations as text": (LENGTHS, NUMBER, LENGTHS.astype(str)),
     "periods as their starts": (MONTHS, NUMBER, MONTHS.dt.start_time),
     "intervals with gaps": (BANDS, CATEGORY, BANDS),
+    "empty text as gaps": (TOWNS.mask(STEP == 3, ""), CATEGORY, TOWNS.mask(STEP == 3)),
+    "gaps as empty text": (TOWNS.mask(STEP == 3), CATEGORY, TOWNS.mask(STEP == 3, "")),
+    "gaps as NA": (TOWNS.mask(STEP == 3), CATEGORY, TOWNS.mask(STEP == 3, "NA")),
+    "a question mark among digits": (QUERIED, CATEGORY, QUERIED),
+    "a question mark as gaps": (QUERIED, CATEGORY, STEP.mask(STEP == 3)),
+    "a question mark beside gaps": (QUERIED.mask(STEP == 2), CATEGORY, QUERIED.mask(STEP == 2)),
+    "digits with spaces": (STEP.map(" {}".format), CATEGORY, STEP.map(" {}".format)),
     "ids with gaps": (IDS.astype("Int64").mask(STEP == 3), CATEGORY, IDS.astype(object).mask(STEP == 3)),
 }
 
@@ -92,6 +100,23 @@ def test_another_form_with_one_meaning_scores_the_same(case, tmp_path):
     assert len(set(expected)) == 4
     for way, score in ways_of_scoring(model, later, tmp_path).items():
         assert_array_equal(score(), expected, way)
+
+
+def test_a_gap_is_no_word_and_spellings_that_training_told_apart_stay_so():
+    words, both = TOWNS.mask(STEP == 3, "None"), TOWNS.mask(STEP == 2).mask(STEP == 3, "")
+    for trained, texts in (words, ["None", None]), (both, ["", None]):
+        model = fit(trained)
+        for call in model.predict, zb.Predictor(model._model).predict:
+            assert len(set(call({"x": texts}))) == 2
+
+
+def test_the_levels_of_gaps_are_saved_and_found_among_many_levels(tmp_path):
+    many = pd.DataFrame({"x": [f"w{row % 300}" if row % 2 else "" for row in range(1200)], "y": np.arange(1200) % 2})
+    stored = zb.quantize(many, tmp_path / "pool.zarr", label="y")
+    for name in "model.zbm", "model.cbm":
+        estimator().fit(stored).save_model(tmp_path / name)
+        empty, gap, new = zb.load_model(tmp_path / name).predict({"x": ["", None, "new"]})
+        assert empty == gap != new
 
 
 REFUSED = {
@@ -313,8 +338,13 @@ def test_the_estimator_predictor_mlflow_and_onnx_agree(kind, data):
         assert_allclose(session.run(None, {name: inputs})[0], expected)
 
 
-def test_onnx_knows_truth_values_and_decomposed_accents_by_their_texts(tmp_path):
-    for trained, texts in (STEP % 2 == 1, ["False", "true"]), (TOWNS, TOWNS[:2].str.normalize("NFD")):
+def test_onnx_knows_truth_values_decomposed_accents_and_gaps_by_their_texts(tmp_path):
+    for trained, texts in (
+        (STEP % 2 == 1, ["False", "true"]),
+        (TOWNS, TOWNS[:2].str.normalize("NFD")),
+        (TOWNS.mask(STEP == 1, ""), ["Málaga", "<missing>"]),
+        (TOWNS.mask(STEP == 1), ["Málaga", "nan"]),
+    ):
         (model := fit(trained, CATEGORY)).save_model(tmp_path / "model.onnx", pool=trained.to_frame("x"))
         [found] = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(
             None, {"x": np.array(texts, object)[:, None]}

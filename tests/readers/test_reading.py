@@ -136,10 +136,9 @@ def test_parquet_types(tmp_path):
     for name, (column, numbers) in columns.items():
         typed, twin = pa.table({"x": column, "y": frame["y"], "w": frame["w"]}), frame[["y", "w"]].assign(x=numbers)
         pq.write_table(typed, tmp_path / f"{name}.parquet")
-        model = fitted("RMSE", twin)
+        model, expected = fitted("RMSE", tmp_path / f"{name}.parquet"), raw(fitted("RMSE", twin), twin)
         for source in tmp_path / f"{name}.parquet", typed.to_pandas(), typed.to_pandas(types_mapper=pd.ArrowDtype):
-            assert_array_equal(raw(model, source), raw(model, twin))
-        assert_same_model(tmp_path / f"{name}.parquet", twin)
+            assert_array_equal(raw(model, source), expected)
     with pytest.raises(zb.InputError, match="'x' has the type int64 in .*whole.parquet, but date32"):
         frame[["y", "w"]].assign(x=1).to_parquet(tmp_path / "whole.parquet")
         fitted("RMSE", [tmp_path / "date.parquet", tmp_path / "whole.parquet"])

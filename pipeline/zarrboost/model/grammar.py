@@ -11,6 +11,8 @@ from typing import Any
 
 Parts = Mapping[str, Any]  # a pattern's named groups, as integers or as arrays of them
 
+# The cells of a CSV file that are missing in any column, beside empty ones
+MISSING_CELLS = ("\\N", "NULL", "#N/A", "#NV", "#N/D", "<NA>")
 # In lower case, the texts that stand for a missing number
 MISSING_NUMBERS = (
     *("", "-", "--", ".", "?", "\\n", "none", "null", "(null)"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -36,10 +36,11 @@ class Schema:
     ignored: frozenset[int] = frozenset()
     spellings: Mapping[int, str] = field(default_factory=dict, compare=False)  # by feature
     value_types: Mapping[int, str] = field(default_factory=dict, compare=False)  # likewise; see `value_types.py`
+    gap_levels: Mapping[int, Sequence[str]] = field(default_factory=dict, compare=False)  # likewise; see `gaps.py`
 
     def __setstate__(self, state: dict[str, object]) -> None:
         """The first release pickled schemas without these fields."""
-        vars(self).update({"spellings": {}, "value_types": {}} | state)
+        vars(self).update({"spellings": {}, "value_types": {}, "gap_levels": {}} | state)
 
     @cached_property
     def uses(self) -> list[str]:
@@ -92,26 +93,36 @@ class Schema:
             frozenset(new for new, at in enumerate(kept) if at in self.ignored),
             {new: self.spellings[at] for new, at in enumerate(kept) if at in self.spellings},
             {new: self.value_types[at] for new, at in enumerate(kept) if at in self.value_types},
+            {new: self.gap_levels[at] for new, at in enumerate(kept) if at in self.gap_levels},
         )
 
     def to_json(self) -> Document:
-        notes = {"spellings": self.spellings, "value_types": self.value_types}
+        notes = {
+            "spellings": [[at, spelling] for at, spelling in self.spellings.items()],
+            "value_types": [[at, own, *self.gap_levels.get(at, ())] for at, own in self.value_types.items()],
+        }
         return {
             "names": list(self.names),
             "kinds": list(self.kinds),
             "named": self.named,
             "ignored": sorted(self.ignored),
-        } | {name: sorted(map(list, by_feature.items())) for name, by_feature in notes.items() if by_feature}
+        } | {name: sorted(entries) for name, entries in notes.items() if entries}
 
     @classmethod
     def from_json(cls, saved: Document) -> Schema:
         ignored = frozenset(map(operator.index, saved["ignored"]))
         spellings = {operator.index(feature): spelling for feature, spelling in saved.get("spellings", ())}
-        value_types = {operator.index(feature): str(own) for feature, own in saved.get("value_types", ())}
+        value_types, gap_levels = {}, {}
+        for feature, value_type, *gaps in saved.get("value_types", ()):
+            value_types[operator.index(feature)] = str(value_type)
+            if gaps:
+                gap_levels[feature] = tuple(map(str, gaps))
         names, kinds = tuple(map(str, saved["names"])), tuple(saved["kinds"])
-        schema = cls(names, kinds, bool(saved["named"]), ignored, spellings, value_types)
+        schema = cls(names, kinds, bool(saved["named"]), ignored, spellings, value_types, gap_levels)
         if not set(spellings.values()) <= {VALUES, WORDS, WRITTEN, TIME}:
             raise ValueError("a feature's spelling is unknown")
+        if not {*spellings, *value_types} <= set(range(len(names))):
+            raise ValueError("a feature that is described does not exist")
         if len(schema.names) != len(schema.kinds) or not set(schema.kinds) <= {NUMBER, CATEGORY}:
             raise ValueError("the list of features is inconsistent")
         return schema

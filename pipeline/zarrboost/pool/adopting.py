@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from zarrboost import doubts
 from zarrboost.errors import InputError, ParameterError, shorten
@@ -88,7 +88,7 @@ def _match(dataset: Dataset, schema: Schema, listed: bool, owner: _Owner) -> lis
 def _extended(schema: Schema, other: Schema, features: Sequence[int]) -> Schema:
     """Append some features of another schema."""
 
-    def moved(by_feature: Mapping[int, str]) -> dict[int, str]:
+    def moved(by_feature: Mapping[int, Any]) -> dict[int, Any]:
         return {to: by_feature[at] for to, at in enumerate(features, len(schema.names)) if at in by_feature}
 
     return replace(
@@ -97,6 +97,7 @@ def _extended(schema: Schema, other: Schema, features: Sequence[int]) -> Schema:
         kinds=(*schema.kinds, *(other.kinds[at] for at in features)),
         spellings={**schema.spellings, **moved(other.spellings)},
         value_types={**schema.value_types, **moved(other.value_types)},
+        gap_levels={**schema.gap_levels, **moved(other.gap_levels)},
     )
 
 

@@ -37,6 +37,7 @@ class Reading:
     categories: Sequence[str] = ()
     spellings: Mapping[str, str] = field(default_factory=dict)  # of the categories that a model or pool has settled
     value_types: Mapping[str, str | None] = field(default_factory=dict)  # likewise, of features of either kind
+    gap_levels: Mapping[str, Sequence[str]] = field(default_factory=dict)  # likewise, of categories of text
     roles: Mapping[str, list[str]] = field(default_factory=dict)  # the columns of the label, the weight and so on
     keep: Sequence[str] = ()
     filter: Filter | None = None

@@ -145,6 +145,7 @@ class Dataset:
             self.reading,
             columns=self.columns,
             value_types=trained_types(self.schema, self.columns, self.n_settled),
+            gap_levels={self.columns[at]: own for at, own in self.schema.gap_levels.items() if at < self.n_settled},
             masked_zeros=self.table.masked_zeros,
             numbers=[self.columns[feature] for feature in numbers],
             categories=[self.columns[feature] for feature in categories],

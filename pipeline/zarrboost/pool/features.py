@@ -62,7 +62,8 @@ def find_features(table: Table, pool: Pool, taken: Collection[str]) -> tuple[Sch
         else:  # an array or stored pool keeps its width, so that it can be passed whole for prediction
             schema = schema.marking(ignored=set(range(len(columns))) - set(chosen))
     if table.header:
-        schema = replace(schema, spellings=table.header.schema.spellings, value_types=table.header.schema.value_types)
+        own = table.header.schema
+        schema = replace(schema, spellings=own.spellings, value_types=own.value_types, gap_levels=own.gap_levels)
     return refine(schema, table, pool.cat_features, pool.ignored_features), columns
 
 

@@ -23,16 +23,18 @@ _QUANTITY = re.compile(
     rf"|(?:[A-Z]{{3}}\s|-?[^\x00-\x7f]\s?)(?=.*[.,]\d))(?P<figures>{_FIGURES})(?P<after>\D{{0,14}}|\s?[a-z/]{{1,5}}[23])"
 )
 _SIGNS = re.compile(r"[-+\u2212\u2013()<>=≤≥~≈±$€£¥₹₽₩₺%*\s]*")
-_NO_UNIT = re.compile(
-    r"(?![KM]$)[A-Z]+|st|nd|rd|th|[-_/.:@].*[A-Za-z].*"
-)  # directly after whole digits, as in 12A or 21st
+# Directly after whole digits, as in 12A, 7b or 21st
+_NO_UNIT = re.compile(r"(?![KM]$)[A-Z]+|[abcef]|st|nd|rd|th|[-_/.:@].*[A-Za-z].*")
+# Fractions as spreadsheets and programs wrap them, as in '1.5, ="1.5" or np.float64(1.5), and as Fortran writes them
+_WRAPPED = re.compile(r"""[\w.]*[=(\['"]+[-+]?\d*[.,]\d+(?:[eE][-+]?\d+)?['")\]]*|[-+]?\d*\.\d+[dD][-+]\d+""")
 _DAY, _MONTH, _YEAR = r"(?:[0-2]?\d|3[01])", r"(?:0?\d|1[0-2])", r"(?:1[89]|2[01])\d\d"
 _DAY_AND_MONTH = rf"(?:{_DAY}[-/]{_MONTH}|{_MONTH}[-/]{_DAY})"
 _NAME = rf"(?i:{'|'.join(MONTHS)})"
 _DATE = re.compile(
+    r"(?:\d\d?:[\d:]+,? )?"
     rf"(?:{_YEAR}(?:[-/_]|\. ?|[年년] ?){_MONTH}(?:[-/_]|\. ?|[月월] ?){_DAY}"
     rf"|{_DAY_AND_MONTH}[-/](?:{_YEAR}|\d\d)|\d\d[-/]{_MONTH}[-/]{_DAY}"
-    rf"|{_DAY}\. ?{_DAY}\. ?{_YEAR}|\d\d\.[01]\d\.\d\d"
+    rf"|{_DAY}(?:\. ?| ){_DAY}(?:\. ?| ){_YEAR}|\d\d\.[01]\d\.\d\d"
     rf"|(?:[^\W\d]+\.?,? )?(?:{_DAY}\w{{0,2}}\.?[- ]?{_NAME}\.?,?[- ]?\d\d+|{_NAME}\.?[- ]{_DAY}\w{{0,2}},?[- ]\d\d+))"
     r"(?![-./]?\d)(?:\W*$|[日일]|\W*T?\d\d?\D\d\d)"
 )
@@ -71,7 +73,7 @@ def find_lookalike(levels: Collection[str], rarely_repeat: bool, wholes_are_numb
         return TIMES, example("word", "other time", "date")
     if counts["code"] > _STRAY * len(texts) or not mostly("whole", "fraction", "marked", "unit"):
         return None
-    units = {_QUANTITY.fullmatch(text)["after"] for text in by_kind.get("unit", ())}  # type: ignore[index]
+    units = {found["after"] for found in map(_QUANTITY.fullmatch, by_kind.get("unit", ())) if found}
     if len(units) > _MOST_UNITS + counts["fraction"]:
         return None
     is_measured = counts["fraction"] + counts["marked"] >= _MANY_LEVELS
@@ -87,6 +89,8 @@ def _kind(text: str) -> str:
         return "date"
     if _OTHER_TIME.fullmatch(text):
         return "other time"
+    if _WRAPPED.fullmatch(text):
+        return "marked"
     if not (found := _QUANTITY.fullmatch(text)):
         return "code" if any(map(str.isdigit, text)) else "word"
     before, figures, after = found.groups()
@@ -94,6 +98,6 @@ def _kind(text: str) -> str:
         return "code"
     if not _SIGNS.fullmatch(after):
         return "unit"
-    if after or before not in ("", "-", "+"):
+    if after or before not in ("", "-", "+") or not figures.replace("\u2019", "").isascii():
         return "marked"
     return "whole" if figures.isdigit() else "fraction"

@@ -108,7 +108,8 @@ class Span:
         reading, wanted = self.reading, self._wanted[key]
         for piece in self.pieces[key]:
             for batch in piece.batches(wanted):
-                batch = replace(batch, value_types=reading.value_types) if key == DATA else batch
+                if key == DATA:
+                    batch = replace(batch, value_types=reading.value_types, gap_levels=reading.gap_levels)
                 parts = ranges(batch.n_rows, min(wanted.batch_rows, reading.batch_rows, _text_rows(batch, wanted)))
                 # The caller still holds the last rows while the next are decoded. A copy lets the others go.
                 decoded = bool(batch.origin) and len(parts) > 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -12,6 +13,7 @@ import pyarrow.compute as pc
 
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
+from zarrboost.model import gaps
 from zarrboost.model.grammar import PLAIN_DATE, PLAIN_LENGTH, PLAIN_NUMBER, PLAIN_WHOLE
 from zarrboost.model.schema import MISSING_LEVEL, NUMBER, TIME, VALUES, WORDS, WRITTEN
 from zarrboost.pool.batches import PoolBatch
@@ -27,6 +29,7 @@ from zarrboost.readers.types.spellings import TEXT, spellings
 Levels = Sequence[Mapping[int, str] | None]
 
 _SAMPLED_ROWS, _SAMPLED_BYTES = 300, 64
+_GAPS = pa.array(list(gaps.SPELLINGS))
 _FIRST_ROWS = 16  # in which words show at once
 _WHOLE, _FRACTION, _TIME, _LENGTH, _OTHER = "whole", "fraction", "time", "length", "other"
 # Text that is no value in any spelling. Telling so here spares a short fit Arrow's patterns, which are slow to compile.
@@ -36,40 +39,67 @@ _KINDS = {_WHOLE: rf"{PLAIN_WHOLE}(\.0*)?", _FRACTION: PLAIN_NUMBER, _TIME: PLAI
 # These are values too, but their levels are known by their texts. 59:30 beside 1:02:03 would be minutes, not hours.
 _WRITTEN_TIME, _CLOCK = "written time", "clock"
 _WRITTEN_KINDS = {_CLOCK: r"\d+:\d\d|(?i:\d+:[\d:.]+\s?[ap]m)", _WRITTEN_TIME: r".*\d.*[^\d:].*\d\d.*|.* \d{4}"}
+_NOT_PLAIN = "amount", "date", "like a date", "1,234", ",", "unmarked", "boolean"  # spellings of values in CSV
 _PARSERS = {_TIME: parse_dates, _WRITTEN_TIME: parse_dates, _CLOCK: parse_durations}
 
 
 @dataclass(frozen=True)
 class Texts:
+    """What the survey has seen of one category's values."""
+
     kinds: frozenset[str] = frozenset()  # of all its values, until one is _OTHER
     plain: bool = True  # whether each is a value, under that value's own text
     sample: tuple[str, ...] = ()
+    gap_levels: frozenset[str] = frozenset()  # the spellings of a gap among them
 
     def __add__(self, other: Texts) -> Texts:
-        return Texts(self.kinds | other.kinds, self.plain and other.plain, self.sample + other.sample)
+        return Texts(
+            kinds=self.kinds | other.kinds,
+            plain=self.plain and other.plain,
+            sample=self.sample + other.sample,
+            gap_levels=self.gap_levels | other.gap_levels,
+        )
 
     def among(self, batch: PoolBatch, name: str, rank: Array, is_open: bool) -> Texts:
-        """Of one batch more, with no work on what is settled already."""
+        """Describe a category in one more batch, with no work on what earlier batches have settled."""
         column = batch.data.category(name)
         if not is_text(value_type(getattr(column, "type", pa.null()))):  # as with objects, or in one file of several
             kinds = _kinds(to_levels(column, batch.data.describe(name))[0][:-1]) if is_open else frozenset()
-            return Texts(frozenset(_TYPED if kind == _WHOLE else kind for kind in kinds))
+            kinds = frozenset(_TYPED if kind == _WHOLE else kind for kind in kinds)
+            has_gaps = np.isnan(column).any() if isinstance(column, np.ndarray) else column.null_count
+            return Texts(kinds, gap_levels=frozenset([MISSING_LEVEL] if has_gaps else []))
         sample = to_arrow(column.take(np.flatnonzero(rank <= _SAMPLED_ROWS))).drop_null().cast(pa.binary())
         texts = tuple(text[:_SAMPLED_BYTES].decode(errors="ignore") for text in sample.to_pylist())
-        if _OTHER in self.kinds or any(map(_PLAIN_WORD.fullmatch, texts)):
-            return Texts(frozenset([_OTHER]), False, texts)
+        kinds, plain = self._kinds_of_text(column, texts)
+        return Texts(kinds, plain, texts, _gap_levels(column))
+
+    def _kinds_of_text(self, column: pa.Array, sample: Sequence[str]) -> tuple[frozenset[str], bool]:
+        """Find the kinds of a column of text, and whether it is plain."""
+        if _OTHER in self.kinds or any(map(_PLAIN_WORD.fullmatch, sample)):
+            return frozenset([_OTHER]), False
         try:
-            column = _distinct_if_coded(column).cast(pa.string())
+            column = distinct_if_coded(column).cast(pa.string())
         except pa.ArrowInvalid:  # bytes that are no text, which hashing refuses by name
-            return Texts(frozenset([_OTHER]), False, texts)
+            return frozenset([_OTHER]), False
         kinds = _kinds(column[:_FIRST_ROWS])
         kinds = kinds if _OTHER in kinds else _kinds(column)
         if kinds == {_WHOLE}:
-            return Texts(kinds, _are_plain_wholes(column), texts)
-        return Texts(kinds, self.plain and kinds <= _KINDS.keys() and _are_values(column.unique()), texts)
+            return kinds, _are_plain_wholes(column)
+        return kinds, self.plain and kinds <= _KINDS.keys() and _are_values(column.unique())
 
 
-def _distinct_if_coded(column: pa.Array) -> pa.Array:
+def _gap_levels(column: pa.Array) -> frozenset[str]:
+    """Find the spellings of a gap that a column of text has."""
+    found = {MISSING_LEVEL} if column.null_count else set()
+    if pa.types.is_dictionary(column.type):
+        may_have_any = pc.is_in(column.dictionary, _GAPS).true_count or column.dictionary.null_count
+        column = distinct_if_coded(column) if may_have_any else column.dictionary[:0]
+        found |= {MISSING_LEVEL} if column.null_count else set()
+    return frozenset(found.union(column.filter(pc.is_in(column, _GAPS)).unique().cast(TEXT).to_pylist()))
+
+
+def distinct_if_coded(column: pa.Array) -> pa.Array:
+    """Give the values that a column has: each once if it has a dictionary, and otherwise as they are."""
     return column.dictionary.take(column.indices.unique()) if pa.types.is_dictionary(column.type) else column
 
 
@@ -113,14 +143,14 @@ def make_numbers(dataset: Dataset, texts: Mapping[str, Texts], levels: Levels) -
 
 
 def _are_codes(listed: Mapping[int, str] | None) -> bool:
-    """Such as 1.1 and 1.10, which as numbers would be one."""
+    """Tell whether some levels, such as 1.1 and 1.10, would be one as numbers."""
     levels = pa.array((listed or {}).values(), TEXT)
     fractions = levels.filter(matches(levels, r"\d+\.\d*[1-9]0*"))
     return len(set(to_numbers(fractions, "").tolist())) < len(fractions)
 
 
 def settle_spellings(dataset: Dataset, texts: Mapping[str, Texts], levels: Levels) -> None:
-    """Note them in the schema, and refuse text that is mostly numbers or times in some other spelling."""
+    """Note in the schema how new features are spelled, and refuse text that is mostly unread numbers or times."""
     schema, types = dataset.schema, dataset.table.types
     if dataset.table.header:
         return
@@ -141,13 +171,20 @@ def settle_spellings(dataset: Dataset, texts: Mapping[str, Texts], levels: Level
     }
     for (feature, cells), counts in zip(worded.items(), spellings(list(worded.values())) if worded else ()):
         name = dataset.columns[feature]
-        n_changed = pc.not_equal(by_value(cells, unpadded=True), cells).true_count if counts.keys() - {"text"} else 0
-        n_changed += sum(counts[spelling] for spelling in ("amount", "date", "like a date", "1,234", ","))
         # A few odd cells among a file's numbers do not make it text.
-        if n_changed > (0 if is_text(value_type(types[name])) else len(cells) / 2):
+        if _count_changed(cells, counts, texts[name]) > (0 if is_text(value_type(types[name])) else len(cells) / 2):
             settled[feature] = WRITTEN
     settled |= {at: TIME for at in schema.numbers if at >= dataset.n_settled and is_moment(types[dataset.columns[at]])}
     dataset.retype(replace(schema, spellings={**schema.spellings, **settled}))
+
+
+def _count_changed(levels: pa.Array, counts: Counter[str], found: Texts) -> int:
+    """Count about how many levels a CSV file's reader would change, if it took their column for values."""
+    if counts.keys() <= {"text", "lettered code"}:
+        return 0
+    as_values = by_value(pc.utf8_trim_whitespace(levels), unpadded=True)
+    n_merged_gaps = max(len(found.gap_levels) - 1, 0)
+    return pc.not_equal(as_values, levels).true_count + sum(counts[spelling] for spelling in _NOT_PLAIN) + n_merged_gaps
 
 
 def _refuse_lookalike(dataset: Dataset, name: str, sample: Sequence[str], listed: Mapping[int, str] | None) -> None:

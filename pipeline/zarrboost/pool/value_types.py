@@ -10,14 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from zarrboost.errors import InputError
-from zarrboost.model import value_types
+from zarrboost.model import gaps, value_types
 from zarrboost.model.grammar import PLAIN_DATE
 from zarrboost.model.parsing import matches
 from zarrboost.model.schema import MISSING_LEVEL, VALUES, WRITTEN
 from zarrboost.model.value_types import CODES, DATES, DIGITS, INTERVALS, NUMBERS, TEXT, UTC, WORDS, ZONED
 from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
-from zarrboost.pool.texts import Levels, Texts
+from zarrboost.pool.texts import Levels, Texts, distinct_if_coded
 from zarrboost.readers.types.arrow import type_of_values
 from zarrboost.readers.types.columns import type_of_column
 
@@ -53,7 +53,7 @@ def merge_types(first: FoundTypes, second: FoundTypes) -> FoundTypes:
 
 def _of_texts(column: pa.Array) -> str:
     """Give DIGITS with their width if all texts are digits of one width, and otherwise TEXT."""
-    texts = column.dictionary.take(column.indices.unique()) if pa.types.is_dictionary(column.type) else column
+    texts = distinct_if_coded(column)
     if texts.type not in (pa.string(), pa.large_string()) or not pc.all(pc.ascii_is_decimal(texts)).as_py():
         return TEXT
     shortest, longest = pc.min_max(pc.binary_length(texts)).as_py().values()
@@ -61,11 +61,11 @@ def _of_texts(column: pa.Array) -> str:
 
 
 def settle_types(dataset: Dataset, found: FoundTypes, texts: Mapping[str, Texts], levels: Levels) -> None:
-    """Note the types of new features in the schema, which has their spellings already."""
+    """Note the types of new features, and their gaps, in the schema, which has their spellings already."""
     schema, table = dataset.schema, dataset.table
     if table.header:
         return
-    settled = {}
+    settled, gap_levels = {}, dict(schema.gap_levels)
     for feature in (at for at in schema.numbers if at >= dataset.n_settled):
         name = dataset.columns[feature]
         types = found.get(name, [NUMBERS])
@@ -83,7 +83,10 @@ def settle_types(dataset: Dataset, found: FoundTypes, texts: Mapping[str, Texts]
                 types = frozenset([type_of_values(table.types[name]) or TEXT])
             examples = texts[name].sample if listed is None else list(listed.values())
             settled[feature] = _of_category(types, spelling, examples)
-    dataset.retype(replace(schema, value_types={**schema.value_types, **settled}))
+            recorded = gaps.to_record(texts[name].gap_levels, beside_values=settled[feature] != WORDS)
+            if recorded and settled[feature] not in value_types.VALUE_TYPES:
+                gap_levels[feature] = recorded
+    dataset.retype(replace(schema, value_types={**schema.value_types, **settled}, gap_levels=gap_levels))
 
 
 def _common(types: Collection[str]) -> str | None:

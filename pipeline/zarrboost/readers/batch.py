@@ -30,6 +30,7 @@ class Batch:
     origin: str = ""  # the file, for messages
     written: Mapping[str, Column] = field(default_factory=dict)  # as categories, where `columns` has them as values
     value_types: Mapping[str, str | None] = field(default_factory=dict)  # that the features had in training
+    gap_levels: Mapping[str, Sequence[str]] = field(default_factory=dict)  # likewise
 
     def column(self, name: str) -> Column:
         if name in self.columns:
@@ -109,11 +110,13 @@ class Batch:
 
     def hashes(self, name: str, spelling: str = WORDS) -> Array:
         """Each row's category hash, of which CatBoost and our models use the low 32 bits."""
-        return to_hashes(self._checked_category(name), self.describe(name), spelling, self.value_types.get(name))
+        trained, gap_levels = self.value_types.get(name), self.gap_levels.get(name, ())
+        return to_hashes(self._checked_category(name), self.describe(name), spelling, trained, gap_levels)
 
     def level_codes(self, name: str, spelling: str = WORDS) -> tuple[pa.Array, Array]:
         """Give the texts of a category's levels, some perhaps unused or repeated, and each row's position there."""
-        return to_levels(self._checked_category(name), self.describe(name), spelling, self.value_types.get(name))
+        trained, gap_levels = self.value_types.get(name), self.gap_levels.get(name, ())
+        return to_levels(self._checked_category(name), self.describe(name), spelling, trained, gap_levels)
 
     def _checked_category(self, name: str) -> Column:
         column, trained = self.category(name), self.value_types.get(name)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from zarrboost.errors import InputError
-from zarrboost.model import value_types
+from zarrboost.model import gaps, value_types
 from zarrboost.model.cityhash import level_hash
 from zarrboost.model.schema import FIRST_RULES, Schema
 from zarrboost.model.serving.values import to_level, to_plain
@@ -24,6 +24,7 @@ class Levels(dict[Any, bytes]):
         self._what = f"The field {schema.names[feature]!r}"
         self._spelling = schema.spellings.get(feature, FIRST_RULES)
         self._trained = value_types.of_feature(schema, feature)
+        self._gap_levels = schema.gap_levels.get(feature, ())
         self._of_ids: dict[Any, bytes] = {}  # kept apart, since a float that was rounded to one is equal to it
 
     def __missing__(self, value: Any) -> bytes:
@@ -52,7 +53,7 @@ class Levels(dict[Any, bytes]):
         if self._trained and isinstance(value, float | np.floating):
             value_types.require_exact(self._what, np.asarray(value))
         try:
-            return to_level(value, self._spelling, self._trained)
+            return gaps.as_in_training(to_level(value, self._spelling, self._trained), self._gap_levels)
         except (TypeError, ValueError, OverflowError):
             raise InputError(f"{self._what} must be a level's text or number, not {value!r:.80}.") from None
 

@@ -21,7 +21,7 @@ from zarrboost.readers.types.spellings import EMPTY, NUMBER, TEXT, WHOLE, guess_
 _DELIMITERS = "\t;|,\x01"  # in a tie, the one that is least likely to stand within a value
 _FIRST_RECORDS = 100
 _MOST_UNIT_ROWS = 3
-_NO_UNIT = re.compile(r"(?i)#.+|[<>].*|.*(unknown|missing|error|invalid|pending|not |no ).*")
+_NO_UNIT = re.compile(r"(?i)#.+|[<>].*|[a-z]+-?\d\d+|\d\d+[a-z]|.*(unknown|missing|error|invalid|pending|not |no ).*")
 _NOTHING_TO_MEASURE = re.compile(r"\W*|[(\[].*[)\]]")  # in a row of units, above text
 _QUOTED_NAMES = re.compile(rb'"[^"\r\n]*"( "[^"\r\n]*")+[\r\n]')  # as R's write.table begins
 _LINE_BREAK = re.compile(rb"\r\n?|\n")
@@ -148,6 +148,8 @@ def _count_titles(records: Sequence[Record], n_columns: int, options: CsvOptions
     used = _used_width([record for record in records if len(record.cells) == n_columns])
     for count, record in enumerate(records):
         rows = records[count + 1 :]
+        if all(record.quoted) and len(record.cells) > 1 and _lacks_name_of_row_names(record, rows, n_columns, options):
+            return count
         sparse = record.filled[-1] < used / 2 and used > 1
         if not sparse and _fits(record, rows, n_columns):
             may_be_header = count and options.header is not False
@@ -172,7 +174,7 @@ def _is_units(row: Record, rows: Sequence[Record]) -> bool:
     """Whether a row below the header has units or dashes, and so is none of the table's."""
     if is_decoration("".join(row.cells)) and all("--" in row.cells[at] or "==" in row.cells[at] for at in row.filled):
         return any(is_decoration(cell) for cell in row.cells)
-    if _values(row) or not _names_values(row, rows):
+    if len(row.cells) == 1 or _values(row) or not _names_values(row, rows):
         return False
     columns = _columns(rows, len(row.cells))
     units: set[str] = set()

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, get_type_hints
 
 from zarrboost.errors import ParameterError, suggest
+from zarrboost.model.grammar import MISSING_CELLS
 from zarrboost.params import SWITCH, Rule, choice, clean, require, whole
 
 
@@ -46,7 +47,7 @@ class CsvOptions:
     trim: Annotated[bool | None, SWITCH] = None
     decimal: Annotated[str | None, choice(".", ",")] = None
     date_format: Annotated[str | None, Rule("a format such as '%d/%m/%Y'", str.strip)] = None
-    missing_values: Annotated[Sequence[str], _TEXTS] = ("\\N", "NULL", "#N/A", "#NV", "#N/D", "<NA>")
+    missing_values: Annotated[Sequence[str], _TEXTS] = MISSING_CELLS
     unquoted_na: Annotated[bool | None, SWITCH] = None
     text_columns: Annotated[Sequence[str], _TEXTS] = ()
     number_columns: Annotated[Sequence[str], _TEXTS] = ()

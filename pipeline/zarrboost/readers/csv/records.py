@@ -76,7 +76,7 @@ def last_line_end(text: bytes, stop: int | None = None) -> int:
 
 def last_record_end(text: bytes, options: CsvOptions) -> int:
     """`text` starts at a record. A quote within a value, as in 5" disk, is only a character."""
-    closed = _pattern(rb"(?:[^Q]++|(?<=[^D\r\n])Q|QVQ(?= *+[D\r\n])|Q[^Q\r\n]*+Q(?!Q))*+", options)
+    closed = _pattern(rb"(?:[^Q]++|(?<=[^D\r\n])Q|QVQ(?= *[D\r\n])|Q[^Q\r\n]*+Q(?!Q))*+", options)
     end = len(text)
     while end := last_line_end(text, end):
         match = closed.match(text, 0, end) if options.quote and options.quote.encode() in text else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bz2
 import gzip
+import itertools
 import lzma
 import re
 import zipfile
@@ -23,6 +24,9 @@ from zarrboost.store.location import Location
 _NAME_THE_ENCODING = f"Name its encoding, as in {way_out('encoding', 'cp1251')}."
 _CELL_ENDS = bytes.maketrans(b',;\t\r"\x01', b"\n" * 6)
 _TIE = 0.97  # the share of the best encoding's confidence at which another is as likely
+_COMMONEST, _TIE_OF_COMMONEST = "cp1252", 0.75
+_UTF8_BY_CHANCE = 0.1  # a share of the cells
+_NOISE = 0.004  # the confidence that chardet has in any encoding, given a few signs such as °C
 
 
 def _only_member(stream: IO[bytes]) -> IO[bytes]:
@@ -55,36 +59,58 @@ def find_compression(start: bytes) -> str | None:
 def find_encoding(lines: bytes) -> str | None:
     """Have chardet name the encoding of some whole lines. None means ASCII, or bytes that are no text."""
     # A table's numbers and repeats would drown the few words that tell. UTF-16, with its NULs, cannot be cut so.
-    if 0 not in lines:
-        cells = () if lines.isascii() else dict.fromkeys(lines.translate(_CELL_ENDS).split(b"\n"))
-        lines = b" ".join(cell for cell in cells if not cell.isascii())
-    if not lines:
+    if not (sample := lines if 0 in lines else _cells_beyond_ascii(lines)):
         return None
-    best, *others = chardet.detect_all(
-        lines,
+    ranked = chardet.detect_all(
+        sample,
         ignore_threshold=True,
         encoding_era=chardet.EncodingEra.MODERN_WEB,
-        max_bytes=len(lines),
+        max_bytes=len(sample),
         prefer_superset=True,
         compat_names=False,
     )
-    if not (encoding := best["encoding"]) or (lines.isascii() and not encoding.startswith("utf")):
+    if (best := ranked[0]["encoding"] or "").startswith("utf"):
+        return best.removesuffix("-sig")
+    if not best or sample.isascii():
         return None
-    if not encoding.startswith("utf"):
-        tied = [other["encoding"] for other in others if other["confidence"] >= _TIE * best["confidence"]]
-        _require_one_reading(lines, encoding, tied)
-    return encoding.removesuffix("-sig")
+    _refuse_mixture(sample.splitlines())
+    return _agreed_encoding(sample, ranked)
 
 
-def _require_one_reading(text: bytes, encoding: str, tied: Sequence[str | None]) -> None:
-    """Refuse text whose letters are others in an encoding that is as likely."""
-    for other in filter(None, tied):
-        for own, theirs in zip(text.decode(encoding, "replace").split(" "), text.decode(other, "replace").split(" ")):
-            if any(letter.isalpha() and letter != rival for letter, rival in zip(own, theirs)):
-                raise OSError(
-                    f"it has {own!r} if it is {encoding}, or {theirs!r} if it is {other}. Name its encoding, as in "
-                    f"{way_out('encoding', other)}."
-                )
+def _cells_beyond_ascii(lines: bytes) -> bytes:
+    """Give the distinct cells that are not ASCII, each on a line."""
+    if lines.isascii():
+        return b""
+    telling = b"\n".join(line for line in lines.splitlines() if not line.isascii())
+    cells = dict.fromkeys(telling.translate(_CELL_ENDS).split(b"\n"))
+    return b"".join(cell + b"\n" for cell in cells if not cell.isascii())
+
+
+def _refuse_mixture(cells: Sequence[bytes]) -> None:
+    """Refuse text in a code page if more of its cells are valid UTF-8 than chance explains, as in joined files."""
+    in_utf8 = [cell for cell in cells if cell.decode(errors="ignore").encode() == cell and not cell.isascii()]
+    if len(in_utf8) > _UTF8_BY_CHANCE * len(cells):
+        raise OSError(
+            f"it mixes UTF-8, as in {in_utf8[0].decode()[:60]!r}, with other bytes. Write it again in one encoding. "
+            f"{_NAME_THE_ENCODING}"
+        )
+
+
+def _agreed_encoding(sample: bytes, ranked: Sequence[chardet.DetectionDict]) -> str:
+    """Choose among the encodings that are about as likely as the best, unless they read some letter differently."""
+    confidences = {found["encoding"]: found["confidence"] for found in ranked if found["encoding"]}
+    best = ranked[0]["confidence"]
+    tied = [encoding for encoding, confidence in confidences.items() if confidence >= max(_TIE * best, _NOISE)]
+    is_commonest = confidences.get(_COMMONEST, 0) + _NOISE >= _TIE_OF_COMMONEST * best
+    chosen = _COMMONEST if is_commonest else tied[0]
+    for other, line in itertools.product(tied, sample.splitlines()):
+        own, theirs = line.decode(chosen, "replace"), line.decode(other, "replace")
+        if any(letter != rival and (letter + rival).isalpha() for letter, rival in zip(own, theirs)):
+            raise OSError(
+                f"it has {own[:60]!r} if it is {chosen}, or {theirs[:60]!r} if it is {other}. Name its encoding, as in "
+                f"{way_out('encoding', chosen)}."
+            )
+    return chosen
 
 
 @cache

@@ -23,21 +23,24 @@ def _has(cells: pa.Array, pattern: str) -> bool:
 
 
 def find_order(cells: pa.Array) -> str | None:
-    """Whether the day or the month comes first, if the cells show it."""
+    """Tell whether the day or the month comes first, or give None if the cells do not show it."""
     day_first = _has(cells, r"^(1[3-9]|[23]\d)[-./]\d\d?[-./]\d")
     if _has(cells, r"^\d\d?[-./](1[3-9]|[23]\d)[-./]\d"):
         return None if day_first else MONTH_FIRST
     if _has(cells, r"^(\d\d?\.\d\d?\.\d{4}|0\d\.\d\d\.\d\d|\d\d\.0\d\.\d\d)"):  # 1.2.10 may be a version
-        return DAY_FIRST
-    # In 26/05/03 the year may come first. Then the last part takes more values than years usually do.
-    parts = pc.extract_regex(cells, r"^(?P<first>\d\d)[-/]\d\d[-/](?P<last>\d\d)\b").drop_null()
+        return None if _may_start_with_year(cells, ".", least_last="30") else DAY_FIRST
+    return DAY_FIRST if day_first and not _may_start_with_year(cells, "-/", least_last="01") else None
+
+
+def _may_start_with_year(cells: pa.Array, marks: str, least_last: str) -> bool:
+    """Tell whether the last parts of dates such as 26/05/03 vary as days do, and reach at least `least_last`."""
+    parts = pc.extract_regex(cells, rf"^(?P<first>\d\d)[{marks}]\d\d[{marks}](?P<last>\d\d)\b").drop_null()
     firsts, lasts = (part.unique().to_pylist() for part in parts.flatten())
-    year_first = len(lasts) > max(len(firsts), 4) and "01" <= min(lasts) <= max(lasts) <= "31"
-    return DAY_FIRST if day_first and not year_first else None
+    return len(lasts) > max(len(firsts), 4) and min(lasts) >= "01" and least_last <= max(lasts) <= "31"
 
 
 def order_of(date_format: str | None) -> str | None:
-    """Give it if it is an order of day and month, and None if it is a format for strptime."""
+    """Give a date format back if it is an order of day and month, and None if it is one for strptime."""
     return date_format if date_format in (DAY_FIRST, MONTH_FIRST) else None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -11,7 +12,7 @@ from clickhouse_cityhash.cityhash import CityHash64
 
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
-from zarrboost.model import value_types
+from zarrboost.model import gaps, value_types
 from zarrboost.model.schema import FIRST_RULES, MISSING_LEVEL, VALUES, WORDS
 from zarrboost.readers.types.arrow import is_text
 from zarrboost.readers.types.columns import Column, to_arrow, to_texts, type_of_column
@@ -21,10 +22,12 @@ _FEW_ROWS = 32  # which Python hashes sooner than Arrow lists their levels
 _FIRST_ACCENT = 0xCC  # in UTF-8, text whose bytes are all lower is composed
 
 
-def to_levels(column: Column, what: str, spelling: str = WORDS, trained: str | None = None) -> tuple[pa.Array, Array]:
-    """The texts of a column's levels, some perhaps unused or repeated, and each row's position among them.
+def to_levels(
+    column: Column, what: str, spelling: str = WORDS, trained: str | None = None, gap_levels: Sequence[str] = ()
+) -> tuple[pa.Array, Array]:
+    """Give the texts of a column's levels, some perhaps unused or repeated, and each row's position among them.
 
-    `trained` is a feature's type of values, by which its levels are written as in training.
+    `trained` and `gap_levels` are what a schema has for a feature, by which its levels are written as in training.
     """
     if isinstance(column, pa.DictionaryArray):
         if len(column.dictionary) > len(column):  # only those in use are worth a text, and none is copied for each row
@@ -48,6 +51,8 @@ def to_levels(column: Column, what: str, spelling: str = WORDS, trained: str | N
     except pa.ArrowInvalid:
         raise InputError(f"{what} has bytes that are not UTF-8 text. Decode them, or leave it out.") from None
     texts = pa.concat_arrays([texts, pa.nulls(1, pa.string())]).fill_null(MISSING_LEVEL)
+    if gap_levels:
+        texts = pc.if_else(pc.is_in(texts, pa.array(gaps.aliases(gap_levels), pa.string())), gap_levels[0], texts)
     return texts, column.indices.cast(pa.int32()).fill_null(len(texts) - 1).to_numpy()
 
 
@@ -86,8 +91,10 @@ def require_levels(column: Column, what: str, trained: str | None, is_written: b
     value_types.require(what, trained, types)
 
 
-def to_hashes(column: Column, what: str, spelling: str = WORDS, trained: str | None = None) -> Array:
-    """Each row's category hash."""
+def to_hashes(
+    column: Column, what: str, spelling: str = WORDS, trained: str | None = None, gap_levels: Sequence[str] = ()
+) -> Array:
+    """Give each row's category hash. The arguments are those of `to_levels`."""
     if len(column) <= _FEW_ROWS and not value_types.digits_width(trained):
         if isinstance(column, np.ndarray) and column.dtype.kind in "iu":
             return np.array([CityHash64(str(number)) for number in column.tolist()], np.uint64)
@@ -95,8 +102,8 @@ def to_hashes(column: Column, what: str, spelling: str = WORDS, trained: str | N
             with suppress(UnicodeDecodeError):
                 few = [value_types.respelled(text, trained) for text in column.to_pylist()]
                 if spelling != VALUES or all(map(str.isdigit, few)):
-                    return np.array([CityHash64(text) for text in few], np.uint64)
-    texts, codes = to_levels(column, what, spelling, trained)
+                    return np.array([CityHash64(gaps.as_in_training(text, gap_levels)) for text in few], np.uint64)
+    texts, codes = to_levels(column, what, spelling, trained, gap_levels)
     return hash_texts(texts)[codes]
 
 

@@ -7,9 +7,9 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from zarrboost.model import grammar, value_types
+from zarrboost.model import gaps, grammar, value_types
 from zarrboost.model.parsing import matches
-from zarrboost.model.schema import MISSING_LEVEL, VALUES, Schema
+from zarrboost.model.schema import VALUES, Schema
 from zarrboost.model.serving.levels import Levels
 
 
@@ -17,17 +17,15 @@ def other_spellings(schema: Schema, feature: int, texts: Iterable[str]) -> dict[
     """Map the texts that programs usually write for these levels to the levels, wherever `Predictor` would too."""
     levels, trained = Levels(schema, feature), value_types.of_feature(schema, feature)
     are_values = schema.spellings.get(feature) == VALUES or bool(value_types.digits_width(trained))
-    return {
-        other: text
-        for text in texts
-        for other in _candidates(text, trained, are_values)
-        if other != text and levels.text(other) == text
-    }
+    known = set(texts)
+    candidates = {other for text in known for other in _candidates(text, trained, are_values)} | gaps.SPELLINGS
+    meanings = {other: levels.text(other) for other in sorted(candidates)}
+    return {other: text for other, text in meanings.items() if other != text and text in known}
 
 
 def _candidates(text: str, trained: str | None, is_value: bool) -> list[str]:
-    if text == MISSING_LEVEL:
-        return ["", "nan", "NaN", "None", "<NA>", "NaT"]
+    if text in gaps.SPELLINGS:
+        return []
     if trained == value_types.INTERVALS:
         return [re.sub(r"\d+", r"\g<0>.0", text)]
     if not is_value:
