@@ -73,6 +73,8 @@ SAME = {
     "gaps as text": (STEP.mask(STEP == 3), CATEGORY, STEP.mask(STEP == 3).map(repr)),
     "decomposed accents": (TOWNS, CATEGORY, TOWNS.str.normalize("NFD")),
     "composed accents": (TOWNS.str.normalize("NFD"), CATEGORY, TOWNS),
+    "dates in another spelling": (DAYS, CATEGORY, DAYS.dt.strftime("%d.%m.%Y")),
+    "durations in another spelling": (LENGTHS, CATEGORY, HOURS.dt.strftime("%H:%M")),
     "another zone": (LOCAL, NUMBER, LOCAL.dt.tz_convert("Asia/Tokyo")),
     "a zone as text": (LOCAL, NUMBER, LOCAL.astype(str)),
     "a zone's levels as text": (LOCAL, CATEGORY, LOCAL.astype(str)),
@@ -100,6 +102,16 @@ def test_another_form_with_one_meaning_scores_the_same(case, tmp_path):
     assert len(set(expected)) == 4
     for way, score in ways_of_scoring(model, later, tmp_path).items():
         assert_array_equal(score(), expected, way)
+
+
+@pytest.mark.parametrize("trained", [(False, True), ("False", "True"), ("FALSCH", "WAHR")], ids=str)
+def test_a_category_of_truth_values_takes_them_in_any_spelling(trained, tmp_path):
+    model = fit(column := pd.Series(trained * 20), CATEGORY)
+    expected = model.predict(column[:4].to_frame("x"))
+    assert expected[0] != expected[1]
+    for later in (False, True), (0, 1), ("FALSE", "TRUE"), ("FALSCH", "WAHR"), ("f", "t"):
+        for way, score in ways_of_scoring(model, pd.Series(later * 2), tmp_path).items():
+            assert_array_equal(score(), expected, f"{later}, {way}")
 
 
 def test_a_gap_is_no_word_and_spellings_that_training_told_apart_stay_so():
@@ -341,6 +353,7 @@ def test_the_estimator_predictor_mlflow_and_onnx_agree(kind, data):
 def test_onnx_knows_truth_values_decomposed_accents_and_gaps_by_their_texts(tmp_path):
     for trained, texts in (
         (STEP % 2 == 1, ["False", "true"]),
+        ((STEP % 2 == 1).astype(str), ["0", "TRUE"]),
         (TOWNS, TOWNS[:2].str.normalize("NFD")),
         (TOWNS.mask(STEP == 1, ""), ["Málaga", "<missing>"]),
         (TOWNS.mask(STEP == 1), ["Málaga", "nan"]),

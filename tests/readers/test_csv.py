@@ -189,6 +189,7 @@ def test_values(cells, options, expected, read):
         ("x\n1,5\n", {"delimiter": "tab"}, {"x": [1.5]}),
         ('x\n1\n""\n\n3\n', {}, {"x": [1, None, 3]}),
         ("x,y\n,\n", {}, {"x": [], "y": []}),
+        ('t,n\r"a\nb",1\r,\rc,2\r', {}, {"t": ["a\nb", "c"], "n": [1, 2]}),
         ('x, " y "\n1, 2\n', {}, {"x": [1], "y": [2]}),
         ("a,a,a.1,a\n1,2,3,4\n", {}, {"a": [1], "a.2": [2], "a.1": [3], "a.3": [4]}),
         ("shop,y\nNor\0th,1\nSouth,3\n\0\0", {}, {"shop": ["North", "South"], "y": [1, 3]}),
@@ -246,7 +247,7 @@ def test_layouts(content, options, expected, read):
         ("# ranks\n2 qid:1 1:0.5 2:2 # a, b\n0 qid:1 1:0.1 2:3 # c, d\n", "0.csv.* LibSVM format"),
         ('{"a": 1, "b": 2}\n{"a": 3, "b": 4}\n', "0.csv.* JSON format"),
         ("% iris\n@RELATION iris\n@DATA\n1,2\n", "0.csv.* ARFF format"),
-        ("x,y\n1,éé\n2,".encode() + b"\xe9\n", "0.csv.* mixes UTF-8, as in 'éé'.*--encoding"),
+        ("x,y\n1,éé\n2,".encode() + b"caf\xe9\n", "0.csv.* mixes UTF-8, as in 'éé'.*--encoding"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "0.csv.* gzip data is damaged"),
         (zipped(a=CLEAN, b=CLEAN), "0.csv.* holds 'a', 'b', not one file"),
         (zipped(**{"[Content_Types].xml": ""}), "0.csv.* spreadsheet.* Save it as CSV"),
@@ -257,6 +258,16 @@ def test_layouts(content, options, expected, read):
 def test_what_is_ambiguous_or_broken_is_refused(content, message, read):
     with pytest.raises(zb.InputError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [("1,23457E+14", "lost its last digits"), ("4.611686018427388e+18", "lost its last digits"), ("1.500", "mark")],
+)
+def test_a_level_that_its_cell_does_not_tell_is_refused(cell, message, read):
+    with pytest.raises(zb.InputError, match=f"category 'x' .*{message}.*--text-columns"):
+        read(f"n;x\n1;{cell}\n", cat_features=["x"])
+    assert read(f"n;x\n1;{cell}\n", cat_features=["x"], text_columns=["x"])["x"] == [cell]
 
 
 @pytest.mark.parametrize(
@@ -314,7 +325,8 @@ def test_a_column_that_starts_empty_is_what_follows(late, tmp_path, short_sample
         ("cp1252", "München Orléans Gießen"),
         ("cp1252", "Sì Età Quantità Città"),
         ("cp1252", "Café Zoë m² €"),
-        ("cp1252", "Price(£) °C"),
+        ("cp1252", "Price(£) °C Müller"),
+        ("cp1252", "12°C 5°C"),
         ("cp1254", "İzmir Muğla Eskişehir"),
         ("cp932", "東京 大阪 札幌 横浜"),
     ],

@@ -31,6 +31,7 @@ PLAIN_WHOLE = r"-?(0|[1-9]\d*)"
 PLAIN_NUMBER = r"[-+]?(((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?|(?i:inf|infinity))"
 PLAIN_DATE = r"\d{4}[-/]\d\d?[-/]\d\d?([T ]\d\d?:\d\d.*)?"
 PLAIN_LENGTH = r"-?\d+ days?|(-?\d+ days?,? \+?)?\d+:\d\d:\d\d(\.\d+)?"
+PLAIN_VALUE = "|".join([PLAIN_NUMBER, TRUTH, PLAIN_DATE, PLAIN_LENGTH])
 
 DAY_FIRST, MONTH_FIRST = "dmy", "mdy"
 DOUBTFUL_YEARS = range(40, 69)  # of two digits: as likely to be past as to come

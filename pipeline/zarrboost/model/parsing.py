@@ -34,13 +34,18 @@ def parse_value(text: str) -> Value | None:
     raise ValueError(text)
 
 
+def plain_whole(text: str, unpadded: bool = False) -> str:
+    """Turn +7 and 7.0, and 007 if `unpadded`, into the text 7."""
+    for pattern, rewritten in grammar.whole_rewrites(unpadded):
+        text = re.sub(pattern.replace("$", r"\Z"), rewritten, text, flags=re.ASCII)
+    return text
+
+
 def plain_value(text: str) -> Value | str:
     """Read a level that is a value in a plain spelling. Other text stays text, and so does a whole number."""
-    for pattern, rewritten in grammar.whole_rewrites(unpadded=False):
-        text = re.sub(pattern.replace("$", r"\Z"), rewritten, text, flags=re.ASCII)
-    if matches(text, grammar.PLAIN_WHOLE):
+    if matches(text := plain_whole(text), grammar.PLAIN_WHOLE):
         return text
-    if matches(text, f"{grammar.PLAIN_NUMBER}|{grammar.TRUTH}|{grammar.PLAIN_DATE}|{grammar.PLAIN_LENGTH}"):
+    if matches(text, grammar.PLAIN_VALUE):
         with suppress(ValueError):
             return text if (value := parse_value(text)) is None else value
     return text

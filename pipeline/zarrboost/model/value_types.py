@@ -17,7 +17,7 @@ import numpy as np
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
 from zarrboost.model import grammar
-from zarrboost.model.parsing import parse_value
+from zarrboost.model.parsing import parse_value, plain_whole
 from zarrboost.model.schema import MISSING_LEVEL, TIME, WRITTEN, Schema
 
 # The types that a value or a column has, and that a feature had
@@ -33,6 +33,7 @@ WORDS = "words"  # no level is a number, a date or another value
 CODES = "codes"  # some levels are texts such as 007, 1.50 or True, which their values do not spell
 INTERVALS = "intervals"  # whose ends are whole numbers, as pandas.cut gives them
 DIGITS = "digits:"  # followed by the width that leading zeros give to every level
+TRUTHS = "truths:"  # followed by its two levels, as in truths:False/True
 
 # The types of features from earlier releases
 COUNTS = "counts"  # numbers or durations
@@ -79,6 +80,18 @@ def of_feature(schema: Schema, feature: int) -> str | None:
 def digits_width(value_type: str | None) -> int:
     """Give the width of the levels of a category of DIGITS, and 0 for any other type."""
     return _WIDTHS.get(value_type, 0)
+
+
+def of_truth_words(levels: Iterable[str]) -> str | None:
+    """Give the type of a category whose levels are one word for false and one for true, or None for any other."""
+    words = sorted(set(levels), key=lambda word: grammar.TRUTHS.get(word.lower(), False))
+    is_pair = [grammar.TRUTHS.get(word.lower()) for word in words] == [False, True]
+    return TRUTHS + "/".join(words) if is_pair else None
+
+
+def spells_values(value_type: str | None) -> bool:
+    """Tell whether a category of text has one way to write each number or truth value, so that it takes those too."""
+    return value_type is not None and value_type.startswith((DIGITS, TRUTHS))
 
 
 def of_zone(zone: dt.tzinfo | str | None) -> str:
@@ -168,14 +181,29 @@ def require_float64(what: str, values: Array) -> None:
 
 def respelled(text: str, trained: str | None) -> str:
     """Write a level as the levels of training were written. A feature of unknown type has its text as it is."""
-    if trained in (None, EARLY_CODES):
+    if trained is None or trained == EARLY_CODES:
         return text
     if trained == INTERVALS:  # pandas makes their ends floats in a column with gaps
         return re.sub(r"\.0(?=[,)\]])", "", text)
-    if not (width := digits_width(trained)) and trained not in VALUE_TYPES:
+    if trained not in VALUE_TYPES and not spells_values(trained):
         return unicodedata.normalize("NFC", text)
     if (text := text.strip()).lower() in grammar.MISSING_NUMBERS:
         return MISSING_LEVEL
-    for pattern, rewritten in grammar.whole_rewrites(unpadded=True):
-        text = re.sub(pattern, rewritten, text, flags=re.ASCII)
-    return text.zfill(width) if text.isdigit() else text
+    text = plain_whole(text, unpadded=True)
+    if width := digits_width(trained):
+        return text.zfill(width) if text.isdigit() else text
+    text = _in_plain_spelling(text)
+    if trained in VALUE_TYPES:
+        return text
+    return dict(zip("01", trained.removeprefix(TRUTHS).split("/"))).get(text, text)
+
+
+def _in_plain_spelling(text: str) -> str:
+    """Rewrite a truth value, date or length of time as programs write it. Other text stays as it is."""
+    with suppress(ValueError):
+        value = parse_value(text)
+        if isinstance(value, bool):
+            return str(int(value))
+        if isinstance(value, dt.datetime | dt.timedelta):
+            return str(value)
+    return text

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from zarrboost.errors import InputError
 from zarrboost.model import gaps, value_types
-from zarrboost.model.grammar import PLAIN_DATE
+from zarrboost.model.grammar import PLAIN_DATE, TRUTHS
 from zarrboost.model.parsing import matches
 from zarrboost.model.schema import MISSING_LEVEL, VALUES, WRITTEN
 from zarrboost.model.value_types import CODES, DATES, DIGITS, INTERVALS, NUMBERS, TEXT, UTC, WORDS, ZONED
@@ -102,6 +102,8 @@ def _of_category(types: Collection[str], spelling: str, examples: Sequence[str])
         if common in value_types.VALUE_TYPES:
             return common
         return DATES if examples and all(matches(text, PLAIN_DATE) for text in examples) else TEXT
+    if truths := value_types.of_truth_words(text for text in examples if text not in gaps.SPELLINGS):
+        return truths
     if spelling == WRITTEN:
         return common if common.startswith(DIGITS) else CODES
     if set(types) != {TEXT} or not examples or any(map(_is_value, examples)):
@@ -111,7 +113,7 @@ def _of_category(types: Collection[str], spelling: str, examples: Sequence[str])
 
 def _is_value(text: str) -> bool:
     """Most words are told by their lack of digits, which spares a short fit compiling the patterns of dates."""
-    may_be = re.search(r"\d|true|false|inf", text, re.IGNORECASE)
+    may_be = re.search(r"\d|inf", text, re.IGNORECASE) or (len(text) > 1 and text.strip().lower() in TRUTHS)
     return bool(may_be) and value_types.of_text(text) in value_types.VALUE_TYPES
 
 

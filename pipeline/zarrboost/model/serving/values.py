@@ -61,7 +61,7 @@ def to_number(value: Any) -> float:
 
 def to_level(value: Any, spelling: str, trained: str | None = None) -> str:
     """Give the text by which a value is known. `trained` is the type of the feature's values, if it has one."""
-    if isinstance(value := to_plain(value), str) or value_types.digits_width(trained):
+    if isinstance(value := to_plain(value), str) or value_types.spells_values(trained):
         value = value_types.respelled(_text(value), trained)
         value = plain_value(value) if spelling == VALUES else value
     return _text(value)

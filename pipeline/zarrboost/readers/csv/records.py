@@ -173,7 +173,8 @@ def _read_columns(run: bytes, n_columns: int, types: Mapping[int, pa.DataType], 
 def _without_empty_rows(run: bytes, options: CsvOptions) -> bytes:
     """Spreadsheets write an empty row as delimiters alone. Arrow skips only lines with nothing on them."""
     run, empty = b"\n" + run, rb"(?:[D \t]|QQD)++(?:QQ)?+(?![^\r\n])"
-    if not _pattern((rb"\n" if b"\n" in run[1:] else rb"[\r\n]") + empty, options).search(run):
+    ends_in_lf = b"\r" not in run or b"\r\n" in run  # then the search is far quicker
+    if not _pattern((rb"\n" if ends_in_lf else rb"[\r\n]") + empty, options).search(run):
         return run[1:]
     return _pattern(rb"(?<=[\r\n])" + empty + rb"|((?<=[D\r\n])QVQ)", options).sub(rb"\1", run)
 

@@ -23,10 +23,10 @@ from zarrboost.store.location import Location
 
 _NAME_THE_ENCODING = f"Name its encoding, as in {way_out('encoding', 'cp1251')}."
 _CELL_ENDS = bytes.maketrans(b',;\t\r"\x01', b"\n" * 6)
-_TIE = 0.97  # the share of the best encoding's confidence at which another is as likely
-_COMMONEST, _TIE_OF_COMMONEST = "cp1252", 0.75
+_TIE = 0.85  # the share of the best encoding's confidence at which another is as likely
+_WESTERN = "cp1252"
+_WORD = re.compile(rb"[\x80-\xff]{2}|(?<![A-Za-z])(?=[A-Za-z]*+[\x80-\xff])[A-Za-z\x80-\xff]{4}")
 _UTF8_BY_CHANCE = 0.1  # a share of the cells
-_NOISE = 0.004  # the confidence that chardet has in any encoding, given a few signs such as °C
 
 
 def _only_member(stream: IO[bytes]) -> IO[bytes]:
@@ -58,59 +58,49 @@ def find_compression(start: bytes) -> str | None:
 
 def find_encoding(lines: bytes) -> str | None:
     """Have chardet name the encoding of some whole lines. None means ASCII, or bytes that are no text."""
-    # A table's numbers and repeats would drown the few words that tell. UTF-16, with its NULs, cannot be cut so.
-    if not (sample := lines if 0 in lines else _cells_beyond_ascii(lines)):
+    if lines.isascii() and 0 not in lines:
         return None
+    sample = lines if 0 in lines else _cells_with_words(lines)  # UTF-16, with its NULs, cannot be cut into cells
     ranked = chardet.detect_all(
         sample,
         ignore_threshold=True,
         encoding_era=chardet.EncodingEra.MODERN_WEB,
-        max_bytes=len(sample),
+        max_bytes=len(lines),
         prefer_superset=True,
         compat_names=False,
+        empty_input_encoding=_WESTERN,
     )
-    if (best := ranked[0]["encoding"] or "").startswith("utf"):
-        return best.removesuffix("-sig")
-    if not best or sample.isascii():
-        return None
-    _refuse_mixture(sample.splitlines())
-    return _agreed_encoding(sample, ranked)
-
-
-def _cells_beyond_ascii(lines: bytes) -> bytes:
-    """Give the distinct cells that are not ASCII, each on a line."""
+    if not (best := ranked[0]["encoding"]) or best.startswith("utf"):
+        return best and best.removesuffix("-sig")
     if lines.isascii():
-        return b""
+        return None
+    tied = [found["encoding"] for found in ranked if found["confidence"] >= _TIE * ranked[0]["confidence"]]
+    _require_one_reading(sample.splitlines(), best, list(filter(None, tied)))
+    # Words such as Café are the same in several code pages, and chardet has no ground to choose among those.
+    return _WESTERN if sample.decode(_WESTERN, "replace") == sample.decode(best, "replace") else best
+
+
+def _cells_with_words(lines: bytes) -> bytes:
+    """Give the distinct cells with a word that is not ASCII. Numbers, repeats and signs such as °C would drown them."""
     telling = b"\n".join(line for line in lines.splitlines() if not line.isascii())
     cells = dict.fromkeys(telling.translate(_CELL_ENDS).split(b"\n"))
-    return b"".join(cell + b"\n" for cell in cells if not cell.isascii())
+    return b"".join(cell + b"\n" for cell in cells if not cell.isascii() and _WORD.search(cell))
 
 
-def _refuse_mixture(cells: Sequence[bytes]) -> None:
-    """Refuse text in a code page if more of its cells are valid UTF-8 than chance explains, as in joined files."""
+def _require_one_reading(cells: Sequence[bytes], best: str, tied: Sequence[str]) -> None:
+    """Refuse cells that are partly UTF-8, as in joined files, or other text in an encoding that is about as likely."""
     in_utf8 = [cell for cell in cells if cell.decode(errors="ignore").encode() == cell and not cell.isascii()]
     if len(in_utf8) > _UTF8_BY_CHANCE * len(cells):
         raise OSError(
             f"it mixes UTF-8, as in {in_utf8[0].decode()[:60]!r}, with other bytes. Write it again in one encoding. "
             f"{_NAME_THE_ENCODING}"
         )
-
-
-def _agreed_encoding(sample: bytes, ranked: Sequence[chardet.DetectionDict]) -> str:
-    """Choose among the encodings that are about as likely as the best, unless they read some letter differently."""
-    confidences = {found["encoding"]: found["confidence"] for found in ranked if found["encoding"]}
-    best = ranked[0]["confidence"]
-    tied = [encoding for encoding, confidence in confidences.items() if confidence >= max(_TIE * best, _NOISE)]
-    is_commonest = confidences.get(_COMMONEST, 0) + _NOISE >= _TIE_OF_COMMONEST * best
-    chosen = _COMMONEST if is_commonest else tied[0]
-    for other, line in itertools.product(tied, sample.splitlines()):
-        own, theirs = line.decode(chosen, "replace"), line.decode(other, "replace")
-        if any(letter != rival and (letter + rival).isalpha() for letter, rival in zip(own, theirs)):
+    for other, cell in itertools.product(tied, cells):
+        if (own := cell.decode(best, "replace")) != (theirs := cell.decode(other, "replace")):
             raise OSError(
-                f"it has {own[:60]!r} if it is {chosen}, or {theirs[:60]!r} if it is {other}. Name its encoding, as in "
-                f"{way_out('encoding', chosen)}."
+                f"it has {own[:60]!r} if it is {best}, or {theirs[:60]!r} if it is {other}. Name its encoding, as in "
+                f"{way_out('encoding', other)}."
             )
-    return chosen
 
 
 @cache

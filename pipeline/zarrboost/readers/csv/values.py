@@ -47,6 +47,8 @@ from zarrboost.readers.types.spellings import (
 )
 
 _MANY_CELLS = 20
+# Excel keeps six digits of a number from 1E+11 on, and a float has all of them only up to about 1e+16.
+_ROUNDED_ID = r"-?\d[.,](\d{3,5}[eE]\+(1[1-9]|[2-9]\d)|\d{6,}[eE]\+(1[6-9]|[2-9]\d))"
 
 
 @dataclass(frozen=True)
@@ -99,18 +101,37 @@ class Form:
 
     def levels(self, cells: pa.Array, spelling: str, name: str, origin: str) -> pa.Array:
         """The column as a category, in which late text is welcome."""
-        numeric = self.type in (WHOLE, NUMBER)
+        numeric, are_digits = self.type in (WHOLE, NUMBER), pc.all(pc.ascii_is_decimal(cells), min_count=0).as_py()
+        if numeric and not are_digits and spelling != FIRST_RULES:
+            self._require_exact_levels(cells, spelling, name, origin)
         if spelling == VALUES and self.verbatim:
             return to_texts(self.read(cells, name, origin))
         if spelling == WRITTEN or (spelling != VALUES and (self.type in (TEXT, EMPTY) or self.verbatim)):
             return cells
         if spelling == FIRST_RULES and not numeric:
             return cells if self.type == DATE else self.read(cells, name, origin)
-        if not pc.all(pc.ascii_is_decimal(cells), min_count=0).as_py():
+        if not are_digits:
             cells = self._plain(without_missing_numbers(cells)) if numeric else without_missing_numbers(cells)
         if spelling == FIRST_RULES:
             return pc.replace_substring_regex(cells, r"^(?:-(0)|(-?\d+))\.0*$", r"\1\2")
         return by_value(cells, unpadded=spelling == VALUES or self.type == NUMBER)
+
+    def _require_exact_levels(self, cells: pa.Array, spelling: str, name: str, origin: str) -> None:
+        """Refuse numbers whose cells do not tell which level they are."""
+        distinct = cells.unique()
+        try:
+            _require(
+                distinct,
+                pc.invert(matches(distinct, _ROUNDED_ID)),
+                "an id that has lost its last digits in a float or a spreadsheet. Write the ids in full.",
+            )
+            if self.delimiter == ";" and not self.decimal and spelling != WRITTEN:
+                _require_clear_marks(distinct, distinct, ".,")
+        except _Misfit as misfit:
+            raise InputError(
+                f"The category {name!r} of {origin} has {misfit} To take its cells for text, pass "
+                f"{way_out('text_columns', [name])}."
+            ) from None
 
     def _numbers(self, cells: pa.Array) -> pa.Array:
         if self.unit is None and (numbers := self._cast(cells)) is not None:
@@ -124,12 +145,7 @@ class Form:
             _require(cells, matches(cells, r".*%.*|0"), "which is no percentage like the others. Write them alike.")
         bare = cells if self.unit is None else without_unit(cells, self.unit)
         if not self.decimal:
-            _require(
-                cells,
-                pc.invert(matches(bare, grouped_or_decimal(".," if self.delimiter == ";" else ","))),
-                f"whose mark may be a decimal or a thousands mark. Name the decimal mark, as in "
-                f"{way_out('decimal', ',')}.",
-            )
+            _require_clear_marks(cells, bare, ".," if self.delimiter == ";" else ",")
         _require(
             cells,
             matches(bare, "|".join(map(number, self.decimal or ".,"))),
@@ -202,6 +218,15 @@ class _Misfit(Exception):
 def _require(cells: pa.Array, sound: pa.Array, fault: str) -> None:
     if len(misfits := cells.filter(pc.invert(sound)).drop_null()):
         raise _Misfit(f"{misfits[0].as_py()[:60]!r}, {fault}")
+
+
+def _require_clear_marks(cells: pa.Array, numbers: pa.Array, marks: str) -> None:
+    """Refuse a cell whose number, such as 1,250, has one of these marks in a place that fits both of its uses."""
+    _require(
+        cells,
+        pc.invert(matches(numbers, grouped_or_decimal(marks))),
+        f"whose mark may be a decimal or a thousands mark. Name the decimal mark, as in {way_out('decimal', ',')}.",
+    )
 
 
 def _are_small_numbers(cells: pa.Array) -> bool:

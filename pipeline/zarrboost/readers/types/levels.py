@@ -13,10 +13,11 @@ from clickhouse_cityhash.cityhash import CityHash64
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
 from zarrboost.model import gaps, value_types
+from zarrboost.model.grammar import PLAIN_VALUE
 from zarrboost.model.schema import FIRST_RULES, MISSING_LEVEL, VALUES, WORDS
 from zarrboost.readers.types.arrow import is_text
 from zarrboost.readers.types.columns import Column, to_arrow, to_texts, type_of_column
-from zarrboost.readers.types.parsing import plain_values, plain_wholes
+from zarrboost.readers.types.parsing import matches, plain_values, plain_wholes
 
 _FEW_ROWS = 32  # which Python hashes sooner than Arrow lists their levels
 _FIRST_ACCENT = 0xCC  # in UTF-8, text whose bytes are all lower is composed
@@ -46,7 +47,7 @@ def to_levels(
         value_types.require_exact(what, values.to_numpy(zero_copy_only=False))
     try:
         texts = to_texts(values)
-        texts = _respelled(texts, trained) if is_text(values.type) or value_types.digits_width(trained) else texts
+        texts = _respelled(texts, trained) if is_text(values.type) or value_types.spells_values(trained) else texts
         texts = by_value(texts) if spelling == VALUES and is_text(values.type) else texts
     except pa.ArrowInvalid:
         raise InputError(f"{what} has bytes that are not UTF-8 text. Decode them, or leave it out.") from None
@@ -64,6 +65,9 @@ def _respelled(texts: pa.Array, trained: str | None) -> pa.Array:
         stay = pc.and_(pc.ascii_is_decimal(texts), pc.equal(pc.binary_length(texts), width))
     elif trained in value_types.VALUE_TYPES:
         stay = pc.and_not(pc.ascii_is_decimal(texts), pc.starts_with(texts, "0"))
+        stay = matches(texts, PLAIN_VALUE) if stay.false_count > _FEW_ROWS else stay  # which `by_value` reads
+    elif value_types.spells_values(trained):
+        stay = texts.is_null()
     elif trained == value_types.INTERVALS:
         stay = pc.invert(pc.match_substring(texts, ".0"))
     elif np.frombuffer(texts.buffers()[2] or b"", np.uint8).max(initial=0) < _FIRST_ACCENT:
@@ -95,7 +99,7 @@ def to_hashes(
     column: Column, what: str, spelling: str = WORDS, trained: str | None = None, gap_levels: Sequence[str] = ()
 ) -> Array:
     """Give each row's category hash. The arguments are those of `to_levels`."""
-    if len(column) <= _FEW_ROWS and not value_types.digits_width(trained):
+    if len(column) <= _FEW_ROWS and not value_types.spells_values(trained):
         if isinstance(column, np.ndarray) and column.dtype.kind in "iu":
             return np.array([CityHash64(str(number)) for number in column.tolist()], np.uint64)
         if isinstance(column, pa.StringArray | pa.LargeStringArray) and not column.null_count:

@@ -16,7 +16,7 @@ from zarrboost.model.serving.levels import Levels
 def other_spellings(schema: Schema, feature: int, texts: Iterable[str]) -> dict[str, str]:
     """Map the texts that programs usually write for these levels to the levels, wherever `Predictor` would too."""
     levels, trained = Levels(schema, feature), value_types.of_feature(schema, feature)
-    are_values = schema.spellings.get(feature) == VALUES or bool(value_types.digits_width(trained))
+    are_values = schema.spellings.get(feature) == VALUES or value_types.spells_values(trained)
     known = set(texts)
     candidates = {other for text in known for other in _candidates(text, trained, are_values)} | gaps.SPELLINGS
     meanings = {other: levels.text(other) for other in sorted(candidates)}
@@ -37,6 +37,8 @@ def _candidates(text: str, trained: str | None, is_value: bool) -> list[str]:
     if matches(text, grammar.PLAIN_DATE):
         moment = text if " " in text else f"{text} 00:00:00"
         return [moment.replace(" ", gap) + zone for gap in " T" for zone in ("", "Z", "+00:00")]
+    if text.lower() in grammar.TRUTHS:
+        text = str(int(grammar.TRUTHS[text.lower()]))
     if not matches(text, r"-?\d+"):
         return []
     whole = text.lstrip("0") or "0"
