@@ -70,6 +70,16 @@ def wait_until(condition, seconds=120):
         time.sleep(0.02)
 
 
+class At:
+    """A callback that calls functions, by the number of the tree that each follows."""
+
+    def __init__(self, acts):
+        self.acts = acts
+
+    def after_iteration(self, info):
+        self.acts.get(info.iteration, int)()
+
+
 class Watcher:
     def __init__(self, interrupt_at=None):
         self.interrupt_at, self.seen = interrupt_at, []

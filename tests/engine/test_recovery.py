@@ -11,11 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import dask.dataframe as dd
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, rpc
 from numpy.testing import assert_array_equal
 
 import zarrboost as zb
-from support import estimator, fitted, raw, slow, table, wait_until
+from support import At, estimator, fitted, raw, slow, table, wait_until
 from zarrboost import errors
 from zarrboost.engine import cache
 from zarrboost.engine.fit_cache import RoundSettings
@@ -26,14 +26,6 @@ from zarrboost.train import ledger
 from zarrboost.train.lead import Lead
 
 FRAME, HELD_OUT = table("Logloss", 12_000, categories=True), table("Logloss", 900, seed=1, categories=True)
-
-
-class At:
-    def __init__(self, acts):
-        self.acts = acts
-
-    def after_iteration(self, info):
-        self.acts.get(info.iteration, int)()
 
 
 def train(data=FRAME, acts=None, iterations=12, rounds="auto"):
@@ -237,6 +229,40 @@ def test_another_version_on_a_worker_is_reported(client):
             train()
     finally:
         client.run(lambda version: setattr(__import__("zarrboost"), "__version__", version), zb.__version__)
+
+
+@pytest.mark.parametrize("process", ["worker", "scheduler"])
+def test_another_python_is_reported_before_any_code_is_sent(process, client):
+    def pretend(dask_worker=None, dask_scheduler=None):
+        def noting(**message):
+            received.append(list(message))
+            return {"status": "OK", "result": None}
+
+        def restore():
+            patch.undo()
+            return received
+
+        node, patch, received = dask_worker or dask_scheduler, pytest.MonkeyPatch(), []
+        patch.setitem(node.handlers, "versions", lambda: {"packages": {"python": "3.99.1.final.0"}})
+        patch.setitem(node.handlers, "restore", restore)
+        patch.setitem(node.handlers, "run", noting)
+        patch.setitem(node.stream_handlers, "update-graph", noting)
+
+    async def restore():
+        async with rpc(address) as node:
+            return await node.restore()
+
+    address = max(client.nthreads()) if process == "worker" else client.scheduler.address
+    if process == "worker":
+        client.run(pretend, workers=[address])
+    else:
+        client.run_on_scheduler(pretend)
+    try:
+        with pytest.raises(zb.InputError, match=f"The {process} .*has Python 3.99, but this process has Python 3"):
+            train(dd.from_pandas(FRAME, npartitions=2).map_partitions(lambda rows: rows))
+    finally:
+        code_received = client.sync(restore)
+    assert not code_received
 
 
 @pytest.mark.slow
