@@ -2,13 +2,16 @@
 
 from dataclasses import replace
 
+import dask.array as da
 import dask.dataframe as dd
 import pytest
+import xarray as xr
 from distributed.core import Status
 from numpy.testing import assert_array_equal
 
-from support import estimator, fitted, raw, table
+from support import estimator, features, fitted, raw, table
 from zarrboost.engine import cache
+from zarrboost.engine.current import computed
 from zarrboost.engine.workers import cluster
 from zarrboost.kernels.cpu import scoring
 from zarrboost.train import boosting, plan
@@ -82,3 +85,12 @@ def test_a_pass_goes_on_while_any_worker_runs_and_ends_when_none_does(client, mo
             model.leaf_statistics(lazy)
     finally:
         client.run(set_paused, False)
+
+
+def test_collections_that_are_computed_whole_come_back_as_they_are(client):
+    X, y = features(table()).to_numpy(), table()["y"]
+    assert computed(dd.from_pandas(y, npartitions=3)).equals(y)
+    assert_array_equal(computed(xr.Dataset({"y": ("row", da.from_array(y.to_numpy(), 700))}))["y"].data, y)
+    of_unknown_width = da.from_array(X, (700, 4))[:, da.arange(6, chunks=4) != 1]
+    expected = estimator(iterations=1).fit(X[:, [0, 2, 3, 4, 5]], y)
+    assert_array_equal(raw(expected, of_unknown_width), raw(expected, X[:, [0, 2, 3, 4, 5]]))

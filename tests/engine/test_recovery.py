@@ -9,6 +9,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import dask.array as da
 import dask.dataframe as dd
 import pytest
 from distributed import Client, LocalCluster, rpc
@@ -252,6 +253,8 @@ def test_another_python_is_reported_before_any_code_is_sent(process, client):
         async with rpc(address) as node:
             return await node.restore()
 
+    lazy = dd.from_pandas(FRAME, npartitions=2).map_partitions(lambda rows: rows)
+    of_unknown_width = da.ones((len(FRAME), 2))[:, da.ones(2, dtype=bool)]
     address = max(client.nthreads()) if process == "worker" else client.scheduler.address
     if process == "worker":
         client.run(pretend, workers=[address])
@@ -259,7 +262,11 @@ def test_another_python_is_reported_before_any_code_is_sent(process, client):
         client.run_on_scheduler(pretend)
     try:
         with pytest.raises(zb.InputError, match=f"The {process} .*has Python 3.99, but this process has Python 3"):
-            train(dd.from_pandas(FRAME, npartitions=2).map_partitions(lambda rows: rows))
+            train(lazy)
+        with pytest.raises(zb.InputError, match="has Python 3.99"):
+            estimator().fit(FRAME[["f0"]], lazy["y"])
+        with pytest.raises(zb.InputError, match="has Python 3.99"):
+            estimator().fit(of_unknown_width, FRAME["y"])
     finally:
         code_received = client.sync(restore)
     assert not code_received

@@ -11,6 +11,7 @@ import numpy as np
 
 from zarrboost.apply.row_function import RowFunction
 from zarrboost.arrays import Array
+from zarrboost.engine.current import computed
 from zarrboost.engine.graph import array_of
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.spans import Span
@@ -41,7 +42,7 @@ class GridResults:
         """Write a variable for each column of the result, and return their names."""
         import dask.array as da
 
-        function, coords = self._function, self.grid.coords.to_dataset().drop_encoding().compute()
+        function, coords = self._function, computed(self.grid.coords.to_dataset().drop_encoding())
         taken = {*self.grid.sizes, *coords.coords}
         names = [f"{function.name}_{name}" if name in taken else name for name in function.columns]
         blank = da.zeros(self.grid.shape, dtype=self.dtype, chunks=self.block_shape)

@@ -155,8 +155,10 @@ class Job(ExitStack):
     def _of_memory(self) -> Document:
         peaks = {"peak_memory_bytes": peak_memory()}
         if self._client is not None:
-            with suppress(OSError, ValueError):  # the work is done, whatever has become of the workers
-                peaks["workers_peak_memory_bytes"] = max(self._client.run(peak_memory).values())
+            from zarrboost.engine.workers.cluster import Cluster
+
+            with suppress(OSError, RuntimeError, ValueError):  # the work is done, whatever has become of the workers
+                peaks["workers_peak_memory_bytes"] = max(Cluster(self._client, None).run(peak_memory).values())
         return peaks
 
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dask.system import CPU_COUNT
 
 from zarrboost.engine.executor import Executor
+from zarrboost.engine.graph import Graph
 from zarrboost.engine.local import LocalExecutor
 from zarrboost.errors import ParameterError
 from zarrboost.kernels.devices import find_device
@@ -41,6 +42,13 @@ def current_executor(
     if on_gpu:
         cluster.workers()  # refuses those without one, before any row is read
     return DaskExecutor(threads, limit, gpu, cluster)
+
+
+def computed(collection: Any) -> Any:
+    """Compute a Dask collection, and on a cluster check and watch the workers as a pass does."""
+    if not (executor := current_executor()).on_cluster:
+        return collection.compute()
+    return collection.compute(scheduler=lambda tasks, keys: executor.compute(Graph(tasks, keys)))
 
 
 def _current_client() -> Client | None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from zarrboost.engine.current import computed
 from zarrboost.errors import InputError, shorten
 from zarrboost.params import COLUMNS, clean
 from zarrboost.pool.batches import DATA
@@ -50,7 +51,7 @@ def open_roles(pool: Pool, table: Table, usual_roles: Mapping[str, list[str]], n
         else:
             require_fixed_order(pool.data, role, given)
             # It is smaller than a table that is in memory.
-            arrays[role] = given.compute() if table.held and hasattr(given, "compute") else given
+            arrays[role] = computed(given) if table.held and hasattr(given, "compute") else given
             beside[role] = _open_beside(table, role, arrays[role])
             roles[role] = list(beside[role].types)
     taken = {name for role, names in roles.items() if role not in beside for name in names}

@@ -10,8 +10,9 @@ from typing import Any
 
 import dask
 import pandas as pd
-from dask.delayed import Delayed
+from dask.delayed import Delayed, delayed
 
+from zarrboost.engine.current import computed
 from zarrboost.errors import InputError, shorten
 from zarrboost.readers.batch import Batch
 from zarrboost.readers.memory import (
@@ -84,7 +85,7 @@ def dask_table(data: Any, single_column: bool) -> Table:
 def _dask_array_table(array: Any) -> Table:
     watches = metadata_watches([array])
     if math.isnan(array.shape[1]):
-        array = array.copy().compute_chunk_sizes()
+        array = _with_known_chunks(array)
     row_bytes = array.shape[1] * array.dtype.itemsize
     if array.numblocks[1] > 1:
         too_tall = not math.isnan(array.shape[0]) and max(array.chunks[0]) * row_bytes > 2 * PIECE_BYTES
@@ -98,6 +99,15 @@ def _dask_array_table(array: Any) -> Table:
     ]
     largest = max(length or 0 for length in lengths) * row_bytes
     return Table(types, pieces, named=False, read_bytes=max(2 * largest, PIECE_BYTES // 2))
+
+
+def _with_known_chunks(array: Any) -> Any:
+    """Return the matrix with its chunks measured. Nothing would watch the workers during `compute_chunk_sizes`."""
+    import dask.array as da
+
+    blocks = array.to_delayed()
+    heights, widths = tuple(block.shape[0] for block in blocks[:, 0]), tuple(block.shape[1] for block in blocks[0])
+    return da.Array(array.dask, array.name, computed(delayed((heights, widths))), meta=array)
 
 
 def is_dask_frame(data: object) -> bool:

@@ -118,8 +118,11 @@ class Cluster:
             self.check_connections([worker])
             raise WorkersChanged(f"Rows could not be sent to {worker}: {error!r}") from error
 
-    def run(self, function: Callable[..., Result], *arguments: object, workers: Sequence[str]) -> dict[str, Result]:
-        """The answers of those workers that give one before they count as lost."""
+    def run(
+        self, function: Callable[..., Result], *arguments: object, workers: Sequence[str] | None = None
+    ) -> dict[str, Result]:
+        """Call a function on these workers, or all, and return the answers that come before they count as lost."""
+        workers = list(self._roster.live()) if workers is None else workers
         running = partial(self.client.run, function, *arguments, on_error="ignore")
         answers = self._roster.ask_workers(lambda worker: running(workers=[worker]), workers)
         return {worker: answer[worker] for worker, answer in answers.items() if answer}
