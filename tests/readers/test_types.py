@@ -199,7 +199,6 @@ def by_row():
     return estimator().fit(pd.DataFrame({"row": [0, 1]}), [0, 2])
 
 
-@pytest.mark.filterwarnings("ignore:The feature 'x' counts as float32")
 @pytest.mark.parametrize("nulls", [slow(False), True], ids=["full", "nulls"])
 @pytest.mark.parametrize("type_", TYPES, ids=str)
 @settings(max_examples=2, phases=[Phase.generate])
@@ -365,6 +364,38 @@ def test_filters_on_folders_of_padded_numbers(condition, expected, tmp_path, by_
     pd.DataFrame({"month": ["03", "09", "10"], "row": range(3)}).to_parquet(tmp_path / "t", partition_cols=["month"])
     found = by_row.predict(zb.Pool(tmp_path / "t", filters=[("month", *condition)]), keep=["row", "month"]).compute()
     assert found["row"].tolist() == expected and found["month"].str.len().eq(2).all()
+
+
+def rows_above(cells, bound):
+    pool = zb.Pool(pd.DataFrame({"x": cells, "row": range(len(cells))}), filters=[("x", ">", bound)])
+    return gathered(pool, lambda batch: batch.data.numbers("row").tolist())
+
+
+DAYS = pd.to_datetime(["2026-04-30", "2026-05-04"])
+
+
+@pytest.mark.parametrize(
+    ("cells", "bound"),
+    [
+        (DAYS, "03.05.2026"),
+        (DAYS, "2026-05"),
+        (["30.04.2026", "04.05.2026"], datetime.date(2026, 5, 3)),
+        (["9:00", "11:00"], "10:00"),
+        (["9", "1e3", "NA"], 10),
+        ([str(2**60), str(2**60 + 1)], 2**60),
+    ],
+    ids=str,
+)
+def test_filters_read_text_as_a_feature_does(cells, bound):
+    assert rows_above(cells, bound) == [1]
+
+
+@pytest.mark.parametrize(
+    ("cells", "bound"), [(DAYS, "03/05/2026"), (DAYS, 20260503), (DAYS - DAYS[0], 2), (["03/05/2026"], "2026-05-03")]
+)
+def test_a_filter_whose_meaning_is_in_doubt_is_refused(cells, bound):
+    with pytest.raises(zb.InputError, match="'x' .* the filter > .*(write the value as|is in doubt)"):
+        rows_above(cells, bound)
 
 
 def test_a_category_of_a_csv_file_is_filtered_by_value(tmp_path):

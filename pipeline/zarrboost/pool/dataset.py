@@ -173,7 +173,10 @@ class Dataset:
         name = self.columns[feature]
         told = self.n_settled > feature or name in self.declared or name in self.table.texts or self.table.header
         type_ = self.table.types[name]
-        return not told and (type_ == pa.null() if self.schema.kinds[feature] == NUMBER else is_text(type_))
+        if self.schema.kinds[feature] != NUMBER:
+            return not told and is_text(type_)
+        # Codes such as C536379 may follow the whole numbers with which a CSV file starts.
+        return not told and (type_ == pa.null() or (type_ == pa.int64() and bool(self.table.dialects)))
 
     def retype(self, schema: Schema) -> None:
         """Take the same features as other kinds."""

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import datetime
 import math
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
@@ -18,12 +17,21 @@ import pyarrow.compute as pc
 
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
+from zarrboost.model import parsing as scalar
+from zarrboost.model.grammar import NUMBER
 from zarrboost.readers.batch import Batch
 from zarrboost.readers.folders import Folder
 from zarrboost.readers.types.arrow import is_moment, is_text
 from zarrboost.readers.types.columns import to_arrow, to_numbers, without_decimals
+from zarrboost.readers.types.dates import CERTAIN
 from zarrboost.readers.types.levels import by_value
-from zarrboost.readers.types.parsing import matches
+from zarrboost.readers.types.parsing import (
+    matches,
+    parse_dates,
+    parse_durations,
+    parse_numbers,
+    without_missing_numbers,
+)
 
 _COMPARISONS = {
     "=": pc.equal,
@@ -34,7 +42,7 @@ _COMPARISONS = {
     ">": pc.greater,
     ">=": pc.greater_equal,
 }
-_SHORT_NUMBER = r"-?[0-9]{1,15}(\.[0-9]+)?"  # that float64 holds
+_SHORT_ISO_DATE = r"\d{4}(-\d\d|\d{4})?"  # which in a column could be a number or a code
 Condition = tuple[str, str, Any]
 
 
@@ -122,14 +130,9 @@ def _meets(batch: Batch, name: str, operator: str, value: Any) -> Array:
 
 
 def _text_meets(column: pa.Array, operator: str, value: Any) -> pa.Array:
-    """Text equals text as it is written, and other values by what it stands for. Numbers are ordered as numbers."""
+    """Text equals text as it is written, and other values by what it stands for."""
     if operator in ("<", "<=", ">", ">="):
-        text = str(value).removesuffix(" 00:00:00")
-        result = _COMPARISONS[operator](column, text)
-        if re.fullmatch(_SHORT_NUMBER, text):
-            numbers = pc.if_else(matches(column, _SHORT_NUMBER), column, None).cast(pa.float64())
-            result = pc.coalesce(_COMPARISONS[operator](numbers, float(text)), result)
-        return result
+        return _text_is_in_order(column, operator, str(value).removesuffix(" 00:00:00"))
     items = [value] if operator in _COMPARISONS else _items(value)
     texts = pa.array([None if item is None else str(item).removesuffix(" 00:00:00") for item in items], pa.string())
     found = pc.is_in(column, texts)
@@ -138,6 +141,27 @@ def _text_meets(column: pa.Array, operator: str, value: Any) -> pa.Array:
         found = pc.or_(found, pc.is_in(by_value(column, unpadded=True), levels))
     found = pc.invert(found) if operator in ("!=", "not in") else found
     return pc.and_(found, column.is_valid()) if operator in _COMPARISONS else found
+
+
+def _text_is_in_order(column: pa.Array, operator: str, bound: str) -> pa.Array:
+    """Order numbers, dates and lengths of time by their values, and only other text by its letters."""
+    by_letters, cells = _COMPARISONS[operator](column, bound), without_missing_numbers(column)
+    if scalar.matches(bound, NUMBER):
+        values = parse_numbers(cells)
+        if abs(float(bound)) >= 2**53:  # ids that are one float differ in their last digits
+            values = pc.if_else(pc.equal(values, float(bound)), None, values)
+    elif moment := scalar.parse_date(bound):
+        values = parse_dates(cells)
+        if values.type.tz and not moment.tzinfo:  # each is then taken in its own zone
+            return by_letters
+        if (in_doubt := pc.and_(values.is_null(), matches(cells, CERTAIN))).true_count:
+            raise ValueError(f"the date {cells.filter(in_doubt)[0].as_py()!r} is in doubt, so convert the column")
+    elif scalar.parse_duration(bound) is not None:
+        values = parse_durations(cells)
+    else:
+        return by_letters
+    result = pc.if_else(values.is_valid(), _value_meets(values, operator, bound), by_letters)
+    return pc.and_(result, cells.is_valid())
 
 
 def _value_meets(column: pa.Array, operator: str, value: Any) -> pa.Array:
@@ -153,9 +177,9 @@ def _value_meets(column: pa.Array, operator: str, value: Any) -> pa.Array:
         return _COMPARISONS[operator](column, _comparable(value, written))
     scalars = [_comparable(item, written) for item in _items(value)]
     fitting = []
-    for scalar in scalars:
+    for item in scalars:
         with suppress(pa.ArrowInvalid):  # what the type cannot hold is in no row
-            fitting.append(scalar.cast(column.type))
+            fitting.append(item.cast(column.type))
     found = pc.is_in(column, pa.array(fitting, column.type))
     return pc.invert(found) if operator == "not in" else found
 
@@ -166,20 +190,31 @@ def _items(value: Any) -> list[Any]:
     return list(value)
 
 
+def _as_time(value: Any, parse: Callable[[str], object], example: str) -> Any:
+    """Read a date or a length of time that is given as text. A number has no unit, and so is neither."""
+    if isinstance(value, datetime.date | datetime.timedelta | np.datetime64 | np.timedelta64):
+        return value
+    if (time := parse(str(value))) is None:
+        raise ValueError(f"write the value as in {example}")
+    return time
+
+
 def _comparable(value: Any, type_: pa.DataType) -> pa.Scalar:
     """The value in the column's terms, since the command line has only text."""
     if value is None:
         return pa.scalar(None)
     if is_moment(type_):
-        time, zone = pd.Timestamp(value), getattr(type_, "tz", None)
+        is_short = isinstance(value, str) and scalar.matches(value, _SHORT_ISO_DATE)
+        time = pd.Timestamp(value if is_short else _as_time(value, scalar.parse_date, "2026-05-03"))
+        zone = getattr(type_, "tz", None)
         time = time.tz_localize(zone) if time.tz is None else time.tz_convert(zone)
         return pa.scalar(time, pa.timestamp("ns" if time.nanosecond else "us", zone))
     if pa.types.is_time(type_) or pa.types.is_duration(type_):
-        length = pd.Timedelta(str(value) if isinstance(value, datetime.time) else value)
+        length = pd.Timedelta(_as_time(value, scalar.parse_duration, "1:30:00"))
         return pa.scalar(to_numbers(pa.array([length]), "")[0])
     value = value.item() if isinstance(value, np.generic) else value
     if pa.types.is_boolean(type_):
-        return pa.scalar(value).cast(type_)
+        return pa.scalar(scalar.parse_value(value) if isinstance(value, str) else value).cast(type_)
     if pa.types.is_floating(type_):
         return pa.scalar(float(type_.to_pandas_dtype()(float(value))))
     if isinstance(value, float) and not math.isfinite(value):

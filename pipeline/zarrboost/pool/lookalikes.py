@@ -27,6 +27,11 @@ _SIGNS = re.compile(r"[-+\u2212\u2013()<>=≤≥~≈±$€£¥₹₽₩₺%*\s]*
 _NO_UNIT = re.compile(r"(?![KM]$)[A-Z]+|[abcef]|st|nd|rd|th|[-_/.:@].*[A-Za-z].*")
 # Fractions as spreadsheets and programs wrap them, as in '1.5, ="1.5" or np.float64(1.5), and as Fortran writes them
 _WRAPPED = re.compile(r"""[\w.]*[=(\['"]+[-+]?\d*[.,]\d+(?:[eE][-+]?\d+)?['")\]]*|[-+]?\d*\.\d+[dD][-+]\d+""")
+# Such as 2.5 ± 0.1, 2.5x10^3, 2 1/2, 2_500, 2·5, 5'11" and 52°31'N
+_COMPOSED = re.compile(
+    r"-?[\d.,]+ ?(?:(?:±|\+/?-) ?[\d.,]+|[x\u00d7*] ?10\^-?\d+)|\d+ \d/\d\d?|-?[1-9]\d{0,2}(?:_\d{3})+|-?\d+·\d+"
+    r"""|\d+' ?[\d.]+"|-?\d+° ?[\d.]+['\u2032].{0,10}"""
+)
 _DAY, _MONTH, _YEAR = r"(?:[0-2]?\d|3[01])", r"(?:0?\d|1[0-2])", r"(?:1[89]|2[01])\d\d"
 _DAY_AND_MONTH = rf"(?:{_DAY}[-/]{_MONTH}|{_MONTH}[-/]{_DAY})"
 _NAME = rf"(?i:{'|'.join(MONTHS)})"
@@ -36,7 +41,7 @@ _DATE = re.compile(
     rf"|{_DAY_AND_MONTH}[-/](?:{_YEAR}|\d\d)|\d\d[-/]{_MONTH}[-/]{_DAY}"
     rf"|{_DAY}(?:\. ?| ){_DAY}(?:\. ?| ){_YEAR}|\d\d\.[01]\d\.\d\d"
     rf"|(?:[^\W\d]+\.?,? )?(?:{_DAY}\w{{0,2}}\.?[- ]?{_NAME}\.?,?[- ]?\d\d+|{_NAME}\.?[- ]{_DAY}\w{{0,2}},?[- ]\d\d+))"
-    r"(?![-./]?\d)(?:\W*$|[日일]|\W*T?\d\d?\D\d\d)"
+    r"(?![-./]?\d)(?:\W*$|[日일]|\W*[T_]?\d\d?\D\d\d)"
 )
 # Times that are sound as categories while they are few, such as months or the slots of a day
 _OTHER_TIME = re.compile(
@@ -89,7 +94,7 @@ def _kind(text: str) -> str:
         return "date"
     if _OTHER_TIME.fullmatch(text):
         return "other time"
-    if _WRAPPED.fullmatch(text):
+    if _WRAPPED.fullmatch(text) or _COMPOSED.fullmatch(text):
         return "marked"
     if not (found := _QUANTITY.fullmatch(text)):
         return "code" if any(map(str.isdigit, text)) else "word"

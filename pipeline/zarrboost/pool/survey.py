@@ -232,7 +232,7 @@ def sample_rows(n_features: int) -> int:
 
 
 class LateText(Exception):
-    """The columns that started empty, and go on with text."""
+    """The columns that started empty or with whole numbers, and go on with text."""
 
 
 @dataclass(frozen=True)
