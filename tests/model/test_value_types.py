@@ -70,6 +70,8 @@ SAME = {
     "padded codes as integers": (STEP.map("{:05}".format), CATEGORY, STEP),
     "padded codes with gaps": (STEP.map("{:05}".format).mask(STEP == 3), CATEGORY, STEP.mask(STEP == 3)),
     "integers as padded codes": (STEP, CATEGORY, STEP.map("{:05}".format)),
+    "printed floats as printed integers": (STEP.mask(STEP == 3).map(repr), CATEGORY, QUERIED.replace("?", "nan")),
+    "printed floats as numbers": (STEP.mask(STEP == 3).map(repr), CATEGORY, STEP.mask(STEP == 3)),
     "gaps as text": (STEP.mask(STEP == 3), CATEGORY, STEP.mask(STEP == 3).map(repr)),
     "decomposed accents": (TOWNS, CATEGORY, TOWNS.str.normalize("NFD")),
     "composed accents": (TOWNS.str.normalize("NFD"), CATEGORY, TOWNS),
@@ -223,6 +225,12 @@ def test_values_that_floats_have_rounded_are_refused(trained, categories, dtype,
             fit(rows["x"], categories)
 
 
+def test_ids_that_were_printed_from_floats_are_refused(tmp_path):
+    for score in ways_of_scoring(fit(IDS, CATEGORY), IDS.astype(float).map(repr), tmp_path).values():
+        with pytest.raises(zb.InputError, match="'x'.* lost (its|their) last digits"):
+            score()
+
+
 def test_long_ids_stay_exact_in_every_container():
     frame = pd.DataFrame({"x": IDS.astype("Int64").mask(STEP == 3), "z": 0.5})
     model = estimator(one_hot_max_size=9).fit(frame, LABEL, ["x"])
@@ -300,6 +308,8 @@ COLUMNS = {
     "decimals": (st.integers(-999, 999).map(lambda quarters: Decimal(quarters) / 4), object),
     "words": (st.text("aé\u0301Z ", min_size=1, max_size=3).map("w{}".format), object),
     "codes": (st.integers(0, 999).map("{:04}".format), object),
+    "printed floats": (st.integers(-99, 999).map("{}.0".format), object),
+    "printed truths": (st.booleans().map(str), object),
     "uuids": (st.uuids(), object),
     "dates": (st.dates(dt.date(1971, 1, 1), dt.date(2100, 1, 1)), object),
     "moments": (MOMENTS, "M8[s]"),
@@ -332,7 +342,7 @@ def test_the_estimator_predictor_mlflow_and_onnx_agree(kind, data):
     drawn = [*data.draw(st.lists(values, min_size=2, max_size=3, unique=True)), None]
     column = pd.Series([drawn[step % len(drawn)] for step in STEP], dtype=dtype)
     rows = pd.DataFrame({"x": column, "number": column})
-    rows = rows[["x"]] if kind in ("words", "codes", "uuids", "intervals") else rows
+    rows = rows[["x"]] if isinstance(drawn[0], str | uuid.UUID | pd.Interval) else rows
     for name in rows:
         model = estimator(one_hot_max_size=9).fit(rows[[name]], LABEL, [name] if name == "x" else None)
         predictor, expected = zb.Predictor(model._model), model.predict(rows)

@@ -28,10 +28,14 @@ TRUTHS = {
 
 # Programs write these plain spellings. A level in one of them is known by its value, so saved models depend on them.
 PLAIN_WHOLE = r"-?(0|[1-9]\d*)"
+PRINTED_WHOLE = rf"{PLAIN_WHOLE}\.0"  # as a float
 PLAIN_NUMBER = r"[-+]?(((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?|(?i:inf|infinity))"
 PLAIN_DATE = r"\d{4}[-/]\d\d?[-/]\d\d?([T ]\d\d?:\d\d.*)?"
 PLAIN_LENGTH = r"-?\d+ days?|(-?\d+ days?,? \+?)?\d+:\d\d:\d\d(\.\d+)?"
 PLAIN_VALUE = "|".join([PLAIN_NUMBER, TRUTH, PLAIN_DATE, PLAIN_LENGTH])
+
+# Excel keeps six digits of a number from 1E+11 on, and a float has all of them only up to about 1e+16.
+ROUNDED_ID = r"-?\d[.,](\d{3,5}[eE]\+(1[1-9]|[2-9]\d)|\d{6,}[eE]\+(1[6-9]|[2-9]\d))"
 
 DAY_FIRST, MONTH_FIRST = "dmy", "mdy"
 DOUBTFUL_YEARS = range(40, 69)  # of two digits: as likely to be past as to come

@@ -17,7 +17,7 @@ import numpy as np
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
 from zarrboost.model import grammar
-from zarrboost.model.parsing import parse_value, plain_whole
+from zarrboost.model.parsing import matches, parse_value, plain_whole
 from zarrboost.model.schema import MISSING_LEVEL, TIME, WRITTEN, Schema
 
 # The types that a value or a column has, and that a feature had
@@ -33,6 +33,7 @@ WORDS = "words"  # no level is a number, a date or another value
 CODES = "codes"  # some levels are texts such as 007, 1.50 or True, which their values do not spell
 INTERVALS = "intervals"  # whose ends are whole numbers, as pandas.cut gives them
 DIGITS = "digits:"  # followed by the width that leading zeros give to every level
+FLOATS = "floats"  # every level is a whole number as a float is printed, such as 7.0
 TRUTHS = "truths:"  # followed by its two levels, as in truths:False/True
 
 # The types of features from earlier releases
@@ -91,7 +92,7 @@ def of_truth_words(levels: Iterable[str]) -> str | None:
 
 def spells_values(value_type: str | None) -> bool:
     """Tell whether a category of text has one way to write each number or truth value, so that it takes those too."""
-    return value_type is not None and value_type.startswith((DIGITS, TRUTHS))
+    return value_type is not None and value_type.startswith((DIGITS, FLOATS, TRUTHS))
 
 
 def of_zone(zone: dt.tzinfo | str | None) -> str:
@@ -170,6 +171,15 @@ def require_exact(what: str, levels: Array) -> None:
         )
 
 
+def require_exact_text(what: str, level: str) -> None:
+    """Refuse, for a category of numbers, the text of a float that has rounded an id."""
+    if "+" in level and matches(level, grammar.ROUNDED_ID):
+        raise InputError(
+            f"{what} is a category, but has {level!r}, so ids have lost their last digits in a float or a "
+            "spreadsheet. Keep them as integers or text from the start."
+        )
+
+
 def require_float64(what: str, values: Array) -> None:
     """Refuse floats of less precision for a feature whose borders lie closer together than float32 tells."""
     if values.dtype.kind == "f" and values.dtype.itemsize < 8 and np.isfinite(values).any():
@@ -192,6 +202,8 @@ def respelled(text: str, trained: str | None) -> str:
     text = plain_whole(text, unpadded=True)
     if width := digits_width(trained):
         return text.zfill(width) if text.isdigit() else text
+    if trained == FLOATS:
+        return f"{text}.0" if matches(text, grammar.PLAIN_WHOLE) else text
     text = _in_plain_spelling(text)
     if trained in VALUE_TYPES:
         return text

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from zarrboost.errors import InputError
 from zarrboost.model import gaps, value_types
-from zarrboost.model.grammar import PLAIN_DATE, TRUTHS
+from zarrboost.model.grammar import PLAIN_DATE, PRINTED_WHOLE, TRUTHS
 from zarrboost.model.parsing import matches
 from zarrboost.model.schema import MISSING_LEVEL, VALUES, WRITTEN
 from zarrboost.model.value_types import CODES, DATES, DIGITS, INTERVALS, NUMBERS, TEXT, UTC, WORDS, ZONED
@@ -102,8 +102,11 @@ def _of_category(types: Collection[str], spelling: str, examples: Sequence[str])
         if common in value_types.VALUE_TYPES:
             return common
         return DATES if examples and all(matches(text, PLAIN_DATE) for text in examples) else TEXT
-    if truths := value_types.of_truth_words(text for text in examples if text not in gaps.SPELLINGS):
+    filled = [text for text in examples if text not in gaps.SPELLINGS]
+    if truths := value_types.of_truth_words(filled):
         return truths
+    if filled and all(matches(text, PRINTED_WHOLE) for text in filled):
+        return value_types.FLOATS
     if spelling == WRITTEN:
         return common if common.startswith(DIGITS) else CODES
     if set(types) != {TEXT} or not examples or any(map(_is_value, examples)):

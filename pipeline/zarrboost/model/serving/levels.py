@@ -10,7 +10,7 @@ import numpy as np
 from zarrboost.errors import InputError
 from zarrboost.model import gaps, value_types
 from zarrboost.model.cityhash import level_hash
-from zarrboost.model.schema import FIRST_RULES, Schema
+from zarrboost.model.schema import FIRST_RULES, VALUES, Schema
 from zarrboost.model.serving.values import to_level, to_plain
 
 _MOST_REMEMBERED = 1 << 14  # levels of a feature
@@ -52,6 +52,8 @@ class Levels(dict[Any, bytes]):
         """Give the text by which a value is known as a level."""
         if self._trained and isinstance(value, float | np.floating):
             value_types.require_exact(self._what, np.asarray(value))
+        if self._trained and self._spelling == VALUES and isinstance(value, str):
+            value_types.require_exact_text(self._what, value)
         try:
             return gaps.as_in_training(to_level(value, self._spelling, self._trained), self._gap_levels)
         except (TypeError, ValueError, OverflowError):

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from zarrboost.errors import InputError
-from zarrboost.model.grammar import DOUBTFUL_YEARS, TRUTH
+from zarrboost.model.grammar import DOUBTFUL_YEARS, ROUNDED_ID, TRUTH
 from zarrboost.model.schema import FIRST_RULES, VALUES, WRITTEN
 from zarrboost.readers.csv.options import CsvOptions, way_out
 from zarrboost.readers.types import dates
@@ -47,8 +47,6 @@ from zarrboost.readers.types.spellings import (
 )
 
 _MANY_CELLS = 20
-# Excel keeps six digits of a number from 1E+11 on, and a float has all of them only up to about 1e+16.
-_ROUNDED_ID = r"-?\d[.,](\d{3,5}[eE]\+(1[1-9]|[2-9]\d)|\d{6,}[eE]\+(1[6-9]|[2-9]\d))"
 
 
 @dataclass(frozen=True)
@@ -122,7 +120,7 @@ class Form:
         try:
             _require(
                 distinct,
-                pc.invert(matches(distinct, _ROUNDED_ID)),
+                pc.invert(matches(distinct, ROUNDED_ID)),
                 "an id that has lost its last digits in a float or a spreadsheet. Write the ids in full.",
             )
             if self.delimiter == ";" and not self.decimal and spelling != WRITTEN:

@@ -13,7 +13,7 @@ from clickhouse_cityhash.cityhash import CityHash64
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
 from zarrboost.model import gaps, value_types
-from zarrboost.model.grammar import PLAIN_VALUE
+from zarrboost.model.grammar import PLAIN_VALUE, PRINTED_WHOLE
 from zarrboost.model.schema import FIRST_RULES, MISSING_LEVEL, VALUES, WORDS
 from zarrboost.readers.types.arrow import is_text
 from zarrboost.readers.types.columns import Column, to_arrow, to_texts, type_of_column
@@ -47,6 +47,9 @@ def to_levels(
         value_types.require_exact(what, values.to_numpy(zero_copy_only=False))
     try:
         texts = to_texts(values)
+        if trained and spelling == VALUES and is_text(values.type):
+            for text in texts.filter(pc.match_substring(texts, "+")).to_pylist():
+                value_types.require_exact_text(what, text)
         texts = _respelled(texts, trained) if is_text(values.type) or value_types.spells_values(trained) else texts
         texts = by_value(texts) if spelling == VALUES and is_text(values.type) else texts
     except pa.ArrowInvalid:
@@ -66,6 +69,8 @@ def _respelled(texts: pa.Array, trained: str | None) -> pa.Array:
     elif trained in value_types.VALUE_TYPES:
         stay = pc.and_not(pc.ascii_is_decimal(texts), pc.starts_with(texts, "0"))
         stay = matches(texts, PLAIN_VALUE) if stay.false_count > _FEW_ROWS else stay  # which `by_value` reads
+    elif trained == value_types.FLOATS:
+        stay = matches(texts, PRINTED_WHOLE)
     elif value_types.spells_values(trained):
         stay = texts.is_null()
     elif trained == value_types.INTERVALS:

@@ -39,7 +39,7 @@ def _candidates(text: str, trained: str | None, is_value: bool) -> list[str]:
         return [moment.replace(" ", gap) + zone for gap in " T" for zone in ("", "Z", "+00:00")]
     if text.lower() in grammar.TRUTHS:
         text = str(int(grammar.TRUTHS[text.lower()]))
-    if not matches(text, r"-?\d+"):
+    if not matches(text := text.removesuffix(".0"), r"-?\d+"):
         return []
     whole = text.lstrip("0") or "0"
     truth = {"0": "false", "1": "true"}.get(whole)
