@@ -9,31 +9,23 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import dask.array as da
 import dask.dataframe as dd
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, rpc
 from numpy.testing import assert_array_equal
 
 import zarrboost as zb
-from support import change_plan, estimator, fitted, raw, slow, table, wait_until
+from support import At, change_plan, estimator, fitted, raw, slow, table, wait_until
 from zarrboost import errors
 from zarrboost.engine import cache
-from zarrboost.engine.workers import cluster as watching
-from zarrboost.engine.workers import demand
+from zarrboost.engine.workers import demand, placement, probes
 from zarrboost.engine.workers.assigning import assign
 from zarrboost.engine.workers.routes import Router
 from zarrboost.train import boosting
 from zarrboost.train.coordinator import Coordinator
 
 FRAME, HELD_OUT = table("Logloss", 12_000, categories=True), table("Logloss", 900, seed=1, categories=True)
-
-
-class At:
-    def __init__(self, acts):
-        self.acts = acts
-
-    def after_iteration(self, info):
-        self.acts.get(info.iteration, int)()
 
 
 def train(data=FRAME, acts=None, iterations=12, rounds="auto"):
@@ -60,12 +52,32 @@ def shares(monkeypatch):
     return found
 
 
+@pytest.fixture
+def looking_always(monkeypatch):
+    """Have a fit look at the workers before each request, so that it notices a change however quick its trees are."""
+    monkeypatch.setattr(placement, "LOOK_EVERY", 0)
+
+
+def running_workers(client, count):
+    """Wait until the scheduler has heard lately from just so many running workers, and return their addresses."""
+
+    def have_come():
+        known = client.scheduler_info(n_workers=-1)["workers"]
+        found.clear()
+        found.update(probes.heard_lately(known))
+        return len(found) == count
+
+    found = set()
+    wait_until(have_come)
+    return found
+
+
 def small_cluster(n_workers):
     return LocalCluster(n_workers=n_workers, threads_per_worker=1, dashboard_address=None, memory_limit="2GB")
 
 
 @pytest.mark.parametrize(("lazy", "rounds"), [(False, "graph"), (True, "direct")])
-def test_workers_are_killed_added_and_retired(lazy, rounds, shares, monkeypatch):
+def test_workers_are_killed_added_and_retired(lazy, rounds, shares, looking_always, monkeypatch):
     expected = train()
     with small_cluster(2) as cluster, Client(cluster) as client:
         ask, to_hit, added = Router.ask, [Coordinator.size_combinations, Coordinator.model_tables], set()
@@ -77,11 +89,9 @@ def test_workers_are_killed_added_and_retired(lazy, rounds, shares, monkeypatch)
             return ask(self, log, applied, request)
 
         def add():
-            client.wait_for_workers(2)
-            before = set(client.nthreads())
+            before = running_workers(client, 2)
             cluster.scale(3)
-            client.wait_for_workers(3)
-            added.update(set(client.nthreads()) - before)
+            added.update(running_workers(client, 3) - before)
 
         monkeypatch.setattr(Router, "ask", killing_the_lead)
         acts = {3: lambda: kill_a_worker(client, shares[-1]), 5: add, 10: lambda: client.retire_workers(list(added))}
@@ -93,7 +103,7 @@ def test_workers_are_killed_added_and_retired(lazy, rounds, shares, monkeypatch)
     assert model.evals_result_ == expected.evals_result_
 
 
-def test_lost_rows_go_on_from_scores_that_were_kept_elsewhere(rounds, shares, monkeypatch):
+def test_lost_rows_go_on_from_scores_that_were_kept_elsewhere(rounds, shares, looking_always, monkeypatch):
     def lose_both():
         for pid in client.run(os.getpid).values():
             os.kill(pid, signal.SIGKILL)
@@ -107,7 +117,7 @@ def test_lost_rows_go_on_from_scores_that_were_kept_elsewhere(rounds, shares, mo
     monkeypatch.setattr(boosting.Boosting, "add_tree", noting)
     change_plan(monkeypatch, copy_bytes=9000)
     with small_cluster(2) as cluster, Client(cluster) as client:
-        acts = {12: lambda: kill_a_worker(client, shares[0]), 15: lambda: client.wait_for_workers(2), 21: lose_both}
+        acts = {12: lambda: kill_a_worker(client, shares[0]), 15: lambda: running_workers(client, 2), 21: lose_both}
         model = train(acts=acts, iterations=24, rounds=rounds)
     assert replayed[12] == 0 and 0 < replayed[20] <= 5 + 1 and replayed[24] > 20
     assert_array_equal(raw(model, HELD_OUT), raw(expected, HELD_OUT))
@@ -115,17 +125,18 @@ def test_lost_rows_go_on_from_scores_that_were_kept_elsewhere(rounds, shares, mo
 
 
 @pytest.mark.parametrize("rounds", ["direct", slow("graph")])
-def test_a_worker_that_is_stopped_is_left_out_until_it_goes_on(rounds, client, shares, monkeypatch):
+def test_a_worker_that_is_stopped_is_left_out_until_it_goes_on(rounds, client, shares, looking_always, monkeypatch):
     def stop(place):
+        monkeypatch.setattr(probes, "_SILENT_SECONDS", 4)
         stopped.append(kill_a_worker(client, shares[place], signal.SIGSTOP))
 
     def go_on():
         assert len(shares) == 2
         os.kill(stopped.pop(), signal.SIGCONT)
-        time.sleep(1.5)
+        running_workers(client, 3)
+        monkeypatch.setattr(probes, "_SILENT_SECONDS", usual)
 
-    stopped, expected = [], train()
-    monkeypatch.setattr(watching, "_SILENT_SECONDS", 4)
+    stopped, expected, usual = [], train(), probes._SILENT_SECONDS
     try:
         model = train(acts={2: lambda: stop(-1), 4: go_on, 6: lambda: stop(0), 8: go_on}, rounds=rounds)
     finally:
@@ -218,6 +229,46 @@ def test_another_version_on_a_worker_is_reported(client):
             train()
     finally:
         client.run(lambda version: setattr(__import__("zarrboost"), "__version__", version), zb.__version__)
+
+
+@pytest.mark.parametrize("process", ["worker", "scheduler"])
+def test_another_python_is_reported_before_any_code_is_sent(process, client):
+    def pretend(dask_worker=None, dask_scheduler=None):
+        def noting(**message):
+            received.append(list(message))
+            return {"status": "OK", "result": None}
+
+        def restore():
+            patch.undo()
+            return received
+
+        node, patch, received = dask_worker or dask_scheduler, pytest.MonkeyPatch(), []
+        patch.setitem(node.handlers, "versions", lambda: {"packages": {"python": "3.99.1.final.0"}})
+        patch.setitem(node.handlers, "restore", restore)
+        patch.setitem(node.handlers, "run", noting)
+        patch.setitem(node.stream_handlers, "update-graph", noting)
+
+    async def restore():
+        async with rpc(address) as node:
+            return await node.restore()
+
+    lazy = dd.from_pandas(FRAME, npartitions=2).map_partitions(lambda rows: rows)
+    of_unknown_width = da.ones((len(FRAME), 2))[:, da.ones(2, dtype=bool)]
+    address = max(client.nthreads()) if process == "worker" else client.scheduler.address
+    if process == "worker":
+        client.run(pretend, workers=[address])
+    else:
+        client.run_on_scheduler(pretend)
+    try:
+        with pytest.raises(zb.InputError, match=f"The {process} .*has Python 3.99, but this process has Python 3"):
+            train(lazy)
+        with pytest.raises(zb.InputError, match="has Python 3.99"):
+            estimator().fit(FRAME[["f0"]], lazy["y"])
+        with pytest.raises(zb.InputError, match="has Python 3.99"):
+            estimator().fit(of_unknown_width, FRAME["y"])
+    finally:
+        code_received = client.sync(restore)
+    assert not code_received
 
 
 @pytest.mark.slow

@@ -35,6 +35,7 @@ LENGTHS = HOURS - HOURS[0]
 MONTHS = pd.Series(pd.PeriodIndex(pd.Period("2020-01", "M") + STEP.to_numpy()))
 TOWNS = STEP.map(dict(enumerate(["Málaga", "Łódź", "한국", "Bath"])))
 BANDS = pd.cut(STEP.mask(STEP == 3), [-1, 0, 1, 2])
+QUERIED = STEP.astype(str).mask(STEP == 3, "?")
 IDS = 2**62 + STEP
 NUMBER, CATEGORY = None, ["x"]
 
@@ -69,9 +70,13 @@ SAME = {
     "padded codes as integers": (STEP.map("{:05}".format), CATEGORY, STEP),
     "padded codes with gaps": (STEP.map("{:05}".format).mask(STEP == 3), CATEGORY, STEP.mask(STEP == 3)),
     "integers as padded codes": (STEP, CATEGORY, STEP.map("{:05}".format)),
+    "printed floats as printed integers": (STEP.mask(STEP == 3).map(repr), CATEGORY, QUERIED.replace("?", "nan")),
+    "printed floats as numbers": (STEP.mask(STEP == 3).map(repr), CATEGORY, STEP.mask(STEP == 3)),
     "gaps as text": (STEP.mask(STEP == 3), CATEGORY, STEP.mask(STEP == 3).map(repr)),
     "decomposed accents": (TOWNS, CATEGORY, TOWNS.str.normalize("NFD")),
     "composed accents": (TOWNS.str.normalize("NFD"), CATEGORY, TOWNS),
+    "dates in another spelling": (DAYS, CATEGORY, DAYS.dt.strftime("%d.%m.%Y")),
+    "durations in another spelling": (LENGTHS, CATEGORY, HOURS.dt.strftime("%H:%M")),
     "another zone": (LOCAL, NUMBER, LOCAL.dt.tz_convert("Asia/Tokyo")),
     "a zone as text": (LOCAL, NUMBER, LOCAL.astype(str)),
     "a zone's levels as text": (LOCAL, CATEGORY, LOCAL.astype(str)),
@@ -80,6 +85,13 @@ SAME = {
     "durations as text": (LENGTHS, NUMBER, LENGTHS.astype(str)),
     "periods as their starts": (MONTHS, NUMBER, MONTHS.dt.start_time),
     "intervals with gaps": (BANDS, CATEGORY, BANDS),
+    "empty text as gaps": (TOWNS.mask(STEP == 3, ""), CATEGORY, TOWNS.mask(STEP == 3)),
+    "gaps as empty text": (TOWNS.mask(STEP == 3), CATEGORY, TOWNS.mask(STEP == 3, "")),
+    "gaps as NA": (TOWNS.mask(STEP == 3), CATEGORY, TOWNS.mask(STEP == 3, "NA")),
+    "a question mark among digits": (QUERIED, CATEGORY, QUERIED),
+    "a question mark as gaps": (QUERIED, CATEGORY, STEP.mask(STEP == 3)),
+    "a question mark beside gaps": (QUERIED.mask(STEP == 2), CATEGORY, QUERIED.mask(STEP == 2)),
+    "digits with spaces": (STEP.map(" {}".format), CATEGORY, STEP.map(" {}".format)),
     "ids with gaps": (IDS.astype("Int64").mask(STEP == 3), CATEGORY, IDS.astype(object).mask(STEP == 3)),
 }
 
@@ -92,6 +104,33 @@ def test_another_form_with_one_meaning_scores_the_same(case, tmp_path):
     assert len(set(expected)) == 4
     for way, score in ways_of_scoring(model, later, tmp_path).items():
         assert_array_equal(score(), expected, way)
+
+
+@pytest.mark.parametrize("trained", [(False, True), ("False", "True"), ("FALSCH", "WAHR")], ids=str)
+def test_a_category_of_truth_values_takes_them_in_any_spelling(trained, tmp_path):
+    model = fit(column := pd.Series(trained * 20), CATEGORY)
+    expected = model.predict(column[:4].to_frame("x"))
+    assert expected[0] != expected[1]
+    for later in (False, True), (0, 1), ("FALSE", "TRUE"), ("FALSCH", "WAHR"), ("f", "t"):
+        for way, score in ways_of_scoring(model, pd.Series(later * 2), tmp_path).items():
+            assert_array_equal(score(), expected, f"{later}, {way}")
+
+
+def test_a_gap_is_no_word_and_spellings_that_training_told_apart_stay_so():
+    words, both = TOWNS.mask(STEP == 3, "None"), TOWNS.mask(STEP == 2).mask(STEP == 3, "")
+    for trained, texts in (words, ["None", None]), (both, ["", None]):
+        model = fit(trained)
+        for call in model.predict, zb.Predictor(model._model).predict:
+            assert len(set(call({"x": texts}))) == 2
+
+
+def test_the_levels_of_gaps_are_saved_and_found_among_many_levels(tmp_path):
+    many = pd.DataFrame({"x": [f"w{row % 300}" if row % 2 else "" for row in range(1200)], "y": np.arange(1200) % 2})
+    stored = zb.quantize(many, tmp_path / "pool.zarr", label="y")
+    for name in "model.zbm", "model.cbm":
+        estimator().fit(stored).save_model(tmp_path / name)
+        empty, gap, new = zb.load_model(tmp_path / name).predict({"x": ["", None, "new"]})
+        assert empty == gap != new
 
 
 REFUSED = {
@@ -186,6 +225,12 @@ def test_values_that_floats_have_rounded_are_refused(trained, categories, dtype,
             fit(rows["x"], categories)
 
 
+def test_ids_that_were_printed_from_floats_are_refused(tmp_path):
+    for score in ways_of_scoring(fit(IDS, CATEGORY), IDS.astype(float).map(repr), tmp_path).values():
+        with pytest.raises(zb.InputError, match="'x'.* lost (its|their) last digits"):
+            score()
+
+
 def test_long_ids_stay_exact_in_every_container():
     frame = pd.DataFrame({"x": IDS.astype("Int64").mask(STEP == 3), "z": 0.5})
     model = estimator(one_hot_max_size=9).fit(frame, LABEL, ["x"])
@@ -263,6 +308,8 @@ COLUMNS = {
     "decimals": (st.integers(-999, 999).map(lambda quarters: Decimal(quarters) / 4), object),
     "words": (st.text("aé\u0301Z ", min_size=1, max_size=3).map("w{}".format), object),
     "codes": (st.integers(0, 999).map("{:04}".format), object),
+    "printed floats": (st.integers(-99, 999).map("{}.0".format), object),
+    "printed truths": (st.booleans().map(str), object),
     "uuids": (st.uuids(), object),
     "dates": (st.dates(dt.date(1971, 1, 1), dt.date(2100, 1, 1)), object),
     "moments": (MOMENTS, "M8[s]"),
@@ -295,7 +342,7 @@ def test_the_estimator_predictor_mlflow_and_onnx_agree(kind, data):
     drawn = [*data.draw(st.lists(values, min_size=2, max_size=3, unique=True)), None]
     column = pd.Series([drawn[step % len(drawn)] for step in STEP], dtype=dtype)
     rows = pd.DataFrame({"x": column, "number": column})
-    rows = rows[["x"]] if kind in ("words", "codes", "uuids", "intervals") else rows
+    rows = rows[["x"]] if isinstance(drawn[0], str | uuid.UUID | pd.Interval) else rows
     for name in rows:
         model = estimator(one_hot_max_size=9).fit(rows[[name]], LABEL, [name] if name == "x" else None)
         predictor, expected = zb.Predictor(model._model), model.predict(rows)
@@ -313,8 +360,14 @@ def test_the_estimator_predictor_mlflow_and_onnx_agree(kind, data):
         assert_allclose(session.run(None, {name: inputs})[0], expected)
 
 
-def test_onnx_knows_truth_values_and_decomposed_accents_by_their_texts(tmp_path):
-    for trained, texts in (STEP % 2 == 1, ["False", "true"]), (TOWNS, TOWNS[:2].str.normalize("NFD")):
+def test_onnx_knows_truth_values_decomposed_accents_and_gaps_by_their_texts(tmp_path):
+    for trained, texts in (
+        (STEP % 2 == 1, ["False", "true"]),
+        ((STEP % 2 == 1).astype(str), ["0", "TRUE"]),
+        (TOWNS, TOWNS[:2].str.normalize("NFD")),
+        (TOWNS.mask(STEP == 1, ""), ["Málaga", "<missing>"]),
+        (TOWNS.mask(STEP == 1), ["Málaga", "nan"]),
+    ):
         (model := fit(trained, CATEGORY)).save_model(tmp_path / "model.onnx", pool=trained.to_frame("x"))
         [found] = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(
             None, {"x": np.array(texts, object)[:, None]}

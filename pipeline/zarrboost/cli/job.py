@@ -39,8 +39,6 @@ class Job(ExitStack):
         self.flags = {name: value for name, value in flags.items() if value not in (None, ())}
         self.status, self._client = 0, cast(Any, None)
         self.overwrite, self.storage_options = flags["overwrite"], flags["storage_options"]
-        if not isinstance(self.storage_options, dict | None):
-            raise InputError('--storage-options must be a JSON object, such as {"anon": true}.')
         if "threshold" in self.flags:
             self.flags["threshold"] = clean("threshold", self.flags["threshold"], PROBABILITY)
         self.details: Document = {}  # for JSON and the report, beside the summary
@@ -157,8 +155,10 @@ class Job(ExitStack):
     def _of_memory(self) -> Document:
         peaks = {"peak_memory_bytes": peak_memory()}
         if self._client is not None:
-            with suppress(OSError, ValueError):  # the work is done, whatever has become of the workers
-                peaks["workers_peak_memory_bytes"] = max(self._client.run(peak_memory).values())
+            from zarrboost.engine.workers.cluster import Cluster
+
+            with suppress(OSError, RuntimeError, ValueError):  # the work is done, whatever has become of the workers
+                peaks["workers_peak_memory_bytes"] = max(Cluster(self._client, None).run(peak_memory).values())
         return peaks
 
 

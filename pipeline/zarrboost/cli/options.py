@@ -44,6 +44,17 @@ def _json(text: str) -> Any:
         raise ValueError(f"{text!r} is neither JSON nor a list of numbers such as 1,5.") from None
 
 
+def _storage_options(text: str) -> dict[str, Any]:
+    """No message quotes the text, which may have credentials."""
+    try:
+        options, fault = json.loads(text), ""
+    except json.JSONDecodeError as error:
+        options, fault = None, f" {error.msg} at character {error.pos + 1}."
+    if not isinstance(options, dict):
+        raise ValueError(f"""It must be a JSON object, such as '{{"anon": true}}'.{fault}""")
+    return options
+
+
 def _condition(text: str) -> tuple[str, str, Any]:
     if not (match := _CONDITION.fullmatch(text)):
         raise ValueError(f"{text!r} is not a condition such as 'year>=2020' or 'origin in JFK,LGA'.")
@@ -141,14 +152,16 @@ CSV_FLAGS = {
         ("encoding", "text", "the encoding, such as cp1251."),
         ("delimiter", "text", "the character between cells, or tab."),
         ("quote", "text", "the character around cells, or '' for none."),
+        ("escaped_quotes", "switch", "whether a backslash stands before a quote within a cell."),
         ("skip_rows", "number", "the lines before the header."),
         ("header", "switch", "whether the first row has the columns' names."),
         ("column_names", "names", "names for all columns."),
-        ("skip_totals", "switch", "whether to leave out a last row that looks like totals."),
+        ("skip_totals", "switch", "whether to leave out rows that look like totals or subtotals."),
         ("trim", "switch", "whether to take spaces off the ends of text."),
         ("decimal", "text", "the decimal mark, a point or a comma."),
         ("date_format", "text", "how dates are written, such as %d/%m/%Y."),
         ("missing_values", "names", "what stands for a missing value in any column."),
+        ("unquoted_na", "switch", "whether NA without quotes is missing among text too."),
         ("text_columns", "names", "columns to read as text."),
         ("number_columns", "names", "columns to read as numbers."),
     ]
@@ -203,7 +216,7 @@ job_flags = _together(
         _flag("scheduler", "Run on the Dask cluster at this address.", metavar="ADDRESS"),
         _flag("workers", "Run on this many local worker processes.", type=click.IntRange(1), metavar="N"),
         parameter_flags(*_EVERYWHERE),
-        _flag("storage_options", "Settings for remote storage, passed to fsspec.", "json"),
+        _flag("storage_options", "Settings for remote storage, passed to fsspec.", "json", type=_storage_options),
         click.option("--overwrite", is_flag=True, help="Replace an earlier output of the same kind."),
         click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON."),
     ]

@@ -10,7 +10,6 @@ import functools
 import hashlib
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from importlib import resources
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -49,8 +48,8 @@ class _QuickCache(caching.FunctionCache):
 @functools.cache
 def _sources_digest() -> str:
     """numba notices a change to a kernel's own file, but not to the helpers and types that it takes from others."""
-    files = sorted(resources.files(__package__).iterdir(), key=lambda file: file.name)
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files if file.name.endswith(".py"))).hexdigest()[:8]
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]
 
 
 def kernel(function: Function) -> Function:
@@ -121,8 +120,8 @@ def _note_compiling() -> None:
 
 @functools.cache
 def _is_on_disk(name: str) -> bool:
-    folder = _kernels[0].stats.cache_path
-    return bool(folder and any(Path(folder).glob(f"*.{name}-*.nbi")))
+    folders = {compiled.stats.cache_path for compiled in _kernels} - {None}
+    return any(any(Path(folder).glob(f"*.{name}-*.nbi")) for folder in folders)
 
 
 class _FirstCompiling(event.Listener):

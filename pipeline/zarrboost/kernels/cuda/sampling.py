@@ -7,7 +7,7 @@ import numpy as np
 from zarrboost.arrays import Array
 from zarrboost.kernels.arguments import Sampling
 from zarrboost.kernels.cpu.losses.formulas import Formula
-from zarrboost.kernels.cuda.gpu import over_rows
+from zarrboost.kernels.cuda.gpu import gpu_of, over_rows
 from zarrboost.kernels.cuda.pointwise import loss_arguments, row_values
 
 
@@ -27,8 +27,7 @@ def quantize_gradients(
     """Nothing is moved together, so all rows count as listed, and nobody has to wait for their number."""
     assert not len(places), "A GPU's blocks have all their rows."
     rows = *loss_arguments(formula, scores, label), weight, first_row
-    outputs = gradients.shape[1], magnitudes, gradients, sampled
-    over_rows(
-        "sampling", "quantize_gradients", weight, *rows, *sampling[1:-1], *outputs, shared_bytes=4 * len(magnitudes)
-    )
+    n_counts = min(len(magnitudes), gpu_of(weight).shared_bytes // 4)
+    outputs = gradients.shape[1], magnitudes, gradients, sampled, n_counts
+    over_rows("sampling", "quantize_gradients", weight, *rows, *sampling[1:-1], *outputs, shared_bytes=4 * n_counts)
     return len(weight), row_values(formula, scores, label) if with_losses else np.empty(0)

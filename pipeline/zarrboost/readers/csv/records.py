@@ -76,7 +76,7 @@ def last_line_end(text: bytes, stop: int | None = None) -> int:
 
 def last_record_end(text: bytes, options: CsvOptions) -> int:
     """`text` starts at a record. A quote within a value, as in 5" disk, is only a character."""
-    closed = _pattern(rb"(?:[^Q]++|(?<=[^D\r\n])Q|QVQ(?= *+[D\r\n])|Q[^Q\r\n]*+Q(?!Q))*+", options)
+    closed = _pattern(rb"(?:[^Q]++|(?<=[^D\r\n])Q|QVQ(?= *[D\r\n])|Q[^Q\r\n]*+Q(?!Q))*+", options)
     end = len(text)
     while end := last_line_end(text, end):
         match = closed.match(text, 0, end) if options.quote and options.quote.encode() in text else None
@@ -173,7 +173,8 @@ def _read_columns(run: bytes, n_columns: int, types: Mapping[int, pa.DataType], 
 def _without_empty_rows(run: bytes, options: CsvOptions) -> bytes:
     """Spreadsheets write an empty row as delimiters alone. Arrow skips only lines with nothing on them."""
     run, empty = b"\n" + run, rb"(?:[D \t]|QQD)++(?:QQ)?+(?![^\r\n])"
-    if not _pattern((rb"\n" if b"\n" in run[1:] else rb"[\r\n]") + empty, options).search(run):
+    ends_in_lf = b"\r" not in run or b"\r\n" in run  # then the search is far quicker
+    if not _pattern((rb"\n" if ends_in_lf else rb"[\r\n]") + empty, options).search(run):
         return run[1:]
     return _pattern(rb"(?<=[\r\n])" + empty + rb"|((?<=[D\r\n])QVQ)", options).sub(rb"\1", run)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bz2
 import gzip
+import itertools
 import lzma
 import re
 import zipfile
@@ -22,7 +23,10 @@ from zarrboost.store.location import Location
 
 _NAME_THE_ENCODING = f"Name its encoding, as in {way_out('encoding', 'cp1251')}."
 _CELL_ENDS = bytes.maketrans(b',;\t\r"\x01', b"\n" * 6)
-_TIE = 0.97  # the share of the best encoding's confidence at which another is as likely
+_TIE = 0.85  # the share of the best encoding's confidence at which another is as likely
+_WESTERN = "cp1252"
+_WORD = re.compile(rb"[\x80-\xff]{2}|(?<![A-Za-z])(?=[A-Za-z]*+[\x80-\xff])[A-Za-z\x80-\xff]{4}")
+_UTF8_BY_CHANCE = 0.1  # a share of the cells
 
 
 def _only_member(stream: IO[bytes]) -> IO[bytes]:
@@ -54,37 +58,49 @@ def find_compression(start: bytes) -> str | None:
 
 def find_encoding(lines: bytes) -> str | None:
     """Have chardet name the encoding of some whole lines. None means ASCII, or bytes that are no text."""
-    # A table's numbers and repeats would drown the few words that tell. UTF-16, with its NULs, cannot be cut so.
-    if 0 not in lines:
-        cells = () if lines.isascii() else dict.fromkeys(lines.translate(_CELL_ENDS).split(b"\n"))
-        lines = b" ".join(cell for cell in cells if not cell.isascii())
-    if not lines:
+    if lines.isascii() and 0 not in lines:
         return None
-    best, *others = chardet.detect_all(
-        lines,
+    sample = lines if 0 in lines else _cells_with_words(lines)  # UTF-16, with its NULs, cannot be cut into cells
+    ranked = chardet.detect_all(
+        sample,
         ignore_threshold=True,
         encoding_era=chardet.EncodingEra.MODERN_WEB,
         max_bytes=len(lines),
         prefer_superset=True,
         compat_names=False,
+        empty_input_encoding=_WESTERN,
     )
-    if not (encoding := best["encoding"]) or (lines.isascii() and not encoding.startswith("utf")):
+    if not (best := ranked[0]["encoding"]) or best.startswith("utf"):
+        return best and best.removesuffix("-sig")
+    if lines.isascii():
         return None
-    if not encoding.startswith("utf"):
-        tied = [other["encoding"] for other in others if other["confidence"] >= _TIE * best["confidence"]]
-        _require_one_reading(lines, encoding, tied)
-    return encoding.removesuffix("-sig")
+    tied = [found["encoding"] for found in ranked if found["confidence"] >= _TIE * ranked[0]["confidence"]]
+    _require_one_reading(sample.splitlines(), best, list(filter(None, tied)))
+    # Words such as Café are the same in several code pages, and chardet has no ground to choose among those.
+    return _WESTERN if sample.decode(_WESTERN, "replace") == sample.decode(best, "replace") else best
 
 
-def _require_one_reading(text: bytes, encoding: str, tied: Sequence[str | None]) -> None:
-    """Refuse text whose letters are others in an encoding that is as likely."""
-    for other in filter(None, tied):
-        for own, theirs in zip(text.decode(encoding, "replace").split(" "), text.decode(other, "replace").split(" ")):
-            if any(letter.isalpha() and letter != rival for letter, rival in zip(own, theirs)):
-                raise OSError(
-                    f"it has {own!r} if it is {encoding}, or {theirs!r} if it is {other}. Name its encoding, as in "
-                    f"{way_out('encoding', other)}."
-                )
+def _cells_with_words(lines: bytes) -> bytes:
+    """Give the distinct cells with a word that is not ASCII. Numbers, repeats and signs such as °C would drown them."""
+    telling = b"\n".join(line for line in lines.splitlines() if not line.isascii())
+    cells = dict.fromkeys(telling.translate(_CELL_ENDS).split(b"\n"))
+    return b"".join(cell + b"\n" for cell in cells if not cell.isascii() and _WORD.search(cell))
+
+
+def _require_one_reading(cells: Sequence[bytes], best: str, tied: Sequence[str]) -> None:
+    """Refuse cells that are partly UTF-8, as in joined files, or other text in an encoding that is about as likely."""
+    in_utf8 = [cell for cell in cells if cell.decode(errors="ignore").encode() == cell and not cell.isascii()]
+    if len(in_utf8) > _UTF8_BY_CHANCE * len(cells):
+        raise OSError(
+            f"it mixes UTF-8, as in {in_utf8[0].decode()[:60]!r}, with other bytes. Write it again in one encoding. "
+            f"{_NAME_THE_ENCODING}"
+        )
+    for other, cell in itertools.product(tied, cells):
+        if (own := cell.decode(best, "replace")) != (theirs := cell.decode(other, "replace")):
+            raise OSError(
+                f"it has {own[:60]!r} if it is {best}, or {theirs[:60]!r} if it is {other}. Name its encoding, as in "
+                f"{way_out('encoding', other)}."
+            )
 
 
 @cache

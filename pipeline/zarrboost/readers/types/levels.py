@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -11,20 +12,23 @@ from clickhouse_cityhash.cityhash import CityHash64
 
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
-from zarrboost.model import value_types
+from zarrboost.model import gaps, value_types
+from zarrboost.model.grammar import PLAIN_VALUE, PRINTED_WHOLE
 from zarrboost.model.schema import FIRST_RULES, MISSING_LEVEL, VALUES, WORDS
 from zarrboost.readers.types.arrow import is_text
 from zarrboost.readers.types.columns import Column, to_arrow, to_texts, type_of_column
-from zarrboost.readers.types.parsing import plain_values, plain_wholes
+from zarrboost.readers.types.parsing import matches, plain_values, plain_wholes
 
 _FEW_ROWS = 32  # which Python hashes sooner than Arrow lists their levels
 _FIRST_ACCENT = 0xCC  # in UTF-8, text whose bytes are all lower is composed
 
 
-def to_levels(column: Column, what: str, spelling: str = WORDS, trained: str | None = None) -> tuple[pa.Array, Array]:
-    """The texts of a column's levels, some perhaps unused or repeated, and each row's position among them.
+def to_levels(
+    column: Column, what: str, spelling: str = WORDS, trained: str | None = None, gap_levels: Sequence[str] = ()
+) -> tuple[pa.Array, Array]:
+    """Give the texts of a column's levels, some perhaps unused or repeated, and each row's position among them.
 
-    `trained` is a feature's type of values, by which its levels are written as in training.
+    `trained` and `gap_levels` are what a schema has for a feature, by which its levels are written as in training.
     """
     if isinstance(column, pa.DictionaryArray):
         if len(column.dictionary) > len(column):  # only those in use are worth a text, and none is copied for each row
@@ -43,11 +47,16 @@ def to_levels(column: Column, what: str, spelling: str = WORDS, trained: str | N
         value_types.require_exact(what, values.to_numpy(zero_copy_only=False))
     try:
         texts = to_texts(values)
-        texts = _respelled(texts, trained) if is_text(values.type) or value_types.digits_width(trained) else texts
+        if trained and spelling == VALUES and is_text(values.type):
+            for text in texts.filter(pc.match_substring(texts, "+")).to_pylist():
+                value_types.require_exact_text(what, text)
+        texts = _respelled(texts, trained) if is_text(values.type) or value_types.spells_values(trained) else texts
         texts = by_value(texts) if spelling == VALUES and is_text(values.type) else texts
     except pa.ArrowInvalid:
         raise InputError(f"{what} has bytes that are not UTF-8 text. Decode them, or leave it out.") from None
     texts = pa.concat_arrays([texts, pa.nulls(1, pa.string())]).fill_null(MISSING_LEVEL)
+    if gap_levels:
+        texts = pc.if_else(pc.is_in(texts, pa.array(gaps.aliases(gap_levels), pa.string())), gap_levels[0], texts)
     return texts, column.indices.cast(pa.int32()).fill_null(len(texts) - 1).to_numpy()
 
 
@@ -59,6 +68,11 @@ def _respelled(texts: pa.Array, trained: str | None) -> pa.Array:
         stay = pc.and_(pc.ascii_is_decimal(texts), pc.equal(pc.binary_length(texts), width))
     elif trained in value_types.VALUE_TYPES:
         stay = pc.and_not(pc.ascii_is_decimal(texts), pc.starts_with(texts, "0"))
+        stay = matches(texts, PLAIN_VALUE) if stay.false_count > _FEW_ROWS else stay  # which `by_value` reads
+    elif trained == value_types.FLOATS:
+        stay = matches(texts, PRINTED_WHOLE)
+    elif value_types.spells_values(trained):
+        stay = texts.is_null()
     elif trained == value_types.INTERVALS:
         stay = pc.invert(pc.match_substring(texts, ".0"))
     elif np.frombuffer(texts.buffers()[2] or b"", np.uint8).max(initial=0) < _FIRST_ACCENT:
@@ -86,17 +100,19 @@ def require_levels(column: Column, what: str, trained: str | None, is_written: b
     value_types.require(what, trained, types)
 
 
-def to_hashes(column: Column, what: str, spelling: str = WORDS, trained: str | None = None) -> Array:
-    """Each row's category hash."""
-    if len(column) <= _FEW_ROWS and not value_types.digits_width(trained):
+def to_hashes(
+    column: Column, what: str, spelling: str = WORDS, trained: str | None = None, gap_levels: Sequence[str] = ()
+) -> Array:
+    """Give each row's category hash. The arguments are those of `to_levels`."""
+    if len(column) <= _FEW_ROWS and not value_types.spells_values(trained):
         if isinstance(column, np.ndarray) and column.dtype.kind in "iu":
             return np.array([CityHash64(str(number)) for number in column.tolist()], np.uint64)
         if isinstance(column, pa.StringArray | pa.LargeStringArray) and not column.null_count:
             with suppress(UnicodeDecodeError):
                 few = [value_types.respelled(text, trained) for text in column.to_pylist()]
                 if spelling != VALUES or all(map(str.isdigit, few)):
-                    return np.array([CityHash64(text) for text in few], np.uint64)
-    texts, codes = to_levels(column, what, spelling, trained)
+                    return np.array([CityHash64(gaps.as_in_training(text, gap_levels)) for text in few], np.uint64)
+    texts, codes = to_levels(column, what, spelling, trained, gap_levels)
     return hash_texts(texts)[codes]
 
 
