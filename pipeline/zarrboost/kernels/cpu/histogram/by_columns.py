@@ -57,10 +57,16 @@ def add_leaves(
             _divert_large(matrix, gradients, count, layout, tile, histograms)
         for slot in range(len(loads)):
             loads[slot] = make_room(narrow[slot], loads[slot], tile.sizes[slot], layout, histograms[slot])
-        if tile.words.ndim == 1:
-            _add_words(start_of(narrow), matrix, layout.counters, start_of(tile.targets), start_of(tile.words), count)
-        else:
-            _add_vectors(narrow, matrix, layout.counters, start_of(tile.targets), tile.words, count)
+        _add_tile(narrow, matrix, layout.counters, start_of(tile.targets), tile.words, count)
+
+
+@bare_inline
+def _add_tile(narrow: Array, matrix: BinMatrix, counters: Array, targets: Pointer, words: Array, count: int) -> None:
+    """Only one of the branches is compiled."""
+    if words.ndim == 1:
+        _add_words(start_of(narrow), matrix, counters, targets, start_of(words), count)
+    else:
+        _add_vectors(narrow, matrix, counters, targets, words, count)
 
 
 @bare_helper
