@@ -3,33 +3,19 @@
 from __future__ import annotations
 
 import itertools
-import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Protocol, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import Protocol
 
 import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.kernels.arguments import SET_BYTES
-from zarrboost.kernels.cpu.features import keys
+from zarrboost.kernels.cpu.features.keys import index_keys, level_codes
 from zarrboost.kernels.devices import find_device
 from zarrboost.model.borders import Borders, bins_among, border_array, in_order, thresholds
-from zarrboost.model.splits import (
-    CtrSplit,
-    CtrTable,
-    FloatSplit,
-    OneHotSplit,
-    PairSplit,
-    SetSplit,
-    SidedSplit,
-    Split,
-    Tensor,
-)
+from zarrboost.model.compiled import CompiledModel
 
 _BORDERS_PER_COLUMN = 255
-
-Bordered = TypeVar("Bordered", FloatSplit, PairSplit, CtrSplit)
-Source = TypeVar("Source")
 
 
 class Features(Protocol):
@@ -44,118 +30,119 @@ class Features(Protocol):
 
 
 class Binarizer:
-    """`places` gives each split's column, and the threshold that a byte must exceed or ~ its row of `members`.
+    """Each test has one of the `columns`, and either a threshold that the byte must exceed or a row of `members`.
 
-    The first columns are the bins of the features in `numbers` under `borders`. One-hot splits, statistics, the
-    levels in sets and numeric combinations follow. Only what the splits use is there, and a feature with many borders
-    takes several columns.
+    The first columns are the bins of the features in `numbers` under `borders`. One-hot flags, statistics, the levels
+    in sets and numeric combinations follow. Only what the tests use is there, and a feature with many borders takes
+    several columns.
     """
 
     gpu: int | None = None  # on which the columns are made
 
-    def __init__(self, splits: Iterable[Split], tables: Mapping[Tensor, CtrTable], nan_high: frozenset[int]) -> None:
-        distinct = set(splits)
-        ctr_splits = sorted(split for split in distinct if isinstance(split, CtrSplit))
-        tensors = list(dict.fromkeys(split.ctr.tensor for split in ctr_splits))
-        distinct.update(part for tensor in tensors for part in tensor.splits)
-        one_hots = sorted(split for split in distinct if isinstance(split, OneHotSplit))
-        sets = sorted(split for split in distinct if isinstance(split, SetSplit))
-        asked = [split.feature for split in one_hots] + [split.feature for split in sets]
-        self.categories = sorted({*asked, *(feature for tensor in tensors for feature in tensor.categories)})
-        self.places: dict[Split, tuple[int, int]] = {}
-        self.n_columns = 0
-        self._members: list[bytes] = []
+    def __init__(self, compiled: CompiledModel) -> None:
+        n_tests, self.categories = len(compiled.borders), compiled.categories
+        self.columns, self.thresholds = np.zeros(n_tests, np.int64), np.zeros(n_tests, np.uint8)
+        self.sets = np.full(n_tests, -1, np.int32)  # the row of `members`, or -1
+        self.n_columns, self._n_sets, self._set_tables = 0, 0, [np.zeros((0, SET_BYTES), np.uint8)]
+        hash_rows = {feature: row for row, feature in enumerate(self.categories)}
 
-        floats = _by_threshold([split for split in distinct if isinstance(split, FloatSplit)])
-        numeric = list(self._columns(floats, lambda split: split.feature))
-        numeric += self._sided_columns(sorted(split for split in distinct if isinstance(split, SidedSplit)), nan_high)
-        of_pairs = sorted(split for split in distinct if isinstance(split, PairSplit))
-        rounded = sorted({part for split in of_pairs for part in (split.pair.first, split.pair.second)})
-        sources = {part: column for column, part in enumerate(rounded, self.n_columns)}
-        numeric += [(part.feature, part.borders) for part in rounded]
-        self.n_columns += len(rounded)
+        numeric = [*self._number_columns(compiled), *self._sided_columns(compiled)]
+        sources = {part: self._new_column() for part in compiled.rounded}
+        numeric += [(part.feature, part.borders) for part in sources]
         self.numbers = [feature for feature, _ in numeric]
-        self.borders = Borders([borders for _, borders in numeric], [feature in nan_high for feature in self.numbers])
+        nan_high = [feature in compiled.model.nan_high for feature in self.numbers]
+        self.borders = Borders([borders for _, borders in numeric], nan_high)
 
-        rows = {feature: row for row, feature in enumerate(self.categories)}
-        self._one_hots = np.array([(rows[split.feature], split.value) for split in one_hots], np.int64).reshape(-1, 2)
-        self.places.update({split: (self.n_columns + at, 0) for at, split in enumerate(one_hots)})
-        self.n_columns += len(one_hots)
-
-        parts, indexes, codes = [], [], []
-        for tensor, of_tensor in itertools.groupby(ctr_splits, lambda split: split.ctr.tensor):
-            # A part is a row of hashes, marked by -1, or a byte column and its threshold.
-            parts.append(
-                [(rows[feature], -1) for feature in tensor.categories] + [self.places[s] for s in tensor.splits]
-            )
-            indexes.append(keys.index_keys(tables[tensor].keys))
-            columns = self._columns(of_tensor, lambda split: split.ctr)
-            codes.append(np.array([_bins(borders, tables[tensor].values(ctr)) for ctr, borders in columns]).T.ravel())
-        packed = (
-            [np.array(of_tensor, np.int64) for of_tensor in parts],
-            [sorted_keys for sorted_keys, _ in indexes],
-            [directory for _, directory in indexes],
-            codes,
-        )
-        self._starts = np.array([np.cumsum([0, *map(len, arrays)]) for arrays in packed]).T.copy()
-        self._packed = [np.concatenate(arrays) for arrays in packed] if tensors else []
-        self._levels = [(self.n_columns - 1, rows[feature], levels) for feature, levels in self._set_columns(sets)]
-        self._pairs = [
-            (self.n_columns - 1, sources[pair.first], sources[pair.second], pair.bins(borders))
-            for pair, borders in self._columns(of_pairs, lambda split: split.pair)
+        flags = [(hash_rows[feature], value) for feature, value in compiled.flags]
+        self._one_hots = np.array(flags, np.int64).reshape(-1, 2)
+        for tests in compiled.flags.values():
+            self.columns[tests] = self._new_column()
+        self._lay_out_statistics(compiled, hash_rows)
+        self._levels = [
+            (column, hash_rows[feature], levels)
+            for feature, tests in compiled.sets.items()
+            for column, levels in self._set_columns(compiled, tests)
         ]
-        self.members = np.frombuffer(b"".join(self._members), np.uint8).reshape(-1, SET_BYTES).copy()
+        self._pairs = [
+            (column, sources[pair.first], sources[pair.second], pair.bins(borders))
+            for pair, tests in compiled.pairs.items()
+            for column, borders in self._border_columns(compiled, tests)
+        ]
+        self.members = np.concatenate(self._set_tables)
+        self._set_tables.clear()
 
-    def _columns(
-        self, ascending: Iterable[Bordered], source: Callable[[Bordered], Source]
-    ) -> Iterator[tuple[Source, Array]]:
-        """Give places to splits with borders, and yield each new column's source and borders."""
-        for key, group in itertools.groupby(ascending, source):
-            splits = list(group)
-            for start in range(0, len(splits), _BORDERS_PER_COLUMN):
-                together = splits[start : start + _BORDERS_PER_COLUMN]
-                self.places.update({split: (self.n_columns, threshold) for threshold, split in enumerate(together)})
-                self.n_columns += 1
-                yield key, border_array([split.border for split in together])
+    def _new_column(self) -> int:
+        self.n_columns += 1
+        return self.n_columns - 1
 
-    def _sided_columns(self, ascending: Iterable[SidedSplit], nan_high: frozenset[int]) -> Iterator[tuple[int, Array]]:
-        """Like `_columns`. Each also has the border that sets missing values apart."""
-        source = operator.attrgetter("feature", "limit")
-        for (feature, limit), group in itertools.groupby(sorted(ascending, key=source), source):
-            splits, high = list(group), feature in nan_high
-            for start in range(0, len(splits), _BORDERS_PER_COLUMN - 1):
-                together = splits[start : start + _BORDERS_PER_COLUMN - 1]
-                asked = [split.border for split in together]
-                borders = in_order([limit if high else -limit, *asked])
-                for split, place in zip(together, bins_among(borders, asked)):
-                    right = np.arange(256) > place
-                    right[len(borders) * high] ^= True
-                    self._place_set(split, right)
-                self.n_columns += 1
+    def _border_columns(
+        self, compiled: CompiledModel, tests: Array, by: Array | None = None
+    ) -> Iterator[tuple[int, Array]]:
+        """Give columns to the tests of one feature, in the order of their borders, and yield each with its borders.
+
+        Where `by` is given, it comes first in that order.
+        """
+        borders = compiled.borders[tests]
+        for run in _runs(tests[np.lexsort((borders, borders if by is None else by))], _BORDERS_PER_COLUMN):
+            self.columns[run], self.thresholds[run] = self._new_column(), np.arange(len(run))
+            yield self.n_columns - 1, border_array(compiled.borders[run])
+
+    def _number_columns(self, compiled: CompiledModel) -> Iterator[tuple[int, Array]]:
+        """Sort by where the borders cut, since a continued model may have narrow and wide ones for one feature."""
+        for feature, tests in compiled.numbers.items():
+            for _, borders in self._border_columns(compiled, tests, by=thresholds(compiled.borders[tests])):
                 yield feature, borders
 
-    def _set_columns(self, ascending: Iterable[SetSplit]) -> Iterator[tuple[int, Array]]:
-        """Like `_columns`, with each column's levels. A row's byte is its level's place among them, or their number."""
-        for feature, group in itertools.groupby(ascending, lambda split: split.feature):
-            runs = [list(group)]
-            while runs:
-                levels = np.unique(np.frombuffer(b"".join(split.packed for split in runs[-1]), "<u4"))
-                if len(levels) > _BORDERS_PER_COLUMN:  # as when a fit was continued on other rows
-                    runs[-1:] = runs[-1][: len(runs[-1]) // 2], runs[-1][len(runs[-1]) // 2 :]
-                    continue
-                for split in runs.pop():
-                    right = np.zeros(256, bool)
-                    right[levels.searchsorted(split.levels)] = True
-                    self._place_set(split, right)
-                self.n_columns += 1
-                yield feature, levels
+    def _sided_columns(self, compiled: CompiledModel) -> Iterator[tuple[int, Array]]:
+        """Make these tests sets of bins. Each column also has the border that sets missing values apart."""
+        for (feature, limit), tests in compiled.sided.items():
+            high = feature in compiled.model.nan_high
+            for run in _runs(tests[np.argsort(compiled.borders[tests])], _BORDERS_PER_COLUMN - 1):
+                asked = compiled.borders[run].tolist()
+                borders = in_order([limit if high else -limit, *asked])
+                goes_right = np.arange(256) > np.array(bins_among(borders, asked))[:, None]
+                goes_right[:, len(borders) * high] ^= True
+                self._add_sets(run, goes_right)
+                yield feature, borders
 
-    def _place_set(self, split: Split, right: Array) -> None:
-        self.places[split] = self.n_columns, ~len(self._members)
-        self._members.append(np.packbits(right, bitorder="little").tobytes())
+    def _set_columns(self, compiled: CompiledModel, tests: Array) -> Iterator[tuple[int, Array]]:
+        """Yield columns with their levels. A row's byte is its level's place among those, or else their number."""
+        hashes, owners = compiled.levels(tests)
+        levels, codes = np.unique(hashes, return_inverse=True)
+        if len(levels) > _BORDERS_PER_COLUMN:  # as when a fit was continued on other rows
+            for half in np.array_split(tests, 2):
+                yield from self._set_columns(compiled, half)
+            return
+        goes_right = np.zeros((len(tests), 256), bool)
+        goes_right[owners, codes] = True
+        yield self._add_sets(tests, goes_right), levels
+
+    def _add_sets(self, tests: Array, goes_right: Array) -> int:
+        """Give the tests a new column, whose bytes they send right as (tests, 256) says, and return it."""
+        self.columns[tests], self.sets[tests] = self._new_column(), self._n_sets + np.arange(len(tests))
+        self._set_tables.append(np.packbits(goes_right, axis=1, bitorder="little"))
+        self._n_sets += len(tests)
+        return self.n_columns - 1
+
+    def _lay_out_statistics(self, compiled: CompiledModel, hash_rows: dict[int, int]) -> None:
+        """Pack each tensor's parts, keys, directory and bytes by key, as `look_up_tensors` takes them."""
+        by_tensor = []
+        for tensor, statistics in itertools.groupby(compiled.statistics, lambda ctr: ctr.tensor):
+            table = compiled.model.tables[tensor]
+            # A part is a row of hashes, marked by -1, or a byte column and its threshold.
+            parts = [(hash_rows[feature], -1) for feature in tensor.categories]
+            parts += [(self.columns[test], self.thresholds[test]) for test in compiled.tensors[tensor]]
+            codes = [
+                _bins(borders, table.values(ctr))
+                for ctr in statistics
+                for _, borders in self._border_columns(compiled, compiled.statistics[ctr])
+            ]
+            by_tensor.append((np.array(parts, np.int64), *index_keys(table.keys), np.array(codes).T.ravel()))
+        self._starts = np.cumsum([(0, 0, 0, 0), *(tuple(map(len, arrays)) for arrays in by_tensor)], axis=0)
+        self._packed = [np.concatenate(arrays) for arrays in zip(*by_tensor)]
 
     def bins(self, rows: Features) -> Array:
-        """(columns, rows)."""
+        """Give the rows' bytes, as (columns, rows)."""
         device = find_device(self.gpu)
         bins = device.memory.empty((self.n_columns, rows.n_rows), np.uint8)
         rows.bin(self.numbers, self.borders, bins)
@@ -165,7 +152,7 @@ class Binarizer:
         if self._packed:
             device.keys.look_up_tensors(bins, first + len(self._one_hots), hashes, self._starts, *self._packed)
         for column, row, levels in self._levels:
-            device.memory.write(bins[column], keys.level_codes(levels, hashes[row]))
+            device.memory.write(bins[column], level_codes(levels, hashes[row]))
         for column, one, other, table in self._pairs:
             device.routing.combine_bins(bins[column], bins[one], bins[other], table)
         if self.gpu is None:
@@ -173,10 +160,8 @@ class Binarizer:
         return bins
 
 
-def _by_threshold(splits: list[FloatSplit]) -> list[FloatSplit]:
-    """Sort by feature, and by where they cut. A continued model may have narrow and wide borders for one feature."""
-    borders, features = np.array([split.border for split in splits]), np.array([split.feature for split in splits])
-    return [splits[at] for at in np.lexsort((borders, thresholds(borders), features))]
+def _runs(tests: Array, most: int) -> list[Array]:
+    return [tests[start : start + most] for start in range(0, len(tests), most)]
 
 
 def _bins(borders: Array, values: Array) -> Array:

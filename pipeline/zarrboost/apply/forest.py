@@ -12,6 +12,7 @@ from zarrboost.apply.binarizer import Binarizer
 from zarrboost.arrays import Array
 from zarrboost.kernels.arguments import Nodes
 from zarrboost.kernels.devices import device_of
+from zarrboost.model.compiled import CompiledModel
 from zarrboost.model.ensemble import Model, tree_range
 
 
@@ -20,23 +21,17 @@ class Forest:
 
     def __init__(self, model: Model) -> None:
         self.bias, self.scale = model.bias, model.scale
-        splits = [split for tree in model.trees for split in tree.splits]
-        distinct = dict(zip(map(id, splits), splits))  # trees share their splits, whose own hashes are slow
-        self.binarizer = Binarizer(distinct.values(), model.tables, model.nan_high)
-        self.leaf_starts = np.cumsum([0] + [len(tree.values) for tree in model.trees])
-        self.values = np.concatenate([np.empty((0, model.dimensions))] + [tree.values for tree in model.trees])
-        self.trees = range(len(model.trees))
-        numbers = {key: number for number, key in enumerate(distinct)}
-        places = np.array([self.binarizer.places[split] for split in distinct.values()], np.int64).reshape(-1, 2)
-        places = places[np.fromiter(map(numbers.__getitem__, map(id, splits)), np.int64, len(splits))]
+        compiled, self.trees = CompiledModel(model), range(len(model.trees))
+        self.binarizer = binarizer = Binarizer(compiled)
+        self.leaf_starts, self.values = compiled.leaf_starts, compiled.leaf_values
         children = [np.zeros((len(tree.splits), 2)) if tree.children is None else tree.children for tree in model.trees]
         self.nodes = Nodes(
-            columns=places[:, 0].copy(),
-            thresholds=places[:, 1].clip(0).astype(np.uint8),
-            sets=(~places[:, 1]).clip(-1).astype(np.int32),
-            members=self.binarizer.members,
+            columns=binarizer.columns[compiled.tests],
+            thresholds=binarizer.thresholds[compiled.tests],
+            sets=binarizer.sets[compiled.tests],
+            members=binarizer.members,
             children=np.concatenate([np.empty((0, 2)), *children]).astype(np.int32),
-            starts=np.cumsum([0] + [len(tree.splits) for tree in model.trees]),
+            starts=compiled.split_starts,
         )
 
     def on(self, gpu: int | None) -> Forest:

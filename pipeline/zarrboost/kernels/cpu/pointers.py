@@ -59,7 +59,7 @@ def _prefetch(typing_context: Any, pointer: Any) -> Any:
 
 def _copy_items(typing_context: Any, target: Any, source: Any, count: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        cgutils.raw_memcpy(builder, *arguments, target.dtype.bitwidth // 8)
+        cgutils.raw_memcpy(builder, arguments[0], arguments[1], arguments[2], target.dtype.bitwidth // 8)
 
     return types.void(target, target, types.int64), generate
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.kernels.cpu.features.statistics import RANKS
+from zarrboost.kernels.arguments import RANKS
 from zarrboost.kernels.cuda.gpu import Sums, gpu_of, over_rows
 
 

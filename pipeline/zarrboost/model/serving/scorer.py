@@ -7,7 +7,7 @@ import numpy as np
 from zarrboost.arrays import Array
 from zarrboost.model.borders import comparable
 from zarrboost.model.ensemble import Model
-from zarrboost.model.layout import Layout
+from zarrboost.model.flat import FlatModel
 from zarrboost.model.pairs import middles
 from zarrboost.model.serving.statistics import Statistics
 
@@ -16,50 +16,49 @@ _WORKING_BYTES = 1 << 21  # of the largest temporary, which should stay in the c
 
 class Scorer:
     def __init__(self, model: Model) -> None:
-        self._layout = layout = Layout(model)
-        self.numbers, self.categories, self.dtype = layout.numbers, layout.categories, layout.dtype
+        self._flat = flat = FlatModel(model)
+        self.numbers, self.categories, self.dtype = flat.numbers, flat.categories, flat.dtype
         self._scale, self._bias, self._n_trees = model.scale, model.bias, len(model.trees)
-        self._high = np.flatnonzero(layout.nan_high)
+        self._high = np.flatnonzero(flat.nan_high)
         self._rounded = [
-            (layout.numbers.index(own.feature), layout.as_compared(own.borders), middles(own.borders))
-            for own in layout.rounded
+            (flat.numbers.index(own.feature), flat.as_compared(own.borders), middles(own.borders))
+            for own in flat.rounded
         ]
-        self._pairs = [
-            (pair, layout.rounded.index(pair.first), layout.rounded.index(pair.second)) for pair in layout.pairs
-        ]
-        self._statistics = Statistics(model, layout) if layout.ctrs else None
-        self._one_hot_hashes, self._part_borders = layout.one_hot_hashes[:, None], layout.part_borders[:, None]
-        borders = (self._statistics or layout).borders
+        self._pairs = [(pair, flat.rounded.index(pair.first), flat.rounded.index(pair.second)) for pair in flat.pairs]
+        self._statistics = Statistics(model, flat) if flat.ctrs else None
+        self._one_hot_hashes, self._part_borders = flat.one_hot_hashes[:, None], flat.part_borders[:, None]
+        borders = (self._statistics or flat).borders
         # One more split is never true, and fills up the shallower trees.
-        self._rows, self._borders = np.append(layout.rows, 0), np.append(borders, np.float32(np.inf))[:, None]
-        self._sets = np.flatnonzero(layout.set_starts >= 0)
+        self._rows, self._borders = np.append(flat.rows, 0), np.append(borders, np.float32(np.inf))[:, None]
+        self._sets = np.flatnonzero(flat.set_starts >= 0)
         self._symmetric = [number for number, tree in enumerate(model.trees) if tree.symmetric]
         self._walked = [number for number, tree in enumerate(model.trees) if not tree.symmetric]
-        self._nodes = layout.nodes(self._walked) if self._walked else None
-        depth = max((len(layout.asked[number]) for number in self._symmetric), default=0)
-        self._levels = np.full((depth, len(self._symmetric)), len(layout.rows))
+        self._nodes = flat.nodes(self._walked) if self._walked else None
+        depth = max((len(model.trees[number].splits) for number in self._symmetric), default=0)
+        self._levels = np.full((depth, len(self._symmetric)), len(flat.rows))
         for own, number in zip(self._levels.T, self._symmetric):
-            own[: len(layout.asked[number])] = layout.asked[number]
+            tests = flat.compiled.tests_of(number)
+            own[: len(tests)] = tests
         self._bits = (1 << np.arange(depth)).astype(np.uint8 if depth <= 8 else np.uint16)[:, None, None]
-        self._first_leaves = layout.leaf_starts[self._symmetric][:, None]
+        self._first_leaves = flat.leaf_starts[self._symmetric][:, None]
         self._latest = self._borders, self._first_leaves
-        widest = max(4 * len(self._rows), 8 * self._n_trees * model.dimensions, 8 * layout.n_values)
+        widest = max(4 * len(self._rows), 8 * self._n_trees * model.dimensions, 8 * flat.n_values)
         self.rows_at_once = max(_WORKING_BYTES // widest, 16)
 
     def __call__(self, numbers: Array, hashes: Array | None) -> Array:
         """(rows, dimensions)."""
-        layout, n_rows = self._layout, numbers.shape[1]
+        flat, n_rows = self._flat, numbers.shape[1]
         borders, first_leaves = self._repeated(n_rows)
-        if not len(layout.rows):
+        if not len(flat.rows):
             leaves = first_leaves
         else:
             values = self._values(numbers, hashes)
             answers = values.take(self._rows, 0) > borders
             if len(self._sets):
-                codes = values.take(layout.rows[self._sets], 0).astype(np.intp)
-                answers[self._sets] = layout.members.take(codes + layout.set_starts[self._sets, None])
+                codes = values.take(flat.rows[self._sets], 0).astype(np.intp)
+                answers[self._sets] = flat.members.take(codes + flat.set_starts[self._sets, None])
             leaves = self._leaves(answers.view(np.uint8), first_leaves)
-        by_leaf = layout.leaf_values
+        by_leaf = flat.leaf_values
         terms = by_leaf.take(leaves, 0) if by_leaf.shape[1] > 1 else by_leaf.take(leaves)[..., None]
         # Tree after tree, as the kernels add. NumPy would add a lone column pairwise.
         sums = terms.cumsum()[None, -1:] if terms.size == self._n_trees > 0 else np.add.reduce(terms)
@@ -74,31 +73,31 @@ class Scorer:
         return latest
 
     def _values(self, numbers: Array, hashes: Array | None) -> Array:
-        layout = self._layout
-        if layout.wide:
+        flat = self._flat
+        if flat.wide:
             numbers = comparable(numbers)
         if len(self._high):
             numbers = numbers.copy()
             numbers[self._high] = np.fmin(numbers[self._high], np.inf)
-        if layout.n_values == len(numbers):
+        if flat.n_values == len(numbers):
             return numbers
         parts = [numbers]
-        if len(layout.sided):
-            own, high = numbers[layout.sided], layout.nan_high[layout.sided, None]
-            missing = high == (own > layout.missing_borders[:, None])
+        if len(flat.sided):
+            own, high = numbers[flat.sided], flat.nan_high[flat.sided, None]
+            missing = high == (own > flat.missing_borders[:, None])
             parts.append(np.where(missing, np.where(high, -np.inf, np.inf), own))
         rounded = [mids[borders.searchsorted(np.fmax(numbers[at], -np.inf))] for at, borders, mids in self._rounded]
         parts += [pair.of(rounded[first], rounded[second])[None] for pair, first, second in self._pairs]
         if hashes is not None:
-            if len(layout.one_hot_sources):
-                parts.append(hashes.take(layout.one_hot_sources, 0) == self._one_hot_hashes)
-            for source, levels in layout.levels:
+            if len(flat.one_hot_sources):
+                parts.append(hashes.take(flat.one_hot_sources, 0) == self._one_hot_hashes)
+            for source, levels in flat.levels:
                 places = levels.searchsorted(hashes[source])
                 parts.append(np.where(levels.take(places, mode="clip") == hashes[source], places, len(levels))[None])
         if self._statistics and hashes is not None:
-            if len(layout.part_rows):
+            if len(flat.part_rows):
                 parts = [np.concatenate(parts, dtype=self.dtype, casting="unsafe")]
-                hashes = np.concatenate([hashes, parts[0].take(layout.part_rows, 0) > self._part_borders])
+                hashes = np.concatenate([hashes, parts[0].take(flat.part_rows, 0) > self._part_borders])
             parts.append(self._statistics(hashes.view(np.uint64)))
         return np.concatenate(parts, dtype=self.dtype, casting="unsafe")
 
@@ -110,14 +109,14 @@ class Scorer:
         symmetric += first_leaves
         if self._nodes is None:
             return symmetric
-        nodes, n_rows, flat = self._nodes, answers.shape[1], answers.ravel()
+        nodes, n_rows, in_a_row = self._nodes, answers.shape[1], answers.ravel()
         places, rows = nodes.roots.repeat(n_rows), np.tile(np.arange(n_rows), len(nodes.roots))
         at, going = places, np.arange(len(places))
         while len(going):
             for _ in range(4):  # between two looks at who has arrived
-                at = nodes.children.take(2 * at + flat.take(nodes.splits.take(at) * n_rows + rows))
+                at = nodes.children.take(2 * at + in_a_row.take(nodes.splits.take(at) * n_rows + rows))
             places[going] = at
-            inner = (at >= len(self._layout.leaf_values)).nonzero()[0]
+            inner = (at >= len(self._flat.leaf_values)).nonzero()[0]
             at, going, rows = at.take(inner), going.take(inner), rows.take(inner)
         leaves = np.empty((self._n_trees, n_rows), np.intp)
         leaves[self._symmetric], leaves[self._walked] = symmetric, places.reshape(-1, n_rows)

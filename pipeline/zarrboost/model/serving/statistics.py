@@ -6,7 +6,7 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.model.ensemble import Model
-from zarrboost.model.layout import Layout
+from zarrboost.model.flat import FlatModel
 
 _END = np.iinfo(np.uint64).max
 _SPARE_BITS = 2  # for a directory, beyond those that count its keys
@@ -17,11 +17,11 @@ class Statistics:
     """The tables lie end to end, each with a last key for all others. A directory by leading bits leads into each.
 
     Waiting for memory takes most of the time. So a statistic is kept as the number of its borders that it is above,
-    beside its key's others, and `borders` are the layout's with those of statistics as such numbers.
+    beside its key's others, and `borders` are the flat model's with those of statistics as such numbers.
     """
 
-    def __init__(self, model: Model, layout: Layout) -> None:
-        tables, self._terms = [model.tables[tensor] for tensor in layout.tensors], layout.terms
+    def __init__(self, model: Model, flat: FlatModel) -> None:
+        tables, self._terms = [model.tables[tensor] for tensor in flat.tensors], flat.terms
         starts = np.cumsum([0, *(len(table.keys) + 1 for table in tables)])
         self._index([table.keys for table in tables], starts)
         of_terms = np.concatenate([np.arange(len(term.sources)) for term in self._terms])
@@ -29,15 +29,15 @@ class Statistics:
         self._sources, self._factors = (np.concatenate(parts)[order] for parts in zip(*self._terms))
         self._first_terms = np.searchsorted(of_terms[order], np.arange(len(tables)))
 
-        number_of = {tensor: number for number, tensor in enumerate(layout.tensors)}
-        self._tensors = np.array([number_of[ctr.tensor] for ctr in layout.ctrs], np.intp)
-        width, most = int(np.bincount(self._tensors).max()), np.bincount(layout.rows)[layout.first_ctr :].max()
+        number_of = {tensor: number for number, tensor in enumerate(flat.tensors)}
+        self._tensors = np.array([number_of[ctr.tensor] for ctr in flat.ctrs], np.intp)
+        width, most = int(np.bincount(self._tensors).max()), np.bincount(flat.rows)[flat.first_ctr :].max()
         width += width == 3  # NumPy takes four bytes at once
         self._values = np.zeros((starts[-1], width), np.min_scalar_type(most))
-        self._lanes, self.borders = np.empty_like(self._tensors), layout.borders.copy()
-        for at, (ctr, number) in enumerate(zip(layout.ctrs, self._tensors)):
-            splits = layout.rows == layout.first_ctr + at
-            borders, self.borders[splits] = np.unique(layout.borders[splits], return_inverse=True)
+        self._lanes, self.borders = np.empty_like(self._tensors), flat.borders.copy()
+        for at, (ctr, number) in enumerate(zip(flat.ctrs, self._tensors)):
+            splits = flat.rows == flat.first_ctr + at
+            borders, self.borders[splits] = np.unique(flat.borders[splits], return_inverse=True)
             self._lanes[at] = lane = np.count_nonzero(self._tensors[:at] == number)
             values = np.fmax(tables[number].values(ctr), -np.inf)  # NaN is above no border
             self._values[starts[number] : starts[number + 1], lane] = borders.searchsorted(values)
@@ -75,10 +75,10 @@ class Statistics:
         for term in self._terms[1:]:
             keys[: len(term.sources)] += sources.take(term.sources, 0) * term.factors[:, None]
         places = self._directory.take((keys >> self._shifts).view(np.int64) + self._first_buckets).astype(np.intp)
-        found, wanted, flat = self._keys.take(places).ravel(), keys.ravel(), places.ravel()
+        found, wanted, in_a_row = self._keys.take(places).ravel(), keys.ravel(), places.ravel()
         behind = (found < wanted).nonzero()[0]
         while len(behind):
-            flat[behind] = further = flat.take(behind) + 1
+            in_a_row[behind] = further = in_a_row.take(behind) + 1
             found[behind] = met = self._keys.take(further)
             behind = behind[met < wanted.take(behind)]
         return np.where(found.reshape(keys.shape) == keys, places, self._absent)

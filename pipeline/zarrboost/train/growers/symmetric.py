@@ -83,7 +83,9 @@ class SymmetricGrower:
 
     @staticmethod
     def restore(saved: list[list[Any]]) -> Shape:
-        cuts = (Cut(*cut) if isinstance(cut[2], int) else TableCut(*cut[:2], bytes.fromhex(cut[2])) for cut in saved)
+        cuts = (
+            Cut(*cut) if isinstance(cut[2], int) else TableCut(cut[0], cut[1], bytes.fromhex(cut[2])) for cut in saved
+        )
         return SymmetricShape(tuple(cuts))
 
     @staticmethod

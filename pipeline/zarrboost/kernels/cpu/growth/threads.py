@@ -5,7 +5,7 @@ Each thread takes whole nodes, and partitions, builds and scores them, so no his
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from zarrboost.kernels.layouts import Layout, narrow_shape
 # and are done.
 NEXT, OPEN, DONE, STOPPED, N_COUNTERS = range(0, 80, 16)
 _SPINS = 500_000  # after which an idle thread lets the system run another
+i64: Any = np.int64
 
 
 class Team(NamedTuple):
@@ -115,7 +116,7 @@ def _apply_split(split: int, team: Team, growth: Growth, params: SplitParams, ow
             states[node].packed = parent.packed
         else:
             states[node].packed = _build(node, parent.packed, team, own, histogram)
-        score_node(histogram, np.int64(0), team.offsets, node, params, growth.candidates, own.scratch)
+        score_node(histogram, i64(0), team.offsets, node, params, growth.candidates, own.scratch)
 
 
 @bare_inline

@@ -82,8 +82,8 @@ class NodeGrowth:
         handles = np.array([block.handle for block in blocks])
         team = threads.Team(counters, handles, layout, group.offsets, n_threads, self._many_rows)
         if not self._workspaces:
-            sizes = max(block.n_rows for block in blocks), layout, *self._growth.kept.shape[1:]
-            self._workspaces = [threads.workspace_for(*sizes) for _ in range(n_threads)]
+            n_rows, (_, n_bins, n_channels) = max(block.n_rows for block in blocks), self._growth.kept.shape
+            self._workspaces = [threads.workspace_for(n_rows, layout, n_bins, n_channels) for _ in range(n_threads)]
         return [partial(self._work, team, own) for own in self._workspaces]
 
     def _work(self, team: threads.Team, own: threads.Workspace) -> None:

@@ -20,7 +20,7 @@ from zarrboost.kernels.cpu.growth.state import (
     release_slot,
     sibling_of,
 )
-from zarrboost.kernels.cpu.histogram.narrow import subtract
+from zarrboost.kernels.cpu.histogram.narrow import UNPACKED, subtract
 from zarrboost.kernels.cpu.jit import bare_inline, bare_kernel
 from zarrboost.kernels.cpu.pointers import copy_items, start_of
 from zarrboost.kernels.cpu.split.nodes import score_node
@@ -127,5 +127,5 @@ def score_built(
             sibling = candidates.nodes[sibling_of(node)]
             sibling.packed = parent_of(growth, (node - 1) // 2).packed  # which it can only be with a single group
             rest = growth.kept[sibling.slot, first_bin:end]
-            subtract(rest, sibling.packed, built, np.bool_(False))
+            subtract(rest, sibling.packed, built, UNPACKED)
             score_node(rest, first_column, offsets, sibling_of(node), params, candidates, scratch)

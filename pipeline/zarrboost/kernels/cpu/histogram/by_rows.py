@@ -8,7 +8,16 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.kernels.cpu.bin_matrix import Block, column_of, open_block
-from zarrboost.kernels.cpu.histogram.narrow import LIMIT, clear, divert_if_large, empty, make_room, pack, pack_row
+from zarrboost.kernels.cpu.histogram.narrow import (
+    LIMIT,
+    UNPACKED,
+    clear,
+    divert_if_large,
+    empty,
+    make_room,
+    pack,
+    pack_row,
+)
 from zarrboost.kernels.cpu.jit import bare_helper, bare_inline, bare_kernel
 from zarrboost.kernels.cpu.pointers import Pointer, advanced, as_words, prefetch, start_of
 from zarrboost.kernels.cpu.vectors import add_vector, prefer_widest
@@ -81,7 +90,7 @@ def add_nodes_in_turn(
         if fresh:
             clear(histograms[slot])
         add_node(handle, nodes[slot], layout, tile, narrow, i64(0), histograms[slot])
-        empty(narrow, layout, histograms[slot], np.bool_(False))
+        empty(narrow, layout, histograms[slot], UNPACKED)
 
 
 @bare_helper

@@ -22,6 +22,7 @@ from zarrboost.kernels.layouts import FIELD_COLUMN, FIRST_BIN, N_BINS, SHIFT, La
 
 LIMIT = 2**31  # on a load. It is also added to a load, as a flag, once anything has gone to the histogram itself.
 _LARGE = 2**30  # a channel of this size is never packed
+UNPACKED: Any = np.bool_(False)  # a plain False would have a helper compiled again, for that value
 u64: Any = np.uint64
 i64: Any = np.int64
 
@@ -86,7 +87,7 @@ def make_room(narrow: Array, load: int, size: int, layout: Layout, histogram: Ar
     """Give the load after a tile of this size, for which the narrow sums are emptied first if need be."""
     if (load & ~LIMIT) + size < LIMIT:
         return load + size
-    empty(narrow, layout, histogram, np.bool_(False))
+    empty(narrow, layout, histogram, UNPACKED)
     return LIMIT + size
 
 
@@ -179,7 +180,7 @@ def empty_all(narrow: Array, loads: Array, layout: Layout, histograms: Array) ->
     """Empty the narrow sums of several nodes."""
     for slot in range(len(narrow)):
         if loads[slot]:
-            empty(narrow[slot], layout, histograms[slot], np.bool_(False))
+            empty(narrow[slot], layout, histograms[slot], UNPACKED)
 
 
 @bare_inline

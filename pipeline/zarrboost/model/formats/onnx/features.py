@@ -1,4 +1,4 @@
-"""From the graph's inputs to the (rows, values) that `Layout` describes."""
+"""From the graph's inputs to the (rows, values) that `FlatModel` describes."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from zarrboost.model import keys
 from zarrboost.model.borders import LARGEST_VALUE
 from zarrboost.model.cityhash import level_hash
 from zarrboost.model.ensemble import Model
+from zarrboost.model.flat import FlatModel
 from zarrboost.model.formats.onnx.builder import Builder
 from zarrboost.model.formats.onnx.spellings import other_spellings
-from zarrboost.model.layout import Layout
 from zarrboost.model.novelty import Listing, listings
 from zarrboost.model.pairs import PRODUCT, RATIO, SUM, middles
 from zarrboost.model.schema import MISSING_LEVEL
@@ -22,45 +22,45 @@ from zarrboost.model.splits import levels_of
 _UNKNOWN = 1 << 32  # which no hash is
 
 
-def values(graph: Builder, model: Model, layout: Layout, texts: Mapping[int, Iterable[str]]) -> str:
-    parts = _of_numbers(graph, model, layout) if layout.numbers else []
-    if not layout.categories:
+def values(graph: Builder, model: Model, flat: FlatModel, texts: Mapping[int, Iterable[str]]) -> str:
+    parts = _of_numbers(graph, model, flat) if flat.numbers else []
+    if not flat.categories:
         return graph.joined(parts)
-    hashes = graph.joined([_hashes(graph, model, feature, texts[feature]) for feature in layout.categories])
-    if len(layout.one_hot_sources):
-        flags = graph("Equal", graph.columns(hashes, layout.one_hot_sources), layout.one_hot_hashes)
-        parts.append(graph.cast(flags, layout.dtype))
-    for source, levels in layout.levels:
+    hashes = graph.joined([_hashes(graph, model, feature, texts[feature]) for feature in flat.categories])
+    if len(flat.one_hot_sources):
+        flags = graph("Equal", graph.columns(hashes, flat.one_hot_sources), flat.one_hot_hashes)
+        parts.append(graph.cast(flags, flat.dtype))
+    for source, levels in flat.levels:
         codes = graph.looked_up(graph.columns(hashes, [source]), levels.tolist(), range(len(levels)), len(levels))
-        parts.append(graph.cast(codes, layout.dtype))
-    if len(layout.part_rows):
-        answers = graph("Greater", graph.columns(graph.joined(parts), layout.part_rows), layout.part_borders)
+        parts.append(graph.cast(codes, flat.dtype))
+    if len(flat.part_rows):
+        answers = graph("Greater", graph.columns(graph.joined(parts), flat.part_rows), flat.part_borders)
         hashes = graph.joined([hashes, graph.cast(answers, np.int64)])
     return graph.joined(
-        parts + ([graph.cast(_statistics(graph, model, layout, hashes), layout.dtype)] if layout.ctrs else [])
+        parts + ([graph.cast(_statistics(graph, model, flat, hashes), flat.dtype)] if flat.ctrs else [])
     )
 
 
-def _of_numbers(graph: Builder, model: Model, layout: Layout) -> list[str]:
-    names, infinity = [model.schema.names[feature] for feature in layout.numbers], layout.dtype(np.inf)
-    given = graph.joined([graph.cast(name, np.float64) for name in names] if layout.wide else names)
-    known = graph("Clip", given, -LARGEST_VALUE, LARGEST_VALUE) if layout.wide else given
-    numbers = graph("Where", graph("IsNaN", given), np.where(layout.nan_high, infinity, -infinity), known)
+def _of_numbers(graph: Builder, model: Model, flat: FlatModel) -> list[str]:
+    names, infinity = [model.schema.names[feature] for feature in flat.numbers], flat.dtype(np.inf)
+    given = graph.joined([graph.cast(name, np.float64) for name in names] if flat.wide else names)
+    known = graph("Clip", given, -LARGEST_VALUE, LARGEST_VALUE) if flat.wide else given
+    numbers = graph("Where", graph("IsNaN", given), np.where(flat.nan_high, infinity, -infinity), known)
     parts = [numbers]
-    if len(layout.sided):
-        own, high = graph.columns(numbers, layout.sided), layout.nan_high[layout.sided]
-        ordinary = graph("Xor", high, graph("Greater", own, layout.missing_borders))
+    if len(flat.sided):
+        own, high = graph.columns(numbers, flat.sided), flat.nan_high[flat.sided]
+        ordinary = graph("Xor", high, graph("Greater", own, flat.missing_borders))
         parts.append(graph("Where", ordinary, own, np.where(high, -infinity, infinity)))
     rounded = {}
-    for part in layout.rounded:
-        column = graph.columns(numbers, [layout.numbers.index(part.feature)])
-        above = graph("Greater", column, layout.as_compared(part.borders))
+    for part in flat.rounded:
+        column = graph.columns(numbers, [flat.numbers.index(part.feature)])
+        above = graph("Greater", column, flat.as_compared(part.borders))
         rounded[part] = graph("Gather", middles(part.borders), graph("ReduceSum", graph.cast(above, np.int32), [1]))
-    for pair in layout.pairs:
+    for pair in flat.pairs:
         operator = {SUM: "Add", PRODUCT: "Mul", RATIO: "Div"}[pair.operation]
         second = graph("Mul", np.float64(pair.factor), rounded[pair.second])
         combined = graph.cast(graph(operator, rounded[pair.first], second), np.float32)
-        parts.append(graph.cast(combined, layout.dtype))
+        parts.append(graph.cast(combined, flat.dtype))
     return parts
 
 
@@ -79,10 +79,10 @@ def _hashes(graph: Builder, model: Model, feature: int, of_table: Iterable[str])
     return graph.looked_up(name, list(by_text), list(by_text.values()), _UNKNOWN)
 
 
-def _statistics(graph: Builder, model: Model, layout: Layout, sources: str) -> str:
+def _statistics(graph: Builder, model: Model, flat: FlatModel, sources: str) -> str:
     """Products and sums of int64 wrap around, as the keys' do."""
-    all_keys, n_tensors = None, len(layout.tensors)
-    for term in layout.terms:
+    all_keys, n_tensors = None, len(flat.tensors)
+    for term in flat.terms:
         padding = 0, n_tensors - len(term.sources)
         product = graph(
             "Mul", graph.columns(sources, np.pad(term.sources, padding)), np.pad(term.factors.view(np.int64), padding)
@@ -90,12 +90,12 @@ def _statistics(graph: Builder, model: Model, layout: Layout, sources: str) -> s
         all_keys = graph("Add", all_keys, product) if all_keys else product
     assert all_keys is not None
     places = []
-    for number, tensor in enumerate(layout.tensors):
+    for number, tensor in enumerate(flat.tensors):
         listed = model.tables[tensor].keys.view(np.int64).tolist()
         places.append(
             graph.looked_up(graph.columns(all_keys, [number]), listed or [0], range(len(listed) or 1), len(listed))
         )
-    by_key = [model.tables[ctr.tensor].values(ctr) for ctr in layout.ctrs]
-    number_of = {tensor: number for number, tensor in enumerate(layout.tensors)}
-    of_ctrs = graph.columns(graph.joined(places), [number_of[ctr.tensor] for ctr in layout.ctrs])
+    by_key = [model.tables[ctr.tensor].values(ctr) for ctr in flat.ctrs]
+    number_of = {tensor: number for number, tensor in enumerate(flat.tensors)}
+    of_ctrs = graph.columns(graph.joined(places), [number_of[ctr.tensor] for ctr in flat.ctrs])
     return graph("Gather", np.concatenate(by_key), graph("Add", of_ctrs, np.cumsum([0, *map(len, by_key[:-1])])))

@@ -15,9 +15,9 @@ from onnx import helper
 from zarrboost.errors import InputError, shorten
 from zarrboost.model import links, outputs
 from zarrboost.model.ensemble import Model
+from zarrboost.model.flat import FlatModel
 from zarrboost.model.formats.onnx import features
 from zarrboost.model.formats.onnx.builder import ML, Builder, described
-from zarrboost.model.layout import Layout
 from zarrboost.model.schema import CATEGORY
 from zarrboost.model.splits import wide_features
 from zarrboost.version import __version__
@@ -28,10 +28,10 @@ _MOST_BYTES = 2**31 - 2**20  # of protobuf
 
 
 def write_onnx(model: Model, file: IO[bytes], find_texts: Callable[[], Mapping[int, Iterable[str]]] | None) -> None:
-    layout, schema, baseline = Layout(model), model.schema, model.roles.get("baseline", [])
-    if layout.categories and find_texts is None:
+    flat, schema, baseline = FlatModel(model), model.schema, model.roles.get("baseline", [])
+    if flat.categories and find_texts is None:
         raise InputError(
-            f"ONNX needs the texts of the levels of {shorten(schema.names[at] for at in layout.categories)}, of "
+            f"ONNX needs the texts of the levels of {shorten(schema.names[at] for at in flat.categories)}, of "
             "which a model has only hashes. Pass the training rows as pool= (--data)."
         )
     if model.roles.get("baseline") == []:  # an array has no names, so its inputs get some
@@ -44,9 +44,9 @@ def write_onnx(model: Model, file: IO[bytes], find_texts: Callable[[], Mapping[i
     ]:
         raise InputError(f"ONNX cannot have an input named {unfit[0]!r} here. Train with other feature_names.")
     graph = Builder(list(kinds))
-    texts = find_texts() if layout.categories and find_texts else {}
+    texts = find_texts() if flat.categories and find_texts else {}
     n_rows = graph("Shape", next(iter(kinds)), end=1)
-    raw = _sums(graph, layout, features.values(graph, model, layout, texts) if model.splits else None, n_rows)
+    raw = _sums(graph, flat, features.values(graph, model, flat, texts) if model.splits else None, n_rows)
     raw = graph("Add", graph("Mul", raw, np.float64(model.scale)), model.bias)
     raw = graph("Add", raw, graph.joined([graph.cast(name, np.float64) for name in baseline])) if baseline else raw
     ends = (_classes if outputs.classifies(model) else _predictions)(graph, model, raw)
@@ -75,24 +75,24 @@ def _baseline_names(model: Model) -> list[str]:
     return names
 
 
-def _sums(graph: Builder, layout: Layout, values: str | None, n_rows: str) -> str:
+def _sums(graph: Builder, flat: FlatModel, values: str | None, n_rows: str) -> str:
     """float64 (rows, dimensions)."""
-    shape = graph("Concat", n_rows, [layout.leaf_values.shape[1]], axis=0)
+    shape = graph("Concat", n_rows, [flat.leaf_values.shape[1]], axis=0)
     if values is None:
-        return graph("Expand", layout.leaf_values.sum(axis=0), shape)
-    nodes = layout.nodes(range(len(layout.asked)))
-    tables = nodes.splits, layout.rows, nodes.children, nodes.roots
+        return graph("Expand", flat.leaf_values.sum(axis=0), shape)
+    nodes = flat.nodes(range(len(flat.compiled.model.trees)))
+    tables = nodes.splits, flat.rows, nodes.children, nodes.roots
     splits, columns, children, roots = (graph.value(table.astype(np.int32)) for table in tables)
 
     def descend(_: str, at: str) -> str:
         split = graph("Gather", splits, at)
         value = graph("GatherElements", values, graph("Gather", columns, split), axis=1)
-        answer = graph.cast(graph("Greater", value, graph("Gather", layout.borders, split)), np.int32)
-        if layout.levels:
-            start = graph("Gather", layout.set_starts, split)
+        answer = graph.cast(graph("Greater", value, graph("Gather", flat.borders, split)), np.int32)
+        if flat.levels:
+            start = graph("Gather", flat.set_starts, split)
             is_set = graph("Greater", start, -1)
             place = graph("Where", is_set, graph("Add", start, graph.cast(value, np.int64)), 0)
-            answer = graph("Where", is_set, graph.cast(graph("Gather", layout.members, place), np.int32), answer)
+            answer = graph("Where", is_set, graph.cast(graph("Gather", flat.members, place), np.int32), answer)
         return graph("Gather", children, graph("Add", graph("Add", at, at), answer))
 
     def add_trees(number: str, sums: str) -> str:
@@ -101,7 +101,7 @@ def _sums(graph: Builder, layout: Layout, values: str | None, n_rows: str) -> st
         leaves = graph.repeated(
             nodes.depth, graph("Expand", some, graph("Concat", n_rows, [1], axis=0)), np.int32, descend
         )
-        return graph("Add", sums, graph("ReduceSum", graph("Gather", layout.leaf_values, leaves), [1], keepdims=0))
+        return graph("Add", sums, graph("ReduceSum", graph("Gather", flat.leaf_values, leaves), [1], keepdims=0))
 
     at_once = graph("Add", graph("Div", _LEAVES_AT_ONCE, graph("Add", n_rows, 1)), 1)
     n_runs = graph("Squeeze", graph("Div", graph("Add", at_once, len(nodes.roots) - 1), at_once))
