@@ -17,6 +17,7 @@ import numpy as np
 from zarrboost.arrays import Array
 from zarrboost.kernels.cpu.jit import bare_inline, bare_kernel, inline, kernel
 from zarrboost.kernels.cpu.maths import ROUNDER, ROUNDER_BITS, bits_float, float_bits
+from zarrboost.kernels.cpu.pointers import advanced, start_of
 from zarrboost.kernels.cpu.vectors import add_vector, prefer_widest
 
 WIDTH = 24
@@ -135,7 +136,7 @@ def tally(sums: Array, parts: Array, exponents: Array, terms: Array, cell: Array
         work[4 * row + 2], work[4 * row + 3], second_lost = _parts(second[row], other)
         n_lost += first_lost | second_lost
     for row in range(count):
-        add_vector(parts, 4 * np.int64(cell[row]), work, 4 * row)
+        add_vector(advanced(start_of(parts), 4 * np.int64(cell[row])), advanced(start_of(work), 4 * row))
     for j in range(2 if n_lost else 0):
         limbs = sums[j].reshape(-1)
         for row in range(count):

@@ -11,6 +11,7 @@ from zarrboost.kernels.cpu.jit import bare_inline, inline, kernel
 from zarrboost.kernels.cpu.losses.formulas import Formula
 from zarrboost.kernels.cpu.losses.pointwise import TILE, derive
 from zarrboost.kernels.cpu.maths import truncate
+from zarrboost.kernels.cpu.pointers import advanced, start_of
 from zarrboost.kernels.cpu.vectors import add_vector, interleave, prefer_widest
 
 BUCKET_WIDTH = 0.25
@@ -104,7 +105,8 @@ def _add_class_products(products: Array, leaf: Array, terms: Array, label: Array
             work[4 * row], work[4 * row + 1] = scaled[row] * a0[row] * b0[row], scaled[row] * a1[row] * b1[row]
             work[4 * row + 2], work[4 * row + 3] = scaled[row] * a2[row] * b2[row], scaled[row] * a3[row] * b3[row]
         for row in range(count):
-            add_vector(products, 4 * (np.int64(leaf[row]) * products.shape[1] + vector), work, 4 * row)
+            target = advanced(start_of(products), 4 * (np.int64(leaf[row]) * products.shape[1] + vector))
+            add_vector(target, advanced(start_of(work), 4 * row))
 
 
 @kernel
