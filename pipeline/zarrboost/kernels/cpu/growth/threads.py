@@ -109,20 +109,16 @@ def _apply_split(split: int, team: Team, growth: Growth, params: SplitParams, ow
     large = sibling_of(small)
     if small != lighter_child(growth, split):
         states[small].slot, states[large].slot = states[large].slot, states[small].slot
-    for is_large, node in enumerate((small, large)):
-        histogram = _histogram_of(node, is_large, growth, own)
-        if is_large and parent.slot >= 0:
-            narrow.subtract(histogram, parent.packed, _histogram_of(small, 0, growth, own), states[small].packed)
+    of_small = own.histograms[0] if states[small].slot < 0 else growth.kept[states[small].slot]
+    of_large = own.histograms[1] if states[large].slot < 0 else growth.kept[states[large].slot]
+    for node in small, large:
+        histogram = of_small if node == small else of_large
+        if node == large and parent.slot >= 0:
+            narrow.subtract(histogram, parent.packed, of_small, states[small].packed)
             states[node].packed = parent.packed
         else:
             states[node].packed = _build(node, parent.packed, team, own, histogram)
         score_node(histogram, i64(0), team.offsets, node, params, growth.candidates, own.scratch)
-
-
-@bare_inline
-def _histogram_of(node: int, is_large: int, growth: Growth, own: Workspace) -> Array:
-    slot = growth.candidates.nodes[node].slot
-    return own.histograms[is_large] if slot < 0 else growth.kept[slot]
 
 
 @bare_inline
