@@ -15,7 +15,7 @@ from numpy.testing import assert_array_equal
 
 import zarrboost as zb
 from support import estimator, fitted, raw, table, wait_until
-from zarrboost.engine.workers import assigning, dask_internals, parcels, placement, post
+from zarrboost.engine.workers import assigning, dask_internals, parcels, placement, post, probes
 from zarrboost.engine.workers.cluster import Cores, Worker, with_cores
 from zarrboost.engine.workers.copies import choose_partners
 from zarrboost.engine.workers.spread import Share
@@ -49,7 +49,11 @@ def squared_error(on_call):
 @pytest.mark.parametrize("kind", ["TLS", "one process"])
 def test_other_kinds_of_connection(kind, expected):
     options = {"security": Security.temporary()} if kind == "TLS" else {"processes": False}
-    with LocalCluster(n_workers=2, threads_per_worker=1, dashboard_address=None, **options) as cluster, Client(cluster):
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, dashboard_address=None, **options) as cluster,
+        Client(cluster) as client,
+    ):
+        assert list(client.run(probes._probe, list(client.nthreads()), 0).values()) == [[], []]
         for rounds in "direct", "graph":
             model = fitted("RMSE", FRAME, iterations=3, rounds=rounds)
             assert model._report.route == rounds and len(model._report.tasks) == 2
@@ -107,7 +111,8 @@ def test_a_worker_gets_one_task_a_round_and_divides_it_among_no_more_threads_tha
         if tree == 2:
             assert len(client.run(lambda: sys.threads).popitem()[1]) >= 2
             others.extend(client.map(count, [0.02] * 30, pure=False))
-        return tree == 2 or time.sleep(0.1)
+        if tree == 8:
+            wait_until(lambda: all(future.done() for future in others))
 
     monkeypatch.setattr(plan, "_UPDATES_PER_THREAD", 1)
     monkeypatch.setattr(placement.Cluster, "_require_version", lambda self, new: dict.fromkeys(new, Cores(64, 64)))
@@ -116,7 +121,7 @@ def test_a_worker_gets_one_task_a_round_and_divides_it_among_no_more_threads_tha
         client.run(lambda: vars(sys).update(running=[], most=0, threads=set()))
         model = estimator(loss_function=squared_error(count), rounds=rounds)
         model.fit(table(), "y", callbacks=[Each(others_tasks)])
-        assert all(future.done() for future in others) and client.run(lambda: sys.most).popitem()[1] == 3
+        assert client.run(lambda: sys.most).popitem()[1] == 3
     names = "histogram", "leaves", "measure", "digest"
     ours = [task for task in stream.data if any(name in str(task["key"]) for name in names)]
     assert len(ours) == (model._report.rounds if rounds == "graph" else 0)

@@ -15,7 +15,6 @@ from typing import Any, NamedTuple, NoReturn
 
 from distributed import Client, Future, get_worker, worker_client
 
-from zarrboost.engine.budget import cgroup_limit
 from zarrboost.engine.graph import Graph, Result, task_name
 from zarrboost.engine.workers import probes, versions
 from zarrboost.engine.workers.dask_internals import python_version, start
@@ -210,6 +209,7 @@ class Cluster:
         return with_cores({address: workers[address] for address in workers if address in self._cores}, self._cores)
 
     def _require_version(self, workers: list[str]) -> dict[str, Cores]:
+        """Compare Python's version before any code is sent, then ours, and return the cores of those that answer."""
         if not self._cores and (python := self._roster.ask_scheduler(partial(python_version, self.client))):
             versions.require_python("scheduler", python)
         asked = self._roster.ask_workers(partial(python_version, self.client), workers)
@@ -220,10 +220,9 @@ class Cluster:
         for worker, (version, *_) in sorted(answers.items()):
             versions.require_zarrboost(worker, version)
         one_at_a_time = self._gpu is not None
-        limits = self.run(cgroup_limit, workers=list(answers))
         return {
-            worker: Cores(1 if one_at_a_time else allowed, on_host, limits.get(worker))
-            for worker, (_, allowed, on_host) in answers.items()
+            worker: Cores(1 if one_at_a_time else allowed, on_host, limit)
+            for worker, (_, allowed, on_host, limit) in answers.items()
         }
 
     def _require_gpus(self, workers: list[str]) -> None:

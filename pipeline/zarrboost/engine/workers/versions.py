@@ -8,6 +8,9 @@ from collections.abc import Callable
 from zarrboost.errors import InputError
 from zarrboost.version import __version__
 
+# A worker's version of zarrboost, the cores that it may use, those of its machine, and its cgroup's limit in bytes.
+Description = tuple[str | None, int, int, int | None]
+
 
 def require_python(process: str, version: str) -> None:
     """Refuse a process with another minor version. Dask sends some functions as bytecode, which would crash it."""
@@ -28,21 +31,24 @@ def require_zarrboost(worker: str, version: str | None) -> None:
         )
 
 
-def describing() -> Callable[[], tuple[str | None, int, int]]:
-    """Return a function that gives a worker's version of zarrboost, the cores that it may use, and its machine's.
+def describing() -> Callable[[], Description]:
+    """Return a function that describes the worker on which it runs.
 
     It is nested, so that it is sent as bytecode and runs where zarrboost is missing.
     """
 
-    def describe() -> tuple[str | None, int, int]:
+    def describe() -> Description:
         import os
+        from contextlib import suppress
 
         from dask.system import CPU_COUNT
 
-        try:
+        version = limit = None
+        with suppress(ImportError):
             version = __import__("zarrboost").__version__
-        except ImportError:
-            version = None
-        return version, CPU_COUNT, os.cpu_count() or CPU_COUNT
+            from zarrboost.engine.budget import cgroup_limit
+
+            limit = cgroup_limit()
+        return version, CPU_COUNT, os.cpu_count() or CPU_COUNT, limit
 
     return describe
