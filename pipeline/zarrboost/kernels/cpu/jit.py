@@ -8,14 +8,17 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import pickle
+import uuid
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from importlib import resources
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import caching, event
+from numba.core import caching, event, serialize
+from numba.core.registry import cpu_target
 from numba.core.runtime.nrt import rtsys
 from numba.extending import overload
 
@@ -25,6 +28,7 @@ _KNOWN_NUMBA = numba.version_info.short <= (0, 68)  # whose insides `_QuickCache
 _OPTIONS: Any = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _INLINED: Any = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
 _BARE: Any = {"_nrt": False}
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
 _kernels: list[Any] = []
 _compiles = False
 
@@ -42,15 +46,56 @@ class _QuickCache(caching.FunctionCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         rtsys.initialize(context)
-        with self._guard_against_spurious_io_errors():  # type: ignore[attr-defined]
-            return self._load_overload(signature, context)  # type: ignore[attr-defined]
+        return self._load_overload(signature, context)  # type: ignore[attr-defined]
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):  # on a full disk, the next process compiles again
+            super().save_overload(signature, compiled)
+
+
+class _CodeFiles:
+    """Takes the place of numba's index and numbered files, with a file for each signature and a checksum in each.
+
+    numba lets two processes that compile at once pick the same number, after which one signature has the other's code.
+    """
+
+    def __init__(self, folder: str, stem: str) -> None:
+        self._folder, self._stem = Path(folder), stem
+
+    def load(self, key: object) -> object:
+        """Give None if the file is missing, damaged or another key's, so that the kernel is compiled and saved anew."""
+        try:
+            content = self._path(key).read_bytes()
+        except OSError:
+            return None
+        checksum, pickled = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+        if checksum != hashlib.sha256(pickled).digest():
+            return None
+        saved_key, code = pickle.loads(pickled)
+        return code if saved_key == key else None
+
+    def save(self, key: object, code: object) -> None:
+        pickled, draft = serialize.dumps((key, code)), self._folder / f"{uuid.uuid4().hex}.partial"
+        try:
+            draft.write_bytes(hashlib.sha256(pickled).digest() + pickled)
+            draft.replace(self._path(key))
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def _path(self, key: object) -> Path:
+        return self._folder / f"{self._stem}.{hashlib.sha256(repr(key).encode()).hexdigest()[:12]}.nbc"
 
 
 @functools.cache
-def _sources_digest() -> str:
-    """numba notices a change to a kernel's own file, but not to the helpers and types that it takes from others."""
+def _build_digest() -> str:
+    """Tell apart the processors, releases of numba and sources that may share a folder.
+
+    numba notices a change to a kernel's own file, but not to the helpers and types that it takes from others.
+    """
+    target = numba.__version__, cpu_target.target_context.codegen().magic_tuple()
     files = sorted(resources.files(__package__).iterdir(), key=lambda file: file.name)
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files if file.name.endswith(".py"))).hexdigest()[:8]
+    sources = b"".join(file.read_bytes() for file in files if file.name.endswith(".py"))
+    return hashlib.sha256(repr(target).encode() + sources).hexdigest()[:8]
 
 
 def kernel(function: Function) -> Function:
@@ -64,7 +109,7 @@ def bare_kernel(function: Function) -> Function:
 
 
 def _cached(function: Function, options: Any) -> Function:
-    function.__qualname__ += f"_{_sources_digest()}"  # which names the files of its machine code
+    function.__qualname__ += f"_{_build_digest()}"  # which names the files of its machine code
     try:
         compiled: Any = numba.njit(cache=True, **options)(function)
     except RuntimeError:
@@ -72,7 +117,8 @@ def _cached(function: Function, options: Any) -> Function:
     if compiled is not function:  # as it is under NUMBA_DISABLE_JIT
         _kernels.append(compiled)
         if _KNOWN_NUMBA and compiled.stats.cache_path:
-            compiled._cache.__class__ = _QuickCache
+            cache = compiled._cache
+            cache.__class__, cache._cache_file = _QuickCache, _CodeFiles(cache.cache_path, cache._impl.filename_base)
     return cast(Function, compiled)
 
 
@@ -111,7 +157,7 @@ def expect(needed: Any) -> None:
 
 def is_compiling() -> bool:
     """Whether this process has compiled a kernel, which seldom stays the only one, or is about to."""
-    return _compiles or (bool(_kernels) and not _is_on_disk(f"*_{_sources_digest()}"))
+    return _compiles or (bool(_kernels) and not _is_on_disk(f"*_{_build_digest()}"))
 
 
 def _note_compiling() -> None:
@@ -122,7 +168,7 @@ def _note_compiling() -> None:
 @functools.cache
 def _is_on_disk(name: str) -> bool:
     folder = _kernels[0].stats.cache_path
-    return bool(folder and any(Path(folder).glob(f"*.{name}-*.nbi")))
+    return bool(folder and any(Path(folder).glob(f"*.{name}-*.nbc")))
 
 
 class _FirstCompiling(event.Listener):
