@@ -39,4 +39,8 @@ def _secrets(value: object, is_secret: bool = False) -> Iterator[str]:
         for own in value:
             yield from _secrets(own, is_secret)
     elif is_secret and isinstance(value, str):
-        yield from (word for word in re.split(r"[\s;]+", value) if len(word) >= _SHORTEST_SECRET)
+        for word in re.split(r"[\s;]+", value):
+            name, _, setting = word.partition("=")  # as in a connection string
+            secret = setting if _SECRET_NAME.search(name) and len(setting) >= _SHORTEST_SECRET else word
+            if len(secret) >= _SHORTEST_SECRET:
+                yield secret

@@ -36,6 +36,11 @@ def test_urls_lose_their_credentials_and_nothing_else(text, cleaned):
     assert without_secrets(text) == cleaned
 
 
+def test_secret_options_are_hidden_wherever_they_are_quoted():
+    options = {"connection_string": f"AccountKey={SECRET}==;Port=1", "client": {"token": "abcdefg"}, "region": "europe"}
+    assert without_secrets(f"bad key {SECRET}== or abcdefg in europe", options) == "bad key *** or *** in europe"
+
+
 @pytest.fixture(scope="module")
 def host():
     """A web server that answers with the status that a path starts with."""

@@ -13,6 +13,7 @@ from zarrboost.errors import InputError, StorageError, StorageRefusedError
 from zarrboost.redacting import without_secrets
 
 _ABOUT_THE_PATH = FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError
+_OF_REFUSALS = "Token", "credentials", "failed to authenticate"
 
 
 @contextmanager
@@ -48,7 +49,7 @@ def _naming_the_service(place: str) -> Iterator[None]:
         if isinstance(error, _ABOUT_THE_PATH) and (not unanswered or isinstance(cause, _ABOUT_THE_PATH)):
             raise
         answer = str(cause or error) or repr(error)
-        refused = isinstance(error, PermissionError) or "Token" in answer or "credentials" in answer
+        refused = isinstance(error, PermissionError) or any(word in answer for word in _OF_REFUSALS)
         raise (StorageRefusedError if refused else StorageError)(
             f"The storage failed at {place} ({answer}). "
             + ("Renew or correct the credentials" if refused else "It may be down or throttling. Wait")
