@@ -33,9 +33,8 @@ class _Commands(click.Group):
         """click quotes the arguments that it refuses, which may be URLs with credentials."""
         try:
             return super().invoke(context)
-        except click.ClickException as error:
-            error.message = without_secrets(error.message)
-            raise
+        except click.UsageError as error:
+            raise click.UsageError(without_secrets(error.format_message()), error.ctx) from None
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
