@@ -1,6 +1,7 @@
 """Folds that advance together share the memory, and jobs that could never end well are refused at once."""
 
 import gc
+import threading
 from dataclasses import replace
 
 import pytest
@@ -56,6 +57,20 @@ def test_resting_folds_hold_no_tables_or_histograms():
     estimator().fit(POOL, callbacks=[Counting()])
     zb.cv(POOL, PARAMS, iterations=2, callbacks=[Counting()])
     assert held[0] > 1 and held[1] == 0
+
+
+def test_resting_folds_keep_no_threads(many_blocks):
+    """Each thread would keep a heap of its own, with tens of megabytes that glibc does not give back."""
+
+    class Counting:
+        def after_iteration(self, info):
+            started.append({own for own in threading.enumerate() if own.name.startswith("zarrboost_")} - before)
+            return False
+
+    before, started = set(threading.enumerate()), []
+    estimator(thread_count=2).fit(POOL, callbacks=[Counting()])
+    zb.cv(POOL, PARAMS, iterations=2, thread_count=2, callbacks=[Counting()])
+    assert started[0] and not started[1]
 
 
 def test_folds_whose_trees_outgrow_the_memory_are_refused(monkeypatch):

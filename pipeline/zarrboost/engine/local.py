@@ -89,14 +89,13 @@ class LocalCache(FitCache[AnyLeader]):
     ) -> None:
         super().__init__(loads, settings, make_leader)
         self._executor, self._loaded = executor, False
-        self._pool = ThreadPoolExecutor(settings.threads, "zarrboost")
         spans_by_thread = self._deal(range(len(loads)), settings.threads)
-        self._rounds: LocalRounds = LocalRounds(self._cache.fit, spans_by_thread, self._pool, settings.brief)
+        self._rounds: LocalRounds = LocalRounds(self._cache.fit, spans_by_thread, settings.threads, settings.brief)
         self._rounds.leader = self._leader = make_leader(self._rounds)
         self.report.threads = settings.threads
 
     def close(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
+        self._rounds.end_threads()
         drop_fit(self._cache.fit)
         del self._rounds.leader, self._leader  # which refer to each other, and hold the tables
 
@@ -113,10 +112,15 @@ class LocalCache(FitCache[AnyLeader]):
 class LocalRounds(Rounds[State]):
     """`brief` rounds call the threads directly."""
 
-    def __init__(self, fit: str, spans_by_thread: list[list[int]], pool: ThreadPoolExecutor, brief: bool) -> None:
+    def __init__(self, fit: str, spans_by_thread: list[list[int]], n_threads: int, brief: bool) -> None:
         super().__init__(fit)
-        self._spans_by_thread, self._pool, self._brief = spans_by_thread, pool, brief
+        self._spans_by_thread, self._n_threads, self._brief = spans_by_thread, n_threads, brief
+        self._pool = ThreadPoolExecutor(n_threads, "zarrboost")
         self._graphs: dict[int, tuple[Round, Graph]] = {}  # by the number of groups
+
+    def end_threads(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+        self._pool = ThreadPoolExecutor(self._n_threads, "zarrboost")  # which starts none until it is given work
 
     def at_hand(self) -> AtHand[State] | None:
         if bytes_on_disk(self._fit):

@@ -103,6 +103,9 @@ class Rounds(ABC, Generic[State]):
         """For work on all states at once, if they are in this process's memory, as the last round left them."""
         return None
 
+    def end_threads(self) -> None:
+        """End the threads that serve these rounds alone, so that other fits can use their heaps. Later rounds work."""
+
     def reduce_blocks(self, reduction: Reduction[State, Accumulator, Summary]) -> Summary:
         """For a reduction that reads nothing which the log changes. The states stay where they are in it."""
         return self._reduce_some(reduction, Visit(self._fit, 0, (), exact=False), None)

@@ -81,6 +81,7 @@ class Lead:
         self._take_empty_stock()
         for entry in self.rounds.log:
             self.note(entry)
+        self.rounds.end_threads()
         host.return_free_memory()
 
     def _take_empty_stock(self) -> None:
