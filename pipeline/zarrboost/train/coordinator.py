@@ -82,6 +82,7 @@ class Coordinator:
         self._stock = self._empty_stock()
         for entry in self.rounds.log:
             self.note(entry)
+        self.rounds.end_threads()
         host.return_free_memory()
 
     def note(self, entry: Placing | Update[FitState]) -> None:
