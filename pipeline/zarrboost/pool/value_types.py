@@ -23,6 +23,7 @@ from zarrboost.readers.types.columns import type_of_column
 
 FoundTypes = Mapping[str, frozenset[str]]  # by column, the types that its batches had
 
+_MAY_BE_VALUE = re.compile(r"(?i)(?![a-z]+_?\d).*(\d|inf)")
 _WHOLE_INTERVAL = re.compile(r"[\[(]-?\d+, -?\d+[\])]")
 
 
@@ -115,8 +116,8 @@ def _of_category(types: Collection[str], spelling: str, examples: Sequence[str])
 
 
 def _is_value(text: str) -> bool:
-    """Most words are told by their lack of digits, which spares a short fit compiling the patterns of dates."""
-    may_be = re.search(r"\d|inf", text, re.IGNORECASE) or (len(text) > 1 and text.strip().lower() in TRUTHS)
+    """Tell whether a level is a value. Most words and codes show at once, so no pattern of dates is compiled."""
+    may_be = _MAY_BE_VALUE.match(text) or (len(text) > 1 and text.strip().lower() in TRUTHS)
     return bool(may_be) and value_types.of_text(text) in value_types.VALUE_TYPES
 
 

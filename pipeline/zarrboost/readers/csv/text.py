@@ -23,6 +23,7 @@ from zarrboost.store.location import Location
 
 _NAME_THE_ENCODING = f"Name its encoding, as in {way_out('encoding', 'cp1251')}."
 _CELL_ENDS = bytes.maketrans(b',;\t\r"\x01', b"\n" * 6)
+_TELLING_CELLS, _TELLING_BYTES = 1000, 1 << 16  # beyond which chardet learns no more
 _TIE = 0.85  # the share of the best encoding's confidence at which another is as likely
 _WESTERN = "cp1252"
 _WORD = re.compile(rb"[\x80-\xff]{2}|(?<![A-Za-z])(?=[A-Za-z]*+[\x80-\xff])[A-Za-z\x80-\xff]{4}")
@@ -65,7 +66,7 @@ def find_encoding(lines: bytes) -> str | None:
         sample,
         ignore_threshold=True,
         encoding_era=chardet.EncodingEra.MODERN_WEB,
-        max_bytes=len(lines),
+        max_bytes=_TELLING_BYTES,
         prefer_superset=True,
         compat_names=False,
         empty_input_encoding=_WESTERN,
@@ -82,9 +83,9 @@ def find_encoding(lines: bytes) -> str | None:
 
 def _cells_with_words(lines: bytes) -> bytes:
     """Give the distinct cells with a word that is not ASCII. Numbers, repeats and signs such as °C would drown them."""
-    telling = b"\n".join(line for line in lines.splitlines() if not line.isascii())
-    cells = dict.fromkeys(telling.translate(_CELL_ENDS).split(b"\n"))
-    return b"".join(cell + b"\n" for cell in cells if not cell.isascii() and _WORD.search(cell))
+    telling = b"\n".join(itertools.filterfalse(bytes.isascii, lines.splitlines()))
+    cells = dict.fromkeys(itertools.filterfalse(bytes.isascii, telling.translate(_CELL_ENDS).split(b"\n")))
+    return b"".join(cell + b"\n" for cell in itertools.islice(filter(_WORD.search, cells), _TELLING_CELLS))
 
 
 def _require_one_reading(cells: Sequence[bytes], best: str, tied: Sequence[str]) -> None:

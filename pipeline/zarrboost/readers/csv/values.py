@@ -99,7 +99,8 @@ class Form:
 
     def levels(self, cells: pa.Array, spelling: str, name: str, origin: str) -> pa.Array:
         """The column as a category, in which late text is welcome."""
-        numeric, are_digits = self.type in (WHOLE, NUMBER), pc.all(pc.ascii_is_decimal(cells), min_count=0).as_py()
+        numeric = self.type in (WHOLE, NUMBER)
+        are_digits = numeric and pc.all(pc.ascii_is_decimal(cells), min_count=0).as_py()
         if numeric and not are_digits and spelling != FIRST_RULES:
             self._require_exact_levels(cells, spelling, name, origin)
         if spelling == VALUES and self.verbatim:
@@ -116,15 +117,15 @@ class Form:
 
     def _require_exact_levels(self, cells: pa.Array, spelling: str, name: str, origin: str) -> None:
         """Refuse numbers whose cells do not tell which level they are."""
-        distinct = cells.unique()
+        with_exponents = cells.filter(pc.match_substring(cells, "+"))
         try:
             _require(
-                distinct,
-                pc.invert(matches(distinct, ROUNDED_ID)),
+                with_exponents,
+                pc.invert(matches(with_exponents, ROUNDED_ID)),
                 "an id that has lost its last digits in a float or a spreadsheet. Write the ids in full.",
             )
             if self.delimiter == ";" and not self.decimal and spelling != WRITTEN:
-                _require_clear_marks(distinct, distinct, ".,")
+                _require_clear_marks(cells, cells, ".,")
         except _Misfit as misfit:
             raise InputError(
                 f"The category {name!r} of {origin} has {misfit} To take its cells for text, pass "

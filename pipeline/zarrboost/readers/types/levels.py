@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -13,7 +14,7 @@ from clickhouse_cityhash.cityhash import CityHash64
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
 from zarrboost.model import gaps, value_types
-from zarrboost.model.grammar import PLAIN_VALUE, PRINTED_WHOLE
+from zarrboost.model.grammar import PLAIN_VALUE, PRINTED_WHOLE, ROUNDED_ID
 from zarrboost.model.schema import FIRST_RULES, MISSING_LEVEL, VALUES, WORDS
 from zarrboost.readers.types.arrow import is_text
 from zarrboost.readers.types.columns import Column, to_arrow, to_texts, type_of_column
@@ -48,8 +49,7 @@ def to_levels(
     try:
         texts = to_texts(values)
         if trained and spelling == VALUES and is_text(values.type):
-            for text in texts.filter(pc.match_substring(texts, "+")).to_pylist():
-                value_types.require_exact_text(what, text)
+            _require_exact_texts(what, texts)
         texts = _respelled(texts, trained) if is_text(values.type) or value_types.spells_values(trained) else texts
         texts = by_value(texts) if spelling == VALUES and is_text(values.type) else texts
     except pa.ArrowInvalid:
@@ -58,6 +58,13 @@ def to_levels(
     if gap_levels:
         texts = pc.if_else(pc.is_in(texts, pa.array(gaps.aliases(gap_levels), pa.string())), gap_levels[0], texts)
     return texts, column.indices.cast(pa.int32()).fill_null(len(texts) - 1).to_numpy()
+
+
+def _require_exact_texts(what: str, texts: pa.Array) -> None:
+    """Apply `value_types.require_exact_text` to the texts that it refuses, which a quick search rules out."""
+    if len(signed := texts.filter(pc.match_substring(texts, "+"))):
+        for text in signed.filter(matches(signed, ROUNDED_ID)).to_pylist():
+            value_types.require_exact_text(what, text)
 
 
 def _respelled(texts: pa.Array, trained: str | None) -> pa.Array:
@@ -75,13 +82,19 @@ def _respelled(texts: pa.Array, trained: str | None) -> pa.Array:
         stay = texts.is_null()
     elif trained == value_types.INTERVALS:
         stay = pc.invert(pc.match_substring(texts, ".0"))
-    elif np.frombuffer(texts.buffers()[2] or b"", np.uint8).max(initial=0) < _FIRST_ACCENT:
+    elif _is_composed(texts.buffers()[2] or b""):
         return texts
     else:
         stay = pc.string_is_ascii(texts)
     doubtful = pc.invert(stay.fill_null(True))
     changed = [value_types.respelled(text, trained) for text in texts.filter(doubtful).to_pylist()]
     return pc.replace_with_mask(texts, doubtful, pa.array(changed, texts.type)) if changed else texts
+
+
+def _is_composed(text: pa.Buffer) -> bool:
+    """Tell whether the UTF-8 of all of a column's texts is in NFC, with no call for each."""
+    lacks_accents = np.frombuffer(text, np.uint8).max(initial=0) < _FIRST_ACCENT
+    return bool(lacks_accents) or unicodedata.is_normalized("NFC", str(text, "utf-8", "replace"))
 
 
 def require_levels(column: Column, what: str, trained: str | None, is_written: bool) -> None:
