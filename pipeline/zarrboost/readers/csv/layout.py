@@ -22,7 +22,15 @@ _DELIMITERS = "\t;|,\x01"  # in a tie, the one that is least likely to stand wit
 _FIRST_RECORDS = 100
 _MOST_UNIT_ROWS = 3
 _NO_UNIT = re.compile(r"(?i)#.+|[<>].*|[a-z]+-?\d\d+|\d\d+[a-z]|.*(unknown|missing|error|invalid|pending|not |no ).*")
-_NOTHING_TO_MEASURE = re.compile(r"\W*|[(\[].*[)\]]")  # in a row of units, above text
+_UNIT_WORDS = """
+    [kmcdn]?[mgls] km2 m2 m3 mi mile met(er|re) ft feet in inch lb oz t tonne? (kilo)?gram lit(er|re)
+    h hr hour min minute sec second d day week month y yr year date time
+    [kmg]?(wh?|v|a|j|pa|hz|b) hp bar psi mph kmh rpm mmhg bpm ppm [cfk] deg degree celsius
+    usd eur euro gbp chf jpy dollar pound pct percent pc piece stk count number unit item point person people
+    score ratio avg mean sum std max int(32|64)? integer float(32|64)? double numeric
+"""
+_UNIT = re.compile(rf"(?i)(in )?({'|'.join(_UNIT_WORDS.split())})s?\.?|[(\[].*[)\]]|(?![a-z]/[ad]$).*[%‰°$€£¥µ²³^/].*")
+_MOST_ODD_WORDS = 2  # different ones that a row of values may have in place of all its numbers
 _QUOTED_NAMES = re.compile(rb'"[^"\r\n]*"( "[^"\r\n]*")+[\r\n]')  # as R's write.table begins
 _LINE_BREAK = re.compile(rb"\r\n?|\n")
 _DECLARED_DELIMITER = re.compile(rb'"?sep=([\t -!#-~])"?[,;\t]*(\r\n?|\n)', re.IGNORECASE)  # a line that Excel obeys
@@ -177,14 +185,13 @@ def _is_units(row: Record, rows: Sequence[Record]) -> bool:
     if len(row.cells) == 1 or _values(row) or not _names_values(row, rows):
         return False
     columns = _columns(rows, len(row.cells))
-    units: set[str] = set()
-    others: set[str] = set()
+    words: set[str] = set()
     for cell, column, type_ in zip(row.cells, columns, _types(columns)):
         if _NO_UNIT.fullmatch(cell) or (cell.strip(" -") and cell in column):
             return False
-        (others if type_ in (TEXT, EMPTY) else units).add(cell.strip())
-    # One word above numbers, beside words above text, may be a row with a gap.
-    return len(units - {""}) > 1 or all(map(_NOTHING_TO_MEASURE.fullmatch, others))
+        if type_ not in (TEXT, EMPTY) and cell.strip(" -"):
+            words.add(cell.strip())
+    return len(words) > _MOST_ODD_WORDS or any(map(_UNIT.fullmatch, words))
 
 
 def _quotes_all_text(header: Record, rows: Sequence[Record]) -> bool:

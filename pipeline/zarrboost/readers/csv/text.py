@@ -83,7 +83,7 @@ def find_encoding(lines: bytes) -> str | None:
 
 def _cells_with_words(lines: bytes) -> bytes:
     """Give the distinct cells with a word that is not ASCII. Numbers, repeats and signs such as °C would drown them."""
-    telling = b"\n".join(itertools.filterfalse(bytes.isascii, lines.splitlines()))
+    telling = b"\n".join([*itertools.filterfalse(bytes.isascii, lines.splitlines())])
     cells = dict.fromkeys(itertools.filterfalse(bytes.isascii, telling.translate(_CELL_ENDS).split(b"\n")))
     return b"".join(cell + b"\n" for cell in itertools.islice(filter(_WORD.search, cells), _TELLING_CELLS))
 
