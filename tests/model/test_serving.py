@@ -31,8 +31,8 @@ from zarrboost.kernels.cpu import transforms
 from zarrboost.model import maths
 from zarrboost.model.cityhash import level_hash
 from zarrboost.model.schema import VALUES, WORDS
-from zarrboost.model.serving.values import to_level, to_number
 from zarrboost.model.splits import FloatSplit, SidedSplit
+from zarrboost.model.values import to_level, to_number
 from zarrboost.readers.types.columns import to_column, to_numbers
 from zarrboost.readers.types.levels import to_levels
 

@@ -20,8 +20,8 @@ from zarrboost.explain.groupings import Column, grouped_sums
 from zarrboost.explain.sweeps import bins_of, model_borders
 from zarrboost.model.borders import one_in_each_bin
 from zarrboost.model.cityhash import level_hash
+from zarrboost.model.levels import Levels
 from zarrboost.model.schema import Schema
-from zarrboost.model.serving.levels import Levels
 from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
 

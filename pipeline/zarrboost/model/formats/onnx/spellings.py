@@ -8,9 +8,9 @@ import unicodedata
 from collections.abc import Iterable
 
 from zarrboost.model import gaps, grammar, value_types
+from zarrboost.model.levels import Levels
 from zarrboost.model.parsing import matches
 from zarrboost.model.schema import VALUES, Schema
-from zarrboost.model.serving.levels import Levels
 
 
 def other_spellings(schema: Schema, feature: int, texts: Iterable[str]) -> dict[str, str]:

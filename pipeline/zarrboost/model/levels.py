@@ -11,7 +11,7 @@ from zarrboost.errors import InputError
 from zarrboost.model import gaps, value_types
 from zarrboost.model.cityhash import level_hash
 from zarrboost.model.schema import FIRST_RULES, VALUES, Schema
-from zarrboost.model.serving.values import to_level, to_plain
+from zarrboost.model.values import to_level, to_plain
 
 _MOST_REMEMBERED = 1 << 14  # levels of a feature
 _EXACT_WHOLES = 1 << 24  # of float32
