@@ -280,18 +280,25 @@ def test_a_released_model_keeps_its_text_as_it_is():
     assert_array_equal(decomposed, new)
 
 
-def test_a_released_model_tells_dates_from_numbers_but_not_durations(tmp_path):
-    def as_released(model):
-        model.save_model(tmp_path / "new.zbm")
-        with ZipFile(tmp_path / "new.zbm") as new, ZipFile(tmp_path / "old.zbm", "w") as old:
-            document = json.loads(new.read(first := new.namelist()[0])) | {"version": 3}
-            del document["features"]["value_types"]
-            for name in new.namelist():
-                old.writestr(name, json.dumps(document) if name == first else new.read(name))
-        return zb.load_model(tmp_path / "old.zbm")
+def as_released(model, tmp_path):
+    model.save_model(tmp_path / "new.zbm")
+    with ZipFile(tmp_path / "new.zbm") as new, ZipFile(tmp_path / "old.zbm", "w") as old:
+        document = json.loads(new.read(first := new.namelist()[0])) | {"version": 3}
+        del document["features"]["value_types"]
+        for name in new.namelist():
+            old.writestr(name, json.dumps(document) if name == first else new.read(name))
+    return zb.load_model(tmp_path / "old.zbm")
 
+
+def test_a_released_model_keeps_the_level_that_it_made_of_na(tmp_path):
+    model = as_released(fit(TOWNS.mask(STEP == 3, "NA")), tmp_path)
+    (tmp_path / "r.csv").write_text('"","x"\n"1",NA\n')
+    assert model.predict(tmp_path / "r.csv").compute() == [model.predict({"x": "NA"})] != [model.predict({"x": None})]
+
+
+def test_a_released_model_tells_dates_from_numbers_but_not_durations(tmp_path):
     for trained, taken, refused in (LENGTHS, [LENGTHS.dt.total_seconds()], DAYS), (LOCAL, [], STEP):
-        model, expected = as_released(fit(trained)), fit(trained).predict(trained.to_frame("x"))
+        model, expected = as_released(fit(trained), tmp_path), fit(trained).predict(trained.to_frame("x"))
         for call in model.predict, zb.Predictor(model._model).predict:
             for column in trained, *taken:
                 assert_array_equal(call(column.to_frame("x")), expected)

@@ -402,9 +402,13 @@ def _request(
     # Arrays beside the table go by the numbers of all its rows, so then no file can be passed over.
     if not all(isinstance(getattr(pool, role, None), str | bool | None) for role in (*stored.ROLES, FOLD)):
         selection = None
+    csv_options = CsvOptions.parse(pool.csv_options)
+    # A model from CatBoost or from 0.1.0 records no gaps, and learned R's NA among text as a level.
+    if model and csv_options.unquoted_na is None and not model.schema.value_types.keys() >= {*model.schema.categories}:
+        csv_options = replace(csv_options, unquoted_na=False)
     return Request(
         pool.storage_options,
-        CsvOptions.parse(pool.csv_options),
+        csv_options,
         may_match=selection.may_match if selection else None,
         label=[name for name in names if isinstance(name, str)],
         dimensions=label.dims if is_data_array(label) else (),
