@@ -15,7 +15,7 @@ from zarrboost.kernels.cpu.features import binning
 from zarrboost.kernels.cpu.histogram.builders import ColumnBuilder
 from zarrboost.kernels.cpu.losses import formulas, leaves, pointwise, sampling
 from zarrboost.kernels.cpu.partition import forest, routing
-from zarrboost.pool.blocks import Block
+from zarrboost.pool.rows.blocks import Block
 
 COLUMNS, CHUNK_ROWS = 48, 62_500
 

@@ -52,7 +52,7 @@ def interruptible():
 @pytest.fixture
 def many_blocks(monkeypatch):
     """Treat a small table as a large one: rows for every thread, small blocks, and rounds through Dask."""
-    from zarrboost.train import plan
+    from zarrboost.train.setup import plan
 
     monkeypatch.setattr(plan, "_UPDATES_PER_THREAD", 1)
     monkeypatch.setattr(plan, "_UPDATES_FOR_DASK", 0)
@@ -62,7 +62,7 @@ def many_blocks(monkeypatch):
 @pytest.fixture
 def with_row_major(monkeypatch):
     """Have symmetric trees build their histograms as on a table of many rows and columns."""
-    from zarrboost.train import plan
+    from zarrboost.train.setup import plan
 
     monkeypatch.setattr(plan, "_COLUMNS_FOR_ROW_MAJOR", 0)
     monkeypatch.setattr(plan, "_ROWS_FOR_ROW_MAJOR", 0)

@@ -7,7 +7,8 @@ import zarr
 
 import zarrboost as zb
 from support import estimator
-from zarrboost.store import remote_groups, tables
+from zarrboost.store import tables
+from zarrboost.store.atomic import remote_groups
 from zarrboost.store.checkpoints import read_checkpoint, write_checkpoint
 from zarrboost.store.location import Location
 

@@ -51,7 +51,8 @@ def fitted(loss, frame, **params):
 
 def change_plan(monkeypatch, most_bins=None, **changes):
     """Give fits these fields in place of their plan's own, and groups of columns of at most `most_bins`."""
-    from zarrboost.train import caching, histogram_plan, plan
+    from zarrboost.train import caching
+    from zarrboost.train.setup import histogram_plan, plan
 
     def changed(executor, workload, concurrency):
         made = replace(plan.make_plan(executor, workload, concurrency), **changes)

@@ -38,7 +38,7 @@ from zarrboost.model import links
 if TYPE_CHECKING:
     from zarrboost.api.estimator import Estimator
     from zarrboost.model.ensemble import History
-    from zarrboost.train.monitor import IterationInfo
+    from zarrboost.train.monitoring.monitor import IterationInfo
 
 __all__ = ["MlflowCallback", "load_model", "log_model", "save_model"]
 

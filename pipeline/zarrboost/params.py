@@ -390,7 +390,7 @@ class Params:
         return bool(self.monotone_constraints or self.interaction_constraints or self.feature_weights)
 
     def reading(self) -> str:
-        """Equal for parameters that can share a table's survey and borders."""
+        """Equal for parameters that can share a table's profile and borders."""
         loss = self.loss_function.partition(":")[0] if isinstance(self.loss_function, str) else id(self.loss_function)
         return repr(
             (loss, self.cat_features, self.ignored_features, self.border_count, self.nan_mode, self.constrained)
@@ -442,6 +442,22 @@ def chosen_by_preset(settings: Document) -> Document:
     """Those of a model's parameters that a preset sets, if it had one."""
     names = "grow_policy depth max_leaves category_splits numeric_combinations rsm l2_leaf_reg learning_rate iterations"
     return {name: settings[name] for name in names.split() if name in settings and "preset" in settings}
+
+
+def asked_beside_preset(params: Params) -> Document:
+    """Give the parameters that the user set, and that the preset must therefore keep."""
+    assert isinstance(params.preset, Preset)
+    names = (item.name for item in fields(Params) if item.name not in params.preset.left_out)
+    return {name: getattr(params, name) for name in names} | {
+        "loss_function": params.loss_function,  # these may have been changed since
+        "use_best_model": params.use_best_model,
+        "early_stopping_rounds": params.early_stopping_rounds,
+    }
+
+
+def as_chosen(params: Params, settings: Document) -> Params:
+    """Give a preset the choices that it made for a model with these settings."""
+    return checked(chosen_by_preset(settings) | asked_beside_preset(params)) if params.preset else params
 
 
 def refuse_unknown(

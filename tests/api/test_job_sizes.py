@@ -11,9 +11,9 @@ import zarrboost as zb
 from support import Watcher, change_plan, estimator, fitted, raw, slow, table
 from zarrboost.errors import ParameterError
 from zarrboost.model import limits
-from zarrboost.train import preparation
 from zarrboost.train.categories.reductions import SlotTable
 from zarrboost.train.growers.symmetric import SymmetricGrower
+from zarrboost.train.setup import preparation
 
 FRAME = table(n_rows=600, categories=True)
 POOL = zb.Pool(FRAME, "y", weight="w")

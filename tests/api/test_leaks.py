@@ -14,9 +14,9 @@ from sklearn.model_selection import KFold, TimeSeriesSplit
 import zarrboost as zb
 from support import estimator, table
 from zarrboost.engine.current import current_executor
-from zarrboost.pool import periods
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.folds import Dealing
+from zarrboost.pool.splitting import periods
 
 PARAMS = {"iterations": 2, "depth": 2, "verbose": 0}
 MONTH = np.repeat(range(4), [10, 20, 40, 80])
@@ -100,7 +100,7 @@ def test_each_class_gives_its_share_of_the_rows_set_aside(share):
     y = np.random.default_rng(0).permutation(np.repeat(range(4), [1, 2, 11, 300]))
     dataset = Dataset(zb.Pool(y[:, None], y), current_executor(1))
     dealt = dataset.dealt(Dealing("hash", 3, stratified=True, aside=share))
-    aside = np.concatenate([batch.cells % 2 for batch in dealt.span(0, len(y)).batches()])
+    aside = np.concatenate([batch.fold_ids % 2 for batch in dealt.span(0, len(y)).batches()])
     assert np.bincount(y, aside).tolist() == [0, 1, max(round(11 * share), 1), round(300 * share)]
 
 

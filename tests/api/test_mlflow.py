@@ -70,7 +70,7 @@ def test_later_fits_get_child_runs_and_any_name_is_logged(tmp_path, monkeypatch)
     import mlflow
 
     from zarrboost.mlflow import MlflowCallback
-    from zarrboost.train.monitor import IterationInfo
+    from zarrboost.train.monitoring.monitor import IterationInfo
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path / 'runs.db'}")

@@ -15,9 +15,9 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ParameterGr
 
 import zarrboost as zb
 from support import Watcher, estimator, raw, table, warns
-from zarrboost.train import fold_copies, loading
+from zarrboost.model_selection import fold_copies, study
 from zarrboost.train.boosting import Boosting
-from zarrboost.train.validation import study
+from zarrboost.train.setup import loading
 
 PARAMS = {"iterations": 8, "depth": 3, "learning_rate": 0.3, "verbose": 0}
 
@@ -143,7 +143,7 @@ def test_folds_whose_rows_are_copied_apart_have_the_same_curves(loss, more, how,
 
 def test_workers_share_the_blocks_and_go_on_when_one_is_lost(request):
     def n_held():
-        from zarrboost.train.loading import _held
+        from zarrboost.train.setup.loading import _held
 
         return sum(block.n_rows for held in _held.values() for block in held.blocks)
 

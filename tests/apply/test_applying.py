@@ -14,7 +14,7 @@ from scipy.special import expit, softmax
 
 import zarrboost as zb
 from support import LOSSES, estimator, features, fitted, raw, table
-from zarrboost.pool.spans import Span
+from zarrboost.pool.rows.spans import Span
 
 
 def naive_leaves(model, frame):

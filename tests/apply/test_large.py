@@ -11,10 +11,10 @@ import zarrboost as zb
 from support import estimator, features, fitted, raw, table
 from zarrboost.apply import leaf_statistics, results
 from zarrboost.engine.current import current_executor
-from zarrboost.engine.scratch import Scratch
+from zarrboost.engine.memory.scratch import Scratch
 from zarrboost.explain import shap
-from zarrboost.pool import survey
 from zarrboost.pool.dataset import Dataset
+from zarrboost.pool.profiling import profiles
 from zarrboost.readers import parquet
 from zarrboost.readers.csv.tables import CsvPiece
 
@@ -41,9 +41,9 @@ def test_shap_tables_on_disk(monkeypatch, client, tmp_path):
 
 def test_the_sample_of_a_wide_table_in_passes(monkeypatch, tmp_path):
     frame = table().assign(constant=1.0, gaps=lambda rows: rows["f1"] * 0)
-    monkeypatch.setattr(survey, "_SAMPLE_VALUES", 100)
+    monkeypatch.setattr(profiles, "_SAMPLE_VALUES", 100)
     expected = zb.quantize(frame, tmp_path / "whole.zarr", label="y", weight="w")
-    monkeypatch.setattr(survey, "_MOST_SAMPLED_FEATURES", 3)
+    monkeypatch.setattr(profiles, "_MOST_SAMPLED_FEATURES", 3)
     assert zb.quantize(frame, tmp_path / "parts.zarr", label="y", weight="w")._fingerprint == expected._fingerprint
 
 

@@ -14,7 +14,7 @@ from zarrboost.engine.workers import cluster
 from zarrboost.kernels.cpu.split import levels
 
 
-@pytest.mark.parametrize("keeps_parents", [True, False], ids=["scored by the leader", "scored on the workers"])
+@pytest.mark.parametrize("keeps_parents", [True, False], ids=["scored by the coordinator", "scored on the workers"])
 @pytest.mark.parametrize("loss", ["Logloss", "MultiClass"])
 def test_groups_of_columns_and_a_cache_on_disk(loss, keeps_parents, rounds, monkeypatch, tmp_path, request):
     frame, scored_here, best_split = table(loss, categories=True), [], levels.best_split

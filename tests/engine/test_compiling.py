@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 
 import zarrboost as zb
 from support import fitted, raw, table
-from zarrboost.engine.budget import MB, Budget
+from zarrboost.engine.memory.budget import MB, Budget
 from zarrboost.kernels.cpu import jit
 
 _ASKING = """

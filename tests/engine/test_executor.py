@@ -112,7 +112,7 @@ def test_the_main_sums_are_map_blocks_and_a_tree_reduction(monkeypatch, tmp_path
     lazy = dd.from_pandas(table(), npartitions=3)
     pool = zb.quantize(lazy, tmp_path / "pool.zarr", label="y", weight="w")
     fitted("RMSE", pool, iterations=1, rounds="graph").leaf_statistics(lazy, sample_weight="w")
-    assert mapped >= {"survey", "quantize", "histogram", "leaves", "leaf"}
+    assert mapped >= {"profile", "quantize", "histogram", "leaves", "leaf"}
 
 
 def test_rounds_over_no_rows_are_an_error():

@@ -18,8 +18,9 @@ from numpy.testing import assert_array_equal
 
 import zarrboost as zb
 from support import At, estimator, features, fitted, raw, slow, table
-from zarrboost.engine.workers import leases, probes, roster
+from zarrboost.engine.workers import probes, roster
 from zarrboost.engine.workers.cluster import Cluster
+from zarrboost.engine.workers.direct import leases
 from zarrboost.engine.workers.probes import Cut
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux's sockets and C library")

@@ -16,7 +16,7 @@ import pytest
 
 import zarrboost as zb
 from support import fitted, table, wait_until
-from zarrboost.engine import budget, host
+from zarrboost.engine.memory import allocators, budget
 from zarrboost.engine.workers import dask_internals
 
 _ALLOCATING = """
@@ -46,7 +46,7 @@ def test_the_users_large_arrays_still_reuse_their_pages(tmp_path):
 _UNDER_A_NANNY = """
 import resource, sys, numpy as np
 from zarrboost.engine import host
-reserve = host.reserve_heap() if sys.argv[1] == "reserve" else None
+reserve = allocators.reserve_heap() if sys.argv[1] == "reserve" else None
 for _ in range(2):
     before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
     np.ones(1 << 20, np.uint8)
@@ -66,7 +66,7 @@ def test_a_reserve_spares_temporaries_their_fresh_pages():
 
 def test_arrows_pool_is_borrowed_until_the_last_reader_ends():
     usual = pa.default_memory_pool().backend_name
-    first, second = host.reading(), host.reading()
+    first, second = allocators.reading(), allocators.reading()
     first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
     before = pa.system_memory_pool().bytes_allocated()
     held = pa.array(range(100_000))

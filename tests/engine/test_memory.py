@@ -12,10 +12,10 @@ import zarr
 
 import zarrboost as zb
 from support import ROOT
-from zarrboost.engine import budget, host
-from zarrboost.engine.budget import MB, Budget
 from zarrboost.engine.current import current_executor
 from zarrboost.engine.executor import Executor
+from zarrboost.engine.memory import allocators, budget
+from zarrboost.engine.memory.budget import MB, Budget
 from zarrboost.pool.dataset import Dataset
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="only Linux resets a peak")]
@@ -26,7 +26,7 @@ def size(name):
 
 
 def start_measuring():
-    host.return_free_memory()
+    allocators.return_free_memory()
     Path("/proc/self/clear_refs").write_text("5")
     return size("VmRSS")
 
@@ -63,7 +63,7 @@ def write(frame, path):
 def reading(small, path):
     def read(dataset):
         for span in dataset.spans():
-            with host.reading():
+            with allocators.reading():
                 assert sum(batch.n_rows for batch in span.batches()) == span.n_rows
 
     executor = current_executor(1, "450MB")

@@ -15,11 +15,12 @@ from numpy.testing import assert_array_equal
 
 import zarrboost as zb
 from support import estimator, fitted, raw, table, wait_until
-from zarrboost.engine.workers import assigning, dask_internals, parcels, placement, post, probes
+from zarrboost.engine.workers import assigning, dask_internals, placement, probes
 from zarrboost.engine.workers.cluster import Cores, Worker, with_cores
 from zarrboost.engine.workers.copies import choose_partners
+from zarrboost.engine.workers.direct import serialization, server
 from zarrboost.engine.workers.spread import Share
-from zarrboost.train import plan
+from zarrboost.train.setup import plan
 
 FRAME = table(categories=True)
 
@@ -168,9 +169,9 @@ def test_a_client_that_is_closed_ends_the_fit(in_a_round, _three_workers, rounds
 @pytest.fixture
 def short_deadlines(client):
     def set_to(deadline, patience):
-        parcels.DEADLINE, parcels.PATIENCE = deadline, patience
+        serialization.DEADLINE, serialization.PATIENCE = deadline, patience
 
-    usual = parcels.DEADLINE, parcels.PATIENCE
+    usual = serialization.DEADLINE, serialization.PATIENCE
     fitted("RMSE", FRAME, iterations=3)  # so that nothing is left to import
     set_to(2, 0.2), client.run(set_to, 2, 0.2)
     yield
@@ -194,7 +195,7 @@ def test_a_round_may_wait_behind_others_tasks_for_longer_than_the_deadline(clien
 @pytest.mark.parametrize("fault", ["replies are lost", "distributed has changed"])
 def test_the_graph_takes_over_when_direct_calls_fail(fault, client, short_deadlines, expected, caplog):
     def swap(broken):
-        owner, name = (post._Caller, "reply") if fault == "replies are lost" else (dask_internals, "has_queue")
+        owner, name = (server._Caller, "reply") if fault == "replies are lost" else (dask_internals, "has_queue")
         if broken:
             sys.usual = getattr(owner, name)
         lose = (lambda self, reply: setattr(self, "_waits", False)) if name == "reply" else (lambda pool: pool.gone)
@@ -231,7 +232,7 @@ def test_each_worker_is_in_the_tree_once_and_hears_from_few(n_workers):
         ]
 
     shares = [Share(str(number), str(number), [[number]]) for number in range(n_workers)]
-    assert spans(post.Branch.of(shares)) == list(range(n_workers))
+    assert spans(server.Branch.of(shares)) == list(range(n_workers))
 
 
 def test_copies_go_to_another_machine_and_cores_are_shared_within_one():

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 import zarrboost as zb
 from support import estimator, features, raw, table
-from zarrboost.engine import spool
+from zarrboost.engine.memory import spool
 
 FRAME = table(categories=True).assign(group=np.arange(3000) // 70)
 

@@ -9,10 +9,10 @@ import pytest
 import zarrboost as zb
 from gpus import forget_devices
 from support import ROOT
-from zarrboost.engine import gpu_arrays
+from zarrboost.engine.memory import gpu_arrays
 from zarrboost.kernels import devices
 from zarrboost.kernels.cuda import gpu
-from zarrboost.train import plan
+from zarrboost.train.setup import plan
 
 SHIM = ROOT / "tests/cuda_shim"
 
@@ -55,5 +55,5 @@ def launches(cupy, monkeypatch):
     monkeypatch.setattr(gpu.Gpu, "launch", counting_launch)
     monkeypatch.setattr(gpu_arrays.StreamedArrays, "__missing__", counting_fetch)
     monkeypatch.setattr(plan, "_MAX_GPU_BLOCK_BYTES", 250_000)  # a few chunks of one or two thousand rows
-    monkeypatch.setattr(gpu, "_SMALL_BYTES", 1000)  # so that their arrays go by the ferry
+    monkeypatch.setattr(gpu, "_SMALL_BYTES", 1000)  # so that their arrays go by the transfers
     return counts

@@ -13,8 +13,8 @@ from zarrboost.kernels import arguments, layouts
 from zarrboost.kernels.cpu import exact, maths
 from zarrboost.kernels.cpu.losses import formulas, leaves, newton, pointwise, sampling
 from zarrboost.model.borders import Borders, comparable
-from zarrboost.pool.blocks import Block
 from zarrboost.pool.cutting import choose_borders
+from zarrboost.pool.rows.blocks import Block
 from zarrboost.readers.batch import Batch
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from zarrboost.kernels.cuda import sources
 
-FILES = sorted(path.name for path in Path(sources.__file__).parent.glob("*.cu"))
+FILES = sorted(path.name for path in Path(sources.__file__).parent.glob("code/*.cu"))
 ADDED_BY_CUPY = ("-ftz=true",)
 
 
@@ -63,7 +63,7 @@ def test_every_kernel_compiles(file, architecture, nvrtc):
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
 @pytest.mark.parametrize("file", FILES)
 def test_every_file_compiles_alone_with_nvcc(file, tmp_path):
-    path = Path(sources.__file__).with_name(file)
+    path = Path(sources.__file__).with_name("code") / file
     subprocess.run(["nvcc", "-arch=sm_80", "-Werror=all-warnings", "-cubin", "-o", tmp_path / "out", path], check=True)
 
 

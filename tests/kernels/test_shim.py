@@ -54,7 +54,7 @@ def test_no_kernel_has_a_race(finding_races, launches):
     raw(fitted("MAE", table(n_rows=1101, categories=True), iterations=12, depth=3, task_type="GPU"), frame)
     fitted("Logloss", frame, iterations=2, grow_policy="Lossguide", numeric_combinations=1, task_type="GPU")
     fitted("Logloss", frame, iterations=2, category_splits="sets", task_type="GPU")
-    code = "".join(path.read_text() for path in Path(sources.__file__).parent.glob("*.cu"))
+    code = "".join(path.read_text() for path in Path(sources.__file__).parent.glob("code/*.cu"))
     assert launches.keys() >= set(re.findall(r"^KERNEL (\w+)", code, re.MULTILINE))
 
 

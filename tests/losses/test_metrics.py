@@ -176,7 +176,7 @@ def test_the_best_iteration_counts_the_trees_before(more, tmp_path):
 def parts_of(frame, dealing):
     dataset = Dataset(zb.Pool(frame, "y"), current_executor(1)).dealt(dealing)
     spans = [dataset.span(start, min(start + 37, dataset.n_rows)) for start in range(0, dataset.n_rows, 37)]
-    found = dataset.executor.map("rows", lambda span: [batch.cells // 2 for batch in span.batches()], spans)
+    found = dataset.executor.map("rows", lambda span: [batch.fold_ids // 2 for batch in span.batches()], spans)
     return np.concatenate([parts for of_span in found for parts in of_span])
 
 

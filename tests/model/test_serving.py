@@ -29,10 +29,10 @@ import zarrboost as zb
 from support import ROOT, estimator, features, raw, table
 from zarrboost.kernels.cpu import transforms
 from zarrboost.model import maths
-from zarrboost.model.cityhash import level_hash
+from zarrboost.model.inputs.cityhash import level_hash
+from zarrboost.model.inputs.values import to_level, to_number
 from zarrboost.model.schema import VALUES, WORDS
 from zarrboost.model.splits import FloatSplit, SidedSplit
-from zarrboost.model.values import to_level, to_number
 from zarrboost.readers.types.columns import to_column, to_numbers
 from zarrboost.readers.types.levels import to_levels
 

@@ -12,7 +12,7 @@ from nbclient import NotebookClient
 
 import zarrboost as zb
 from support import estimator, fitted, table
-from zarrboost.train import progress
+from zarrboost.train.monitoring import progress
 
 NAME, LABEL = "<script>alert('$a$')</script>", '<img src="x">&amp;'
 

@@ -8,12 +8,12 @@ import zarr
 
 import zarrboost as zb
 from support import REAL_TABLES, estimator, real_table
-from zarrboost.pool import survey
+from zarrboost.pool.profiling import profiles
 
 
 @pytest.mark.parametrize(("usual", "rare"), [(0, 1), (1, 0), (0, -2.5), (np.nan, 1)])
 def test_a_flag_that_the_sample_misses_gets_a_border(usual, rare, monkeypatch):
-    monkeypatch.setattr(survey, "_SAMPLE_ROWS", 50)
+    monkeypatch.setattr(profiles, "_SAMPLE_ROWS", 50)
     X = np.full((5000, 8), usual, np.float32)
     X[np.arange(8) * 601, np.arange(8)] = rare
     y = 100.0 * np.equal(X, rare).sum(axis=1)
@@ -28,7 +28,7 @@ def test_the_extremes_of_columns(order, shape):
     for choices in values, values[2:], values[:2], values[[0, 4, 5]]:
         floats = np.asarray(np.random.default_rng(0).choice(choices, shape), order=order)
         expected = np.isnan(floats).any(axis=0), np.fmin.reduce(floats), np.fmax.reduce(floats)
-        np.testing.assert_array_equal(survey._extremes(floats), expected)
+        np.testing.assert_array_equal(profiles._extremes(floats), expected)
 
 
 STEPS = np.arange(2800) % 28

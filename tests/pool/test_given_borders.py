@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 import zarrboost as zb
 from support import estimator, features, raw, table, warns
 from zarrboost import utils
-from zarrboost.pool import survey
+from zarrboost.pool.profiling import profiles
 
 FRAME = table(n_rows=600, categories=True)
 X, Y = features(FRAME), FRAME["y"]
@@ -80,16 +80,18 @@ def test_borders_that_cannot_hold(tmp_path):
 
 @pytest.mark.parametrize("given", [["f0", "constant"], ["f0", "f1", "f2", "f3", "f4", "f5", "constant"]])
 def test_a_wide_table_gets_the_same_borders_where_some_are_given(given, monkeypatch, tmp_path):
-    frame, sampled, sample = table().assign(constant=1.0), set(), survey._span_sample
+    frame, sampled, sample = table().assign(constant=1.0), set(), profiles._span_sample
 
     def borders():
         pool = zb.Pool(frame, "y", weight="w", borders={name: [0.5] for name in given})
         stored = zb.quantize(pool, tmp_path / "pool.zarr", overwrite=True)
         return {name: values.tolist() for name, values in stored.get_borders().items()}
 
-    monkeypatch.setattr(survey, "_SAMPLE_VALUES", 100)
+    monkeypatch.setattr(profiles, "_SAMPLE_VALUES", 100)
     expected = borders()
-    monkeypatch.setattr(survey, "_MOST_SAMPLED_FEATURES", 3)
-    monkeypatch.setattr(survey, "_span_sample", lambda n, span: sampled.update(span.reading.numbers) or sample(n, span))
+    monkeypatch.setattr(profiles, "_MOST_SAMPLED_FEATURES", 3)
+    monkeypatch.setattr(
+        profiles, "_span_sample", lambda n, span: sampled.update(span.reading.numbers) or sample(n, span)
+    )
     assert borders() == expected
     assert sampled == {f"f{number}" for number in range(6)} | set(given)

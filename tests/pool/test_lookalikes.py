@@ -7,7 +7,7 @@ import pytest
 import zarrboost as zb
 from zarrboost.engine.current import current_executor
 from zarrboost.pool.dataset import Dataset
-from zarrboost.pool.survey import survey
+from zarrboost.pool.profiling.profiles import profile
 from zarrboost.readers.csv import dialect
 
 RNG = np.random.default_rng(0)
@@ -65,7 +65,7 @@ COLUMNS = {
 def kind(source, **keywords):
     dataset = Dataset(zb.Pool(source, "y", **keywords), current_executor(1))
     try:
-        survey(dataset)
+        profile(dataset)
     except zb.InputError as error:
         assert "'x'" in str(error) and "cat_features" in str(error)
         return "refused"

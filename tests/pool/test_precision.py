@@ -14,7 +14,7 @@ from sklearn.metrics import r2_score
 import zarrboost as zb
 from support import estimator, raw
 from zarrboost.model import borders
-from zarrboost.pool import survey
+from zarrboost.pool.profiling import profiles
 
 RNG = np.random.default_rng(0)
 STEP = RNG.integers(30, size=3000)
@@ -146,7 +146,7 @@ def test_rare_codes_get_bins_of_their_own(codes, tmp_path):
 
 
 def test_a_far_code_that_the_sample_missed(tmp_path, monkeypatch):
-    monkeypatch.setattr(survey, "_SAMPLE_ROWS", 2000)
+    monkeypatch.setattr(profiles, "_SAMPLE_ROWS", 2000)
     values = np.r_[-999, RNG.uniform(0, 100, 100_000)]
     found = borders_of(values, tmp_path)
     assert len(found) == 254 and np.count_nonzero(values <= found[0]) < 200

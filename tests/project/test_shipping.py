@@ -51,7 +51,7 @@ def test_the_wheel_has_the_package_and_nothing_else(built, checkout):
     }
     assert {name for name in names if ".dist-info/" not in name} == {
         *sources,
-        "zarrboost/kernels/cuda/common.cuh",
+        "zarrboost/kernels/cuda/code/common.cuh",
         "zarrboost/py.typed",
     }
     assert any(name.endswith("licenses/LICENSE") for name in names)

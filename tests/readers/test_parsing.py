@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from zarrboost.model import grammar
-from zarrboost.model import parsing as scalar
+from zarrboost.model.inputs import grammar
+from zarrboost.model.inputs import parsing as scalar
 from zarrboost.readers.types import parsing as arrow
 
 MAY_3 = dt.datetime(2026, 5, 3)

@@ -24,7 +24,7 @@ import zarrboost as zb
 from support import ROOT, estimator, raw, slow
 from zarrboost.engine.current import current_executor
 from zarrboost.pool.dataset import Dataset
-from zarrboost.pool.survey import survey
+from zarrboost.pool.profiling.profiles import profile
 
 pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.UnstableSpecificationWarning")
 
@@ -140,11 +140,11 @@ def containers(rows, folder):
         yield "folders", folder / "parts"
 
 
-def gathered(pool, of_batch, surveyed=False):
+def gathered(pool, of_batch, profiled=False):
     """Each row's value, in the order of the column `row`."""
     dataset = Dataset(pool, current_executor(1))
-    if surveyed:
-        survey(dataset)
+    if profiled:
+        profile(dataset)
 
     def of_span(span):
         return [pair for batch in span.batches() for pair in zip(batch.data.numbers("row").tolist(), of_batch(batch))]
@@ -170,7 +170,7 @@ def meanings(source, value, model):
         return gathered(zb.Pool(source, filters=[("x", *condition)]), lambda batch: batch.data.numbers("row").tolist())
 
     return {
-        "feature": gathered(zb.Pool(source), feature, surveyed=True),
+        "feature": gathered(zb.Pool(source), feature, profiled=True),
         "category": gathered(zb.Pool(source, cat_features=["x"]), feature),
         "label": gathered(zb.Pool(source, "x", missing_label="drop"), label),
         "filter": [rows(sign, value) for sign in ("==", "!=", "<=")]

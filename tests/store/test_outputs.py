@@ -15,7 +15,8 @@ import zarrboost as zb
 from outputs import KINDS, Output, X, write_pool
 from s3 import EXPIRED
 from support import slow
-from zarrboost.store import location, replacing, staging, tables
+from zarrboost.store import location, tables
+from zarrboost.store.atomic import replacing, staging
 from zarrboost.store.location import Location
 
 

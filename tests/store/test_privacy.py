@@ -14,7 +14,8 @@ from outputs import KINDS, Output
 from support import estimator, table
 from zarrboost.cli.main import main
 from zarrboost.redacting import without_secrets
-from zarrboost.store import outputs, replacing
+from zarrboost.store import outputs
+from zarrboost.store.atomic import replacing
 
 SECRET = "dummy-SECRET"
 FRAME = table(n_rows=200)[["f0", "y"]]

@@ -11,7 +11,7 @@ import zarrboost as zb
 from outputs import Output
 from support import estimator, table
 from zarrboost.store import location
-from zarrboost.store.staging import Overtaken
+from zarrboost.store.atomic.staging import Overtaken
 
 
 class Bucket(MemoryFileSystem):

@@ -17,13 +17,13 @@ import zarrboost as zb
 from support import LOSSES, change_plan, estimator, features, fitted, raw, table
 from zarrboost.kernels.cpu.features import keys
 from zarrboost.model.splits import OneHotSplit, Tensor
-from zarrboost.train import plan
 from zarrboost.train.categories import encoding, reductions, tracker
 from zarrboost.train.categories.encoding import MeanEncoder
 from zarrboost.train.categories.sketch import SketchBuilder
 from zarrboost.train.categories.tracker import Parts, TensorTracker
 from zarrboost.train.cuts import Cut
-from zarrboost.train.shelf import Shelf
+from zarrboost.train.features.categories import CategoryGenerator
+from zarrboost.train.setup import plan
 
 
 def rows(n_rows, seed):
@@ -115,17 +115,17 @@ def test_finding_keys(known, others):
 @pytest.mark.parametrize("loss", LOSSES)
 def test_no_statistic_depends_on_its_own_label_or_with_time_on_later_ones(loss, has_time, monkeypatch):
     def statistics(frame):
-        seen, apply = {}, reductions.Shelve.apply
+        seen, apply = {}, reductions.FillStatistics.apply
 
         def watching(self, state):
             apply(self, state)
             seen[state.order] = state.statistics.copy()
 
         with monkeypatch.context() as patch:
-            patch.setattr(reductions.Shelve, "apply", watching)
+            patch.setattr(reductions.FillStatistics, "apply", watching)
             # What the whole table shares is held still: its mean, prior and borders, and any steady means.
             patch.setattr(MeanEncoder, "_fitted", lambda *_: encoding._Mean(0.0, 1e5, np.linspace(-1, 1, 63)))
-            patch.setattr(Shelf, "_is_steady", lambda *_: False)
+            patch.setattr(CategoryGenerator, "_is_steady", lambda *_: False)
             fitted(loss, frame, iterations=1, has_time=has_time, thread_count=1)
         return np.concatenate(list(seen.values()))
 

@@ -15,7 +15,7 @@ from numpy.testing import assert_array_equal
 
 import zarrboost as zb
 from support import Watcher, estimator, raw, table, wait_until
-from zarrboost.engine.budget import Budget
+from zarrboost.engine.memory.budget import Budget
 from zarrboost.model.formats import zbm
 from zarrboost.store.pool_writer import PoolWriter
 
@@ -151,14 +151,14 @@ def test_an_interrupt_within_an_archive_stays_one(what, tmp_path, monkeypatch, i
 
 
 def as_another_release(monkeypatch):
-    monkeypatch.setattr("zarrboost.train.checkpoint.__version__", "9.9.9")
+    monkeypatch.setattr("zarrboost.train.checkpoints.checkpointer.__version__", "9.9.9")
 
 
 RULES = {
     "the release": as_another_release,
-    "the shelf": lambda patch: patch.setattr("zarrboost.train.shelf._PERIOD", 3),
+    "the shelf": lambda patch: patch.setattr("zarrboost.train.features.categories._PERIOD", 3),
     "the statistics": lambda patch: patch.setattr("zarrboost.train.categories.scheme._BINS", 16),
-    "the borders": lambda patch: patch.setattr("zarrboost.pool.survey._SAMPLE_ROWS", 500),
+    "the borders": lambda patch: patch.setattr("zarrboost.pool.profiling.profiles._SAMPLE_ROWS", 500),
     "the learning rate": lambda patch: patch.setattr("zarrboost.train.objective._HIGHEST_RATE", 0.01),
 }
 

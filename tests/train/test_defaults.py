@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 
 import zarrboost as zb
 from support import estimator, features, raw, real_table, table
-from zarrboost.pool import survey
+from zarrboost.pool.profiling import profiles
 
 
 @pytest.mark.parametrize("loss", ["Poisson", "Tweedie:variance_power=1.5"])
@@ -48,7 +48,7 @@ def test_boost_from_average_beside_a_baseline_starts_at_the_least_loss(loss, man
 @pytest.mark.parametrize("more", [{}, {"has_time": True}], ids=str)
 @pytest.mark.parametrize("loss", ["RMSE", "Logloss", "MultiClass", "MAE", "LambdaMart"])
 def test_rows_without_weight_change_nothing(loss, more, monkeypatch):
-    monkeypatch.setattr(survey, "_SAMPLE_ROWS", 300)
+    monkeypatch.setattr(profiles, "_SAMPLE_ROWS", 300)
     rows = table("MultiClass" if loss == "LambdaMart" else loss, 900, categories=True).assign(w=1.0, start=0.0)
     junk = table("RMSE", 600 if more else 12_000, seed=1, categories=True)
     junk = junk.assign(w=0.0, f0=1e30, f2=np.nan, a="junk", y=junk["y"].where(junk["f0"] > 0), start=np.inf)

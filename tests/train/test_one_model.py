@@ -21,7 +21,8 @@ from support import LOSSES, ROOT, change_plan, estimator, features, fitted, raw,
 from zarrboost.engine import cache
 from zarrboost.engine.local import LocalExecutor
 from zarrboost.params import checked
-from zarrboost.train import caching, loading, plan
+from zarrboost.train import caching
+from zarrboost.train.setup import loading, plan
 
 EDGES = [0, 0, 700, 700, 701, 2100, 3000, 3000]  # of partitions, some of them empty
 PARAMS = {"rsm": 0.8, "leaf_estimation_iterations": 2}

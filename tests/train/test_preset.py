@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 import zarrboost as zb
 from support import Watcher, estimator, features, raw, table
 from zarrboost.cli.main import main
-from zarrboost.train.preset import sample, trials
+from zarrboost.jobs.preset import sample, trials
 
 
 def auto(loss="RMSE", **params):

@@ -8,9 +8,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import zarrboost as zb
 from support import Watcher, estimator, fitted, raw, table
-from zarrboost.train import caching, loading
+from zarrboost.train import caching
 from zarrboost.train.cuts import Cut
 from zarrboost.train.growers.symmetric import SymmetricGrower
+from zarrboost.train.setup import loading
 
 FRAME = table(categories=True)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from zarrboost import doubts
+from zarrboost import input_warnings
 from zarrboost.api.fitted import Fitted, plots_if
 from zarrboost.api.one_row import as_one_row
 from zarrboost.apply.evaluation import open_labelled
@@ -26,7 +26,7 @@ from zarrboost.params import COLUMNS, choice, clean, whole
 class Analyser:
     fitted: Fitted
 
-    @doubts.job()
+    @input_warnings.job()
     def statistics(
         self,
         table: object,
@@ -61,7 +61,7 @@ class Analyser:
                 plots.feature_statistics(schema.names[at], groups, own)
         return found.popitem()[1] if alone else found
 
-    @doubts.job()
+    @input_warnings.job()
     def sweeps(
         self, table: object, features: Any, plot: bool, prediction_type: str | None, output: object
     ) -> tuple[list[dict[int, list[float]]], list[Any]]:
@@ -80,7 +80,7 @@ class Analyser:
                 figures.append(plots.sweep(schema.names[at], _bin_names(found.borders), by_feature[at], found.own_bins))
         return [dict(zip(by_feature, map(np.ndarray.tolist, own))) for own in zip(*by_feature.values())], figures
 
-    @doubts.job()
+    @input_warnings.job()
     def influences(
         self, table: object, training: object, top_size: int, type_: str, update_method: str, sign: str
     ) -> tuple[list[int], list[float]]:

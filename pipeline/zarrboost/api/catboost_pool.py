@@ -18,8 +18,8 @@ from zarrboost.pool import pool
 from zarrboost.store.location import Location
 
 if TYPE_CHECKING:
-    from zarrboost.pool.batches import PoolBatch
     from zarrboost.pool.dataset import Dataset
+    from zarrboost.pool.rows.batches import PoolBatch
 
 _ROLES = {
     "Label": "label",

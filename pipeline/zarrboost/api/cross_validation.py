@@ -7,22 +7,22 @@ from typing import Any
 
 import pandas as pd
 
-from zarrboost import doubts
+from zarrboost import input_warnings
 from zarrboost.api.aliases import logging_to_streams, of_cv, taking_dtrain, translated
 from zarrboost.api.estimator import Estimator
 from zarrboost.api.estimators import fitted_estimator
 from zarrboost.api.training import folding, live_curves, out_of_fold_scores
 from zarrboost.apply.results import results
+from zarrboost.model_selection.crossing import cross_validate
+from zarrboost.model_selection.curves import mean_curves, table_of
 from zarrboost.params import ANY_TASK, checked
 from zarrboost.pool.pool import as_pool
-from zarrboost.train.monitor import Callback, tell_of_end
-from zarrboost.train.validation.crossing import cross_validate
-from zarrboost.train.validation.curves import mean_curves, table_of
+from zarrboost.train.monitoring.monitor import Callback, tell_of_end
 
 
 @taking_dtrain
 @logging_to_streams
-@doubts.job()
+@input_warnings.job()
 def cv(
     pool: Any,
     params: Mapping[str, Any] | None = None,
@@ -98,7 +98,7 @@ def cv(
     return (curve, models) if return_models else curve
 
 
-@doubts.job()
+@input_warnings.job()
 def cross_val_predict(
     estimator: Estimator,
     pool: Any,

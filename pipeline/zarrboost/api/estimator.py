@@ -42,8 +42,8 @@ if TYPE_CHECKING:
     from zarrboost.api.plotting import Plotter
     from zarrboost.engine.rounds import Report
     from zarrboost.explain.drift import Drift
-    from zarrboost.train.fit import Outcome
-    from zarrboost.train.monitor import Callback
+    from zarrboost.jobs.fit import Outcome
+    from zarrboost.train.monitoring.monitor import Callback
 
 
 class Estimator(Parameters):

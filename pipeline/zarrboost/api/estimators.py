@@ -31,9 +31,9 @@ def _public(kind: _Estimator) -> _Estimator:
 
 def _score(model: Estimator, table: Any, label: Any, weight: Any) -> float:
     from zarrboost.api.scoring import usual_score
-    from zarrboost.pool.batches import DATA
     from zarrboost.pool.pairing import require_same_index_order
     from zarrboost.pool.pool import Pool
+    from zarrboost.pool.rows.batches import DATA
 
     is_for_kept_rows = isinstance(table, Pool) and not isinstance(label, str | None)
     if is_for_kept_rows and (table.label is not None or table.filters is not None):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from zarrboost import doubts
+from zarrboost import input_warnings
 from zarrboost.api.one_row import as_one_row
 from zarrboost.api.parameters import Parameters
 from zarrboost.apply import calibration
@@ -61,7 +61,7 @@ class Fitted:
     def pool(self, table: object, **roles: object) -> Pool:
         return as_pool(table, storage_options=self.storage_options, **roles)
 
-    @doubts.job()
+    @input_warnings.job()
     def predict(
         self, table: object, prediction_type: str | None, start: int, end: int, keep: Sequence[str] | None
     ) -> object:
@@ -70,21 +70,21 @@ class Fitted:
         found = results(*predictions(applier, pool, prediction_type, _names(keep)), pool.data)
         return found if row is None else found.iloc[0] if keep else found[0]
 
-    @doubts.job()
+    @input_warnings.job()
     def stages(self, table: object, prediction_type: str | None, start: int, end: int, period: int) -> Iterator[Any]:
         row, applier = as_one_row(table, self.model.schema), self.applier(has_gpu_kernels=True).between(start, end)
         pool, period = self.pool(table if row is None else row), clean("eval_period", period, whole(1))
         stages = staged_predictions(applier, pool, prediction_type, period)
         return stages if row is None else (stage[0] for stage in stages)
 
-    @doubts.job()
+    @input_warnings.job()
     def ensembles(self, table: object, kind: str, end: int, count: int) -> object:
         pool, applier = self.pool(table), self.applier(has_gpu_kernels=True).between(0, end)
         function = VirtualEnsembles(applier, kind, clean("virtual_ensembles_count", count, whole(1)))
         row_bytes = 24 * count * max(self.model.dimensions, 2)
         return results(function, applier.open(pool, ["baseline"], row_bytes=row_bytes), pool.data)
 
-    @doubts.job()
+    @input_warnings.job()
     def calibrated(self, table: object, label: object) -> Model:
         calibration.calibrating_loss(self.model)
         applier = self.applier()
@@ -95,21 +95,21 @@ class Fitted:
         refuse_training_rows(applier, dataset, sharpens=model.scale / self.model.scale > 1)
         return model
 
-    @doubts.job()
+    @input_warnings.job()
     def roc_curve(self, table: object, label: object, plot: bool) -> pd.DataFrame:
         plots, curve = plots_if(plot), diagnostics.roc_curve(self.applier(), self.pool(table, label=label))
         if plots:
             plots.roc(curve)
         return curve
 
-    @doubts.job()
+    @input_warnings.job()
     def confusion_matrix(self, table: object, label: object, plot: bool) -> pd.DataFrame:
         plots, matrix = plots_if(plot), diagnostics.confusion_matrix(self.applier(), self.pool(table, label=label))
         if plots:
             plots.heat(matrix, "weight")
         return matrix
 
-    @doubts.job()
+    @input_warnings.job()
     def actual_vs_expected(
         self, table: object, label: object, by: Any, n_bins: int, output: object, plot: bool
     ) -> pd.DataFrame:
@@ -120,7 +120,7 @@ class Fitted:
             plots.actual_vs_expected(found)
         return found
 
-    @doubts.job()
+    @input_warnings.job()
     def partial_dependence(
         self, table: object, features: Any, size: int, max_rows: int, kind: str | None, output: object, plot: bool
     ) -> pd.DataFrame:
@@ -133,16 +133,16 @@ class Fitted:
             plots.dependence(found)
         return found
 
-    @doubts.job()
+    @input_warnings.job()
     def level_texts(self, table: object) -> dict[int, set[str]]:
         return all_level_texts(self.applier(), self.pool(table))
 
-    @doubts.job()
+    @input_warnings.job()
     def paired(self, table: object, label: object, weight: object) -> tuple[Array, Array, Array | None]:
         """The labels, predictions and weights, read in one pass so that they belong together."""
         return paired_predictions(self.applier(has_gpu_kernels=True), self.pool(table, label=label, weight=weight))
 
-    @doubts.job()
+    @input_warnings.job()
     def eval_metrics(
         self, table: object, metrics: object, start: int, end: int, period: int, plot: bool = False
     ) -> dict[str, list[float]]:
@@ -154,17 +154,17 @@ class Fitted:
                 plots.line(stage_ends(len(applier.forest.trees), period), curve, "trees", name)
         return curves
 
-    @doubts.job()
+    @input_warnings.job()
     def leaf_statistics(self, table: object, label: object, weight: object) -> Array:
         return leaf_statistics(self.applier(has_gpu_kernels=True), self.pool(table, label=label, weight=weight))
 
-    @doubts.job()
+    @input_warnings.job()
     def leaf_indexes(self, table: object, start: int, end: int) -> object:
         pool, applier = self.pool(table), self.applier(has_gpu_kernels=True).between(start, end)
         dataset = applier.open(pool, [], row_bytes=8 * len(applier.forest.trees))
         return results(LeafIndexes(applier.forest), dataset, pool.data)
 
-    @doubts.job()
+    @input_warnings.job()
     def importances(self, table: object, type_: object, prettified: bool, keep: Sequence[str] | None = None) -> Any:
         kind, pool = importance.importance_type(type_), None if table is None else self.pool(table)
         if kind == "ShapValues":
@@ -177,7 +177,7 @@ class Fitted:
         values = importance.importances(self.applier(), kind, pool)
         return importance.as_frame(self.model, kind, values) if prettified else values
 
-    @doubts.job()
+    @input_warnings.job()
     def sample(self, table: object, max_rows: int | None) -> Sample:
         return explained_sample(self.applier(), self.pool(table), clean("max_rows", max_rows, whole(1)))
 
@@ -198,6 +198,6 @@ class Fitted:
             output_names=list(map(str, model.outputs)) if model.dimensions > 1 else None,
         )
 
-    @doubts.job()
+    @input_warnings.job()
     def drift(self, table: object, reference: object) -> Drift:
         return leaf_drift(self.applier(), self.pool(table), None if reference is None else self.pool(reference))

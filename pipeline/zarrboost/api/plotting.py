@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from zarrboost import doubts
+from zarrboost import input_warnings
 from zarrboost.api.fitted import Fitted
 from zarrboost.apply.leaf_statistics import leaf_statistics
 from zarrboost.errors import ParameterError, shorten
@@ -48,7 +48,7 @@ class Plotter:
             title += f", for {'class' if model.classes else 'output'} {outputs[at]}"
         return shap.swarms(values[:, at, :-1], features, title, most)
 
-    @doubts.job()
+    @input_warnings.job()
     def tree(self, tree_idx: int, table: object) -> Figure:
         model = self.fitted.model
         number = clean("tree_idx", tree_idx, whole(0, len(model.trees) - 1))

@@ -6,23 +6,23 @@ import os
 from dataclasses import fields
 from typing import Any
 
-from zarrboost import doubts
+from zarrboost import input_warnings
 from zarrboost.engine.current import current_executor
 from zarrboost.errors import InputError
 from zarrboost.model.borders import HIGHEST, missing_ends
 from zarrboost.params import clean, refuse_unknown, whole
 from zarrboost.pool.adopting import reuse_features
-from zarrboost.pool.borders import new_borders
+from zarrboost.pool.binning.borders import new_borders
+from zarrboost.pool.binning.quantizing import write_pool
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.pool import Pool, as_pool
-from zarrboost.pool.quantizing import write_pool
-from zarrboost.pool.survey import survey
+from zarrboost.pool.profiling.profiles import profile
 from zarrboost.store.location import Location, StorageOptions
 from zarrboost.store.outputs import POOL, Output, warn_of_name
 from zarrboost.store.pool import StoredPool, is_pool, open_pool
 
 
-@doubts.job()
+@input_warnings.job()
 def quantize(
     source: Any,
     path: str | os.PathLike[str],
@@ -83,14 +83,14 @@ def quantize(
     return StoredPool(output.location)
 
 
-@doubts.job()
+@input_warnings.job()
 def settled_borders(pool: Pool, border_count: int | None, nan_mode: str | None) -> dict[str | int, list[float]]:
     """Those that a fit would use, in the form that a `Pool` takes."""
     dataset = Dataset(pool, current_executor())
     if dataset.table.header:
         raise InputError("A stored pool is quantized already. Use it as it is.")
     dataset.expect_passes(None)
-    borders, schema = new_borders(dataset, survey(dataset), border_count, nan_mode), dataset.schema
+    borders, schema = new_borders(dataset, profile(dataset), border_count, nan_mode), dataset.schema
     values = [own.tolist() for own in borders.values]
     if any(borders.nan_high) and not any(missing_ends(own)[1] for own in borders.values):
         values[0].append(float(HIGHEST))  # by which a fit knows the side, for rows to come

@@ -17,7 +17,7 @@ from zarrboost.losses.names import Scored, make_loss, make_metric, suitable_metr
 from zarrboost.model.ensemble import Model
 from zarrboost.model.outputs import classifies, family, settings
 from zarrboost.pool.pairing import require_same_index_order
-from zarrboost.pool.weights import HEAVIEST, LIGHTEST, unit_for
+from zarrboost.pool.profiling.weights import HEAVIEST, LIGHTEST, unit_for
 
 
 def eval_metric(

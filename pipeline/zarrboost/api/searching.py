@@ -15,18 +15,18 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import ParameterGrid, ParameterSampler
 
-from zarrboost import doubts
+from zarrboost import input_warnings
 from zarrboost.api.aliases import overruled, translated
 from zarrboost.api.estimator import Estimator
 from zarrboost.api.fitted import plots_if
 from zarrboost.api.training import folding
 from zarrboost.documents import Document
 from zarrboost.errors import ParameterError
+from zarrboost.jobs.fit import fit
+from zarrboost.model_selection.curves import table_of
+from zarrboost.model_selection.search import Search, Searched
 from zarrboost.params import FRACTION, Params, checked, clean, whole
 from zarrboost.pool.pool import as_pool
-from zarrboost.train.fit import fit
-from zarrboost.train.validation.curves import table_of
-from zarrboost.train.validation.search import Search, Searched
 
 _MOST_CANDIDATES = 100_000  # since the parameters and curves of all are held until the search ends
 
@@ -117,7 +117,7 @@ def drawn(estimator: Estimator, distributions: Any, count: int, seed: int) -> li
     if faults and not usable:
         raise faults[0]
     if faults:
-        doubts.warn(f"{len(faults)} of the drawn candidates are left out. {faults[0]}")
+        input_warnings.warn(f"{len(faults)} of the drawn candidates are left out. {faults[0]}")
     return usable
 
 
@@ -143,7 +143,7 @@ def _settings(estimator: Estimator, candidate: Document, verbose: object) -> Par
     return checked(translated(given) | translated({"verbose": verbose}))
 
 
-@doubts.job()
+@input_warnings.job()
 def search(estimator: Estimator, candidates: list[Document], table: object, label: object, how: How) -> Found:
     with searched(estimator, candidates, table, label, how) as found:
         return found

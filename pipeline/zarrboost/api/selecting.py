@@ -6,16 +6,16 @@ import re
 from functools import partial
 from typing import Any, NamedTuple
 
-from zarrboost import doubts
+from zarrboost import input_warnings
 from zarrboost.api.estimator import Estimator
 from zarrboost.api.fitted import Fitted, plots_if
 from zarrboost.arrays import Array
 from zarrboost.errors import ParameterError
 from zarrboost.explain import importance
 from zarrboost.model.ensemble import Model
+from zarrboost.model_selection.selection import select
 from zarrboost.params import Params, choice, clean, whole
 from zarrboost.pool.pool import Pool, as_pool, eval_pools, with_roles
-from zarrboost.train.validation.selection import select
 
 _ALGORITHMS = {f"RecursiveBy{kind}": kind for kind in ("ShapValues", "LossFunctionChange", "PredictionValuesChange")}
 _STEPS = 3
@@ -30,7 +30,7 @@ class Asked(NamedTuple):
     plot: bool
 
 
-@doubts.job()
+@input_warnings.job()
 def select_features(
     estimator: Estimator, table: object, label: object, eval_set: object, settings: Params, asked: Asked
 ) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
-from zarrboost import doubts
+from zarrboost import input_warnings
 from zarrboost.api.aliases import for_one_fit
 from zarrboost.api.fitted import Fitted
 from zarrboost.api.parameters import Path
@@ -19,19 +19,19 @@ from zarrboost.apply import calibration
 from zarrboost.apply.out_of_fold import OutOfFold, out_of_fold
 from zarrboost.engine.current import current_executor
 from zarrboost.errors import InputError, ParameterError
+from zarrboost.jobs.fit import Outcome, fit
 from zarrboost.model import links
 from zarrboost.model.ensemble import Model
 from zarrboost.model.schema import CATEGORY
+from zarrboost.model_selection.crossing import blind, cross_validate
 from zarrboost.params import Params, checked, choice, clean, whole
 from zarrboost.pool.dataset import Dataset
-from zarrboost.pool.folding import TYPES, Folding
 from zarrboost.pool.inheriting import inherited
 from zarrboost.pool.pool import Pool, as_pool, eval_pools
+from zarrboost.pool.splitting.folding import TYPES, Folding
 from zarrboost.store.location import Location
 from zarrboost.store.models import read_model
-from zarrboost.train.fit import Outcome, fit
-from zarrboost.train.monitor import Callback
-from zarrboost.train.validation.crossing import blind, cross_validate
+from zarrboost.train.monitoring.monitor import Callback
 
 if TYPE_CHECKING:
     from zarrboost.plots.curves import LiveCurves
@@ -93,7 +93,7 @@ def out_of_fold_scores(
         yield out_of_fold(crossed.models, crossed.folds, executor, prediction_type, keep)
 
 
-@doubts.job()
+@input_warnings.job()
 def calibrated_out_of_fold(fitted: Fitted, pool: Pool, dealt: Folding, task: str) -> Model:
     """The folds' models are made as this one was, whatever the estimator's parameters have become since."""
     model = fitted.model
@@ -117,7 +117,7 @@ def calibrated_out_of_fold(fitted: Fitted, pool: Pool, dealt: Folding, task: str
         held_out = np.sign(np.sum([fold.held_out for fold in crossed.folds.folds], axis=0))
         # Before any calibration, this model had a scale of 1, and about the folds' mean bias.
         start = replace(model, scale=1.0, bias=function.bias)
-        return calibration.calibrated(start, function, dataset.only(cell_weights=held_out))
+        return calibration.calibrated(start, function, dataset.only(fold_weights=held_out))
 
 
 def _as_in_training(pool: Pool, dataset: Dataset, model: Model, folds: object) -> Pool:

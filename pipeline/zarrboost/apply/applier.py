@@ -10,21 +10,21 @@ import numpy as np
 from zarrboost.apply.binarizer import Binarizer
 from zarrboost.apply.forest import Forest, forest_of
 from zarrboost.arrays import Array
-from zarrboost.engine.arena import Arrays
 from zarrboost.engine.executor import Executor
+from zarrboost.engine.memory.arena import Arrays
 from zarrboost.model import links
 from zarrboost.model.ensemble import Model
 from zarrboost.pool import groups
-from zarrboost.pool.batches import PoolBatch
-from zarrboost.pool.blocks import Block
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.features import require_kept
 from zarrboost.pool.inheriting import inherited, require_baseline
-from zarrboost.pool.labels import Target
 from zarrboost.pool.pool import Pool
-from zarrboost.pool.spans import Span
-from zarrboost.pool.value_types import require_types
-from zarrboost.pool.weights import settle_unusual_weights
+from zarrboost.pool.profiling.value_types import require_types
+from zarrboost.pool.profiling.weights import settle_unusual_weights
+from zarrboost.pool.rows.batches import PoolBatch
+from zarrboost.pool.rows.blocks import Block
+from zarrboost.pool.rows.labels import Target
+from zarrboost.pool.rows.spans import Span
 
 _BATCH_BYTES = 16 << 20
 

@@ -19,10 +19,10 @@ from zarrboost.losses.names import make_loss
 from zarrboost.losses.regression import MultiQuantile
 from zarrboost.model.ensemble import Model
 from zarrboost.model.outputs import family, label_columns
-from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
-from zarrboost.pool.labels import Target
-from zarrboost.pool.spans import Span
+from zarrboost.pool.rows.batches import PoolBatch
+from zarrboost.pool.rows.labels import Target
+from zarrboost.pool.rows.spans import Span
 
 ROLES = "label", "weight", "group_weight", "baseline"
 _MOST_PASSES, _SETTLED, _RIDGE, _MOST_DIMENSIONS = 40, 1e-11, 1e-10, 64

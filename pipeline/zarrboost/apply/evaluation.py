@@ -18,10 +18,10 @@ from zarrboost.losses.base import CLASSES, NUMBERS, PROBABILITIES, TWO_CLASSES, 
 from zarrboost.model.outputs import dividing_score, label_columns, predicts_each_label
 from zarrboost.params import OwnMetric
 from zarrboost.pool import groups
-from zarrboost.pool.blocks import Block
 from zarrboost.pool.dataset import Dataset
-from zarrboost.pool.labels import Target
 from zarrboost.pool.pool import Pool
+from zarrboost.pool.rows.blocks import Block
+from zarrboost.pool.rows.labels import Target
 
 _COSTLY_STAGES_PER_PASS = 16
 

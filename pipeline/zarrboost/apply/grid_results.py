@@ -14,7 +14,7 @@ from zarrboost.arrays import Array
 from zarrboost.engine.current import computed
 from zarrboost.engine.graph import array_of
 from zarrboost.pool.dataset import Dataset
-from zarrboost.pool.spans import Span
+from zarrboost.pool.rows.spans import Span
 from zarrboost.readers.grid import Grid, largest_block
 from zarrboost.readers.grids.variables import xarray
 from zarrboost.store.outputs import Output

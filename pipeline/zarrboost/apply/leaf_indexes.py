@@ -7,7 +7,7 @@ import numpy as np
 from zarrboost.apply.forest import Forest
 from zarrboost.apply.row_function import RowFunction
 from zarrboost.arrays import Array
-from zarrboost.pool.batches import PoolBatch
+from zarrboost.pool.rows.batches import PoolBatch
 
 
 class LeafIndexes(RowFunction):

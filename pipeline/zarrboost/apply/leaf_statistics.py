@@ -9,17 +9,17 @@ import numpy as np
 from zarrboost.apply.applier import Applier
 from zarrboost.apply.forest import Forest
 from zarrboost.arrays import Array
-from zarrboost.engine import host
-from zarrboost.engine.budget import MB
 from zarrboost.engine.executor import Executor
+from zarrboost.engine.memory import allocators
+from zarrboost.engine.memory.budget import MB
 from zarrboost.engine.reduction import Reduction
 from zarrboost.errors import InputError
 from zarrboost.kernels.cpu import exact
-from zarrboost.pool.blocks import Block
 from zarrboost.pool.dataset import Dataset
-from zarrboost.pool.labels import Target
 from zarrboost.pool.pool import Pool
-from zarrboost.pool.weights import weight_unit
+from zarrboost.pool.profiling.weights import weight_unit
+from zarrboost.pool.rows.blocks import Block
+from zarrboost.pool.rows.labels import Target
 from zarrboost.readers.table import ranges
 
 _LEAVES_AT_ONCE = 1 << 16
@@ -34,7 +34,7 @@ class LeafSums:
 
     def add(self, forest: Forest, block: Block) -> None:
         if self._whole is None:
-            self._whole = host.zeros((min(self._n_leaves, _LEAVES_AT_ONCE), exact.WIDTH), np.int64)
+            self._whole = allocators.zeros((min(self._n_leaves, _LEAVES_AT_ONCE), exact.WIDTH), np.int64)
         for part in forest.parts(_LEAVES_AT_ONCE):
             first, last = part.leaf_starts[[0, -1]] - forest.leaf_starts[0]
             part.add_leaf_weights(self._whole[: last - first], block.bins, block.weight)
@@ -70,7 +70,7 @@ class LeafSums:
 
     def _limb(self, limb: int) -> Array:
         if limb not in self._limbs:
-            self._limbs[limb] = host.zeros((self._n_leaves,), np.int64)
+            self._limbs[limb] = allocators.zeros((self._n_leaves,), np.int64)
         return self._limbs[limb]
 
 

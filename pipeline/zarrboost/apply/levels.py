@@ -12,9 +12,9 @@ from zarrboost.errors import InputError
 from zarrboost.model import keys
 from zarrboost.model.novelty import Novelty
 from zarrboost.model.schema import WORDS
-from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.pool import Pool
-from zarrboost.pool.spans import Span
+from zarrboost.pool.rows.batches import PoolBatch
+from zarrboost.pool.rows.spans import Span
 from zarrboost.readers.types.levels import hash_texts
 
 Texts = dict[int, set[str]]  # by feature

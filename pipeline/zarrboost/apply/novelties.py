@@ -15,9 +15,9 @@ from zarrboost.arrays import Array
 from zarrboost.model import keys
 from zarrboost.model.borders import HIGHEST, WIDEST
 from zarrboost.model.novelty import Novelty
-from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
-from zarrboost.pool.spans import Span
+from zarrboost.pool.rows.batches import PoolBatch
+from zarrboost.pool.rows.spans import Span
 
 
 class Watch:

@@ -11,9 +11,9 @@ from zarrboost.apply.predictions import Predictions
 from zarrboost.arrays import Array
 from zarrboost.engine.executor import Executor
 from zarrboost.model.ensemble import Model
-from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
-from zarrboost.pool.folding import Folds
+from zarrboost.pool.rows.batches import PoolBatch
+from zarrboost.pool.splitting.folding import Folds
 
 
 class OutOfFold(Predictions):
@@ -22,10 +22,10 @@ class OutOfFold(Predictions):
         super().__init__(appliers[0], prediction_type)
         self._forests = [applier.forest for applier in appliers]
         self.bias = sum((model.bias for model in models[1:]), models[0].bias) / len(models)
-        self._fold_of_cell = np.argmax([fold.held_out for fold in folds.folds], axis=0)
+        self._fold_of_id = np.argmax([fold.held_out for fold in folds.folds], axis=0)
 
     def scores(self, batch: PoolBatch) -> Array:
-        raw, folds = np.empty((batch.n_rows, len(self._forests[0].bias))), self._fold_of_cell[batch.cells]
+        raw, folds = np.empty((batch.n_rows, len(self._forests[0].bias))), self._fold_of_id[batch.fold_ids]
         for fold in np.unique(folds).tolist():
             rows, forest = np.flatnonzero(folds == fold), self._forests[fold]
             raw[rows] = forest.raw_predictions(forest.binarizer.bins(batch.select(rows)))

@@ -13,12 +13,12 @@ from zarrboost.arrays import Array
 from zarrboost.errors import InputError
 from zarrboost.kernels.cpu import transforms
 from zarrboost.model import links
-from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.inheriting import WEIGHTS, inherited
-from zarrboost.pool.labels import require_labels
 from zarrboost.pool.pool import Pool
-from zarrboost.pool.spans import Span
+from zarrboost.pool.rows.batches import PoolBatch
+from zarrboost.pool.rows.labels import require_labels
+from zarrboost.pool.rows.spans import Span
 
 MATHS = links.Maths(transforms.exponentials, transforms.logarithms)
 

@@ -18,12 +18,12 @@ import pyarrow as pa
 from zarrboost.apply.grid_results import GridResults
 from zarrboost.apply.row_function import RowFunction
 from zarrboost.arrays import Array
-from zarrboost.engine.budget import MB
 from zarrboost.engine.graph import array_of
+from zarrboost.engine.memory.budget import MB
 from zarrboost.errors import InputError
-from zarrboost.pool.batches import DATA
 from zarrboost.pool.dataset import Dataset
-from zarrboost.pool.spans import Span
+from zarrboost.pool.rows.batches import DATA
+from zarrboost.pool.rows.spans import Span
 from zarrboost.readers.collections import DaskPiece
 from zarrboost.readers.table import MAX_PIECE_ROWS, Piece, Wanted
 from zarrboost.readers.types.arrow import is_categorical, is_text

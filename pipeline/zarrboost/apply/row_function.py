@@ -10,11 +10,11 @@ import pandas as pd
 import pyarrow as pa
 
 from zarrboost.arrays import Array
-from zarrboost.engine import host
+from zarrboost.engine.memory import allocators
 from zarrboost.errors import InputError
 from zarrboost.model.ensemble import ClassLabel
-from zarrboost.pool.batches import PoolBatch
-from zarrboost.pool.spans import Span
+from zarrboost.pool.rows.batches import PoolBatch
+from zarrboost.pool.rows.spans import Span
 from zarrboost.readers.csv.options import way_out
 from zarrboost.readers.types.columns import to_arrow
 
@@ -46,7 +46,7 @@ class RowFunction(ABC):
     def of_span(self, span: Span) -> Array:
         if span.n_rows is None:
             return np.concatenate([np.empty((0, *self.shape), self.dtype), *map(self, span.batches())])
-        results = host.zeros((span.n_rows, *self.shape), self.dtype)
+        results = allocators.zeros((span.n_rows, *self.shape), self.dtype)
         for batch in span.batches():
             start = batch.first_row - span.first_row
             results[start : start + batch.n_rows] = self(batch)

@@ -17,9 +17,9 @@ from zarrboost.apply.row_function import RowFunction
 from zarrboost.arrays import Array
 from zarrboost.errors import ParameterError
 from zarrboost.model import links, outputs
-from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.pool import Pool
+from zarrboost.pool.rows.batches import PoolBatch
 
 ENSEMBLE_TYPES = "VirtEnsembles", "TotalUncertainty"
 _LEAST_SHARE = 1e-200  # of a tree, from which it can still be restored

@@ -24,6 +24,7 @@ from zarrboost.documents import Document
 from zarrboost.errors import InputError
 from zarrboost.explain import importance
 from zarrboost.explain.drift import leaf_drift
+from zarrboost.jobs.fit import fit as train
 from zarrboost.losses.names import higher_is_better
 from zarrboost.model.metadata import ROWS
 from zarrboost.model.novelty import Novelty
@@ -33,7 +34,6 @@ from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.pool import eval_pools, with_roles
 from zarrboost.store.location import Location
 from zarrboost.store.models import format_of, is_model, read_model
-from zarrboost.train.fit import fit as train
 
 
 def quantize(job: Job) -> Document:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from zarrboost import doubts, stages
+from zarrboost import input_warnings, stages
 from zarrboost.apply.applier import Applier
 from zarrboost.cli import summaries
 from zarrboost.cli.job import Job
@@ -45,4 +45,4 @@ def describe_fit(job: Job, model: Model, pool: Pool, rows: str) -> None:
                 found = diagnostics.actual_vs_expected(applier, pool, None, 10, output)
                 tables[f"Actual against expected{which}, on {rows}"] = found
     except InputError as error:
-        doubts.warn(f"The report lacks actual against expected. {error}")
+        input_warnings.warn(f"The report lacks actual against expected. {error}")

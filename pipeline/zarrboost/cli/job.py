@@ -19,12 +19,12 @@ from zarrboost.cli.report import Extras, report_output, write_report
 from zarrboost.documents import Document
 from zarrboost.engine.current import current_executor
 from zarrboost.engine.executor import Executor
-from zarrboost.engine.host import peak_memory
+from zarrboost.engine.memory.allocators import peak_memory
 from zarrboost.errors import InputError
 from zarrboost.params import PROBABILITY, Params, clean
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.pool import Pool
-from zarrboost.readers.finding import find_files
+from zarrboost.readers.paths.finding import find_files
 from zarrboost.store.location import Location
 from zarrboost.store.outputs import Output
 

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import click
 
-from zarrboost import doubts, stages
+from zarrboost import input_warnings, stages
 from zarrboost.cli.options import (
     Margin,
     flag,
@@ -55,7 +55,7 @@ def _run(command: str, flags: dict[str, Any], module: str = "commands") -> None:
     from zarrboost.cli.job import Job
 
     work, context = getattr(import_module(f"zarrboost.cli.{module}"), command), click.get_current_context()
-    with plain_interrupts(), doubts.job(_say) as said, stages.recording() as seconds, Job(flags) as job:
+    with plain_interrupts(), input_warnings.job(_say) as said, stages.recording() as seconds, Job(flags) as job:
         job.finish(str(context.command.name), work(job), said, seconds)
     sys.exit(job.status)
 

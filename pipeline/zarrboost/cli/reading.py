@@ -6,9 +6,9 @@ import json
 
 from zarrboost.documents import Document
 from zarrboost.errors import InputError
-from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
-from zarrboost.pool.survey import survey
+from zarrboost.pool.profiling.profiles import profile
+from zarrboost.pool.rows.batches import PoolBatch
 from zarrboost.readers.types.levels import to_levels
 
 _FIRST_ROWS = 3
@@ -26,7 +26,7 @@ def of_reading(dataset: Dataset) -> Document:
     summary: Document = {"grid": table.grid and dict(table.grid.sizes), "csv": csv or None}
     try:
         if dataset.n_rows and dataset.schema.numbers + dataset.schema.categories:
-            survey(dataset, n_spans=1)
+            profile(dataset, n_spans=1)
         batch = next(dataset.span(0, min(dataset.n_rows, _FIRST_ROWS)).batches(), None)
         return summary | {"first_rows": batch and _values(batch)}
     except InputError as error:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from zarrboost import doubts, params
+from zarrboost import input_warnings, params
 from zarrboost.api import searching
 from zarrboost.api.estimators import ZarrBoost
 from zarrboost.api.training import folding
@@ -19,8 +19,8 @@ from zarrboost.documents import Document
 from zarrboost.errors import InputError
 from zarrboost.losses.names import higher_is_better
 from zarrboost.model import links
-from zarrboost.train.validation.crossing import blind, cross_validate
-from zarrboost.train.validation.curves import mean_curves, table_of
+from zarrboost.model_selection.crossing import blind, cross_validate
+from zarrboost.model_selection.curves import mean_curves, table_of
 
 
 class _AsForFit(ZarrBoost):
@@ -32,7 +32,9 @@ def cv(job: Job) -> Document:
     output = table_file(job) if "output" in flags else None
     kind = params.clean("prediction_type", flags.get("prediction_type"), params.choice(*links.TYPES))
     if output and settings.early_stopping_rounds:
-        doubts.warn("--early-stopping-rounds is not used with --output, whose rows must have no say in their models.")
+        input_warnings.warn(
+            "--early-stopping-rounds is not used with --output, whose rows must have no say in their models."
+        )
     dealing = flags.get("shuffle", True), flags.get("stratified"), flags.get("partition_random_seed", 0)
     dealt = folding(flags.get("folds"), flags.get("fold_count"), flags.get("type"), *dealing)
     settings = blind(settings) if output else settings

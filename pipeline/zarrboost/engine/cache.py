@@ -16,9 +16,9 @@ from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar, cast
 
 from zarrboost.arrays import Array
-from zarrboost.engine import host
-from zarrboost.engine.arena import Arena, Arrays
 from zarrboost.engine.graph import Span
+from zarrboost.engine.memory import allocators
+from zarrboost.engine.memory.arena import Arena, Arrays
 from zarrboost.engine.reduction import Accumulator, Reduction, Summary
 
 
@@ -95,7 +95,7 @@ def load_span(
             state.attempt = attempt
         fit.spans[number] = states
     if fit.arena.bytes_on_disk:
-        host.return_free_memory()
+        allocators.return_free_memory()
     return fit.arena.bytes_on_disk
 
 
@@ -125,7 +125,7 @@ def drop_fit(fit: str) -> None:
         dropped.copies.clear()
         dropped.reserves.clear()
         dropped.arena.close()
-        host.return_free_memory()
+        allocators.return_free_memory()
 
 
 def bytes_on_disk(fit: str) -> int:
@@ -162,7 +162,7 @@ class Visit(Generic[State]):
 
     def summarize(self, reduction: Reduction[State, Accumulator, Summary], states: Iterable[State]) -> Summary:
         if (fit := _fits.get(self.fit)) and (thread := threading.get_ident()) not in fit.reserves:
-            fit.reserves[thread] = host.reserve_heap()
+            fit.reserves[thread] = allocators.reserve_heap()
         with closing(self._in_turn(states)) as in_turn:
             return reduction.summarize(in_turn)
 

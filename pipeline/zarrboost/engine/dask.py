@@ -9,12 +9,12 @@ from typing import Any
 
 from dask.delayed import Delayed
 
-from zarrboost.engine.budget import Budget
 from zarrboost.engine.executor import Executor
 from zarrboost.engine.fit_cache import FitCache, Load, RoundSettings
 from zarrboost.engine.graph import Graph, Span
 from zarrboost.engine.local import LocalExecutor
-from zarrboost.engine.rounds import AnyLeader, Rounds
+from zarrboost.engine.memory.budget import Budget
+from zarrboost.engine.rounds import AnyCoordinator, Rounds
 from zarrboost.engine.workers.cluster import Cluster
 from zarrboost.engine.workers.placement import ClusterCache
 
@@ -25,9 +25,9 @@ class DaskExecutor(Executor):
     on_cluster = True
 
     def cache(
-        self, loads: Sequence[Load[Span]], settings: RoundSettings, make_leader: Callable[[Rounds], AnyLeader]
-    ) -> FitCache[AnyLeader]:
-        return ClusterCache(self.cluster, loads, settings, make_leader)
+        self, loads: Sequence[Load[Span]], settings: RoundSettings, make_coordinator: Callable[[Rounds], AnyCoordinator]
+    ) -> FitCache[AnyCoordinator]:
+        return ClusterCache(self.cluster, loads, settings, make_coordinator)
 
     def compute(self, graph: Graph) -> list[Any]:
         with self.waiting_for_tasks():

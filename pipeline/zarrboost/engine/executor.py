@@ -12,12 +12,12 @@ from typing import Any, ClassVar, Self
 
 from dask.delayed import Delayed
 
-from zarrboost.engine.budget import MB, Budget
 from zarrboost.engine.fit_cache import FitCache, Load, RoundSettings
 from zarrboost.engine.graph import Graph, Pass, Result, Span, delay, follow, task_name
+from zarrboost.engine.memory.budget import MB, Budget
+from zarrboost.engine.memory.spool import Place, Spooled
 from zarrboost.engine.reduction import Accumulator, Reduction, Rows, Summary
-from zarrboost.engine.rounds import AnyLeader, Rounds
-from zarrboost.engine.spool import Place, Spooled
+from zarrboost.engine.rounds import AnyCoordinator, Rounds
 
 _MOST_RESULTS_HELD = 16
 
@@ -76,8 +76,8 @@ class Executor(ABC):
 
     @abstractmethod
     def cache(
-        self, loads: Sequence[Load[Span]], settings: RoundSettings, make_leader: Callable[[Rounds], AnyLeader]
-    ) -> FitCache[AnyLeader]:
+        self, loads: Sequence[Load[Span]], settings: RoundSettings, make_coordinator: Callable[[Rounds], AnyCoordinator]
+    ) -> FitCache[AnyCoordinator]:
         """Keep rows where the work runs, for many reductions."""
 
     @abstractmethod

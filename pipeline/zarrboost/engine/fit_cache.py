@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Concatenate, Generic, NamedTuple, ParamSpec, Self
 
-from zarrboost.engine.arena import Arena
 from zarrboost.engine.cache import Cached, CacheSettings, load_span
 from zarrboost.engine.graph import Result, Span
-from zarrboost.engine.rounds import AnyLeader, Report, Rounds
+from zarrboost.engine.memory.arena import Arena
+from zarrboost.engine.rounds import AnyCoordinator, Report, Rounds
 
 Arguments = ParamSpec("Arguments")
 
@@ -38,17 +38,17 @@ class RoundSettings(NamedTuple):
     kin: str | None = None  # caches of one kin choose the same workers
 
 
-class FitCache(ABC, Generic[AnyLeader]):
+class FitCache(ABC, Generic[AnyCoordinator]):
     """Use as a context manager: leaving it empties the caches."""
 
     def __init__(
-        self, loads: Sequence[Load[Span]], settings: RoundSettings, make_leader: Callable[[Rounds], AnyLeader]
+        self, loads: Sequence[Load[Span]], settings: RoundSettings, make_coordinator: Callable[[Rounds], AnyCoordinator]
     ) -> None:
         if not loads:
             raise RuntimeError("There are no rows to run rounds over.")
         self.report = Report()
         self._loads: Sequence[Load] = loads
-        self._settings, self._make_leader = settings, make_leader
+        self._settings, self._make_coordinator = settings, make_coordinator
         self._log: list[object] = []
         self._cache = CacheSettings(uuid.uuid4().hex, settings.cache_ceiling, settings.work_dir)
 
@@ -57,11 +57,11 @@ class FitCache(ABC, Generic[AnyLeader]):
 
     def ask(
         self,
-        method: Callable[Concatenate[AnyLeader, Arguments], Result],
+        method: Callable[Concatenate[AnyCoordinator, Arguments], Result],
         *arguments: Arguments.args,
         **keywords: Arguments.kwargs,
     ) -> Result:
-        """Have the leader run a method, perhaps more than once, and with any number of rounds."""
+        """Have the coordinator run a method, perhaps more than once, and with any number of rounds."""
         return self._ask(partial(_call, method, arguments, keywords))
 
     def keep_copies(self, base: Callable[[], Sequence[object]], renew: bool) -> None:
@@ -71,7 +71,7 @@ class FitCache(ABC, Generic[AnyLeader]):
         """
 
     @abstractmethod
-    def _ask(self, call: Callable[[AnyLeader], Result]) -> Result: ...
+    def _ask(self, call: Callable[[AnyCoordinator], Result]) -> Result: ...
 
     @abstractmethod
     def close(self) -> None: ...
@@ -98,6 +98,6 @@ class FitCache(ABC, Generic[AnyLeader]):
 
 
 def _call(
-    method: Callable[..., Result], arguments: Sequence[object], keywords: dict[str, object], leader: object
+    method: Callable[..., Result], arguments: Sequence[object], keywords: dict[str, object], coordinator: object
 ) -> Result:
-    return method(leader, *arguments, **keywords)
+    return method(coordinator, *arguments, **keywords)

@@ -20,7 +20,7 @@ from dask.task_spec import Task
 from dask.typing import Key
 
 from zarrboost.arrays import Array
-from zarrboost.engine import host
+from zarrboost.engine.memory import allocators
 from zarrboost.engine.reduction import Accumulator, Reduction, Rows, Summary
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ class _Call(Generic[Span, Result]):
         self._function, self._span = function, span
 
     def __call__(self, *values: object) -> Result:
-        with host.reading():
+        with allocators.reading():
             return self._function(self._span.with_inputs(values))
 
 
@@ -146,7 +146,7 @@ class Pass(Reducer[Rows, Accumulator, Summary, Summary], Generic[Span, Rows, Acc
         self._read = read
 
     def summarize_block(self, spans: Array) -> Array:
-        with host.reading():
+        with allocators.reading():
             return _block_of(self.reductions[0].summarize(self._read(spans[0, 0])))
 
     def map_blocks(self, spans: Sequence[Span]) -> da.Array:

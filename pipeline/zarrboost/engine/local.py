@@ -12,14 +12,14 @@ from typing import Any
 import dask.threaded
 from dask.delayed import Delayed
 
-from zarrboost.engine import host
-from zarrboost.engine.budget import Budget
 from zarrboost.engine.cache import State, Visit, bytes_on_disk, drop_fit
 from zarrboost.engine.executor import Executor
 from zarrboost.engine.fit_cache import FitCache, Load, RoundSettings
 from zarrboost.engine.graph import Graph, Result, Round, Span, delay
+from zarrboost.engine.memory import allocators
+from zarrboost.engine.memory.budget import Budget
 from zarrboost.engine.reduction import Accumulator, Reduction, Summary
-from zarrboost.engine.rounds import AnyLeader, Rounds
+from zarrboost.engine.rounds import AnyCoordinator, Rounds
 from zarrboost.engine.sharing import Deal, for_group, summarize_on_threads
 
 
@@ -41,7 +41,7 @@ def _forget_threads() -> None:
     dask.threaded.pools_lock = threading.Lock()
 
 
-host.after_fork(_forget_threads)
+allocators.after_fork(_forget_threads)
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,9 @@ class LocalExecutor(Executor):
     on_cluster = False
 
     def cache(
-        self, loads: Sequence[Load[Span]], settings: RoundSettings, make_leader: Callable[[Rounds], AnyLeader]
-    ) -> FitCache[AnyLeader]:
-        return LocalCache(self, loads, settings, make_leader)
+        self, loads: Sequence[Load[Span]], settings: RoundSettings, make_coordinator: Callable[[Rounds], AnyCoordinator]
+    ) -> FitCache[AnyCoordinator]:
+        return LocalCache(self, loads, settings, make_coordinator)
 
     def map_lazily(self, name: str, function: Callable[[Span], Result], spans: Sequence[Span]) -> list[Delayed]:
         """Dask would run them on all cores, whatever the memory allows."""
@@ -63,7 +63,7 @@ class LocalExecutor(Executor):
         # Given a scheduler by name, Dask would spend a quarter of a second importing `distributed`.
         results = list(dask.threaded.get(graph.tasks, graph.keys, num_workers=self.threads))
         if self.memory_limit:
-            host.return_free_memory()
+            allocators.return_free_memory()
         return results
 
     def budget(self) -> Budget:
@@ -79,32 +79,32 @@ class LocalExecutor(Executor):
         return len(spans) == 1 and not spans[0].lazy_inputs()
 
 
-class LocalCache(FitCache[AnyLeader]):
+class LocalCache(FitCache[AnyCoordinator]):
     def __init__(
         self,
         executor: LocalExecutor,
         loads: Sequence[Load[Span]],
         settings: RoundSettings,
-        make_leader: Callable[[Rounds], AnyLeader],
+        make_coordinator: Callable[[Rounds], AnyCoordinator],
     ) -> None:
-        super().__init__(loads, settings, make_leader)
+        super().__init__(loads, settings, make_coordinator)
         self._executor, self._loaded = executor, False
         spans_by_thread = self._deal(range(len(loads)), settings.threads)
         self._rounds: LocalRounds = LocalRounds(self._cache.fit, spans_by_thread, settings.threads, settings.brief)
-        self._rounds.leader = self._leader = make_leader(self._rounds)
+        self._rounds.coordinator = self._coordinator = make_coordinator(self._rounds)
         self.report.threads = settings.threads
 
     def close(self) -> None:
         self._rounds.end_threads()
         drop_fit(self._cache.fit)
-        del self._rounds.leader, self._leader  # which refer to each other, and hold the tables
+        del self._rounds.coordinator, self._coordinator  # which refer to each other, and hold the tables
 
-    def _ask(self, call: Callable[[AnyLeader], Result]) -> Result:
+    def _ask(self, call: Callable[[AnyCoordinator], Result]) -> Result:
         if not self._loaded:
             tasks = [delay("load", self._loading(number), load.span) for number, load in enumerate(self._loads)]
             self.report.bytes_on_disk, self._loaded = max(self._executor.compute(Graph.of(*tasks))), True
         self._rounds.extend(self._log[len(self._rounds.log) :])
-        result = call(self._leader)
+        result = call(self._coordinator)
         self.report.rounds = self._rounds.count
         return result
 

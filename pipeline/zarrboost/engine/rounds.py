@@ -15,7 +15,7 @@ from zarrboost.engine.reduction import Accumulator, Reduction, Sum, Summary
 _UPDATES_AT_ONCE = 50
 
 
-class Leader(Protocol[State]):
+class RoundsCoordinator(Protocol[State]):
     """Runs a fit's rounds, in the caller or on a worker. It holds nothing that cannot be made again from the log."""
 
     @property
@@ -28,7 +28,7 @@ class Leader(Protocol[State]):
         """What states apply for an entry, which may take rounds over their blocks to make."""
 
 
-AnyLeader = TypeVar("AnyLeader", bound=Leader)
+AnyCoordinator = TypeVar("AnyCoordinator", bound=RoundsCoordinator)
 
 
 @dataclass
@@ -58,7 +58,7 @@ class CatchUp(Sum[Cached, None]):
 
 
 class Rounds(ABC, Generic[State]):
-    leader: Leader[State]
+    coordinator: RoundsCoordinator[State]
 
     def __init__(self, fit: str) -> None:
         self._fit = fit
@@ -70,7 +70,7 @@ class Rounds(ABC, Generic[State]):
         """Have every state apply these before it is next reduced."""
         for entry in entries:
             self.log.append(entry)
-            self.leader.note(entry)
+            self.coordinator.note(entry)
 
     def reduce(self, reduction: Reduction[State, Accumulator, Summary]) -> Summary:
         return self.reduce_groups([reduction], [unchanged])[0]
@@ -126,7 +126,7 @@ class Rounds(ABC, Generic[State]):
     ) -> Visit[State]:
         """Apply the entries but for the last few small ones, and return the visit with those."""
         for entry in entries:
-            visit.updates = [*visit.updates, self.leader.update_for(entry)]
+            visit.updates = [*visit.updates, self.coordinator.update_for(entry)]
             if visit.updates[-1].large or len(visit.updates) == _UPDATES_AT_ONCE:
                 self._reduce_some(CatchUp(), replace(visit, exact=False), spans)
                 visit = replace(visit, first_update=visit.first_update + len(visit.updates), updates=())

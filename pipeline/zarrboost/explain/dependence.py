@@ -22,11 +22,11 @@ from zarrboost.kernels.cpu import exact
 from zarrboost.losses.base import add_to_mean
 from zarrboost.model.borders import Borders, bins_among, to_float32
 from zarrboost.model.splits import wide_features
-from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.pool import Pool
-from zarrboost.pool.spans import Span
-from zarrboost.pool.survey import sample_ranks
+from zarrboost.pool.profiling.profiles import sample_ranks
+from zarrboost.pool.rows.batches import PoolBatch
+from zarrboost.pool.rows.spans import Span
 
 
 @dataclass(frozen=True)

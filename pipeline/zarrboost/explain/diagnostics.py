@@ -19,10 +19,10 @@ from zarrboost.kernels.cpu.transforms import logistic
 from zarrboost.losses.curves import ScoreHistogram
 from zarrboost.model import links, outputs
 from zarrboost.model.ensemble import Model
-from zarrboost.pool.batches import PoolBatch
-from zarrboost.pool.labels import Target
 from zarrboost.pool.pool import Pool
-from zarrboost.pool.weights import weight_unit
+from zarrboost.pool.profiling.weights import weight_unit
+from zarrboost.pool.rows.batches import PoolBatch
+from zarrboost.pool.rows.labels import Target
 
 
 def _target(model: Model) -> Target:

@@ -29,10 +29,10 @@ from zarrboost.model.ensemble import Model
 from zarrboost.model.splits import CtrSplit, CtrTable, Tensor, features_of
 from zarrboost.model.tree import Tree, Turn
 from zarrboost.params import clean, whole
-from zarrboost.pool.blocks import Block
 from zarrboost.pool.dataset import Dataset
-from zarrboost.pool.labels import Target
 from zarrboost.pool.pool import Pool
+from zarrboost.pool.rows.blocks import Block
+from zarrboost.pool.rows.labels import Target
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -19,11 +19,11 @@ from zarrboost.explain.diagnostics import Output, compared
 from zarrboost.explain.groupings import Column, grouped_sums
 from zarrboost.explain.sweeps import bins_of, model_borders
 from zarrboost.model.borders import one_in_each_bin
-from zarrboost.model.cityhash import level_hash
-from zarrboost.model.levels import Levels
+from zarrboost.model.inputs.cityhash import level_hash
+from zarrboost.model.inputs.levels import Levels
 from zarrboost.model.schema import Schema
-from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
+from zarrboost.pool.rows.batches import PoolBatch
 
 _MOST_LEVELS = 255
 

@@ -15,10 +15,10 @@ from zarrboost.kernels.cpu import exact
 from zarrboost.losses.curves import ScoreHistogram
 from zarrboost.model.borders import are_for_missing
 from zarrboost.model.schema import CATEGORY, WORDS
-from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.features import require_columns
-from zarrboost.pool.spans import Span
+from zarrboost.pool.rows.batches import PoolBatch
+from zarrboost.pool.rows.spans import Span
 from zarrboost.readers.types.arrow import is_categorical
 
 MOST_LEVELS = 10_000

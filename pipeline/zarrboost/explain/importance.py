@@ -18,10 +18,10 @@ from zarrboost.explain.shap import ShapValues, needs_dataset_weights
 from zarrboost.explain.sweeps import prediction_diff
 from zarrboost.kernels.cpu import exact
 from zarrboost.model.ensemble import Model
-from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.pool import Pool
-from zarrboost.pool.spans import Span
+from zarrboost.pool.rows.batches import PoolBatch
+from zarrboost.pool.rows.spans import Span
 
 TYPES = ("PredictionValuesChange", "LossFunctionChange", "Interaction", "ShapValues", "PredictionDiff")
 _TRACE = 1e-20  # of the heaviest leaf's weight

@@ -28,12 +28,12 @@ from zarrboost.losses.names import make_loss
 from zarrboost.model.ensemble import Model
 from zarrboost.model.metadata import HESSIAN_UNIT
 from zarrboost.model.outputs import CUSTOM_LOSSES
-from zarrboost.pool.blocks import Block
 from zarrboost.pool.dataset import Dataset
-from zarrboost.pool.labels import Target
 from zarrboost.pool.pool import Pool
-from zarrboost.pool.spans import Span
-from zarrboost.pool.weights import weight_unit
+from zarrboost.pool.profiling.weights import weight_unit
+from zarrboost.pool.rows.blocks import Block
+from zarrboost.pool.rows.labels import Target
+from zarrboost.pool.rows.spans import Span
 
 SIGNS = "All", "Positive", "Negative"
 _ROW_BYTES = 100

@@ -16,10 +16,10 @@ from zarrboost.errors import InputError
 from zarrboost.explain.shap import Contributions, player_of
 from zarrboost.losses.base import Metric, MetricSums
 from zarrboost.model.splits import CtrSplit, Split, features_of
-from zarrboost.pool.blocks import Block
 from zarrboost.pool.groups import whole_spans
-from zarrboost.pool.labels import Target
 from zarrboost.pool.pool import Pool
+from zarrboost.pool.rows.blocks import Block
+from zarrboost.pool.rows.labels import Target
 
 
 @dataclass(frozen=True)

@@ -20,9 +20,9 @@ from zarrboost.explain.shap import ShapValues
 from zarrboost.model.borders import are_for_missing, missing_ends, ordinary
 from zarrboost.model.schema import Schema
 from zarrboost.model.splits import OneHotSplit
-from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.pool import Pool
-from zarrboost.pool.spans import Span
+from zarrboost.pool.rows.batches import PoolBatch
+from zarrboost.pool.rows.spans import Span
 
 _DEFAULT_ROWS = 2000
 

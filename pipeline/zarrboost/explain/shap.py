@@ -18,13 +18,13 @@ import numpy as np
 from zarrboost.apply.forest import Forest
 from zarrboost.apply.row_function import RowFunction
 from zarrboost.arrays import Array
-from zarrboost.engine import host
-from zarrboost.engine.scratch import Scratch, Stretch, from_frames, shared, to_frames
+from zarrboost.engine.memory import allocators
+from zarrboost.engine.memory.scratch import Scratch, Stretch, from_frames, shared, to_frames
 from zarrboost.kernels.cpu import shapley, shapley_paths
 from zarrboost.model.ensemble import Model
 from zarrboost.model.splits import CtrSplit, Split, features_of
 from zarrboost.model.tree import Tree
-from zarrboost.pool.batches import PoolBatch
+from zarrboost.pool.rows.batches import PoolBatch
 
 Player = tuple[int, ...]
 _MOST_HELD_BYTES, _RUN_BYTES = 48 << 20, 8 << 20
@@ -104,7 +104,7 @@ class Contributions:
 
     def __call__(self, bins: Array) -> Array:
         """(rows, dimensions, columns)."""
-        out = host.zeros((bins.shape[1], math.prod(self._shape)), np.float64)
+        out = allocators.zeros((bins.shape[1], math.prod(self._shape)), np.float64)
         for run in self._from_disk() if self._held is None else self._held:
             shapley.add_contributions(bins, self._forest.between(run.first, run.end).nodes, *run[2:], out)
         by_column = out.reshape(-1, *self._shape)

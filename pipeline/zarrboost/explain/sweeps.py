@@ -16,10 +16,10 @@ from zarrboost.errors import InputError, ParameterError
 from zarrboost.explain.dependence import Altered
 from zarrboost.model.borders import Borders, border_array, in_order, one_in_each_bin
 from zarrboost.model.limits import MAX_BORDERS
-from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.pool import Pool
-from zarrboost.pool.spans import Span
+from zarrboost.pool.rows.batches import PoolBatch
+from zarrboost.pool.rows.spans import Span
 
 _MOST_ROWS = 1000
 

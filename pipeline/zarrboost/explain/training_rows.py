@@ -22,9 +22,9 @@ from zarrboost.explain.drift import Levels
 from zarrboost.losses.names import make_loss
 from zarrboost.model.ensemble import Model
 from zarrboost.model.splits import CtrSplit, Tensor
-from zarrboost.pool.blocks import Block
 from zarrboost.pool.dataset import Dataset
-from zarrboost.pool.labels import Target
+from zarrboost.pool.rows.blocks import Block
+from zarrboost.pool.rows.labels import Target
 
 _MOST_TREES, _MOST_LEAVES = 200, 1 << 18  # that are compared
 _SAME_LOSS = 1e-5  # as a share

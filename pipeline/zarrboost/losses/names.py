@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from zarrboost import doubts
+from zarrboost import input_warnings
 from zarrboost.errors import ParameterError, shorten, suggest
 from zarrboost.kernels.cpu.transforms import exponentials
 from zarrboost.losses import (  # noqa: F401  (for METRICS)
@@ -138,4 +138,6 @@ def warn_if_undefined(by_name: Mapping[str, Sequence[float]], data_set: str) -> 
             kind = METRICS.get(family(name), Metric)
             lack = "no group has two different labels" if kind.needs_groups else "a class is absent"
             cause = lack if kind.costly or kind.needs_groups else "no row has weight, or a score is not finite"
-            doubts.warn(f"{name} is undefined (NaN) on {data_set}, as {cause}. Use other rows, or another metric.")
+            input_warnings.warn(
+                f"{name} is undefined (NaN) on {data_set}, as {cause}. Use other rows, or another metric."
+            )

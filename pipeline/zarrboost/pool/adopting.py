@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from zarrboost import doubts
+from zarrboost import input_warnings
 from zarrboost.errors import InputError, ParameterError, shorten
 from zarrboost.model.schema import NUMBER, Schema
 from zarrboost.params import Params
@@ -57,7 +57,7 @@ def reuse_features(dataset: Dataset, schema: Schema, *, listed: bool) -> None:
             "them off the list."
         )
     if new:
-        doubts.warn(
+        input_warnings.warn(
             f"The columns {shorten(new)} are left out, as the pool in like= lacks them. Leave out like= to use them."
         )
 

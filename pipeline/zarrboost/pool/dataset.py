@@ -12,7 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from zarrboost import doubts
+from zarrboost import input_warnings
 from zarrboost.engine.executor import Executor
 from zarrboost.errors import InputError, shorten
 from zarrboost.model.borders import Borders
@@ -20,7 +20,6 @@ from zarrboost.model.ensemble import ClassLabel, Model
 from zarrboost.model.schema import FIRST_RULES, NUMBER, Schema
 from zarrboost.params import COLUMNS, clean
 from zarrboost.pool import pairing, spooling
-from zarrboost.pool.batches import DATA, Reading
 from zarrboost.pool.features import (
     find_features,
     match_features,
@@ -29,12 +28,13 @@ from zarrboost.pool.features import (
     require_columns,
     trained_types,
 )
-from zarrboost.pool.filters import Filter
 from zarrboost.pool.folds import FOLD, MOST_STRATA, Dealing
 from zarrboost.pool.given_borders import GivenBorders
 from zarrboost.pool.pool import Pool
 from zarrboost.pool.roles import open_roles, require_same_lengths
-from zarrboost.pool.spans import Span
+from zarrboost.pool.rows.batches import DATA, Reading
+from zarrboost.pool.rows.filters import Filter
+from zarrboost.pool.rows.spans import Span
 from zarrboost.readers import stored
 from zarrboost.readers.collections import DaskPiece, is_dask_frame
 from zarrboost.readers.csv.options import CsvOptions
@@ -300,7 +300,7 @@ class Dataset:
         ]
 
     def dealt(self, dealing: Dealing) -> Dataset:
-        """The same rows, in batches that know their cells. Strata take a pass to count."""
+        """The same rows, in batches that know their fold ids. Strata take a pass to count."""
         offsets = self.offsets  # first, so that the copy has the measured table
         dealt, before = self.only(dealing=dealing), [Counter[int]()]
         dealt._offsets = offsets
@@ -308,7 +308,9 @@ class Dataset:
         for counts in self.executor.map("count", Span.count_strata, spans, streaming=True) if spans else ():
             before.append(before[-1] + counts)
             if len(before[-1]) > MOST_STRATA:
-                doubts.warn(f"stratified has no effect on a label with over {MOST_STRATA:,} values. Leave it out.")
+                input_warnings.warn(
+                    f"stratified has no effect on a label with over {MOST_STRATA:,} values. Leave it out."
+                )
                 return self.dealt(replace(dealing, stratified=False))
         if spans:
             dealt._strata, dealt.reading = before, replace(dealt.reading, dealing=replace(dealing, sizes=before[-1]))

@@ -10,10 +10,10 @@ from zarrboost.arrays import Array
 from zarrboost.engine.reduction import Sum
 from zarrboost.kernels.cpu.digests import digest
 from zarrboost.kernels.streams import stream
-from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.folds import FOLD
-from zarrboost.pool.spans import Span
+from zarrboost.pool.rows.batches import PoolBatch
+from zarrboost.pool.rows.spans import Span
 
 _COLUMNS_AT_ONCE = 64
 
@@ -47,5 +47,5 @@ def _contents(batch: PoolBatch) -> Iterator[Array]:
     for role in sorted(batch.reading.roles.keys() - {FOLD}):
         as_text = role == "group_id" or (role == "label" and batch.label_type == "text")
         yield batch.role_hashes(role) if as_text else batch.numbers(role)
-    if batch.reading.cell_weights is not None:
-        yield batch.reading.cell_weights[batch.cells]
+    if batch.reading.fold_weights is not None:
+        yield batch.reading.fold_weights[batch.fold_ids]

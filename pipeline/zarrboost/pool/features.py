@@ -9,7 +9,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from zarrboost.errors import InputError, shorten, suggest
-from zarrboost.model import value_types
+from zarrboost.model.inputs import value_types
 from zarrboost.model.schema import CATEGORY, NUMBER, Schema
 from zarrboost.params import COLUMNS, clean
 from zarrboost.pool.pool import Pool

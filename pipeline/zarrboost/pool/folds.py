@@ -1,4 +1,4 @@
-"""Folds: each row is dealt to a cell, and a fold is a weight for each cell. No row is left unread."""
+"""Folds: each row is dealt a fold id, and a fold is a weight for each id. No row is left unread."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ MOST_STRATA = 10_000
 
 
 class Fold(NamedTuple):
-    """How many times the rows of each cell are trained on, and scored."""
+    """How many times the rows of each fold id are trained on, and scored."""
 
     name: str
     learned: Array
@@ -28,7 +28,7 @@ class Fold(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Dealing:
-    """Deals rows to `count` parts, and sets a share of them `aside`. A cell is twice the part, plus one if aside.
+    """Deals rows to `count` parts, and sets a share of them `aside`. An id is twice the part, plus one if aside.
 
     The `scheme` goes by a HASH of the group or else of the row's number, by BLOCKS of consecutive rows, by the VALUES
     of a column, or by parts that are GIVEN as numbers. If `stratified`, each class is dealt by itself, and
@@ -54,7 +54,7 @@ class Dealing:
     def needs_row_numbers(self) -> bool:
         return self.scheme in (HASH, BLOCKS) or bool(self.aside)
 
-    def cells(self, numbers: Array, units: Array, keys: Array | None, strata: Counter[int]) -> Array:
+    def fold_ids(self, numbers: Array, units: Array, keys: Array | None, strata: Counter[int]) -> Array:
         """`units` stand for the rows' groups, or else for themselves. `keys` are their strata, values or parts.
 
         `strata` has the rows of each so far, and gets these added.
@@ -65,12 +65,12 @@ class Dealing:
             parts = self._by_place(keys, places, sizes)
         else:
             parts = self._parts(numbers, units, keys)
-        cells = parts.astype(np.int32) * 2
+        fold_ids = parts.astype(np.int32) * 2
         if self.aside_from is not None:
-            return cells + (numbers >= self.aside_from)
+            return fold_ids + (numbers >= self.aside_from)
         if self.aside and keys is not None and self.stratified:
-            return cells + self._aside_by_place(keys, places, sizes)
-        return cells + (self._draws("aside", units) / 2.0**64 < self.aside) if self.aside else cells
+            return fold_ids + self._aside_by_place(keys, places, sizes)
+        return fold_ids + (self._draws("aside", units) / 2.0**64 < self.aside) if self.aside else fold_ids
 
     def _parts(self, numbers: Array, units: Array, keys: Array | None) -> Array:
         if keys is None:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from zarrboost import doubts
+from zarrboost import input_warnings
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError, shorten
 from zarrboost.model.borders import HIGHEST, are_narrow, missing_ends, ordinary, to_float32
@@ -36,7 +36,9 @@ class GivenBorders:
         if named := [name for name in categories if name in self.by_column]:
             raise InputError(f"borders names {shorten(named)}, but a category has no order. Leave it out.")
         if border_count and self.by_column and self.by_column.keys() >= set(numbers):
-            doubts.warn("border_count has no effect, as the pool has borders for every numeric feature. Leave it out.")
+            input_warnings.warn(
+                "border_count has no effect, as the pool has borders for every numeric feature. Leave it out."
+            )
 
     def nan_mode(self, asked: str | None) -> str | None:
         """Borders that set missing values apart settle their side."""

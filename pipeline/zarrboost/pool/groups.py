@@ -12,9 +12,9 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
-from zarrboost.pool.batches import PoolBatch
 from zarrboost.pool.dataset import Dataset
-from zarrboost.pool.spans import Span
+from zarrboost.pool.rows.batches import PoolBatch
+from zarrboost.pool.rows.spans import Span
 
 MAX_GROUP_ROWS = 1 << 16
 _GROUPS_PER_PASS = 2_000_000

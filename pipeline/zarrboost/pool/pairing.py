@@ -10,8 +10,8 @@ import pandas as pd
 
 from zarrboost.engine.executor import Executor
 from zarrboost.errors import InputError
-from zarrboost.pool.batches import DATA, Reading
-from zarrboost.pool.spans import Span
+from zarrboost.pool.rows.batches import DATA, Reading
+from zarrboost.pool.rows.spans import Span
 from zarrboost.pool.spooling import takes_computing
 from zarrboost.readers.collections import computed_together, is_dask_frame, is_shuffled, shuffles
 from zarrboost.readers.memory import MemoryPiece

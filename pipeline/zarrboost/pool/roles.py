@@ -10,11 +10,11 @@ import numpy as np
 from zarrboost.engine.current import computed
 from zarrboost.errors import InputError, shorten
 from zarrboost.params import COLUMNS, clean
-from zarrboost.pool.batches import DATA
 from zarrboost.pool.features import require_columns
 from zarrboost.pool.folds import FOLD
 from zarrboost.pool.pairing import kept_in_step, require_fixed_order
 from zarrboost.pool.pool import Pool
+from zarrboost.pool.rows.batches import DATA
 from zarrboost.readers.grids.tables import table_on_grid
 from zarrboost.readers.grids.variables import is_data_array
 from zarrboost.readers.opening import open_table

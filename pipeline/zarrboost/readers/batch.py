@@ -12,8 +12,8 @@ import pyarrow as pa
 from zarrboost.arrays import Array, is_on_gpu
 from zarrboost.kernels.cpu.features import binning
 from zarrboost.kernels.devices import device_of
-from zarrboost.model import value_types
 from zarrboost.model.borders import Borders, are_narrow, comparable, ordinary
+from zarrboost.model.inputs import value_types
 from zarrboost.model.schema import WORDS
 from zarrboost.readers.types.columns import Column, to_column, to_numbers, to_values, type_of_column
 from zarrboost.readers.types.levels import hash_texts, require_levels, to_hashes, to_levels

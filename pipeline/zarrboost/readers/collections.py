@@ -26,7 +26,7 @@ from zarrboost.readers.memory import (
 )
 from zarrboost.readers.table import PIECE_BYTES, Piece, Table, Wanted, piece_rows
 from zarrboost.readers.types.arrow import arrow_type
-from zarrboost.readers.zarr_guards import Watch, metadata_watches, require_unchanged
+from zarrboost.readers.zarr_arrays.guards import Watch, metadata_watches, require_unchanged
 
 _SHUFFLE_TASK = re.compile("zpartd|shuffle-transfer|hash-join-transfer|taskshuffle|simpleshuffle")
 _SHUFFLE_STEP = re.compile("Shuffle|HashJoin")

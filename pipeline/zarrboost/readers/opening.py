@@ -11,20 +11,20 @@ from typing import Any
 import pyarrow as pa
 from dask.base import is_dask_collection
 
-from zarrboost import doubts
+from zarrboost import input_warnings
 from zarrboost.errors import InputError, shorten
 from zarrboost.readers.collections import dask_table, is_dask_frame
 from zarrboost.readers.csv.options import way_out
 from zarrboost.readers.csv.tables import csv_tables
-from zarrboost.readers.files import File
-from zarrboost.readers.finding import find_files
-from zarrboost.readers.folders import padded_widths
 from zarrboost.readers.grids.tables import grid_table
 from zarrboost.readers.grids.variables import is_data_array, is_dataset, masks_zeros
 from zarrboost.readers.memory import memory_table
 from zarrboost.readers.parquet import parquet_table
-from zarrboost.readers.partitions import with_folders
-from zarrboost.readers.repeats import refuse_same_files
+from zarrboost.readers.paths.files import File
+from zarrboost.readers.paths.finding import find_files
+from zarrboost.readers.paths.folders import padded_widths
+from zarrboost.readers.paths.partitions import with_folders
+from zarrboost.readers.paths.repeats import refuse_same_files
 from zarrboost.readers.request import Request
 from zarrboost.readers.stored import as_one_pool, stored_table
 from zarrboost.readers.table import Table, require_width
@@ -87,7 +87,7 @@ def _open_binary(file: File, request: Request) -> Table | None:
             return with_folders(zarr_table(open_zarr(location), request), file)
         table = stored_table(StoredPool(location))
         if absent := [name for name in file.folders if name not in table.types]:
-            doubts.warn(
+            input_warnings.warn(
                 f"A stored pool has only the features that it was quantized with, so not its folders' "
                 f"{shorten(absent)}. To use them, quantize a table that has them."
             )

@@ -17,11 +17,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from zarrboost.arrays import Array
-from zarrboost.engine import host
+from zarrboost.engine.memory import allocators
 from zarrboost.errors import InputError
 from zarrboost.readers.batch import Batch, window
-from zarrboost.readers.fetching import FetchedFile
-from zarrboost.readers.files import File
+from zarrboost.readers.paths.fetching import FetchedFile
+from zarrboost.readers.paths.files import File
 from zarrboost.readers.table import BATCH_BYTES, PIECE_BYTES, Piece, Table, Wanted, piece_rows, ranges
 from zarrboost.readers.types.arrow import is_text, plain_type, types_before_writing
 from zarrboost.readers.types.columns import to_column
@@ -110,7 +110,7 @@ class ParquetPiece(Piece):
                 raise InputError(f"{self.file.location} has fewer rows than its metadata says. Write it again.")
             for name in batches[0].columns:
                 columns[name] = to_column(pa.chunked_array([batch.columns[name] for batch in batches]))
-            host.stay_lean(slack)
+            allocators.stay_lean(slack)
         return Batch(stop - start, columns)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from zarrboost.readers.csv.options import GUESSED, CsvOptions
-from zarrboost.readers.folders import Folder
+from zarrboost.readers.paths.folders import Folder
 from zarrboost.store.location import StorageOptions
 
 

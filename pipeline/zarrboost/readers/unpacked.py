@@ -7,8 +7,8 @@ import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from zarrboost.engine import host
-from zarrboost.engine.scratch import Scratch, Stretch, from_frames, shared, to_frames
+from zarrboost.engine.memory import allocators
+from zarrboost.engine.memory.scratch import Scratch, Stretch, from_frames, shared, to_frames
 from zarrboost.readers.batch import Batch
 from zarrboost.readers.table import Piece, Wanted, overlaps
 
@@ -20,7 +20,7 @@ class Unpacked:
             self._stretches.append(self._scratch.write(to_frames(batch)))
             self._offsets.append(self._offsets[-1] + batch.n_rows)
             del batch  # before the next is decoded
-            host.stay_lean(slack)
+            allocators.stay_lean(slack)
 
     @classmethod
     def if_room(cls, batches: Iterable[Batch], slack: int) -> Unpacked | None:

@@ -10,20 +10,20 @@ from typing import Any
 import zarr
 from zarr.storage import MemoryStore
 
-from zarrboost import doubts
+from zarrboost import input_warnings
 from zarrboost.errors import InputError, shorten
 from zarrboost.readers.batch import Batch
-from zarrboost.readers.files import natural_key
 from zarrboost.readers.grids.tables import grid_table
 from zarrboost.readers.grids.variables import group_dataset, holds_variables
 from zarrboost.readers.memory import position_names, require_matrix
+from zarrboost.readers.paths.files import natural_key
 from zarrboost.readers.request import Request
 from zarrboost.readers.table import Piece, Table, Wanted, piece_rows, ranges
 from zarrboost.readers.types.arrow import arrow_type
 from zarrboost.readers.types.columns import text_bytes, to_column
-from zarrboost.readers.zarr_chunks import allowing_uneven_chunks, largest_chunk, read_rows
-from zarrboost.readers.zarr_guards import Watch, Watcher, reading_chunks, zarr_requests
-from zarrboost.readers.zarr_stores import anchor, innermost, location_of
+from zarrboost.readers.zarr_arrays.chunks import allowing_uneven_chunks, largest_chunk, read_rows
+from zarrboost.readers.zarr_arrays.guards import Watch, Watcher, reading_chunks, zarr_requests
+from zarrboost.readers.zarr_arrays.stores import anchor, innermost, location_of
 from zarrboost.store.location import Location
 
 
@@ -114,7 +114,9 @@ def _refuse_more_of_the_table(inner: Any, arrays: dict[str, Any], request: Reque
             "arrays, as xarray.open_zarr or dask.array.from_zarr gives them."
         )
     if within:
-        doubts.warn(f"The group {inner.basename!r} within {origin or 'the table'} is passed over. Pass it by itself.")
+        input_warnings.warn(
+            f"The group {inner.basename!r} within {origin or 'the table'} is passed over. Pass it by itself."
+        )
 
 
 def _table(matrix: Any, columns: dict[str, Any], origin: Location | None) -> Table:

@@ -10,12 +10,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
-from zarrboost import doubts
+from zarrboost import input_warnings
 from zarrboost.errors import InputError, OutputExistsError, StorageError
-from zarrboost.store import generations, remote_groups, replacing
-from zarrboost.store.access import close_to_others, keep_access
+from zarrboost.store.atomic import generations, remote_groups, replacing
+from zarrboost.store.atomic.access import close_to_others, keep_access
+from zarrboost.store.atomic.staging import Overtaken, Staging, beside, left_beside
 from zarrboost.store.location import Location
-from zarrboost.store.staging import Overtaken, Staging, beside, left_beside
 
 POOL = "pool"  # the kind that must stay whole while it is replaced
 _KNOWN_SUFFIXES = (
@@ -144,7 +144,7 @@ def warn_of_name(location: Location, content: str, advice: str, *own_suffixes: s
     """Warn of a name that promises another program a format that it will not find."""
     _, dot, suffix = location.name.lower().rpartition(".")
     if dot and suffix in _KNOWN_SUFFIXES.split() and suffix not in own_suffixes:
-        doubts.warn(f"{location.name} is written as {content}, not in the .{suffix} format. {advice}")
+        input_warnings.warn(f"{location.name} is written as {content}, not in the .{suffix} format. {advice}")
 
 
 def uninterrupted(write: Callable[[], object]) -> None:

@@ -17,9 +17,9 @@ from zarrboost.display import Summary, one_line
 from zarrboost.documents import Document
 from zarrboost.errors import InputError, SourceNotFoundError, raise_if_storage, shorten
 from zarrboost.store import layout
-from zarrboost.store.generations import POINTER, is_generation
+from zarrboost.store.atomic.generations import POINTER, is_generation
+from zarrboost.store.atomic.staging import Staging
 from zarrboost.store.location import Location, StorageOptions
-from zarrboost.store.staging import Staging
 from zarrboost.store.stamps import Stamp
 from zarrboost.store.stored_array import StoredArray
 

@@ -10,8 +10,8 @@ from zarrboost.model.ensemble import History, Model
 from zarrboost.model.splits import CtrTable, Tensor
 from zarrboost.model.tree import Tree
 from zarrboost.train import record
-from zarrboost.train.generators import FeatureGenerator
-from zarrboost.train.preparation import Prepared
+from zarrboost.train.features.base import FeatureGenerator
+from zarrboost.train.setup.preparation import Prepared
 from zarrboost.train.shrinkage import shrunk
 
 _KEPT_ROLES = "weight", "group_weight", "baseline"  # whose columns a model looks for in later tables

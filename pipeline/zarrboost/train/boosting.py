@@ -14,13 +14,13 @@ from zarrboost.train import record
 from zarrboost.train.assembling import assemble_model
 from zarrboost.train.caching import CachedFit
 from zarrboost.train.coordinator import Coordinator, Step
-from zarrboost.train.generators import FeatureGenerator
+from zarrboost.train.features.base import FeatureGenerator
+from zarrboost.train.features.categories import CategoryGenerator
+from zarrboost.train.features.pairs import PairGenerator
 from zarrboost.train.measure import MetricValues
-from zarrboost.train.monitor import Callback, Monitor
-from zarrboost.train.pair_search import PairSearch
-from zarrboost.train.progress import Progress
+from zarrboost.train.monitoring.monitor import Callback, Monitor
+from zarrboost.train.monitoring.progress import Progress
 from zarrboost.train.sampling import Counts
-from zarrboost.train.shelf import Shelf
 from zarrboost.train.shrinkage import Shrinking
 from zarrboost.train.state import Grown
 
@@ -31,9 +31,9 @@ def usual_generators(fit: CachedFit) -> list[FeatureGenerator]:
     """Make a generator for each kind of derived feature that the fit has columns for."""
     generators: list[FeatureGenerator] = []
     if fit.prepared.table_limits:
-        generators.append(Shelf(fit))
+        generators.append(CategoryGenerator(fit))
     if fit.prepared.columns.n_pairs:
-        generators.append(PairSearch(fit))
+        generators.append(PairGenerator(fit))
     return generators
 
 

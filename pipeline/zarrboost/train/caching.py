@@ -6,21 +6,21 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
-from zarrboost.engine.budget import Budget
 from zarrboost.engine.executor import Executor
 from zarrboost.engine.fit_cache import FitCache, Load, RoundSettings
-from zarrboost.engine.gpu_arrays import StreamedArrays
+from zarrboost.engine.memory.budget import Budget
+from zarrboost.engine.memory.gpu_arrays import StreamedArrays
 from zarrboost.engine.reduction import Sum
 from zarrboost.kernels import host
 from zarrboost.train.coordinator import Coordinator, CoordinatorFactory
 from zarrboost.train.growers.base import Grower, GrowthContext
 from zarrboost.train.growers.node_by_node import NodeGrower
 from zarrboost.train.growers.symmetric import SymmetricGrower
-from zarrboost.train.loading import make_loads
 from zarrboost.train.measure import Measure
-from zarrboost.train.plan import ALONE, Concurrency, Plan, Workload, make_plan
-from zarrboost.train.preparation import Prepared
-from zarrboost.train.progress import say
+from zarrboost.train.monitoring.progress import say
+from zarrboost.train.setup.loading import make_loads
+from zarrboost.train.setup.plan import ALONE, Concurrency, Plan, Workload, make_plan
+from zarrboost.train.setup.preparation import Prepared
 from zarrboost.train.state import FitState
 
 _STREAMING = (

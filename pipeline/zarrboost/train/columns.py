@@ -16,7 +16,7 @@ from zarrboost.model.borders import Borders, missing_ends, ordinary
 from zarrboost.model.pairs import Pair, Rounded
 from zarrboost.model.splits import FloatSplit, OneHotSplit, PairSplit, SetSplit, SidedSplit, Split, Tensor
 from zarrboost.params import Params
-from zarrboost.pool.borders import DEFAULT_BORDER_COUNT
+from zarrboost.pool.binning.borders import DEFAULT_BORDER_COUNT
 from zarrboost.train.categories.limits import SMALL_TABLE
 from zarrboost.train.categories.scheme import Scheme, Statistic
 from zarrboost.train.categories.tracker import Parts

@@ -10,14 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.engine import host
 from zarrboost.engine.cache import Update
+from zarrboost.engine.memory import allocators
 from zarrboost.engine.reduction import Accumulator, Reduction, Summary
 from zarrboost.engine.rounds import Rounds
 from zarrboost.losses.hazards import Cox
 from zarrboost.model.splits import CtrTable
 from zarrboost.train.categories.limits import Limits
-from zarrboost.train.categories.stock import Placing, Stock
+from zarrboost.train.categories.table_cache import Placing, TableCache
 from zarrboost.train.categories.tables import TableBuilder
 from zarrboost.train.categories.tracker import Parts
 from zarrboost.train.columns import Offer
@@ -58,7 +58,7 @@ class Coordinator:
         self._sampler = Sampler(self._context.params, self._context.objective, factory.weights, factory.n_orders)
         self._sampled_by: Counts | None = None  # what the sampler last measured
         self._working_grower: Grower | None = None
-        self._stock = self._empty_stock()
+        self._table_cache = self._empty_table_cache()
 
     def grow_tree(self, number: int, last_values: Array | None, magnitudes: Counts, offer: Offer) -> Step:
         """Grow the tree with this number. The arguments are all that one tree leaves to the next, but for the log."""
@@ -79,11 +79,11 @@ class Coordinator:
         """Free the histograms and the tables, between two trees. They are made again if they are needed."""
         self.rounds.flush()  # since the entries that the rows have yet to apply need their tables
         self._working_grower = None
-        self._stock = self._empty_stock()
+        self._table_cache = self._empty_table_cache()
         for entry in self.rounds.log:
             self.note(entry)
         self.rounds.end_threads()
-        host.return_free_memory()
+        allocators.return_free_memory()
 
     def note(self, entry: Placing | Update[FitState]) -> None:
         if isinstance(entry, Placing):
@@ -113,16 +113,16 @@ class Coordinator:
         return make_solver(self.rounds, context.objective, context.columns.directions, context.params.reg_alpha)
 
     @property
-    def _tables(self) -> Stock:
-        assert self._stock is not None, "Only a fit with statistics of categories has tables."
-        return self._stock
+    def _tables(self) -> TableCache:
+        assert self._table_cache is not None, "Only a fit with statistics of categories has tables."
+        return self._table_cache
 
-    def _empty_stock(self) -> Stock | None:
+    def _empty_table_cache(self) -> TableCache | None:
         context, scheme, limits = self._context, self._context.columns.scheme, self._factory.table_limits
         if scheme is None or limits is None:
             return None
         n_orders, n_rows = self._factory.n_orders, context.objective.n_rows
-        return Stock(TableBuilder(self.rounds, scheme, n_orders, n_rows, context.plan.table_round_bytes), limits)
+        return TableCache(TableBuilder(self.rounds, scheme, n_orders, n_rows, context.plan.table_round_bytes), limits)
 
     def _sum_risk_sets(self) -> None:
         """Give Cox's loss the risk sets of the current scores. The loss travels with each of the tree's rounds."""

@@ -14,7 +14,7 @@ from zarrboost.kernels.arguments import NO_ROWS, Sampling
 from zarrboost.kernels.devices import device_of
 from zarrboost.kernels.host import exact
 from zarrboost.losses.base import Loss, Metric, MetricSums, PointwiseLoss, add_to_mean, on_host
-from zarrboost.pool.blocks import Block
+from zarrboost.pool.rows.blocks import Block
 from zarrboost.train.state import LEARN, FitState
 from zarrboost.train.tally import KernelSum, Tally
 

@@ -18,9 +18,9 @@ from zarrboost.model.ensemble import ClassLabel, Model
 from zarrboost.model.outputs import family, has_open_bounds
 from zarrboost.params import ANY_TASK, CLASSIFY, PLAIN, RANK, REGRESS, ClassWeights, Params
 from zarrboost.pool.dataset import Dataset
-from zarrboost.pool.labels import Target
-from zarrboost.pool.survey import MAX_CLASSES, Survey
-from zarrboost.pool.weights import weight_unit
+from zarrboost.pool.profiling.profiles import MAX_CLASSES, Profile
+from zarrboost.pool.profiling.weights import weight_unit
+from zarrboost.pool.rows.labels import Target
 from zarrboost.train.starting import best_start
 
 _TASKS = {NUMBERS: REGRESS, RELEVANCE: RANK, TWO_CLASSES: CLASSIFY, CLASSES: CLASSIFY, PROBABILITIES: CLASSIFY}
@@ -94,10 +94,10 @@ def find_objective(
     params: Params,
     task: str,
     dataset: Dataset,
-    found: Survey,
+    found: Profile,
     use_best_model: bool,
     earlier: Model | None,
-    whole: Survey,
+    whole: Profile,
 ) -> Objective:
     """`whole` also covers held-out rows. It only tells which classes there are."""
     n_labels = dataset.width("label")
@@ -214,7 +214,7 @@ def require_baseline_width(dataset: Dataset, dimensions: int) -> None:
         raise InputError(f"The baseline must have {dimensions} column(s), but has {dataset.width('baseline')}.")
 
 
-def loss_for_labels(found: Survey, task: str, n_labels: int) -> Loss:
+def loss_for_labels(found: Profile, task: str, n_labels: int) -> Loss:
     if n_labels > 1:
         return make_loss("MultiLogloss" if task == CLASSIFY else "MultiRMSE")
     if found.classes is not None and len(found.classes) == 2:
@@ -222,11 +222,11 @@ def loss_for_labels(found: Survey, task: str, n_labels: int) -> Loss:
     return make_loss("MultiClass" if task == CLASSIFY or found.label_type == "text" else "RMSE")
 
 
-def class_totals(found: Survey, classes: list[ClassLabel]) -> Array:
+def class_totals(found: Profile, classes: list[ClassLabel]) -> Array:
     return exact.to_float(np.array([(found.classes or {}).get(value, exact.zeros()) for value in classes]))
 
 
-def _class_list(params: Params, loss: Loss, found: Survey, settled: list[ClassLabel] | None) -> list[ClassLabel]:
+def _class_list(params: Params, loss: Loss, found: Profile, settled: list[ClassLabel] | None) -> list[ClassLabel]:
     """`settled` are the classes of a model that is being continued, not all of which need occur."""
     classes = [] if found.classes is None else found.sorted_classes()
     if settled and (new := [value for value in classes if value not in settled]):
@@ -262,7 +262,7 @@ def _named_classes(names: list[ClassLabel], found: list[ClassLabel]) -> list[Cla
     return classes
 
 
-def _class_target(params: Params, found: Survey, classes: list[ClassLabel]) -> Target:
+def _class_target(params: Params, found: Profile, classes: list[ClassLabel]) -> Target:
     if params.auto_class_weights in (None, "None"):
         return Target(classes, _given_class_weights(params.class_weights, classes))
     if params.class_weights is not None:

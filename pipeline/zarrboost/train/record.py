@@ -14,7 +14,7 @@ from zarrboost.kernels.host import digest
 from zarrboost.kernels.streams import stream
 from zarrboost.model.metadata import DIGEST, HESSIAN_UNIT, LABEL_TYPE, ROWS, VERSION
 from zarrboost.train.coordinator import Coordinator
-from zarrboost.train.preparation import Prepared
+from zarrboost.train.setup.preparation import Prepared
 from zarrboost.train.state import FitState
 from zarrboost.version import __version__
 

@@ -120,7 +120,7 @@ class Sampler:
         self._kind = _KINDS["No" if name == "MVS" and self._setting == 1 else name]
         lists_all_rows = self._hessian_channel or self._count_channel
         self.share = 1.0 if lists_all_rows else sampled_share(params, objective)
-        # The survey saw the weights without class weights, which move their mean by this many powers of two.
+        # The profile saw the weights without class weights, which move their mean by this many powers of two.
         moved = math.frexp(objective.total_weight / (weights.mean * weights.n_rows))[1] - 1
         self._weight_scale = math.ldexp(weights.scale, -moved)
         self._mean_weight = objective.total_weight / objective.n_rows

@@ -9,14 +9,14 @@ import numpy as np
 from zarrboost.arrays import Array
 from zarrboost.losses.base import HostRows, Loss
 from zarrboost.pool.dataset import Dataset
-from zarrboost.pool.labels import Target
-from zarrboost.pool.spans import Span
-from zarrboost.pool.survey import Survey, sample_ranks
+from zarrboost.pool.profiling.profiles import Profile, sample_ranks
+from zarrboost.pool.rows.labels import Target
+from zarrboost.pool.rows.spans import Span
 
 _SAMPLE_VALUES, _LEAST_ROWS = 200_000, 2_000
 
 
-def best_start(loss: Loss, target: Target, dataset: Dataset, found: Survey, mean_label: Array) -> Array | None:
+def best_start(loss: Loss, target: Target, dataset: Dataset, found: Profile, mean_label: Array) -> Array | None:
     """None if the loss has no rule for one. Beside a baseline it takes a pass over the roles' columns."""
     if not dataset.width("baseline"):
         return loss.best_constant(mean_label, *found.label_sample())

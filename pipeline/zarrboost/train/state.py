@@ -9,15 +9,15 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from zarrboost.arrays import Array, read_only
-from zarrboost.engine.arena import Arrays, Shapes
 from zarrboost.engine.cache import Cached
+from zarrboost.engine.memory.arena import Arrays, Shapes
 from zarrboost.kernels.arguments import BlockArrays, Sampling
 from zarrboost.kernels.devices import find_device, to_host
 from zarrboost.kernels.host import maths
 from zarrboost.kernels.layouts import SPARE_ROWS, Layout, row_bytes
 from zarrboost.kernels.protocol import RowMajorBlock
 from zarrboost.kernels.streams import stream
-from zarrboost.pool.blocks import Block
+from zarrboost.pool.rows.blocks import Block
 from zarrboost.train.cuts import AnyCut, Cut
 
 LEARN = 0  # the data set that is trained on; eval sets count from 1

@@ -22,12 +22,12 @@ from distributed import Future, KilledWorker
 from zarrboost.engine import cache
 from zarrboost.engine.fit_cache import FitCache, Load, RoundSettings
 from zarrboost.engine.graph import Graph, Result, Span, delay, task_name
-from zarrboost.engine.rounds import AnyLeader, Leader, Rounds
-from zarrboost.engine.workers import leases
+from zarrboost.engine.rounds import AnyCoordinator, Rounds, RoundsCoordinator
 from zarrboost.engine.workers.assigning import assign, worth_using
 from zarrboost.engine.workers.cluster import ATTEMPTS, Cluster, Worker, WorkersChanged
 from zarrboost.engine.workers.copies import Copies
 from zarrboost.engine.workers.demand import Demand
+from zarrboost.engine.workers.direct import leases
 from zarrboost.engine.workers.roster import LOOK_EVERY
 from zarrboost.engine.workers.routes import Router
 from zarrboost.engine.workers.saving import CopyMiss
@@ -39,17 +39,17 @@ _WORTH_OF_A_NEW_THREAD = 4  # in the shares of rows that repay a thread which is
 _INTERRUPTIONS = WorkersChanged, cache.CacheMiss, KilledWorker, CancelledError, ConnectionError
 
 
-class ClusterCache(FitCache[AnyLeader]):
+class ClusterCache(FitCache[AnyCoordinator]):
     def __init__(
         self,
         cluster: Cluster,
         loads: Sequence[Load[Span]],
         settings: RoundSettings,
-        make_leader: Callable[[Rounds], AnyLeader],
+        make_coordinator: Callable[[Rounds], AnyCoordinator],
     ) -> None:
-        super().__init__(loads, settings, make_leader)
+        super().__init__(loads, settings, make_coordinator)
         self._cluster, self._client = cluster, cluster.client
-        self._router = Router(cluster, self._cache.fit, settings.route, make_leader)
+        self._router = Router(cluster, self._cache.fit, settings.route, make_coordinator)
         self._copies = Copies(cluster, self._cache, [load.copy_bytes for load in loads], settings.copy_bytes)
         self._demand = Demand(cluster.client, settings.threads // _WORTH_OF_A_NEW_THREAD)
         self._keeps_copies = False
@@ -85,10 +85,10 @@ class ClusterCache(FitCache[AnyLeader]):
         if renew or not self._copies_suit:
             self._with_retries(keep)
 
-    def _ask(self, call: Callable[[AnyLeader], Result]) -> Result:
-        return self._with_retries(partial(self._send, cast("Callable[[Leader], Result]", call)))
+    def _ask(self, call: Callable[[AnyCoordinator], Result]) -> Result:
+        return self._with_retries(partial(self._send, cast("Callable[[RoundsCoordinator], Result]", call)))
 
-    def _send(self, request: Callable[[Leader], Result]) -> Result:
+    def _send(self, request: Callable[[RoundsCoordinator], Result]) -> Result:
         answer = self._router.ask(self._log, self._applied, request)
         self._applied, self.report.route = answer.applied, "direct" if self._router.direct else "graph"
         self.report.rounds += answer.n_rounds
@@ -236,13 +236,13 @@ class ClusterCache(FitCache[AnyLeader]):
         return self._cluster.submit(Graph.of(task))[0]
 
 
-def _flush(leader: Leader) -> None:
-    leader.rounds.flush()
+def _flush(coordinator: RoundsCoordinator) -> None:
+    coordinator.rounds.flush()
 
 
-def _apply_base(spans: Sequence[int], base: Sequence[object], attempt: int, leader: Leader) -> None:
-    leader.rounds.catch_up(spans, base, 0, attempt)
+def _apply_base(spans: Sequence[int], base: Sequence[object], attempt: int, coordinator: RoundsCoordinator) -> None:
+    coordinator.rounds.catch_up(spans, base, 0, attempt)
 
 
-def _catch_up(spans: Sequence[int], first: int, leader: Leader) -> None:
-    leader.rounds.catch_up(spans, leader.rounds.log[first : leader.rounds.applied], first)
+def _catch_up(spans: Sequence[int], first: int, coordinator: RoundsCoordinator) -> None:
+    coordinator.rounds.catch_up(spans, coordinator.rounds.log[first : coordinator.rounds.applied], first)

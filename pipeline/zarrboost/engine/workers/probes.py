@@ -19,7 +19,7 @@ from distributed import Client, Worker
 
 from zarrboost.engine.workers import dask_internals
 from zarrboost.engine.workers.dask_internals import Message
-from zarrboost.engine.workers.links import linked_workers
+from zarrboost.engine.workers.direct.links import linked_workers
 
 _SILENT_SECONDS = 30  # without a heartbeat, after which a worker counts as lost. Dask would wait for five minutes.
 _HEARTBEATS = 20  # each of which takes a few turns of a worker's event loop, where an answer takes about ten in all

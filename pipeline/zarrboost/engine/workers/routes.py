@@ -1,4 +1,4 @@
-"""The caller's way to the leader: in this process on the graph route, and on a worker on the direct one."""
+"""The caller's way to the coordinator: in this process on the graph route, and on a worker on the direct one."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from zarrboost.engine.graph import Result
-from zarrboost.engine.rounds import Leader, Rounds
-from zarrboost.engine.workers.calls import call
+from zarrboost.engine.rounds import Rounds, RoundsCoordinator
 from zarrboost.engine.workers.cluster import Cluster
 from zarrboost.engine.workers.dask_internals import sender
+from zarrboost.engine.workers.direct.calls import call
+from zarrboost.engine.workers.direct.serialization import Frames, Unreachable, pack, result_of
 from zarrboost.engine.workers.graph_route import GraphRounds
-from zarrboost.engine.workers.parcels import Frames, Unreachable, pack, result_of
 from zarrboost.engine.workers.roster import LOOK_EVERY
 from zarrboost.engine.workers.spread import Answer, News, Share
 
@@ -25,11 +25,13 @@ _FAILED_CALLS = 3  # in a row and with the same workers, after which the graph t
 class Router:
     """`route` is the parameter `rounds`."""
 
-    def __init__(self, cluster: Cluster, fit: str, route: str, make_leader: Callable[[Rounds], Leader]) -> None:
-        self._cluster, self._fit, self._make_leader = cluster, fit, make_leader
+    def __init__(
+        self, cluster: Cluster, fit: str, route: str, make_coordinator: Callable[[Rounds], RoundsCoordinator]
+    ) -> None:
+        self._cluster, self._fit, self._make_coordinator = cluster, fit, make_coordinator
         self._graph: GraphRounds | None = GraphRounds(fit, cluster) if route == "graph" else None
         self._shares: Sequence[Share] = ()
-        self._told: int | None = None  # the entries that the leader has; None if it may lack anything
+        self._told: int | None = None  # the entries that the coordinator has; None if it may lack anything
         self._failed_calls = 0
 
     @property
@@ -47,10 +49,12 @@ class Router:
         self._shares = sorted(shares, key=lambda share: share.lease != lead)
         self._told, self._failed_calls = None, 0
 
-    def ask(self, log: Sequence[object], applied: int, request: Callable[[Leader], Result]) -> Answer[Result]:
+    def ask(
+        self, log: Sequence[object], applied: int, request: Callable[[RoundsCoordinator], Result]
+    ) -> Answer[Result]:
         told, self._told = self._told, None
         if told is None:
-            news = News(0, log, applied, self._shares, self._make_leader)
+            news = News(0, log, applied, self._shares, self._make_coordinator)
         else:
             news = News(told, log[told:], applied, None, None)
         answer = self._graph.serve(news, request) if self._graph else self._ask_lead(pack((news, request)))

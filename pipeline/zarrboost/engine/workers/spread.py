@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple
 
 from zarrboost.engine.cache import CacheMiss, State
 from zarrboost.engine.graph import Result
-from zarrboost.engine.rounds import Leader, Rounds
+from zarrboost.engine.rounds import Rounds, RoundsCoordinator
 
 
 class Share(NamedTuple):
@@ -20,13 +20,13 @@ class Share(NamedTuple):
 
 
 class News(NamedTuple):
-    """What the leader does not know yet. A new one is told everything."""
+    """What the coordinator does not know yet. A new one is told everything."""
 
     first_entry: int
     entries: Sequence[object]
     applied: int
     shares: Sequence[Share] | None
-    make_leader: Callable[[Rounds], Leader] | None
+    make_coordinator: Callable[[Rounds], RoundsCoordinator] | None
 
 
 class Answer(NamedTuple, Generic[Result]):
@@ -42,15 +42,15 @@ class SpreadRounds(Rounds[State]):
         self._shares: Sequence[Share] = ()
         self._tasks: Counter[str] = Counter()
 
-    def serve(self, news: News, call: Callable[[Leader], Result]) -> Answer[Result]:
+    def serve(self, news: News, call: Callable[[RoundsCoordinator], Result]) -> Answer[Result]:
         if not self._shares:
-            if news.make_leader is None:
+            if news.make_coordinator is None:
                 raise CacheMiss
-            self.leader = news.make_leader(self)
+            self.coordinator = news.make_coordinator(self)
         self.extend(news.entries[len(self.log) - news.first_entry :])
         self.applied, self._shares = news.applied, news.shares or self._shares
         self.count, self._tasks = 0, Counter()
-        return Answer(call(self.leader), self.applied, self.count, self._tasks)
+        return Answer(call(self.coordinator), self.applied, self.count, self._tasks)
 
     def _enlist(self, spans: Collection[int] | None) -> Sequence[Share]:
         """The shares of a round over these spans, or all."""

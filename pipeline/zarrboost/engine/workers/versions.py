@@ -46,7 +46,7 @@ def describing() -> Callable[[], Description]:
         version = limit = None
         with suppress(ImportError):
             version = __import__("zarrboost").__version__
-            from zarrboost.engine.budget import cgroup_limit
+            from zarrboost.engine.memory.budget import cgroup_limit
 
             limit = cgroup_limit()
         return version, CPU_COUNT, os.cpu_count() or CPU_COUNT, limit

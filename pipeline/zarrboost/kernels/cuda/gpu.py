@@ -1,4 +1,4 @@
-"""One GPU: its memory, copies to and from it, and launches. Only its ferry calls CuPy too."""
+"""One GPU: its memory, copies to and from it, and launches. Only its transfers calls CuPy too."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from zarrboost.arrays import Array, is_on_gpu
 from zarrboost.errors import InputError
-from zarrboost.kernels.cuda.ferry import BERTH_BYTES, N_BERTHS, Berth, CupyArray, Ferry
 from zarrboost.kernels.cuda.sources import OPTIONS, source
+from zarrboost.kernels.cuda.transfers import BERTH_BYTES, N_BERTHS, CupyArray, PinnedBuffer, TransferQueue
 
 THREADS = 512  # of a block, as `common.cuh` promises the compiler
 _BLOCKS_PER_PROCESSOR = 4
@@ -56,7 +56,7 @@ class Gpu:
                     f"built for, which {_INSTALL} does, or use task_type='CPU', which gives the same model."
                 ) from error
             self.total_bytes = self._device.mem_info[1]
-            self._ferry = Ferry(self._cupy, self.empty((N_BERTHS, BERTH_BYTES), np.uint8))
+            self._transfers = TransferQueue(self._cupy, self.empty((N_BERTHS, BERTH_BYTES), np.uint8))
 
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
         try:
@@ -106,21 +106,21 @@ class Gpu:
             if values.nbytes <= _SMALL_BYTES:
                 target.set(np.ascontiguousarray(values))
             else:
-                self._ferry.upload(target, np.ascontiguousarray(values))
+                self._transfers.upload(target, np.ascontiguousarray(values))
 
     def read(self, array: CupyArray, out: Array | None = None) -> Array:
         """A copy on the host, in the contiguous `out` if it is given."""
         if out is None:
             with self._current():
                 return array.get()
-        for berth in self.read_later(array, out, lambda: None):
-            berth.unload()
+        for buffer in self.read_later(array, out, lambda: None):
+            buffer.unload()
         return out
 
-    def read_later(self, array: CupyArray, out: Array, afterwards: Callable[[], None]) -> set[Berth]:
-        """As `Ferry.download`."""
+    def read_later(self, array: CupyArray, out: Array, afterwards: Callable[[], None]) -> set[PinnedBuffer]:
+        """As `TransferQueue.download`."""
         with self._current():
-            return self._ferry.download(array, out, afterwards)
+            return self._transfers.download(array, out, afterwards)
 
     def wait(self) -> None:
         """For all streams, since one of the user's may still be writing an array that we are to read."""
@@ -133,7 +133,7 @@ class Gpu:
             return int(free + self._cupy.get_default_memory_pool().free_bytes() - (1 - share) * total)
 
     def return_free_memory(self) -> None:
-        self._ferry.unload()  # which would hold on to the host's arrays
+        self._transfers.unload()  # which would hold on to the host's arrays
         with self._current():
             self._cupy.get_default_memory_pool().free_all_blocks()
 

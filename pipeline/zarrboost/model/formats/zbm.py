@@ -17,6 +17,7 @@ from zarrboost.model.borders import HIGHEST, to_float32
 from zarrboost.model.ensemble import Model
 from zarrboost.model.formats.checks import checked
 from zarrboost.model.formats.notes import notes_from, notes_to_json
+from zarrboost.model.inputs.value_types import COUNTS
 from zarrboost.model.limits import MAX_DEPTH, require_within
 from zarrboost.model.pairs import Pair, Rounded
 from zarrboost.model.schema import Schema
@@ -36,7 +37,6 @@ from zarrboost.model.splits import (
     Tensor,
 )
 from zarrboost.model.tree import Tree, count_leaves
-from zarrboost.model.value_types import COUNTS
 
 FORMAT = "zarrboost-model"
 VERSION = 4

@@ -13,12 +13,12 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError, shorten, suggest
-from zarrboost.model import value_types
 from zarrboost.model.ensemble import Model
-from zarrboost.model.levels import Levels
+from zarrboost.model.inputs import value_types
+from zarrboost.model.inputs.levels import Levels
+from zarrboost.model.inputs.values import to_number, to_value
 from zarrboost.model.serving.scorer import Scorer
 from zarrboost.model.splits import wide_features
-from zarrboost.model.values import to_number, to_value
 
 _PLAIN = {float, int, bool, type(None), np.float64, np.float32, np.int64, np.int32}  # which NumPy converts as we would
 _SINGLE = _PLAIN | {str}

@@ -26,8 +26,8 @@ from zarrboost.readers.csv.records import (
 from zarrboost.readers.csv.text import find_compression, find_encoding, open_text
 from zarrboost.readers.csv.totals import has_subtotals, split_totals, without_subtotals
 from zarrboost.readers.csv.values import Form, agreed, guess_forms, shared_forms
-from zarrboost.readers.files import File
 from zarrboost.readers.names import numbered, respelled
+from zarrboost.readers.paths.files import File
 from zarrboost.readers.types.spellings import EMPTY, NUMBER, TEXT
 
 SAMPLE_BYTES = 1 << 20

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, get_type_hints
 
 from zarrboost.errors import ParameterError, suggest
-from zarrboost.model.grammar import MISSING_CELLS
+from zarrboost.model.inputs.grammar import MISSING_CELLS
 from zarrboost.params import SWITCH, Rule, choice, clean, require, whole
 
 

@@ -13,8 +13,8 @@ from zarrboost.readers.csv.options import CsvOptions
 from zarrboost.readers.csv.records import BLOCK_BYTES, read_runs, split_columns, up_to_last_value
 from zarrboost.readers.csv.text import is_read_in_place, open_text
 from zarrboost.readers.csv.totals import without_subtotals, without_totals
-from zarrboost.readers.files import File
 from zarrboost.readers.names import respelled
+from zarrboost.readers.paths.files import File
 from zarrboost.readers.table import PIECE_BYTES, Piece, Table, Wanted
 from zarrboost.readers.types.spellings import TEXT
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from zarrboost.errors import InputError
-from zarrboost.model.grammar import DOUBTFUL_YEARS, ROUNDED_ID, TRUTH
+from zarrboost.model.inputs.grammar import DOUBTFUL_YEARS, ROUNDED_ID, TRUTH
 from zarrboost.model.schema import FIRST_RULES, VALUES, WRITTEN
 from zarrboost.readers.csv.options import CsvOptions, way_out
 from zarrboost.readers.types import dates

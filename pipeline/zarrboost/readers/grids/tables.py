@@ -25,7 +25,7 @@ from zarrboost.readers.request import Request
 from zarrboost.readers.table import PIECE_BYTES, Piece, Table, Wanted, piece_rows
 from zarrboost.readers.types.arrow import arrow_type
 from zarrboost.readers.types.columns import to_column
-from zarrboost.readers.zarr_guards import Watch, Watcher, metadata_watches, reading_chunks
+from zarrboost.readers.zarr_arrays.guards import Watch, Watcher, metadata_watches, reading_chunks
 from zarrboost.store.location import Location
 
 _CHUNKS_AT_ONCE = 10  # that Zarr decodes

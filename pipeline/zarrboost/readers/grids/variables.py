@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from zarrboost.errors import InputError
-from zarrboost.readers.files import natural_key
+from zarrboost.readers.paths.files import natural_key
 
 _FEATURE_DIMENSIONS = ("feature", "features", "variable", "band")
 _PACKING = {"scale_factor", "add_offset"}

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
-from zarrboost.model import value_types
+from zarrboost.model.inputs import value_types
 
 TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _OF_OBJECTS = {
@@ -49,7 +49,7 @@ def value_type(type_: pa.DataType) -> pa.DataType:
 
 
 def type_of_values(type_: pa.DataType) -> str | None:
-    """Give the one of `model/value_types.py` that an Arrow type's values have, or None if there is none."""
+    """Give the one of `model/inputs/value_types.py` that an Arrow type's values have, or None if there is none."""
     type_ = value_type(type_)
     if pa.types.is_floating(type_) or pa.types.is_integer(type_):
         return value_types.NUMBERS

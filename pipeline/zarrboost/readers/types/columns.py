@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
-from zarrboost.model import value_types
+from zarrboost.model.inputs import value_types
 from zarrboost.readers.types.arrow import (
     TICKS_PER_SECOND,
     arrow_type,
@@ -107,7 +107,7 @@ def without_decimals(column: pa.Array) -> pa.Array:
 
 
 def type_of_column(column: Column) -> str | None:
-    """Give the one of `model/value_types.py` that a column's values have, or None if all are missing."""
+    """Give the one of `model/inputs/value_types.py` that a column's values have, or None if all are missing."""
     if isinstance(column, np.ndarray):
         is_empty = column.dtype.kind == "f" and np.isnan(column[:1]).all() and np.isnan(column).all()
         return None if is_empty else value_types.NUMBERS

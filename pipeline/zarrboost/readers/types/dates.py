@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from zarrboost.errors import InputError
-from zarrboost.model.grammar import DAY_FIRST, MONTH_FIRST, date_patterns
+from zarrboost.model.inputs.grammar import DAY_FIRST, MONTH_FIRST, date_patterns
 from zarrboost.readers.types.parsing import DATE, UTC, parse_dates
 
 # As in the grammar, these are for normalized text.

@@ -13,8 +13,8 @@ from clickhouse_cityhash.cityhash import CityHash64
 
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
-from zarrboost.model import gaps, value_types
-from zarrboost.model.grammar import PLAIN_VALUE, PRINTED_WHOLE, ROUNDED_ID
+from zarrboost.model.inputs import gaps, value_types
+from zarrboost.model.inputs.grammar import PLAIN_VALUE, PRINTED_WHOLE, ROUNDED_ID
 from zarrboost.model.schema import FIRST_RULES, MISSING_LEVEL, VALUES, WORDS
 from zarrboost.readers.types.arrow import is_text
 from zarrboost.readers.types.columns import Column, to_arrow, to_texts, type_of_column

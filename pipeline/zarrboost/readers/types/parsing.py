@@ -1,4 +1,4 @@
-"""The values that a column of text stands for, by the rules of `model/grammar.py`. `model/parsing.py` reads one."""
+"""The values that a column of text stands for, by the rules of `model/inputs/grammar.py`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from zarrboost.arrays import Array
-from zarrboost.model import grammar
+from zarrboost.model.inputs import grammar
 
 DATE, DURATION = pa.timestamp("us"), pa.duration("us")
 UTC = "UTC"

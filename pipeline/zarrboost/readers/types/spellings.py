@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from zarrboost.model.grammar import PLAIN_DATE, PLAIN_LENGTH, TRUTHS
+from zarrboost.model.inputs.grammar import PLAIN_DATE, PLAIN_LENGTH, TRUTHS
 from zarrboost.readers.types import dates
 from zarrboost.readers.types.parsing import DATE, DURATION, matches, normalized, without_missing_numbers
 

@@ -21,7 +21,7 @@ class Limits:
     all_singles: int
     combination: int
     all_combinations: int
-    key_bytes: int  # on the leader, for each key while training
+    key_bytes: int  # on the coordinator, for each key while training
 
     @classmethod
     def of(cls, asked: int | None, scheme: Scheme, n_features: int, n_orders: int) -> Limits:

@@ -153,7 +153,7 @@ class SlotTable:
     counts: dict[str, Array]  # over all slots, as the model keeps them
 
 
-class Shelve:
+class FillStatistics:
     """The update for tensors that take over columns, each from its first column on."""
 
     def __init__(self, tables: dict[int, SlotTable]) -> None:

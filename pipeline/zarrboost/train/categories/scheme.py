@@ -10,7 +10,7 @@ from zarrboost.arrays import Array
 from zarrboost.kernels.devices import to_host
 from zarrboost.losses.base import HostRows, Loss
 from zarrboost.model.splits import Ctr, CtrSplit, Tensor
-from zarrboost.pool.blocks import Block
+from zarrboost.pool.rows.blocks import Block
 from zarrboost.train.categories.encoding import Encoder, MeanEncoder, bin_ctr
 from zarrboost.train.cuts import Cut
 

@@ -1,4 +1,4 @@
-"""The leader's side of the tables: rounds over the cached rows, in shards that fit the memory."""
+"""The coordinator's side of the tables: rounds over the cached rows, in shards that fit the memory."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.engine import host
+from zarrboost.engine.memory import allocators
 from zarrboost.engine.rounds import Rounds
 from zarrboost.errors import InputError
 from zarrboost.kernels.host import exact
@@ -51,7 +51,9 @@ class _Building:
         self._is_single, self._n_means = key_set.tensor.complexity == 1, len(scheme.statistics) - 1
         self._frequency = scheme.frequency
         self._rows = np.zeros(self.n_keys * self._is_single, np.int64)
-        self._codes = host.zeros((n_orders, self._n_means + self._is_single, self.n_keys + 1, N_SLOTS + 1), np.uint8)
+        self._codes = allocators.zeros(
+            (n_orders, self._n_means + self._is_single, self.n_keys + 1, N_SLOTS + 1), np.uint8
+        )
 
     def observe(self, counts: Array, keys: slice) -> None:
         self._encoder.observe(counts, keys)

@@ -11,7 +11,7 @@ import numpy as np
 from zarrboost.arrays import Array
 from zarrboost.kernels.devices import device_of
 from zarrboost.kernels.streams import stream
-from zarrboost.pool.blocks import Block
+from zarrboost.pool.rows.blocks import Block
 from zarrboost.train.cuts import Cut
 
 

@@ -12,8 +12,8 @@ from zarrboost.params import Params
 from zarrboost.train.columns import Columns
 from zarrboost.train.measure import Measure
 from zarrboost.train.objective import Objective
-from zarrboost.train.plan import Plan
 from zarrboost.train.sampling import Sampler
+from zarrboost.train.setup.plan import Plan
 from zarrboost.train.state import FitState, Shape
 
 

@@ -2,7 +2,7 @@
 
 A loss's `curvature` says what is summed beside the weights, the gradient and the Hessian's diagonal:
 
-- "logistic": the Hessian by bucket of score, from which the leader takes every further step without another round.
+- "logistic": the Hessian by bucket of score, from which the coordinator takes every further step without another round.
 - "softmax": the products of class probabilities, which complete the Hessian.
 - "exponential": nothing, since the loss at any further step follows from the gradient and the Hessian.
 - "quantile": nothing, and the leaves are quantiles of the residuals in place of Newton steps.

@@ -9,11 +9,11 @@ import numpy as np
 from zarrboost.errors import InputError
 from zarrboost.model import keys
 from zarrboost.model.borders import LARGEST_VALUE
-from zarrboost.model.cityhash import level_hash
 from zarrboost.model.ensemble import Model
 from zarrboost.model.flat import FlatModel
 from zarrboost.model.formats.onnx.builder import Builder
 from zarrboost.model.formats.onnx.spellings import other_spellings
+from zarrboost.model.inputs.cityhash import level_hash
 from zarrboost.model.novelty import Listing, listings
 from zarrboost.model.pairs import PRODUCT, RATIO, SUM, middles
 from zarrboost.model.schema import MISSING_LEVEL

@@ -7,9 +7,9 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from zarrboost.model import gaps, grammar, value_types
-from zarrboost.model.levels import Levels
-from zarrboost.model.parsing import matches
+from zarrboost.model.inputs import gaps, grammar, value_types
+from zarrboost.model.inputs.levels import Levels
+from zarrboost.model.inputs.parsing import matches
 from zarrboost.model.schema import VALUES, Schema
 
 

@@ -1,0 +1,1 @@
+"""The direct route, on which workers call each other without the scheduler."""

@@ -1,0 +1,94 @@
+"""Rounds as direct calls between workers, led by one of them."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from typing import cast
+
+from distributed import Worker
+
+from zarrboost.engine.cache import State, Visit
+from zarrboost.engine.graph import Result
+from zarrboost.engine.reduction import Accumulator, Reduction, Summary
+from zarrboost.engine.workers.direct.links import Links
+from zarrboost.engine.workers.direct.serialization import Frames, Unreachable, pack, reply_from, result_of, unpack
+from zarrboost.engine.workers.direct.server import Branch, Work, add_up, child_for, in_turn
+from zarrboost.engine.workers.direct.turns import Turn
+from zarrboost.engine.workers.spread import Share, SpreadRounds
+
+_MOST_GROUPS_AT_ONCE = 256
+
+
+class PeerRounds(SpreadRounds[State]):
+    """Serves one request at a time. One that comes before the last has ended means that the caller gave up on that."""
+
+    def __init__(self, fit: str, worker: Worker, lease: str) -> None:
+        super().__init__(fit)
+        self._worker, self._lease, self._turn = worker, lease, Turn(worker)
+        self._links = self._latest_links = Links(worker)
+        self._branch: tuple[Sequence[Share], Branch] | None = None  # of the last round that had its root here
+        self._serving: concurrent.futures.Future[Frames] | None = None
+        self._leading = concurrent.futures.ThreadPoolExecutor(1, "zarrboost-lead")
+        self._for_groups = concurrent.futures.ThreadPoolExecutor(_MOST_GROUPS_AT_ONCE, "zarrboost-group")
+
+    def start(self, request: Frames) -> asyncio.Future[Frames]:
+        """In the event loop."""
+        if self._serving and not self._serving.done():
+            self._give_up()
+        self._serving = self._leading.submit(self._lead, self._latest_links, request)
+        return asyncio.wrap_future(self._serving)
+
+    def close(self) -> None:
+        self._give_up()
+        self._leading.submit(vars(self).pop, "coordinator", None)  # which refers back to this, and holds the tables
+        self._leading.shutdown(wait=False)
+        self._for_groups.shutdown(wait=False)
+
+    def _give_up(self) -> None:
+        links, self._latest_links = self._latest_links, Links(self._worker)
+        links.close()
+
+    def _lead(self, links: Links, request: Frames) -> Frames:
+        self._links = links
+        return reply_from(partial(in_turn, self._worker, self._turn, lambda: self.serve(*unpack(request))))
+
+    def _run(
+        self,
+        reductions: Sequence[Reduction[State, Accumulator, Summary]],
+        conclusions: Sequence[Callable[[Summary], Result]],
+        visit: Visit[State],
+        spans: Collection[int] | None,
+        on_workers: bool,
+    ) -> list[Result]:
+        shares, n_groups = self._enlist(spans), len(reductions)
+
+        def run(turn: Turn, group: int) -> Result:
+            root, conclusion = group * len(shares) // n_groups if on_workers else 0, conclusions[group]
+            work = Work(reductions[group], visit, group, n_groups, conclusion if on_workers else None)
+            found = self._total(turn, [*shares[root:], *shares[:root]] if root else shares, work)
+            return cast(Result, found) if on_workers else conclusion(cast(Summary, found))
+
+        def run_apart(group: int) -> Result:
+            return cast(Result, in_turn(self._worker, turn := Turn(self._worker), partial(run, turn, group)))
+
+        with self._turn.waiting():  # others' tasks get their turn between rounds, even if no other worker takes part
+            if self._links is not self._latest_links:
+                raise Unreachable("The request was given up.")
+            # A conclusion may write to the coordinator's arrays, so none is left running, even after a fault.
+            groups = [self._for_groups.submit(run_apart, group) for group in range(n_groups if n_groups > 1 else 0)]
+            if groups:
+                concurrent.futures.wait(groups)
+        return [group.result() for group in groups] or [run(self._turn, 0)]
+
+    def _total(self, turn: Turn, shares: Sequence[Share], work: Work) -> object:
+        if shares[0].lease != self._lease:
+            root = child_for(shares, True)
+            with self._links.calling(root.worker, root.lease, [root.branch, *pack(work)]) as call, turn.waiting():
+                reply = call.reply()
+            return result_of(reply)
+        if (known := self._branch) is None or known[0] is not shares:
+            known = self._branch = shares, Branch.of(shares)
+        return add_up(self._worker, self._links, turn, known[1], pack(work) if len(shares) > 1 else (), work)

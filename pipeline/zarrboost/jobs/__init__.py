@@ -1,0 +1,1 @@
+"""One whole fit, from pools and parameters to a model, with any preset and checkpoint."""

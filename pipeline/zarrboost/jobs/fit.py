@@ -1,0 +1,140 @@
+"""From pools and parameters to a model."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from zarrboost import input_warnings, stages
+from zarrboost.engine.current import current_executor
+from zarrboost.engine.executor import Executor
+from zarrboost.engine.memory.allocators import return_free_memory
+from zarrboost.engine.rounds import Report
+from zarrboost.errors import ParameterError, plain_interrupts
+from zarrboost.jobs.preset.choosing import choose
+from zarrboost.jobs.resuming import Job, start
+from zarrboost.kernels.host import on_compiling
+from zarrboost.model.ensemble import History, Model
+from zarrboost.params import Params, require_few_trees
+from zarrboost.pool.dataset import Dataset
+from zarrboost.pool.pool import Pool
+from zarrboost.store.checkpoints import checkpoint_output
+from zarrboost.store.location import Location
+from zarrboost.train.boosting import Boosting
+from zarrboost.train.caching import open_cache
+from zarrboost.train.checkpoints.checkpointer import Checkpointer
+from zarrboost.train.monitoring.monitor import Callback, require_callbacks, tell_of_end
+from zarrboost.train.monitoring.progress import Progress, say
+from zarrboost.train.setup.continuing import Earlier
+from zarrboost.train.setup.opening import Opened, set_aside
+from zarrboost.train.setup.plan import require_least
+from zarrboost.train.setup.preparation import Prepared, prepare
+
+logger = logging.getLogger(__name__)
+_COMPILING = "Compiling kernels for this machine, which takes some seconds. They are kept for later runs."
+
+
+@dataclass(frozen=True)
+class Outcome:
+    model: Model
+    report: Report
+    checkpointer: Checkpointer | None
+    learn: Dataset = field(repr=False)
+
+    def settle(self) -> None:
+        """Call once the model is safe: it removes the fit's checkpoint."""
+        if self.checkpointer:
+            self.checkpointer.discard()
+
+
+@input_warnings.job()
+def fit(
+    pool: Pool,
+    eval_pools: Sequence[Pool],
+    params: Params,
+    task: str,
+    callbacks: Sequence[Callback] = (),
+    init_model: Model | None = None,
+    on_loss: Callable[[str], None] | None = None,
+    opened: Opened | None = None,
+) -> Outcome:
+    """`on_loss` is told the loss as soon as the labels have settled it. The pools may be `opened` already."""
+    require_callbacks(callbacks)
+    if params.eval_fraction and eval_pools:
+        raise ParameterError("eval_fraction and eval_set exclude each other. Give only one.")
+    require_few_trees(params, len(init_model.trees) if init_model else 0, bool(eval_pools or params.eval_fraction))
+    with training(params) as (executor, progress), ExitStack() as stack:
+        with stages.timing("survey"):
+            earlier = Earlier(init_model) if init_model else None
+            opened = opened or Opened(pool, eval_pools, params, task, earlier, executor)
+            held = set_aside(opened, params) if params.eval_fraction else None
+            prepared = prepare(opened, params, held)
+        if on_loss:
+            on_loss(prepared.objective.loss.name)
+        folder = checkpoint_folder(params, pool, opened)
+        if params.preset:
+            with stages.timing("trials"):
+                prepared = prepare(opened, preset_choice(prepared, task, executor, progress), held)
+        logger.info("Training %s on %d rows", prepared.objective.loss.name, prepared.objective.n_rows)
+        with stages.timing("load"):
+            executor = executor_for(opened, executor)
+            begin = partial(_begin, executor, callbacks, progress)
+            job = Job(opened, params, held, executor)
+            boosting, checkpointer = start(stack, job, prepared, folder, begin, alone=True)
+        progress.restart(boosting.prepared.params.iterations)
+        with stages.timing("train"):
+            boosting.advance(boosting.prepared.params.iterations)
+            model = boosting.model()
+    tell_of_end(callbacks, model.history, model.params)
+    logger.info("Trained %d trees: %s", len(model.trees), boosting.cache.report)
+    return Outcome(model, boosting.cache.report, checkpointer, opened.learn)
+
+
+def _begin(
+    executor: Executor, callbacks: Sequence[Callback], progress: Progress, stack: ExitStack, prepared: Prepared
+) -> Boosting:
+    return Boosting(open_cache(stack, prepared, executor), callbacks, progress)
+
+
+@contextmanager
+def training(params: Params) -> Iterator[tuple[Executor, Progress]]:
+    """Around any job that trains."""
+    executor = current_executor(params.thread_count, params.memory_limit, params.task_type, params.devices)
+    with plain_interrupts(), executor.waiting_for_tasks(), on_compiling(partial(say, params.verbose, _COMPILING)):
+        require_least(executor, params)
+        with closing(Progress(params.iterations, params.verbose)) as progress:
+            yield executor, progress
+
+
+def checkpoint_folder(params: Params, pool: Pool, opened: Opened) -> Location | None:
+    if not params.checkpoint_dir:
+        return None
+    folder = Location.of(params.checkpoint_dir, pool.storage_options)
+    checkpoint_output(folder / "checkpoint").check(place for data in opened.datasets for place in data.locations)
+    return folder
+
+
+def executor_for(opened: Opened, executor: Executor) -> Executor:
+    """The one that can load these rows."""
+    return_free_memory()
+    if any(place.in_this_process for dataset in opened.datasets for place in dataset.locations):
+        executor = executor.in_process()
+    if executor.on_cluster:
+        return executor
+    return replace(executor, threads=min(dataset.executor.threads for dataset in opened.datasets))
+
+
+def preset_choice(prepared: Prepared, task: str, executor: Executor, progress: Progress | None = None) -> Params:
+    """The trials' rows are too few for a cluster or a GPU to pay."""
+    return choose(prepared, partial(_trial, task, replace(executor.in_process(), gpu=None)), progress)
+
+
+def _trial(task: str, executor: Executor, pool: Pool, held_out: Pool, params: Params) -> History:
+    with ExitStack() as stack:
+        prepared = prepare(Opened(pool, [held_out], params, task, None, executor), params)
+        boosting = Boosting(open_cache(stack, prepared, executor))
+        boosting.advance(params.iterations)
+    return boosting.monitor.history

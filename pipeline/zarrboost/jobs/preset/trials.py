@@ -1,0 +1,84 @@
+"""Short fits on the sample, each of which scores one candidate."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from zarrboost import input_warnings
+from zarrboost.arrays import Array
+from zarrboost.documents import Document
+from zarrboost.jobs.preset.sample import Sample
+from zarrboost.losses.custom import CustomLoss
+from zarrboost.model.ensemble import History
+from zarrboost.params import Params, asked_beside_preset, checked
+from zarrboost.pool.pool import Pool
+from zarrboost.train.monitoring.progress import Progress
+
+logger = logging.getLogger(__name__)
+Train = Callable[[Pool, Pool, Params], History]
+
+_HELD_OUT_ROWS, _MOST_FOLDS = 3000, 3  # further folds are tried until so many rows have judged
+_RATE, _MOST_RATE, _TREES, _PATIENCE = 0.2, 0.5, 200, 20
+_FINER, _LONGER = 2, 5  # the steps and the trees of the trial that finds the winner's length
+
+
+class Result(NamedTuple):
+    loss: float  # lower is better
+    length: float  # the best number of trees times the learning rate
+
+
+class Trials:
+    def __init__(self, sample: Sample, train: Train, progress: Progress | None) -> None:
+        prepared, self._train, self._progress = sample.prepared, train, progress
+        params, objective, asked = prepared.params, prepared.objective, asked_beside_preset(prepared.params)
+        n_folds = 1 if params.has_time else min(math.ceil(5 * _HELD_OUT_ROWS / max(sample.n_rows, 1)), _MOST_FOLDS)
+        self.folds = [pools for fold in range(n_folds) if (pools := sample.divided(fold))]
+        self._n_trees = asked.get("iterations", _TREES * _LONGER)
+        custom = isinstance(objective.loss, CustomLoss)
+        # The sample has these built in, or they are for the real fit alone.
+        settled = "preset class_weights auto_class_weights cat_features ignored_features custom_metric checkpoint_dir"
+        settled += " eval_fraction class_names"
+        self._settings = (asked | dict.fromkeys(settled.split())) | {
+            "loss_function": params.loss_function if custom else objective.loss.name,
+            "eval_metric": params.eval_metric if custom else None,
+            "boost_from_average": objective.from_average,
+            "use_best_model": True,
+            "verbose": 0,
+        }
+        self._higher_is_better = (prepared.metrics[0] if custom else objective.loss).higher_is_better
+        self._results: dict[str, Result] = {}
+
+    def loss(self, candidate: Document) -> float:
+        n_trees = min(self._n_trees, _TREES)
+        return self._result(candidate, n_trees, min(_RATE * _TREES / n_trees, _MOST_RATE), _PATIENCE).loss
+
+    def length(self, candidate: Document) -> float:
+        n_trees = min(self._n_trees, _TREES * _LONGER)
+        rate = min(max(_RATE / _FINER, _RATE * _TREES / n_trees), _MOST_RATE)
+        return self._result(candidate, n_trees, rate, _PATIENCE * _LONGER).length
+
+    def _result(self, candidate: Document, n_trees: int, rate: float, patience: int) -> Result:
+        """What the user gave stands, whatever the candidate says."""
+        steps = {"iterations": n_trees, "learning_rate": rate, "early_stopping_rounds": patience}
+        settings = checked(candidate | self._settings | steps)
+        if (key := repr(settings.model_settings())) not in self._results:
+            with input_warnings.unsaid():
+                curves = [self._curve(self._train(*pools, settings)) for pools in self.folds]
+            longest = max(map(len, curves))
+            mean = np.mean([np.pad(curve, (0, longest - len(curve)), "edge") for curve in curves], axis=0)
+            best = int(np.argmin(mean))
+            self._results[key] = Result(float(mean[best]), (best + 1) * rate)
+            logger.info("Trial of %s: %s", candidate, self._results[key])
+            least = min(result.loss for result in self._results.values())
+            if self._progress:
+                self._progress.update(len(self._results), "best", {"held out": abs(least)})
+        return self._results[key]
+
+    def _curve(self, history: History) -> Array:
+        curve = np.array(next(iter(history["validation"].values())))
+        return np.nan_to_num(-curve if self._higher_is_better else curve, nan=np.inf)

@@ -1,0 +1,108 @@
+"""Starting a fit, from its checkpoint if it has one."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from zarrboost import input_warnings
+from zarrboost.documents import Document
+from zarrboost.engine.executor import Executor
+from zarrboost.legacy.checkpoints import migrate
+from zarrboost.params import Params, as_chosen, unusual_settings
+from zarrboost.pool.digests import dataset_digest
+from zarrboost.store.location import Location
+from zarrboost.train.boosting import Boosting
+from zarrboost.train.checkpoints.checkpointer import Checkpoint, Checkpointer
+from zarrboost.train.checkpoints.replaying import note_progress, replay_trees
+from zarrboost.train.record import identity
+from zarrboost.train.setup.opening import Held, Opened
+from zarrboost.train.setup.preparation import Inherited, Prepared, prepare
+
+Begin = Callable[[ExitStack, Prepared], Boosting]
+
+
+@dataclass(frozen=True)
+class Job:
+    """One fit as the user asked for it, before any preset or other rule had its say."""
+
+    opened: Opened
+    params: Params
+    held: Held | None
+    executor: Executor
+
+    def describe(self) -> Document:
+        """Give what names its checkpoint, in any release."""
+        opened, data = self.opened, list[object](self.opened.digests)
+        if self.held:
+            fold, dealt = self.held.fold, self.held.dataset.only([], numbers=(), categories=())
+            data += [dataset_digest(dealt.only(fold_weights=own)) for own in (fold.learned, fold.held_out)]
+        schema, given = opened.learn.schema, opened.learn.borders.by_column
+        parts = [repr((opened.task, schema.names, schema.uses, sorted(opened.learn.reading.roles))).encode()]
+        parts += [name.encode() + given[name].astype("<f8").tobytes() for name in sorted(given)]
+        if earlier := opened.earlier:
+            parts += [
+                np.append(own, earlier.model.scale).astype("<f8").tobytes()
+                for own in (earlier.forest.values, earlier.model.bias)
+            ]
+        data.append(hashlib.sha256(b"".join(parts)).hexdigest())
+        return {"data": data, "parameters": {name: _plain(own) for name, own in unusual_settings(self.params).items()}}
+
+
+def start(
+    stack: ExitStack, job: Job, prepared: Prepared, folder: Location | None, begin: Begin, alone: bool
+) -> tuple[Boosting, Checkpointer | None]:
+    """Load the rows, and take up any checkpoint. After a fault, closing the `stack` saves the latest trees.
+
+    Unless the fit is `alone`, other fits' checkpoints are to be expected in the folder.
+    """
+    if folder is None:
+        return begin(stack, prepared), None
+    checkpointer = Checkpointer(folder, job.describe(), job.params)
+    checkpoint = checkpointer.load()
+    if checkpoint is None and migrate(folder, checkpointer, job.opened, job.params, job.held, job.executor):
+        checkpoint = checkpointer.load()
+    if checkpoint is None and alone:
+        checkpointer.explain_others()
+    boosting = _resume(stack, job, prepared, checkpoint, begin) if checkpoint else begin(stack, prepared)
+    boosting.after_step = partial(note_progress, boosting, checkpointer)
+    stack.enter_context(checkpointer.guarding())
+    return boosting, checkpointer
+
+
+def _resume(stack: ExitStack, job: Job, prepared: Prepared, checkpoint: Checkpoint, begin: Begin) -> Boosting:
+    """Replay the trees if that gives the checkpoint's model, and otherwise go on from the model itself."""
+    model, n_trees, replay = checkpoint
+    if replay:
+        if replay.n_inherited:
+            tables = dict(list(model.tables.items())[: replay.n_tables])
+            first = replace(model, trees=model.trees[: -len(replay.shapes)], tables=tables)
+            prepared = _inheriting(job, Inherited(first, replay.n_inherited))
+        with ExitStack() as attempt:
+            boosting = begin(attempt, prepared)
+            if replay_trees(boosting, model, replay):
+                stack.enter_context(attempt.pop_all())
+                return boosting
+    return begin(stack, _inheriting(job, Inherited(model, n_trees)))
+
+
+def _inheriting(job: Job, inherited: Inherited) -> Prepared:
+    """Prepare the rest of a job, with the learning rate and any preset's choices that it began with."""
+    settings = inherited.model.params
+    params = replace(as_chosen(job.params, settings), learning_rate=settings["learning_rate"])
+    with input_warnings.unsaid():
+        return prepare(job.opened, params, job.held, inherited)
+
+
+def _plain(value: object) -> object:
+    """Give a parameter as JSON."""
+    if isinstance(value, dict):
+        return [[str(key), _plain(own)] for key, own in value.items()]
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return value if isinstance(value, int | float | str | None) else repr(identity(value))

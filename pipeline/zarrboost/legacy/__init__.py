@@ -1,0 +1,1 @@
+"""All that exists only to open what earlier releases stored."""

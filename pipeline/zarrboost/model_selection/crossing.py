@@ -1,0 +1,82 @@
+"""Cross-validation of one set of parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from zarrboost.errors import InputError
+from zarrboost.jobs.fit import training
+from zarrboost.model.ensemble import History, Model
+from zarrboost.model_selection.study import Study
+from zarrboost.model_selection.trials import TreeCounter, Trial
+from zarrboost.params import Params, require_few_trees
+from zarrboost.pool.dataset import Dataset
+from zarrboost.pool.features import require_kept
+from zarrboost.pool.pool import Pool
+from zarrboost.pool.splitting.folding import Folding, Folds, with_folds
+from zarrboost.train.monitoring.monitor import Callback, require_callbacks
+
+
+class Crossed(NamedTuple):
+    histories: list[History]
+    models: list[Model]
+    pool: Pool  # with its folds
+    folds: Folds
+
+
+@contextmanager
+def cross_validate(
+    pool: Pool,
+    folding: Folding,
+    params: Params,
+    task: str,
+    callbacks: Sequence[Callback] = (),
+    *,
+    models: bool = False,
+    predicts: bool = False,
+    every_row: bool = True,
+    keep: Sequence[str] = (),
+) -> Iterator[Crossed]:
+    """Checkpoints are removed after the block, which is to put the results in a safe place.
+
+    If it `predicts`, no row may be held out twice, `every_row` must be held out, and the table must have the columns
+    to `keep`.
+    """
+    require_callbacks(callbacks)
+    require_few_trees(params)
+    folding = replace(folding, has_time=params.has_time)
+    if predicts and every_row and folding.follows_time and folding.type is None:
+        raise InputError(
+            "has_time says that the rows are in order of time, and no earlier rows could predict the first ones. Give "
+            "type='Classical' to let the models train on later rows too, or use cv with return_models."
+        )
+    with training(params) as (executor, progress):
+        pool, splits = with_folds(pool, folding, partial(Dataset, executor=executor))
+        nested = predicts and bool(params.eval_fraction)
+        folding = replace(folding, aside=params.eval_fraction or 0, latest_aside=params.has_time) if nested else folding
+        with Study(pool, folding, splits, params, task, executor) as study:
+            folds = study.folds.folds
+            require_kept(study.learn.table, keep)
+            n_held_out = np.sum([fold.held_out > 0 for fold in folds], axis=0)
+            if predicts and ((n_held_out > 1) | (n_held_out < every_row)).any():
+                raise InputError(
+                    "Out-of-fold predictions need each row to be held out exactly once, and these folds do not do "
+                    "that. Use a column, or a splitter such as KFold."
+                )
+            trial = Trial(params, list(map(study.folds.setting_aside, folds)) if nested else folds)
+            counter = TreeCounter(progress, trial.size)
+            [result] = study.run([trial], counter, callbacks, models=models or predicts, applied=predicts, alone=nested)
+    yield Crossed(result.histories, result.models, pool, study.folds)
+    for checkpointer in study.checkpointers:
+        checkpointer.discard()
+
+
+def blind(params: Params) -> Params:
+    """So that held-out labels do not even decide the number of trees. With eval_fraction, training rows do."""
+    return params if params.eval_fraction else replace(params, early_stopping_rounds=None, use_best_model=False)

@@ -1,0 +1,273 @@
+"""`Study`: fits of several candidates on the folds of one table, which is profiled and loaded once."""
+
+from __future__ import annotations
+
+import contextvars
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+from zarrboost import stages
+from zarrboost.engine.executor import Executor
+from zarrboost.engine.memory.arena import Arena
+from zarrboost.jobs.fit import checkpoint_folder, executor_for, preset_choice
+from zarrboost.jobs.resuming import Job, start
+from zarrboost.model.ensemble import Model
+from zarrboost.model_selection.fold_copies import FoldCopies, can_be_copied
+from zarrboost.model_selection.shared_blocks import SharedBlocks
+from zarrboost.model_selection.trials import Result, Run, TreeCounter, Trial
+from zarrboost.model_selection.turns import Turns
+from zarrboost.params import Params
+from zarrboost.pool.dataset import Dataset
+from zarrboost.pool.folds import Fold
+from zarrboost.pool.pool import Pool
+from zarrboost.pool.splitting.folding import Folding, Splits, make_folds
+from zarrboost.train.boosting import Boosting
+from zarrboost.train.caching import open_cache, plan_cache
+from zarrboost.train.checkpoints.checkpointer import Checkpointer
+from zarrboost.train.monitoring.monitor import Callback
+from zarrboost.train.setup.opening import Held, Opened, profile_folds
+from zarrboost.train.setup.plan import SHARE_FOR_TREES, Concurrency
+from zarrboost.train.setup.preparation import Prepared, prepare
+
+_FOLDS_PER_SURVEY = 16
+_LEAST_VALUES = 1_000_000  # of a table, below which fits on several threads would only wait for Python
+_MOST_IDLING = 1.2
+_Done = tuple[int, Result]  # a trial's number, and its result on some folds
+
+
+class _Task(NamedTuple):
+    """Those of a trial's folds that are loaded at once."""
+
+    number: int  # of the trial
+    places: Sequence[int]  # among its folds
+    copies: FoldCopies | None  # which are freed when the last task that has them ends
+
+
+class _Job(NamedTuple):
+    trials: Sequence[Trial]
+    counter: TreeCounter
+    callbacks: Sequence[Callback]
+    models: bool
+    applied: bool
+    alone: bool
+    has_room: bool  # for all that its loaded fits hold
+    n_abreast: int  # tasks
+    most_at_once: int  # of a task's fits
+
+
+class Study(ExitStack):
+    def __init__(
+        self, pool: Pool, folding: Folding, splits: Splits | None, params: Params, task: str, executor: Executor
+    ) -> None:
+        """The pool and the `splits` are from `with_folds`. Candidates must agree with `params` in their `reading`."""
+        super().__init__()
+        with stages.timing("survey"):
+            self.opened = Opened(pool, [], replace(params, use_best_model=False), task, None, executor, True)
+            self.folds = make_folds(self.opened.learn, folding, splits, self.opened.has_classes)
+        self._folder, self._executor = (
+            checkpoint_folder(params, pool, self.opened),
+            executor_for(self.opened, executor),
+        )
+        self._blocks = self.enter_context(SharedBlocks(self._executor))
+        self._profiles = lru_cache(2)(self._profile)
+        self._by_name: dict[str, Fold] = {}
+        self._lock, self._cancelled = threading.Lock(), threading.Event()
+        self.checkpointers: list[Checkpointer] = []  # to be discarded when the whole job is safe
+
+    @property
+    def learn(self) -> Dataset:
+        return self.opened.learn
+
+    def run(
+        self,
+        trials: Sequence[Trial],
+        counter: TreeCounter,
+        callbacks: Sequence[Callback] = (),
+        *,
+        models: bool = False,
+        applied: bool = False,
+        alone: bool = False,
+    ) -> list[Result]:
+        """Early stopping and callbacks go by the folds' mean, so with them a trial's folds advance together.
+
+        A fold that is `alone` stops by its own held-out rows, as a plain fit does by its eval set. `models` that are
+        to be `applied` side by side must fit the memory together.
+        """
+        together = [bool(callbacks or trial.params.early_stopping_rounds) and not alone for trial in trials]
+        n_loaded = self._most_loaded(trials)
+        most = max(min(self._executor.threads, n_loaded), 1)
+        if len(trials) == 1 and most > 1 and not alone:  # its folds then share the threads evenly, however many
+            together = [True]
+        # A model records a digest of its rows, which a copy would change.
+        copied = [bool(n_loaded) and not models and self._can_copy(trial) for trial in trials]
+        count = sum(1 if in_step else len(trial.folds) for trial, in_step in zip(trials, together))
+        counts = range(1, 2 if callbacks else min(most, count) + 1)
+        n_abreast = max(n for n in counts if -(-count // n) * n <= _MOST_IDLING * count)
+        job = _Job(
+            trials=trials,
+            counter=counter,
+            callbacks=callbacks,
+            models=models,
+            applied=applied,
+            alone=alone,
+            has_room=n_loaded > 0,
+            n_abreast=n_abreast,
+            most_at_once=most // n_abreast,
+        )
+        results = [Result() for _ in trials]
+        with stages.timing("train"):
+            for number, found in self._map(partial(self._run_task, job), _tasks(trials, together, copied), n_abreast):
+                before = results[number]
+                results[number] = replace(
+                    found, histories=before.histories + found.histories, models=before.models + found.models
+                )
+        return results
+
+    def _most_loaded(self, trials: Sequence[Trial]) -> int:
+        """The trials that memory has room for, with copies of their rows. 0 if they are to run as plain fits do.
+
+        Threads lose less time to each other on fits of their own than on parts of one.
+        """
+        executor, learn = self._executor, self.learn
+        n_values = learn.n_rows * len(learn.schema.names)
+        if executor.on_cluster or executor.memory_limit or executor.gpu is not None or self._folder:
+            return 0
+        if n_values < _LEAST_VALUES or any(trial.params.preset for trial in trials):
+            return 0
+        row_bytes = 4 * n_values + 100 * learn.n_rows
+        table_bytes = max(self._first_fit(trial).most_table_bytes for trial in trials) if learn.schema.categories else 0
+        return executor.budget().room // ((4 * row_bytes + table_bytes) * max(len(trial.folds) for trial in trials))
+
+    def _first_fit(self, trial: Trial) -> Prepared:
+        return prepare(self.opened, trial.params, self._held(trial.folds, 0))
+
+    def _can_copy(self, trial: Trial) -> bool:
+        """By its first fold. Each fit decides again for itself."""
+        return can_be_copied(self._first_fit(trial))
+
+    def _map(self, run: Callable[[_Task], _Done], tasks: Iterable[_Task], count: int) -> list[_Done]:
+        if count == 1:
+            return [run(task) for task in tasks]
+        with closing(_Threads(count, self._cancelled)) as threads:
+            futures = [threads.submit(partial(contextvars.copy_context().run, partial(run, task))) for task in tasks]
+            return [future.result() for future in futures]
+
+    def _run_task(self, job: _Job, task: _Task) -> _Done:
+        n_fits = len(task.places)
+        at_once, n_resting = min(job.most_at_once, n_fits), 0 if job.has_room else n_fits - 1
+        concurrency = Concurrency(
+            n_running=(n_fits - n_resting) * job.n_abreast,
+            n_resting=n_resting,
+            threads=self._executor.threads // (job.n_abreast * at_once) if job.n_abreast * at_once > 1 else None,
+        )
+        with ExitStack() as stack:
+            with self._lock:
+                run = self._start(stack, job, task, concurrency)
+            turns = stack.enter_context(closing(Turns(at_once, rests=n_resting > 0)))
+            while run.goes_on:
+                if self._cancelled.is_set():
+                    raise CancelledError
+                turns.advance(run.fits, run.target)
+                run.take_stock()
+                self._require_room_for_trees(run.fits)
+            self.checkpointers += filter(None, run.checkpointers)
+            result = run.conclude(job.models, n_resting > 0)
+        if job.applied:
+            self._require_room_to_apply(result.models[0], len(job.trials[task.number].folds))
+        return task.number, result
+
+    def _require_room_for_trees(self, fits: Sequence[Boosting]) -> None:
+        """Refuse folds whose trees outgrow their share of the memory. Those of one count as a plain fit's result."""
+        self._executor.budget().require(
+            SHARE_FOR_TREES * sum(fit.tree_bytes for fit in fits[1:]),
+            f"for {len(fits)} folds that advance together and keep their trees",
+            ", or use fewer folds, smaller trees, or neither early stopping nor callbacks",
+        )
+
+    def _require_room_to_apply(self, model: Model, n_folds: int) -> None:
+        """Refuse as soon as one fold's model shows that there is no room for all their tables and lookups."""
+        self._executor.budget().require(
+            2 * n_folds * sum(table.nbytes for table in model.tables.values()),
+            f"for the tables of categories in the models of {n_folds} folds",
+            ", or use fewer folds, or lower ctr_leaf_count_limit",
+        )
+
+    def _start(self, stack: ExitStack, job: _Job, task: _Task, concurrency: Concurrency) -> Run:
+        trial = job.trials[task.number]
+        params, patience = trial.params, None if job.alone else trial.params.early_stopping_rounds
+        params = params if job.alone else replace(params, early_stopping_rounds=None, use_best_model=False)
+        begin, started = partial(self._begin, concurrency, task.copies), []
+        for at in task.places:
+            held = self._held(trial.folds, at)
+            asked = Job(self.opened, params, held, self._executor)
+            fit, checkpointer = start(stack, asked, self._prepare(params, held), self._folder, begin, alone=False)
+            started.append((fit, checkpointer))
+            if concurrency.n_resting:
+                fit.rest()
+        return Run(trial, started, patience, job.callbacks, job.counter)
+
+    def _begin(
+        self, concurrency: Concurrency, copies: FoldCopies | None, stack: ExitStack, prepared: Prepared
+    ) -> Boosting:
+        """Begin a fit on the shared blocks or a copy of its fold. One that continues a model reads its own rows."""
+        copies = copies if can_be_copied(prepared) else None
+        planned = plan_cache(prepared, self._executor, replace(concurrency, has_own_rows=copies is not None))
+        if not prepared.earlier:
+            planned = self._blocks.lend(planned)
+        if copies:
+            planned = copies.lend(planned)
+        boosting = Boosting(open_cache(stack, prepared, self._executor, planned))
+        arena = stack.enter_context(closing(Arena(planned.plan.cache_ceiling, prepared.params.work_dir)))
+        for generator in boosting.generators:
+            generator.spill_to(arena)
+        return boosting
+
+    def _prepare(self, params: Params, held: Held) -> Prepared:
+        prepared = prepare(self.opened, params, held)
+        if params.preset:
+            prepared = prepare(self.opened, preset_choice(prepared, self.opened.task, self._executor), held)
+        return prepared
+
+    def _held(self, folds: Sequence[Fold], place: int) -> Held:
+        first = place - place % _FOLDS_PER_SURVEY
+        some = folds[first : first + _FOLDS_PER_SURVEY]
+        self._by_name |= {fold.name: fold for fold in some}
+        return self._profiles(tuple(fold.name for fold in some))[place - first]
+
+    def _profile(self, names: Sequence[str]) -> list[Held]:
+        return profile_folds(self.opened, self.folds.dataset, [self._by_name[name] for name in names])
+
+
+def _tasks(trials: Sequence[Trial], together: Sequence[bool], copied: Sequence[bool]) -> Iterator[_Task]:
+    """Order the work so that the tasks which share blocks, or a fold's copy, follow each other.
+
+    A trial's folds stay in their order.
+    """
+    by_kind: dict[object, list[int]] = {}
+    for number, trial in enumerate(trials):
+        kind = trial.params.binning(), together[number], copied[number], *(fold.name for fold in trial.folds)
+        by_kind.setdefault(kind, []).append(number)
+    for numbers in by_kind.values():
+        first = numbers[0]
+        all_places = range(len(trials[first].folds))
+        for places in [all_places] if together[first] else [[at] for at in all_places]:
+            copies = FoldCopies() if copied[first] else None
+            yield from (_Task(number, places, copies) for number in numbers)
+
+
+class _Threads(ThreadPoolExecutor):
+    """When the caller is interrupted or a fit fails, the others stop within a few trees."""
+
+    def __init__(self, count: int, cancelled: threading.Event) -> None:
+        super().__init__(count, "zarrboost-study")
+        self._cancelled = cancelled
+
+    def close(self) -> None:
+        self._cancelled.set()
+        self.shutdown(cancel_futures=True)
+        self._cancelled.clear()

@@ -1,0 +1,119 @@
+"""`Trial`: one candidate on some folds, and `Run`, which follows its fits and says when they are to stop."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from zarrboost.losses.base import Metric
+from zarrboost.model.ensemble import History, Model
+from zarrboost.model_selection.curves import extend_means
+from zarrboost.params import Params
+from zarrboost.pool.folds import Fold
+from zarrboost.train.boosting import Boosting
+from zarrboost.train.checkpoints.checkpointer import Checkpointer
+from zarrboost.train.monitoring.monitor import Callback, IterationInfo
+from zarrboost.train.monitoring.progress import Progress
+from zarrboost.train.monitoring.stopping import Stopping
+
+_STRIDE = 10  # trees that a fold grows before the next has its turn
+
+
+class Trial(NamedTuple):
+    """It ends after `n_trees`, which may be fewer than its parameters plan for."""
+
+    params: Params
+    folds: Sequence[Fold]
+    n_trees: int | None = None
+
+    @property
+    def size(self) -> int:
+        """The trees that it grows."""
+        return len(self.folds) * (self.n_trees or self.params.iterations)
+
+
+@dataclass
+class Result:
+    """By fold."""
+
+    histories: list[History] = field(default_factory=list)
+    models: list[Model] = field(default_factory=list)  # if they were asked for
+    metric: Metric | None = None  # which decides
+    learning_rate: float = 0.0
+
+
+class TreeCounter:
+    """Counts all the trees of a job on one bar."""
+
+    def __init__(self, progress: Progress, total: int) -> None:
+        self._progress, self._done, self._lock = progress, 0, threading.Lock()
+        progress.restart(total)
+
+    def add(self, n_trees: int, history: History) -> None:
+        metric, curve = next(iter([*history.values()][-1].items()))
+        with self._lock:
+            self._done += n_trees
+            self._progress.update(self._done, metric, {"held out": curve[-1]})
+
+
+class Run:
+    """Those of a trial's fits that stop together, by their mean."""
+
+    def __init__(
+        self,
+        trial: Trial,
+        started: Sequence[tuple[Boosting, Checkpointer | None]],
+        patience: int | None,
+        callbacks: Sequence[Callback],
+        counter: TreeCounter,
+    ) -> None:
+        self.fits = fits = [fit for fit, _ in started]
+        self.checkpointers = [checkpointer for _, checkpointer in started]
+        self._callbacks, self._counter = callbacks, counter
+        self._stopping = Stopping(fits[0].prepared.metrics[0].higher_is_better, patience)
+        planned = max(fit.prepared.params.iterations for fit in fits)  # a preset may choose differently for each fold
+        self._last, self._stride = min(trial.n_trees or planned, planned), min(patience or _STRIDE, _STRIDE)
+        self._means: History = {}
+        self._n_trees, self._wanted = 0, True  # that count, and whether more would
+        self._counted, self._worth = 0, trial.size // len(trial.folds) * len(fits)  # on the bar
+
+    @property
+    def goes_on(self) -> bool:
+        return self._wanted and self._n_trees < self._last
+
+    @property
+    def target(self) -> int:
+        """The trees that the fits are to have when stock is next taken."""
+        return min(self._n_trees + self._stride, self._last)
+
+    def take_stock(self) -> None:
+        reached = min(max(fit.monitor.n_trees for fit in self.fits), self.target)
+        self._wanted = reached > self._n_trees
+        while self._wanted and self._n_trees < reached:
+            extend_means(self._means, [fit.monitor.history for fit in self.fits])
+            self._n_trees += 1
+            info = IterationInfo(self._n_trees, self._means, self.fits[0].monitor.settings)
+            answers = [callback.after_iteration(info) for callback in self._callbacks]
+            improving = self._stopping.goes_on(next(iter(self._means["validation"].values()))[-1])
+            self._wanted = improving and all(answer is None or answer for answer in answers)
+        done = self._worth * self._n_trees // self._last if self._wanted else self._worth
+        self._counter.add(done - self._counted, self._means)
+        self._counted = done
+
+    def conclude(self, models: bool, rests: bool) -> Result:
+        """If a fit `rests` after its checkpoint and model are made, the next has their memory."""
+        made, prepared = [], self.fits[0].prepared
+        for fit, checkpointer in zip(self.fits, self.checkpointers):
+            fit.monitor.cut(self._n_trees)
+            if checkpointer:
+                checkpointer.save()
+            if models:
+                made.append(fit.model())
+            else:
+                fit.monitor.conclude(False)
+            if rests:
+                fit.rest()
+        histories = [fit.monitor.history for fit in self.fits]
+        return Result(histories, made, prepared.metrics[0], prepared.objective.learning_rate)

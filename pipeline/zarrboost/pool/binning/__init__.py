@@ -1,0 +1,1 @@
+"""Settling a table's borders, and storing it as bins."""

@@ -1,0 +1,1 @@
+"""The first pass over a table, which checks it and gathers all that must be known before binning."""

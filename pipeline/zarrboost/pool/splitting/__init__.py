@@ -1,0 +1,1 @@
+"""Dealing rows to the folds that a user asks for."""

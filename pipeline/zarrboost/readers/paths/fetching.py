@@ -1,0 +1,114 @@
+"""A remote file of which just the wanted ranges are fetched, once, in few and large requests."""
+
+from __future__ import annotations
+
+import errno
+import io
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from zarrboost.engine.memory.scratch import Scratch, Stretch, shared
+from zarrboost.readers.paths.files import File
+from zarrboost.readers.table import ranges
+
+_GAP_BYTES = 8 << 10  # between ranges, which cost less than another request
+_SMALL_BYTES = 64 << 10  # Arrow reads so much of a file's end in any case
+_REQUEST_BYTES, _BYTES_AT_ONCE = 4 << 20, 16 << 20
+Range = tuple[int, int]
+
+
+class _Copy(NamedTuple):
+    scratch: Scratch
+    ranges: list[Range]  # in the file
+    starts: list[int]  # of each in the scratch file
+
+
+class FetchedFile(io.RawIOBase):
+    """What is read outside the fetched ranges is asked for as it comes, with no reading ahead."""
+
+    def __init__(self, file: File) -> None:
+        if file.stamp is None:
+            raise file.location.unseen()
+        self._file, self._size, self._position = file, file.stamp.size, 0
+        self._copy: _Copy | None = None
+
+    def fetch(self, wanted: Iterable[Range], share: bool) -> None:
+        """To local disk, if there is room. With `share`, other tasks of this process use the same copy."""
+        joined = _joined(wanted)
+        key = self._file.location, self._file.stamp, *joined
+        try:
+            self._copy = shared(key, lambda: self._fetch(joined)) if share else self._fetch(joined)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
+                raise
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        start, stop = self._position, self._size if size < 0 else min(self._position + size, self._size)
+        self._position = max(start, stop)
+        if self._copy and (index := bisect_right(self._copy.ranges, (start, self._size)) - 1) >= 0:
+            first, last = self._copy.ranges[index]
+            if stop <= last:
+                return self._copy.scratch.read(Stretch(self._copy.starts[index] + start - first, [stop - start]))[
+                    0
+                ].tobytes()
+        content = self._get([(start, stop)])[0] if start < stop else b""
+        self._file.require_unchanged()
+        return content
+
+    def _fetch(self, joined: list[Range]) -> _Copy:
+        scratch = Scratch()
+        requests = [
+            (first + start, first + stop)
+            for first, last in joined
+            for start, stop in ranges(last - first, _REQUEST_BYTES)
+        ]
+        for together in _in_waves(requests):
+            scratch.write([np.frombuffer(content, np.uint8) for content in self._get(together)])
+        self._file.require_unchanged()
+        return _Copy(scratch, joined, np.cumsum([0, *(last - first for first, last in joined)]).tolist())
+
+    def _get(self, wanted: list[Range]) -> list[bytes]:
+        if self._size <= _SMALL_BYTES:  # which a server that knows no ranges can give too
+            whole = self._file.location.fs.cat_file(self._file.location.path)
+            return [whole[start:stop] for start, stop in wanted]
+        location, (starts, stops) = self._file.location, map(list, zip(*wanted))
+        contents = location.fs.cat_ranges([location.path] * len(wanted), starts, stops)
+        with location.asking():
+            for content, (start, stop) in zip(contents, wanted):
+                if isinstance(content, Exception):
+                    raise content
+                if len(content) != stop - start:
+                    raise OSError(f"it gave {len(content)} bytes for a range of {stop - start}")
+        return contents
+
+
+def _joined(wanted: Iterable[Range]) -> list[Range]:
+    joined: list[Range] = []
+    for start, stop in sorted(wanted):
+        if joined and start <= joined[-1][1] + _GAP_BYTES:
+            start, stop = joined[-1][0], max(stop, joined.pop()[1])
+        joined.append((start, stop))
+    return joined
+
+
+def _in_waves(requests: list[Range]) -> Iterator[list[Range]]:
+    wave, size = [], 0
+    for start, stop in requests:
+        wave.append((start, stop))
+        if (size := size + stop - start) >= _BYTES_AT_ONCE or len(wave) == 64:
+            yield wave
+            wave, size = [], 0
+    yield from [wave] * bool(wave)

@@ -1,0 +1,1 @@
+"""Reading the chunks of a Zarr array, and noticing when its store changes."""

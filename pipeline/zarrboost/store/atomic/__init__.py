@@ -1,0 +1,1 @@
+"""Putting an output in place so that it appears whole or not at all."""

@@ -1,0 +1,1 @@
+"""Saving a fit's progress, and taking it up again."""

@@ -1,0 +1,1 @@
+"""Metrics after each tree, callbacks, progress and early stopping."""

@@ -1,1 +1,0 @@
-"""Jobs of many fits on one table: cross-validation, searches and the selection of features."""
