@@ -157,9 +157,9 @@ def test_histograms_that_overflow_or_outgrow_shared_memory(n_slots, lanes, share
     terms[:, -1] = np.abs(terms[:, -1])
     shape, slots = (n_slots, np.append(0, n_bins[1:].cumsum()), lanes), np.int32(np.arange(-n_slots, n_slots).clip(-1))
 
-    expected = devices.CPU.histogram_builder(*shape)
+    expected = devices.CPU.column_builder(*shape)
     expected.add(bins[1:-2], bins[-2:], leaf, terms[taken], np.uint32(np.flatnonzero(taken)), slots)
-    builder, copy = device.histogram_builder(*shape), device.memory.copy
+    builder, copy = device.column_builder(*shape), device.memory.copy
     flags = np.pad(taken, (0, 3 * n_rows)).view(np.uint32)
     builder.add(Tiles.of(copy(bins))[1:-2], Tiles.of(copy(bins[-2:])), *map(copy, (leaf, terms, flags)), slots)
     assert_array_equal(builder.finish().get(), expected.finish())
