@@ -171,7 +171,7 @@ def test_the_prior_is_worth_the_noise_over_the_variance_between_levels(rng):
         for start in range(0, 3000, shard):
             encoder.observe(counts[start : start + shard], slice(start, start + shard))
         encoder.encode(counts, out)
-        assert encoder._means[0].prior_mass / 2**20 == pytest.approx(16, rel=0.15)
+        assert encoder._means[0].prior_weight / 2**20 == pytest.approx(16, rel=0.15)
     assert_array_equal(*codes)
     assert (codes[..., 0] == 32).all() and len(np.unique(codes)) > 20
 

@@ -1,4 +1,4 @@
-"""From pools and parameters to a model."""
+"""Running one fit, from pools and parameters to a model."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class Outcome:
     learn: Dataset = field(repr=False)
 
     def settle(self) -> None:
-        """Call once the model is safe: it removes the fit's checkpoint."""
+        """Remove the fit's checkpoint. Call this once the model is safe."""
         if self.checkpointer:
             self.checkpointer.discard()
 
@@ -61,7 +61,7 @@ def fit(
     on_loss: Callable[[str], None] | None = None,
     opened: Opened | None = None,
 ) -> Outcome:
-    """`on_loss` is told the loss as soon as the labels have settled it. The pools may be `opened` already."""
+    """Train a model. `on_loss` is told the loss once the labels have settled it. The pools may be `opened` already."""
     require_callbacks(callbacks)
     if params.eval_fraction and eval_pools:
         raise ParameterError("eval_fraction and eval_set exclude each other. Give only one.")
@@ -101,7 +101,7 @@ def _begin(
 
 @contextmanager
 def training(params: Params) -> Iterator[tuple[Executor, Progress]]:
-    """Around any job that trains."""
+    """Give a job that trains its executor and its progress display, and handle interrupts while it runs."""
     executor = current_executor(params.thread_count, params.memory_limit, params.task_type, params.devices)
     with plain_interrupts(), executor.waiting_for_tasks(), on_compiling(partial(say, params.verbose, _COMPILING)):
         require_least(executor, params)
@@ -113,14 +113,14 @@ def checkpoint_folder(params: Params, pool: Pool, opened: Opened) -> Location | 
     if not params.checkpoint_dir:
         return None
     folder = Location.of(params.checkpoint_dir, pool.storage_options)
-    checkpoint_output(folder / "checkpoint").check(place for data in opened.datasets for place in data.locations)
+    checkpoint_output(folder / "checkpoint").check(own for data in opened.datasets for own in data.locations)
     return folder
 
 
 def executor_for(opened: Opened, executor: Executor) -> Executor:
-    """The one that can load these rows."""
+    """Adapt the executor so that it can load these rows, which may exist only in this process."""
     return_free_memory()
-    if any(place.in_this_process for dataset in opened.datasets for place in dataset.locations):
+    if any(location.in_this_process for dataset in opened.datasets for location in dataset.locations):
         executor = executor.in_process()
     if executor.on_cluster:
         return executor
@@ -128,7 +128,7 @@ def executor_for(opened: Opened, executor: Executor) -> Executor:
 
 
 def preset_choice(prepared: Prepared, task: str, executor: Executor, progress: Progress | None = None) -> Params:
-    """The trials' rows are too few for a cluster or a GPU to pay."""
+    """Choose the preset's parameters by trials on this process's CPU, as their rows are too few for more to pay."""
     return choose(prepared, partial(_trial, task, replace(executor.in_process(), gpu=None)), progress)
 
 

@@ -29,7 +29,7 @@ Begin = Callable[[ExitStack, Prepared], Boosting]
 
 @dataclass(frozen=True)
 class Job:
-    """One fit as the user asked for it, before any preset or other rule had its say."""
+    """One fit as the user asked for it, before a preset or any default changed its parameters."""
 
     opened: Opened
     params: Params
@@ -37,8 +37,9 @@ class Job:
     executor: Executor
 
     def describe(self) -> Document:
-        """Give what names its checkpoint, in any release."""
-        opened, data = self.opened, list[object](self.opened.digests)
+        """Describe the job's data and parameters, which name its checkpoint in any release."""
+        opened = self.opened
+        data = list[object](self.opened.digests)
         if self.held:
             fold, dealt = self.held.fold, self.held.dataset.only([], numbers=(), categories=())
             data += [dataset_digest(dealt.only(fold_weights=own)) for own in (fold.learned, fold.held_out)]
@@ -100,7 +101,7 @@ def _inheriting(job: Job, inherited: Inherited) -> Prepared:
 
 
 def _plain(value: object) -> object:
-    """Give a parameter as JSON."""
+    """Give a parameter's value in a form that JSON can hold."""
     if isinstance(value, dict):
         return [[str(key), _plain(own)] for key, own in value.items()]
     if isinstance(value, list | tuple):

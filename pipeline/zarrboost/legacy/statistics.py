@@ -101,7 +101,7 @@ class _CountScheme(Scheme):
         targets = [_scaled(label, *self.label_range)] if self.by_class is None else self.by_class[:, label.astype(int)]
         return np.array([counted, *(own * counted for own in targets), counted], np.float64)
 
-    def encoder(self, n_keys: int, scales: Array, row_mass: float) -> Encoder:
+    def encoder(self, n_keys: int, scales: Array, row_weight: float) -> Encoder:
         return _CountEncoder(self.of_label, scales.astype(np.int64))
 
 

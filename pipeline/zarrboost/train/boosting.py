@@ -54,13 +54,14 @@ class Boosting:
         self.trees: list[Tree] = []
         self.grown: list[Grown] = []  # the same trees, over the fit's own columns
         self.tree_bytes = 0  # about what both lists take
-        self._measure, self._stopped = fit.context.measure, False
+        self._measure = fit.context.measure
+        self._stopped = False
         for generator in self.generators:
             generator.start()
         self.magnitudes = Counts.of(self.cache.ask(Coordinator.reduce, self._measure).magnitudes)
 
     def advance(self, n_trees: int) -> None:
-        """Go on until so many trees are scored, or the fit stops."""
+        """Grow trees until `n_trees` of them are scored, or the fit stops."""
         while self.needs_more_trees(n_trees):
             self.step()
 
@@ -93,7 +94,7 @@ class Boosting:
 
     @property
     def n_grown(self) -> int:
-        """The job's trees so far, with those that it took over from a checkpoint's model."""
+        """The number of the job's trees so far, with those that it took over from a checkpoint's model."""
         return self.prepared.n_inherited + len(self.trees)
 
     def needs_more_trees(self, n_trees: int) -> bool:
@@ -101,7 +102,7 @@ class Boosting:
         return not self._stopped and self.monitor.n_trees < min(n_trees, self.prepared.params.iterations)
 
     def metrics(self) -> MetricValues:
-        """Score the trees so far."""
+        """Compute each data set's metrics for the trees so far."""
         return self._measure.values(self.cache.ask(Coordinator.reduce, self._measure).metrics)
 
     def rest(self) -> None:
@@ -111,7 +112,7 @@ class Boosting:
         self.cache.ask(Coordinator.rest)
 
     def model(self) -> Model:
-        """Give the finished model, which has the trees that are scored, or those up to the best."""
+        """Give the finished model, which has all scored trees, or with `use_best_model` those up to the best."""
         best = self.monitor.conclude(self.prepared.use_best_model)
         n_trees = best + 1 if self.prepared.use_best_model and best is not None else self.monitor.n_trees
         model = self.model_after(n_trees, self.monitor.history)

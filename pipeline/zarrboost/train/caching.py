@@ -30,7 +30,7 @@ _STREAMING = (
 
 
 class CachePlan(NamedTuple):
-    """How a fit's rows are to be loaded. A job of many fits may swap the loads for some that share their blocks."""
+    """A plan for loading a fit's rows. A job of many fits may swap the loads for some that share their blocks."""
 
     plan: Plan
     loads: Sequence[Load[Any]]
@@ -89,7 +89,7 @@ def open_cache(stack: ExitStack, prepared: Prepared, executor: Executor, planned
 
 
 class _CountStreamed(Sum[FitState, int]):
-    """Counts the rows of which any array has to be copied to the GPU for each round."""
+    """A reduction that counts the rows of which any array has to be copied to the GPU for each round."""
 
     name = "streamed"
 

@@ -23,16 +23,17 @@ from zarrboost.train.categories.tracker import Parts
 from zarrboost.train.cuts import AnyCut, Cut
 
 _MAX_COMBINATIONS = 32
-_MAX_SHELF_COLUMNS = 128
+_MAX_COMBINATION_COLUMNS = 128
 _WAYS_TO_PAIR = 4
 _ROWS_PER_PAIR_BIN = 400  # with fewer, scoring the bins takes longer than filling them
 Offer = tuple[Array, Array, Array]
 
 
 class Columns:
-    """Numeric features, categories with a bin for each level, statistics for each place of a tensor, and pairs.
+    """A fit's columns are its numbers, its categories with a bin for each level, its tensors' statistics and pairs.
 
-    The first places hold the single `categories` for good, and the rest are the shelf. A constant has no column.
+    The first positions in `tensors` hold the single `categories` for good, and the rest hold the active combinations.
+    A constant feature has no column.
     """
 
     def __init__(
@@ -48,12 +49,14 @@ class Columns:
         directions: dict[int, int] | None = None,
         dimensions: int = 1,
     ) -> None:
-        """`levels` has each categorical feature's hashes, or None if they are many. `rename` renames tensors.
+        """Lay out the columns. `levels` has each categorical feature's hashes, or None if they are many.
 
-        For sets, `commonest` has some hashes of each feature that has many. `directions` are by feature.
+        For sets, `commonest` has some hashes of each feature that has many. `directions` are by feature, and `rename`
+        gives a tensor its name in the model.
         """
         varying = [column for column, values in enumerate(borders.values) if len(values)]
-        self.numbers, self.borders = [numbers[column] for column in varying], borders.take(varying)
+        self.numbers = [numbers[column] for column in varying]
+        self.borders = borders.take(varying)
         varied = {feature: hashes for feature, hashes in levels.items() if hashes is None or len(hashes) > 1}
         few = {feature for feature, hashes in varied.items() if hashes and len(hashes) <= params.one_hot_max_size}
         sets = params.category_splits == "sets"
@@ -78,10 +81,10 @@ class Columns:
         most = min(
             _MAX_COMBINATIONS,
             (6 if n_rows < SMALL_TABLE else 3) * len(many),
-            _MAX_SHELF_COLUMNS // max(len(self.statistics), 1),
+            _MAX_COMBINATION_COLUMNS // max(len(self.statistics), 1),
         )
         self.n_combinations = most if combinable else 0
-        self.tensors: list[Parts | None] = [None] * (len(many) + self.n_combinations)  # by place
+        self.tensors: list[Parts | None] = [None] * (len(many) + self.n_combinations)  # by position
 
         plain = [(len(values) + 1, ORDERED) for values in self.borders.values]
         # The last bin is for other levels.
@@ -94,29 +97,31 @@ class Columns:
         # A pair would not be monotone in its features, and one with a flag says no more than a path does.
         self.pairable = [at for at, own in enumerate(self.borders.values) if not signs[at] and len(ordinary(own)) > 1]
         self.n_pairs = min(params.numeric_combinations, _WAYS_TO_PAIR * math.comb(len(self.pairable), 2))
-        self.first_pair, self._pairs = self._ends[-1], list[tuple[Pair, Array]]()
+        self.first_pair = self._ends[-1]
+        self._pairs: list[tuple[Pair, Array]] = []
         affordable = max(n_rows // (_ROWS_PER_PAIR_BIN * dimensions), 63 if dimensions == 1 else 31)
         self.pair_borders = min(affordable, params.border_count or DEFAULT_BORDER_COUNT)
         runs.append([(self.pair_borders + 1, ORDERED)] * self.n_pairs)
         self.n_bins, self.kinds = np.array([column for run in runs for column in run], np.int64).reshape(-1, 2).T.copy()
         self.directions = np.array(signs + [0] * (len(self) - len(signs)), np.int64)  # of monotone constraints
-        self.factors = (np.arange(len(self)) < len(plain)).astype(np.float64)  # on the score; 0 for an empty place
+        self.factors = (np.arange(len(self)) < len(plain)).astype(
+            np.float64
+        )  # on the score; 0 for a column without a tensor
         self.missing = np.full(len(self), -1)  # the bin of a column's missing values, where splits choose their side
         for column, (values, high) in enumerate(zip(self.borders.values, self.borders.nan_high)):
             if params.missing_splits == "learned" and len(values) > 1 and missing_ends(values)[int(high)]:
                 self.missing[column] = len(values) * high
-        self.has_set_splits = bool(
-            SET in self.kinds or (self.missing >= 0).any()
-        )  # that is, whether a `TableCut` may come
+        self.has_set_splits = bool(SET in self.kinds or (self.missing >= 0).any())  # whether a `TableCut` may come
         self.lists = np.zeros((len(self), 0), np.uint64)  # of interaction constraints that have the column, as bits
         self.features = [*self.numbers, *self.levels]  # by column
         self.known: dict[int, Split] = {}  # splits that were made since the tensors last changed
         self._lists_of_features = self.lists[:0]
-        self.weights, self._weights_of_features = np.ones(len(self)), dict[int, float]()  # on the gain
+        self.weights = np.ones(len(self))  # on the gain
+        self._weights_of_features: dict[int, float] = {}
 
     @property
     def offer(self) -> Offer:
-        """All that growers read and that changes from tree to tree."""
+        """The columns' factors, lists and weights, which are all that growers read that changes between trees."""
         return self.factors, self.lists, self.weights
 
     @offer.setter
@@ -128,15 +133,13 @@ class Columns:
         return bool(self._weights_of_features)
 
     def weigh(self, weights_of_features: dict[int, float]) -> None:
-        """Those that are not 1."""
+        """Set the columns' weights on the gain, from those features' weights that are not 1."""
         self._weights_of_features = weights_of_features
         self.weights[: self.n_binned] = [weights_of_features.get(feature, 1.0) for feature in self.features]
 
     def constrain(self, lists_of_features: Array) -> None:
-        self._lists_of_features, self.lists = (
-            lists_of_features,
-            np.zeros((len(self), lists_of_features.shape[1]), np.uint64),
-        )
+        self._lists_of_features = lists_of_features
+        self.lists = np.zeros((len(self), lists_of_features.shape[1]), np.uint64)
         self.lists[: self.n_binned] = lists_of_features[self.features]
 
     def features_of(self, parts: Parts) -> list[int]:
@@ -146,7 +149,7 @@ class Columns:
         return np.bitwise_and.reduce(self._lists_of_features[features])
 
     def combine(self, columns: Sequence[int], features: list[int]) -> None:
-        """Columns that are made from some features are in the lists that have them all, and have all their weights."""
+        """Give columns made from `features` the interaction lists that have them all, and their weights' product."""
         if self.lists.size:
             self.lists[columns] = self.lists_of(features)
         if self.weighted:
@@ -157,31 +160,30 @@ class Columns:
 
     @cached_property
     def all_levels(self) -> tuple[Array, Array]:
-        """One column's after another's, and where each column's start."""
-        return np.concatenate(list(self.levels.values())), np.cumsum(
-            [0] * (len(self.numbers) + 1) + list(map(len, self.levels.values()))
-        )
+        """The levels of all columns in one array, and the position at which each column's levels start."""
+        sizes = [0] * len(self.numbers) + list(map(len, self.levels.values()))
+        return np.concatenate(list(self.levels.values())), np.cumsum([0, *sizes])
 
     def rounded(self, column: int) -> Rounded:
         return Rounded.of(self.numbers[column], self.borders.values[column])
 
     def add_pair(self, sources: tuple[int, int], pair: Pair, borders: Array) -> int:
-        """Gives its column."""
+        """Give a numeric combination the next free column, and return that column."""
         column = self.first_pair + len(self._pairs)
         self.factors[column] = 1.0
         self.combine([column], [self.features[source] for source in sources])
         self._pairs.append((pair, borders))
         return column
 
-    def of_place(self, place: int) -> range:
-        return range(self._ends[place], self._ends[place + 1])
+    def of_tensor_at(self, position: int) -> range:
+        return range(self._ends[position], self._ends[position + 1])
 
     def statistic_at(self, column: int) -> tuple[Parts, Statistic] | None:
-        if (place := bisect_right(self._ends, column) - 1) < 0:
+        if (position := bisect_right(self._ends, column) - 1) < 0:
             return None
-        if (tensor := self.tensors[place]) is None:
+        if (tensor := self.tensors[position]) is None:
             raise LookupError(f"Column {column} has no statistic.")
-        return tensor, self.statistics[column - self._ends[place]]
+        return tensor, self.statistics[column - self._ends[position]]
 
     def split(self, cut: AnyCut) -> Split:
         column = cut.column

@@ -1,4 +1,4 @@
-"""`Coordinator`: all of a fit that runs rounds. On a cluster it lives on a worker, and is asked once for each tree."""
+"""The coordinator runs all of a fit's rounds. On a cluster it lives on a worker, and is asked once for each tree."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ from zarrboost.train.state import FitState, Grown, Shape
 
 @dataclass(frozen=True, eq=False)
 class CoordinatorFactory:
-    """Makes a fit's `Coordinator`, in whichever process and as often as one is needed."""
+    """This factory makes a fit's `Coordinator`, in whichever process and as often as one is needed."""
 
     grower: type[Grower]
     context: GrowthContext
@@ -45,7 +45,7 @@ class CoordinatorFactory:
 
 
 class Step(NamedTuple):
-    """A new tree. The one before it is applied and scored in its first round, so that one's metrics come with it."""
+    """A new tree, with the metrics of the tree before it, which is applied and scored in the new one's first round."""
 
     metrics: MetricValues
     grown: Grown

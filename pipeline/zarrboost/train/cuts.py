@@ -11,7 +11,7 @@ from zarrboost.kernels.arguments import LEVELS, ONE_LEVEL, SIDED
 
 
 class Cut(NamedTuple):
-    """Rows whose bin in `column` is from `low` to `high` go right."""
+    """A cut sends right the rows whose bin in `column` is from `low` to `high`."""
 
     column: int
     low: int
@@ -19,7 +19,7 @@ class Cut(NamedTuple):
 
 
 class TableCut(NamedTuple):
-    """Rows go right whose bin is a member: any levels, or the numbers from `low` on with the missing ones moved."""
+    """This cut sends its member bins right: a set of levels, or the bins from `low` on with the missing one moved."""
 
     column: int
     low: int

@@ -63,7 +63,7 @@ class Measure(KernelSum[Measured]):
 def add_metric(
     tally: Tally[Any], total: Any, metric: Metric, scores: Array, rows: Block, values: dict[str, Array]
 ) -> Any:
-    """`total`, which is part of the tally's or None, with these rows. Only a pointwise loss stays on a GPU.
+    """Add these rows to a metric's `total`, which is part of the tally or None. Only a pointwise loss stays on a GPU.
 
     `values` keeps each row's loss, for other weights.
     """
@@ -81,7 +81,7 @@ def quantize_gradients(
 ) -> Array:
     """Sample the rows, keep their quantized gradients in the state, and count all rows' in `magnitudes` on its device.
 
-    Gives the rows' losses if they are asked for, which are quicker found along with the gradients.
+    It returns the rows' losses if they are asked for, which are quicker found along with the gradients.
     """
     block, scores = state.block, state.scores
     n_sampled, losses = state.device.sampling.quantize_gradients(

@@ -63,7 +63,7 @@ class Objective:
 
     @property
     def kept_share(self) -> float:
-        """Of the trees so far, after each."""
+        """The share of all trees' values that model shrinkage keeps after each new tree."""
         return 1 - self.shrink_rate * self.learning_rate
 
     @property
@@ -76,7 +76,7 @@ def _classes(loss: Loss, target: Target) -> list[ClassLabel] | None:
 
 
 def asked_loss(params: Params, task: str, earlier: Model | None = None, n_labels: int = 1) -> Loss | None:
-    """The loss if it is known before the labels are seen."""
+    """Give the loss if it is known before the labels are seen, and otherwise None."""
     asked = params.loss_function or (earlier.loss if earlier else None) or _USUAL_LOSSES.get(task)
     if asked is None:
         return None
@@ -99,7 +99,7 @@ def find_objective(
     earlier: Model | None,
     whole: Profile,
 ) -> Objective:
-    """`whole` also covers held-out rows. It only tells which classes there are."""
+    """Settle a fit's loss, classes and defaults. `whole` covers held-out rows too, and only lists the classes."""
     n_labels = dataset.width("label")
     loss = asked_loss(params, task, n_labels=n_labels) or loss_for_labels(whole, task, n_labels)
     loss.require_labels(n_labels)
@@ -114,7 +114,8 @@ def find_objective(
     if loss.labels in (TWO_CLASSES, CLASSES):
         target = _class_target(params, found, _class_list(params, loss, whole, earlier.classes if earlier else None))
         weights = class_totals(found, target.classes or []) * np.array(target.class_weights or 1.0, np.float32)
-        total_weight, largest_factor = math.fsum(weights), max(target.class_weights or [1.0])
+        total_weight = math.fsum(weights)
+        largest_factor = max(target.class_weights or [1.0])
         if not total_weight:
             raise ParameterError("class_weights are all zero. Give at least one class a weight above zero.")
         mean_label = weights[1:2] / total_weight if loss.labels == TWO_CLASSES else weights / total_weight
@@ -227,7 +228,7 @@ def class_totals(found: Profile, classes: list[ClassLabel]) -> Array:
 
 
 def _class_list(params: Params, loss: Loss, found: Profile, settled: list[ClassLabel] | None) -> list[ClassLabel]:
-    """`settled` are the classes of a model that is being continued, not all of which need occur."""
+    """List the label's classes. `settled` are those of a model that is continued, not all of which need occur."""
     classes = [] if found.classes is None else found.sorted_classes()
     if settled and (new := [value for value in classes if value not in settled]):
         raise InputError(f"The label has classes that init_model lacks: {shorten(new)}. Train a new model.")
@@ -251,7 +252,7 @@ def _class_list(params: Params, loss: Loss, found: Profile, settled: list[ClassL
 
 
 def _named_classes(names: list[ClassLabel], found: list[ClassLabel]) -> list[ClassLabel]:
-    """In the order of the names, and of the label's own type."""
+    """Give the classes in the order of `class_names`, and in the label's own type."""
     by_text = {str(value): value for value in found}
     try:
         classes = [by_text[str(name)] if str(name) in by_text else type(found[0])(name) for name in names]

@@ -46,12 +46,12 @@ def of_making(prepared: Prepared, cache: FitCache[Coordinator]) -> dict[str, str
 
 
 def identity(given: object) -> object:
-    """A user's own loss or metric is known by its class and attributes."""
+    """Give what identifies a loss or metric: its name, or for a user's own its class and attributes."""
     return given if isinstance(given, str | None) else (type(given).__qualname__, getattr(given, "__dict__", None))
 
 
 def target_names(prepared: Prepared) -> list[str]:
-    """If there are several, and they have any."""
+    """List the names of the labels, if there are several and they have names."""
     if prepared.learn.width("label") < 2:
         return []
     return list(map(str, prepared.params.class_names or prepared.learn.label_names))

@@ -9,7 +9,7 @@ from zarrboost.train.state import FitState
 
 
 class SummingRisks(Sum[FitState, RiskSets | None]):
-    """Of the model's own scores. Other orders of the rows take the hazard as given."""
+    """A reduction that sums the risk sets of the model's own scores. Other orders of the rows reuse that hazard."""
 
     name = "risk-sets"
 

@@ -35,13 +35,14 @@ class Magnitudes:
     """The sizes of all rows' weighted gradients, or weights, to within a few percent."""
 
     def __init__(self, counts: Array, n_rows: int) -> None:
-        """`n_rows` are those with weight. The others, which `counts` may have among its zeros, are taken out."""
+        """Summarize the `counts` of `n_rows` rows with weight. Other rows, which count as zeros, are taken out."""
         self.counts, self.n_rows = counts, n_rows
         self.squares, self.sizes = host.read_magnitudes(counts, n_rows)
         n_zeros = 0 if self.squares[0] else int(self.sizes[0])
         ordinary = max(math.floor((n_rows - n_zeros) * (1 - _OUTLIERS)), 1)
         of_squares, self._total, of_ordinary = host.magnitude_sums(self.squares, self.sizes, float(ordinary))
-        self.mean, self.root_mean_square = self._total / self.n_rows, math.sqrt(of_squares / self.n_rows)
+        self.mean = self._total / self.n_rows
+        self.root_mean_square = math.sqrt(of_squares / self.n_rows)
         self._ordinary_mean = of_ordinary / ordinary
         self.finite = not counts[-1]
 
@@ -57,22 +58,23 @@ class Magnitudes:
 class Counts(NamedTuple):
     """The counts of `Magnitudes` as they travel, without their many zeros."""
 
-    places: Array
+    positions: Array
     values: Array
     size: int
 
     @classmethod
     def of(cls, counts: Array) -> Counts:
-        return cls(places := (counts != 0).nonzero()[0], counts[places], len(counts))
+        positions = (counts != 0).nonzero()[0]
+        return cls(positions, counts[positions], len(counts))
 
     def in_full(self) -> Array:
         counts = np.zeros(self.size, np.int64)
-        counts[self.places] = self.values
+        counts[self.positions] = self.values
         return counts
 
 
 def bootstrap_settings(params: Params, loss: Loss, n_rows: int) -> tuple[str, float]:
-    """The bootstrap's name, and its share of rows or its temperature."""
+    """Give the bootstrap's name, and its share of rows or its temperature."""
     implied = "MVS" if params.subsample is not None else "Bayesian" if params.bagging_temperature is not None else None
     name = params.bootstrap_type or implied or loss.bootstrap
     if params.subsample is not None and name not in ("MVS", "Bernoulli"):
@@ -93,7 +95,7 @@ def sampled_share(params: Params, objective: Objective) -> float:
 
 
 class Channels(NamedTuple):
-    """What histograms sum for a row: its gradients, its Hessian, and then what any limits on a leaf need."""
+    """The values that histograms sum for a row: its gradients, its Hessian, and what any limits on a leaf need."""
 
     n_channels: int
     hessian: int  # the channel of the Hessian without the bootstrap, or 0 for none
@@ -110,7 +112,7 @@ class Channels(NamedTuple):
 
 
 class Sampler:
-    """Holds the sizes of the last gradients that were measured, and makes each tree's `Sampling` from them."""
+    """A sampler holds the sizes of the last measured gradients, and makes each tree's `Sampling` from them."""
 
     def __init__(self, params: Params, objective: Objective, weights: Magnitudes, n_orders: int) -> None:
         self._seed, self._n_orders = params.random_seed, n_orders
@@ -133,7 +135,8 @@ class Sampler:
         if np.array_equal(counts[1:], self.counts[1:]):
             return True
         used, n_rows = (self.gradients, self._hessians), self._weights.n_rows
-        self.counts, self.gradients = counts, Magnitudes(counts[:N_MAGNITUDES], n_rows)
+        self.counts = counts
+        self.gradients = Magnitudes(counts[:N_MAGNITUDES], n_rows)
         of_hessians = counts[N_MAGNITUDES:]
         self._hessians = Magnitudes(of_hessians, n_rows) if len(of_hessians) else self._weights
         if not (self.gradients.finite and self._hessians.finite):
@@ -145,7 +148,7 @@ class Sampler:
 
     @property
     def chance_size(self) -> float:
-        """About the root of the gain that a split has by chance."""
+        """Roughly the square root of the gain that a split has by chance."""
         mean_hessian = self._hessians.mean if self._newton else 0
         return self.gradients.root_mean_square / math.sqrt(mean_hessian or self._mean_weight)
 

@@ -13,7 +13,7 @@ from zarrboost.train.state import FitState, Grown
 
 @dataclass(frozen=True, eq=False)
 class Shrinking:
-    """The log's entry for a tree, in place of its `Grown`."""
+    """The log's entry that adds a tree and then shrinks the scores. It stands in for the tree's `Grown`."""
 
     grown: Grown
     kept_share: float
@@ -28,7 +28,7 @@ class Shrinking:
 
 
 def shrunk(trees: Sequence[Tree], kept_share: float) -> list[Tree]:
-    """As they are after the last."""
+    """Give the trees with the values that shrinkage has left them after the last one."""
     share, from_last = 1.0, []
     for tree in reversed(trees):
         share *= kept_share

@@ -17,10 +17,11 @@ _SAMPLE_VALUES, _LEAST_ROWS = 200_000, 2_000
 
 
 def best_start(loss: Loss, target: Target, dataset: Dataset, found: Profile, mean_label: Array) -> Array | None:
-    """None if the loss has no rule for one. Beside a baseline it takes a pass over the roles' columns."""
+    """Find the best constant score, or None if the loss has no rule for one. With a baseline this takes a pass."""
     if not dataset.width("baseline"):
         return loss.best_constant(mean_label, *found.label_sample())
-    roles, n_sampled = dataset.only(numbers=(), categories=()), max(_SAMPLE_VALUES // len(mean_label), _LEAST_ROWS)
+    roles = dataset.only(numbers=(), categories=())
+    n_sampled = max(_SAMPLE_VALUES // len(mean_label), _LEAST_ROWS)
     samples = roles.executor.map("start", partial(_sample, target, found.n_weighted, n_sampled), roles.spans())
     parts = zip(*(part for of_span in samples for part in of_span))
     baseline, label, weight = (np.ascontiguousarray(np.concatenate(arrays, axis=-1)) for arrays in parts)

@@ -29,11 +29,11 @@ class Shape(Protocol):
 
     @property
     def cuts(self) -> tuple[AnyCut, ...]:
-        """As `Tree.splits`."""
+        """The tree's cuts, in the order of `Tree.splits`."""
 
     @property
     def children(self) -> Array | None:
-        """As `Tree.children`."""
+        """Each node's two children, as in `Tree.children`, or None for a symmetric tree."""
 
     @property
     def n_leaves(self) -> int: ...
@@ -42,16 +42,16 @@ class Shape(Protocol):
         """Fill `state.leaf`, which has the rows' leaves under an `earlier` shape, or for None zeros."""
 
     def paths(self, n_binned: int, extended: bool) -> Iterable[Sequence[Cut]]:
-        """For the shelf: sequences of cuts that a row may meet, each in the order in which they were chosen.
+        """Give sequences of cuts that a row may meet, in the order of their choice, to propose combinations from.
 
         They have each column from `n_binned` on that the tree uses, and need no more unless they are to be `extended`.
         """
 
     def monotone(self, values: Array, weights: Array, directions: Array) -> Array:
-        """About the nearest leaf values (leaves, 1) that keep to the columns' directions."""
+        """Find nearly the closest leaf values (leaves, 1) that keep to the columns' directions."""
 
     def to_json(self) -> object:
-        """What its grower's `restore` takes."""
+        """Give the shape as the JSON that its grower's `restore` takes."""
 
 
 class Grouping(NamedTuple):
@@ -60,7 +60,7 @@ class Grouping(NamedTuple):
 
 
 class Start(NamedTuple):
-    """How a fit begins on the blocks of one data set."""
+    """The settings with which a fit begins on the blocks of one data set."""
 
     bias: Array
     n_statistics: int  # columns
@@ -73,7 +73,7 @@ class Start(NamedTuple):
 
 
 class FitState(Cached):
-    """The fit's columns are the block's bins and then its own `statistics`."""
+    """One fit's arrays for the rows of a block. Its columns are the block's bins and then its own `statistics`."""
 
     layouts: Sequence[Layout]
 
@@ -85,12 +85,13 @@ class FitState(Cached):
         held_out: Block | None = None,
         lender: FitState | None = None,
     ) -> None:
-        """`held_out` weighs some of the same rows, which have no weight in `block`, as the first eval set.
+        """Allocate the state. `held_out` weighs rows that have no weight in `block`, as the first eval set.
 
         A `lender` is another fit's state of this block, with row-major bins and no statistics. They serve if alike.
         """
         super().__init__()
-        self.block, self.held_out, self.data_set, self.order = block, held_out, start.data_set, start.order
+        self.block, self.held_out = block, held_out
+        self.data_set, self.order = start.data_set, start.order
         dimensions, n_rows = len(start.bias), block.n_rows
         layouts, n_nodes = start.grouping or ((), 0)
         lender = lender if lender and _alike(layouts, lender.layouts) else None
@@ -106,7 +107,8 @@ class FitState(Cached):
                 "ranges": ((n_nodes, 2), np.int32),  # of each node's rows in `sampled`
             }
         )
-        self.device, self.n_binned = find_device(self.arrays.gpu), block.n_columns
+        self.device = find_device(self.arrays.gpu)
+        self.n_binned = block.n_columns
         _begin(self.arrays.at_rest(), block, start, held_out)
         self.n_sampled = 0  # rows, whose numbers are the first in `sampled`
         self.quantized_by: Sampling | None = None  # which `gradients` and `sampled` were drawn with
@@ -147,11 +149,10 @@ class FitState(Cached):
         return self.arrays.row("statistics", number - self.n_binned)
 
     def columns(self, numbers: slice) -> tuple[Any, Any]:
-        """For histograms: those among the block's bins, and those among the statistics."""
+        """Give these columns for a histogram in two parts: those among the block's bins, and the statistics."""
         first, last = max(numbers.start - self.n_binned, 0), max(numbers.stop - self.n_binned, 0)
-        return self.block.arrays.for_histograms("bins", numbers), self.arrays.for_histograms(
-            "statistics", slice(first, last)
-        )
+        bins = self.block.arrays.for_histograms("bins", numbers)
+        return bins, self.arrays.for_histograms("statistics", slice(first, last))
 
     def row_major(self) -> RowMajorBlock:
         """Bring the row-major bins up to date, and give the block that has them."""
@@ -175,7 +176,7 @@ class FitState(Cached):
         return self.data_set == LEARN and self.order == order
 
     def leaves(self, shape: Shape) -> Array:
-        """Each row's leaf."""
+        """Give each row's leaf under this shape, routing the rows if that is not yet done."""
         if shape != self.routed:
             shape.route(self, self.routed)
             self.arrays.changed("leaf")
@@ -217,7 +218,7 @@ def _begin(arrays: Arrays, block: Block, start: Start, held_out: Block | None) -
 
 
 def _slots(block: Block, start: Start) -> Array | int:
-    """The rows of a group share a slot, so that none learns from the labels of those it is ranked against."""
+    """Give each row its time slot. A group shares one, so that no row learns from those it is ranked against."""
     if start.data_set != LEARN:
         return N_SLOTS
     starts = block.group_starts
@@ -229,7 +230,7 @@ def _slots(block: Block, start: Start) -> Array | int:
 
 @dataclass(frozen=True, eq=False)
 class Grown:
-    """A finished tree in the fit's gradients, and the log's entry for it."""
+    """A finished tree over the fit's own columns, which is also the log's entry for it."""
 
     shape: Shape
     values: Array  # (orders, leaves, dimensions)

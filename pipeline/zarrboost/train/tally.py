@@ -13,14 +13,14 @@ from zarrboost.train.state import FitState
 
 
 class Tally(Generic[Summary]):
-    """The arrays in `total` are only complete once it is settled."""
+    """A tally holds a round's sums while devices add to them. The arrays in `total` are complete once it is settled."""
 
     def __init__(self, total: Summary) -> None:
         self.total = total
         self._stand_ins: dict[int, tuple[Array, Array]] = {}
 
     def on(self, device: Device, sums: Array) -> Array:
-        """What the device's kernels add to, for one of the total's arrays."""
+        """Give the array that the device's kernels add to, for one of the total's arrays."""
         if device is CPU:
             return sums
         if id(sums) not in self._stand_ins:

@@ -20,7 +20,8 @@ _SIZES = {
     DEPTHWISE: ("depth", (4, 6, 8, 10)),
     LOSSGUIDE: ("max_leaves", (15, 63, 255, 1023)),
 }
-_PAIRS, _MOST_TRIALS = 32, 10
+_PAIRS = 32
+_MOST_TRIALS = 10
 _RATE, _FEWEST_TREES, _MOST_TREES, _MOST_LEAVES = 0.03, 300, 3000, 2047
 _LONGER = 1.1  # than a trial's best, as smaller steps overfit later
 _LEAVES_POWER, _LENGTH_POWER = 0.5, 0.25  # of the rows
@@ -33,17 +34,18 @@ def choose(prepared: Prepared, train: Train, progress: Progress | None) -> Param
     trials = Trials(sample, train, progress)
     if sample.n_rows < _FEW_ROWS or not trials.folds:
         return prepared.params
-    length = trials.length(best := _race(prepared, asked, trials))
+    best = _race(prepared, asked, trials)
+    length = trials.length(best)
     more_rows = prepared.objective.n_rows / (sample.n_rows * (N_FOLDS - 1) / N_FOLDS)
     length *= _LONGER * _power(more_rows, _LENGTH_POWER)
     return checked(_enlarged(best, more_rows) | _steps(length, asked) | asked)
 
 
 def _race(prepared: Prepared, asked: Document, trials: Trials) -> Document:
-    """Each shape finds its size, and the winner then tries one change at a time. The earlier wins a tie."""
+    """Find the best candidate. Each shape finds its size, and the winner tries one change at a time."""
 
     def best_of(candidates: Sequence[Document]) -> Document:
-        return min(candidates, key=trials.loss)
+        return min(candidates, key=trials.loss)  # the earlier wins a tie
 
     columns, objective, winners = prepared.columns, prepared.objective, []
     start: Document = {"numeric_combinations": _PAIRS * bool(columns.pairable[1:])}
@@ -73,7 +75,7 @@ def _enlarged(best: Document, more_rows: float) -> Document:
 
 
 def _steps(length: float, asked: Document) -> Document:
-    """The trees, and the learning rate with which they come to this length."""
+    """Choose the number of trees and the learning rate whose product is this `length`."""
     if "learning_rate" in asked:
         return {"iterations": min(math.ceil(length / asked["learning_rate"]), 10 * _MOST_TREES)}
     n_trees = asked.get("iterations", min(max(math.ceil(length / _RATE), _FEWEST_TREES), _MOST_TREES))

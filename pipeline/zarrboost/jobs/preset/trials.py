@@ -34,7 +34,8 @@ class Result(NamedTuple):
 
 class Trials:
     def __init__(self, sample: Sample, train: Train, progress: Progress | None) -> None:
-        prepared, self._train, self._progress = sample.prepared, train, progress
+        self._train, self._progress = train, progress
+        prepared = sample.prepared
         params, objective, asked = prepared.params, prepared.objective, asked_beside_preset(prepared.params)
         n_folds = 1 if params.has_time else min(math.ceil(5 * _HELD_OUT_ROWS / max(sample.n_rows, 1)), _MOST_FOLDS)
         self.folds = [pools for fold in range(n_folds) if (pools := sample.divided(fold))]
@@ -63,7 +64,7 @@ class Trials:
         return self._result(candidate, n_trees, rate, _PATIENCE * _LONGER).length
 
     def _result(self, candidate: Document, n_trees: int, rate: float, patience: int) -> Result:
-        """What the user gave stands, whatever the candidate says."""
+        """Run a candidate's trial, unless it has been run. The user's own settings override the candidate's."""
         steps = {"iterations": n_trees, "learning_rate": rate, "early_stopping_rounds": patience}
         settings = checked(candidate | self._settings | steps)
         if (key := repr(settings.model_settings())) not in self._results:

@@ -1,4 +1,4 @@
-"""How many keys the tables may hold. The limits follow from the parameters and the data, never from the memory."""
+"""The limits on the keys of categories' tables. They follow from the parameters and the data, never from the memory."""
 
 from __future__ import annotations
 
@@ -25,24 +25,19 @@ class Limits:
 
     @classmethod
     def of(cls, asked: int | None, scheme: Scheme, n_features: int, n_orders: int) -> Limits:
-        """`asked` is ctr_leaf_count_limit. Unless it is given, many classes mean fewer keys, which are larger."""
-        key_bytes = 8 + 4 * scheme.lanes + n_orders * len(scheme.statistics) * (N_SLOTS + 1)
+        """Work out a fit's limits. Unless ctr_leaf_count_limit is `asked` for, many classes mean fewer keys."""
+        key_bytes = 8 + 4 * scheme.n_channels + n_orders * len(scheme.statistics) * (N_SLOTS + 1)
         shrink = max(len(scheme.statistics) // 3, 1)
         if asked is None:
             single, all_singles = _KEYS_PER_TABLE // shrink, _KEYS_IN_ALL // shrink
         else:
             single, all_singles = asked, asked * n_features
         combination = min(single, max(_KEYS_PER_COMBINATION // shrink, single // 8))
-        return cls(
-            single,
-            all_singles,
-            combination,
-            min(max(_KEYS_IN_ALL // shrink, 16 * combination), 512 * combination),
-            key_bytes,
-        )
+        all_combinations = min(max(_KEYS_IN_ALL // shrink, 16 * combination), 512 * combination)
+        return cls(single, all_singles, combination, all_combinations, key_bytes)
 
     def fair_single(self, sizes: Sequence[int]) -> int:
-        """The largest limit on each single feature's table under which tables of these sizes fit together."""
+        """Find the largest limit on each single feature's table under which tables of these sizes fit together."""
         left = self.all_singles
         for done, size in enumerate(sorted(sizes)):
             if size * (len(sizes) - done) > left:
@@ -52,11 +47,10 @@ class Limits:
 
     def most_bytes(self, most_levels: Sequence[int], n_combinations: int, n_rows: int) -> int:
         singles = min(sum(min(levels, n_rows, self.single) for levels in most_levels), self.all_singles)
-        return (
-            singles + min(4 * n_combinations * min(n_rows, self.combination), self.all_combinations)
-        ) * self.key_bytes
+        combinations = min(4 * n_combinations * min(n_rows, self.combination), self.all_combinations)
+        return (singles + combinations) * self.key_bytes
 
 
 def count_orders(n_rows: int) -> int:
-    """Orders of the rows. In a small table, splits would fit the accidents of one, so the search uses others."""
+    """Count the orders of the rows. A small table gets several, since splits would fit the accidents of one."""
     return 4 if n_rows < SMALL_TABLE else 2 if n_rows < 100_000 else 1

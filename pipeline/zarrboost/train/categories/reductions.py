@@ -20,7 +20,7 @@ from zarrboost.train.state import LEARN, N_SLOTS, FitState
 
 @dataclass(frozen=True, eq=False)
 class KeySet:
-    """Some of a tensor's keys, ascending."""
+    """Some of a tensor's keys, in ascending order."""
 
     tensor: Parts
     keys: Array
@@ -34,14 +34,14 @@ class KeySet:
 
 
 def _positions(key_sets: Sequence[KeySet], state: FitState) -> Iterator[tuple[int, Array]]:
-    """Each key set's number, and the position of every row's key in it."""
+    """Yield each key set's number, and the position of every row's key in that set."""
     for number, keys in keys_of([key_set.tensor for key_set in key_sets], state.block):
         yield number, state.device.keys.find_keys(*key_sets[number]._index, keys)
 
 
 @dataclass(frozen=True, eq=False)
 class FindKeys(Reduction[FitState, list[SketchBuilder], list[Sketch]]):
-    """Gives a sketch of each tensor."""
+    """A reduction that gives a sketch of each tensor's keys."""
 
     tensors: Sequence[Parts]
     expected: Sequence[int]
@@ -69,36 +69,36 @@ class FindKeys(Reduction[FitState, list[SketchBuilder], list[Sketch]]):
 
 @dataclass(frozen=True, eq=False)
 class SumTerms(Sum[FitState, Array]):
-    """Gives exact sums (2, lanes) of the training rows' terms, and of their sizes."""
+    """A reduction that gives the exact sums (2, channels) of the training rows' terms, and of their absolute values."""
 
     scheme: Scheme
     centres: Array
     name = "sum-terms"
 
     def start(self) -> Array:
-        return exact.zeros(2, self.scheme.lanes)
+        return exact.zeros(2, self.scheme.n_channels)
 
     def add(self, sums: Array, state: FitState) -> Array:
-        for lane, terms in enumerate(self.scheme.terms(state.block, self.centres) if state.learns_in(0) else ()):
-            exact.add_weights(sums[0, lane], terms)
-            exact.add_weights(sums[1, lane], np.abs(terms))
+        for channel, terms in enumerate(self.scheme.terms(state.block, self.centres) if state.learns_in(0) else ()):
+            exact.add_weights(sums[0, channel], terms)
+            exact.add_weights(sums[1, channel], np.abs(terms))
         return sums
 
 
 @dataclass(frozen=True, eq=False)
 class CountKeys(Sum[FitState, list[Array]]):
-    """Sums the terms in fixed point, as (orders, keys, slots, lanes) for each key set."""
+    """A reduction that sums the rows' terms in fixed point, as (orders, keys, slots, channels) for each key set."""
 
     key_sets: Sequence[KeySet]
     scheme: Scheme
     centres: Array
-    scales: Array  # by lane
+    scales: Array  # by channel
     dtype: np.dtype
     n_orders: int  # the first so many
     name = "count-keys"
 
     def start(self) -> list[Array]:
-        shapes = ((len(own.keys), N_SLOTS, lanes_for(own.tensor, self.scheme)) for own in self.key_sets)
+        shapes = ((len(own.keys), N_SLOTS, count_channels(own.tensor, self.scheme)) for own in self.key_sets)
         return [np.zeros((self.n_orders, *shape), self.dtype) for shape in shapes]
 
     def add(self, accumulator: list[Array], state: FitState) -> list[Array]:
@@ -111,14 +111,14 @@ class CountKeys(Sum[FitState, list[Array]]):
         return accumulator
 
 
-def lanes_for(tensor: Parts, scheme: Scheme) -> int:
-    """Leave out the last lane for a combination, whose rows need no counting."""
-    return scheme.lanes - (tensor.complexity > 1)
+def count_channels(tensor: Parts, scheme: Scheme) -> int:
+    """Count the channels of a tensor's sums. A combination lacks the last, since its rows need no counting."""
+    return scheme.n_channels - (tensor.complexity > 1)
 
 
 @dataclass(frozen=True, eq=False)
 class TranslateKeys(Sum[FitState, list[Array]]):
-    """Gives CatBoost's key for each of ours."""
+    """A reduction that gives CatBoost's key for each of ours."""
 
     key_sets: Sequence[KeySet]
     repeats: Sequence[int]  # how many more times each tensor's first category is folded in
@@ -131,7 +131,8 @@ class TranslateKeys(Sum[FitState, list[Array]]):
         if not state.learns_in(0):
             return accumulator
         for number, positions in _positions(self.key_sets, state):
-            tensor, keys = self.key_sets[number].tensor, state.device.memory.zeros(state.block.n_rows, np.uint64)
+            tensor = self.key_sets[number].tensor
+            keys = state.device.memory.zeros(state.block.n_rows, np.uint64)
             for category in tensor.categories[:1] * self.repeats[number] + tensor.categories:
                 state.device.keys.chain_category(keys, state.block.hashes[category])
             for cut in tensor.cuts:
@@ -154,7 +155,7 @@ class SlotTable:
 
 
 class FillStatistics:
-    """The update for tensors that take over columns, each from its first column on."""
+    """The update that writes the codes of tensors that take over columns, each from its first column on."""
 
     def __init__(self, tables: dict[int, SlotTable]) -> None:
         self.entries = {column: (KeySet(table.tensor, table.keys), table.codes) for column, table in tables.items()}

@@ -1,4 +1,4 @@
-"""Which statistics each tensor gets, and what each row adds to them."""
+"""The statistics that each tensor gets, and the terms that each row adds to them."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def count_shift(most: int) -> int:
 
 
 class Frequency(Statistic):
-    """The column of a single feature that has each level's rows, as a share of the commonest's.
+    """The column of a single feature that has each level's number of rows, as a share of the commonest level's.
 
     It has even steps, of which the lowest is halved `n_halvings` times, so that rare levels stay apart too.
     """
@@ -50,7 +50,7 @@ class Frequency(Statistic):
 
     @property
     def _borders(self) -> Array:
-        """Steps end just below whole numbers, so that a ratio such as a third has one side however it is rounded."""
+        """The steps' borders lie just below whole numbers, so that no rounding moves a ratio such as a third across."""
         halves = np.ldexp(1.0, np.arange(_FREQUENCY_STEPS + 1 - self.n_bins, 0))
         return np.append(halves, np.arange(1, _FREQUENCY_STEPS + 1) - 0.001).astype(np.float32)
 
@@ -59,7 +59,7 @@ class Frequency(Statistic):
         return CtrSplit(ctr, float(self._borders[cut.low - 1]))
 
     def encode(self, rows: Array, most: int, out: Array) -> None:
-        """Fill out (keys, slots + 1) from the rows by (keys, slots), beside the `most` that any key has.
+        """Fill out (keys, slots + 1) from the counts of `rows` (keys, slots), relative to the `most` of any key.
 
         A common level's rows see its whole count. A rare one's see only the earlier slots, as for means: its count may
         follow from their own labels, and a new level must look like one that has no rows yet.
@@ -71,7 +71,7 @@ class Frequency(Statistic):
         out[rare] = self._bins(earlier[rare], most)
 
     def _bins(self, rows: Array, most: int) -> Array:
-        """Follow the model's own arithmetic."""
+        """Bin counts of rows with the same arithmetic as the finished model."""
         shift = count_shift(most)
         shares = (rows >> shift).astype(np.float32) / (np.float32(most >> shift) + np.float32(1))
         return np.searchsorted(self._borders, shares * np.float32(_FREQUENCY_STEPS)).astype(np.uint8)
@@ -79,10 +79,10 @@ class Frequency(Statistic):
 
 @dataclass(frozen=True, eq=False)
 class Scheme:
-    """The statistics are weighted means of the loss's residuals at the starting scores.
+    """A scheme defines a tensor's statistics as weighted means of the loss's residuals at the starting scores.
 
-    A row's terms are its mass, its `n_means` targets, the square of the first if a statistic follows their spread, and
-    last a one that counts it.
+    A row's terms are its weight, its `n_means` targets, the square of the first if a statistic follows their spread,
+    and last a one that counts it.
     """
 
     loss: Loss
@@ -94,7 +94,7 @@ class Scheme:
 
     @classmethod
     def of(cls, loss: Loss, bias: Array, n_labels: int, class_weights: Array | None) -> Scheme:
-        """Give each residual a mean, or deal many into groups. Their mean rank then tells a group's members apart."""
+        """Make the scheme for a loss. Each residual gets a mean, or many are dealt into groups with a mean rank."""
         weightless_row = HostRows(np.zeros((n_labels, 1)), np.zeros(1, np.float32), np.array([0, 1]))
         n_residuals = len(loss.residuals(bias[:, None].copy(), weightless_row).values)
         if n_residuals <= _MOST_TARGETS:
@@ -104,23 +104,24 @@ class Scheme:
 
     @property
     def statistics(self) -> tuple[Statistic, ...]:
-        """The last is the frequency, which only single features get."""
+        """The statistics of a tensor. The last is the frequency, which only single features get."""
         count = self.n_means + self.loss.depends_on_spread
         return *(Statistic(target, count, _BINS) for target in range(count)), self.frequency
 
     @property
-    def lanes(self) -> int:
+    def n_channels(self) -> int:
         return len(self.statistics) + 1
 
     def terms(self, block: Block, centres: Array) -> Array:
-        """Give (lanes, rows) on the host, with each target taken about its entry of `centres`."""
+        """Give the rows' terms (channels, rows) on the host, with each target centred on its entry of `centres`."""
         label, baseline = (to_host(block.arrays.at_rest()[name]) for name in ("label", "baseline"))
         rows = HostRows(label.astype(np.float64), to_host(block.weight), block.group_starts)
         scores = baseline + self.bias[:, None] if len(baseline) else self.bias[:, None].repeat(block.n_rows, axis=1)
-        residuals, mass = self.loss.residuals(scores, rows)
-        terms = np.empty((self.lanes, block.n_rows))
-        terms[0], means = mass, terms[1 : 1 + self.n_means]
-        np.subtract(self._grouped(residuals), centres[:, None] * mass, out=means)
+        residuals, weight = self.loss.residuals(scores, rows)
+        terms = np.empty((self.n_channels, block.n_rows))
+        terms[0] = weight
+        means = terms[1 : 1 + self.n_means]
+        np.subtract(self._grouped(residuals), centres[:, None] * weight, out=means)
         if self.loss.depends_on_spread:
             np.square(means[0], out=terms[-2])
         terms[-1] = rows.weight > 0
@@ -128,9 +129,9 @@ class Scheme:
         terms[:-1] *= rows.weight
         return terms
 
-    def encoder(self, n_keys: int, scales: Array, row_mass: float) -> Encoder:
-        """Make one for a table, whose sums are of the terms times their `scales`."""
-        return MeanEncoder(n_keys, self.n_means, self.loss.depends_on_spread, _BINS, scales, row_mass)
+    def encoder(self, n_keys: int, scales: Array, row_weight: float) -> Encoder:
+        """Make the encoder for a table whose sums are of the terms times their `scales`."""
+        return MeanEncoder(n_keys, self.n_means, self.loss.depends_on_spread, _BINS, scales, row_weight)
 
     def _grouped(self, residuals: Array) -> Array:
         if self.ranks is None:

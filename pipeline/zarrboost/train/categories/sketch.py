@@ -16,7 +16,7 @@ from zarrboost.kernels.arguments import RANKS
 
 
 class Sketch(NamedTuple):
-    """Keys in no order, with the rank at which each is first met. Every key met up to `bound` is there."""
+    """A sketch holds keys in no order, with the rank at which each is first met. It has all met up to `bound`."""
 
     keys: Array
     ranks: Array
@@ -57,6 +57,6 @@ class SketchBuilder:
         return Sketch(keys, ranks, self._bound).cut(self._limit)
 
     def _clear(self, n_keys: int) -> None:
-        """Make an empty table with room for at least an eighth more keys than this."""
+        """Make an empty hash table with room for at least an eighth more than `n_keys` keys."""
         size = 1 << max(n_keys * 7 // 4, 1023).bit_length()
         self._table, self._room = np.zeros((size, 2), np.uint64), size * 2 // 3

@@ -1,4 +1,4 @@
-"""The tables that a fit's coordinator holds. Each follows from its tensor and its size, so a new one remakes it."""
+"""The tables that a fit's coordinator holds. A new coordinator can remake each from its tensor and its size."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class TableCache:
         self._steady: set[Parts] = set()
 
     def size_singles(self, tensors: Sequence[Parts], most_keys: Sequence[int]) -> list[int]:
-        """The number of keys for each single feature."""
+        """Find the keys of each single feature, and give their numbers."""
         sketches: list[Sketch] = []
         for sketch in self._builder.sketches(tensors, most_keys, self._limits.single):
             limit = self._limits.fair_single([len(found.keys) for found in (*sketches, sketch)])
@@ -44,7 +44,7 @@ class TableCache:
         return [self._keep_keys(tensor, sketches.pop(0)) for tensor in tensors]
 
     def size_combinations(self, tensors: Sequence[Parts], most_keys: Sequence[int], room: int) -> list[int | None]:
-        """Each one's number of keys: 0 if the `room` left by those before is too little, and None if like an id."""
+        """Count each combination's keys. Give 0 if they pass the `room` that is left, and None if it is like an id."""
         sizes: list[int | None] = []
         for tensor, sketch in zip(tensors, self._builder.sketches(tensors, most_keys, self._limits.combination)):
             if self._is_like_an_id(sketch):

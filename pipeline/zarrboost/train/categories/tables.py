@@ -23,7 +23,7 @@ from zarrboost.train.categories.reductions import (
     SlotTable,
     SumTerms,
     TranslateKeys,
-    lanes_for,
+    count_channels,
 )
 from zarrboost.train.categories.scheme import Scheme, count_shift
 from zarrboost.train.categories.sketch import Sketch
@@ -37,23 +37,24 @@ _FEW_ROWS = 1 << 19  # for which int32 sums leave a typical term ten bits
 
 class _FixedPoint(NamedTuple):
     centres: Array  # by target
-    scales: Array  # by lane
-    row_mass: float  # the mean
+    scales: Array  # by channel
+    row_weight: float  # the mean
 
 
 class _Building:
     """A table while its shards are counted."""
 
     def __init__(self, key_set: KeySet, scheme: Scheme, n_orders: int, fixed: _FixedPoint) -> None:
-        self.key_set, self.n_keys, self.lanes = key_set, len(key_set.keys), lanes_for(key_set.tensor, scheme)
-        self._encoder = scheme.encoder(self.n_keys, fixed.scales, fixed.row_mass)
+        self.key_set, self.n_keys = key_set, len(key_set.keys)
+        self.n_channels = count_channels(key_set.tensor, scheme)
+        self._encoder = scheme.encoder(self.n_keys, fixed.scales, fixed.row_weight)
         self._row_bits = int(fixed.scales[-1]).bit_length() - 1
-        self._is_single, self._n_means = key_set.tensor.complexity == 1, len(scheme.statistics) - 1
+        self._is_single = key_set.tensor.complexity == 1
+        self._n_means = len(scheme.statistics) - 1
         self._frequency = scheme.frequency
         self._rows = np.zeros(self.n_keys * self._is_single, np.int64)
-        self._codes = allocators.zeros(
-            (n_orders, self._n_means + self._is_single, self.n_keys + 1, N_SLOTS + 1), np.uint8
-        )
+        n_statistics = self._n_means + self._is_single
+        self._codes = allocators.zeros((n_orders, n_statistics, self.n_keys + 1, N_SLOTS + 1), np.uint8)
 
     def observe(self, counts: Array, keys: slice) -> None:
         self._encoder.observe(counts, keys)
@@ -71,7 +72,7 @@ class _Building:
         return int(self._rows.max())
 
     def finished(self, dtype: np.dtype) -> SlotTable:
-        self.encode(np.zeros((len(self._codes), 1, N_SLOTS, self.lanes), dtype), slice(-1, None))  # for other keys
+        self.encode(np.zeros((len(self._codes), 1, N_SLOTS, self.n_channels), dtype), slice(-1, None))  # for other keys
         counts = self._encoder.model_counts(self._codes[0, : self._n_means, :-1, -1])
         if self._is_single:
             counts["Counter"] = (self._rows[:, None] >> count_shift(self._most_rows)).astype(np.int32)
@@ -87,17 +88,16 @@ class TableBuilder:
     round_bytes: int  # the most that one task's result should take
 
     def sketches(self, tensors: Sequence[Parts], most_keys: Sequence[int], limit: int) -> Iterator[Sketch]:
-        """`most_keys` bounds each tensor's number of keys, as far as is known."""
+        """Yield a sketch of each tensor's keys, whose number is at most its `most_keys` as far as is known."""
         sizes = [min(keys, limit, self.n_rows) for keys in most_keys]
         for together in in_rounds(zip(tensors, sizes), [size * SKETCH_BYTES for size in sizes], self.round_bytes):
-            reduction = FindKeys(
-                [tensor for tensor, _ in together], [size for _, size in together], limit, stream("ranks")
-            )
-            yield from self.rounds.reduce_blocks(reduction)
+            some, expected = zip(*together)
+            yield from self.rounds.reduce_blocks(FindKeys(list(some), list(expected), limit, stream("ranks")))
 
     def slot_tables(self, key_sets: Sequence[KeySet]) -> list[SlotTable]:
         """Count and encode the keys. A table that does not fit one round is counted twice, first to be observed."""
-        fixed, shard_keys = self._fixed_point, max(self.round_bytes // self._key_bytes(self.scheme.lanes), 1)
+        fixed = self._fixed_point
+        shard_keys = max(self.round_bytes // self._key_bytes(self.scheme.n_channels), 1)
         tables = [_Building(own, self.scheme, self.n_orders, fixed) for own in key_sets]
         shards = [
             (table, slice(start, min(start + shard_keys, table.n_keys)))
@@ -114,7 +114,7 @@ class TableBuilder:
         return [tables.pop(0).finished(self._dtype) for _ in key_sets]
 
     def model_tables(self, tables: Sequence[SlotTable], repeats: Sequence[int]) -> Iterator[CtrTable]:
-        """The tables under CatBoost's keys."""
+        """Yield the tables as a model holds them, under CatBoost's keys."""
         sizes = [32 * len(table.keys) for table in tables]
         for together in in_rounds(zip(tables, repeats), sizes, self.round_bytes):
             key_sets = [KeySet(table.tensor, table.keys) for table, _ in together]
@@ -127,40 +127,39 @@ class TableBuilder:
 
     @cached_property
     def _fixed_point(self) -> _FixedPoint:
-        """Centre the targets, and scale each lane by a power of two so that no sum of it overflows."""
+        """The targets' centres, and for each channel a power of two that scales it so that no sum overflows."""
         centres = np.zeros(self.scheme.n_means)
-        mass, *sums = exact.to_float(self.rounds.reduce_blocks(SumTerms(self.scheme, centres)))[0]
+        weight, *sums = exact.to_float(self.rounds.reduce_blocks(SumTerms(self.scheme, centres)))[0]
         if self.scheme.is_centred:
-            centres = np.array(sums[: len(centres)]) / (mass or 1.0)
+            centres = np.array(sums[: len(centres)]) / (weight or 1.0)
         sizes = exact.to_float(self.rounds.reduce_blocks(SumTerms(self.scheme, centres)))[1]
         if not np.isfinite(sizes).all():
             raise InputError("The labels are too far from the starting scores to be added up. Check the baseline.")
         scales = np.ldexp(1.0, 8 * self._dtype.itemsize - 2 - np.frexp(sizes)[1])
-        return _FixedPoint(centres, scales, (mass or 1.0) / self.n_rows)
+        return _FixedPoint(centres, scales, (weight or 1.0) / self.n_rows)
 
     @property
     def _dtype(self) -> np.dtype:
-        """Of the sums. A variance is a small difference of two, which needs more bits."""
+        """The integer type of the sums. A variance is a small difference of two sums, so it needs more bits."""
         return np.dtype(np.int32 if self.n_rows < _FEW_ROWS and not self.scheme.loss.depends_on_spread else np.int64)
 
-    def _key_bytes(self, lanes: int) -> int:
-        return self.n_orders * N_SLOTS * lanes * self._dtype.itemsize
+    def _key_bytes(self, n_channels: int) -> int:
+        return self.n_orders * N_SLOTS * n_channels * self._dtype.itemsize
 
     def _counted(
         self, shards: list[tuple[_Building, slice]], n_orders: int
     ) -> Iterator[tuple[_Building, slice, Array]]:
-        sizes = [(keys.stop - keys.start) * self._key_bytes(table.lanes) for table, keys in shards]
+        sizes = [(keys.stop - keys.start) * self._key_bytes(table.n_channels) for table, keys in shards]
         for together in in_rounds(shards, sizes, self.round_bytes * self.n_orders // n_orders):
             parts = [KeySet(table.key_set.tensor, table.key_set.keys[keys]) for table, keys in together]
-            counting = CountKeys(
-                parts, self.scheme, self._fixed_point.centres, self._fixed_point.scales, self._dtype, n_orders
-            )
+            fixed = self._fixed_point
+            counting = CountKeys(parts, self.scheme, fixed.centres, fixed.scales, self._dtype, n_orders)
             for (table, keys), counts in zip(together, self.rounds.reduce_blocks(counting)):
                 yield table, keys, counts
 
 
 def in_rounds(items: Iterable[Item], sizes: Sequence[int], round_bytes: int) -> Iterator[list[Item]]:
-    """Runs of items whose sizes fit a round together."""
+    """Divide the items into runs whose sizes fit one round together."""
     together: list[Item] = []
     total = 0
     for item, size in zip(items, sizes):

@@ -32,12 +32,12 @@ class Parts(NamedTuple):
 
     @property
     def complexity(self) -> int:
-        """As CatBoost counts it: any number of binary splits are one."""
+        """The number of parts as CatBoost counts them, for which any number of binary splits are one."""
         return len(self.categories) + bool(self.cuts)
 
 
 class TensorTracker:
-    """The current tensor, and its key for each row of a training block and of any blocks linked to it.
+    """A tracker holds a tensor, and its key for each row of a training block and of any blocks linked to it.
 
     Keys are made from the columns that the rows already hold, and do not depend on the order of additions.
     """
@@ -48,7 +48,7 @@ class TensorTracker:
         self.keys = [device_of(block.hashes).memory.zeros(block.n_rows, np.uint64) for block in blocks]
 
     def add(self, tensor: Parts) -> bool:
-        """Merge a tensor into the current one, folding in only what is new. False if nothing is."""
+        """Merge a tensor into the current one, folding in only its new parts, and tell whether it had any."""
         cuts = set(tensor.cuts) - set(self.tensor.cuts)
         categories = set(tensor.categories) - set(self.tensor.categories)
         if not (cuts or categories):
@@ -58,7 +58,7 @@ class TensorTracker:
         return True
 
     def branch(self) -> TensorTracker:
-        """A tracker that starts where this one is. It costs nothing, since keys are replaced and never changed."""
+        """Make a tracker that starts where this one is. It is free, since keys are replaced and never changed."""
         return copy.copy(self)
 
 
@@ -72,7 +72,7 @@ def _fold(keys: Array, block: Block, cuts: Iterable[Cut], categories: Iterable[i
 
 
 def keys_of(tensors: Sequence[Parts], block: Block) -> Iterator[tuple[int, Array]]:
-    """Each tensor's position and keys. Tensors that start with the same parts share the work on them."""
+    """Yield each tensor's position and its rows' keys. Tensors that start with the same parts share that work."""
     path = [TensorTracker(block)]
     for position in sorted(range(len(tensors)), key=tensors.__getitem__):
         parts = tensors[position].singly()

@@ -44,7 +44,7 @@ class Replay(NamedTuple):
 
     @classmethod
     def of(cls, trees: Sequence[Grown], magnitudes: Array, n_inherited: int, n_tables: int) -> Replay:
-        """`magnitudes` are of the gradients that the last tree was grown on."""
+        """Pack grown trees for a checkpoint, with the `magnitudes` of the gradients that the last was grown on."""
         arrays = {
             "values": np.concatenate([tree.values for tree in trees], axis=1),
             "weights": np.concatenate([tree.weights for tree in trees]),
@@ -54,7 +54,7 @@ class Replay(NamedTuple):
         return cls([tree.shape.to_json() for tree in trees], arrays, n_inherited, n_tables)
 
     def trees(self, restore: Callable[[Any], Shape]) -> list[Grown]:
-        """`restore` makes a shape from its JSON."""
+        """Unpack the trees, using `restore` to make each shape from its JSON."""
         shapes = list(map(restore, self.shapes))
         ends = np.cumsum([shape.n_leaves for shape in shapes])[:-1]
         parts = (np.split(self.arrays[name], ends, axis) for name, axis in (("values", 1), ("weights", 0), ("rows", 0)))
@@ -70,11 +70,12 @@ class Checkpoint(NamedTuple):
 
 
 class Checkpointer:
-    """`job` has "data" and "parameters", and names the file. Another job in the folder has its own."""
+    """A checkpointer keeps one job's file in a folder. The `job`'s "data" and "parameters" decide its name."""
 
     def __init__(self, folder: Location, job: Document, params: Params) -> None:
         self._every, self._seconds = params.checkpoint_every, params.checkpoint_seconds
-        self._folder, self._job = folder, json.loads(json.dumps(job))
+        self._folder = folder
+        self._job = json.loads(json.dumps(job))
         name = hashlib.sha256(json.dumps(self._job, sort_keys=True).encode()).hexdigest()[:32]
         self._file = folder / (name + checkpoints.SUFFIX)
         self._saved_at = time.monotonic()
@@ -104,9 +105,8 @@ class Checkpointer:
     @contextmanager
     def guarding(self) -> Iterator[None]:
         """Save the latest state if the block fails, is interrupted or is told to terminate."""
-        handles = (
-            threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-        )
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        handles = on_main_thread and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
         if handles:
             signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
         try:

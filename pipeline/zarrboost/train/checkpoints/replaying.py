@@ -1,4 +1,4 @@
-"""From a running fit to its checkpoint, and back."""
+"""Making a running fit's checkpoint, and replaying a checkpoint into a new fit."""
 
 from __future__ import annotations
 

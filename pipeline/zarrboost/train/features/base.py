@@ -12,7 +12,7 @@ from zarrboost.train.state import Shape
 
 
 class FeatureGenerator(ABC):
-    """Proposes derived columns from the trees so far, and has the cached rows fill them through the fit's log.
+    """A generator proposes derived columns from the trees so far, and has the rows fill them through the fit's log.
 
     It runs in the caller, and what it does must follow from the trees alone, so that a checkpoint can replay it.
     """
@@ -36,7 +36,7 @@ class FeatureGenerator(ABC):
         """Get what the trees so far need, so that `model_tables` works even once the workers are gone."""
 
     def spill_to(self, arena: Arena) -> None:  # noqa: B027
-        """Keep those tables in an arena from now on, since other fits need the memory."""
+        """Keep the model's tables in an arena from now on, since other fits need the memory."""
 
     def put_away(self) -> None:  # noqa: B027
-        """Stop what is on disk from counting as memory."""
+        """Release the pages of the tables that are on disk, so that they no longer count as memory."""

@@ -1,4 +1,4 @@
-"""Which tensors have columns: every single feature, and a shelf of combinations that changes as trees ask for others.
+"""Choosing the tensors that have columns: every single feature, and the active combinations, which trees ask for.
 
 CatBoost builds new combinations at every level, which would make each level wait for new tables. Here a tree proposes
 what CatBoost would have tried, and every few trees the most proposed replace the least used.
@@ -38,7 +38,7 @@ _MANY_ROWS, _MANY_ROWS_OF_CLASSES = 25, 100  # for each level
 
 
 class CategoryGenerator(FeatureGenerator):
-    """It knows only the tables' sizes. They are built and held by the fit's `Coordinator`."""
+    """This generator chooses tensors by their tables' sizes. The fit's `Coordinator` builds and holds the tables."""
 
     def __init__(self, fit: CachedFit) -> None:
         prepared, limits = fit.prepared, fit.prepared.table_limits
@@ -48,34 +48,34 @@ class CategoryGenerator(FeatureGenerator):
         self._n_rows = prepared.objective.n_rows if prepared.objective.n_rows < SMALL_TABLE else None
         self._of_classes = prepared.objective.target.classes is not None
         self._cache, self._columns, self._params = fit.cache, prepared.columns, prepared.params
-        self._limits, self._budget, self._round_bytes = limits, fit.budget, fit.context.plan.table_round_bytes
+        self._limits, self._budget = limits, fit.budget
+        self._round_bytes = fit.context.plan.table_round_bytes
         self._singles = [Parts(categories=(row,)) for row in range(len(self._columns.categories))]
         self._sizes: dict[Parts, int] = {}  # of the tensors that have columns, or that a tree has used
         self._used: set[tuple[Parts, str]] = set()
         self._recent_use: Counter[Parts] = Counter()
         self._bases: Counter[Parts] = Counter()  # that recent trees would have extended
-        self._stays: Counter[Parts] = Counter()  # on the shelf, that ended without a use
+        self._stays: Counter[Parts] = Counter()  # as an active combination, that ended without a use
         self._useless: set[Parts] = set()
         self._tables: dict[Parts, CtrTable] = {}  # as a model has them
         self._arena: Arena | None = None  # for those, in a job whose other fits need the memory
         self._in_arena: list[Arrays] = []
 
     def start(self) -> None:
-        """Give every single feature its columns, and start the shelf with pairs, the smallest first."""
-        self._sizes = dict(
-            zip(self._singles, self._cache.ask(Coordinator.size_singles, self._singles, self._columns.most_levels))
-        )
+        """Give every single feature its columns, and make pairs the first active combinations, smallest first."""
+        sizes = self._cache.ask(Coordinator.size_singles, self._singles, self._columns.most_levels)
+        self._sizes = dict(zip(self._singles, sizes))
         self._require_room()
         self._columns.tensors[: len(self._singles)] = self._singles
         for placing in self.placings():
             self._cache.append(placing)
         few = sorted(self._singles, key=self._most_keys)[: self._columns.n_combinations]
         pairs = sorted((one.merged(other) for one, other in itertools.combinations(few, 2)), key=self._most_keys)
-        self._admit(pairs, self._places_to_free(self._columns.n_combinations))
+        self._admit(pairs, self._positions_to_free(self._columns.n_combinations))
 
     def placings(self) -> list[Placing]:
-        """The entries that give a new state all the columns as they are now, in parts that can travel."""
-        held = [(place, tensor) for place, tensor in enumerate(self._columns.tensors) if tensor is not None]
+        """Give the log's entries with which a new state gets the current columns, each small enough to travel."""
+        held = [(position, tensor) for position, tensor in enumerate(self._columns.tensors) if tensor is not None]
         sizes = [self._sizes[tensor] * self._limits.key_bytes for _, tensor in held]
         return [self._placing(dict(together)) for together in in_rounds(held, sizes, self._round_bytes)]
 
@@ -84,14 +84,13 @@ class CategoryGenerator(FeatureGenerator):
         n_used = len(self._used)
         self._bases.update(dict.fromkeys(base for path in paths for base in self._follow(path)).keys())
 
-        # Early trees change the shelf more often, so that a short fit has its combinations too.
+        # Early trees change the active combinations more often, so that a short fit has its combinations too.
         if n_trees < self._params.iterations and (n_trees % _PERIOD == 0 or n_trees in (1, 2, 4, 7)):
             wanted = self._proposals()
-            self._admit(wanted, self._places_to_free(-(-self._columns.n_combinations // 4)))
+            self._admit(wanted, self._positions_to_free(-(-self._columns.n_combinations // 4)))
             self._bases.clear()
-            self._recent_use = Counter(
-                {tensor: count / 2 for tensor, count in self._recent_use.items() if count > 0.01}
-            )
+            halved = {tensor: count / 2 for tensor, count in self._recent_use.items() if count > 0.01}
+            self._recent_use = Counter(halved)
         if len(self._used) > n_used:
             self._update_penalties()
 
@@ -151,7 +150,7 @@ class CategoryGenerator(FeatureGenerator):
                 yield base
 
     def _proposals(self) -> list[Parts]:
-        """Each base with one more category, the most wanted first."""
+        """List each base tensor with one more category, the most wanted first."""
         votes: Counter[Parts] = Counter()
         for base, count in self._bases.items():
             votes.update({base.merged(single): count for single in self._singles})
@@ -165,14 +164,15 @@ class CategoryGenerator(FeatureGenerator):
         levels = (self._sizes[self._singles[row]] for row in tensor.categories)
         return math.prod(levels) << len(tensor.cuts)
 
-    def _places_to_free(self, count: int) -> list[int]:
-        """All empty places, and if they are fewer than `count`, those of the least used combinations."""
-        held, places = self._columns.tensors, range(len(self._singles), len(self._columns.tensors))
-        empty = [place for place in places if held[place] is None]
-        taken = sorted((self._recent_use[tensor], place) for place in places if (tensor := held[place]) is not None)
-        return empty + [place for _, place in taken[: max(count - len(empty), 0)]]
+    def _positions_to_free(self, count: int) -> list[int]:
+        """List the empty positions, and if they are fewer than `count`, those of the least used combinations."""
+        held = self._columns.tensors
+        positions = range(len(self._singles), len(held))
+        empty = [position for position in positions if held[position] is None]
+        taken = sorted((self._recent_use[tensor], at) for at in positions if (tensor := held[at]) is not None)
+        return empty + [position for _, position in taken[: max(count - len(empty), 0)]]
 
-    def _admit(self, wanted: Sequence[Parts], places: Sequence[int]) -> None:
+    def _admit(self, wanted: Sequence[Parts], positions: Sequence[int]) -> None:
         held = set(self._columns.tensors)
         room = self._limits.all_combinations - self._n_keys(combinations=True)
         candidates = (
@@ -184,32 +184,32 @@ class CategoryGenerator(FeatureGenerator):
             and not self._is_too_thin(tensor)
             and (not self._columns.lists.size or self._columns.lists_of(self._columns.features_of(tensor)).any())
         )
-        chosen = list(itertools.islice(candidates, len(places)))
+        chosen = list(itertools.islice(candidates, len(positions)))
         new = [tensor for tensor in chosen if tensor not in self._sizes]
-        sizes = (
-            self._cache.ask(Coordinator.size_combinations, new, list(map(self._most_keys, new)), room) if new else []
-        )
+        most_keys = list(map(self._most_keys, new))
+        sizes = self._cache.ask(Coordinator.size_combinations, new, most_keys, room) if new else []
         self._useless.update(tensor for tensor, size in zip(new, sizes) if size is None)
         self._sizes.update({tensor: size for tensor, size in zip(new, sizes) if size})
         self._require_room()
-        self._place(dict(zip(places, (tensor for tensor in chosen if tensor in self._sizes))))
+        self._activate(dict(zip(positions, (tensor for tensor in chosen if tensor in self._sizes))))
 
-    def _place(self, tensors: dict[int, Parts]) -> None:
-        used, dropped = {tensor for tensor, _ in self._used}, []
-        for place, tensor in tensors.items():
-            if (old := self._columns.tensors[place]) is not None:
+    def _activate(self, tensors: dict[int, Parts]) -> None:
+        used = {tensor for tensor, _ in self._used}
+        dropped = []
+        for position, tensor in tensors.items():
+            if (old := self._columns.tensors[position]) is not None:
                 self._stays[old] += not self._recent_use[old]
                 if old not in used:
                     dropped.append(old)
                     del self._sizes[old]
-            self._columns.tensors[place] = tensor
+            self._columns.tensors[position] = tensor
             self._columns.known.clear()
         if tensors:
             self._cache.append(self._placing(tensors)._replace(dropped=tuple(dropped)))
         self._update_penalties()
 
     def _placing(self, tensors: dict[int, Parts]) -> Placing:
-        by_column = {self._columns.of_place(place).start: tensor for place, tensor in tensors.items()}
+        by_column = {self._columns.of_tensor_at(position).start: tensor for position, tensor in tensors.items()}
         sizes = {tensor: self._sizes[tensor] for tensor in tensors.values()}
         return Placing(by_column, sizes, steady=tuple(filter(self._is_steady, sizes)))
 
@@ -217,7 +217,7 @@ class CategoryGenerator(FeatureGenerator):
         return bool(tensor.cuts) and self._n_rows is not None and self._most_levels(tensor) * _MANY_ROWS > self._n_rows
 
     def _is_steady(self, tensor: Parts) -> bool:
-        """Means of earlier rows blur the levels. Those of all rows only put them in order, as a set split does."""
+        """Tell whether a tensor's means are of all rows, which orders its levels without the blur of earlier rows."""
         return tensor.complexity == 1 and not self._params.has_time and self._has_full_levels(tensor)
 
     def _has_full_levels(self, tensor: Parts) -> bool:
@@ -235,14 +235,14 @@ class CategoryGenerator(FeatureGenerator):
         return _WITH_SPLITS if tensor.cuts else 1.0
 
     def _update_penalties(self) -> None:
-        """CatBoost's bar for a table that the model does not have yet, which rises with the table's size."""
-        held = {place: tensor for place, tensor in enumerate(self._columns.tensors) if tensor is not None}
+        """Apply CatBoost's penalty for a table that the model does not have yet, which rises with the table's size."""
+        held = {position: tensor for position, tensor in enumerate(self._columns.tensors) if tensor is not None}
         largest = max(self._sizes[tensor] for tensor in held.values())
-        for place, tensor in held.items():
+        for position, tensor in held.items():
             new = maths.scalar_exp(-self._params.model_size_reg * maths.scalar_log(1 + self._sizes[tensor] / largest))
-            self._columns.combine(self._columns.of_place(place), self._columns.features_of(tensor))
+            self._columns.combine(self._columns.of_tensor_at(position), self._columns.features_of(tensor))
             always = self._factor(tensor)
-            for column, statistic in zip(self._columns.of_place(place), self._columns.statistics):
+            for column, statistic in zip(self._columns.of_tensor_at(position), self._columns.statistics):
                 self._columns.factors[column] = always * (1.0 if (tensor, statistic.kind) in self._used else new)
 
     def _n_keys(self, combinations: bool = False) -> int:

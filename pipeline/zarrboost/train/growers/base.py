@@ -18,7 +18,7 @@ from zarrboost.train.state import FitState, Shape
 
 
 class GrowthContext(NamedTuple):
-    """Holds what is the same for all of a fit's trees, but for the columns' `offer`."""
+    """All that is the same for each of a fit's trees, but for the columns' `offer`."""
 
     params: Params
     objective: Objective
@@ -31,12 +31,12 @@ class Grower(Protocol):
     def __init__(self, rounds: Rounds[FitState], context: GrowthContext, sampler: Sampler) -> None: ...
 
     def grow(self, number: int, last_values: Array | None) -> tuple[Shape, list[MetricSums]]:
-        """With the metrics after the tree before, which its first round takes."""
+        """Grow a tree's shape, and give it with the metrics of the trees before it, which its first round takes."""
 
     @staticmethod
     def restore(saved: Any) -> Shape:
-        """A shape from its JSON in a checkpoint."""
+        """Make a shape from its JSON in a checkpoint."""
 
     @staticmethod
     def splits(shape: Any, columns: Columns) -> tuple[Split, ...]:
-        """The cuts of one of its shapes, as a model has them."""
+        """Turn the cuts of one of this grower's shapes into a model's splits."""

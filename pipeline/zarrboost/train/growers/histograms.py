@@ -33,7 +33,7 @@ class _Building(NamedTuple):
 
 @dataclass(eq=False)
 class _Histograms(Reduction[FitState, _Building, SplitSums]):
-    """One group of columns in some nodes. A `measure` rides along, to save a pass over the scores."""
+    """A reduction to the histograms of one group of columns in some nodes. A `measure` rides along, to save a pass."""
 
     loss: Loss
     sampling: Sampling
@@ -58,9 +58,8 @@ class _Histograms(Reduction[FitState, _Building, SplitSums]):
         if not state.learns_in(self.sampling.order):
             return building
         if state.quantized_by != self.sampling:
-            quantize_gradients(
-                state, self.loss, self.sampling, state.device.memory.zeros(self.sampling.n_counts, np.int64)
-            )
+            magnitudes = state.device.memory.zeros(self.sampling.n_counts, np.int64)
+            quantize_gradients(state, self.loss, self.sampling, magnitudes)
         return _Building(self._add_rows(building.builder, state), building.measured)
 
     def finish(self, building: _Building) -> SplitSums:
@@ -78,7 +77,7 @@ class _Histograms(Reduction[FitState, _Building, SplitSums]):
 
 @dataclass(eq=False)
 class SplitStatistics(_Histograms):
-    """Meets every row, and asks for its leaf."""
+    """This reduction builds histograms by visiting every row and looking up its leaf."""
 
     shape: Shape
     slot_of_leaf: Array  # -1 for a leaf that is not built
@@ -99,7 +98,7 @@ class SplitStatistics(_Histograms):
 
 @dataclass(eq=False)
 class NodeStatistics(_Histograms):
-    """Meets only the rows of the nodes with these ids."""
+    """This reduction builds histograms by visiting only the rows of the nodes with these ids."""
 
     shape: NodeShape
     nodes: Array

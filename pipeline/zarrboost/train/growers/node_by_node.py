@@ -28,7 +28,7 @@ _ROOT = np.zeros(1, np.int64)
 
 
 def _pace(params: Params, n_splits: int) -> Pace:
-    """Early waves of Lossguide cannot spend the leaves on weak splits, and late ones come close to the strict order."""
+    """Choose how many leaves a wave splits. Lossguide's early waves skip weak splits, and its late ones are small."""
     if params.grow_policy == DEPTHWISE:
         return Pace(n_splits, params.depth, of_grown=1.0, of_left=1.0, least=1)
     return Pace(n_splits, params.depth, of_grown=0.5, of_left=0.15, least=max(n_splits // 32, 1))
@@ -38,7 +38,8 @@ class NodeGrower:
     _sampling: Sampling
 
     def __init__(self, rounds: Rounds[FitState], context: GrowthContext, sampler: Sampler) -> None:
-        self._rounds, self._context, self._sampler, plan = rounds, context, sampler, context.plan
+        self._rounds, self._context, self._sampler = rounds, context, sampler
+        plan = context.plan
         self._growth = find_device(plan.scoring_gpu).node_growth(
             pace=_pace(context.params, plan.n_leaves - 1),
             groups=plan.groups,
@@ -48,7 +49,8 @@ class NodeGrower:
         )
 
     def grow(self, number: int, last_values: Array | None) -> tuple[Shape, list[MetricSums]]:
-        growth, plan, metrics = self._growth, self._context.plan, self._start_tree(number, last_values)
+        growth, plan = self._growth, self._context.plan
+        metrics = self._start_tree(number, last_values)
         team_size = self._rounds.team_size() if plan.has_row_major and len(plan.groups) == 1 else 0
         growth.plan_wave(has_team=team_size > 0)
         while not growth.finished:
@@ -85,7 +87,7 @@ class NodeGrower:
         return NodeShape(splits.tobytes(), members.tobytes())
 
     def _build_and_score(self, shape: NodeShape, nodes: Array, measure: Measure | None) -> Measured | None:
-        """Score these nodes, and the siblings that follow from them, in a round for each group. The first measures."""
+        """Score these nodes and their siblings, in a round for each group of columns. The first runs the `measure`."""
         measured = None
         for group in self._context.plan.groups:
             sums = self._build(shape, nodes, group, None if group.number else measure)
@@ -109,7 +111,8 @@ class NodeGrower:
             learning.extend(state for state in states if state.learns_in(self._sampling.order))
             return self._growth.team_jobs([before.partition(state) for state in learning], n_threads)
 
-        before, learning = self._shape(with_wave=False), list[FitState]()
+        before = self._shape(with_wave=False)
+        learning: list[FitState] = []
         self._rounds.run_team(make_jobs)
         after = self._shape(with_wave=False)
         for state in learning:

@@ -19,12 +19,12 @@ from zarrboost.train.columns import Columns
 from zarrboost.train.cuts import AnyCut, Cut, make_cut
 from zarrboost.train.state import FitState, Shape
 
-_SPLITS_FOR_SHELF = 16  # the first, and so the strongest, whose paths propose combinations
+_PROPOSING_SPLITS = 16  # the first, and so the strongest, whose paths propose combinations
 
 
 @dataclass(frozen=True)
 class NodeShape:
-    """The bytes of a split table, which `kernels.arguments` describes, and of its sets."""
+    """A tree's shape, held as the bytes of a split table, which `kernels.arguments` describes, and of its sets."""
 
     packed_splits: bytes = b""
     packed_members: bytes = b""
@@ -67,7 +67,8 @@ class NodeShape:
 
     def partition(self, state: FitState) -> RowMajorBlock:
         """Group the sampled rows by node, as far as they are not yet, and give the block that has them."""
-        block, n_done = state.row_major(), self._shared_with(state.partitioned)
+        block = state.row_major()
+        n_done = self._shared_with(state.partitioned)
         if n_done < self.n_leaves - 1 or not n_done:
             block.partition(self.splits, self.members, n_done, state.n_sampled)
             state.partitioned = self
@@ -99,17 +100,19 @@ class NodeShape:
             state.device.routing.route_by_nodes(state.leaf, state.block.bins, state.statistics, nodes)
 
     def paths(self, n_binned: int, extended: bool) -> Iterator[list[Cut]]:
-        splits, above = self.splits, {0: list[Cut]()}
-        for number, split in enumerate(splits[: _SPLITS_FOR_SHELF * extended].tolist()):
+        splits = self.splits
+        above = {0: list[Cut]()}
+        for number, split in enumerate(splits[: _PROPOSING_SPLITS * extended].tolist()):
             path, cut = above.pop(split[NODE]), self._cut(split)
             above[2 * number + 1] = above[2 * number + 2] = [*path, cut] if isinstance(cut, Cut) else path
         yield from above.values()
         yield from ([Cut(column, 1, 255)] for column in sorted(set(splits[:, COLUMN].tolist())) if column >= n_binned)
 
     def in_model(self, columns: Columns) -> tuple[Split, ...]:
-        """What `columns.split` gives for each cut, in a tenth of the time."""
+        """Give the splits that `columns.split` gives for the cuts, in a tenth of the time."""
         splits = self.splits
-        of_sets, made = splits[:, VARIANT] == LEVELS, np.empty(len(splits), object)
+        of_sets = splits[:, VARIANT] == LEVELS
+        made = np.empty(len(splits), object)
         keys = (splits[~of_sets, COLUMN:MEMBERS] @ np.array([1 << 11, 1, 1 << 8])).tolist()
         examples = dict(zip(keys, np.flatnonzero(~of_sets).tolist()))
         for key in set(examples).difference(columns.known):

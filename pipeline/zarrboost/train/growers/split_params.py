@@ -1,4 +1,4 @@
-"""From a fit's parameters to the `SplitParams` of one tree, whatever its shape."""
+"""Turning a fit's parameters into the `SplitParams` of one tree, whatever its shape."""
 
 from __future__ import annotations
 
@@ -21,7 +21,8 @@ _MOST = 1 << 61  # for a limit, so that twice as much is still an int64
 def split_params(context: GrowthContext, sampler: Sampler, sampling: Sampling, tree: int) -> SplitParams:
     """Put the parameters into the fixed point in which the tree with this number sums its histograms."""
     params, objective, columns = context.params, context.objective, context.columns
-    mean_weight, unit = objective.total_weight / objective.n_rows, sampler.unit(sampling)
+    mean_weight = objective.total_weight / objective.n_rows
+    unit = sampler.unit(sampling)
     least_hessian = (params.min_child_weight or 0) / objective.weight_unit
     # As in CatBoost, a symmetric tree's noise follows the gradients alone unless its scores divide by Hessians.
     noise_size = sampler.gradients.root_mean_square if params.symmetric and not params.newton else sampler.chance_size
@@ -62,7 +63,8 @@ def some_of(factors: Array, share: float, *name: int | str) -> Array:
 
 def _noise_scale(params: Params, objective: Objective, size: float, tree: int) -> float:
     """Give the deviation of the noise on split scores, which as a rule dies down as the model grows."""
-    scale, n_rows, rate = params.random_strength * size, objective.n_rows, objective.learning_rate
+    scale = params.random_strength * size
+    n_rows, rate = objective.n_rows, objective.learning_rate
     if params.random_score_type != "Gumbel":
         left = n_rows * maths.scalar_exp(-(tree * rate))
         scale = scale * left / (1 + left)

@@ -49,7 +49,7 @@ class _Choice(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class _GroupScorer:
-    """Finds a group's best split. It runs wherever the group's histogram lies, unless it keeps parents."""
+    """This finds the best split in a group of columns. It runs where the histogram lies, unless it keeps parents."""
 
     group: Group
     kept: Array | None  # the parents' sums, which are brought down a level in place
@@ -59,17 +59,18 @@ class _GroupScorer:
     def __call__(self, sums: SplitSums) -> _Choice:
         assert sums.histogram is not None
         kernels = device_of(sums.histogram).levels
-        return _Choice(
-            kernels.best_split(sums.histogram, self.kept, self.group, self.params, self.level), sums.measured
-        )
+        split = kernels.best_split(sums.histogram, self.kept, self.group, self.params, self.level)
+        return _Choice(split, sums.measured)
 
 
 class SymmetricGrower:
     _tree: _Growth
 
     def __init__(self, rounds: Rounds[FitState], context: GrowthContext, sampler: Sampler) -> None:
-        self._rounds, self._context, self._sampler, plan = rounds, context, sampler, context.plan
-        n_parents, memory = plan.n_leaves // 4, find_device(plan.scoring_gpu).memory
+        self._rounds, self._context, self._sampler = rounds, context, sampler
+        plan = context.plan
+        n_parents = plan.n_leaves // 4
+        memory = find_device(plan.scoring_gpu).memory
         self._kept = [
             memory.empty((n_parents, sampler.n_channels, group.n_bins + 1), np.int64) if plan.keeps_parents else None
             for group in plan.groups
@@ -103,10 +104,12 @@ class SymmetricGrower:
 
     def _add_level(self, measure: Measure | None) -> Measured | None:
         """Add the best split. If it leaves any split with nothing to separate, that one goes, and the tree ends."""
-        tree, choices = self._tree, self._best_of_each_group(measure)
+        tree = self._tree
+        choices = self._best_of_each_group(measure)
         best = max((choice.split for choice in choices), key=lambda split: split.rank)
         cuts = *tree.shape.cuts, make_cut(best.column, best.threshold, best.variant, best.members)
-        tree.hessians, tree.reached = best.hessians, best.score if self._context.columns.weighted else 0.0
+        tree.hessians = best.hessians
+        tree.reached = best.score if self._context.columns.weighted else 0.0
         tree.finished = len(cuts) == self._context.params.depth
         if (redundant := host.first_redundant_split(tree.hessians, len(cuts))) >= 0:
             cuts, tree.finished = cuts[:redundant] + cuts[redundant + 1 :], True
@@ -114,7 +117,8 @@ class SymmetricGrower:
         return choices[0].measured
 
     def _best_of_each_group(self, measure: Measure | None) -> list[_Choice]:
-        tree, plan, (slot_of_leaf, built_right) = self._tree, self._context.plan, self._slots()
+        tree, plan = self._tree, self._context.plan
+        slot_of_leaf, built_right = self._slots()
         params, level = self._level_params(), Level(tree.reached, built_right)
         scorers = [_GroupScorer(group, kept, params, level) for group, kept in zip(plan.groups, self._kept)]
         reductions = [

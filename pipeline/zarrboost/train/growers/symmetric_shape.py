@@ -14,7 +14,7 @@ from zarrboost.train.state import FitState, Shape
 
 
 class SymmetricShape(NamedTuple):
-    """The cut at depth d gives bit d of a row's leaf."""
+    """The shape of a symmetric tree, in which the cut at depth d gives bit d of a row's leaf."""
 
     cuts: tuple[AnyCut, ...] = ()
 
@@ -27,8 +27,9 @@ class SymmetricShape(NamedTuple):
         return 1 << len(self.cuts)
 
     def route(self, state: FitState, earlier: Shape | None) -> None:
-        """Only the levels that the earlier shape lacks are applied."""
-        done, routing = len(earlier.cuts) if earlier else 0, state.device.routing
+        """Find each row's leaf, applying only the levels that the `earlier` shape lacks."""
+        done = len(earlier.cuts) if earlier else 0
+        routing = state.device.routing
         if earlier and earlier != SymmetricShape(self.cuts[:done]):
             state.device.memory.clear(state.leaf)
             done = 0
@@ -43,14 +44,14 @@ class SymmetricShape(NamedTuple):
 
     def monotone(self, values: Array, weights: Array, directions: Array) -> Array:
         columns = sorted({cut.column for cut in self.cuts if directions[cut.column]})
-        return make_monotone(
-            values, weights, [self._lines(column)[:, :: directions[column]].copy() for column in columns]
-        )
+        lines = [self._lines(column)[:, :: directions[column]].copy() for column in columns]
+        return make_monotone(values, weights, lines)
 
     def _lines(self, column: int) -> Array:
-        """Rows of the leaves that a row passes through as its bin in this column alone rises."""
+        """List, one sequence to a line, the leaves that a row passes through as its bin in this column alone rises."""
         ascending = sorted((cut.low, depth) for depth, cut in enumerate(self.cuts) if cut.column == column)
-        steps, leaves = np.cumsum([0, *(1 << depth for _, depth in ascending)]), np.arange(self.n_leaves)
+        steps = np.cumsum([0, *(1 << depth for _, depth in ascending)])
+        leaves = np.arange(self.n_leaves)
         return leaves[(leaves & steps[-1]) == 0][:, None] + steps
 
     def to_json(self) -> object:

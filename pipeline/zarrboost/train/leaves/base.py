@@ -17,4 +17,4 @@ class Leaves(NamedTuple):
 
 class LeafSolver(Protocol):
     def solve(self, shape: Shape, order: int) -> Leaves:
-        """For the scores of this order of the rows."""
+        """Find the values of a shape's leaves, from the scores of this order of the rows."""

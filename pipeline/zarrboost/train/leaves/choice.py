@@ -15,10 +15,11 @@ from zarrboost.train.state import FitState
 
 
 def make_solver(rounds: Rounds[FitState], objective: Objective, directions: Array, reg_alpha: float) -> LeafSolver:
-    """`directions` are those of monotone constraints, by column."""
+    """Make the leaf solver that suits the loss. `directions` are those of the monotone constraints, by column."""
     meter = LeafMeter(rounds, objective)
     solver: LeafSolver = LogisticSolver(meter) if meter.curvature == "logistic" else NewtonSolver(meter)
-    loss, one_step = objective.loss, objective.leaf_steps == 1 and not objective.by_gradient
+    loss = objective.loss
+    one_step = objective.leaf_steps == 1 and not objective.by_gradient
     if isinstance(loss, MultiQuantile | MAPE) and not objective.by_gradient:
         solver = QuantileSolver(meter, loss.alphas, relative=isinstance(loss, MAPE))
     # Gamma's Newton steps overshoot without bound where labels are far below the mean.

@@ -26,7 +26,7 @@ class MonotoneSolver:
 
 
 def make_monotone(values: Array, weights: Array, all_lines: Sequence[Array]) -> Array:
-    """About the nearest leaf values (leaves, 1) that rise along all lines, by Dykstra's alternating projections."""
+    """Find nearly the closest leaf values (leaves, 1) that rise along all lines, by Dykstra's projections."""
     flat, weights = values[:, 0].copy(), weights + 1e-9 * weights.max()
     corrections = [np.zeros(lines.shape) for lines in all_lines]
     for _ in range(_SWEEPS if len(all_lines) > 1 else 1):

@@ -1,4 +1,4 @@
-"""Leaves by Newton's method."""
+"""Finding leaf values by Newton's method."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _LEAST_FACTOR = 0.1  # on a leaf's mean, from one tree
 
 @dataclass(frozen=True)
 class NewtonSolver:
-    """As in CatBoost, a step that does not lower the loss is halved in all leaves, and every trial uses up a step."""
+    """This solver takes Newton steps. As in CatBoost, one that does not lower the loss is halved, which uses a step."""
 
     meter: LeafMeter
 
@@ -43,8 +43,8 @@ class NewtonSolver:
     def _step(self, at: Point) -> Array:
         objective, loss = self.meter.objective, self.meter.objective.loss
         if objective.by_gradient:
-            masses = np.ones_like(at.gradient) * at.weights[:, None]
-            steps = newton.newton_steps(at.gradient, masses, objective.regularizer)
+            weight_sums = np.ones_like(at.gradient) * at.weights[:, None]
+            steps = newton.newton_steps(at.gradient, weight_sums, objective.regularizer)
         elif self.meter.curvature == "softmax":
             steps = newton.solve_classes(at.gradient, at.hessian, at.extra, 1 / self.meter.scale, objective.regularizer)
         else:
@@ -54,7 +54,7 @@ class NewtonSolver:
 
 
 def _bounded(steps: Array) -> Array:
-    """Let steps beyond 1 grow as their logarithm, as the way to the best score does where Newton's step is a ratio."""
+    """Let steps beyond 1 grow as their logarithm, as the best step does where Newton's step is a ratio."""
     sizes = np.abs(steps)
     return np.where(sizes > 1, np.copysign(1 + transforms.logarithms(np.maximum(sizes, 1)), steps), steps)
 
@@ -67,7 +67,7 @@ def _shift_exponential(start: Point, values: Array) -> Point:
 
 @dataclass(frozen=True)
 class LogisticSolver:
-    """The same steps, all from one round's buckets of the score."""
+    """This solver takes all Newton steps of a logistic loss from one round's sums by bucket of the score."""
 
     meter: LeafMeter
 
@@ -82,7 +82,7 @@ class LogisticSolver:
 
 @dataclass(frozen=True)
 class TweedieSolver:
-    """The learning rate moves a leaf's mean, not its logarithm, a share of the way.
+    """This solver lets the learning rate move a leaf's mean, not its logarithm, a share of the way.
 
     Newton's steps go down further than up, so that the predictions' total would sink.
     """
@@ -96,20 +96,18 @@ class TweedieSolver:
         penalties = objective.loss.penalties(objective.regularizer, expected_hessian, start.weights[:, None])
         change = newton.newton_steps(start.gradient, expected_hessian + penalties, 0.0)
         factors = np.maximum(1 + objective.learning_rate * change, _LEAST_FACTOR)
-        return Leaves(
-            transforms.logarithms(factors) / objective.learning_rate, start.weights, start.rows, start.gradient
-        )
+        values = transforms.logarithms(factors) / objective.learning_rate
+        return Leaves(values, start.weights, start.rows, start.gradient)
 
 
 @dataclass(frozen=True)
 class ShrinkingSolver:
-    """An L1 penalty takes the share of a leaf's value that it is of the leaf's gradient."""
+    """This solver applies an L1 penalty: it shrinks a leaf's value by the penalty's share of the leaf's gradient."""
 
     unpenalized: LeafSolver
     alpha: float
 
     def solve(self, shape: Shape, order: int) -> Leaves:
         leaves = self.unpenalized.solve(shape, order)
-        return leaves._replace(
-            values=leaves.values * (1 - self.alpha / np.maximum(np.abs(leaves.gradient), self.alpha))
-        )
+        kept_share = 1 - self.alpha / np.maximum(np.abs(leaves.gradient), self.alpha)
+        return leaves._replace(values=leaves.values * kept_share)

@@ -21,7 +21,7 @@ _BITS = (9, 8, 8)  # of a float32, by round: the sign and exponent, and then eno
 
 @dataclass(frozen=True, eq=False)
 class ResidualHistogram(KernelSum[Array]):
-    """Sums weights by (dimension, leaf, next bits) of the residuals that start with their leaf's `prefixes`."""
+    """A reduction that sums weights by (dimension, leaf, next bits) of residuals that start with their `prefixes`."""
 
     shape: Shape
     order: int
@@ -37,7 +37,8 @@ class ResidualHistogram(KernelSum[Array]):
 
     def add(self, tally: Tally[Array], state: FitState) -> Tally[Array]:
         if state.learns_in(self.order):
-            block, leaf, shift = state.block, state.leaves(self.shape), 32 - self.known_bits - self.next_bits
+            block, leaf = state.block, state.leaves(self.shape)
+            shift = 32 - self.known_bits - self.next_bits
             sums = tally.on(state.device, tally.total)
             weight = block.weight
             if self.relative:
@@ -66,19 +67,18 @@ class QuantileSolver:
 def _quantiles(
     rounds: Rounds[FitState], shape: Shape, order: int, alphas: Array, scale: float, relative: bool
 ) -> Array:
-    """(leaves, alphas): the least residual at which the cumulative weight reaches each share, cut towards zero."""
-    prefixes, known, wanted = np.zeros((len(alphas), shape.n_leaves), np.int64), 0, None
+    """Find, as (leaves, alphas), the least residual whose cumulative weight reaches each share, cut towards zero."""
+    prefixes = np.zeros((len(alphas), shape.n_leaves), np.int64)
+    known, wanted = 0, None
     for bits in _BITS:
-        cumulative = rounds.reduce(ResidualHistogram(shape, order, prefixes, known, bits, scale, relative)).cumsum(
-            axis=-1
-        )
+        histogram = rounds.reduce(ResidualHistogram(shape, order, prefixes, known, bits, scale, relative))
+        cumulative = histogram.cumsum(axis=-1)
         if wanted is None:
             empty = cumulative[..., -1] == 0
             wanted = np.minimum(np.ceil(cumulative[..., -1] * alphas[:, None]).astype(np.int64), cumulative[..., -1])
         bucket = (cumulative < wanted[..., None]).sum(axis=-1)
-        wanted = (
-            wanted - np.take_along_axis(np.pad(cumulative, ((0, 0), (0, 0), (1, 0))), bucket[..., None], -1)[..., 0]
-        )
+        below = np.pad(cumulative, ((0, 0), (0, 0), (1, 0)))
+        wanted = wanted - np.take_along_axis(below, bucket[..., None], -1)[..., 0]
         prefixes, known = (prefixes << bits) | bucket, known + bits
     # The keys have the sign bit flipped, and for negative residuals all other bits too, so that they sort as floats.
     keys = np.where(prefixes >> (known - 1), prefixes ^ (1 << (known - 1)), ~prefixes)

@@ -52,14 +52,14 @@ class SummingLeaves(KernelSum[LeafSums]):
     def zero(self) -> LeafSums:
         n_leaves, k = self.shape.n_leaves, self.dimensions
         shapes = {"logistic": (k, n_leaves, SCORE_BUCKETS, 2), "softmax": products_shape(n_leaves, k)}
-        return LeafSums(
-            exact.zeros(k + 1, 2, n_leaves), np.zeros(shapes.get(self.curvature, 0), np.int64), exact.zeros(2)
-        )
+        extra = np.zeros(shapes.get(self.curvature, 0), np.int64)
+        return LeafSums(sums=exact.zeros(k + 1, 2, n_leaves), extra=extra, loss=exact.zeros(2))
 
     def add(self, tally: Tally[LeafSums], state: FitState) -> Tally[LeafSums]:
         if not state.learns_in(self.order):
             return tally
-        block, device, leaf, scores = state.block, state.device, state.leaves(self.shape), state.scores
+        block, device = state.block, state.device
+        leaf, scores = state.leaves(self.shape), state.scores
         if self.shift is not None:
             scores = device.memory.copy(scores)
             device.routing.add_leaf_values(scores, leaf, self.shift)
@@ -72,7 +72,7 @@ class SummingLeaves(KernelSum[LeafSums]):
 
 
 class Point(NamedTuple):
-    """The loss around some leaf values. Gradient and Hessian are (leaves, dimensions)."""
+    """The loss and its derivatives at some leaf values. The gradient and the Hessian are (leaves, dimensions)."""
 
     gradient: Array
     hessian: Array
@@ -83,7 +83,7 @@ class Point(NamedTuple):
 
 
 class LeafMeter:
-    """Measures a `Point`, in one round."""
+    """A meter finds the loss and its derivatives at some leaf values, in one round over the rows."""
 
     def __init__(self, rounds: Rounds[FitState], objective: Objective) -> None:
         self.rounds, self.objective = rounds, objective

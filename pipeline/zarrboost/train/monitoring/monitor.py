@@ -30,7 +30,7 @@ class IterationInfo:
 
 class Callback(Protocol):
     def after_iteration(self, info: IterationInfo) -> bool | None:
-        """False stops the fit."""
+        """Look at the fit after a tree, and return False to stop it."""
 
 
 def require_callbacks(callbacks: Sequence[Callback]) -> None:
@@ -47,14 +47,14 @@ def tell_of_end(callbacks: Sequence[Callback], history: History, settings: Docum
 
 
 def first_of(history: History, n_trees: int) -> History:
-    """Copy the metrics of the first trees. There are no curves without any."""
+    """Copy the metrics of the first `n_trees` trees. For no trees the history is empty."""
     if not n_trees:
         return {}
     return {name: {metric: curve[:n_trees] for metric, curve in curves.items()} for name, curves in history.items()}
 
 
 class Monitor:
-    """The first metric on the last eval set decides which tree is best."""
+    """A monitor records metrics and runs callbacks. The first metric on the last eval set decides the best tree."""
 
     def __init__(self, prepared: Prepared, callbacks: Sequence[Callback], progress: Progress | None) -> None:
         params, metrics, n_eval_sets = prepared.params, prepared.metrics, prepared.n_eval_sets
@@ -74,7 +74,7 @@ class Monitor:
         return len(self._decisive_curve)
 
     def conclude(self, keeps_best: bool) -> int | None:
-        """The best tree, if there is an eval set. That is the last, if the metric cannot tell them apart."""
+        """Give the best tree, or None without an eval set. It is the last tree if the metric cannot tell them apart."""
         for name, curves in self.history.items():
             warn_if_undefined(curves, "the training rows" if name == "learn" else "the eval set")
         if not self._stopping:
@@ -106,7 +106,7 @@ class Monitor:
         return improving and all(answer is None or answer for answer in answers)
 
     def restore(self, history: History) -> None:
-        """Go on from these metrics, which are empty for none."""
+        """Go on from this history of metrics. An empty one leaves the current history in place."""
         self.history = history or self.history
         if self._stopping:
             self._stopping = Stopping(self._stopping.higher_is_better, self._stopping.patience)

@@ -12,7 +12,8 @@ from tqdm.std import tqdm
 from zarrboost.display import in_notebook
 
 logger = logging.getLogger(__name__)
-_SECONDS_BETWEEN_LINES, _TREE = 10.0, "Tree"
+_SECONDS_BETWEEN_LINES = 10.0
+_TREE = "Tree"
 _BAR = "{n_fmt}/{total_fmt} |{bar}| {remaining} left{postfix}"  # short, so that 80 columns have room for two losses
 
 
@@ -25,12 +26,13 @@ def say(verbose: bool | int | None, message: str) -> None:
 
 
 class Progress:
-    """`verbose` is None or True for the default, a number for a line every so many trees, and 0 or False for none."""
+    """This shows a fit's progress. `verbose` is None or True for the default, n for a line every n trees, or 0."""
 
     def __init__(self, total: int, verbose: bool | int | None) -> None:
         self._unit, self._done = _TREE, 0
         self._stream = sys.stdout if in_notebook() else sys.stderr  # a notebook paints standard error as a warning
-        self._total, self._silent = total, self._stream is None or (verbose is not None and not verbose)
+        self._total = total
+        self._silent = self._stream is None or (verbose is not None and not verbose)
         self._period = None if isinstance(verbose, bool) else verbose
         self._started = self._last_time = time.monotonic()
         self._unprinted: tuple[int, str] | None = None
@@ -46,11 +48,12 @@ class Progress:
             self._bar.reset(total)
 
     def update(self, n_trees: int, metric: str, scores: dict[str, float]) -> None:
-        """`scores` has the metric on each data set."""
+        """Show that `n_trees` trees are done, with the metric's `scores` on each data set."""
         if self._silent:
             return
         text = f"{metric} " + (", ".join(f"{name} {value:.6g}" for name, value in scores.items()) or "to come")
-        now, n_trees = time.monotonic(), min(n_trees, self._total)
+        now = time.monotonic()
+        n_trees = min(n_trees, self._total)
         if self._first is None:
             self._first = n_trees, now
             if self._bar is None and not self._period and (in_notebook() or self._stream.isatty()):
@@ -59,7 +62,8 @@ class Progress:
             self._bar.set_postfix_str(text, refresh=False)
             self._bar.update(n_trees - self._bar.n)
             return
-        before, self._done, self._unprinted = self._done or n_trees - 1, n_trees, (n_trees, text)
+        before = self._done or n_trees - 1
+        self._done, self._unprinted = n_trees, (n_trees, text)
         period = self._period if self._unit == _TREE else None
         if n_trees // period > before // period if period else now - self._last_time > _SECONDS_BETWEEN_LINES:
             self._print()
@@ -85,7 +89,8 @@ class Progress:
     def _print(self) -> None:
         if self._unprinted is None or self._first is None:
             return
-        (n_trees, text), self._unprinted, self._last_time = self._unprinted, None, time.monotonic()
+        n_trees, text = self._unprinted
+        self._unprinted, self._last_time = None, time.monotonic()
         timed, seconds = n_trees - self._first[0], self._last_time - self._first[1]
         times = f"{tqdm.format_interval(self._last_time - self._started)} spent"
         if timed:

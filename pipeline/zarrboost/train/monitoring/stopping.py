@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 @dataclass
 class Stopping:
-    """Follows a metric tree by tree."""
+    """The rule for early stopping, which follows one metric tree by tree."""
 
     higher_is_better: bool
     patience: int | None  # the trees to wait for a better score; None for ever
@@ -17,7 +17,7 @@ class Stopping:
     _n_trees: int = 0
 
     def goes_on(self, score: float) -> bool:
-        """Take the score after one more tree. NaN says nothing, nor do the zeros with which a metric like F1 starts."""
+        """Take the next tree's score, and say whether to go on. NaN is never best, nor are F1's opening zeros."""
         if self.best_iteration is None:
             better = not (math.isnan(score) or (self.higher_is_better and score == 0))
         else:

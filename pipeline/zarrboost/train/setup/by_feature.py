@@ -49,7 +49,7 @@ def weights_by_feature(weights: ByFeature[float] | None, schema: Schema) -> dict
 
 
 def lists_by_feature(constraints: list[list[str | int]], schema: Schema) -> Array:
-    """(features, words), with a bit for each list that has the feature. The last list has all that no other has."""
+    """Give (features, words) with a bit for each list that has the feature. A last list has all unlisted features."""
     members = np.zeros((len(schema.names), len(constraints) // 64 * 64 + 64), bool)
     for number, features in enumerate(constraints):
         members[schema.find(features, "interaction_constraints"), number] = True

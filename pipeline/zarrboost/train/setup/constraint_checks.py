@@ -1,4 +1,4 @@
-"""Whether trees that are already grown meet constraints. A model from CatBoost's formats does not say."""
+"""Checking whether grown trees meet constraints, which a model from CatBoost's formats does not record."""
 
 from __future__ import annotations
 

@@ -105,7 +105,7 @@ class Earlier:
         return Borders(values, sides)
 
     def unused(self, tensor: Tensor) -> Tensor:
-        """The same combination under a name that the earlier model has no table for.
+        """Give the same combination under a name that the earlier model has no table for.
 
         CatBoost's formats have one table per combination, but a feature may be repeated in it to no effect.
         """
@@ -128,5 +128,5 @@ class Earlier:
 
 
 def _same_classes(names: Sequence[ClassLabel], classes: Sequence[ClassLabel]) -> bool:
-    """Compare in order. A name may be its class's text, as on the command line."""
+    """Tell whether the names match the classes in order. A name may be its class's text, as on the command line."""
     return len(names) == len(classes) and all(name == own or str(name) == str(own) for name, own in zip(names, classes))

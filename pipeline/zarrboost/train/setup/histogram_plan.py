@@ -31,7 +31,7 @@ class HistogramPlan(NamedTuple):
 
 @dataclass(frozen=True)
 class HistogramSizes:
-    """What the sizes of a fit's histograms follow from."""
+    """The facts about a fit from which the sizes of its histograms follow."""
 
     executor: Executor
     n_rows: int
@@ -41,7 +41,7 @@ class HistogramSizes:
 
     @property
     def n_copies(self) -> int:
-        """The copies of a sum that exist while those of several tasks are added up."""
+        """The number of copies of a sum that exist while those of several tasks are added up."""
         return 2 + min(self.executor.n_processes(), FAN_IN) if self.executor.on_cluster else 2
 
     @property
@@ -56,7 +56,8 @@ class HistogramSizes:
 
     def by_level(self, task_room: int, fit_room: int, threads: int, may_keep: bool) -> HistogramPlan:
         """Plan for symmetric trees, of which a round builds a whole level."""
-        local, n_slots = not self.executor.on_cluster, self.n_leaves // 2
+        local = not self.executor.on_cluster
+        n_slots = self.n_leaves // 2
         parent_bytes = n_slots // 2 * self.node_bytes
         most_kept = min(fit_room // 4, _MOST_KEPT_BYTES if local else _MOST_KEPT_ON_A_WORKER)
         keeps = may_keep and parent_bytes <= most_kept
@@ -85,9 +86,8 @@ class HistogramSizes:
 
     def by_node(self, task_room: int, fit_room: int) -> HistogramPlan:
         """Plan for trees of other shapes, of which a round builds some nodes."""
-        column_bytes = self.n_bins * 8 * self.n_copies * self.n_channels + narrow_bytes(
-            256, self.n_channels, by_rows=True
-        )
+        wide_bytes = self.n_bins * 8 * self.n_copies * self.n_channels
+        column_bytes = wide_bytes + narrow_bytes(256, self.n_channels, by_rows=True)
         most_bytes = min(task_room, _MOST_TASK_BYTES)
         groups = group_columns(self.n_bins, most_bytes // _LEAST_SLOTS, sizes=column_bytes)
         slot_bytes = max(int(column_bytes[group.columns].sum()) for group in groups)

@@ -44,7 +44,7 @@ _EVAL_COST = 0.1  # of a row, beside a training row
 
 @dataclass(frozen=True, eq=False)
 class Binning:
-    """What a training block holds. Its bins are the `numbers` under their `borders`, and then the `levels`."""
+    """The contents of a training block, whose bins are the `numbers` under their `borders` and then the `levels`."""
 
     numbers: list[int]
     borders: Borders
@@ -72,7 +72,8 @@ class Binning:
         return listed(self) == listed(other) and self.borders.same_as(other.borders)
 
     def fill(self, arrays: Arrays, at: int, batch: PoolBatch) -> None:
-        rows, write = slice(at, at + batch.n_rows), device_of(arrays["bins"]).memory.write
+        rows = slice(at, at + batch.n_rows)
+        write = device_of(arrays["bins"]).memory.write
         batch.bin(self.numbers, self.borders, arrays["bins"], at)
         by_level = zip(batch.hashes(self.levels), self.levels.values())
         for column, (hashes, levels) in enumerate(by_level, len(self.numbers)):
@@ -120,7 +121,7 @@ _held: WeakValueDictionary[tuple[str | None, int], HeldBlocks] = WeakValueDictio
 
 @dataclass(frozen=True, eq=False)
 class Loader:
-    """Turns rows into blocks of at most `block_rows`, and gives each a state for every one of the `starts`."""
+    """A loader turns rows into blocks of at most `block_rows`, and gives each a state for every one of the `starts`."""
 
     binning: Binning
     starts: Sequence[Start]
@@ -133,7 +134,7 @@ class Loader:
 
     @property
     def score_bytes(self) -> int:
-        """Of a row."""
+        """The bytes that one row's scores take."""
         return 8 * self.binning.dimensions * len(self.starts)
 
     def __call__(self, rows: Bundle, arena: Arena) -> list[FitState]:
@@ -155,7 +156,7 @@ class Loader:
         return held
 
     def can_use(self, other: Loader) -> bool:
-        """The other's blocks. A plan leaves room for those that are a little larger than its own."""
+        """Tell whether this loader can use the other's blocks, which may be a little larger than its own."""
         return self.binning.same_as(other.binning) and other.block_rows <= 1.25 * self.block_rows
 
     def _allocator(self, arena: Arena) -> Callable[[Shapes], Arrays]:
@@ -174,7 +175,7 @@ class Loader:
         return (FitState(learned, start, allocate, held_out) for start in self.starts)
 
     def fold_weights(self, block: Block) -> list[Array]:
-        """To train with, and to score with."""
+        """Give a block's weights in this fold: those to train with, and those to score with."""
         assert self.fold is not None
         weight, fold_ids = (to_host(block.arrays.at_rest()[name]) for name in ("weight", "fold_ids"))
         by_class: Array | float = 1.0
@@ -193,7 +194,8 @@ class Loader:
                     yield _Source(part.first_row, int(part.group_starts[-1]), [[part]])
 
     def _block(self, span: Span, source: _Source, allocate: Callable[[Shapes], Arrays], arena: Arena) -> Block:
-        arrays, starts = allocate(self.binning.shapes(span, source.n_rows)), None
+        arrays = allocate(self.binning.shapes(span, source.n_rows))
+        starts = None
         fill = partial(self._fill, arrays.at_rest(), source.first_row)
         with ThreadPoolExecutor(self.threads, "zarrboost-load") as pool:
             found = list(itertools.chain(*pool.map(fill, source.runs))) if source.runs[1:] else fill(source.runs[0])
@@ -203,7 +205,7 @@ class Loader:
         return Block(source.first_row, source.n_rows, arrays, starts)
 
     def _fill(self, arrays: Arrays, first_row: int, run: Iterable[groups.BlockSource]) -> list[Array]:
-        """Gives the starts of the groups within the block."""
+        """Write a run of rows into a block's arrays, and give the starts of their groups within the block."""
         starts = []
         for part in run:
             for batch in part.batches:
@@ -214,7 +216,7 @@ class Loader:
 
 
 def make_loads(prepared: Prepared, plan: Plan, executor: Executor) -> list[Load[Bundle]]:
-    """The training rows, with a state for each of their orders, and then the eval sets."""
+    """List the loads of the training rows, with a state for each of their orders, and then those of the eval sets."""
     columns, objective, params = prepared.columns, prepared.objective, prepared.params
     binning = Binning(
         numbers=columns.numbers,
@@ -245,7 +247,7 @@ def make_loads(prepared: Prepared, plan: Plan, executor: Executor) -> list[Load[
 
 
 def _divide(dataset: Dataset, plan: Plan, executor: Executor) -> list[Bundle]:
-    """A GPU's blocks are so large that this process's threads share each, where its rows need not all be in memory."""
+    """Divide a data set into bundles of spans. Threads share a GPU's large blocks, if the rows can be streamed."""
     shared = plan.gpu is not None and not executor.on_cluster and not dataset.span(0, 1).lazy_inputs()
     threads = executor.total_threads() if executor.on_cluster else plan.span_threads
     cuts = dataset.cuts() if shared else _cuts(dataset, plan, threads, executor.on_cluster)
@@ -254,7 +256,7 @@ def _divide(dataset: Dataset, plan: Plan, executor: Executor) -> list[Bundle]:
 
 
 def _cuts(dataset: Dataset, plan: Plan, threads: int, on_cluster: bool) -> list[int]:
-    """A span is a piece of the table, or a block's worth if they are read in turn. A few are cut evenly by threads."""
+    """Choose the rows at which spans start: a piece or a block apart, or evenly by threads if those are few."""
     cuts = dataset.cuts()
     streamed = not (dataset.table.held and on_cluster) and not dataset.span(0, 1).lazy_inputs()
     if streamed:  # a wide table's pieces have too few rows to repay fetching the histograms for each

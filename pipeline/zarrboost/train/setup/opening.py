@@ -36,7 +36,7 @@ from zarrboost.train.setup.continuing import Earlier
 
 
 class Opened:
-    """Fits may share it if they agree in `Params.reading`."""
+    """A job's opened tables and their profile. Fits may share them if they agree in `Params.reading`."""
 
     def __init__(
         self,
@@ -93,7 +93,7 @@ class Opened:
             dataset.order_columns("baseline", self.learn.names_of("baseline"))
 
     def _profile(self) -> Profile:
-        """Leave out a stored pool's numbers, whose borders are settled."""
+        """Profile the training rows, leaving out a stored pool's numbers, whose borders are settled."""
         learn = self.learn
         profiled = learn.only(numbers=()) if learn.table.header else learn
         found = profile(profiled, numeric_classes=self.classifies)
@@ -121,7 +121,7 @@ class Opened:
 
     @cached_property
     def digests(self) -> list[int]:
-        """Of each data set's rows. They take a pass."""
+        """The digest of each data set's rows, which takes a pass over them."""
         return list(map(dataset_digest, self.datasets))
 
     @cached_property
@@ -140,17 +140,17 @@ class Held(NamedTuple):
 
 @dataclass(frozen=True)
 class _ProfilingFolds(Sum[PoolBatch, tuple[list[Profile], Array]]):
-    """Gives each fold's profile, and how many rows with weight it holds out."""
+    """A reduction that gives each fold's profile, and how many rows with weight it holds out."""
 
-    surveying: Profiling
+    profiling: Profiling
     folds: Sequence[Fold]
     name = "profile-folds"
 
     def start(self) -> tuple[list[Profile], Array]:
-        return [self.surveying.start() for _ in self.folds], np.zeros(len(self.folds), np.int64)
+        return [self.profiling.start() for _ in self.folds], np.zeros(len(self.folds), np.int64)
 
     def add(self, total: tuple[list[Profile], Array], batch: PoolBatch) -> tuple[list[Profile], Array]:
-        profiles = [self.surveying.add(found, batch.weighed(fold.learned)) for found, fold in zip(total[0], self.folds)]
+        profiles = [self.profiling.add(found, batch.weighed(fold.learned)) for found, fold in zip(total[0], self.folds)]
         return profiles, total[1] + [np.count_nonzero(batch.weighed(fold.held_out).weight) for fold in self.folds]
 
     def merge(
@@ -160,10 +160,10 @@ class _ProfilingFolds(Sum[PoolBatch, tuple[list[Profile], Array]]):
 
 
 def profile_folds(opened: Opened, dealt: Dataset, folds: Sequence[Fold]) -> list[Held]:
-    """One pass over the labels and weights."""
+    """Profile each fold's training rows, in one pass over the labels and weights."""
     roles, whole = dealt.only(numbers=(), categories=()), opened.found
-    surveying = Profiling(0, 0, dealt.width("label"), whole.n_weighted, opened.classifies, False, frozenset())
-    profiles, n_held_out = roles.executor.reduce(_ProfilingFolds(surveying, folds), Span.batches, roles.spans())
+    profiling = Profiling(0, 0, dealt.width("label"), whole.n_weighted, opened.classifies, False, frozenset())
+    profiles, n_held_out = roles.executor.reduce(_ProfilingFolds(profiling, folds), Span.batches, roles.spans())
     for fold, found, count in zip(folds, profiles, n_held_out):
         if not (found.n_weighted and count):
             raise InputError(

@@ -46,7 +46,7 @@ class Workload:
 
 @dataclass(frozen=True)
 class Concurrency:
-    """How a fit shares the machine with the other fits of its job, as those of a search do."""
+    """The way that a fit shares the machine with the other fits of its job, as those of a search do."""
 
     n_running: int = 1  # fits that are at work at once, this one included
     n_resting: int = 0  # that are loaded too, but hold no histograms or tables
@@ -146,7 +146,7 @@ class _Planner:
 
     @cached_property
     def row_bytes(self) -> int:
-        """The same on the host. With a GPU, a block's own arrays are all that it may have to hold."""
+        """The bytes of a row on the host. With a GPU, a block's own arrays are all that the host may have to hold."""
         return 40 + 12 * self._work.dimensions + self._n_columns if self._on_gpu else self.cpu_row_bytes
 
     @cached_property
@@ -155,7 +155,7 @@ class _Planner:
 
     @cached_property
     def least_task_bytes(self) -> int:
-        """What a task needs for the smallest block, and for one column's histograms or the leaves' sums."""
+        """The bytes that a task needs for the smallest block, and for one column's histograms or the leaves' sums."""
         n_slots = self._n_leaves // 2 if self._symmetric else 2
         column_bytes = int(self._work.n_bins.max()) * self._sizes.bin_bytes * n_slots
         return _MIN_BLOCK_ROWS * self.cpu_row_bytes + max(column_bytes, self.leaf_sum_bytes)
@@ -190,7 +190,7 @@ class _Planner:
 
     @cached_property
     def histogram_copies(self) -> int:
-        """A symmetric tree's set splits are scored on a second histogram, which has up to two orders of each column."""
+        """The copies of a histogram. A symmetric tree's set splits need two more, for two orders of each column."""
         return 3 if self._symmetric and self._work.has_set_splits else 1
 
     @cached_property
@@ -202,12 +202,12 @@ class _Planner:
 
     @cached_property
     def round_bytes(self) -> int:
-        """The largest sums that a task holds in any round."""
+        """The bytes of the largest sums that a task holds in any round."""
         return max(self.histograms.task_bytes * self.histogram_copies, self.leaf_sum_bytes)
 
     @cached_property
     def task_bytes(self) -> int:
-        """All that a task holds. The system may map a whole block from disk for the sake of some columns."""
+        """The bytes that a task holds. The system may map a whole block from disk for the sake of some columns."""
         n_rows = self._work.n_rows
         own_rows = min(self.block_rows, n_rows // self.n_tasks if self._local else n_rows)
         idle_columns = 0 if self._on_gpu else max(self._n_columns - _COLUMNS_IN_USE, 0)
@@ -224,7 +224,7 @@ class _Planner:
 
     @cached_property
     def category_bytes(self) -> int:
-        """A coordinator holds the tables of categories, and a task sketches one of them or counts a shard."""
+        """The bytes for categories: a coordinator's tables, and each task's sketch or shard of one."""
         if not (table_bytes := self._work.table_bytes):
             return 0
         counting_bytes = min(table_bytes // 4, 100 * MB) + 2 * self.table_round_bytes
@@ -232,7 +232,7 @@ class _Planner:
 
     @cached_property
     def working_bytes(self) -> int:
-        """All that a process needs beside its cache."""
+        """The bytes that a process needs beside its cache."""
         growing = self.n_tasks * self.task_bytes + self.n_coordinators * self.histograms.kept_bytes
         loading = (self._executor.threads if self._local else self.n_tasks) * self._work.read_bytes
         others_trees = min((self._concurrency.n_loaded - 1) * self._work.tree_bytes, self._room // SHARE_FOR_TREES)
@@ -240,7 +240,7 @@ class _Planner:
 
     @cached_property
     def has_row_major(self) -> bool:
-        """Row-major bins make a symmetric tree's histograms a sixth quicker, which is not worth any disk."""
+        """Whether to keep row-major bins. They save a sixth of a symmetric tree's histograms, so they never spill."""
         if self._on_gpu or not self._symmetric:
             return not self._on_gpu
         # New statistics of categories would have them written again every few trees.
@@ -249,9 +249,8 @@ class _Planner:
         threads = self.threads if self._concurrency.has_own_rows else self.n_tasks
         n_rows = self._work.n_rows // self._executor.n_processes()
         cached_bytes = n_rows * (3 * self._n_columns + _OTHER_ROW_BYTES)
-        histogram_bytes = (
-            threads * self._n_leaves // 2 * narrow_bytes(256 * self._n_columns, self._n_channels, by_rows=True)
-        )
+        node_bytes = narrow_bytes(256 * self._n_columns, self._n_channels, by_rows=True)
+        histogram_bytes = threads * self._n_leaves // 2 * node_bytes
         has_room = 2 * self._concurrency.n_loaded * (cached_bytes + histogram_bytes) <= self._room
         return has_room and min(self.block_rows, n_rows // threads) >= _ROWS_FOR_ROW_MAJOR * self._n_leaves
 

@@ -55,7 +55,7 @@ class Prepared:
 
     @property
     def n_orders(self) -> int:
-        """Of several orders of the rows, the first sets the model's leaves, and the others take turns in the search."""
+        """The number of orders of the rows. The first sets the model's leaves, and any others take turns to split."""
         params = self.params
         # min_data_in_leaf counts the model's own rows.
         if not self.columns.scheme or params.has_time or params.min_data_in_leaf > 1:
@@ -81,7 +81,7 @@ class Prepared:
 
     @property
     def most_table_bytes(self) -> int:
-        """The most that those tables may take on the coordinator."""
+        """The most bytes that the tables of categories may take on the coordinator."""
         columns, limits = self.columns, self.table_limits
         return limits.most_bytes(columns.most_levels, columns.n_combinations, self.learn.n_rows) if limits else 0
 
@@ -90,7 +90,7 @@ class Prepared:
         return _TREE_BYTES + n_leaves * (_LEAF_BYTES + 8 * self.n_orders * self.objective.dimensions)
 
     def settings(self) -> Document:
-        """The parameters that decide the model, with the defaults that were worked out in their place."""
+        """Give the parameters that decide the model, with the defaults that were worked out filled in."""
         params, objective = self.params, self.objective
         bootstrap, setting = bootstrap_settings(params, objective.loss, objective.n_rows)
         settings = params.deciding() | {
@@ -134,10 +134,12 @@ def prepare(
     inherited: Inherited | None = None,
     make_scheme: MakeScheme = _scheme,
 ) -> Prepared:
-    """With a fold, the features are known from all rows, and the labels from its training rows alone."""
-    task, earlier, found = opened.task, opened.earlier, held.found if held else opened.found
+    """Settle all that a fit needs. With a fold, the features are known from all rows, and the labels from its own."""
+    task, earlier = opened.task, opened.earlier
+    found = held.found if held else opened.found
     datasets = [(held.dataset if held else opened.learn).only(), *(dataset.only() for dataset in opened.datasets[1:])]
-    learn, model = datasets[0], earlier.model if earlier else None
+    learn = datasets[0]
+    model = earlier.model if earlier else None
     use_best_model = bool(datasets[1:] or held) if params.use_best_model is None else params.use_best_model
     if model and params.loss_function is None:
         params = replace(params, loss_function=model.loss)
@@ -158,9 +160,8 @@ def prepare(
     if inherited:
         earlier = Earlier(inherited.model)
         objective = replace(objective, bias=np.zeros_like(objective.bias), n_earlier=len(inherited.model.trees))
-    columns = _columns(
-        opened, found, objective, params, make_scheme(found, objective) if opened.levels else None, earlier
-    )
+    scheme = make_scheme(found, objective) if opened.levels else None
+    columns = _columns(opened, found, objective, params, scheme, earlier)
     for dataset in datasets[1:]:
         dataset.expect_label(objective.target.classes)
     for dataset in datasets:
