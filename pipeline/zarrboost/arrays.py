@@ -17,7 +17,7 @@ def is_on_gpu(array: object) -> bool:
 
 
 def read_only(array: Array) -> Array:
-    """A view, so that one compiled version of a kernel takes any array that it only reads. CuPy has no such flag."""
+    """Give a read-only view, so that one compiled kernel takes any array that it only reads. CuPy has no such flag."""
     if isinstance(array, np.ndarray) and array.flags.writeable:
         array = array.view()
         array.flags.writeable = False

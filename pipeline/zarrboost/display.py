@@ -17,7 +17,7 @@ def in_notebook() -> bool:
 
 
 def one_line(value: object, width: int = 48) -> str:
-    """A value on one line, with control characters spelled out and, if it is too long, its middle left out."""
+    """Write a value on one line, with control characters spelled out and, if it is too long, its middle left out."""
     text = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(value))
     return text if len(text) <= width else f"{text[: width // 2]}…{text[width // 2 - width + 1 :]}"
 

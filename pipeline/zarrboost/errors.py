@@ -14,7 +14,7 @@ class InputError(ValueError):
     """Data, a file or a setting that cannot be used. The message names the cause and the way out."""
 
     def __init__(self, *parts: object) -> None:
-        """Any value that a message quotes may be a URL with credentials."""
+        """Take credentials out of the message, since any value that it quotes may be a URL."""
         super().__init__(*(without_secrets(part) if isinstance(part, str) else part for part in parts))
 
 
@@ -43,7 +43,7 @@ class StorageRefusedError(StorageError, PermissionError):
 
 
 def raise_if_storage(error: BaseException | None) -> None:
-    """Parsers take any failed read for a damaged file. Raise the storage's own fault instead, if there was one."""
+    """Raise the storage's own fault if one caused this error, since parsers take any failed read for damage."""
     while error is not None:
         passing = isinstance(error, OSError) and error.errno in (errno.EIO, errno.ESTALE)
         if passing or isinstance(error, StorageError | ConnectionError | PermissionError | TimeoutError | MemoryError):
@@ -52,7 +52,7 @@ def raise_if_storage(error: BaseException | None) -> None:
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:
-    """A sentence that proposes the closest choice, or lists the first few when none is close."""
+    """Make a sentence that proposes the closest choice, or lists the first few when none is close."""
     choices = list(choices)
     by_folded = {choice.casefold(): choice for choice in choices}
     if close := difflib.get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.75):
@@ -61,7 +61,7 @@ def suggest(name: str, choices: Iterable[str]) -> str:
 
 
 def shorten(items: Iterable[object], limit: int = 12) -> str:
-    """The first few items, for a message."""
+    """List the first few items for a message, and count the rest."""
     items = list(items)
     rest = f" and {len(items) - limit} more" if len(items) > limit else ""
     return ", ".join(map(repr, items[:limit])) + rest
@@ -69,7 +69,7 @@ def shorten(items: Iterable[object], limit: int = 12) -> str:
 
 @contextmanager
 def plain_interrupts() -> Iterator[None]:
-    """Ctrl-C that arrives while numba returns from a kernel comes out wrapped in a SystemError. Unwrap it."""
+    """Unwrap a Ctrl-C that arrives while numba returns from a kernel, and so comes out as a SystemError."""
     try:
         yield
     except SystemError as error:

@@ -25,7 +25,7 @@ _current: ContextVar[_Job | None] = ContextVar("job", default=None)
 
 @contextmanager
 def job(say: Callable[[str], None] | None = None) -> Iterator[list[str]]:
-    """Gives the warnings so far. A job within another is a part of it. `say` takes the place of Python's warnings."""
+    """Collect a job's warnings in the list that is yielded. `say` shows each. An inner job is part of the outer."""
     current = _current.get() or _Job([], say or _warn_the_caller)
     token = _current.set(current)
     try:
@@ -36,7 +36,7 @@ def job(say: Callable[[str], None] | None = None) -> Iterator[list[str]]:
 
 @contextmanager
 def unsaid() -> Iterator[None]:
-    """For work on rows that we made ourselves."""
+    """Drop the warnings within the block, which works on rows that we made ourselves."""
     token = _current.set(_Job([], lambda message: None))
     try:
         yield

@@ -24,7 +24,7 @@ def without_secrets(text: str, options: Mapping[str, Any] | None = None) -> str:
 
 
 def _bare_url(url: re.Match[str]) -> str:
-    """Where a question mark is followed by no setting, and is not on the web, it is a glob's."""
+    """Give a URL without its user and query. Off the web, a question mark without a setting is a glob's, and stays."""
     rest = _USER.sub("", url["rest"])
     has_query = url["scheme"].lower().startswith("http") or re.search(r"\?[^/]*=", rest)
     return url["scheme"] + (_QUERY.sub("", rest, count=1) if has_query else rest)

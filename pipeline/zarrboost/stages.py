@@ -21,7 +21,7 @@ def recording() -> Iterator[dict[str, float]]:
 
 @contextmanager
 def timing(stage: str) -> Iterator[None]:
-    """Stages within it count as part of it."""
+    """Add the time that the block takes to this stage. Stages within it count as part of it."""
     seconds, start = _seconds.get(), time.monotonic()
     with recording():
         yield

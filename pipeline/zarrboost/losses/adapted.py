@@ -45,7 +45,7 @@ def without_weights(rows: Labelled) -> Array:
 
 
 def without_class_weights(class_weights: Array, rows: Labelled) -> Array:
-    """Give the rows' own weights."""
+    """Give the rows' own weights, with their classes' weights divided out."""
     counted = rows.weight > 0
     factors = class_weights[np.where(counted, rows.label[0], 0).astype(np.intp)]
     return np.divide(rows.weight, factors, out=np.zeros_like(rows.weight), where=counted)

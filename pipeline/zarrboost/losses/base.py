@@ -16,13 +16,11 @@ from zarrboost.kernels.cpu.losses.formulas import Formula, Given
 from zarrboost.kernels.devices import device_of, to_host
 
 # What a loss takes its labels for. Classes reach it as their indexes.
-NUMBERS, TWO_CLASSES, CLASSES, PROBABILITIES, RELEVANCE = (
-    "numbers",
-    "two classes",
-    "classes",
-    "probabilities",
-    "relevance",
-)
+NUMBERS = "numbers"
+TWO_CLASSES = "two classes"
+CLASSES = "classes"
+PROBABILITIES = "probabilities"
+RELEVANCE = "relevance"
 
 # What a metric takes the scores for: a model's predictions, their logarithms, a class by their sign, or only an order.
 PREDICTIONS, LOGARITHMS, DECISIONS, ORDER = "predictions", "logarithms", "decisions", "order"
@@ -40,11 +38,11 @@ class Labelled(Protocol):
 
     @property
     def group_starts(self) -> Array:
-        """Where each group starts, and then the number of rows. A group is never divided."""
+        """The row at which each group starts, and last the number of rows. A group is never divided."""
 
     @property
     def first_row(self) -> int:
-        """The number of the first of them in their table."""
+        """The number that the first of these rows has in its table."""
 
 
 class HostRows(NamedTuple):
@@ -55,7 +53,7 @@ class HostRows(NamedTuple):
 
 
 def on_host(scores: Array, rows: Labelled) -> tuple[Array, Labelled]:
-    """For a metric or loss that has no GPU kernel."""
+    """Copy scores and rows to the host, for a metric or loss that has no GPU kernel."""
     return to_host(scores), HostRows(to_host(rows.label), to_host(rows.weight), rows.group_starts, rows.first_row)
 
 
@@ -85,11 +83,11 @@ class Metric(ABC, Generic[Summary]):
     def value(self, summary: Summary) -> float: ...
 
     def details(self, summary: Summary) -> dict[str, float]:
-        """By name, any figures that its value is the mean of."""
+        """Give by name any figures that the metric's value is the mean of."""
         return {}
 
     def suits(self, labels: str, dimensions: int, n_labels: int) -> bool:
-        """Whether it can score a model that takes its labels so."""
+        """Tell whether the metric can score a model with this kind of labels, dimensions and label columns."""
         alike = {NUMBERS: RELEVANCE, RELEVANCE: NUMBERS, TWO_CLASSES: PROBABILITIES, PROBABILITIES: TWO_CLASSES}
         return labels in (self.labels, alike.get(self.labels)) and (dimensions == 1 or labels == CLASSES)
 
@@ -99,34 +97,34 @@ _Kind = TypeVar("_Kind", bound=type[Metric])
 
 
 def named(kind: _Kind) -> _Kind:
-    """Lets users ask for a metric or loss by its class's name."""
+    """Register a metric or loss, so that users can ask for it by its class's name."""
     METRICS[kind.__name__] = kind
     return kind
 
 
 def weighted_mean(terms: Array, weight: Array) -> Array:
-    """The summary that `MeanMetric.value` reads."""
+    """Sum the weighted terms and the weights exactly, as the summary that `MeanMetric.value` reads."""
     add_to_mean(summary := exact.zeros(2), terms, weight)
     return summary
 
 
 def add_to_mean(summary: Array, terms: Array, weight: Array) -> None:
-    """All three are on one device."""
+    """Add weighted terms to a mean's summary in place. All three arrays are on one device."""
     kernels = device_of(weight).exact
     kernels.add_weighted(summary[0], terms, weight)
     kernels.add_weights(summary[1], weight)
 
 
 def mean_of(terms: Array, weight: Array) -> float:
-    total, mass = exact.to_float(weighted_mean(np.ascontiguousarray(terms, np.float64), weight))
-    return float(total / mass)
+    total, total_weight = exact.to_float(weighted_mean(np.ascontiguousarray(terms, np.float64), weight))
+    return float(total / total_weight)
 
 
 def quantiles_of(values: Array, weight: Array, shares: Array) -> Array:
     """Find the least values up to which the rows have these shares of the weight, whatever their order."""
     order = np.lexsort((weight, values))
-    mass = np.cumsum(weight[order], dtype=np.float64)
-    return values[order][np.searchsorted(mass, shares * mass[-1])].astype(np.float64)
+    cumulative = np.cumsum(weight[order], dtype=np.float64)
+    return values[order][np.searchsorted(cumulative, shares * cumulative[-1])].astype(np.float64)
 
 
 def typical_size(values: Array, weight: Array, share: float = 0.5) -> float:
@@ -141,10 +139,10 @@ def deviation_of(values: Array, weight: Array) -> float:
 
 
 class Residuals(NamedTuple):
-    """What the statistics of categories add up. A level's effect is its rows' `values` over their `mass`."""
+    """The sums behind a category's statistics. A level's effect is its rows' `values` over their `weight`."""
 
     values: Array  # (targets, rows)
-    mass: Array | float = 1.0
+    weight: Array | float = 1.0
 
 
 class MeanMetric(Metric[Array]):
@@ -178,7 +176,7 @@ class Loss(Metric[Array]):
 
     @abstractmethod
     def formula(self, scores: Array, rows: Labelled) -> Formula:
-        """What gives kernels the derivatives at these scores."""
+        """Give the formula from which kernels take the derivatives at these scores."""
 
     def dimensions(self, n_labels: int) -> int:
         return n_labels
@@ -202,17 +200,17 @@ class Loss(Metric[Array]):
     def residuals(self, scores: Array, rows: Labelled) -> Residuals:
         """Tell how far the rows are from their starting scores. They are on the host, and their weights are left out.
 
-        Gradients and Hessians do, unless they stop growing with the distance.
+        Gradients and Hessians serve for this, unless they stop growing with the distance.
         """
         gradient, hessian = pointwise.derivatives(self.formula(scores, rows), scores, rows.label)
         return Residuals(gradient, np.maximum(sum(hessian[1:], hessian[0]), 0) / len(hessian))
 
     def best_constant(self, mean_label: Array, sample: Array, sample_weight: Array) -> Array | None:
-        """The score to start from, or None if the loss has no rule for one. The sample is of the first label column."""
+        """Give the score to start from, or None if the loss has no rule. The sample is of the first label column."""
         return None
 
     def best_shift(self, mean_label: Array, baseline: Array, sample: Labelled) -> Array | None:
-        """Like `best_constant`, for rows that start from a baseline."""
+        """Give the constant to add to the rows' baseline at the start, or None if the loss has no rule for one."""
         return None
 
     def suits(self, labels: str, dimensions: int, n_labels: int) -> bool:
@@ -232,7 +230,7 @@ class HostLoss(Loss):
 
     @abstractmethod
     def derivatives(self, scores: Array, rows: Labelled) -> tuple[Array, Array]:
-        """The unweighted gradient and Hessian diagonal, signed so that a step is +gradient / hessian."""
+        """Give the unweighted gradient and Hessian diagonal, signed so that a step is +gradient / hessian."""
 
     def formula(self, scores: Array, rows: Labelled) -> Formula:
         return Given(*map(np.ascontiguousarray, self.derivatives(*on_host(scores, rows))))

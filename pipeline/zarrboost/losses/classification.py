@@ -39,14 +39,13 @@ class Logloss(PointwiseLoss):
         return transforms.logarithms(share / (1 - share))[0]
 
     def best_shift(self, mean_label: Array, baseline: Array, sample: Labelled) -> Array:
-        """By bisection, to where the mean probability is the mean label."""
+        """Find by bisection the shift at which the mean probability is the mean label."""
         alone = self.best_constant(mean_label, baseline, sample.weight)
         low, high = alone - baseline.max(axis=1), alone - baseline.min(axis=1)
         for _ in range(_BISECTIONS):
             middle = (low + high) / 2
-            above = [
-                mean_of(row, sample.weight) for row in transforms.logistic(baseline + middle[:, None])
-            ] > mean_label
+            probabilities = transforms.logistic(baseline + middle[:, None])
+            above = [mean_of(row, sample.weight) for row in probabilities] > mean_label
             low, high = np.where(above, low, middle), np.where(above, middle, high)
         return low
 
@@ -91,7 +90,7 @@ class BrierScore(MeanMetric):
 
 @named
 class Accuracy(MeanMetric):
-    """With several labels a row, all must be right."""
+    """The share of rows that are predicted right. Where a row has several labels, all must be right."""
 
     takes = DECISIONS
     higher_is_better = True
@@ -106,16 +105,15 @@ class Accuracy(MeanMetric):
 
 
 class _ByClass(Metric[Array]):
-    """Sums each class's weight among the rows predicted right, the predictions, and the labels."""
+    """A metric that sums each class's weight among the rows predicted right, the predictions, and the labels."""
 
     labels = TWO_CLASSES
     takes = DECISIONS
     higher_is_better = True
 
     def summarize(self, scores: Array, rows: Labelled) -> Array:
-        predicted, label = (
-            (scores.argmax(axis=0), rows.label[0]) if len(scores) > 1 else (scores[0] > 0, rows.label[0] > 0.5)
-        )
+        predicted = scores.argmax(axis=0) if len(scores) > 1 else scores[0] > 0
+        label = rows.label[0] if len(scores) > 1 else rows.label[0] > 0.5
         summary = exact.zeros(3, max(len(scores), 2))
         weights = rows.weight * (predicted == label), rows.weight, rows.weight
         for sums, classes, weight in zip(summary, (label, predicted, label), weights):
@@ -173,7 +171,7 @@ class BalancedAccuracy(_AnyClasses):
 
 
 def _shares(summary: Array) -> tuple[float, Array, Array]:
-    """How far the accuracy is above chance, and each class's share of the predictions and of the labels."""
+    """Give how far the accuracy is above chance, and each class's share of the predictions and of the labels."""
     sums = exact.to_float(summary)
     right, predicted, labelled = sums / (math.fsum(sums[2]) or 1)
     return math.fsum(right) - math.fsum(predicted * labelled), predicted, labelled

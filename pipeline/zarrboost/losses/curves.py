@@ -21,7 +21,7 @@ _MOST_GRADES = 64  # likewise
 
 @dataclass(frozen=True, eq=False)
 class ScoreHistogram:
-    """The weight of negative and of positive rows by score, without as few of its last bits as leaves MAX_BUCKETS.
+    """The weight of negative and of positive rows by score, whose last bits are dropped to leave MAX_BUCKETS.
 
     Weights are two integer limbs, the upper in units of 2**(28 top). Both coarsenings depend on the set of rows alone.
     """
@@ -35,13 +35,12 @@ class ScoreHistogram:
     def of(cls, scores: Array, positive: Array, weight: Array) -> ScoreHistogram:
         rows = np.flatnonzero(weight)
         weight = weight[rows].astype(np.float64)
-        return cls.of_pairs(
-            scores[rows], weight[:, None] * np.column_stack([1 - positive[rows], positive[rows]]), weight
-        )
+        pairs = weight[:, None] * np.column_stack([1 - positive[rows], positive[rows]])
+        return cls.of_pairs(scores[rows], pairs, weight)
 
     @classmethod
     def of_pairs(cls, scores: Array, pairs: Array, sizes: Array) -> ScoreHistogram:
-        """Of any amounts for each row, none of which exceeds its size."""
+        """Make a histogram of any amounts for each row, none of which exceeds that row's entry in `sizes`."""
         bits = (scores + 0.0).view(np.int64)
         top = (math.frexp(sizes.max(initial=1e-50))[1] - 1) // _LIMB_BITS
         by_class = np.ldexp(pairs, -_LIMB_BITS * top)
@@ -67,16 +66,16 @@ class ScoreHistogram:
         return cls(keys[starts] >> more, np.add.reduceat(sums[order], starts), dropped + more, top)
 
     def edges(self) -> Array:
-        """The lowest and the highest score that each bucket may have."""
+        """Give the lowest and the highest score that each bucket may have."""
         keys = np.array([self.keys << self.dropped_bits, ((self.keys + 1) << self.dropped_bits) - 1])
         return (keys ^ ((keys >> 63) & (2**63 - 1))).view(np.float64)
 
     def descending(self) -> Array:
-        """(classes, buckets) from the highest score down, in a unit of their part."""
+        """Give the sums as (classes, buckets) from the highest score down, in units of the upper limb."""
         return (self.sums[::-1, 0] + np.ldexp(self.sums[::-1, 1], -_LIMB_BITS)).T
 
     def amounts(self) -> Array:
-        """The same in their own unit."""
+        """Give the sums as (classes, buckets) from the highest score down, in the amounts' own unit."""
         return np.ldexp(self.descending(), _LIMB_BITS * self.top)
 
     @property
@@ -86,7 +85,7 @@ class ScoreHistogram:
 
 @dataclass(frozen=True, eq=False)
 class _Graded:
-    """By label, its rows as negatives."""
+    """A score histogram for each label, in which that label's rows count as negatives."""
 
     histograms: dict[float, ScoreHistogram]
 
@@ -105,7 +104,7 @@ def _few_grades(labels: Array | list[float]) -> list[float]:
 
 
 def _pairs(negative: Array, positive: Array) -> tuple[float, float]:
-    """The weight of those that are in order, with ties as halves, and of all. The buckets descend."""
+    """Give the weight of the pairs that are in order, with ties as halves, and of all pairs. The buckets descend."""
     return math.fsum(negative * (np.cumsum(positive) - positive / 2)), math.fsum(negative) * math.fsum(positive)
 
 
@@ -122,7 +121,7 @@ class _OfScores(Metric[Summary]):
 
 @named
 class AUC(_OfScores[list[ScoreHistogram]]):
-    """Rows in one bucket count as tied, so the error is at most half the share of pairs that meet in one.
+    """The area under the ROC curve. Rows in one bucket count as tied, which errs by at most half their pairs' share.
 
     For many classes it is a mean: for "Mu" over their pairs, and for "OneVsAll" of each against the rest. With costs,
     a pair's rows are in the order of the difference between the two classes' expected costs.
@@ -146,7 +145,7 @@ class AUC(_OfScores[list[ScoreHistogram]]):
         return labels == CLASSES or super().suits(labels, dimensions, n_labels)
 
     def _preference(self, scores: Array, j: int, k: int) -> Array:
-        """For class k over class j."""
+        """Give how much each row's scores favour class k over class j."""
         if self._costs is None:
             return scores[k] - scores[j]
         return sum(map(np.multiply, self._costs[j] - self._costs[k], scores), np.zeros(1))
@@ -164,7 +163,7 @@ class AUC(_OfScores[list[ScoreHistogram]]):
         ]
 
     def value(self, summary: list[ScoreHistogram]) -> float:
-        """Classes that are absent are left out."""
+        """Average the areas, leaving out those of classes that are absent."""
         areas = [area for area in map(_area, summary) if not math.isnan(area)]
         return math.fsum(areas) / len(areas) if areas else math.nan
 
@@ -221,7 +220,7 @@ class NormalizedGini(_OfScores[list[ScoreHistogram]]):
 
 @named
 class PRAUC(_OfScores[ScoreHistogram]):
-    """By the trapezoid rule, as in CatBoost."""
+    """The area under the precision-recall curve, by the trapezoid rule as in CatBoost."""
 
     def summarize(self, scores: Array, rows: Labelled) -> ScoreHistogram:
         return ScoreHistogram.of(scores[0], rows.label[0].astype(np.float64), rows.weight)

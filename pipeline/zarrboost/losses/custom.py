@@ -15,7 +15,7 @@ from zarrboost.model.outputs import CUSTOM_LABELS, CUSTOM_LOSS, CUSTOM_TARGETS
 
 
 class CustomLoss(HostLoss):
-    """An object with `calc_ders_range`. It has no value of its own, so `stand_in` is reported instead."""
+    """A user's loss with `calc_ders_range`. It has no value of its own, so `stand_in` is reported instead."""
 
     name = CUSTOM_LOSS
 
@@ -47,17 +47,18 @@ class CustomLoss(HostLoss):
 
 
 class CustomRowLoss(CustomLoss):
-    """An object with `calc_ders_multi`, which takes one row. Of its Hessian, the diagonal is used."""
+    """A user's loss with `calc_ders_multi`, which takes one row. Only the diagonal of its Hessian is used."""
 
     many_labels = True
 
     def derivatives(self, scores: Array, rows: Labelled) -> tuple[Array, Array]:
-        found, by_row, labels = np.zeros((2, *scores.shape)), scores.T.copy(), rows.label.T.astype(np.float64)
+        found = np.zeros((2, *scores.shape))
+        by_row, labels = scores.T.copy(), rows.label.T.astype(np.float64)
         for row in np.flatnonzero(rows.weight).tolist():
-            label, weight = labels[row, 0] if self.labels == CLASSES else labels[row], float(rows.weight[row])
-            first, second = (
-                np.array(part, np.float64) for part in self._objective.calc_ders_multi(by_row[row], label, weight)
-            )
+            label = labels[row, 0] if self.labels == CLASSES else labels[row]
+            weight = float(rows.weight[row])
+            answer = self._objective.calc_ders_multi(by_row[row], label, weight)
+            first, second = (np.array(part, np.float64) for part in answer)
             second = np.diagonal(second) if second.ndim == 2 else second
             if not (first.shape == second.shape == (len(scores),) and np.isfinite(first + second).all()):
                 raise InputError(

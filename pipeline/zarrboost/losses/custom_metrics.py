@@ -20,7 +20,7 @@ _MOST_VALUES = 1_000_000  # of the scores, labels and weights that are gathered 
 
 
 class CustomMetric(Metric[Summary]):
-    """The user's object, which is given raw scores and must answer with a finite error and weight."""
+    """A user's metric, which is given raw scores and must answer with a finite error and weight."""
 
     own = True
 
@@ -42,7 +42,7 @@ class CustomMetric(Metric[Summary]):
 
 
 class SummedMetric(CustomMetric[Array]):
-    """`evaluate` gives an error and a weight for each block of rows, from their raw scores. Both are added up."""
+    """A user's metric whose `evaluate` gives an error and a weight for each block of rows. Both are added up."""
 
     def summarize(self, scores: Array, rows: Labelled) -> Array:
         summary = exact.zeros(2)
@@ -62,7 +62,7 @@ class SummedMetric(CustomMetric[Array]):
         return {self._adds_up(own, label, weight) for own, label in tried} - {None} == {True}
 
     def _adds_up(self, scores: Array, label: Array, weight: Array) -> bool | None:
-        """Give None for rows that the metric cannot take."""
+        """Tell whether the metric of some parts adds up to that of these rows, or give None if it cannot take them."""
         parts = zip(*(np.split(array, _TRIAL_CUTS, axis=-1) for array in (scores, label, weight)))
         try:
             with np.errstate(all="ignore"):
@@ -87,7 +87,7 @@ class _Gathered:
 
 
 class WholeMetric(CustomMetric[_Gathered]):
-    """`evaluate` is called once, on all rows with weight in their order."""
+    """A user's metric whose `evaluate` is called once, on all rows with weight in their order."""
 
     costly = True
 

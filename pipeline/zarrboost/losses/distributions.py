@@ -28,7 +28,7 @@ _NOISES = {"Normal": survival.NORMAL, "Logistic": survival.LOGISTIC, "Extreme": 
 
 @named
 class RMSEWithUncertainty(MeanMetric, HostLoss):
-    """A normal distribution's mean, and the logarithm of its deviation.
+    """This loss fits a normal distribution's mean, and the logarithm of its deviation.
 
     Steps follow the natural gradient, and divide by the expected Hessian. The mean's gradient is in units of the
     labels' deviation, so that the search for splits weighs both dimensions alike at any scale.
@@ -67,7 +67,7 @@ class RMSEWithUncertainty(MeanMetric, HostLoss):
 
 @named
 class SurvivalAft(MeanMetric, HostLoss):
-    """The labels are a lower and an upper bound, with -1 or infinity for none. The score is the time's logarithm."""
+    """This loss fits the logarithm of a time from a lower and an upper bound, with -1 or infinity for none."""
 
     many_labels = True
     boost_from_average = True

@@ -18,7 +18,7 @@ _MOST_SCORE = 200.0  # whose exponential is still finite in a weighted sum
 
 
 class RiskSets(NamedTuple):
-    """Both histograms are by time, and of the same rows, so they have the same buckets."""
+    """The sums of risks and of events by time. Both histograms are of the same rows, so they have the same buckets."""
 
     risks: ScoreHistogram
     events: ScoreHistogram
@@ -35,7 +35,7 @@ class RiskSets(NamedTuple):
         return cls(risks, events, total)
 
     def by_time(self) -> tuple[Array, Array]:
-        """For each bucket from the earliest on, the weight of its events, and the risk of the rows that reach it."""
+        """Give for each bucket, earliest first, the weight of its events and the risk of the rows that reach it."""
         [events], [risks] = self.events.amounts(), self.risks.amounts()
         return events[::-1], np.maximum(np.cumsum(risks), self.risks.least_amount)[::-1].copy()
 

@@ -41,7 +41,8 @@ class R2(Metric[Array]):
 
 def _exact_product(first: Array, second: Array) -> list[Array]:
     """Give the product and its rounding error, by Dekker's method. Far from zero, a variance lies in that."""
-    (a, b), (c, d), product = _halves(first), _halves(second), first * second
+    (a, b), (c, d) = _halves(first), _halves(second)
+    product = first * second
     return [product, ((a * c - product) + a * d + b * c) + b * d]
 
 
@@ -52,7 +53,7 @@ def _halves(values: Array) -> tuple[Array, Array]:
 
 
 def _labels_from(metric: Metric, rows: Labelled, sound: Array, expected: str) -> Array:
-    """Those of rows without weight are ones."""
+    """Give the labels, with ones for rows without weight, or refuse them unless all the others are `sound`."""
     if len(bad := np.flatnonzero(~sound & (rows.weight > 0))):
         raise InputError(
             f"{metric.name} needs labels {expected}, but one is {rows.label[0, bad[0]]:g}. Use another metric."
@@ -62,7 +63,7 @@ def _labels_from(metric: Metric, rows: Labelled, sound: Array, expected: str) ->
 
 @named
 class MSLE(MeanMetric):
-    """A prediction below zero counts as zero."""
+    """The mean squared logarithmic error, in which a prediction below zero counts as zero."""
 
     def row_values(self, scores: Array, rows: Labelled) -> Array:
         label = _labels_from(self, rows, rows.label[0] >= 0, "of at least 0")
@@ -95,10 +96,7 @@ class TweedieDeviance(MeanMetric):
         self._power = number_between("variance_power", variance_power, 1, 2)
 
     def row_values(self, scores: Array, rows: Labelled) -> Array:
-        label, low, high = (
-            _labels_from(self, rows, rows.label[0] >= 0, "of at least 0"),
-            1 - self._power,
-            2 - self._power,
-        )
+        label = _labels_from(self, rows, rows.label[0] >= 0, "of at least 0")
+        low, high = 1 - self._power, 2 - self._power
         own = exponentials(high * logarithms(np.maximum(label, _TINY))) * (label > 0) / (low * high)
         return 2 * (own - label * exponentials(low * scores) / low + exponentials(high * scores) / high)[0]

@@ -46,7 +46,7 @@ def make_loss(name: str) -> Loss:
 
 
 def make_metric(name: str | OwnMetric, class_weights: Sequence[float] | None = None) -> Metric:
-    """Any metric takes the setting use_weights, and CatBoost's hints, which change no result."""
+    """Make a metric from its name. Any takes the setting use_weights, and CatBoost's hints, which change no result."""
     if not isinstance(name, str):
         return SummedMetric(name)
     kinds = METRICS | {"AUC": curves.RankingAUC} if settings(name).get("type") == "Ranking" else METRICS
@@ -101,7 +101,7 @@ class Scored(NamedTuple):
 
 
 def suitable_metrics(names: Sequence[str | OwnMetric], model: Scored, has_groups: bool) -> list[Metric]:
-    """The named metrics, each once, made to take the model's raw scores."""
+    """Make each of the named metrics once, adapted to take the model's raw scores."""
     made = (make_metric(name, model.class_weights) for name in names)
     metrics = list({metric.name: metric for metric in made}.values())
     for at, metric in enumerate(metrics):

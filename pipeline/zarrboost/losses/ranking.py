@@ -28,7 +28,8 @@ from zarrboost.losses.base import (
 
 _PAIRS_FROM_TOP = 30  # unless `top` is given; it keeps the work on a large group linear
 _LN2 = 0.6931471805599453
-_MOST_DOUBLINGS, _NEARLY_LINEAR = 900, 1e-8  # labels beyond which 2**label - 1 overflows in sums, or loses its digits
+_MOST_DOUBLINGS = 900  # the label above which 2**label - 1 overflows in sums
+_NEARLY_LINEAR = 1e-8  # the label below which it loses its digits
 
 
 class _RankingLoss(HostLoss):
@@ -58,7 +59,7 @@ class QueryRMSE(MeanMetric, _RankingLoss):
 
 @named
 class NDCG(Metric[Array]):
-    """Undefined unless some group has two grades."""
+    """The normalized discounted cumulative gain, which is undefined unless some group has two different labels."""
 
     labels = RELEVANCE
     takes = ORDER
@@ -96,7 +97,7 @@ class NDCG(Metric[Array]):
 
 
 def _top(text: str) -> int:
-    """0 stands for all rows."""
+    """Read the setting `top`, and give 0 for all rows."""
     if not (int(text) > 0 or int(text) == -1):
         raise ValueError("top must be above 0, or -1 for all rows")
     return max(int(text), 0)
@@ -118,7 +119,7 @@ def _has_two_grades(label: Array, rows: Labelled) -> bool:
 
 @named
 class LambdaMart(NDCG, _RankingLoss):
-    """Its value is the NDCG that it aims at."""
+    """This loss weighs each pair by its effect on NDCG, which is also its value."""
 
     label_range = (0, math.inf)
 
@@ -129,15 +130,14 @@ class LambdaMart(NDCG, _RankingLoss):
 
     def derivatives(self, scores: Array, rows: Labelled) -> tuple[Array, Array]:
         top = self._top or _PAIRS_FROM_TOP
-        gradient, hessian = ranking.lambda_derivatives(
-            scores[0], self._gains(rows), rows.weight, rows.group_starts, top
-        )
+        gains = self._gains(rows)
+        gradient, hessian = ranking.lambda_derivatives(scores[0], gains, rows.weight, rows.group_starts, top)
         return gradient[None], hessian[None]
 
 
 @named
 class YetiRank(NDCG, _RankingLoss):
-    """Its value is NDCG."""
+    """This loss pairs the rows that are neighbours in noisy rankings. Its value is NDCG."""
 
     usual_penalty = 1.0
     label_range = (0, math.inf)
@@ -154,7 +154,7 @@ class YetiRank(NDCG, _RankingLoss):
 
 
 class _Ratio(_RankingLoss):
-    """A ratio of two weighted sums."""
+    """A ranking loss whose value is a ratio of two weighted sums."""
 
     labels = RELEVANCE
     takes = SCORES
@@ -164,18 +164,17 @@ class _Ratio(_RankingLoss):
         return labels != CLASSES and dimensions == 1
 
     def value(self, summary: Array) -> float:
-        total, mass = exact.to_float(summary)
-        return float(total / mass) if mass else math.nan
+        total, divisor = exact.to_float(summary)
+        return float(total / divisor) if divisor else math.nan
 
-    def _sums(self, terms: Array, masses: Array, rows: Labelled) -> Array:
-        return np.array(
-            [weighted_mean(np.ascontiguousarray(own, np.float64), rows.weight)[0] for own in (terms, masses)]
-        )
+    def _sums(self, terms: Array, divisors: Array, rows: Labelled) -> Array:
+        parts = (np.ascontiguousarray(own, np.float64) for own in (terms, divisors))
+        return np.array([weighted_mean(part, rows.weight)[0] for part in parts])
 
 
 @named
 class PairLogit(_Ratio):
-    """Its pairs are all those within a group whose labels differ."""
+    """The logistic loss on all pairs of rows within a group whose labels differ."""
 
     def summarize(self, scores: Array, rows: Labelled) -> Array:
         found = ranking.all_pairs(scores[0], rows.label[0], rows.weight, rows.group_starts, True)
@@ -206,7 +205,7 @@ class QuerySoftMax(_Ratio):
 
 
 class _AmongTheTop(Metric[Array]):
-    """A row is relevant if its label is above `border`."""
+    """A metric of each group's top rows, in which a row is relevant if its label is above `border`."""
 
     labels = RELEVANCE
     takes = ORDER
@@ -220,14 +219,15 @@ class _AmongTheTop(Metric[Array]):
         return labels != CLASSES and dimensions == 1
 
     def summarize(self, scores: Array, rows: Labelled) -> Array:
-        relevant, top = (rows.label[0] > self._border).astype(np.float64), self._top or len(rows.weight)
+        relevant = (rows.label[0] > self._border).astype(np.float64)
+        top = self._top or len(rows.weight)
         found = ranking.among_the_top(self.kind, scores[0], relevant, rows.weight, rows.group_starts, top)
         mean = weighted_mean(*found)
         marks = [np.full_like(mean[0], _has_two_grades(own, rows)) for own in (rows.label[0], relevant)]
         return np.vstack([mean, *marks])
 
     def value(self, summary: Array) -> float:
-        """After the mean, a summary may tell whether some group has two labels, and whether the border parts any."""
+        """Give the mean, or refuse a border that parts no group's rows although some group has two labels."""
         if summary[2:3].any() and not summary[3:].any():
             raise InputError(
                 f"{self.name} takes labels above {self._border:g} as relevant, which tells no two rows of a group "

@@ -150,20 +150,18 @@ class Poisson(PointwiseLoss):
 
     def residuals(self, scores: Array, rows: Labelled) -> Residuals:
         """Give each label over its mean, and the root of that with even noise, which tells low levels apart too."""
-        ratios, mass = rows.label * exponentials(-scores), exponentials((2 - self.power) * scores)
-        return Residuals(np.concatenate([ratios, _powers(ratios, 1 - self.power / 2)]) * mass, mass[0])
+        ratios = rows.label * exponentials(-scores)
+        hessian = exponentials((2 - self.power) * scores)
+        return Residuals(np.concatenate([ratios, _powers(ratios, 1 - self.power / 2)]) * hessian, hessian[0])
 
     def best_constant(self, mean_label: Array, sample: Array, sample_weight: Array) -> Array:
         return logarithms(np.maximum(mean_label, 1e-30)[None])[0]
 
     def best_shift(self, mean_label: Array, baseline: Array, sample: Labelled) -> Array:
-        """The one that gives the right total."""
+        """Find the shift with which the predictions have the labels' total."""
         exposure = mean_of(exponentials(baseline - baseline.max())[0], sample.weight)
-        return (
-            self.best_constant(mean_label, baseline, sample.weight)
-            - logarithms(np.array([[exposure]]))[0]
-            - baseline.max()
-        )
+        alone = self.best_constant(mean_label, baseline, sample.weight)
+        return alone - logarithms(np.array([[exposure]]))[0] - baseline.max()
 
 
 @named
@@ -218,9 +216,8 @@ class Expectile(PointwiseLoss):
     def best_constant(self, mean_label: Array, sample: Array, sample_weight: Array) -> Array:
         value = 0.0
         for _ in range(_REWEIGHINGS):
-            value = mean_of(
-                sample, sample_weight * np.where(sample > value, self._alpha, 1 - self._alpha).astype(np.float32)
-            )
+            factors = np.where(sample > value, self._alpha, 1 - self._alpha).astype(np.float32)
+            value = mean_of(sample, sample_weight * factors)
         return np.array([value])
 
     def best_shift(self, mean_label: Array, baseline: Array, sample: Labelled) -> Array:
@@ -238,7 +235,7 @@ class LogCosh(Huber):
 
 @named
 class Lq(MeanMetric, HostLoss):
-    """The Hessian is a bound, as for Huber, so that below q = 2 a step does not overshoot."""
+    """The mean of the errors' sizes to the power q. Its Hessian is a bound, so that no step overshoots below q = 2."""
 
     boost_from_average = True
     hessian_unit = None
@@ -270,18 +267,18 @@ class Lq(MeanMetric, HostLoss):
 
 
 def _powers(values: Array, power: float) -> Array:
-    """Of their sizes."""
+    """Raise the absolute values to a power."""
     return exponentials(power * logarithms(np.maximum(np.abs(values), 1e-30)))
 
 
 def relative_weights(label: Array, weight: Array) -> Array:
-    """Over the labels' sizes, of which zero counts as one."""
+    """Divide the weights by the labels' absolute values, of which zero counts as one."""
     return (weight / np.where(label == 0, 1, np.abs(label.astype(np.float64)))).astype(np.float32)
 
 
 @named
 class MAPE(MeanMetric, HostLoss):
-    """Its leaves are medians under `relative_weights`."""
+    """The mean absolute percentage error, whose leaves are medians under `relative_weights`."""
 
     curvature = "quantile"
     boost_from_average = True

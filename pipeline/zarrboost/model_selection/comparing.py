@@ -37,7 +37,7 @@ def require_comparable(candidates: Sequence[Params]) -> None:
 
 
 def comparable(params: Params, candidates: Sequence[Params], opened: Opened) -> Params:
-    """Give one of the candidates a metric without class weights, if they differ in those. Its own is still recorded."""
+    """Give a candidate a metric without class weights, if the candidates differ in those. Its own is still recorded."""
     if not _weigh_classes_differently(candidates):
         return params
     metric = str(params.eval_metric or opened.loss_for(params).name)

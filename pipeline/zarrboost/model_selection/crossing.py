@@ -43,7 +43,7 @@ def cross_validate(
     every_row: bool = True,
     keep: Sequence[str] = (),
 ) -> Iterator[Crossed]:
-    """Checkpoints are removed after the block, which is to put the results in a safe place.
+    """Fit every fold and yield the results. Checkpoints are removed after the block, which should store them.
 
     If it `predicts`, no row may be held out twice, `every_row` must be held out, and the table must have the columns
     to `keep`.
@@ -78,5 +78,5 @@ def cross_validate(
 
 
 def blind(params: Params) -> Params:
-    """So that held-out labels do not even decide the number of trees. With eval_fraction, training rows do."""
+    """Turn off early stopping, so that held-out labels decide nothing. With eval_fraction, training rows stop a fit."""
     return params if params.eval_fraction else replace(params, early_stopping_rounds=None, use_best_model=False)

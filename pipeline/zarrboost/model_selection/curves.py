@@ -17,7 +17,7 @@ def _by_fold(histories: Sequence[History], data_set: str, metric: str) -> Array:
 
 
 def extend_means(means: History, histories: Sequence[History]) -> None:
-    """By one tree."""
+    """Append to each curve of `means` the folds' mean after one more tree."""
     for data_set, curves in histories[0].items():
         for metric in curves:
             mean = means.setdefault(data_set, {}).setdefault(metric, [])
@@ -33,7 +33,7 @@ def mean_curves(histories: Sequence[History]) -> History:
 
 
 def table_of(histories: Sequence[History]) -> dict[str, list[float]]:
-    """Under CatBoost's names."""
+    """Tabulate the mean and the deviation of the folds' curves, under CatBoost's column names."""
     columns: dict[str, list[float]] = {}
     for metric in histories[0]["validation"]:
         for prefix, data_set in ("test", "validation"), ("train", "learn"):

@@ -20,7 +20,7 @@ from zarrboost.train.state import LEARN, FitState
 
 
 def can_be_copied(prepared: Prepared) -> bool:
-    """A held-out row's statistics come from the training rows beside it, and groups are known by their places."""
+    """Tell whether a fold's rows can be copied apart. Statistics and groups need them to stay where they are."""
     return len(prepared.columns) == prepared.columns.n_binned and not prepared.learn.width("group_id")
 
 
@@ -55,7 +55,7 @@ class _Starting:
 
 
 class FoldCopies:
-    """For fits in this process's memory, which are loaded one after another."""
+    """The copies of folds for fits that lie in this process's memory, and that are loaded one after another."""
 
     def __init__(self) -> None:
         self._parts: dict[object, list[_Part]] = {}
@@ -81,7 +81,7 @@ def _copy(loader: Loader, blocks: Sequence[Block]) -> _Part:
 
 
 def _picked(blocks: Sequence[Block], weights: Sequence[Array], most_rows: int) -> Iterator[Block]:
-    """As few blocks as can be, since each costs Python's time in every round."""
+    """Copy the rows with weight into as few blocks as can be, since each costs Python's time in every round."""
     together: list[tuple[Block, Array]] = []
     n_rows = 0
     for block, weight in zip(blocks, weights):

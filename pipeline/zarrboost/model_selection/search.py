@@ -57,12 +57,14 @@ class Search:
 
     @contextmanager
     def run(self, pool: Pool) -> Iterator[Searched]:
-        """Checkpoints are removed after the block, which is to refit."""
+        """Compare the candidates and yield the result. Checkpoints are removed after the block, which may refit."""
         require_comparable(self.candidates)
         for params in self.candidates:
             require_few_trees(params)
         with training(self.candidates[0]) as (executor, progress), _Studies(self, pool, executor) as studies:
-            rounds, alive, scores = self._rounds(), list(range(len(self.candidates))), dict[int, Score]()
+            rounds = self._rounds()
+            alive = list(range(len(self.candidates)))
+            scores: dict[int, Score] = {}
             n_folds = len(studies.of(self.candidates[0]).folds.folds)
             mean_trees = sum(params.iterations for params in self.candidates) / len(alive)
             planned = sum(count * share for count, share in rounds) * (1 if self.folding.aside else n_folds)
@@ -86,8 +88,9 @@ class Search:
             checkpointer.discard()
 
     def _rounds(self) -> list[tuple[int, float]]:
-        """The candidates in each, and the share of their trees that they grow."""
-        counts, fewest = [len(self.candidates)], min(params.iterations for params in self.candidates)
+        """Give each round's number of candidates, and the share of their trees that they grow in it."""
+        counts = [len(self.candidates)]
+        fewest = min(params.iterations for params in self.candidates)
         while self.halving and counts[-1] > _HALVING and fewest >= _FEWEST_TREES * _HALVING ** len(counts):
             counts.append(-(-counts[-1] // _HALVING))
         return [(count, 1 / _HALVING ** (len(counts) - 1 - at)) for at, count in enumerate(counts)]
@@ -96,7 +99,7 @@ class Search:
         self, studies: _Studies, alive: list[int], share: float, number: int, counter: TreeCounter
     ) -> dict[int, Score]:
         by_reading: dict[str, list[int]] = {}
-        for at in sorted(alive, key=lambda at: _place_in_line(self.candidates[at])):
+        for at in sorted(alive, key=lambda at: _slowest_first(self.candidates[at])):
             by_reading.setdefault(self.candidates[at].reading(), []).append(at)
         scores = {}
         for alike in by_reading.values():
@@ -113,7 +116,7 @@ class Search:
 
 
 class _Studies(ExitStack):
-    """One at a time, since each holds the rows."""
+    """A search's studies, of which one is open at a time, since each holds the rows."""
 
     def __init__(self, search: Search, pool: Pool, executor: Executor) -> None:
         super().__init__()
@@ -125,13 +128,14 @@ class _Studies(ExitStack):
     def of(self, params: Params) -> Study:
         if params.reading() != self._reading:
             self.close()
-            self.current, self._reading = self.enter_context(self._open(params=params)), params.reading()
+            self.current = self.enter_context(self._open(params=params))
+            self._reading = params.reading()
             self.current.checkpointers = self.checkpointers
         return self.current
 
 
-def _place_in_line(params: Params) -> tuple[str, int, int]:
-    """The slowest go first, so that threads end at about one time."""
+def _slowest_first(params: Params) -> tuple[str, int, int]:
+    """Give the key that sorts the slowest candidates first, so that threads end at about one time."""
     return params.binning(), -params.iterations, -params.most_leaves
 
 
@@ -145,6 +149,6 @@ def _score(params: Params, result: Result, number: int) -> Score:
 
 def _badness(score: Score) -> float:
     assert score.result.metric is not None
-    return (
-        math.inf if math.isnan(score.value) else -score.value if score.result.metric.higher_is_better else score.value
-    )
+    if math.isnan(score.value):
+        return math.inf
+    return -score.value if score.result.metric.higher_is_better else score.value

@@ -47,7 +47,10 @@ def select(
 ) -> Selection:
     with training(params) as (_, progress):
         counting = _Counting(TreeCounter(progress, (steps + 1) * params.iterations))
-        eliminated, counts, losses, checkpointers = list[int](), list[int](), list[float](), list[Checkpointer]()
+        eliminated: list[int] = []
+        counts: list[int] = []
+        losses: list[float] = []
+        checkpointers: list[Checkpointer] = []
 
         def refit() -> Outcome:
             ignored = [*(params.ignored_features or ()), *sorted(eliminated)] or None

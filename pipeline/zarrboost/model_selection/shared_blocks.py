@@ -22,7 +22,7 @@ from zarrboost.train.setup.loading import HeldBlocks, Loader
 
 @dataclass(frozen=True)
 class _Keeper:
-    """Leads a cache that has no log."""
+    """The coordinator of a cache that only holds blocks, and has no log."""
 
     rounds: Rounds[HeldBlocks]
 
@@ -45,13 +45,14 @@ class _Holding:
 
 
 class SharedBlocks(ExitStack):
-    """Holds those of one binning at a time."""
+    """The blocks that a study's fits share, which are those of one binning at a time."""
 
     _loader: Loader
 
     def __init__(self, executor: Executor) -> None:
         super().__init__()
-        self._executor, self._held = executor, list[Load[Bundle]]()
+        self._executor = executor
+        self._held: list[Load[Bundle]] = []
 
     def lend(self, planned: CachePlan) -> CachePlan:
         """Change a fit's loads of its training rows so that they use the blocks."""
@@ -61,10 +62,10 @@ class SharedBlocks(ExitStack):
             self.close()
             self._loader = replace(loader, sharing=uuid.uuid4().hex)
             self._held = [replace(load, loader=_Holding(self._loader)) for load in loads]
-            self._cache = self.enter_context(
-                self._executor.cache(self._held, settings._replace(kin=self._loader.sharing), _Keeper)
-            )
+            cache = self._executor.cache(self._held, settings._replace(kin=self._loader.sharing), _Keeper)
+            self._cache = self.enter_context(cache)
         self._cache.ask(_Keeper.is_loaded)
-        loader, row_bytes = replace(loader, sharing=self._loader.sharing), loader.score_bytes
+        loader = replace(loader, sharing=self._loader.sharing)
+        row_bytes = loader.score_bytes
         lent = [replace(load, loader=loader, copy_bytes=row_bytes * load.span.n_rows) for load in self._held]
         return CachePlan(plan, lent, settings._replace(kin=loader.sharing))

@@ -34,17 +34,17 @@ from zarrboost.train.setup.opening import Held, Opened, profile_folds
 from zarrboost.train.setup.plan import SHARE_FOR_TREES, Concurrency
 from zarrboost.train.setup.preparation import Prepared, prepare
 
-_FOLDS_PER_SURVEY = 16
+_FOLDS_PER_PROFILE = 16
 _LEAST_VALUES = 1_000_000  # of a table, below which fits on several threads would only wait for Python
 _MOST_IDLING = 1.2
 _Done = tuple[int, Result]  # a trial's number, and its result on some folds
 
 
 class _Task(NamedTuple):
-    """Those of a trial's folds that are loaded at once."""
+    """A task is those of a trial's folds that are loaded at once."""
 
     number: int  # of the trial
-    places: Sequence[int]  # among its folds
+    positions: Sequence[int]  # among its folds
     copies: FoldCopies | None  # which are freed when the last task that has them ends
 
 
@@ -64,15 +64,13 @@ class Study(ExitStack):
     def __init__(
         self, pool: Pool, folding: Folding, splits: Splits | None, params: Params, task: str, executor: Executor
     ) -> None:
-        """The pool and the `splits` are from `with_folds`. Candidates must agree with `params` in their `reading`."""
+        """Open a pool and `splits` from `with_folds`. Candidates must agree with `params` in their `reading`."""
         super().__init__()
         with stages.timing("survey"):
             self.opened = Opened(pool, [], replace(params, use_best_model=False), task, None, executor, True)
             self.folds = make_folds(self.opened.learn, folding, splits, self.opened.has_classes)
-        self._folder, self._executor = (
-            checkpoint_folder(params, pool, self.opened),
-            executor_for(self.opened, executor),
-        )
+        self._folder = checkpoint_folder(params, pool, self.opened)
+        self._executor = executor_for(self.opened, executor)
         self._blocks = self.enter_context(SharedBlocks(self._executor))
         self._profiles = lru_cache(2)(self._profile)
         self._by_name: dict[str, Fold] = {}
@@ -93,7 +91,7 @@ class Study(ExitStack):
         applied: bool = False,
         alone: bool = False,
     ) -> list[Result]:
-        """Early stopping and callbacks go by the folds' mean, so with them a trial's folds advance together.
+        """Fit the trials. With early stopping or callbacks, which go by the mean, a trial's folds advance together.
 
         A fold that is `alone` stops by its own held-out rows, as a plain fit does by its eval set. `models` that are
         to be `applied` side by side must fit the memory together.
@@ -129,7 +127,7 @@ class Study(ExitStack):
         return results
 
     def _most_loaded(self, trials: Sequence[Trial]) -> int:
-        """The trials that memory has room for, with copies of their rows. 0 if they are to run as plain fits do.
+        """Count the trials that memory has room for, with copies of their rows. Give 0 to run them as plain fits.
 
         Threads lose less time to each other on fits of their own than on parts of one.
         """
@@ -147,7 +145,7 @@ class Study(ExitStack):
         return prepare(self.opened, trial.params, self._held(trial.folds, 0))
 
     def _can_copy(self, trial: Trial) -> bool:
-        """By its first fold. Each fit decides again for itself."""
+        """Tell from its first fold whether a trial's rows can be copied. Each fit decides again for itself."""
         return can_be_copied(self._first_fit(trial))
 
     def _map(self, run: Callable[[_Task], _Done], tasks: Iterable[_Task], count: int) -> list[_Done]:
@@ -158,8 +156,9 @@ class Study(ExitStack):
             return [future.result() for future in futures]
 
     def _run_task(self, job: _Job, task: _Task) -> _Done:
-        n_fits = len(task.places)
-        at_once, n_resting = min(job.most_at_once, n_fits), 0 if job.has_room else n_fits - 1
+        n_fits = len(task.positions)
+        at_once = min(job.most_at_once, n_fits)
+        n_resting = 0 if job.has_room else n_fits - 1
         concurrency = Concurrency(
             n_running=(n_fits - n_resting) * job.n_abreast,
             n_resting=n_resting,
@@ -173,7 +172,7 @@ class Study(ExitStack):
                 if self._cancelled.is_set():
                     raise CancelledError
                 turns.advance(run.fits, run.target)
-                run.take_stock()
+                run.check_progress()
                 self._require_room_for_trees(run.fits)
             self.checkpointers += filter(None, run.checkpointers)
             result = run.conclude(job.models, n_resting > 0)
@@ -199,10 +198,12 @@ class Study(ExitStack):
 
     def _start(self, stack: ExitStack, job: _Job, task: _Task, concurrency: Concurrency) -> Run:
         trial = job.trials[task.number]
-        params, patience = trial.params, None if job.alone else trial.params.early_stopping_rounds
+        params = trial.params
+        patience = None if job.alone else params.early_stopping_rounds
         params = params if job.alone else replace(params, early_stopping_rounds=None, use_best_model=False)
-        begin, started = partial(self._begin, concurrency, task.copies), []
-        for at in task.places:
+        begin = partial(self._begin, concurrency, task.copies)
+        started = []
+        for at in task.positions:
             held = self._held(trial.folds, at)
             asked = Job(self.opened, params, held, self._executor)
             fit, checkpointer = start(stack, asked, self._prepare(params, held), self._folder, begin, alone=False)
@@ -233,11 +234,11 @@ class Study(ExitStack):
             prepared = prepare(self.opened, preset_choice(prepared, self.opened.task, self._executor), held)
         return prepared
 
-    def _held(self, folds: Sequence[Fold], place: int) -> Held:
-        first = place - place % _FOLDS_PER_SURVEY
-        some = folds[first : first + _FOLDS_PER_SURVEY]
+    def _held(self, folds: Sequence[Fold], position: int) -> Held:
+        first = position - position % _FOLDS_PER_PROFILE
+        some = folds[first : first + _FOLDS_PER_PROFILE]
         self._by_name |= {fold.name: fold for fold in some}
-        return self._profiles(tuple(fold.name for fold in some))[place - first]
+        return self._profiles(tuple(fold.name for fold in some))[position - first]
 
     def _profile(self, names: Sequence[str]) -> list[Held]:
         return profile_folds(self.opened, self.folds.dataset, [self._by_name[name] for name in names])
@@ -254,14 +255,14 @@ def _tasks(trials: Sequence[Trial], together: Sequence[bool], copied: Sequence[b
         by_kind.setdefault(kind, []).append(number)
     for numbers in by_kind.values():
         first = numbers[0]
-        all_places = range(len(trials[first].folds))
-        for places in [all_places] if together[first] else [[at] for at in all_places]:
+        all_positions = range(len(trials[first].folds))
+        for positions in [all_positions] if together[first] else [[at] for at in all_positions]:
             copies = FoldCopies() if copied[first] else None
-            yield from (_Task(number, places, copies) for number in numbers)
+            yield from (_Task(number, positions, copies) for number in numbers)
 
 
 class _Threads(ThreadPoolExecutor):
-    """When the caller is interrupted or a fit fails, the others stop within a few trees."""
+    """A pool of threads whose fits stop within a few trees when the caller is interrupted or one of them fails."""
 
     def __init__(self, count: int, cancelled: threading.Event) -> None:
         super().__init__(count, "zarrboost-study")

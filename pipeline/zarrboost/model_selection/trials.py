@@ -22,7 +22,7 @@ _STRIDE = 10  # trees that a fold grows before the next has its turn
 
 
 class Trial(NamedTuple):
-    """It ends after `n_trees`, which may be fewer than its parameters plan for."""
+    """A trial fits one candidate on some folds. It ends after `n_trees`, which may be fewer than its `iterations`."""
 
     params: Params
     folds: Sequence[Fold]
@@ -30,13 +30,13 @@ class Trial(NamedTuple):
 
     @property
     def size(self) -> int:
-        """The trees that it grows."""
+        """The number of trees that the trial grows on all its folds together."""
         return len(self.folds) * (self.n_trees or self.params.iterations)
 
 
 @dataclass
 class Result:
-    """By fold."""
+    """The outcome of a trial, with a history and perhaps a model for each fold."""
 
     histories: list[History] = field(default_factory=list)
     models: list[Model] = field(default_factory=list)  # if they were asked for
@@ -45,7 +45,7 @@ class Result:
 
 
 class TreeCounter:
-    """Counts all the trees of a job on one bar."""
+    """This counts all the trees of a job on one progress bar."""
 
     def __init__(self, progress: Progress, total: int) -> None:
         self._progress, self._done, self._lock = progress, 0, threading.Lock()
@@ -59,7 +59,7 @@ class TreeCounter:
 
 
 class Run:
-    """Those of a trial's fits that stop together, by their mean."""
+    """A run follows those of a trial's fits that stop together, by their mean."""
 
     def __init__(
         self,
@@ -74,10 +74,11 @@ class Run:
         self._callbacks, self._counter = callbacks, counter
         self._stopping = Stopping(fits[0].prepared.metrics[0].higher_is_better, patience)
         planned = max(fit.prepared.params.iterations for fit in fits)  # a preset may choose differently for each fold
-        self._last, self._stride = min(trial.n_trees or planned, planned), min(patience or _STRIDE, _STRIDE)
+        self._last = min(trial.n_trees or planned, planned)
+        self._stride = min(patience or _STRIDE, _STRIDE)
         self._means: History = {}
         self._n_trees, self._wanted = 0, True  # that count, and whether more would
-        self._counted, self._worth = 0, trial.size // len(trial.folds) * len(fits)  # on the bar
+        self._counted, self._bar_total = 0, trial.size // len(trial.folds) * len(fits)  # on the bar
 
     @property
     def goes_on(self) -> bool:
@@ -85,10 +86,10 @@ class Run:
 
     @property
     def target(self) -> int:
-        """The trees that the fits are to have when stock is next taken."""
+        """The number of trees that the fits are to have when their progress is next checked."""
         return min(self._n_trees + self._stride, self._last)
 
-    def take_stock(self) -> None:
+    def check_progress(self) -> None:
         reached = min(max(fit.monitor.n_trees for fit in self.fits), self.target)
         self._wanted = reached > self._n_trees
         while self._wanted and self._n_trees < reached:
@@ -98,12 +99,12 @@ class Run:
             answers = [callback.after_iteration(info) for callback in self._callbacks]
             improving = self._stopping.goes_on(next(iter(self._means["validation"].values()))[-1])
             self._wanted = improving and all(answer is None or answer for answer in answers)
-        done = self._worth * self._n_trees // self._last if self._wanted else self._worth
+        done = self._bar_total * self._n_trees // self._last if self._wanted else self._bar_total
         self._counter.add(done - self._counted, self._means)
         self._counted = done
 
     def conclude(self, models: bool, rests: bool) -> Result:
-        """If a fit `rests` after its checkpoint and model are made, the next has their memory."""
+        """Collect the fits' results. If each `rests` after it is saved, the next has its memory."""
         made, prepared = [], self.fits[0].prepared
         for fit, checkpointer in zip(self.fits, self.checkpointers):
             fit.monitor.cut(self._n_trees)

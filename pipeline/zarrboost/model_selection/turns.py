@@ -11,15 +11,15 @@ from zarrboost.train.boosting import Boosting
 
 
 class Turns:
-    """A thread takes the fit that has waited longest, for one tree, so that all threads finish at about one time."""
+    """This advances fits in turns: a thread grows one tree of the fit that has waited longest, so all end together."""
 
     def __init__(self, n_threads: int, rests: bool) -> None:
-        """With one thread, a fit has all its trees in one turn, after which it `rests` if memory is short."""
+        """Start the threads. With one, a fit grows all its trees in one turn, and then `rests` if memory is short."""
         self._n_threads, self._rests, self._ended = n_threads, rests, False
         self._threads = ThreadPoolExecutor(n_threads, "zarrboost-folds")
 
     def advance(self, fits: Sequence[Boosting], n_trees: int) -> None:
-        """Bring each of the fits to so many scored trees, unless it stops earlier."""
+        """Bring each of the fits to `n_trees` scored trees, unless it stops earlier."""
         if self._n_threads == 1:
             for fit in fits:
                 fit.advance(n_trees)
@@ -35,7 +35,7 @@ class Turns:
             future.result()
 
     def close(self) -> None:
-        """After an interrupt or a fault, the other threads stop within a tree."""
+        """End the threads, which after an interrupt or a fault stop within a tree."""
         self._ended = True
         self._threads.shutdown()
 
