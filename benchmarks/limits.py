@@ -74,7 +74,9 @@ def main() -> None:
 
     def quantize_gradients(c: int) -> int:
         rows = scores[c], label[c], weight[c]
-        return sampling.quantize_gradients(loss, *rows, 0, Block.places, draw, counts, terms[c], sampled[c], False)[0]
+        return sampling.quantize_gradients(
+            loss, *rows, 0, Block.row_offsets, draw, counts, terms[c], sampled[c], False
+        )[0]
 
     report("gradients and sampling", quantize_gradients, 16 + 0.4 * 12)
     taken = [sampled[c, : quantize_gradients(c)] for c in range(n_chunks)]

@@ -65,7 +65,7 @@ def drawn(gradient, weight, **settings):
     rows = np.zeros((1, n_rows)), np.float32([gradient]), np.full(n_rows, weight, np.float32)
     drawing = arguments.Sampling(0, **settings)
     count, _ = sampling.quantize_gradients(
-        formulas.Squared(), *rows, 0, Block.places, drawing, counts, terms, sampled, False
+        formulas.Squared(), *rows, 0, Block.row_offsets, drawing, counts, terms, sampled, False
     )
     out[sampled[:count]] = terms[:count]
     return out, counts

@@ -1,4 +1,4 @@
-"""A table under the features of an earlier model or pool, which must not overrule what its own pool says."""
+"""Giving a table the features of an earlier model or pool, without overruling what its own pool says."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from zarrboost.pool.features import named_features
 
 
 class _Owner(NamedTuple):
-    """What has the features, in the words of a message."""
+    """The model or pool that the features come from, in the words that a message uses for it."""
 
     name: str
     afresh: str  # how to be free of it

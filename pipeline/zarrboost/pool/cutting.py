@@ -11,21 +11,21 @@ from zarrboost.kernels.cpu.features import cutting
 from zarrboost.model.borders import HIGHEST, WIDEST, border_array, comparable, to_float32, widened
 
 _SPARE_SHARE = 8  # one border in so many may go to wide bins
-_WIDE_BIN = 0.5  # of the bulk's variance times an even share of the mass: what a cut must take from the squared error
+_WIDE_BIN = 0.5  # of the bulk's variance times an even share of the weight: what a cut must take from the squared error
 _NORMAL_RANGE = 3.29  # deviations, between the lowest and the highest twentieth
 _MOST_CODES, _LEAST_REPEATS = 8, 3
-_MASS_BITS = 34  # of the heaviest row, so that a sample's masses add up exactly
+_WEIGHT_BITS = 34  # of the heaviest row, so that a sample's weights add up exactly
 # float32 does not serve if it moves this share of a bin, and a few rows at least, or the second share of all rows.
 _SHARE_OF_BIN, _FEW_ROWS, _SHARE_OF_ALL = 0.1, 3, 0.02
 _ROUNDING = 2.0**-44  # of a fraction, within which others are taken for the same, worked out in another way
-_NO_MASSES = np.empty(0)
+_EQUAL_WEIGHTS = np.empty(0)
 
 
 class Sample(NamedTuple):
-    """A feature's known values in ascending order, and the mass before each and of all, or nothing for equal masses."""
+    """A feature's known values in ascending order, with the weight below each and of all, unless weights are equal."""
 
     values: Array
-    below: Array = _NO_MASSES
+    below: Array = _EQUAL_WEIGHTS
     missed: tuple[bool, bool] = False, False  # whether the first and the last are only the table's extremes
 
     @classmethod
@@ -39,15 +39,15 @@ class Sample(NamedTuple):
         if weight is None or not len(weight) or weight.min() == weight.max():
             return cls(np.sort(values)[:n_known], missed=missed)
         order = np.argsort(values)[:n_known]
-        masses = np.ceil(weight.astype(np.float64) * (2.0**_MASS_BITS / weight.max()))
-        masses = np.append(masses, [np.median(masses) // 1] * sum(missed))
-        return cls(values[order], np.append(0.0, np.cumsum(masses[order])), missed)
+        fixed_weights = np.ceil(weight.astype(np.float64) * (2.0**_WEIGHT_BITS / weight.max()))
+        fixed_weights = np.append(fixed_weights, [np.median(fixed_weights) // 1] * sum(missed))
+        return cls(values[order], np.append(0.0, np.cumsum(fixed_weights[order])), missed)
 
     def rounded(self) -> Sample:
         return self._replace(values=to_float32(self.values))
 
     def distinct(self) -> tuple[Array, Array]:
-        """Give each value once, as float64, and the mass below each and of all."""
+        """Give each value once, as float64, and the weight below each and of all."""
         return cutting.distinct_values(self.values, self.below)
 
 
@@ -95,7 +95,7 @@ def with_missing_border(borders: Array, sample: Sample, nan_mode: str | None) ->
 
 
 def cuts_with_tails(values: Array, below: Array, count: int, n_spare: int, wide_bin: float) -> Array:
-    """Choose ascending cuts of even mass, of which up to `n_spare` go to bins that are wide beside the bulk."""
+    """Choose ascending cuts of even weight, of which up to `n_spare` go to bins that are wide beside the bulk."""
     low, high = comparable(values[below.searchsorted(below[-1] * np.array([0.05, 0.95]), "right") - 1]) / 2
     deviation = (high - low) * (2 / _NORMAL_RANGE)
     least_gain = wide_bin * below[-1] / (count + 1) if deviation else 0.0
@@ -167,9 +167,8 @@ def _loses_much(sample: Sample, values: Array, below: Array, cuts: Array, rounde
     low = comparable(values[np.minimum(first, cuts - 1).clip(0)])
     high = comparable(values[np.maximum(last - 1, cuts).clip(max=len(values) - 1)])
     one_is_rounded = (to_float32(low) == high) | (to_float32(high) == low)
-    alike = (high / 2 - low / 2 <= _ROUNDING * np.abs(high)) | (
-        one_is_rounded & (to_float32(high) != np.floor(to_float32(high)))
-    )
+    are_close = high / 2 - low / 2 <= _ROUNDING * np.abs(high)
+    alike = are_close | (one_is_rounded & (to_float32(high) != np.floor(to_float32(high))))
     moved = (below[last] - below[first]) * ~(alike & ((low % 1 > 0) | (high % 1 > 0)))
     bins = np.diff(below[np.r_[0, cuts, len(values)]])
     least = np.maximum(_SHARE_OF_BIN * np.minimum(bins[:-1], bins[1:]), _FEW_ROWS * below[-1] / len(sample.values))

@@ -48,7 +48,7 @@ from zarrboost.store.location import Location
 
 
 class Dataset:
-    """`schema` lists the features and `columns` the table's column for each. Rows are numbered after filtering."""
+    """An opened pool. `schema` lists its features and `columns` the column of each. Rows are numbered after filters."""
 
     def __init__(
         self,
@@ -72,10 +72,7 @@ class Dataset:
         if table.named and not table.header and pool.features is None:
             not_features = [*not_features, *itertools.chain(*(usual_roles or {}).values())]
         self.schema, self.columns = find_features(table, pool, taken | set(table.spelled(not_features)))
-        # The columns that cat_features names
-        self.declared = {
-            self.columns[at] for at in named_features(self.schema, table, "cat_features", pool.cat_features)
-        }
+        self.declared = self._named_categories(pool.cat_features)
         self.own = self.schema, self.columns  # before any model's take their place
         self.borders = GivenBorders({} if pool.borders is None or model else pool.borders, *self.own, table)
         self.n_settled = 0  # features, by a model or pool
@@ -84,9 +81,8 @@ class Dataset:
             stored.require_category(table.header, roles[FOLD][0], "folds")
         if selection and table.header:
             raise InputError("A stored pool has bins, not values, so filters cannot be applied. Filter in quantize.")
-        selection = selection and selection.spelled(require_columns(table, selection.names, "filters")).padded(
-            table.padded
-        )
+        if selection:
+            selection = selection.spelled(require_columns(table, selection.names, "filters")).padded(table.padded)
         drop = pool.missing_label == "drop" and "label" in roles
         masked = not set(roles.get("label", ())).isdisjoint(self._beside.get("label", table).masked_zeros)
         self.reading = Reading(roles=roles, filter=selection, drop_missing_labels=drop, label_masks_zeros=masked)
@@ -136,7 +132,7 @@ class Dataset:
 
     @property
     def task_bytes(self) -> int:
-        """What reading takes, with the batch that is in use and the next."""
+        """The bytes that a task needs for reading, with the batch that is in use and the next."""
         return self.reading.read_bytes + 2 * BATCH_BYTES
 
     def read(self, numbers: Iterable[int], categories: Iterable[int]) -> None:
@@ -153,23 +149,25 @@ class Dataset:
 
     def refine(self, cat_features: object, ignored_features: object) -> None:
         """Apply an estimator's own lists of features."""
-        self.declared |= {
-            self.columns[at] for at in named_features(self.schema, self.table, "cat_features", cat_features)
-        }
+        self.declared |= self._named_categories(cat_features)
         self.retype(refine(self.schema, self.table, cat_features, ignored_features))
 
-    def leave_out_folds(self, keep_places: bool) -> None:
-        """The column that deals the rows is no feature. Where others go by their positions, it is only ignored."""
+    def _named_categories(self, cat_features: object) -> set[str]:
+        """Give the columns that a list of `cat_features` names."""
+        return {self.columns[at] for at in named_features(self.schema, self.table, "cat_features", cat_features)}
+
+    def leave_out_folds(self, keep_positions: bool) -> None:
+        """Drop the column of folds from the features, or only ignore it if the others must keep their positions."""
         if not (names := self.role_columns_of_table.get(FOLD)) or names[0] not in self.columns:
             return
         at = self.columns.index(names[0])
-        if keep_places or self.table.header or not self.schema.named:
+        if keep_positions or self.table.header or not self.schema.named:
             return self.retype(self.schema.marking(ignored=[at]))
         self.columns = self.columns[:at] + self.columns[at + 1 :]
         self.retype(self.schema.without(at))
 
     def is_open(self, feature: int) -> bool:
-        """Whether only its values say if it is a number or a category."""
+        """Tell whether only a feature's values can say if it is a number or a category."""
         name = self.columns[feature]
         told = self.n_settled > feature or name in self.declared or name in self.table.texts or self.table.header
         type_ = self.table.types[name]
@@ -179,13 +177,14 @@ class Dataset:
         return not told and (type_ == pa.null() or (type_ == pa.int64() and bool(self.table.dialects)))
 
     def retype(self, schema: Schema) -> None:
-        """Take the same features as other kinds."""
+        """Take on a schema of the same features, in which they may be of other kinds."""
         self.schema = schema
         self.read(schema.numbers, schema.categories)
 
     def match(self, schema: Schema) -> None:
         """Take on a model's features."""
-        self.columns, self.n_settled = match_features(schema, *self.own, self.table), len(schema.names)
+        self.columns = match_features(schema, *self.own, self.table)
+        self.n_settled = len(schema.names)
         spellings = {self.columns[at]: schema.spellings.get(at, FIRST_RULES) for at in schema.categories}
         self.reading = replace(self.reading, spellings=spellings) if spellings else self.reading
         self.retype(schema)
@@ -200,7 +199,7 @@ class Dataset:
             stored.require_borders(self.table.header, [self.columns[feature] for feature in features], borders)
 
     def only(self, roles: Iterable[str] | None = None, **changes: Any) -> Dataset:
-        """The same rows with fewer roles, or with other changes to what is read."""
+        """Give a copy of the data set that reads fewer roles, or has other changes to what is read."""
         narrow = copy.copy(self)
         narrow.reading = self.reading.only(self.reading.roles if roles is None else roles, **changes)
         narrow._beside = {role: table for role, table in self._beside.items() if role in narrow.reading.roles}
@@ -224,7 +223,7 @@ class Dataset:
 
     @property
     def label_names(self) -> list[str]:
-        """Of its columns, if they have any."""
+        """The names of the label's columns, if they have any."""
         return self.names_of("label")
 
     def names_of(self, role: str) -> list[str]:
@@ -234,7 +233,7 @@ class Dataset:
         return self.role_columns.get(role, [])
 
     def order_columns(self, role: str, expected: Sequence[object]) -> None:
-        """Read a role's several columns in the order of the expected names. Those of other names keep their places."""
+        """Read a role's several columns in the order of the expected names. Columns of other names are not moved."""
         table = self._beside.get(role, self.table)
         names = self.names_of(role) if table.named else []
         if role == "label" and self.width(role) > 1:  # the numbers of a DataFrame's columns are names too
@@ -254,7 +253,7 @@ class Dataset:
 
     @property
     def role_columns_of_table(self) -> dict[str, list[str]]:
-        """Likewise, but of a stored pool its own."""
+        """The columns of this table that play a role. For a stored pool they are its own, not the original's."""
         return {role: names for role, names in self.reading.roles.items() if role not in self._beside}
 
     @property
@@ -271,7 +270,7 @@ class Dataset:
 
     @property
     def offsets(self) -> list[int]:
-        """Counts the rows on first use, which takes a pass if the table does not know them or there are filters."""
+        """Each piece's first kept row, and the number of rows. Finding them takes a pass, if unknown or filtered."""
         if self._offsets is None:
             self.table = self._measured(self.table)
             self._beside = {role: self._measured(table) for role, table in self._beside.items()}
@@ -282,7 +281,7 @@ class Dataset:
         return self._offsets
 
     def dropped(self) -> dict[str, int]:
-        """The rows that are left out, by reason, but for those of files that were never opened. It may take a pass."""
+        """Count by reason the rows that are left out, but for those of unopened files. This may take a pass."""
         n_kept, passing = self.n_rows, self.table.offsets[-1]
         if self.reading.filter and self.reading.drop_missing_labels:
             filtered = self.only([], drop_missing_labels=False, dealing=None)
@@ -292,7 +291,7 @@ class Dataset:
         return {"filters": self.table.offsets[-1] - passing, "missing_label": passing - n_kept}
 
     def _bare_pieces(self) -> list[Span]:
-        """A span for each piece, which reads only what decides the rows that are kept."""
+        """Make a span for each piece, which reads only the columns that decide which rows are kept."""
         bare = self.only([], numbers=(), categories=(), keep=())
         return [
             Span(bare.reading, bare._pieces(*rows), table_row=rows[0])
@@ -300,9 +299,10 @@ class Dataset:
         ]
 
     def dealt(self, dealing: Dealing) -> Dataset:
-        """The same rows, in batches that know their fold ids. Strata take a pass to count."""
+        """Give a copy of the data set whose batches know their fold ids. Counting strata takes a pass."""
         offsets = self.offsets  # first, so that the copy has the measured table
-        dealt, before = self.only(dealing=dealing), [Counter[int]()]
+        dealt = self.only(dealing=dealing)
+        before = [Counter[int]()]
         dealt._offsets = offsets
         spans = dealt._bare_pieces() if dealing.stratified else []
         for counts in self.executor.map("count", Span.count_strata, spans, streaming=True) if spans else ():
@@ -313,7 +313,8 @@ class Dataset:
                 )
                 return self.dealt(replace(dealing, stratified=False))
         if spans:
-            dealt._strata, dealt.reading = before, replace(dealt.reading, dealing=replace(dealing, sizes=before[-1]))
+            dealt._strata = before
+            dealt.reading = replace(dealt.reading, dealing=replace(dealing, sizes=before[-1]))
         return dealt
 
     def _strata_before(self, piece: int) -> Mapping[int, int]:
@@ -344,12 +345,11 @@ class Dataset:
             for key, more in self._pieces(self.table.offsets[index], self.table.offsets[index + 1]).items():
                 pieces[key] += more
         first, skip, _ = touched[0]
-        return Span(
-            self.reading, pieces, start, skip, stop - start, self.table.offsets[first], self._strata_before(first)
-        )
+        table_row = self.table.offsets[first]
+        return Span(self.reading, pieces, start, skip, stop - start, table_row, self._strata_before(first))
 
     def table_span(self, start: int, stop: int) -> Span:
-        """Some of the table's own rows, for `Span.placed_batches`. It takes no pass to count the kept ones."""
+        """Make a span of the table's unfiltered rows, for `Span.placed_batches`, with no pass to count kept ones."""
         if not self._strata:
             return Span(self.reading, self._pieces(start, stop), start, 0, stop - start, start)
         piece = bisect_right(self.table.offsets, start) - 1  # whose earlier rows are read too, to count their strata
@@ -357,7 +357,7 @@ class Dataset:
         return Span(self.reading, self._pieces(first, stop), start, 0, stop - start, first, self._strata[piece])
 
     def cuts(self, multiple_of: int = 1) -> list[int]:
-        """Row numbers, from 0 to the end, that divide the work of a pass without having a piece read twice."""
+        """Give row numbers, from 0 to the end, that divide the work of a pass without having a piece read twice."""
         least = piece_rows(8 * len(self.table.types)) // 2
         cuts = [0]
         for offset in self.offsets:
@@ -366,7 +366,7 @@ class Dataset:
         return [*cuts, self.n_rows]
 
     def even_cuts(self, count: int) -> list[int]:
-        """Row numbers that make `count` about equal spans, moved a little where a piece that is slow to enter ends."""
+        """Give row numbers that make `count` about equal spans, moved a little to the ends of slow pieces."""
         cuts = [self.n_rows * index // count for index in range(count + 1)]
         slack = 0 if self.table.held else self.n_rows // count // 8
         for index in range(1, count):
@@ -375,7 +375,7 @@ class Dataset:
         return cuts
 
     def spans(self, max_rows: int | None = None) -> list[Span]:
-        """At least one span, covering all rows in order. A Dask collection of unknown length is not counted."""
+        """Divide all rows, in order, into at least one span. A Dask collection of unknown length is not counted."""
         pieces = self.table.pieces
         if max_rows and pieces and isinstance(pieces[0], DaskPiece) and not (self.table.measured or self._beside):
             return [Span(self.reading, {DATA: [piece]}) for piece in pieces]

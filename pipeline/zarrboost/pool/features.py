@@ -18,7 +18,7 @@ from zarrboost.readers.types.arrow import is_categorical
 
 
 def require_columns(table: Table, names: Sequence[str], purpose: str) -> list[str]:
-    """The names as the table spells them."""
+    """Give the names as the table spells them, or refuse one that it lacks."""
     for name in (names := table.spelled(names)):
         if name not in table.types:
             raise InputError(f"The table has no column {name!r} for {purpose}. {suggest(name, table.types)}")
@@ -33,7 +33,7 @@ def require_kept(table: Table, keep: Sequence[str]) -> list[str]:
 
 
 def find_features(table: Table, pool: Pool, taken: Collection[str]) -> tuple[Schema, list[str]]:
-    """The features, and the column of each. `taken` are the columns that have another role."""
+    """Give the schema of the features, and the column of each. `taken` are the columns that have another role."""
     columns = [name for name in (table.types if table.features is None else table.features) if name not in taken]
     names, named = columns, table.named
     if pool.feature_names is not None:
@@ -68,7 +68,7 @@ def find_features(table: Table, pool: Pool, taken: Collection[str]) -> tuple[Sch
 
 
 def refine(schema: Schema, table: Table, cat_features: object, ignored_features: object) -> Schema:
-    """The schema with more of its features marked as categories, or as ignored."""
+    """Give the schema with more of its features marked as categories, or as ignored."""
     categories = named_features(schema, table, "cat_features", cat_features)
     changed = [feature for feature in categories if schema.uses[feature] == NUMBER]
     if changed and table.header:
@@ -94,7 +94,7 @@ def trained_types(schema: Schema, columns: Sequence[str], n_settled: int) -> dic
 
 
 def match_features(model: Schema, found: Schema, columns: Sequence[str], table: Table) -> list[str]:
-    """The column of each of a model's features: by name where both have names, and otherwise by position."""
+    """Find the column of each of a model's features: by name where both have names, and otherwise by position."""
     needed = model.numbers + model.categories
     by_name = dict(zip(found.names, columns))
     if (found.named or table.numbered) and not table.header:

@@ -19,7 +19,7 @@ MOST_STRATA = 10_000
 
 
 class Fold(NamedTuple):
-    """How many times the rows of each fold id are trained on, and scored."""
+    """A fold says how many times the rows of each fold id are trained on, and how many times they are scored."""
 
     name: str
     learned: Array
@@ -28,7 +28,7 @@ class Fold(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Dealing:
-    """Deals rows to `count` parts, and sets a share of them `aside`. An id is twice the part, plus one if aside.
+    """A rule that deals rows to `count` parts, and a share `aside`. A fold id is twice the part, plus one if aside.
 
     The `scheme` goes by a HASH of the group or else of the row's number, by BLOCKS of consecutive rows, by the VALUES
     of a column, or by parts that are GIVEN as numbers. If `stratified`, each class is dealt by itself, and
@@ -47,7 +47,7 @@ class Dealing:
 
     @property
     def roles(self) -> list[str]:
-        """That it reads."""
+        """The roles whose columns are read to deal the rows."""
         return ["group_id", FOLD, *(["label", "weight", "group_weight"] if self.stratified else [])]
 
     @property
@@ -55,21 +55,21 @@ class Dealing:
         return self.scheme in (HASH, BLOCKS) or bool(self.aside)
 
     def fold_ids(self, numbers: Array, units: Array, keys: Array | None, strata: Counter[int]) -> Array:
-        """`units` stand for the rows' groups, or else for themselves. `keys` are their strata, values or parts.
+        """Give each row its fold id. `units` stand for the rows' groups, or else for the rows themselves.
 
-        `strata` has the rows of each so far, and gets these added.
+        `keys` are their strata, values or parts. `strata` counts the rows of each so far, and gets these added.
         """
         if self.stratified:
             assert keys is not None
-            places, sizes = self._places(keys, strata)
-            parts = self._by_place(keys, places, sizes)
+            positions, sizes = self._positions(keys, strata)
+            parts = self._by_position(keys, positions, sizes)
         else:
             parts = self._parts(numbers, units, keys)
         fold_ids = parts.astype(np.int32) * 2
         if self.aside_from is not None:
             return fold_ids + (numbers >= self.aside_from)
         if self.aside and keys is not None and self.stratified:
-            return fold_ids + self._aside_by_place(keys, places, sizes)
+            return fold_ids + self._aside_by_position(keys, positions, sizes)
         return fold_ids + (self._draws("aside", units) / 2.0**64 < self.aside) if self.aside else fold_ids
 
     def _parts(self, numbers: Array, units: Array, keys: Array | None) -> Array:
@@ -82,30 +82,31 @@ class Dealing:
         hashes, codes = np.unique(keys, return_inverse=True)
         return np.array([self.values[value] for value in hashes.tolist()], np.int32)[codes]
 
-    def _places(self, strata: Array, before: Counter[int]) -> tuple[Array, Array]:
+    def _positions(self, strata: Array, before: Counter[int]) -> tuple[Array, Array]:
         """Give each row's position within its stratum, and that stratum's size."""
         keys, codes, counts = np.unique(strata, return_inverse=True, return_counts=True)
-        places, firsts = np.empty(len(strata), np.int64), [before[key] for key in keys.tolist()]
-        places[np.argsort(codes, kind="stable")] = np.arange(len(strata))
-        places += (np.array(firsts, np.int64) - np.cumsum(counts) + counts)[codes]
+        positions = np.empty(len(strata), np.int64)
+        firsts = [before[key] for key in keys.tolist()]
+        positions[np.argsort(codes, kind="stable")] = np.arange(len(strata))
+        positions += (np.array(firsts, np.int64) - np.cumsum(counts) + counts)[codes]
         if len(before) <= MOST_STRATA:
             before.update(dict(zip(keys.tolist(), counts.tolist())))
-        return places, np.array([self.sizes.get(key, 1) for key in keys.tolist()], np.int64)[codes]
+        return positions, np.array([self.sizes.get(key, 1) for key in keys.tolist()], np.int64)[codes]
 
-    def _by_place(self, strata: Array, places: Array, sizes: Array) -> Array:
+    def _by_position(self, strata: Array, positions: Array, sizes: Array) -> Array:
         if self.scheme == BLOCKS:
-            return places * self.count // sizes
+            return positions * self.count // sizes
         # Each run of `count` rows is dealt to the parts in turn, from a random one.
-        return (places + self._drawn(strata + (places // self.count).astype(np.uint64))) % self.count
+        return (positions + self._drawn(strata + (positions // self.count).astype(np.uint64))) % self.count
 
-    def _aside_by_place(self, strata: Array, places: Array, sizes: Array) -> Array:
+    def _aside_by_position(self, strata: Array, positions: Array, sizes: Array) -> Array:
         """Cut each stratum into runs, and set a random row of each aside. Two rows give one to either side."""
         n_runs = np.clip(np.rint(sizes * self.aside).astype(np.int64), 1, np.maximum(sizes - 1, 1))
         lengths = sizes / n_runs
-        runs = np.floor((places + 0.5) / lengths)
+        runs = np.floor((positions + 0.5) / lengths)
         drawn = self._draws("aside", strata + runs.astype(np.uint64)) / 2.0**64
         firsts, ends = (np.ceil(own * lengths - 0.5) for own in (runs, runs + 1))
-        return (places == firsts + np.floor(drawn * (ends - firsts))) & (sizes > 1)
+        return (positions == firsts + np.floor(drawn * (ends - firsts))) & (sizes > 1)
 
     def _drawn(self, keys: Array) -> Array:
         return (self._draws("folds", keys) % np.uint64(self.count)).astype(np.int64)

@@ -41,7 +41,7 @@ class GivenBorders:
             )
 
     def nan_mode(self, asked: str | None) -> str | None:
-        """Borders that set missing values apart settle their side."""
+        """Give the `nan_mode` that applies. Given borders that set missing values apart settle their side."""
         sides = {side for own in self.by_column.values() for side in _sides_of(own)}
         if len(sides | ({asked} & set(_SIDES))) > 1:
             raise InputError(
@@ -51,7 +51,7 @@ class GivenBorders:
         return asked or next(iter(sides), None)
 
     def of(self, column: str, sample: Sample, nan_mode: str | None) -> Array:
-        """With a `nan_mode`, also the border that sets missing values apart."""
+        """Give a column's borders, and with a `nan_mode` also the one that sets missing values apart."""
         borders = given_for(sample, ordinary(self.by_column[column]), nan_mode)
         if len(borders) > MAX_BORDERS:
             raise InputError(
@@ -77,7 +77,7 @@ def _sides_of(borders: Array) -> list[str]:
 
 
 def read_borders(file: Location) -> dict[int, list[float]]:
-    """Each line has a feature's position and a border. A third field repeats the side of missing values."""
+    """Read a file whose lines have a feature's position, a border, and perhaps the side of missing values."""
     if not file.is_file():
         raise InputError(f"There is no file of borders at {file}. Check the path.")
     with file.open() as opened:

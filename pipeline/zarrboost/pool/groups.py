@@ -48,7 +48,7 @@ def divide(span: Span, most_rows: int) -> Iterator[BlockSource]:
 
 
 def between_groups(dataset: Dataset, cuts: list[int]) -> list[int]:
-    """The cuts, each moved on to where a group starts."""
+    """Move each cut forward to the next row at which a group starts."""
     if not dataset.width("group_id") or len(cuts) <= 2:
         return cuts
     inner = [cut for cut in cuts[1:-1] if 0 < cut < dataset.n_rows]
@@ -66,7 +66,7 @@ def whole_spans(dataset: Dataset) -> list[Span]:
 
 
 def require_contiguous(dataset: Dataset) -> None:
-    """Refuse a group that comes in several places. Very many groups are checked a share of their hashes at a time."""
+    """Refuse a group whose rows are not together. Very many groups are checked a share of their hashes at a time."""
     spans = whole_spans(dataset.only(["group_id"], numbers=(), categories=()))
     n_groups = dataset.n_rows
     if n_groups > _GROUPS_PER_PASS:
@@ -85,7 +85,7 @@ def require_contiguous(dataset: Dataset) -> None:
 
 
 def _groups(span: Span) -> tuple[Array, Array]:
-    """Where each group starts within the span, and its hash."""
+    """Find where each group starts within the span, and its hash."""
     starts, firsts, last = [np.empty(0, np.int64)], [np.empty(0, np.uint64)], None
     for batch in span.only("group_id").batches():
         hashes = batch.role_hashes("group_id")

@@ -1,4 +1,4 @@
-"""Arrays beside a table pair with its rows by position. This keeps them in step, or refuses those that may not be."""
+"""Keeping the arrays beside a table in step with its rows, with which they pair by position."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ def require_same_order(given: Mapping[str, Any], tables: Mapping[str, Table], ex
 
 
 def require_same_index_order(given: Mapping[str, Any]) -> None:
-    """Do as `require_same_order` for objects in memory. Those that are not of pandas are passed over."""
+    """Refuse pandas objects whose indexes have the same labels in different orders. Others are passed over."""
     indexes = {key: data.index for key, data in given.items() if _is_pandas(data)}
     first = next(iter(indexes.values()), None)
     if not all(index.equals(first) for index in indexes.values()):

@@ -88,7 +88,7 @@ class BareTable(Pool):
 
 
 def as_pool(data: object, **given: Any) -> Pool:
-    """A Pool from a table or Pool, and what was passed beside it."""
+    """Make one Pool from a table or Pool and the arguments that were passed beside it."""
     given = {name: value for name, value in given.items() if value is not None}
     if not isinstance(data, Pool):
         return Pool(data, **given)
@@ -101,7 +101,7 @@ def as_pool(data: object, **given: Any) -> Pool:
 
 
 def eval_pools(eval_set: object, learn: Pool) -> list[Pool]:
-    """The pools that `eval_set` stands for."""
+    """List the pools that `eval_set` stands for."""
     shared = {name: getattr(learn, name) for name in ("missing_label", "csv_options", "storage_options")}
     pools = []
     for item in eval_set if isinstance(eval_set, list) else [] if eval_set is None else [eval_set]:
@@ -115,15 +115,13 @@ def eval_pools(eval_set: object, learn: Pool) -> list[Pool]:
 
 
 def with_roles(held_out: Pool, learn: Pool) -> Pool:
-    """An eval set as a pool that the fitted model can score. The model finds its weights and its baseline."""
+    """Give an eval set the label and groups of training. The fitted model finds its weights and baseline itself."""
     roles = ("label", "group_id") if isinstance(held_out, BareTable) else ()
     named = {role: getattr(learn, role) for role in roles}
     return as_pool(held_out, **{role: name for role, name in named.items() if _are_names(name)})
 
 
 def _are_names(given: object) -> bool:
-    return isinstance(given, str) or (
-        isinstance(given, list)
-        and len(set(map(str, given))) == len(given)
-        and all(isinstance(item, str) for item in given)
-    )
+    if not isinstance(given, list):
+        return isinstance(given, str)
+    return len(set(map(str, given))) == len(given) and all(isinstance(item, str) for item in given)

@@ -34,7 +34,7 @@ class Opened(NamedTuple):
 
 
 def open_roles(pool: Pool, table: Table, usual_roles: Mapping[str, list[str]], n_features: int = 0) -> Opened:
-    """`usual_roles` are columns that play a role if the table has them, beside the `n_features` that are expected."""
+    """Find each role's columns or array. `usual_roles` apply if the table has them beside its `n_features`."""
     roles = dict(table.roles)
     beside, arrays = {}, {DATA: pool.data}
     for role in *ROLES, FOLD:
@@ -96,7 +96,7 @@ def _open_beside(table: Table, role: str, given: Any) -> Table:
 
 
 def require_same_lengths(table: Table, beside: Mapping[str, Table]) -> None:
-    """As far as they are known."""
+    """Refuse an array whose length differs from the table's, as far as both are known."""
     for role, other in beside.items():
         if other.measured and table.measured and other.offsets[-1] != table.offsets[-1]:
             raise InputError(

@@ -1,4 +1,4 @@
-"""Which of a job's Dask collections are computed once and kept."""
+"""Choosing which of a job's Dask collections are computed once and kept."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def takes_computing(table: Table) -> bool:
 
 
 def spool(tables: Mapping[str, Table], executor: Executor, more_passes: bool, work_dir: str | None) -> dict[str, Table]:
-    """Those that are worth it, now counted and read from local disk.
+    """Compute the tables that repay it, and give them counted and to be read from local disk.
 
     Unless there are `more_passes`, a table of known length takes two, which is better than a large copy.
     """
@@ -37,6 +37,6 @@ def spool(tables: Mapping[str, Table], executor: Executor, more_passes: bool, wo
 
 
 def _is_small(table: Table, executor: Executor) -> bool:
-    """An array for a GPU may be on one, from where even a small copy would be a detour."""
+    """Tell whether a table's copy fits the memory. None is made for a GPU, on which the array may already lie."""
     room = executor.budget().room * executor.n_processes()
     return executor.gpu is None and 8 * len(table.types) * table.offsets[-1] <= room

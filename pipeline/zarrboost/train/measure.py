@@ -90,7 +90,7 @@ def quantize_gradients(
         block.label,
         block.weight,
         block.first_row,
-        block.places,
+        block.row_offsets,
         sampling,
         magnitudes,
         state.gradients,

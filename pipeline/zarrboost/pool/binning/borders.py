@@ -1,4 +1,4 @@
-"""A data set's borders: those it was stored with, or new ones from the profile's sample unless given."""
+"""Finding a data set's borders: those it was stored with, those given, or new ones from the profile's sample."""
 
 from __future__ import annotations
 
@@ -23,7 +23,8 @@ _NO_BORDERS = np.empty(0, np.float32)
 
 
 def new_borders(dataset: Dataset, found: Profile, border_count: int | None, nan_mode: str | None) -> Borders:
-    given, names, nan_mode = dataset.borders, dataset.reading.numbers, settled_nan_mode(dataset, nan_mode)
+    given, names = dataset.borders, dataset.reading.numbers
+    nan_mode = settled_nan_mode(dataset, nan_mode)
     given.check(names, dataset.reading.categories, border_count)
     refuse_forbidden_nan(dataset, found, nan_mode)
 

@@ -46,7 +46,7 @@ def borrow(dataset: Dataset, found: Profile, like: Header) -> tuple[Borders, Con
 
 
 def _gaps_and_extremes(dataset: Dataset, found: Profile) -> tuple[Array, Array | None]:
-    """A profile of stored pools sees only their bins, so these come from their records, if they have any."""
+    """Find which features have gaps, and their extremes. For stored pools these come from their records, if any."""
     if not (header := dataset.table.header):
         return found.has_nan, np.array([found.lowest, found.highest], np.float64)
     rows = [header.border_rows[name] for name in dataset.reading.numbers]

@@ -61,7 +61,7 @@ def write_pool(
     nan_mode: str | None,
     chunk_rows: int | None,
 ) -> None:
-    """`like` is the header of a pool whose borders are to be used, and whose features the data set has taken on."""
+    """Store a data set as a pool. `like` is the header of a pool whose borders and features it is to have."""
     output.check(dataset.locations)
     if dataset.table.header and like is None:
         raise InputError("The source is already a stored pool. Train on it as it is, or quantize its table again.")
@@ -76,26 +76,27 @@ def write_pool(
                 "Going on from %d of %d chunks that an earlier run finished.", len(finished), header.n_chunks
             )
         unfinished = _unfinished(dataset.cuts(header.chunk_rows), header.chunk_rows, finished)
-        written = executor.reduce(
-            Writing(writer), partial(_chunks, writer), [dataset.span(*rows) for rows in unfinished]
-        )
+        spans = [dataset.span(*rows) for rows in unfinished]
+        written = executor.reduce(Writing(writer), partial(_chunks, writer), spans)
         writer.finish(finished | written)
 
 
 def _plan(
     dataset: Dataset, like: Header | None, border_count: int | None, nan_mode: str | None, chunk_rows: int | None
 ) -> tuple[Header, Array]:
-    """The pool's header, and a digest of the source, by which an interrupted run knows its own work."""
+    """Make the pool's header, and a digest of the source by which an interrupted run knows its own work."""
     contents: Contents | None
     if like is None:
-        found, nan_mode = _profile(dataset), borders.settled_nan_mode(dataset, nan_mode)
+        found = _profile(dataset)
+        nan_mode = borders.settled_nan_mode(dataset, nan_mode)
         chosen = borders.new_borders(dataset, found, border_count, nan_mode)
         contents = borrowing.own_contents(dataset, found)
     elif dataset.borders.by_column:
         raise InputError("like= brings its own borders, and the pool has some too. Give only one.")
     else:
         borders.require_stored_settings(like, border_count, nan_mode)
-        border_count, nan_mode, found = like.border_count, like.nan_mode, _profile(dataset)
+        border_count, nan_mode = like.border_count, like.nan_mode
+        found = _profile(dataset)
         borders.refuse_forbidden_nan(dataset, found, nan_mode)
         chosen, contents = borrowing.borrow(dataset, found, like)
         dataset.require_borders(like.schema.numbers, chosen)
@@ -123,7 +124,7 @@ def _plan(
 
 
 def _profile(dataset: Dataset) -> Profile:
-    """With the classes listed only if the pool cannot hold them as floats."""
+    """Profile the table for storing. Numeric classes are listed only if the pool cannot hold them as floats."""
     found = profile(dataset, with_digest=True)
     if found.label_type == "int" and dataset.width("label") == 1 and max(map(abs, found.label_range)) >= EXACT_WHOLES:
         return profile(dataset, numeric_classes=True, with_digest=True)
@@ -131,11 +132,10 @@ def _profile(dataset: Dataset) -> Profile:
 
 
 def _unfinished(cuts: list[int], chunk_rows: int, finished: Container[int]) -> Iterator[tuple[int, int]]:
-    """The ranges of rows between `cuts` whose chunks are still to be written."""
+    """Yield the ranges of rows between `cuts` whose chunks are still to be written."""
     for start, stop in itertools.pairwise(cuts):
-        for done, starts in itertools.groupby(
-            range(start, stop, chunk_rows), lambda row: row // chunk_rows in finished
-        ):
+        first_rows = range(start, stop, chunk_rows)
+        for done, starts in itertools.groupby(first_rows, lambda row: row // chunk_rows in finished):
             if not done:
                 rows = list(starts)
                 yield rows[0], min(rows[-1] + chunk_rows, stop)
@@ -146,7 +146,7 @@ def _row_bytes(widths: dict[str, int]) -> int:
 
 
 def _chunks(writer: PoolWriter, span: Span) -> Iterator[StoredChunk]:
-    """The span's rows, binned. It starts at a chunk of the pool."""
+    """Bin a span's rows, and yield them as chunks of the pool. The span must start where a chunk does."""
     writer.require_visible()
     header = writer.header
     # A constant needs no work, and the kernel's table of borders takes a kilobyte a feature.

@@ -17,14 +17,13 @@ _LEAST_COUNT = 10  # in the sample. A set of rarer levels, such as ids, would on
 
 
 def commonest_levels(dataset: Dataset, features: Sequence[int], n_weighted: int) -> dict[int, list[int]]:
-    """Their hashes, by feature."""
+    """Give by feature the hashes of its commonest levels."""
     some = dataset.only(["weight", "group_weight"], numbers=(), categories=[dataset.columns[at] for at in features])
     of_spans = list(some.executor.map("sample", partial(_sample, features, n_weighted), some.spans()))
     found = {}
     for row, feature in enumerate(features):
-        hashes, counts = np.unique(
-            np.concatenate([part[row] for parts in of_spans for part in parts]), return_counts=True
-        )
+        sampled = np.concatenate([part[row] for parts in of_spans for part in parts])
+        hashes, counts = np.unique(sampled, return_counts=True)
         best = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
         found[feature] = hashes[best[counts[best] >= _LEAST_COUNT]].tolist()
     return found

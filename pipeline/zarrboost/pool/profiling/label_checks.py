@@ -33,7 +33,7 @@ class LabelChecks:
         )
 
     def among(self, batch: PoolBatch, floats: Array, positions: Array, label_names: Sequence[str]) -> LabelChecks:
-        """Of one batch more, whose numeric features are at `positions` in `floats`."""
+        """Run the checks on one more batch, whose numeric features are at `positions` in `floats`."""
         if not batch.has("label"):
             return LabelChecks(frozenset())
         copies = frozenset() if self.copies == frozenset() else _copies(batch, floats, positions)
@@ -46,7 +46,7 @@ def _in_both(first: frozenset[str] | None, second: frozenset[str] | None) -> fro
 
 
 def _namesakes(batch: PoolBatch, label_names: Sequence[str]) -> frozenset[str]:
-    """Numbers are compared as float32, since the label may be a rounded copy of its column."""
+    """Find the features with a label's name and values. They are compared as float32, as a label may be rounded."""
     if (labels := batch.by_role.get("label")) is None:
         return frozenset()
 
@@ -63,7 +63,8 @@ def _namesakes(batch: PoolBatch, label_names: Sequence[str]) -> frozenset[str]:
 
 
 def _copies(batch: PoolBatch, floats: Array, positions: Array) -> frozenset[str]:
-    reading, first = batch.reading, batch.select(slice(0, min(_FIRST_ROWS, batch.n_rows)))
+    reading = batch.reading
+    first = batch.select(slice(0, min(_FIRST_ROWS, batch.n_rows)))
     copies = list(reading.categories)
     for rows in first, batch:
         hashes = to_hashes(rows.label_column, "The label").astype(np.uint32) if copies else ()
@@ -83,7 +84,7 @@ def _has_grades(batch: PoolBatch) -> bool:
 def ignore_labels(dataset: Dataset, label_checks: LabelChecks) -> bool:
     """Ignore the features that have a label's name and values, and say whether there were any.
 
-    They keep their places, by which settings and nameless rows go.
+    They keep their positions, by which settings and nameless rows go.
     """
     namesakes = label_checks.namesakes or ()
     features = [at for at, name in enumerate(dataset.columns) if name in namesakes] if namesakes else []

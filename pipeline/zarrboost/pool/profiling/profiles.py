@@ -54,7 +54,7 @@ _LABEL_TYPES = [None, "bool", "int", "float"]  # a mixture counts as the later o
 
 @dataclass
 class Profile:
-    """Rows of weight zero count in `n_rows` and `weight_magnitudes`, and nowhere else."""
+    """What one pass has found in some rows. Those of weight zero count only in `n_rows` and `weight_magnitudes`."""
 
     has_nan: Array  # by numeric feature
     lowest: Array  # likewise, and NaN for one with no values
@@ -64,9 +64,7 @@ class Profile:
     levels: list[dict[int, str] | None]  # by categorical feature; None beyond MAX_LEVELS
     label_sums: Array  # exact and weighted, by column
     float32_label_sums: Array  # likewise, of the labels once they are rounded
-    classes: (
-        dict[ClassLabel, Array] | None
-    )  # the exact weight of each label value; None beyond MAX_CLASSES, or if not asked
+    classes: dict[ClassLabel, Array] | None  # each label value's exact weight; None beyond MAX_CLASSES, or if not asked
     class_rows: Counter[ClassLabel] = field(default_factory=Counter)  # the rows of each of those
     n_rows: int = 0
     n_weighted: int = 0
@@ -128,7 +126,7 @@ class Profile:
         return label, weight.astype(np.float32)
 
     def sorted_classes(self) -> list[ClassLabel]:
-        """The label's values as the Python type that they came as."""
+        """List the label's values in ascending order, as the Python type that they came as."""
         assert self.classes is not None and self.label_type is not None
         convert = {"text": str, "bool": bool, "int": int, "float": float}[self.label_type]
         return [convert(value) for value in sorted(self.classes)]
@@ -137,7 +135,7 @@ class Profile:
 def profile(
     dataset: Dataset, *, numeric_classes: bool = False, with_digest: bool = False, n_spans: int | None = None
 ) -> Profile:
-    """Text labels are always listed, and numeric ones if `numeric_classes`.
+    """Profile a data set. Its classes are listed if the label is text, or if `numeric_classes` is set.
 
     It settles what only the values can tell: the kinds of features that are text or start empty, and how categories are
     spelled. A feature that changes its kind costs another pass. `n_spans` limits it to the table's start.
@@ -153,19 +151,20 @@ def profile(
 
     def run(n_rows: int) -> Profile:
         reading, schema = dataset.reading, dataset.schema
-        surveying = Profiling(
-            len(reading.numbers),
-            len(reading.categories),
-            dataset.width("label"),
-            n_rows,
-            numeric_classes,
-            with_digest,
-            frozenset(dataset.columns[at] for at in schema.numbers + schema.categories if dataset.is_open(at)),
-            typed_by_rows(dataset),
-            dataset.label_names,
+        features = schema.numbers + schema.categories
+        profiling = Profiling(
+            n_numbers=len(reading.numbers),
+            n_categories=len(reading.categories),
+            n_labels=dataset.width("label"),
+            n_rows=n_rows,
+            numeric_classes=numeric_classes,
+            with_digest=with_digest,
+            open_features=frozenset(dataset.columns[at] for at in features if dataset.is_open(at)),
+            typed_by_rows=typed_by_rows(dataset),
+            label_names=dataset.label_names,
         )
         try:
-            return dataset.executor.reduce(surveying, Span.batches, dataset.spans()[:n_spans])
+            return dataset.executor.reduce(profiling, Span.batches, dataset.spans()[:n_spans])
         except LateText as late:
             dataset.retype(dataset.schema.marking(categories=map(dataset.columns.index, late.args)))
             return run(n_rows)
@@ -198,20 +197,19 @@ def profile(
 
 
 def feature_samples(dataset: Dataset, found: Profile) -> Iterator[tuple[Array, list[Array]]]:
-    """Some numeric features, and the parts of their sample as (features and then the weight, rows).
+    """Yield some numeric features at a time, with the parts of their sample as (features and the weight, rows).
 
     Constants may be left out, unless their borders are given.
     """
-    n_features, samples, found.samples = len(found.has_nan), found.samples, []
+    n_features = len(found.has_nan)
+    samples, found.samples = found.samples, []
     if n_features <= _MOST_SAMPLED_FEATURES:
         yield np.arange(n_features), samples
         return
     given = np.array([name in dataset.borders.by_column for name in dataset.reading.numbers])
     varies = (found.lowest < found.highest) | found.has_nan | given
-    varying, at_once = (
-        np.flatnonzero(varies),
-        max(dataset.executor.budget().room // 64 // _LEAST_SAMPLE_ROWS, _MOST_SAMPLED_FEATURES),
-    )
+    varying = np.flatnonzero(varies)
+    at_once = max(dataset.executor.budget().room // 64 // _LEAST_SAMPLE_ROWS, _MOST_SAMPLED_FEATURES)
     for first, last in ranges(len(varying), at_once):
         some = dataset.only(
             ["weight", "group_weight"],
@@ -232,7 +230,7 @@ def _span_sample(n_rows: int, span: Span) -> list[Array]:
 
 
 def sample_ranks(batch: PoolBatch, n_rows: int) -> Array:
-    """A sample of n of the `n_rows` has the ranks up to n. They are hashes, which no chunks or sorting can bias."""
+    """Give each row a rank from its hash, so that a sample of n of the `n_rows` has the ranks up to n."""
     return maths.draws(stream("sample"), batch.first_row, batch.n_rows) * (n_rows / 2.0**64)
 
 
@@ -241,7 +239,7 @@ def sample_rows(n_features: int) -> int:
 
 
 class LateText(Exception):
-    """The columns that started empty or with whole numbers, and go on with text."""
+    """This names the columns that started empty or with whole numbers, and go on with text."""
 
 
 @dataclass(frozen=True)
@@ -260,15 +258,15 @@ class Profiling(Sum[PoolBatch, Profile]):
     def start(self) -> Profile:
         nothing = np.full(self.n_numbers, np.nan)
         return Profile(
-            np.zeros(self.n_numbers, bool),
-            nothing,
-            nothing,
-            {},
-            LabelChecks(),
-            [{}] * self.n_categories,
-            exact.zeros(self.n_labels),
-            exact.zeros(self.n_labels),
-            {},
+            has_nan=np.zeros(self.n_numbers, bool),
+            lowest=nothing,
+            highest=nothing,
+            texts={},
+            label_checks=LabelChecks(),
+            levels=[{}] * self.n_categories,
+            label_sums=exact.zeros(self.n_labels),
+            float32_label_sums=exact.zeros(self.n_labels),
+            classes={},
         )
 
     def add(self, total: Profile, batch: PoolBatch) -> Profile:
@@ -285,7 +283,7 @@ class Profiling(Sum[PoolBatch, Profile]):
 
 
 def _profile_batch(asked: Profiling, batch: PoolBatch, before: Profile) -> Profile:
-    """Without the lists that `before` has already given up on."""
+    """Profile one batch, leaving out the lists that the profile `before` it has already given up on."""
     found = asked.start()
     require_light(batch)
     if batch.has("label"):
@@ -293,13 +291,15 @@ def _profile_batch(asked: Profiling, batch: PoolBatch, before: Profile) -> Profi
     if batch.has("baseline"):
         batch.baseline()
     weighted = np.flatnonzero(batch.weight > 0)
-    found.n_rows, found.n_weighted, found.largest_weight = batch.n_rows, len(weighted), float(batch.weight.max())
+    found.n_rows, found.n_weighted = batch.n_rows, len(weighted)
+    found.largest_weight = float(batch.weight.max())
     exact.add_weights(found.weight_sum, batch.weight)
     sampling.count_magnitudes(found.weight_magnitudes, np.square(batch.weight, dtype=np.float64))
     if not len(weighted):
         return found
     found.weighted_rows = range(batch.first_row + weighted[0], batch.first_row + weighted[-1] + 1)
-    rank, batch = sample_ranks(batch, asked.n_rows)[weighted], batch.select(weighted)
+    rank = sample_ranks(batch, asked.n_rows)[weighted]
+    batch = batch.select(weighted)
 
     floats, positions = batch.data.floats(batch.reading.numbers, batch.reading.precision)
     if len(positions):
@@ -323,10 +323,8 @@ def _profile_batch(asked: Profiling, batch: PoolBatch, before: Profile) -> Profi
         found.classes, found.class_rows = _classes(batch) if listed else (None, Counter())
         if found.label_type != "text":
             label = batch.numbers("label")
-            found.label_range, found.label_samples = (
-                (float(label.min()), float(label.max())),
-                [np.array([label[0], batch.weight])[:, rank <= _SAMPLE_ROWS]],
-            )
+            found.label_range = float(label.min()), float(label.max())
+            found.label_samples = [np.array([label[0], batch.weight])[:, rank <= _SAMPLE_ROWS]]
             found.label_rows = [label[:, rank <= max(_LABEL_VALUES // len(label), _LEAST_SAMPLE_ROWS)]]
             for sums, columns in (found.label_sums, label), (found.float32_label_sums, to_float32(label)):
                 for total, column in zip(sums, columns):
@@ -335,7 +333,7 @@ def _profile_batch(asked: Profiling, batch: PoolBatch, before: Profile) -> Profi
 
 
 def _extremes(floats: Array) -> tuple[Array, Array, Array]:
-    """Whether each column has missing values, and the lowest and highest of its others."""
+    """Find whether each column has missing values, and the lowest and highest of its others."""
     by_column = floats.flags.f_contiguous
     bits = (floats.T if by_column else floats).ravel().view(f"i{floats.itemsize}")
     bits.flags.writeable = False  # one compiled version then serves writable and read-only input

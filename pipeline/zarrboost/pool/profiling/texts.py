@@ -131,9 +131,8 @@ def make_numbers(dataset: Dataset, texts: Mapping[str, Texts], levels: Levels) -
     for feature, listed in zip(dataset.schema.categories, levels):
         found = texts[dataset.columns[feature]].kinds
         is_time = bool(found) and found <= {_TIME, _WRITTEN_TIME}
-        if dataset.is_open(feature) and (
-            is_time or found in ({_TYPED}, {_LENGTH}, {_CLOCK}) or found - {_WHOLE, _TYPED} == {_FRACTION}
-        ):
+        is_measure = found in ({_TYPED}, {_LENGTH}, {_CLOCK}) or found - {_WHOLE, _TYPED} == {_FRACTION}
+        if dataset.is_open(feature) and (is_time or is_measure):
             kinds[feature] = kinds[feature] if _are_codes(listed) else NUMBER
             spelled |= {feature: TIME} if is_time else {}
     changed = tuple(kinds) != dataset.schema.kinds

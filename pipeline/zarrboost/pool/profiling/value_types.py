@@ -97,8 +97,9 @@ def _common(types: Collection[str]) -> str | None:
 
 
 def _of_category(types: Collection[str], spelling: str, examples: Sequence[str]) -> str:
-    """`examples` are the category's levels, or a sample of them if they are many."""
-    common, examples = _common(types) or TEXT, [text for text in examples if text != MISSING_LEVEL]
+    """Decide a category's value type. `examples` are its levels, or a sample of them if they are many."""
+    common = _common(types) or TEXT
+    examples = [text for text in examples if text != MISSING_LEVEL]
     if spelling == VALUES:
         if common in value_types.VALUE_TYPES:
             return common

@@ -16,7 +16,7 @@ _FIRST_ROWS = 1024
 
 
 class TooHeavy(Exception):
-    """A weight needs a unit."""
+    """A weight is so large that the weights must first be divided by a unit."""
 
 
 def require_light(batch: PoolBatch) -> None:

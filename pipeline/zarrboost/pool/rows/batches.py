@@ -30,7 +30,7 @@ ZEROS_MASKED = (
 
 @dataclass(frozen=True)
 class Reading:
-    """Which columns of the table to read, and for what."""
+    """The columns of the table that are to be read, and what each is read for."""
 
     columns: Sequence[str] = ()  # of every feature, read or not
     numbers: Sequence[str] = ()
@@ -58,7 +58,7 @@ class Reading:
         return bool(self.filter or self.drop_missing_labels)
 
     def only(self, roles: Iterable[str], **changes: Any) -> Reading:
-        """With no roles but these, and those that decide which rows are kept and their fold ids."""
+        """Keep only these roles, and those that decide which rows are kept and their fold ids."""
         wanted = {*roles, *["label"] * self.drop_missing_labels, *(self.dealing.roles if self.dealing else ())}
         return replace(self, roles={role: names for role, names in self.roles.items() if role in wanted}, **changes)
 
@@ -87,7 +87,7 @@ class PoolBatch:
         return role in self.reading.roles
 
     def numbers(self, role: str, dtype: type = np.float64) -> Array:
-        """A role's columns as (columns, rows)."""
+        """Give a role's columns as numbers, in the shape (columns, rows)."""
         batch = self.by_role.get(role, self.data)
         with np.errstate(over="ignore"):
             return np.array([batch.numbers(name) for name in self.reading.roles[role]], dtype)
@@ -97,7 +97,7 @@ class PoolBatch:
         self.data.bin([self.reading.columns[feature] for feature in features], borders, out, at)
 
     def hashes(self, features: Collection[int]) -> Array:
-        """Categorical features as uint32 (features, rows)."""
+        """Give the hashes of categorical features as uint32 (features, rows)."""
         out = np.empty((len(features), self.n_rows), np.uint32)
         for row, feature in zip(out, features):
             name = self.reading.columns[feature]
@@ -112,7 +112,7 @@ class PoolBatch:
 
     @property
     def fold_ids(self) -> Array:
-        """That the rows are dealt to."""
+        """The fold id that each row is dealt."""
         return self.by_role[FOLD_ID].columns[FOLD_ID]
 
     def weighed(self, fold_weights: Array) -> PoolBatch:
@@ -127,11 +127,11 @@ class PoolBatch:
         return batch.levels(name, limit)
 
     def _fold_column(self) -> tuple[Batch, str]:
-        """As values, whether or not it is also read as a category."""
+        """Give the batch and name of the column of folds, to be read as values even if it is also a category."""
         return replace(self.by_role.get(FOLD, self.data), written={}), self.reading.roles[FOLD][0]
 
     def factor(self, role: str) -> Array:
-        """The row weights or group weights, checked. They are ones if there are none."""
+        """Give the row weights or the group weights, checked and divided by their unit, or ones if there are none."""
         if not self.has(role):
             return np.ones(self.n_rows, np.float32)
         with np.errstate(over="ignore"):
@@ -140,7 +140,7 @@ class PoolBatch:
         return weight
 
     def exact_factor(self, role: str) -> Array:
-        """Give the same as float64, in the user's own unit. The role must be present."""
+        """Give a role's weights, checked, as float64 in the user's own unit. The role must be present."""
         weight = self.numbers(role)[0]
         self.require(np.isfinite(weight), f"{role} is missing or infinite", "Weights must be finite numbers.")
         self.require(weight >= 0, f"{role} is negative", "Weights must be at least 0.")
@@ -154,14 +154,14 @@ class PoolBatch:
 
     @property
     def is_weightless(self) -> Array:
-        """Tell which rows count for nothing, whatever the unit of the weights."""
+        """Whether each row counts for nothing, whatever the unit of the weights."""
         zeros = [self.exact_factor(role) == 0 for role in ("weight", "group_weight") if self.has(role)]
         if self.reading.fold_weights is not None:
             zeros.append(self.reading.fold_weights[self.fold_ids] == 0)
         return np.logical_or.reduce([np.zeros(self.n_rows, bool), *zeros])
 
     def baseline(self) -> Array:
-        """It is zero for a row without weight."""
+        """Give the baseline, checked, as (dimensions, rows). It is zero for a row without weight."""
         baseline = self.numbers("baseline")
         baseline[:, self.is_weightless] = 0
         self.require(np.isfinite(baseline.sum(axis=0)), "baseline is missing or infinite", "It must be finite.")
@@ -184,14 +184,14 @@ class PoolBatch:
         return column
 
     def exact_labels(self) -> Array:
-        """The first column of a label that is no text, with whole numbers as they are. A missing one may be 0."""
+        """Give a numeric label's first column, with whole numbers unrounded. A missing one may come as 0."""
         if self.label_type != "int":
             return self.numbers("label")[0]
         column = self.label_column
         return column if isinstance(column, np.ndarray) else column.fill_null(0).to_numpy()
 
     def plain_labels(self) -> Array:
-        """As a user would hold them in NumPy."""
+        """Give the labels as a user would hold them in NumPy."""
         if len(self.reading.roles["label"]) > 1:
             return self.numbers("label").T
         return np.asarray(self.label_column) if self.label_type == "text" else self.exact_labels()

@@ -18,10 +18,11 @@ class Block:
     has "starts", unless the rows have no groups.
     """
 
-    places = np.zeros(0, np.uint32)  # from `first_row` on, if the rows are not consecutive
+    row_offsets = np.zeros(0, np.uint32)  # from `first_row` on, if the rows are not consecutive
 
     def __init__(self, first_row: int, n_rows: int, arrays: Arrays, groups: Arrays | None = None) -> None:
-        self.first_row, self.n_rows, self.grouped = first_row, n_rows, groups is not None
+        self.first_row, self.n_rows = first_row, n_rows
+        self.grouped = groups is not None
         self.arrays, self._groups = arrays, groups or Arrays(starts=np.array([0, n_rows]))
         self.n_columns = len(arrays.at_rest()["bins"])
         for array in *arrays.values(), self.group_starts:
@@ -30,36 +31,36 @@ class Block:
 
     @property
     def bins(self) -> Array:
-        """uint8 (columns, rows)."""
+        """The rows' bins, as uint8 (columns, rows)."""
         return self.arrays["bins"]
 
     @property
     def hashes(self) -> Array:
-        """uint32 (categorical features, rows)."""
+        """The hashes of the rows' levels, as uint32 (categorical features, rows)."""
         return self.arrays["hashes"]
 
     @property
     def label(self) -> Array:
-        """(columns, rows): float32 unless the labels need float64, with a class as its index."""
+        """The labels (columns, rows), as float32 unless they need float64. A class is given as its index."""
         return self.arrays["label"]
 
     @property
     def weight(self) -> Array:
-        """float32, which includes the group's weight and the class's."""
+        """The rows' weights as float32, which include the group's weight and the class's."""
         return self.arrays["weight"]
 
     @property
     def baseline(self) -> Array:
-        """float64 (dimensions, rows): what the scores start from. It has no dimensions if there is none."""
+        """The scores to start from, as float64 (dimensions, rows). It has no dimensions if there is no baseline."""
         return self.arrays["baseline"]
 
     @property
     def group_starts(self) -> Array:
-        """Where each group starts, and then the number of rows. Without groups, all rows are one."""
+        """The row at which each group starts, and last the number of rows. Without groups, all rows are one."""
         return self._groups["starts"]
 
     def firsts(self) -> Array:
-        """uint8: 1 for each row that starts a group."""
+        """Give a uint8 for each row, which is 1 if the row starts a group."""
         flags = np.zeros(self.n_rows, np.uint8)
         flags[self.group_starts[:-1]] = self.grouped
         return flags
@@ -89,16 +90,17 @@ class Picked(Block):
     """A copy of the rows that have weight, from blocks in order, each with its weights. There are no groups."""
 
     def __init__(self, sources: Sequence[tuple[Block, Array]]) -> None:
-        first, chosen = sources[0][0], [np.flatnonzero(weight) for _, weight in sources]
-        places = [rows + (block.first_row - first.first_row) for rows, (block, _) in zip(chosen, sources)]
-        self.places, arrays = np.concatenate(places).astype(np.uint32), Arrays()
-        arrays["weight"] = np.concatenate(
-            [weight[rows] for rows, (_, weight) in zip(chosen, sources)], dtype=np.float32
-        )
+        first = sources[0][0]
+        chosen = [np.flatnonzero(weight) for _, weight in sources]
+        row_offsets = [rows + (block.first_row - first.first_row) for rows, (block, _) in zip(chosen, sources)]
+        self.row_offsets = np.concatenate(row_offsets).astype(np.uint32)
+        weights = [weight[rows] for rows, (_, weight) in zip(chosen, sources)]
+        arrays = Arrays()
+        arrays["weight"] = np.concatenate(weights, dtype=np.float32)
         for name in "bins", "hashes", "label", "baseline":
-            arrays[name] = allocators.zeros((len(first.arrays[name]), len(self.places)), first.arrays[name].dtype)
+            arrays[name] = allocators.zeros((len(first.arrays[name]), len(self.row_offsets)), first.arrays[name].dtype)
             parts = np.split(arrays[name], np.cumsum([len(rows) for rows in chosen[:-1]], dtype=np.intp), axis=1)
             for part, rows, (block, _) in zip(parts, chosen, sources):
                 for target, column in zip(part, block.arrays[name]):
                     column.take(rows, 0, target, "clip")  # the one mode that needs no buffer
-        super().__init__(first.first_row, len(self.places), arrays)
+        super().__init__(first.first_row, len(self.row_offsets), arrays)

@@ -12,7 +12,7 @@ from zarrboost.pool.rows.spans import Span
 
 @dataclass(frozen=True, eq=False)
 class Bundle:
-    """The spans are counted, and only a lone one may wait for Dask to compute its rows."""
+    """A run of spans whose rows are counted. Only a lone span may wait for Dask to compute its rows."""
 
     spans: Sequence[Span]
 
@@ -28,7 +28,7 @@ class Bundle:
 
 
 def bundles(spans: Iterable[Span], most_rows: int) -> Iterator[Bundle]:
-    """Each has at most so many rows, or one span."""
+    """Gather neighbouring spans into bundles, each of which has at most `most_rows` rows or a single span."""
     together: list[Span] = []
     n_rows = 0
     for span in spans:

@@ -48,7 +48,7 @@ Condition = tuple[str, str, Any]
 
 @dataclass(frozen=True)
 class Filter:
-    """Keeps the rows that meet all conditions of any alternative."""
+    """A filter keeps the rows that meet all conditions of any of its alternatives."""
 
     alternatives: list[list[Condition]]
 
@@ -73,14 +73,14 @@ class Filter:
         return [name for conditions in self.alternatives for name, _, _ in conditions]
 
     def spelled(self, names: Sequence[str]) -> Filter:
-        """With other spellings of its `names`."""
+        """Give the same filter with these spellings of its columns' `names`."""
         spelling = dict(zip(self.names, names))
         return Filter(
             [[(spelling[name], operator, value) for name, operator, value in both] for both in self.alternatives]
         )
 
     def padded(self, widths: Mapping[str, int]) -> Filter:
-        """With whole numbers as long as their columns have them, so that 3 finds the folder month=03."""
+        """Pad the filter's whole numbers to their columns' widths, so that 3 finds the folder month=03."""
 
         def pad(value: object, width: int) -> object:
             if isinstance(value, list | tuple | set):
@@ -95,7 +95,7 @@ class Filter:
         )
 
     def may_match(self, folders: Mapping[str, Folder], widths: Mapping[str, int]) -> bool:
-        """Whether any row can be kept from a file in these folders."""
+        """Tell whether any row can be kept from a file in these folders."""
         batch = Batch(1, {name: pa.repeat(folder.value, 1) for name, folder in folders.items()})
         return any(
             all(_meets(batch, *condition)[0] for condition in conditions if condition[0] in folders)
@@ -110,7 +110,7 @@ class Filter:
 
 
 def _meets(batch: Batch, name: str, operator: str, value: Any) -> Array:
-    """A missing value meets no comparison, and is in no list but one with None."""
+    """Tell which rows meet a condition. A missing value meets no comparison, and is only in a list with None."""
     column = without_decimals(to_arrow(batch.column(name)))
     if pa.types.is_floating(column.type):
         column = to_arrow(column.to_numpy(zero_copy_only=False))  # in which NaN is null
@@ -130,7 +130,7 @@ def _meets(batch: Batch, name: str, operator: str, value: Any) -> Array:
 
 
 def _text_meets(column: pa.Array, operator: str, value: Any) -> pa.Array:
-    """Text equals text as it is written, and other values by what it stands for."""
+    """Tell which texts meet a condition. They equal text as it is written, and other values by what they stand for."""
     if operator in ("<", "<=", ">", ">="):
         return _text_is_in_order(column, operator, str(value).removesuffix(" 00:00:00"))
     items = [value] if operator in _COMPARISONS else _items(value)
@@ -165,7 +165,7 @@ def _text_is_in_order(column: pa.Array, operator: str, bound: str) -> pa.Array:
 
 
 def _value_meets(column: pa.Array, operator: str, value: Any) -> pa.Array:
-    """In the column's precision, so that 0.1 finds a float32 that was written as 0.1."""
+    """Tell which values meet a condition, in the column's precision, so that 0.1 finds a float32 written as 0.1."""
     written = column.type
     if pa.types.is_date(written):
         column = column.cast(pa.timestamp("ms"))
@@ -200,7 +200,7 @@ def _as_time(value: Any, parse: Callable[[str], object], example: str) -> Any:
 
 
 def _comparable(value: Any, type_: pa.DataType) -> pa.Scalar:
-    """The value in the column's terms, since the command line has only text."""
+    """Convert a filter's value to the column's type, since the command line has only text."""
     if value is None:
         return pa.scalar(None)
     if is_moment(type_):

@@ -64,14 +64,14 @@ def float32_serves(samples: list[Array], lowest: float, highest: float) -> bool:
 
 
 def class_indexes(batch: PoolBatch, classes: Sequence[ClassLabel]) -> Array:
-    """Each row's position among ascending classes, or -1."""
+    """Give each row's index among the classes, or -1 if its label is none of them."""
     if isinstance(classes[0], str):
         texts, codes = to_levels(batch.label_column, "The label")
         return pc.index_in(texts, pa.array(classes, pa.string())).fill_null(-1).to_numpy()[codes]
     if max(map(abs, classes)) >= EXACT_WHOLES:  # type: ignore[arg-type]
         values, codes = np.unique(batch.exact_labels(), return_inverse=True)
-        places = {value: place for place, value in enumerate(classes)}
-        return np.where(batch.has_label(), np.array([places.get(value, -1) for value in values.tolist()])[codes], -1)
+        by_class = {value: index for index, value in enumerate(classes)}
+        return np.where(batch.has_label(), np.array([by_class.get(value, -1) for value in values.tolist()])[codes], -1)
     known, values = np.array(classes, np.float64), batch.numbers("label")[0]
     order = np.argsort(known)
     indexes = order[np.minimum(np.searchsorted(known[order], values), len(known) - 1)]
@@ -85,7 +85,7 @@ class Encoded(NamedTuple):
 
 @dataclass(frozen=True)
 class Target:
-    """With `classes`, a label becomes its class's index, and the class's weight multiplies the row's."""
+    """A target encodes labels. With `classes`, a label becomes its index, and its class's weight scales the row's."""
 
     classes: list[ClassLabel] | None = None
     class_weights: list[float] | None = None
@@ -103,7 +103,7 @@ class Target:
         return cls(model.classes, model.class_weights)
 
     def encode(self, batch: PoolBatch) -> Encoded:
-        """The label of a row without weight is zero."""
+        """Give a batch's labels and weights as losses take them. The label of a row without weight is zero."""
         require_labels(batch, self.open_bounds)
         weight = batch.weight
         if self.classes is None:

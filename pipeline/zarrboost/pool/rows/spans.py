@@ -63,7 +63,7 @@ class Span:
         return replace(self, pieces=pieces)
 
     def batches(self, breaks: Sequence[int] = ()) -> Iterator[PoolBatch]:
-        """Batches with at least one row. None crosses one of the ascending `breaks`, counted from the span's start."""
+        """Yield batches of at least one row. None crosses the ascending `breaks`, counted from the span's start."""
         skip, done = self.skip, 0
         for batch in self._kept_batches(Counter(self.strata_before)):
             start = min(skip, batch.n_rows)
@@ -81,14 +81,14 @@ class Span:
             raise InputError("The table has fewer rows than when it was counted. It must not change while it is used.")
 
     def placed_batches(self) -> Iterator[tuple[Array, PoolBatch]]:
-        """Batches with at least one row, each with the places of its rows among the table's from `first_row` on."""
+        """Yield batches of at least one row, each with its rows' positions in the table, counted from `first_row`."""
         strata = Counter(self.strata_before)
         for batch in self._aligned():
             if len(rows := self._kept(batch)):
                 kept = self._dealt(batch.select(rows), batch.first_row, strata)
-                places = batch.first_row - self.first_row + rows
-                if len(own := np.flatnonzero(places >= 0)):
-                    yield places[own], kept.select(own)
+                positions = batch.first_row - self.first_row + rows
+                if len(own := np.flatnonzero(positions >= 0)):
+                    yield positions[own], kept.select(own)
 
     @cached_property
     def _wanted(self) -> dict[str, Wanted]:
@@ -114,15 +114,14 @@ class Span:
                 # The caller still holds the last rows while the next are decoded. A copy lets the others go.
                 decoded = bool(batch.origin) and len(parts) > 1
                 for start, stop in parts:
-                    yield batch.select(
-                        np.arange(start, stop) if decoded and stop == batch.n_rows else slice(start, stop)
-                    )
+                    is_copied = decoded and stop == batch.n_rows
+                    yield batch.select(np.arange(start, stop) if is_copied else slice(start, stop))
                 if batch.origin:
                     del batch
                     allocators.stay_lean(reading.slack)
 
     def _aligned(self) -> Iterator[PoolBatch]:
-        """Batches in which every stream of batches is at the same row."""
+        """Yield batches in which the table and each array beside it are at the same row."""
         streams = {key: self._stream(key) for key in self.pieces}
         waiting: dict[str, Batch] = {}
         row = self.table_row
@@ -150,7 +149,7 @@ class Span:
         return strata
 
     def _kept_batches(self, strata: Counter[int]) -> Iterator[PoolBatch]:
-        """Of all the pieces' rows."""
+        """Yield the kept rows of all the pieces, before `skip` and `n_rows` apply, with any fold ids."""
         number = self.first_row - self.skip
         for batch in self._aligned():
             batch = batch.select(self._kept(batch)) if self.reading.selects else batch
@@ -159,7 +158,7 @@ class Span:
                 number += batch.n_rows
 
     def _kept(self, batch: PoolBatch) -> Array:
-        """The rows that pass the filters and the need for a label."""
+        """List the batch's rows that pass the filters, and that have a label if those without are dropped."""
         rows = np.arange(batch.n_rows)
         if self.reading.filter:
             rows = rows[self.reading.filter.mask(batch.data)]
@@ -180,7 +179,7 @@ class Span:
 
 
 def _text_rows(batch: Batch, wanted: Wanted) -> int:
-    """The rows in which no category is too long to hash, which takes several copies of it."""
+    """Count the rows to take at once so that no category is too long to hash, which takes several copies of it."""
     columns = [batch.columns.get(name) for name in wanted.categories] if batch.n_rows > _FEW_ROWS else []
     n_bytes = max((column.nbytes for column in columns if isinstance(column, pa.Array)), default=0)
     return max(batch.n_rows * (BATCH_BYTES // 2) // max(n_bytes, 1), _FEW_ROWS)

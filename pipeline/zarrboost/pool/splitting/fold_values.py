@@ -24,7 +24,7 @@ MOST_VALUES = 10_000
 
 @dataclass(frozen=True)
 class FoldValues:
-    """Values are known by their hashes. Only `texts` covers rows without weight."""
+    """The values of a column of folds, by their hashes. Only `texts` covers rows without weight."""
 
     texts: dict[int, str] = field(default_factory=dict)
     rows: Counter[int] = field(default_factory=Counter)
@@ -72,7 +72,7 @@ class FoldValues:
 
 
 def fold_values(dataset: Dataset) -> FoldValues | None:
-    """Find them in a pass. None stands for more than `MOST_VALUES`."""
+    """Find the values of the column of folds in a pass, or give None if they are more than `MOST_VALUES`."""
     roles = dataset.only([FOLD, "weight", "group_weight"], numbers=(), categories=())
     return roles.executor.reduce(_Counting(), Span.batches, roles.spans())
 

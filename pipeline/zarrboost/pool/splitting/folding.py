@@ -1,4 +1,4 @@
-"""From what a user asks for, such as five folds or one for each region, to dealt rows and their folds."""
+"""Turning what a user asks for, such as five folds or one for each region, into dealt rows and their folds."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _LEAK = (
 
 @dataclass(frozen=True)
 class Folding:
-    """`folds` is a column's name, an array, a splitter or pairs of row numbers. Without it, the rest deal the rows."""
+    """The folds that a user asks for. `folds` is a column's name, an array, a splitter, pairs of rows, or None."""
 
     folds: Any = None
     count: int | None = None
@@ -52,7 +52,7 @@ class Folds(NamedTuple):
     folds: list[Fold]
 
     def setting_aside(self, fold: Fold | None = None) -> Fold:
-        """Within a fold's training rows, or within all rows."""
+        """Make the fold that holds out the rows set aside, within a fold's training rows or within all rows."""
         learned = np.ones_like(self.folds[0].learned) if fold is None else fold.learned
         aside = (np.arange(len(learned)) % 2).astype(np.float32)
         name = "the rows set aside" + ("" if fold is None else f" in {fold.name}")
@@ -60,14 +60,14 @@ class Folds(NamedTuple):
 
 
 class Splits(NamedTuple):
-    """What a splitter gave. Rows that all splits treat alike are one part."""
+    """The splits that a splitter gave, by part. Rows that all splits treat alike are one part."""
 
     learned: Array  # (splits, parts)
     held_out: Array
 
 
 def with_folds(pool: Pool, folding: Folding, open_: Callable[[Pool], Dataset]) -> tuple[Pool, Splits | None]:
-    """The pool with the column or array that deals its rows. `open_` makes a `Dataset` of a pool."""
+    """Give the pool the column or array that deals its rows. `open_` makes a `Dataset` of a pool."""
     given, splits = folding.folds, None
     if given is None:
         return pool, None
@@ -84,18 +84,18 @@ def make_folds(dataset: Dataset, folding: Folding, splits: Splits | None = None,
     """Deal the rows. If the label `has_classes`, they are stratified wherever the user has not said otherwise."""
     count, timed = folding.count or _DEFAULT_COUNT, folding.follows_time
     if splits:
-        dealing, names = Dealing(GIVEN, splits.learned.shape[1]), list(map(str, range(len(splits.learned))))
+        dealing = Dealing(GIVEN, splits.learned.shape[1])
+        names = list(map(str, range(len(splits.learned))))
     else:
         if dataset.width(FOLD):
             dealing, names = _by_values(dataset, folding.count and folding.count + timed, folding)
         else:
-            dealing, names = (
-                _by_rows(dataset, folding, count + timed, has_classes),
-                list(map(str, range(-timed, count))),
-            )
+            dealing = _by_rows(dataset, folding, count + timed, has_classes)
+            names = list(map(str, range(-timed, count)))
         own, earlier = np.eye(dealing.count), np.tri(dealing.count, k=-1)
         ways = {CLASSICAL: (1 - own, own), INVERTED: (own, 1 - own), TIME_SERIES: (earlier[1:], own[1:])}
-        splits, names = Splits(*ways[TIME_SERIES if timed else folding.type or CLASSICAL]), names[timed:]
+        splits = Splits(*ways[TIME_SERIES if timed else folding.type or CLASSICAL])
+        names = names[timed:]
     dealing = replace(dealing, seed=folding.seed, aside=folding.aside)
     if folding.aside and folding.latest_aside:
         [first] = _cuts(dataset, [round(dataset.n_rows * (1 - folding.aside))])
@@ -126,7 +126,7 @@ def _cuts(dataset: Dataset, rows: list[int]) -> tuple[int, ...]:
 
 
 def _by_values(dataset: Dataset, count: int | None, folding: Folding) -> tuple[Dealing, list[str]]:
-    """A part for each value, or `count` of like size."""
+    """Deal the rows by a column, into a part for each value or into `count` parts of like size, and name the parts."""
     found, in_order = fold_values(dataset), folding.follows_time
     column = "folds" if not isinstance(folding.folds, str) else f"the column {folding.folds!r} of folds"
     if found is None and count and not in_order:
@@ -164,7 +164,7 @@ def _in_order_of_time(found: FoldValues, folding: Folding, column: str) -> list[
 
 
 def _packed(sizes: Sequence[int], count: int) -> list[int]:
-    """The largest first, each to the part that is then the smallest."""
+    """Assign values of these sizes to parts: the largest first, each to the part that is then the smallest."""
     loads, parts = [(0, part) for part in range(count)], [0] * len(sizes)
     for at in sorted(range(len(sizes)), key=lambda at: -sizes[at]):
         load, parts[at] = loads[0]
@@ -173,7 +173,7 @@ def _packed(sizes: Sequence[int], count: int) -> list[int]:
 
 
 def _runs(sizes: Sequence[int], count: int) -> list[int]:
-    """Consecutive values, and at least one in each part."""
+    """Assign values of these sizes to parts in consecutive runs of like size, with at least one in each part."""
     parts, before, total = [-1], 0, sum(sizes)
     for at, size in enumerate(sizes):
         due = (2 * before + size) * count // (2 * total)
@@ -189,13 +189,13 @@ def _are_pairs(given: Any) -> bool:
 
 
 def _split(dataset: Dataset, table: Any, splitter: Any, follows_time: bool) -> tuple[Array, Splits]:
-    """Each of the table's rows' part, and what each split does with the parts."""
+    """Run a splitter, and give the part of each of the table's rows and what each split does with the parts."""
     if dataset.table.lazy:
         raise InputError("A splitter lists rows in memory, and this table is not there. Give folds a column's name.")
     if not dataset.n_rows or not dataset.width("label"):
         raise InputError("Folds need rows with a label. Pass y, or a Pool with a label.")
     roles, n_rows = dataset.only(["label", "group_id"], numbers=(), categories=()), dataset.n_rows
-    places, batches = zip(*roles.table_span(0, dataset.table.offsets[-1]).placed_batches())
+    positions, batches = zip(*roles.table_span(0, dataset.table.offsets[-1]).placed_batches())
     if hasattr(splitter, "split"):
         label = np.concatenate([batch.plain_labels() for batch in batches])
         of_groups = [batch.role_hashes("group_id") for batch in batches if batch.has("group_id")]
@@ -216,16 +216,16 @@ def _split(dataset: Dataset, table: Any, splitter: Any, follows_time: bool) -> t
     kept = np.zeros(n_rows, np.int64)
     for of_rows in counts.reshape(-1, n_rows):
         kept = np.unique(kept << 16 | of_rows, return_inverse=True)[1]
-    parts, firsts = np.zeros(dataset.table.offsets[-1], np.int32), np.unique(kept, return_index=True)[1]
-    parts[np.concatenate(places)] = kept
+    parts = np.zeros(dataset.table.offsets[-1], np.int32)
+    firsts = np.unique(kept, return_index=True)[1]
+    parts[np.concatenate(positions)] = kept
     return parts, Splits(counts[:, 0, firsts], counts[:, 1, firsts])
 
 
 def _counted(rows: Any, n_rows: int) -> Array:
     try:
-        return np.bincount(
-            np.arange(n_rows)[np.asarray(rows)] if len(rows) else np.empty(0, np.int64), minlength=n_rows
-        )
+        listed = np.arange(n_rows)[np.asarray(rows)] if len(rows) else np.empty(0, np.int64)
+        return np.bincount(listed, minlength=n_rows)
     except (IndexError, TypeError, ValueError):
         raise InputError(f"A split must list the numbers of rows, from 0 to {n_rows - 1}.") from None
 
@@ -245,11 +245,8 @@ def _first_divided(span: Span) -> int | None:
     for batch in span.batches():
         hashes, fold_ids = batch.role_hashes("group_id"), batch.fold_ids
         same = np.diff(hashes, prepend=~hashes[:1] if group is None else group) == 0
-        if len(
-            rows := np.flatnonzero(
-                same & (np.diff(fold_ids, prepend=fold_ids[:1] if fold_id is None else fold_id) != 0)
-            )
-        ):
+        changed = np.diff(fold_ids, prepend=fold_ids[:1] if fold_id is None else fold_id) != 0
+        if len(rows := np.flatnonzero(same & changed)):
             return batch.first_row + int(rows[0])
         group, fold_id = hashes[-1:], fold_ids[-1:]
     return None

@@ -28,7 +28,7 @@ def in_order(texts: Sequence[str]) -> list[int] | None:
 
 
 def are_bare_months(texts: Sequence[str]) -> bool:
-    """Tell whether they are names of months and nothing else."""
+    """Tell whether the texts are names of months and nothing else."""
     return all(text.lower().strip(". ") in MONTHS for text in texts)
 
 

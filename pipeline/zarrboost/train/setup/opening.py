@@ -215,7 +215,7 @@ def _open_learn(pool: Pool, params: Params, earlier: Earlier | None, executor: E
     else:
         learn.refine(params.cat_features, params.ignored_features)
     if pool.features is None:
-        learn.leave_out_folds(keep_places=params.constrained)
+        learn.leave_out_folds(keep_positions=params.constrained)
     return learn
 
 
