@@ -45,7 +45,7 @@ class Batch:
         return f"The column {name!r}" + (f" of {self.origin}" if self.origin else "")
 
     def select(self, rows: slice | Array) -> Self:
-        """The rows in a slice that lies within the batch, or at some positions."""
+        """Give the rows in a slice that lies within the batch, or those at some positions."""
         n_rows = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
         if n_rows == self.n_rows:
             return self
@@ -99,7 +99,8 @@ class Batch:
 
     def _bin_wide(self, names: Sequence[str], borders: Borders, out: Array, at: int) -> None:
         """Bin the columns with wide borders again, on the host."""
-        write, first = device_of(out).memory.write, np.zeros(1, np.int64)
+        write = device_of(out).memory.write
+        first = np.zeros(1, np.int64)
         for column, edges in zip(borders.wide, borders.wide_padded):
             numbers = self.numbers(name := names[column])
             if name in self.value_types and not are_narrow(ordinary(borders.values[column])).all():
@@ -109,7 +110,7 @@ class Batch:
             write(out[column, at : at + self.n_rows], bins[0])
 
     def hashes(self, name: str, spelling: str = WORDS) -> Array:
-        """Each row's category hash, of which CatBoost and our models use the low 32 bits."""
+        """Give each row's category hash, of which CatBoost and our models use the low 32 bits."""
         trained, gap_levels = self.value_types.get(name), self.gap_levels.get(name, ())
         return to_hashes(self._checked_category(name), self.describe(name), spelling, trained, gap_levels)
 
@@ -124,7 +125,7 @@ class Batch:
         return column
 
     def levels(self, name: str, limit: int, spelling: str = WORDS) -> dict[int, str] | None:
-        """The text of each 32-bit hash in the column, or None if there are more than `limit`."""
+        """Give the text of each 32-bit hash in the column, or None if there are more than `limit`."""
         texts, codes = self.level_codes(name, spelling)
         used = np.flatnonzero(np.bincount(codes))
         if len(used) > 2 * limit:  # some may share a text
@@ -140,10 +141,11 @@ def float_type(arrays: Iterable[Array], precision: type) -> type:
 
 
 def window(batches: Iterable[Batch], start: int, stop: int | None) -> Iterator[Batch]:
-    """Rows `start` to `stop` of a stream of batches, reading no further than needed."""
+    """Yield rows `start` to `stop` of a stream of batches, reading no further than needed."""
     at = 0
     for batch in batches:
-        first, last = max(start - at, 0), batch.n_rows if stop is None else min(stop - at, batch.n_rows)
+        first = max(start - at, 0)
+        last = batch.n_rows if stop is None else min(stop - at, batch.n_rows)
         if first < last:
             yield batch.select(slice(first, last))
         at += batch.n_rows

@@ -34,16 +34,16 @@ _SHUFFLE_STEP = re.compile("Shuffle|HashJoin")
 
 @dataclass(frozen=True, eq=False)
 class DaskPiece(MemoryPiece):
-    """`data` is a Delayed until its task runs."""
+    """A partition of a Dask collection, whose `data` is a Delayed until its task runs."""
 
-    part: int | None = None  # its place in the tuple that the Delayed gives, if that has other collections' rows too
+    part: int | None = None  # its position in the tuple that the Delayed gives, if that has other collections' rows too
     watches: Sequence[Watch] = ()  # on the Zarr stores that it comes from
 
     def cut(self, start: int, stop: int) -> Piece:
         return Piece.cut(self, start, stop)
 
     def standing_for(self, lengths: Sequence[int], partition: Delayed) -> Piece:
-        """With another way to the same rows. A length that was promised stays, and is checked when they are read."""
+        """Give the piece another source of the same rows. A promised length stays, and is checked on reading."""
         return replace(self, stop=lengths[self.part or 0] if self.stop is None else self.stop, data=partition)
 
     def lazy_inputs(self, wanted: Wanted) -> list[Delayed]:
@@ -69,9 +69,8 @@ class DaskPiece(MemoryPiece):
 
 
 def dask_table(data: Any, single_column: bool) -> Table:
-    require_matrix(
-        [0] * data.ndim if hasattr(data, "npartitions") and not hasattr(data, "chunks") else data.shape, single_column
-    )
+    is_frame = hasattr(data, "npartitions") and not hasattr(data, "chunks")
+    require_matrix([0] * data.ndim if is_frame else data.shape, single_column)
     if hasattr(data, "chunks"):
         return _dask_array_table(data[:, None] if data.ndim == 1 else data)
     frame = data.to_frame() if data.ndim == 1 else data
@@ -115,7 +114,7 @@ def is_dask_frame(data: object) -> bool:
 
 
 def computed_together(frames: Sequence[Any], tables: Sequence[Table]) -> list[Table]:
-    """The tables of Dask DataFrames or Series with as many partitions, whose partitions now come from common tasks.
+    """Have the partitions of these Dask DataFrames or Series, which have as many each, come from common tasks.
 
     Each would otherwise have its own copy of a shuffle that they share, and the copies leave rows in different orders.
     """
@@ -135,7 +134,7 @@ def _side_by_side(*partitions: pd.DataFrame) -> tuple[pd.DataFrame, ...]:
 
 
 def is_shuffled(data: Any) -> bool:
-    """Whether Dask moves its rows between partitions, after which their order may differ from run to run."""
+    """Tell whether Dask moves a collection's rows between partitions, so that their order may differ between runs."""
     if is_dask_frame(data) and shuffles(data):
         return True
     graph = data.__dask_graph__() if dask.is_dask_collection(data) else ()

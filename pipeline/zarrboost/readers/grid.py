@@ -29,7 +29,7 @@ class Cells(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """Rows run through the cells with the last dimension fastest."""
+    """A grid of named dimensions, whose rows run through its cells with the last dimension fastest."""
 
     sizes: Mapping[Hashable, int]  # by dimension, in order
     coords: Any  # xarray's, of these dimensions
@@ -40,7 +40,7 @@ class Grid:
         return tuple(self.sizes.values())
 
     def chunks(self, block_shape: Shape) -> tuple[Shape, ...]:
-        """The lengths of the blocks along each dimension, as Dask has them."""
+        """Give the lengths of the blocks along each dimension, as Dask has them."""
         return tuple(
             tuple(min(step, size - start) for start in range(0, size, step))
             for size, step in zip(self.shape, block_shape)
@@ -58,7 +58,7 @@ class Grid:
 
 
 def largest_block(shape: Shape, most_rows: int) -> Shape:
-    """The shape of the largest blocks whose cells are consecutive rows: ones, a part of an axis, and whole axes."""
+    """Give the shape of the largest blocks whose cells are consecutive rows: ones, a part of an axis, whole axes."""
     steps = []
     for size in reversed(shape):
         steps.append(max(min(size, most_rows), 1))

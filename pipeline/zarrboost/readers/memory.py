@@ -27,7 +27,7 @@ _WIDE_INTEGERS = "Int128", "UInt128"
 
 @dataclass(frozen=True, eq=False)
 class MemoryPiece(Piece):
-    """`data` is a 2-D array, a DataFrame or an Arrow table, with columns at `positions`."""
+    """Rows of `data`, which is a 2-D array, a DataFrame or an Arrow table with its columns at `positions`."""
 
     data: Any
     positions: dict[str, int]
@@ -43,7 +43,7 @@ class MemoryPiece(Piece):
             yield self._batch(_rows(data, start, stop), wanted)
 
     def _copied_bytes(self, data: Any, wanted: Wanted) -> int:
-        """What reading adds for a row, where that may be far more than its numbers take."""
+        """Estimate the bytes that reading adds for a row, where that may be far more than its numbers take."""
         if hasattr(data, "toarray"):
             return 2 * data.shape[1] * (data.dtype.itemsize + 4)
         if data.shape[0] < _MANY_ROWS or isinstance(data, pa.Table) or is_on_gpu(data):
@@ -122,18 +122,15 @@ def require_matrix(shape: Sequence[int], single_column: bool) -> None:
 
 
 def memory_table(data: Any, single_column: bool) -> Table:
-    """A table from a DataFrame, an Arrow table, or anything that NumPy takes for an array."""
+    """Make a table of a DataFrame, an Arrow table, or anything that NumPy takes for an array."""
     data = _as_two_dimensional(data, single_column)
     if isinstance(data, pd.DataFrame):
         dtypes = data.dtypes.tolist()
         types, named = pandas_types(data, dtypes), has_names(data)
         size = data.shape[0] * sum(getattr(dtype, "itemsize", 8) for dtype in dtypes)
     elif isinstance(data, pa.Table):
-        types, named, size = (
-            dict(zip(column_names(data.column_names), map(plain_type, data.schema.types))),
-            True,
-            data.nbytes,
-        )
+        types = dict(zip(column_names(data.column_names), map(plain_type, data.schema.types)))
+        named, size = True, data.nbytes
     else:
         types, named = dict.fromkeys(position_names(data.shape[1]), arrow_type(data.dtype)), False
         if data.dtype == object:
@@ -142,9 +139,8 @@ def memory_table(data: Any, single_column: bool) -> Table:
         size = 0 if isinstance(data, np.memmap) or is_on_gpu(data) else getattr(data, "nbytes", 0)
         data = np.asarray(data) if isinstance(data, np.memmap | np.matrix) else data
     positions = positions_of(types)
-    pieces = [
-        MemoryPiece(start, stop, data, positions) for start, stop in ranges(data.shape[0], piece_rows(4 * len(types)))
-    ]
+    bounds = ranges(data.shape[0], piece_rows(4 * len(types)))
+    pieces = [MemoryPiece(start, stop, data, positions) for start, stop in bounds]
     numbered = isinstance(data, pd.DataFrame) and not named
     return Table(
         types,
@@ -202,7 +198,7 @@ def _narrowed(series: Any) -> Any:
 
 
 def _exact_column(values: Any) -> Any:
-    """pandas would make floats of a list of whole numbers with gaps."""
+    """Make a column of a list, without the rounding to floats that pandas gives whole numbers with gaps."""
     if not (isinstance(values, list | tuple) and values):
         return values
     inferred = pd.Series(values)

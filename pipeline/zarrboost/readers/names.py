@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 
 def respelled(names: Iterable[str], known: Collection[str]) -> list[str]:
-    """Each name as it is spelled among the known ones, where only one of either differs just in case or padding."""
+    """Spell each name as the known one that differs from it only in case or padding, where that match is unique."""
     names = list(names)
     if all(name in known for name in names):
         return names
@@ -23,7 +23,7 @@ def _folded(name: str) -> str:
 
 
 def numbered(names: Sequence[str]) -> list[str]:
-    """Repeats of "polls" become "polls.1", "polls.2" and so on, as in pandas."""
+    """Make the names unique: repeats of "polls" become "polls.1", "polls.2" and so on, as in pandas."""
     taken, repeats, unique = set(names), Counter[str](), []
     for name in names:
         while repeats[name] and f"{name}.{repeats[name]}" in taken:

@@ -64,21 +64,20 @@ def _open_paths(sources: Sequence[Any], request: Request) -> Table:
         pools = [_open_paths([source], request) for source in sources] if paths else pools
         refuse_same_files(location for pool in pools for location in pool.locations)
         return _concatenate(pools)
-    files, places = find_files(paths, request.storage_options)
+    files, locations = find_files(paths, request.storage_options)
     padded = padded_widths([file.folders for file in files])
     if request.may_match:  # one file is kept in any case, to tell the columns
         files = [file for file in files if request.may_match(file.folders, padded)] or files[:1]
     tables = [_open_binary(file, request) for file in files]
     texts = iter(csv_tables([file for file, table in zip(files, tables) if table is None], request.csv_options))
-    table = _concatenate(
-        [replace(table or next(texts), locations=[file.location]) for file, table in zip(files, tables)]
-    )
+    parts = [replace(table or next(texts), locations=[file.location]) for file, table in zip(files, tables)]
+    table = _concatenate(parts)
     require_width(len(table.header.schema.names if table.header else table.types))
-    return replace(table, locations=places, padded=padded, held=any(place.in_this_process for place in places))
+    return replace(table, locations=locations, padded=padded, held=any(own.in_this_process for own in locations))
 
 
 def _open_binary(file: File, request: Request) -> Table | None:
-    """The table in a pool, a Zarr store or a Parquet file. None means text."""
+    """Open the table in a pool, a Zarr store or a Parquet file, or give None for a text file."""
     location = file.location
     if location.is_folder():
         from zarrboost.readers.zarr_tables import open_zarr, zarr_table

@@ -77,14 +77,14 @@ class ParquetPiece(Piece):
                 del batch, columns  # before the next window is filled
 
     def _read(self, reader: pq.ParquetFile, sizes: dict[str, int], wanted: Wanted) -> Iterator[Batch]:
-        """`sizes` are the bytes of a value in each column."""
+        """Read the piece's rows, as a stream or in windows. `sizes` are the bytes of a value in each column."""
         assert self.stop is not None
-        names, row_bytes, n_rows = list(sizes), max(sum(sizes.values()), 1), self.stop - self.start
+        names, row_bytes = list(sizes), max(sum(sizes.values()), 1)
+        n_rows = self.stop - self.start
         windows = ranges(n_rows, max(_WINDOW_BYTES // row_bytes, 1))
         if len(windows) > 1 and len(names) * _COLUMN_BYTES <= wanted.read_bytes:
-            yield from self._stream(
-                reader, names, min(wanted.batch_rows, max(2 * BATCH_BYTES // row_bytes, 1)), 0, n_rows
-            )
+            batch_rows = min(wanted.batch_rows, max(2 * BATCH_BYTES // row_bytes, 1))
+            yield from self._stream(reader, names, batch_rows, 0, n_rows)
             return
         streams: list[Stream] = []
         for first, last in ranges(len(names), _COLUMNS_AT_ONCE) if windows else ():
@@ -131,7 +131,7 @@ def _reader(source: object, metadata: pq.FileMetaData = None, dictionaries: list
 
 
 def _leaves(reader: pq.ParquetFile, names: Iterable[str]) -> dict[int, str]:
-    """The file's own columns, by position, of which a nested one has several."""
+    """Give by position the file's leaf columns that have these names. A nested column has several."""
     wanted = set(names)
     return {number: path[0] for number, path in enumerate(reader.reader.column_paths) if path[0] in wanted}
 
@@ -143,7 +143,7 @@ def _byte_ranges(groups: list[pq.RowGroupMetaData], leaves: Iterable[int]) -> It
 
 
 def _text_bytes(groups: list[pq.RowGroupMetaData], leaves: dict[int, str]) -> dict[str, tuple[int, int]]:
-    """As encoded but not compressed, the most in one row group, and in one of its rows on average."""
+    """Give each text column's uncompressed bytes: the most in a row group, and the most in a group's mean row."""
     found = {}
     for leaf, name in leaves.items():
         sizes = [(group.column(leaf).total_uncompressed_size, group.num_rows) for group in groups if group.num_rows]
@@ -156,7 +156,7 @@ def _text_bytes(groups: list[pq.RowGroupMetaData], leaves: dict[int, str]) -> di
 
 @dataclass(frozen=True, eq=False)
 class ThinnedPiece(Piece):
-    """What is left of a piece without some rows."""
+    """The rows of a piece that are left once some are deleted."""
 
     whole: Piece
     deleted_rows: Array
@@ -197,7 +197,8 @@ def parquet_table(file: File) -> Table:
     texts = {
         name: folder._replace(value=folder.text) for name, folder in file.folders.items() if before.get(name) == "text"
     }
-    deleted_rows, file = file.deleted_rows, replace(file, folders={**file.folders, **texts}, deleted_rows=None)
+    deleted_rows = file.deleted_rows
+    file = replace(file, folders={**file.folders, **texts}, deleted_rows=None)
     types = file.with_outer_types(dict(zip(schema.names, map(plain_type, schema.types))))
     for name, type_ in types.items():  # Parquet gives a dictionary back only for text
         if before.get(name) == "categorical" and not pa.types.is_dictionary(type_):

@@ -11,7 +11,7 @@ from zarrboost.store.location import StorageOptions
 
 
 class Request(NamedTuple):
-    """What a table is opened for, as far as that decides how."""
+    """The purpose that a table is opened for, as far as it decides how the table is read."""
 
     storage_options: StorageOptions = None
     csv_options: CsvOptions = GUESSED

@@ -26,13 +26,13 @@ _LABEL_TYPES = {"int": pa.int64(), "bool": pa.bool_(), "float": pa.float64()}
 
 @dataclass(frozen=True)
 class StoredBatch(Batch):
-    """The matrix holds bins, and categorical columns hold hashes."""
+    """A batch of a stored pool, whose matrix holds bins and whose categorical columns hold hashes."""
 
     borders: Borders = field(default_factory=lambda: Borders([], []))
     texts: dict[str, dict[int, str] | None] = field(default_factory=dict)
 
     def floats(self, names: Sequence[str], precision: type = np.float64) -> tuple[Array, Array]:
-        """For each bin, a value within it, which any subset of the pool's borders treats as it would the original."""
+        """Give a value within each row's bin, which any subset of the pool's borders treats as the original."""
         of_bins = [one_in_each_bin(self.borders.values[self.positions[name]]) for name in names]
         floats: Array = np.empty((len(names), self.n_rows), float_type(of_bins, np.float64))
         for row, name, values in zip(floats, names, of_bins):
@@ -65,7 +65,7 @@ class StoredBatch(Batch):
 class StoredPiece(Piece):
     chunks: Chunks
     header: Header
-    places: dict[str, tuple[str, int]]  # the array and row of each column
+    stored_at: dict[str, tuple[str, int]]  # the array and row of each column
     borders: Borders  # of its batches. In a list of pools they may have more bins for missing values than its own.
 
     def batches(self, wanted: Wanted) -> Iterator[Batch]:
@@ -75,21 +75,21 @@ class StoredPiece(Piece):
         return window(batches, skip, skip + self.stop - self.start)
 
     def _batch(self, number: int, names: Sequence[str]) -> StoredBatch:
-        header, places = self.header, {name: self.places[name] for name in names}
-        chunk = self.chunks.read(number, {array for array, _ in places.values()})
+        header, stored_at = self.header, {name: self.stored_at[name] for name in names}
+        chunk = self.chunks.read(number, {array for array, _ in stored_at.values()})
         columns = {
             name: _label(chunk[array][row], header) if array == "label" else chunk[array][row]
-            for name, (array, row) in places.items()
+            for name, (array, row) in stored_at.items()
             if array != "bins"
         }
         return StoredBatch(
             n_rows=min(header.chunk_rows, header.n_rows - number * header.chunk_rows),
             columns=columns,
             matrix=self._with_common_bins(chunk["bins"]).T if "bins" in chunk else None,
-            positions={name: row for name, (array, row) in places.items() if array == "bins"},
+            positions={name: row for name, (array, row) in stored_at.items() if array == "bins"},
             origin=str(self.chunks.location),
             borders=self.borders,
-            texts={name: header.levels[row] for name, (array, row) in places.items() if array == "categories"},
+            texts={name: header.levels[row] for name, (array, row) in stored_at.items() if array == "categories"},
         )
 
     def _with_common_bins(self, bins: Array) -> Array:
@@ -112,19 +112,21 @@ def _label(values: Array, header: Header) -> Column:
 
 def stored_table(pool: StoredPool) -> Table:
     header, chunks, schema = pool._header, pool._chunks, pool._header.schema
-    places = {schema.names[feature]: ("bins", row) for row, feature in enumerate(schema.numbers)}
-    places |= {schema.names[feature]: ("categories", row) for row, feature in enumerate(schema.categories)}
-    types = {name: pa.string() if places.get(name, "_")[0] == "categories" else pa.float32() for name in schema.names}
+    stored_at = {schema.names[feature]: ("bins", row) for row, feature in enumerate(schema.numbers)}
+    stored_at |= {schema.names[feature]: ("categories", row) for row, feature in enumerate(schema.categories)}
+    types = {
+        name: pa.string() if stored_at.get(name, "_")[0] == "categories" else pa.float32() for name in schema.names
+    }
     roles = {role: [f"<{role} {row}>" for row in range(header.widths[role])] for role in ROLES if role in header.widths}
     for role, names in roles.items():
-        places |= {name: (role, row) for row, name in enumerate(names)}
+        stored_at |= {name: (role, row) for row, name in enumerate(names)}
         types |= dict.fromkeys(names, pa.float64())
     row_bytes = sum(array.shape[0] * array.dtype.itemsize for array in chunks.arrays.values())
     step = max(piece_rows(row_bytes) // header.chunk_rows, 1) * header.chunk_rows
     return Table(
         types,
         [
-            StoredPiece(start, stop, chunks, header, places, header.borders)
+            StoredPiece(start, stop, chunks, header, stored_at, header.borders)
             for start, stop in ranges(header.n_rows, step)
         ],
         named=schema.named,

@@ -1,4 +1,4 @@
-"""From a stored pool's bins to those of other borders: fewer of them, or with another place for missing values."""
+"""Translating a stored pool's bins to those of other borders: fewer, or with missing values on another side."""
 
 from __future__ import annotations
 

@@ -64,11 +64,11 @@ class Piece(ABC):
         return replace(self, start=self.start + start, stop=self.start + stop)
 
     def lazy_inputs(self, wanted: Wanted) -> list[Delayed]:
-        """What Dask must compute before the columns can be read."""
+        """List what Dask must compute before the columns can be read."""
         return []
 
     def with_inputs(self, wanted: Wanted, values: Iterator[object]) -> Piece:
-        """With the next of `values` in place of each lazy input."""
+        """Give the piece with the next of `values` in place of each lazy input."""
         return self
 
 
@@ -96,13 +96,12 @@ class Table:
     masked_zeros: Collection[str] = ()  # columns whose zeros xarray has turned into missing values
 
     def spelled(self, names: Iterable[Any], known: Collection[str] | None = None) -> list[Any]:
-        """Names as the table, or the `known` part of it, spells them. Positions stay as they are."""
+        """Spell names as the table, or the `known` part of it, does. Positions stay as they are."""
         names = list(names)
         if not self.loose_names:
             return names
-        texts = iter(
-            respelled([name for name in names if isinstance(name, str)], self.types if known is None else known)
-        )
+        known = self.types if known is None else known
+        texts = iter(respelled([name for name in names if isinstance(name, str)], known))
         return [next(texts) if isinstance(name, str) else name for name in names]
 
     @property
@@ -119,7 +118,7 @@ class Table:
 
 
 def overlaps(offsets: Sequence[int], start: int, stop: int) -> Iterator[tuple[int, int, int]]:
-    """The runs between `offsets` that hold rows `start` to `stop`: each one's index, and the range within it."""
+    """Yield the runs between `offsets` that hold rows `start` to `stop`: each one's index, and the range in it."""
     for index in range(bisect_right(offsets, start) - 1, len(offsets) - 1):
         if offsets[index] >= stop:
             return

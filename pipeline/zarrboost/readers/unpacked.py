@@ -15,7 +15,9 @@ from zarrboost.readers.table import Piece, Wanted, overlaps
 
 class Unpacked:
     def __init__(self, batches: Iterable[Batch], slack: int) -> None:
-        self._scratch, self._stretches, self._offsets = Scratch(), list[Stretch](), [0]
+        self._scratch = Scratch()
+        self._stretches: list[Stretch] = []
+        self._offsets = [0]
         for batch in batches:
             self._stretches.append(self._scratch.write(to_frames(batch)))
             self._offsets.append(self._offsets[-1] + batch.n_rows)
@@ -38,7 +40,7 @@ class Unpacked:
 
 @dataclass(frozen=True, eq=False)
 class UnpackedPiece(Piece):
-    """For a piece that many tasks share. Each would decode all that comes before its own rows."""
+    """A piece that many tasks share, and that is decoded once. Otherwise each would decode all before its own rows."""
 
     whole: Piece
     key: str = field(default_factory=lambda: uuid.uuid4().hex)

@@ -160,7 +160,7 @@ def _table(matrix: Any, columns: dict[str, Any], origin: Location | None) -> Tab
 
 
 def _value_bytes(array: Any) -> int:
-    """Text of any length is sized by its first values, of which NumPy, Python and Arrow each get a copy."""
+    """Estimate a value's bytes. Text is sized by its first values, of which NumPy, Python and Arrow each get a copy."""
     if array.dtype.kind not in "OT" or not array.size:
         return max(array.dtype.itemsize, 1)
     with reading_chunks(location_of(array), ()):

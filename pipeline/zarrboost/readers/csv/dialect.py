@@ -45,7 +45,7 @@ class Dialect:
     plain_numbers: frozenset[int]  # the positions of columns that Arrow converts as it splits the rows
 
     def describe(self) -> dict[str, object]:
-        """In the terms of `csv_options`, without those that list columns."""
+        """Describe the dialect in the terms of `csv_options`, without the options that list columns."""
         order = agreed(form.date_format for form in self.forms.values()) or ""
         return {
             "compression": self.compression,
@@ -58,7 +58,7 @@ class Dialect:
 
 
 def sniff(files: Sequence[File], options: CsvOptions) -> list[Dialect | None]:
-    """None for an empty file. A column gets one spelling of its name, and one meaning, in all files."""
+    """Find each file's dialect, or None if it is empty. A column gets one spelling and one meaning in all files."""
     dialects, by_name = [], defaultdict[str, list[Form]](list)
     for file in files:
         with file.reading("CSV"):
@@ -111,7 +111,7 @@ def _sniff(file: File, options: CsvOptions) -> Dialect | None:
 
 
 def _shows_na_for_missing(columns: Sequence[pa.Array], forms: Sequence[Form], options: CsvOptions) -> bool:
-    """Whether the gaps among numbers are NA, and no cell is empty, as in what R's readr writes."""
+    """Tell whether the gaps among numbers are NA, and no cell is empty, as in what R's readr writes."""
     if options.unquoted_na is not None or options.missing_values != GUESSED.missing_values:
         return False
     values = [cells for cells, form in zip(columns, forms) if form.type not in (TEXT, EMPTY)]
@@ -120,12 +120,11 @@ def _shows_na_for_missing(columns: Sequence[pa.Array], forms: Sequence[Form], op
 
 
 def _sample(stream: IO[bytes]) -> bytes:
-    """The whole lines of the first megabyte, or of as many more as the first few lines take."""
+    """Read the whole lines of the first megabyte, or of as many more as the first few lines take."""
     sample = b""
     while data := stream.read(SAMPLE_BYTES):
-        if (n_nul := data.rstrip(b"\0").count(0)) and (
-            10 * n_nul >= len(data) or re.search(rb"[\x02-\x06\x0e-\x19]", data)
-        ):
+        n_nul = data.rstrip(b"\0").count(0)
+        if n_nul and (10 * n_nul >= len(data) or re.search(rb"[\x02-\x06\x0e-\x19]", data)):
             raise OSError("it has many NUL bytes, so it is not a Parquet, CSV or Zarr table, or is damaged.")
         sample += data
         end = last_line_end(sample)

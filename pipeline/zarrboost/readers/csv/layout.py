@@ -45,10 +45,11 @@ class Layout(NamedTuple):
 
 
 def find_layout(sample: bytes, options: CsvOptions) -> Layout | None:
-    """None if the file is empty."""
+    """Find the delimiter, the header and the first row in a file's start, or give None if the file is empty."""
     start = len(codecs.BOM_UTF8) if sample.startswith(codecs.BOM_UTF8) else 0
     if declared := _DECLARED_DELIMITER.match(sample, start):
-        start, options = declared.end(), replace(options, delimiter=options.delimiter or declared[1].decode())
+        start = declared.end()
+        options = replace(options, delimiter=options.delimiter or declared[1].decode())
     if options.skip_rows:
         ends = [match.end() for match in itertools.islice(_LINE_BREAK.finditer(sample), options.skip_rows)]
         if len(ends) < options.skip_rows:
@@ -99,9 +100,8 @@ def _delimited(sample: bytes, start: int, options: CsvOptions) -> tuple[CsvOptio
         tried = replace(options, delimiter=delimiter)
         if options.escaped_quotes is None:
             tried = replace(tried, escaped_quotes=has_escaped_quotes(sample, tried))
-        records = (
-            record for record in split_records(with_doubled_quotes(sample, tried), start, tried) if record.filled
-        )
+        text = with_doubled_quotes(sample, tried)
+        records = (record for record in split_records(text, start, tried) if record.filled)
         first = list(itertools.islice(records, _FIRST_RECORDS))
         return tried, [record for record in first if len(record.cells) > 1 or not is_decoration(record.cells[0])]
 
@@ -125,7 +125,7 @@ def _types(columns: Sequence[Sequence[str]]) -> list[pa.DataType]:
 
 
 def _values(record: Record) -> list[str]:
-    """The cells that are numbers, dates and the like, rather than words."""
+    """List a record's cells that are numbers, dates and the like, rather than words."""
     types = _types([[cell] for cell in record.cells])
     return [cell.strip() for cell, type_ in zip(record.cells, types) if type_ not in (TEXT, EMPTY)]
 
@@ -135,24 +135,23 @@ def _used_width(records: Sequence[Record]) -> int:
 
 
 def _fits(header: Record, rows: Sequence[Record], n_columns: int) -> bool:
-    """Whether the header is as wide as the rows, but for a delimiter at the end of the line."""
+    """Tell whether the header is as wide as the rows, but for a delimiter at the end of the line."""
     width = len(header.cells)
     return width == n_columns or (abs(width - n_columns) == 1 and _used_width([header, *rows]) <= min(width, n_columns))
 
 
 def _lacks_name_of_row_names(header: Record, rows: Sequence[Record], n_columns: int, options: CsvOptions) -> bool:
-    """Whether each row starts with a name of its own, for which R's write.table puts nothing in the header."""
+    """Tell whether each row starts with a name of its own, for which R's write.table puts nothing in the header."""
     if len(header.cells) != n_columns - 1 or _fits(header, rows, n_columns):
         return False
     # Otherwise a comma too many is more likely to be a decimal one.
     is_like_r = options.delimiter in " \t" or all(row.quoted[0] for row in rows)
-    return (
-        is_like_r and len({row.cells[0] for row in rows}) == len(rows) and (all(header.quoted) or not _values(header))
-    )
+    are_distinct = len({row.cells[0] for row in rows}) == len(rows)
+    return is_like_r and are_distinct and (all(header.quoted) or not _values(header))
 
 
 def _count_titles(records: Sequence[Record], n_columns: int, options: CsvOptions) -> int:
-    """Titles have fewer cells than the rows, or few that are filled. They are skipped only if a header follows."""
+    """Count the titles above the header, which have fewer cells than the rows or few that are filled."""
     used = _used_width([record for record in records if len(record.cells) == n_columns])
     for count, record in enumerate(records):
         rows = records[count + 1 :]
@@ -170,7 +169,7 @@ def _columns(rows: Sequence[Record], n_columns: int) -> list[list[str]]:
 
 
 def _names_values(first: Record, rows: Sequence[Record]) -> bool:
-    """Whether words stand above a column of numbers or dates."""
+    """Tell whether the first record has words above a column of numbers or dates."""
     above, below = _types([[cell] for cell in first.cells]), _types(_columns(rows, len(first.cells)))
     return any(
         cell_type == TEXT and not cell.strip().isdigit() and column_type not in (TEXT, EMPTY)
@@ -179,7 +178,7 @@ def _names_values(first: Record, rows: Sequence[Record]) -> bool:
 
 
 def _is_units(row: Record, rows: Sequence[Record]) -> bool:
-    """Whether a row below the header has units or dashes, and so is none of the table's."""
+    """Tell whether a row below the header has units or dashes, and so is not one of the table's."""
     if is_decoration("".join(row.cells)) and all("--" in row.cells[at] or "==" in row.cells[at] for at in row.filled):
         return any(is_decoration(cell) for cell in row.cells)
     if len(row.cells) == 1 or _values(row) or not _names_values(row, rows):
@@ -195,7 +194,7 @@ def _is_units(row: Record, rows: Sequence[Record]) -> bool:
 
 
 def _quotes_all_text(header: Record, rows: Sequence[Record]) -> bool:
-    """Whether names and text are in quotes even where they need none, as R writes them."""
+    """Tell whether names and text are in quotes even where they need none, as R writes them."""
     if not all(header.quoted[at] for at in header.filled):
         return False
     bare = [cell for row in rows for cell, quoted in zip(row.cells, row.quoted) if not quoted]
@@ -212,7 +211,7 @@ def _quoted_digits(rows: Sequence[Record], n_columns: int) -> list[int]:
 
 
 def _is_header(first: Record, rows: Sequence[Record], assumed: bool) -> bool:
-    """Words above words are a header if one is `assumed`. Whole numbers may be names, such as years."""
+    """Tell whether the first record is a header, or refuse to guess. Words above words are one if it is `assumed`."""
     if _names_values(first, rows):
         return True
     if not assumed:

@@ -34,7 +34,7 @@ _TEXTS = Rule("a list of texts", lambda value: tuple(map(str, [value] if isinsta
 
 @dataclass(frozen=True)
 class CsvOptions:
-    """None, or an empty delimiter, leaves the choice to a guess. See docs/data.md."""
+    """The settings for reading CSV, which docs/data.md lists. None, or an empty delimiter, leaves one to a guess."""
 
     encoding: Annotated[str | None, _ENCODING] = None
     delimiter: Annotated[str, Rule("one ASCII character", _character)] = ""
@@ -71,5 +71,5 @@ _RULES = {name: hint.__metadata__[0] for name, hint in get_type_hints(CsvOptions
 
 
 def way_out(option: str, example: object) -> str:
-    """How to set an option, for a message."""
+    """Write how to set an option, in Python and on the command line, for a message."""
     return f"csv_options={{{option!r}: {example!r}}} (--{option.replace('_', '-')})"

@@ -33,18 +33,21 @@ class Record(NamedTuple):
 
 
 def is_decoration(line: str) -> bool:
-    """Whether it is a rule of dashes or a count of rows, which SAP and database clients print around a table."""
+    """Tell whether a line is a rule of dashes or a count of rows, which SAP and database clients print."""
     return bool(_RULE_OR_COUNT.fullmatch(line))
 
 
 def _pattern(template: bytes, options: CsvOptions) -> re.Pattern[bytes]:
-    """D stands for the delimiter, Q for the quote, and V for the inside of a quoted value."""
+    """Compile a pattern in which D stands for the delimiter, Q for the quote, and V for a quoted value's inside."""
     marks = {b"D": b"\\x%02x" % ord(options.delimiter), b"Q": b"\\x%02x" % ord(options.quote or "\0")}
     return re.compile(re.sub(b"[DQ]", lambda mark: marks[mark[0]], template.replace(b"V", b"(?:[^Q]++|QQ)*+")))
 
 
 def split_records(text: bytes, start: int, options: CsvOptions) -> Iterator[Record]:
-    """Slow, and meant for a few. Arrow takes only records of one width, and `csv` has a global limit on a cell."""
+    """Split text into records of any width. This is slow, and meant for a few.
+
+    Arrow takes only records of one width, and `csv` has a global limit on a cell.
+    """
     cells, quoted, quote = [], [], options.quote.encode()
     encoding = options.encoding if options.encoding and is_read_in_place(options.encoding) else "utf-8"
     for cell in _pattern(rb"(?:Q(V)Q)?+([^D\r\n]*+)(?:(D)|\r\n?|\n|\Z)", options).finditer(text, start):
@@ -57,7 +60,7 @@ def split_records(text: bytes, start: int, options: CsvOptions) -> Iterator[Reco
 
 
 def has_escaped_quotes(text: bytes, options: CsvOptions) -> bool:
-    """Whether a quoted value goes on after a quote that follows a backslash, which doubled quotes do not allow."""
+    """Tell whether a quoted value goes on after a backslash and a quote, which doubled quotes do not allow."""
     if not options.quote or b"\\" + options.quote.encode() not in text:
         return False
     found = _pattern(rb"(?<![^D\r\n])QV(?:(?<=\\)Q([^D\r\n])|Q)", options).finditer(text)
@@ -75,7 +78,7 @@ def last_line_end(text: bytes, stop: int | None = None) -> int:
 
 
 def last_record_end(text: bytes, options: CsvOptions) -> int:
-    """`text` starts at a record. A quote within a value, as in 5" disk, is only a character."""
+    """Find the end of the last whole record in text that starts at one. A quote as in 5" disk is only a character."""
     closed = _pattern(rb"(?:[^Q]++|(?<=[^D\r\n])Q|QVQ(?= *[D\r\n])|Q[^Q\r\n]*+Q(?!Q))*+", options)
     end = len(text)
     while end := last_line_end(text, end):
@@ -87,12 +90,12 @@ def last_record_end(text: bytes, options: CsvOptions) -> int:
 
 
 def up_to_last_value(text: bytes, options: CsvOptions) -> bytes:
-    """Without the empty cells and rows at its end."""
+    """Cut the empty cells and rows from the end of the text."""
     return text.rstrip(f" \0\t\r\n{options.delimiter}{options.quote}".encode())
 
 
 def read_runs(stream: IO[bytes], size: int | None, options: CsvOptions) -> Iterator[bytes]:
-    """The next `size` bytes, or all, in runs of whole records."""
+    """Yield the next `size` bytes, or all, in runs of whole records."""
     rest = b""
     while data := stream.read(BLOCK_BYTES if size is None else min(size, BLOCK_BYTES)):
         size = None if size is None else size - len(data)
@@ -171,8 +174,9 @@ def _read_columns(run: bytes, n_columns: int, types: Mapping[int, pa.DataType], 
 
 
 def _without_empty_rows(run: bytes, options: CsvOptions) -> bytes:
-    """Spreadsheets write an empty row as delimiters alone. Arrow skips only lines with nothing on them."""
-    run, empty = b"\n" + run, rb"(?:[D \t]|QQD)++(?:QQ)?+(?![^\r\n])"
+    """Remove the rows of delimiters alone that spreadsheets write. Arrow skips only lines with nothing on them."""
+    run = b"\n" + run
+    empty = rb"(?:[D \t]|QQD)++(?:QQ)?+(?![^\r\n])"
     ends_in_lf = b"\r" not in run or b"\r\n" in run  # then the search is far quicker
     if not _pattern((rb"\n" if ends_in_lf else rb"[\r\n]") + empty, options).search(run):
         return run[1:]

@@ -35,13 +35,13 @@ class CsvPiece(Piece):
     def _all_batches(self, wanted: Wanted) -> Iterator[Batch]:
         dialect, options, origin = self.dialect, self.dialect.options, str(self.file.location)
         names = self.file.own_columns(wanted.names, dialect.forms)
-        places = {name: position for position, name in enumerate(dialect.forms)}
-        positions = [places[name] for name in names] or [0]
+        position_of = {name: position for position, name in enumerate(dialect.forms)}
+        positions = [position_of[name] for name in names] or [0]
         quick = {
-            places[name]: type_
+            position_of[name]: type_
             for name in names
             if name not in wanted.categories
-            and places[name] in dialect.plain_numbers
+            and position_of[name] in dialect.plain_numbers
             and (type_ := dialect.forms[name].quick_type)
         }
         size = None if self.last_byte is None else self.last_byte - self.first_byte
@@ -69,9 +69,8 @@ class CsvPiece(Piece):
 
 
 def csv_tables(files: Sequence[File], options: CsvOptions) -> list[Table]:
-    return [
-        _csv_table(file, dialect) if dialect else Table({}, []) for file, dialect in zip(files, sniff(files, options))
-    ]
+    dialects = sniff(files, options)
+    return [_csv_table(file, dialect) if dialect else Table({}, []) for file, dialect in zip(files, dialects)]
 
 
 def _can_seek(dialect: Dialect) -> bool:

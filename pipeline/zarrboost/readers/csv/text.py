@@ -106,7 +106,7 @@ def _require_one_reading(cells: Sequence[bytes], best: str, tied: Sequence[str])
 
 @cache
 def is_read_in_place(encoding: str | None) -> bool:
-    """Whether it keeps ASCII's bytes for ASCII, so that a file can be entered and cut at any line before decoding."""
+    """Tell whether an encoding keeps ASCII's bytes, so that a file can be entered and cut at any line undecoded."""
     if encoding in (None, "utf-8"):
         return True
     characters = bytes(range(256)).decode(encoding, "replace")

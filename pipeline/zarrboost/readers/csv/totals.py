@@ -25,7 +25,7 @@ _NUMBER = re.compile(r"(?ai)[^a-z\d]*+\d[^a-z]*+(e[-+]?\d+)?")
 
 
 def split_totals(run: bytes, options: CsvOptions) -> tuple[bytes, bytes]:
-    """A run of whole records, cut before its last row if that is a word such as "Total" and then only numbers."""
+    """Cut a run of whole records before its last row, if that is a word such as "Total" and then only numbers."""
     start = last_line_end(rows := up_to_last_value(run, options))
     while start and is_decoration(rows[start:].decode(errors="replace")):
         start = last_line_end(rows := up_to_last_value(rows[:start], options))
@@ -36,7 +36,7 @@ def split_totals(run: bytes, options: CsvOptions) -> tuple[bytes, bytes]:
 
 
 def without_totals(runs: Iterable[bytes], options: CsvOptions) -> Iterator[bytes]:
-    """`runs` reach the end of a file. Totals there are left out if `skip_totals` says so, and otherwise refused."""
+    """Yield a file's last runs without a final row of totals if `skip_totals` says so, and otherwise refuse one."""
     held = b""
     for run in runs:
         if held and not up_to_last_value(run, options):
@@ -48,7 +48,7 @@ def without_totals(runs: Iterable[bytes], options: CsvOptions) -> Iterator[bytes
 
 
 def has_subtotals(run: bytes, options: CsvOptions) -> bool:
-    """Whether some row is "Subtotal", or "North Total" below a row of "North", and then only numbers."""
+    """Tell whether some row is "Subtotal", or "North Total" below a row of "North", and then only numbers."""
     for record, group in _subtotals(run, options):
         above = next(split_records(run, last_line_end(run[: record.start].rstrip()), options))
         if not group or group in map(str.strip, above.cells):
@@ -57,7 +57,7 @@ def has_subtotals(run: bytes, options: CsvOptions) -> bool:
 
 
 def without_subtotals(run: bytes, options: CsvOptions) -> bytes:
-    """Leave them out if `skip_totals` says so, and otherwise refuse them."""
+    """Leave out the rows of subtotals if `skip_totals` says so, and otherwise refuse them."""
     kept, start = [], 0
     for record, _ in _subtotals(run, options):
         if not options.skip_totals:

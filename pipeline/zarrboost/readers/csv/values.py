@@ -51,7 +51,7 @@ _MANY_CELLS = 20
 
 @dataclass(frozen=True)
 class Form:
-    """How a column is written. None is a convention that nothing has shown, so a cell that needs it is refused."""
+    """The way that a column is written. None is a convention not yet shown, so a cell that needs it is refused."""
 
     type: pa.DataType
     decimal: str | None = None
@@ -66,7 +66,7 @@ class Form:
         return pa.timestamp("us", self.zone) if self.type == DATE else self.type
 
     def is_plain(self, cells: pa.Array) -> bool:
-        """Whether these cells are numbers as programs write them, so that the others are likely to be too."""
+        """Tell whether these cells are numbers as programs write them, so that the others are likely to be too."""
         return self.type in (WHOLE, NUMBER) and self._cast(cells) is not None
 
     @property
@@ -98,7 +98,7 @@ class Form:
             ) from None
 
     def levels(self, cells: pa.Array, spelling: str, name: str, origin: str) -> pa.Array:
-        """The column as a category, in which late text is welcome."""
+        """Read the cells as the levels of a category, in which text may follow a start of numbers."""
         numeric = self.type in (WHOLE, NUMBER)
         are_digits = numeric and pc.all(pc.ascii_is_decimal(cells), min_count=0).as_py()
         if numeric and not are_digits and spelling != FIRST_RULES:
@@ -156,7 +156,7 @@ class Form:
         return replace(self, decimal=".")._cast(plain)
 
     def _cast(self, cells: pa.Array) -> pa.Array | None:
-        """The quick way, for numbers with no mark but a decimal one that is beyond doubt."""
+        """Convert numbers quickly if they have no mark but a certain decimal one, and otherwise give None."""
         if self.type == WHOLE:
             with suppress(pa.ArrowInvalid):
                 return cells.cast(WHOLE)
@@ -166,7 +166,7 @@ class Form:
         return None
 
     def _plain(self, cells: pa.Array) -> pa.Array:
-        """Numbers with a decimal point and no other marks. Other cells stay as they are."""
+        """Rewrite numbers with a decimal point and no other marks. Other cells stay as they are."""
         plain = cells
         for decimal in self.decimal or ",.":  # a cell that fits both has a decimal point
             bare = pc.replace_substring_regex(cells, f"^[+]|[{SPACES}{'.,'.replace(decimal, '')}]", "")
@@ -233,13 +233,13 @@ def _are_small_numbers(cells: pa.Array) -> bool:
 
 
 def agreed(choices: Iterable[str | None]) -> str | None:
-    """The one choice that was made, if there is just one."""
+    """Give the one choice that was made, or None if there is not just one."""
     made = set(choices) - {None}
     return made.pop() if len(made) == 1 else None
 
 
 def _completed(forms: Sequence[Form]) -> list[Form]:
-    """Each form takes the conventions that it does not show from the others, if they agree."""
+    """Have each form take the conventions that it does not show from the others, if they agree."""
     # Files with different delimiters come from different programs, so one says nothing about the other's conventions.
     decimals, orders = {}, {}
     for delimiter in {form.delimiter for form in forms}:
@@ -256,15 +256,14 @@ def _completed(forms: Sequence[Form]) -> list[Form]:
 
 
 def _guess_form(cells: pa.Array, counts: Counter[str], given: Form) -> Form:
-    """`given` has the conventions that are settled. What may as well be codes stays text unless all of it is read."""
+    """Guess a column's form under the `given` conventions. What may be codes stays text unless all of it is read."""
     form = replace(given, type=guess_type(counts))
     if given.date_format and not dates.order_of(given.date_format) and form.type in (TEXT, WHOLE, NUMBER):
         filled = without_missing_numbers(cells).drop_null()
         form = form if dates.by_format(filled, given.date_format).null_count else replace(form, type=DATE)
     if form.type == DATE:
-        return _date_form(_without_zero_dates(without_missing_numbers(cells)), counts, form) or replace(
-            given, type=TEXT
-        )
+        filled = _without_zero_dates(without_missing_numbers(cells))
+        return _date_form(filled, counts, form) or replace(given, type=TEXT)
     if form.type in (WHOLE, NUMBER):
         return _number_form(cells, counts, form) or replace(given, type=TEXT)
     if form.type == BOOLEAN:
@@ -309,7 +308,7 @@ def _mark_beside_thousands(cells: pa.Array, counts: Counter[str], delimiter: str
 
 
 def guess_forms(columns: Sequence[pa.Array], options: CsvOptions) -> list[Form]:
-    """The forms of one file's columns."""
+    """Guess the forms of one file's columns."""
     counts, decimal = spellings(columns), options.decimal
     # In a file of commas and decimal points, "1,2" is as likely to be a list as a number.
     if options.delimiter == "," and any(guess_type(one) == NUMBER and one["."] + one["1.234"] for one in counts):
@@ -319,11 +318,12 @@ def guess_forms(columns: Sequence[pa.Array], options: CsvOptions) -> list[Form]:
 
 
 def shared_forms(forms: Sequence[Form]) -> list[Form]:
-    """The forms that one column has in several files, made such that it means the same in all."""
+    """Adjust the forms that one column has in several files, so that it means the same in all."""
     types = {form.type for form in forms} - {EMPTY} or {EMPTY}
     # Digits in one file and words in another are codes. Fractions or dates beside words are a fault in the words.
     type_ = next(type_ for type_ in (NUMBER, DATE, DURATION, TEXT, WHOLE, BOOLEAN, EMPTY) if type_ in types)
-    is_number, unit = type_ in (WHOLE, NUMBER), next((form.unit for form in forms if form.unit), None)
+    is_number = type_ in (WHOLE, NUMBER)
+    unit = next((form.unit for form in forms if form.unit), None)
     forms = [replace(form, unit=unit) if unit and (form.unit or form.type == EMPTY) else form for form in forms]
     zone = next((form.zone for form in forms if form.zone), None)
     forms = [replace(form, zone=zone) if zone and form.type == EMPTY else form for form in forms]

@@ -64,7 +64,8 @@ class GridPiece(Piece):
         outer = next((dim for dim, size in self.sizes.items() if size > 1), next(iter(self.sizes)))
         step = math.prod(self.sizes.values()) // self.sizes[outer]
         first, last = self.start // step, -(-self.stop // step)
-        sizes, rows = {**self.sizes, outer: last - first}, slice(self.start - first * step, self.stop - first * step)
+        sizes = {**self.sizes, outer: last - first}
+        rows = slice(self.start - first * step, self.stop - first * step)
         columns = {}
         with reading_chunks(self.origin, list({watch for name in wanted.names for watch in self.watches[name]})):
             for name in wanted.names:
@@ -77,7 +78,7 @@ class GridPiece(Piece):
 def grid_table(
     data: Any, request: Request, origin: Location | None = None, arrays: Mapping[str, Any] | None = None
 ) -> Table:
-    """`data` is a Dataset or DataArray. `origin` is the store that it reads, if the Zarr `arrays` are its variables."""
+    """Make a table of a Dataset or DataArray. `origin` is its store, if the Zarr `arrays` are its variables."""
     dataset = as_dataset(data)
     in_memory = all(variable._in_memory for variable in dataset.data_vars.variables.values())
     held_bytes = dataset.nbytes if in_memory else 0
@@ -104,7 +105,7 @@ def grid_table(
 
 
 def table_on_grid(values: Any, grid: Grid, role: str) -> Table:
-    """The one column of a DataArray that is passed beside a grid, or of an array of the grid's shape."""
+    """Make a one-column table of a DataArray that is passed beside a grid, or of an array of the grid's shape."""
     values = values if hasattr(values, "dims") else xarray().DataArray(values, dims=list(grid.sizes))
     for dim, size in values.sizes.items():
         index, other = values.indexes.get(dim), grid.coords.indexes.get(dim)
@@ -114,7 +115,7 @@ def table_on_grid(values: Any, grid: Grid, role: str) -> Table:
 
 
 def _dimensions(dataset: Any, features: list[str], request: Request) -> Sequence[Any]:
-    """The label's dimensions, or else all that the features have."""
+    """Choose the grid's dimensions: the label's, or else all that the features have."""
     if request.dimensions:
         if foreign := [dim for dim in request.dimensions if dim not in dataset.dims]:
             raise InputError(f"The label has the dimensions {shorten(foreign)}, which the table lacks. Rename them.")
@@ -122,16 +123,15 @@ def _dimensions(dataset: Any, features: list[str], request: Request) -> Sequence
     if labels := [dataset[name] for name in request.label if name in dataset]:
         return labels[0].dims
     used = [name for name in request.features if name in dataset] or features
-    dims = dict.fromkeys(
-        dim for name in sorted(used, key=lambda name: -dataset[name].ndim) for dim in dataset[name].dims
-    )
+    by_rank = sorted(used, key=lambda name: -dataset[name].ndim)
+    dims = dict.fromkeys(dim for name in by_rank for dim in dataset[name].dims)
     # A variable that spans the grid and is no feature is likely to be the label, whose order the rows had in training.
     others = (dataset[name].dims for name in features if name not in used)
     return next((order for order in others if set(order) == dims.keys()), tuple(dims))
 
 
 def _chunk_sizes(variable: Any) -> Mapping[Any, int]:
-    """Of the chunks that are decoded or computed whole."""
+    """Give by dimension the size of a variable's chunks, which are decoded or computed whole."""
     if variable.chunks:
         return {dim: max(lengths) for dim, lengths in zip(variable.dims, variable.chunks)}
     stored = variable.encoding.get("preferred_chunks", {})  # a size, or all sizes if they are uneven
@@ -139,7 +139,7 @@ def _chunk_sizes(variable: Any) -> Mapping[Any, int]:
 
 
 def _block_shape(sizes: Mapping[Any, int], variables: Sequence[Any]) -> Shape:
-    """Blocks hold whole chunks where that is affordable, since a chunk is read whole for any part of it."""
+    """Choose a shape of blocks that holds whole chunks if affordable, since a chunk is read whole for any part."""
     shape, row_bytes = tuple(sizes.values()), 8 * max(len(variables), 1)
     chunks = _chunk_sizes(max(variables, key=lambda variable: variable.ndim)) if variables else {}
     affordable = largest_block(shape, max(2 * PIECE_BYTES // row_bytes, 1))
@@ -154,7 +154,7 @@ def _block_shape(sizes: Mapping[Any, int], variables: Sequence[Any]) -> Shape:
 
 
 def _read_bytes(grid: Grid, variable: Any) -> int:
-    """The memory that a block's part of a variable takes, with the chunks that it comes from."""
+    """Estimate the memory that a block's part of a variable takes, with the chunks that it comes from."""
     chunks, steps = _chunk_sizes(variable), dict(zip(grid.sizes, grid.block_shape))
     count = math.prod(-(-steps[dim] // max(size, 1)) for dim, size in chunks.items())
     chunk_bytes = 8 * math.prod(chunks.values())
@@ -182,7 +182,8 @@ def _table(variables: Mapping[str, Any], grid: Grid, origin: Location | None, ar
         if variable.chunks is not None
     }
     watchers = {name: Watcher(arrays[name]) for name in fitting if name in arrays}
-    pieces, of_stores = [], [] if arrays else metadata_watches(variable._data for variable in fitting.values())
+    pieces = []
+    of_stores = [] if arrays else metadata_watches(variable._data for variable in fitting.values())
     for block in grid.blocks(grid.block_shape):
         index = dict(zip(grid.sizes, block.number))
         parts = {
@@ -195,9 +196,8 @@ def _table(variables: Mapping[str, Any], grid: Grid, origin: Location | None, ar
             name: watchers[name].of([block.region[dim] for dim in variable.dims]) if name in watchers else of_stores
             for name, variable in fitting.items()
         }
-        pieces.append(
-            GridPiece(0, block.n_rows, dict(zip(grid.sizes, block.shape)), parts, blocks, misfits, origin, watches)
-        )
+        sizes = dict(zip(grid.sizes, block.shape))
+        pieces.append(GridPiece(0, block.n_rows, sizes, parts, blocks, misfits, origin, watches))
     # Dask holds the chunks of every variable at once, while a store's are read one variable after another.
     chunk_bytes = [_read_bytes(grid, variable) for variable in fitting.values()]
     read_bytes = 8 * math.prod(grid.block_shape) * (len(fitting) + 1) + (sum if lazy else max)([0, *chunk_bytes])

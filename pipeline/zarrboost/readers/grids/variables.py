@@ -36,7 +36,7 @@ def is_data_array(data: Any) -> bool:
 
 
 def as_dataset(data: Any) -> Any:
-    """A DataArray is one variable, or one for each step along a dimension with a name such as "feature"."""
+    """Make a Dataset. A DataArray gives one variable, or one for each step along a dimension such as "feature"."""
     if is_data_array(data):
         along = next((dim for dim in _FEATURE_DIMENSIONS if dim in data.dims), None)
         data = data.to_dataset(dim=along) if along else data.to_dataset(name=data.name or "value")
@@ -44,7 +44,7 @@ def as_dataset(data: Any) -> Any:
 
 
 def decoded(dataset: Any) -> Any:
-    """With CF attributes applied, lazily."""
+    """Apply a Dataset's CF attributes, lazily."""
     try:
         # decode_cf fails on pandas' own types, which have nothing to decode.
         extended = {name: array for name, array in dataset.data_vars.items() if not isinstance(array.dtype, np.dtype)}
@@ -56,7 +56,7 @@ def decoded(dataset: Any) -> Any:
 
 
 def with_plain_times(variable: Any) -> Any:
-    """The dates of a climate model's calendar as seconds since 1970, like any others."""
+    """Turn the dates of a climate model's calendar into seconds since 1970, like any others."""
     if variable.dtype != object or not variable.size or variable.chunks:
         return variable
     if not hasattr(first := variable[(0,) * variable.ndim].values.item(), "calendar"):
@@ -67,7 +67,7 @@ def with_plain_times(variable: Any) -> Any:
 
 
 def masks_zeros(variable: Any) -> bool:
-    """Whether xarray took a Zarr array's fill value of 0, which writers leave unthinkingly, to mark missing values."""
+    """Tell whether xarray took a Zarr array's fill value of 0, which is often a mere default, for missing values."""
     encoding = variable.encoding
     # Only format 3 has a serializer. It keeps _FillValue apart from the fill value, so there a 0 was meant.
     of_format_2 = not {"compressor", "compressors"}.isdisjoint(encoding) and "serializer" not in encoding
@@ -75,7 +75,7 @@ def masks_zeros(variable: Any) -> bool:
 
 
 def describes_the_grid(name: str, dataset: Any) -> bool:
-    """Whether a variable is the bounds or the map projection of another."""
+    """Tell whether a variable is the bounds or the map projection of another."""
     return any(
         name == notes.get(key)
         for variable in dataset.variables.values()
@@ -90,7 +90,7 @@ def _dimension_names(array: Any) -> tuple[str, ...] | None:
 
 
 def holds_variables(arrays: Mapping[str, Any]) -> bool:
-    """Whether the arrays of a Zarr group are a grid, or need decoding, rather than plain columns."""
+    """Tell whether the arrays of a Zarr group are a grid, or need decoding, rather than plain columns."""
     names = {name: _dimension_names(array) for name, array in arrays.items()}
     if None in names.values():
         return len({array.shape for array in arrays.values()}) == 1 and all(array.ndim > 1 for array in arrays.values())
@@ -101,7 +101,7 @@ def holds_variables(arrays: Mapping[str, Any]) -> bool:
 
 
 def group_dataset(group: Any, arrays: Mapping[str, Any]) -> Any:
-    """A Zarr group as a lazy Dataset that is not yet decoded, with its variables in natural order."""
+    """Open a Zarr group as a lazy Dataset that is not yet decoded, with its variables in natural order."""
     xr = xarray()
     if any(_dimension_names(array) is None for array in arrays.values()):
         import dask.array as da

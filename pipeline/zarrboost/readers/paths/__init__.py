@@ -1,1 +1,1 @@
-"""From paths, globs and folders to a table's files, and to their bytes."""
+"""Finding a table's files from paths, globs and folders, and getting their bytes."""

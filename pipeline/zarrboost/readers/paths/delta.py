@@ -22,7 +22,7 @@ LOG = "_delta_log"
 
 
 class Entry(NamedTuple):
-    """What the log says of a file that is part of the table."""
+    """The facts that the log has about a file that is part of the table."""
 
     partition: dict[str, pa.Scalar]
     columns: dict[str, pa.DataType]  # the table's others, some of which may be younger than the file
@@ -51,7 +51,8 @@ def current_files(table: Location) -> dict[Location, Entry]:
                     "supported. Write it out as Parquet."
                 )
             schema, keys = pa.schema(delta.schema().to_arrow()), delta.metadata().partition_columns
-            added, deleted = pa.table(delta.get_add_actions(flatten=True)), {}
+            added = pa.table(delta.get_add_actions(flatten=True))
+            deleted = {}
             if "deletionVectors" in (delta.protocol().reader_features or ()):
                 for batch in pa.RecordBatchReader.from_stream(delta.deletion_vectors()):
                     for path, kept in zip(batch["filepath"].to_pylist(), batch["selection_vector"]):
@@ -59,7 +60,8 @@ def current_files(table: Location) -> dict[Location, Entry]:
                         deleted[within] = np.flatnonzero(~kept.values.to_numpy(zero_copy_only=False))
     except deltalake.exceptions.DeltaError as error:
         raise InputError(f"Cannot read the log of the Delta Lake table {table} ({error}). Repair the table.") from None
-    columns, entries = {field.name: field.type for field in schema if field.name not in keys}, {}
+    columns = {field.name: field.type for field in schema if field.name not in keys}
+    entries = {}
     for row, path in enumerate(map(unquote, added["path"].to_pylist())):
         file = table.at(table.fs._strip_protocol(path)) if re.match(r"/|\w+:/", path) else table / path
         entries[file] = Entry({key: added[f"partition.{key}"][row] for key in keys}, columns, deleted.pop(path, None))
@@ -70,7 +72,7 @@ def current_files(table: Location) -> dict[Location, Entry]:
 
 @contextmanager
 def _local_log(table: Location) -> Iterator[str]:
-    """A remote log is copied, since the library would want storage options of its own."""
+    """Yield a local folder with the table's log. A remote one is copied, as the library wants options of its own."""
     if table.is_local:
         yield table.path
         return

@@ -41,7 +41,7 @@ class File:
         return types | {name: type_ for name, type_ in outer.items() if name not in types}
 
     def own_columns(self, wanted: Sequence[str], present: Container[str]) -> list[str]:
-        """The wanted columns that must be read from the file itself."""
+        """List the wanted columns that must be read from the file itself, or refuse a file that lacks one."""
         for name in wanted:
             if name not in present and name not in self.folders and name not in self.logged:
                 example = self.example_folders.get(name)
@@ -52,7 +52,7 @@ class File:
     def outer_columns(
         self, wanted: Wanted, n_rows: int, own: Sequence[str]
     ) -> tuple[dict[str, Column], dict[str, Column]]:
-        """The wanted columns that are not the file's `own`, for a batch: as values, and some as categories."""
+        """Make a batch's wanted columns that are not the file's `own`: all as values, and some as categories."""
         columns, written = {}, {}
         for name in set(wanted.names).difference(own) if len(own) < len(wanted.names) else ():
             folder = self.folders.get(name)
@@ -62,7 +62,7 @@ class File:
         return columns, written
 
     def require_unchanged(self) -> None:
-        """After reading, this shows that what was read is the file that the job opened."""
+        """Refuse a file that has changed since the job opened it. Called after a read, this vouches for that read."""
         self.location.require_stamp(self.stamp, self.location.stamp())
 
     @contextmanager
@@ -82,5 +82,5 @@ class File:
 
 
 def natural_key(text: str) -> tuple[list[str | int], str]:
-    """Sorts part-2 before part-10."""
+    """Give the key that sorts part-2 before part-10."""
     return [int(run) if index % 2 else run for index, run in enumerate(re.split(r"([0-9]+)", text))], text

@@ -1,4 +1,4 @@
-"""From paths, globs and folders to the files that they name, in natural order. No data is left out or comes twice."""
+"""Finding the files that paths, globs and folders name, in natural order. No data is left out or comes twice."""
 
 from __future__ import annotations
 
@@ -36,18 +36,20 @@ _NO_DATA = re.compile("|".join(_NO_DATA_NAMES), re.IGNORECASE)
 
 
 def find_files(sources: Sequence[str | os.PathLike[str]], options: StorageOptions) -> tuple[list[File], list[Location]]:
-    """The files, and the places that must not be written to. Each glob or folder is sorted; a list keeps its order."""
-    logs, found, paths, places = Logs(), [], list[str](), []
+    """Find the files, and the locations not to be written to. A glob or folder is sorted; a list keeps its order."""
+    logs = Logs()
+    found, matched = [], []
+    paths: list[str] = []
     for source in sources:
         search = _Search(Location.of(source, options), logs)
         files = search.files(alone=len(sources) == 1)
         found += files
         paths += map(search.path_for_folders, files)
-        places += search.matches
+        matched += search.matches
     refuse_same_files(found)
     of_files = typed(list(map(folder_texts, paths)))
     examples = {part.partition("=")[0]: part for path in paths for part in path.split("/")[:-1] if "=" in part}
-    return [_file(file, folders, logs.entries.get(file), examples) for file, folders in zip(found, of_files)], places
+    return [_file(file, folders, logs.entries.get(file), examples) for file, folders in zip(found, of_files)], matched
 
 
 class _Search:
@@ -98,7 +100,7 @@ class _Search:
         return path.removesuffix(".zarr") + "/" if file in self._stores else path
 
     def _is_meant(self, match: Location) -> bool:
-        """A glob means nothing within a log, and hidden names only if it spells out their start."""
+        """Tell whether a glob means a match: never within a log, and a hidden name only if it spells out its start."""
         spelled = {part[:1] for part in self._source.path[len(self._root) :].split("/")} & {".", "_"}
         *folders, name = match.path[len(self._root) :].strip("/").split("/")
         if LOG_FOLDERS.intersection(folders) or ("." not in spelled and any(own[:1] == "." for own in folders)):
@@ -106,7 +108,7 @@ class _Search:
         return name[:1] in spelled or not self._is_hidden(match)
 
     def _is_hidden(self, location: Location) -> bool:
-        """Names that start with a dot or an underscore are a writer's own, unless they are a partition's."""
+        """Tell whether a name is a writer's own: it starts with a dot or an underscore, and is no partition's."""
         name = location.name
         if not name.startswith("_") or "=" in name:
             return name.startswith(".") or name in _ZARR_FILES

@@ -75,12 +75,11 @@ def _values(cells: pa.Array) -> pa.Array:
 
 
 def padded_widths(of_files: Sequence[Mapping[str, Folder]]) -> dict[str, int]:
-    """For the columns that are text only because zeros make their numbers equally long, that length."""
+    """Give the common length of each column's numbers, if it is text only because zeros pad them to that."""
     widths = defaultdict(set)
     for folders in of_files:
         for name, (text, value, _) in folders.items():
             if text.is_valid:
-                widths[name].add(
-                    len(text.as_py()) if value.type == TEXT and re.fullmatch("[0-9]+", text.as_py()) else 0
-                )
+                is_padded = value.type == TEXT and re.fullmatch("[0-9]+", text.as_py())
+                widths[name].add(len(text.as_py()) if is_padded else 0)
     return {name: max(found) for name, found in widths.items() if len(found) == 1 and 0 not in found}

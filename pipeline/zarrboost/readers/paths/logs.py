@@ -31,7 +31,7 @@ _JOB = re.compile(r"-tid-(\d+)-")  # in the names of the files that Databricks w
 
 
 class Logs:
-    """Looks for logs in the folders of files, and above them, since a source may be any part of a table."""
+    """This looks for logs in the folders of files, and above them, since a source may be any part of a table."""
 
     def __init__(self) -> None:
         self.entries: dict[Location, delta.Entry] = {}  # the current files of all Delta Lake tables so far
@@ -108,12 +108,12 @@ class Logs:
         return self._listed[folder]
 
     def _present(self, folder: Location, names: list[str]) -> Names:
-        """Ask for each name, since the folder may be too large to list."""
-        for place in (folder / name for name in names):
-            if place not in self._probed:
-                self._probed[place] = False
+        """Find which of these names a folder has. Each is asked for, since the folder may be too large to list."""
+        for location in (folder / name for name in names):
+            if location not in self._probed:
+                self._probed[location] = False
                 with suppress(PermissionError):  # one may be allowed to read the files, and nothing beside them
-                    self._probed[place] = place.exists()
+                    self._probed[location] = location.exists()
         return frozenset(name for name in names if self._probed[folder / name])
 
     def _delta_files(self, table: Location) -> list[Location]:

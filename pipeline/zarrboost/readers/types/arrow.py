@@ -63,7 +63,7 @@ def type_of_values(type_: pa.DataType) -> str | None:
 
 
 def plain_type(type_: pa.DataType) -> pa.DataType:
-    """One that holds the same values, and that Arrow's functions take. UUIDs and intervals become text.
+    """Give a type that holds the same values, and that Arrow's functions take. UUIDs and intervals become text.
 
     Periods become the moments at which they start.
     """
@@ -82,7 +82,7 @@ def plain_type(type_: pa.DataType) -> pa.DataType:
 
 
 def native(dtype: np.dtype) -> np.dtype:
-    """The nearest NumPy type that Arrow takes."""
+    """Give the nearest NumPy type that Arrow takes."""
     if dtype.kind in "Mm" and (unit := np.datetime_data(dtype))[0] not in TICKS_PER_SECOND:
         return np.dtype(f"{dtype.kind}8[{'ns' if unit[0] in ('ps', 'fs', 'as') else 's'}]")
     return np.dtype(object) if dtype.kind == "T" else dtype.newbyteorder("=")
@@ -108,7 +108,7 @@ def type_of_objects(objects: Array) -> pa.DataType:
 
 
 def types_before_writing(metadata: Mapping[bytes, bytes], of_pandas: Mapping[str, list]) -> dict[str, str]:
-    """Which of a Parquet file's columns were "categorical" or "text". pandas also lists those in folders' names."""
+    """Tell which of a Parquet file's columns were "categorical" or "text". pandas also lists those of folders."""
     names = {"categorical": "categorical", "unicode": "text"}
     kinds = {
         str(column.get("field_name")): "text"
@@ -123,7 +123,7 @@ def types_before_writing(metadata: Mapping[bytes, bytes], of_pandas: Mapping[str
 
 
 def common_type(first: pa.DataType, later: pa.DataType) -> pa.DataType | None:
-    """Of a column in two files, or None if they cannot mean the same."""
+    """Give the common type of a column in two files, or None if the two cannot mean the same."""
     pair = first, later
     held = [type_of_values(type_) for type_ in pair]
     if value_types.VALUE_TYPES.issuperset(held) and not value_types.takes(*held):

@@ -28,7 +28,7 @@ Column = Any  # a 1-D NumPy array of numbers or booleans, or an Arrow array of a
 
 
 def to_column(values: Any) -> Column:
-    """A column from a NumPy, pandas or Arrow one."""
+    """Make a `Column` of a NumPy, pandas or Arrow one."""
     if isinstance(values, pa.ChunkedArray):
         chunks = [_plain(chunk) for chunk in values.chunks]
         return chunks[0] if len(chunks) == 1 else pa.chunked_array(chunks, plain_type(values.type)).combine_chunks()
@@ -66,7 +66,7 @@ def _of_objects(objects: Any) -> pa.Array:
 
 
 def _with_zones(column: pa.Array, objects: Array) -> pa.Array:
-    """Arrow gives all datetimes the zone of the first. Where their zones differ in type, they become text."""
+    """Turn datetimes whose zones differ in type into text, since Arrow gives all the zone of the first."""
     zones = {getattr(moment, "tzinfo", None) for moment in objects[pd.notna(objects)]}
     if len(set(map(value_types.of_zone, zones))) == 1:
         return column
@@ -90,14 +90,14 @@ def _plain(values: pa.Array) -> pa.Array:
 
 
 def to_arrow(column: Column) -> pa.Array:
-    """The column as a plain Arrow array, without a dictionary."""
+    """Give the column as a plain Arrow array, without a dictionary."""
     if isinstance(column, np.ndarray):
         return pa.array(column.astype(arrow_type(column.dtype).to_pandas_dtype(), copy=False), from_pandas=True)
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 
 def without_decimals(column: pa.Array) -> pa.Array:
-    """Decimals as integers where they are ids of some database, and otherwise as floats."""
+    """Turn decimals into integers where they are ids of some database, and otherwise into floats."""
     if not pa.types.is_decimal(column.type):
         return column
     if not column.type.scale:
@@ -125,7 +125,7 @@ def to_values(column: Column, what: str) -> Column:
 
 
 def to_numbers(column: Column, what: str) -> Array:
-    """A NumPy array of numbers, with NaN where values are missing. Times count seconds, whatever their unit."""
+    """Give a column as NumPy numbers, with NaN where values are missing. Times count seconds, whatever their unit."""
     if isinstance(column := to_values(column, what), np.ndarray):
         return column
     type_ = column.type
@@ -139,7 +139,7 @@ def to_numbers(column: Column, what: str) -> Array:
 
 
 def _parsed(texts: pa.Array, what: str) -> pa.Array:
-    """Numbers, truth values, dates or times, in the spellings that can mean one thing only."""
+    """Read numbers, truth values, dates or times, in the spellings that can mean one thing only."""
     try:
         return parse_values(texts)
     except ValueError as error:
@@ -159,7 +159,7 @@ def _seconds(column: pa.Array) -> Array:
 
 
 def to_texts(values: pa.Array) -> pa.Array:
-    """The one text by which each value is known as a category's level."""
+    """Give the one text by which each value is known as a category's level."""
     if pa.types.is_boolean(values.type):
         values = values.cast(pa.int8())
     if is_text(values.type) or pa.types.is_integer(values.type):
@@ -192,6 +192,6 @@ def _object_text(value: Any) -> str | None:
 
 
 def text_bytes(objects: Array) -> int:
-    """About the mean length of the texts among them."""
+    """Estimate the mean length of the texts among some objects."""
     sample = objects[:: len(objects) // 100 + 1].tolist()
     return sum(len(value) for value in sample if isinstance(value, str | bytes)) // max(len(sample), 1)

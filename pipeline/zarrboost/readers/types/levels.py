@@ -130,13 +130,13 @@ def to_hashes(
 
 
 def hash_texts(texts: pa.Array) -> Array:
-    """CityHash64 of each text. CatBoost's category hash is its low 32 bits."""
+    """Give the CityHash64 of each text. CatBoost's category hash is its low 32 bits."""
     encoded = texts.cast(pa.binary()).to_numpy(zero_copy_only=False)
     return np.fromiter(map(CityHash64, encoded), np.uint64, len(encoded))
 
 
 def by_value(texts: pa.Array, unpadded: bool = False) -> pa.Array:
-    """Each text that is plainly a number, truth value or time becomes that value's level. 007 does if `unpadded`."""
+    """Turn each text that is plainly a number, truth value or time into that value's level, and 007 if `unpadded`."""
     if not unpadded and pc.all(pc.ascii_is_decimal(texts), min_count=0).as_py():
         return texts
     coded = texts.dictionary_encode()

@@ -70,13 +70,13 @@ def with_leading_minus(cells: pa.Array) -> pa.Array:
 
 
 def units_of(cells: pa.Array) -> list[str]:
-    """The percent signs, currency signs and currency codes of the cells that are amounts."""
+    """List the percent signs, currency signs and currency codes of the cells that are amounts."""
     amounts = cells.filter(matches(cells, _SPELLINGS["amount"]))
     return pc.struct_field(pc.extract_regex(amounts, f"(?P<unit>{_UNIT})"), 0).drop_null().unique().to_pylist()
 
 
 def without_unit(cells: pa.Array, unit: str) -> pa.Array:
-    """Amounts as bare numbers. In accounts, brackets mean a loss, and a dash after the currency means nothing owed."""
+    """Turn amounts into bare numbers. In accounts, brackets mean a loss, and a dash after the currency means zero."""
     if unit:
         cells = pc.replace_substring_regex(cells, rf"^{re.escape(unit)}\p{{Zs}}*-$", "0")
         cells = pc.replace_substring_regex(cells, rf"\p{{Zs}}*{re.escape(unit)}\p{{Zs}}*", "", max_replacements=1)
@@ -84,10 +84,11 @@ def without_unit(cells: pa.Array, unit: str) -> pa.Array:
 
 
 def spellings(columns: Sequence[pa.Array]) -> list[Counter[str]]:
-    """How often each column has each spelling. All columns are matched at once, as there may be very many."""
+    """Count how often each column has each spelling. All columns are matched at once, as there may be very many."""
     cells = without_missing_numbers(pa.concat_arrays([pa.array([], TEXT), *columns]))
     positions = np.repeat(np.arange(len(columns)), [len(column) for column in columns])
-    positions, cells = positions[cells.is_valid().to_numpy(zero_copy_only=False)], with_leading_minus(cells.drop_null())
+    positions = positions[cells.is_valid().to_numpy(zero_copy_only=False)]
+    cells = with_leading_minus(cells.drop_null())
     counts: list[Counter[str]] = [Counter() for _ in columns]
     for name, pattern in _SPELLINGS.items():
         if len(cells):
@@ -99,7 +100,7 @@ def spellings(columns: Sequence[pa.Array]) -> list[Counter[str]]:
 
 
 def guess_type(counts: Counter[str]) -> pa.DataType:
-    """A stray word among numbers is a fault to report, not a reason to make them categories. Fractions are no codes."""
+    """Guess a column's type from its spellings. A stray word among numbers does not make them categories."""
 
     def mostly(*names: str, share: float = 0.9) -> bool:
         return sum(counts[name] for name in names) > share * counts.total()

@@ -29,7 +29,7 @@ class _InThisThread(ThreadPoolExecutor):
 
 
 def allowing_uneven_chunks() -> AbstractContextManager[object]:
-    """Surround the opening of arrays. Zarr opens those whose chunks differ in size only on request."""
+    """Give a context in which Zarr opens arrays whose chunks differ in size, which it does only on request."""
     return zarr.config.set({"array.rectilinear_chunks": True})
 
 
@@ -59,7 +59,7 @@ def read_rows(array: zarr.Array, rows: slice) -> Array:
 
 
 def _in_an_event_loop() -> bool:
-    """As a notebook's main thread is."""
+    """Tell whether this thread runs an event loop, as a notebook's main thread does."""
     try:
         asyncio.get_running_loop()
     except RuntimeError:

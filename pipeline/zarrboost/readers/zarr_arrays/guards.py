@@ -19,40 +19,40 @@ from zarrboost.store.stamps import Stamp, require_same
 
 
 class Watch(NamedTuple):
-    """Some files of an array, as they were. The key "" stands for the place itself."""
+    """Some files of an array, and their stamp when it was opened. The key "" stands for the location itself."""
 
-    place: Location | InStore
+    location: Location | InStore
     keys: tuple[str, ...]
     stamp: Stamp | None
 
     @classmethod
-    def on(cls, place: Location | InStore, keys: tuple[str, ...]) -> Watch:
-        return cls(place, keys, Stamp.of_all(_stamps(cls(place, keys, None).files)))
+    def on(cls, location: Location | InStore, keys: tuple[str, ...]) -> Watch:
+        return cls(location, keys, Stamp.of_all(_stamps(cls(location, keys, None).files)))
 
     @property
     def files(self) -> list[Location | InStore]:
-        return [self.place / key if key else self.place for key in self.keys]
+        return [self.location / key if key else self.location for key in self.keys]
 
 
 class Watcher:
-    """Makes the watches on an array's chunks, from one look at them all."""
+    """A watcher makes the watches on an array's chunks, from one look at them all."""
 
     def __init__(self, array: Any) -> None:
         from zarrboost.readers.zarr_arrays.chunks import stored_starts  # which imports Zarr
 
         self._array, self._starts, self._listed = array, stored_starts(array), None
-        self._place = location_of(array) or InStore.of(array)
+        self._location = location_of(array) or InStore.of(array)
         self._fixed: list[Watch] | None = None  # the watches of every region, if they do not go by chunks
         if archive := archive_of(array):
             self._fixed = [Watch.on(archive, ("",))]
-        elif isinstance(self._place, Location) and not self._place.can_be_listed:
+        elif isinstance(self._location, Location) and not self._location.can_be_listed:
             self._fixed = []
-        elif isinstance(self._place, Location) and isinstance(self._place.fs, Remote):
-            found = self._place.fs.find(self._place.path, detail=True)
-            self._listed = {path.removeprefix(self._place.path + "/"): info for path, info in found.items()}
+        elif isinstance(self._location, Location) and isinstance(self._location.fs, Remote):
+            found = self._location.fs.find(self._location.path, detail=True)
+            self._listed = {path.removeprefix(self._location.path + "/"): info for path, info in found.items()}
 
     def of(self, region: Sequence[slice]) -> list[Watch]:
-        """`region` may leave out the last axes."""
+        """Give the watches on the chunks in a region, which may leave out the last axes."""
         if self._fixed is not None:
             return self._fixed
         runs = [*region, *(slice(0, size) for size in self._array.shape[len(region) :])]
@@ -62,13 +62,13 @@ class Watcher:
         )
         keys = tuple(map(self._array.metadata.encode_chunk_key, itertools.product(*by_axis)))
         if self._listed is None:
-            return [Watch.on(self._place, keys)]
+            return [Watch.on(self._location, keys)]
         infos = map(self._listed.get, keys)
-        return [Watch(self._place, keys, Stamp.of_all([Stamp.of_info(info) if info else None for info in infos]))]
+        return [Watch(self._location, keys, Stamp.of_all([Stamp.of_info(info) if info else None for info in infos]))]
 
 
 def metadata_watches(collections: Iterable[object]) -> list[Watch]:
-    """For the Zarr arrays behind Dask's or xarray's, of which we cannot tell what chunks a task reads."""
+    """Watch the metadata of the Zarr arrays behind Dask's or xarray's, whose tasks' chunks we cannot tell."""
     if (zarr := sys.modules.get("zarr")) is None:
         return []
     watches = {}
@@ -100,7 +100,7 @@ def _sources(collection: Any) -> Iterator[object]:
 def require_unchanged(watches: Sequence[Watch]) -> None:
     stamps = iter(_stamps([file for watch in watches for file in watch.files]))
     for watch in watches:
-        require_same(watch.place, watch.stamp, Stamp.of_all(list(itertools.islice(stamps, len(watch.keys)))))
+        require_same(watch.location, watch.stamp, Stamp.of_all(list(itertools.islice(stamps, len(watch.keys)))))
 
 
 def _stamps(files: Sequence[Location | InStore]) -> list[Stamp | None]:
@@ -131,5 +131,5 @@ def reading_chunks(origin: Location | None, watches: Sequence[Watch]) -> Iterato
 
 
 def zarr_requests(origin: Location | None) -> AbstractContextManager[None]:
-    """Zarr asks a remote store by itself."""
+    """Give the context that names a remote store in the faults of the requests that Zarr makes by itself."""
     return origin.asking() if origin else nullcontext()

@@ -35,10 +35,10 @@ class InStore:
         return replace(self, path=posixpath.join(self.path, key))
 
     def stamp(self) -> Stamp | None:
-        """Give None if nothing is there.
+        """Give the object's stamp, or None if nothing is there.
 
         Only obstore tells an object's version, so in other stores the content is read. A shard may be larger than
-        memory, and is known by its two ends, one of which has the place and size of each of its chunks.
+        memory, and is known by its two ends, one of which has the offset and size of each of its chunks.
         """
         from zarr.abc.store import RangeByteRequest, SuffixByteRequest
         from zarr.core.buffer import default_buffer_prototype
