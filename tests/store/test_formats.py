@@ -13,6 +13,7 @@ from numpy.testing import assert_array_equal
 import recorded
 import zarrboost as zb
 from support import ROOT, Watcher, estimator, raw
+from zarrboost.model.ensemble import Model
 
 FORMATS = ROOT / "tests/formats"
 # The folder with each model and its checkpoint, the one with its rows and their pool, and its settings
@@ -69,6 +70,15 @@ def test_a_model_of_version_2():
     assert_array_equal(raw(model, first / "rows.csv"), np.loadtxt(first / "raw-predictions.txt"))
 
 
+def test_a_pool_of_version_2():
+    """0.1.0 wrote version 1's rows over another pool on object storage, with classes from 2**53 on."""
+    pool, first = zb.open_pool(FORMATS / "version-2/pool.zarr"), zb.open_pool(FORMATS / "version-1/pool.zarr")
+    assert_array_equal(pool.to_dask(), first.to_dask())
+    model, expected = (estimator("Logloss").fit(own) for own in (pool, first))
+    assert model.classes_.tolist() == [2**53, 2**53 + 1]
+    assert_array_equal(raw(model, pool), raw(expected, first))
+
+
 def test_estimators_that_were_pickled_with_their_insides():
     folder = ROOT / "tests/formats/version-1"
     saved = pickle.loads((folder / "estimators.pickle").read_bytes())
@@ -76,6 +86,7 @@ def test_estimators_that_were_pickled_with_their_insides():
     for name, model in saved["estimators"].items():
         assert_array_equal(raw(model, X), saved["raw predictions"][name])
         assert_array_equal(raw(pickle.loads(pickle.dumps(model)), X), saved["raw predictions"][name])
+        assert type(model._model) is Model
     classifier, regressor, unfitted = *map(saved["estimators"].get, ("classifier", "regressor")), saved["unfitted"]
     assert type(classifier) is zb.ZarrBoostClassifier and classifier.classes_.tolist() == ["no", "yes"]
     assert len(classifier.evals_result_["validation"]["Logloss"]) == 4

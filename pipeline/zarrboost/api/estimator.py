@@ -31,7 +31,6 @@ from zarrboost.errors import InputError
 from zarrboost.model import outputs
 from zarrboost.model.ensemble import History, Model
 from zarrboost.model.formats import zbm
-from zarrboost.model.formats.notes import notes_from
 from zarrboost.store.location import Location, StorageOptions
 from zarrboost.store.models import model_output, read_model, write_model
 
@@ -643,11 +642,8 @@ class Estimator(Parameters):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        self.__dict__.pop("_forest", None)  # which the first release kept beside the model
         if isinstance(content := state.get("_model"), bytes):
             self._model = zbm.read(io.BytesIO(content))
-        elif content is not None:  # the first release's, which lacks these
-            vars(content).update(notes_from({}) | vars(content))
 
     def __sklearn_is_fitted__(self) -> bool:
         return self.is_fitted()

@@ -38,10 +38,6 @@ class Schema:
     value_types: Mapping[int, str] = field(default_factory=dict, compare=False)  # likewise; see `value_types.py`
     gap_levels: Mapping[int, Sequence[str]] = field(default_factory=dict, compare=False)  # likewise; see `gaps.py`
 
-    def __setstate__(self, state: dict[str, object]) -> None:
-        """The first release pickled schemas without these fields."""
-        vars(self).update({"spellings": {}, "value_types": {}, "gap_levels": {}} | state)
-
     @cached_property
     def uses(self) -> list[str]:
         """Each feature's kind, or "ignored"."""

@@ -53,9 +53,7 @@ class Staging:
     def clear(self) -> None:
         """Remove another job's folder, unless that job is known to be alive."""
         if self.folder.is_local:  # renamed first, or its job could still move a part of it into place
-            doomed = self.folder.parent / re.sub(
-                r"(-[0-9a-f]{8})?\.\w+$", f"-{uuid.uuid4().hex[:8]}.partial", self.folder.name
-            )
+            doomed = self.folder.parent / re.sub(r"[0-9a-f]{8}(?=\.partial$)", uuid.uuid4().hex[:8], self.folder.name)
             if self._move_if_dead(doomed):
                 doomed.remove()
         else:
@@ -95,8 +93,8 @@ def beside(target: Location, id_: str) -> Location:
 
 
 def left_beside(target: Location) -> list[Location]:
-    """The first release's have shorter ids."""
-    pattern = re.escape(f".{target.name[:100]}.") + rf"({ID}|[0-9a-f]{{12}})\.(partial|old)"
+    """List the staging folders that any job has beside the target."""
+    pattern = re.escape(f".{target.name[:100]}.") + rf"{ID}\.partial"
     if target.is_local:  # without a look at each file, of which there may be very many
         return [target.parent / name for name in sorted(os.listdir(target.parent.path)) if re.fullmatch(pattern, name)]
     return [child for child in target.parent.children() if re.fullmatch(pattern, child.name)]
