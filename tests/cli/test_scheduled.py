@@ -3,6 +3,7 @@
 import json
 from html.parser import HTMLParser
 
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +12,8 @@ from numpy.testing import assert_array_equal
 import zarrboost as zb
 from support import estimator, table
 from zarrboost.cli.main import cli, main
+from zarrboost.cli.report import Extras, report_output, write_report
+from zarrboost.store.location import Location
 
 HOSTILE = "<script>alert(1)</script>"
 
@@ -39,7 +42,7 @@ class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
         self.tags, self.attributes, self.texts = [], set(), []
-        self.feed(path.read_text())
+        self.feed(path.read_text("utf-8"))
 
     def handle_starttag(self, tag, attributes):
         self.tags.append(tag), self.attributes.update(dict(attributes))
@@ -74,9 +77,20 @@ def test_a_fit_from_a_config_with_a_report(run, tmp_path):
     assert {"Learning curves", "Importances", "Actual against expected, on the eval set", "Timings", HOSTILE} <= set(
         page.texts
     )
-    assert page.tags.count("svg") == 6 and "script" not in page.tags and not page.attributes & {"src", "href"}
+    assert page.tags.count("svg") == 4 and "script" not in page.tags and not page.attributes & {"src", "href"}
     assert run("eval job.zbm --config job.toml")["metrics"].keys() == {"AUC"}
     assert "--overwrite" in run("eval job.zbm --config job.toml --report run.html", status=2)
+
+
+@pytest.mark.filterwarnings("error")
+def test_names_in_a_reports_pictures_stay_text(tmp_path):
+    names = ["from $5 to $9", r"\$x_1^2$", "価格", "आय", "_hidden", "a & <b>", "</svg>" + HOSTILE]
+    extras = Extras(importances=dict.fromkeys(names, 1.0), history={"learn": {"$cost$": [np.inf, 2.0, np.nan]}})
+    output = report_output(Location.of(tmp_path / "run.html"), overwrite=False)
+    with matplotlib.rc_context({"text.usetex": True}):
+        write_report(output, "fit", {"warnings": [], "seconds": {"total": 0.0}}, extras)
+    page = Page(tmp_path / "run.html")
+    assert {*names, "$cost$"} <= set(page.texts) and "script" not in page.tags
 
 
 @pytest.mark.parametrize(

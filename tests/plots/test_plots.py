@@ -2,7 +2,6 @@
 
 import functools
 import io
-import subprocess
 import sys
 
 import dask.dataframe as dd
@@ -190,19 +189,8 @@ def test_bad_requests_name_the_way_out():
     assert not pyplot.get_fignums()
 
 
-def test_without_matplotlib_or_shap_only_pictures_are_refused():
-    script = """
-import sys, numpy, zarrboost
-sys.modules.update(matplotlib=None, shap=None)
-X = numpy.arange(50.0)[:, None]
-model = zarrboost.ZarrBoostRegressor(iterations=2, verbose=0).fit(X, X[:, 0])
-for call in lambda: model.fit("nowhere", plot=True), lambda: model.plot_tree(0), lambda: model.shap_explanation(X):
-    try:
-        call()
-    except ImportError as error:
-        print(error)
-"""
-    lines = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
-    assert ["pip install '.[plots]'" in line for line in lines] == [True, True, False] and "pip install shap" in lines[
-        2
-    ]
+def test_without_shap_its_explanation_is_refused(monkeypatch):
+    monkeypatch.setitem(sys.modules, "shap", None)
+    X = np.arange(50.0)[:, None]
+    with pytest.raises(ImportError, match="pip install shap"):
+        estimator().fit(X, X[:, 0] % 7).shap_explanation(X)

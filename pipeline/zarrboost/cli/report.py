@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from zarrboost.cli import charts
 from zarrboost.display import one_line
 from zarrboost.documents import Document
 from zarrboost.model.ensemble import History
@@ -30,10 +29,10 @@ table { border-collapse: collapse; margin: .4em 2em .4em 0; display: inline-tabl
 th, td { text-align: left; vertical-align: top; padding: 2px 14px 2px 0; overflow-wrap: anywhere }
 th { color: #555; font-weight: 600 }
 td table { margin: -2px 0 }
-svg { max-width: 100%; font-size: 12px; vertical-align: top; margin: .4em 1em .4em 0 }
+svg { max-width: 100%; height: auto; vertical-align: top; margin: .4em 1em .4em 0 }
 li { color: #8a4b00 }
 </style>"""
-_MOST_ROWS = 200
+_MOST_ROWS, _MOST_BARS = 200, 25
 _OF_DATA = "rows", "dropped_rows", "unseen_levels", "new_gaps"
 _DRAWN = "warnings", "seconds", "peak_memory_bytes", "workers_peak_memory_bytes", "importances", "candidates"
 
@@ -65,18 +64,20 @@ def write_report(output: Output, command: str, summary: Document, extras: Extras
     repeated = summary.get("metrics", {}) if command == "eval" else ["metrics"]
     warnings = "".join(f"<li>{_cell(message, 2000)}</li>" for message in summary["warnings"])
     memory = {name.replace("_bytes", ""): f"{summary[name] / 1e6:,.0f} MB" for name in _DRAWN[2:4] if name in summary}
+    moved = ""
+    if extras.moved is not None:
+        moved = _bars(extras.moved, "drift", "{:.1%}") if extras.moved else "<p>None beyond chance.</p>"
     sections = {
         "Result": _facts({name: value for name, value in summary.items() if name not in (*shown_elsewhere, *repeated)}),
         "Warnings": f"<ul>{warnings}</ul>" if warnings else "<p>None.</p>",
         "Data": _facts(extras.data | {name: summary.get(name) for name in _OF_DATA})
         + _table(["column", "read as"], extras.columns.items()),
-        "Features that moved": extras.moved is not None
-        and (charts.bars(extras.moved, "drift", "{:.1%}") if extras.moved else "<p>None beyond chance.</p>"),
+        "Features that moved": moved,
         "Learning curves": _curves(extras.history),
-        "Importances": extras.importances and charts.bars(extras.importances, "importances"),
+        "Importances": extras.importances and _bars(extras.importances, "importances", "{:.3g}"),
         **{heading: _frame(table) for heading, table in extras.tables.items()},
         "Parameters": _facts({name: _without_secrets(value) for name, value in extras.parameters.items()}),
-        "Timings": charts.bars(summary["seconds"], "seconds", "{:.2f} s") + _facts(memory),
+        "Timings": _bars(summary["seconds"], "seconds", "{:.2f} s") + _facts(memory),
     }
     body = "\n".join(f"<h2>{html.escape(heading)}</h2>\n{content}" for heading, content in sections.items() if content)
     page = f"{_START}{_HEAD}<title>zarrboost {command}</title></head><body>\n<h1>zarrboost {command}</h1>\n{body}\n"
@@ -85,7 +86,7 @@ def write_report(output: Output, command: str, summary: Document, extras: Extras
 
 
 def _without_secrets(value: object) -> object:
-    """A parameter such as checkpoint_dir may be a URL."""
+    """Hide the credentials in a parameter that is a URL, as checkpoint_dir may be."""
     return without_secrets(value) if isinstance(value, str) else value
 
 
@@ -117,18 +118,21 @@ def _rest(n_rows: int) -> str:
 
 
 def _frame(table: pd.DataFrame) -> str:
-    chart = ""
-    if {"actual", "expected"} <= set(table):
-        chart = charts.lines(
-            {name: table[name].tolist() for name in ("expected", "actual")}, "groups, by prediction", "mean"
-        )
+    from zarrboost.plots import diagnostics, figures
+
+    has_chart = {"actual", "expected", "weight"} <= set(table)
+    chart = figures.as_svg(lambda: diagnostics.actual_vs_expected(table)) if has_chart else ""
     listed = table.reset_index(drop=table.index.name is None)
     return chart + _table(listed.columns.tolist(), listed.itertuples(index=False))
 
 
+def _bars(values: Mapping[str, float], title: str, style: str) -> str:
+    from zarrboost.plots import bars, figures
+
+    return figures.as_svg(lambda: bars.named(values, _MOST_BARS, title, style))
+
+
 def _curves(history: History) -> str:
-    metrics = dict.fromkeys(metric for curves in history.values() for metric in curves)
-    return "".join(
-        charts.lines({name: curves[metric] for name, curves in history.items() if metric in curves}, "trees", metric)
-        for metric in metrics
-    )
+    from zarrboost.plots import curves, figures
+
+    return figures.as_svg(lambda: curves.learning_curves(history, None)) if any(history.values()) else ""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -34,6 +34,10 @@ def importances(names: Sequence[str], kind: str, values: Array, max_features: in
     return figure
 
 
+def named(values: Mapping[str, float], most: int, title: str, style: str) -> Figure:
+    return _bars([label(name) for name in values], np.array([*values.values()], float), most, title, style, "None")
+
+
 def drift(score: float, features: pd.Series, max_features: int) -> Figure:
     labels, title = [label(name) for name in features.index], f"Drift score {score:.3f}"
     figure = _bars(labels, features.to_numpy(), max_features, title, "{:.1%}", "No feature moved beyond chance")
@@ -45,6 +49,7 @@ def drift(score: float, features: pd.Series, max_features: int) -> Figure:
 
 
 def _bars(labels: Sequence[str], values: Array, most: int, title: str, style: str, if_empty: str) -> Figure:
+    """Draw a bar for each of the `most` largest values, with the value written in this `style` of `str.format`."""
     shown = np.argsort(-values, kind="stable")[:most]
     figure = new_figure(7, 1.3 + 0.27 * max(len(shown), 2))
     axes = figure.add_subplot(title=title + f": the top {most} of {len(values):,}" * (len(values) > most))

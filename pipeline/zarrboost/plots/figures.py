@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import io
+import warnings
+from collections.abc import Callable
 from typing import Any, Literal
 
 import matplotlib
-from matplotlib import pyplot
+from matplotlib import pyplot, style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -35,6 +37,19 @@ def as_png(figure: Figure) -> dict[str, Any]:
     content = io.BytesIO()
     figure.savefig(content, format="png")
     return {"image/png": content.getvalue(), "text/plain": repr(figure)}
+
+
+def as_svg(draw: Callable[[], Figure]) -> str:
+    """Draw a figure as an element for a web page, whatever the user's own settings of matplotlib. Text stays text."""
+    content = io.StringIO()
+    with style.context(["default", {"svg.fonttype": "none", "svg.hashsalt": "zarrboost"}]), warnings.catch_warnings():
+        # The browser chooses the fonts, so letters that matplotlib's own lack do no harm.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure = draw()
+        figure.savefig(content, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
+    pyplot.close(figure)
+    document = content.getvalue()
+    return document[document.index("<svg") :]
 
 
 def label(value: object, width: int = 36) -> str:
