@@ -218,6 +218,14 @@ def test_a_small_table_leaves_workers_to_others_unless_a_route_is_named(client, 
     assert len(fitted("RMSE", table(), iterations=1)._report.tasks) == 3
 
 
+def test_messages_carry_functions_and_do_not_copy_arrays():
+    array = np.arange(100_000)
+    frames = serialization.pack((lambda: 7, array, np.empty(0)))
+    function, back, empty = serialization.unpack(frames)
+    assert function() == 7 and not len(empty) and len(frames[0]) < 10_000
+    assert np.shares_memory(back, array) and (back == array).all()
+
+
 def test_an_unknown_route_is_refused():
     with pytest.raises(zb.InputError, match="rounds must be .*'graph'"):
         fitted("RMSE", table(), rounds=100)

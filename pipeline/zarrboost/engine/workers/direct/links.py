@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
+import itertools
 import socket
 import struct
 import threading
@@ -26,7 +27,7 @@ from zarrboost.engine.workers import dask_internals
 from zarrboost.engine.workers.direct import serialization
 from zarrboost.engine.workers.direct.serialization import Frames, Unreachable
 
-_JOINED_UP_TO = 1 << 16  # bytes, for frames that are sent with the header
+_JOINED_UP_TO = 1 << 16  # bytes, for frames that are copied together and sent as one
 HANDLER = "zarrboost-link"
 
 _open: weakref.WeakSet[Links] = weakref.WeakSet()  # of all workers in this process
@@ -52,10 +53,10 @@ class _SocketLink(Link):
         self._socket, self._reader = connection, connection.makefile("rb")
 
     def send(self, frames: Frames) -> None:
-        n_joined = next((at for at, frame in enumerate(frames) if len(frame) > _JOINED_UP_TO), len(frames))
         header = struct.pack(f"<{len(frames) + 1}Q", len(frames), *map(len, frames))
-        for part in b"".join([header, *frames[:n_joined]]), *frames[n_joined:]:
-            self._socket.sendall(part)
+        for is_large, run in itertools.groupby([header, *frames], lambda frame: len(frame) > _JOINED_UP_TO):
+            for part in run if is_large else [b"".join(run)]:
+                self._socket.sendall(part)
 
     def receive(self) -> Frames:
         [count] = struct.unpack("<Q", self._read(8))
