@@ -18,6 +18,9 @@ import zarrboost as zb
 from s3 import EXPIRED, THROTTLED
 from support import Watcher, estimator, raw, slow, table
 from zarrboost.errors import StorageError
+from zarrboost.readers.paths.fetching import FetchedFile
+from zarrboost.readers.paths.files import File
+from zarrboost.store.location import Location
 from zarrboost.store.stamps import Stamp
 from zarrboost.train import caching
 
@@ -152,6 +155,26 @@ def test_a_throttled_model_or_checkpoint_is_not_taken_for_missing_or_damaged(met
     s3.answer, watcher = lambda method, path: None, Watcher()
     model.fit(FIRST, "y", callbacks=[watcher], storage_options=s3.options)
     assert watcher.seen[0] == 4
+
+
+@pytest.mark.parametrize("size", [1000, 300_000])
+def test_no_byte_of_a_remote_file_is_fetched_twice(size, tmp_path, monkeypatch):
+    content, fetches = np.random.default_rng(0).bytes(size), np.zeros(size, int)
+    (tmp_path / "file").write_bytes(content)
+    location = Location.of(tmp_path / "file")
+
+    def cat_file(path, start=None, end=None, **options):
+        fetches[start:end] += 1
+        return content[start:end]
+
+    monkeypatch.setattr(location.fs, "cat_file", cat_file)
+    file = FetchedFile(File(location, location.stamp(), {}))
+    file.seek(-8, io.SEEK_END)
+    assert file.read() == content[-8:]
+    file.fetch([(size // 10, size // 5), (size // 2, size - 100)], share=False)
+    file.seek(0)
+    assert file.read() == content and file.read(1) == b""
+    assert (fetches == 1).all()
 
 
 def test_a_small_parquet_file_from_a_server_that_knows_no_ranges(tmp_path):

@@ -6,6 +6,7 @@ import errno
 import io
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from zarrboost.readers.paths.files import File
 from zarrboost.readers.table import ranges
 
 _GAP_BYTES = 8 << 10  # between ranges, which cost less than another request
-_SMALL_BYTES = 64 << 10  # Arrow reads so much of a file's end in any case
+_TAIL_BYTES = 64 << 10  # Arrow reads so much of a file's end in any case
 _REQUEST_BYTES, _BYTES_AT_ONCE = 4 << 20, 16 << 20
 Range = tuple[int, int]
 
@@ -27,17 +28,21 @@ class _Copy(NamedTuple):
 
 
 class FetchedFile(io.RawIOBase):
-    """What is read outside the fetched ranges is asked for as it comes, with no reading ahead."""
+    """A remote file whose tail is kept in memory. Bytes outside that and the fetched ranges are asked for when read."""
 
     def __init__(self, file: File) -> None:
         if file.stamp is None:
             raise file.location.unseen()
-        self._file, self._size, self._position = file, file.stamp.size, 0
+        self._file, self._size = file, file.stamp.size
+        self._tail_start = max(self._size - _TAIL_BYTES, 0)
+        self._position = 0
         self._copy: _Copy | None = None
 
     def fetch(self, wanted: Iterable[Range], share: bool) -> None:
-        """To local disk, if there is room. With `share`, other tasks of this process use the same copy."""
-        joined = _joined(wanted)
+        """Copy the ranges to local disk, if there is room. With `share`, this process's tasks use one copy."""
+        joined = _joined((start, min(stop, self._tail_start)) for start, stop in wanted if start < self._tail_start)
+        if not joined:
+            return
         key = self._file.location, self._file.stamp, *joined
         try:
             self._copy = shared(key, lambda: self._fetch(joined)) if share else self._fetch(joined)
@@ -56,15 +61,33 @@ class FetchedFile(io.RawIOBase):
         return self._position
 
     def read(self, size: int = -1) -> bytes:
-        start, stop = self._position, self._size if size < 0 else min(self._position + size, self._size)
-        self._position = max(start, stop)
-        if self._copy and (index := bisect_right(self._copy.ranges, (start, self._size)) - 1) >= 0:
-            first, last = self._copy.ranges[index]
-            if stop <= last:
-                return self._copy.scratch.read(Stretch(self._copy.starts[index] + start - first, [stop - start]))[
-                    0
-                ].tobytes()
-        content = self._get([(start, stop)])[0] if start < stop else b""
+        stop = self._size if size < 0 else min(self._position + size, self._size)
+        parts = []
+        while self._position < stop:
+            parts.append(self._read_some(self._position, stop))
+            self._position += len(parts[-1])
+        return b"".join(parts)
+
+    def _read_some(self, start: int, stop: int) -> bytes:
+        """Give the first bytes of a range, as many as lie together in the tail, in the copy or in neither."""
+        if start >= self._tail_start:
+            return self._tail[start - self._tail_start : stop - self._tail_start]
+        stop = min(stop, self._tail_start)
+        if copy := self._copy:
+            index = bisect_right(copy.ranges, start, key=lambda fetched: fetched[1])
+            if index < len(copy.ranges):
+                first, last = copy.ranges[index]
+                if first <= start:
+                    stretch = Stretch(copy.starts[index] + start - first, [min(stop, last) - start])
+                    return copy.scratch.read(stretch)[0].tobytes()
+                stop = min(stop, first)
+        [answer] = self._get([(start, stop)])
+        self._file.require_unchanged()
+        return answer
+
+    @cached_property
+    def _tail(self) -> bytes:
+        [content] = self._get([(self._tail_start, self._size)])
         self._file.require_unchanged()
         return content
 
@@ -81,11 +104,12 @@ class FetchedFile(io.RawIOBase):
         return _Copy(scratch, joined, np.cumsum([0, *(last - first for first, last in joined)]).tolist())
 
     def _get(self, wanted: list[Range]) -> list[bytes]:
-        if self._size <= _SMALL_BYTES:  # which a server that knows no ranges can give too
-            whole = self._file.location.fs.cat_file(self._file.location.path)
-            return [whole[start:stop] for start, stop in wanted]
-        location, (starts, stops) = self._file.location, map(list, zip(*wanted))
-        contents = location.fs.cat_ranges([location.path] * len(wanted), starts, stops)
+        location = self._file.location
+        if wanted == [(0, self._size)]:  # which a server that knows no ranges can give too
+            contents = [location.fs.cat_file(location.path)]
+        else:
+            starts, stops = map(list, zip(*wanted))
+            contents = location.fs.cat_ranges([location.path] * len(wanted), starts, stops)
         with location.asking():
             for content, (start, stop) in zip(contents, wanted):
                 if isinstance(content, Exception):
