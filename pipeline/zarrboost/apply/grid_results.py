@@ -12,6 +12,7 @@ import numpy as np
 from zarrboost.apply.row_function import RowFunction
 from zarrboost.arrays import Array
 from zarrboost.engine.current import computed
+from zarrboost.engine.executor import Executor
 from zarrboost.engine.graph import array_of
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.rows.spans import Span
@@ -27,8 +28,9 @@ if TYPE_CHECKING:
 class GridResults:
     """Cells that a filter or a missing label leaves out are NaN, or empty text."""
 
-    def __init__(self, function: RowFunction, dataset: Dataset, grid: Grid, most_rows: int) -> None:
+    def __init__(self, function: RowFunction, dataset: Dataset, executor: Executor, grid: Grid, most_rows: int) -> None:
         self._function, self._dataset, self.grid = function, dataset, grid
+        self._executor = executor
         fits = math.prod(grid.block_shape) <= most_rows
         self.block_shape = grid.block_shape if fits else largest_block(grid.shape, most_rows)
         self._blocks = list(grid.blocks(self.block_shape))
@@ -52,7 +54,7 @@ class GridResults:
 
     def _regions(self) -> Iterator[tuple[tuple[slice, ...], Array]]:
         """Each block's place and its values, with only a few in memory at a time."""
-        values = self._dataset.executor.map(self._function.name, self._task, self._spans, streaming=True)
+        values = self._executor.map(self._function.name, self._task, self._spans, streaming=True)
         return zip((tuple(block.region.values()) for block in self._blocks), values)
 
     def data_array(self) -> Any:
@@ -69,7 +71,7 @@ class GridResults:
 
     def _lazy_values(self) -> da.Array:
         function, rest = self._function, (0,) * len(self._function.shape)
-        tasks = self._dataset.executor.map_lazily(function.name, self._task, self._spans)
+        tasks = self._executor.map_lazily(function.name, self._task, self._spans)
         chunks = (*self.grid.chunks(self.block_shape), *((size,) for size in function.shape))
         blocks = {(*block.number, *rest): task for block, task in zip(self._blocks, tasks)}
         return array_of(function.name, blocks, chunks, self.dtype)

@@ -29,8 +29,8 @@ class Watch:
     def tables(self, function: RowFunction, dataset: Dataset) -> Iterator[pa.Table]:
         """`results.tables`, with the counting in the same pass."""
         task = partial(self._table, function, results.result_schema(function, dataset))
-        spans = results.spans_for(function, dataset)
-        for table, counts in dataset.executor.map(function.name, task, spans, streaming=True):
+        executor, spans = results.plan_tasks(function, dataset)
+        for table, counts in executor.map(function.name, task, spans, streaming=True):
             self.counts += counts
             yield table
 

@@ -18,6 +18,7 @@ import pyarrow as pa
 from zarrboost.apply.grid_results import GridResults
 from zarrboost.apply.row_function import RowFunction
 from zarrboost.arrays import Array
+from zarrboost.engine.executor import Executor
 from zarrboost.engine.graph import array_of
 from zarrboost.engine.memory.budget import MB
 from zarrboost.errors import InputError
@@ -55,19 +56,21 @@ def _row_bytes(function: RowFunction, dataset: Dataset) -> int:
     return n_bytes
 
 
-def _most_rows(function: RowFunction, dataset: Dataset) -> int:
-    """That a task gives results for. It also leaves the data set no more threads than such tasks fit side by side."""
+def _task_size(function: RowFunction, dataset: Dataset) -> tuple[int, int]:
+    """Give the most rows that one task gives results for, and the bytes that such a task takes."""
     row_bytes = _row_bytes(function, dataset)
-    executor, block_bytes = dataset.executor, _BLOCK_BYTES
-    if executor.memory_limit:  # no smaller while kernels compile, since each costs a Parquet writer memory
-        block_bytes = min(block_bytes, max(executor.budget().usual_room // 24, MB))
+    block_bytes = _BLOCK_BYTES
+    if dataset.executor.memory_limit:  # no smaller while kernels compile, since each costs a Parquet writer memory
+        block_bytes = min(block_bytes, max(dataset.executor.budget().usual_room // 24, MB))
     result_bytes = min(block_bytes, row_bytes * MAX_PIECE_ROWS)
-    dataset.executor = executor.affording(dataset.task_bytes + 2 * result_bytes)
-    return max(block_bytes // row_bytes, 1)
+    return max(block_bytes // row_bytes, 1), dataset.task_bytes + 2 * result_bytes
 
 
-def spans_for(function: RowFunction, dataset: Dataset) -> list[Span]:
-    return dataset.spans(_most_rows(function, dataset))
+def plan_tasks(function: RowFunction, dataset: Dataset) -> tuple[Executor, list[Span]]:
+    """Give an executor with no more threads than the function's tasks fit side by side, and those tasks' spans."""
+    most_rows, task_bytes = _task_size(function, dataset)
+    spans = dataset.spans(most_rows)
+    return dataset.executor.affording(task_bytes), spans
 
 
 def on_grid(function: RowFunction, dataset: Dataset) -> GridResults | None:
@@ -78,7 +81,8 @@ def on_grid(function: RowFunction, dataset: Dataset) -> GridResults | None:
     )
     if dataset.table.grid is None or reading.keep or counted:
         return None
-    return GridResults(function, dataset, dataset.table.grid, _most_rows(function, dataset))
+    most_rows, task_bytes = _task_size(function, dataset)
+    return GridResults(function, dataset, dataset.executor.affording(task_bytes), dataset.table.grid, most_rows)
 
 
 def results(function: RowFunction, dataset: Dataset, source: Any) -> Any:
@@ -87,21 +91,22 @@ def results(function: RowFunction, dataset: Dataset, source: Any) -> Any:
         return frame_results(function, dataset, source)
     if gridded := on_grid(function, dataset):
         return gridded.data_array()
-    spans = spans_for(function, dataset)
+    executor, spans = plan_tasks(function, dataset)
     if not dataset.table.lazy:
-        return _in_one_array(function, dataset, spans)
+        return _in_one_array(function, dataset.n_rows, executor, spans)
     if not function.shape and _has_index(source, dataset):
         meta = pd.Series(np.empty(0, function.dtype), source._meta.index, name="prediction")
         return source.map_partitions(_Partitionwise(function, dataset, None), meta=meta)
-    tasks, rest = dataset.executor.map_lazily(function.name, function.of_span, spans), (0,) * len(function.shape)
+    tasks = executor.map_lazily(function.name, function.of_span, spans)
+    rest = (0,) * len(function.shape)
     lengths = tuple(math.nan if span.n_rows is None else span.n_rows for span in spans)
     chunks = lengths, *((size,) for size in function.shape)
     return array_of(function.name, {(number, *rest): task for number, task in enumerate(tasks)}, chunks, function.dtype)
 
 
-def _in_one_array(function: RowFunction, dataset: Dataset, spans: list[Span]) -> Array:
-    whole = np.empty((dataset.n_rows, *function.shape), function.dtype)
-    for span, values in zip(spans, dataset.executor.map(function.name, function.of_span, spans)):
+def _in_one_array(function: RowFunction, n_rows: int, executor: Executor, spans: list[Span]) -> Array:
+    whole = np.empty((n_rows, *function.shape), function.dtype)
+    for span, values in zip(spans, executor.map(function.name, function.of_span, spans)):
         whole[span.first_row : span.first_row + len(values)] = values
     return whole
 
@@ -109,15 +114,16 @@ def _in_one_array(function: RowFunction, dataset: Dataset, spans: list[Span]) ->
 def tables(function: RowFunction, dataset: Dataset) -> Iterator[pa.Table]:
     """All results in order, with only a few tables in memory at a time."""
     task = partial(function.table_of_span, result_schema(function, dataset))
-    spans = spans_for(function, dataset)
-    return dataset.executor.map(function.name, task, spans, streaming=True)
+    executor, spans = plan_tasks(function, dataset)
+    return executor.map(function.name, task, spans, streaming=True)
 
 
 def frame_results(function: RowFunction, dataset: Dataset, source: Any) -> Any:
-    schema, spans = result_schema(function, dataset), spans_for(function, dataset)
+    schema = result_schema(function, dataset)
+    executor, spans = plan_tasks(function, dataset)
     task = partial(function.frame_of_span, schema)
     if not dataset.table.lazy:
-        frame = pd.concat(dataset.executor.map(function.name, task, spans))
+        frame = pd.concat(executor.map(function.name, task, spans))
         return frame.set_axis(source.index) if isinstance(source, pd.DataFrame) and len(source) == len(frame) else frame
     meta = schema.empty_table().to_pandas()
     # Dask would turn dates, times and decimals into text, as it does all objects.
@@ -128,7 +134,7 @@ def frame_results(function: RowFunction, dataset: Dataset, source: Any) -> Any:
             return source.map_partitions(_Partitionwise(function, dataset, schema), meta=meta)
         import dask.dataframe as dd
 
-        return dd.from_delayed(dataset.executor.map_lazily(function.name, task, spans), meta=meta, verify_meta=False)
+        return dd.from_delayed(executor.map_lazily(function.name, task, spans), meta=meta, verify_meta=False)
 
 
 def _with_own_objects(frame: pd.DataFrame, source: pd.DataFrame, keep: Sequence[str]) -> pd.DataFrame:

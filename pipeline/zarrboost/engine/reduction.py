@@ -9,6 +9,7 @@ from typing import ClassVar, Generic, TypeVar, cast
 Rows = TypeVar("Rows", contravariant=True)
 Accumulator = TypeVar("Accumulator")
 Summary = TypeVar("Summary")
+Part = TypeVar("Part")
 
 
 class Reduction(ABC, Generic[Rows, Accumulator, Summary]):
@@ -49,6 +50,23 @@ class Sum(Reduction[Rows, Summary, Summary]):
 
     def finish(self, accumulator: Summary, /) -> Summary:
         return accumulator
+
+
+class Gather(Sum[Rows, tuple[Part, ...]]):
+    """A reduction that collects small parts of the rows, in no particular order."""
+
+    @abstractmethod
+    def take(self, rows: Rows, /) -> Iterable[Part]:
+        """Give the parts of these rows that are to be collected."""
+
+    def start(self) -> tuple[Part, ...]:
+        return ()
+
+    def add(self, parts: tuple[Part, ...], rows: Rows, /) -> tuple[Part, ...]:
+        return (*parts, *self.take(rows))
+
+    def merge(self, first: tuple[Part, ...], second: tuple[Part, ...], /) -> tuple[Part, ...]:
+        return first + second
 
 
 def add_up(first: Summary, second: Summary) -> Summary:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ import pandas as pd
 
 from zarrboost.arrays import Array
 from zarrboost.engine.memory.arena import Arrays
-from zarrboost.engine.reduction import Sum
+from zarrboost.engine.reduction import Gather
 from zarrboost.kernels.host import maths
 from zarrboost.kernels.streams import stream
 from zarrboost.model.pairs import middles
@@ -28,7 +27,7 @@ _VALUES_AT_ONCE = 1 << 21
 
 
 class _Part(NamedTuple):
-    """Each array has the rows on its last axis."""
+    """Some drawn rows. Each array has the rows on its last axis."""
 
     numbers: Array
     units: Array  # the first row of each row's group, or else its own number
@@ -39,30 +38,32 @@ class _Part(NamedTuple):
     baseline: Array
 
 
-class _Gathering(Sum[_Part, tuple[_Part, ...]]):
+@dataclass(frozen=True, eq=False)
+class _DrawRows(Gather[Span, _Part]):
+    """Draws a `share` of the rows, in whole groups, and bins them. A row has `width` values."""
+
+    binning: Binning
+    width: int
+    share: float
+    stream: int
     name = "sample"
 
-    def start(self) -> tuple[_Part, ...]:
-        return ()
+    def take(self, span: Span) -> Iterator[_Part]:
+        grouped = "group_id" in span.reading.roles
+        for source in groups.divide(span, max(_VALUES_AT_ONCE // self.width, 1)):
+            starts = source.group_starts
+            arrays = Arrays({name: np.zeros(*kind) for name, kind in self.binning.shapes(span, starts[-1]).items()})
+            for batch in source.batches:
+                self.binning.fill(arrays, batch.first_row - source.first_row, batch)
+            numbers = source.first_row + np.arange(starts[-1])
+            units = np.repeat(numbers[starts[:-1]], np.diff(starts)) if grouped else numbers
+            drawn = maths.draws_at(self.stream, units.astype(np.uint64)) / 2.0**64
+            rows = (drawn <= self.share) & (arrays["weight"] > 0)
+            yield _Part(numbers[rows], units[rows], *(arrays[name][..., rows] for name in _Part._fields[2:]))
 
-    def add(self, parts: tuple[_Part, ...], part: _Part) -> tuple[_Part, ...]:
-        return (*parts, part)
 
-    def merge(self, first: tuple[_Part, ...], second: tuple[_Part, ...]) -> tuple[_Part, ...]:
-        return first + second
-
-
-def _take(binning: Binning, width: int, share: float, seed: int, span: Span) -> Iterator[_Part]:
-    for source in groups.divide(span, max(_VALUES_AT_ONCE // width, 1)):
-        starts, grouped = source.group_starts, "group_id" in span.reading.roles
-        arrays = Arrays({name: np.zeros(*kind) for name, kind in binning.shapes(span, starts[-1]).items()})
-        for batch in source.batches:
-            binning.fill(arrays, batch.first_row - source.first_row, batch)
-        numbers = source.first_row + np.arange(starts[-1])
-        units = np.repeat(numbers[starts[:-1]], np.diff(starts)) if grouped else numbers
-        drawn = maths.draws_at(stream(seed, "preset"), units.astype(np.uint64)) / 2.0**64
-        rows = (drawn <= share) & (arrays["weight"] > 0)
-        yield _Part(numbers[rows], units[rows], *(arrays[name][..., rows] for name in _Part._fields[2:]))
+def _undivided(span: Span) -> list[Span]:
+    return [span]
 
 
 def _of_bins(borders: Array) -> Array:
@@ -79,8 +80,9 @@ class Sample:
 
     @classmethod
     def of(cls, prepared: Prepared) -> Sample:
-        """Takes one pass. Folds go by a hash of the row or its group, or with `has_time` the first is the latest."""
-        columns, objective, learn, params = prepared.columns, prepared.objective, prepared.learn, prepared.params
+        """Draw the rows in one pass. Folds go by a hash of the row or group; with `has_time` fold 0 is the latest."""
+        columns, objective = prepared.columns, prepared.objective
+        learn, params = prepared.learn, prepared.params
         binning = Binning(
             numbers=columns.numbers,
             borders=columns.borders,
@@ -92,11 +94,9 @@ class Sample:
         )
         width = len(learn.schema.names) + 2 * objective.dimensions
         share = min(_MOST_ROWS, _MOST_VALUES / width) / objective.n_rows
-        take = partial(_take, binning, width, share, params.random_seed)
-        parts = sorted(
-            learn.executor.reduce(_Gathering(), take, groups.whole_spans(learn)),
-            key=lambda part: part.numbers[:1].tolist(),
-        )
+        drawing = _DrawRows(binning, width, share, stream(params.random_seed, "preset"))
+        unordered = learn.executor.reduce(drawing, _undivided, groups.whole_spans(learn))
+        parts = sorted(unordered, key=lambda part: part.numbers[:1].tolist())
         rows = _Part(*(np.concatenate(arrays, axis=-1) for arrays in zip(*parts)))
         if params.has_time:
             folds = N_FOLDS - 1 - np.searchsorted(rows.units, rows.units) * N_FOLDS // max(len(rows.units), 1)
@@ -109,8 +109,9 @@ class Sample:
         return len(self._folds)
 
     def divided(self, fold: int) -> tuple[Pool, Pool] | None:
-        """The rows to train on and those held out, if there is anything to learn from them."""
-        rows, learned, held = self._rows, self._folds != fold, self._folds == fold
+        """Give the rows to train on and those held out, if there is anything to learn from them."""
+        rows = self._rows
+        learned, held = self._folds != fold, self._folds == fold
         outputs: Array | slice = slice(None)
         if self.prepared.objective.target.classes is not None:
             classes = np.unique(rows.label[0, learned]).astype(np.int64)
@@ -124,8 +125,9 @@ class Sample:
         return self._pool(learned, outputs), self._pool(held, outputs)
 
     def _pool(self, chosen: Array, outputs: Array | slice) -> Pool:
-        """Features that cannot be split keep their places, as constants."""
-        rows, binning, learn = _Part(*(array[..., chosen] for array in self._rows)), self._binning, self.prepared.learn
+        """Make a pool of the chosen rows. Features that cannot be split keep their positions, as constants."""
+        rows = _Part(*(array[..., chosen] for array in self._rows))
+        binning, learn = self._binning, self.prepared.learn
         columns = dict.fromkeys(range(len(learn.schema.names)), np.zeros(len(rows.weight), np.float32))
         for feature, borders, bins in zip(binning.numbers, binning.borders.values, rows.bins):
             columns[feature] = _of_bins(borders)[bins]

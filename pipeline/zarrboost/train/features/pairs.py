@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.engine.reduction import Sum
+from zarrboost.engine.reduction import Gather
 from zarrboost.kernels import host
 from zarrboost.kernels.devices import to_host
 from zarrboost.kernels.host import maths
@@ -27,10 +27,10 @@ from zarrboost.train.coordinator import Coordinator
 from zarrboost.train.features.base import FeatureGenerator
 from zarrboost.train.state import FitState, Shape
 
-_LENGTHS = 1.0, 2.5, 5.0, 10.0  # trees times the learning rate, at which a share of the places is filled
+_LENGTHS = 1.0, 2.5, 5.0, 10.0  # trees times the learning rate, at which a share of the columns is filled
 _FEATURES = 16  # the most used, of which pairs are tried
 _CUTS = 32  # a tree's first, and so its strongest, which count as uses
-_SAMPLE_ROWS, _SAMPLE_TERMS = 1 << 14, 1 << 19
+_SAMPLE_ROWS, _SAMPLE_GRADIENTS = 1 << 14, 1 << 19
 _BINS = 16  # in which a candidate is judged
 
 
@@ -62,32 +62,30 @@ class PairPlacing:
 class _Rows(NamedTuple):
     numbers: Array
     bins: Array  # (rows, columns)
-    terms: Array
+    gradients: Array
 
 
 @dataclass(frozen=True, eq=False)
-class _TakeRows(Sum[FitState, tuple[_Rows, ...]]):
+class _TakeRows(Gather[FitState, _Rows]):
+    """Draws a `share` of the training rows, with their gradients and their bins in some columns."""
+
     loss: Loss
     columns: Sequence[int]
     share: float
     stream: int
     name = "sample-pairs"
 
-    def start(self) -> tuple[_Rows, ...]:
-        return ()
-
-    def add(self, parts: tuple[_Rows, ...], state: FitState) -> tuple[_Rows, ...]:
+    def take(self, state: FitState) -> Iterator[_Rows]:
         if not state.learns_in(0):
-            return parts
-        block, (scores, on_cpu) = state.block, on_host(state.scores, state.block)
+            return
+        block = state.block
+        scores, on_cpu = on_host(state.scores, block)
         drawn = maths.draws(self.stream, block.first_row, block.n_rows) / 2.0**64
         rows = np.flatnonzero((drawn <= self.share) & (on_cpu.weight > 0))
-        terms = host.gradients_at(self.loss.formula(scores, on_cpu), scores, on_cpu.label, on_cpu.weight, rows)
+        formula = self.loss.formula(scores, on_cpu)
+        gradients = host.gradients_at(formula, scores, on_cpu.label, on_cpu.weight, rows)
         bins = np.column_stack([to_host(state.column(column))[rows] for column in self.columns])
-        return (*parts, _Rows(block.first_row + rows, bins, terms))
-
-    def merge(self, first: tuple[_Rows, ...], second: tuple[_Rows, ...]) -> tuple[_Rows, ...]:
-        return first + second
+        yield _Rows(block.first_row + rows, bins, gradients)
 
 
 class PairGenerator(FeatureGenerator):
@@ -119,14 +117,16 @@ class PairGenerator(FeatureGenerator):
     def _admit(self, count: int, n_trees: int) -> None:
         columns = self._columns
         most_used = sorted(sorted(columns.pairable, key=lambda column: -self._uses[column])[:_FEATURES])
-        bins, terms = self._sample(most_used, n_trees)
-        if not len(terms):
+        bins, gradients = self._sample(most_used, n_trees)
+        if not len(gradients):
             return
-        penalty = self._penalty(terms)
+        penalty = self._penalty(gradients)
         values = {column: middles(columns.borders.values[column])[own] for column, own in zip(most_used, bins.T)}
-        alone = {column: self._worth(own.astype(np.float32), terms, penalty) for column, own in zip(most_used, bins.T)}
+        alone = {
+            column: self._gain(own.astype(np.float32), gradients, penalty) for column, own in zip(most_used, bins.T)
+        }
         gains = {
-            (sources, pair): self._worth(pair.of(*map(values.__getitem__, sources)), terms, penalty)
+            (sources, pair): self._gain(pair.of(*map(values.__getitem__, sources)), gradients, penalty)
             - max(map(alone.__getitem__, sources))
             for sources, pair in self._candidates(values)
         }
@@ -138,15 +138,16 @@ class PairGenerator(FeatureGenerator):
                 taken.add(sources)
 
     def _sample(self, columns: Sequence[int], n_trees: int) -> tuple[Array, Array]:
-        """Bins and terms, in the order of the rows."""
+        """Draw some rows, and give their bins and gradients in the order of the rows."""
         objective = self._objective
-        share = min(_SAMPLE_ROWS, _SAMPLE_TERMS / objective.dimensions) / objective.n_rows
+        share = min(_SAMPLE_ROWS, _SAMPLE_GRADIENTS / objective.dimensions) / objective.n_rows
         taking = _TakeRows(objective.loss, columns, share, stream(self._params.random_seed, "pairs", n_trees))
-        numbers, bins, terms = map(np.concatenate, zip(*self._cache.ask(Coordinator.reduce, taking)))
-        return bins[order := np.argsort(numbers)], terms[order]
+        numbers, bins, gradients = map(np.concatenate, zip(*self._cache.ask(Coordinator.reduce, taking)))
+        order = np.argsort(numbers)
+        return bins[order], gradients[order]
 
     def _candidates(self, values: dict[int, Array]) -> Iterator[tuple[tuple[int, int], Pair]]:
-        """Features are added and subtracted as they are, which suits like units, and in units of their spreads."""
+        """List the combinations to try. Features are added and subtracted as they are, and scaled by their spreads."""
         columns, held = self._columns, {placing.pair for placing in self._placings}
         spreads = {column: _spread(middles(columns.borders.values[column]), own) for column, own in values.items()}
         for one, other in itertools.combinations(values, 2):
@@ -159,15 +160,16 @@ class PairGenerator(FeatureGenerator):
                 if (pair := Pair(columns.rounded(one), operation, columns.rounded(other), factor)) not in held:
                     yield (one, other), pair
 
-    def _penalty(self, terms: Array) -> float:
+    def _penalty(self, gradients: Array) -> float:
         objective = self._objective
-        hessian, weight = math.fsum(terms[:, -1]) / len(terms), objective.total_weight / objective.n_rows
+        hessian = math.fsum(gradients[:, -1]) / len(gradients)
+        weight = objective.total_weight / objective.n_rows
         return float(objective.loss.penalties(objective.regularizer, np.array(hessian), np.array(weight))) or 1e-9
 
-    def _worth(self, values: Array, terms: Array, penalty: float) -> float:
+    def _gain(self, values: Array, gradients: Array, penalty: float) -> float:
         few = np.sort(values[:: len(values) // 512 + 1])
         borders = np.append(few[len(few) * np.arange(1, _BINS) // _BINS], np.float32(-np.inf))  # the last for NaN
-        return host.gain_of_bins(values, borders, terms, penalty)
+        return host.gain_of_bins(values, borders, gradients, penalty)
 
     def _place(self, sources: tuple[int, int], pair: Pair, values: Array) -> bool:
         borders = self._borders(values, self._columns.pair_borders)
@@ -183,7 +185,7 @@ class PairGenerator(FeatureGenerator):
 
 
 def _spread(of_bins: Array, values: Array) -> float:
-    """Between the lowest and the highest tenth of the values or, where that is none, of the bins."""
+    """Measure the distance between the outer deciles of the values or, where that is zero, of the bins."""
     for known in np.sort(values[~np.isnan(values)]), of_bins[~np.isnan(of_bins)]:
         if len(known) and (spread := known[-1 - len(known) // 10] - known[len(known) // 10]):
             return float(spread)
