@@ -49,7 +49,7 @@ class Applier:
         return replace(self, needs_baseline=prediction_type != links.RAW)
 
     def open(self, pool: Pool, roles: Sequence[str], keep: Sequence[str] = (), row_bytes: int = 0) -> Dataset:
-        """The pool's rows with the features that the trees use, any of `roles` that it has, and the `keep` columns.
+        """Open the pool with the features that the trees use, any of `roles` that it has, and the `keep` columns.
 
         The weights and the baseline are the columns that training had, unless the pool says otherwise. `row_bytes` is
         what the caller needs for each row beyond a prediction, which makes the batches smaller.
@@ -69,7 +69,7 @@ class Applier:
         return self.narrowed(dataset, roles, keep, row_bytes)
 
     def narrowed(self, dataset: Dataset, roles: Sequence[str], keep: Sequence[str] = (), row_bytes: int = 0) -> Dataset:
-        """`open`, for rows that already have the model's features."""
+        """Narrow a data set that already has the model's features to those in use, the `roles` and the kept columns."""
         model, binarizer = self.model, self.forest.binarizer
         keep = require_kept(dataset.table, keep)
         dataset.read(binarizer.numbers, binarizer.categories)
@@ -88,7 +88,7 @@ class Applier:
 
 @dataclass(frozen=True)
 class BlockReader:
-    """Reads a span as blocks in the model's columns. They have labels if there is a `target`."""
+    """A reader of spans as blocks in the model's columns. They have labels if there is a `target`."""
 
     binarizer: Binarizer
     target: Target | None

@@ -30,7 +30,7 @@ class Features(Protocol):
 
 
 class Binarizer:
-    """Each test has one of the `columns`, and either a threshold that the byte must exceed or a row of `members`.
+    """The maker of a model's byte columns. Each test has a column, and a threshold to exceed or a row of `members`.
 
     The first columns are the bins of the features in `numbers` under `borders`. One-hot flags, statistics, the levels
     in sets and numeric combinations follow. Only what the tests use is there, and a feature with many borders takes
@@ -41,9 +41,12 @@ class Binarizer:
 
     def __init__(self, compiled: CompiledModel) -> None:
         n_tests, self.categories = len(compiled.borders), compiled.categories
-        self.columns, self.thresholds = np.zeros(n_tests, np.int64), np.zeros(n_tests, np.uint8)
+        self.columns = np.zeros(n_tests, np.int64)
+        self.thresholds = np.zeros(n_tests, np.uint8)
         self.sets = np.full(n_tests, -1, np.int32)  # the row of `members`, or -1
-        self.n_columns, self._n_sets, self._set_tables = 0, 0, [np.zeros((0, SET_BYTES), np.uint8)]
+        self.n_columns = 0
+        self._n_sets = 0
+        self._set_tables = [np.zeros((0, SET_BYTES), np.uint8)]
         hash_rows = {feature: row for row, feature in enumerate(self.categories)}
 
         numeric = [*self._number_columns(compiled), *self._sided_columns(compiled)]
@@ -106,7 +109,7 @@ class Binarizer:
                 yield feature, borders
 
     def _set_columns(self, compiled: CompiledModel, tests: Array) -> Iterator[tuple[int, Array]]:
-        """Yield columns with their levels. A row's byte is its level's place among those, or else their number."""
+        """Yield columns with their levels. A row's byte is its level's position among those, or else their number."""
         hashes, owners = compiled.levels(tests)
         levels, codes = np.unique(hashes, return_inverse=True)
         if len(levels) > _BORDERS_PER_COLUMN:  # as when a fit was continued on other rows
@@ -119,7 +122,8 @@ class Binarizer:
 
     def _add_sets(self, tests: Array, goes_right: Array) -> int:
         """Give the tests a new column, whose bytes they send right as (tests, 256) says, and return it."""
-        self.columns[tests], self.sets[tests] = self._new_column(), self._n_sets + np.arange(len(tests))
+        self.columns[tests] = self._new_column()
+        self.sets[tests] = self._n_sets + np.arange(len(tests))
         self._set_tables.append(np.packbits(goes_right, axis=1, bitorder="little"))
         self._n_sets += len(tests)
         return self.n_columns - 1

@@ -43,7 +43,7 @@ def calibrating_loss(model: Model) -> PointwiseLoss:
 
 @dataclass(frozen=True, eq=False)
 class _AroundPoint(Sum[PoolBatch, Array]):
-    """Row 0 has the loss and then its gradient, and the other rows the Hessian's upper half after a column of zeros."""
+    """The loss at a point and its gradient in row 0, and in the other rows a zero and the Hessian's upper half."""
 
     function: Predictions
     loss: PointwiseLoss
@@ -56,11 +56,14 @@ class _AroundPoint(Sum[PoolBatch, Array]):
         return exact.zeros(len(self.point) + 1, len(self.point) + 1)
 
     def add(self, sums: Array, batch: PoolBatch) -> Array:
-        (label, weight), trees = self.target.encode(batch), self.function.scores(batch) - self.bias
+        label, weight = self.target.encode(batch)
+        trees = self.function.scores(batch) - self.bias
         scores = np.ascontiguousarray(with_baseline(trees * self.point[0] + self.bias + self.point[1:], batch).T)
-        rows, trees = HostRows(np.ascontiguousarray(label), weight, np.array([0, batch.n_rows])), trees.T
+        rows = HostRows(np.ascontiguousarray(label), weight, np.array([0, batch.n_rows]))
+        trees = trees.T
         gradient, hessian = pointwise.derivatives(self.loss.formula(scores, rows), scores, rows.label)
-        crossed, terms = hessian * trees, {(k + 2, k + 2): own for k, own in enumerate(hessian)}
+        crossed = hessian * trees
+        terms = {(k + 2, k + 2): own for k, own in enumerate(hessian)}
         if self.loss.curvature == "softmax":
             shares = transforms.softmax(scores)
             crossed = shares * (trees - sum(shares * trees))
@@ -71,13 +74,13 @@ class _AroundPoint(Sum[PoolBatch, Array]):
             (1, 1): sum(crossed * trees),
         }
         terms |= {(row, k + 2): own for row, by_k in enumerate([gradient, crossed]) for k, own in enumerate(by_k)}
-        for place, values in terms.items():
-            exact.add_weighted(sums[place], np.ascontiguousarray(values), weight)
+        for position, values in terms.items():
+            exact.add_weighted(sums[position], np.ascontiguousarray(values), weight)
         return sums
 
 
 def calibrated(model: Model, function: Predictions, dataset: Dataset) -> Model:
-    """`function` scores the rows. Class weights are left out, so that probabilities come to be the true ones."""
+    """Calibrate the model on the rows that `function` scores. Class weights are left out, for true probabilities."""
     if dataset.width("label") != label_columns(model) or not dataset.n_rows:
         raise InputError(
             f"Calibration needs rows with {label_columns(model)} label column(s). Pass y, or a labelled Pool."
@@ -114,7 +117,7 @@ def calibrated(model: Model, function: Predictions, dataset: Dataset) -> Model:
 
 
 def _solve(upper: Array, right: Array) -> Array:
-    """By elimination, since LAPACK's last digits differ between processors. A direction without curvature stays."""
+    """Solve a symmetric system by elimination, as LAPACK's digits vary by processor. A flat direction gets zero."""
     system = np.column_stack([upper + np.triu(upper, 1).T + np.diag(np.diag(upper) * _RIDGE), right])
     for at, row in enumerate(system):
         row /= row[at] if row[at] > 0 else math.inf

@@ -50,13 +50,13 @@ def open_labelled(
 
 
 def start_scores(block: Block) -> Array:
-    """What a model's raw predictions (dimensions, rows) are added to."""
+    """Give the baseline, or zeros, to which the block's raw predictions (dimensions, rows) are added."""
     return block.baseline if len(block.baseline) else np.zeros((1, block.n_rows))
 
 
 @dataclass(frozen=True)
 class StagedMetrics(Sum[Block, list[MetricSums]]):
-    """The metrics after each of these numbers of trees."""
+    """The sums of the metrics after each number of trees in `ends`."""
 
     forest: Forest
     metrics: Sequence[Metric]
@@ -81,7 +81,7 @@ def stage_ends(n_trees: int, period: int) -> list[int]:
 def evaluate(
     applier: Applier, pool: Pool, metric_names: Sequence[str | OwnMetric], period: int, detailed: bool = False
 ) -> dict[str, list[float]]:
-    """Each metric after the forest's first tree, every `period` trees from there, and its last; with 0, only that."""
+    """Compute each metric after the first tree, every `period` trees on, and the last; with 0, only the last."""
     dataset, metrics = open_labelled(applier, pool, metric_names)
     n_trees, blocks = len(applier.forest.trees), applier.blocks(Target.of(applier.model))
     ends = stage_ends(n_trees, period)

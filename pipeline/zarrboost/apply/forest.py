@@ -17,7 +17,7 @@ from zarrboost.model.ensemble import Model, tree_range
 
 
 class Forest:
-    """Applies a model to the byte columns that its `binarizer` makes from rows."""
+    """A model's trees, laid out to run on the byte columns that its `binarizer` makes from rows."""
 
     def __init__(self, model: Model) -> None:
         self.bias, self.scale = model.bias, model.scale
@@ -35,7 +35,7 @@ class Forest:
         )
 
     def on(self, gpu: int | None) -> Forest:
-        """The same trees, run on the GPU with this number, or for None on the CPU."""
+        """Give the same trees, run on the GPU with this number, or for None on the CPU."""
         if gpu == self.binarizer.gpu:
             return self
         moved = copy.copy(self)
@@ -44,11 +44,12 @@ class Forest:
         return moved
 
     def between(self, start: int, end: int) -> Forest:
-        """Trees `start` to `end`, where 0 means the last. As in CatBoost, the bias goes with the first tree."""
+        """Select trees `start` to `end`, where 0 means the last. As in CatBoost, the bias goes with the first tree."""
         if (start, end) == (0, 0):
             return self
         part, (start, end) = copy.copy(self), tree_range(start, end, len(self.trees))
-        part.trees, part.leaf_starts = self.trees[start:end], self.leaf_starts[start : end + 1]
+        part.trees = self.trees[start:end]
+        part.leaf_starts = self.leaf_starts[start : end + 1]
         part.nodes = self.nodes._replace(starts=self.nodes.starts[start : end + 1])
         part.bias = self.bias * (start == 0)
         return part
@@ -58,7 +59,7 @@ class Forest:
         return int(self.leaf_starts[-1] - self.leaf_starts[0])
 
     def parts(self, most_leaves: int) -> Iterator[Forest]:
-        """Runs of its trees, each with at most so many leaves or one tree."""
+        """Divide the forest into runs of trees, each with at most so many leaves or else a single tree."""
         start = 0
         while start < len(self.trees):
             end = int(np.searchsorted(self.leaf_starts, self.leaf_starts[start] + most_leaves, "right")) - 1
@@ -66,7 +67,7 @@ class Forest:
             start = end
 
     def raw_predictions(self, bins: Array) -> Array:
-        """(rows, dimensions)."""
+        """Compute the raw scores of binned rows, as (rows, dimensions)."""
         out = np.zeros((bins.shape[1], len(self.bias)))
         self.add_leaf_values(bins, out)
         return out * self.scale + self.bias
@@ -75,7 +76,7 @@ class Forest:
         device_of(bins).forest.sum_leaf_values(bins, self.nodes, self.leaf_starts, self.values, sums)
 
     def leaf_indexes(self, bins: Array) -> Array:
-        """(trees, rows)."""
+        """Find each row's leaf in each tree, as (trees, rows)."""
         return device_of(bins).forest.leaf_indexes(bins, self.nodes)
 
     def add_leaf_weights(self, sums: Array, bins: Array, weight: Array) -> None:
@@ -90,7 +91,7 @@ _forests: WeakKeyDictionary[Model, Forest] = WeakKeyDictionary()
 
 
 def forest_of(model: Model) -> Forest:
-    """Laid out once, and kept for as long as the model lives."""
+    """Give a model's forest, which is laid out once and kept for as long as the model lives."""
     if (forest := _forests.get(model)) is None:
         forest = _forests[model] = Forest(model)
     return forest

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 class GridResults:
-    """Cells that a filter or a missing label leaves out are NaN, or empty text."""
+    """Results on a table's grid. Cells that a filter or a missing label leaves out are NaN, or empty text."""
 
     def __init__(self, function: RowFunction, dataset: Dataset, executor: Executor, grid: Grid, most_rows: int) -> None:
         self._function, self._dataset, self.grid = function, dataset, grid
@@ -44,7 +44,8 @@ class GridResults:
         """Write a variable for each column of the result, and return their names."""
         import dask.array as da
 
-        function, coords = self._function, computed(self.grid.coords.to_dataset().drop_encoding())
+        function = self._function
+        coords = computed(self.grid.coords.to_dataset().drop_encoding())
         taken = {*self.grid.sizes, *coords.coords}
         names = [f"{function.name}_{name}" if name in taken else name for name in function.columns]
         blank = da.zeros(self.grid.shape, dtype=self.dtype, chunks=self.block_shape)
@@ -53,7 +54,7 @@ class GridResults:
         return names
 
     def _regions(self) -> Iterator[tuple[tuple[slice, ...], Array]]:
-        """Each block's place and its values, with only a few in memory at a time."""
+        """Yield each block's region and its values, with only a few in memory at a time."""
         values = self._executor.map(self._function.name, self._task, self._spans, streaming=True)
         return zip((tuple(block.region.values()) for block in self._blocks), values)
 
@@ -77,7 +78,7 @@ class GridResults:
         return array_of(function.name, blocks, chunks, self.dtype)
 
     def _axes(self) -> dict[str, Array]:
-        """The dimensions that the result has beyond the grid's, with their coordinates."""
+        """Give the dimensions that the result has beyond the grid's, with their coordinates."""
         name = self._function.title
         return {
             f"{name}_{dim}" if dim in self.grid.sizes or dim in self.grid.coords else dim: np.array(

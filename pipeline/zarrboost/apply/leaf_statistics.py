@@ -90,7 +90,7 @@ class LeafWeights(Reduction[Block, LeafSums, LeafSums]):
         return sums.finish()
 
     def executor(self, dataset: Dataset) -> Executor:
-        """For a large model, one that holds few sums at a time."""
+        """Give the data set's executor or, for a large model, one that holds few sums at a time."""
         sum_bytes = 3 * 8 * self.forest.n_leaves
         if sum_bytes < MB * 4:
             return dataset.executor
@@ -99,7 +99,7 @@ class LeafWeights(Reduction[Block, LeafSums, LeafSums]):
 
 
 def leaf_statistics(applier: Applier, pool: Pool) -> Array:
-    """A row counts with its weight, times its group's, times its class's if the model has such and there are labels."""
+    """Sum each leaf's rows by their weights, times their groups' and, given labels, any class weights of the model."""
     model = applier.model
     by_class = model.class_weights is not None
     dataset = applier.open(pool, ["weight", *["group_weight"] * bool(model.loss), *["label"] * by_class])

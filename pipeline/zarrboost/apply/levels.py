@@ -22,7 +22,7 @@ Texts = dict[int, set[str]]  # by feature
 
 @dataclass(frozen=True)
 class _Listing(Sum[PoolBatch, Texts]):
-    """Levels that the model is known not to have are left out."""
+    """A reduction that lists each feature's levels, less those that the model is known not to have."""
 
     features: list[int]
     novelty: Novelty
@@ -46,7 +46,7 @@ class _Listing(Sum[PoolBatch, Texts]):
 
 
 def all_level_texts(applier: Applier, pool: Pool) -> Texts:
-    """Of the categories that the trees use."""
+    """Collect the texts of the levels of the categories that the trees use."""
     dataset, features = applier.open(pool, []), applier.forest.binarizer.categories
     dataset.read([], features)
     if not (header := dataset.table.header):

@@ -21,13 +21,13 @@ from zarrboost.pool.rows.spans import Span
 
 
 class Watch:
-    """`counts` are of rows, by feature. Each task has a watch of its own, whose counts are added here."""
+    """A count, by feature, of the rows with values that training never saw. Each task has its own, added here."""
 
     def __init__(self, novelty: Novelty, strict: bool) -> None:
         self.novelty, self._strict, self.counts = novelty, strict, Counter[int]()
 
     def tables(self, function: RowFunction, dataset: Dataset) -> Iterator[pa.Table]:
-        """`results.tables`, with the counting in the same pass."""
+        """Yield the results' tables in order, and count the new values in the same pass."""
         task = partial(self._table, function, results.result_schema(function, dataset))
         executor, spans = results.plan_tasks(function, dataset)
         for table, counts in executor.map(function.name, task, spans, streaming=True):
@@ -35,14 +35,14 @@ class Watch:
             yield table
 
     def count(self, dataset: Dataset) -> None:
-        """In a pass of its own."""
+        """Count the new values in a pass of their own."""
         self.counts += sum(dataset.executor.map("novelties", self._count, dataset.spans()), Counter())
 
     def _note(self, batch: PoolBatch) -> None:
         novelty, columns = self.novelty, batch.reading.columns
-        floats, places = batch.data.floats([columns[feature] for feature in novelty.gapless])
+        floats, positions = batch.data.floats([columns[feature] for feature in novelty.gapless])
         gaps = np.isnan(floats) | (floats == -HIGHEST) | (floats == -WIDEST)  # a stored pool has a border for them
-        found = {feature: gaps[:, at] for feature, at in zip(novelty.gapless, places)} if gaps.any() else {}
+        found = {feature: gaps[:, at] for feature, at in zip(novelty.gapless, positions)} if gaps.any() else {}
         hashes = dict(zip(novelty.listed, batch.hashes(novelty.listed)))
         found |= {feature: _unseen(novelty, feature, own) for feature, own in hashes.items()}
         for feature, odd in found.items():
@@ -64,6 +64,6 @@ class Watch:
 
 
 def _unseen(novelty: Novelty, feature: int, hashes: Array) -> Array:
-    """Most batches have few levels, and none that is new."""
+    """Tell which rows have a level that training never saw. Each distinct level is looked up once."""
     levels = np.unique(hashes)
     return np.isin(hashes, levels[novelty.unseen(feature, keys.signed(levels))])

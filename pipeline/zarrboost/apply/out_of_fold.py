@@ -25,7 +25,8 @@ class OutOfFold(Predictions):
         self._fold_of_id = np.argmax([fold.held_out for fold in folds.folds], axis=0)
 
     def scores(self, batch: PoolBatch) -> Array:
-        raw, folds = np.empty((batch.n_rows, len(self._forests[0].bias))), self._fold_of_id[batch.fold_ids]
+        raw = np.empty((batch.n_rows, len(self._forests[0].bias)))
+        folds = self._fold_of_id[batch.fold_ids]
         for fold in np.unique(folds).tolist():
             rows, forest = np.flatnonzero(folds == fold), self._forests[fold]
             raw[rows] = forest.raw_predictions(forest.binarizer.bins(batch.select(rows)))
@@ -40,10 +41,11 @@ def out_of_fold(
     keep: Sequence[str] = (),
     roles: Sequence[str] = ("baseline",),
 ) -> tuple[OutOfFold, Dataset]:
-    """The rows are read as they were for training, and so are dealt alike."""
+    """Give the function that scores each row with its fold's model, and the rows, read and dealt as in training."""
     appliers = [Applier.of(model, executor) for model in models]
     widest = max(appliers, key=lambda applier: applier.forest.binarizer.n_columns)
-    dataset, binarizers = widest.narrowed(folds.dataset.only(), roles, keep), [own.forest.binarizer for own in appliers]
+    dataset = widest.narrowed(folds.dataset.only(), roles, keep)
+    binarizers = [own.forest.binarizer for own in appliers]
     dataset.read(
         sorted({at for own in binarizers for at in own.numbers}),
         sorted({at for own in binarizers for at in own.categories}),

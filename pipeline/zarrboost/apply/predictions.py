@@ -27,7 +27,8 @@ class Predictions(RowFunction):
     name = "predict"
 
     def __init__(self, applier: Applier, prediction_type: str | None) -> None:
-        self._forest, self.link = applier.forest, links.Link(applier.model, prediction_type, MATHS)
+        self._forest = applier.forest
+        self.link = links.Link(applier.model, prediction_type, MATHS)
         self.dtype, labels = self.link.dtype, self.link.labels
         self.title = {"Probability": "probability", "LogProbability": "log_probability"}.get(
             self.link.type, "prediction"
@@ -40,7 +41,7 @@ class Predictions(RowFunction):
         return np.array(self.link.classes.tolist()).dtype if self.dtype == object else self.dtype
 
     def scores(self, batch: PoolBatch) -> Array:
-        """(rows, dimensions), without any baseline."""
+        """Compute the raw scores without any baseline, as (rows, dimensions)."""
         return self._forest.raw_predictions(self._forest.binarizer.bins(batch))
 
     def __call__(self, batch: PoolBatch) -> Array:
@@ -62,8 +63,9 @@ def predictions(
 
 
 def paired_predictions(applier: Applier, pool: Pool) -> tuple[Array, Array, Array | None]:
-    """The labels, the predictions and any weights of the rows that have weight, in memory."""
-    function, dataset = Predictions(applier, None), applier.open(pool, ["label", "weight", "group_weight", "baseline"])
+    """Load the labels, the predictions and any weights of the rows that have weight, in memory."""
+    function = Predictions(applier, None)
+    dataset = applier.open(pool, ["label", "weight", "group_weight", "baseline"])
     if not dataset.width("label"):
         raise InputError("A score needs labels. Pass y, or a Pool with a label.")
     asks_for_no_weights = pool.label is not None and pool.weight is None and not inherited(applier.model.roles, WEIGHTS)

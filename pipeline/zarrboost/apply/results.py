@@ -45,9 +45,10 @@ def result_schema(function: RowFunction, dataset: Dataset) -> pa.Schema:
 
 
 def _row_bytes(function: RowFunction, dataset: Dataset) -> int:
-    """Kept text is sized by its first rows."""
+    """Estimate the bytes of one row's results. Kept text is sized by its first rows."""
     texts = [name for name in dataset.reading.keep if is_categorical(dataset.table.types[name])]
-    n_bytes, pieces = 8 * (len(function.columns) + 4 * len(dataset.reading.keep)), dataset.table.pieces
+    n_bytes = 8 * (len(function.columns) + 4 * len(dataset.reading.keep))
+    pieces = dataset.table.pieces
     if texts and pieces and not pieces[0].lazy_inputs(Wanted(texts)):
         first = pieces[0] if pieces[0].stop is None else pieces[0].cut(0, min(pieces[0].stop - pieces[0].start, 100))
         for batch in itertools.islice(first.batches(Wanted(texts)), 1):
@@ -74,7 +75,7 @@ def plan_tasks(function: RowFunction, dataset: Dataset) -> tuple[Executor, list[
 
 
 def on_grid(function: RowFunction, dataset: Dataset) -> GridResults | None:
-    """None if the table is no grid, or kept columns or folds of counted rows ask for rows."""
+    """Lay the results out on the table's grid. Give None without one, or if kept columns or folds ask for rows."""
     reading = dataset.reading
     counted = (
         reading.dealing and reading.dealing.needs_row_numbers and reading.selects and not reading.dealing.stratified
@@ -86,7 +87,7 @@ def on_grid(function: RowFunction, dataset: Dataset) -> GridResults | None:
 
 
 def results(function: RowFunction, dataset: Dataset, source: Any) -> Any:
-    """`source` is the table as the user passed it."""
+    """Apply the function, and give its results in the form that suits `source`, the table as the user passed it."""
     if dataset.reading.keep:
         return frame_results(function, dataset, source)
     if gridded := on_grid(function, dataset):
@@ -112,7 +113,7 @@ def _in_one_array(function: RowFunction, n_rows: int, executor: Executor, spans:
 
 
 def tables(function: RowFunction, dataset: Dataset) -> Iterator[pa.Table]:
-    """All results in order, with only a few tables in memory at a time."""
+    """Yield all results in order, with only a few tables in memory at a time."""
     task = partial(function.table_of_span, result_schema(function, dataset))
     executor, spans = plan_tasks(function, dataset)
     return executor.map(function.name, task, spans, streaming=True)
@@ -138,7 +139,7 @@ def frame_results(function: RowFunction, dataset: Dataset, source: Any) -> Any:
 
 
 def _with_own_objects(frame: pd.DataFrame, source: pd.DataFrame, keep: Sequence[str]) -> pd.DataFrame:
-    """On the source's index. Nothing tells beforehand what a Dask column of objects holds, so it is kept as it is."""
+    """Give the frame the source's index and its kept columns of objects, whose type nothing tells beforehand."""
     frame = frame.set_axis(source.index)
     for name, column in source.items():
         if str(name) in keep and column.dtype == object:
@@ -147,13 +148,13 @@ def _with_own_objects(frame: pd.DataFrame, source: pd.DataFrame, keep: Sequence[
 
 
 def _has_index(source: Any, dataset: Dataset) -> bool:
-    """Whether the source is a Dask DataFrame whose partitions can each be given their results."""
+    """Tell whether the source is a Dask DataFrame whose partitions can each be given their results."""
     dealing = dataset.reading.dealing
     return hasattr(source, "divisions") and dataset.row_for_row and not (dealing and dealing.needs_row_numbers)
 
 
 class _Partitionwise:
-    """The results for a partition of a Dask DataFrame, on its index."""
+    """A function that gives the results for a partition of a Dask DataFrame, on its index."""
 
     def __init__(self, function: RowFunction, dataset: Dataset, schema: pa.Schema | None) -> None:
         self._function, self._reading, self._schema = function, dataset.reading, schema

@@ -20,7 +20,7 @@ from zarrboost.readers.types.columns import to_arrow
 
 
 class RowFunction(ABC):
-    """Gives an array of (rows, *shape) for a batch. `columns` names a row's values in frames and files.
+    """A function from a batch to (rows, *shape). `columns` names a row's values in frames and files.
 
     On a grid the result is called `title`, and `axes` has the name and the labels of each axis of `shape`.
     """
@@ -37,7 +37,7 @@ class RowFunction(ABC):
 
     @property
     def fixed_dtype(self) -> np.dtype:
-        """One that holds the same values, but no objects."""
+        """A dtype that holds the results' values without Python objects."""
         return self.dtype
 
     @abstractmethod
@@ -55,7 +55,7 @@ class RowFunction(ABC):
     def table_of_span(
         self, schema: pa.Schema, span: Span, watch: Callable[[PoolBatch], None] | None = None
     ) -> pa.Table:
-        """The kept columns and then the results. `watch` is shown each batch."""
+        """Make a table of a span's kept columns and then its results. `watch` is shown each batch."""
         tables = [schema.empty_table()]
         for batch in span.batches():
             if watch:

@@ -28,7 +28,7 @@ _LEAST_SHARE = 1e-200  # of a tree, from which it can still be restored
 def _staged_scores(
     forest: Forest, ends: Sequence[int], batch: PoolBatch, shrunk_to: Sequence[float] = ()
 ) -> Iterator[Array]:
-    """Each has the bits of a prediction that ends there, unless the share that its trees have `shrunk_to` is undone."""
+    """Yield the scores at each end, with a prediction's bits unless the share in `shrunk_to` is undone."""
     bins, sums = forest.binarizer.bins(batch), np.zeros((batch.n_rows, len(forest.bias)))
     for (start, end), share in zip(itertools.pairwise([0, *ends]), shrunk_to or itertools.repeat(1.0)):
         forest.between(start, end).add_leaf_values(bins, sums)
@@ -39,7 +39,9 @@ class Stages(RowFunction):
     name = "predict"
 
     def __init__(self, applier: Applier, prediction_type: str | None, ends: Sequence[int]) -> None:
-        self._each, self._forest, self._ends = Predictions(applier, prediction_type), applier.forest, ends
+        self._each = Predictions(applier, prediction_type)
+        self._forest = applier.forest
+        self._ends = ends
         self.title, self.dtype, self.axes = self._each.title, self._each.dtype, {"trees": ends, **self._each.axes}
         self.columns = [f"{name}_{end}" for end in ends for name in self._each.columns]
 
@@ -55,7 +57,7 @@ class Stages(RowFunction):
 
 
 def staged_predictions(applier: Applier, pool: Pool, prediction_type: str | None, period: int) -> Iterator[Any]:
-    """Lazy stages are parts of one collection, so that computing them together reads the table once."""
+    """Give the predictions every `period` trees. Lazy ones share a graph, so together they read the table once."""
     n_trees = len(applier.forest.trees)
     function = Stages(applier, prediction_type, [*range(period, n_trees, period), n_trees])
     dataset = applier.asked_for(prediction_type).open(pool, ["baseline"])
@@ -70,7 +72,7 @@ def staged_predictions(applier: Applier, pool: Pool, prediction_type: str | None
 
 
 def _in_memory(function: Stages, dataset: Dataset) -> Iterator[Array]:
-    """Holds the rows' bins and running sums, and one stage."""
+    """Yield each stage's results, holding only the rows' bins, their running sums and one stage."""
     running = [function.in_turn(batch) for span in dataset.spans() for batch in span.batches()]
     none = np.empty((0, *function.shape[1:]), function.dtype)
     for _ in range(function.shape[0]):
@@ -89,7 +91,8 @@ class VirtualEnsembles(RowFunction):
             raise ParameterError(f"prediction_type must be {' or '.join(map(repr, ENSEMBLE_TYPES))}, not {kind!r}.")
         if not (step := n_trees // (2 * count)):
             raise ParameterError(f"{count} virtual ensembles need {2 * count} trees, not {n_trees}. Ask for fewer.")
-        self._forest, self._ends = applier.forest, range(n_trees - step * (count - 1), n_trees + 1, step)
+        self._forest = applier.forest
+        self._ends = range(n_trees - step * (count - 1), n_trees + 1, step)
         kept_share = 1 - model.params.get("model_shrink_rate", 0) * model.params.get("learning_rate", 0)
         self._shrunk_to = [math.prod([kept_share] * (n_trees - end)) for end in self._ends]
         if self._shrunk_to[0] < _LEAST_SHARE:

@@ -38,7 +38,7 @@ class Cached(ABC):
 
     @abstractmethod
     def save(self) -> Array:
-        """A copy of what would take longest to make again from the log."""
+        """Copy what would take longest to make again from the log."""
 
     @abstractmethod
     def restore(self, saved: Array) -> None: ...
@@ -51,7 +51,7 @@ _Updated = TypeVar("_Updated", bound=Cached, contravariant=True)
 class Update(Protocol[_Updated]):
     @property
     def large(self) -> bool:
-        """Whether it should travel alone."""
+        """Whether the update is so large that it should travel alone."""
 
     def apply(self, state: _Updated) -> None: ...
 
@@ -167,7 +167,7 @@ class Visit(Generic[State]):
             return reduction.summarize(in_turn)
 
     def _in_turn(self, states: Iterable[State]) -> Generator[State]:
-        """Each state, up to date, and locked until the next is asked for or the generator is closed."""
+        """Yield each state, up to date, and locked until the next is asked for or the generator is closed."""
         for state in states:
             with state.lock:
                 # A state beyond the updates has met a later round, and this task is one that the caller gave up on.

@@ -21,8 +21,9 @@ if TYPE_CHECKING:
 def current_executor(
     thread_count: object = None, memory_limit: object = None, task_type: object = None, devices: object = None
 ) -> Executor:
-    """Dask's current client if there is one, and otherwise threads. The arguments are the parameters, as given."""
-    threads, limit = clean("thread_count", thread_count) or CPU_COUNT, clean("memory_limit", memory_limit)
+    """Give an executor on Dask's current client if there is one, or else on threads, for the user's parameters."""
+    threads = clean("thread_count", thread_count) or CPU_COUNT
+    limit = clean("memory_limit", memory_limit)
     on_gpu, number = clean("task_type", task_type) == "GPU", clean("devices", devices)
     if number is not None and not on_gpu:
         raise ParameterError("devices names a GPU, but task_type is 'CPU'. Set task_type='GPU', or leave it out.")

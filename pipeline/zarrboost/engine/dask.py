@@ -35,7 +35,8 @@ class DaskExecutor(Executor):
 
     def budget(self) -> Budget:
         workers = self.cluster.workers().values()
-        limits, threads = [worker.memory_limit for worker in workers], max(worker.threads for worker in workers)
+        limits = [worker.memory_limit for worker in workers]
+        threads = max(worker.threads for worker in workers)
         return Budget.of_workers(self.memory_limit, limits, threads)
 
     def total_threads(self) -> int:

@@ -24,7 +24,7 @@ _MOST_RESULTS_HELD = 16
 
 @dataclass(frozen=True)
 class Executor(ABC):
-    """`threads` are those of this process, and `memory_limit` is in bytes for each process."""
+    """A place to run work over rows. `threads` are this process's, and `memory_limit` is in bytes for each process."""
 
     threads: int
     memory_limit: int | None
@@ -38,7 +38,7 @@ class Executor(ABC):
         read: Callable[[Span], Iterable[Rows]],
         spans: Sequence[Span],
     ) -> Summary:
-        """One pass over the spans, which `read` turns into what the reduction adds. Summaries merge in their order."""
+        """Reduce the spans in one pass. `read` turns each into what the reduction adds. Summaries merge in order."""
         if not spans or self._runs_in_place(spans):
             return reduction.summarize(rows for span in spans for rows in read(span))
         pass_ = Pass(reduction, read)
@@ -48,7 +48,7 @@ class Executor(ABC):
     def map(
         self, name: str, function: Callable[[Span], Result], spans: Sequence[Span], *, streaming: bool = False
     ) -> Iterator[Result]:
-        """The function of each span, in order. With `streaming`, only a few results are held at a time."""
+        """Yield the function's result for each span, in order. With `streaming`, only a few are held at a time."""
         for wave in self._waves(spans, streaming):
             if self._runs_in_place(wave):
                 yield function(wave[0])
@@ -58,7 +58,7 @@ class Executor(ABC):
                     yield found.popleft()
 
     def map_lazily(self, name: str, function: Callable[[Span], Result], spans: Sequence[Span]) -> list[Delayed]:
-        """The tasks of `map`, for whoever computes them later."""
+        """Make a task that applies the function to each span, for whoever computes them later."""
         return [delay(name, function, span) for span in spans]
 
     def spool(self, partitions: Sequence[Delayed], work_dir: str | None) -> list[tuple[Sequence[int], Delayed]]:
@@ -94,14 +94,14 @@ class Executor(ABC):
 
     @abstractmethod
     def in_process(self) -> Executor:
-        """The executor for rows that only this process can read."""
+        """Give the executor for rows that only this process can read."""
 
     def waiting_for_tasks(self) -> AbstractContextManager[None]:
-        """To be entered by a job that may itself be a task of the cluster."""
+        """Give the context in which to wait for tasks, for a job that may itself be a task of the cluster."""
         return nullcontext()
 
     def within_budget(self, task_bytes: int, purpose: str, advice: str = "") -> Self:
-        """With no more threads than tasks of this size fit side by side."""
+        """Give an executor with no more threads than such tasks fit side by side, and refuse if not even one fits."""
         if self.memory_limit is None and task_bytes < 256 * MB:
             return self
         budget = self.budget()
@@ -109,13 +109,13 @@ class Executor(ABC):
         return replace(self, threads=min(self.threads, budget.tasks_at_once(task_bytes)))
 
     def affording(self, task_bytes: int) -> Self:
-        """Like `within_budget`, for a generous estimate, which refuses nothing."""
+        """Give an executor with no more threads than such tasks fit. A generous estimate refuses nothing."""
         if self.memory_limit is None or self.on_cluster:
             return self
         return replace(self, threads=min(self.threads, self.budget().tasks_at_once(task_bytes)))
 
     def _persist(self, tasks: Sequence[Delayed]) -> Sequence[object]:
-        """Their results, or what stands for them in later tasks."""
+        """Compute the tasks, and give their results or what stands for them in later tasks."""
         return self.compute(Graph.of(*tasks))
 
     def _waves(self, spans: Sequence[Span], streaming: bool = False) -> list[Sequence[Span]]:
@@ -124,5 +124,5 @@ class Executor(ABC):
         return [spans[start : start + at_once] for start in range(0, len(spans), at_once)]
 
     def _runs_in_place(self, spans: Sequence[Span]) -> bool:
-        """Whether these spans are not worth a graph."""
+        """Tell whether these spans are so little work that they run without a graph."""
         return False

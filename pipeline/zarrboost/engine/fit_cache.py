@@ -39,7 +39,7 @@ class RoundSettings(NamedTuple):
 
 
 class FitCache(ABC, Generic[AnyCoordinator]):
-    """Use as a context manager: leaving it empties the caches."""
+    """A fit's rows, kept where the work runs. It is a context manager, and leaving it empties the caches."""
 
     def __init__(
         self, loads: Sequence[Load[Span]], settings: RoundSettings, make_coordinator: Callable[[Rounds], AnyCoordinator]
@@ -83,11 +83,11 @@ class FitCache(ABC, Generic[AnyCoordinator]):
         self.close()
 
     def _loading(self, number: int, attempt: int = 0) -> Callable[[Span], int]:
-        """What a task does with this span."""
+        """Give the function by which a task loads this span into its process's cache."""
         return partial(load_span, self._cache, attempt, number, self._loads[number].loader)
 
     def _deal(self, spans: Iterable[int], n_threads: int) -> list[list[int]]:
-        """The spans of up to so many threads, at about equal cost."""
+        """Divide the spans among up to so many threads, at about equal cost."""
         dealt: list[list[int]] = [[] for _ in range(n_threads)]
         costs = [0.0] * n_threads
         for span in sorted(spans, key=lambda span: -self._loads[span].cost):

@@ -48,7 +48,7 @@ class Graph(NamedTuple):
 
     @classmethod
     def of(cls, *collections: Delayed | da.Array, optimize: bool = True) -> Graph:
-        """Optimizing drops the tasks that the keys do not need. In an array it also fuses tasks, and unpins them."""
+        """Merge the collections' graphs. Optimizing drops needless tasks, and in an array fuses and unpins them."""
         tasks = HighLevelGraph.merge(*(collection.__dask_graph__() for collection in collections))
         keys = list(flatten([collection.__dask_keys__() for collection in collections]))
         return cls(collections[0].__dask_optimize__(tasks, keys) if optimize else tasks, keys)
@@ -70,7 +70,7 @@ class _Call(Generic[Span, Result]):
 
 
 def delay(name: str, function: Callable[[Span], Result], span: Span) -> Delayed:
-    """The lazy result of function(span)."""
+    """Give the lazy result of function(span)."""
     key, inputs = task_name(name), span.lazy_inputs()
     call = _Call(function, span.with_inputs([None] * len(inputs)))
     return dask.delayed(call, name=key, traverse=False)(*inputs, dask_key_name=key)
@@ -82,7 +82,7 @@ def follow(name: str, function: Callable[..., object], argument: object) -> Dela
 
 
 def is_at_hand(partition: Delayed) -> bool:
-    """Whether it takes no work, as when its collection is persisted."""
+    """Tell whether a partition takes no work, as when its collection is persisted."""
     return not any(
         isinstance(node, Task) or (type(node) is tuple and node and callable(node[0]))
         for node in partition.__dask_graph__().values()
@@ -92,7 +92,7 @@ def is_at_hand(partition: Delayed) -> bool:
 def array_of(
     name: str, blocks: Mapping[tuple[int, ...], Delayed], chunks: Sequence[Sequence[float]], dtype: np.dtype
 ) -> da.Array:
-    """A Dask array from a task for each of its blocks. Nested lists for `dask.array.block` would take far longer."""
+    """Make a Dask array from a task for each block. Nested lists for `dask.array.block` would take far longer."""
     import dask.array as da
 
     name = task_name(name)
@@ -127,7 +127,7 @@ class Reducer(Generic[Rows, Accumulator, Summary, Result]):
         return _block_of(self.conclude(block_id[0], summaries[:, 0]))[0]
 
     def tree_reduce(self, summaries: da.Array) -> da.Array:
-        """From (tasks, groups) summaries to a result for each group, merging neighbours in their order."""
+        """Reduce (tasks, groups) summaries to a result for each group, merging neighbours in their order."""
         name = f"{self.reductions[0].name}-merge"
         while summaries.shape[0] > FAN_IN:
             neighbours = summaries.rechunk((FAN_IN, 1), method="tasks")
@@ -173,7 +173,7 @@ class Round(Reducer[Rows, Accumulator, Summary, Result]):
         return _block_of(self.summarize(self.reductions[block_id[1]], *block_id))
 
     def map_blocks(self, n_tasks: int, workers: Sequence[str] | None = None) -> da.Array:
-        """`workers` pins each row of the array to the worker that holds its rows."""
+        """Make the (tasks, groups) array of summaries. `workers` pins each task to the worker that holds its rows."""
         import dask.array as da
 
         chunks = (1,) * n_tasks, (1,) * len(self.reductions)

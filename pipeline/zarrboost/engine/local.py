@@ -34,7 +34,7 @@ def _in_turn(count: int, function: Callable[[Span], Result], span: Span) -> Resu
 
 
 def _forget_threads() -> None:
-    """A forked child has its parent's pools of threads without the threads, and would wait for them for ever."""
+    """Drop the thread pools in a forked child, which lacks their threads and would wait for them for ever."""
     _turns.cache_clear()
     dask.threaded.default_pool = None
     dask.threaded.pools.clear()
@@ -54,7 +54,7 @@ class LocalExecutor(Executor):
         return LocalCache(self, loads, settings, make_coordinator)
 
     def map_lazily(self, name: str, function: Callable[[Span], Result], spans: Sequence[Span]) -> list[Delayed]:
-        """Dask would run them on all cores, whatever the memory allows."""
+        """Make tasks that take turns under a memory limit, since Dask would run them on all cores."""
         return super().map_lazily(
             name, partial(_in_turn, self.threads, function) if self.memory_limit else function, spans
         )
@@ -102,7 +102,8 @@ class LocalCache(FitCache[AnyCoordinator]):
     def _ask(self, call: Callable[[AnyCoordinator], Result]) -> Result:
         if not self._loaded:
             tasks = [delay("load", self._loading(number), load.span) for number, load in enumerate(self._loads)]
-            self.report.bytes_on_disk, self._loaded = max(self._executor.compute(Graph.of(*tasks))), True
+            self.report.bytes_on_disk = max(self._executor.compute(Graph.of(*tasks)))
+            self._loaded = True
         self._rounds.extend(self._log[len(self._rounds.log) :])
         result = call(self._coordinator)
         self.report.rounds = self._rounds.count
@@ -110,7 +111,7 @@ class LocalCache(FitCache[AnyCoordinator]):
 
 
 class LocalRounds(Rounds[State]):
-    """`brief` rounds call the threads directly."""
+    """Rounds on the threads of this process. Those that are `brief` call the threads directly, without a graph."""
 
     def __init__(self, fit: str, spans_by_thread: list[list[int]], n_threads: int, brief: bool) -> None:
         super().__init__(fit)
@@ -156,7 +157,7 @@ class LocalRounds(Rounds[State]):
         return self._through_graph(Round(reductions, conclusions, summarize), len(by_group[0]))
 
     def _through_graph(self, round_: Round[State, Accumulator, Summary, Result], n_tasks: int) -> list[Result]:
-        """A graph is built once for each number of groups. Later rounds take the place of the one that it calls."""
+        """Run a round through a graph that is built once for each number of groups, and reused by later rounds."""
         if len(round_.reductions) not in self._graphs:
             tasks, keys = Graph.of(round_.tree_reduce(round_.map_blocks(n_tasks)), optimize=False)
             self._graphs[len(round_.reductions)] = round_, Graph(dict(tasks), keys)

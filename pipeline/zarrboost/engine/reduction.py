@@ -25,17 +25,17 @@ class Reduction(ABC, Generic[Rows, Accumulator, Summary]):
 
     @abstractmethod
     def add(self, accumulator: Accumulator, rows: Rows, /) -> Accumulator:
-        """May change the accumulator in place."""
+        """Add rows to the accumulator, which may be changed in place."""
 
     @abstractmethod
     def finish(self, accumulator: Accumulator, /) -> Summary: ...
 
     def merge(self, first: Summary, second: Summary, /) -> Summary:
-        """Must leave both as they are, since a task may run twice."""
+        """Merge two summaries, and leave both as they are, since a task may run twice."""
         return add_up(first, second)
 
     def absorb(self, first: Summary, second: Summary, /) -> Summary:
-        """`merge` for a caller that has no further use for `first`."""
+        """Merge two summaries for a caller that has no further use for `first`, which may be changed."""
         return self.merge(first, second)
 
     def summarize(self, all_rows: Iterable[Rows]) -> Summary:
@@ -70,7 +70,7 @@ class Gather(Sum[Rows, tuple[Part, ...]]):
 
 
 def add_up(first: Summary, second: Summary) -> Summary:
-    """The sum of two summaries, entry by entry for lists and field by field for named tuples. None is zero."""
+    """Add two summaries, entry by entry for lists and field by field for named tuples. None is zero."""
     if first is None or second is None:
         return second if first is None else first
     if not isinstance(first, list | tuple):

@@ -1,4 +1,4 @@
-"""`Rounds`: reductions over all cached rows, as the one who leads them sees it."""
+"""`Rounds`: reductions over all cached rows, as a fit's coordinator sees them."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _UPDATES_AT_ONCE = 50
 
 
 class RoundsCoordinator(Protocol[State]):
-    """Runs a fit's rounds, in the caller or on a worker. It holds nothing that cannot be made again from the log."""
+    """The runner of a fit's rounds, in the caller or on a worker. All that it holds can be made again from the log."""
 
     @property
     def rounds(self) -> Rounds[State]: ...
@@ -25,7 +25,7 @@ class RoundsCoordinator(Protocol[State]):
         """Hear of the log's next entry."""
 
     def update_for(self, entry: Any) -> Update[State]:
-        """What states apply for an entry, which may take rounds over their blocks to make."""
+        """Make what states apply for an entry of the log, which may take rounds over their blocks."""
 
 
 AnyCoordinator = TypeVar("AnyCoordinator", bound=RoundsCoordinator)
@@ -46,7 +46,7 @@ class Report:
 
 
 class CatchUp(Sum[Cached, None]):
-    """Visits every state, and so has it apply the log."""
+    """A reduction that visits every state, and so has it apply the log."""
 
     name = "catch-up"
 
@@ -82,7 +82,7 @@ class Rounds(ABC, Generic[State]):
         *,
         on_workers: bool = False,
     ) -> list[Result]:
-        """One round with a reduction for each group of columns, and what is concluded from each one's total.
+        """Run one round with a reduction for each group of columns, and give what is concluded from each total.
 
         That is done in this process, unless `on_workers` says that it may be done wherever the total lies.
         """
@@ -106,7 +106,7 @@ class Rounds(ABC, Generic[State]):
         """End the threads that serve these rounds alone, so that other fits can use their heaps. Later rounds work."""
 
     def reduce_blocks(self, reduction: Reduction[State, Accumulator, Summary]) -> Summary:
-        """For a reduction that reads nothing which the log changes. The states stay where they are in it."""
+        """Run a reduction that reads nothing which the log changes, without bringing the states up to date."""
         return self._reduce_some(reduction, Visit(self._fit, 0, (), exact=False), None)
 
     def catch_up(
@@ -147,4 +147,4 @@ class Rounds(ABC, Generic[State]):
         spans: Collection[int] | None,
         on_workers: bool,
     ) -> list[Result]:
-        """Over these spans, or all."""
+        """Run the reductions over these spans, or over all for None, and give each one's conclusion."""

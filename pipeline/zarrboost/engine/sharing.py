@@ -14,7 +14,7 @@ from zarrboost.engine.reduction import Accumulator, Reduction, Summary
 
 
 class Deal(Generic[State]):
-    """A thread that is done with its own states takes the others' last ones. Sums do not mind who adds what."""
+    """States dealt to threads. One that is done takes the others' last, since sums do not mind who adds what."""
 
     def __init__(self, visit: Visit[State], spans_by_thread: Sequence[Sequence[int]]) -> None:
         self._left = [deque(visit.states(spans)) for spans in spans_by_thread]
@@ -27,7 +27,7 @@ class Deal(Generic[State]):
 
 
 def for_group(spans_by_thread: Sequence[Sequence[int]], group: int, n_groups: int) -> list[list[int]]:
-    """The spans for the threads that fall to one of several groups, which start apart and so seldom meet at a lock."""
+    """Deal the spans to one group's threads. Groups start apart, and so seldom meet at a lock."""
     n_threads, first = -(-len(spans_by_thread) // n_groups), group % len(spans_by_thread)
     in_turn = [*spans_by_thread[first:], *spans_by_thread[:first]]
     return [[span for spans in in_turn[thread::n_threads] for span in spans] for thread in range(n_threads)]
@@ -39,7 +39,7 @@ def summarize_on_threads(
     spans_by_thread: Sequence[Sequence[int]],
     pool: Executor,
 ) -> Summary:
-    """This thread is the first, and the others come from the pool.
+    """Reduce the spans on several threads, of which this one is the first and the others come from the pool.
 
     It never waits for one that has not started, so it may itself belong to the pool, and the pool may be busy.
     """

@@ -103,7 +103,7 @@ def partial_dependence(
 def mean_predictions(
     forest: Forest, dataset: Dataset, points: Sequence[Mapping[int, float]], max_rows: int, output: Output
 ) -> Array:
-    """For each point, with its values in place of the sampled rows' own."""
+    """Average the sampled rows' predictions for each point, with its values in place of their own."""
     means = _Means(forest, output, points, dataset.n_rows, max_rows)
     totals, weights = exact.to_float(dataset.executor.reduce(means, Span.batches, dataset.spans())).T
     if not weights.any():
@@ -116,7 +116,7 @@ def mean_predictions(
 def _grid(
     dataset: Dataset, feature: int, count: int, max_rows: int, wide: bool
 ) -> tuple[list[float], Sequence[object]]:
-    """A number's quantiles, or the commonest levels in the sample: as the model takes them, and as they are shown."""
+    """Give a number's quantiles or the sample's commonest levels, as the model takes them and as they are shown."""
     column, dataset = Column.of(dataset, feature, "features")
     if not column.is_category:
         found = quantiles(dataset, column.numbers, (np.arange(count) + 0.5) / count)
@@ -127,7 +127,7 @@ def _grid(
 
 
 def heaviest_levels(dataset: Dataset, column: Column, count: int, max_rows: int) -> list[int]:
-    """The hashes of those in the sample."""
+    """Give the hashes of the `count` levels with the most weight in the sample."""
     weights = grouped_sums(dataset, partial(_weights, column, dataset.n_rows, max_rows), 2 * max_rows + 100)
     return sorted(weights, key=lambda value: -weights[value][0])[:count]
 

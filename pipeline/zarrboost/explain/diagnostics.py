@@ -26,7 +26,7 @@ from zarrboost.pool.rows.labels import Target
 
 
 def _target(model: Model) -> Target:
-    """Without class weights, which were for training."""
+    """Give the model's target without class weights, which were for training."""
     return Target(Target.of(model).classes)
 
 
@@ -104,10 +104,13 @@ def actual_vs_expected(applier: Applier, pool: Pool, by: str | int | None, n_bin
         raise ParameterError(
             f"The scores of {applier.model.loss} do not estimate the label, so the two do not compare."
         )
-    chosen, (dataset, _), column = Output.of(applier, output), open_labelled(applier, pool, []), None
+    chosen = Output.of(applier, output)
+    dataset, _ = open_labelled(applier, pool, [])
+    column = None
     if by is not None:
         column, dataset = Column.of(dataset, by, "by")
-    edges, values = None, (column.hashes if column.is_category else column.numbers) if column else None
+    edges = None
+    values = (column.hashes if column.is_category else column.numbers) if column else None
     if not (column and column.is_category):
         edges = quantiles(dataset, values or chosen.expected, np.arange(1, n_bins) / n_bins)
     found = {
@@ -128,7 +131,7 @@ def actual_vs_expected(applier: Applier, pool: Pool, by: str | int | None, n_bin
 def compared(
     chosen: Output, values: OfBatch | None, edges: Array | None, batch: PoolBatch
 ) -> tuple[Array, list[Array]]:
-    """Each row's group, and its terms of the rows, the weight, the label and the prediction."""
+    """Give each row's group, and what it adds to the sums of rows, weights, labels and predictions."""
     expected, weight = chosen.expected(batch), batch.weight.astype(np.float64)
     keys = values(batch) if values else expected
     if edges is not None:

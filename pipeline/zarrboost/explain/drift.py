@@ -44,7 +44,7 @@ _LEAST_COUNT = 30  # of such a level in training
 
 @dataclass(frozen=True, repr=False)
 class Drift:
-    """`features` has, for each feature that moved, the share of the rows that moved in it, largest first.
+    """How far rows have moved from training. `features` has the share that moved in each, largest first.
 
     `score` is the largest of those, or the mean share that moved between the leaves of a tree if that is larger. What
     chance would explain is taken off, so rows like the reference's score about 0, and nothing scores above 1.
@@ -78,7 +78,7 @@ class _Sample(NamedTuple):
 
 
 class Levels:
-    """Counts rows by a category's frequent levels, and then by its other known levels and by new ones."""
+    """A counter of rows by a category's frequent levels, and then by its other known levels and by new ones."""
 
     def __init__(self, table: CtrTable) -> None:
         rows = table.rows()
@@ -179,7 +179,7 @@ def _sample(applier: Applier, levels: dict[int, Levels], dataset: Dataset, targe
 
 
 def _moved(now: Array, before: Array, variance: float, sigmas: float) -> float:
-    """The total variation distance between two sets of weights, less what sampling alone would give."""
+    """Measure the total variation distance between two sets of weights, less what sampling alone would give."""
     if not (now.any() and before.any()):
         return 0.0
     p, q = now / now.sum(), before / before.sum()
@@ -205,7 +205,7 @@ def _divisions_by_level(tree: Tree, weights: Array) -> _Divisions:
 
 
 def _divisions_by_node(tree: Tree, weights: Array) -> _Divisions:
-    """A cell ends at the first statistic. Only a node's own question counts as a move of its feature."""
+    """Divide a tree's weights into cells that end at the first statistic. A feature moves only at its own nodes."""
     cells: dict[tuple[Turn, ...], Array] = defaultdict(lambda: np.zeros(2))
     for leaf, path in tree.paths():
         plain = tuple(itertools.takewhile(lambda turn: not isinstance(tree.splits[turn.node], CtrSplit), path))

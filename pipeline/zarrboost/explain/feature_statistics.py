@@ -48,15 +48,15 @@ class _Bins(_Numbering):
 
 @dataclass
 class _Levels(_Numbering):
-    """A row's place among some levels, or their number if it has another."""
+    """The numbering of rows by their level's position in a list, or by the list's length for any other level."""
 
     column: Column
     hashes: Array
 
     def __call__(self, batch: PoolBatch) -> Array:
         own, order = self.column.hashes(batch), np.argsort(self.hashes)
-        places = order[np.searchsorted(self.hashes, own, sorter=order).clip(max=len(order) - 1)]
-        return np.where(self.hashes[places] == own, places, len(order)).astype(self.dtype)
+        positions = order[np.searchsorted(self.hashes, own, sorter=order).clip(max=len(order) - 1)]
+        return np.where(self.hashes[positions] == own, positions, len(order)).astype(self.dtype)
 
 
 def feature_statistics(
@@ -68,7 +68,7 @@ def feature_statistics(
     max_rows: int,
     output: Output,
 ) -> dict[str, Any]:
-    """Under CatBoost's keys. Without `levels`, a category's are the heaviest in the sample.
+    """Compute a feature's statistics under CatBoost's keys. `levels` default to the heaviest in the sample.
 
     The rows have labels, and `source` is their table as the user passed it.
     """
@@ -89,7 +89,8 @@ def feature_statistics(
             raise InputError(f"cat_feature_values is for categories, which {model.schema.names[feature]!r} is not.")
         borders = model_borders(applier.forest, feature)
         values = one_in_each_bin(borders)
-        found, numbering = {"borders": borders}, _Bins(feature, borders, feature in model.nan_high)
+        found = {"borders": borders}
+        numbering = _Bins(feature, borders, feature in model.nan_high)
 
     varied = mean_predictions(applier.forest, dataset, [{feature: own} for own in values.tolist()], max_rows, output)
     sums = np.zeros((len(values) + 1, 4))

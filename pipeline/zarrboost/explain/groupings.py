@@ -53,7 +53,7 @@ class _Grouped(Sum[PoolBatch, dict[int, Array]]):
 def grouped_sums(
     dataset: Dataset, terms: Callable[[PoolBatch], tuple[Array, Sequence[Array]]], most: int = MOST_LEVELS
 ) -> dict[int, Array]:
-    """`terms` gives each row's key, and what to add. The keys come in order."""
+    """Sum values by key, in the order of the keys. `terms` gives each row's key, and what it adds."""
     narrow = dataset.only(batch_rows=min(dataset.reading.batch_rows, _MOST_ROWS))
     found = narrow.executor.reduce(_Grouped(terms, most), Span.batches, narrow.spans())
     return {key: exact.to_float(np.ascontiguousarray(found[key])) for key in sorted(found)}
@@ -73,12 +73,12 @@ class _Spread(Sum[PoolBatch, ScoreHistogram | None]):
 
 
 def quantiles(dataset: Dataset, values: OfBatch, shares: Array) -> Array:
-    """The values, without repeats, up to which the rows have these shares of the weight. They may be a little high."""
+    """Find the distinct values up to which the rows have these shares of the weight. They may be a little high."""
     found = dataset.executor.reduce(_Spread(values), Span.batches, dataset.spans())
     if found is None or not len(found.keys):
         return np.empty(0)
-    mass = np.cumsum(found.descending()[0][::-1])
-    return np.unique(found.edges()[1][np.searchsorted(mass, shares * mass[-1])])
+    cumulative = np.cumsum(found.descending()[0][::-1])
+    return np.unique(found.edges()[1][np.searchsorted(cumulative, shares * cumulative[-1])])
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class Column:
 
     @classmethod
     def of(cls, dataset: Dataset, given: str | int, purpose: str) -> tuple[Column, Dataset]:
-        """With the same rows, in batches that have it."""
+        """Find a column by name or position, and give it with the same rows in batches that have it."""
         schema, reading = dataset.schema, dataset.reading
         if isinstance(given, str) and given not in schema.names:
             [name] = require_columns(dataset.table, [given], purpose)
@@ -107,7 +107,7 @@ class Column:
         return cls(name, is_category), dataset.only(**{kind: list(dict.fromkeys([*getattr(reading, kind), name]))})
 
     def numbers(self, batch: PoolBatch) -> Array:
-        """A stored pool has the upper border of each value's bin."""
+        """Give the column's values as float64. A stored pool has the upper border of each value's bin."""
         floats, [at] = batch.data.floats([self.name])
         values = floats[:, at].astype(np.float64)
         return np.where(are_for_missing(values) & (values < 0), np.nan, values)
@@ -116,7 +116,7 @@ class Column:
         return batch.data.hashes(self.name, batch.reading.spellings.get(self.name, WORDS)).astype(np.uint32)
 
     def texts(self, dataset: Dataset, hashes: Sequence[int]) -> list[str]:
-        """Takes a pass. A stored pool may lack them."""
+        """Find the texts of these hashes, in one pass. One that a stored pool lacks is shown as its hash."""
         some, found = dataset.only([], numbers=(), categories=[self.name]), dict[int, str]()
         for texts in some.executor.map("levels", partial(self._texts, frozenset(hashes)), some.spans(), streaming=True):
             found |= texts

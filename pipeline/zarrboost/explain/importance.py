@@ -28,7 +28,7 @@ _TRACE = 1e-20  # of the heaviest leaf's weight
 
 
 def importance_type(name: object) -> str:
-    """CatBoost's enumeration is accepted too, and so is its name for the default."""
+    """Check the name of a kind of importance. CatBoost's enumeration and its name for the default are accepted."""
     name = str(getattr(name, "name", name))
     if name not in (*TYPES, "FeatureImportance"):
         raise ParameterError(f"The importance type {name!r} is not supported. {suggest(name, TYPES)}")
@@ -36,7 +36,7 @@ def importance_type(name: object) -> str:
 
 
 def importances(applier: Applier, kind: str, pool: Pool | None) -> Array:
-    """Any kind but ShapValues."""
+    """Compute the features' importances of any kind but ShapValues."""
     model = applier.model
     if kind == "Interaction":
         return structure.interactions(model)
@@ -74,14 +74,14 @@ class _Sizes(Sum[PoolBatch, Array]):
 
 
 def shap_sizes(applier: Applier, pool: Pool) -> Array:
-    """Each feature's weighted sum of absolute SHAP values."""
+    """Compute each feature's weighted sum of absolute SHAP values."""
     function, _ = shap_values(applier, pool)
     dataset = applier.open(pool, ["weight", "group_weight", "baseline"], row_bytes=24 * len(function.columns))
     return exact.to_float(dataset.executor.reduce(_Sizes(function), Span.batches, dataset.spans()))[:-1]
 
 
 def as_frame(model: Model, kind: str, values: Array) -> pd.DataFrame:
-    """Importances under the column names that CatBoost gives them, largest first."""
+    """Make a frame of importances, largest first, under the column names that CatBoost gives them."""
     if kind == "Interaction":
         pairs = pd.DataFrame(values[:, :2].astype(np.int64), columns=["First Feature Index", "Second Feature Index"])
         return pairs.assign(Interaction=values[:, 2])

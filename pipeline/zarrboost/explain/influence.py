@@ -45,17 +45,17 @@ class _Replay:
     loss: PointwiseLoss
 
     def derivatives(self, scores: Array, block: Block) -> Array:
-        """The gradients and Hessians."""
+        """Compute the rows' gradients and Hessians at these scores."""
         return pointwise.derivatives(self.loss.formula(scores, block), scores, block.label)[:, 0]
 
     def trees(self, block: Block) -> Iterator[tuple[slice, Array]]:
-        """Each tree's place among all leaves, and the rows' leaves in it."""
+        """Yield each tree's slice of all leaves, and the rows' leaves in it."""
         starts = self.forest.leaf_starts
         for tree in self.forest.trees:
             yield slice(starts[tree], starts[tree + 1]), self.forest.between(tree, tree + 1).leaf_indexes(block.bins)[0]
 
     def as_trained(self, block: Block) -> Iterator[tuple[slice, Array, Array]]:
-        """Likewise, with the derivatives before the tree."""
+        """Yield each tree's slice of all leaves, the rows' leaves in it, and their derivatives before it."""
         scores = start_scores(block) + self.forest.bias
         for leaves, leaf in self.trees(block):
             yield leaves, leaf, self.derivatives(scores, block)
@@ -70,7 +70,7 @@ class _Totals(NamedTuple):
 
 @dataclass(frozen=True)
 class _ByLeaf(Sum[Block, LeafSums]):
-    """The weighted Hessians that the trees were grown on, or else the final gradients."""
+    """The sums, by leaf, of the weighted Hessians that the trees were grown on, or else of the final gradients."""
 
     replay: _Replay
     hessians: bool
@@ -124,9 +124,10 @@ class _Influences:
 def object_importance(
     applier: Applier, pool: Pool, train_pool: Pool, top_size: int | None, sign: str
 ) -> tuple[Array, Array]:
-    """The training rows' numbers and influences, the largest in size first."""
+    """Give the training rows' numbers and influences, the largest in size first."""
     model = applier.model
-    replay, blocks = _Replay(applier.forest, _loss_of(model)), applier.blocks(Target.of(model))
+    replay = _Replay(applier.forest, _loss_of(model))
+    blocks = applier.blocks(Target.of(model))
     judged, trained = (open_labelled(applier, own, [], _ROW_BYTES)[0] for own in (pool, train_pool))
     gradients = _ByLeaf(replay, hessians=False).over(judged, blocks, "pool")
     hessians = _ByLeaf(replay, hessians=True).over(trained, blocks, "train_pool")

@@ -36,7 +36,7 @@ class Sample(NamedTuple):
 
 
 def explained_sample(applier: Applier, pool: Pool, max_rows: int | None) -> Sample:
-    """The choice of rows depends only on how many there are. Without `max_rows`, a table in memory is taken whole."""
+    """Explain a sample that depends only on the count of rows. Without `max_rows`, one in memory is taken whole."""
     model = applier.model
     function, dataset = importance.shap_values(applier, pool)
     dataset.read(model.schema.numbers, model.schema.categories)
@@ -58,7 +58,7 @@ def explained_sample(applier: Applier, pool: Pool, max_rows: int | None) -> Samp
 
 
 def level_texts(applier: Applier, pool: Pool, splits: Collection[OneHotSplit]) -> LevelTexts:
-    """The level that each split asks for, if the table has it. A model knows only its hash."""
+    """Find the text of the level that each split asks for, if the table has it. A model knows only its hash."""
     if not splits:
         return {}
     dataset = applier.open(pool, [])
@@ -76,8 +76,8 @@ def _explain(function: ShapValues, schema: Schema, chosen: Array, span: Span) ->
     for whole in span.batches():
         if len(rows := _within(chosen, whole.first_row, whole.n_rows)):
             batch = whole.select(rows)
-            floats, places = batch.data.floats(batch.reading.numbers)
-            columns = dict(zip(schema.numbers, floats[:, places].T.astype(np.float64)))
+            floats, positions = batch.data.floats(batch.reading.numbers)
+            columns = dict(zip(schema.numbers, floats[:, positions].T.astype(np.float64)))
             for feature, hashes in zip(schema.categories, batch.hashes(schema.categories)):
                 columns[feature] = pd.Series(hashes).map(_levels(batch, feature)).astype(object)
             parts.append((function(batch), pd.DataFrame(columns)))
@@ -85,7 +85,7 @@ def _explain(function: ShapValues, schema: Schema, chosen: Array, span: Span) ->
 
 
 def _from_bins(upper_borders: Array, borders: Array) -> Array:
-    """A stored pool gives each value as the border above it, which is infinite or extreme in the outer bins."""
+    """Make plain values of the upper borders that a stored pool gives, which are extreme in the outer bins."""
     known, last_is_missing = ordinary(borders), missing_ends(borders)[1]
     missing = (are_for_missing(upper_borders) & (upper_borders < 0)) | (np.isinf(upper_borders) & last_is_missing)
     top = np.nextafter(known[-1], np.inf) if len(known) else 0

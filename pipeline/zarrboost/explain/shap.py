@@ -31,7 +31,7 @@ _MOST_HELD_BYTES, _RUN_BYTES = 48 << 20, 8 << 20
 
 
 class _Tables(NamedTuple):
-    """Of the trees from `first` to `end`, as `shapley.add_contributions` takes them."""
+    """The SHAP tables of the trees from `first` to `end`, as `shapley.add_contributions` takes them."""
 
     first: int
     end: int
@@ -46,12 +46,12 @@ def player_of(split: Split) -> Player:
 
 
 def needs_dataset_weights(model: Model) -> bool:
-    """Whether some leaf has a value but no stored weight, so that the data's own weights must be added."""
+    """Tell whether some leaf has a value but no stored weight, so that the data's own weights must be added."""
     return any((np.abs(tree.values[tree.weights == 0]).sum(axis=1) >= 1e-9).any() for tree in model.trees)
 
 
 class Contributions:
-    """Sums the players' Shapley values into columns. Each player's value is shared equally among its `columns_of`."""
+    """The players' Shapley values, summed into columns. Each player's is shared equally among its `columns_of`."""
 
     def __init__(
         self, model: Model, forest: Forest, weights: Array, columns_of: Mapping[Player, Player], width: int
@@ -62,25 +62,27 @@ class Contributions:
         for number in forest.trees:
             tree = self._weighed(number)
             if tree.symmetric:
-                means += [worth[-1] for worth in _coalition_values(tree)]
+                means += [by_coalition[-1] for by_coalition in _coalition_values(tree)]
                 n_bytes += tree.values.nbytes * len(_columns(tree, columns_of))
             else:
                 means += paths.add(tree, number)
         self._paths = paths.packed() if paths.players else None
         self._columns_of_players = [columns_of[player] for player in paths.players]
         self.expected = model.bias + [math.fsum(means[k :: model.dimensions]) for k in range(model.dimensions)]
-        self._key, self._held = uuid.uuid4().hex, list(self._tables()) if n_bytes <= _MOST_HELD_BYTES else None
+        self._key = uuid.uuid4().hex
+        self._held = list(self._tables()) if n_bytes <= _MOST_HELD_BYTES else None
         if self._held is not None:  # then tasks need not carry the model
             self._trees, self._weights = [], np.empty(0)
 
     def _weighed(self, number: int) -> Tree:
-        tree, weights = self._trees[number], self._weights[slice(*self._forest.leaf_starts[number : number + 2])]
+        tree = self._trees[number]
+        weights = self._weights[slice(*self._forest.leaf_starts[number : number + 2])]
         return replace(
             tree, values=tree.values * self._scale * (weights > 0)[:, None], weights=weights
         )  # as in CatBoost
 
     def _tables(self) -> Iterator[_Tables]:
-        """For runs of trees."""
+        """Work out the SHAP tables, for one run of trees at a time."""
         (dimensions, width), tables, targets, first = self._shape, [], [], 0
         for end in range(1, len(self._trees) + 1):
             tree = self._weighed(end - 1)
@@ -93,7 +95,7 @@ class Contributions:
                 tables, targets, first = [], [], end
 
     def _from_disk(self) -> Iterator[_Tables]:
-        """Tables that are too large to hold are worked out once in each process."""
+        """Read back tables that are too large to hold, which are worked out once in each process."""
 
         def write() -> tuple[Scratch, list[Stretch]]:
             scratch = Scratch()
@@ -103,13 +105,14 @@ class Contributions:
         return (from_frames(scratch.read(stretch)) for stretch in stretches)
 
     def __call__(self, bins: Array) -> Array:
-        """(rows, dimensions, columns)."""
+        """Compute the contributions for binned rows, as (rows, dimensions, columns)."""
         out = allocators.zeros((bins.shape[1], math.prod(self._shape)), np.float64)
         for run in self._from_disk() if self._held is None else self._held:
             shapley.add_contributions(bins, self._forest.between(run.first, run.end).nodes, *run[2:], out)
         by_column = out.reshape(-1, *self._shape)
         if self._paths:
-            nodes, by_player = self._forest.nodes, np.zeros((len(out), len(self._columns_of_players), self._shape[0]))
+            nodes = self._forest.nodes
+            by_player = np.zeros((len(out), len(self._columns_of_players), self._shape[0]))
             shapley_paths.add_by_path(bins, nodes, self._paths, by_player)
             for player, columns in enumerate(self._columns_of_players):
                 for column in columns:
@@ -122,37 +125,36 @@ def _columns(tree: Tree, columns_of: Mapping[Player, Player]) -> list[int]:
 
 
 def _coalition_values(tree: Tree) -> Iterator[Array]:
-    """By dimension, for a symmetric tree. The last of each is its mean."""
+    """Yield each dimension's value of every coalition of a symmetric tree's splits. The last is the tree's mean."""
     return (shapley.coalition_values(values.copy(), tree.weights, len(tree.splits)) for values in tree.values.T)
 
 
 def _table_by_leaf(tree: Tree, columns: list[int], columns_of: Mapping[Player, Player]) -> Array:
-    """(dimensions, the columns that a symmetric tree adds to, leaves)."""
+    """Tabulate what a symmetric tree adds to its columns, as (dimensions, columns, leaves)."""
     players = list(dict.fromkeys(map(player_of, tree.splits)))
     player_of_split = np.array([players.index(player_of(split)) for split in tree.splits], np.int64)
     table = np.zeros((tree.values.shape[1], len(columns), tree.n_leaves))
-    for dimension, worth in enumerate(_coalition_values(tree)):
-        for player, by_leaf in zip(players, shapley.shapley_by_leaf(worth, player_of_split, len(players)).T):
+    for dimension, by_coalition in enumerate(_coalition_values(tree)):
+        for player, by_leaf in zip(players, shapley.shapley_by_leaf(by_coalition, player_of_split, len(players)).T):
             for column in columns_of[player]:
                 table[dimension, columns.index(column)] += by_leaf / len(columns_of[player])
     return table
 
 
 class _Paths:
-    """Collects what `shapley_paths.Paths` describes."""
+    """A collector of the arrays that `shapley_paths.Paths` describes."""
 
     def __init__(self, forest: Forest) -> None:
         self.players: dict[Player, int] = {}
         self._forest, self._trees = forest, list[tuple[int, int, int]]()  # with their depths and points
-        self._players, self._shares = (
-            np.zeros(len(forest.nodes.columns), np.int64),
-            np.zeros(forest.nodes.children.shape),
-        )
+        self._players = np.zeros(len(forest.nodes.columns), np.int64)
+        self._shares = np.zeros(forest.nodes.children.shape)
         self._values = np.zeros_like(forest.values)
 
     def add(self, tree: Tree, number: int) -> list[float]:
-        """Returns the tree's means."""
-        sides, splits = tree.side_sums(tree.weights), slice(*self._forest.nodes.starts[number : number + 2])
+        """Add a tree's paths, and return its mean in each dimension."""
+        sides = tree.side_sums(tree.weights)
+        splits = slice(*self._forest.nodes.starts[number : number + 2])
         np.divide(sides, sides.sum(axis=1, keepdims=True), out=self._shares[splits], where=sides > 0)
         self._players[splits] = [self.players.setdefault(player_of(split), len(self.players)) for split in tree.splits]
         self._values[slice(*self._forest.leaf_starts[number : number + 2])] = tree.values

@@ -16,7 +16,7 @@ from zarrboost.model.tree import Tree
 
 
 def prediction_values_change(model: Model, weights: Array) -> Array:
-    """By feature, summing to 100: how much the two sides of its splits differ in value."""
+    """Measure by feature how much the two sides of its splits differ in value. The results sum to 100."""
     totals, start = np.zeros(len(model.schema.names)), 0
     for tree in model.trees:
         of_tree, start = weights[start : start + tree.n_leaves], start + tree.n_leaves
@@ -28,27 +28,27 @@ def prediction_values_change(model: Model, weights: Array) -> Array:
 
 
 def _changes_by_level(tree: Tree, weights: Array) -> Iterator[float]:
-    """A level compares the leaves that differ in its answer alone."""
+    """Yield each level's change, between the leaves that differ in its answer alone."""
     for depth in range(len(tree.splits)):
         pairs = -1, 2, 1 << depth
         yield _spread(weights.reshape(pairs), tree.values.reshape(*pairs, tree.values.shape[1])).sum()
 
 
 def _changes_by_node(tree: Tree, weights: Array) -> Iterator[float]:
-    """A node compares the means of its two sides."""
+    """Yield each node's change, between the means of its two sides."""
     sides, sums = tree.side_sums(weights), tree.side_sums(tree.values * weights[:, None])
     yield from _spread(sides, np.divide(sums, sides[..., None], out=np.zeros_like(sums), where=sides[..., None] > 0))
 
 
 def _spread(weights: Array, values: Array) -> Array:
-    """The weighted squares of pairs of values about their mean. A pair lies along the second axis."""
+    """Sum the weighted squares of pairs of values about their mean. A pair lies along the second axis."""
     both = weights.sum(axis=1)
-    mass = np.divide(weights.prod(axis=1), both, out=np.zeros_like(both), where=both > 0)
-    return mass * np.square(values[:, 0] - values[:, 1]).sum(axis=-1)
+    pair_weight = np.divide(weights.prod(axis=1), both, out=np.zeros_like(both), where=both > 0)
+    return pair_weight * np.square(values[:, 0] - values[:, 1]).sum(axis=-1)
 
 
 def interactions(model: Model) -> Array:
-    """Rows of (feature, feature, strength), strongest first, with strengths that sum to 100."""
+    """List rows of (feature, feature, strength), strongest first, with strengths that sum to 100."""
     totals: dict[tuple[int, int], float] = defaultdict(float)
     for tree in model.trees:
         for split, other, amount in _pairs_of_levels(tree) if tree.symmetric else _pairs_on_paths(tree):
@@ -62,7 +62,7 @@ def interactions(model: Model) -> Array:
 
 
 def _pairs_of_levels(tree: Tree) -> Iterator[tuple[Split, Split, float]]:
-    """Two splits, and by how much the leaves at which their answers differ outweigh the others."""
+    """Yield each two splits, and by how much the leaves at which their answers differ outweigh the others."""
     leaves = np.arange(tree.n_leaves)
     for (depth, split), (other_depth, other) in itertools.combinations(enumerate(tree.splits), 2):
         if _column(split) != _column(other):
@@ -71,7 +71,7 @@ def _pairs_of_levels(tree: Tree) -> Iterator[tuple[Split, Split, float]]:
 
 
 def _pairs_on_paths(tree: Tree) -> Iterator[tuple[Split, Split, float]]:
-    """The same over the leaves that lie below both splits."""
+    """Yield each two splits on a path, and how strongly they interact in the leaves that lie below both."""
     assert tree.children is not None
     numbers: dict[Split, int] = {}
     of_nodes = [numbers.setdefault(split, len(numbers)) for split in tree.splits]

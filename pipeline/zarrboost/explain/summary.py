@@ -13,7 +13,8 @@ from zarrboost.params import chosen_by_preset
 
 def summarize(model: Model, title: str) -> Summary:
     schema, depth = model.schema, max((tree.depth for tree in model.trees), default=0)
-    n_keys, rate = sum(len(table.keys) for table in model.tables.values()), model.params.get("learning_rate")
+    n_keys = sum(len(table.keys) for table in model.tables.values())
+    rate = model.params.get("learning_rate")
     symmetric = all(tree.symmetric for tree in model.trees)
     n_leaves = max((tree.n_leaves for tree in model.trees), default=0)
     facts = {

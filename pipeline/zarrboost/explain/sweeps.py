@@ -25,14 +25,14 @@ _MOST_ROWS = 1000
 
 
 def model_borders(forest: Forest, feature: int) -> Array:
-    """All at which any split cuts a numeric feature, also within a combination."""
+    """List all borders at which any split cuts a numeric feature, also within a combination."""
     binarizer = forest.binarizer
     own = itertools.compress(binarizer.borders.values, (at == feature for at in binarizer.numbers))
     return in_order(np.concatenate([np.empty(0, np.float32), *own]))
 
 
 def bins_of(batch: PoolBatch, feature: int, borders: Array, nan_high: bool) -> Array:
-    """There may be more borders than a byte counts, as in a model that was continued."""
+    """Bin a feature by any number of borders. A model that was continued may have more than a byte counts."""
     parts = [border_array(borders[first : first + MAX_BORDERS]) for first in range(0, len(borders), MAX_BORDERS)]
     out = np.zeros((len(parts), batch.n_rows), np.uint8)
     batch.bin([feature] * len(parts), Borders(parts, [nan_high] * len(parts)), out)
@@ -40,7 +40,7 @@ def bins_of(batch: PoolBatch, feature: int, borders: Array, nan_high: bool) -> A
 
 
 class Sweep(NamedTuple):
-    """Of one numeric feature."""
+    """The scores of some rows as one numeric feature moves through all its bins."""
 
     borders: Array
     own_bins: Array  # by row
@@ -64,7 +64,7 @@ def sweep(applier: Applier, pool: Pool, features: list[int]) -> dict[int, Sweep]
 
 
 def prediction_diff(applier: Applier, pool: Pool) -> Array:
-    """For each feature, how far a change of it alone can move each of two rows' scores towards the other's, summed.
+    """Measure how far a change of each feature alone can move two rows' scores towards each other, summed.
 
     A category is tried with the other row's level.
     """
@@ -85,7 +85,7 @@ def prediction_diff(applier: Applier, pool: Pool) -> Array:
 
 
 def _scores_with(forest: Forest, dataset: Dataset, tried: Mapping[int, Array]) -> dict[int, Array]:
-    """By feature, (rows, its values, dimensions)."""
+    """Score the rows with each feature set to each of its `tried` values, as (rows, values, dimensions)."""
     found = dataset.executor.map("sweep", partial(_of_each_row, forest, tried), dataset.spans())
     return dict(zip(tried, map(np.array, zip(*itertools.chain.from_iterable(found)))))
 

@@ -86,7 +86,7 @@ def _asks_for_statistics(model: Model, tree: int) -> bool:
 
 @dataclass(frozen=True)
 class _Counting(Sum[Block, list[Array]]):
-    """Gives the number of rows, the counts of each tree, and those of each feature whose hashes the blocks have."""
+    """A reduction that counts all rows, those in each tree's leaves, and those with each hashed feature's levels."""
 
     trees: list[Forest]
     levels: list[Levels]

@@ -14,8 +14,9 @@ from zarrboost.pool.profiling.profiles import Profile, feature_samples
 
 
 def table_borders(dataset: Dataset, found: Profile, border_count: int | None, nan_mode: str | None) -> Borders:
-    """The profile is of float32."""
-    count, nan_mode = border_count or DEFAULT_BORDER_COUNT, settled_nan_mode(dataset, nan_mode)
+    """Choose the borders of all numeric features, from a profile that was taken as float32."""
+    count = border_count or DEFAULT_BORDER_COUNT
+    nan_mode = settled_nan_mode(dataset, nan_mode)
     values = [np.empty(0, np.float32)] * len(found.has_nan)
     for features, samples in feature_samples(dataset, found):
         for row, feature in enumerate(features.tolist()):
@@ -35,7 +36,8 @@ def sample_borders(sample: Array, count: int, nan_mode: str | None) -> Array:
     if not len(values):
         return _with_side(np.empty(0, np.float32), nan_mode)
     cuts = host.choose_cuts(values, below, count - (nan_mode is not None), 0, 1.0, 0.0)
-    lower, upper = np.maximum(to_float32(values[cuts - 1]), -HIGHEST), to_float32(values[cuts])
+    lower = np.maximum(to_float32(values[cuts - 1]), -HIGHEST)
+    upper = to_float32(values[cuts])
     middle = np.float32(0.5) * lower + np.float32(0.5) * upper
     return _with_side(np.where(middle < upper, middle, lower) + np.float32(0), nan_mode)
 

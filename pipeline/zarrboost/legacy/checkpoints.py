@@ -189,7 +189,7 @@ class _Fingerprint(Sum[FitState, Array]):
 
 class _CategoryGenerator(CategoryGenerator):
     def __init__(self, fit: CachedFit, is_small: bool) -> None:
-        """Only a fit that `is_small` had the rules for small tables."""
+        """Make the generator. Only a fit that `is_small` had the rules for small tables."""
         super().__init__(fit)
         self._n_rows = fit.prepared.objective.n_rows if is_small else None
 
@@ -225,7 +225,7 @@ def _symmetric_shape(saved: list[list[Any]]) -> Shape:
 
 @dataclass(frozen=True)
 class _NodeShape(NodeShape):
-    """A split's variant from 0 to 2 is the prior of a column of joint codes."""
+    """The shape of a tree in which a split's variant from 0 to 2 is the prior of a column of joint codes."""
 
     def _cut(self, split: list[int]) -> AnyCut:
         _, column, threshold, variant, _ = split

@@ -15,7 +15,7 @@ from zarrboost.model.tree import Tree
 
 
 class _PickledModel:
-    """Becomes a `Model` when it is unpickled, with the fields that it and its schema lacked."""
+    """A stand-in that becomes a `Model` when it is unpickled, with the fields that it and its schema lacked."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         for name in "spellings", "value_types", "gap_levels":
@@ -25,7 +25,7 @@ class _PickledModel:
 
 
 class _PickledEstimator:
-    """Becomes the `current` class when it is unpickled, without the compiled trees that it kept."""
+    """A stand-in that becomes the `current` class when it is unpickled, without the compiled trees that it kept."""
 
     current: ClassVar[type]
 

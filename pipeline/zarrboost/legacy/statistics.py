@@ -84,7 +84,7 @@ class _Mean(Statistic):
 
 @dataclass(frozen=True, eq=False)
 class _CountScheme(Scheme):
-    """Each row with weight counts once, and adds its class's column of `by_class`, or else its scaled label."""
+    """The scheme in which a row with weight counts once, and adds its column of `by_class` or its scaled label."""
 
     of_label: tuple[_Share | _Mean, ...] = ()
     by_class: Array | None = None  # (targets, classes)
@@ -115,18 +115,19 @@ class _CountEncoder:
         self.totals.append(counts.sum(axis=1) // self.scales[: counts.shape[2]])
 
     def encode(self, counts: Array, codes: Array) -> None:
-        def earlier(lane: int) -> Array:
-            return np.pad(counts[:, :, lane].cumsum(axis=1) // self.scales[lane], ((0, 0), (1, 0)))
+        def earlier(channel: int) -> Array:
+            return np.pad(counts[:, :, channel].cumsum(axis=1) // self.scales[channel], ((0, 0), (1, 0)))
 
-        for lane, (statistic, out) in enumerate(zip(self.statistics, codes), 1):
-            out[:] = statistic.codes(earlier(lane), earlier(0))
+        for channel, (statistic, out) in enumerate(zip(self.statistics, codes), 1):
+            out[:] = statistic.codes(earlier(channel), earlier(0))
 
     def model_counts(self, codes: Array) -> dict[str, Array]:
         totals, counts = np.concatenate(self.totals), {}
-        if buckets := [lane for lane, own in enumerate(self.statistics, 1) if own.kind == "Buckets"]:
+        if buckets := [channel for channel, own in enumerate(self.statistics, 1) if own.kind == "Buckets"]:
             counts["Buckets"] = _within_int32(totals[:, buckets])
         if (last := self.statistics[-1]).kind == "Borders":
-            good, unit = totals[:, len(self.statistics)], _MEAN_UNIT if isinstance(last, _Mean) else 1
+            good = totals[:, len(self.statistics)]
+            unit = _MEAN_UNIT if isinstance(last, _Mean) else 1
             counts["Borders"] = _within_int32(np.column_stack([totals[:, 0] * unit - good, good]))
         return counts
 
@@ -165,7 +166,8 @@ def _of_classes(weights: Array) -> tuple[tuple[_Share | _Mean, ...], Array]:
     n_classes, n_codes = len(weights), _joint_bins().shape[1]
     if n_classes == 2:
         return (_Share(0, 1, n_codes, "Borders"),), np.array([[0, 1]])
-    n_groups, rank = min(n_classes, _MOST_GROUPS), np.argsort(np.argsort(-weights, kind="stable"))
+    n_groups = min(n_classes, _MOST_GROUPS)
+    rank = np.argsort(np.argsort(-weights, kind="stable"))
     shares = tuple(_Share(group, n_groups, n_codes) for group in range(n_groups))
     by_class = (rank % n_groups == np.arange(n_groups)[:, None]).astype(np.int64)
     if n_classes == n_groups:

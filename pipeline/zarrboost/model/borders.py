@@ -127,12 +127,12 @@ class Borders:
 
     @cached_property
     def padded(self) -> Array:
-        """float32 (columns, 256), filled up with infinity. It does not serve the `wide` columns."""
+        """The borders as float32 (columns, 256), filled up with infinity. They do not serve the `wide` columns."""
         return _padded([to_float32(values) for values in self.values], np.float32)
 
     @cached_property
     def wide_padded(self) -> Array:
-        """The thresholds of the `wide` columns, likewise."""
+        """The thresholds of the `wide` columns as float64 (columns, 256), filled up with infinity."""
         return _padded([thresholds(self.values[column]) for column in self.wide], np.float64)
 
     @cached_property

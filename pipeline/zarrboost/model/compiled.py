@@ -72,7 +72,7 @@ class CompiledModel:
         return self.tests[self.split_starts[tree] : self.split_starts[tree + 1]]
 
     def levels(self, tests: Array) -> tuple[Array, Array]:
-        """Give the unsigned hashes in some sets, end to end, and for each the place of its set among those given."""
+        """Give the unsigned hashes in some sets, end to end, and for each the position of its set among those given."""
         packed = [self._packed_levels[test] for test in tests.tolist()]
         owners = np.arange(len(packed)).repeat([len(levels) // 4 for levels in packed])
         return np.frombuffer(b"".join(packed), "<u4"), owners

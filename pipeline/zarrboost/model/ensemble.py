@@ -49,7 +49,7 @@ class Model:
         return len(self.bias)
 
     def between(self, start: int, end: int) -> Model:
-        """With only some of its trees. The bias goes with the first, and the curves are of the first ones only."""
+        """Keep only some trees. The bias goes with the first, and the curves are of the first ones only."""
         trees = self.trees[slice(*tree_range(start, end, len(self.trees)))]
         asked = {split.ctr.tensor for tree in trees for split in tree.splits if isinstance(split, CtrSplit)}
         used = {feature for tensor in asked for feature in tensor.categories}
@@ -95,17 +95,17 @@ class Model:
 
     @cached_property
     def splits(self) -> list[Split]:
-        """Each once, in the order in which the trees first ask them. Trees share them, and their hashes are slow."""
+        """The distinct splits, in the order that the trees first ask them. Trees share them, and hashing is slow."""
         return list(dict.fromkeys({id(split): split for tree in self.trees for split in tree.splits}.values()))
 
     @property
     def pairs(self) -> list[Pair]:
-        """Likewise."""
+        """The distinct numeric combinations, in the order in which the trees first ask them."""
         return list(dict.fromkeys(split.pair for split in self.splits if isinstance(split, PairSplit)))
 
     @property
     def leaf_weights(self) -> Array:
-        """Tree after tree."""
+        """The training weight in every leaf, tree after tree."""
         return np.concatenate([np.empty(0), *(tree.weights for tree in self.trees)])
 
     @property
@@ -120,7 +120,7 @@ class Model:
 
 
 def tree_range(start: int, end: int, n_trees: int) -> tuple[int, int]:
-    """A user's range, in which an end of 0 means the last."""
+    """Check a user's range of trees, and resolve an end of 0, which means the last."""
     if not (isinstance(start, Integral) and isinstance(end, Integral) and 0 <= start <= (end or n_trees) <= n_trees):
         raise ParameterError(
             f"ntree_start={start!r} and ntree_end={end!r} must be in order, and from 0 to the model's {n_trees} trees."

@@ -29,7 +29,7 @@ class Term(NamedTuple):
 
 
 class FlatModel:
-    """`rows`, `borders` and `set_starts` are by test. The last is -1, or where the test's `members` start."""
+    """A model as arrays. `rows`, `borders` and `set_starts` (-1, or where its `members` start) are by test."""
 
     def __init__(self, model: Model) -> None:
         self.compiled = compiled = CompiledModel(model)
@@ -42,7 +42,9 @@ class FlatModel:
         self.sided = np.array([number_at[feature] for feature, _ in compiled.sided], np.intp)
         limits = np.array([limit for _, limit in compiled.sided])
         self.missing_borders = self.as_compared(np.where(self.nan_high[self.sided], limits, -limits))
-        self.pairs, self.rounded, self.ctrs = list(compiled.pairs), compiled.rounded, list(compiled.statistics)
+        self.pairs = list(compiled.pairs)
+        self.rounded = compiled.rounded
+        self.ctrs = list(compiled.statistics)
         self.one_hot_sources = np.array([category_at[feature] for feature, _ in compiled.flags], np.intp)
         self.one_hot_hashes = keys.signed(np.array([value for _, value in compiled.flags]))
         self._lay_out_sets(category_at)
@@ -66,7 +68,7 @@ class FlatModel:
         return thresholds(borders) if self.wide else to_float32(borders)
 
     def _rows_of_tests(self, number_at: dict[int, int]) -> Array:
-        """Give each test the place of its value."""
+        """Give each test the position of its value."""
         compiled = self.compiled
         rows = np.empty(len(compiled.borders), np.intp)
         for feature, tests in compiled.numbers.items():
@@ -80,9 +82,11 @@ class FlatModel:
         return rows
 
     def _lay_out_sets(self, category_at: dict[int, int]) -> None:
-        """A level's code is its place among its feature's ascending signed `levels`, or else their number."""
+        """Lay out the sets. A level's code is its position in its feature's ascending `levels`, or their number."""
         self.levels: list[tuple[int, Array]] = []
-        self.set_starts, tables, start = np.full(self.compiled.n_tree_tests, -1), [np.zeros(0, bool)], 0
+        self.set_starts = np.full(self.compiled.n_tree_tests, -1)
+        tables = [np.zeros(0, bool)]
+        start = 0
         for feature, tests in self.compiled.sets.items():
             hashes, owners = self.compiled.levels(tests)
             levels, codes = np.unique(keys.signed(hashes), return_inverse=True)
@@ -97,7 +101,9 @@ class FlatModel:
     def nodes(self, trees: Iterable[int]) -> Nodes:
         """List the nodes of these trees, with symmetric ones expanded."""
         n_leaves = len(self.leaf_values)
-        splits, children, roots = [np.zeros(n_leaves, np.intp)], [np.arange(n_leaves).repeat(2)], []
+        splits = [np.zeros(n_leaves, np.intp)]
+        children = [np.arange(n_leaves).repeat(2)]
+        roots = []
         first, depth = n_leaves, 0
         for number in trees:
             tree, asked = self.compiled.model.trees[number], self.compiled.tests_of(number)
@@ -110,7 +116,7 @@ class FlatModel:
 
 
 class Nodes(NamedTuple):
-    """The model's leaves come first, as nodes that lead to themselves."""
+    """The nodes of some trees. The model's leaves come first, as nodes that lead to themselves."""
 
     splits: Array
     children: Array  # two for each node

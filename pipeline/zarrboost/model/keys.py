@@ -10,7 +10,7 @@ CHAIN_FACTOR = 0x4906BA494954CB65
 
 
 def factors(n_parts: int) -> Array:
-    """uint64. A category's value is its hash with the sign extended, and a binary split's is 0 or 1."""
+    """Give the uint64 factor of each part of a key. A part is a hash with its sign extended, or a split's 0 or 1."""
     return np.array([pow(CHAIN_FACTOR, n_parts + 1 - at, 2**64) for at in range(n_parts)], np.uint64)
 
 

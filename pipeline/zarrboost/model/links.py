@@ -37,10 +37,12 @@ def usual_type(model: Model) -> str:
 
 
 class Link:
-    """`labels` stand for the entries of a row's prediction, and are None if it is a single value."""
+    """The map from raw scores to predictions. `labels` name a prediction's entries, and are None for a lone value."""
 
     def __init__(self, model: Model, prediction_type: str | None, maths: Maths = Maths()) -> None:  # noqa: B008
-        self.type, self._maths, loss = prediction_type or usual_type(model), maths, outputs.family(model.loss)
+        self.type = prediction_type or usual_type(model)
+        self._maths = maths
+        loss = outputs.family(model.loss)
         if self.type == PLAIN:
             self.type = SORTED if usual_type(model) == SORTED else RAW
         if self.type not in TYPES:
@@ -48,7 +50,8 @@ class Link:
         if (self.type in _OF_CLASSES and not outputs.classifies(model)) or loss not in _LOSSES.get(self.type, [loss]):
             needed = " or ".join(_LOSSES.get(self.type, ["classes"]))
             raise ParameterError(f"prediction_type={self.type!r} needs {needed}, but the model's loss is {model.loss}.")
-        self.classes, self.dividing = outputs.class_array(model), outputs.dividing_score(model)
+        self.classes = outputs.class_array(model)
+        self.dividing = outputs.dividing_score(model)
         self.each_label = outputs.predicts_each_label(model.loss)
         self.independent = self.each_label or loss == "MultiClassOneVsAll"
         self.dtype = self.classes.dtype if self.type == CLASS else np.dtype(np.float64)
@@ -59,7 +62,7 @@ class Link:
             self.ranks = np.argsort(np.argsort(list(map(float, alphas))))
 
     def __call__(self, raw: Array) -> Array:
-        """`raw` is (rows, dimensions)."""
+        """Turn raw scores of (rows, dimensions) into predictions."""
         if self.type == CLASS:
             if self.each_label:
                 return (raw > 0).astype(self.dtype)
@@ -78,7 +81,7 @@ class Link:
         return raw if self.labels else raw[:, 0]
 
     def of_one(self, raw: Array) -> Any:
-        """Of a single row, without its axis. A lone value is one of Python's."""
+        """Give a single row's prediction without the rows' axis. A lone value is one of Python's."""
         if self.type == PROBABILITY and raw.size == 1 and not self.independent:
             score = raw.item()
             return np.array([1.0 / (1.0 + maths.exponential(score)), 1.0 / (1.0 + maths.exponential(-score))])

@@ -20,7 +20,7 @@ _FEW = 16  # values, which Python's own floats get through sooner
 
 
 def polynomial(x: Any, c: tuple[float, ...]) -> Any:
-    """The sum of c[n] x**n over twelve terms, grouped so that few multiplications wait for one another."""
+    """Sum c[n] x**n over twelve terms, grouped so that few multiplications wait for one another."""
     square = x * x
     fourth = square * square
     low = (c[0] + c[1] * x) + (c[2] + c[3] * x) * square
@@ -30,7 +30,7 @@ def polynomial(x: Any, c: tuple[float, ...]) -> Any:
 
 
 def _exp_series(x: Any) -> Any:
-    """For an array, `polynomial` in half the calls."""
+    """Evaluate the series of exp as `polynomial` does, but for an array in half the calls."""
     if isinstance(x, float):
         return polynomial(x, EXP_SERIES)
     square = x * x

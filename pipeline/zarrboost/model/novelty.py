@@ -34,7 +34,7 @@ class Listing(NamedTuple):
 
 
 def listings(model: Model, feature: int) -> list[Listing]:
-    """From the tables of the feature alone."""
+    """List a feature's known levels, from the tables of that feature alone."""
     return [
         Listing(
             keys.factors(len(tensor.categories)).sum(keepdims=True),
@@ -47,11 +47,13 @@ def listings(model: Model, feature: int) -> list[Listing]:
 
 
 class Novelty:
-    """Of the features that the trees use."""
+    """The levels and gaps that training saw in the features that the trees use, by which new ones are told."""
 
     def __init__(self, model: Model) -> None:
-        used, seen = {feature for split in model.splits for feature in features_of(split)}, model.seen
-        self._names, self.gapless = model.schema.names, sorted(used & seen.gapless) if seen else []
+        used = {feature for split in model.splits for feature in features_of(split)}
+        seen = model.seen
+        self._names = model.schema.names
+        self.gapless = sorted(used & seen.gapless) if seen else []
         self._listings: dict[int, list[Listing]] = {}
         for feature in sorted(used.intersection(model.schema.categories)):
             few = seen.levels.get(feature) if seen else None
@@ -61,7 +63,7 @@ class Novelty:
         self.listed = list(self._listings)
 
     def unseen(self, feature: int, hashes: Array) -> Array:
-        """For a feature that is `listed`, and signed hashes."""
+        """Tell which signed hashes of a `listed` feature training never saw."""
         return ~np.any([listing.has(hashes) for listing in self._listings[feature]], axis=0)
 
     def refusal(self, feature: int, row: int, level: object = None) -> InputError:

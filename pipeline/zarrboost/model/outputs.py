@@ -23,7 +23,7 @@ _RANKING = ("Query", "PairLogit", "YetiRank", "LambdaMart", "Stochastic", "Group
 
 
 def family(name: str | None) -> str:
-    """A name without its settings."""
+    """Give a loss's name without its settings."""
     return (name or "").partition(":")[0]
 
 
@@ -36,7 +36,7 @@ def predicts_exponent(loss: str | None) -> bool:
 
 
 def predicts_each_label(loss: str | None) -> bool:
-    """Whether each dimension is a yes or no of its own."""
+    """Tell whether each dimension is a yes or no of its own."""
     return family(loss) in _INDEPENDENT
 
 
@@ -54,18 +54,18 @@ def classifies(model: Model) -> bool:
 
 
 def _are_unsigned(classes: Sequence[ClassLabel]) -> bool:
-    """NumPy would make floats of them."""
+    """Tell whether any class is too large for int64, so that NumPy would make floats of them."""
     return any(type(value) is int and value >= 2**63 for value in classes)
 
 
 def class_array(model: Model) -> Array:
-    """The classes, or for a model of several labels their positions."""
+    """Give the classes, or for a model of several labels their positions."""
     classes = model.classes or list(range(model.dimensions))
     return np.array(classes, object if isinstance(classes[0], str) else np.uint64 if _are_unsigned(classes) else None)
 
 
 def dividing_score(model: Model) -> float:
-    """The raw score above which a model of one dimension predicts its second class."""
+    """Give the raw score above which a model of one dimension predicts its second class."""
     if model.threshold is None:
         return 0.0
     if not 0 < model.threshold < 1:
@@ -87,5 +87,5 @@ def label_columns(model: Model) -> int:
 
 
 def estimates_label(loss: str | None) -> bool:
-    """Whether a prediction can be set beside its label."""
+    """Tell whether a prediction can be set beside its label."""
     return not (ranks(loss) or family(loss) in ("SurvivalAft", "Cox"))

@@ -34,7 +34,7 @@ class Rounded:
 
 @dataclass(frozen=True, order=True)
 class Pair:
-    """float32(first <operation> (factor * second)), worked out in float64."""
+    """A numeric combination: float32(first <operation> (factor * second)), worked out in float64."""
 
     first: Rounded
     operation: str
@@ -51,19 +51,20 @@ class Pair:
             return combine(first, self.factor * second).astype(np.float32)
 
     def bins(self, borders: Array) -> Array:
-        """By the bins of the two features, how many of these borders it is above. NaN is above none."""
+        """Count the borders below the combination, for each pair of the two features' bins. NaN is above none."""
         values = self.of(middles(self.first.borders)[:, None], middles(self.second.borders))
         return np.where(np.isnan(values), 0, np.searchsorted(borders, values)).astype(np.uint8)
 
 
 def middles(borders: Array) -> Array:
-    """Of each bin, or NaN for that of missing values. An outer bin is as wide as the next, but stops at zero."""
+    """Give each bin's middle, or NaN for the missing bin. An outer bin is as wide as the next, but stops at zero."""
     low, high = missing_ends(borders)
     inner = ordinary(borders).astype(np.float64).clip(-_LARGEST, _LARGEST)
     known = np.zeros(1)
     if len(inner):
         widths = np.diff(inner) if len(inner) > 1 else [2 * abs(inner[0]) or 2]
         first, last = inner[0] - widths[0] / 2, inner[-1] + widths[-1] / 2
-        first, last = max(first, 0) if inner[0] > 0 else first, min(last, 0) if inner[-1] < 0 else last
+        first = max(first, 0) if inner[0] > 0 else first
+        last = min(last, 0) if inner[-1] < 0 else last
         known = np.r_[first, (inner[:-1] + inner[1:]) / 2, last]
     return np.r_[[np.nan] * int(low), known, [np.nan] * int(high)]

@@ -26,7 +26,7 @@ MISSING_LEVEL = "<missing>"
 class Schema:
     """Features in order, each a number or a category. A *feature* elsewhere is a position in this order.
 
-    `named` is False when the names are only positions, as for an array. `ignored` features keep their place, but are
+    `named` is False when the names are only positions, as for an array. `ignored` features keep their position, but are
     never read, and are among neither `numbers` nor `categories`.
     """
 
@@ -52,7 +52,7 @@ class Schema:
         return [feature for feature, kind in enumerate(self.uses) if kind == CATEGORY]
 
     def find(self, columns: Iterable[str | int] | None, parameter: str) -> list[int]:
-        """The features that a user's list of names or positions stands for."""
+        """Find the features that a user's list of names or positions stands for."""
         positions = {name: feature for feature, name in enumerate(self.names)}
         found = []
         for column in columns or ():
@@ -80,7 +80,7 @@ class Schema:
         return replace(self, kinds=kinds, ignored=self.ignored | frozenset(ignored))
 
     def without(self, feature: int) -> Schema:
-        """The later features move up."""
+        """Give the schema without one feature. The later features move up."""
         kept = [at for at in range(len(self.names)) if at != feature]
         return Schema(
             tuple(self.names[at] for at in kept),

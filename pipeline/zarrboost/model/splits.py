@@ -15,7 +15,7 @@ from zarrboost.model.pairs import Pair
 
 @dataclass(frozen=True, order=True)
 class FloatSplit:
-    """True where value > border, as `borders` describes it."""
+    """A split that is true where value > border, as `borders` describes it."""
 
     feature: int
     border: float
@@ -23,7 +23,7 @@ class FloatSplit:
 
 @dataclass(frozen=True, order=True)
 class OneHotSplit:
-    """True where the category's unsigned hash equals `value`."""
+    """A split that is true where the category's unsigned hash equals `value`."""
 
     feature: int
     value: int
@@ -31,7 +31,7 @@ class OneHotSplit:
 
 @dataclass(frozen=True, order=True)
 class SidedSplit:
-    """Like `FloatSplit`, but missing values take the other side.
+    """A split like `FloatSplit`, but in which missing values take the other side.
 
     So do those beyond `limit` at their end of the order, which is the size of the border that sets them apart.
     """
@@ -43,20 +43,20 @@ class SidedSplit:
 
 @dataclass(frozen=True, order=True, slots=True)
 class SetSplit:
-    """True where the category's unsigned hash is among the `levels`."""
+    """A split that is true where the category's unsigned hash is among the `levels`."""
 
     feature: int
     packed: bytes  # the levels, which a model may have millions of
 
     @property
     def levels(self) -> Array:
-        """Ascending."""
+        """The unsigned hashes of the set's levels, in ascending order."""
         return np.frombuffer(self.packed, "<u4")
 
 
 @dataclass(frozen=True, order=True)
 class PairSplit:
-    """True where the combination > border."""
+    """A split that is true where a numeric combination is above the border."""
 
     pair: Pair
     border: float
@@ -72,7 +72,7 @@ class Tensor:
 
     @property
     def is_single(self) -> bool:
-        """Whether it is one feature, which a continued fit may repeat."""
+        """Whether the tensor is a single feature, which a continued fit may repeat."""
         return len(set(self.categories)) == 1 and not self.splits
 
     @property
@@ -98,7 +98,7 @@ class Ctr:
 
 @dataclass(frozen=True, order=True)
 class CtrSplit:
-    """True where the statistic > border."""
+    """A split that is true where a category's statistic is above the border."""
 
     ctr: Ctr
     border: float
@@ -133,12 +133,12 @@ class CtrTable:
         return CtrTable(self.keys, {kind: self.counts[kind] for kind in sorted(kinds)}, denominators, self.n_rows)
 
     def rows(self) -> Array:
-        """The number of training rows with each key."""
+        """Count the training rows with each key."""
         kind = next((kind for kind in FREQUENCIES + MEANS if kind in self.counts), None)
         return (self.counts[kind][:, -1] if kind else next(iter(self.counts.values())).sum(axis=1)).astype(np.int64)
 
     def values(self, ctr: Ctr) -> Array:
-        """The float32 statistic of each key, and last of a key that training never saw."""
+        """Compute the float32 statistic of each key, and last of a key that training never saw."""
         counts = self.counts[ctr.kind]
         good, total = np.zeros((2, len(counts) + 1), np.float32)
         if ctr.kind in BY_CLASS:
@@ -154,7 +154,7 @@ class CtrTable:
 
 
 def features_of(split: Split) -> list[int]:
-    """Every feature that a split reads, once for each time that it does."""
+    """List every feature that a split reads, once for each time that it does."""
     if isinstance(split, CtrSplit):
         return [*split.ctr.tensor.categories, *(part.feature for part in split.ctr.tensor.splits)]
     return list(split.pair.features) if isinstance(split, PairSplit) else [split.feature]
@@ -183,7 +183,7 @@ def borders_of(splits: Iterable[Split]) -> dict[int, Array]:
 
 
 def levels_of(split: Split) -> list[OneHotSplit]:
-    """Every level that a split names."""
+    """List every level that a split names."""
     if isinstance(split, SetSplit):
         return [OneHotSplit(split.feature, value) for value in split.levels.tolist()]
     if isinstance(split, CtrSplit):

@@ -46,7 +46,7 @@ class Tree:
         return len(self.splits if self.symmetric else self._levels())
 
     def expanded(self) -> Tree:
-        """The same tree with the same leaves, and with every node listed."""
+        """Give the same tree with the same leaves, and with every node listed."""
         if not (self.symmetric and self.splits):
             return self
         n_nodes = self.n_leaves - 1
@@ -55,7 +55,7 @@ class Tree:
         return replace(self, splits=splits, children=np.where(below < n_nodes, below, ~(below - n_nodes)))
 
     def paths(self) -> Iterator[tuple[int, tuple[Turn, ...]]]:
-        """Each leaf from left to right, and the turns that lead to it in the `expanded` tree."""
+        """Yield each leaf from left to right, and the turns that lead to it in the `expanded` tree."""
         children = self._all_children().tolist()
         waiting: list[tuple[int, tuple[Turn, ...]]] = [(0 if children else ~0, ())]
         while waiting:
@@ -66,7 +66,7 @@ class Tree:
                 waiting += [(children[node][side], (*path, Turn(node, side))) for side in (1, 0)]
 
     def side_sums(self, by_leaf: Array) -> Array:
-        """(nodes, 2, ...): the sum over the leaves on either side of each node of the `expanded` tree."""
+        """Sum values over the leaves on either side of each node of the `expanded` tree, as (nodes, 2, ...)."""
         children = self._all_children()
         sums = np.empty((len(children), 2, *by_leaf.shape[1:]), by_leaf.dtype)
         sums[children < 0] = by_leaf[~children[children < 0]]
@@ -76,7 +76,7 @@ class Tree:
         return sums
 
     def _levels(self) -> list[Array]:
-        """The nodes of the `expanded` tree, by their depth."""
+        """List the nodes of the `expanded` tree, by their depth."""
         children, levels = self._all_children(), []
         nodes = np.zeros(min(len(children), 1), np.int32)
         while len(nodes):

@@ -21,7 +21,7 @@ _UNITS = {
 
 
 def importances(names: Sequence[str], kind: str, values: Array, max_features: int) -> Figure:
-    """`values` are as `get_feature_importance` gives them."""
+    """Draw the largest importances as bars. `values` are as `get_feature_importance` gives them."""
     if kind == "Interaction":
         labels = [
             " \N{MULTIPLICATION SIGN} ".join(label(names[int(feature)], 24) for feature in row[:2]) for row in values

@@ -22,7 +22,7 @@ _MOST_SHARE = 0.1  # of a fit's time that drawing may take
 
 
 def learning_curves(history: History, best_iteration: int | None, metrics: Sequence[str] | None = None) -> Figure:
-    """A panel per metric, with a line per data set."""
+    """Draw a panel per metric, with a line per data set."""
     known = list(dict.fromkeys(metric for curves in history.values() for metric in curves))
     if not known:
         raise InputError("The model has no learning curves, since CatBoost's formats keep none. Save models as .zbm.")

@@ -62,9 +62,9 @@ def actual_vs_expected(table: pd.DataFrame) -> Figure:
 
 
 def feature_statistics(name: str, groups: Sequence[str], found: Mapping[str, Array]) -> Figure:
-    figure, places = new_figure(7, 4.5), np.arange(len(groups))
+    figure, positions = new_figure(7, 4.5), np.arange(len(groups))
     rows = figure.add_subplot(xlabel=label(name))
-    rows.bar(places, found["objects_per_bin"], color=GREY, alpha=0.3)
+    rows.bar(positions, found["objects_per_bin"], color=GREY, alpha=0.3)
     rows.set(ylabel="rows", ylim=(0, 3 * max(found["objects_per_bin"].max(), 1)))
     _name_some_ticks(rows, groups)
     axes = _in_front_of(rows)
@@ -73,13 +73,13 @@ def feature_statistics(name: str, groups: Sequence[str], found: Mapping[str, Arr
         ("mean_prediction", "expected", BLUE),
         ("predictions_on_varying_feature", "if all rows were here", "black"),
     ):
-        axes.plot(places, found[key], color=colour, marker=".", linestyle="-" * ("borders" in found), label=title)
+        axes.plot(positions, found[key], color=colour, marker=".", linestyle="-" * ("borders" in found), label=title)
     axes.legend(frameon=False)
     return figure
 
 
 def sweep(name: str, bins: Sequence[str], predictions: Array, own_bins: Array) -> Figure:
-    """A curve for each row, with a dot in its own bin."""
+    """Draw a curve for each row, with a dot in its own bin."""
     figure = new_figure(7, 4.5)
     axes = figure.add_subplot(xlabel=label(name), ylabel="prediction")
     for row, (curve, own) in enumerate(zip(predictions, own_bins.tolist())):

@@ -19,7 +19,7 @@ BLUE, ORANGE, GREY = "#2f6fb0", "#e07b27", "#a0a0a0"
 
 class _InlineFigure(Figure):
     def _ipython_display_(self) -> None:
-        """A cell that ends in a figure would show it twice: as its value, and as one that pyplot still holds."""
+        """Show the figure once. A cell that ends in it would show it as its value, and again as one of pyplot's."""
         from IPython.display import display
 
         display(as_png(self), raw=True)
@@ -27,13 +27,13 @@ class _InlineFigure(Figure):
 
 
 def new_figure(width: float, height: float) -> Figure:
-    """A figure that pyplot knows, so that `pyplot.show()` shows it."""
+    """Make a figure that pyplot knows, so that `pyplot.show()` shows it."""
     kind = _InlineFigure if "inline" in matplotlib.get_backend() else Figure
     return pyplot.figure(figsize=(width, height), layout="constrained", FigureClass=kind)
 
 
 def as_png(figure: Figure) -> dict[str, Any]:
-    """What a notebook displays."""
+    """Render a figure as the bundle of a PNG and a text that a notebook displays."""
     content = io.BytesIO()
     figure.savefig(content, format="png")
     return {"image/png": content.getvalue(), "text/plain": repr(figure)}
@@ -53,7 +53,7 @@ def as_svg(draw: Callable[[], Figure]) -> str:
 
 
 def label(value: object, width: int = 36) -> str:
-    """Text that matplotlib draws as it is, and never as a formula."""
+    """Turn a value into text that matplotlib draws as it is, and never as a formula."""
     return one_line(value, width).replace("$", r"\$")
 
 

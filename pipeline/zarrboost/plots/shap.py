@@ -21,14 +21,14 @@ _STEPS = 100  # along the axis, within each of which dots pile up
 
 
 def swarms(values: Array, features: pd.DataFrame, title: str, max_features: int) -> Figure:
-    """`values` is (rows, features), like `features`."""
+    """Draw a swarm of SHAP values for each of the largest features. `values` is (rows, features), like `features`."""
     figure, axes, shown = _by_feature(np.abs(values).mean(axis=0), features.columns, title, max_features)
     step = np.ptp(values[:, shown]) / _STEPS or 1.0
-    for place, feature in enumerate(shown):
+    for position, feature in enumerate(shown):
         effects, column = values[:, feature], features.iloc[:, feature]
         ranks = column.rank(pct=True) if column.dtype.kind == "f" else np.full(len(effects), np.nan)
         axes.scatter(
-            effects, place + _offsets(effects, step), s=9, c=_LOW_TO_HIGH(np.asarray(ranks)), linewidths=0, alpha=0.8
+            effects, position + _offsets(effects, step), s=9, c=_LOW_TO_HIGH(np.asarray(ranks)), linewidths=0, alpha=0.8
         )
     axes.axvline(0, color=GREY, linewidth=0.8, zorder=0)
     axes.set_xlabel("SHAP value: the feature's part in the raw prediction")
@@ -39,7 +39,7 @@ def swarms(values: Array, features: pd.DataFrame, title: str, max_features: int)
 
 
 def by_class(values: Array, names: Sequence[str], classes: Sequence[object], title: str, max_features: int) -> Figure:
-    """`values` is (rows, classes, features)."""
+    """Draw the features' mean absolute SHAP values by class. `values` is (rows, classes, features)."""
     sizes = np.abs(values).mean(axis=0)
     figure, axes, shown = _by_feature(sizes.sum(axis=0), names, title, max_features)
     order = np.argsort(-sizes.sum(axis=1), kind="stable")
@@ -60,7 +60,7 @@ def by_class(values: Array, names: Sequence[str], classes: Sequence[object], tit
 
 
 def _by_feature(sizes: Array, names: Sequence[str], title: str, most: int) -> tuple[Figure, Axes, Array]:
-    """Axes with a line for each of the largest features, and which those are."""
+    """Make axes with a line for each of the largest features, and which those are."""
     shown = np.argsort(-sizes, kind="stable")[:most]
     figure = new_figure(8, 1.3 + 0.36 * max(len(shown), 4))
     axes = figure.add_subplot(title=label(title, 70), ylim=(len(shown) - 0.4, -0.6))

@@ -40,13 +40,14 @@ _MOST_NAMED_CLASSES = 12
 
 
 def tree(model: Model, number: int, weights: Array | None, levels: Mapping[OneHotSplit, str]) -> Figure:
-    """`weights` are a table's in each leaf, to show beside training's, and `levels` the texts that are known."""
+    """Draw a tree. `weights` are a table's in each leaf, to show beside training's; `levels` are the known texts."""
     drawn = model.trees[number]
     heights = [0.36 * max(drawn.depth, 1), 1.6 if model.dimensions == 1 else 2.4, 1.6]
     figure = new_figure(11, sum(heights) + 1)
     top, middle, bottom = figure.subplots(3, sharex=True, height_ratios=heights)
     top.set_title(f"Tree {number}")
-    questions, leaves = [question(model, split, levels) for split in drawn.splits], list(range(drawn.n_leaves))
+    questions = [question(model, split, levels) for split in drawn.splits]
+    leaves = list(range(drawn.n_leaves))
     if drawn.symmetric:
         _answers(top, questions[::-1])
     else:
@@ -55,7 +56,7 @@ def tree(model: Model, number: int, weights: Array | None, levels: Mapping[OneHo
     _values(middle, drawn.values[leaves] * model.scale, model.outputs)
     _weights(bottom, drawn.weights[leaves], None if weights is None else weights[leaves])
     bottom.set(xlabel="leaf", xlim=(-0.5, drawn.n_leaves - 0.5))
-    bottom.xaxis.set_major_formatter(lambda place, _: str(leaves[int(place)]) if 0 <= place < len(leaves) else "")
+    bottom.xaxis.set_major_formatter(lambda x, _: str(leaves[int(x)]) if 0 <= x < len(leaves) else "")
     bottom.xaxis.set_major_locator(MaxNLocator(16, integer=True, steps=[1, 2, 4, 8], min_n_ticks=1))
     return figure
 
@@ -91,13 +92,14 @@ def _border_text(border: float) -> str:
 
 
 def _combination(pair: Pair, names: Sequence[str]) -> str:
-    (first, second), size = (label(names[feature], 24) for feature in pair.features), abs(pair.factor)
+    first, second = (label(names[feature], 24) for feature in pair.features)
+    size = abs(pair.factor)
     operation = "-" if pair.factor < 0 else pair.operation
     return f"{first} {operation} {second}" if size == 1 else f"{first} {operation} {size:g} * {second}"
 
 
 def _first(parts: Sequence[str], width: int = 60) -> str:
-    """As many whole parts as fit."""
+    """Join as many whole parts as fit the width, and count the rest."""
     count = max(int(np.searchsorted(np.cumsum([len(part) + 2 for part in parts]), width)), 1)
     return ", ".join(parts[:count]) + f", {len(parts) - count} more" * (count < len(parts))
 
@@ -105,7 +107,8 @@ def _first(parts: Sequence[str], width: int = 60) -> str:
 def _answers(axes: Axes, questions: Sequence[str]) -> None:
     depth, n_leaves = len(questions), 1 << len(questions)
     for level in range(depth):
-        answers, edges = np.arange(2 << level) % 2, np.linspace(0, n_leaves, (2 << level) + 1) - 0.5
+        answers = np.arange(2 << level) % 2
+        edges = np.linspace(0, n_leaves, (2 << level) + 1) - 0.5
         extent = (edges[0], edges[-1], level + 0.46, level - 0.46)
         axes.imshow(answers[None], _ANSWERS, aspect="auto", extent=extent)
         if level < _RULED_LEVELS:
@@ -120,12 +123,12 @@ def _answers(axes: Axes, questions: Sequence[str]) -> None:
 
 
 def _nodes(axes: Axes, drawn: Tree, questions: Sequence[str]) -> None:
-    """A box is light above the leaves on its "no" side. It has its question if that fits."""
+    """Draw each node as a box, which is light above the leaves on its "no" side, with its question if that fits."""
     widths = drawn.side_sums(np.ones(drawn.n_leaves))
     first_leaves: dict[tuple[int, int], int] = {}  # by level and node
-    for place, (_, path) in enumerate(drawn.paths()):
+    for position, (_, path) in enumerate(drawn.paths()):
         for level, turn in enumerate(path):
-            first_leaves.setdefault((level, turn.node), place)
+            first_leaves.setdefault((level, turn.node), position)
     for (level, node), first in first_leaves.items():
         (no, yes), left, text = widths[node], first - 0.5, questions[node].replace("\n", " ")
         axes.barh(level, [no, yes], 0.92, [left, left + no], color=_ANSWERS([0, 1]))

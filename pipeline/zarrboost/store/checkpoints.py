@@ -35,14 +35,14 @@ def checkpoints_in(folder: Location) -> list[Location]:
 
 
 def read_documents(files: Iterable[Location]) -> Iterator[tuple[Location, Document]]:
-    """Pass over those that are damaged, of a later version, or gone."""
+    """Yield each checkpoint with its document, passing over those that are damaged, of a later version, or gone."""
     for file in files:
         with suppress(ValueError, FileNotFoundError):
             yield file, read_checkpoint(file, with_arrays=False)[0]
 
 
 def read_checkpoint(location: Location, with_arrays: bool = True) -> tuple[Document, dict[str, Array]]:
-    """Raises ValueError for a file that is damaged, or of a later version."""
+    """Read a checkpoint's document and arrays. Raise ValueError if it is damaged, or of a later version."""
     try:
         with location.open() as file, np.load(file, allow_pickle=False) as saved:
             arrays = {name: saved[name] for name in saved if with_arrays or name == "document"}

@@ -13,7 +13,7 @@ from zarrboost.documents import Document
 
 @dataclass(frozen=True, eq=False)
 class Contents:
-    """Each array has an entry for each numeric feature. Only the rows with weight count.
+    """What a pool's rows with weight hold. Each array has an entry for each numeric feature.
 
     A range is float64 (2, features): the lowest and the highest value, or NaN if there is none.
     """

@@ -64,7 +64,7 @@ class Header:
     parts: tuple[Header, ...] = ()  # if it stands for a list of pools, the header of each
 
     def __post_init__(self) -> None:
-        """The limits hold for a pool that is about to be written as for one that is opened."""
+        """Check the limits, which hold for a pool that is about to be written as for one that is opened."""
         row_bytes = sum(width * np.dtype(DTYPES[name]).itemsize for name, width in self.widths.items())
         role_columns = max((width for name, width in self.widths.items() if name not in FEATURES), default=0)
         require_within(self.n_chunks, MAX_CHUNKS, "chunks", "with a larger chunk_rows")
@@ -82,7 +82,7 @@ class Header:
 
     @cached_property
     def border_rows(self) -> dict[str, int]:
-        """The place of each numeric feature in `borders` and `contents`, by name."""
+        """The position of each numeric feature in `borders` and `contents`, by name."""
         return {self.schema.names[feature]: row for row, feature in enumerate(self.schema.numbers)}
 
     @property
@@ -91,7 +91,7 @@ class Header:
         return list(map(int, texts)) if texts and self.label_type == "int" else texts
 
     def describe_features(self) -> dict[str, str]:
-        """Such as "number, 254 borders", by name."""
+        """Describe each feature, by name, with a text such as "number, 254 borders"."""
         schema = self.schema
         features = dict(zip(schema.names, schema.uses))
         for feature, borders in zip(schema.numbers, self.borders.values):
@@ -121,7 +121,7 @@ class Header:
 
     @classmethod
     def from_json(cls, saved: Document) -> Header:
-        """Raises ValueError, or whatever a missing or misshapen entry gives, unless the metadata is consistent."""
+        """Read a header. Raise ValueError, or what a missing or misshapen entry gives, unless it is consistent."""
         sizes = [saved["rows"], saved["chunk_rows"], saved["border_count"], *(width for _, width in saved["arrays"])]
         if not all(type(size) is int and 0 < size < 2**63 for size in sizes):
             raise ValueError("a size in its metadata is not a positive whole number")
@@ -147,7 +147,9 @@ class Header:
         return header
 
     def _has_sound_features(self) -> bool:
-        schema, borders, known = self.schema, self.borders, [levels for levels in self.levels if levels is not None]
+        schema = self.schema
+        borders = self.borders
+        known = [levels for levels in self.levels if levels is not None]
         return (
             len(set(schema.names)) == len(schema.names)
             and len(schema.numbers) == len(borders) == len(borders.nan_high) == self.widths.get("bins", 0)
@@ -202,7 +204,7 @@ def checksum(chunk: Array) -> int:
 
 
 def fingerprint(header: Document, checksums: Array) -> str:
-    """A digest of the metadata and, through their checksums, of all chunks."""
+    """Compute a digest of the metadata and, through their checksums, of all chunks."""
     digest = hashlib.sha256(json.dumps(header, sort_keys=True).encode())
     digest.update(checksums.astype("<u4").tobytes())
     return digest.hexdigest()

@@ -33,7 +33,7 @@ _COPY_SECONDS = 3600
 
 @dataclass(frozen=True, repr=False)
 class Location:
-    """Local paths are absolute, so that workers in another folder find them."""
+    """A path in a file system. Local paths are absolute, so that workers in another folder find them."""
 
     fs: Any
     path: str
@@ -56,7 +56,7 @@ class Location:
 
     @classmethod
     def on(cls, fs: Any, path: str) -> Location:
-        """A job starts here, so what fsspec remembers of earlier listings is dropped."""
+        """Make a location for a new job, and drop what fsspec remembers of earlier listings."""
         fs.invalidate_cache()
         return cls(fs if {"file", "memory"} & _protocols(fs) else Remote(fs, options=fs.storage_options), path)
 
@@ -74,7 +74,7 @@ class Location:
 
     @property
     def name(self) -> str:
-        """Without a web address's query, which may be a signature."""
+        """The path's last part, without a web address's query, which may be a signature."""
         return posixpath.basename(self.path if self.can_be_listed else self.path.partition("?")[0])
 
     @property
@@ -85,7 +85,7 @@ class Location:
         )
 
     def resolved(self) -> Location:
-        """Through any links. fsspec's paths have forward slashes on Windows too."""
+        """Follow any links in a local path. The result has forward slashes on Windows too, as fsspec's paths do."""
         return self.at(os.path.realpath(self.path).replace(os.path.sep, "/")) if self.is_local else self
 
     @property
@@ -94,7 +94,7 @@ class Location:
 
     @property
     def can_be_listed(self) -> bool:
-        """A web server need not tell what its folders hold."""
+        """Whether the storage tells what its folders hold, which a web server need not."""
         return "http" not in _protocols(self.fs)
 
     @property
@@ -106,7 +106,7 @@ class Location:
         return "memory" in _protocols(self.fs)
 
     def info(self) -> Document | None:
-        """None if nothing is there. fsspec's own `exists` says the same of a service that fails."""
+        """Give fsspec's details of the path, or None if nothing is there. Unlike `exists`, a failing service raises."""
         try:
             return self.fs.info(self.path)
         except (FileNotFoundError, NotADirectoryError):
@@ -125,7 +125,7 @@ class Location:
         return os.path.isfile(self.path) if self.is_local else (self.info() or {}).get("type") == "file"
 
     def children(self) -> list[Location]:
-        """As they are now."""
+        """List what the folder holds now, whatever an earlier listing said."""
         self.fs.invalidate_cache(self.path)
         try:
             paths = [path.rstrip("/") for path in self.fs.ls(self.path, detail=False)]
@@ -134,11 +134,12 @@ class Location:
         return [self.at(path) for path in sorted(paths) if path != self.path]
 
     def matches(self) -> list[Location]:
-        """Of a glob. fsspec's own passes over a folder that it fails to list."""
+        """List the paths that match this glob. fsspec's own glob would pass over a folder that it fails to list."""
         if self.is_local or not self.can_be_listed:
             return list(map(self.at, self.fs.glob(self.path)))
         root, found = re.split(r"[*?\[]", self.path)[0].rpartition("/")[0], []
-        folders, depth = [root], math.inf if "**" in self.path else self.path[len(root) :].count("/")
+        folders = [root]
+        depth = math.inf if "**" in self.path else self.path[len(root) :].count("/")
         while folders and (depth := depth - 1) >= 0:
             with suppress(FileNotFoundError):
                 listed, folders = folders, []
@@ -153,7 +154,7 @@ class Location:
         return list(map(self.at, filter(re.compile(glob_translate(self.path)).match, found)))
 
     def stamp(self, fresh: bool = True) -> Stamp | None:
-        """None if nothing is there. Unless it must be `fresh`, it may come from this job's listing."""
+        """Give the file's stamp, or None if it is absent. Unless `fresh`, it may come from this job's listing."""
         if self.is_local:
             try:
                 return Stamp.of_status(os.stat(self.path))
@@ -172,7 +173,7 @@ class Location:
         return asking(str(self), self.fs.options) if isinstance(self.fs, Remote) else nullcontext()
 
     def open(self, mode: str = "rb") -> IO[bytes]:
-        """s3fs would read 50 MB ahead."""
+        """Open the file. A remote one reads less far ahead than the 50 MB that s3fs would."""
         ahead = {"block_size": _READ_AHEAD} if mode == "rb" and isinstance(self.fs, Remote) else {}
         return self.fs.open(self.path, mode, **ahead)
 
@@ -201,7 +202,7 @@ class Location:
             self.fs.rm_file(self.path)
 
     def remove(self) -> None:
-        """With all that is in it."""
+        """Remove the file or folder, with all that is in it."""
         self.fs.invalidate_cache()
         with suppress(FileNotFoundError):
             self.fs.rm(self.path, recursive=True)
@@ -210,7 +211,7 @@ class Location:
         return unseen(self)
 
     def contains(self, other: Location) -> bool:
-        """Whether `other` is this place or lies within it, through any links."""
+        """Tell whether `other` is this place or lies within it, through any links."""
         outer, inner = (
             os.path.normcase(place.resolved().path + "/") if place.is_local else place.path + "/"
             for place in (self, other)

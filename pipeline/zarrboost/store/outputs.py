@@ -57,7 +57,7 @@ class Output:
 
     @contextmanager
     def staged(self, job: str | None = None) -> Iterator[Location]:
-        """A hidden place. What the block writes there takes the output's place if it succeeds.
+        """Yield a hidden location. What the block writes there takes the output's place if it succeeds.
 
         With a `job`, the place outlives an interruption, so that the same job can go on there.
         """
@@ -148,13 +148,13 @@ def warn_of_name(location: Location, content: str, advice: str, *own_suffixes: s
 
 
 def uninterrupted(write: Callable[[], object]) -> None:
-    """A signal waits for its end, since only the main thread gets one. zipfile would turn it into another error."""
+    """Write on another thread, so that a signal waits for the end. zipfile would turn it into another error."""
     with ThreadPoolExecutor(1) as thread:
         thread.submit(write).result()
 
 
 def _clear_beside(target: Location) -> None:
-    """What this job, and dead ones, had staged for the output. What resists is left to the next."""
+    """Remove what this job, and dead ones, had staged for the output. What resists is left to the next."""
     with suppress(OSError):
         for folder in left_beside(target):
             Staging(folder).clear()
@@ -169,7 +169,7 @@ def _check_writable(target: Location) -> None:
 
 
 def _is_empty(location: Location) -> bool:
-    """Temporary files and folders are often made before they are filled, and a failed job leaves one unfinished."""
+    """Tell whether nothing of value is there: an empty file or folder, or what a failed job left unfinished."""
     if not location.is_folder():
         return location.is_file() and location.fs.size(location.path) == 0
     names = [child.name for child in location.children()]

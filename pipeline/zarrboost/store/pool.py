@@ -76,7 +76,7 @@ class StoredPool:
         return self.summary()._repr_html_()
 
     def summary(self) -> Summary:
-        """The pool's size, label and features, to print."""
+        """Describe the pool's size, label and features, for printing."""
         header = self._header
         facts = {"path": self.path, "rows": f"{len(self):,}", "chunks": f"{header.n_chunks:,}"}
         for role in [name for name in header.widths if name not in layout.FEATURES]:
@@ -94,7 +94,7 @@ class StoredPool:
         return list(self._header.schema.names)
 
     def get_borders(self) -> dict[str, Array]:
-        """The borders of each numeric feature, as float32 unless that would merge its values.
+        """Give the borders of each numeric feature, as float32 unless that would merge its values.
 
         A value's bin is the number of borders below it.
         """
@@ -102,7 +102,7 @@ class StoredPool:
         return {schema.names[at]: values.copy() for at, values in zip(schema.numbers, self._header.borders.values)}
 
     def to_dask(self) -> da.Array:
-        """The bins of the numeric features, as a lazy uint8 array of (rows, features)."""
+        """Give the bins of the numeric features, as a lazy uint8 array of (rows, features)."""
         import dask.array as da
 
         width = len(self._header.schema.numbers)
@@ -124,7 +124,7 @@ class Chunks:
     n_label_texts: int | None
 
     def read(self, number: int, names: Iterable[str]) -> dict[str, Array]:
-        """One chunk of each named array."""
+        """Read one chunk of each named array."""
         try:
             with _reporting_damage(self.location):
                 return {name: self._read(number, name) for name in names}
@@ -167,7 +167,7 @@ def open_pool(path: str | os.PathLike[str], *, storage_options: StorageOptions =
 
 
 def is_pool(location: Location) -> bool:
-    """Whether this is a pool, or what is left of one."""
+    """Tell whether this is a pool, or what is left of one."""
     if (location / layout.CHECKSUMS / "zarr.json").exists():
         return any((location / name).exists() for name in layout.FEATURES)
     try:

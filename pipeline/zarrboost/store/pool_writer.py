@@ -39,7 +39,7 @@ class PoolWriter:
         location.fs.makedirs(self._finished.path, exist_ok=True)
 
     def finished_chunks(self) -> Checksums:
-        """The checksums of each chunk that this or an earlier run has written. They are the names of empty files."""
+        """Give the checksums of each chunk that this or an earlier run wrote, which are the names of empty files."""
         self.location.fs.invalidate_cache()
         marks = [
             list(map(int, posixpath.basename(path).split("-"))) for path in self.location.fs.find(self._finished.path)
@@ -51,7 +51,7 @@ class PoolWriter:
         return {name: np.empty((width, n_rows), layout.DTYPES[name]) for name, width in self.header.widths.items()}
 
     def write_chunk(self, number: int, chunk: dict[str, Array]) -> list[int]:
-        """Returns the checksum of each array."""
+        """Write one chunk of every array, and return each one's checksum."""
         start = number * self.header.chunk_rows
         for name, array in self._arrays.items():
             array[:, start : start + chunk[name].shape[1]] = chunk[name]
@@ -61,7 +61,7 @@ class PoolWriter:
         return checksums
 
     def require_visible(self) -> None:
-        """A worker with a disk of its own would otherwise write chunks that nobody can read."""
+        """Refuse a worker that cannot see the pool, since it would write chunks that nobody can read."""
         if not (self.location / "zarr.json").stamp():
             raise InputError(
                 f"The workers cannot see {self.location.parent.parent}. Write the pool to storage that they share, or "

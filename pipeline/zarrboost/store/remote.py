@@ -59,7 +59,7 @@ def _naming_the_service(place: str) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Remote:
-    """Stands for a file system, or for a file at `place`."""
+    """A remote file system, or its file at `place`, whose failures are reported as the service's."""
 
     inner: Any
     place: str = ""

@@ -33,14 +33,14 @@ class Stamp(NamedTuple):
 
     @classmethod
     def of_all(cls, stamps: Sequence[Stamp | None]) -> Stamp | None:
-        """None if no file is there."""
+        """Make one stamp that changes with any of these, or give None if no file is there."""
         if not (present := [stamp for stamp in stamps if stamp]):
             return None
         sizes, versions = (zlib.crc32(repr([stamp and stamp[part] for stamp in stamps]).encode()) for part in (0, 1))
         return present[0]._replace(size=sizes, version=str(versions), modified=max(one.modified for one in present))
 
     def still_holds(self, now: Stamp) -> bool:
-        """Another machine may have its own copy at the same path, which counts unless it is written during the job."""
+        """Tell whether the file is unchanged. Another machine's copy counts, unless it was written during the job."""
         is_copy = now.host != self.host and now.modified <= self.taken
         return now.size == self.size and (now.version == self.version or is_copy)
 

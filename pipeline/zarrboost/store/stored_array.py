@@ -29,7 +29,7 @@ class StoredArray:
 
     @classmethod
     def open(cls, location: Location, shape: tuple[int, int], dtype: str, chunk_length: int) -> StoredArray:
-        """Raises ValueError unless the array's own metadata describes it so."""
+        """Open an array, and raise ValueError unless its own metadata has this shape, type and chunk length."""
         array = cls(location, shape, np.dtype(dtype), min(chunk_length, shape[1]))
         saved = json.loads(_start_of(location / "zarr.json", _METADATA_BYTES))
         if (

@@ -22,7 +22,7 @@ _NUMBER = r"^[-+]?[0-9]*\.?[0-9]*([eE][-+]?[0-9]+)?$"  # or a sign alone, which 
 
 
 def table_output(location: Location, overwrite: bool) -> Output:
-    """The format is the one that the name ends in."""
+    """Make the output for a table, in the format that its name ends in."""
     suffix = location.name.lower().rpartition(".")[2]
     if suffix not in _FORMATS:
         raise InputError(f"Cannot tell a format from the name {location.name!r}. End it in .parquet, .csv or .zarr.")
@@ -41,7 +41,7 @@ def holds_grids(output: Output) -> bool:
 
 
 def write_grid(output: Output, template: Any, regions: Iterable[tuple[tuple[slice, ...], Any]]) -> None:
-    """`template` is an xarray Dataset of lazy variables. A region's values have a last axis with one for each."""
+    """Write the lazy variables of an xarray `template` by region. The values' last axis is over the variables."""
     import zarr
 
     _require_array_names(template.data_vars)
@@ -92,7 +92,7 @@ def _write_csv(location: Location, schema: pa.Schema, tables: Iterable[pa.Table]
 
 
 def _inert(table: pa.Table) -> pa.Table:
-    """With an apostrophe before each name and text that a spreadsheet would run as a formula."""
+    """Put an apostrophe before each name and text that a spreadsheet would run as a formula."""
 
     def inert(texts: Any) -> Any:
         if texts.type not in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):

@@ -55,7 +55,7 @@ def reading() -> Iterator[None]:
 
 
 def stay_lean(slack: int) -> None:
-    """Between batches: buffers of many sizes leave holes in the heap, which add up to several times their size.
+    """Return free memory to the system between batches, as holes in the heap grow to several times the buffers.
 
     They are given back once the process has grown by `slack` bytes, and not sooner, since fresh pages cost time.
     """
@@ -67,7 +67,7 @@ def stay_lean(slack: int) -> None:
 
 
 def zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    """If large, in pages of its own. From a thread's heap, its memory might never return to the system."""
+    """Make an array of zeros, in pages of its own if large, since a thread's heap might never return its memory."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if size < _OWN_PAGES_FROM or np.dtype(dtype).hasobject:
         return np.zeros(shape, dtype)
@@ -80,7 +80,7 @@ def own_pages(size: int) -> mmap.mmap:
 
 
 def in_huge_pages(mapping: mmap.mmap) -> mmap.mmap:
-    """Where the system has them. A file's pages are then mapped again in a few faults, each time they were released."""
+    """Ask for huge pages where the system has them, so that released pages are mapped again in a few faults."""
     if len(mapping) >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
         with suppress(OSError):
             mapping.madvise(mmap.MADV_HUGEPAGE)
@@ -100,7 +100,7 @@ def reserve_heap() -> object:
 
 
 def peak_memory() -> int:
-    """The most bytes that this process has held. On Linux, getrusage would count what its parent held too."""
+    """Give the most bytes that this process has held. On Linux, getrusage would count what its parent held too."""
     if sys.platform == "linux":
         with open("/proc/self/status") as status:
             return next(int(line.split()[1]) * 1024 for line in status if line.startswith("VmHWM"))

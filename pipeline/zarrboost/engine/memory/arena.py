@@ -33,15 +33,15 @@ class Arrays(dict[str, Array]):
         """Say that these arrays were written to, which matters where they are copies."""
 
     def at_rest(self) -> Arrays:
-        """The arrays where they lie between uses, which is where their first contents are written."""
+        """Give the arrays where they lie between uses, which is where their first contents are written."""
         return self
 
     def row(self, name: str, number: int) -> Array:
-        """One entry of an array's first axis, for reading, without the cost of fetching the others."""
+        """Give one entry of an array's first axis, for reading, without the cost of fetching the others."""
         return read_only(self[name][number])
 
     def for_histograms(self, name: str, columns: slice) -> Any:
-        """Some byte columns, in the form that their device's histograms read."""
+        """Give some byte columns, in the form that their device's histograms read."""
         return read_only(self[name][columns])
 
     def release_pages(self) -> None:
@@ -67,7 +67,7 @@ class MappedArrays(Arrays):
 
 
 class Arena:
-    """Allocates in memory until the process would exceed `ceiling` bytes.
+    """An allocator that uses memory until the process would exceed `ceiling` bytes, and then files on disk.
 
     The process's real size decides, so other fits and other people's tasks on the same worker are allowed for. Files
     have no name, so the system frees them however the process ends.
@@ -123,13 +123,14 @@ class Arena:
         return self._segment, start
 
     def _add_segment(self, size: int) -> None:
-        """Few, large files, because each mapping holds a file descriptor."""
+        """Map another file. Files are few and large, because each mapping holds a file descriptor."""
         self._close_file()
         if self._work_dir:
             os.makedirs(self._work_dir, exist_ok=True)
         self._file = tempfile.TemporaryFile(prefix="zarrboost-", dir=self._work_dir)  # noqa: SIM115
         self._file.truncate(size)
-        self._segment, self._used = allocators.in_huge_pages(mmap.mmap(self._file.fileno(), size)), 0
+        self._segment = allocators.in_huge_pages(mmap.mmap(self._file.fileno(), size))
+        self._used = 0
 
 
 def size_of(shapes: Shapes) -> int:

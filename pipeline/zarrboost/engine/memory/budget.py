@@ -28,7 +28,7 @@ _OWN_SHARE = 0.95
 
 @dataclass(frozen=True)
 class Budget:
-    """`limit` is what the user or the cluster allows a process, and `ceiling` what we let it grow to."""
+    """A process's memory. `limit` is what the user or the cluster allows it, and `ceiling` what we let it grow to."""
 
     limit: int
     ceiling: int
@@ -41,7 +41,7 @@ class Budget:
 
     @classmethod
     def of_workers(cls, memory_limit: int | None, worker_limits: Iterable[int | None], threads: int) -> Budget:
-        """What suits the smallest worker."""
+        """Make the budget that suits the smallest worker."""
         asked = cls.of_process(memory_limit, threads)
         smallest = min(limit or asked.limit for limit in worker_limits)
         allowed = cls(smallest, int(smallest * _WORKER_SHARE), threads)
@@ -54,12 +54,12 @@ class Budget:
 
     @property
     def usual_room(self) -> int:
-        """That of a process which finds its kernels compiled."""
+        """The bytes for data in a process that finds its kernels compiled."""
         return self.ceiling - INTERPRETER
 
     @property
     def _for_compiling(self) -> int:
-        """It makes work smaller, and refuses none. Workers are taken to be as newly installed as this process."""
+        """The bytes set aside for compiling, which shrink work but refuse none. Workers count as equally new."""
         return min(_COMPILING, max(self.usual_room // 2, 0)) if jit.is_compiling() else 0
 
     @property
@@ -68,7 +68,7 @@ class Budget:
         return min(max(self.room // 16, 16 * MB), 256 * MB)
 
     def affords(self, task_bytes: int) -> bool:
-        """Whether every thread may take this much, with as much again left over."""
+        """Tell whether every thread may take this much, with as much again left over."""
         return 2 * self.threads * task_bytes <= self.room
 
     def require(self, needed: int, purpose: str, advice: str = "") -> None:
@@ -82,18 +82,18 @@ class Budget:
             )
 
     def cache_ceiling(self, working_bytes: int) -> int:
-        """The size of the process beyond which new cache entries go to disk."""
+        """Give the size of the process beyond which new cache entries go to disk."""
         return self.ceiling - _LOADING - self._for_compiling - working_bytes
 
     def tasks_at_once(self, task_bytes: int) -> int:
-        """Fewer in a process that earlier calls have grown. Growth beyond that is taken for the user's own arrays."""
+        """Count the tasks that fit, less for what earlier calls have grown. Further growth is taken for the user's."""
         grown = psutil.Process().memory_info().rss - INTERPRETER - self._for_compiling
         grown = min(max(grown, _LOADING), _MOST_GROWTH)
         return max((self.room - grown) // max(task_bytes, 1), 1)
 
 
 def _machine_limit() -> int:
-    """What this process holds now and most of what is free, within any limit set on its container or job."""
+    """Give what this process holds now and most of what is free, within any limit set on its container or job."""
     memory, held = psutil.virtual_memory(), psutil.Process().memory_info().rss
     return min(
         max(1000 * MB, held + int(0.7 * memory.available)), int(0.85 * min(memory.total, cgroup_limit() or math.inf))
@@ -101,7 +101,7 @@ def _machine_limit() -> int:
 
 
 def cgroup_limit(root: Path = Path("/")) -> int | None:
-    """The least of the limits on this process's cgroup and those above it, in version 1 or 2."""
+    """Find the least of the limits on this process's cgroup and those above it, in version 1 or 2."""
     limits, groups = [], {"": "/", "memory": "/"}  # a container may see its own group at the top
     with suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():

@@ -31,7 +31,7 @@ class GpuRoom:
 
     @property
     def block_rows(self) -> int:
-        """As many as the GPU can afford, since each block costs its own launches. Only its process can tell."""
+        """The most rows of a block that the GPU affords, as each block costs launches. Only its process can tell."""
         affordable = max(int(find_gpu(self.number).total_bytes * self.share) // _BLOCKS_PER_GPU, _LEAST_BLOCK_BYTES)
         return min(max(affordable // self.row_bytes, 1), self.most_rows)
 
@@ -49,7 +49,7 @@ class GpuRoom:
 
 
 class ResidentArrays(Arrays):
-    """Tiles are a second copy, so they are only kept in room that all the rows have left."""
+    """Arrays that stay on the GPU. Tiles are a second copy, so they are only kept in room that all rows have left."""
 
     def __init__(self, room: GpuRoom, shapes: Shapes) -> None:
         super().__init__({name: find_gpu(room.number).zeros(*kind) for name, kind in shapes.items()})
@@ -69,7 +69,7 @@ class ResidentArrays(Arrays):
 
 
 class StreamedArrays(Arrays):
-    """An array comes to the GPU when it is first asked for, and stays until all are put away.
+    """Arrays that each come to the GPU when first asked for, and stay until all are put away.
 
     Those that changed then travel back while the next block's arrive.
     """

@@ -27,16 +27,18 @@ class Stretch(NamedTuple):
 
 
 class Scratch:
-    """It goes with the last reference to it."""
+    """A nameless temporary file, which goes with the last reference to it."""
 
     def __init__(self, work_dir: str | None = None) -> None:
-        self._folder, self._size, self._lock = work_dir or tempfile.gettempdir(), 0, threading.Lock()
+        self._folder = work_dir or tempfile.gettempdir()
+        self._size = 0
+        self._lock = threading.Lock()
         os.makedirs(self._folder, exist_ok=True)
         self._file = tempfile.TemporaryFile(prefix="zarrboost-", dir=self._folder)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 
     def write(self, frames: Sequence[Array]) -> Stretch:
-        """More than half of the disk's room is never taken, since the binned rows may need it."""
+        """Append frames. More than half of the disk's room is never taken, since the binned rows may need it."""
         with self._lock:
             start, size = self._size, sum(map(len, frames))
             if start + 2 * size > shutil.disk_usage(self._folder).free:
@@ -57,7 +59,7 @@ class Scratch:
 
 
 def to_frames(value: object) -> list[Array]:
-    """Pickled, without copying its arrays."""
+    """Pickle a value as frames of bytes, without copying its arrays."""
     buffers: list[pickle.PickleBuffer] = []
     body = pickle.dumps(value, 5, buffer_callback=buffers.append)
     return [np.frombuffer(part, np.uint8) for part in (memoryview(body), *(buffer.raw() for buffer in buffers))]
@@ -88,7 +90,7 @@ _stores: dict[int, _Store] = {}  # by process, since a forked child would share 
 
 
 def shared(key: Hashable, make: Callable[[], _Value]) -> _Value:
-    """Made once for all tasks in this process that ask within some seconds of each other."""
+    """Make a value once for all tasks in this process that ask for it within some seconds of each other."""
     store = _stores.setdefault(os.getpid(), _Store())
     with store.lock:
         kept = store.kept[key] = store.kept.pop(key, _Kept())

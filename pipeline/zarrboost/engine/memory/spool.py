@@ -37,7 +37,7 @@ class Spooled:
 
     @classmethod
     def of(cls, place: Place, partition: Array) -> Spooled:
-        """Without room on the disk, or if it cannot be pickled, only its length is kept. A tuple has several."""
+        """Spool a partition, or a tuple of them. If there is no room or it cannot be pickled, keep only the lengths."""
         lengths = [part.shape[0] for part in (partition if isinstance(partition, tuple) else [partition])]
         try:
             frames = to_frames(to_host(when_written(partition)))
@@ -47,7 +47,7 @@ class Spooled:
         return cls(place, lengths, ()) if spooled._frames else spooled
 
     def describe(self) -> tuple[Sequence[int], bool]:
-        """Its rows, and whether they were kept."""
+        """Give the number of rows in each part, and whether they were kept."""
         return self._n_rows, bool(self._sizes)
 
     def read(self) -> object:

@@ -14,10 +14,11 @@ _SCORE_BYTES_PER_WORKER = 1 << 20  # beyond which rows are spread, even if they 
 def worth_using(
     workers: dict[str, Worker], in_use: Collection[str], threads: int, score_bytes: int, kin: str | None = None
 ) -> dict[str, Worker]:
-    """Enough for so many threads. A small table leaves most of a large cluster to others, who choose at random too."""
+    """Choose enough workers for so many threads, at random, so that small jobs spread over a large cluster."""
     chosen = {address: worker for address, worker in workers.items() if address in in_use}
     least = max(_LEAST_WORKERS, score_bytes // _SCORE_BYTES_PER_WORKER)
-    cores, others = sum(worker.cores for worker in chosen.values()), sorted(workers.keys() - chosen.keys())
+    cores = sum(worker.cores for worker in chosen.values())
+    others = sorted(workers.keys() - chosen.keys())
     random.Random(kin).shuffle(others)  # which leaves the user's own random numbers alone
     while others and (len(chosen) < least or cores < threads):
         address = others.pop()
@@ -28,7 +29,7 @@ def worth_using(
 def assign(
     costs: Sequence[float], threads: dict[str, int], owners: dict[int, str], fixed: Collection[int] = ()
 ) -> dict[int, str]:
-    """An owner for each span that evens out the cost per thread, moving few of those that have a living one."""
+    """Give each span an owner, evening out the cost per thread and moving few of those that have a living one."""
     assigned = {span: owner for span, owner in owners.items() if owner in threads}
     loads = dict.fromkeys(threads, 0.0)
     for span, owner in assigned.items():

@@ -47,7 +47,7 @@ class Cores(NamedTuple):
 
 
 class Cluster:
-    """`gpu` is the number of the GPU that every worker must have, if any."""
+    """A Dask cluster whose workers are checked and watched. `gpu` is the number of the GPU that each must have."""
 
     def __init__(self, client: Client, gpu: int | None) -> None:
         self.client, self._gpu = client, gpu
@@ -62,7 +62,7 @@ class Cluster:
         return local and self.client.cluster is not None
 
     def workers(self) -> dict[str, Worker]:
-        """By address. Waits for one if there is none, and refuses any that cannot do the job."""
+        """List the workers by address. Wait for one if there is none, and refuse any that cannot do the job."""
         deadline, demand = time.monotonic() + _WAIT_FOR_WORKERS, None
         while not (workers := self._checked(self._live_workers())):
             if time.monotonic() > deadline or self.client.status != "running":
@@ -76,11 +76,11 @@ class Cluster:
         return workers
 
     def submit(self, graph: Graph) -> list[Future]:
-        """Tasks that are not pinned may run on any worker that is not left out."""
+        """Submit a graph. Tasks that are not pinned may run on any worker that is not left out."""
         return self.client.get(graph.tasks, graph.keys, workers=self._allowed() or None, sync=False)
 
     def compute(self, graph: Graph) -> list[Any]:
-        """Dask itself repeats the tasks of a lost worker. When one is cut off, the graph starts again without it."""
+        """Compute a graph. Dask repeats a lost worker's tasks, and after one is cut off we start again without it."""
         for _ in range(ATTEMPTS):
             self.workers()
             allowed = self._allowed()
@@ -91,7 +91,7 @@ class Cluster:
         raise RuntimeError(f"A pass was interrupted {ATTEMPTS} times in a row by workers that were lost or cut off.")
 
     def gather(self, futures: list[Future], pinned_to: Collection[str] = (), keep: bool = False) -> list[Any]:
-        """The futures' results. Unless they are to be kept, a failure releases them, as its traceback would not."""
+        """Give the futures' results. Unless `keep`, a failure releases them, as its traceback would not."""
         try:  # fetching is watched too: a result may be lost between its task's end and its arrival here
             return self.watch(partial(self.client.gather, futures, direct=self.nearby or None), pinned_to)
         except BaseException:
@@ -100,7 +100,7 @@ class Cluster:
             raise
 
     def gather_in_turn(self, futures: list[Future], pinned_to: Collection[str]) -> list[Any]:
-        """Dask waits some milliseconds between messages. Released only now, the last futures do not hold these up."""
+        """Gather futures, and release the previous ones only now, since Dask waits milliseconds between messages."""
         self.release_latest()
         self._latest = futures
         return self.gather(futures, pinned_to)
@@ -131,7 +131,9 @@ class Cluster:
 
         Work may rightly take any time, so the deadlines are for the workers' heartbeats and for probes between them.
         """
-        running, stuck_looks, n_left_out = start(self.client, call), 0, len(self._roster.left_out)
+        running = start(self.client, call)
+        stuck_looks = 0
+        n_left_out = len(self._roster.left_out)
         probing: concurrent.futures.Future[list[probes.Cut]] | None = None
         try:
             while not wait([running], LOOK_EVERY).done:
@@ -182,7 +184,7 @@ class Cluster:
         return list(self.workers()) if self._roster.left_out else []
 
     def _stuck_worker(self, pinned_to: Collection[str]) -> str | None:
-        """A paused worker that holds up the tasks. Tasks that are not pinned go on while any worker runs."""
+        """Find a paused worker that holds up the tasks. Tasks that are not pinned go on while any worker runs."""
         if not pinned_to:
             workers = self.workers()
             return min(workers) if all(worker.paused for worker in workers.values()) else None
@@ -198,7 +200,7 @@ class Cluster:
         }
 
     def _checked(self, workers: dict[str, Worker]) -> dict[str, Worker]:
-        """With their cores, and without new ones that do not answer."""
+        """Check new workers, and give all with their cores, less the new ones that do not answer."""
         if new := [address for address in workers if address not in self._cores]:
             cores = self._require_version(new)
             self._require_gpus(list(cores))
@@ -233,7 +235,7 @@ class Cluster:
 
 
 def with_cores(workers: dict[str, Worker], cores: dict[str, Cores]) -> dict[str, Worker]:
-    """The workers of one machine share its cores in proportion to their threads."""
+    """Share each machine's cores among its workers, in proportion to their threads."""
     on_host: Counter[str] = Counter()
     for worker in workers.values():
         on_host[worker.host] += worker.threads

@@ -22,7 +22,7 @@ class Kept(NamedTuple):
 
 
 class Copies:
-    """`sizes` are those of each span's copy, and `most_bytes` is what a worker may send at a time."""
+    """Copies of spans on other workers. `sizes` are by span, and a worker sends up to `most_bytes` at a time."""
 
     def __init__(self, cluster: Cluster, settings: CacheSettings, sizes: Sequence[int], most_bytes: int) -> None:
         self._cluster, self._settings, self._sizes, self._most_bytes = cluster, settings, sizes, most_bytes
@@ -31,7 +31,7 @@ class Copies:
     def keep(
         self, owners: Mapping[int, str], workers: Mapping[str, Worker], kept_at: int, base: Sequence[object]
     ) -> None:
-        """All states must be at this position in the log."""
+        """Copy each span's states to its owner's partner. All states must be at the position `kept_at` in the log."""
         partners, fit = choose_partners(workers), self._settings.fit
         moves = {span: (owner, partners[owner]) for span, owner in owners.items()}
         elsewhere: dict[str, list[int]] = defaultdict(list)
@@ -40,7 +40,8 @@ class Copies:
                 elsewhere[kept.holder].append(span)
         for holder, spans in elsewhere.items():
             self._cluster.run(saving.drop_copies, fit, spans, workers=[holder])
-        take, put = partial(saving.save_states, fit, kept_at), partial(saving.hold_copies, self._settings, kept_at)
+        take = partial(saving.save_states, fit, kept_at)
+        put = partial(saving.hold_copies, self._settings, kept_at)
         for wave in self._waves(moves):
             # A span whose copy is half renewed has none, and one whose parts are all there has the new one.
             for part in (part for parts in wave.values() for part in parts):
@@ -51,7 +52,8 @@ class Copies:
 
     def restore(self, owners: Mapping[int, str], position: int, attempt: int) -> None:
         """Give these spans, which have applied their copies' base, the copies from this position."""
-        fit, moves = self._settings.fit, {span: (self.kept[span].holder, owner) for span, owner in owners.items()}
+        fit = self._settings.fit
+        moves = {span: (self.kept[span].holder, owner) for span, owner in owners.items()}
         for wave in self._waves(moves):
             self._move(
                 wave, partial(saving.read_copies, fit, position), partial(saving.restore_states, fit, position, attempt)
@@ -61,7 +63,7 @@ class Copies:
         self.kept = {span: kept for span, kept in self.kept.items() if kept.holder != holder}
 
     def _waves(self, moves: Mapping[int, tuple[str, str]]) -> list[dict[tuple[str, str], list[Part]]]:
-        """In each, a pair of workers has one bundle of parts to move."""
+        """Divide the moves into waves, in each of which a pair of workers has one bundle of parts to move."""
         bundles: dict[tuple[str, str], list[list[Part]]] = defaultdict(list)
         room: Counter[tuple[str, str]] = Counter()
         for span, pair in moves.items():
@@ -89,7 +91,7 @@ class Copies:
 
 
 def choose_partners(workers: Mapping[str, Worker]) -> dict[str, str]:
-    """Who holds each worker's copies: another if there is one, on another machine unless one has most of them."""
+    """Choose who holds each worker's copies: another if any, on another machine unless one has most workers."""
     ring = sorted(workers, key=lambda address: (workers[address].host, address))
     step = min(max(Counter(worker.host for worker in workers.values()).values()), max(len(ring) // 2, 1))
-    return {address: ring[(place + step) % len(ring)] for place, address in enumerate(ring)}
+    return {address: ring[(position + step) % len(ring)] for position, address in enumerate(ring)}

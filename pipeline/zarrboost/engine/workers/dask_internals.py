@@ -28,7 +28,7 @@ _configuring = threading.Lock()  # two threads that overlapped would each restor
 
 
 def when_forgotten(key: str, act: Callable[[], None]) -> None:
-    """From within a task: act once its worker no longer knows the task with this key."""
+    """Call `act` once the worker of the running task no longer knows the task with this key."""
     worker = get_worker()
 
     def look() -> None:
@@ -59,7 +59,7 @@ def event_loop(node: Client | Worker) -> asyncio.AbstractEventLoop:
 
 
 def thread_pool(worker: Worker | None = None) -> concurrent.futures.Executor:
-    """The threads that run the tasks of a worker, or of this task's."""
+    """Give the threads that run the tasks of a worker, by default of the one that runs this task."""
     return (worker or get_worker()).executor
 
 
@@ -72,7 +72,7 @@ def is_paused(worker: Worker) -> bool:
 
 
 def has_queue(pool: concurrent.futures.Executor) -> bool:
-    """Whether work is waiting for a thread."""
+    """Tell whether work is waiting for a thread."""
     return not pool._work_queue.empty()  # type: ignore[attr-defined]
 
 
@@ -124,7 +124,7 @@ async def connect_to(worker: Worker, other: str) -> Comm:
 
 
 def take_socket(comm: Comm) -> socket.socket | None:
-    """The socket of a TCP or TLS connection, which Dask from then on takes for closed. None for other kinds."""
+    """Take the socket of a TCP or TLS connection, which Dask then takes for closed. Give None for other kinds."""
     if not isinstance(comm, TCP) or (stream := comm.stream) is None:
         return None
     stream.io_loop.remove_handler(stream.socket)

@@ -18,7 +18,8 @@ class Demand:
 
     def __init__(self, client: Client, wanted: int) -> None:
         # Of a cluster that was started elsewhere, we cannot tell whether it adapts.
-        self._client, self._wanted = client, wanted if getattr(client.cluster, "_adaptive", True) else 0
+        self._client = client
+        self._wanted = wanted if getattr(client.cluster, "_adaptive", True) else 0
         self._due, self._tasks = time.monotonic() + _AFTER_SECONDS, list[Future]()
 
     def follow(self, threads: int) -> None:

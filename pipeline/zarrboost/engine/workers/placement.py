@@ -90,7 +90,8 @@ class ClusterCache(FitCache[AnyCoordinator]):
 
     def _send(self, request: Callable[[RoundsCoordinator], Result]) -> Result:
         answer = self._router.ask(self._log, self._applied, request)
-        self._applied, self.report.route = answer.applied, "direct" if self._router.direct else "graph"
+        self._applied = answer.applied
+        self.report.route = "direct" if self._router.direct else "graph"
         self.report.rounds += answer.n_rounds
         self.report.tasks += answer.tasks
         return answer.result
@@ -184,11 +185,11 @@ class ClusterCache(FitCache[AnyCoordinator]):
         return owned
 
     def _shares(self) -> list[Share]:
-        """A worker's rows go to as many of its threads as they are worth."""
+        """Deal each worker's spans to as many of its threads as their cost calls for."""
         shares, total = [], sum(load.cost for load in self._loads)
         for worker, spans in sorted(self._owned(self._owners).items()):
-            worth = round(self._settings.threads * sum(self._loads[span].cost for span in spans) / total)
-            n_threads = min(max(worth, 1), self._workers[worker].cores)
+            wanted = round(self._settings.threads * sum(self._loads[span].cost for span in spans) / total)
+            n_threads = min(max(wanted, 1), self._workers[worker].cores)
             shares.append(Share(worker, str(self._leases[worker].key), self._deal(spans, n_threads)))
         return shares
 
@@ -212,7 +213,7 @@ class ClusterCache(FitCache[AnyCoordinator]):
             self._behind.clear()
 
     def _waves(self) -> list[list[int]]:
-        """Rows that Dask computes, or that the caller sends, would pile up, so of those a thread gets one at a time."""
+        """Divide the loads into waves. Computed or sent rows would pile up, so a thread gets one at a time."""
         if not any(load.held or load.span.lazy_inputs() for load in map(self._loads.__getitem__, self._missing)):
             return [sorted(self._missing)]
         owned = self._owned(self._missing).items()

@@ -23,7 +23,7 @@ _FAILED_CALLS = 3  # in a row and with the same workers, after which the graph t
 
 
 class Router:
-    """`route` is the parameter `rounds`."""
+    """The way by which requests reach a fit's coordinator. `route` is the parameter `rounds`."""
 
     def __init__(
         self, cluster: Cluster, fit: str, route: str, make_coordinator: Callable[[Rounds], RoundsCoordinator]
@@ -44,9 +44,9 @@ class Router:
             self._graph, self._told = GraphRounds(self._fit, self._cluster), None
 
     def place(self, shares: Sequence[Share]) -> None:
-        """The first worker leads. It goes on doing so while it has rows, since it holds the tables."""
-        lead = self._shares[0].lease if self._shares else None
-        self._shares = sorted(shares, key=lambda share: share.lease != lead)
+        """Take new shares. The coordinator's worker stays first while it has rows, since it holds the tables."""
+        coordinating = self._shares[0].lease if self._shares else None
+        self._shares = sorted(shares, key=lambda share: share.lease != coordinating)
         self._told, self._failed_calls = None, 0
 
     def ask(
@@ -57,14 +57,14 @@ class Router:
             news = News(0, log, applied, self._shares, self._make_coordinator)
         else:
             news = News(told, log[told:], applied, None, None)
-        answer = self._graph.serve(news, request) if self._graph else self._ask_lead(pack((news, request)))
+        answer = self._graph.serve(news, request) if self._graph else self._ask_coordinator(pack((news, request)))
         self._told = len(log)
         return answer
 
-    def _ask_lead(self, request: Frames) -> Answer:
-        cluster, lead = self._cluster, self._shares[0]
+    def _ask_coordinator(self, request: Frames) -> Answer:
+        cluster, coordinating = self._cluster, self._shares[0]
         workers = [share.worker for share in self._shares]
-        asking = partial(call, sender(cluster.client, cluster.nearby), lead.worker, lead.lease, request)
+        asking = partial(call, sender(cluster.client, cluster.nearby), coordinating.worker, coordinating.lease, request)
         try:
             answer = result_of(cluster.watch(asking, workers))
         except Unreachable as error:

@@ -20,7 +20,7 @@ class CopyMiss(CacheMiss):
 
 
 class Part(NamedTuple):
-    """Every so many of a span's states."""
+    """One of the `n_parts` interleaved parts of a span's states."""
 
     span: int
     number: int

@@ -53,7 +53,7 @@ class SpreadRounds(Rounds[State]):
         return Answer(call(self.coordinator), self.applied, self.count, self._tasks)
 
     def _enlist(self, spans: Collection[int] | None) -> Sequence[Share]:
-        """The shares of a round over these spans, or all."""
+        """Give the workers' shares of a round over these spans, or over all for None."""
         shares = self._shares
         if spans is not None:
             narrowed = (share._replace(spans_by_thread=_among(share.spans_by_thread, set(spans))) for share in shares)

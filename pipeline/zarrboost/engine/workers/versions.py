@@ -14,7 +14,8 @@ Description = tuple[str | None, int, int, int | None]
 
 def require_python(process: str, version: str) -> None:
     """Refuse a process with another minor version. Dask sends some functions as bytecode, which would crash it."""
-    theirs, ours = ".".join(version.split(".")[:2]), f"{sys.version_info.major}.{sys.version_info.minor}"
+    theirs = ".".join(version.split(".")[:2])
+    ours = f"{sys.version_info.major}.{sys.version_info.minor}"
     if theirs != ours:
         raise InputError(
             f"The {process} has Python {theirs}, but this process has Python {ours}. Use the same Python here, on the "

@@ -19,7 +19,7 @@ _ONNX_START = re.compile(rb"\x08.\x12\x09zarrboost", re.DOTALL)
 
 
 def is_model(head: bytes) -> bool:
-    """Of ONNX, only what we wrote."""
+    """Tell whether a file that starts with these bytes is a model. Of ONNX files, only ours count."""
     return zbm.is_zbm(head) or head.startswith(CBM_MAGIC) or bool(_JSON_START.match(head) or _ONNX_START.match(head))
 
 

@@ -15,7 +15,7 @@ def notes_to_json(model: Model) -> Document:
 
 
 def notes_from(saved: Document) -> Document:
-    """As keywords for `Model`."""
+    """Read a file's notes as keywords for `Model`."""
     return {
         "roles": dict(saved.get("roles", {})),
         "maximized": list(map(str, saved.get("maximized", ()))),

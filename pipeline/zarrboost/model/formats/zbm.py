@@ -46,12 +46,12 @@ _CTR_FIELDS = {"kind": str, "target": int, "prior": float, "prior_weight": float
 
 
 def is_zbm(head: bytes) -> bool:
-    """Whether a file that starts with these bytes is, or once was, one of our models."""
+    """Tell whether a file that starts with these bytes is, or once was, one of our models."""
     return head.startswith(b"PK\x03\x04") and head[30:].startswith(_DOCUMENT.encode())
 
 
 def write(model: Model, file: IO[bytes]) -> None:
-    """The same model always gives the same bytes."""
+    """Write a model as a .zbm file. The same model always gives the same bytes."""
     splits, sets = [], []
     for split in model.splits:
         if isinstance(split, SetSplit):
@@ -207,7 +207,7 @@ def _sets_from(archive: zipfile.ZipFile) -> list[SetSplit]:
 
 
 def _shapes_from(document: Document, archive: zipfile.ZipFile) -> list[tuple[list[int], Array | None]]:
-    """The numbers of each tree's splits, and its children."""
+    """Read the numbers of each tree's splits, and its children."""
     trees = document["trees"]
     if document["version"] < 3:
         saved = zip(trees, document.get("children", [None] * len(trees)), strict=True)

@@ -8,7 +8,7 @@ _MIXER = 0x9DDFEA08EB382D69
 
 
 def _word(data: bytes, at: int, size: int = 8) -> int:
-    """A negative place counts from the end."""
+    """Read a little-endian word. A negative position counts from the end."""
     return int.from_bytes(data[at : at + size or None], "little")
 
 
@@ -40,7 +40,7 @@ def _short(data: bytes, size: int) -> int:
 
 
 def _half(data: bytes, start: int, at: int) -> tuple[int, int]:
-    """Of the three words from `at` on."""
+    """Mix the three words from `at` on into one half of a medium text's hash."""
     second, last = start + _word(data, at), _word(data, at + 16)
     third = second + _word(data, at + 8)
     return third + last, _turned(start + last, 52) + _turned(start, 37) + _turned(second, 7) + _turned(third, 31)
@@ -53,7 +53,7 @@ def _medium(data: bytes, size: int) -> int:
 
 
 def _stirred(data: bytes, at: int, a: int, b: int) -> tuple[int, int]:
-    """Two seeds, with the four words from `at` on."""
+    """Mix two seeds with the four words from `at` on."""
     first, last = a + _word(data, at), _word(data, at + 24)
     third = first + _word(data, at + 8) + _word(data, at + 16)
     return (third + last) & _MASK, (_turned(b + first + last, 21) + _turned(third, 44) + first) & _MASK
@@ -74,6 +74,6 @@ def _long(data: bytes, size: int) -> int:
 
 
 def level_hash(text: str) -> int:
-    """Unsigned."""
+    """Give the low 32 bits of a text's CityHash64, unsigned."""
     size = len(data := text.encode())
     return (_short if size <= 32 else _medium if size <= 64 else _long)(data, size) & 0xFFFFFFFF

@@ -47,7 +47,7 @@ def to_value(value: Any) -> Any:
 
 
 def to_number(value: Any) -> float:
-    """Times count seconds."""
+    """Convert a value to a float. Dates and times count seconds, and a missing value is NaN."""
     if isinstance(value := to_value(value), dt.date):
         value = _in_utc(value) - _EPOCH
     if isinstance(value, dt.time):
@@ -80,7 +80,7 @@ def _text(value: Any) -> str:
 
 
 def _number_text(number: float) -> str:
-    """A fraction has the fewest digits that tell its float32 apart."""
+    """Write a number as a level. A fraction has the fewest digits that tell its float32 apart."""
     if abs(number) < 2.0**63 and number == math.floor(number):
         return str(int(number))
     with np.errstate(over="ignore"):

@@ -69,11 +69,11 @@ class Predictor:
 
     @property
     def classes_(self) -> Array | None:
-        """In the order of the probabilities."""
+        """The classes in the order of the probabilities, or None unless the model classifies."""
         return class_array(self._model) if classifies(self._model) else None
 
     def get_metadata(self) -> dict[str, str]:
-        """A copy of the estimator's."""
+        """Give a copy of the model's metadata."""
         return dict(self._model.metadata)
 
     def predict(self, rows: Any, prediction_type: str | None = None, *, strict: bool | None = None) -> Any:
@@ -117,7 +117,7 @@ class Predictor:
         return link(np.concatenate([np.empty((0, self._model.dimensions)), *parts]))
 
     def predict_proba(self, rows: Any) -> Any:
-        """`predict` with prediction_type="Probability"."""
+        """Give the probability of each class, as `predict` does with prediction_type="Probability"."""
         return self.predict(rows, "Probability")
 
     def _fields_for(self, rows: Any, prediction_type: str | None) -> Fields:
@@ -155,7 +155,7 @@ class Predictor:
                 raise novelty.refusal(feature, first_row + int(unseen.argmax()), values[unseen.argmax(), feature])
 
     def __getstate__(self) -> tuple[bytes, bool]:
-        """A pickle is the model's file."""
+        """Pickle the predictor as its model's file."""
         zbm.write(self._model, file := io.BytesIO())
         return file.getvalue(), self._strict
 

@@ -35,7 +35,7 @@ class Fields:
     """The model's features, and then any columns of its baseline that are not among them."""
 
     def __init__(self, model: Model, baseline: Sequence[str], scorer: Scorer) -> None:
-        """`plain_row` gives the features that the `scorer` takes."""
+        """Lay out the fields, so that `plain_row` gives the features that the `scorer` takes."""
         schema, numbers, categories = model.schema, scorer.numbers, scorer.categories
         self._schema, self._dtype = schema, np.dtype(scorer.dtype)
         self._wide = wide_features(model.splits) if self._dtype == np.float64 else set()
@@ -57,7 +57,7 @@ class Fields:
         self._used_hashes = [self._levels[at] for at in categories]
 
     def plain_row(self, given: Any) -> tuple[Array, Array] | None:
-        """The numbers and hashes of one list or dict of plain values, sooner than by `rows`. Else None."""
+        """Give the numbers and hashes of one list or dict of plain values, sooner than `rows` would, or else None."""
         try:
             if type(given) is dict:
                 given, (numeric, categorical) = self._getter(given), self._in_mapping
@@ -103,7 +103,7 @@ class Fields:
         return set(map(str, names)).isdisjoint(self.names[n_features:])
 
     def numbers(self, values: Array, fields: Sequence[int], dtype: type) -> Array:
-        """(fields, rows)."""
+        """Convert these fields to numbers, as (fields, rows)."""
         if not fields:
             return np.empty((0, len(values)), dtype)
         part = values.T[fields]
@@ -120,7 +120,7 @@ class Fields:
             return found
 
     def hashes(self, values: Array, features: Sequence[int]) -> Array:
-        """int64 (features, rows), with their sign."""
+        """Hash the levels of these features, as signed int64 (features, rows)."""
         part = values.T if len(features) == values.shape[1] else values.T[features]
         keeps_type = part.dtype.kind in "Mm" or part.dtype in (np.float16, np.float32)
         found: list[bytes] = []
@@ -129,7 +129,8 @@ class Fields:
         return np.frombuffer(b"".join(found), np.int64).reshape(part.shape)
 
     def _number(self, given: object, field: int) -> float:
-        what, trained = f"The field {self.names[field]!r}", self._types.get(field, value_types.NUMBERS)
+        what = f"The field {self.names[field]!r}"
+        trained = self._types.get(field, value_types.NUMBERS)
         try:
             number = to_number(value := to_value(given))
         except (TypeError, ValueError, OverflowError):
@@ -165,7 +166,7 @@ class Fields:
         return _objects(listed, width)
 
     def _from_mapping(self, record: Mapping[Any, Any]) -> Any:
-        """The values of the needed fields, and one more, since `itemgetter` gives a lone value bare."""
+        """Give the values of the needed fields, and one more, since `itemgetter` gives a lone value bare."""
         try:
             return self._getter(record if type(record) is dict else dict(record))  # a default would hide a gap
         except KeyError:
@@ -203,7 +204,7 @@ class Fields:
         return [[column[label] for label in columns[0]] for column in columns]
 
     def _of_frame(self, frame: Any) -> Rows:
-        """Tables are known by their methods, so that no library is imported."""
+        """Take the rows of a table, which is known by its methods so that no library is imported."""
         if hasattr(frame, "iloc") and frame.ndim == 1:
             is_named = frame.index.inferred_type == "string" or set(map(str, frame.index)) == set(self.names)
             return self.rows(frame.to_dict() if is_named else frame.tolist())
@@ -217,10 +218,10 @@ class Fields:
             raise InputError(
                 f"A {type(frame).__name__} is not rows in memory. Pass a dict, a list, an array or a DataFrame."
             )
-        return Rows(self._values_of(frame, self._places(frame.columns.tolist())), False)
+        return Rows(self._values_of(frame, self._positions(frame.columns.tolist())), False)
 
-    def _places(self, labels: list[Any]) -> list[int]:
-        """Find each field among a DataFrame's columns. One that is not needed may have any place."""
+    def _positions(self, labels: list[Any]) -> list[int]:
+        """Find each field among a DataFrame's columns. One that is not needed may have any position."""
         positions = list(range(len(labels)))
         if labels == self.names:
             return positions
@@ -233,18 +234,18 @@ class Fields:
         found = dict(zip(self._needed, self._from_mapping(dict(zip(labels, positions)))))
         return [found.get(field, 0) for field in range(len(self.names))]
 
-    def _values_of(self, frame: Any, places: Sequence[int]) -> Array:
-        """Give the fields from their places in a pandas DataFrame, with long ids exact and float32 values as such."""
+    def _values_of(self, frame: Any, positions: Sequence[int]) -> Array:
+        """Give the fields at these positions of a pandas DataFrame, with long ids exact and float32 as such."""
         if not (self._levels or self._wide):
-            return frame.to_numpy()[:, places]
+            return frame.to_numpy()[:, positions]
         if frame.shape[1] == 1:  # whose categorical ids pandas would pass through floats
-            values = np.fromiter(frame.iloc[:, 0], object, len(frame))[:, None][:, places]
+            values = np.fromiter(frame.iloc[:, 0], object, len(frame))[:, None][:, positions]
         else:
-            values = frame.to_numpy(object)[:, places]
+            values = frame.to_numpy(object)[:, positions]
         dtypes = frame.dtypes.tolist()
         for field in (*self._levels, *self._wide):
-            if (dtype := dtypes[places[field]]).kind == "f" and dtype.itemsize < 8:
-                values[:, field] = list(frame.iloc[:, places[field]].to_numpy())
+            if (dtype := dtypes[positions[field]]).kind == "f" and dtype.itemsize < 8:
+                values[:, field] = list(frame.iloc[:, positions[field]].to_numpy())
         return values
 
 
@@ -261,7 +262,7 @@ def _as_floats(values: Array, dtype: type) -> Array | None:
 
 
 def _of_arrow(column: Any) -> list[Any]:
-    """Arrow gives pandas' periods and intervals as the numbers that store them."""
+    """List an Arrow column's values, restoring pandas' periods and intervals from the numbers that store them."""
     if "<pandas." not in str(column.type):
         return column.to_pylist()
     chunks = getattr(column, "chunks", [column])

@@ -29,7 +29,8 @@ class Scorer:
         self._one_hot_hashes, self._part_borders = flat.one_hot_hashes[:, None], flat.part_borders[:, None]
         borders = (self._statistics or flat).borders
         # One more split is never true, and fills up the shallower trees.
-        self._rows, self._borders = np.append(flat.rows, 0), np.append(borders, np.float32(np.inf))[:, None]
+        self._rows = np.append(flat.rows, 0)
+        self._borders = np.append(borders, np.float32(np.inf))[:, None]
         self._sets = np.flatnonzero(flat.set_starts >= 0)
         self._symmetric = [number for number, tree in enumerate(model.trees) if tree.symmetric]
         self._walked = [number for number, tree in enumerate(model.trees) if not tree.symmetric]
@@ -46,7 +47,7 @@ class Scorer:
         self.rows_at_once = max(_WORKING_BYTES // widest, 16)
 
     def __call__(self, numbers: Array, hashes: Array | None) -> Array:
-        """(rows, dimensions)."""
+        """Compute the raw scores, as (rows, dimensions)."""
         flat, n_rows = self._flat, numbers.shape[1]
         borders, first_leaves = self._repeated(n_rows)
         if not len(flat.rows):
@@ -65,7 +66,7 @@ class Scorer:
         return sums * self._scale + self._bias
 
     def _repeated(self, n_rows: int) -> tuple[Array, Array]:
-        """The borders and first leaves for each row. NumPy takes three times as long to broadcast along few rows."""
+        """Repeat the borders and first leaves for each row. Broadcasting along few rows takes three times as long."""
         if n_rows == 1:
             return self._borders, self._first_leaves
         if (latest := self._latest)[0].shape[1] != n_rows:
@@ -92,8 +93,10 @@ class Scorer:
             if len(flat.one_hot_sources):
                 parts.append(hashes.take(flat.one_hot_sources, 0) == self._one_hot_hashes)
             for source, levels in flat.levels:
-                places = levels.searchsorted(hashes[source])
-                parts.append(np.where(levels.take(places, mode="clip") == hashes[source], places, len(levels))[None])
+                positions = levels.searchsorted(hashes[source])
+                parts.append(
+                    np.where(levels.take(positions, mode="clip") == hashes[source], positions, len(levels))[None]
+                )
         if self._statistics and hashes is not None:
             if len(flat.part_rows):
                 parts = [np.concatenate(parts, dtype=self.dtype, casting="unsafe")]
@@ -102,7 +105,7 @@ class Scorer:
         return np.concatenate(parts, dtype=self.dtype, casting="unsafe")
 
     def _leaves(self, answers: Array, first_leaves: Array) -> Array:
-        """(trees, rows), among all of the model's leaves."""
+        """Find each row's leaf in each tree, as (trees, rows) positions among all of the model's leaves."""
         by_level = answers.take(self._levels, 0)
         by_level = np.multiply(by_level, self._bits, out=by_level if self._bits.itemsize == 1 else None)
         symmetric = np.bitwise_or.reduce(by_level).astype(np.intp)
@@ -110,14 +113,16 @@ class Scorer:
         if self._nodes is None:
             return symmetric
         nodes, n_rows, in_a_row = self._nodes, answers.shape[1], answers.ravel()
-        places, rows = nodes.roots.repeat(n_rows), np.tile(np.arange(n_rows), len(nodes.roots))
-        at, going = places, np.arange(len(places))
+        positions = nodes.roots.repeat(n_rows)
+        rows = np.tile(np.arange(n_rows), len(nodes.roots))
+        at, going = positions, np.arange(len(positions))
         while len(going):
             for _ in range(4):  # between two looks at who has arrived
                 at = nodes.children.take(2 * at + in_a_row.take(nodes.splits.take(at) * n_rows + rows))
-            places[going] = at
+            positions[going] = at
             inner = (at >= len(self._flat.leaf_values)).nonzero()[0]
             at, going, rows = at.take(inner), going.take(inner), rows.take(inner)
         leaves = np.empty((self._n_trees, n_rows), np.intp)
-        leaves[self._symmetric], leaves[self._walked] = symmetric, places.reshape(-1, n_rows)
+        leaves[self._symmetric] = symmetric
+        leaves[self._walked] = positions.reshape(-1, n_rows)
         return leaves

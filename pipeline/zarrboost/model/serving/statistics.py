@@ -14,7 +14,7 @@ _MOST_DIRECTORY_BITS = 22
 
 
 class Statistics:
-    """The tables lie end to end, each with a last key for all others. A directory by leading bits leads into each.
+    """A model's tables end to end, each with a last key for all others, and a directory by the keys' leading bits.
 
     Waiting for memory takes most of the time. So a statistic is kept as the number of its borders that it is above,
     beside its key's others, and `borders` are the flat model's with those of statistics as such numbers.
@@ -31,22 +31,25 @@ class Statistics:
 
         number_of = {tensor: number for number, tensor in enumerate(flat.tensors)}
         self._tensors = np.array([number_of[ctr.tensor] for ctr in flat.ctrs], np.intp)
-        width, most = int(np.bincount(self._tensors).max()), np.bincount(flat.rows)[flat.first_ctr :].max()
+        width = int(np.bincount(self._tensors).max())
+        most = np.bincount(flat.rows)[flat.first_ctr :].max()
         width += width == 3  # NumPy takes four bytes at once
         self._values = np.zeros((starts[-1], width), np.min_scalar_type(most))
-        self._lanes, self.borders = np.empty_like(self._tensors), flat.borders.copy()
+        self._channels, self.borders = np.empty_like(self._tensors), flat.borders.copy()
         for at, (ctr, number) in enumerate(zip(flat.ctrs, self._tensors)):
             splits = flat.rows == flat.first_ctr + at
             borders, self.borders[splits] = np.unique(flat.borders[splits], return_inverse=True)
-            self._lanes[at] = lane = np.count_nonzero(self._tensors[:at] == number)
+            self._channels[at] = channel = np.count_nonzero(self._tensors[:at] == number)
             values = np.fmax(tables[number].values(ctr), -np.inf)  # NaN is above no border
-            self._values[starts[number] : starts[number + 1], lane] = borders.searchsorted(values)
-        self._among_all = self._tensors * width + self._lanes
+            self._values[starts[number] : starts[number + 1], channel] = borders.searchsorted(values)
+        self._among_all = self._tensors * width + self._channels
 
     def _index(self, keys: list[Array], starts: Array) -> None:
         bits = [min(len(own).bit_length() + _SPARE_BITS, _MOST_DIRECTORY_BITS) for own in keys]
-        self._shifts, self._absent = 64 - np.array(bits, np.uint64)[:, None], starts[1:, None] - 1
-        self._first_buckets, fullest = np.cumsum([0, *(1 << own for own in bits[:-1])])[:, None], 0
+        self._shifts = 64 - np.array(bits, np.uint64)[:, None]
+        self._absent = starts[1:, None] - 1
+        self._first_buckets = np.cumsum([0, *(1 << own for own in bits[:-1])])[:, None]
+        fullest = 0
         self._directory = np.empty(sum(1 << own for own in bits), np.int32 if starts[-1] < 2**31 else np.int64)
         for of_table, start, own, [first] in zip(keys, starts, bits, self._first_buckets):
             counts = np.bincount((of_table >> np.uint64(64 - own)).view(np.int64), minlength=1 << own)
@@ -57,28 +60,30 @@ class Statistics:
         self._of_one = self._shifts[:, 0], self._first_buckets[:, 0], self._absent[:, 0]
 
     def __call__(self, sources: Array) -> Array:
-        """From uint64 (sources, rows) to (statistics, rows)."""
+        """Look up the (statistics, rows) for uint64 (sources, rows)."""
         if sources.shape[1] == 1:
-            return self._values.take(self._places_of_one(sources), 0).take(self._among_all)[:, None]
-        return self._values.take(self._places(sources), 0)[self._tensors, :, self._lanes]
+            return self._values.take(self._positions_of_one(sources), 0).take(self._among_all)[:, None]
+        return self._values.take(self._positions(sources), 0)[self._tensors, :, self._channels]
 
-    def _places_of_one(self, sources: Array) -> Array:
-        """In few calls, which cost more than their work here: each key is compared with a whole bucket's."""
+    def _positions_of_one(self, sources: Array) -> Array:
+        """Find one row's keys in few calls, which cost more than their work: each is compared with a whole bucket."""
         shifts, first_buckets, absent = self._of_one
         keys = np.add.reduceat(sources.take(self._sources) * self._factors, self._first_terms)
-        places = self._directory.take((keys >> shifts).view(np.int64) + first_buckets).astype(np.intp)
-        places += (self._keys.take(places[:, None] + self._steps) >= keys[:, None]).argmax(1)
-        return np.where(self._keys.take(places) == keys, places, absent)
+        positions = self._directory.take((keys >> shifts).view(np.int64) + first_buckets).astype(np.intp)
+        positions += (self._keys.take(positions[:, None] + self._steps) >= keys[:, None]).argmax(1)
+        return np.where(self._keys.take(positions) == keys, positions, absent)
 
-    def _places(self, sources: Array) -> Array:
+    def _positions(self, sources: Array) -> Array:
         keys = sources.take(self._terms[0].sources, 0) * self._terms[0].factors[:, None]
         for term in self._terms[1:]:
             keys[: len(term.sources)] += sources.take(term.sources, 0) * term.factors[:, None]
-        places = self._directory.take((keys >> self._shifts).view(np.int64) + self._first_buckets).astype(np.intp)
-        found, wanted, in_a_row = self._keys.take(places).ravel(), keys.ravel(), places.ravel()
+        positions = self._directory.take((keys >> self._shifts).view(np.int64) + self._first_buckets).astype(np.intp)
+        found = self._keys.take(positions).ravel()
+        wanted = keys.ravel()
+        in_a_row = positions.ravel()
         behind = (found < wanted).nonzero()[0]
         while len(behind):
             in_a_row[behind] = further = in_a_row.take(behind) + 1
             found[behind] = met = self._keys.take(further)
             behind = behind[met < wanted.take(behind)]
-        return np.where(found.reshape(keys.shape) == keys, places, self._absent)
+        return np.where(found.reshape(keys.shape) == keys, positions, self._absent)

@@ -14,7 +14,7 @@ _ACL = "system.posix_acl_access"  # where Linux keeps the rights of further user
 
 
 class Access(NamedTuple):
-    """Who may use a file or folder."""
+    """The owner, group and rights of a file or folder."""
 
     mode: int
     owner: int
@@ -38,7 +38,7 @@ class Access(NamedTuple):
         return cls(mode | stat.S_IRWXU * is_folder, status.st_uid, status.st_gid, acl)
 
     def give_to(self, path: str) -> None:
-        """Only root can give a file away. If the group cannot be kept either, ours does not inherit its rights."""
+        """Set these rights on a path. Only root can set the owner. If the group is not kept, ours gets no rights."""
         for owner in self.owner, -1:
             with suppress(OSError):
                 os.chown(path, owner, self.group)

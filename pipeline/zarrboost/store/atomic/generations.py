@@ -40,7 +40,7 @@ def is_current(pool: Location, staging: Staging) -> bool:
 
 
 def switch(pool: Location, staging: Staging, check: Callable[[], None]) -> None:
-    """`check` refuses to replace what is there now."""
+    """Make the staged generation the pool's current one, unless `check` refuses to replace what is there now."""
     marker = pool / "zarr.json"
     before = marker.stamp()
     check()
@@ -72,7 +72,7 @@ def _revoke(staging: Staging) -> None:
 
 
 def _write_unless_changed(marker: Location, before: Stamp | None, content: bytes, staging: Staging) -> None:
-    """S3 checks that itself. Elsewhere, a writer that comes between the look and the write takes the draft away."""
+    """Put the draft in place unless the marker has changed. S3 checks that; elsewhere a rival takes the draft away."""
     draft, now = staging.folder / _DRAFT, marker.stamp()
     if (now and now.version) != (before and before.version) or not staging.is_owned():
         raise Overtaken.at(marker.parent)

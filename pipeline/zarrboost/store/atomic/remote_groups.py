@@ -21,13 +21,13 @@ _BLANK, _REMOVALS, _SPARES = "blank", "removals", "spares"  # in a staging folde
 
 
 def is_unfinished(group: Location) -> bool:
-    """Whether a job has begun to replace this group. A copy that is under way, or has failed, is empty."""
+    """Tell whether a job has begun to replace this group. A copy that is under way, or has failed, is empty."""
     marker = group / _METADATA
     return not group.is_local and marker.is_file() and marker.head(len(_UNFINISHED)) in (_UNFINISHED, b"")
 
 
 def replace_group(staging: Staging, target: Location) -> None:
-    """Old metadata is blanked first and new metadata comes last, so that no mixture can be opened."""
+    """Replace a group. Old metadata is blanked first and new metadata comes last, so no mixture can be opened."""
     sizes, blank = _sizes(staging.place), staging.folder / _BLANK
     blank.write(_UNFINISHED)
     rivals = [Staging(folder) for folder in left_beside(target) if folder != staging.folder]

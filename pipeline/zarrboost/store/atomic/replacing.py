@@ -32,7 +32,7 @@ def replace_file(staging: Staging, target: Location) -> None:
 
 
 def swap_folder(staging: Staging, target: Location) -> bool:
-    """On a local disk, in one step, if the system can. What was there ends in the staging folder."""
+    """Swap a local folder with the staged one in one step, and tell whether the system could."""
     if not target.exists():
         os.rename(staging.place.path, target.path)
         return True
@@ -42,7 +42,7 @@ def swap_folder(staging: Staging, target: Location) -> bool:
 
 
 def move_folder(staging: Staging, target: Location) -> None:
-    """On a local disk, in two steps."""
+    """Move a local folder aside, and then move the staged one into its place."""
     os.rename(target.path, old := (staging.folder / "old").path)
     try:
         os.rename(staging.place.path, target.path)

@@ -31,7 +31,7 @@ class Staging:
 
     @classmethod
     def begin(cls, named: Callable[[str], Location], job: str | None, left: list[Location]) -> Staging:
-        """`named` gives the folder for an id. What an earlier run of the `job` has `left` is taken over."""
+        """Make the staging folder that `named` gives for a new id, or take over one that the same `job` has `left`."""
         staging = cls(named(f"{(job or uuid.uuid4().hex)[:12]}-{uuid.uuid4().hex[:8]}"))
         for earlier in (cls(folder) for folder in left if job and f"{job[:12]}-" in folder.name):
             if earlier.is_owned() and not earlier.folder.is_local:  # if it is alive, both write the same bytes
@@ -76,7 +76,7 @@ class Staging:
         return True
 
     def _take_lock(self) -> bool:
-        """False if another has it. Where there are no locks, none does."""
+        """Lock the folder, and give False if another job has its lock. Where there are no locks, none does."""
         if self.folder.is_local and sys.platform != "win32":
             import fcntl
 

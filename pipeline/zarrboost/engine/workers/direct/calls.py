@@ -1,4 +1,4 @@
-"""The caller's calls to the lead worker, which pass through the scheduler unless the worker is within reach."""
+"""The caller's calls to the coordinator's worker, which pass through the scheduler unless it is within reach."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ HANDLER = "zarrboost-call"
 
 
 async def call(send: Send, worker: str, lease: str, request: Frames) -> Frames:
-    """The reply of a lease's `Desk`, which is asked again for as long as it says that it is working."""
+    """Get the reply of a lease's `Desk`, which is asked again for as long as it says that it is working."""
     name = uuid.uuid4().hex
     message: Message = {"name": name, "request": list(map(bytes, request))}
     while True:
@@ -31,7 +31,7 @@ async def call(send: Send, worker: str, lease: str, request: Frames) -> Frames:
 
 
 class Desk:
-    """The worker's side, in its event loop. A new request takes the place of the last."""
+    """The worker's side of the caller's calls, in its event loop. A new request replaces the last."""
 
     def __init__(self, start: Callable[[Frames], Awaitable[Frames]]) -> None:
         self._start = start

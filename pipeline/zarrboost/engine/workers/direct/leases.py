@@ -24,7 +24,10 @@ _setting_handlers = threading.Lock()
 
 class _Lease:
     def __init__(self, fit: str, key: str) -> None:
-        self.fit, self._key, self.worker, self.ended = fit, key, get_worker(), threading.Event()
+        self.fit = fit
+        self._key = key
+        self.worker = get_worker()
+        self.ended = threading.Event()
         self.desk: calls.Desk | None = None
         self.server: RoundServer | None = None
         self._closing = ExitStack()
@@ -52,7 +55,7 @@ class _Lease:
             self.ended.set()
 
     def _set_handlers(self) -> None:
-        """A worker's leases share two handlers, which go with the last of them."""
+        """Set or remove the two handlers that a worker's leases share, which go with the last of them."""
         with _setting_handlers:
             needed = any(lease.worker is self.worker and lease.desk for lease in _leases.copy().values())
             dask_internals.set_handler(self.worker, calls.HANDLER, _answer_call if needed else None)
@@ -70,13 +73,13 @@ async def _accept_link(comm: Comm, lease: str) -> object:
 
 
 def begin(fit: str, own_key: bytes, direct: bool) -> bool:
-    """The task that is the lease. It says whether the worker takes direct calls."""
+    """Begin a lease, as a task on its worker, and tell whether the worker takes direct calls."""
     lease = _leases[own_key.decode()] = _Lease(fit, own_key.decode())
     return direct and lease.take_calls()
 
 
 def stay(key: bytes) -> None:
-    """A task that holds no thread. While it runs, the dashboard shows the fit, and no one takes the worker for idle."""
+    """Run, without a thread, until the lease ends, so that the dashboard shows the fit and the worker is not idle."""
     if lease := _leases.get(key.decode()):
         secede()
         while not lease.ended.wait(1):

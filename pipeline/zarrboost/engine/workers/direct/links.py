@@ -35,7 +35,7 @@ _listing = threading.Lock()
 
 
 class Link(ABC):
-    """One thread sends and receives, while any may close. Failures are `OSError`s."""
+    """A connection on which one thread sends and receives, and which any may close. Failures are `OSError`s."""
 
     @abstractmethod
     def send(self, frames: Frames) -> None: ...
@@ -127,13 +127,13 @@ class _Waits:
 
 
 def link_over(comm: Comm, deadline: float | None) -> Link:
-    """In the event loop, when nothing is on its way in either direction."""
+    """Make a link of a connection. Call this in the event loop, when nothing is on its way in either direction."""
     connection = dask_internals.take_socket(comm)
     return _SocketLink(connection, deadline) if connection else _LoopLink(comm, deadline)
 
 
 async def until_released(link: Link) -> None:
-    """Dask's server goes on reading a connection once its handler returns."""
+    """Wait until a link no longer needs its connection, which Dask's server reads again once its handler returns."""
     if isinstance(link, _LoopLink):
         await link.closed.wait()
 
@@ -152,7 +152,7 @@ class Links:
 
     @contextmanager
     def calling(self, worker: str, lease: str, request: Frames) -> Iterator[Call]:
-        """Send a request, whose reply the block is to take."""
+        """Send a request, and yield the call whose reply the block is to take."""
         with _reaching(worker):
             link = self._take(worker, lease)
         call = Call(worker, link)

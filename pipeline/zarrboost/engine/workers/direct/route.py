@@ -23,7 +23,7 @@ _MOST_GROUPS_AT_ONCE = 256
 
 
 class PeerRounds(SpreadRounds[State]):
-    """Serves one request at a time. One that comes before the last has ended means that the caller gave up on that."""
+    """Rounds on the direct route, one request at a time. A new request means that the caller gave up on the last."""
 
     def __init__(self, fit: str, worker: Worker, lease: str) -> None:
         super().__init__(fit)
@@ -31,27 +31,29 @@ class PeerRounds(SpreadRounds[State]):
         self._links = self._latest_links = Links(worker)
         self._branch: tuple[Sequence[Share], Branch] | None = None  # of the last round that had its root here
         self._serving: concurrent.futures.Future[Frames] | None = None
-        self._leading = concurrent.futures.ThreadPoolExecutor(1, "zarrboost-lead")
+        self._coordinating = concurrent.futures.ThreadPoolExecutor(1, "zarrboost-coordinator")
         self._for_groups = concurrent.futures.ThreadPoolExecutor(_MOST_GROUPS_AT_ONCE, "zarrboost-group")
 
     def start(self, request: Frames) -> asyncio.Future[Frames]:
-        """In the event loop."""
+        """Start serving a request, and give up any earlier one. Call this in the event loop."""
         if self._serving and not self._serving.done():
             self._give_up()
-        self._serving = self._leading.submit(self._lead, self._latest_links, request)
+        self._serving = self._coordinating.submit(self._coordinate, self._latest_links, request)
         return asyncio.wrap_future(self._serving)
 
     def close(self) -> None:
         self._give_up()
-        self._leading.submit(vars(self).pop, "coordinator", None)  # which refers back to this, and holds the tables
-        self._leading.shutdown(wait=False)
+        self._coordinating.submit(
+            vars(self).pop, "coordinator", None
+        )  # which refers back to this, and holds the tables
+        self._coordinating.shutdown(wait=False)
         self._for_groups.shutdown(wait=False)
 
     def _give_up(self) -> None:
         links, self._latest_links = self._latest_links, Links(self._worker)
         links.close()
 
-    def _lead(self, links: Links, request: Frames) -> Frames:
+    def _coordinate(self, links: Links, request: Frames) -> Frames:
         self._links = links
         return reply_from(partial(in_turn, self._worker, self._turn, lambda: self.serve(*unpack(request))))
 
@@ -66,7 +68,8 @@ class PeerRounds(SpreadRounds[State]):
         shares, n_groups = self._enlist(spans), len(reductions)
 
         def run(turn: Turn, group: int) -> Result:
-            root, conclusion = group * len(shares) // n_groups if on_workers else 0, conclusions[group]
+            root = group * len(shares) // n_groups if on_workers else 0
+            conclusion = conclusions[group]
             work = Work(reductions[group], visit, group, n_groups, conclusion if on_workers else None)
             found = self._total(turn, [*shares[root:], *shares[:root]] if root else shares, work)
             return cast(Result, found) if on_workers else conclusion(cast(Summary, found))

@@ -30,7 +30,7 @@ class Child(NamedTuple):
 
 
 class Branch(NamedTuple):
-    """A worker's place in a round."""
+    """A worker's branch of the tree along which a round's sums are added."""
 
     spans_by_thread: Sequence[Sequence[int]]
     children: Sequence[Child]
@@ -38,7 +38,7 @@ class Branch(NamedTuple):
 
     @classmethod
     def of(cls, shares: Sequence[Share], is_root: bool = True) -> Branch:
-        """A binomial tree: the first worker hears of 1, 2, 4 and so on others, each once it has added those before."""
+        """Make a binomial tree: the first worker hears of 1, 2, 4 and so on others, each after those before."""
         below = [shares[1 << power : 2 << power] for power in range((len(shares) - 1).bit_length())]
         return cls(shares[0].spans_by_thread, [child_for(some, False) for some in below], is_root)
 
@@ -58,7 +58,7 @@ class Work(NamedTuple, Generic[State, Accumulator, Summary]):
 def add_up(
     worker: Worker, links: Links, turn: Turn, branch: Branch, packed: Frames, work: Work | None = None
 ) -> object:
-    """The total of this worker and those below it, or what a root concludes. It is called within its turn."""
+    """Add up this worker and those below it, and at the root conclude. Call this within the worker's turn."""
     with ExitStack() as stack:
         calls = [
             stack.enter_context(links.calling(child.worker, child.lease, [child.branch, *packed]))
@@ -86,7 +86,7 @@ def in_turn(worker: Worker, turn: Turn, work: Callable[[], object]) -> object:
 
 
 class RoundServer:
-    """Answers other workers' calls, with a thread for each link."""
+    """A server that answers other workers' calls, with a thread for each link."""
 
     def __init__(self, worker: Worker) -> None:
         self._worker, self._links = worker, Links(worker)

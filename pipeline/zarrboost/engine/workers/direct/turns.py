@@ -17,7 +17,7 @@ _LOOK_EVERY = 0.1  # seconds, at a worker that makes us wait
 
 
 class Turn:
-    """For one thread of ours. A stand-in queues with Dask's tasks, and keeps a thread asleep while ours works.
+    """One thread's turn on a worker. A stand-in queues with Dask's tasks, and keeps a thread asleep meanwhile.
 
     Handing over the work itself would cost two wake-ups for each piece of it.
     """
@@ -49,7 +49,7 @@ class Turn:
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
-        """Within a turn, while nothing is computed. Otherwise two fits could each hold what the other waits for."""
+        """Give up the turn while nothing is computed, or two fits could each hold what the other waits for."""
         self.__exit__()
         yield
         self.__enter__()

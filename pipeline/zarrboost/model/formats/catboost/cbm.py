@@ -26,7 +26,7 @@ _MOST_READINGS = 4  # of each byte, on average
 
 
 class _Buffer:
-    """Parts of a FlatBuffer may share their bytes, by which a small file could be read as a vast one."""
+    """A FlatBuffer with a limit on reading, since parts that share bytes could make a small file a vast one."""
 
     def __init__(self, content: bytes) -> None:
         self.content, self._unread = content, _MOST_READINGS * len(content)
@@ -191,13 +191,13 @@ def _trees(forest: _Record) -> list[Document]:
 
 
 def _nested_trees(forest: _Record) -> list[Document]:
-    """A step of 0 ends at the node's own leaf."""
-    dimensions, splits, steps = (
-        forest.number(0, "i"),
-        forest.array(1, "<i4").tolist(),
-        forest.array(10, "<u2,<u2").tolist(),
-    )
-    values, weights, firsts = forest.array(8, "<f8"), forest.array(9, "<f8"), forest.array(11, "<u4").tolist()
+    """Read trees that are not symmetric as nested JSON. A step of 0 ends at the node's own leaf."""
+    dimensions = forest.number(0, "i")
+    splits = forest.array(1, "<i4").tolist()
+    steps = forest.array(10, "<u2,<u2").tolist()
+    values = forest.array(8, "<f8")
+    weights = forest.array(9, "<f8")
+    firsts = forest.array(11, "<u4").tolist()
     require_within("trees", len(roots := forest.array(3, "<i4").tolist()))
     if not 0 < dimensions <= len(values) <= dimensions * 2 * len(steps) <= 8 * len(values):
         raise ValueError("its leaves do not match its nodes")

@@ -58,10 +58,10 @@ def _put(builder: flatbuffers.Builder, value: Any) -> int:
         builder.Bytes[builder.head : builder.head + value.nbytes] = value.tobytes()
         return builder.EndVector()
     if isinstance(value, list):
-        places = [_put(builder, item) for item in value]
-        builder.StartVector(4, len(places), 4)
-        for place in reversed(places):
-            builder.PrependUOffsetTRelative(place)
+        positions = [_put(builder, item) for item in value]
+        builder.StartVector(4, len(positions), 4)
+        for position in reversed(positions):
+            builder.PrependUOffsetTRelative(position)
         return builder.EndVector()
     places_by_field = {
         field: _put(builder, own) for field, own in value.items() if not isinstance(own, np.generic | None)
@@ -76,7 +76,8 @@ def _put(builder: flatbuffers.Builder, value: Any) -> int:
 
 
 def _features(info: Document, model: Model) -> Record:
-    categories, used = info.get("categorical_features", []), {at for split in model.splits for at in features_of(split)}
+    categories = info.get("categorical_features", [])
+    used = {at for split in model.splits for at in features_of(split)}
     return {
         4: [
             {
@@ -127,7 +128,10 @@ def _base(elements: list[Document], kind: str) -> Record:
 
 def _trees(model: Model, writer: Writer) -> Record:
     symmetric = all(tree.symmetric for tree in model.trees)  # a file has trees of one kind
-    splits, steps, leaves, first_leaf = [], [np.empty((0, 2), np.int64)], [np.empty(0, np.int64)], 0
+    splits = []
+    steps = [np.empty((0, 2), np.int64)]
+    leaves = [np.empty(0, np.int64)]
+    first_leaf = 0
     for tree in model.trees if symmetric else (tree.expanded() for tree in model.trees):
         splits.append(np.array([writer.split_index[split] for split in tree.splits], np.int64))
         if not symmetric:
@@ -152,14 +156,16 @@ def _trees(model: Model, writer: Writer) -> Record:
 
 
 def _in_preorder(children: Array | None) -> tuple[Array, Array]:
-    """The nodes and ~leaves, and how far on each one's children are."""
-    listed, order, waiting = [] if children is None else children.tolist(), [], [~0 if children is None else 0]
+    """List the nodes and ~leaves in preorder, and how far on each one's children are."""
+    listed = [] if children is None else children.tolist()
+    order = []
+    waiting = [~0 if children is None else 0]
     while waiting:
         order.append(node := waiting.pop())
         waiting += listed[node][::-1] if node >= 0 else ()
-    place = {node: at for at, node in enumerate(order)}
+    position = {node: at for at, node in enumerate(order)}
     steps = np.array(
-        [[place[child] - at for child in listed[node]] if node >= 0 else [0, 0] for at, node in enumerate(order)]
+        [[position[child] - at for child in listed[node]] if node >= 0 else [0, 0] for at, node in enumerate(order)]
     )
     if steps.max() > _FARTHEST_CHILD:
         raise InputError("A .cbm file cannot hold a tree of so many leaves. Train with max_leaves=32768 or fewer.")
@@ -179,14 +185,15 @@ def _table(elements: list[Document], kind: str, table: CtrTable) -> Record:
 
 
 def _buckets(keys: Array) -> Array:
-    """A hash table that is at most half full. A key is sought from its low bits on, up to an empty bucket."""
+    """Make a hash table, at most half full. A key is sought from its low bits on, up to an empty bucket."""
     size = 2 << max(len(keys) - 1, 0).bit_length()
     buckets = np.zeros(size, "<u8,<u4")
     buckets["f0"] = 2**64 - 1
-    waiting, places = np.arange(len(keys)), (keys % np.uint64(size)).astype(np.intp)
+    waiting, positions = np.arange(len(keys)), (keys % np.uint64(size)).astype(np.intp)
     while len(waiting):
-        free = np.flatnonzero(buckets["f0"][places] == 2**64 - 1)
-        taken, winners = np.unique(places[free], return_index=True)
+        free = np.flatnonzero(buckets["f0"][positions] == 2**64 - 1)
+        taken, winners = np.unique(positions[free], return_index=True)
         buckets["f0"][taken], buckets["f1"][taken] = keys[waiting[free[winners]]], waiting[free[winners]]
-        waiting, places = np.delete(waiting, free[winners]), (np.delete(places, free[winners]) + 1) % size
+        waiting = np.delete(waiting, free[winners])
+        positions = (np.delete(positions, free[winners]) + 1) % size
     return buckets

@@ -45,7 +45,9 @@ def from_json(content: bytes) -> Model:
     document = json.loads(content)
     tables = []
     for identifier, table in (document.pop("ctr_data", None) or {}).items():
-        base, stride, records = json.loads(identifier), table["hash_stride"], table["hash_map"]
+        base = json.loads(identifier)
+        stride = table["hash_stride"]
+        records = table["hash_map"]
         keys = np.array([int(key) for key in records[::stride]], np.uint64)
         require_within("outputs", stride - 1)
         counts = np.array([records[column::stride] for column in range(1, stride)], np.float64).T
@@ -99,10 +101,11 @@ def _float32(value: float) -> float:
 
 
 class _Features:
-    """Turns CatBoost's positions among numbers, or among categories, into ours among all features."""
+    """A map from CatBoost's positions among numbers, or among categories, to ours among all features."""
 
     def __init__(self, info: Document, params: Document) -> None:
-        self._floats, self._categories = info.get("float_features") or [], info.get("categorical_features") or []
+        self._floats = info.get("float_features") or []
+        self._categories = info.get("categorical_features") or []
         self._float_at = {saved["feature_index"]: saved["flat_feature_index"] for saved in self._floats}
         self._category_at = {saved["feature_index"]: saved["flat_feature_index"] for saved in self._categories}
         listed = {saved["flat_feature_index"]: (saved, NUMBER) for saved in self._floats}
@@ -125,7 +128,7 @@ class _Features:
         )
 
     def all_splits(self, ctrs: list[Document]) -> list[Split]:
-        """In the order that `split_index` counts them."""
+        """List all splits in the order that `split_index` counts them."""
         splits: list[Split] = []
         for saved in self._floats:
             splits += [self._float_split(saved["feature_index"], border) for border in saved.get("borders") or ()]
@@ -169,7 +172,7 @@ def _symmetric_tree(saved: Document, splits: list[Split]) -> Tree:
 
 
 def _nested_tree(root: Document, splits: list[Split]) -> Tree:
-    """Nodes and leaves are numbered from left to right, as CatBoost numbers them when it reads the same file."""
+    """Read a nested tree. Nodes and leaves are numbered from left to right, as CatBoost numbers them."""
     indexes: list[int] = []
     children: list[list[int]] = []
     leaves: list[Document] = []
@@ -198,7 +201,7 @@ def _nested_tree(root: Document, splits: list[Split]) -> Tree:
 
 
 def _tables(raw_tables: list[RawTable], features: _Features) -> dict[Tensor, CtrTable]:
-    """CatBoost has a table for each kind of statistic. A key that one of them lacks has counts of zero there."""
+    """Join CatBoost's tables, one for each kind of statistic. A key that one lacks has counts of zero there."""
     by_tensor: dict[Tensor, list[RawTable]] = defaultdict(list)
     for raw in raw_tables:
         real = raw.keys != _NO_KEY

@@ -59,7 +59,7 @@ def _signed(value: int) -> int:
 
 
 class Writer:
-    """The parts that both of CatBoost's formats have."""
+    """A writer of the parts that both of CatBoost's formats have."""
 
     def __init__(self, model: Model, format: str) -> None:
         self._model = model
@@ -88,7 +88,7 @@ class Writer:
 
     @property
     def statistics(self) -> list[tuple[Tensor, str]]:
-        """Those that have a table."""
+        """The tensor and kind of each statistic that has a table."""
         return list(dict.fromkeys((split.ctr.tensor, split.ctr.kind) for split in self._ctrs))
 
     def model_info(self) -> Document:
@@ -218,7 +218,7 @@ def _one_hot_order(split: OneHotSplit) -> tuple[int, int]:
 
 
 def _catboost_order(split: CtrSplit) -> tuple[object, ...]:
-    """CatBoost evaluates statistics in its own sorted order, and expects the file to list them so."""
+    """Give the key by which CatBoost sorts statistics, since it expects a file to list them in that order."""
     ctr, tensor = split.ctr, split.ctr.tensor
     parts = tensor.categories, tensor.floats, [_one_hot_order(part) for part in tensor.one_hots]
     return (

@@ -19,10 +19,10 @@ def described(name: str, dtype: DTypeLike, shape: Sequence[int | str | None]) ->
 
 
 class Builder:
-    """An operator's input may also be an array or a list of whole numbers, which becomes a constant."""
+    """A builder of ONNX graphs. An input that is an array or a list of whole numbers becomes a constant."""
 
     def __init__(self, taken: Sequence[str]) -> None:
-        """Its own names stay apart from those that are `taken`."""
+        """Start a graph whose own names stay apart from those that are `taken`."""
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
         self._names = (name for number in itertools.count() if (name := f"zarrboost_{number}") not in taken)
@@ -54,20 +54,21 @@ class Builder:
 
     def sorted(self, matrix: str, width: int) -> str:
         """Put each row in ascending order."""
-        values, places = itertools.islice(self._names, 2)
-        self.nodes.append(helper.make_node("TopK", [matrix, self.value([width])], [values, places], largest=0))
+        values, positions = itertools.islice(self._names, 2)
+        self.nodes.append(helper.make_node("TopK", [matrix, self.value([width])], [values, positions], largest=0))
         return values
 
     def looked_up(self, value: str, keys: Sequence[Any], found: Sequence[int], default: int) -> str:
-        """int64, for keys that are texts or whole numbers. There must be one at least."""
+        """Look a value up among keys that are texts or whole numbers, giving int64. There must be one key at least."""
         listed: dict[str, Any] = {"keys_strings" if isinstance(keys[0], str) else "keys_int64s": keys}
         return self("LabelEncoder", value, domain=ML, values_int64s=found, default_int64=default, **listed)
 
     def repeated(self, count: Any, start: str, dtype: DTypeLike, step: Callable[[str, str], str]) -> str:
-        """A loop, whose `step` takes its number and a matrix, and gives the next matrix."""
+        """Add a loop, whose `step` takes its number and a matrix, and gives the next matrix."""
         outer, self.nodes = self.nodes, []
         number, going, state = itertools.islice(self._names, 3)
         inputs = [described(number, np.int64, []), described(going, bool, []), described(state, dtype, [None, None])]
         outputs = [described(self("Identity", going), bool, []), described(step(number, state), dtype, [None, None])]
-        body, self.nodes = helper.make_graph(self.nodes, next(self._names), inputs, outputs), outer
+        body = helper.make_graph(self.nodes, next(self._names), inputs, outputs)
+        self.nodes = outer
         return self("Loop", count, np.array(True), start, body=body)

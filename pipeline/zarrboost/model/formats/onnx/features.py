@@ -42,7 +42,8 @@ def values(graph: Builder, model: Model, flat: FlatModel, texts: Mapping[int, It
 
 
 def _of_numbers(graph: Builder, model: Model, flat: FlatModel) -> list[str]:
-    names, infinity = [model.schema.names[feature] for feature in flat.numbers], flat.dtype(np.inf)
+    names = [model.schema.names[feature] for feature in flat.numbers]
+    infinity = flat.dtype(np.inf)
     given = graph.joined([graph.cast(name, np.float64) for name in names] if flat.wide else names)
     known = graph("Clip", given, -LARGEST_VALUE, LARGEST_VALUE) if flat.wide else given
     numbers = graph("Where", graph("IsNaN", given), np.where(flat.nan_high, infinity, -infinity), known)
@@ -80,7 +81,7 @@ def _hashes(graph: Builder, model: Model, feature: int, of_table: Iterable[str])
 
 
 def _statistics(graph: Builder, model: Model, flat: FlatModel, sources: str) -> str:
-    """Products and sums of int64 wrap around, as the keys' do."""
+    """Add the nodes that look up statistics. Their products and sums of int64 wrap around, as the keys' do."""
     all_keys, n_tensors = None, len(flat.tensors)
     for term in flat.terms:
         padding = 0, n_tensors - len(term.sources)
@@ -89,13 +90,13 @@ def _statistics(graph: Builder, model: Model, flat: FlatModel, sources: str) -> 
         )
         all_keys = graph("Add", all_keys, product) if all_keys else product
     assert all_keys is not None
-    places = []
+    positions = []
     for number, tensor in enumerate(flat.tensors):
         listed = model.tables[tensor].keys.view(np.int64).tolist()
-        places.append(
+        positions.append(
             graph.looked_up(graph.columns(all_keys, [number]), listed or [0], range(len(listed) or 1), len(listed))
         )
     by_key = [model.tables[ctr.tensor].values(ctr) for ctr in flat.ctrs]
     number_of = {tensor: number for number, tensor in enumerate(flat.tensors)}
-    of_ctrs = graph.columns(graph.joined(places), [number_of[ctr.tensor] for ctr in flat.ctrs])
+    of_ctrs = graph.columns(graph.joined(positions), [number_of[ctr.tensor] for ctr in flat.ctrs])
     return graph("Gather", np.concatenate(by_key), graph("Add", of_ctrs, np.cumsum([0, *map(len, by_key[:-1])])))

@@ -76,7 +76,7 @@ def _baseline_names(model: Model) -> list[str]:
 
 
 def _sums(graph: Builder, flat: FlatModel, values: str | None, n_rows: str) -> str:
-    """float64 (rows, dimensions)."""
+    """Add the nodes that sum the rows' leaf values, as float64 (rows, dimensions)."""
     shape = graph("Concat", n_rows, [flat.leaf_values.shape[1]], axis=0)
     if values is None:
         return graph("Expand", flat.leaf_values.sum(axis=0), shape)
@@ -91,8 +91,8 @@ def _sums(graph: Builder, flat: FlatModel, values: str | None, n_rows: str) -> s
         if flat.levels:
             start = graph("Gather", flat.set_starts, split)
             is_set = graph("Greater", start, -1)
-            place = graph("Where", is_set, graph("Add", start, graph.cast(value, np.int64)), 0)
-            answer = graph("Where", is_set, graph.cast(graph("Gather", flat.members, place), np.int32), answer)
+            position = graph("Where", is_set, graph("Add", start, graph.cast(value, np.int64)), 0)
+            answer = graph("Where", is_set, graph.cast(graph("Gather", flat.members, position), np.int32), answer)
         return graph("Gather", children, graph("Add", graph("Add", at, at), answer))
 
     def add_trees(number: str, sums: str) -> str:
