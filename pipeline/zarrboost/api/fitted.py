@@ -39,7 +39,7 @@ from zarrboost.store.location import StorageOptions
 
 
 def plots_if(wanted: bool) -> ModuleType | None:
-    """Asked for before the work, which would be lost if matplotlib were missing."""
+    """Import the module that draws only if a picture is wanted, since matplotlib is slow to load."""
     return import_module("zarrboost.plots.diagnostics") if wanted else None
 
 

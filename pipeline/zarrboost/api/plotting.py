@@ -1,4 +1,4 @@
-"""From a fitted estimator's arguments to pictures. Importing this imports matplotlib, and so fails before any work."""
+"""From a fitted estimator's arguments to pictures. Importing this imports matplotlib."""
 
 from __future__ import annotations
 
