@@ -9,14 +9,14 @@ from zarrboost.errors import InputError, InputWarning
 from zarrboost.version import __version__
 
 if TYPE_CHECKING:
-    from zarrboost.api.aliases import (
+    from zarrboost.api.catboost.classes import (
         EFeaturesSelectionAlgorithm,
         EFstrType,
         EShapCalcType,
         MultiTargetCustomMetric,
         MultiTargetCustomObjective,
     )
-    from zarrboost.api.catboost_pool import Pool
+    from zarrboost.api.catboost.pool import Pool
     from zarrboost.api.cross_validation import cross_val_predict, cv
     from zarrboost.api.estimators import ZarrBoost, ZarrBoostClassifier, ZarrBoostRanker, ZarrBoostRegressor, load_model
     from zarrboost.api.quantize import quantize
@@ -48,9 +48,9 @@ __all__ = [
 
 # Imported on first use, so that `zarrboost --help` and Dask workers load only what they need.
 _HOMES = {
-    **dict.fromkeys(["EFeaturesSelectionAlgorithm", "EFstrType", "EShapCalcType"], "api.aliases"),
-    **dict.fromkeys(["MultiTargetCustomMetric", "MultiTargetCustomObjective"], "api.aliases"),
-    "Pool": "api.catboost_pool",
+    **dict.fromkeys(["EFeaturesSelectionAlgorithm", "EFstrType", "EShapCalcType"], "api.catboost.classes"),
+    **dict.fromkeys(["MultiTargetCustomMetric", "MultiTargetCustomObjective"], "api.catboost.classes"),
+    "Pool": "api.catboost.pool",
     "Predictor": "model.serving.predictor",
     "ZarrBoost": "api.estimators",
     "cross_val_predict": "api.cross_validation",

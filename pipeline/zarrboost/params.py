@@ -1,4 +1,8 @@
-"""The training parameters, declared and checked once. Estimators and command-line flags are made from this list."""
+"""The training parameters, each declared and checked once.
+
+The command line's flags are made from `Params` when it runs. `tests/generated.py` writes the estimators' constructor
+and the manual's tables from it.
+"""
 
 from __future__ import annotations
 
@@ -7,10 +11,10 @@ import math
 import numbers
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from zarrboost.documents import Document
 from zarrboost.errors import ParameterError, suggest
@@ -25,51 +29,35 @@ ANY_DEPTH = MAX_LEAVES  # which no tree reaches
 ClassWeights = dict[object, float] | list[float]  # by class, or in the order of the sorted classes
 _Value = TypeVar("_Value")
 ByFeature = dict[str | int, _Value] | list[_Value]  # by name or position, or in the features' order
-
-
-class LeftOut:
-    """A default that a shape or a preset may replace. It equals its plain value, yet can be told from one given."""
-
-    def __call__(self) -> None:
-        """scikit-learn takes a default that is not of a built-in type only if it is callable."""
-
-
-class LeftOutInt(LeftOut, int): ...
-
-
-class LeftOutFloat(LeftOut, float): ...
-
-
-class LeftOutText(LeftOut, str): ...
-
-
-DEPTH, COMPLEXITY, SCORE = LeftOutInt(6), LeftOutInt(4), LeftOutText("Cosine")
-ITERATIONS, NO_PAIRS, ALL_COLUMNS = LeftOutInt(1000), LeftOutInt(0), LeftOutFloat(1.0)
+Columns = Sequence[str | int] | str
+Path = str | os.PathLike[str]
 
 
 class Preset(str):
-    """A preset's name, which knows the parameters that the user left out."""
+    """A preset's name also knows the parameters that the user left out."""
 
     left_out: frozenset[str]
 
 
 @dataclass(frozen=True)
 class Rule:
-    """What a parameter accepts. `clean` returns the value as a plain Python one, or raises ValueError."""
+    """A rule says what a parameter accepts. `clean` returns the value as a plain Python one, or raises ValueError."""
 
     expected: str
     clean: Callable[[Any], Any]
     flag: str = "text"  # how the command line reads it: a key of `cli.options._TYPES`
+    takes: str | None = None  # the constructor's annotation, where it is wider than that of the clean value
+    choices: tuple[str, ...] = ()
 
 
 class Objective(Protocol):
-    """A user's own loss."""
+    """A user's own loss has this method."""
 
     def calc_ders_range(self, scores: Any, labels: Any, weights: Any, /) -> Any: ...
 
 
 class RowObjective(Protocol):
-    """A user's own loss of several dimensions."""
+    """A user's own loss of several dimensions has this method."""
 
     def calc_ders_multi(self, scores: Any, label: Any, weight: Any, /) -> Any: ...
 
@@ -102,7 +90,7 @@ def whole(low: int, high: float = math.inf) -> Rule:
 
 
 def choice(*choices: str) -> Rule:
-    return Rule(" or ".join(map(repr, choices)), lambda value: str(require(value in choices, value)))
+    return Rule(" or ".join(map(repr, choices)), lambda value: str(require(value in choices, value)), choices=choices)
 
 
 class _Contradiction(ValueError):
@@ -152,7 +140,7 @@ def _metric(value: Any) -> str | OwnMetric:
 
 
 def _metrics(value: Any) -> list[str | OwnMetric]:
-    """Commas in one text separate metrics, except those between the numbers of a setting."""
+    """List the metrics. In a text, commas separate them, except those between the numbers of a setting."""
     names = re.split(r",\s*(?=[A-Za-z])", value) if isinstance(value, str) else value
     return [_metric(name) for name in (names if isinstance(names, Iterable) else [names])]
 
@@ -205,171 +193,394 @@ _LOSS = Rule(
 )
 _OWN_METRIC = "an object with evaluate, get_final_error and is_max_optimal"
 _METRIC = Rule(f"a name, or {_OWN_METRIC}", _metric)
-_METRICS = Rule(f"a metric's name, {_OWN_METRIC}, or a list of them", _metrics, "metrics")
+_METRICS = Rule(
+    f"a metric's name, {_OWN_METRIC}, or a list of them",
+    _metrics,
+    "metrics",
+    takes="str | OwnMetric | Sequence[str | OwnMetric]",
+)
 _DIRECTIONS = Rule(
     "a list or dict of -1, 0 and 1, or text such as '(1,0,-1)' or 'age:1,debt:-1'",
     partial(_by_feature, whole(-1, 1)),
     "by feature",
+    takes="str | Sequence[int] | Mapping[Any, int]",
 )
 _WEIGHT = Rule("a weight", lambda v: float(require(_is_number(v) and 0 <= v <= 1e6, v)))  # whose products stay finite
 _WEIGHTS = Rule(
     "a list or dict of numbers from 0 to a million, or text such as '(1,0.5,2)' or 'age:0.5,debt:2'",
     partial(_by_feature, _WEIGHT),
     "by feature",
+    takes="str | Sequence[float] | Mapping[Any, float]",
 )
-_FOLDER = Rule("a path", os.fspath)
+_FOLDER = Rule("a path", os.fspath, takes="Path")
 _VERBOSE = Rule("True, False or a number of trees", lambda v: v if isinstance(v, bool) else whole(0).clean(v), "number")
-COLUMNS = Rule("a list of column names or positions", _columns, "names")
+COLUMNS = Rule("a list of column names or positions", _columns, "names", takes="Columns")
 
 
-def _param(default: object, rule: Rule, help: str, *, shapes_model: bool = True) -> Any:
-    return field(default=default, metadata={"rule": rule, "help": help, "shapes_model": shapes_model})
+class Declaration(NamedTuple):
+    """A declaration holds all that the constructor, the command line and the manual say about one parameter."""
+
+    default: Any
+    rule: Rule
+    help: str
+    usual: str = ""  # the default in words, in Markdown, where `default` alone does not say it
+    more: str = ""  # what the manual adds to the help, in Markdown
+    replaceable: bool = False  # the trees' shape or a preset may replace the default, so the constructor's is None
+    shapes_model: bool = True
+
+    @property
+    def default_markdown(self) -> str:
+        """The default as the manual shows it, or an empty text if there is none."""
+        if self.usual or self.default is None:
+            return self.usual
+        return f'`"{self.default}"`' if isinstance(self.default, str) else str(self.default).lower().removesuffix(".0")
+
+    @property
+    def default_text(self) -> str:
+        """The same default without Markdown, for docstrings and flags."""
+        return re.sub(r'\]\(.*?\)|[\[`"]', "", self.default_markdown)
+
+
+def _param(default: object, rule: Rule, help: str, **details: Any) -> Any:
+    return field(default=default, metadata={"declaration": Declaration(default, rule, help, **details)})
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Params:
-    """The values once they are checked. None stands for a default that depends on the loss, the data or the machine."""
+    """These are a fit's checked parameters. None stands for a default that depends on the loss, data or machine."""
 
     loss_function: str | Objective | RowObjective | None = _param(
-        None, _LOSS, "The loss to minimize, such as RMSE or Quantile:alpha=0.9."
+        None,
+        _LOSS,
+        "The loss to minimize, such as RMSE or Quantile:alpha=0.9.",
+        usual="by estimator and label",
+        more="See [Losses](#losses).",
     )
     preset: str | None = _param(
-        None, choice("auto"), "With auto, trials on the training rows choose the parameters that are left out."
+        None,
+        choice("auto"),
+        "With auto, trials on the training rows choose the parameters that are left out.",
+        more="See [Without tuning](#without-tuning).",
     )
-    iterations: int = _param(ITERATIONS, whole(1), "The number of trees.")
-    learning_rate: float | None = _param(None, _POSITIVE, "The factor on each tree. Chosen from the rows and trees.")
+    iterations: int = _param(
+        1000,
+        whole(1),
+        "The number of trees.",
+        more="Without early stopping, at most the 1,000,000 that a model's file holds.",
+        replaceable=True,
+    )
+    learning_rate: float | None = _param(
+        None,
+        _POSITIVE,
+        "The factor on each tree.",
+        usual="from the rows and trees",
+        more="It is 0.03 for losses other than RMSE, Gamma, Logloss, MultiLogloss and MultiClass. It is lower "
+        "where one of two classes is rare, unless an eval set picks the best tree. With `init_model`, its "
+        "trees count too, and the rate is at most its rate and at most 0.1.",
+    )
     grow_policy: str | None = _param(
-        None, choice(SYMMETRIC, DEPTHWISE, LOSSGUIDE), "The trees' shape. SymmetricTree unless given."
+        None,
+        choice(SYMMETRIC, DEPTHWISE, LOSSGUIDE),
+        "The trees' shape.",
+        usual='`"SymmetricTree"`',
+        more="See [Which shape](#which-shape).",
     )
-    depth: int = _param(DEPTH, whole(1, MAX_DEPTH), "The levels of a tree. Unlimited if only max_leaves is given.")
-    max_leaves: int | None = _param(None, whole(2, MAX_LEAVES), "The leaves of a Lossguide tree. 31 unless given.")
-    min_data_in_leaf: int = _param(1, whole(1), "The fewest rows in a leaf. Not for symmetric trees.")
+    depth: int = _param(
+        6, whole(1, MAX_DEPTH), "The levels of a tree.", usual="6; no limit if `max_leaves` is given", replaceable=True
+    )
+    max_leaves: int | None = _param(
+        None, whole(2, MAX_LEAVES), "The leaves of a Lossguide tree, up to 65,536.", usual="31"
+    )
+    min_data_in_leaf: int = _param(
+        1,
+        whole(1),
+        "The fewest rows on each side of a split. Not for symmetric trees.",
+        more="It counts all rows, sampled or not, so a fit with it takes longer.",
+    )
     min_child_weight: float | None = _param(
-        None, _NOT_NEGATIVE, "The least sum of Hessians in a leaf. Not for symmetric trees."
+        None,
+        _NOT_NEGATIVE,
+        "The least sum of Hessians on each side of a split. Not for symmetric trees.",
+        usual="0",
+        more="It counts all rows, sampled or not, so a fit with it takes longer.",
     )
     min_split_gain: float = _param(0.0, _NOT_NEGATIVE, "The least gain of a split. Not for symmetric trees.")
-    reg_alpha: float = _param(0.0, _NOT_NEGATIVE, "The L1 penalty on leaf values.")
-    l2_leaf_reg: float | None = _param(None, _NOT_NEGATIVE, "The L2 penalty on leaf values. 3 unless given.")
-    border_count: int | None = _param(None, whole(1, MAX_BORDERS), "Borders per numeric feature. 254 unless given.")
+    reg_alpha: float = _param(
+        0.0,
+        _NOT_NEGATIVE,
+        "The L1 penalty on leaf values, in units of the mean row weight.",
+        more="A symmetric tree's splits ignore it.",
+    )
+    l2_leaf_reg: float | None = _param(
+        None,
+        _NOT_NEGATIVE,
+        "The L2 penalty on leaf values, in units of the mean row weight.",
+        usual="3",
+        more="It [does not depend on the label's unit](design.md#leaf-steps).",
+    )
+    border_count: int | None = _param(
+        None,
+        whole(1, MAX_BORDERS),
+        "Borders per numeric feature.",
+        usual="254",
+        more="A stored pool has its own, and any pool can have [yours](data.md#borders).",
+    )
     nan_mode: str | None = _param(
-        None, choice("Min", "Max", "Forbidden"), "Where missing numbers sort. Min unless given."
+        None,
+        choice("Min", "Max", "Forbidden"),
+        "Where missing numbers sort.",
+        usual='`"Min"`',
+        more="A stored pool has its own.",
     )
     missing_splits: str = _param(
-        "auto", choice("auto", "learned", "fixed"), "Whether each split chooses the side for missing numbers."
+        "auto",
+        choice("auto", "learned", "fixed"),
+        "Whether each split chooses the side for missing numbers.",
+        usual="[by shape](#which-shape)",
+        more='With `"learned"` it does, and with `"fixed"` they stay where `nan_mode` sorts them.',
     )
     score_function: str = _param(
-        SCORE, choice("Cosine", "L2", "NewtonCosine", "NewtonL2"), "How splits are scored. Set by grow_policy."
+        "Cosine",
+        choice("Cosine", "L2", "NewtonCosine", "NewtonL2"),
+        "How splits are scored.",
+        usual="[by shape](#which-shape)",
+        more="The first two divide by weights, and the last two by Hessians.",
+        replaceable=True,
     )
     random_strength: float = _param(1.0, _NOT_NEGATIVE, "The size of the noise on split scores.")
     random_score_type: str = _param(
-        "NormalWithModelSizeDecrease", choice("NormalWithModelSizeDecrease", "Gumbel"), "The noise's distribution."
+        "NormalWithModelSizeDecrease",
+        choice("NormalWithModelSizeDecrease", "Gumbel"),
+        "The distribution of the noise on split scores.",
     )
     bootstrap_type: str | None = _param(
-        None, choice("MVS", "Bayesian", "Bernoulli", "No"), "How rows are sampled for each tree. Set by the loss."
+        None,
+        choice("MVS", "Bayesian", "Bernoulli", "No"),
+        "How rows are sampled for each tree.",
+        usual='`"MVS"`; `"Bayesian"` for MultiClass and MultiRMSE',
     )
-    subsample: float | None = _param(None, _SHARE, "The share of rows sampled: 0.8 to 0.3 for MVS, 0.66 for Bernoulli.")
-    bagging_temperature: float | None = _param(None, _NOT_NEGATIVE, "The Bayesian bootstrap's spread. 1 unless given.")
-    rsm: float = _param(ALL_COLUMNS, _SHARE, "The share of features offered at each level.")
-    colsample_bytree: float = _param(1.0, _SHARE, "The share of features offered to each tree.")
-    leaf_estimation_iterations: int | None = _param(None, whole(1), "Newton steps per tree. Set by the loss.")
+    subsample: float | None = _param(
+        None,
+        _SHARE,
+        "The share of rows sampled for each tree.",
+        usual="0.8 to 0.3 for MVS, [by shape](#which-shape); 0.66 for Bernoulli",
+    )
+    bagging_temperature: float | None = _param(None, _NOT_NEGATIVE, "The Bayesian bootstrap's spread.", usual="1")
+    rsm: float = _param(
+        1.0,
+        _SHARE,
+        "The share of columns offered to each node, or to each level of a symmetric tree.",
+        more="It saves little time.",
+        replaceable=True,
+    )
+    colsample_bytree: float = _param(
+        1.0, _SHARE, "The share of columns offered to each tree.", more="It saves little time."
+    )
+    leaf_estimation_iterations: int | None = _param(
+        None,
+        whole(1),
+        "Newton steps per tree.",
+        usual="by loss",
+        more="One in a fit of under 200 trees and 20 features, but for Huber and LogCosh.",
+    )
     leaf_estimation_method: str | None = _param(
-        None, choice("Newton", "Gradient", "Exact"), "How leaf values are found. Set by the loss."
+        None,
+        choice("Newton", "Gradient", "Exact"),
+        "How leaf values are found.",
+        usual="by loss",
+        more='`"Gradient"` divides by weights in place of Hessians, and `"Exact"` is for quantiles.',
     )
-    boost_from_average: bool | None = _param(None, SWITCH, "Start from the best constant. Set by the loss.")
+    boost_from_average: bool | None = _param(
+        None,
+        SWITCH,
+        "Start from the best constant, added to any baseline.",
+        usual="by loss",
+        more="Beside a baseline it is on by default only for Poisson and Tweedie.",
+    )
     model_shrink_rate: float | None = _param(
-        None, _NOT_NEGATIVE, "After each tree, all trees lose this share times the learning rate."
+        None,
+        _NOT_NEGATIVE,
+        "After each tree, all trees lose this share times the learning rate.",
+        usual="0",
+        more="Not with `init_model`.",
     )
     posterior_sampling: bool | None = _param(
-        None, SWITCH, "Keep noise on the splits and shrink the model, for estimates of uncertainty."
+        None,
+        SWITCH,
+        "Keep noise on the splits and shrink the model, for estimates of uncertainty.",
+        usual="false",
+        more="It is for `virtual_ensembles_predict`, or for several seeds: the noise on split scores never dies "
+        "down, and `model_shrink_rate` is 1 / (2 \N{MULTIPLICATION SIGN} rows) unless given.",
     )
     class_names: list[Any] | None = _param(
         None,
-        Rule("a list of two or more classes", _class_names, "names"),
-        "The classes in order, or the labels' names.",
+        Rule("a list of two or more classes", _class_names, "names", takes="Sequence[Any]"),
+        "The classes in their order, or the names of several labels.",
+        usual="the sorted labels",
+        more="The classes may include some that no row has.",
     )
     class_weights: ClassWeights | None = _param(
         None,
-        Rule("a list or dict of numbers of at least 0", _class_weights, "json"),
-        "A weight per class: a list in the order of the sorted classes, or a dict by class.",
+        Rule(
+            "a list or dict of numbers of at least 0",
+            _class_weights,
+            "json",
+            takes="Sequence[float] | Mapping[Any, float]",
+        ),
+        "A weight per class: a list in the order of the classes, or a dict by class.",
+        more="A Series goes by its index.",
     )
     auto_class_weights: str | None = _param(
         None, choice("Balanced", "SqrtBalanced", "None"), "Weigh classes by their rarity."
     )
     cat_features: list[str | int] | None = _param(
-        None, COLUMNS, "Columns that are categories although they hold numbers."
+        None, COLUMNS, "Columns that are categories although they hold numbers.", more="Give names or positions."
     )
-    ignored_features: list[str | int] | None = _param(None, COLUMNS, "Features that the model must not use.")
-    one_hot_max_size: int = _param(2, whole(0), "Categories with at most this many levels get one-hot splits.")
+    ignored_features: list[str | int] | None = _param(
+        None, COLUMNS, "Features that the model must not use.", more="Give names or positions."
+    )
+    one_hot_max_size: int = _param(
+        2,
+        whole(0),
+        "Categories with at most this many levels get one-hot splits.",
+        more="Those with more get target statistics. Above 255, it is refused if a category has more than that.",
+    )
     category_splits: str = _param(
-        "auto", choice("auto", "statistics", "sets"), "Split categories by their statistics, or by sets of levels."
+        "auto",
+        choice("auto", "statistics", "sets"),
+        "Split categories by statistics of the label, or by sets of levels.",
+        usual="[by shape](#which-shape)",
+        more="Sets tell apart a feature's 254 commonest levels, and one with more keeps its statistics too.",
     )
     max_ctr_complexity: int = _param(
-        COMPLEXITY,
+        4,
         whole(1, 8),
-        "The most features in a combination. 1 turns combinations off, as sets do unless given.",
+        "The most features in a combination. 1 turns combinations off.",
+        usual="4; 1 with sets",
+        replaceable=True,
     )
-    ctr_leaf_count_limit: int | None = _param(None, whole(1), "The most keys in one table of category statistics.")
-    model_size_reg: float = _param(0.5, _NOT_NEGATIVE, "The penalty on splits that add a large table to the model.")
+    ctr_leaf_count_limit: int | None = _param(
+        None,
+        whole(1),
+        "The most keys in one table of category statistics.",
+        usual="see [docs/design.md](design.md#categories)",
+    )
+    model_size_reg: float = _param(0.5, _NOT_NEGATIVE, "The penalty on a split that adds a large table to the model.")
     numeric_combinations: int = _param(
-        NO_PAIRS, whole(0, 256), "How many sums, differences, products and ratios of two features may be added."
+        0,
+        whole(0, 256),
+        "How many sums, differences, products and ratios of two numeric features may be added, up to 256.",
+        more="You pass the original columns, and explanations are of those. Flags and features with a monotone "
+        "constraint are left out.",
+        replaceable=True,
     )
-    has_time: bool = _param(False, SWITCH, "The rows are in order of time: statistics and folds use only earlier ones.")
+    has_time: bool = _param(
+        False,
+        SWITCH,
+        "The rows are in order of time: statistics and folds use only earlier ones.",
+        more="See [Rows in order of time](validation.md#rows-in-order-of-time).",
+    )
     monotone_constraints: ByFeature[int] | None = _param(
-        None, _DIRECTIONS, "Features in which predictions may only rise (1) or fall (-1)."
+        None,
+        _DIRECTIONS,
+        "Features in which predictions may only rise (1) or fall (-1).",
+        more='Give a list, a dict, a Series that goes by its index, or `"age:1,debt:-1"`. For losses of one dimension.',
     )
     interaction_constraints: list[list[str | int]] | None = _param(
         None,
-        Rule("a list of lists of names or positions", _lists, "json"),
+        Rule("a list of lists of names or positions", _lists, "json", takes="str | Sequence[Sequence[str | int]]"),
         "Lists of features. A path from the root uses those of one list.",
+        more='The features in none form one more. An example is `[["age", "debt"], ["age", "shop"]]`.',
     )
     feature_weights: ByFeature[float] | None = _param(
-        None, _WEIGHTS, "Factors on the gains of features' splits, so that they are used less or more. 1 unless given."
+        None,
+        _WEIGHTS,
+        "Factors on the gains of a feature's splits. Below 1 it is used less, and with 0 never.",
+        usual="1",
+        more="They are given as monotone constraints are. A combination has the product of its features' weights. "
+        "In a symmetric tree the gain is the rise of the score over the level before, as in CatBoost.",
     )
     eval_metric: str | OwnMetric | None = _param(
-        None, _METRIC, "The metric that picks the best tree. The loss unless given."
+        None, _METRIC, "The metric that picks the best tree on the last eval set.", usual="the loss"
     )
     custom_metric: list[str | OwnMetric] | None = _param(None, _METRICS, "More metrics to record after each tree.")
-    eval_fraction: float | None = _param(None, FRACTION, "The share of the rows to hold out, in place of an eval set.")
+    eval_fraction: float | None = _param(
+        None,
+        FRACTION,
+        "The share of the rows to hold out as the eval set.",
+        more="They are picked by a hash of the group or row, or with `has_time` are the latest. Where the hash "
+        "would leave either side without a class, each class gives its own share.",
+    )
     early_stopping_rounds: int | None = _param(None, whole(1), "Stop after this many trees without a better score.")
-    use_best_model: bool | None = _param(None, SWITCH, "Drop the trees after the best one. On with an eval set.")
+    use_best_model: bool | None = _param(
+        None, SWITCH, "Drop the trees after the best one.", usual="on with an eval set"
+    )
     random_seed: int = _param(0, whole(0), "The seed of every random choice.")
     thread_count: int | None = _param(
         None,
         Rule("a whole number of at least 1, or -1 for all cores", _thread_count, "number"),
-        "Threads in this process. All cores unless given; a cluster's workers use their own.",
+        "Threads in this process. A cluster's workers use their own.",
+        usual="all cores",
         shapes_model=False,
     )
     task_type: str = _param(
-        "CPU", choice("CPU", "GPU"), "The kind of processor. Both give one model.", shapes_model=False
+        "CPU",
+        choice("CPU", "GPU"),
+        "The kind of processor. Both give one model.",
+        more="See [GPUs](gpu.md).",
+        shapes_model=False,
     )
     devices: int | None = _param(
         None,
-        Rule("the number of one GPU (for several, start a Dask worker on each)", _device),
-        "The GPU to use in this process. 0 unless given.",
+        Rule(
+            "the number of one GPU (for several, start a Dask worker on each)",
+            _device,
+            takes="int | str | Sequence[int]",
+        ),
+        "The GPU to use in this process.",
+        usual="0",
         shapes_model=False,
     )
     gpu_ram_part: float = _param(0.95, _SHARE, "The share of a GPU's memory that may be in use.", shapes_model=False)
     memory_limit: int | None = _param(
-        None, Rule("a size such as '1GB'", _size), "The most memory per process, such as 1GB.", shapes_model=False
+        None,
+        Rule("a size such as '1GB'", _size, takes="int | str"),
+        "The most memory per process, such as 1GB.",
+        usual="most of the free memory; on a cluster, the worker's limit",
+        shapes_model=False,
     )
     work_dir: str | None = _param(
-        None, _FOLDER, "A local folder for what does not fit in memory. Temporary unless given.", shapes_model=False
+        None,
+        _FOLDER,
+        "A local folder for what does not fit in memory.",
+        usual="the temporary folder",
+        more="A Dask collection's partitions go there too.",
+        shapes_model=False,
     )
     rounds: str = _param(
         "auto",
         choice("auto", "graph", "direct"),
         "How a round travels on a cluster: by direct calls or through the task graph. Both give one model.",
+        more="See [How rounds travel](clusters.md#how-rounds-travel).",
         shapes_model=False,
     )
     checkpoint_dir: str | None = _param(
-        None, _FOLDER, "A folder or URL for checkpoints. The same job then resumes from its own.", shapes_model=False
+        None,
+        _FOLDER,
+        "A folder or URL for checkpoints. The same job then resumes from its own.",
+        more="See [Clusters and scheduled runs](clusters.md#checkpoints).",
+        shapes_model=False,
     )
     checkpoint_every: int | None = _param(
         None, whole(1), "Trees between checkpoints, in place of checkpoint_seconds.", shapes_model=False
     )
     checkpoint_seconds: float = _param(30.0, _NOT_NEGATIVE, "Seconds between checkpoints.", shapes_model=False)
     verbose: bool | int | None = _param(
-        None, _VERBOSE, "0 for silence, or log every so many trees. A progress bar unless given.", shapes_model=False
+        None,
+        _VERBOSE,
+        "0 for silence, or log a line every so many trees.",
+        usual="a bar, or in a log a line every 10 seconds",
+        shapes_model=False,
     )
 
     @property
@@ -386,34 +597,36 @@ class Params:
 
     @property
     def constrained(self) -> bool:
-        """These may go by the features' positions, so a column of folds then keeps its place."""
+        """Whether a setting may go by the features' positions, so that a column of folds must keep its position."""
         return bool(self.monotone_constraints or self.interaction_constraints or self.feature_weights)
 
     def reading(self) -> str:
-        """Equal for parameters that can share a table's profile and borders."""
+        """Give a key that is equal for parameters that can share a table's profile and borders."""
         loss = self.loss_function.partition(":")[0] if isinstance(self.loss_function, str) else id(self.loss_function)
         return repr(
             (loss, self.cat_features, self.ignored_features, self.border_count, self.nan_mode, self.constrained)
         )
 
     def binning(self) -> str:
-        """Equal for those of them that can share blocks."""
+        """Give a key that is equal for parameters that can share blocks, if their `reading` is equal too."""
         unused = [feature for feature, weight in by_key(self.feature_weights).items() if not weight]
         categories = self.category_splits, self.one_hot_max_size, self.max_ctr_complexity > 1
         return repr((categories, self.class_names, unused))
 
     def deciding(self) -> Document:
-        """`model_settings`, less those that do nothing for this shape of tree."""
+        """Give the parameters that decide the model, less those that do nothing for this shape of tree."""
         idle = _LATER if self.symmetric else {"depth": ANY_DEPTH, "numeric_combinations": 0}
         idle = {"depth": ANY_DEPTH} if self.preset else idle  # whose choices are all shown
         return {name: value for name, value in self.model_settings().items() if name not in idle or value != idle[name]}
 
     def model_settings(self) -> Document:
-        """The parameters that decide the model, as opposed to how the work is run."""
-        return {item.name: getattr(self, item.name) for item in fields(Params) if item.metadata["shapes_model"]}
+        """Give the parameters that decide the model, as opposed to how the work is run."""
+        return {name: getattr(self, name) for name in MODEL_SETTINGS}
 
 
-_RULES: dict[str, Rule] = {item.name: item.metadata["rule"] for item in fields(Params)}
+DECLARATIONS: dict[str, Declaration] = {item.name: item.metadata["declaration"] for item in fields(Params)}
+CONSTRUCTOR_DEFAULTS = {name: None if own.replaceable else own.default for name, own in DECLARATIONS.items()}
+MODEL_SETTINGS = tuple(name for name, own in DECLARATIONS.items() if own.shapes_model)
 _FOR_LOSSGUIDE = {"depth": whole(1, ANY_DEPTH)}
 # These two have the values that do nothing.
 _NOT_FOR_SYMMETRIC = {"min_data_in_leaf": 1, "min_child_weight": 0, "min_split_gain": 0}
@@ -432,14 +645,15 @@ def unusual_settings(params: Params) -> Document:
 
     Beside a preset, a default that was given counts too.
     """
-    usual, settings = checked({"grow_policy": params.grow_policy}).model_settings(), params.model_settings()
+    usual = checked({"grow_policy": params.grow_policy}).model_settings()
+    settings = params.model_settings()
     left_out = params.preset.left_out if isinstance(params.preset, Preset) else settings
     unusual = {name: value for name, value in settings.items() if value != usual[name] or name not in left_out}
     return unusual if params.symmetric else unusual | {"grow_policy": params.grow_policy}
 
 
 def chosen_by_preset(settings: Document) -> Document:
-    """Those of a model's parameters that a preset sets, if it had one."""
+    """Pick out those of a model's parameters that a preset sets, if it had one."""
     names = "grow_policy depth max_leaves category_splits numeric_combinations rsm l2_leaf_reg learning_rate iterations"
     return {name: settings[name] for name in names.split() if name in settings and "preset" in settings}
 
@@ -447,7 +661,7 @@ def chosen_by_preset(settings: Document) -> Document:
 def asked_beside_preset(params: Params) -> Document:
     """Give the parameters that the user set, and that the preset must therefore keep."""
     assert isinstance(params.preset, Preset)
-    names = (item.name for item in fields(Params) if item.name not in params.preset.left_out)
+    names = (name for name in DECLARATIONS if name not in params.preset.left_out)
     return {name: getattr(params, name) for name in names} | {
         "loss_function": params.loss_function,  # these may have been changed since
         "use_best_model": params.use_best_model,
@@ -461,7 +675,7 @@ def as_chosen(params: Params, settings: Document) -> Params:
 
 
 def refuse_unknown(
-    names: Iterable[str], known: Collection[str] = _RULES, nearest: Mapping[str, str] | None = None
+    names: Iterable[str], known: Collection[str] = DECLARATIONS, nearest: Mapping[str, str] | None = None
 ) -> None:
     for name in names:
         if name not in known:
@@ -470,8 +684,8 @@ def refuse_unknown(
 
 
 def clean(name: str, value: object, rule: Rule | None = None) -> Any:
-    """One parameter's value, checked. None stays None."""
-    rule = rule or _RULES[name]
+    """Check one parameter's value, and return it as a plain one. None stays None."""
+    rule = rule or DECLARATIONS[name].rule
     try:
         return None if value is None else rule.clean(value)
     except _Contradiction as error:
@@ -481,14 +695,10 @@ def clean(name: str, value: object, rule: Rule | None = None) -> Any:
 
 
 def checked(values: Mapping[str, object]) -> Params:
-    """Parameters from a user's values, in which None means the default."""
+    """Make the parameters from a user's values, in which None means the default."""
     refuse_unknown(values)
     rules = _FOR_LOSSGUIDE if values.get("grow_policy") == LOSSGUIDE else {}
-    given = {
-        name: clean(name, value, rules.get(name))
-        for name, value in values.items()
-        if value is not None and not isinstance(value, LeftOut)
-    }
+    given = {name: clean(name, value, rules.get(name)) for name, value in values.items() if value is not None}
     given = {name: value for name, value in given.items() if (name, value) not in _AUTOMATIC}
     if "preset" in given:
         given = _beside_preset(given)
@@ -511,27 +721,24 @@ _AUTOMATIC = ("category_splits", "auto"), ("missing_splits", "auto")
 
 
 def _beside_preset(given: Document) -> Document:
-    """A setting that symmetric trees lack leaves the preset one shape."""
+    """Have the preset note what was left out. A setting that symmetric trees lack leaves it one shape."""
     if "max_leaves" in given or any(given.get(name, idle) != idle for name, idle in _NOT_FOR_SYMMETRIC.items()):
         given = {"grow_policy": LOSSGUIDE} | given
     preset = Preset(given["preset"])
-    preset.left_out = frozenset(_RULES.keys() - given.keys())
+    preset.left_out = frozenset(DECLARATIONS.keys() - given.keys())
     return given | {"preset": preset}
 
 
 def _defaults(given: Document) -> Document:
-    """Plain values for those that are `LeftOut`, and those that depend on the shape."""
-    defaults: Document = {
-        "iterations": int(ITERATIONS),
-        "numeric_combinations": int(NO_PAIRS),
-        "rsm": float(ALL_COLUMNS),
-    }
-    defaults |= {"depth": 6, "score_function": "Cosine", "category_splits": "statistics", "missing_splits": "fixed"}
+    """Give the defaults that depend on the trees' shape."""
+    defaults: Document = {"category_splits": "statistics", "missing_splits": "fixed"}
     if (policy := given.get("grow_policy", SYMMETRIC)) != SYMMETRIC:
         defaults |= {"score_function": "NewtonL2", "category_splits": "sets", "missing_splits": "learned"}
     if policy == LOSSGUIDE:
         defaults |= {"depth": ANY_DEPTH} if "max_leaves" in given else {"max_leaves": 31}
-    return defaults | {"max_ctr_complexity": 1 if (defaults | given)["category_splits"] == "sets" else 4}
+    if (defaults | given)["category_splits"] == "sets":
+        defaults["max_ctr_complexity"] = 1
+    return defaults
 
 
 def _refuse_misfits(params: Params) -> None:

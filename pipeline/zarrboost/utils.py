@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from zarrboost.api.catboost_pool import Pool
-from zarrboost.api.classifying import Classifying
+from zarrboost.api.catboost.pool import Pool
+from zarrboost.api.classifier import BaseClassifier
 from zarrboost.api.fitted import plots_if
 from zarrboost.api.scoring import eval_metric
 from zarrboost.arrays import Array
@@ -79,13 +79,13 @@ def quantize(
     return pool
 
 
-def get_roc_curve(model: Classifying, data: Any, thread_count: int = -1, plot: bool = False) -> Curve:
+def get_roc_curve(model: BaseClassifier, data: Any, thread_count: int = -1, plot: bool = False) -> Curve:
     """The false positive rates, the true positive rates and the thresholds, on a labelled pool."""
     fpr, tpr, thresholds = model.roc_curve(data, plot=plot).to_numpy().T
     return fpr, tpr, thresholds
 
 
-def _curve(model: Classifying | None, data: Any, curve: Curve | None) -> Curve:
+def _curve(model: BaseClassifier | None, data: Any, curve: Curve | None) -> Curve:
     if curve is not None and data is None:
         fpr, tpr, thresholds = map(np.asarray, curve)
         return fpr, tpr, thresholds
@@ -95,7 +95,7 @@ def _curve(model: Classifying | None, data: Any, curve: Curve | None) -> Curve:
 
 
 def get_fpr_curve(
-    model: Classifying | None = None,
+    model: BaseClassifier | None = None,
     data: Any = None,
     curve: Curve | None = None,
     thread_count: int = -1,
@@ -109,7 +109,7 @@ def get_fpr_curve(
 
 
 def get_fnr_curve(
-    model: Classifying | None = None,
+    model: BaseClassifier | None = None,
     data: Any = None,
     curve: Curve | None = None,
     thread_count: int = -1,
@@ -123,7 +123,7 @@ def get_fnr_curve(
 
 
 def select_threshold(
-    model: Classifying | None = None,
+    model: BaseClassifier | None = None,
     data: Any = None,
     curve: Curve | None = None,
     FPR: float | None = None,
@@ -141,6 +141,6 @@ def select_threshold(
     return float(thresholds[np.abs(fpr - (1 - tpr)).argmin()])
 
 
-def get_confusion_matrix(model: Classifying, data: Any, thread_count: int = -1) -> Array:
+def get_confusion_matrix(model: BaseClassifier, data: Any, thread_count: int = -1) -> Array:
     """Actual classes down, and predicted ones across."""
     return model.confusion_matrix(data).to_numpy()

@@ -8,17 +8,18 @@ import pickletools
 import re
 import subprocess
 import sys
-from dataclasses import fields
 
+import jedi
 import matplotlib
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from sklearn.base import clone, is_classifier, is_regressor
 
 import zarrboost as zb
 from support import ROOT, estimator, fitted, raw, table
-from zarrboost.api import aliases
-from zarrboost.params import Params
+from zarrboost.api.catboost import classes
+from zarrboost.params import DECLARATIONS
 
 ESTIMATORS = zb.ZarrBoostClassifier, zb.ZarrBoostRegressor, zb.ZarrBoostRanker
 METHODS = {
@@ -29,14 +30,14 @@ METHODS = {
     and method.__module__.startswith("zarrboost")
     and len(inspect.signature(method).parameters) > 1
 }
-del METHODS["Parameters.get_param"]
+del METHODS["Estimator.get_param"]
 CALLED = (
     METHODS
     | {
         name: getattr(zb, name)
         for name in zb.__all__
         if name not in ("InputError", "InputWarning", "Predictor", "StoredPool", "__version__")
-        and name not in vars(aliases)
+        and name not in vars(classes)
     }
     | {"Predictor.load": zb.Predictor.load, "Predictor.predict": zb.Predictor.predict}
 )
@@ -50,18 +51,30 @@ def described(function):
 
 
 @pytest.mark.parametrize("kind", ESTIMATORS)
-def test_signatures_and_docstrings_agree_with_the_table_of_parameters(kind):
-    others = {*aliases.ALIASES, *aliases.FIXED, *aliases.OTHERS} - {"verbose_eval"}  # which only `fit` and `cv` take
-    defaults = {item.name: item.default for item in fields(Params)} | dict.fromkeys(others)
-    assert {name: parameter.default for name, parameter in inspect.signature(kind).parameters.items()} == defaults
-    marked = {name: object() for name in defaults}
+def test_every_keyword_of_the_constructor_is_kept_and_described(kind):
+    marked = {name: object() for name in inspect.signature(kind).parameters}
     assert vars(kind(**marked)) == kind(**marked).get_params(deep=False) == marked
-    for texts in described(kind), described(kind.__init__):
-        assert texts.keys() == defaults.keys()
-        assert all(texts[item.name] == item.metadata["help"] for item in fields(Params))
-        assert all(
-            texts[alias].endswith(f"name for {aliases.ALIASES[alias]}.") for alias in others & aliases.ALIASES.keys()
-        )
+    assert described(kind).keys() == marked.keys() > DECLARATIONS.keys()
+    assert described(kind)["l2_leaf_reg"].endswith("Default: 3.")
+
+
+@pytest.mark.parametrize("kind", [*ESTIMATORS, zb.ZarrBoost])
+def test_an_editor_shows_the_constructors_parameters(kind, tmp_path, monkeypatch):
+    monkeypatch.setattr(jedi.settings, "cache_directory", str(tmp_path))
+    script = jedi.Script(
+        f"import zarrboost as zb\nzb.{kind.__name__}(",
+        project=jedi.Project(ROOT / "pipeline"),
+        environment=jedi.InterpreterEnvironment(),
+    )
+    [signature] = script.get_signatures()
+    assert {parameter.name for parameter in signature.params} - {"params"} == kind().get_params().keys()
+
+
+def test_scikit_learn_tells_the_estimators_apart():
+    models = [kind() for kind in (*ESTIMATORS, zb.ZarrBoost)]
+    assert list(map(is_classifier, models)) == [True, False, False, False]
+    assert list(map(is_regressor, models)) == [False, True, False, False]
+    assert [hasattr(model, "predict_proba") for model in models] == [True, False, False, True]
 
 
 @pytest.mark.parametrize("name", CALLED)
@@ -74,12 +87,26 @@ def test_every_argument_is_described_and_the_example_runs(name, tmp_path, monkey
     assert attempted and not failed
 
 
-def test_a_pickle_tells_a_depth_that_was_left_out_from_one_that_was_given():
+@pytest.mark.parametrize(
+    "copied",
+    [clone, lambda model: pickle.loads(pickle.dumps(model)), lambda model: type(model)(**model.get_params())],
+    ids=["clone", "pickle", "get_params"],
+)
+def test_a_copy_tells_a_depth_that_was_left_out_from_one_that_was_given(copied):
     X, depths = np.random.default_rng(0).random((3000, 2)), []
     for given in {}, {"depth": 6}:
         model = zb.ZarrBoostRegressor(grow_policy="Lossguide", max_leaves=200, iterations=1, verbose=0, **given)
-        depths.append(pickle.loads(pickle.dumps(model)).fit(X, X.sum(axis=1))._model.trees[0].depth)
+        depths.append(copied(model).fit(X, X.sum(axis=1))._model.trees[0].depth)
     assert depths[0] > depths[1] == 6
+
+
+def test_classes_open_from_the_modules_that_released_pickles_name():
+    code = (
+        "import pickle, zarrboost as zb\n"
+        "assert pickle.loads(b'czarrboost.api.catboost_pool\\nPool\\n.') is zb.Pool\n"
+        "assert pickle.loads(b'czarrboost.api.aliases\\nEFstrType\\n.') is zb.EFstrType"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 class Tuned(zb.ZarrBoostRegressor):
@@ -143,8 +170,8 @@ def test_opening_a_model_loads_no_trainer_and_no_kernels():
         "arrays",
         "display",
         "documents",
-        "doubts",
         "errors",
+        "input_warnings",
         "model",
         "params",
         "redacting",

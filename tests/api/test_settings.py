@@ -9,7 +9,7 @@ from sklearn.metrics import f1_score
 
 import zarrboost as zb
 from support import estimator, features, fitted, raw, table, warns
-from zarrboost.api.aliases import ALIASES
+from zarrboost.api.catboost.names import ALIASES
 
 VALUES = {
     "loss_function": ("Logloss", "CrossEntropy"),

@@ -8,7 +8,6 @@ import runpy
 import shlex
 import subprocess
 import sys
-from dataclasses import fields
 from pathlib import Path
 
 import matplotlib
@@ -18,9 +17,9 @@ import pandas as pd
 import pytest
 from nbclient import NotebookClient
 
+from generated import MAKERS
 from support import REAL_TABLES, ROOT, real_table, slow
 from zarrboost.cli.main import main
-from zarrboost.params import Params
 
 
 def examples(page, language):
@@ -110,9 +109,9 @@ def test_the_nightly_job(tmp_path):
     assert pd.read_parquet(tmp_path / "scores" / days[31])["id"].tolist() == list(range(9300, 9600))
 
 
-def test_every_parameter_is_in_the_manual():
-    text = (ROOT / "docs/parameters.md").read_text()
-    assert [item.name for item in fields(Params) if f"`{item.name}`" not in text] == []
+@pytest.mark.parametrize("path", MAKERS, ids=lambda path: path.name)
+def test_what_is_made_from_the_table_of_parameters_is_current(path):
+    assert path.read_text("utf-8") == MAKERS[path](), f"{path.name} is stale. Run `python tests/generated.py`."
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,8 @@ from typing import Any
 import pandas as pd
 
 from zarrboost import input_warnings
-from zarrboost.api.aliases import logging_to_streams, of_cv, taking_dtrain, translated
+from zarrboost.api.catboost.keywords import logging_to_streams, taking_dtrain
+from zarrboost.api.catboost.names import of_cv, translated
 from zarrboost.api.estimator import Estimator
 from zarrboost.api.estimators import fitted_estimator
 from zarrboost.api.training import folding, live_curves, out_of_fold_scores

@@ -1,55 +1,96 @@
-"""What all estimators share: a model, and methods that hand it to whoever does the work.
+"""The base of all estimators, with every method that they share, in sections by topic.
 
-Those are imported when they are first needed, so that opening a model loads neither the trainer nor the kernels.
+A method hands its work to a module that it imports when it is called, so that opening a model loads neither the
+trainer nor the kernels.
 """
 
 from __future__ import annotations
 
+import copy
 import inspect
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, estimator_html_repr
 
-from zarrboost import params
-from zarrboost.api.aliases import (
-    LACKING,
-    OF_FIT,
-    applying,
-    for_one_fit,
-    logging_to_streams,
-    overruled,
-    require_shap_calc_type,
-)
-from zarrboost.api.parameters import Columns, Parameters, Path
+from zarrboost import input_warnings, params
+from zarrboost.api.catboost.keywords import applying, logging_to_streams
+from zarrboost.api.catboost.names import LACKING, OF_FIT, for_one_fit, overruled, require_shap_calc_type
+from zarrboost.api.constructor import Constructor
 from zarrboost.arrays import Array
 from zarrboost.display import Summary
-from zarrboost.errors import InputError
+from zarrboost.documents import Document
+from zarrboost.errors import InputError, ParameterError
 from zarrboost.model import outputs
 from zarrboost.model.ensemble import History, Model
 from zarrboost.model.formats import zbm
+from zarrboost.model.metadata import Metadata
+from zarrboost.params import Columns, Path
 from zarrboost.store.location import Location, StorageOptions
 from zarrboost.store.models import model_output, read_model, write_model
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.figure import Figure
 
+    from zarrboost.api.analysing import Analyser
     from zarrboost.api.fitted import Fitted
     from zarrboost.api.plotting import Plotter
+    from zarrboost.api.searching import Found, How
     from zarrboost.engine.rounds import Report
     from zarrboost.explain.drift import Drift
     from zarrboost.jobs.fit import Outcome
     from zarrboost.train.monitoring.monitor import Callback
 
+Grid = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
-class Estimator(Parameters):
+
+class Estimator(Constructor):
+    """An estimator holds its parameters as they were given and, once it is fitted or loaded, a model."""
+
     _task: ClassVar[str]
     _usual_type: ClassVar[str | None] = None  # of prediction, if not the loss's
     _model: Model
     _report: Report  # of the last fit in this process
+
+    # Parameters
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. Each replaces what was given earlier under any of its other names.
+
+        Parameters
+        ----------
+        **params
+            As for the constructor.
+
+        Examples
+        --------
+        >>> import zarrboost as zb
+        >>> zb.ZarrBoostRegressor(random_seed=1).set_params(random_state=2)
+        ZarrBoostRegressor(random_state=2)
+        """
+        settable = self.get_params(deep=False)
+        return super().set_params(
+            **{name: value for name, value in overruled(params).items() if name in settable}, **params
+        )
+
+    def get_param(self, key: str) -> Any:
+        """Give one parameter as it was given, or None for an unknown name."""
+        return vars(self).get(key)
+
+    def model_settings(self) -> Document:
+        """Give the parameters that decide the model, as opposed to how the work is run."""
+        return {name: getattr(self, name) for name in params.MODEL_SETTINGS}
+
+    def get_all_params(self) -> dict[str, Any]:
+        """Give the parameters of the fitted model, with the defaults that were worked out."""
+        return dict(self._require_model().params)
+
+    # Training, and choosing parameters or features
 
     @logging_to_streams
     def fit(
@@ -132,6 +173,210 @@ class Estimator(Parameters):
             self._adopt(outcome)
         return self
 
+    @logging_to_streams
+    def grid_search(
+        self,
+        param_grid: Grid,
+        X: Any,
+        y: Any = None,
+        cv: Any = 3,
+        partition_random_seed: int = 0,
+        calc_cv_statistics: bool = True,
+        search_by_train_test_split: bool = False,
+        refit: bool = True,
+        shuffle: bool = True,
+        stratified: bool | None = None,
+        train_size: float = 0.8,
+        verbose: bool | int | None = None,
+        plot: bool = False,
+        *,
+        halving: bool = False,
+        type: str | None = None,
+    ) -> dict[str, Any]:
+        """Try every combination of some parameters' values, take on the best, and fit with it.
+
+        A candidate's score is its `eval_metric` on held-out rows after its last tree, or with early stopping its best.
+        If candidates weigh the classes differently, it leaves the class weights out.
+        Candidates share the loaded rows, and with `checkpoint_dir` the same search resumes.
+
+        Parameters
+        ----------
+        param_grid
+            A list of values for each parameter, or several such grids.
+        X, y
+            As for `fit`.
+        cv
+            The number of folds, or anything that `zarrboost.cv` takes as `folds`.
+        partition_random_seed, shuffle, stratified, type
+            As for `zarrboost.cv`.
+        search_by_train_test_split, train_size, calc_cv_statistics
+            Compare on one split with this share of training rows, and then cross-validate the best if asked.
+        refit
+            Fit on all rows with the best.
+        verbose, plot
+            In place of the estimator's own `verbose`; draw the candidates' scores.
+        halving
+            Start all with a few trees, and give the best third three times as many, until all are grown.
+
+        Returns
+        -------
+        A dict of "params" and "cv_results", which has the best one's curves. Its attribute `candidates` is a DataFrame
+        of them all, the best first.
+
+        Examples
+        --------
+        >>> import zarrboost as zb
+        >>> model = zb.ZarrBoostRegressor(iterations=20, verbose=0)
+        >>> model.grid_search({"learning_rate": [0.001, 0.3]}, [[x] for x in range(30)], range(1, 31))["params"]
+        {'learning_rate': 0.3}
+        """
+        from zarrboost.api import searching
+
+        how = searching.How(
+            cv=cv,
+            seed=partition_random_seed,
+            cross_validates_best=calc_cv_statistics,
+            by_one_split=search_by_train_test_split,
+            refit=refit,
+            shuffle=shuffle,
+            stratified=stratified,
+            train_size=train_size,
+            verbose=verbose,
+            plot=plot,
+            halving=halving,
+            type=type,
+        )
+        return self._search(searching.on_grid(param_grid), X, y, how)
+
+    @logging_to_streams
+    def randomized_search(
+        self,
+        param_distributions: Grid,
+        X: Any,
+        y: Any = None,
+        cv: Any = 3,
+        n_iter: int = 10,
+        partition_random_seed: int = 0,
+        calc_cv_statistics: bool = True,
+        search_by_train_test_split: bool = False,
+        refit: bool = True,
+        shuffle: bool = True,
+        stratified: bool | None = None,
+        train_size: float = 0.8,
+        verbose: bool | int | None = None,
+        plot: bool = False,
+        *,
+        halving: bool = False,
+        type: str | None = None,
+    ) -> dict[str, Any]:
+        """Search as `grid_search` does, among candidates that are drawn at random.
+
+        Parameters
+        ----------
+        param_distributions
+            For each parameter a list of values, or a distribution with `rvs`, such as SciPy's.
+        n_iter, partition_random_seed
+            The number of draws, and their seed, which is also that of the folds.
+        X, y, cv, calc_cv_statistics, search_by_train_test_split, refit, shuffle, stratified, train_size
+            As for `grid_search`.
+        verbose, plot, halving, type
+            Likewise.
+
+        Examples
+        --------
+        >>> import zarrboost as zb
+        >>> model = zb.ZarrBoostRegressor(iterations=5, verbose=0)
+        >>> found = model.randomized_search({"depth": range(1, 7)}, [[x] for x in range(30)], range(1, 31), n_iter=2)
+        >>> len(found.candidates)
+        2
+        """
+        from zarrboost.api import searching
+
+        how = searching.How(
+            cv=cv,
+            seed=partition_random_seed,
+            cross_validates_best=calc_cv_statistics,
+            by_one_split=search_by_train_test_split,
+            refit=refit,
+            shuffle=shuffle,
+            stratified=stratified,
+            train_size=train_size,
+            verbose=verbose,
+            plot=plot,
+            halving=halving,
+            type=type,
+        )
+        candidates = searching.drawn(self.get_params(deep=False), param_distributions, n_iter, partition_random_seed)
+        return self._search(candidates, X, y, how)
+
+    @logging_to_streams
+    def select_features(
+        self,
+        X: Any,
+        y: Any = None,
+        eval_set: Any = None,
+        features_for_select: Any = None,
+        num_features_to_select: int | None = None,
+        algorithm: object = None,
+        steps: int | None = None,
+        shap_calc_type: object = None,
+        train_final_model: bool = True,
+        verbose: bool | int | None = None,
+        logging_level: str | None = None,
+        plot: bool = False,
+    ) -> dict[str, Any]:
+        """Fit, drop the least important features, and fit again, until so many are left.
+
+        Parameters
+        ----------
+        X, y, verbose, logging_level
+            As for `fit`.
+        eval_set
+            Rows on which the importances and the curve are taken, in place of the training rows.
+        features_for_select
+            Names or positions, or a text such as "0-9,12". All unless given. The others stay.
+        num_features_to_select
+            How many of those are kept.
+        algorithm
+            "RecursiveByShapValues" (the default: their mean size), "RecursiveByLossFunctionChange" or
+            "RecursiveByPredictionValuesChange".
+        steps
+            The rounds of dropping, each with a fit. 3 unless given.
+        shap_calc_type
+            "Regular", or CatBoost's "Approximate" or "Exact", for which the same values are used.
+        train_final_model
+            Become the last model, and add the dropped features to `ignored_features`.
+        plot
+            Draw the curve.
+
+        Returns
+        -------
+        A dict of "selected_features" and "eliminated_features" as positions, the same with "_names", and "loss_graph",
+        which has the "loss_values" after each "removed_features_count".
+
+        Examples
+        --------
+        >>> import zarrboost as zb
+        >>> model = zb.ZarrBoostRegressor(iterations=20, verbose=0)
+        >>> found = model.select_features([[x % 2, x] for x in range(30)], range(1, 31), num_features_to_select=1)
+        >>> found["selected_features"]
+        [1]
+        """
+        from zarrboost.api import selecting
+
+        require_shap_calc_type(shap_calc_type)
+        settings = self._settings(verbose=verbose, logging_level=logging_level)
+        asked = selecting.Asked(features_for_select, num_features_to_select, algorithm, steps, plot)
+        with (
+            input_warnings.job(),
+            selecting.selected(self, self._task, X, y, eval_set, settings, asked) as (found, last),
+        ):
+            if train_final_model:
+                self.set_params(ignored_features=last.model.params.get("ignored_features"))._adopt(last)
+        return found
+
+    # Predicting and scoring
+
     @applying
     def predict(
         self,
@@ -178,6 +423,99 @@ class Estimator(Parameters):
         )
 
     @applying
+    def staged_predict(
+        self,
+        data: Any,
+        prediction_type: str | None = None,
+        ntree_start: int = 0,
+        ntree_end: int = 0,
+        eval_period: int = 1,
+        *,
+        storage_options: StorageOptions = None,
+    ) -> Iterator[Any]:
+        """Predict after every `eval_period` trees and after the last, applying each tree once.
+
+        Parameters
+        ----------
+        data, prediction_type, ntree_start, ntree_end, storage_options
+            As for `predict`.
+        eval_period
+            The trees between two stages.
+
+        Returns
+        -------
+        An iterator of predictions. Lazy ones share their tasks, so compute them together: `dask.compute(*stages)`.
+
+        Examples
+        --------
+        >>> import zarrboost as zb
+        >>> X = [[0.5], [1.5], [2.5]]
+        >>> model = zb.ZarrBoostRegressor(iterations=5, depth=1, verbose=0).fit(X, [1, 2, 4])
+        >>> len(list(model.staged_predict(X, eval_period=2)))
+        3
+        """
+        kind = prediction_type or self._usual_type
+        return self._fitted(storage_options).stages(data, kind, ntree_start, ntree_end, eval_period)
+
+    @applying
+    def virtual_ensembles_predict(
+        self,
+        data: Any,
+        prediction_type: str = "VirtEnsembles",
+        ntree_end: int = 0,
+        virtual_ensembles_count: int = 10,
+        *,
+        storage_options: StorageOptions = None,
+    ) -> Any:
+        """Estimate uncertainty from how the model changed over the later half of its trees.
+
+        Parameters
+        ----------
+        data, ntree_end, storage_options
+            As for `predict`.
+        prediction_type
+            "VirtEnsembles": (rows, ensembles, outputs) of raw scores, or of means and variances. "TotalUncertainty":
+            columns of the mean and the knowledge uncertainty, with RMSEWithUncertainty also the data uncertainty; for
+            classes, the data uncertainty and the total, as entropies.
+        virtual_ensembles_count
+            The points at which the model is taken.
+
+        Examples
+        --------
+        >>> import zarrboost as zb
+        >>> X = [[0.5], [1.5], [2.5]]
+        >>> model = zb.ZarrBoostRegressor(loss_function="RMSEWithUncertainty", iterations=20, verbose=0)
+        >>> model.fit(X, [1, 2, 4]).virtual_ensembles_predict(X, "TotalUncertainty").shape
+        (3, 3)
+        """
+        return self._fitted(storage_options).ensembles(data, prediction_type, ntree_end, virtual_ensembles_count)
+
+    @applying
+    def calc_leaf_indexes(
+        self, data: Any, ntree_start: int = 0, ntree_end: int = 0, *, storage_options: StorageOptions = None
+    ) -> Any:
+        """Find the leaf of each row in each tree.
+
+        Parameters
+        ----------
+        data, ntree_start, ntree_end, storage_options
+            As for `predict`.
+
+        Returns
+        -------
+        uint32 (rows, trees), which is lazy when `predict` would be.
+
+        Examples
+        --------
+        >>> import zarrboost as zb
+        >>> X = [[0.5], [1.5], [2.5]]
+        >>> model = zb.ZarrBoostRegressor(iterations=5, depth=1, verbose=0).fit(X, [1, 2, 4])
+        >>> model.calc_leaf_indexes([[9]]).tolist()
+        [[1, 1, 1, 1, 1]]
+        """
+        return self._fitted(storage_options).leaf_indexes(data, ntree_start, ntree_end)
+
+    @applying
     def eval_metrics(
         self,
         data: Any,
@@ -219,57 +557,53 @@ class Estimator(Parameters):
         """
         return self._fitted(storage_options).eval_metrics(data, metrics, ntree_start, ntree_end, eval_period, plot)
 
-    def leaf_statistics(
-        self, X: Any, y: Any = None, *, sample_weight: Any = None, storage_options: StorageOptions = None
-    ) -> Array:
-        """Add up the weight of the rows that fall in each leaf.
-
-        A row counts with its weight, times its group's, times its class's if the model has class weights and there are
-        labels.
+    def actual_vs_expected(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        by: str | int | None = None,
+        bins: int = 10,
+        output: object = None,
+        plot: bool = False,
+        storage_options: StorageOptions = None,
+    ) -> pd.DataFrame:
+        """Compare the mean label with the mean prediction, or probability, in groups of rows.
 
         Parameters
         ----------
-        X, y, sample_weight, storage_options
+        X, y, storage_options
             As for `fit`.
+        by
+            A feature or another column, whose levels or quantiles make the groups. Unless given, the predictions' do.
+        bins
+            The number of quantiles, which have like weight.
+        output
+            For a model of several: a class, or else the position of a label or quantile.
+        plot
+            Draw it too.
 
         Returns
         -------
-        One flat float64 array, tree after tree.
+        For each group, its `rows`, `weight`, `actual`, `expected`, and the `ratio` of the two.
 
         Examples
         --------
         >>> import zarrboost as zb
         >>> X = [[0.5], [1.5], [2.5]]
-        >>> model = zb.ZarrBoostRegressor(iterations=5, depth=1, verbose=0).fit(X, [1, 2, 4])
-        >>> model.leaf_statistics([[0], [0], [9]])[:2]
-        array([2., 1.])
+        >>> model = zb.ZarrBoostRegressor(iterations=50, verbose=0).fit(X, [1, 2, 4])
+        >>> model.actual_vs_expected(X, [1, 2, 4], by=0)["actual"].tolist()
+        [1.0, 2.0, 4.0]
         """
-        return self._fitted(storage_options).leaf_statistics(X, y, sample_weight)
+        return self._fitted(storage_options).actual_vs_expected(X, y, by, bins, output, plot)
 
-    @applying
-    def calc_leaf_indexes(
-        self, data: Any, ntree_start: int = 0, ntree_end: int = 0, *, storage_options: StorageOptions = None
-    ) -> Any:
-        """Find the leaf of each row in each tree.
+    # Explaining
 
-        Parameters
-        ----------
-        data, ntree_start, ntree_end, storage_options
-            As for `predict`.
+    def summary(self) -> Summary:
+        """Describe the fitted model's size, scores and most important features, in a form to print."""
+        from zarrboost.explain.summary import summarize
 
-        Returns
-        -------
-        uint32 (rows, trees), which is lazy when `predict` would be.
-
-        Examples
-        --------
-        >>> import zarrboost as zb
-        >>> X = [[0.5], [1.5], [2.5]]
-        >>> model = zb.ZarrBoostRegressor(iterations=5, depth=1, verbose=0).fit(X, [1, 2, 4])
-        >>> model.calc_leaf_indexes([[9]]).tolist()
-        [[1, 1, 1, 1, 1]]
-        """
-        return self._fitted(storage_options).leaf_indexes(data, ntree_start, ntree_end)
+        return summarize(self._require_model(), type(self).__name__)
 
     @applying
     def get_feature_importance(
@@ -340,6 +674,158 @@ class Estimator(Parameters):
         """
         return self._fitted(storage_options).shap_explanation(data, max_rows)
 
+    def partial_dependence(
+        self,
+        data: Any,
+        features: str | int | Sequence[str | int],
+        *,
+        grid_size: int = 20,
+        max_rows: int = 10_000,
+        prediction_type: str | None = None,
+        output: object = None,
+        plot: bool = False,
+        storage_options: StorageOptions = None,
+    ) -> pd.DataFrame:
+        """Find the mean prediction, or probability, when every row is given the same value of a feature.
+
+        Parameters
+        ----------
+        data, prediction_type, storage_options
+            As for `predict`.
+        features
+            One or two, by name or position.
+        grid_size
+            The most values to try for each: a number's quantiles, or a category's commonest levels.
+        max_rows
+            About the most rows to average, which a hash picks.
+        output, plot
+            As for `actual_vs_expected`.
+
+        Examples
+        --------
+        >>> import zarrboost as zb
+        >>> X = [[0.5], [1.5], [2.5]]
+        >>> model = zb.ZarrBoostRegressor(iterations=200, learning_rate=0.3, verbose=0).fit(X, [1, 2, 4])
+        >>> model.partial_dependence(X, 0)["prediction"].round(1).to_dict()
+        {0.5: 1.0, 1.5: 2.0, 2.5: 4.0}
+        """
+        fitted = self._fitted(storage_options)
+        return fitted.partial_dependence(data, features, grid_size, max_rows, prediction_type, output, plot)
+
+    @applying
+    def calc_feature_statistics(
+        self,
+        data: Any,
+        target: Any = None,
+        feature: str | int | Sequence[str | int] | None = None,
+        prediction_type: str | None = None,
+        cat_feature_values: Any = None,
+        plot: bool = True,
+        *,
+        max_rows: int = 10_000,
+        output: object = None,
+        storage_options: StorageOptions = None,
+    ) -> dict[Any, Any]:
+        """Compare labels and predictions in each of the model's bins of a feature, or in each level of a category.
+
+        Parameters
+        ----------
+        data, target, storage_options
+            As `X`, `y` and so on for `fit`.
+        feature
+            A name or position. For a list, or None for all, the result is a dict of results.
+        cat_feature_values
+            A category's levels, or a dict of them by feature. Unless given, the 255 commonest.
+        prediction_type, max_rows, output, plot
+            As for `partial_dependence`.
+
+        Returns
+        -------
+        `borders` or `cat_values`; by bin `objects_per_bin`, `mean_target`, `mean_prediction` and the partial dependence
+        `predictions_on_varying_feature`; and each row's bin, `binarized_feature`, which is lazy when `predict` is.
+
+        Examples
+        --------
+        >>> import zarrboost as zb
+        >>> X = [[0.5], [1.5], [2.5]]
+        >>> model = zb.ZarrBoostRegressor(iterations=50, verbose=0).fit(X, [1, 2, 4])
+        >>> model.calc_feature_statistics(X, [1, 2, 4], 0, plot=False)["mean_target"]
+        array([1., 2., 4.])
+        """
+        analyser = self._analyser(storage_options)
+        return analyser.statistics(data, target, feature, prediction_type, cat_feature_values, plot, max_rows, output)
+
+    @applying
+    @logging_to_streams
+    def get_object_importance(
+        self,
+        pool: Any,
+        train_pool: Any,
+        top_size: int = -1,
+        type: str = "Average",
+        update_method: str = "SinglePoint",
+        importance_values_sign: str = "All",
+        *,
+        storage_options: StorageOptions = None,
+    ) -> tuple[list[int], list[float]]:
+        """Find the training rows that most raise or lower the loss on other rows, such as those with wrong labels.
+
+        Parameters
+        ----------
+        pool, train_pool
+            Pools with labels: the rows whose mean loss counts, and those that the model was trained on.
+        top_size
+            The most rows to return, or -1 for all, which are then held in memory.
+        type, update_method
+            Only these values are supported. For the influences on one row, pass it alone as `pool`.
+        importance_values_sign
+            "Positive" for the rows that raise the loss, "Negative" for those that lower it, or "All".
+        storage_options
+            Passed to fsspec.
+
+        Returns
+        -------
+        The rows' positions, and the loss's derivatives by their weights, the largest in size first.
+
+        Examples
+        --------
+        >>> import zarrboost as zb
+        >>> X = [[0], [0], [0], [1], [1], [1]]
+        >>> rows = zb.Pool(X, [0, 0, 9, 5, 5, 5])
+        >>> model = zb.ZarrBoostRegressor(iterations=50, verbose=0).fit(rows)
+        >>> model.get_object_importance(zb.Pool([[0], [1]], [0, 5]), rows, top_size=1)[0]
+        [2]
+        """
+        analyser = self._analyser(storage_options)
+        return analyser.influences(pool, train_pool, top_size, type, update_method, importance_values_sign)
+
+    def leaf_statistics(
+        self, X: Any, y: Any = None, *, sample_weight: Any = None, storage_options: StorageOptions = None
+    ) -> Array:
+        """Add up the weight of the rows that fall in each leaf.
+
+        A row counts with its weight, times its group's, times its class's if the model has class weights and there are
+        labels.
+
+        Parameters
+        ----------
+        X, y, sample_weight, storage_options
+            As for `fit`.
+
+        Returns
+        -------
+        One flat float64 array, tree after tree.
+
+        Examples
+        --------
+        >>> import zarrboost as zb
+        >>> X = [[0.5], [1.5], [2.5]]
+        >>> model = zb.ZarrBoostRegressor(iterations=5, depth=1, verbose=0).fit(X, [1, 2, 4])
+        >>> model.leaf_statistics([[0], [0], [9]])[:2]
+        array([2., 1.])
+        """
+        return self._fitted(storage_options).leaf_statistics(X, y, sample_weight)
+
     def leaf_drift(self, data: Any, reference: Any = None, *, storage_options: StorageOptions = None) -> Drift:
         """Measure how far a table has moved from the training data. No labels are needed.
 
@@ -364,6 +850,8 @@ class Estimator(Parameters):
         0.0
         """
         return self._fitted(storage_options).drift(data, reference)
+
+    # Plotting
 
     def plot_learning_curves(self, metrics: str | Sequence[str] | None = None) -> Figure:
         """Draw the metrics after each tree and on each data set.
@@ -437,6 +925,69 @@ class Estimator(Parameters):
         """
         return self._plotter(storage_options).shap_summary(data, output, max_features, max_rows)
 
+    def plot_partial_dependence(self, data: Any, features: Any, plot: bool = True) -> tuple[Array, Any]:
+        """Draw `partial_dependence` of the raw score.
+
+        Parameters
+        ----------
+        data, features, plot
+            As for `partial_dependence`.
+
+        Returns
+        -------
+        The means, and the figure if there is one.
+
+        Examples
+        --------
+        >>> import zarrboost as zb
+        >>> X = [[0.5], [1.5], [2.5]]
+        >>> model = zb.ZarrBoostRegressor(iterations=5, verbose=0).fit(X, [1, 2, 4])
+        >>> means, figure = model.plot_partial_dependence(X, 0)
+        """
+        from zarrboost.api.fitted import plots_if
+
+        plots = plots_if(plot)
+        table = self.partial_dependence(data, features, prediction_type="RawFormulaVal")
+        means = table["prediction"] if table.index.nlevels == 1 else table["prediction"].unstack(sort=False)
+        return means.to_numpy(), plots and plots.dependence(table)
+
+    @applying
+    def plot_predictions(
+        self,
+        data: Any,
+        features_to_change: Any,
+        plot: bool = True,
+        *,
+        prediction_type: str | None = None,
+        output: object = None,
+        storage_options: StorageOptions = None,
+    ) -> tuple[list[dict[int, list[float]]], list[Any]]:
+        """Draw how the predictions of a few rows change as a numeric feature passes through the model's bins.
+
+        Parameters
+        ----------
+        data, storage_options
+            As for `predict`, with at most 1,000 rows.
+        features_to_change
+            Names or positions, each of which is changed by itself.
+        plot, prediction_type, output
+            As for `partial_dependence`.
+
+        Returns
+        -------
+        For each row a dict, by the feature's position, of the predictions by bin. And any figures.
+
+        Examples
+        --------
+        >>> import zarrboost as zb
+        >>> X = [[0.5], [1.5], [2.5]]
+        >>> model = zb.ZarrBoostRegressor(iterations=50, verbose=0).fit(X, [1, 2, 4])
+        >>> [of_row], figures = model.plot_predictions(X[:1], [0])
+        >>> of_row[0] == model.predict(X).tolist()
+        True
+        """
+        return self._analyser(storage_options).sweeps(data, features_to_change, plot, prediction_type, output)
+
     def plot_tree(self, tree_idx: int, pool: Any = None, *, storage_options: StorageOptions = None) -> Figure:
         """Draw one tree's questions, and its leaves' values and training weights.
 
@@ -457,6 +1008,105 @@ class Estimator(Parameters):
         >>> model.plot_tree(0, X).savefig("tree.png")
         """
         return self._plotter(storage_options).tree(tree_idx, pool)
+
+    # Changing a fitted model without growing trees
+
+    def calibrate(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        folds: Any = None,
+        fold_count: int | None = None,
+        type: str | None = None,
+        storage_options: StorageOptions = None,
+    ) -> Self:
+        """Fit the scale and bias to rows that the trees have not seen, by the model's loss and without class weights.
+
+        Parameters
+        ----------
+        X, y, storage_options
+            As for `fit`: held-out rows, or with folds the training rows.
+        folds, fold_count, type
+            As for `cv`. With any, a model is trained for each fold, and their out-of-fold scores are calibrated.
+
+        Examples
+        --------
+        >>> import zarrboost as zb
+        >>> X = [[0.5], [1.5], [2.5]]
+        >>> model = zb.ZarrBoostRegressor(iterations=200, learning_rate=0.3, verbose=0).fit(X, [1, 2, 4])
+        >>> model.calibrate(X, [3, 5, 9]).predict(X).round(1)
+        array([3., 5., 9.])
+        """
+        fitted = self._fitted(storage_options)
+        if folds is None and fold_count is None and type is None:
+            self._model = fitted.calibrated(X, y)
+        else:
+            from zarrboost.api.training import calibrated_out_of_fold, folding
+
+            dealt = folding(folds, fold_count, type, True, None, 0)
+            self._model = calibrated_out_of_fold(fitted, fitted.pool(X, label=y), dealt, self._task)
+        return self
+
+    def shrink(self, ntree_end: int, ntree_start: int = 0) -> None:
+        """Keep only some of the trees, so that the model predicts as that range did.
+
+        Parameters
+        ----------
+        ntree_end, ntree_start
+            As for `predict`.
+
+        Examples
+        --------
+        >>> import zarrboost as zb
+        >>> model = zb.ZarrBoostRegressor(iterations=5, verbose=0).fit([[0.5], [1.5], [2.5]], [1, 2, 4])
+        >>> model.shrink(2)
+        >>> model.tree_count_
+        2
+        """
+        self._model = self._require_model().between(ntree_start, ntree_end)
+
+    def get_scale_and_bias(self) -> tuple[float, float | list[float]]:
+        """Give the factor on the sum of the trees and the bias that is added to it, a list for several outputs."""
+        model = self._require_model()
+        return model.scale, model.bias.tolist() if model.dimensions > 1 else float(model.bias[0])
+
+    def set_scale_and_bias(self, scale: float, bias: Any) -> None:
+        """Replace what `get_scale_and_bias` gives. Every format saves them.
+
+        Parameters
+        ----------
+        scale, bias
+            Finite numbers. The bias may be a list with one for each output, or a dict or Series by their names.
+
+        Examples
+        --------
+        >>> import zarrboost as zb
+        >>> model = zb.ZarrBoostRegressor(iterations=5, verbose=0).fit([[0.5], [1.5], [2.5]], [1, 2, 4])
+        >>> model.set_scale_and_bias(0, 7)
+        >>> model.predict([[1]]).tolist()
+        [7.0]
+        """
+        model = self._require_model()
+        names = list(map(str, model.targets or model.outputs))
+        if hasattr(bias, "keys") and sorted(map(str, bias.keys())) == sorted(names):
+            by_name = {str(name): value for name, value in bias.items()}
+            bias = [by_name[name] for name in names]
+        try:
+            numbers = np.r_[float(scale), np.broadcast_to(np.array(bias, np.float64), model.dimensions)]
+        except (TypeError, ValueError):
+            numbers = np.array([np.nan])
+        if not np.isfinite(numbers).all():
+            raise ParameterError(
+                f"scale must be a finite number and bias 1 or {model.dimensions} of them, not {scale!r} and {bias!r}."
+            )
+        self._model = replace(model, scale=float(numbers[0]), bias=numbers[1:])
+
+    def get_metadata(self) -> Metadata:
+        """Give the record of what made the model, as a mapping of texts. Entries that you add are saved with it."""
+        return Metadata(self._require_model().metadata)
+
+    # Saving and loading
 
     def save_model(
         self, fname: Path, format: str | None = None, *, pool: Any = None, storage_options: StorageOptions = None
@@ -481,7 +1131,8 @@ class Estimator(Parameters):
         >>> model = zb.ZarrBoostRegressor(iterations=5, depth=1, verbose=0).fit(X, [1, 2, 4])
         >>> model.save_model("model.zbm")
         """
-        model, output = self._require_model(), model_output(Location.of(fname, storage_options), True, format)
+        model = self._require_model()
+        output = model_output(Location.of(fname, storage_options), True, format)
         texts = None if pool is None else lambda: self._fitted(storage_options).level_texts(pool)
         write_model(model, output, format, texts)
 
@@ -511,11 +1162,29 @@ class Estimator(Parameters):
             )
         return self._become(model)
 
-    def summary(self) -> Summary:
-        """The fitted model's size, scores and most important features, to print."""
-        from zarrboost.explain.summary import summarize
+    def copy(self) -> Self:
+        """Make another estimator with the same parameters and model."""
+        return copy.deepcopy(self)
 
-        return summarize(self._require_model(), type(self).__name__)
+    def __getstate__(self) -> dict[str, Any]:
+        """Keep our insides out of a pickle: it has the parameters, and the model as its .zbm file."""
+        state = dict(vars(self))
+        state.pop("_report", None)
+        if self.is_fitted():
+            zbm.write(self._model, file := io.BytesIO())
+            state["_model"] = file.getvalue()
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if isinstance(content := state.get("_model"), bytes):
+            self._model = zbm.read(io.BytesIO(content))
+
+    # What a fitted model has
+
+    def is_fitted(self) -> bool:
+        """Tell whether there is a model, from `fit` or from a file."""
+        return "_model" in vars(self)
 
     @property
     def tree_count_(self) -> int:
@@ -542,12 +1211,16 @@ class Estimator(Parameters):
 
     @property
     def feature_importances_(self) -> Array:
-        """PredictionValuesChange, which sums to 100."""
+        """The features' importances by PredictionValuesChange, which sum to 100."""
         return self.get_feature_importance()
 
     @property
     def learning_rate_(self) -> float | None:
         return self._require_model().params.get("learning_rate")
+
+    @property
+    def random_seed_(self) -> int | None:
+        return self._require_model().params.get("random_seed")
 
     @property
     def evals_result_(self) -> History:
@@ -573,77 +1246,23 @@ class Estimator(Parameters):
             for name, curves in self.evals_result_.items()
         }
 
-    def get_all_params(self) -> dict[str, Any]:
-        """The parameters of the fitted model, with the defaults that were worked out."""
-        return dict(self._require_model().params)
-
     def get_best_iteration(self) -> int | None:
-        """`best_iteration_`."""
+        """Give the tree after which the last eval set scored best, as `best_iteration_` does."""
         return self.best_iteration_
 
     def get_best_score(self) -> dict[str, dict[str, float]]:
-        """`best_score_`."""
+        """Give each metric's best value by data set, as `best_score_` does."""
         return self.best_score_
 
     def get_evals_result(self) -> History:
-        """`evals_result_`."""
+        """Give each metric after each tree by data set, as `evals_result_` does."""
         return self.evals_result_
 
-    def is_fitted(self) -> bool:
-        """Whether there is a model, from `fit` or from a file."""
-        return "_model" in vars(self)
+    def get_cat_feature_indices(self) -> list[int]:
+        """List the positions of the categories among the features."""
+        return list(self._require_model().schema.categories)
 
-    def _require_model(self) -> Model:
-        if not self.is_fitted():
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit, or use load_model.")
-        return self._model
-
-    def _settings(self, **of_this_fit: object) -> params.Params:
-        return params.checked(for_one_fit(self.get_params(deep=False), of_this_fit))
-
-    def _adopt(self, outcome: Outcome) -> None:
-        self._model, self._report = outcome.model, outcome.report
-
-    def _fitted(self, storage_options: StorageOptions) -> Fitted:
-        from zarrboost.api.fitted import Fitted
-
-        return Fitted(self._require_model(), self, storage_options)
-
-    def _plotter(self, storage_options: StorageOptions) -> Plotter:
-        from zarrboost.api.plotting import Plotter
-
-        return Plotter(self._fitted(storage_options))
-
-    def _suits(self, model: Model) -> bool:
-        classifies = outputs.classifies(model) == (self._task == params.CLASSIFY)
-        return classifies and (self._task == params.RANK or not outputs.ranks(model.loss))
-
-    def _become(self, model: Model) -> Self:
-        settable = self.model_settings()  # a file has no say in where or how the work is run
-        saved = {
-            name: value
-            for name, value in model.params.items()
-            if name in settable and value not in outputs.CUSTOM_LOSSES
-        }
-        if saved:  # then all are the file's, so that none that was given here contradicts them
-            saved = params.Params(loss_function=self.loss_function).model_settings() | saved
-        saved["use_best_model"] = None  # a later fit may have no eval set
-        self.__dict__.update(overruled(saved), **saved, _model=model)
-        return self
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A pickle has none of our insides: the model goes as its .zbm file, and marked defaults are left out."""
-        state = {name: value for name, value in vars(self).items() if not isinstance(value, params.LeftOut)}
-        state.pop("_report", None)
-        if self.is_fitted():
-            zbm.write(self._model, file := io.BytesIO())
-            state["_model"] = file.getvalue()
-        return state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        if isinstance(content := state.get("_model"), bytes):
-            self._model = zbm.read(io.BytesIO(content))
+    # What scikit-learn and notebooks ask for
 
     def __sklearn_is_fitted__(self) -> bool:
         return self.is_fitted()
@@ -657,5 +1276,61 @@ class Estimator(Parameters):
         return self.summary()._repr_html_() if self.is_fitted() else estimator_html_repr(self)
 
     def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
-        """scikit-learn defines this, and a notebook prefers it to `_repr_html_`."""
+        """Show our summary in a notebook, which would prefer scikit-learn's own bundle to `_repr_html_`."""
         return {"text/plain": repr(self), "text/html": self._repr_html_()}
+
+    # Internals
+
+    def _require_model(self) -> Model:
+        if not self.is_fitted():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit, or use load_model.")
+        return self._model
+
+    def _settings(self, **of_this_fit: object) -> params.Params:
+        return params.checked(for_one_fit(self.get_params(deep=False), of_this_fit))
+
+    def _adopt(self, outcome: Outcome) -> None:
+        self._model = outcome.model
+        self._report = outcome.report
+
+    @input_warnings.job()
+    def _search(self, candidates: list[Document], table: object, label: object, how: How) -> Found:
+        from zarrboost.api.searching import searched
+
+        with searched(self.get_params(deep=False), self._task, candidates, table, label, how) as (found, refit):
+            if refit:
+                self.set_params(**found.settings)._adopt(refit)
+        return found
+
+    def _fitted(self, storage_options: StorageOptions) -> Fitted:
+        from zarrboost.api.fitted import Fitted
+
+        return Fitted(self._require_model(), self, storage_options)
+
+    def _plotter(self, storage_options: StorageOptions) -> Plotter:
+        from zarrboost.api.plotting import Plotter
+
+        return Plotter(self._fitted(storage_options))
+
+    def _analyser(self, storage_options: StorageOptions) -> Analyser:
+        from zarrboost.api.analysing import Analyser
+
+        return Analyser(self._fitted(storage_options))
+
+    def _suits(self, model: Model) -> bool:
+        classifies = outputs.classifies(model) == (self._task == params.CLASSIFY)
+        return classifies and (self._task == params.RANK or not outputs.ranks(model.loss))
+
+    def _become(self, model: Model) -> Self:
+        """Take on a model and the parameters that decided it. A file has no say in where or how the work is run."""
+        saved = {
+            name: value
+            for name, value in model.params.items()
+            if name in params.MODEL_SETTINGS and value not in outputs.CUSTOM_LOSSES
+        }
+        if saved:  # then all are the file's, so that none that was given here contradicts them
+            defaults = {name: params.CONSTRUCTOR_DEFAULTS[name] for name in params.MODEL_SETTINGS}
+            saved = defaults | {"loss_function": self.loss_function} | saved
+        saved["use_best_model"] = None  # a later fit may have no eval set
+        self.__dict__.update(overruled(saved), **saved, _model=model)
+        return self

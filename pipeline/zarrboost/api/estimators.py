@@ -6,15 +6,13 @@ import inspect
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
-from zarrboost.api.catboost import CatBoostNames
-from zarrboost.api.classifying import Classifying
+from zarrboost.api.classifier import BaseClassifier
 from zarrboost.api.estimator import Estimator
-from zarrboost.api.parameters import Parameters, Path
 from zarrboost.model import links
 from zarrboost.model.ensemble import Model
-from zarrboost.params import CLASSIFY, PLAIN, RANK, REGRESS
+from zarrboost.params import CLASSIFY, PLAIN, RANK, REGRESS, Path
 from zarrboost.store.location import Location, StorageOptions
 from zarrboost.store.models import read_model
 
@@ -22,10 +20,10 @@ _Estimator = TypeVar("_Estimator", bound=type[Estimator])
 
 
 def _public(kind: _Estimator) -> _Estimator:
-    """Gives the class the name that users know, which pickles then use too, and its parameters' descriptions."""
+    """Give a class the name that users know, which pickles then use too, and its parameters' descriptions."""
     kind.__module__ = "zarrboost"
     description, heading, examples = inspect.cleandoc(kind.__doc__ or "").partition("Examples\n")
-    kind.__doc__ = f"{description}{inspect.getdoc(Parameters.__init__)}\n\n{heading}{examples}"
+    kind.__doc__ = f"{description}{inspect.getdoc(Estimator.__init__)}\n\n{heading}{examples}"
     return kind
 
 
@@ -44,8 +42,9 @@ def _score(model: Estimator, table: Any, label: Any, weight: Any) -> float:
     return usual_score(model._fitted(None).model, label, predicted, weight)
 
 
+# Editors take the constructor from the first base, and scikit-learn wants its mixin before `BaseEstimator`.
 @_public
-class ZarrBoostClassifier(ClassifierMixin, Classifying, CatBoostNames):
+class ZarrBoostClassifier(BaseClassifier, ClassifierMixin, BaseEstimator):
     """Boosted trees for classes. Unless it is given, the loss is Logloss for two, and else MultiClass.
 
     Examples
@@ -78,7 +77,7 @@ class ZarrBoostClassifier(ClassifierMixin, Classifying, CatBoostNames):
 
 
 @_public
-class ZarrBoostRegressor(RegressorMixin, CatBoostNames):
+class ZarrBoostRegressor(Estimator, RegressorMixin, BaseEstimator):
     """Boosted trees for a numeric label. The loss is RMSE unless given.
 
     Examples
@@ -115,7 +114,7 @@ class ZarrBoostRegressor(RegressorMixin, CatBoostNames):
 
 
 @_public
-class ZarrBoostRanker(CatBoostNames):
+class ZarrBoostRanker(Estimator):
     """Boosted trees that order the rows of each group, which must be contiguous. The loss is LambdaMart unless given.
 
     Examples
@@ -147,11 +146,12 @@ class ZarrBoostRanker(CatBoostNames):
         >>> model.score(X, [0, 2, 1], [7, 7, 7])
         1.0
         """
-        metric, pool = f"NDCG:top={top or -1}", self._fitted(None).pool(X, label=y, group_id=group_id)
+        metric = f"NDCG:top={top or -1}"
+        pool = self._fitted(None).pool(X, label=y, group_id=group_id)
         return self.eval_metrics(pool, [metric], eval_period=self.tree_count_)[metric][-1]
 
 
-class ZarrBoost(Classifying, CatBoostNames):
+class ZarrBoost(BaseClassifier):
     """Boosted trees for any loss, as CatBoost's plain class. `predict` gives raw scores unless told otherwise.
 
     Parameters
@@ -168,18 +168,20 @@ class ZarrBoost(Classifying, CatBoostNames):
     """
 
     __module__ = "zarrboost"
-    _task, _usual_type = PLAIN, links.PLAIN
+    _task = PLAIN
+    _usual_type = links.PLAIN
 
     def __init__(self, params: Mapping[str, Any] | None = None, **more_params: Any) -> None:
-        super().__init__(**{**(params or {}), **more_params})
+        from_dict = {name: value for name, value in (params or {}).items() if name not in more_params}
+        super().__init__(**from_dict, **more_params)  # from which editors list the keywords
 
     @classmethod
     def _get_param_names(cls) -> list[str]:
-        return Parameters._get_param_names()
+        return Estimator._get_param_names()
 
     def __repr__(self) -> str:
         given = {
-            name: value for name, value in self.get_params(deep=False).items() if value is not getattr(Parameters, name)
+            name: value for name, value in self.get_params(deep=False).items() if value is not getattr(Estimator, name)
         }
         return f"ZarrBoost({given!r})"
 

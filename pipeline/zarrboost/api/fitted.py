@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from zarrboost import input_warnings
+from zarrboost.api.constructor import Constructor
 from zarrboost.api.one_row import as_one_row
-from zarrboost.api.parameters import Parameters
 from zarrboost.apply import calibration
 from zarrboost.apply.applier import Applier
 from zarrboost.apply.evaluation import evaluate, stage_ends
@@ -50,7 +50,7 @@ def _names(keep: Sequence[str] | None) -> list[str]:
 @dataclass(slots=True)
 class Fitted:
     model: Model
-    parameters: Parameters  # which say where the work runs
+    parameters: Constructor  # which say where the work runs
     storage_options: StorageOptions
 
     def applier(self, has_gpu_kernels: bool = False) -> Applier:

@@ -16,13 +16,12 @@ import pandas as pd
 from sklearn.model_selection import ParameterGrid, ParameterSampler
 
 from zarrboost import input_warnings
-from zarrboost.api.aliases import overruled, translated
-from zarrboost.api.estimator import Estimator
+from zarrboost.api.catboost.names import overruled, translated
 from zarrboost.api.fitted import plots_if
 from zarrboost.api.training import folding
 from zarrboost.documents import Document
 from zarrboost.errors import ParameterError
-from zarrboost.jobs.fit import fit
+from zarrboost.jobs.fit import Outcome, fit
 from zarrboost.model_selection.curves import table_of
 from zarrboost.model_selection.search import Search, Searched
 from zarrboost.params import FRACTION, Params, checked, clean, whole
@@ -89,8 +88,8 @@ class _Seeded(NamedTuple):
         return self.distribution.rvs(random_state=random_state) if seeded else self.distribution.rvs()
 
 
-def drawn(estimator: Estimator, distributions: Any, count: int, seed: int) -> list[Document]:
-    """Without repeats, nor draws that are out of range."""
+def drawn(given: Document, distributions: Any, count: int, seed: int) -> list[Document]:
+    """Draw candidates, leaving out repeats and those that are out of range or do not suit the `given` parameters."""
     count, seed = clean("n_iter", count, whole(1)), clean("partition_random_seed", seed, whole(0))
     try:
         grids = _listed(distributions)
@@ -110,7 +109,7 @@ def drawn(estimator: Estimator, distributions: Any, count: int, seed: int) -> li
     usable, faults = [], []
     for draw in {repr(draw): draw for draw in draws}.values():
         try:
-            _settings(estimator, draw, None)
+            _settings(given, draw, None)
             usable.append(draw)
         except ParameterError as error:
             faults.append(error)
@@ -138,23 +137,19 @@ def _plain(candidates: Sequence[Document]) -> list[Document]:
     ]
 
 
-def _settings(estimator: Estimator, candidate: Document, verbose: object) -> Params:
-    given = estimator.get_params(deep=False) | overruled(candidate) | candidate
-    return checked(translated(given) | translated({"verbose": verbose}))
-
-
-@input_warnings.job()
-def search(estimator: Estimator, candidates: list[Document], table: object, label: object, how: How) -> Found:
-    with searched(estimator, candidates, table, label, how) as found:
-        return found
+def _settings(given: Document, candidate: Document, verbose: object) -> Params:
+    return checked(translated(given | overruled(candidate) | candidate) | translated({"verbose": verbose}))
 
 
 @contextmanager
 def searched(
-    estimator: Estimator, candidates: list[Document], table: object, label: object, how: How
-) -> Iterator[Found]:
-    """Checkpoints are removed after the block."""
-    settings, plots = [_settings(estimator, own, how.verbose) for own in candidates], plots_if(how.plot)
+    given: Document, task: str, candidates: list[Document], table: object, label: object, how: How
+) -> Iterator[tuple[Found, Outcome | None]]:
+    """Search from an estimator's `given` parameters, and yield the results and any last fit with the best.
+
+    Checkpoints are removed after the block, which is to keep the model.
+    """
+    settings, plots = [_settings(given, own, how.verbose) for own in candidates], plots_if(how.plot)
     counted = isinstance(how.cv, Number | None)
     dealt = folding(
         None if counted else how.cv, how.cv if counted else None, how.type, how.shuffle, how.stratified, how.seed
@@ -163,7 +158,7 @@ def searched(
     if how.by_one_split:
         latest = not how.shuffle or dealt.has_time or dealt.follows_time
         dealt = replace(dealt, aside=1 - clean("train_size", how.train_size, FRACTION), latest_aside=latest)
-    job = Search(settings, estimator._task, dealt, how.halving, how.cross_validates_best)
+    job = Search(settings, task, dealt, how.halving, how.cross_validates_best)
     with job.run(as_pool(table, label=label)) as ended:
         at, outcome = ended.ranking[0], None
         best, score = dict(candidates[at]), ended.scores[at]
@@ -171,13 +166,12 @@ def searched(
             best |= {"iterations": score.n_trees}  # since the last fit has no rows to stop by
             best |= {} if settings[at].learning_rate else {"learning_rate": score.result.learning_rate}
         if how.refit:
-            outcome = fit(ended.pool, [], _settings(estimator, best, how.verbose), estimator._task, opened=ended.opened)
-            estimator.set_params(**best)._adopt(outcome)
+            outcome = fit(ended.pool, [], _settings(given, best, how.verbose), task, opened=ended.opened)
         found = Found(
             params=dict(candidates[at]), **{"cv_results": table_of(ended.histories)} if ended.histories else {}
         )
         found.candidates, found.settings = _ranked(candidates, ended), best
-        yield found
+        yield found, outcome
         if outcome:
             outcome.settle()
     if plots:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
-from zarrboost import input_warnings
-from zarrboost.api.estimator import Estimator
+from zarrboost.api.constructor import Constructor
 from zarrboost.api.fitted import Fitted, plots_if
 from zarrboost.arrays import Array
 from zarrboost.errors import ParameterError
 from zarrboost.explain import importance
+from zarrboost.jobs.fit import Outcome
 from zarrboost.model.ensemble import Model
 from zarrboost.model_selection.selection import select
 from zarrboost.params import Params, choice, clean, whole
@@ -26,14 +28,14 @@ class Asked(NamedTuple):
     n_selected: int | None
     algorithm: object
     steps: int | None
-    keeps_model: bool
     plot: bool
 
 
-@input_warnings.job()
-def select_features(
-    estimator: Estimator, table: object, label: object, eval_set: object, settings: Params, asked: Asked
-) -> dict[str, Any]:
+@contextmanager
+def selected(
+    parameters: Constructor, task: str, table: object, label: object, eval_set: object, settings: Params, asked: Asked
+) -> Iterator[tuple[dict[str, Any], Outcome]]:
+    """Select features, and yield the results and the last fit. Checkpoints are removed after the block."""
     if asked.n_selected is None:
         raise ParameterError("num_features_to_select is needed. Give the number of features to keep.")
     n_selected, plots = clean("num_features_to_select", asked.n_selected, whole(0)), plots_if(asked.plot)
@@ -41,17 +43,11 @@ def select_features(
     steps, pool = clean("steps", asked.steps, whole(1)) or _STEPS, as_pool(table, label=label)
     evals = eval_pools(eval_set, pool)
     judged = with_roles(evals[-1], pool) if evals else pool
-    importances = partial(_importances, estimator, _ALGORITHMS.get(algorithm, "ShapValues"), judged)
-    found = select(pool, evals, settings, estimator._task, _positions(asked.offered), n_selected, steps, importances)
+    importances = partial(_importances, parameters, _ALGORITHMS.get(algorithm, "ShapValues"), judged)
+    found = select(pool, evals, settings, task, _positions(asked.offered), n_selected, steps, importances)
     last = found.last
-    if asked.keeps_model:
-        estimator.set_params(ignored_features=last.model.params.get("ignored_features"))._adopt(last)
-    for checkpointer in found.checkpointers:
-        checkpointer.discard()
-    if plots:
-        plots.line(found.counts, found.losses, "features removed", next(iter([*last.model.history.values()][-1])))
     names = last.model.schema.names
-    return {
+    results = {
         "selected_features": found.selected,
         "selected_features_names": [names[at] for at in found.selected],
         "eliminated_features": found.eliminated,
@@ -62,6 +58,11 @@ def select_features(
             "main_indices": list(range(len(found.counts))),
         },
     }
+    yield results, last
+    for checkpointer in found.checkpointers:
+        checkpointer.discard()
+    if plots:
+        plots.line(found.counts, found.losses, "features removed", next(iter([*last.model.history.values()][-1])))
 
 
 def _positions(offered: Any) -> Any:
@@ -74,6 +75,6 @@ def _positions(offered: Any) -> Any:
     return found
 
 
-def _importances(estimator: Estimator, kind: str, pool: Pool, model: Model) -> Array:
-    applier = Fitted(model, estimator, None).applier()
+def _importances(parameters: Constructor, kind: str, pool: Pool, model: Model) -> Array:
+    applier = Fitted(model, parameters, None).applier()
     return importance.shap_sizes(applier, pool) if kind == "ShapValues" else importance.importances(applier, kind, pool)

@@ -12,9 +12,8 @@ import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
 from zarrboost import input_warnings
-from zarrboost.api.aliases import for_one_fit
+from zarrboost.api.catboost.names import for_one_fit
 from zarrboost.api.fitted import Fitted
-from zarrboost.api.parameters import Path
 from zarrboost.apply import calibration
 from zarrboost.apply.out_of_fold import OutOfFold, out_of_fold
 from zarrboost.engine.current import current_executor
@@ -24,7 +23,7 @@ from zarrboost.model import links
 from zarrboost.model.ensemble import Model
 from zarrboost.model.schema import CATEGORY
 from zarrboost.model_selection.crossing import blind, cross_validate
-from zarrboost.params import Params, checked, choice, clean, whole
+from zarrboost.params import MODEL_SETTINGS, Params, Path, checked, choice, clean, whole
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.inheriting import inherited
 from zarrboost.pool.pool import Pool, as_pool, eval_pools
@@ -98,13 +97,13 @@ def calibrated_out_of_fold(fitted: Fitted, pool: Pool, dealt: Folding, task: str
     """The folds' models are made as this one was, whatever the estimator's parameters have become since."""
     model = fitted.model
     calibration.calibrating_loss(model)
-    made = {name: value for name, value in model.params.items() if name in Params().model_settings()}
+    made = {name: value for name, value in model.params.items() if name in MODEL_SETTINGS}
     if not made or made["iterations"] < len(model.trees):
         raise InputError("Folds can only repeat a model that one fit of ours made. Calibrate on held-out rows instead.")
     running = {
         name: value
         for name, value in for_one_fit(fitted.parameters.get_params(deep=False), {}).items()
-        if name not in Params().model_settings()
+        if name not in MODEL_SETTINGS
     }
     unused = dict.fromkeys(["preset", "eval_fraction", "eval_metric", "custom_metric", "auto_class_weights"])
     params = checked(running | made | unused | {"iterations": len(model.trees), "class_weights": model.class_weights})

@@ -6,13 +6,12 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import fields
 from typing import Any, NamedTuple
 
 import click
 
 from zarrboost.cli.config import use_config
-from zarrboost.params import Params
+from zarrboost.params import DECLARATIONS
 
 Decorator = Callable[[Any], Any]
 _CONDITION = re.compile(r"\s*(.+?)\s*(==|!=|<=|>=|<|>|=|\snot in\s|\sin\s)\s*(.*?)\s*")
@@ -109,18 +108,17 @@ def _together(decorators: Iterable[Decorator]) -> Decorator:
     return decorate
 
 
+def _parameter_flag(name: str) -> Decorator:
+    declared = DECLARATIONS[name]
+    default = f"  [default: {declared.default_text}]" if declared.default_text else ""
+    choices = {"metavar": f"[{'|'.join(declared.rule.choices)}]"} if declared.rule.choices else {}
+    return _flag(name, declared.help + default, declared.rule.flag, **choices)
+
+
 def parameter_flags(*names: str) -> Decorator:
-    """Flags for these parameters, or for all that no other group of flags has."""
-    names = names or tuple(item.name for item in fields(Params) if item.name not in (*_EVERYWHERE, *POOL_FLAGS))
-    return _together(
-        _flag(
-            item.name,
-            item.metadata["help"] + ("" if item.default is None else f"  [default: {item.default}]"),
-            item.metadata["rule"].flag,
-        )
-        for item in fields(Params)
-        if item.name in names
-    )
+    """Add the flags of these parameters to a command, or of all that no other group of flags has."""
+    names = names or tuple(name for name in DECLARATIONS if name not in (*_EVERYWHERE, *POOL_FLAGS))
+    return _together(_parameter_flag(name) for name in DECLARATIONS if name in names)
 
 
 POOL_FLAGS = {
@@ -131,8 +129,8 @@ POOL_FLAGS = {
     "baseline": _flag("baseline", "The columns of a raw score to start from.", "names"),
     "features": _flag("features", "The only columns to use as features.", "names"),
     "feature_names": _flag("feature_names", "Names for the features of a table that has none.", "names"),
-    "cat_features": _flag("cat_features", "Columns that are categories although they hold numbers.", "names"),
-    "ignored_features": _flag("ignored_features", "Features that the model must not use.", "names"),
+    "cat_features": _parameter_flag("cat_features"),
+    "ignored_features": _parameter_flag("ignored_features"),
     "missing_label": _flag("missing_label", "Refuse rows without a label, or drop them.", metavar="[raise|drop]"),
     "filters": click.option(
         "--filter",

@@ -8,7 +8,6 @@ import numpy as np
 
 from zarrboost import input_warnings, params
 from zarrboost.api import searching
-from zarrboost.api.estimators import ZarrBoost
 from zarrboost.api.training import folding
 from zarrboost.apply.out_of_fold import out_of_fold
 from zarrboost.cli import summaries
@@ -21,10 +20,6 @@ from zarrboost.losses.names import higher_is_better
 from zarrboost.model import links
 from zarrboost.model_selection.crossing import blind, cross_validate
 from zarrboost.model_selection.curves import mean_curves, table_of
-
-
-class _AsForFit(ZarrBoost):
-    _task = params.ANY_TASK  # so that the label decides the loss, unless one is given
 
 
 def cv(job: Job) -> Document:
@@ -63,14 +58,13 @@ def cv(job: Job) -> Document:
 
 
 def search(job: Job) -> Document:
-    flags, estimator = job.flags, _AsForFit(job.parameters())
+    flags = job.flags
+    given = params.CONSTRUCTOR_DEFAULTS | job.parameters()
     if "folds" in flags and "fold_count" in flags:
         raise InputError("A search takes --folds or --fold-count. Give only one.")
     model, output = model_file(job) if "model" in flags else None, table_file(job) if "output" in flags else None
     seed, grid = flags.get("partition_random_seed", 0), flags["grid"]
-    candidates = (
-        searching.drawn(estimator, grid, flags["n_iter"], seed) if "n_iter" in flags else searching.on_grid(grid)
-    )
+    candidates = searching.drawn(given, grid, flags["n_iter"], seed) if "n_iter" in flags else searching.on_grid(grid)
     how = searching.How(
         cv=flags.get("folds", flags.get("fold_count")),
         seed=seed,
@@ -80,13 +74,13 @@ def search(job: Job) -> Document:
         halving=flags["halving"],
         type=flags.get("type"),
     )
-    with searching.searched(estimator, candidates, job.pool(), None, how) as found:
+    with searching.searched(given, params.ANY_TASK, candidates, job.pool(), None, how) as (found, refit):
         table = job.extras.tables["Candidates"] = found.candidates.reset_index(drop=True)
         summary = {"best": found.settings, "metrics": {table.columns[-1]: float(table.iloc[0, -1])}}
-        if model:
-            summary |= save(job, estimator._model, model) | summaries.of_training(estimator._model)
-            describe_model(job, estimator._model)
-            describe_fit(job, estimator._model, job.pool(), "the training rows")
+        if model and refit:
+            summary |= save(job, refit.model, model) | summaries.of_training(refit.model)
+            describe_model(job, refit.model)
+            describe_fit(job, refit.model, job.pool(), "the training rows")
         if output:
             texts = {name: table[name].astype(str) for name in table if table[name].dtype == object}
             summary |= write_frame(output, table.assign(**texts))

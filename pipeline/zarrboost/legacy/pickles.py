@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 from zarrboost.model.ensemble import Model
 from zarrboost.model.formats.notes import notes_from
 from zarrboost.model.tree import Tree
+from zarrboost.params import DECLARATIONS
 
 
 class _PickledModel:
@@ -31,6 +32,9 @@ class _PickledEstimator:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state.pop("_forest", None)
+        for name, declared in DECLARATIONS.items():  # its defaults were plain values, which now count as given
+            if declared.replaceable and state.get(name) == declared.default:
+                state[name] = None
         self.__class__ = self.current
         self.__setstate__(state)
 

@@ -1,59 +1,28 @@
-"""The estimators' constructor, which spells out `params.Params` and `aliases` for editors. A test holds it to them."""
+"""The estimators' constructor, spelled out for editors. Do not edit: tests/generated.py writes it."""
 
 from __future__ import annotations
 
-import functools
 import inspect
-import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self, TypeVar, cast
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from sklearn.base import BaseEstimator
 
-from zarrboost.api.aliases import LACKING, overruled
-from zarrboost.documents import Document
-from zarrboost.params import (
-    ALL_COLUMNS,
-    COMPLEXITY,
-    DEPTH,
-    ITERATIONS,
-    NO_PAIRS,
-    SCORE,
-    Objective,
-    OwnMetric,
-    Params,
-    RowObjective,
-    refuse_unknown,
-)
-
-Columns = Sequence[str | int] | str
-Path = str | os.PathLike[str]
-_Constructor = TypeVar("_Constructor", bound=Callable[..., None])
+from zarrboost.api.catboost.keywords import suggesting
+from zarrboost.params import Columns, Objective, OwnMetric, Path, RowObjective
 
 
-def _suggesting(constructor: _Constructor) -> _Constructor:
-    """An unknown name then gets our error, with the nearest known one, in place of Python's."""
-    known = list(inspect.signature(constructor).parameters)[1:]
-
-    @functools.wraps(constructor)
-    def checking(self: object, **given: object) -> None:
-        refuse_unknown(given, known, LACKING)
-        constructor(self, **given)
-
-    return cast(_Constructor, checking)
-
-
-class Parameters(BaseEstimator):
-    @_suggesting
+class Constructor(BaseEstimator):
+    @suggesting
     def __init__(
         self,
         *,
         loss_function: str | Objective | RowObjective | None = None,
         preset: str | None = None,
-        iterations: int = ITERATIONS,
+        iterations: int | None = None,
         learning_rate: float | None = None,
         grow_policy: str | None = None,
-        depth: int = DEPTH,
+        depth: int | None = None,
         max_leaves: int | None = None,
         min_data_in_leaf: int = 1,
         min_child_weight: float | None = None,
@@ -63,13 +32,13 @@ class Parameters(BaseEstimator):
         border_count: int | None = None,
         nan_mode: str | None = None,
         missing_splits: str = "auto",
-        score_function: str = SCORE,
+        score_function: str | None = None,
         random_strength: float = 1.0,
         random_score_type: str = "NormalWithModelSizeDecrease",
         bootstrap_type: str | None = None,
         subsample: float | None = None,
         bagging_temperature: float | None = None,
-        rsm: float = ALL_COLUMNS,
+        rsm: float | None = None,
         colsample_bytree: float = 1.0,
         leaf_estimation_iterations: int | None = None,
         leaf_estimation_method: str | None = None,
@@ -83,10 +52,10 @@ class Parameters(BaseEstimator):
         ignored_features: Columns | None = None,
         one_hot_max_size: int = 2,
         category_splits: str = "auto",
-        max_ctr_complexity: int = COMPLEXITY,
+        max_ctr_complexity: int | None = None,
         ctr_leaf_count_limit: int | None = None,
         model_size_reg: float = 0.5,
-        numeric_combinations: int = NO_PAIRS,
+        numeric_combinations: int | None = None,
         has_time: bool = False,
         monotone_constraints: str | Sequence[int] | Mapping[Any, int] | None = None,
         interaction_constraints: str | Sequence[Sequence[str | int]] | None = None,
@@ -112,6 +81,8 @@ class Parameters(BaseEstimator):
         num_boost_round: int | None = None,
         num_trees: int | None = None,
         max_depth: int | None = None,
+        num_leaves: int | None = None,
+        min_child_samples: int | None = None,
         eta: float | None = None,
         random_state: int | None = None,
         reg_lambda: float | None = None,
@@ -119,16 +90,14 @@ class Parameters(BaseEstimator):
         colsample_bylevel: float | None = None,
         max_bin: int | None = None,
         custom_loss: str | OwnMetric | Sequence[str | OwnMetric] | None = None,
-        scale_pos_weight: float | None = None,
-        od_type: str | None = None,
         od_wait: int | None = None,
+        scale_pos_weight: float | None = None,
+        classes_count: int | None = None,
+        od_type: str | None = None,
         boosting_type: str | None = None,
         allow_writing_files: bool | None = None,
         logging_level: str | None = None,
         silent: bool | None = None,
-        num_leaves: int | None = None,
-        min_child_samples: int | None = None,
-        classes_count: int | None = None,
         metric_period: int | None = None,
         save_snapshot: bool | None = None,
         snapshot_file: Path | None = None,
@@ -140,125 +109,131 @@ class Parameters(BaseEstimator):
         Parameters
         ----------
         loss_function
-            The loss to minimize, such as RMSE or Quantile:alpha=0.9.
+            The loss to minimize, such as RMSE or Quantile:alpha=0.9. Default: by estimator and label.
         preset
             With auto, trials on the training rows choose the parameters that are left out.
         iterations
-            The number of trees.
+            The number of trees. Default: 1000.
         learning_rate
-            The factor on each tree. Chosen from the rows and trees.
+            The factor on each tree. Default: from the rows and trees.
         grow_policy
-            The trees' shape. SymmetricTree unless given.
+            The trees' shape. One of "SymmetricTree", "Depthwise" or "Lossguide". Default: SymmetricTree.
         depth
-            The levels of a tree. Unlimited if only max_leaves is given.
+            The levels of a tree. Default: 6; no limit if max_leaves is given.
         max_leaves
-            The leaves of a Lossguide tree. 31 unless given.
+            The leaves of a Lossguide tree, up to 65,536. Default: 31.
         min_data_in_leaf
-            The fewest rows in a leaf. Not for symmetric trees.
+            The fewest rows on each side of a split. Not for symmetric trees. Default: 1.
         min_child_weight
-            The least sum of Hessians in a leaf. Not for symmetric trees.
+            The least sum of Hessians on each side of a split. Not for symmetric trees. Default: 0.
         min_split_gain
-            The least gain of a split. Not for symmetric trees.
+            The least gain of a split. Not for symmetric trees. Default: 0.
         reg_alpha
-            The L1 penalty on leaf values.
+            The L1 penalty on leaf values, in units of the mean row weight. Default: 0.
         l2_leaf_reg
-            The L2 penalty on leaf values. 3 unless given.
+            The L2 penalty on leaf values, in units of the mean row weight. Default: 3.
         border_count
-            Borders per numeric feature. 254 unless given.
+            Borders per numeric feature. Default: 254.
         nan_mode
-            Where missing numbers sort. Min unless given.
+            Where missing numbers sort. One of "Min", "Max" or "Forbidden". Default: Min.
         missing_splits
-            Whether each split chooses the side for missing numbers.
+            Whether each split chooses the side for missing numbers. One of "auto", "learned" or "fixed". Default: by
+            shape.
         score_function
-            How splits are scored. Set by grow_policy.
+            How splits are scored. One of "Cosine", "L2", "NewtonCosine" or "NewtonL2". Default: by shape.
         random_strength
-            The size of the noise on split scores.
+            The size of the noise on split scores. Default: 1.
         random_score_type
-            The noise's distribution.
+            The distribution of the noise on split scores. One of "NormalWithModelSizeDecrease" or "Gumbel". Default:
+            NormalWithModelSizeDecrease.
         bootstrap_type
-            How rows are sampled for each tree. Set by the loss.
+            How rows are sampled for each tree. One of "MVS", "Bayesian", "Bernoulli" or "No". Default: MVS; Bayesian
+            for MultiClass and MultiRMSE.
         subsample
-            The share of rows sampled: 0.8 to 0.3 for MVS, 0.66 for Bernoulli.
+            The share of rows sampled for each tree. Default: 0.8 to 0.3 for MVS, by shape; 0.66 for Bernoulli.
         bagging_temperature
-            The Bayesian bootstrap's spread. 1 unless given.
+            The Bayesian bootstrap's spread. Default: 1.
         rsm
-            The share of features offered at each level.
+            The share of columns offered to each node, or to each level of a symmetric tree. Default: 1.
         colsample_bytree
-            The share of features offered to each tree.
+            The share of columns offered to each tree. Default: 1.
         leaf_estimation_iterations
-            Newton steps per tree. Set by the loss.
+            Newton steps per tree. Default: by loss.
         leaf_estimation_method
-            How leaf values are found. Set by the loss.
+            How leaf values are found. One of "Newton", "Gradient" or "Exact". Default: by loss.
         boost_from_average
-            Start from the best constant. Set by the loss.
+            Start from the best constant, added to any baseline. Default: by loss.
         model_shrink_rate
-            After each tree, all trees lose this share times the learning rate.
+            After each tree, all trees lose this share times the learning rate. Default: 0.
         posterior_sampling
-            Keep noise on the splits and shrink the model, for estimates of uncertainty.
+            Keep noise on the splits and shrink the model, for estimates of uncertainty. Default: false.
         class_names
-            The classes in order, or the labels' names.
+            The classes in their order, or the names of several labels. Default: the sorted labels.
         class_weights
-            A weight per class: a list in the order of the sorted classes, or a dict by class.
+            A weight per class: a list in the order of the classes, or a dict by class.
         auto_class_weights
-            Weigh classes by their rarity.
+            Weigh classes by their rarity. One of "Balanced", "SqrtBalanced" or "None".
         cat_features
             Columns that are categories although they hold numbers.
         ignored_features
             Features that the model must not use.
         one_hot_max_size
-            Categories with at most this many levels get one-hot splits.
+            Categories with at most this many levels get one-hot splits. Default: 2.
         category_splits
-            Split categories by their statistics, or by sets of levels.
+            Split categories by statistics of the label, or by sets of levels. One of "auto", "statistics" or "sets".
+            Default: by shape.
         max_ctr_complexity
-            The most features in a combination. 1 turns combinations off, as sets do unless given.
+            The most features in a combination. 1 turns combinations off. Default: 4; 1 with sets.
         ctr_leaf_count_limit
-            The most keys in one table of category statistics.
+            The most keys in one table of category statistics. Default: see docs/design.md.
         model_size_reg
-            The penalty on splits that add a large table to the model.
+            The penalty on a split that adds a large table to the model. Default: 0.5.
         numeric_combinations
-            How many sums, differences, products and ratios of two features may be added.
+            How many sums, differences, products and ratios of two numeric features may be added, up to 256. Default: 0.
         has_time
-            The rows are in order of time: statistics and folds use only earlier ones.
+            The rows are in order of time: statistics and folds use only earlier ones. Default: false.
         monotone_constraints
             Features in which predictions may only rise (1) or fall (-1).
         interaction_constraints
             Lists of features. A path from the root uses those of one list.
         feature_weights
-            Factors on the gains of features' splits, so that they are used less or more. 1 unless given.
+            Factors on the gains of a feature's splits. Below 1 it is used less, and with 0 never. Default: 1.
         eval_metric
-            The metric that picks the best tree. The loss unless given.
+            The metric that picks the best tree on the last eval set. Default: the loss.
         custom_metric
             More metrics to record after each tree.
         eval_fraction
-            The share of the rows to hold out, in place of an eval set.
+            The share of the rows to hold out as the eval set.
         early_stopping_rounds
             Stop after this many trees without a better score.
         use_best_model
-            Drop the trees after the best one. On with an eval set.
+            Drop the trees after the best one. Default: on with an eval set.
         random_seed
-            The seed of every random choice.
+            The seed of every random choice. Default: 0.
         thread_count
-            Threads in this process. All cores unless given; a cluster's workers use their own.
+            Threads in this process. A cluster's workers use their own. Default: all cores.
         task_type
-            The kind of processor. Both give one model.
+            The kind of processor. Both give one model. One of "CPU" or "GPU". Default: CPU.
         devices
-            The GPU to use in this process. 0 unless given.
+            The GPU to use in this process. Default: 0.
         gpu_ram_part
-            The share of a GPU's memory that may be in use.
+            The share of a GPU's memory that may be in use. Default: 0.95.
         memory_limit
-            The most memory per process, such as 1GB.
+            The most memory per process, such as 1GB. Default: most of the free memory; on a cluster, the worker's
+            limit.
         work_dir
-            A local folder for what does not fit in memory. Temporary unless given.
+            A local folder for what does not fit in memory. Default: the temporary folder.
         rounds
-            How a round travels on a cluster: by direct calls or through the task graph. Both give one model.
+            How a round travels on a cluster: by direct calls or through the task graph. Both give one model. One of
+            "auto", "graph" or "direct". Default: auto.
         checkpoint_dir
             A folder or URL for checkpoints. The same job then resumes from its own.
         checkpoint_every
             Trees between checkpoints, in place of checkpoint_seconds.
         checkpoint_seconds
-            Seconds between checkpoints.
+            Seconds between checkpoints. Default: 30.
         verbose
-            0 for silence, or log every so many trees. A progress bar unless given.
+            0 for silence, or log a line every so many trees. Default: a bar, or in a log a line every 10 seconds.
         n_estimators
             CatBoost's other name for iterations.
         num_boost_round
@@ -267,6 +242,10 @@ class Parameters(BaseEstimator):
             CatBoost's other name for iterations.
         max_depth
             CatBoost's other name for depth.
+        num_leaves
+            Implies Lossguide without a grow_policy. CatBoost's other name for max_leaves.
+        min_child_samples
+            CatBoost's other name for min_data_in_leaf.
         eta
             CatBoost's other name for learning_rate.
         random_state
@@ -281,12 +260,14 @@ class Parameters(BaseEstimator):
             CatBoost's other name for border_count.
         custom_loss
             CatBoost's other name for custom_metric.
-        scale_pos_weight
-            The weight of the second of two classes, in place of class_weights.
-        od_type
-            Only "Iter", which stops after 20 trees without a better score unless od_wait is given.
         od_wait
             CatBoost's other name for early_stopping_rounds.
+        scale_pos_weight
+            The weight of the second of two classes, in place of class_weights.
+        classes_count
+            For class_names of 0 up to this number.
+        od_type
+            Only "Iter", which stops after 20 trees without a better score unless od_wait is given.
         boosting_type
             Only "Plain".
         allow_writing_files
@@ -295,12 +276,6 @@ class Parameters(BaseEstimator):
             "Silent" for verbose=0, or "Verbose", "Info" or "Debug" for progress.
         silent
             True for verbose=0.
-        num_leaves
-            Implies Lossguide without a grow_policy. CatBoost's other name for max_leaves.
-        min_child_samples
-            CatBoost's other name for min_data_in_leaf.
-        classes_count
-            For class_names of 0 up to this number.
         metric_period
             For verbose. Metrics are recorded after every tree.
         save_snapshot
@@ -376,6 +351,8 @@ class Parameters(BaseEstimator):
         self.num_boost_round = num_boost_round
         self.num_trees = num_trees
         self.max_depth = max_depth
+        self.num_leaves = num_leaves
+        self.min_child_samples = min_child_samples
         self.eta = eta
         self.random_state = random_state
         self.reg_lambda = reg_lambda
@@ -383,50 +360,21 @@ class Parameters(BaseEstimator):
         self.colsample_bylevel = colsample_bylevel
         self.max_bin = max_bin
         self.custom_loss = custom_loss
-        self.scale_pos_weight = scale_pos_weight
-        self.od_type = od_type
         self.od_wait = od_wait
+        self.scale_pos_weight = scale_pos_weight
+        self.classes_count = classes_count
+        self.od_type = od_type
         self.boosting_type = boosting_type
         self.allow_writing_files = allow_writing_files
         self.logging_level = logging_level
         self.silent = silent
-        self.num_leaves = num_leaves
-        self.min_child_samples = min_child_samples
-        self.classes_count = classes_count
         self.metric_period = metric_period
         self.save_snapshot = save_snapshot
         self.snapshot_file = snapshot_file
         self.snapshot_interval = snapshot_interval
         self.train_dir = train_dir
 
-    def set_params(self, **params: Any) -> Self:
-        """Set parameters. Each takes the place of what was given earlier under any of its other names.
 
-        Parameters
-        ----------
-        **params
-            As for the constructor.
-
-        Examples
-        --------
-        >>> import zarrboost as zb
-        >>> zb.ZarrBoostRegressor(random_seed=1).set_params(random_state=2)
-        ZarrBoostRegressor(random_state=2)
-        """
-        settable = self.get_params(deep=False)
-        return super().set_params(
-            **{name: value for name, value in overruled(params).items() if name in settable}, **params
-        )
-
-    def get_param(self, key: str) -> Any:
-        """One parameter as it was given, or None for an unknown name."""
-        return vars(self).get(key)
-
-    def model_settings(self) -> Document:
-        """The parameters that decide the model, as opposed to how the work is run."""
-        return {name: getattr(self, name) for name in Params().model_settings()}
-
-
-# The class has the defaults too. They serve a subclass that sets only some, and a pickle from before a parameter came.
-for _parameter in inspect.signature(Parameters).parameters.values():
-    setattr(Parameters, _parameter.name, _parameter.default)
+# The class has the defaults too. They serve a subclass that sets only some, and a pickle that lacks a parameter.
+for _parameter in inspect.signature(Constructor).parameters.values():
+    setattr(Constructor, _parameter.name, _parameter.default)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from zarrboost.api.aliases import applying
-from zarrboost.api.judging import Judging
+from zarrboost.api.catboost.keywords import applying
+from zarrboost.api.estimator import Estimator
 from zarrboost.arrays import Array
 from zarrboost.model.outputs import class_array, with_threshold
 from zarrboost.params import PROBABILITY, clean
@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class Classifying(Judging):
+class BaseClassifier(Estimator):
+    """`ZarrBoostClassifier` has these methods, and so does the plain `ZarrBoost`, whose loss may be for classes."""
+
     @property
     def classes_(self) -> Array:
         return class_array(self._require_model())
@@ -165,6 +167,6 @@ class Classifying(Judging):
         )
 
     def get_probability_threshold(self) -> float:
-        """See `set_probability_threshold`."""
+        """Give the probability above which `predict` gives the second of two classes."""
         threshold = self._require_model().threshold
         return 0.5 if threshold is None else threshold

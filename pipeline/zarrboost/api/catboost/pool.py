@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from zarrboost.api.aliases import LACKING, refusing_what_we_lack, translated
+from zarrboost.api.catboost.keywords import refusing_what_we_lack
+from zarrboost.api.catboost.names import LACKING, translated
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
 from zarrboost.params import choice, clean, refuse_unknown
