@@ -17,14 +17,14 @@ __all__ = sorted(METRICS)
 
 
 class _Name(str):
-    """Its settings are also its attributes."""
+    """This is a metric's name as a text, with the metric's settings as its attributes."""
 
     def eval(self, label: Any, approx: Any, *more: Any, **named: Any) -> list[float]:
-        """As `utils.eval_metric`."""
+        """Work out this metric of raw scores in memory, as `utils.eval_metric` does."""
         return eval_metric(label, approx, str(self), *more, **named)
 
     def set_hints(self, **hints: object) -> Self:
-        """They change no result in CatBoost, and nothing here."""
+        """Accept CatBoost's hints and ignore them, since they change no result there either."""
         return self
 
     def params_with_defaults(self) -> dict[str, dict[str, object]]:

@@ -42,20 +42,23 @@ if TYPE_CHECKING:
 
 __all__ = ["MlflowCallback", "load_model", "log_model", "save_model"]
 
-_FLAVOR, _FILE = "zarrboost", "model.zbm"
+_FLAVOR = "zarrboost"
+_FILE = "model.zbm"
 _SECONDS_BETWEEN = 5.0
 _USUAL = "default"  # as a prediction_type
 
 
 class MlflowCallback:
-    """Logs the parameters, and each metric after each tree as "<data set>/<metric>", in batches.
+    """This callback logs the parameters, and each metric after each tree as "<data set>/<metric>", in batches.
 
     It logs to `run_id`, or else to the active run, which it starts if there is none. A run has room for one fit's
     parameters and curves, so each later fit gets a child run.
     """
 
     def __init__(self, run_id: str | None = None) -> None:
-        self._run_id, self._n_logged, self._logged_at = run_id, 0, 0.0
+        self._run_id = run_id
+        self._n_logged = 0
+        self._logged_at = 0.0
         self._current = ""  # the run of the fit that is being logged
         self._is_child = False
 
@@ -91,12 +94,14 @@ class MlflowCallback:
             for step, value in enumerate(curve[self._n_logged :], self._n_logged)
         ]
         mlflow.MlflowClient().log_batch(self._current, metrics)
-        self._n_logged, self._logged_at = info.iteration, time.monotonic()
+        self._n_logged = info.iteration
+        self._logged_at = time.monotonic()
 
     def _end(self, status: str) -> None:
         if self._is_child:
             mlflow.MlflowClient().set_terminated(self._current, status)
-        self._n_logged, self._is_child = 0, False
+        self._n_logged = 0
+        self._is_child = False
 
 
 def _by_key(history: History) -> dict[str, list[float]]:
@@ -128,7 +133,8 @@ def save_model(
     `signature` fixes their types. Its one parameter is `prediction_type`. We are not on PyPI, so to have MLflow build
     an environment, give `pip_requirements` with a path or a git URL for zarrboost.
     """
-    folder, described = Path(path), mlflow_model or Model()
+    folder = Path(path)
+    described = mlflow_model or Model()
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise OutputExistsError(f"{folder} exists already. Choose a new folder.")
     described.signature = signature or _signature(model, input_example)
@@ -154,13 +160,13 @@ def save_model(
 def log_model(
     model: Estimator, name: str = "model", *, registered_model_name: str | None = None, **keywords: Any
 ) -> Any:
-    """`save_model` to the active run. Returns MLflow's `ModelInfo`, whose `model_uri` loads it."""
+    """Save a fitted estimator to the active run, and return MLflow's `ModelInfo`, whose `model_uri` loads it."""
     flavor = sys.modules[__name__]
     return Model.log(None, flavor, name=name, registered_model_name=registered_model_name, model=model, **keywords)
 
 
 def load_model(model_uri: str | os.PathLike[str]) -> Estimator:
-    """The estimator. `mlflow.pyfunc.load_model` gives a `Predictor` behind MLflow's interface."""
+    """Open a model as an estimator. `mlflow.pyfunc.load_model` gives a `Predictor` behind MLflow's interface."""
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(mlflow.artifacts.download_artifacts(os.fspath(model_uri), dst_path=temporary))
         if not (folder / _FILE).is_file():
@@ -169,9 +175,13 @@ def load_model(model_uri: str | os.PathLike[str]) -> Estimator:
 
 
 def _signature(estimator: Estimator, example: Any) -> ModelSignature:
-    """MLflow refuses integers for a double, and gaps for an integer, so types are only fixed on request."""
+    """Make a model's signature. Only an example fixes the columns' types.
+
+    That is because MLflow refuses integers for a double, and gaps for an integer.
+    """
     model = estimator._require_model()
-    link, schema = links.Link(model, None), model.schema
+    link = links.Link(model, None)
+    schema = model.schema
     features = [schema.names[at] for at in sorted(schema.numbers + schema.categories)]
     names = features + [name for name in model.roles.get("baseline", ()) if name not in features]
     if example is not None and not (schema.named and isinstance(example, pd.DataFrame)):
@@ -208,5 +218,5 @@ class _Served:
 
 
 def _load_pyfunc(path: str) -> _Served:
-    """MLflow calls this."""
+    """Open a saved model for `mlflow.pyfunc.load_model`, which looks this function up by its name."""
     return _Served(path)

@@ -71,7 +71,7 @@ def quantize(
     thread_count: int = -1,
     **settings: Any,
 ) -> Pool:
-    """A pool of a text file, after its `quantize` with these settings. Without a description, the label comes first."""
+    """Make a pool of a text file, and `quantize` it with these settings. The label is first unless described."""
     pool = Pool(data_path, column_description=column_description, delimiter=delimiter, has_header=has_header)
     if column_description is None:
         pool.label = pool.get_feature_names()[0]
@@ -80,7 +80,7 @@ def quantize(
 
 
 def get_roc_curve(model: BaseClassifier, data: Any, thread_count: int = -1, plot: bool = False) -> Curve:
-    """The false positive rates, the true positive rates and the thresholds, on a labelled pool."""
+    """Find the false positive rates, the true positive rates and the thresholds, on a labelled pool."""
     fpr, tpr, thresholds = model.roc_curve(data, plot=plot).to_numpy().T
     return fpr, tpr, thresholds
 
@@ -101,8 +101,9 @@ def get_fpr_curve(
     thread_count: int = -1,
     plot: bool = False,
 ) -> tuple[Array, Array]:
-    """The thresholds, and the false positive rate at each."""
-    plots, (fpr, _, thresholds) = plots_if(plot), _curve(model, data, curve)
+    """Find the thresholds, and the false positive rate at each."""
+    plots = plots_if(plot)
+    fpr, _, thresholds = _curve(model, data, curve)
     if plots:
         plots.line(thresholds, fpr, "threshold", "false positive rate")
     return thresholds, fpr
@@ -115,8 +116,9 @@ def get_fnr_curve(
     thread_count: int = -1,
     plot: bool = False,
 ) -> tuple[Array, Array]:
-    """The thresholds, and the false negative rate at each."""
-    plots, (_, tpr, thresholds) = plots_if(plot), _curve(model, data, curve)
+    """Find the thresholds, and the false negative rate at each."""
+    plots = plots_if(plot)
+    _, tpr, thresholds = _curve(model, data, curve)
     if plots:
         plots.line(thresholds, 1 - tpr, "threshold", "false negative rate")
     return thresholds, 1 - tpr
@@ -130,7 +132,7 @@ def select_threshold(
     FNR: float | None = None,
     thread_count: int = -1,
 ) -> float:
-    """The lowest threshold within an `FPR`, the highest within an `FNR`, or with neither, where the two rates meet."""
+    """Find the lowest threshold within an `FPR`, the highest within an `FNR`, or else where the two rates meet."""
     if FPR is not None and FNR is not None:
         raise ParameterError("FPR and FNR exclude each other. Give only one.")
     fpr, tpr, thresholds = _curve(model, data, curve)
@@ -142,5 +144,5 @@ def select_threshold(
 
 
 def get_confusion_matrix(model: BaseClassifier, data: Any, thread_count: int = -1) -> Array:
-    """Actual classes down, and predicted ones across."""
+    """Add up a labelled pool's weights by actual class, down, and by predicted class, across."""
     return model.confusion_matrix(data).to_numpy()

@@ -38,13 +38,13 @@ class Analyser:
         max_rows: int,
         output: object,
     ) -> dict[Any, Any]:
-        plots, applier, schema = (
-            plots_if(plot),
-            self.fitted.applier().asked_for(prediction_type),
-            self.fitted.model.schema,
-        )
-        pool, chosen = self.fitted.pool(table, label=label), Output.of(applier, output, prediction_type)
-        max_rows, alone = clean("max_rows", max_rows, whole(1)), features is not None and np.ndim(features) == 0
+        plots = plots_if(plot)
+        applier = self.fitted.applier().asked_for(prediction_type)
+        schema = self.fitted.model.schema
+        pool = self.fitted.pool(table, label=label)
+        chosen = Output.of(applier, output, prediction_type)
+        max_rows = clean("max_rows", max_rows, whole(1))
+        alone = features is not None and np.ndim(features) == 0
         used = [name for at, name in enumerate(schema.names) if at not in schema.ignored]
         asked = self._features(used if features is None else features, "feature")
         if levels is not None and not isinstance(levels, Mapping):
@@ -53,7 +53,8 @@ class Analyser:
             levels = {features: levels}
         named = self._features(levels or (), "cat_feature_values")
         levels = {at: [levels[key]] if np.isscalar(levels[key]) else list(levels[key]) for key, at in named.items()}
-        found, (dataset, _) = {}, open_labelled(applier, pool, [])
+        found = {}
+        dataset, _ = open_labelled(applier, pool, [])
         for key, at in asked.items():
             found[key] = own = feature_statistics(applier, dataset, pool.data, at, levels.get(at), max_rows, chosen)
             if plots:
@@ -65,14 +66,13 @@ class Analyser:
     def sweeps(
         self, table: object, features: Any, plot: bool, prediction_type: str | None, output: object
     ) -> tuple[list[dict[int, list[float]]], list[Any]]:
-        plots, applier, schema = (
-            plots_if(plot),
-            self.fitted.applier().asked_for(prediction_type),
-            self.fitted.model.schema,
-        )
+        plots = plots_if(plot)
+        applier = self.fitted.applier().asked_for(prediction_type)
+        schema = self.fitted.model.schema
         if not (asked := list(self._features(features, "features_to_change").values())):
             raise ParameterError("features_to_change is empty. Name a numeric feature or more.")
-        chosen, row = Output.of(applier, output, prediction_type), as_one_row(table, schema)
+        chosen = Output.of(applier, output, prediction_type)
+        row = as_one_row(table, schema)
         by_feature, figures = {}, []
         for at, found in sweep(applier, self.fitted.pool(table if row is None else row), asked).items():
             by_feature[at] = np.array([chosen.pick(chosen.function.link(scores)) for scores in found.scores])
@@ -93,13 +93,14 @@ class Analyser:
         return rows.tolist(), values.tolist()
 
     def _features(self, given: Any, parameter: str) -> dict[str | int, int]:
-        """Their positions, by what they were called."""
+        """Find the features' positions, keyed by the names or positions that were given."""
         keys = clean(parameter, [given] if isinstance(given, int | np.integer) else given, COLUMNS)
         return dict(zip(keys, self.fitted.model.schema.find(keys, parameter)))
 
 
 def _bin_names(borders: Array) -> list[str]:
-    """The extreme borders set missing values apart."""
-    known, (first, last) = ordinary(borders), missing_ends(borders)
+    """Name each bin of a feature. An extreme border at either end makes a bin of missing values."""
+    known = ordinary(borders)
+    first, last = missing_ends(borders)
     names = [span_name(known, key) for key in range(len(known) + 1)]
     return ["missing"] * first + names + ["missing"] * last

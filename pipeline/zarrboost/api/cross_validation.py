@@ -86,10 +86,13 @@ def cv(
     }
     own, more_params = of_cv(own, more_params)
     dealt = folding(folds, own["fold_count"], own["type"], shuffle, stratified, own["partition_random_seed"])
-    given, live = translated({**(params or {}), **more_params}), live_curves(plot)
-    settings, told = checked(given), [*(callbacks or ()), *live]
+    given = translated({**(params or {}), **more_params})
+    live = live_curves(plot)
+    settings = checked(given)
+    told = [*(callbacks or ()), *live]
     with cross_validate(as_pool(pool), dealt, settings, ANY_TASK, told, models=return_models) as crossed:
-        table, means = table_of(crossed.histories), mean_curves(crossed.histories)
+        table = table_of(crossed.histories)
+        means = mean_curves(crossed.histories)
         running = {name: value for name, value in given.items() if name in ("thread_count", "memory_limit")}
         models = [fitted_estimator(model).set_params(**running) for model in crossed.models]
     tell_of_end(told, means, settings.model_settings())
@@ -119,7 +122,7 @@ def cross_val_predict(
     Parameters
     ----------
     estimator
-        Whose parameters are used. It is left as it is. It stops early only with `eval_fraction`, by training rows.
+        Its parameters are used, and it is left as it is. It stops early only with `eval_fraction`, by training rows.
     pool, y
         As `X` and `y` for `fit`.
     folds, fold_count, type, shuffle, stratified, partition_random_seed
@@ -138,10 +141,9 @@ def cross_val_predict(
     >>> zb.cross_val_predict(model, [[x] for x in range(30)], range(1, 31)).shape
     (30,)
     """
-    source, dealt = (
-        as_pool(pool, label=y),
-        folding(folds, fold_count, type, shuffle, stratified, partition_random_seed),
-    )
-    kind, names = prediction_type or estimator._usual_type, [keep] if isinstance(keep, str) else list(keep or ())
+    source = as_pool(pool, label=y)
+    dealt = folding(folds, fold_count, type, shuffle, stratified, partition_random_seed)
+    kind = prediction_type or estimator._usual_type
+    names = [keep] if isinstance(keep, str) else list(keep or ())
     with out_of_fold_scores(source, dealt, estimator._settings(), estimator._task, kind, names) as (function, dataset):
         return results(function, dataset, source.data)

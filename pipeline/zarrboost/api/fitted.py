@@ -66,20 +66,24 @@ class Fitted:
         self, table: object, prediction_type: str | None, start: int, end: int, keep: Sequence[str] | None
     ) -> object:
         row = as_one_row(table, self.model.schema)
-        pool, applier = self.pool(table if row is None else row), self.applier(has_gpu_kernels=True).between(start, end)
+        pool = self.pool(table if row is None else row)
+        applier = self.applier(has_gpu_kernels=True).between(start, end)
         found = results(*predictions(applier, pool, prediction_type, _names(keep)), pool.data)
         return found if row is None else found.iloc[0] if keep else found[0]
 
     @input_warnings.job()
     def stages(self, table: object, prediction_type: str | None, start: int, end: int, period: int) -> Iterator[Any]:
-        row, applier = as_one_row(table, self.model.schema), self.applier(has_gpu_kernels=True).between(start, end)
-        pool, period = self.pool(table if row is None else row), clean("eval_period", period, whole(1))
+        row = as_one_row(table, self.model.schema)
+        applier = self.applier(has_gpu_kernels=True).between(start, end)
+        pool = self.pool(table if row is None else row)
+        period = clean("eval_period", period, whole(1))
         stages = staged_predictions(applier, pool, prediction_type, period)
         return stages if row is None else (stage[0] for stage in stages)
 
     @input_warnings.job()
     def ensembles(self, table: object, kind: str, end: int, count: int) -> object:
-        pool, applier = self.pool(table), self.applier(has_gpu_kernels=True).between(0, end)
+        pool = self.pool(table)
+        applier = self.applier(has_gpu_kernels=True).between(0, end)
         function = VirtualEnsembles(applier, kind, clean("virtual_ensembles_count", count, whole(1)))
         row_bytes = 24 * count * max(self.model.dimensions, 2)
         return results(function, applier.open(pool, ["baseline"], row_bytes=row_bytes), pool.data)
@@ -97,14 +101,16 @@ class Fitted:
 
     @input_warnings.job()
     def roc_curve(self, table: object, label: object, plot: bool) -> pd.DataFrame:
-        plots, curve = plots_if(plot), diagnostics.roc_curve(self.applier(), self.pool(table, label=label))
+        plots = plots_if(plot)
+        curve = diagnostics.roc_curve(self.applier(), self.pool(table, label=label))
         if plots:
             plots.roc(curve)
         return curve
 
     @input_warnings.job()
     def confusion_matrix(self, table: object, label: object, plot: bool) -> pd.DataFrame:
-        plots, matrix = plots_if(plot), diagnostics.confusion_matrix(self.applier(), self.pool(table, label=label))
+        plots = plots_if(plot)
+        matrix = diagnostics.confusion_matrix(self.applier(), self.pool(table, label=label))
         if plots:
             plots.heat(matrix, "weight")
         return matrix
@@ -113,7 +119,9 @@ class Fitted:
     def actual_vs_expected(
         self, table: object, label: object, by: Any, n_bins: int, output: object, plot: bool
     ) -> pd.DataFrame:
-        plots, pool, n_bins = plots_if(plot), self.pool(table, label=label), clean("bins", n_bins, whole(1, 1000))
+        plots = plots_if(plot)
+        pool = self.pool(table, label=label)
+        n_bins = clean("bins", n_bins, whole(1, 1000))
         by = None if by is None else clean("by", [by], COLUMNS)[0]
         found = diagnostics.actual_vs_expected(self.applier(), pool, by, n_bins, output)
         if plots:
@@ -124,9 +132,11 @@ class Fitted:
     def partial_dependence(
         self, table: object, features: Any, size: int, max_rows: int, kind: str | None, output: object, plot: bool
     ) -> pd.DataFrame:
-        plots, applier = plots_if(plot), self.applier().asked_for(kind)
+        plots = plots_if(plot)
+        applier = self.applier().asked_for(kind)
         features = clean("features", [features] if np.ndim(features) == 0 else features, COLUMNS)
-        size, max_rows = clean("grid_size", size, whole(1, 1000)), clean("max_rows", max_rows, whole(1))
+        size = clean("grid_size", size, whole(1, 1000))
+        max_rows = clean("max_rows", max_rows, whole(1))
         chosen = diagnostics.Output.of(applier, output, kind)
         found = partial_dependence(applier, self.pool(table), features, size, max_rows, chosen)
         if plots:
@@ -139,15 +149,17 @@ class Fitted:
 
     @input_warnings.job()
     def paired(self, table: object, label: object, weight: object) -> tuple[Array, Array, Array | None]:
-        """The labels, predictions and weights, read in one pass so that they belong together."""
+        """Give the labels, predictions and weights, read in one pass so that they belong together."""
         return paired_predictions(self.applier(has_gpu_kernels=True), self.pool(table, label=label, weight=weight))
 
     @input_warnings.job()
     def eval_metrics(
         self, table: object, metrics: object, start: int, end: int, period: int, plot: bool = False
     ) -> dict[str, list[float]]:
-        names, period = clean("custom_metric", metrics), clean("eval_period", period, whole(1))
-        plots, applier = plots_if(plot), self.applier().between(start, end)
+        names = clean("custom_metric", metrics)
+        period = clean("eval_period", period, whole(1))
+        plots = plots_if(plot)
+        applier = self.applier().between(start, end)
         curves = evaluate(applier, self.pool(table), names, period, detailed=True)
         for name, curve in curves.items():
             if plots and "class" not in settings(name):
@@ -160,13 +172,15 @@ class Fitted:
 
     @input_warnings.job()
     def leaf_indexes(self, table: object, start: int, end: int) -> object:
-        pool, applier = self.pool(table), self.applier(has_gpu_kernels=True).between(start, end)
+        pool = self.pool(table)
+        applier = self.applier(has_gpu_kernels=True).between(start, end)
         dataset = applier.open(pool, [], row_bytes=8 * len(applier.forest.trees))
         return results(LeafIndexes(applier.forest), dataset, pool.data)
 
     @input_warnings.job()
     def importances(self, table: object, type_: object, prettified: bool, keep: Sequence[str] | None = None) -> Any:
-        kind, pool = importance.importance_type(type_), None if table is None else self.pool(table)
+        kind = importance.importance_type(type_)
+        pool = None if table is None else self.pool(table)
         if kind == "ShapValues":
             function, dataset = importance.shap_values(self.applier(), pool, tuple(_names(keep)))
             return (frame_results if prettified else results)(function, dataset, pool and pool.data)
@@ -188,7 +202,8 @@ class Fitted:
             message = "shap_explanation needs the shap package. Run `pip install shap`, or use get_feature_importance."
             raise ModuleNotFoundError(message, name="shap") from error
 
-        sample, model = self.sample(table, max_rows), self.model
+        sample = self.sample(table, max_rows)
+        model = self.model
         values = np.moveaxis(sample.values, 1, 2) if model.dimensions > 1 else sample.values[:, 0]
         return shap.Explanation(
             values[:, :-1],

@@ -13,7 +13,7 @@ from zarrboost.model.schema import Schema
 
 
 def as_one_row(given: object, schema: Schema) -> pd.DataFrame | None:
-    """A flat list, tuple, dict or Series as a table of one row. None for anything else."""
+    """Turn a flat list, tuple, dict or Series into a table of one row. Anything else gives None."""
     if hasattr(given, "nnz"):  # a sparse matrix, one kind of which is a dict
         return None
     if isinstance(given, pd.Series):

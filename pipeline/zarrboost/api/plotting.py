@@ -29,13 +29,15 @@ class Plotter:
         return curves.learning_curves(model.history, model.best_iteration, clean("custom_metric", metrics))
 
     def importances(self, table: object, type_: object, max_features: int) -> Figure:
-        kind, most = importance_type(type_), clean("max_features", max_features, whole(1))
+        kind = importance_type(type_)
+        most = clean("max_features", max_features, whole(1))
         if kind == "ShapValues":
             raise ParameterError("ShapValues are one number per row and feature. Draw them with plot_shap_summary.")
         return bars.importances(self.fitted.model.schema.names, kind, self.fitted.importances(table, kind, False), most)
 
     def shap_summary(self, table: object, output: object, max_features: int, max_rows: int) -> Figure:
-        model, most = self.fitted.model, clean("max_features", max_features, whole(1))
+        model = self.fitted.model
+        most = clean("max_features", max_features, whole(1))
         outputs: Sequence[object] = model.outputs
         if output is not None and output not in outputs:
             raise ParameterError(f"output={output!r} is not among the model's outputs, which are {shorten(outputs)}.")
@@ -54,7 +56,8 @@ class Plotter:
         number = clean("tree_idx", tree_idx, whole(0, len(model.trees) - 1))
         if table is None:
             return tree.tree(model, number, None, {})
-        pool, applier = self.fitted.pool(table), self.fitted.applier().between(number, number + 1)
+        pool = self.fitted.pool(table)
+        applier = self.fitted.applier().between(number, number + 1)
         weights = leaf_statistics(applier, pool)
         one_hots = {level for split in model.trees[number].splits for level in levels_of(split)}
         return tree.tree(model, number, weights, level_texts(applier, pool, one_hots))

@@ -66,7 +66,8 @@ def quantize(
     (3, ['age'])
     """
     refuse_unknown(pool_keywords, [*(item.name for item in fields(Pool)[1:]), "border_count", "nan_mode", "chunk_rows"])
-    border_count, nan_mode = clean("border_count", border_count), clean("nan_mode", nan_mode)
+    border_count = clean("border_count", border_count)
+    nan_mode = clean("nan_mode", nan_mode)
     chunk_rows = clean("chunk_rows", chunk_rows, whole(1))
     executor = current_executor(thread_count, memory_limit)
     pool = as_pool(source, storage_options=storage_options, **pool_keywords)
@@ -85,12 +86,13 @@ def quantize(
 
 @input_warnings.job()
 def settled_borders(pool: Pool, border_count: int | None, nan_mode: str | None) -> dict[str | int, list[float]]:
-    """Those that a fit would use, in the form that a `Pool` takes."""
+    """Find the borders that a fit would use, in the form that a `Pool` takes."""
     dataset = Dataset(pool, current_executor())
     if dataset.table.header:
         raise InputError("A stored pool is quantized already. Use it as it is.")
     dataset.expect_passes(None)
-    borders, schema = new_borders(dataset, profile(dataset), border_count, nan_mode), dataset.schema
+    borders = new_borders(dataset, profile(dataset), border_count, nan_mode)
+    schema = dataset.schema
     values = [own.tolist() for own in borders.values]
     if any(borders.nan_high) and not any(missing_ends(own)[1] for own in borders.values):
         values[0].append(float(HIGHEST))  # by which a fit knows the side, for rows to come

@@ -29,7 +29,7 @@ def eval_metric(
     group_weight: Any = None,
     thread_count: int = -1,
 ) -> list[float]:
-    """A metric of raw scores in memory, as a list. Classes are numbered from 0.
+    """Work out a metric of raw scores in memory, as a list. Classes are numbered from 0.
 
     Scores are (rows, outputs), or the other way round where only that fits. Several labels may get a value each, and
     under "AUC:type=OneVsAll" so does each class.
@@ -40,7 +40,8 @@ def eval_metric(
         approx = approx[label.columns]
     labels, scores, weights = _arrays(label, approx, weight, group_weight)
     name = metric.replace(":type=PerClass", "")
-    asked, several = make_metric(name), len(labels) > 1
+    asked = make_metric(name)
+    several = len(labels) > 1
     ids = np.zeros(len(label)) if group_id is None else np.asarray(group_id)
     starts = np.r_[0, np.flatnonzero(ids[1:] != ids[:-1]) + 1, len(ids)]
     if len(ids) != len(label) or (asked.needs_groups and len(set(ids.tolist())) < len(starts) - 1):
@@ -63,7 +64,8 @@ def usual_score(model: Model, label: Any, predicted: Any, weight: Any) -> float:
     """Give an estimator's `score`: the accuracy or R2, or what stands in for those under its loss. More is better."""
     from sklearn.metrics import accuracy_score, r2_score
 
-    loss, alpha = family(model.loss), settings(model.loss).get("alpha", "0.5")
+    loss = family(model.loss)
+    alpha = settings(model.loss).get("alpha", "0.5")
     if classifies(model):
         classes = np.asarray(label) > 0.5 if loss in ("CrossEntropy", "MultiLogloss") else label
         return float(accuracy_score(classes, predicted, sample_weight=weight))
@@ -108,7 +110,7 @@ def _concordance(earliest: Array, latest: Array, lateness: Array, weight: Array)
 
 
 def _arrays(label: Any, approx: Any, *factors: Any) -> tuple[Array, Array, Array]:
-    """The labels, scores and weights, with the rows last."""
+    """Check the labels, scores and weights, and make arrays of them with the rows last."""
     try:
         labels, scores = np.atleast_2d(np.array(label, np.float64).T, np.array(approx, np.float64).T)
         scores = scores if scores.shape[1] == len(label) else scores.T

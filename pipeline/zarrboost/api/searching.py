@@ -70,7 +70,7 @@ def _size(grids: Sequence[Document]) -> int:
 
 
 class _OneOf(NamedTuple):
-    """A list of values as a distribution, for a grid whose candidates are too many for scikit-learn to number."""
+    """This draws from a list of values, for a grid whose candidates are too many for scikit-learn to number."""
 
     values: Sequence[object]
 
@@ -79,7 +79,7 @@ class _OneOf(NamedTuple):
 
 
 class _Seeded(NamedTuple):
-    """CatBoost also takes a distribution whose `rvs` has no arguments."""
+    """This passes the seed to a distribution only if its `rvs` has arguments, since CatBoost takes either kind."""
 
     distribution: Any
 
@@ -90,7 +90,8 @@ class _Seeded(NamedTuple):
 
 def drawn(given: Document, distributions: Any, count: int, seed: int) -> list[Document]:
     """Draw candidates, leaving out repeats and those that are out of range or do not suit the `given` parameters."""
-    count, seed = clean("n_iter", count, whole(1)), clean("partition_random_seed", seed, whole(0))
+    count = clean("n_iter", count, whole(1))
+    seed = clean("partition_random_seed", seed, whole(0))
     try:
         grids = _listed(distributions)
         if not any(hasattr(values, "rvs") for grid in grids for values in grid.values()):
@@ -149,7 +150,8 @@ def searched(
 
     Checkpoints are removed after the block, which is to keep the model.
     """
-    settings, plots = [_settings(given, own, how.verbose) for own in candidates], plots_if(how.plot)
+    settings = [_settings(given, own, how.verbose) for own in candidates]
+    plots = plots_if(how.plot)
     counted = isinstance(how.cv, Number | None)
     dealt = folding(
         None if counted else how.cv, how.cv if counted else None, how.type, how.shuffle, how.stratified, how.seed
@@ -160,8 +162,10 @@ def searched(
         dealt = replace(dealt, aside=1 - clean("train_size", how.train_size, FRACTION), latest_aside=latest)
     job = Search(settings, task, dealt, how.halving, how.cross_validates_best)
     with job.run(as_pool(table, label=label)) as ended:
-        at, outcome = ended.ranking[0], None
-        best, score = dict(candidates[at]), ended.scores[at]
+        at = ended.ranking[0]
+        outcome = None
+        best = dict(candidates[at])
+        score = ended.scores[at]
         if settings[at].early_stopping_rounds and not (settings[at].eval_fraction or settings[at].preset):
             best |= {"iterations": score.n_trees}  # since the last fit has no rows to stop by
             best |= {} if settings[at].learning_rate else {"learning_rate": score.result.learning_rate}
@@ -170,7 +174,8 @@ def searched(
         found = Found(
             params=dict(candidates[at]), **{"cv_results": table_of(ended.histories)} if ended.histories else {}
         )
-        found.candidates, found.settings = _ranked(candidates, ended), best
+        found.candidates = _ranked(candidates, ended)
+        found.settings = best
         yield found, outcome
         if outcome:
             outcome.settle()

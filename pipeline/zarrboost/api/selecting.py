@@ -38,9 +38,11 @@ def selected(
     """Select features, and yield the results and the last fit. Checkpoints are removed after the block."""
     if asked.n_selected is None:
         raise ParameterError("num_features_to_select is needed. Give the number of features to keep.")
-    n_selected, plots = clean("num_features_to_select", asked.n_selected, whole(0)), plots_if(asked.plot)
+    n_selected = clean("num_features_to_select", asked.n_selected, whole(0))
+    plots = plots_if(asked.plot)
     algorithm = clean("algorithm", getattr(asked.algorithm, "name", asked.algorithm), choice(*_ALGORITHMS))
-    steps, pool = clean("steps", asked.steps, whole(1)) or _STEPS, as_pool(table, label=label)
+    steps = clean("steps", asked.steps, whole(1)) or _STEPS
+    pool = as_pool(table, label=label)
     evals = eval_pools(eval_set, pool)
     judged = with_roles(evals[-1], pool) if evals else pool
     importances = partial(_importances, parameters, _ALGORITHMS.get(algorithm, "ShapValues"), judged)

@@ -55,7 +55,7 @@ def train(
     callbacks: Sequence[Callback],
     plot: bool | None,
 ) -> Iterator[Outcome]:
-    """The block is to put the model in a safe place. Only then is its checkpoint removed."""
+    """Fit, and yield the outcome. Its checkpoint is removed only after the block, which is to keep the model."""
     if not isinstance(earlier, Model | None):
         earlier = read_model(Location.of(earlier, pool.storage_options))
     live = live_curves(plot)
@@ -71,7 +71,8 @@ def folding(
 ) -> Folding:
     if isinstance(folds, int):
         raise ParameterError(f"folds is a column, an array or a splitter. For a number, give fold_count={folds}.")
-    count, seed = clean("fold_count", count, whole(2, _MOST_FOLDS)), clean("partition_random_seed", seed, whole(0))
+    count = clean("fold_count", count, whole(2, _MOST_FOLDS))
+    seed = clean("partition_random_seed", seed, whole(0))
     stratified = None if stratified is None else bool(stratified)
     return Folding(folds, count, clean("type", type_, choice(*TYPES)), bool(shuffle), stratified, seed or 0)
 
@@ -85,7 +86,7 @@ def out_of_fold_scores(
     prediction_type: str | None,
     keep: Sequence[str] = (),
 ) -> Iterator[tuple[OutOfFold, Dataset]]:
-    """The block is to put the results in a safe place."""
+    """Train the folds, and yield what scores the held-out rows. The block is to keep the results."""
     clean("prediction_type", prediction_type, choice(*links.TYPES))
     with cross_validate(pool, dealt, blind(params), task, predicts=True, keep=keep) as crossed:
         executor = current_executor(params.thread_count, params.memory_limit)
@@ -94,7 +95,7 @@ def out_of_fold_scores(
 
 @input_warnings.job()
 def calibrated_out_of_fold(fitted: Fitted, pool: Pool, dealt: Folding, task: str) -> Model:
-    """The folds' models are made as this one was, whatever the estimator's parameters have become since."""
+    """Calibrate a model on folds that are trained as it was, whatever the estimator's parameters are now."""
     model = fitted.model
     calibration.calibrating_loss(model)
     made = {name: value for name, value in model.params.items() if name in MODEL_SETTINGS}
@@ -121,7 +122,8 @@ def calibrated_out_of_fold(fitted: Fitted, pool: Pool, dealt: Folding, task: str
 
 def _as_in_training(pool: Pool, dataset: Dataset, model: Model, folds: object) -> Pool:
     """Give the pool the model's weights, baseline and features. `dataset` is the pool as the model has opened it."""
-    table, schema = dataset.table, model.schema
+    table = dataset.table
+    schema = model.schema
     if table.header:
         return pool
     given: dict[str, Any] = {
@@ -134,13 +136,13 @@ def _as_in_training(pool: Pool, dataset: Dataset, model: Model, folds: object) -
         return replace(pool, **given)
     fold_columns = table.spelled([folds]) if isinstance(folds, str) else []
     unused = {*schema.ignored, *(at for at in present if dataset.columns[at] in fold_columns)}
-    given["cat_features"] = [place for place, at in enumerate(present) if schema.uses[at] == CATEGORY]
-    given["ignored_features"] = [place for place, at in enumerate(present) if at in unused]
+    given["cat_features"] = [position for position, at in enumerate(present) if schema.uses[at] == CATEGORY]
+    given["ignored_features"] = [position for position, at in enumerate(present) if at in unused]
     return replace(pool, **given)
 
 
 def live_curves(plot: bool | None) -> list[LiveCurves]:
-    """The callbacks that `plot` asks for."""
+    """Make the callbacks that draw the learning curves, if `plot` asks for them."""
     if not plot:
         return []
     from zarrboost.plots.curves import LiveCurves

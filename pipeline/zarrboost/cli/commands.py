@@ -44,7 +44,9 @@ def quantize(job: Job) -> Document:
 
 
 def fit(job: Job) -> Document:
-    settings, output, pool = params.checked(job.parameters()), model_file(job), job.pool()
+    settings = params.checked(job.parameters())
+    output = model_file(job)
+    pool = job.pool()
     if format_of(output.location) == "onnx":
         import_module("zarrboost.model.formats.onnx")  # which is to fail before the work, if at all
     evals = eval_pools(list(job.flags.get("eval_set", ())), pool)
@@ -58,7 +60,8 @@ def fit(job: Job) -> Document:
             click.echo(f"The loss is {loss}, {reason}. --loss-function sets another.", err=True)
 
     outcome = train(pool, evals, settings, ANY_TASK, init_model=earlier, on_loss=announce)
-    saved, model = save(job, outcome.model, output), outcome.model
+    saved = save(job, outcome.model, output)
+    model = outcome.model
     outcome.settle()
     job.has_read(outcome.learn, int(model.metadata[ROWS]) if not settings.eval_fraction else None)
     job.details["metrics"] = [*model.scores.values()][-1]
@@ -83,8 +86,10 @@ def _applier(job: Job, flag: str = "model") -> Applier:
 
 def predict(job: Job) -> Document:
     trees = job.flags.get("ntree_start", 0), job.flags.get("ntree_end", 0)
-    applier, output = _applier(job).between(*trees), table_file(job)
-    watch, names = Watch(Novelty(applier.model), job.flags["strict"]), applier.model.schema.names
+    applier = _applier(job).between(*trees)
+    output = table_file(job)
+    watch = Watch(Novelty(applier.model), job.flags["strict"])
+    names = applier.model.schema.names
     function, dataset = predictions(applier, job.pool(), job.flags.get("prediction_type"), job.keep)
     written = write_rows(output, function, dataset, watch)
     counts = {"unseen_levels": watch.novelty.listed, "new_gaps": watch.novelty.gapless}
@@ -94,7 +99,9 @@ def predict(job: Job) -> Document:
 
 
 def evaluate(job: Job) -> Document:
-    applier, pool, margin = _applier(job), job.pool(), job.flags.get("margin")
+    applier = _applier(job)
+    pool = job.pool()
+    margin = job.flags.get("margin")
     if not (names := params.clean("custom_metric", job.flags.get("metrics") or applier.model.loss)):
         raise InputError("The model's file names no loss. Give --metrics.")
     if margin and "compare" not in job.flags:
@@ -109,7 +116,8 @@ def evaluate(job: Job) -> Document:
     describe_fit(job, applier.model, pool, "these rows")
     if other is None:
         return scores
-    theirs, name = scores_of(other), next(iter(scores))
+    theirs = scores_of(other)
+    name = next(iter(scores))
     worse_by = (scores[name] - theirs[name]) * (-1 if higher_is_better(name) else 1)
     allowed = margin.of(theirs[name]) if margin else 0.0
     if not worse_by <= allowed:
@@ -127,7 +135,8 @@ def leaf_stats(job: Job) -> Document:
     of_drift = job.flags["drift"] or "fail_above" in job.flags or "reference" in job.flags
     if not of_drift and "output" not in job.flags:
         raise InputError("The leaves' weights are written to a file. Give --output, or --drift for a summary.")
-    applier, output = _applier(job), table_file(job) if "output" in job.flags else None
+    applier = _applier(job)
+    output = table_file(job) if "output" in job.flags else None
     if of_drift or not output:
         with stages.timing("drift"):
             drift = leaf_drift(applier, job.pool(), job.pool("reference") if "reference" in job.flags else None)
@@ -138,7 +147,8 @@ def leaf_stats(job: Job) -> Document:
         written = write_frame(output, drift.features.reset_index()) if output else {}
         return written | {"score": drift.score, "features": moved}
     with stages.timing("leaves"):
-        weights, forest = leaf_statistics(applier, job.pool()), applier.forest
+        weights = leaf_statistics(applier, job.pool())
+        forest = applier.forest
     tree = np.repeat(forest.trees, np.diff(forest.leaf_starts))
     frame = pd.DataFrame({"tree": tree, "leaf": np.arange(len(tree)) - forest.leaf_starts[tree], "weight": weights})
     return write_frame(output, frame) | {"trees": len(forest.trees), "leaves": len(tree)}
@@ -149,7 +159,8 @@ def explain(job: Job) -> Document:
     pool = job.pool() if "data" in job.flags else None
     if kind == "ShapValues" and "output" not in job.flags:
         raise InputError("ShapValues are written to a file. Give --output.")
-    applier, output = _applier(job), table_file(job) if "output" in job.flags else None
+    applier = _applier(job)
+    output = table_file(job) if "output" in job.flags else None
     if output and kind == "ShapValues":
         return write_rows(output, *importance.shap_values(applier, pool, job.keep))
     with stages.timing("explain"):
@@ -159,7 +170,8 @@ def explain(job: Job) -> Document:
 
 
 def convert(job: Job) -> Document:
-    output, model = model_file(job, "output"), read_model(job.location("model"))
+    output = model_file(job, "output")
+    model = read_model(job.location("model"))
     describe_model(job, model)
     return save(job, model, output) | {"format": format_of(output.location), "trees": len(model.trees)}
 

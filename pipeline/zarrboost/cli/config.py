@@ -22,7 +22,7 @@ def _keys(command: click.Command) -> dict[str, click.Parameter]:
 
 
 def use_config(context: click.Context, _: click.Parameter, path: str | None) -> None:
-    """Its values become the defaults. A table such as [fit] is for that command alone."""
+    """Make a config file's values the flags' defaults. A table such as [fit] is for that command alone."""
     if path is None:
         return
     try:
@@ -38,7 +38,8 @@ def use_config(context: click.Context, _: click.Parameter, path: str | None) -> 
 
 
 def _defaults(given: Document, command: click.Command, path: str) -> Document:
-    keys, defaults = _keys(command), {}
+    keys = _keys(command)
+    defaults = {}
     for key, value in given.items():
         if (parameter := keys.get(key.replace("-", "_"))) is None:
             raise InputError(
@@ -50,7 +51,7 @@ def _defaults(given: Document, command: click.Command, path: str) -> Document:
 
 
 def _as_typed(parameter: Any, value: object) -> object:
-    """As it would have come from the command line."""
+    """Put a config's value in the form that it would have had on the command line."""
     if getattr(parameter, "is_flag", False) or not (parameter.multiple or parameter.nargs == -1):
         return value if isinstance(value, bool) and getattr(parameter, "is_flag", False) else _text(value)
     metavar = getattr(parameter, "metavar", None)

@@ -19,17 +19,19 @@ from zarrboost.pool.pool import Pool
 def describe_model(job: Job, model: Model, with_curves: bool = True) -> None:
     if not job.report:
         return
-    job.extras.parameters, job.extras.history = model.params, model.history if with_curves else {}
+    job.extras.parameters = model.params
+    job.extras.history = model.history if with_curves else {}
     if (shares := prediction_values_change(model, model.leaf_weights)).any():
         listed = summaries.of_importances(model, "PredictionValuesChange", np.array(shares))
         job.extras.importances = dict(listed.itertuples(index=False))
 
 
 def describe_fit(job: Job, model: Model, pool: Pool, rows: str) -> None:
-    """Actual against expected, or for many classes the confusion matrix. A fault here must not cost the job."""
+    """Add actual against expected to the report, or for many classes the confusion matrix. Bad input only warns."""
     if not (job.report and outputs.estimates_label(model.loss)):
         return
-    applier, tables = Applier.of(model, job.executor), job.extras.tables
+    applier = Applier.of(model, job.executor)
+    tables = job.extras.tables
     try:
         with stages.timing("report"):
             if model.classes and model.dimensions > 1:

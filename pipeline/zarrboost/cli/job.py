@@ -37,13 +37,16 @@ class Job(ExitStack):
     def __init__(self, flags: dict[str, Any]) -> None:
         super().__init__()
         self.flags = {name: value for name, value in flags.items() if value not in (None, ())}
-        self.status, self._client = 0, cast(Any, None)
-        self.overwrite, self.storage_options = flags["overwrite"], flags["storage_options"]
+        self.status = 0
+        self._client = cast(Any, None)
+        self.overwrite = flags["overwrite"]
+        self.storage_options = flags["storage_options"]
         if "threshold" in self.flags:
             self.flags["threshold"] = clean("threshold", self.flags["threshold"], PROBABILITY)
         self.details: Document = {}  # for JSON and the report, beside the summary
         self.appliers: list[Applier] = []
-        self.extras, self._started = Extras(), time.monotonic()
+        self.extras = Extras()
+        self._started = time.monotonic()
         self._dataset: Dataset | None = None
         self._n_weighted: int | None = None
         self.report = (
@@ -113,19 +116,20 @@ class Job(ExitStack):
         return self.given(item.name for item in fields(Params) if item.name not in POOL_FLAGS)
 
     def checked(self, output: Output, flag: str) -> Output:
-        """The output, if it may be written. This comes before the work, not after."""
+        """Return an output once it is checked that it may be written. Call this before the work, not after."""
         tables = [self.flags[own] for own in ("data", "reference") if own in self.flags]
         tables += [[path] for path in self.flags.get("eval_set", ())]
         others = [self.location(own) for own in _FILES if own in self.flags and own != flag]
-        read = [place for paths in tables for place in find_files(paths, self.storage_options)[1]]
+        read = [location for paths in tables for location in find_files(paths, self.storage_options)[1]]
         output.check([*read, *others])
         return output
 
     def has_read(self, dataset: Dataset, n_weighted: int | None = None) -> None:
-        self._dataset, self._n_weighted = dataset, n_weighted
+        self._dataset = dataset
+        self._n_weighted = n_weighted
 
     def finish(self, command: str, summary: Document, warnings: list[str], seconds: dict[str, float]) -> None:
-        """People get the summary, and programs and the report more."""
+        """Print the summary, and write any report. That and the JSON form have more details than the text."""
         if self.flags["as_json"] or self.report:
             whole = self._of_data(command, summary) | self.details | summary | {"warnings": warnings}
             whole["seconds"] = {
@@ -163,7 +167,7 @@ class Job(ExitStack):
 
 
 def _without_nan(value: object) -> object:
-    """JSON has no NaN, so an undefined metric is null."""
+    """Replace each NaN, such as an undefined metric, with None, since JSON has no NaN."""
     if isinstance(value, dict):
         return {name: _without_nan(inner) for name, inner in value.items()}
     return None if isinstance(value, float) and math.isnan(value) else value
@@ -183,6 +187,6 @@ def _lines(summary: Document, indent: str = "") -> Iterable[str]:
 
 
 def _visible(value: object) -> str:
-    """Text from the data must not steer the terminal, and a tab or a space that is a delimiter must show."""
+    """Quote text that could steer the terminal or would not show, such as a delimiter that is a tab."""
     text = str(value)
     return text if text.isprintable() and text.strip() else repr(text)

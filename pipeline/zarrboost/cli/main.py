@@ -30,7 +30,7 @@ from zarrboost.version import __version__
 
 class _Commands(click.Group):
     def invoke(self, context: click.Context) -> object:
-        """click quotes the arguments that it refuses, which may be URLs with credentials."""
+        """Run a command, and take credentials out of click's errors, which quote the arguments that it refuses."""
         try:
             return super().invoke(context)
         except click.UsageError as error:
@@ -54,7 +54,8 @@ def _say(message: str) -> None:
 def _run(command: str, flags: dict[str, Any], module: str = "commands") -> None:
     from zarrboost.cli.job import Job
 
-    work, context = getattr(import_module(f"zarrboost.cli.{module}"), command), click.get_current_context()
+    work = getattr(import_module(f"zarrboost.cli.{module}"), command)
+    context = click.get_current_context()
     with plain_interrupts(), input_warnings.job(_say) as said, stages.recording() as seconds, Job(flags) as job:
         job.finish(str(context.command.name), work(job), said, seconds)
     sys.exit(job.status)

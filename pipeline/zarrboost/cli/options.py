@@ -36,7 +36,7 @@ def _one_or_several(text: str) -> str | list[str]:
 
 
 def _json(text: str) -> Any:
-    """JSON, or the inside of a JSON list, such as 1,5."""
+    """Read JSON, or the inside of a JSON list, such as 1,5."""
     try:
         return json.loads(text if text.lstrip().startswith(("[", "{")) else f"[{text}]")
     except ValueError:
@@ -44,7 +44,7 @@ def _json(text: str) -> Any:
 
 
 def _storage_options(text: str) -> dict[str, Any]:
-    """No message quotes the text, which may have credentials."""
+    """Read a JSON object. No message quotes the text, which may have credentials."""
     try:
         options, fault = json.loads(text), ""
     except json.JSONDecodeError as error:
@@ -81,7 +81,7 @@ _TYPES: dict[str, dict[str, Any]] = {
 
 
 def flag(*spellings: str, join: Callable[[Sequence[Any]], object] | None = None, **settings: Any) -> Decorator:
-    """An option with one value. If it is repeated, its values are joined, or without a way to `join` must agree."""
+    """Make an option of one value. If it is repeated, its values are joined, or without a `join` must agree."""
 
     def settle(_context: click.Context, _: click.Parameter, values: Sequence[object]) -> object:
         if not values or join:
@@ -167,7 +167,7 @@ CSV_FLAGS = {
 
 
 def pool_flags(*names: str) -> Decorator:
-    """Flags for these of `Pool`'s keywords, or for all, and for each of its `csv_options`."""
+    """Add flags to a command for these of `Pool`'s keywords, or for all, and for each of its `csv_options`."""
     return _together([*(POOL_FLAGS[name] for name in names or POOL_FLAGS), *CSV_FLAGS.values()])
 
 

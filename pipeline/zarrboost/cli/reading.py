@@ -15,7 +15,7 @@ _FIRST_ROWS = 3
 
 
 def of_reading(dataset: Dataset) -> Document:
-    """The grid or the CSV dialects, and the first values as training will see them, or else what stops that."""
+    """Describe the grid or CSV dialects, and the first values as training will see them or what stops that."""
     table = dataset.table
     if table.header:
         return {}

@@ -48,7 +48,8 @@ def of_model(model: Model) -> Document:
 
 
 def of_table(dataset: Dataset) -> Document:
-    schema, header = dataset.schema, dataset.table.header
+    schema = dataset.schema
+    header = dataset.table.header
     if header is None:
         columns = {name: f"{kind} ({dataset.table.types[name]})" for name, kind in zip(schema.names, schema.uses)}
         return {"kind": "table", "rows": dataset.n_rows, "columns": columns}
@@ -65,8 +66,9 @@ def of_table(dataset: Dataset) -> Document:
 
 
 def of_importances(model: Model, kind: str, values: Array) -> pd.DataFrame:
-    """With features by name, largest first."""
-    frame, names = as_frame(model, kind, values), np.array(model.schema.names, object)
+    """Make a table of importances, with the features by name and the largest first."""
+    frame = as_frame(model, kind, values)
+    names = np.array(model.schema.names, object)
     if kind != "Interaction":
         return frame.set_axis(["feature", "importance"], axis=1)
     first, second, strength = (frame[column].to_numpy() for column in frame)

@@ -23,7 +23,8 @@ from zarrboost.model_selection.curves import mean_curves, table_of
 
 
 def cv(job: Job) -> Document:
-    flags, settings = job.flags, replace(params.checked(job.parameters()), eval_fraction=None)
+    flags = job.flags
+    settings = replace(params.checked(job.parameters()), eval_fraction=None)
     output = table_file(job) if "output" in flags else None
     kind = params.clean("prediction_type", flags.get("prediction_type"), params.choice(*links.TYPES))
     if output and settings.early_stopping_rounds:
@@ -40,8 +41,10 @@ def cv(job: Job) -> Document:
             if output
             else {}
         )
-    means, table = mean_curves(crossed.histories), table_of(crossed.histories)
-    job.extras.history, job.extras.parameters = means, job.parameters()
+    means = mean_curves(crossed.histories)
+    table = table_of(crossed.histories)
+    job.extras.history = means
+    job.extras.parameters = job.parameters()
     metric, curve = next(iter(means["validation"].items()))
     best = int(np.argmin(np.nan_to_num(np.array(curve) * (-1 if higher_is_better(metric) else 1), nan=np.inf)))
     at = best if settings.early_stopping_rounds else len(curve) - 1
@@ -62,8 +65,10 @@ def search(job: Job) -> Document:
     given = params.CONSTRUCTOR_DEFAULTS | job.parameters()
     if "folds" in flags and "fold_count" in flags:
         raise InputError("A search takes --folds or --fold-count. Give only one.")
-    model, output = model_file(job) if "model" in flags else None, table_file(job) if "output" in flags else None
-    seed, grid = flags.get("partition_random_seed", 0), flags["grid"]
+    model = model_file(job) if "model" in flags else None
+    output = table_file(job) if "output" in flags else None
+    seed = flags.get("partition_random_seed", 0)
+    grid = flags["grid"]
     candidates = searching.drawn(given, grid, flags["n_iter"], seed) if "n_iter" in flags else searching.on_grid(grid)
     how = searching.How(
         cv=flags.get("folds", flags.get("fold_count")),

@@ -47,7 +47,8 @@ class Pool(pool.Pool):
     has_header: bool | None = None
 
     def __post_init__(self) -> None:
-        described, own = self.column_description, self.csv_options or {}
+        described = self.column_description
+        own = self.csv_options or {}
         given = {"delimiter": self.delimiter, "header": self.has_header}
         options = {name: value for name, value in given.items() if value is not None}
         if differing := [name for name, value in options.items() if own.get(name, value) != value]:
@@ -61,50 +62,50 @@ class Pool(pool.Pool):
 
     @property
     def shape(self) -> tuple[int, int]:
-        """The rows and the features."""
+        """The numbers of rows and of features."""
         return self.num_row(), self.num_col()
 
     def num_row(self) -> int:
-        """It may take a pass over the table."""
+        """Count the rows, which may take a pass over the table."""
         return self._open().n_rows
 
     def num_col(self) -> int:
-        """The number of features."""
+        """Count the features."""
         return len(self.get_feature_names())
 
     def get_feature_names(self) -> list[str]:
-        """For a table without names, the positions."""
+        """List the features' names, or for a table without names their positions."""
         return list(self._open().schema.names)
 
     def get_cat_feature_indices(self) -> list[int]:
-        """As far as the columns' types and `cat_features` tell."""
+        """List the categories' positions among the features, as far as the columns' types and `cat_features` tell."""
         return list(self._open().schema.categories)
 
     def has_label(self) -> bool:
-        """Whether one is named, passed or stored."""
+        """Tell whether a label is named, passed or stored."""
         return bool(self._open().width("label"))
 
     def get_label(self) -> Array | None:
-        """All rows' labels, in memory."""
+        """Read all rows' labels into memory."""
         return self._gather(["label"], lambda batch: batch.plain_labels()) if self.has_label() else None
 
     def get_weight(self) -> Array:
-        """All rows' weights, in memory."""
+        """Read all rows' weights into memory."""
         return self._gather(["weight"], lambda batch: batch.factor("weight"))
 
     def slice(self, rindex: Any) -> Pool:
-        """A pool of the rows at these positions. The table must be in memory."""
+        """Make a pool of the rows at these positions. The table must be in memory."""
         dataset = self._open()
         if dataset.table.lazy or dataset.table.grid:
             raise InputError("Only a pool of rows in memory can be sliced. Use filters, or slice the table itself.")
-        places = [
+        positions = [
             own
             for own, _ in dataset.only([], numbers=(), categories=())
             .table_span(0, dataset.table.offsets[-1])
             .placed_batches()
         ]
         try:
-            rows = np.concatenate([np.empty(0, np.int64), *places])[np.asarray(rindex) if len(rindex) else slice(0)]
+            rows = np.concatenate([np.empty(0, np.int64), *positions])[np.asarray(rindex) if len(rindex) else slice(0)]
         except (IndexError, TypeError):
             raise InputError(f"rindex must list positions from 0 to {dataset.n_rows - 1}.") from None
         beside = dataset.reading.roles.keys() - dataset.role_columns.keys()
@@ -184,7 +185,9 @@ class Pool(pool.Pool):
                 if line.strip()
             ]
         table = replace(self, label=None, cat_features=None, feature_names=None, features=None)._open().table
-        columns, kinds, names = list(table.types), dict[str, str](), dict[str, str]()
+        columns = list(table.types)
+        kinds = dict[str, str]()
+        names = dict[str, str]()
         for line in lines:
             kind = _OTHER_NAMES.get(line[1], line[1]) if line[1:] else None
             if not (
