@@ -121,10 +121,11 @@ class _OfScores(Metric[Summary]):
 
 @named
 class AUC(_OfScores[list[ScoreHistogram]]):
-    """The area under the ROC curve. Rows in one bucket count as tied, which errs by at most half their pairs' share.
+    """The area under the ROC curve.
 
-    For many classes it is a mean: for "Mu" over their pairs, and for "OneVsAll" of each against the rest. With costs,
-    a pair's rows are in the order of the difference between the two classes' expected costs.
+    Rows in one bucket count as tied, so the error is at most half the share of pairs that meet in one. For many classes
+    it is a mean: for "Mu" over their pairs, and for "OneVsAll" of each against the rest. With costs, a pair's rows are
+    in the order of the difference between the two classes' expected costs.
     """
 
     def __init__(self, type: str = "Mu", misclass_cost_matrix: str = "") -> None:

@@ -25,7 +25,8 @@ class CustomMetric(Metric[Summary]):
     own = True
 
     def __init__(self, source: OwnMetric) -> None:
-        self.source, self.name, self.higher_is_better = source, type(source).__name__, bool(source.is_max_optimal())
+        self.source, self.name = source, type(source).__name__
+        self.higher_is_better = bool(source.is_max_optimal())
 
     def suits(self, labels: str, dimensions: int, n_labels: int) -> bool:
         return True

@@ -78,7 +78,8 @@ class Run:
         self._stride = min(patience or _STRIDE, _STRIDE)
         self._means: History = {}
         self._n_trees, self._wanted = 0, True  # that count, and whether more would
-        self._counted, self._bar_total = 0, trial.size // len(trial.folds) * len(fits)  # on the bar
+        self._counted = 0  # trees that the bar shows
+        self._bar_total = trial.size // len(trial.folds) * len(fits)
 
     @property
     def goes_on(self) -> bool:

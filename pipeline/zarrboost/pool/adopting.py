@@ -21,7 +21,8 @@ class _Owner(NamedTuple):
     afresh: str  # how to be free of it
 
 
-_MODEL, _POOL = _Owner("init_model", "Train a new model"), _Owner("the pool in like=", "Leave out like=")
+_MODEL = _Owner("init_model", "Train a new model")
+_POOL = _Owner("the pool in like=", "Leave out like=")
 
 
 def continue_features(dataset: Dataset, schema: Schema, params: Params, *, listed: bool) -> None:

@@ -79,7 +79,8 @@ def given_for(sample: Sample, borders: Array, nan_mode: str | None) -> Array:
     serves = bool((np.abs(narrow) < HIGHEST).all() and (narrow[1:] > narrow[:-1]).all())
     if serves and len(borders) and (sample.values != to_float32(sample.values)).any():
         values, below = sample.distinct()
-        cuts, rounded = values.searchsorted(borders, "right"), to_float32(values).searchsorted(narrow, "right")
+        cuts = values.searchsorted(borders, "right")
+        rounded = to_float32(values).searchsorted(narrow, "right")
         serves = not _loses_much(sample, values, below, cuts, rounded)
     return with_missing_border(narrow if serves else widened(borders), sample, nan_mode)
 

@@ -14,7 +14,7 @@ from zarrboost.kernels.devices import device_of
 from zarrboost.model.borders import Borders, one_in_each_bin, ordinary
 from zarrboost.model.schema import CATEGORY, WORDS
 from zarrboost.readers.batch import Batch, float_type, window
-from zarrboost.readers.stored_bins import are_alike, common_borders, is_same, places_gaps, translation
+from zarrboost.readers.stored_bins import are_alike, can_translate_gaps, common_borders, is_same, translation
 from zarrboost.readers.table import Piece, Table, Wanted, piece_rows, ranges
 from zarrboost.readers.types.columns import Column, to_column
 from zarrboost.store.layout import Header
@@ -188,7 +188,7 @@ def require_borders(header: Header, names: Sequence[str], needed: Borders) -> No
                 f"The stored pool lacks borders that the model needs for {name!r}. Pass the table itself, or "
                 "quantize it with like= the pool that the model is trained on."
             )
-        if not all(places_gaps(pool, row, needed, column) for pool in header.pools):
+        if not all(can_translate_gaps(pool, row, needed, column) for pool in header.pools):
             raise InputError(
                 f"The model has the missing values of {name!r} in another place than a stored pool, whose bins may mix "
                 "them with others. Pass the table itself, or quantize it again with like= the pool that the model is "

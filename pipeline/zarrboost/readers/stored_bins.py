@@ -28,7 +28,7 @@ def is_same(stored: Borders, row: int, wanted: Borders, column: int) -> bool:
 
 
 def translation(stored: Borders, row: int, wanted: Borders, column: int) -> Array:
-    """Give the wanted bin for each stored bin of a feature. `places_gaps` tells whether that is right for all rows."""
+    """Give the wanted bin for each stored bin of a feature. `can_translate_gaps` tells whether all rows fit that."""
     own, other = stored.values[row], wanted.values[column]
     n_below = np.count_nonzero(are_for_missing(other) & (other < 0))
     bins = n_below + bins_among(ordinary(other), one_in_each_bin(own))
@@ -37,7 +37,7 @@ def translation(stored: Borders, row: int, wanted: Borders, column: int) -> Arra
     return bins.astype(np.uint8)
 
 
-def places_gaps(pool: Header, row: int, wanted: Borders, column: int) -> bool:
+def can_translate_gaps(pool: Header, row: int, wanted: Borders, column: int) -> bool:
     """Tell whether a pool's missing values can be put where other borders have them, with no other value among them."""
     own, other = pool.borders.values[row], wanted.values[column]
     if pool.borders.nan_high[row] == wanted.nan_high[column] and _limits(other) <= _limits(own):

@@ -37,7 +37,8 @@ def borrow(dataset: Dataset, found: Profile, like: Header) -> tuple[Borders, Con
     for row in np.flatnonzero(hidden_gaps):
         if len(values[row]) < MAX_BORDERS:
             ends = np.empty(0) if extremes is None else extremes[:, row]
-            values[row], hidden_gaps[row] = with_missing_border(values[row], Sample(ends), like.nan_mode), False
+            values[row] = with_missing_border(values[row], Sample(ends), like.nan_mode)
+            hidden_gaps[row] = False
     borders = Borders(values, like.borders.nan_high)
     if extremes is None:
         return borders, None

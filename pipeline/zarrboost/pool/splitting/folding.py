@@ -29,7 +29,10 @@ _LEAK = (
 
 @dataclass(frozen=True)
 class Folding:
-    """The folds that a user asks for. `folds` is a column's name, an array, a splitter, pairs of rows, or None."""
+    """The folds that a user asks for.
+
+    `folds` is a column's name, an array, a splitter or pairs of row numbers. Without it, the others deal the rows.
+    """
 
     folds: Any = None
     count: int | None = None

@@ -151,7 +151,10 @@ def _lacks_name_of_row_names(header: Record, rows: Sequence[Record], n_columns: 
 
 
 def _count_titles(records: Sequence[Record], n_columns: int, options: CsvOptions) -> int:
-    """Count the titles above the header, which have fewer cells than the rows or few that are filled."""
+    """Count the lines of titles to skip, which is none unless a header follows them.
+
+    Titles have fewer cells than the rows, or few that are filled.
+    """
     used = _used_width([record for record in records if len(record.cells) == n_columns])
     for count, record in enumerate(records):
         rows = records[count + 1 :]

@@ -36,7 +36,7 @@ def split_totals(run: bytes, options: CsvOptions) -> tuple[bytes, bytes]:
 
 
 def without_totals(runs: Iterable[bytes], options: CsvOptions) -> Iterator[bytes]:
-    """Yield a file's last runs without a final row of totals if `skip_totals` says so, and otherwise refuse one."""
+    """Yield runs that reach a file's end. Totals there are left out if `skip_totals` says so, and otherwise refused."""
     held = b""
     for run in runs:
         if held and not up_to_last_value(run, options):

@@ -59,7 +59,8 @@ _SPELLINGS = {
     "lettered code": LETTERED_CODE,
     "text": "(?s).*",
 }
-NUMBERS, DATES = ("whole", "code", "1.234", "unmarked", "1,234", ".", ",", "amount"), ("iso", "date", "like a date")
+NUMBERS = ("whole", "code", "1.234", "unmarked", "1,234", ".", ",", "amount")
+DATES = ("iso", "date", "like a date")
 
 
 def with_leading_minus(cells: pa.Array) -> pa.Array:

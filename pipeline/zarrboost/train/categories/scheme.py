@@ -94,7 +94,10 @@ class Scheme:
 
     @classmethod
     def of(cls, loss: Loss, bias: Array, n_labels: int, class_weights: Array | None) -> Scheme:
-        """Make the scheme for a loss. Each residual gets a mean, or many are dealt into groups with a mean rank."""
+        """Make the scheme for a loss, which gives each residual a mean or deals many into groups.
+
+        The residuals' mean rank then tells a group's members apart.
+        """
         weightless_row = HostRows(np.zeros((n_labels, 1)), np.zeros(1, np.float32), np.array([0, 1]))
         n_residuals = len(loss.residuals(bias[:, None].copy(), weightless_row).values)
         if n_residuals <= _MOST_TARGETS:

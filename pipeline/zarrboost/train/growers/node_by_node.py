@@ -28,7 +28,10 @@ _ROOT = np.zeros(1, np.int64)
 
 
 def _pace(params: Params, n_splits: int) -> Pace:
-    """Choose how many leaves a wave splits. Lossguide's early waves skip weak splits, and its late ones are small."""
+    """Choose how many leaves each wave may split.
+
+    Early waves of Lossguide cannot spend the leaves on weak splits, and late ones come close to the strict order.
+    """
     if params.grow_policy == DEPTHWISE:
         return Pace(n_splits, params.depth, of_grown=1.0, of_left=1.0, least=1)
     return Pace(n_splits, params.depth, of_grown=0.5, of_left=0.15, least=max(n_splits // 32, 1))

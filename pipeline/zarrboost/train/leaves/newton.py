@@ -19,7 +19,10 @@ _LEAST_FACTOR = 0.1  # on a leaf's mean, from one tree
 
 @dataclass(frozen=True)
 class NewtonSolver:
-    """This solver takes Newton steps. As in CatBoost, one that does not lower the loss is halved, which uses a step."""
+    """This solver takes Newton steps in all leaves at once.
+
+    As in CatBoost, a step that does not lower the loss is halved in all leaves, and every trial uses up a step.
+    """
 
     meter: LeafMeter
 

@@ -21,7 +21,7 @@ _BITS = (9, 8, 8)  # of a float32, by round: the sign and exponent, and then eno
 
 @dataclass(frozen=True, eq=False)
 class ResidualHistogram(KernelSum[Array]):
-    """A reduction that sums weights by (dimension, leaf, next bits) of residuals that start with their `prefixes`."""
+    """A reduction that sums weights by (dimension, leaf, next bits) of residuals with their leaf's `prefixes`."""
 
     shape: Shape
     order: int
@@ -71,14 +71,14 @@ def _quantiles(
     prefixes = np.zeros((len(alphas), shape.n_leaves), np.int64)
     known, wanted = 0, None
     for bits in _BITS:
-        histogram = rounds.reduce(ResidualHistogram(shape, order, prefixes, known, bits, scale, relative))
-        cumulative = histogram.cumsum(axis=-1)
+        summing = ResidualHistogram(shape, order, prefixes, known, bits, scale, relative)
+        cumulative = rounds.reduce(summing).cumsum(axis=-1)
         if wanted is None:
             empty = cumulative[..., -1] == 0
             wanted = np.minimum(np.ceil(cumulative[..., -1] * alphas[:, None]).astype(np.int64), cumulative[..., -1])
         bucket = (cumulative < wanted[..., None]).sum(axis=-1)
-        below = np.pad(cumulative, ((0, 0), (0, 0), (1, 0)))
-        wanted = wanted - np.take_along_axis(below, bucket[..., None], -1)[..., 0]
+        below = np.take_along_axis(np.pad(cumulative, ((0, 0), (0, 0), (1, 0))), bucket[..., None], -1)
+        wanted = wanted - below[..., 0]
         prefixes, known = (prefixes << bits) | bucket, known + bits
     # The keys have the sign bit flipped, and for negative residuals all other bits too, so that they sort as floats.
     keys = np.where(prefixes >> (known - 1), prefixes ^ (1 << (known - 1)), ~prefixes)

@@ -26,7 +26,10 @@ def say(verbose: bool | int | None, message: str) -> None:
 
 
 class Progress:
-    """This shows a fit's progress. `verbose` is None or True for the default, n for a line every n trees, or 0."""
+    """This shows a fit's progress as a bar or as lines.
+
+    `verbose` is None or True for the default, a number for a line every so many trees, and 0 or False for none.
+    """
 
     def __init__(self, total: int, verbose: bool | int | None) -> None:
         self._unit, self._done = _TREE, 0

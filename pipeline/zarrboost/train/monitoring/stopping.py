@@ -17,7 +17,10 @@ class Stopping:
     _n_trees: int = 0
 
     def goes_on(self, score: float) -> bool:
-        """Take the next tree's score, and say whether to go on. NaN is never best, nor are F1's opening zeros."""
+        """Take the score after one more tree, and say whether to go on.
+
+        NaN says nothing, nor do the zeros with which a metric like F1 starts.
+        """
         if self.best_iteration is None:
             better = not (math.isnan(score) or (self.higher_is_better and score == 0))
         else:

@@ -195,7 +195,8 @@ class _Planner:
 
     @cached_property
     def histograms(self) -> HistogramPlan:
-        task_room, fit_room = self.task_room // self.histogram_copies, self._room // self._concurrency.n_running
+        task_room = self.task_room // self.histogram_copies
+        fit_room = self._room // self._concurrency.n_running
         if self._symmetric:
             return self._sizes.by_level(task_room, fit_room, self.threads, may_keep=not self._work.has_set_splits)
         return self._sizes.by_node(task_room, fit_room)
@@ -240,7 +241,7 @@ class _Planner:
 
     @cached_property
     def has_row_major(self) -> bool:
-        """Whether to keep row-major bins. They save a sixth of a symmetric tree's histograms, so they never spill."""
+        """Whether to keep row-major bins. Symmetric trees gain only a sixth, so they do it only if memory allows."""
         if self._on_gpu or not self._symmetric:
             return not self._on_gpu
         # New statistics of categories would have them written again every few trees.

@@ -55,7 +55,7 @@ class Prepared:
 
     @property
     def n_orders(self) -> int:
-        """The number of orders of the rows. The first sets the model's leaves, and any others take turns to split."""
+        """The number of row orders. The first sets the model's leaves, and any others take turns to find splits."""
         params = self.params
         # min_data_in_leaf counts the model's own rows.
         if not self.columns.scheme or params.has_time or params.min_data_in_leaf > 1:
@@ -134,7 +134,10 @@ def prepare(
     inherited: Inherited | None = None,
     make_scheme: MakeScheme = _scheme,
 ) -> Prepared:
-    """Settle all that a fit needs. With a fold, the features are known from all rows, and the labels from its own."""
+    """Settle a fit's objective, metrics and columns.
+
+    With a fold, the features are known from all rows, and the labels from its training rows alone.
+    """
     task, earlier = opened.task, opened.earlier
     found = held.found if held else opened.found
     datasets = [(held.dataset if held else opened.learn).only(), *(dataset.only() for dataset in opened.datasets[1:])]
