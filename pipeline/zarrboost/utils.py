@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from zarrboost.api.catboost_pool import Pool
-from zarrboost.api.classifying import Classifying
+from zarrboost.api.catboost.pool import Pool
+from zarrboost.api.classifier import BaseClassifier
 from zarrboost.api.fitted import plots_if
 from zarrboost.api.scoring import eval_metric
 from zarrboost.arrays import Array
@@ -71,7 +71,7 @@ def quantize(
     thread_count: int = -1,
     **settings: Any,
 ) -> Pool:
-    """A pool of a text file, after its `quantize` with these settings. Without a description, the label comes first."""
+    """Make a pool of a text file, and `quantize` it with these settings. The label is first unless described."""
     pool = Pool(data_path, column_description=column_description, delimiter=delimiter, has_header=has_header)
     if column_description is None:
         pool.label = pool.get_feature_names()[0]
@@ -79,13 +79,13 @@ def quantize(
     return pool
 
 
-def get_roc_curve(model: Classifying, data: Any, thread_count: int = -1, plot: bool = False) -> Curve:
-    """The false positive rates, the true positive rates and the thresholds, on a labelled pool."""
+def get_roc_curve(model: BaseClassifier, data: Any, thread_count: int = -1, plot: bool = False) -> Curve:
+    """Find the false positive rates, the true positive rates and the thresholds, on a labelled pool."""
     fpr, tpr, thresholds = model.roc_curve(data, plot=plot).to_numpy().T
     return fpr, tpr, thresholds
 
 
-def _curve(model: Classifying | None, data: Any, curve: Curve | None) -> Curve:
+def _curve(model: BaseClassifier | None, data: Any, curve: Curve | None) -> Curve:
     if curve is not None and data is None:
         fpr, tpr, thresholds = map(np.asarray, curve)
         return fpr, tpr, thresholds
@@ -95,42 +95,44 @@ def _curve(model: Classifying | None, data: Any, curve: Curve | None) -> Curve:
 
 
 def get_fpr_curve(
-    model: Classifying | None = None,
+    model: BaseClassifier | None = None,
     data: Any = None,
     curve: Curve | None = None,
     thread_count: int = -1,
     plot: bool = False,
 ) -> tuple[Array, Array]:
-    """The thresholds, and the false positive rate at each."""
-    plots, (fpr, _, thresholds) = plots_if(plot), _curve(model, data, curve)
+    """Find the thresholds, and the false positive rate at each."""
+    plots = plots_if(plot)
+    fpr, _, thresholds = _curve(model, data, curve)
     if plots:
         plots.line(thresholds, fpr, "threshold", "false positive rate")
     return thresholds, fpr
 
 
 def get_fnr_curve(
-    model: Classifying | None = None,
+    model: BaseClassifier | None = None,
     data: Any = None,
     curve: Curve | None = None,
     thread_count: int = -1,
     plot: bool = False,
 ) -> tuple[Array, Array]:
-    """The thresholds, and the false negative rate at each."""
-    plots, (_, tpr, thresholds) = plots_if(plot), _curve(model, data, curve)
+    """Find the thresholds, and the false negative rate at each."""
+    plots = plots_if(plot)
+    _, tpr, thresholds = _curve(model, data, curve)
     if plots:
         plots.line(thresholds, 1 - tpr, "threshold", "false negative rate")
     return thresholds, 1 - tpr
 
 
 def select_threshold(
-    model: Classifying | None = None,
+    model: BaseClassifier | None = None,
     data: Any = None,
     curve: Curve | None = None,
     FPR: float | None = None,
     FNR: float | None = None,
     thread_count: int = -1,
 ) -> float:
-    """The lowest threshold within an `FPR`, the highest within an `FNR`, or with neither, where the two rates meet."""
+    """Find the lowest threshold within an `FPR`, the highest within an `FNR`, or else where the two rates meet."""
     if FPR is not None and FNR is not None:
         raise ParameterError("FPR and FNR exclude each other. Give only one.")
     fpr, tpr, thresholds = _curve(model, data, curve)
@@ -141,6 +143,6 @@ def select_threshold(
     return float(thresholds[np.abs(fpr - (1 - tpr)).argmin()])
 
 
-def get_confusion_matrix(model: Classifying, data: Any, thread_count: int = -1) -> Array:
-    """Actual classes down, and predicted ones across."""
+def get_confusion_matrix(model: BaseClassifier, data: Any, thread_count: int = -1) -> Array:
+    """Add up a labelled pool's weights by actual class, down, and by predicted class, across."""
     return model.confusion_matrix(data).to_numpy()

@@ -12,9 +12,8 @@ import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
 from zarrboost import input_warnings
-from zarrboost.api.aliases import for_one_fit
+from zarrboost.api.catboost.names import for_one_fit
 from zarrboost.api.fitted import Fitted
-from zarrboost.api.parameters import Path
 from zarrboost.apply import calibration
 from zarrboost.apply.out_of_fold import OutOfFold, out_of_fold
 from zarrboost.engine.current import current_executor
@@ -24,7 +23,7 @@ from zarrboost.model import links
 from zarrboost.model.ensemble import Model
 from zarrboost.model.schema import CATEGORY
 from zarrboost.model_selection.crossing import blind, cross_validate
-from zarrboost.params import Params, checked, choice, clean, whole
+from zarrboost.params import MODEL_SETTINGS, Params, Path, checked, choice, clean, whole
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.inheriting import inherited
 from zarrboost.pool.pool import Pool, as_pool, eval_pools
@@ -56,7 +55,7 @@ def train(
     callbacks: Sequence[Callback],
     plot: bool | None,
 ) -> Iterator[Outcome]:
-    """The block is to put the model in a safe place. Only then is its checkpoint removed."""
+    """Fit, and yield the outcome. Its checkpoint is removed only after the block, which is to keep the model."""
     if not isinstance(earlier, Model | None):
         earlier = read_model(Location.of(earlier, pool.storage_options))
     live = live_curves(plot)
@@ -72,7 +71,8 @@ def folding(
 ) -> Folding:
     if isinstance(folds, int):
         raise ParameterError(f"folds is a column, an array or a splitter. For a number, give fold_count={folds}.")
-    count, seed = clean("fold_count", count, whole(2, _MOST_FOLDS)), clean("partition_random_seed", seed, whole(0))
+    count = clean("fold_count", count, whole(2, _MOST_FOLDS))
+    seed = clean("partition_random_seed", seed, whole(0))
     stratified = None if stratified is None else bool(stratified)
     return Folding(folds, count, clean("type", type_, choice(*TYPES)), bool(shuffle), stratified, seed or 0)
 
@@ -86,7 +86,7 @@ def out_of_fold_scores(
     prediction_type: str | None,
     keep: Sequence[str] = (),
 ) -> Iterator[tuple[OutOfFold, Dataset]]:
-    """The block is to put the results in a safe place."""
+    """Train the folds, and yield what scores the held-out rows. The block is to keep the results."""
     clean("prediction_type", prediction_type, choice(*links.TYPES))
     with cross_validate(pool, dealt, blind(params), task, predicts=True, keep=keep) as crossed:
         executor = current_executor(params.thread_count, params.memory_limit)
@@ -95,16 +95,16 @@ def out_of_fold_scores(
 
 @input_warnings.job()
 def calibrated_out_of_fold(fitted: Fitted, pool: Pool, dealt: Folding, task: str) -> Model:
-    """The folds' models are made as this one was, whatever the estimator's parameters have become since."""
+    """Calibrate a model on folds that are trained as it was, whatever the estimator's parameters are now."""
     model = fitted.model
     calibration.calibrating_loss(model)
-    made = {name: value for name, value in model.params.items() if name in Params().model_settings()}
+    made = {name: value for name, value in model.params.items() if name in MODEL_SETTINGS}
     if not made or made["iterations"] < len(model.trees):
         raise InputError("Folds can only repeat a model that one fit of ours made. Calibrate on held-out rows instead.")
     running = {
         name: value
         for name, value in for_one_fit(fitted.parameters.get_params(deep=False), {}).items()
-        if name not in Params().model_settings()
+        if name not in MODEL_SETTINGS
     }
     unused = dict.fromkeys(["preset", "eval_fraction", "eval_metric", "custom_metric", "auto_class_weights"])
     params = checked(running | made | unused | {"iterations": len(model.trees), "class_weights": model.class_weights})
@@ -122,7 +122,8 @@ def calibrated_out_of_fold(fitted: Fitted, pool: Pool, dealt: Folding, task: str
 
 def _as_in_training(pool: Pool, dataset: Dataset, model: Model, folds: object) -> Pool:
     """Give the pool the model's weights, baseline and features. `dataset` is the pool as the model has opened it."""
-    table, schema = dataset.table, model.schema
+    table = dataset.table
+    schema = model.schema
     if table.header:
         return pool
     given: dict[str, Any] = {
@@ -135,13 +136,13 @@ def _as_in_training(pool: Pool, dataset: Dataset, model: Model, folds: object) -
         return replace(pool, **given)
     fold_columns = table.spelled([folds]) if isinstance(folds, str) else []
     unused = {*schema.ignored, *(at for at in present if dataset.columns[at] in fold_columns)}
-    given["cat_features"] = [place for place, at in enumerate(present) if schema.uses[at] == CATEGORY]
-    given["ignored_features"] = [place for place, at in enumerate(present) if at in unused]
+    given["cat_features"] = [position for position, at in enumerate(present) if schema.uses[at] == CATEGORY]
+    given["ignored_features"] = [position for position, at in enumerate(present) if at in unused]
     return replace(pool, **given)
 
 
 def live_curves(plot: bool | None) -> list[LiveCurves]:
-    """The callbacks that `plot` asks for."""
+    """Make the callbacks that draw the learning curves, if `plot` asks for them."""
     if not plot:
         return []
     from zarrboost.plots.curves import LiveCurves

@@ -12,6 +12,7 @@ import numpy as np
 from zarrboost.apply.row_function import RowFunction
 from zarrboost.arrays import Array
 from zarrboost.engine.current import computed
+from zarrboost.engine.executor import Executor
 from zarrboost.engine.graph import array_of
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.rows.spans import Span
@@ -25,10 +26,11 @@ if TYPE_CHECKING:
 
 
 class GridResults:
-    """Cells that a filter or a missing label leaves out are NaN, or empty text."""
+    """Results on a table's grid. Cells that a filter or a missing label leaves out are NaN, or empty text."""
 
-    def __init__(self, function: RowFunction, dataset: Dataset, grid: Grid, most_rows: int) -> None:
+    def __init__(self, function: RowFunction, dataset: Dataset, executor: Executor, grid: Grid, most_rows: int) -> None:
         self._function, self._dataset, self.grid = function, dataset, grid
+        self._executor = executor
         fits = math.prod(grid.block_shape) <= most_rows
         self.block_shape = grid.block_shape if fits else largest_block(grid.shape, most_rows)
         self._blocks = list(grid.blocks(self.block_shape))
@@ -42,7 +44,8 @@ class GridResults:
         """Write a variable for each column of the result, and return their names."""
         import dask.array as da
 
-        function, coords = self._function, computed(self.grid.coords.to_dataset().drop_encoding())
+        function = self._function
+        coords = computed(self.grid.coords.to_dataset().drop_encoding())
         taken = {*self.grid.sizes, *coords.coords}
         names = [f"{function.name}_{name}" if name in taken else name for name in function.columns]
         blank = da.zeros(self.grid.shape, dtype=self.dtype, chunks=self.block_shape)
@@ -51,8 +54,8 @@ class GridResults:
         return names
 
     def _regions(self) -> Iterator[tuple[tuple[slice, ...], Array]]:
-        """Each block's place and its values, with only a few in memory at a time."""
-        values = self._dataset.executor.map(self._function.name, self._task, self._spans, streaming=True)
+        """Yield each block's region and its values, with only a few in memory at a time."""
+        values = self._executor.map(self._function.name, self._task, self._spans, streaming=True)
         return zip((tuple(block.region.values()) for block in self._blocks), values)
 
     def data_array(self) -> Any:
@@ -69,13 +72,13 @@ class GridResults:
 
     def _lazy_values(self) -> da.Array:
         function, rest = self._function, (0,) * len(self._function.shape)
-        tasks = self._dataset.executor.map_lazily(function.name, self._task, self._spans)
+        tasks = self._executor.map_lazily(function.name, self._task, self._spans)
         chunks = (*self.grid.chunks(self.block_shape), *((size,) for size in function.shape))
         blocks = {(*block.number, *rest): task for block, task in zip(self._blocks, tasks)}
         return array_of(function.name, blocks, chunks, self.dtype)
 
     def _axes(self) -> dict[str, Array]:
-        """The dimensions that the result has beyond the grid's, with their coordinates."""
+        """Give the dimensions that the result has beyond the grid's, with their coordinates."""
         name = self._function.title
         return {
             f"{name}_{dim}" if dim in self.grid.sizes or dim in self.grid.coords else dim: np.array(

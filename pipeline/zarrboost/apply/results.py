@@ -18,6 +18,7 @@ import pyarrow as pa
 from zarrboost.apply.grid_results import GridResults
 from zarrboost.apply.row_function import RowFunction
 from zarrboost.arrays import Array
+from zarrboost.engine.executor import Executor
 from zarrboost.engine.graph import array_of
 from zarrboost.engine.memory.budget import MB
 from zarrboost.errors import InputError
@@ -44,9 +45,10 @@ def result_schema(function: RowFunction, dataset: Dataset) -> pa.Schema:
 
 
 def _row_bytes(function: RowFunction, dataset: Dataset) -> int:
-    """Kept text is sized by its first rows."""
+    """Estimate the bytes of one row's results. Kept text is sized by its first rows."""
     texts = [name for name in dataset.reading.keep if is_categorical(dataset.table.types[name])]
-    n_bytes, pieces = 8 * (len(function.columns) + 4 * len(dataset.reading.keep)), dataset.table.pieces
+    n_bytes = 8 * (len(function.columns) + 4 * len(dataset.reading.keep))
+    pieces = dataset.table.pieces
     if texts and pieces and not pieces[0].lazy_inputs(Wanted(texts)):
         first = pieces[0] if pieces[0].stop is None else pieces[0].cut(0, min(pieces[0].stop - pieces[0].start, 100))
         for batch in itertools.islice(first.batches(Wanted(texts)), 1):
@@ -55,69 +57,74 @@ def _row_bytes(function: RowFunction, dataset: Dataset) -> int:
     return n_bytes
 
 
-def _most_rows(function: RowFunction, dataset: Dataset) -> int:
-    """That a task gives results for. It also leaves the data set no more threads than such tasks fit side by side."""
+def _task_size(function: RowFunction, dataset: Dataset) -> tuple[int, int]:
+    """Give the most rows that one task gives results for, and the bytes that such a task takes."""
     row_bytes = _row_bytes(function, dataset)
-    executor, block_bytes = dataset.executor, _BLOCK_BYTES
-    if executor.memory_limit:  # no smaller while kernels compile, since each costs a Parquet writer memory
-        block_bytes = min(block_bytes, max(executor.budget().usual_room // 24, MB))
+    block_bytes = _BLOCK_BYTES
+    if dataset.executor.memory_limit:  # no smaller while kernels compile, since each costs a Parquet writer memory
+        block_bytes = min(block_bytes, max(dataset.executor.budget().usual_room // 24, MB))
     result_bytes = min(block_bytes, row_bytes * MAX_PIECE_ROWS)
-    dataset.executor = executor.affording(dataset.task_bytes + 2 * result_bytes)
-    return max(block_bytes // row_bytes, 1)
+    return max(block_bytes // row_bytes, 1), dataset.task_bytes + 2 * result_bytes
 
 
-def spans_for(function: RowFunction, dataset: Dataset) -> list[Span]:
-    return dataset.spans(_most_rows(function, dataset))
+def plan_tasks(function: RowFunction, dataset: Dataset) -> tuple[Executor, list[Span]]:
+    """Give an executor with no more threads than the function's tasks fit side by side, and those tasks' spans."""
+    most_rows, task_bytes = _task_size(function, dataset)
+    spans = dataset.spans(most_rows)
+    return dataset.executor.affording(task_bytes), spans
 
 
 def on_grid(function: RowFunction, dataset: Dataset) -> GridResults | None:
-    """None if the table is no grid, or kept columns or folds of counted rows ask for rows."""
+    """Lay the results out on the table's grid. Give None without one, or if kept columns or folds ask for rows."""
     reading = dataset.reading
     counted = (
         reading.dealing and reading.dealing.needs_row_numbers and reading.selects and not reading.dealing.stratified
     )
     if dataset.table.grid is None or reading.keep or counted:
         return None
-    return GridResults(function, dataset, dataset.table.grid, _most_rows(function, dataset))
+    most_rows, task_bytes = _task_size(function, dataset)
+    return GridResults(function, dataset, dataset.executor.affording(task_bytes), dataset.table.grid, most_rows)
 
 
 def results(function: RowFunction, dataset: Dataset, source: Any) -> Any:
-    """`source` is the table as the user passed it."""
+    """Apply the function, and give its results in the form that suits `source`, the table as the user passed it."""
     if dataset.reading.keep:
         return frame_results(function, dataset, source)
     if gridded := on_grid(function, dataset):
         return gridded.data_array()
-    spans = spans_for(function, dataset)
+    executor, spans = plan_tasks(function, dataset)
     if not dataset.table.lazy:
-        return _in_one_array(function, dataset, spans)
+        return _in_one_array(function, dataset.n_rows, executor, spans)
     if not function.shape and _has_index(source, dataset):
         meta = pd.Series(np.empty(0, function.dtype), source._meta.index, name="prediction")
         return source.map_partitions(_Partitionwise(function, dataset, None), meta=meta)
-    tasks, rest = dataset.executor.map_lazily(function.name, function.of_span, spans), (0,) * len(function.shape)
+    tasks = executor.map_lazily(function.name, function.of_span, spans)
+    rest = (0,) * len(function.shape)
     lengths = tuple(math.nan if span.n_rows is None else span.n_rows for span in spans)
     chunks = lengths, *((size,) for size in function.shape)
     return array_of(function.name, {(number, *rest): task for number, task in enumerate(tasks)}, chunks, function.dtype)
 
 
-def _in_one_array(function: RowFunction, dataset: Dataset, spans: list[Span]) -> Array:
-    whole = np.empty((dataset.n_rows, *function.shape), function.dtype)
-    for span, values in zip(spans, dataset.executor.map(function.name, function.of_span, spans)):
+def _in_one_array(function: RowFunction, n_rows: int, executor: Executor, spans: list[Span]) -> Array:
+    whole = np.empty((n_rows, *function.shape), function.dtype)
+    for span, values in zip(spans, executor.map(function.name, function.of_span, spans)):
         whole[span.first_row : span.first_row + len(values)] = values
     return whole
 
 
 def tables(function: RowFunction, dataset: Dataset) -> Iterator[pa.Table]:
-    """All results in order, with only a few tables in memory at a time."""
+    """Yield all results in order, with only a few tables in memory at a time."""
     task = partial(function.table_of_span, result_schema(function, dataset))
-    spans = spans_for(function, dataset)
-    return dataset.executor.map(function.name, task, spans, streaming=True)
+    executor, spans = plan_tasks(function, dataset)
+    return executor.map(function.name, task, spans, streaming=True)
 
 
 def frame_results(function: RowFunction, dataset: Dataset, source: Any) -> Any:
-    schema, spans = result_schema(function, dataset), spans_for(function, dataset)
+    schema = result_schema(function, dataset)
+    executor, spans = plan_tasks(function, dataset)
     task = partial(function.frame_of_span, schema)
     if not dataset.table.lazy:
-        frame = pd.concat(dataset.executor.map(function.name, task, spans))
+        frame = pd.concat(executor.map(function.name, task, spans))
         return frame.set_axis(source.index) if isinstance(source, pd.DataFrame) and len(source) == len(frame) else frame
     meta = schema.empty_table().to_pandas()
     # Dask would turn dates, times and decimals into text, as it does all objects.
@@ -128,11 +135,11 @@ def frame_results(function: RowFunction, dataset: Dataset, source: Any) -> Any:
             return source.map_partitions(_Partitionwise(function, dataset, schema), meta=meta)
         import dask.dataframe as dd
 
-        return dd.from_delayed(dataset.executor.map_lazily(function.name, task, spans), meta=meta, verify_meta=False)
+        return dd.from_delayed(executor.map_lazily(function.name, task, spans), meta=meta, verify_meta=False)
 
 
 def _with_own_objects(frame: pd.DataFrame, source: pd.DataFrame, keep: Sequence[str]) -> pd.DataFrame:
-    """On the source's index. Nothing tells beforehand what a Dask column of objects holds, so it is kept as it is."""
+    """Give the frame the source's index and its kept columns of objects, whose type nothing tells beforehand."""
     frame = frame.set_axis(source.index)
     for name, column in source.items():
         if str(name) in keep and column.dtype == object:
@@ -141,13 +148,13 @@ def _with_own_objects(frame: pd.DataFrame, source: pd.DataFrame, keep: Sequence[
 
 
 def _has_index(source: Any, dataset: Dataset) -> bool:
-    """Whether the source is a Dask DataFrame whose partitions can each be given their results."""
+    """Tell whether the source is a Dask DataFrame whose partitions can each be given their results."""
     dealing = dataset.reading.dealing
     return hasattr(source, "divisions") and dataset.row_for_row and not (dealing and dealing.needs_row_numbers)
 
 
 class _Partitionwise:
-    """The results for a partition of a Dask DataFrame, on its index."""
+    """A function that gives the results for a partition of a Dask DataFrame, on its index."""
 
     def __init__(self, function: RowFunction, dataset: Dataset, schema: pa.Schema | None) -> None:
         self._function, self._reading, self._schema = function, dataset.reading, schema

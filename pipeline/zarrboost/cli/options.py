@@ -6,13 +6,12 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import fields
 from typing import Any, NamedTuple
 
 import click
 
 from zarrboost.cli.config import use_config
-from zarrboost.params import Params
+from zarrboost.params import DECLARATIONS
 
 Decorator = Callable[[Any], Any]
 _CONDITION = re.compile(r"\s*(.+?)\s*(==|!=|<=|>=|<|>|=|\snot in\s|\sin\s)\s*(.*?)\s*")
@@ -37,7 +36,7 @@ def _one_or_several(text: str) -> str | list[str]:
 
 
 def _json(text: str) -> Any:
-    """JSON, or the inside of a JSON list, such as 1,5."""
+    """Read JSON, or the inside of a JSON list, such as 1,5."""
     try:
         return json.loads(text if text.lstrip().startswith(("[", "{")) else f"[{text}]")
     except ValueError:
@@ -45,7 +44,7 @@ def _json(text: str) -> Any:
 
 
 def _storage_options(text: str) -> dict[str, Any]:
-    """No message quotes the text, which may have credentials."""
+    """Read a JSON object. No message quotes the text, which may have credentials."""
     try:
         options, fault = json.loads(text), ""
     except json.JSONDecodeError as error:
@@ -82,7 +81,7 @@ _TYPES: dict[str, dict[str, Any]] = {
 
 
 def flag(*spellings: str, join: Callable[[Sequence[Any]], object] | None = None, **settings: Any) -> Decorator:
-    """An option with one value. If it is repeated, its values are joined, or without a way to `join` must agree."""
+    """Make an option of one value. If it is repeated, its values are joined, or without a `join` must agree."""
 
     def settle(_context: click.Context, _: click.Parameter, values: Sequence[object]) -> object:
         if not values or join:
@@ -109,18 +108,17 @@ def _together(decorators: Iterable[Decorator]) -> Decorator:
     return decorate
 
 
+def _parameter_flag(name: str) -> Decorator:
+    declared = DECLARATIONS[name]
+    default = f"  [default: {declared.default_text}]" if declared.default_text else ""
+    choices = {"metavar": f"[{'|'.join(declared.rule.choices)}]"} if declared.rule.choices else {}
+    return _flag(name, declared.help + default, declared.rule.flag, **choices)
+
+
 def parameter_flags(*names: str) -> Decorator:
-    """Flags for these parameters, or for all that no other group of flags has."""
-    names = names or tuple(item.name for item in fields(Params) if item.name not in (*_EVERYWHERE, *POOL_FLAGS))
-    return _together(
-        _flag(
-            item.name,
-            item.metadata["help"] + ("" if item.default is None else f"  [default: {item.default}]"),
-            item.metadata["rule"].flag,
-        )
-        for item in fields(Params)
-        if item.name in names
-    )
+    """Add the flags of these parameters to a command, or of all that no other group of flags has."""
+    names = names or tuple(name for name in DECLARATIONS if name not in (*_EVERYWHERE, *POOL_FLAGS))
+    return _together(_parameter_flag(name) for name in DECLARATIONS if name in names)
 
 
 POOL_FLAGS = {
@@ -131,8 +129,8 @@ POOL_FLAGS = {
     "baseline": _flag("baseline", "The columns of a raw score to start from.", "names"),
     "features": _flag("features", "The only columns to use as features.", "names"),
     "feature_names": _flag("feature_names", "Names for the features of a table that has none.", "names"),
-    "cat_features": _flag("cat_features", "Columns that are categories although they hold numbers.", "names"),
-    "ignored_features": _flag("ignored_features", "Features that the model must not use.", "names"),
+    "cat_features": _parameter_flag("cat_features"),
+    "ignored_features": _parameter_flag("ignored_features"),
     "missing_label": _flag("missing_label", "Refuse rows without a label, or drop them.", metavar="[raise|drop]"),
     "filters": click.option(
         "--filter",
@@ -169,7 +167,7 @@ CSV_FLAGS = {
 
 
 def pool_flags(*names: str) -> Decorator:
-    """Flags for these of `Pool`'s keywords, or for all, and for each of its `csv_options`."""
+    """Add flags to a command for these of `Pool`'s keywords, or for all, and for each of its `csv_options`."""
     return _together([*(POOL_FLAGS[name] for name in names or POOL_FLAGS), *CSV_FLAGS.values()])
 
 

@@ -9,6 +9,7 @@ from typing import ClassVar, Generic, TypeVar, cast
 Rows = TypeVar("Rows", contravariant=True)
 Accumulator = TypeVar("Accumulator")
 Summary = TypeVar("Summary")
+Part = TypeVar("Part")
 
 
 class Reduction(ABC, Generic[Rows, Accumulator, Summary]):
@@ -24,17 +25,17 @@ class Reduction(ABC, Generic[Rows, Accumulator, Summary]):
 
     @abstractmethod
     def add(self, accumulator: Accumulator, rows: Rows, /) -> Accumulator:
-        """May change the accumulator in place."""
+        """Add rows to the accumulator, which may be changed in place."""
 
     @abstractmethod
     def finish(self, accumulator: Accumulator, /) -> Summary: ...
 
     def merge(self, first: Summary, second: Summary, /) -> Summary:
-        """Must leave both as they are, since a task may run twice."""
+        """Merge two summaries, and leave both as they are, since a task may run twice."""
         return add_up(first, second)
 
     def absorb(self, first: Summary, second: Summary, /) -> Summary:
-        """`merge` for a caller that has no further use for `first`."""
+        """Merge two summaries for a caller that has no further use for `first`, which may be changed."""
         return self.merge(first, second)
 
     def summarize(self, all_rows: Iterable[Rows]) -> Summary:
@@ -51,8 +52,25 @@ class Sum(Reduction[Rows, Summary, Summary]):
         return accumulator
 
 
+class Gather(Sum[Rows, tuple[Part, ...]]):
+    """A reduction that collects small parts of the rows, in no particular order."""
+
+    @abstractmethod
+    def take(self, rows: Rows, /) -> Iterable[Part]:
+        """Give the parts of these rows that are to be collected."""
+
+    def start(self) -> tuple[Part, ...]:
+        return ()
+
+    def add(self, parts: tuple[Part, ...], rows: Rows, /) -> tuple[Part, ...]:
+        return (*parts, *self.take(rows))
+
+    def merge(self, first: tuple[Part, ...], second: tuple[Part, ...], /) -> tuple[Part, ...]:
+        return first + second
+
+
 def add_up(first: Summary, second: Summary) -> Summary:
-    """The sum of two summaries, entry by entry for lists and field by field for named tuples. None is zero."""
+    """Add two summaries, entry by entry for lists and field by field for named tuples. None is zero."""
     if first is None or second is None:
         return second if first is None else first
     if not isinstance(first, list | tuple):

@@ -1,4 +1,4 @@
-"""A table under the features of an earlier model or pool, which must not overrule what its own pool says."""
+"""Giving a table the features of an earlier model or pool, without overruling what its own pool says."""
 
 from __future__ import annotations
 
@@ -15,13 +15,14 @@ from zarrboost.pool.features import named_features
 
 
 class _Owner(NamedTuple):
-    """What has the features, in the words of a message."""
+    """The model or pool that the features come from, in the words that a message uses for it."""
 
     name: str
     afresh: str  # how to be free of it
 
 
-_MODEL, _POOL = _Owner("init_model", "Train a new model"), _Owner("the pool in like=", "Leave out like=")
+_MODEL = _Owner("init_model", "Train a new model")
+_POOL = _Owner("the pool in like=", "Leave out like=")
 
 
 def continue_features(dataset: Dataset, schema: Schema, params: Params, *, listed: bool) -> None:

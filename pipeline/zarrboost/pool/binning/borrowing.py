@@ -37,7 +37,8 @@ def borrow(dataset: Dataset, found: Profile, like: Header) -> tuple[Borders, Con
     for row in np.flatnonzero(hidden_gaps):
         if len(values[row]) < MAX_BORDERS:
             ends = np.empty(0) if extremes is None else extremes[:, row]
-            values[row], hidden_gaps[row] = with_missing_border(values[row], Sample(ends), like.nan_mode), False
+            values[row] = with_missing_border(values[row], Sample(ends), like.nan_mode)
+            hidden_gaps[row] = False
     borders = Borders(values, like.borders.nan_high)
     if extremes is None:
         return borders, None
@@ -46,7 +47,7 @@ def borrow(dataset: Dataset, found: Profile, like: Header) -> tuple[Borders, Con
 
 
 def _gaps_and_extremes(dataset: Dataset, found: Profile) -> tuple[Array, Array | None]:
-    """A profile of stored pools sees only their bins, so these come from their records, if they have any."""
+    """Find which features have gaps, and their extremes. For stored pools these come from their records, if any."""
     if not (header := dataset.table.header):
         return found.has_nan, np.array([found.lowest, found.highest], np.float64)
     rows = [header.border_rows[name] for name in dataset.reading.numbers]

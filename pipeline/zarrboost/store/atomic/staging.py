@@ -31,7 +31,7 @@ class Staging:
 
     @classmethod
     def begin(cls, named: Callable[[str], Location], job: str | None, left: list[Location]) -> Staging:
-        """`named` gives the folder for an id. What an earlier run of the `job` has `left` is taken over."""
+        """Make the staging folder that `named` gives for a new id, or take over one that the same `job` has `left`."""
         staging = cls(named(f"{(job or uuid.uuid4().hex)[:12]}-{uuid.uuid4().hex[:8]}"))
         for earlier in (cls(folder) for folder in left if job and f"{job[:12]}-" in folder.name):
             if earlier.is_owned() and not earlier.folder.is_local:  # if it is alive, both write the same bytes
@@ -53,9 +53,7 @@ class Staging:
     def clear(self) -> None:
         """Remove another job's folder, unless that job is known to be alive."""
         if self.folder.is_local:  # renamed first, or its job could still move a part of it into place
-            doomed = self.folder.parent / re.sub(
-                r"(-[0-9a-f]{8})?\.\w+$", f"-{uuid.uuid4().hex[:8]}.partial", self.folder.name
-            )
+            doomed = self.folder.parent / re.sub(r"[0-9a-f]{8}(?=\.partial$)", uuid.uuid4().hex[:8], self.folder.name)
             if self._move_if_dead(doomed):
                 doomed.remove()
         else:
@@ -78,7 +76,7 @@ class Staging:
         return True
 
     def _take_lock(self) -> bool:
-        """False if another has it. Where there are no locks, none does."""
+        """Lock the folder, and give False if another job has its lock. Where there are no locks, none does."""
         if self.folder.is_local and sys.platform != "win32":
             import fcntl
 
@@ -95,8 +93,8 @@ def beside(target: Location, id_: str) -> Location:
 
 
 def left_beside(target: Location) -> list[Location]:
-    """The first release's have shorter ids."""
-    pattern = re.escape(f".{target.name[:100]}.") + rf"({ID}|[0-9a-f]{{12}})\.(partial|old)"
+    """List the staging folders that any job has beside the target."""
+    pattern = re.escape(f".{target.name[:100]}.") + rf"{ID}\.partial"
     if target.is_local:  # without a look at each file, of which there may be very many
         return [target.parent / name for name in sorted(os.listdir(target.parent.path)) if re.fullmatch(pattern, name)]
     return [child for child in target.parent.children() if re.fullmatch(pattern, child.name)]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
+import itertools
 import socket
 import struct
 import threading
@@ -26,7 +27,7 @@ from zarrboost.engine.workers import dask_internals
 from zarrboost.engine.workers.direct import serialization
 from zarrboost.engine.workers.direct.serialization import Frames, Unreachable
 
-_JOINED_UP_TO = 1 << 16  # bytes, for frames that are sent with the header
+_JOINED_UP_TO = 1 << 16  # bytes, for frames that are copied together and sent as one
 HANDLER = "zarrboost-link"
 
 _open: weakref.WeakSet[Links] = weakref.WeakSet()  # of all workers in this process
@@ -34,7 +35,7 @@ _listing = threading.Lock()
 
 
 class Link(ABC):
-    """One thread sends and receives, while any may close. Failures are `OSError`s."""
+    """A connection on which one thread sends and receives, and which any may close. Failures are `OSError`s."""
 
     @abstractmethod
     def send(self, frames: Frames) -> None: ...
@@ -52,10 +53,10 @@ class _SocketLink(Link):
         self._socket, self._reader = connection, connection.makefile("rb")
 
     def send(self, frames: Frames) -> None:
-        n_joined = next((at for at, frame in enumerate(frames) if len(frame) > _JOINED_UP_TO), len(frames))
         header = struct.pack(f"<{len(frames) + 1}Q", len(frames), *map(len, frames))
-        for part in b"".join([header, *frames[:n_joined]]), *frames[n_joined:]:
-            self._socket.sendall(part)
+        for is_large, run in itertools.groupby([header, *frames], lambda frame: len(frame) > _JOINED_UP_TO):
+            for part in run if is_large else [b"".join(run)]:
+                self._socket.sendall(part)
 
     def receive(self) -> Frames:
         [count] = struct.unpack("<Q", self._read(8))
@@ -126,13 +127,13 @@ class _Waits:
 
 
 def link_over(comm: Comm, deadline: float | None) -> Link:
-    """In the event loop, when nothing is on its way in either direction."""
+    """Make a link of a connection. Call this in the event loop, when nothing is on its way in either direction."""
     connection = dask_internals.take_socket(comm)
     return _SocketLink(connection, deadline) if connection else _LoopLink(comm, deadline)
 
 
 async def until_released(link: Link) -> None:
-    """Dask's server goes on reading a connection once its handler returns."""
+    """Wait until a link no longer needs its connection, which Dask's server reads again once its handler returns."""
     if isinstance(link, _LoopLink):
         await link.closed.wait()
 
@@ -151,7 +152,7 @@ class Links:
 
     @contextmanager
     def calling(self, worker: str, lease: str, request: Frames) -> Iterator[Call]:
-        """Send a request, whose reply the block is to take."""
+        """Send a request, and yield the call whose reply the block is to take."""
         with _reaching(worker):
             link = self._take(worker, lease)
         call = Call(worker, link)
