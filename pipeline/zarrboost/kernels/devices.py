@@ -86,7 +86,7 @@ def to_host(array: Array) -> Array:
 
 
 def when_written(array: Array) -> Array:
-    """A user's array, once nothing that was started on its GPU is still running."""
+    """Give a user's array back, once nothing that was started on its GPU is still running."""
     if is_on_gpu(array):
         gpu_of(array).wait()
     return array

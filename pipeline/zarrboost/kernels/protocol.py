@@ -29,7 +29,7 @@ class Memory(Protocol):
     def copy(self, array: Array) -> Array: ...
 
     def write(self, target: Array, values: ArrayLike) -> None:
-        """target[...] = values, which are on the host."""
+        """Fill the target with values that are on the host."""
 
 
 class HistogramBuilder(Protocol):
@@ -217,7 +217,7 @@ class StatisticsKernels(Protocol):
     def keep_largest(self, largest: Array, positions: Array, keys: Array) -> None: ...
 
     def count_by_slot(self, counts: Array, positions: Array, slots: Array, terms: Array) -> None:
-        """The terms are on the host."""
+        """Add up the rows' terms, which are on the host, by key and slot."""
 
     def write_codes(self, codes: Array, positions: Array, slots: Array, bins: Array) -> None: ...
 

@@ -8,6 +8,6 @@ import hashlib
 
 @functools.lru_cache(4096)
 def stream(*name: int | str) -> int:
-    """The stream called, say, (seed, "bootstrap", tree), as a non-negative int64."""
+    """Give the stream called, say, (seed, "bootstrap", tree), as a non-negative int64."""
     digest = hashlib.blake2b("/".join(map(str, name)).encode(), digest_size=8).digest()
     return int.from_bytes(digest, "little") >> 1

@@ -12,7 +12,7 @@ from zarrboost.kernels.cpu.maths import draws, mix
 
 
 def digest(stream: int, first_row: int, n_rows: int, arrays: Iterable[Array]) -> Array:
-    """One uint64, to be added with wraparound. Each array is (columns, rows) or (rows,)."""
+    """Give one uint64, to be added with wraparound. Each array is (columns, rows) or (rows,)."""
     state = draws(stream, first_row, n_rows)
     for array in arrays:
         words = np.ascontiguousarray(np.atleast_2d(array)).view(f"u{array.itemsize}")

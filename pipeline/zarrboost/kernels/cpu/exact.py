@@ -35,7 +35,7 @@ def zeros(*shape: int) -> Array:
 
 
 def to_float(sums: Array) -> Array:
-    """The value of each sum, to within a unit in the last place."""
+    """Give the value of each sum, to within a unit in the last place."""
     return _to_float(np.ascontiguousarray(sums).reshape(-1, WIDTH)).reshape(sums.shape[:-1])
 
 
@@ -68,7 +68,7 @@ def add(limbs: Array, cell: int, term: float) -> None:
 
 @bare_inline
 def _exponent(terms: Array, count: int) -> int:
-    """One whose power of two exceeds the terms, held to a range within which no part leaves the limbs."""
+    """Give an exponent whose power of two exceeds the terms, within a range where no part leaves the limbs."""
     prefer_widest()
     largest = 0
     for row in range(count):
@@ -83,7 +83,7 @@ def _power(exponent: int) -> float:
 
 @inline
 def _parts(term: float, exponent: int) -> tuple[int, int, bool]:
-    """A term's upper and lower `_PART_BITS` below an exponent. Both are zero, and `lost` is set, if it has others."""
+    """Give a term's upper and lower `_PART_BITS` below an exponent, or zeros and `lost` if it has other bits."""
     scaled = term * _power(_PART_BITS - exponent)
     upper = scaled + ROUNDER
     rest = (scaled - (upper - ROUNDER)) * 2.0**_PART_BITS
@@ -156,7 +156,7 @@ def settle(sums: Array, parts: Array, exponents: Array) -> None:
 
 @kernel
 def count_ones(weight: Array) -> int:
-    """-1 if any weight is neither zero nor one, which are all that most fits and folds have."""
+    """Count the weights of one, or give -1 if any is neither zero nor one. Most fits and folds have no others."""
     prefer_widest()
     ones = zeros = 0
     for row in range(len(weight)):

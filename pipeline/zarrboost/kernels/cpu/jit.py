@@ -102,7 +102,7 @@ def kernel(function: Function) -> Function:
 
 
 def bare_kernel(function: Function) -> Function:
-    """A kernel that makes no arrays, and so counts no references. Threads would fight over shared counts."""
+    """Compile a kernel that makes no arrays, and so counts no references. Threads would fight over shared counts."""
     return _cached(function, _OPTIONS | _BARE)
 
 
@@ -121,7 +121,7 @@ def _cached(function: Function, options: Any) -> Function:
 
 
 def inline(function: Function) -> Function:
-    """A helper that becomes part of each kernel that calls it, so that its loops vectorize. Python cannot call it."""
+    """Make a helper part of each kernel that calls it, so that its loops vectorize. Python cannot call it."""
     return cast(Function, numba.njit(**_INLINED)(function))
 
 
@@ -130,12 +130,12 @@ def bare_inline(function: Function) -> Function:
 
 
 def bare_helper(function: Function) -> Function:
-    """One that stays a function of its own, which is quicker to compile. Python cannot call it."""
+    """Make a helper that stays a function of its own, which is quicker to compile. Python cannot call it."""
     return cast(Function, numba.njit(**_OPTIONS | _BARE | {"no_cpython_wrapper": True})(function))
 
 
 def by_type(versions: Mapping[type, Function], otherwise: Function | None = None) -> Function:
-    """An inlined helper with a version for each type of named tuple that is passed first."""
+    """Make an inlined helper with a version for each type of named tuple that is passed first."""
 
     def in_python(first: Any, *rest: Any) -> Any:
         return versions.get(type(first), otherwise)(first, *rest)  # type: ignore[misc]
@@ -154,7 +154,7 @@ def expect(needed: Any) -> None:
 
 
 def is_compiling() -> bool:
-    """Whether this process has compiled a kernel, which seldom stays the only one, or is about to."""
+    """Tell whether this process has compiled a kernel, which seldom stays the only one, or is about to."""
     return _compiles or (bool(_kernels) and not _is_on_disk(f"*_{_build_digest()}"))
 
 

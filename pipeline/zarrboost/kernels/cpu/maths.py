@@ -29,7 +29,7 @@ def bits_float(bits: int) -> Any:
 
 @inline
 def truncate(x: float) -> Any:
-    """int(x), for sizes below 2**51. Before AVX-512, x86 has no vector instruction for that."""
+    """Give int(x), for sizes below 2**51. Before AVX-512, x86 has no vector instruction for that."""
     return float_bits(np.trunc(x) + ROUNDER) - ROUNDER_BITS
 
 
@@ -38,7 +38,7 @@ _polynomial = inline(polynomial)
 
 @inline
 def exp(x: float) -> float:
-    """e**x to within two units in the last place, with x held to [-700, 700]."""
+    """Give e**x to within two units in the last place, with x held to [-700, 700]."""
     x = min(max(x, -700.0), 700.0)
     shifted = x * LOG2_E + ROUNDER
     twos = shifted - ROUNDER
@@ -49,7 +49,7 @@ def exp(x: float) -> float:
 
 @inline
 def log(x: float) -> float:
-    """The natural logarithm of a positive, normal x."""
+    """Give the natural logarithm of a positive, normal x."""
     twos = (float_bits(x) - _SQRT_HALF_BITS) >> 52
     mantissa = bits_float(float_bits(x) - (twos << 52))
     ratio = (mantissa - 1.0) / (mantissa + 1.0)
@@ -65,7 +65,7 @@ def sigmoid(x: float) -> float:
 
 @inline
 def mix(bits: Any) -> Any:
-    """SplitMix64's finalizer: a one-to-one scramble of 64 bits."""
+    """Scramble 64 bits one to one, with SplitMix64's finalizer."""
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return bits ^ (bits >> np.uint64(31))
@@ -73,13 +73,13 @@ def mix(bits: Any) -> Any:
 
 @inline
 def draw(stream: Any, position: Any) -> Any:
-    """The 64 random bits at one position, such as a global row number, of a stream."""
+    """Give the 64 random bits at one position, such as a global row number, of a stream."""
     return mix(np.uint64(stream) + np.uint64(position) * np.uint64(_GOLDEN))
 
 
 @kernel
 def draws(stream: int, start: int, count: int) -> Array:
-    """`count` consecutive draws of a stream."""
+    """Give `count` consecutive draws of a stream."""
     out = np.empty(count, np.uint64)
     for i in range(count):
         out[i] = draw(stream, start + i)

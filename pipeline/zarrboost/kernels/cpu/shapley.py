@@ -15,7 +15,7 @@ _TILE = 256
 
 @kernel
 def coalition_values(values: Array, weights: Array, depth: int) -> Array:
-    """The tree's value when each split is false, true or unknown, indexed by those answers as digits in base 3.
+    """Give the tree's value when each split is false, true or unknown, by those answers as digits in base 3.
 
     As in CatBoost the last split is the root, and an unknown split averages its two sides by their weights.
     """
@@ -37,7 +37,7 @@ def coalition_values(values: Array, weights: Array, depth: int) -> Array:
 
 @kernel
 def shapley_by_leaf(table: Array, player_of_split: Array, n_players: int) -> Array:
-    """(leaves, players), from the `coalition_values` of a tree whose splits belong to players."""
+    """Give Shapley values (leaves, players), from the `coalition_values` of a tree whose splits belong to players."""
     n_leaves, n_coalitions = 1 << len(player_of_split), 1 << n_players
     digits = np.zeros(n_leaves, np.int64)  # a set of splits as ones in base 3
     for splits in range(1, n_leaves):

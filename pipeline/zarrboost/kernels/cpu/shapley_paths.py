@@ -39,7 +39,7 @@ class Paths(NamedTuple):
 
 @functools.cache
 def gauss_rule(n_points: int) -> Array:
-    """(points, 2) on [0, 1], by Newton's method on Legendre's polynomial, whose bits no library's rounding can move."""
+    """Give Gauss's (points, 2) on [0, 1], by Newton's method, so that no library's rounding can move their bits."""
     x = np.array([round(math.cos(math.pi * (i + 0.75) / (n_points + 0.5)), 9) for i in range(n_points)])
     for _ in range(8):
         lower, value = np.ones(n_points), x
@@ -52,7 +52,7 @@ def gauss_rule(n_points: int) -> Array:
 
 @kernel
 def most_players(children: Array, players: Array) -> int:
-    """On any one path of a tree."""
+    """Count the most players on any one path of a tree."""
     parents, counts = np.full(len(children), -1), np.ones(len(children), np.int64)
     for node in range(len(children)):
         above = parents[node]
@@ -67,7 +67,7 @@ def most_players(children: Array, players: Array) -> int:
 
 @kernel
 def add_by_path(bins: Array, nodes: Nodes, paths: Paths, out: Array) -> None:
-    """Add to out (rows, players, dimensions)."""
+    """Add the trees' Shapley values to out (rows, players, dimensions)."""
     n_levels, n_points = paths.depths.max() + 1, paths.rule_starts[:, 1].max()
     # For the edge into each level of the current path, by point and row: the product down to it, and the sum below it.
     products, sums = np.empty((n_levels, n_points, _TILE)), np.empty((n_levels, n_points, _TILE))
@@ -105,7 +105,7 @@ def _descend(
     shares: Array,
     totals: Array,
 ) -> None:
-    """By level, `path` has the node, its next side and the edge's player, and `shares` its z around the edge."""
+    """Walk one tree. By level, `path` has the node, its next side and the edge's player, and `shares` its z."""
     prefer_widest()
     tree, level = paths.trees[number], 0
     root, rule, n_points = nodes.starts[tree], paths.rule_starts[number, 0], paths.rule_starts[number, 1]

@@ -38,5 +38,5 @@ def leaf_indexes(bins: Array, nodes: Nodes) -> Array:
 
 
 def _forest(bins: Array, nodes: Nodes) -> tuple[Argument, ...]:
-    """What `FOREST_PARAMETERS` stands for."""
+    """Give the arguments that `FOREST_PARAMETERS` stands for."""
     return bins, *map(gpu_of(bins).kept, nodes), len(nodes.starts) - 1

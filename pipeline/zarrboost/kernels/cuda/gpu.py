@@ -78,7 +78,7 @@ class Gpu:
             array.fill(0)
 
     def copy(self, array: Array) -> Array:
-        """A copy on this GPU in C order, from the host or any GPU."""
+        """Copy an array to this GPU in C order, from the host or any GPU."""
         if is_on_gpu(array):
             with self._current():
                 return array.copy(order="C")
@@ -87,7 +87,7 @@ class Gpu:
         return target
 
     def kept(self, array: Array) -> Array:
-        """A copy of a NumPy array that never changes, which is made once and lives as long as the array."""
+        """Give the copy of a NumPy array that never changes, which is made once and lives as long as the array."""
         if (copy := self._kept.get(id(array))) is None:
             copy = self._kept[id(array)] = self.copy(array)
             weakref.finalize(array, self._kept.pop, id(array), None).atexit = False
@@ -109,7 +109,7 @@ class Gpu:
                 self._transfers.upload(target, np.ascontiguousarray(values))
 
     def read(self, array: CupyArray, out: Array | None = None) -> Array:
-        """A copy on the host, in the contiguous `out` if it is given."""
+        """Copy an array to the host, into the contiguous `out` if it is given."""
         if out is None:
             with self._current():
                 return array.get()
@@ -118,16 +118,16 @@ class Gpu:
         return out
 
     def read_later(self, array: CupyArray, out: Array, afterwards: Callable[[], None]) -> set[PinnedBuffer]:
-        """As `TransferQueue.download`."""
+        """Start a copy to the host, as `TransferQueue.download` does."""
         with self._current():
             return self._transfers.download(array, out, afterwards)
 
     def wait(self) -> None:
-        """For all streams, since one of the user's may still be writing an array that we are to read."""
+        """Wait for all streams, since one of the user's may still be writing an array that we are to read."""
         self._device.synchronize()
 
     def room(self, share: float) -> int:
-        """The bytes that can be taken before all users together have this share of the memory."""
+        """Give the bytes that can be taken before all users together have this share of the memory."""
         with self._current():
             free, total = self._device.mem_info
             return int(free + self._cupy.get_default_memory_pool().free_bytes() - (1 - share) * total)
@@ -138,7 +138,7 @@ class Gpu:
             self._cupy.get_default_memory_pool().free_all_blocks()
 
     def most_blocks(self, shared_bytes: int = 0) -> int:
-        """That can run at once. CUDA keeps a kilobyte beside each."""
+        """Give the most blocks of threads that can run at once. CUDA keeps a kilobyte beside each."""
         return self._n_processors * max(min(self._processor_bytes // (shared_bytes + 1024), _BLOCKS_PER_PROCESSOR), 1)
 
     def blocks(self, n_rows: int, shared_bytes: int = 0) -> int:
@@ -182,7 +182,7 @@ class Gpu:
 
     @contextmanager
     def _current(self) -> Iterator[None]:
-        """All threads use the one default stream, so whatever one has started comes before what another starts."""
+        """Make this GPU current. All threads use its default stream, so their work runs in order."""
         with self._device, self._cupy.cuda.Stream.null:
             yield
 

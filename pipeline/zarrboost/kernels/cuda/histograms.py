@@ -48,7 +48,7 @@ class HistogramBuilder:
     def add(
         self, bins: Tiles, derived: Tiles, leaf: Array, gradients: Array, sampled: Array, slot_of_leaf: Array
     ) -> None:
-        """`gradients` and `sampled` are as this device's `quantize_gradients` leaves them."""
+        """Add a block, whose `gradients` and `sampled` are as this device's `quantize_gradients` leaves them."""
         gpu = self._gpu
         slots, chosen = gpu.kept(slot_of_leaf), gpu.empty(len(leaf), np.uint32)
         for first in range(0, len(self._wide), _SLOTS_AT_ONCE):

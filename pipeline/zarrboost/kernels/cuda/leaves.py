@@ -34,5 +34,5 @@ def add_by_residual(
 
 
 def _n_shared(sums: Array, room: int) -> int:
-    """What `BlockSums` takes."""
+    """Give the number of shared sums that `BlockSums` takes."""
     return min(sums.size + 31, room // 8) // 32 * 32

@@ -14,7 +14,7 @@ _KINDS = get_args(Formula)
 
 
 def loss_arguments(formula: Formula, scores: Array, label: Array) -> tuple[Argument, ...]:
-    """What `LOSS_PARAMETERS` stands for. The scores take the place of arrays that the formula does not have."""
+    """Give the arguments that `LOSS_PARAMETERS` stands for. The scores stand in for arrays that the formula lacks."""
     setting = next((part for part in formula if isinstance(part, float)), 0.0)
     first, second, *_ = [*(part for part in formula if isinstance(part, np.ndarray)), scores, scores]
     return (

@@ -24,7 +24,7 @@ def quantize_gradients(
     sampled: Array,
     with_losses: bool,
 ) -> tuple[int, Array]:
-    """Nothing is moved together, so all rows count as listed, and nobody has to wait for their number."""
+    """Leave each row's gradients in its place, so that all count as listed and nobody waits for their number."""
     assert not len(places), "A GPU's blocks have all their rows."
     rows = *loss_arguments(formula, scores, label), weight, first_row
     n_counts = min(len(magnitudes), gpu_of(weight).shared_bytes // 4)

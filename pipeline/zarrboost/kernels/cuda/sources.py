@@ -10,6 +10,6 @@ OPTIONS = ("--std=c++17", "--fmad=false")
 
 
 def source(name: str) -> str:
-    """A file with its headers pasted in, since CuPy's cache of compiled code would not notice a change in them."""
+    """Read a file with its headers pasted in, since CuPy's cache of compiled code would miss a change in them."""
     text = resources.files(__package__).joinpath("code", name).read_text()
     return re.sub(r'^#include "(.+)"$', lambda match: source(match[1]), text, flags=re.MULTILINE)

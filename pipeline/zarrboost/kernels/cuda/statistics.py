@@ -16,7 +16,7 @@ def row_ranks(stream: int, first_row: int, weight: Array) -> Array:
 
 
 def first_met(keys: Array, ranks: Array, limit: int) -> tuple[Array, Array]:
-    """Each key once. Of very many, those up to a rank that is found by bisection."""
+    """Give each key once, or of very many those up to a rank that is found by bisection."""
     gpu, size = gpu_of(keys), 1 << (len(keys) * 5 // 4).bit_length()
     table, room = gpu.zeros((size + 1, 2), np.uint64), min(2 * limit + 2, len(keys))
     over_rows("statistics", "note_ranks", keys, keys, ranks, table, size)

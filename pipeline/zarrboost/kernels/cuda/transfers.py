@@ -37,7 +37,7 @@ class PinnedBuffer:
 
 
 class TransferQueue:
-    """Its GPU and the default stream must be current.
+    """Copies arrays through pinned buffers. Its GPU and the default stream must be current.
 
     An upload goes to a twin on a stream of its own, and only from there to its target, in the kernels' order. CuPy
     gives out memory that earlier kernels still use, so another stream could not write to the target itself.
@@ -62,7 +62,7 @@ class TransferQueue:
                 on_gpu.data.copy_from_device_async(buffer.twin.data, part.nbytes)
 
     def download(self, array: CupyArray, out: Array, afterwards: Callable[[], None]) -> set[PinnedBuffer]:
-        """`out` is complete once these are unloaded. Any thread may do so sooner, and calls `afterwards` each time."""
+        """Give the buffers whose unloading completes `out`. Any thread may do it, and then calls `afterwards`."""
         used = set()
         for part, on_gpu in _parts(out, array):
             with self._buffer() as buffer:
@@ -77,7 +77,7 @@ class TransferQueue:
 
     @contextmanager
     def _buffer(self) -> Iterator[PinnedBuffer]:
-        """The one that was used longest ago, once nothing reads or writes it."""
+        """Give the buffer that was used longest ago, once nothing reads or writes it."""
         buffer = self._idle.get()
         try:
             with buffer.lock:
@@ -90,7 +90,7 @@ class TransferQueue:
 
 
 def _parts(on_host: Array, on_gpu: CupyArray) -> Iterator[tuple[Array, CupyArray]]:
-    """Matching parts of two contiguous arrays, each of which fits a buffer."""
+    """Yield matching parts of two contiguous arrays, each of which fits a buffer."""
     on_host, on_gpu, step = on_host.reshape(-1), on_gpu.reshape(-1), BERTH_BYTES // on_host.itemsize
     for start in range(0, len(on_host), step):
         yield on_host[start : start + step], on_gpu[start : start + step]

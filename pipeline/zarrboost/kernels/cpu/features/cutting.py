@@ -1,7 +1,7 @@
 """Cutting the distinct values of a sample into bins.
 
-The values ascend, and `below` has the mass of those before each, and then the whole mass. A cut is the position of the
-first value above it.
+The values ascend, and `below` has the weight of those before each, and then the whole weight. A cut is the position of
+the first value above it.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ _FARTHEST = 1e100  # units from zero, so that squares stay finite
 
 @kernel
 def distinct_values(ascending: Array, below: Array) -> tuple[Array, Array]:
-    """Give each value once, and the mass below it. An empty `below` stands for masses of one."""
+    """Give each value once, and the weight below it. An empty `below` stands for weights of one."""
     values, kept = np.empty(len(ascending) + 1), np.empty(len(ascending) + 1)
     count, latest = 0, np.nan
     for at in range(len(ascending)):
@@ -50,13 +50,13 @@ def _variance_cut(values: Array, below: Array, start: int, stop: int, unit: floa
     origin, whole, total = _in_units(values[(start + stop) // 2], unit), below[stop] - below[start], 0.0
     for at in range(start, stop):
         total += (_in_units(values[at], unit) - origin) * (below[at + 1] - below[at])
-    mean, excess, cut, best, best_masses = total / whole, 0.0, start, 0.0, 1.0
+    mean, excess, cut, best, best_weights = total / whole, 0.0, start, 0.0, 1.0
     for at in range(start + 1, stop):
         excess += (_in_units(values[at - 1], unit) - origin - mean) * (below[at] - below[at - 1])
-        masses = (below[at] - below[start]) * (below[stop] - below[at])
-        if excess * excess * best_masses > best * masses:
-            cut, best, best_masses = at, excess * excess, masses
-    return cut, best / best_masses * whole
+        weights = (below[at] - below[start]) * (below[stop] - below[at])
+        if excess * excess * best_weights > best * weights:
+            cut, best, best_weights = at, excess * excess, weights
+    return cut, best / best_weights * whole
 
 
 @inline

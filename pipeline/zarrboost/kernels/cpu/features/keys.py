@@ -18,7 +18,7 @@ _END = np.iinfo(np.uint64).max
 
 @kernel
 def add_category(keys: Array, hashes: Array, salt: int) -> Array:
-    """Training's keys are sums of one term per part, so they do not depend on the order of the parts."""
+    """Add a category to training's keys, which are sums and so do not depend on the order of their parts."""
     prefer_widest()
     out = np.empty_like(keys)
     for row in range(len(keys)):
@@ -41,7 +41,7 @@ def _chain(key: Any, value: Any) -> Any:
 
 @kernel
 def chain_category(keys: Array, hashes: Array) -> None:
-    """CatBoost's keys, which models are saved under. It extends the sign of a hash."""
+    """Add a category to CatBoost's keys, which models are saved under. It extends the sign of a hash."""
     for row in range(len(keys)):
         keys[row] = _chain(keys[row], np.int64(np.int32(hashes[row])))
 
@@ -53,7 +53,7 @@ def chain_range(keys: Array, bins: Array, low: int, high: int) -> None:
 
 
 def index_keys(keys: Array) -> tuple[Array, Array]:
-    """What `find_keys` needs for ascending keys: them with an end mark, and a directory by their leading bits."""
+    """Index ascending keys for `find_keys`: give them with an end mark, and a directory by their leading bits."""
     padded = np.append(keys, u64(_END))
     return padded, _directory(padded)
 
@@ -65,13 +65,13 @@ def _bucket(key: Any, first: Any, factor: float) -> Any:
 
 @inline
 def _factor(keys: Array, n_buckets: int) -> float:
-    """Keys are hashes, and so spread evenly between the first and the last."""
+    """Give the factor from a key to its bucket. Keys are hashes, and so spread evenly."""
     return (n_buckets - 1) / (np.int64((keys[max(len(keys) - 2, 0)] - keys[0]) >> u64(12)) + 1.0)
 
 
 @kernel
 def _directory(keys: Array) -> Array:
-    """For each bucket, the number of keys in earlier ones."""
+    """Count, for each bucket, the keys in earlier ones."""
     directory = np.zeros(2 * len(keys), np.uint32)
     factor, before = _factor(keys, len(directory)), np.uint32(0)
     for at in range(len(keys) - 1):
@@ -83,7 +83,7 @@ def _directory(keys: Array) -> Array:
 
 @kernel
 def find_keys(keys: Array, directory: Array, wanted: Array) -> Array:
-    """The position of each wanted key, or the number of keys for one that is not there."""
+    """Give the position of each wanted key, or the number of keys for one that is not there."""
     absent = len(keys) - 1
     out = np.empty(len(wanted), np.uint32)
     first, last, factor = keys[0], keys[max(absent - 1, 0)], _factor(keys, len(directory))
@@ -102,7 +102,7 @@ def find_keys(keys: Array, directory: Array, wanted: Array) -> Array:
 
 @kernel
 def level_codes(levels: Array, hashes: Array) -> Array:
-    """Each hash's place among up to 255 levels, or their number."""
+    """Give each hash's position among up to 255 levels, or their number if it is not among them."""
     mask, out = 4095, np.empty(len(hashes), np.uint8)
     places = np.full(4096, len(levels), np.uint8)
     for place in range(len(levels)):

@@ -12,7 +12,7 @@ from zarrboost.kernels.cpu.losses.pointwise import TILE, derive
 
 @kernel
 def gradients_at(formula: Formula, scores: Array, label: Array, weight: Array, rows: Array) -> Array:
-    """(rows, dimensions + 1): the weighted gradients of some ascending rows, and then their mean Hessian."""
+    """Give (rows, dimensions + 1): the weighted gradients of some ascending rows, and then their mean Hessian."""
     last, at = len(scores), 0
     derivatives, terms = np.empty((last, 2, TILE)), np.zeros((len(rows), last + 1))
     while at < len(rows):
@@ -28,7 +28,7 @@ def gradients_at(formula: Formula, scores: Array, label: Array, weight: Array, r
 
 @kernel
 def gain_of_bins(values: Array, borders: Array, terms: Array, regularizer: float) -> float:
-    """The gain if each bin of the values were a leaf."""
+    """Give the gain if each bin of the values were a leaf."""
     bins, sums = np.zeros(len(values), np.int32), np.zeros((len(borders) + 1, terms.shape[1]))
     for border in borders:
         for row in range(len(values)):
@@ -36,8 +36,8 @@ def gain_of_bins(values: Array, borders: Array, terms: Array, regularizer: float
     for row in range(len(values)):
         for lane in range(terms.shape[1]):
             sums[np.uint64(bins[row]), lane] += terms[row, lane]
-    worth = 0.0
+    gain = 0.0
     for of_bin in sums:
         for gradient in of_bin[:-1]:
-            worth += gradient * gradient / (of_bin[-1] + regularizer)
-    return worth
+            gain += gradient * gradient / (of_bin[-1] + regularizer)
+    return gain

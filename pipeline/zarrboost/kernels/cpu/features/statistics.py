@@ -16,12 +16,12 @@ u64 = np.uint64
 
 
 def row_ranks(stream: int, first_row: int, weight: Array) -> Array:
-    """From 1 up, or 0 for a row without weight, which is never met."""
+    """Give each row a hashed rank from 1 up, or 0 if it has no weight and so is never met."""
     return ((draws(stream, first_row, len(weight)) >> u64(2)) | u64(1)) * (weight > 0)
 
 
 def first_met(keys: Array, ranks: Array, limit: int) -> tuple[Array, Array]:
-    """On the host, keys and ranks among which are the `limit + 1` keys that are met first, at their lowest ranks."""
+    """Give the host some keys and their lowest ranks, among which are the `limit + 1` keys that are met first."""
     return keys, ranks
 
 
@@ -55,7 +55,7 @@ def note_ranks(table: Array, keys: Array, ranks: Array, bound: int, room: int) -
 
 @kernel
 def list_ranks(table: Array, count: int) -> tuple[Array, Array]:
-    """The keys and ranks in a table of `note_ranks` that holds `count`."""
+    """List the keys and ranks in a table of `note_ranks` that holds `count`."""
     keys, ranks, used = np.empty(count + 1, np.uint64), np.empty(count + 1, np.uint64), u64(0)
     for at in range(len(table)):
         keys[used], ranks[used] = table[at, 0], table[at, 1]
@@ -65,67 +65,67 @@ def list_ranks(table: Array, count: int) -> tuple[Array, Array]:
 
 @kernel
 def count_by_slot(counts: Array, positions: Array, slots: Array, terms: Array) -> None:
-    """Add the rows' terms (lanes, rows) to counts[position, slot], unless it lacks their key or their slot."""
+    """Add the rows' terms (channels, rows) to counts[position, slot], unless it lacks their key or their slot."""
     first, key_bytes, slot_bytes = as_bytes(start_of(counts)), counts.strides[0], counts.strides[1]
     for row in range(len(positions)):
         ahead = min(row + _AHEAD, len(positions) - 1)
         prefetch(advanced(first, positions[ahead] * key_bytes + slots[ahead] * slot_bytes))
         if positions[row] < len(counts) and slots[row] < counts.shape[1]:
-            for lane in range(counts.shape[2]):
-                counts[positions[row], slots[row], lane] += terms[lane, row]
+            for channel in range(counts.shape[2]):
+                counts[positions[row], slots[row], channel] += terms[channel, row]
 
 
 @kernel
-def add_moments(counts: Array, lane: int, moments: Array, masses: Array, totals: Array) -> None:
-    """Add what tells the variance between keys from the noise, key after key. Lane 0 of the counts is their mass.
+def add_moments(counts: Array, channel: int, moments: Array, weights: Array, totals: Array) -> None:
+    """Add what tells the variance between keys from the noise, key after key. Channel 0 of the counts is their weight.
 
-    The first three moments are sums over the pairs of different slots of a key, each divided by the key's mass: of
-    mass times mass, of sum times mass, and of sum times sum. The last is of the slots' squared errors about their key.
-    `masses` and `totals` get each key's sums over its slots.
+    The first three moments are sums over the pairs of different slots of a key, each divided by the key's weight: of
+    weight times weight, of sum times weight, and of sum times sum. The last is of the slots' squared errors about their
+    key. `weights` and `totals` get each key's sums over its slots.
     """
     for key in range(len(counts)):
-        mass = total = mass_squares = products = squares = 0.0
+        weight = total = weight_squares = products = squares = 0.0
         for slot in range(counts.shape[1]):
-            own_mass, own = np.float64(counts[key, slot, 0]), np.float64(counts[key, slot, lane])
-            mass += own_mass
+            own_weight, own = np.float64(counts[key, slot, 0]), np.float64(counts[key, slot, channel])
+            weight += own_weight
             total += own
-            mass_squares += own_mass * own_mass
-            products += own * own_mass
+            weight_squares += own_weight * own_weight
+            products += own * own_weight
             squares += own * own
-        masses[key], totals[key] = mass, total
-        if mass_squares < mass * mass:
-            mean = total / mass
-            moments[0] += mass - mass_squares / mass
-            moments[1] += total - products / mass
-            moments[2] += (total * total - squares) / mass
-            moments[3] += squares - 2 * mean * products + mean * mean * mass_squares
+        weights[key], totals[key] = weight, total
+        if weight_squares < weight * weight:
+            mean = total / weight
+            moments[0] += weight - weight_squares / weight
+            moments[1] += total - products / weight
+            moments[2] += (total * total - squares) / weight
+            moments[3] += squares - 2 * mean * products + mean * mean * weight_squares
 
 
 @kernel
-def encode_history(counts: Array, lane: int, mean: float, prior_mass: float, borders: Array, out: Array) -> None:
+def encode_history(counts: Array, channel: int, mean: float, prior_weight: float, borders: Array, out: Array) -> None:
     """Fill out[key, slot] with the bin of what the earlier slots saw. The slot after the last sees them all.
 
-    The value is the lane's excess over `mean`, divided by the mass in lane 0 and the `prior_mass`. Most slots of most
-    keys are empty, so a tile of keys first lists the sums after those that are not, and bins them in vectors.
+    The value is the channel's excess over `mean`, divided by the weight in channel 0 and the `prior_weight`. Most slots
+    of most keys are empty, so a tile of keys first lists the sums after those that are not, and bins them in vectors.
     """
     prefer_widest()
     n_slots = counts.shape[1]
     size = _TILE * n_slots + 2  # the first entry is of no rows
-    masses, values, bins = np.zeros(size), np.zeros(size), np.empty(size, np.int64)
+    weights, values, bins = np.zeros(size), np.zeros(size), np.empty(size, np.int64)
     entries = np.zeros((_TILE, n_slots + 1), np.uint16)
     for first in range(0, len(counts), _TILE):
         n_keys, n_listed = min(_TILE, len(counts) - first), u64(1)
         for key in range(n_keys):
-            mass = total = 0
+            weight = total = 0
             latest = u64(0)
             for slot in range(n_slots):
-                own_mass, own = counts[first + key, slot, 0], counts[first + key, slot, lane]
-                mass, total, has_rows = mass + own_mass, total + own, (own_mass | own) != 0
-                masses[n_listed], values[n_listed] = mass, total
+                own_weight, own = counts[first + key, slot, 0], counts[first + key, slot, channel]
+                weight, total, has_rows = weight + own_weight, total + own, (own_weight | own) != 0
+                weights[n_listed], values[n_listed] = weight, total
                 entries[key, slot + 1] = latest = n_listed if has_rows else latest
                 n_listed += u64(has_rows)
         for entry in range(n_listed):
-            values[entry], bins[entry] = (values[entry] - mean * masses[entry]) / (masses[entry] + prior_mass), 0
+            values[entry], bins[entry] = (values[entry] - mean * weights[entry]) / (weights[entry] + prior_weight), 0
         for border in borders:
             for entry in range(n_listed):
                 bins[entry] += values[entry] > border
@@ -136,7 +136,7 @@ def encode_history(counts: Array, lane: int, mean: float, prior_mass: float, bor
 
 @kernel
 def write_codes(codes: Array, positions: Array, slots: Array, bins: Array) -> None:
-    """bins[column, row] = codes[column, the row's position, its slot]."""
+    """Give each row, in each column, the code of its key's position and its slot."""
     for column in range(len(bins)):
         table, out = codes[column], bins[column]
         for row in range(len(positions)):

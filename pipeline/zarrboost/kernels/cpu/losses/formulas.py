@@ -78,7 +78,7 @@ def _logistic(score: float, label: float, factor: float) -> Point:
 
 
 class OneVsAll(NamedTuple):
-    """The label is a class index."""
+    """A loss of several classes, whose label is a class's index."""
 
     factor: float  # on the value
 
@@ -114,7 +114,7 @@ class LogCosh(NamedTuple):
 
 
 class Softmax(NamedTuple):
-    """The label is a class index."""
+    """A loss of several classes, whose label is a class's index."""
 
 
 class Given(NamedTuple):

@@ -14,7 +14,7 @@ from zarrboost.kernels.cpu.maths import exp, log, sigmoid
 
 @kernel
 def read_buckets(buckets: Array) -> tuple[Array, Array, Array]:
-    """The buckets in use, by leaf and dimension: where each one's start, their shares, and their probabilities."""
+    """List the buckets in use, by leaf and dimension: where each one's start, their shares, and their probabilities."""
     dimensions, n_leaves = buckets.shape[0], buckets.shape[1]
     starts = np.zeros(n_leaves * dimensions + 1, np.int64)
     shares, probabilities = np.empty(buckets.size // 2), np.empty(buckets.size // 2)
@@ -41,7 +41,7 @@ def read_buckets(buckets: Array) -> tuple[Array, Array, Array]:
 def shift_logistic(
     gradient: Array, hessian: Array, starts: Array, shares: Array, probabilities: Array, shift: Array
 ) -> tuple[Array, Array, float]:
-    """The gradient, Hessian and change in loss, by leaf and dimension, after adding `shift` to the rows' scores.
+    """Give the gradient, Hessian and change in loss, by leaf and dimension, once `shift` is added to the scores.
 
     Moving a score by d raises its probability p by p (1 - p) (e**d - 1) / (1 + p (e**d - 1)). The first factor is the
     row's Hessian, whose sum is known exactly. Only the rest, which varies slowly with p, is taken at a bucket's mean
@@ -81,7 +81,7 @@ def newton_steps(gradient: Array, hessian: Array, regularizer: float) -> Array:
 def solve_logistic(
     gradient: Array, hessian: Array, starts: Array, shares: Array, probabilities: Array, regularizer: float, steps: int
 ) -> Array:
-    """Leaf values after so many Newton steps, of which one that does not lower the loss is halved in all leaves."""
+    """Give the leaves' values after so many Newton steps. One that does not lower the loss is halved in all leaves."""
     values, trial, lowest = np.zeros_like(gradient), np.empty_like(gradient), 0.0
     move = newton_steps(gradient, hessian, regularizer)
     for _ in range(steps):
@@ -96,7 +96,7 @@ def solve_logistic(
 
 @kernel
 def solve_classes(gradient: Array, diagonal: Array, products: Array, unit: float, regularizer: float) -> Array:
-    """Each leaf's Newton step with the full softmax Hessian, by Cholesky's method.
+    """Give each leaf's Newton step with the full softmax Hessian, by Cholesky's method.
 
     LAPACK is avoided because its last bits depend on the processor.
     """
@@ -130,7 +130,7 @@ def solve_classes(gradient: Array, diagonal: Array, products: Array, unit: float
 
 @kernel
 def pool_adjacent_violators(values: Array, weights: Array) -> Array:
-    """The nearest non-decreasing rows to these, in weighted squares."""
+    """Give the nearest non-decreasing rows to these, in weighted squares."""
     out = np.empty_like(values)
     means, masses, ends = np.empty(values.shape[1]), np.empty(values.shape[1]), np.empty(values.shape[1], np.int64)
     for line in range(len(values)):

@@ -40,7 +40,7 @@ def _derive_softmax(formula: Formula, scores: Array, label: Array, first: int, c
 
 @inline
 def _softmax_derivatives(total: Array, labels: Array, count: int, out: Array) -> None:
-    """From what `_exponentiate` leaves."""
+    """Work out the derivatives from what `_exponentiate` leaves."""
     prefer_widest()
     for row in range(count):
         total[row] = 1.0 / total[row]
@@ -105,7 +105,7 @@ def _add_softmax_values(formula: Formula, scores: Array, label: Array, out: Arra
 
 @inline
 def _softmax_values(scores: Array, label: Array, first: int, work: Array, values: Array) -> Array:
-    """Gives what `_exponentiate` does."""
+    """Work out the rows' losses, and give what `_exponentiate` does."""
     prefer_widest()
     total, labels = _exponentiate(scores, first, len(values), work), label[0, first:]
     for row in range(len(values)):
@@ -146,7 +146,7 @@ evaluate: Callable[..., None] = by_type(
 
 @kernel
 def row_values(formula: Formula, scores: Array, label: Array) -> Array:
-    """Each row's loss, summed over dimensions."""
+    """Give each row's loss, summed over dimensions."""
     prefer_widest()
     out = np.zeros(scores.shape[1])
     _add_values(formula, scores, label, out)
@@ -155,7 +155,7 @@ def row_values(formula: Formula, scores: Array, label: Array) -> Array:
 
 @kernel
 def derivatives(formula: Formula, scores: Array, label: Array) -> Array:
-    """(2, dimensions, rows): the gradients, and the Hessians' diagonals."""
+    """Give (2, dimensions, rows): the gradients, and the Hessians' diagonals."""
     out, tile = np.empty((2, *scores.shape)), np.empty((len(scores), 2, TILE))
     for first in range(0, scores.shape[1], TILE):
         count = min(TILE, scores.shape[1] - first)

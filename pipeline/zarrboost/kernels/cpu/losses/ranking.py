@@ -14,7 +14,7 @@ PRECISION, RECALL, AVERAGE_PRECISION, RECIPROCAL_RANK = range(4)
 
 @kernel
 def centred(values: Array, weight: Array, starts: Array) -> tuple[Array, Array]:
-    """The values less their group's weighted mean, and the share of its group's weight that a row does not have."""
+    """Give the values less their group's weighted mean, and the share of its group's weight that each row lacks."""
     out, others = np.zeros_like(values), np.zeros_like(values)
     for group in range(len(starts) - 1):
         total = mass = 0.0
@@ -28,7 +28,7 @@ def centred(values: Array, weight: Array, starts: Array) -> tuple[Array, Array]:
 
 @kernel
 def _ranked(scores: Array, gains: Array, weight: Array, start: int, stop: int) -> tuple[Array, Array]:
-    """A group's rows by falling score, the least relevant of tied ones first; and its gains, falling."""
+    """Give a group's rows by falling score, the least relevant of tied ones first, and its falling gains."""
     rows = start + np.flatnonzero(weight[start:stop])
     rows = rows[np.argsort(gains[rows], kind="mergesort")]
     ideal = gains[rows[::-1]]
@@ -48,7 +48,7 @@ def _discounts(starts: Array) -> Array:
 
 @kernel
 def ndcg(scores: Array, gains: Array, weight: Array, starts: Array, top: int) -> tuple[Array, Array]:
-    """Each group's NDCG, which is 1 if nothing is relevant, and the mean weight of its rows."""
+    """Give each group's NDCG, which is 1 if nothing is relevant, and the mean weight of its rows."""
     out, group_weight = np.ones(len(starts) - 1), np.zeros(len(starts) - 1, np.float32)
     discounts = _discounts(starts)
     for group in range(len(out)):
@@ -65,7 +65,7 @@ def ndcg(scores: Array, gains: Array, weight: Array, starts: Array, top: int) ->
 
 @kernel
 def lambda_derivatives(scores: Array, gains: Array, weight: Array, starts: Array, top: int) -> tuple[Array, Array]:
-    """LambdaMart: a logistic loss on each pair with a row in the `top`, weighted by what swapping them does to NDCG.
+    """Derive LambdaMart: a logistic loss on each pair with a row in the `top`, weighted by its effect on NDCG.
 
     A group's total pull is damped to its logarithm, so that large groups do not drown small ones.
     """
@@ -106,7 +106,7 @@ def _mean_weight(weight: Array, rows: Array) -> float:
 def among_the_top(
     kind: int, scores: Array, relevant: Array, weight: Array, starts: Array, top: int
 ) -> tuple[Array, Array]:
-    """Like `ndcg`, for a measure of where the relevant rows stand."""
+    """Give each group's measure of where its relevant rows stand, and the mean weight of its rows."""
     out, group_weight = np.zeros(len(starts) - 1), np.zeros(len(starts) - 1, np.float32)
     for group in range(len(out)):
         rows, ideal = _ranked(scores, relevant, weight, starts[group], starts[group + 1])
@@ -130,7 +130,7 @@ def among_the_top(
 def gain_from_the_top(
     cascades: bool, decay: float, scores: Array, gains: Array, weight: Array, starts: Array, top: int
 ) -> tuple[Array, Array]:
-    """Like `ndcg`, for the mean gain of the top rows. If it `cascades`, a gain is the chance that a reader stops there
+    """Do as `ndcg` for the top rows' mean gain. If it `cascades`, a gain is the chance that a reader stops there
     content, who otherwise goes on with the chance `decay`, and the value is the chance of stopping so."""
     out, group_weight = np.zeros(len(starts) - 1), np.zeros(len(starts) - 1, np.float32)
     for group in range(len(out)):
@@ -145,7 +145,7 @@ def gain_from_the_top(
 
 @inline
 def _add_pair(out: Array, scores: Array, good: int, bad: int, pull: float) -> None:
-    """To the gradients and Hessians in out[0] and out[1]."""
+    """Add one pair to the gradients in out[0] and the Hessians in out[1]."""
     wrong = sigmoid(scores[bad] - scores[good])
     out[0, good] += pull * wrong
     out[0, bad] -= pull * wrong
@@ -155,7 +155,7 @@ def _add_pair(out: Array, scores: Array, good: int, bad: int, pull: float) -> No
 
 @inline
 def _per_weight(out: Array, weight: Array, rows: Array) -> None:
-    """A pair has its group's mean weight, and a row's derivatives will be multiplied by the row's own."""
+    """Give pairs their group's mean weight, in place of the row's own that its derivatives will be multiplied by."""
     mean = _mean_weight(weight, rows)
     for row in rows:
         for lane in range(len(out)):
@@ -164,7 +164,7 @@ def _per_weight(out: Array, weight: Array, rows: Array) -> None:
 
 @kernel
 def all_pairs(scores: Array, label: Array, weight: Array, starts: Array, with_values: bool) -> Array:
-    """A logistic loss on all pairs with different labels: (4, rows) of gradients, Hessians, and a row's wins' loss
+    """Give a logistic loss on all pairs of unlike labels, as (4, rows): gradients, Hessians, and a row's wins' loss
     and their number."""
     out = np.zeros((4, len(scores)))
     for group in range(len(starts) - 1):
@@ -183,7 +183,7 @@ def all_pairs(scores: Array, label: Array, weight: Array, starts: Array, with_va
 
 @kernel
 def noisy_neighbours(scores: Array, label: Array, weight: Array, starts: Array, n_orders: int, decay: float) -> Array:
-    """YetiRank: (2, rows) of derivatives of a logistic loss on the rows that are neighbours once noise is added to
+    """Give YetiRank's (2, rows) derivatives of a logistic loss on rows that are neighbours once noise is added to
     their scores, the more the nearer the top.
 
     The noise is a hash of the score and of the row's place in its group, so it is new after each tree.
@@ -209,7 +209,7 @@ def noisy_neighbours(scores: Array, label: Array, weight: Array, starts: Array, 
 
 @kernel
 def group_softmax(scores: Array, label: Array, weight: Array, starts: Array) -> Array:
-    """(3, rows): the gradient, the Hessian and the loss, for shares of a group in proportion to weight * e**score."""
+    """Give (3, rows): the gradient, Hessian and loss, for shares of a group in proportion to weight * e**score."""
     out = np.zeros((3, len(scores)))
     for group in range(len(starts) - 1):
         rows = starts[group] + np.flatnonzero(weight[starts[group] : starts[group + 1]])

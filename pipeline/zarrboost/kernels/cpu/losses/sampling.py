@@ -29,7 +29,7 @@ def count_magnitudes(counts: Array, squares: Array) -> None:
 
 @kernel
 def read_magnitudes(counts: Array, n_rows: int) -> tuple[Array, Array]:
-    """The middle square and the count of each bucket in use, in ascending order. The zeros make up the `n_rows`.
+    """Give the middle square and the count of each bucket in use, in ascending order. Zeros make up the `n_rows`.
 
     The `counts` are `N_MAGNITUDES`, or `N_HESSIANS`.
     """
@@ -45,7 +45,7 @@ def read_magnitudes(counts: Array, n_rows: int) -> tuple[Array, Array]:
 
 @kernel
 def magnitude_sums(squares: Array, sizes: Array, n_smallest: float) -> tuple[float, float, float]:
-    """The sum of the squares, the sum of their roots, and the sum of the `n_smallest` smallest roots above zero."""
+    """Add up the squares, their roots, and the `n_smallest` smallest roots above zero."""
     of_squares = of_roots = of_smallest = 0.0
     for bucket in range(len(squares)):
         root = math.sqrt(squares[bucket])
@@ -60,7 +60,7 @@ def magnitude_sums(squares: Array, sizes: Array, n_smallest: float) -> tuple[flo
 
 @kernel
 def mvs_threshold(squares: Array, sizes: Array, regularizer: float, n_rows: float, n_wanted: float) -> float:
-    """The threshold at which the probabilities min(1, sqrt(square + regularizer) / threshold) sum to `n_wanted`."""
+    """Find the threshold at which the chances min(1, sqrt(square + regularizer) / threshold) sum to `n_wanted`."""
     threshold, below, above = 0.0, 0.0, n_rows
     for bucket in range(len(squares)):
         size = math.sqrt(squares[bucket] + regularizer)
@@ -185,7 +185,7 @@ def _keep(
 
 @bare_inline
 def _draw_uniforms(stream: int, first_row: int, places: Array, first: int, count: int, out: Array) -> None:
-    """Three uniform numbers per row: in (0, 1) for the bootstrap, in [0, 1) for rounding gradients and weights."""
+    """Draw three uniform numbers a row: in (0, 1) for the bootstrap, in [0, 1) to round gradients and weights."""
     prefer_widest()
     for row in range(count):
         bits = draw(stream, first_row + (places[u64(first + row)] if len(places) else first + row))
@@ -197,7 +197,7 @@ def _draw_uniforms(stream: int, first_row: int, places: Array, first: int, count
 
 @bare_inline
 def _bootstrap(sampling: Sampling, squares: Array, weight: Array, uniform: Array, out: Array) -> None:
-    """Each row's weight times its multiplier."""
+    """Fill `out` with each row's weight times the bootstrap's multiplier."""
     prefer_widest()
     setting = sampling.setting
     if sampling.kind == MVS:

@@ -16,13 +16,13 @@ _NARROW = 1e-6  # an interval of fewer counts as a point
 
 @inline
 def _log_one_less(log_share: float) -> float:
-    """log(1 - exp(log_share))."""
+    """Give log(1 - exp(log_share))."""
     return log(max(-log_share * (1 + log_share / 2), 1e-300) if log_share > -1e-5 else 1 - exp(log_share))
 
 
 @inline
 def _density(kind: int, z: float) -> tuple[float, float, float]:
-    """Its logarithm, and the first two derivatives of that."""
+    """Give the logarithm of the density, and its first two derivatives."""
     if kind == NORMAL:
         return -z * z / 2 - _LOG_ROOT_TAU, -z, -1.0
     if kind == LOGISTIC:
@@ -32,7 +32,7 @@ def _density(kind: int, z: float) -> tuple[float, float, float]:
 
 @inline
 def _log_normal_tail(z: float) -> float:
-    """By a series near the middle, and by a continued fraction beyond."""
+    """Give the log of a normal tail, by a series near the middle and by a continued fraction beyond."""
     size, log_density = abs(z), -z * z / 2 - _LOG_ROOT_TAU
     if size < 3:
         term = total = z

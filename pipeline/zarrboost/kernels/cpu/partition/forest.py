@@ -40,7 +40,7 @@ def find_leaves(leaf: Array, work: Work, bins: Array, first: int, nodes: Nodes, 
 def _find_symmetric_leaves(
     leaf: Array, byte: Array, bins: Array, first: int, columns: Array, thresholds: Array, start: int, stop: int
 ) -> None:
-    """Six levels to a pass over the rows."""
+    """Find the leaves in a symmetric tree without sets, six levels to a pass over the rows."""
     prefer_widest()
     if start == stop:
         for row in range(len(leaf)):
@@ -111,7 +111,7 @@ def sum_leaf_weights(bins: Array, nodes: Nodes, leaf_starts: Array, weight: Arra
 
 @kernel
 def leaf_indexes(bins: Array, nodes: Nodes) -> Array:
-    """(trees, rows)."""
+    """Give each row's leaf in each tree, as (trees, rows)."""
     out, work = np.empty((len(nodes.starts) - 1, bins.shape[1]), np.uint16), work_for(_TILE)
     for first in range(0, bins.shape[1], _TILE):
         for tree in range(len(out)):

@@ -68,31 +68,31 @@ KERNEL group_rows(i64 n_rows, GROUPING_PARAMETERS, u32* chosen) {
                     [&](u32 row, u32 slot) { chosen[atomicAdd(next + slot, 1u)] = row; });
 }
 
-// A block's part of the wide histogram: one slot, one tile, and one or two lanes.
+// A block's part of the wide histogram: one slot, one tile, and one or two channels.
 struct Wide {
     i64* sums;
     const i64* offsets;    // of the tile's columns
-    int from, to, stride;  // the columns that are wanted, and the lanes of a cell
+    int from, to, stride;  // the columns that are wanted, and the channels of a cell
 
-    HELPER void add(int column, int bin, int lane, i64 value) const {
-        if (value && column >= from && column < to) add_to(sums + (offsets[column] + bin) * stride + lane, value);
+    HELPER void add(int column, int bin, int channel, i64 value) const {
+        if (value && column >= from && column < to) add_to(sums + (offsets[column] + bin) * stride + channel, value);
     }
 };
 
-// Adds half a row of a tile to the narrow sums (lanes, bins, columns). The threads of a warp have 16 rows, and each row
+// Adds half a row of a tile to the narrow sums (channels, bins, columns). The threads of a warp have 16 rows, and each row
 // takes its columns in another order, so that no two threads ever want the same bank.
-template <int LANES> HELPER void add_half(u32* narrow, const Wide& wide, HalfTile half, const float* own_terms) {
-    int turn = threadIdx.x / 2 % 16, first_column = threadIdx.x % 2 * 16, terms[LANES];
+template <int CHANNELS> HELPER void add_half(u32* narrow, const Wide& wide, HalfTile half, const float* own_terms) {
+    int turn = threadIdx.x / 2 % 16, first_column = threadIdx.x % 2 * 16, terms[CHANNELS];
 #pragma unroll
-    for (int lane = 0; lane < LANES; lane++) {
-        i64 term = (i64)widen(own_terms[lane]);
-        terms[lane] = term == (int)term ? (int)term : 0;
-        if (term == terms[lane]) continue;
+    for (int channel = 0; channel < CHANNELS; channel++) {
+        i64 term = (i64)widen(own_terms[channel]);
+        terms[channel] = term == (int)term ? (int)term : 0;
+        if (term == terms[channel]) continue;
 #pragma unroll
         for (int word = 0; word < 4; word++)
 #pragma unroll 1
             for (int byte = 0; byte < 4; byte++)
-                wide.add(first_column + 4 * word + byte, half.words[word] >> 8 * byte & 255, lane, term);
+                wide.add(first_column + 4 * word + byte, half.words[word] >> 8 * byte & 255, channel, term);
     }
 #pragma unroll
     for (int step = 1; step <= 2; step++) {
@@ -102,37 +102,37 @@ template <int LANES> HELPER void add_half(u32* narrow, const Wide& wide, HalfTil
     }
 #pragma unroll
     for (int word = 0; word < 4; word++) {
-        int found[4][LANES], wrapped = 0;
+        int found[4][CHANNELS], wrapped = 0;
         auto bin = [&](int byte) { return (int)(half.words[word] >> 8 * (byte ^ turn % 4) & 255); };
         auto column = [&](int byte) { return first_column + ((4 * word + byte) ^ turn); };
 #pragma unroll
         for (int byte = 0; byte < 4; byte++)
 #pragma unroll
-            for (int lane = 0; lane < LANES; lane++) {
-                u32 term = terms[lane], old = atomicAdd(narrow + (lane * BINS + bin(byte)) * TILE + column(byte), term);
-                found[byte][lane] = old, wrapped |= (old ^ (old + term)) & (term ^ (old + term));
+            for (int channel = 0; channel < CHANNELS; channel++) {
+                u32 term = terms[channel], old = atomicAdd(narrow + (channel * BINS + bin(byte)) * TILE + column(byte), term);
+                found[byte][channel] = old, wrapped |= (old ^ (old + term)) & (term ^ (old + term));
             }
         if (wrapped >= 0) continue;
 #pragma unroll
         for (int byte = 0; byte < 4; byte++)
 #pragma unroll
-            for (int lane = 0; lane < LANES; lane++) {  // what a narrow sum lost by wrapping goes to the wide one
-                i64 total = (i64)found[byte][lane] + terms[lane];
-                wide.add(column(byte), bin(byte), lane, total - (int)(u32)total);
+            for (int channel = 0; channel < CHANNELS; channel++) {  // what a narrow sum lost by wrapping goes to the wide one
+                i64 total = (i64)found[byte][channel] + terms[channel];
+                wide.add(column(byte), bin(byte), channel, total - (int)(u32)total);
             }
     }
 }
 
 // Adds the `n_columns` of the tiles from `first_column` on, whose cells start at `offsets`. Block (x, y) takes a tile and
-// `at_once` lanes by x, and by y a run of the chosen rows, which may cross from one slot to the next.
-KERNEL add_rows(i64* histogram, i64 n_slots, i64 n_cells, i64 lanes, i64 at_once, const i64* offsets, const u8* tiles,
+// `at_once` channels by x, and by y a run of the chosen rows, which may cross from one slot to the next.
+KERNEL add_rows(i64* histogram, i64 n_slots, i64 n_cells, i64 channels, i64 at_once, const i64* offsets, const u8* tiles,
                 i64 n_rows, i64 first_column, i64 n_columns, const float* terms, const u32* chosen, const u32* sizes) {
-    int n_passes = (lanes + at_once - 1) / at_once, tile = first_column / TILE + blockIdx.x / n_passes;
-    int first_lane = blockIdx.x % n_passes * at_once, own_lanes = least(at_once, lanes - first_lane);
+    int n_passes = (channels + at_once - 1) / at_once, tile = first_column / TILE + blockIdx.x / n_passes;
+    int first_channel = blockIdx.x % n_passes * at_once, own_channels = least(at_once, channels - first_channel);
     int from = first_column - tile * TILE;
     const HalfTile* halves = (const HalfTile*)(tiles + tile * n_rows * TILE) + threadIdx.x % 2;
     u32* narrow = (u32*)shared_memory;
-    FOR_BLOCK(index, own_lanes * BINS * TILE) narrow[index] = 0;
+    FOR_BLOCK(index, own_channels * BINS * TILE) narrow[index] = 0;
     __syncthreads();
 
     i64 work = 0;
@@ -141,20 +141,20 @@ KERNEL add_rows(i64* histogram, i64 n_slots, i64 n_cells, i64 lanes, i64 at_once
     for (int slot = 0; end > 0; begin -= sizes[slot] + SLOT_COST, end -= sizes[slot] + SLOT_COST, chosen += sizes[slot++]) {
         int first = most(begin, 0ll), last = least(end, (i64)sizes[slot]);
         if (first >= last) continue;
-        Wide wide{histogram + slot * n_cells * lanes + first_lane, offsets - from, from, from + (int)n_columns, (int)lanes};
+        Wide wide{histogram + slot * n_cells * channels + first_channel, offsets - from, from, from + (int)n_columns, (int)channels};
         int at = first + threadIdx.x / 2;
         for (u32 next = chosen[least(at, last - 1)]; at < last;) {
             i64 row = next;
             at += blockDim.x / 2, next = chosen[least(at, last - 1)];
-            if (own_lanes == 2) add_half<2>(narrow, wide, halves[2 * row], terms + row * lanes + first_lane);
-            else add_half<1>(narrow, wide, halves[2 * row], terms + row * lanes + first_lane);
+            if (own_channels == 2) add_half<2>(narrow, wide, halves[2 * row], terms + row * channels + first_channel);
+            else add_half<1>(narrow, wide, halves[2 * row], terms + row * channels + first_channel);
         }
         __syncthreads();
         FOR_BLOCK(index, 2 * BINS * TILE) {  // four neighbouring threads write 32 neighbouring bytes
-            int lane = index % 2, column = index / 4 % TILE, bin = index / (4 * TILE) * 2 + index / 2 % 2;
-            if (lane == own_lanes) continue;
-            u32& sum = narrow[(lane * BINS + bin) * TILE + column];
-            wide.add(column, bin, lane, (int)sum);
+            int channel = index % 2, column = index / 4 % TILE, bin = index / (4 * TILE) * 2 + index / 2 % 2;
+            if (channel == own_channels) continue;
+            u32& sum = narrow[(channel * BINS + bin) * TILE + column];
+            wide.add(column, bin, channel, (int)sum);
             sum = 0;
         }
         __syncthreads();

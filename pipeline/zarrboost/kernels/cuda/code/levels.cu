@@ -5,9 +5,9 @@
 enum ColumnKind { ORDERED, ONE_HOT };
 constexpr int BINS = 256, RUN = 16;
 
-// `leaves` is (leaves, lanes, width): the left sums of each split, and last the totals.
+// `leaves` is (leaves, channels, width): the left sums of each split, and last the totals.
 #define LEVEL_PARAMETERS                                                                                          \
-    i64 *leaves, i64 lanes, i64 width, i64 n_slots, const bool *built_right, i64 n_parents, const i64 *starts, \
+    i64 *leaves, i64 channels, i64 width, i64 n_slots, const bool *built_right, i64 n_parents, const i64 *starts, \
         const i64 *kinds
 #define BUILT(slot) (n_parents && built_right[slot] ? (slot) + n_parents : (slot))
 #define NO_SCORE __longlong_as_double(0xFFF0000000000000ull)
@@ -16,8 +16,8 @@ constexpr int BINS = 256, RUN = 16;
 KERNEL sum_left(LEVEL_PARAMETERS, const i64* histogram, i64 n_cells, const i64* parents) {
     i64 *cells = (i64*)shared_memory, *runs = cells + BINS, column = blockIdx.x, slot = blockIdx.y, built = BUILT(slot);
     int n_splits = starts[column + 1] - starts[column];
-    for (i64 lane = 0; lane < lanes; lane++) {
-        FOR_BLOCK(code, BINS) cells[code] = code < n_splits ? histogram[(slot * n_cells + starts[column] + code) * lanes + lane] : 0;
+    for (i64 channel = 0; channel < channels; channel++) {
+        FOR_BLOCK(code, BINS) cells[code] = code < n_splits ? histogram[(slot * n_cells + starts[column] + code) * channels + channel] : 0;
         __syncthreads();
         FOR_BLOCK(run, BINS / RUN) {
             i64 total = 0;
@@ -26,7 +26,7 @@ KERNEL sum_left(LEVEL_PARAMETERS, const i64* histogram, i64 n_cells, const i64* 
         }
         __syncthreads();
         FOR_BLOCK(split, n_splits + (column == 0)) {
-            i64 left = 0, at = lane * width + (split < n_splits ? starts[column] + split : width - 1);
+            i64 left = 0, at = channel * width + (split < n_splits ? starts[column] + split : width - 1);
             if (split == n_splits || kinds[column] == ORDERED) {
                 int stop = split < n_splits ? split + 1 : BINS;
                 for (int run = 0; run < stop / RUN; run++) left += runs[run];
@@ -34,8 +34,8 @@ KERNEL sum_left(LEVEL_PARAMETERS, const i64* histogram, i64 n_cells, const i64* 
             } else {
                 left = cells[split];
             }
-            if (n_parents) leaves[(built ^ n_parents) * lanes * width + at] = parents[slot * lanes * width + at] - left;
-            leaves[built * lanes * width + at] = left;
+            if (n_parents) leaves[(built ^ n_parents) * channels * width + at] = parents[slot * channels * width + at] - left;
+            leaves[built * channels * width + at] = left;
         }
         __syncthreads();
     }
@@ -44,8 +44,8 @@ KERNEL sum_left(LEVEL_PARAMETERS, const i64* histogram, i64 n_cells, const i64* 
 struct Gain {
     double numerator = 0.0, norm = 0.0;
 
-    HELPER void add_leaf(const i64* leaf, i64 lanes, i64 width, i64 split, double direction, double regularizer) {
-        const i64* weights = leaf + (lanes - 1) * width;
+    HELPER void add_leaf(const i64* leaf, i64 channels, i64 width, i64 split, double direction, double regularizer) {
+        const i64* weights = leaf + (channels - 1) * width;
         i64 weight = weights[width - 1];
         double left = 0.0, right = 0.0, left_weight = weights[split], right_weight = weight - weights[split];
         double one = 0.0, other = 0.0;
@@ -81,8 +81,8 @@ KERNEL score_columns(LEVEL_PARAMETERS, const i64* directions, const double* fact
         Gain gain;
         for (i64 slot = 0; slot < n_slots; slot++)
             for (i64 child = 0; child < (n_parents ? 2 : 1); child++) {
-                const i64* leaf = leaves + (BUILT(slot) ^ child * n_parents) * lanes * width;
-                gain.add_leaf(leaf, lanes, width, starts[column] + split, directions[column], regularizer);
+                const i64* leaf = leaves + (BUILT(slot) ^ child * n_parents) * channels * width;
+                gain.add_leaf(leaf, channels, width, starts[column] + split, directions[column], regularizer);
             }
         double score = gain.numerator * unit;
         plain[split] = cosine && score > 0 ? score / sqrt(gain.norm * unit) : score;
@@ -113,7 +113,7 @@ KERNEL choose_column(LEVEL_PARAMETERS, i64 n_columns, const double* scores, cons
         out[2] = column, out[3] = bin;
     }
     FOR_BLOCK(leaf, n_leaves) {
-        const i64* weights = leaves + (leaf * lanes + lanes - 1) * width;
+        const i64* weights = leaves + (leaf * channels + channels - 1) * width;
         i64 left = weights[starts[column] + bin], other = weights[width - 1] - left;
         out[4 + leaf] = kinds[column] == ONE_HOT ? other : left;
         out[4 + n_leaves + leaf] = kinds[column] == ONE_HOT ? left : other;

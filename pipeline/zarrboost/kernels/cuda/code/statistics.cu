@@ -32,12 +32,12 @@ KERNEL keep_largest(i64 n_rows, u64* largest, const u32* positions, const u64* k
     FOR_ROWS(row, n_rows) if (largest[positions[row]] < keys[row]) atomicMax(largest + positions[row], keys[row]);
 }
 
-KERNEL count_by_slot(i64 n_rows, i64* counts, i64 n_keys, i64 n_slots, i64 lanes, const u32* positions,
+KERNEL count_by_slot(i64 n_rows, i64* counts, i64 n_keys, i64 n_slots, i64 channels, const u32* positions,
                      const u8* slots, const i64* terms) {
     FOR_ROWS(row, n_rows) {
         if (positions[row] >= n_keys || slots[row] >= n_slots) continue;
-        i64* own = counts + (positions[row] * n_slots + slots[row]) * lanes;
-        for (i64 lane = 0; lane < lanes; lane++) add_to(own + lane, terms[lane * n_rows + row]);
+        i64* own = counts + (positions[row] * n_slots + slots[row]) * channels;
+        for (i64 channel = 0; channel < channels; channel++) add_to(own + channel, terms[channel * n_rows + row]);
     }
 }
 
