@@ -14,7 +14,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from zarrboost.documents import Document
 from zarrboost.errors import ParameterError, suggest
@@ -754,3 +754,12 @@ def _refuse_misfits(params: Params) -> None:
                 f"{name} does not apply to grow_policy={policy!r}, in which a level's leaves share one split. "
                 "Use 'Depthwise' or 'Lossguide'."
             )
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> type:
+        """Open a pickled `get_params()` of 0.1.0, in which some defaults had types of their own, as plain values."""
+        if plain := {"LeftOutInt": int, "LeftOutFloat": float, "LeftOutText": str}.get(name):
+            return plain
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
