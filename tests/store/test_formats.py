@@ -79,6 +79,12 @@ def test_a_pool_of_version_2():
     assert_array_equal(raw(model, pool), raw(expected, first))
 
 
+def test_pickled_parameters_whose_defaults_had_types_of_their_own():
+    saved = pickle.loads((FORMATS / "version-3/params.pickle").read_bytes())
+    assert [type(saved[name]) for name in ("depth", "rsm", "score_function")] == [int, float, str]
+    assert (saved["depth"], saved["rsm"], saved["score_function"], saved["learning_rate"]) == (6, 1, "Cosine", 0.2)
+
+
 def test_estimators_that_were_pickled_with_their_insides():
     folder = ROOT / "tests/formats/version-1"
     saved = pickle.loads((folder / "estimators.pickle").read_bytes())
