@@ -131,7 +131,7 @@ def test_new_values_are_counted_or_refused(run, tmp_path):
 
 
 def test_eval_compares_with_another_model(run):
-    run(f"{FIT} --model old.zbm"), run(f"{FIT} --model new.zbm --iterations 2")
+    run(f"{FIT} --model old.zbm"), run(f"{FIT.replace('iterations 8', 'iterations 2')} --model new.zbm")
     line = "eval new.zbm rows.parquet --label y --weight w --compare old.zbm"
     summary = run(line, status=3)
     gap = summary["Logloss"] - summary["compared"]["metrics"]["Logloss"]

@@ -116,7 +116,7 @@ def test_a_scheduler_that_never_answers_ends_the_job(client, monkeypatch):
 @on_linux
 def test_the_direct_routes_sockets_have_no_timeout_for_unread_data(client):
     def timeouts():
-        links = [caller.link for lease in leases._leases.values() for caller in lease.post._callers]
+        links = [caller.link for lease in leases._leases.values() for caller in lease.server._callers]
         return [link._socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT) for link in links]
 
     found = []

@@ -45,7 +45,7 @@ def test_the_users_large_arrays_still_reuse_their_pages(tmp_path):
 
 _UNDER_A_NANNY = """
 import resource, sys, numpy as np
-from zarrboost.engine import host
+from zarrboost.engine.memory import allocators
 reserve = allocators.reserve_heap() if sys.argv[1] == "reserve" else None
 for _ in range(2):
     before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt

@@ -32,7 +32,12 @@ def left_on_workers(client):
     async def close_idle_connections():
         client.rpc.collect()
 
-    modules = "zarrboost.engine.workers", "zarrboost.engine.cache", "zarrboost.train.lead", "zarrboost.train.state"
+    modules = (
+        "zarrboost.engine.workers",
+        "zarrboost.engine.cache",
+        "zarrboost.train.coordinator",
+        "zarrboost.train.state",
+    )
     client.sync(close_idle_connections)
     tasks, found = client.run_on_scheduler(look_at_scheduler), client.run(look)
     descriptors = {worker: count for worker, (count, _) in found.items()}

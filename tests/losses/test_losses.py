@@ -19,7 +19,7 @@ from zarrboost.losses import curves
 from zarrboost.losses.names import make_loss, make_metric
 from zarrboost.pool import groups
 
-Rows = namedtuple("Rows", ["label", "weight", "group_starts"])
+Rows = namedtuple("Rows", ["label", "weight", "group_starts", "first_row"], defaults=[0])
 POINTWISE = [
     "MAE",
     "Quantile:alpha=0.9",

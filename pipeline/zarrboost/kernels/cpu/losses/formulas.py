@@ -1,4 +1,4 @@
-"""The losses that kernels work out by themselves. `cuda/pointwise.cuh` repeats them operation for operation.
+"""The losses that kernels work out by themselves. `pointwise.cuh` repeats them operation for operation.
 
 Each is a type of its own, so that numba compiles only those that are used, and so that it tells a kernel on either
 device which loss is meant. Derivatives are unweighted, and signed so that a step is +gradient / hessian.
