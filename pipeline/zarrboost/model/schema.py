@@ -6,6 +6,7 @@ import operator
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 from zarrboost.documents import Document
 from zarrboost.errors import InputError, suggest
@@ -95,7 +96,7 @@ class Schema:
     def to_json(self) -> Document:
         notes = {
             "spellings": [[at, spelling] for at, spelling in self.spellings.items()],
-            "value_types": [[at, own, *self.gap_levels.get(at, ())] for at, own in self.value_types.items()],
+            "value_types": self._runs_of_types(),
         }
         return {
             "names": list(self.names),
@@ -104,20 +105,33 @@ class Schema:
             "ignored": sorted(self.ignored),
         } | {name: sorted(entries) for name, entries in notes.items() if entries}
 
+    def _runs_of_types(self) -> list[list[Any]]:
+        """List neighbours of one type together, since a wide table's entries would outweigh its names."""
+        runs: list[list[Any]] = []
+        for at, value_type in sorted(self.value_types.items()):
+            described = [value_type, *self.gap_levels.get(at, ())]
+            if runs and runs[-1][1:] == [at, *described]:
+                runs[-1][1] += 1
+            else:
+                runs.append([at, at + 1, *described])
+        return runs
+
     @classmethod
     def from_json(cls, saved: Document) -> Schema:
         ignored = frozenset(map(operator.index, saved["ignored"]))
         spellings = {operator.index(feature): spelling for feature, spelling in saved.get("spellings", ())}
-        value_types, gap_levels = {}, {}
-        for feature, value_type, *gaps in saved.get("value_types", ()):
-            value_types[operator.index(feature)] = str(value_type)
-            if gaps:
-                gap_levels[feature] = tuple(map(str, gaps))
         names, kinds = tuple(map(str, saved["names"])), tuple(saved["kinds"])
+        value_types: dict[int, str] = {}
+        gap_levels: dict[int, tuple[str, ...]] = {}
+        for first, end, value_type, *gaps in saved.get("value_types", ()):
+            if not len(value_types) <= first < end <= len(names):
+                raise ValueError("the features' types are out of order")
+            value_types |= dict.fromkeys(range(first, end), str(value_type))
+            gap_levels |= dict.fromkeys(range(first, end) if gaps else (), tuple(map(str, gaps)))
         schema = cls(names, kinds, bool(saved["named"]), ignored, spellings, value_types, gap_levels)
         if not set(spellings.values()) <= {VALUES, WORDS, WRITTEN, TIME}:
             raise ValueError("a feature's spelling is unknown")
-        if not {*spellings, *value_types} <= set(range(len(names))):
+        if not set(spellings) <= set(range(len(names))):
             raise ValueError("a feature that is described does not exist")
         if len(schema.names) != len(schema.kinds) or not set(schema.kinds) <= {NUMBER, CATEGORY}:
             raise ValueError("the list of features is inconsistent")

@@ -14,7 +14,6 @@ from contextlib import contextmanager
 from functools import cache
 from typing import IO, Any
 
-import chardet
 import pyarrow as pa
 
 from zarrboost.errors import shorten
@@ -61,6 +60,8 @@ def find_encoding(lines: bytes) -> str | None:
     """Have chardet name the encoding of some whole lines. None means ASCII, or bytes that are no text."""
     if lines.isascii() and 0 not in lines:
         return None
+    import chardet  # which most processes never need
+
     sample = lines if 0 in lines else _cells_with_words(lines)  # UTF-16, with its NULs, cannot be cut into cells
     ranked = chardet.detect_all(
         sample,
