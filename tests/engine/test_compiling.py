@@ -50,7 +50,7 @@ def test_the_compiler_frees_its_passes():
     assert int(subprocess.check_output([sys.executable, "-c", _OPTIMIZING])) < 5 * MB
 
 
-@pytest.mark.parametrize(("limit", "taken"), [(400, 40), (2000, 150)])
+@pytest.mark.parametrize(("limit", "taken"), [(600, 180), (480, 104), (2000, 180)])
 def test_compiling_takes_room_and_refuses_nothing(limit, taken, monkeypatch):
     budget = Budget.of_process(limit * MB, 1)
     room, ceiling = budget.room, budget.cache_ceiling(0)

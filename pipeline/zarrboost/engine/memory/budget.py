@@ -19,7 +19,7 @@ MB = 10**6
 
 INTERPRETER = 300 * MB  # Python with NumPy, numba, Arrow, Dask and Zarr loaded
 _LOADING = 60 * MB  # what loading the remaining kernels adds after the cache is filled
-_COMPILING = 150 * MB  # what compiling them adds to that, and never gives back
+_COMPILING = 180 * MB  # what compiling them adds to that, and never gives back
 _WORKER_SHARE = 0.78  # Dask pauses a worker at 80% of its limit
 _MOST_GROWTH = 200 * MB  # of that, with all of our kernels and libraries loaded
 _NO_LIMIT = 1 << 60  # version 1 writes a huge number for none
@@ -60,7 +60,7 @@ class Budget:
     @property
     def _for_compiling(self) -> int:
         """The bytes set aside for compiling, which shrink work but refuse none. Workers count as equally new."""
-        return min(_COMPILING, max(self.usual_room // 2, 0)) if jit.is_compiling() else 0
+        return min(_COMPILING, max(self.usual_room * 2 // 3, 0)) if jit.is_compiling() else 0
 
     @property
     def slack(self) -> int:
