@@ -108,8 +108,8 @@ class Schema:
     def _runs_of_types(self) -> list[list[Any]]:
         """List neighbours of one type together, since a wide table's entries would outweigh its names."""
         runs: list[list[Any]] = []
-        for at, value_type in sorted(self.value_types.items()):
-            described = [value_type, *self.gap_levels.get(at, ())]
+        for at in sorted(self.value_types):
+            described = [self.value_types[at], *self.gap_levels.get(at, ())]
             if runs and runs[-1][1:] == [at, *described]:
                 runs[-1][1] += 1
             else:

@@ -129,6 +129,11 @@ def bare_inline(function: Function) -> Function:
     return cast(Function, numba.njit(**_INLINED | _BARE)(function))
 
 
+def pasted(function: Function) -> Function:
+    """Paste a helper into its one caller before it is compiled, so that all that it calls is not compiled once more."""
+    return cast(Function, numba.njit(inline="always", **_OPTIONS | _BARE)(function))
+
+
 def bare_helper(function: Function) -> Function:
     """Make a helper that stays a function of its own, which is quicker to compile. Python cannot call it."""
     return cast(Function, numba.njit(**_OPTIONS | _BARE | {"no_cpython_wrapper": True})(function))

@@ -14,7 +14,7 @@ from zarrboost.kernels.arguments import SplitParams
 from zarrboost.kernels.cpu.growth.state import Growth, children_may_split, lighter_child, parent_of, sibling_of
 from zarrboost.kernels.cpu.growth.waves import plan_wave
 from zarrboost.kernels.cpu.histogram import by_rows, narrow
-from zarrboost.kernels.cpu.jit import bare_helper, bare_inline, bare_kernel
+from zarrboost.kernels.cpu.jit import bare_inline, bare_kernel, pasted
 from zarrboost.kernels.cpu.partition.split_tables import partition_node
 from zarrboost.kernels.cpu.partition.walking import spare_for
 from zarrboost.kernels.cpu.pointers import count_up, read_count
@@ -95,7 +95,7 @@ def take_splits(split: int, team: Team, growth: Growth, params: SplitParams, own
                 count_up(counters, OPEN, progress.end - end)
 
 
-@bare_helper
+@pasted
 def _apply_split(split: int, team: Team, growth: Growth, params: SplitParams, own: Workspace) -> None:
     """Partition a node's rows, and score its children."""
     states, parent, n_left, n_right = growth.candidates.nodes, parent_of(growth, split), 0, 0
@@ -124,7 +124,7 @@ def _apply_split(split: int, team: Team, growth: Growth, params: SplitParams, ow
 @bare_inline
 def _build(node: int, must_fit: bool, team: Team, own: Workspace, histogram: Array) -> bool:
     """Build a node's histogram, and say whether it is packed. All that is below a packed node `must_fit`."""
-    load = 0
+    load = i64(0)
     if not must_fit:
         narrow.clear(histogram)
     for block in range(len(team.handles)):

@@ -116,7 +116,7 @@ def _divert_large(
 @bare_helper
 def _add_words(sums: Pointer, matrix: BinMatrix, counters: Array, targets: Pointer, words: Pointer, count: int) -> None:
     """Add rows of two channels. Four columns share a row's loads, and then two of those that are left."""
-    n_columns, column = len(counters) - 1, 0
+    n_columns, column = len(counters) - 1, i64(0)
     while column + 4 <= n_columns:
         own, first = advanced(sums, counters[column]), counters[column]
         steps = counters[column + 1] - first, counters[column + 2] - first, counters[column + 3] - first

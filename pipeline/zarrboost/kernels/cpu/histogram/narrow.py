@@ -109,7 +109,7 @@ def empty(narrow: Array, layout: Layout, histogram: Array, packed: bool) -> None
                 continue
             for bin_ in range(fields[last, N_BINS]):
                 for word in range(n_pairs):
-                    _put(histogram, False, first_bin + bin_, plane * n_words + word, own[bin_ * n_words + word])
+                    _put(histogram, UNPACKED, first_bin + bin_, plane * n_words + word, own[bin_ * n_words + word])
                     own[bin_ * n_words + word] = 0
 
 

@@ -85,7 +85,7 @@ def _score_columns(
     state, highest_draw = candidates.nodes[node], highest_offered_draw(node, params, candidates)
     unsplit = _unsplit_score(scratch.total, state, params)
     for at in range(len(offsets) - 1):
-        number, count = first_column + at, 0
+        number, count = first_column + at, i64(0)
         if not is_offered(number, node, highest_draw, params, candidates):
             continue
         column = Column(advanced(sums, offsets[at] * n_words), offsets[at + 1] - offsets[at], n_words)
