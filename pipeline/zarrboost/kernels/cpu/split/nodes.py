@@ -9,7 +9,7 @@ import numpy as np
 from zarrboost.arrays import Array
 from zarrboost.kernels.arguments import LEVELS, ONE_HOT, ONE_LEVEL, PLAIN, SET, SIDED, SplitParams
 from zarrboost.kernels.cpu.histogram.narrow import unpack
-from zarrboost.kernels.cpu.jit import bare_helper, bare_inline
+from zarrboost.kernels.cpu.jit import bare_helper, bare_inline, pasted
 from zarrboost.kernels.cpu.maths import bits_float, float_bits
 from zarrboost.kernels.cpu.pointers import Pointer, advanced, start_of
 from zarrboost.kernels.cpu.split import orders
@@ -104,7 +104,7 @@ def _score_columns(
                 _describe(column, 255 - (key & 255), count, level, state, candidates.members[node], params, scratch)
 
 
-@bare_inline
+@pasted
 def _sum_left(
     column: Column, number: int, is_second: int, count: int, params: SplitParams, scratch: Scratch
 ) -> tuple[int, int, int]:
@@ -141,7 +141,7 @@ def _key(score: float, split: int) -> int:
     return (float_bits(score) & ~255) | (255 - split)
 
 
-@bare_inline
+@pasted
 def _best_key(
     n_splits: int, n_words: int, direction: int, state: NodeState, params: SplitParams, scratch: Scratch
 ) -> int:
@@ -234,7 +234,7 @@ def _unsplit_score(total: Array, state: NodeState, params: SplitParams) -> float
     return _score(square, hessian, 0.0, 0.0, params)
 
 
-@bare_inline
+@pasted
 def _describe(
     column: Column,
     split: int,
