@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -23,6 +23,24 @@ FIRST_RULES = "unknown"  # a model or pool that does not tell, for which text is
 MISSING_LEVEL = "<missing>"
 
 
+class _ByFeature(Mapping[int, str]):
+    """Texts by feature, in a tenth of a dict's memory. A table may have 100,000 features, and a job several schemas."""
+
+    def __init__(self, texts: Mapping[int, str]) -> None:
+        self._texts = tuple(map(texts.get, range(max(texts, default=-1) + 1)))
+
+    def __getitem__(self, feature: int) -> str:
+        if not 0 <= feature < len(self._texts) or (text := self._texts[feature]) is None:
+            raise KeyError(feature)
+        return text
+
+    def __iter__(self) -> Iterator[int]:
+        return (feature for feature, text in enumerate(self._texts) if text is not None)
+
+    def __len__(self) -> int:
+        return len(self._texts) - self._texts.count(None)
+
+
 @dataclass(frozen=True)
 class Schema:
     """Features in order, each a number or a category. A *feature* elsewhere is a position in this order.
@@ -38,6 +56,10 @@ class Schema:
     spellings: Mapping[int, str] = field(default_factory=dict, compare=False)  # by feature
     value_types: Mapping[int, str] = field(default_factory=dict, compare=False)  # likewise; see `value_types.py`
     gap_levels: Mapping[int, Sequence[str]] = field(default_factory=dict, compare=False)  # likewise; see `gaps.py`
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.value_types, _ByFeature):
+            object.__setattr__(self, "value_types", _ByFeature(self.value_types))
 
     @cached_property
     def uses(self) -> list[str]:
@@ -108,7 +130,7 @@ class Schema:
     def _runs_of_types(self) -> list[list[Any]]:
         """List neighbours of one type together, since a wide table's entries would outweigh its names."""
         runs: list[list[Any]] = []
-        for at in sorted(self.value_types):
+        for at in self.value_types:
             described = [self.value_types[at], *self.gap_levels.get(at, ())]
             if runs and runs[-1][1:] == [at, *described]:
                 runs[-1][1] += 1

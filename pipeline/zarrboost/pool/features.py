@@ -90,7 +90,8 @@ def trained_types(schema: Schema, columns: Sequence[str], n_settled: int) -> dic
     types = {
         columns[at]: value_types.of_feature(schema, at) for at in schema.numbers + schema.categories if at < n_settled
     }
-    return types | {columns[at]: value_types.TEXT for at in schema.categories if at >= n_settled}
+    types.update({columns[at]: value_types.TEXT for at in schema.categories if at >= n_settled})
+    return types
 
 
 def match_features(model: Schema, found: Schema, columns: Sequence[str], table: Table) -> list[str]:
