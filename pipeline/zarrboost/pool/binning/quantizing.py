@@ -119,7 +119,8 @@ def _plan(
         levels=found.levels,
         contents=contents,
     )
-    borrowing.warn_of_lost_features(header)
+    if like:
+        borrowing.warn_of_lost_features(header)
     return header, found.digest.view(np.uint32)
 
 

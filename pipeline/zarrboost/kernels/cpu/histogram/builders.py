@@ -13,11 +13,11 @@ from zarrboost.kernels.layouts import N_BINS, Layout, narrow_shape
 
 
 class _Builder:
-    def __init__(self, n_slots: int, n_narrow: int, layout: Layout, n_channels: int, row_major: bool) -> None:
-        self._layout, self._loads = layout, np.zeros(n_slots, np.int64)
-        self._narrow = np.zeros((n_narrow, *narrow_shape(layout.counters[-1], n_channels, row_major)), np.int64)
-        allocate = np.zeros if n_narrow == n_slots else np.empty
-        self._histograms = allocate((n_slots, layout.fields[:, N_BINS].sum(), n_channels), np.int64)
+    def __init__(self, layout: Layout, shape: tuple[int, int, int], of_narrow: tuple[int, ...]) -> None:
+        """Slots that share one narrow histogram have their own cleared as their turn comes."""
+        self._layout, self._loads = layout, np.zeros(shape[0], np.int64)
+        self._narrow = np.zeros(of_narrow, np.int64)
+        self._histograms = (np.zeros if of_narrow[0] == shape[0] else np.empty)(shape, np.int64)
 
     def finish(self) -> Array:
         """Give the histograms, after at least one block."""
@@ -29,7 +29,9 @@ class ColumnBuilder(_Builder):
     """Reads the bins by columns. `offsets` has the first bin of each column, and then the number of bins."""
 
     def __init__(self, n_slots: int, offsets: Array, n_channels: int) -> None:
-        super().__init__(n_slots, n_slots, _column_layout(offsets.tobytes()), n_channels, row_major=False)
+        n_bins = int(offsets[-1])
+        of_narrow = n_slots, *narrow_shape(n_bins, n_channels, by_rows=False)
+        super().__init__(_column_layout(offsets.tobytes()), (n_slots, n_bins, n_channels), of_narrow)
 
     def add(
         self, bins: Array, derived: Array, leaf: Array, gradients: Array, sampled: Array, slot_of_leaf: Array
@@ -48,7 +50,8 @@ class RowBuilder(_Builder):
     """Reads the row-major bins. With `few_blocks`, the slots take turns with one narrow histogram."""
 
     def __init__(self, n_slots: int, layout: Layout, n_channels: int, few_blocks: bool = False) -> None:
-        super().__init__(n_slots, 1 if few_blocks else n_slots, layout, n_channels, row_major=True)
+        of_narrow = 1 if few_blocks else n_slots, *narrow_shape(layout.counters[-1], n_channels, by_rows=True)
+        super().__init__(layout, (n_slots, layout.fields[:, N_BINS].sum(), n_channels), of_narrow)
         self._tile, self._in_turn, self._fresh = by_rows.tile_for(n_channels), few_blocks, True
 
     def add(self, handle: Array, nodes: Array) -> None:

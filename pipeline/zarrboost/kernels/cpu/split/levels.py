@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -41,10 +42,16 @@ def best_split(histogram: Array, kept: Array | None, group: Group, params: Split
     own, offsets = group.columns, group.offsets
     leaves, kinds = (histogram, _NOTHING_KEPT if kept is None else kept, level.built_right), params.kinds[own]
     gains, totals = sum_gains(*leaves, offsets, kinds, params.directions[own], params.l2)
-    columns = np.arange(own.start, own.stop)
-    rank, at, split, score = _choose(gains, offsets, columns, columns * _DRAWS_PER_COLUMN, params, level)
+    rank, at, split, score = _choose(gains, offsets, *_plain_orders(own.start, own.stop), params, level)
     hessians = child_hessians(*leaves, totals, offsets[at], kinds[at], split)
     return LevelSplit(rank, score, hessians, own.start + at, split, ONE_LEVEL if kinds[at] == ONE_HOT else PLAIN)
+
+
+@functools.lru_cache(64)
+def _plain_orders(first_column: int, end: int) -> tuple[Array, Array]:
+    """Give the column and the first draw of each order, where every column has only one."""
+    columns = np.arange(first_column, end)
+    return columns, columns * _DRAWS_PER_COLUMN
 
 
 def _best_in_any_order(histogram: Array, group: Group, params: SplitParams, level: Level) -> LevelSplit:
@@ -76,7 +83,10 @@ def _best_in_any_order(histogram: Array, group: Group, params: SplitParams, leve
 def _choose(
     gains: Array, offsets: Array, columns: Array, first_draws: Array, params: SplitParams, level: Level
 ) -> tuple[float, int, int, float]:
-    return _best_ranked(gains, offsets, columns, first_draws, params, level.reached, noise_quantiles(params.gumbel))
+    """Pass only what the kernel needs, since on a small table numba's look at each argument shows."""
+    noise = params.noise_scale, noise_quantiles(params.gumbel), params.stream
+    ranking = params.factors, params.weights, level.reached, params.unit, params.cosine
+    return _best_ranked(gains, offsets, columns, first_draws, *ranking, *noise)
 
 
 @kernel
@@ -85,9 +95,14 @@ def _best_ranked(
     offsets: Array,
     columns: Array,
     first_draws: Array,
-    params: SplitParams,
+    factors: Array,
+    weights: Array,
     reached: float,
+    unit: float,
+    cosine: bool,
+    scale: float,
     quantiles: Array,
+    stream: int,
 ) -> tuple[float, int, int, float]:
     """Give the best rank, the place of its column and of its split there, and its score without noise.
 
@@ -96,13 +111,12 @@ def _best_ranked(
     """
     prefer_widest()
     scores, noisy, mask = np.empty(gains.shape[1]), np.empty(256), u64(len(quantiles) - 1)
-    unit, scale, stream = params.unit, params.noise_scale, params.stream
     for split in range(len(scores)):
         score = gains[0, split] * unit
-        scores[split] = score / math.sqrt(gains[1, split] * unit) if params.cosine and score > 0 else score
+        scores[split] = score / math.sqrt(gains[1, split] * unit) if cosine and score > 0 else score
     best = -np.inf, 0, 0, 0.0
     for at in range(len(columns)):
-        factor, n_splits = params.factors[columns[at]], offsets[at + 1] - offsets[at] - 1
+        factor, n_splits = factors[columns[at]], offsets[at + 1] - offsets[at] - 1
         if factor == 0 or n_splits == 0:
             continue
         plain, position = scores[offsets[at] :], first_draws[at]
@@ -113,7 +127,7 @@ def _best_ranked(
             if noisy[split] > highest:
                 highest, chosen = noisy[split], split
         score = (plain[chosen] + scale * quantiles[draw(stream, position + 255) & mask]) * factor
-        rank = (score - reached) * (params.weights[columns[at]] if score > reached else 1.0)
+        rank = (score - reached) * (weights[columns[at]] if score > reached else 1.0)
         if rank > best[0]:
             best = rank, at, chosen, plain[chosen] * factor
     return best
