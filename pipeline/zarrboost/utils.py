@@ -11,7 +11,6 @@ import numpy as np
 
 from zarrboost.api.catboost.pool import Pool
 from zarrboost.api.classifier import BaseClassifier
-from zarrboost.api.fitted import plots_if
 from zarrboost.api.scoring import eval_metric
 from zarrboost.arrays import Array
 from zarrboost.errors import ParameterError
@@ -102,10 +101,11 @@ def get_fpr_curve(
     plot: bool = False,
 ) -> tuple[Array, Array]:
     """Find the thresholds, and the false positive rate at each."""
-    plots = plots_if(plot)
     fpr, _, thresholds = _curve(model, data, curve)
-    if plots:
-        plots.line(thresholds, fpr, "threshold", "false positive rate")
+    if plot:
+        from zarrboost.plots.diagnostics import line
+
+        line(thresholds, fpr, "threshold", "false positive rate")
     return thresholds, fpr
 
 
@@ -117,10 +117,11 @@ def get_fnr_curve(
     plot: bool = False,
 ) -> tuple[Array, Array]:
     """Find the thresholds, and the false negative rate at each."""
-    plots = plots_if(plot)
     _, tpr, thresholds = _curve(model, data, curve)
-    if plots:
-        plots.line(thresholds, 1 - tpr, "threshold", "false negative rate")
+    if plot:
+        from zarrboost.plots.diagnostics import line
+
+        line(thresholds, 1 - tpr, "threshold", "false negative rate")
     return thresholds, 1 - tpr
 
 

@@ -153,6 +153,11 @@ def test_utils_beside_catboosts(tmp_path):
         )
 
 
+def test_a_pool_names_the_keyword_that_was_meant():
+    with pytest.raises(TypeError, match="'cat_feature' is unknown.*'cat_features'"):
+        zb.Pool(X, Y, cat_feature=["a"])
+
+
 def test_what_we_lack_is_refused_with_the_nearest():
     for call in (
         lambda: zb.ZarrBoostRegressor(langevin=True),

@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.exceptions import DataConversionWarning
 
 import zarrboost as zb
 from support import ROOT, estimator, fitted, raw, table
@@ -68,6 +69,12 @@ def test_an_editor_shows_the_constructors_parameters(kind, tmp_path, monkeypatch
     )
     [signature] = script.get_signatures()
     assert {parameter.name for parameter in signature.params} - {"params"} == kind().get_params().keys()
+
+
+def test_the_warning_of_a_column_of_labels_points_at_the_call():
+    with pytest.warns(DataConversionWarning) as said, pytest.raises(zb.InputError, match="eval_set"):
+        estimator().fit([[1], [2]], np.ones((2, 1)), eval_set=(1, 2, 3))
+    assert said[0].filename == __file__
 
 
 def test_scikit_learn_tells_the_estimators_apart():

@@ -108,6 +108,7 @@ def test_each_has_a_picture():
     for number in pyplot.get_fignums():
         (figure := pyplot.figure(number)).canvas.draw()
         assert figure.axes[0].has_data() and figure.axes[0].get_xlabel()
+    assert model.actual_vs_expected(zb.Pool(frame, "y", weight=np.zeros(len(frame))), plot=True).empty
     pyplot.close("all")
 
 

@@ -378,7 +378,7 @@ def test_a_randomized_search():
         laws = {"depth": stats.randint(1, 5), "l2_leaf_reg": stats.loguniform(0.1, 10), "rsm": (0.5, 1)}
         return estimator().randomized_search(laws, regions(), "y", cv="region", n_iter=3, partition_random_seed=seed)
 
-    first, again, other = search(0), search(0), search(1)
+    first, again, other = search(0), search(None), search(1)
     assert first == again != other and type(first["params"]["depth"]) is int
 
 

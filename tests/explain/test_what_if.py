@@ -56,6 +56,13 @@ def test_feature_statistics_of_any_model_and_table(shape, tmp_path):
         assert_array_equal(values, both[1][key])
 
 
+def test_an_empty_level_is_shown_as_it_is_and_not_as_its_hash(tmp_path):
+    frame = FRAME[["f0", "y"]].assign(shop=np.where(Y.gt(Y.median()), "", "north"))
+    model = estimator(iterations=2).fit(frame, "y")
+    for pool in zb.Pool(frame, "y"), zb.quantize(frame, tmp_path / "pool.zarr", label="y"):
+        assert set(model.actual_vs_expected(pool, by="shop").index) == {"", "north"}
+
+
 def test_prediction_diff_beside_catboosts(tmp_path):
     theirs, ours = theirs_and_ours(tmp_path, NUMBERS, depth=1, iterations=40)  # it adds up a tree's splits one by one
     expected = theirs.get_feature_importance(NUMBERS.iloc[[3, 8]], "PredictionDiff")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from zarrboost import input_warnings
 from zarrboost.api.catboost.keywords import applying
 from zarrboost.api.estimator import Estimator
 from zarrboost.arrays import Array
@@ -98,8 +99,11 @@ class BaseClassifier(Estimator):
         >>> next(zb.ZarrBoostClassifier(iterations=5, verbose=0).fit(X, [0, 1, 1]).staged_predict_proba(X)).shape
         (3, 2)
         """
-        return self._fitted(storage_options).stages(data, "Probability", ntree_start, ntree_end, eval_period)
+        return self.staged_predict(
+            data, "Probability", ntree_start, ntree_end, eval_period, storage_options=storage_options
+        )
 
+    @input_warnings.job()
     def roc_curve(
         self, X: Any, y: Any = None, *, plot: bool = False, storage_options: StorageOptions = None
     ) -> pd.DataFrame:
@@ -124,8 +128,16 @@ class BaseClassifier(Estimator):
         >>> model.roc_curve(X, [0, 1, 1]).columns.tolist()
         ['fpr', 'tpr', 'threshold']
         """
-        return self._fitted(storage_options).roc_curve(X, y, plot)
+        from zarrboost.explain.diagnostics import roc_curve
 
+        curve = roc_curve(self._applier(), self._pool(X, storage_options, label=y))
+        if plot:
+            from zarrboost.plots.diagnostics import roc
+
+            roc(curve)
+        return curve
+
+    @input_warnings.job()
     def confusion_matrix(
         self, X: Any, y: Any = None, *, plot: bool = False, storage_options: StorageOptions = None
     ) -> pd.DataFrame:
@@ -144,7 +156,14 @@ class BaseClassifier(Estimator):
         >>> model.confusion_matrix(X, [0, 1, 1]).to_numpy().tolist()
         [[1.0, 0.0], [0.0, 2.0]]
         """
-        return self._fitted(storage_options).confusion_matrix(X, y, plot)
+        from zarrboost.explain.diagnostics import confusion_matrix
+
+        matrix = confusion_matrix(self._applier(), self._pool(X, storage_options, label=y))
+        if plot:
+            from zarrboost.plots.diagnostics import heat
+
+            heat(matrix, "weight")
+        return matrix
 
     def set_probability_threshold(self, binclass_probability_threshold: float | None = None) -> None:
         """Have `predict` give the second of two classes above this probability. It is saved with the model.

@@ -9,14 +9,17 @@ import pandas as pd
 
 from zarrboost import input_warnings
 from zarrboost.api.catboost.keywords import logging_to_streams, taking_dtrain
-from zarrboost.api.catboost.names import of_cv, translated
-from zarrboost.api.estimator import Estimator
+from zarrboost.api.catboost.names import translated
+from zarrboost.api.estimator import Estimator, kept_names, live_curves
 from zarrboost.api.estimators import fitted_estimator
-from zarrboost.api.training import folding, live_curves, out_of_fold_scores
+from zarrboost.apply.out_of_fold import out_of_fold
 from zarrboost.apply.results import results
-from zarrboost.model_selection.crossing import cross_validate
+from zarrboost.engine.current import current_executor
+from zarrboost.errors import ParameterError
+from zarrboost.model import links
+from zarrboost.model_selection.crossing import blind, checked_folding, cross_validate
 from zarrboost.model_selection.curves import mean_curves, table_of
-from zarrboost.params import ANY_TASK, checked
+from zarrboost.params import ANY_TASK, checked, choice, clean
 from zarrboost.pool.pool import as_pool
 from zarrboost.train.monitoring.monitor import Callback, tell_of_end
 
@@ -78,14 +81,12 @@ def cv(
     >>> zb.cv(pool, iterations=5, verbose=0).columns[:2].tolist()
     ['iterations', 'test-RMSE-mean']
     """
-    own: dict[str, Any] = {
-        "fold_count": fold_count,
-        "type": type,
-        "partition_random_seed": partition_random_seed,
-        "as_pandas": True,
-    }
-    own, more_params = of_cv(own, more_params)
-    dealt = folding(folds, own["fold_count"], own["type"], shuffle, stratified, own["partition_random_seed"])
+    inverted = "Inverted" if more_params.pop("inverted", False) else None
+    kind = _either("type", type, "inverted", inverted)
+    count = _either("fold_count", fold_count, "nfold", more_params.pop("nfold", None))
+    seed = _either("partition_random_seed", partition_random_seed, "seed", more_params.pop("seed", None))
+    as_pandas = more_params.pop("as_pandas", True)
+    dealt = checked_folding(folds, count, kind, shuffle, stratified, seed)
     given = translated({**(params or {}), **more_params})
     live = live_curves(plot)
     settings = checked(given)
@@ -98,8 +99,15 @@ def cv(
     tell_of_end(told, means, settings.model_settings())
     for drawing in live:
         drawing.show(means, None)
-    curve = pd.DataFrame(table) if own["as_pandas"] else table
+    curve = pd.DataFrame(table) if as_pandas else table
     return (curve, models) if return_models else curve
+
+
+def _either(name: str, value: Any, alias: str, other: object) -> Any:
+    """Give the value of an argument for which CatBoost has a second keyword."""
+    if value and other is not None and value != other:
+        raise ParameterError(f"{alias} is another way to give {name}, and they differ. Give only one.")
+    return value if other is None else other
 
 
 @input_warnings.job()
@@ -142,8 +150,10 @@ def cross_val_predict(
     (30,)
     """
     source = as_pool(pool, label=y)
-    dealt = folding(folds, fold_count, type, shuffle, stratified, partition_random_seed)
-    kind = prediction_type or estimator._usual_type
-    names = [keep] if isinstance(keep, str) else list(keep or ())
-    with out_of_fold_scores(source, dealt, estimator._settings(), estimator._task, kind, names) as (function, dataset):
-        return results(function, dataset, source.data)
+    dealt = checked_folding(folds, fold_count, type, shuffle, stratified, partition_random_seed)
+    kind = clean("prediction_type", prediction_type or estimator._usual_type, choice(*links.TYPES))
+    names = kept_names(keep)
+    settings = blind(estimator._settings())
+    with cross_validate(source, dealt, settings, estimator._task, predicts=True, keep=names) as crossed:
+        executor = current_executor(settings.thread_count, settings.memory_limit)
+        return results(*out_of_fold(crossed.models, crossed.folds, executor, kind, names), source.data)

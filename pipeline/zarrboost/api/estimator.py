@@ -1,7 +1,7 @@
 """The base of all estimators, with every method that they share, in sections by topic.
 
-A method hands its work to a module that it imports when it is called, so that opening a model loads neither the
-trainer nor the kernels.
+A method checks its arguments and hands the work to modules that it imports when it is called, so that opening a model
+loads neither the trainer, nor the kernels, nor matplotlib.
 """
 
 from __future__ import annotations
@@ -9,12 +9,13 @@ from __future__ import annotations
 import copy
 import inspect
 import io
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-from sklearn.exceptions import NotFittedError
+from sklearn.exceptions import DataConversionWarning, NotFittedError
 from sklearn.utils import Tags, estimator_html_repr
 
 from zarrboost import input_warnings, params
@@ -24,12 +25,12 @@ from zarrboost.api.constructor import Constructor
 from zarrboost.arrays import Array
 from zarrboost.display import Summary
 from zarrboost.documents import Document
-from zarrboost.errors import InputError, ParameterError
+from zarrboost.errors import InputError, ParameterError, shorten
 from zarrboost.model import outputs
 from zarrboost.model.ensemble import History, Model
 from zarrboost.model.formats import zbm
 from zarrboost.model.metadata import Metadata
-from zarrboost.params import Columns, Path
+from zarrboost.params import COLUMNS, Columns, Path, choice, clean, whole
 from zarrboost.store.location import Location, StorageOptions
 from zarrboost.store.models import model_output, read_model, write_model
 
@@ -37,13 +38,13 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-    from zarrboost.api.analysing import Analyser
-    from zarrboost.api.fitted import Fitted
-    from zarrboost.api.plotting import Plotter
     from zarrboost.api.searching import Found, How
+    from zarrboost.apply.applier import Applier
     from zarrboost.engine.rounds import Report
     from zarrboost.explain.drift import Drift
     from zarrboost.jobs.fit import Outcome
+    from zarrboost.plots.curves import LiveCurves
+    from zarrboost.pool.pool import Pool
     from zarrboost.train.monitoring.monitor import Callback
 
 Grid = Mapping[str, Any] | Sequence[Mapping[str, Any]]
@@ -148,7 +149,8 @@ class Estimator(Constructor):
         >>> model.tree_count_
         5
         """
-        from zarrboost.api.training import train, training_pool
+        from zarrboost.jobs.fit import fit
+        from zarrboost.pool.pool import as_pool, eval_pools
 
         params.refuse_unknown(catboost_names, [*OF_FIT, *inspect.signature(Estimator.fit).parameters], LACKING)
         settings = self._settings(
@@ -158,9 +160,12 @@ class Estimator(Constructor):
             logging_level=logging_level,
             **catboost_names,
         )
-        pool = training_pool(
+        if isinstance(y, np.ndarray) and y.shape[1:] == (1,):
+            message = "A column-vector y was passed when a 1d array was expected. It is read as one."
+            warnings.warn(message, DataConversionWarning, stacklevel=3)
+        pool = as_pool(
             X,
-            y,
+            label=y,
             cat_features=cat_features,
             weight=sample_weight,
             group_id=group_id,
@@ -169,8 +174,14 @@ class Estimator(Constructor):
             storage_options=storage_options,
         )
         earlier = init_model._require_model() if isinstance(init_model, Estimator) else init_model
-        with train(pool, eval_set, settings, self._task, earlier, callbacks or (), plot) as outcome:
-            self._adopt(outcome)
+        if not isinstance(earlier, Model | None):
+            earlier = read_model(Location.of(earlier, pool.storage_options))
+        live = live_curves(plot)
+        outcome = fit(pool, eval_pools(eval_set, pool), settings, self._task, [*(callbacks or ()), *live], earlier)
+        self._adopt(outcome)
+        outcome.settle()
+        for curves in live:
+            curves.show(outcome.model.history, outcome.model.best_iteration)
         return self
 
     @logging_to_streams
@@ -310,6 +321,7 @@ class Estimator(Constructor):
         return self._search(candidates, X, y, how)
 
     @logging_to_streams
+    @input_warnings.job()
     def select_features(
         self,
         X: Any,
@@ -362,22 +374,31 @@ class Estimator(Constructor):
         >>> found["selected_features"]
         [1]
         """
-        from zarrboost.api import selecting
+        from zarrboost.model_selection.selection import select
+        from zarrboost.pool.pool import as_pool
 
         require_shap_calc_type(shap_calc_type)
         settings = self._settings(verbose=verbose, logging_level=logging_level)
-        asked = selecting.Asked(features_for_select, num_features_to_select, algorithm, steps, plot)
-        with (
-            input_warnings.job(),
-            selecting.selected(self, self._task, X, y, eval_set, settings, asked) as (found, last),
-        ):
-            if train_final_model:
-                self.set_params(ignored_features=last.model.params.get("ignored_features"))._adopt(last)
+        pool = as_pool(X, label=y)
+        found, last, checkpointers = select(
+            pool, eval_set, settings, self._task, features_for_select, num_features_to_select, algorithm, steps
+        )
+        if train_final_model:
+            self.set_params(ignored_features=last.model.params.get("ignored_features"))._adopt(last)
+        for checkpointer in checkpointers:
+            checkpointer.discard()
+        if plot:
+            from zarrboost.plots.diagnostics import line
+
+            metric = next(iter([*last.model.history.values()][-1]))
+            graph = found["loss_graph"]
+            line(graph["removed_features_count"], graph["loss_values"], "features removed", metric)
         return found
 
     # Predicting and scoring
 
     @applying
+    @input_warnings.job()
     def predict(
         self,
         X: Any,
@@ -418,11 +439,18 @@ class Estimator(Constructor):
         >>> model.predict(X).shape
         (3,)
         """
-        return self._fitted(storage_options).predict(
-            X, prediction_type or self._usual_type, ntree_start, ntree_end, keep
-        )
+        from zarrboost.apply.predictions import predictions
+        from zarrboost.apply.results import results
+
+        applier = self._applier(has_gpu_kernels=True).between(ntree_start, ntree_end)
+        pool, is_one_row = self._rows(X, storage_options)
+        found = results(*predictions(applier, pool, prediction_type or self._usual_type, kept_names(keep)), pool.data)
+        if not is_one_row:
+            return found
+        return found.iloc[0] if keep else found[0]
 
     @applying
+    @input_warnings.job()
     def staged_predict(
         self,
         data: Any,
@@ -454,10 +482,16 @@ class Estimator(Constructor):
         >>> len(list(model.staged_predict(X, eval_period=2)))
         3
         """
-        kind = prediction_type or self._usual_type
-        return self._fitted(storage_options).stages(data, kind, ntree_start, ntree_end, eval_period)
+        from zarrboost.apply.stages import staged_predictions
+
+        applier = self._applier(has_gpu_kernels=True).between(ntree_start, ntree_end)
+        pool, is_one_row = self._rows(data, storage_options)
+        period = clean("eval_period", eval_period, whole(1))
+        stages = staged_predictions(applier, pool, prediction_type or self._usual_type, period)
+        return (stage[0] for stage in stages) if is_one_row else stages
 
     @applying
+    @input_warnings.job()
     def virtual_ensembles_predict(
         self,
         data: Any,
@@ -488,9 +522,14 @@ class Estimator(Constructor):
         >>> model.fit(X, [1, 2, 4]).virtual_ensembles_predict(X, "TotalUncertainty").shape
         (3, 3)
         """
-        return self._fitted(storage_options).ensembles(data, prediction_type, ntree_end, virtual_ensembles_count)
+        from zarrboost.apply.stages import virtual_ensembles
+
+        applier = self._applier(has_gpu_kernels=True).between(0, ntree_end)
+        count = clean("virtual_ensembles_count", virtual_ensembles_count, whole(1))
+        return virtual_ensembles(applier, self._pool(data, storage_options), prediction_type, count)
 
     @applying
+    @input_warnings.job()
     def calc_leaf_indexes(
         self, data: Any, ntree_start: int = 0, ntree_end: int = 0, *, storage_options: StorageOptions = None
     ) -> Any:
@@ -513,9 +552,13 @@ class Estimator(Constructor):
         >>> model.calc_leaf_indexes([[9]]).tolist()
         [[1, 1, 1, 1, 1]]
         """
-        return self._fitted(storage_options).leaf_indexes(data, ntree_start, ntree_end)
+        from zarrboost.apply.leaf_indexes import leaf_indexes
+
+        applier = self._applier(has_gpu_kernels=True).between(ntree_start, ntree_end)
+        return leaf_indexes(applier, self._pool(data, storage_options))
 
     @applying
+    @input_warnings.job()
     def eval_metrics(
         self,
         data: Any,
@@ -555,8 +598,21 @@ class Estimator(Constructor):
         >>> len(model.eval_metrics(zb.Pool(X, [1, 2, 4]), "MAE", eval_period=2)["MAE"])
         3
         """
-        return self._fitted(storage_options).eval_metrics(data, metrics, ntree_start, ntree_end, eval_period, plot)
+        from zarrboost.apply.evaluation import evaluate, stage_ends
 
+        applier = self._applier().between(ntree_start, ntree_end)
+        names = clean("custom_metric", metrics)
+        period = clean("eval_period", eval_period, whole(1))
+        curves = evaluate(applier, self._pool(data, storage_options), names, period, detailed=True)
+        if plot:
+            from zarrboost.plots.diagnostics import line
+
+            for name, curve in curves.items():
+                if "class" not in outputs.settings(name):
+                    line(stage_ends(len(applier.forest.trees), period), curve, "trees", name)
+        return curves
+
+    @input_warnings.job()
     def actual_vs_expected(
         self,
         X: Any,
@@ -595,7 +651,16 @@ class Estimator(Constructor):
         >>> model.actual_vs_expected(X, [1, 2, 4], by=0)["actual"].tolist()
         [1.0, 2.0, 4.0]
         """
-        return self._fitted(storage_options).actual_vs_expected(X, y, by, bins, output, plot)
+        from zarrboost.explain.diagnostics import actual_vs_expected
+
+        n_bins = clean("bins", bins, whole(1, 1000))
+        column = None if by is None else clean("by", [by], COLUMNS)[0]
+        table = actual_vs_expected(self._applier(), self._pool(X, storage_options, label=y), column, n_bins, output)
+        if plot:
+            from zarrboost.plots import diagnostics
+
+            diagnostics.actual_vs_expected(table)
+        return table
 
     # Explaining
 
@@ -606,6 +671,7 @@ class Estimator(Constructor):
         return summarize(self._require_model(), type(self).__name__)
 
     @applying
+    @input_warnings.job()
     def get_feature_importance(
         self,
         data: Any = None,
@@ -645,9 +711,22 @@ class Estimator(Constructor):
         >>> model.get_feature_importance(X, "ShapValues").shape
         (3, 2)
         """
-        require_shap_calc_type(shap_calc_type)
-        return self._fitted(storage_options).importances(data, type, prettified, keep)
+        from zarrboost.apply.results import frame_results, results
+        from zarrboost.explain import importance
 
+        require_shap_calc_type(shap_calc_type)
+        applier = self._applier()
+        kind = importance.importance_type(type)
+        pool = None if data is None else self._pool(data, storage_options)
+        if kind == "ShapValues":
+            function, dataset = importance.shap_values(applier, pool, kept_names(keep))
+            return (frame_results if prettified else results)(function, dataset, pool and pool.data)
+        if keep:
+            raise ParameterError(f"keep is for ShapValues, which have a row for each of the table's, and not {kind}.")
+        values = importance.importances(applier, kind, pool)
+        return importance.as_frame(applier.model, kind, values) if prettified else values
+
+    @input_warnings.job()
     def shap_explanation(
         self, data: Any, *, max_rows: int | None = None, storage_options: StorageOptions = None
     ) -> Any:
@@ -672,8 +751,11 @@ class Estimator(Constructor):
         >>> model.shap_explanation(X, max_rows=2).shape
         (2, 1)
         """
-        return self._fitted(storage_options).shap_explanation(data, max_rows)
+        from zarrboost.explain.sample import shap_explanation
 
+        return shap_explanation(self._applier(), self._pool(data, storage_options), max_rows)
+
+    @input_warnings.job()
     def partial_dependence(
         self,
         data: Any,
@@ -709,10 +791,19 @@ class Estimator(Constructor):
         >>> model.partial_dependence(X, 0)["prediction"].round(1).to_dict()
         {0.5: 1.0, 1.5: 2.0, 2.5: 4.0}
         """
-        fitted = self._fitted(storage_options)
-        return fitted.partial_dependence(data, features, grid_size, max_rows, prediction_type, output, plot)
+        from zarrboost.explain.dependence import partial_dependence
+
+        applier = self._applier()
+        pool = self._pool(data, storage_options)
+        table = partial_dependence(applier, pool, features, grid_size, max_rows, prediction_type, output)
+        if plot:
+            from zarrboost.plots.diagnostics import dependence
+
+            dependence(table)
+        return table
 
     @applying
+    @input_warnings.job()
     def calc_feature_statistics(
         self,
         data: Any,
@@ -752,11 +843,15 @@ class Estimator(Constructor):
         >>> model.calc_feature_statistics(X, [1, 2, 4], 0, plot=False)["mean_target"]
         array([1., 2., 4.])
         """
-        analyser = self._analyser(storage_options)
-        return analyser.statistics(data, target, feature, prediction_type, cat_feature_values, plot, max_rows, output)
+        from zarrboost.explain.feature_statistics import feature_statistics
+
+        applier = self._applier()
+        pool = self._pool(data, storage_options, label=target)
+        return feature_statistics(applier, pool, feature, cat_feature_values, max_rows, prediction_type, output, plot)
 
     @applying
     @logging_to_streams
+    @input_warnings.job()
     def get_object_importance(
         self,
         pool: Any,
@@ -796,9 +891,17 @@ class Estimator(Constructor):
         >>> model.get_object_importance(zb.Pool([[0], [1]], [0, 5]), rows, top_size=1)[0]
         [2]
         """
-        analyser = self._analyser(storage_options)
-        return analyser.influences(pool, train_pool, top_size, type, update_method, importance_values_sign)
+        from zarrboost.explain.influence import SIGNS, object_importance
 
+        clean("type", type, choice("Average"))
+        clean("update_method", update_method, choice("SinglePoint"))
+        sign = clean("importance_values_sign", importance_values_sign, choice(*SIGNS))
+        most = None if top_size == -1 else clean("top_size", top_size, whole(1))
+        pools = self._pool(pool, storage_options), self._pool(train_pool, storage_options)
+        rows, values = object_importance(self._applier(), *pools, most, sign)
+        return rows.tolist(), values.tolist()
+
+    @input_warnings.job()
     def leaf_statistics(
         self, X: Any, y: Any = None, *, sample_weight: Any = None, storage_options: StorageOptions = None
     ) -> Array:
@@ -824,8 +927,12 @@ class Estimator(Constructor):
         >>> model.leaf_statistics([[0], [0], [9]])[:2]
         array([2., 1.])
         """
-        return self._fitted(storage_options).leaf_statistics(X, y, sample_weight)
+        from zarrboost.apply.leaf_statistics import leaf_statistics
 
+        applier = self._applier(has_gpu_kernels=True)
+        return leaf_statistics(applier, self._pool(X, storage_options, label=y, weight=sample_weight))
+
+    @input_warnings.job()
     def leaf_drift(self, data: Any, reference: Any = None, *, storage_options: StorageOptions = None) -> Drift:
         """Measure how far a table has moved from the training data. No labels are needed.
 
@@ -849,7 +956,10 @@ class Estimator(Constructor):
         >>> model.leaf_drift(X).score
         0.0
         """
-        return self._fitted(storage_options).drift(data, reference)
+        from zarrboost.explain.drift import leaf_drift
+
+        before = None if reference is None else self._pool(reference, storage_options)
+        return leaf_drift(self._applier(), self._pool(data, storage_options), before)
 
     # Plotting
 
@@ -868,7 +978,10 @@ class Estimator(Constructor):
         >>> model = zb.ZarrBoostRegressor(iterations=5, depth=1, verbose=0).fit(X, [1, 2, 4])
         >>> model.plot_learning_curves().savefig("curves.png")
         """
-        return self._plotter(None).learning_curves(metrics)
+        from zarrboost.plots.curves import learning_curves
+
+        model = self._require_model()
+        return learning_curves(model.history, model.best_iteration, clean("custom_metric", metrics))
 
     def plot_feature_importance(
         self,
@@ -894,8 +1007,17 @@ class Estimator(Constructor):
         >>> model = zb.ZarrBoostRegressor(iterations=5, depth=1, verbose=0).fit(X, [1, 2, 4])
         >>> model.plot_feature_importance().savefig("importances.png")
         """
-        return self._plotter(storage_options).importances(data, type, max_features)
+        from zarrboost.explain.importance import importance_type
+        from zarrboost.plots import bars
 
+        kind = importance_type(type)
+        most = clean("max_features", max_features, whole(1))
+        if kind == "ShapValues":
+            raise ParameterError("ShapValues are one number per row and feature. Draw them with plot_shap_summary.")
+        values = self.get_feature_importance(data, kind, storage_options=storage_options)
+        return bars.importances(self.feature_names_, kind, values, most)
+
+    @input_warnings.job()
     def plot_shap_summary(
         self,
         data: Any,
@@ -923,7 +1045,17 @@ class Estimator(Constructor):
         >>> model = zb.ZarrBoostRegressor(iterations=5, depth=1, verbose=0).fit(X, [1, 2, 4])
         >>> model.plot_shap_summary(X).savefig("shap.png")
         """
-        return self._plotter(storage_options).shap_summary(data, output, max_features, max_rows)
+        from zarrboost.explain.sample import explained_sample
+        from zarrboost.plots import shap
+
+        model = self._require_model()
+        most = clean("max_features", max_features, whole(1))
+        if output is not None and output not in model.outputs:
+            raise ParameterError(
+                f"output={output!r} is not among the model's outputs, which are {shorten(model.outputs)}."
+            )
+        values, features, n_rows = explained_sample(self._applier(), self._pool(data, storage_options), max_rows)
+        return shap.summary(model, values[:, :, :-1], features, n_rows, output, most)
 
     def plot_partial_dependence(self, data: Any, features: Any, plot: bool = True) -> tuple[Array, Any]:
         """Draw `partial_dependence` of the raw score.
@@ -944,14 +1076,16 @@ class Estimator(Constructor):
         >>> model = zb.ZarrBoostRegressor(iterations=5, verbose=0).fit(X, [1, 2, 4])
         >>> means, figure = model.plot_partial_dependence(X, 0)
         """
-        from zarrboost.api.fitted import plots_if
-
-        plots = plots_if(plot)
         table = self.partial_dependence(data, features, prediction_type="RawFormulaVal")
         means = table["prediction"] if table.index.nlevels == 1 else table["prediction"].unstack(sort=False)
-        return means.to_numpy(), plots and plots.dependence(table)
+        if not plot:
+            return means.to_numpy(), None
+        from zarrboost.plots.diagnostics import dependence
+
+        return means.to_numpy(), dependence(table)
 
     @applying
+    @input_warnings.job()
     def plot_predictions(
         self,
         data: Any,
@@ -986,8 +1120,12 @@ class Estimator(Constructor):
         >>> of_row[0] == model.predict(X).tolist()
         True
         """
-        return self._analyser(storage_options).sweeps(data, features_to_change, plot, prediction_type, output)
+        from zarrboost.explain.sweeps import sweep
 
+        pool, _ = self._rows(data, storage_options)
+        return sweep(self._applier(), pool, features_to_change, prediction_type, output, plot)
+
+    @input_warnings.job()
     def plot_tree(self, tree_idx: int, pool: Any = None, *, storage_options: StorageOptions = None) -> Figure:
         """Draw one tree's questions, and its leaves' values and training weights.
 
@@ -1007,10 +1145,21 @@ class Estimator(Constructor):
         >>> model = zb.ZarrBoostRegressor(iterations=5, depth=1, verbose=0).fit(X, [1, 2, 4])
         >>> model.plot_tree(0, X).savefig("tree.png")
         """
-        return self._plotter(storage_options).tree(tree_idx, pool)
+        from zarrboost.apply.leaf_statistics import leaf_statistics
+        from zarrboost.explain.sample import one_hot_texts
+        from zarrboost.plots.tree import tree
+
+        model = self._require_model()
+        number = clean("tree_idx", tree_idx, whole(0, len(model.trees) - 1))
+        if pool is None:
+            return tree(model, number, None, {})
+        applier = self._applier().between(number, number + 1)
+        rows = self._pool(pool, storage_options)
+        return tree(model, number, leaf_statistics(applier, rows), one_hot_texts(applier, rows, model.trees[number]))
 
     # Changing a fitted model without growing trees
 
+    @input_warnings.job()
     def calibrate(
         self,
         X: Any,
@@ -1038,14 +1187,16 @@ class Estimator(Constructor):
         >>> model.calibrate(X, [3, 5, 9]).predict(X).round(1)
         array([3., 5., 9.])
         """
-        fitted = self._fitted(storage_options)
-        if folds is None and fold_count is None and type is None:
-            self._model = fitted.calibrated(X, y)
-        else:
-            from zarrboost.api.training import calibrated_out_of_fold, folding
+        from zarrboost.api.calibrating import calibrated_on_held_out, calibrated_out_of_fold
+        from zarrboost.model_selection.crossing import checked_folding
 
-            dealt = folding(folds, fold_count, type, True, None, 0)
-            self._model = calibrated_out_of_fold(fitted, fitted.pool(X, label=y), dealt, self._task)
+        applier = self._applier()
+        pool = self._pool(X, storage_options, label=y)
+        if folds is None and fold_count is None and type is None:
+            self._model = calibrated_on_held_out(applier, pool)
+        else:
+            dealt = checked_folding(folds, fold_count, type, True, None, 0)
+            self._model = calibrated_out_of_fold(applier, pool, dealt, self.get_params(deep=False), self._task)
         return self
 
     def shrink(self, ntree_end: int, ntree_start: int = 0) -> None:
@@ -1108,6 +1259,7 @@ class Estimator(Constructor):
 
     # Saving and loading
 
+    @input_warnings.job()
     def save_model(
         self, fname: Path, format: str | None = None, *, pool: Any = None, storage_options: StorageOptions = None
     ) -> None:
@@ -1133,8 +1285,13 @@ class Estimator(Constructor):
         """
         model = self._require_model()
         output = model_output(Location.of(fname, storage_options), True, format)
-        texts = None if pool is None else lambda: self._fitted(storage_options).level_texts(pool)
-        write_model(model, output, format, texts)
+
+        def level_texts() -> dict[int, set[str]]:
+            from zarrboost.apply.levels import all_level_texts
+
+            return all_level_texts(self._applier(), self._pool(pool, storage_options))
+
+        write_model(model, output, format, None if pool is None else level_texts)
 
     def load_model(self, fname: Path, format: str | None = None, *, storage_options: StorageOptions = None) -> Self:
         """Become the model in a file.
@@ -1302,20 +1459,25 @@ class Estimator(Constructor):
                 self.set_params(**found.settings)._adopt(refit)
         return found
 
-    def _fitted(self, storage_options: StorageOptions) -> Fitted:
-        from zarrboost.api.fitted import Fitted
+    def _applier(self, has_gpu_kernels: bool = False) -> Applier:
+        from zarrboost.apply.applier import Applier
+        from zarrboost.engine.current import current_executor
 
-        return Fitted(self._require_model(), self, storage_options)
+        device = (self.task_type, self.devices) if has_gpu_kernels else ()
+        return Applier.of(self._require_model(), current_executor(self.thread_count, self.memory_limit, *device))
 
-    def _plotter(self, storage_options: StorageOptions) -> Plotter:
-        from zarrboost.api.plotting import Plotter
+    @staticmethod
+    def _pool(table: object, storage_options: StorageOptions, **roles: object) -> Pool:
+        from zarrboost.pool.pool import as_pool
 
-        return Plotter(self._fitted(storage_options))
+        return as_pool(table, storage_options=storage_options, **roles)
 
-    def _analyser(self, storage_options: StorageOptions) -> Analyser:
-        from zarrboost.api.analysing import Analyser
+    def _rows(self, given: object, storage_options: StorageOptions) -> tuple[Pool, bool]:
+        """Make a pool of a table or of one flat row, and tell whether it was one row."""
+        from zarrboost.api.one_row import as_one_row
 
-        return Analyser(self._fitted(storage_options))
+        row = as_one_row(given, self._require_model().schema)
+        return self._pool(given if row is None else row, storage_options), row is not None
 
     def _suits(self, model: Model) -> bool:
         classifies = outputs.classifies(model) == (self._task == params.CLASSIFY)
@@ -1334,3 +1496,16 @@ class Estimator(Constructor):
         saved["use_best_model"] = None  # a later fit may have no eval set
         self.__dict__.update(overruled(saved), **saved, _model=model)
         return self
+
+
+def kept_names(keep: Sequence[str] | None) -> list[str]:
+    return [keep] if isinstance(keep, str) else list(keep or ())
+
+
+def live_curves(plot: bool | None) -> list[LiveCurves]:
+    """Make the callbacks that draw the learning curves, if `plot` asks for them."""
+    if not plot:
+        return []
+    from zarrboost.plots.curves import LiveCurves
+
+    return [LiveCurves()]

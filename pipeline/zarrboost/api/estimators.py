@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
+from zarrboost import input_warnings
 from zarrboost.api.classifier import BaseClassifier
 from zarrboost.api.estimator import Estimator
 from zarrboost.model import links
@@ -27,10 +28,12 @@ def _public(kind: _Estimator) -> _Estimator:
     return kind
 
 
+@input_warnings.job()
 def _score(model: Estimator, table: Any, label: Any, weight: Any) -> float:
     from zarrboost.api.scoring import usual_score
+    from zarrboost.apply.predictions import paired_predictions
     from zarrboost.pool.pairing import require_same_index_order
-    from zarrboost.pool.pool import Pool
+    from zarrboost.pool.pool import Pool, as_pool
     from zarrboost.pool.rows.batches import DATA
 
     is_for_kept_rows = isinstance(table, Pool) and not isinstance(label, str | None)
@@ -38,8 +41,9 @@ def _score(model: Estimator, table: Any, label: Any, weight: Any) -> float:
         require_same_index_order({DATA: table.data, "label": label, "weight": weight})
         predicted = model.predict(table)
     else:
-        label, predicted, weight = model._fitted(None).paired(table, label, weight)
-    return usual_score(model._fitted(None).model, label, predicted, weight)
+        applier = model._applier(has_gpu_kernels=True)
+        label, predicted, weight = paired_predictions(applier, as_pool(table, label=label, weight=weight))
+    return usual_score(model._require_model(), label, predicted, weight)
 
 
 # Editors take the constructor from the first base, and scikit-learn wants its mixin before `BaseEstimator`.
@@ -147,7 +151,7 @@ class ZarrBoostRanker(Estimator):
         1.0
         """
         metric = f"NDCG:top={top or -1}"
-        pool = self._fitted(None).pool(X, label=y, group_id=group_id)
+        pool = self._pool(X, None, label=y, group_id=group_id)
         return self.eval_metrics(pool, [metric], eval_period=self.tree_count_)[metric][-1]
 
 

@@ -17,11 +17,10 @@ from sklearn.model_selection import ParameterGrid, ParameterSampler
 
 from zarrboost import input_warnings
 from zarrboost.api.catboost.names import overruled, translated
-from zarrboost.api.fitted import plots_if
-from zarrboost.api.training import folding
 from zarrboost.documents import Document
 from zarrboost.errors import ParameterError
 from zarrboost.jobs.fit import Outcome, fit
+from zarrboost.model_selection.crossing import checked_folding
 from zarrboost.model_selection.curves import table_of
 from zarrboost.model_selection.search import Search, Searched
 from zarrboost.params import FRACTION, Params, checked, clean, whole
@@ -91,7 +90,7 @@ class _Seeded(NamedTuple):
 def drawn(given: Document, distributions: Any, count: int, seed: int) -> list[Document]:
     """Draw candidates, leaving out repeats and those that are out of range or do not suit the `given` parameters."""
     count = clean("n_iter", count, whole(1))
-    seed = clean("partition_random_seed", seed, whole(0))
+    seed = clean("partition_random_seed", seed, whole(0)) or 0
     try:
         grids = _listed(distributions)
         if not any(hasattr(values, "rvs") for grid in grids for values in grid.values()):
@@ -151,9 +150,8 @@ def searched(
     Checkpoints are removed after the block, which is to keep the model.
     """
     settings = [_settings(given, own, how.verbose) for own in candidates]
-    plots = plots_if(how.plot)
     counted = isinstance(how.cv, Number | None)
-    dealt = folding(
+    dealt = checked_folding(
         None if counted else how.cv, how.cv if counted else None, how.type, how.shuffle, how.stratified, how.seed
     )
     dealt = replace(dealt, has_time=any(own.has_time for own in settings))
@@ -179,14 +177,15 @@ def searched(
         yield found, outcome
         if outcome:
             outcome.settle()
-    if plots:
+    if how.plot:
+        from zarrboost.plots.diagnostics import dots
+
         names = [", ".join(f"{name}={value}" for name, value in candidates[at].items()) for at in ended.ranking]
-        plots.dots(pd.Series(found.candidates.iloc[:, -1].to_numpy(), names), str(found.candidates.columns[-1]))
+        dots(pd.Series(found.candidates.iloc[:, -1].to_numpy(), names), str(found.candidates.columns[-1]))
 
 
 def _ranked(candidates: Sequence[Document], searched: Searched) -> pd.DataFrame:
     metric = searched.scores[0].result.metric
-    assert metric is not None
     rows = [own | {"trees": score.n_trees, metric.name: score.value} for own, score in zip(candidates, searched.scores)]
     names = dict.fromkeys(name for own in candidates for name in own)
     return pd.DataFrame(rows, columns=[*names, "trees", metric.name]).iloc[searched.ranking]

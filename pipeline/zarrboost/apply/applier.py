@@ -76,8 +76,8 @@ class Applier:
         dataset.require_borders(binarizer.numbers, binarizer.borders)
         require_types(dataset)
         batch_rows = max(_BATCH_BYTES // (binarizer.n_columns + 32 * model.dimensions + row_bytes), 1)
-        dataset.executor = dataset.executor.affording(dataset.task_bytes + _BATCH_BYTES)
         narrow = dataset.only(roles, keep=keep, batch_rows=batch_rows)
+        narrow.executor = dataset.executor.affording(dataset.task_bytes + _BATCH_BYTES)  # only so many batches fit
         settle_unusual_weights(narrow)
         self.opened.append(narrow)
         return narrow

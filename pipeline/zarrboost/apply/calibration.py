@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from zarrboost.apply.passes import Total
 from zarrboost.apply.predictions import Predictions, with_baseline
 from zarrboost.arrays import Array
-from zarrboost.engine.reduction import Sum
 from zarrboost.errors import InputError, ParameterError
 from zarrboost.kernels.cpu import exact, transforms
 from zarrboost.kernels.cpu.losses import pointwise
@@ -41,42 +42,31 @@ def calibrating_loss(model: Model) -> PointwiseLoss:
     return loss
 
 
-@dataclass(frozen=True, eq=False)
-class _AroundPoint(Sum[PoolBatch, Array]):
-    """The loss at a point and its gradient in row 0, and in the other rows a zero and the Hessian's upper half."""
+def _around_point(
+    function: Predictions, loss: PointwiseLoss, target: Target, bias: Array, point: Array, batch: PoolBatch
+) -> Array:
+    """Sum the loss at a point and its gradient in row 0, and in the other rows a zero and the Hessian's upper half.
 
-    function: Predictions
-    loss: PointwiseLoss
-    target: Target
-    bias: Array
-    point: Array  # the factor on the trees, and what is added to each bias
-    name = "calibrate"
-
-    def start(self) -> Array:
-        return exact.zeros(len(self.point) + 1, len(self.point) + 1)
-
-    def add(self, sums: Array, batch: PoolBatch) -> Array:
-        label, weight = self.target.encode(batch)
-        trees = self.function.scores(batch) - self.bias
-        scores = np.ascontiguousarray(with_baseline(trees * self.point[0] + self.bias + self.point[1:], batch).T)
-        rows = HostRows(np.ascontiguousarray(label), weight, np.array([0, batch.n_rows]))
-        trees = trees.T
-        gradient, hessian = pointwise.derivatives(self.loss.formula(scores, rows), scores, rows.label)
-        crossed = hessian * trees
-        terms = {(k + 2, k + 2): own for k, own in enumerate(hessian)}
-        if self.loss.curvature == "softmax":
-            shares = transforms.softmax(scores)
-            crossed = shares * (trees - sum(shares * trees))
-            terms |= {(j + 2, k + 2): -shares[j] * shares[k] for j, k in itertools.combinations(range(len(shares)), 2)}
-        terms |= {
-            (0, 0): self.loss.row_values(scores, rows),
-            (0, 1): sum(gradient * trees),
-            (1, 1): sum(crossed * trees),
-        }
-        terms |= {(row, k + 2): own for row, by_k in enumerate([gradient, crossed]) for k, own in enumerate(by_k)}
-        for position, values in terms.items():
-            exact.add_weighted(sums[position], np.ascontiguousarray(values), weight)
-        return sums
+    The point is the factor on the trees, and then what is added to each bias.
+    """
+    label, weight = target.encode(batch)
+    trees = function.scores(batch) - bias
+    scores = np.ascontiguousarray(with_baseline(trees * point[0] + bias + point[1:], batch).T)
+    rows = HostRows(np.ascontiguousarray(label), weight, np.array([0, batch.n_rows]))
+    trees = trees.T
+    gradient, hessian = pointwise.derivatives(loss.formula(scores, rows), scores, rows.label)
+    crossed = hessian * trees
+    terms = {(k + 2, k + 2): own for k, own in enumerate(hessian)}
+    if loss.curvature == "softmax":
+        shares = transforms.softmax(scores)
+        crossed = shares * (trees - sum(shares * trees))
+        terms |= {(j + 2, k + 2): -shares[j] * shares[k] for j, k in itertools.combinations(range(len(shares)), 2)}
+    terms |= {(0, 0): loss.row_values(scores, rows), (0, 1): sum(gradient * trees), (1, 1): sum(crossed * trees)}
+    terms |= {(row, k + 2): own for row, by_k in enumerate([gradient, crossed]) for k, own in enumerate(by_k)}
+    sums = exact.zeros(len(point) + 1, len(point) + 1)
+    for position, values in terms.items():
+        exact.add_weighted(sums[position], np.ascontiguousarray(values), weight)
+    return sums
 
 
 def calibrated(model: Model, function: Predictions, dataset: Dataset) -> Model:
@@ -86,12 +76,11 @@ def calibrated(model: Model, function: Predictions, dataset: Dataset) -> Model:
             f"Calibration needs rows with {label_columns(model)} label column(s). Pass y, or a labelled Pool."
         )
     target, point = Target(Target.of(model).classes), np.r_[1.0, np.zeros(model.dimensions)]
-    around = _AroundPoint(function, calibrating_loss(model), target, model.bias, point)
+    around = partial(_around_point, function, calibrating_loss(model), target, model.bias)
     first, least, step, has_converged = 0.0, math.inf, np.zeros_like(point), False
     for _ in range(_MOST_PASSES):
-        sums = exact.to_float(
-            dataset.executor.reduce(replace(around, point=point + step), Span.batches, dataset.spans())
-        )
+        summing = Total("calibrate", partial(around, point + step))
+        sums = exact.to_float(dataset.executor.reduce(summing, Span.batches, dataset.spans()))
         if not sums[1:, 1:].any():
             raise InputError("Calibration needs rows with weight, but the table has none.")
         first = first or sums[0, 0]

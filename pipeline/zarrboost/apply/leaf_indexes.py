@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from zarrboost.apply.applier import Applier
 from zarrboost.apply.forest import Forest
+from zarrboost.apply.results import results
 from zarrboost.apply.row_function import RowFunction
 from zarrboost.arrays import Array
+from zarrboost.pool.pool import Pool
 from zarrboost.pool.rows.batches import PoolBatch
 
 
@@ -22,3 +25,8 @@ class LeafIndexes(RowFunction):
 
     def __call__(self, batch: PoolBatch) -> Array:
         return self._forest.leaf_indexes(self._forest.binarizer.bins(batch)).T.astype(self.dtype)
+
+
+def leaf_indexes(applier: Applier, pool: Pool) -> object:
+    dataset = applier.open(pool, [], row_bytes=8 * len(applier.forest.trees))
+    return results(LeafIndexes(applier.forest), dataset, pool.data)

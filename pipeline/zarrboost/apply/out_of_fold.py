@@ -17,11 +17,10 @@ from zarrboost.pool.splitting.folding import Folds
 
 
 class OutOfFold(Predictions):
-    def __init__(self, models: Sequence[Model], folds: Folds, executor: Executor, prediction_type: str | None) -> None:
-        appliers = [Applier.of(model, executor) for model in models]
+    def __init__(self, appliers: Sequence[Applier], folds: Folds, prediction_type: str | None) -> None:
         super().__init__(appliers[0], prediction_type)
         self._forests = [applier.forest for applier in appliers]
-        self.bias = sum((model.bias for model in models[1:]), models[0].bias) / len(models)
+        self.bias = sum((forest.bias for forest in self._forests[1:]), self._forests[0].bias) / len(appliers)
         self._fold_of_id = np.argmax([fold.held_out for fold in folds.folds], axis=0)
 
     def scores(self, batch: PoolBatch) -> Array:
@@ -50,4 +49,4 @@ def out_of_fold(
         sorted({at for own in binarizers for at in own.numbers}),
         sorted({at for own in binarizers for at in own.categories}),
     )
-    return OutOfFold(models, folds, executor, prediction_type), dataset
+    return OutOfFold(appliers, folds, prediction_type), dataset

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from zarrboost.apply.applier import Applier
+from zarrboost.apply.passes import map_batches
 from zarrboost.apply.row_function import RowFunction
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
@@ -18,7 +19,6 @@ from zarrboost.pool.inheriting import WEIGHTS, inherited
 from zarrboost.pool.pool import Pool
 from zarrboost.pool.rows.batches import PoolBatch
 from zarrboost.pool.rows.labels import require_labels
-from zarrboost.pool.rows.spans import Span
 
 MATHS = links.Maths(transforms.exponentials, transforms.logarithms)
 
@@ -71,21 +71,18 @@ def paired_predictions(applier: Applier, pool: Pool) -> tuple[Array, Array, Arra
     asks_for_no_weights = pool.label is not None and pool.weight is None and not inherited(applier.model.roles, WEIGHTS)
     if dataset.table.header and asks_for_no_weights:  # as score(X, y) does on a table
         dataset = dataset.only(["label", "baseline"])
-    spans = dataset.executor.map("score", partial(_paired, function), dataset.spans())
-    if not (parts := [part for of_span in spans for part in of_span]):
+    if not (parts := list(filter(None, map_batches(dataset, "score", partial(_paired, function))))):
         raise InputError("A score needs rows with weight, but the table has none.")
     labels, predicted, weights = map(np.concatenate, zip(*parts))
     return labels, predicted, weights if dataset.width("weight") or dataset.width("group_weight") else None
 
 
-def _paired(function: Predictions, span: Span) -> list[tuple[Array, Array, Array]]:
-    parts = []
-    for batch in span.batches():
-        require_labels(batch)
-        weight = np.ones(batch.n_rows)
-        for role in filter(batch.has, ("weight", "group_weight")):
-            weight *= batch.exact_factor(role)
-        if len(rows := np.flatnonzero(weight)):
-            batch = batch.select(rows)
-            parts.append((batch.plain_labels(), function(batch), weight[rows]))
-    return parts
+def _paired(function: Predictions, batch: PoolBatch) -> tuple[Array, Array, Array] | None:
+    require_labels(batch)
+    weight = np.ones(batch.n_rows)
+    for role in filter(batch.has, ("weight", "group_weight")):
+        weight *= batch.exact_factor(role)
+    if not len(rows := np.flatnonzero(weight)):
+        return None
+    batch = batch.select(rows)
+    return batch.plain_labels(), function(batch), weight[rows]

@@ -17,7 +17,6 @@ import pyarrow as pa
 
 from zarrboost.apply.grid_results import GridResults
 from zarrboost.apply.row_function import RowFunction
-from zarrboost.arrays import Array
 from zarrboost.engine.executor import Executor
 from zarrboost.engine.graph import array_of
 from zarrboost.engine.memory.budget import MB
@@ -94,7 +93,10 @@ def results(function: RowFunction, dataset: Dataset, source: Any) -> Any:
         return gridded.data_array()
     executor, spans = plan_tasks(function, dataset)
     if not dataset.table.lazy:
-        return _in_one_array(function, dataset.n_rows, executor, spans)
+        whole = np.empty((dataset.n_rows, *function.shape), function.dtype)
+        for span, values in zip(spans, executor.map(function.name, function.of_span, spans)):
+            whole[span.first_row : span.first_row + len(values)] = values
+        return whole
     if not function.shape and _has_index(source, dataset):
         meta = pd.Series(np.empty(0, function.dtype), source._meta.index, name="prediction")
         return source.map_partitions(_Partitionwise(function, dataset, None), meta=meta)
@@ -103,13 +105,6 @@ def results(function: RowFunction, dataset: Dataset, source: Any) -> Any:
     lengths = tuple(math.nan if span.n_rows is None else span.n_rows for span in spans)
     chunks = lengths, *((size,) for size in function.shape)
     return array_of(function.name, {(number, *rest): task for number, task in enumerate(tasks)}, chunks, function.dtype)
-
-
-def _in_one_array(function: RowFunction, n_rows: int, executor: Executor, spans: list[Span]) -> Array:
-    whole = np.empty((n_rows, *function.shape), function.dtype)
-    for span, values in zip(spans, executor.map(function.name, function.of_span, spans)):
-        whole[span.first_row : span.first_row + len(values)] = values
-    return whole
 
 
 def tables(function: RowFunction, dataset: Dataset) -> Iterator[pa.Table]:

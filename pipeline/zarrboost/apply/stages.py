@@ -120,6 +120,12 @@ class VirtualEnsembles(RowFunction):
         return np.column_stack([mean[0], _mean([np.square(own[0] - mean[0]) for own in members]), *mean[1:]])
 
 
+def virtual_ensembles(applier: Applier, pool: Pool, kind: str, count: int) -> Any:
+    function = VirtualEnsembles(applier, kind, count)
+    dataset = applier.open(pool, ["baseline"], row_bytes=24 * count * max(applier.model.dimensions, 2))
+    return results(function, dataset, pool.data)
+
+
 def _mean(arrays: Sequence[Array]) -> Array:
     return sum(arrays[1:], arrays[0]) / len(arrays)
 

@@ -18,7 +18,6 @@ from zarrboost.apply.predictions import predictions
 from zarrboost.cli import summaries
 from zarrboost.cli.describing import describe_fit, describe_model
 from zarrboost.cli.job import Job
-from zarrboost.cli.reading import of_reading
 from zarrboost.cli.writing import model_file, save, table_file, write_frame, write_rows
 from zarrboost.documents import Document
 from zarrboost.errors import InputError
@@ -182,6 +181,6 @@ def info(job: Job) -> Document:
         describe_model(job, model := read_model(first))
         return summaries.of_model(model)
     dataset = Dataset(job.pool(), job.executor)
-    reading = of_reading(dataset)  # which may change the kinds of features
+    reading = summaries.of_reading(dataset)  # which may change the kinds of features
     job.has_read(dataset)
     return summaries.of_table(dataset) | reading

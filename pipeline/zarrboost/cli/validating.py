@@ -8,7 +8,6 @@ import numpy as np
 
 from zarrboost import input_warnings, params
 from zarrboost.api import searching
-from zarrboost.api.training import folding
 from zarrboost.apply.out_of_fold import out_of_fold
 from zarrboost.cli import summaries
 from zarrboost.cli.describing import describe_fit, describe_model
@@ -18,7 +17,7 @@ from zarrboost.documents import Document
 from zarrboost.errors import InputError
 from zarrboost.losses.names import higher_is_better
 from zarrboost.model import links
-from zarrboost.model_selection.crossing import blind, cross_validate
+from zarrboost.model_selection.crossing import blind, checked_folding, cross_validate
 from zarrboost.model_selection.curves import mean_curves, table_of
 
 
@@ -32,7 +31,7 @@ def cv(job: Job) -> Document:
             "--early-stopping-rounds is not used with --output, whose rows must have no say in their models."
         )
     dealing = flags.get("shuffle", True), flags.get("stratified"), flags.get("partition_random_seed", 0)
-    dealt = folding(flags.get("folds"), flags.get("fold_count"), flags.get("type"), *dealing)
+    dealt = checked_folding(flags.get("folds"), flags.get("fold_count"), flags.get("type"), *dealing)
     settings = blind(settings) if output else settings
     with cross_validate(job.pool(), dealt, settings, params.ANY_TASK, predicts=bool(output), keep=job.keep) as crossed:
         job.has_read(crossed.folds.dataset)

@@ -6,15 +6,16 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from zarrboost.apply.applier import Applier
 from zarrboost.apply.forest import Forest
+from zarrboost.apply.passes import Total
 from zarrboost.apply.predictions import with_baseline
 from zarrboost.arrays import Array
-from zarrboost.engine.reduction import Sum
 from zarrboost.errors import InputError, ParameterError
 from zarrboost.explain.diagnostics import Output
 from zarrboost.explain.groupings import Column, grouped_sums, quantiles
@@ -22,6 +23,7 @@ from zarrboost.kernels.cpu import exact
 from zarrboost.losses.base import add_to_mean
 from zarrboost.model.borders import Borders, bins_among, to_float32
 from zarrboost.model.splits import wide_features
+from zarrboost.params import COLUMNS, clean, whole
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.pool import Pool
 from zarrboost.pool.profiling.profiles import sample_ranks
@@ -60,41 +62,26 @@ class Altered:
         return hashes
 
 
-@dataclass(frozen=True)
-class _Means(Sum[PoolBatch, Array]):
-    forest: Forest
-    output: Output
-    points: Sequence[Mapping[int, float]]
-    n_rows: int
-    max_rows: int
-    name = "dependence"
-
-    def start(self) -> Array:
-        return exact.zeros(len(self.points), 2)
-
-    def add(self, sums: Array, batch: PoolBatch) -> Array:
-        batch = _sampled(batch, self.n_rows, self.max_rows)
-        for total, point in zip(sums, self.points) if batch.n_rows else ():
-            raw = Altered(batch, point).scores(self.forest)
-            add_to_mean(total, np.ascontiguousarray(self.output.pick(self.output.function.link(raw))), batch.weight)
-        return sums
-
-
 def _sampled(batch: PoolBatch, n_rows: int, max_rows: int) -> PoolBatch:
     return batch.select(np.flatnonzero((sample_ranks(batch, n_rows) <= max_rows) & (batch.weight > 0)))
 
 
 def partial_dependence(
-    applier: Applier, pool: Pool, given: Sequence[str | int], n_values: int, max_rows: int, output: Output
+    applier: Applier, pool: Pool, given: Any, grid_size: int, max_rows: int, prediction_type: str | None, output: object
 ) -> pd.DataFrame:
     schema = applier.model.schema
-    if len(set(features := schema.find(given, "features"))) != len(features) or len(features) not in (1, 2):
+    applier = applier.asked_for(prediction_type)
+    chosen = Output.of(applier, output, prediction_type)
+    n_values = clean("grid_size", grid_size, whole(1, 1000))
+    max_rows = clean("max_rows", max_rows, whole(1))
+    features = schema.find(clean("features", [given] if np.ndim(given) == 0 else given, COLUMNS), "features")
+    if len(set(features)) != len(features) or len(features) not in (1, 2):
         raise ParameterError("features must be one feature, or two different ones.")
     dataset = applier.open(pool, ["weight", "group_weight", "baseline"])
     wide = wide_features(applier.model.splits)
     grids = [_grid(dataset, feature, n_values, max_rows, feature in wide) for feature in features]
     points = [dict(zip(features, values)) for values in itertools.product(*(values for values, _ in grids))]
-    means = mean_predictions(applier.forest, dataset, points, max_rows, output)
+    means = mean_predictions(applier.forest, dataset, points, max_rows, chosen)
     names = [schema.names[feature] for feature in features]
     index = pd.MultiIndex.from_product([labels for _, labels in grids], names=names)
     return pd.DataFrame({"prediction": means}, index if len(names) == 2 else index.get_level_values(0))
@@ -104,12 +91,22 @@ def mean_predictions(
     forest: Forest, dataset: Dataset, points: Sequence[Mapping[int, float]], max_rows: int, output: Output
 ) -> Array:
     """Average the sampled rows' predictions for each point, with its values in place of their own."""
-    means = _Means(forest, output, points, dataset.n_rows, max_rows)
-    totals, weights = exact.to_float(dataset.executor.reduce(means, Span.batches, dataset.spans())).T
-    if not weights.any():
+    n_rows = dataset.n_rows
+
+    def weighted_sums(batch: PoolBatch) -> Array:
+        batch = _sampled(batch, n_rows, max_rows)
+        sums = exact.zeros(len(points), 2)
+        for total, point in zip(sums, points) if batch.n_rows else ():
+            raw = Altered(batch, point).scores(forest)
+            add_to_mean(total, np.ascontiguousarray(output.pick(output.function.link(raw))), batch.weight)
+        return sums
+
+    sums = dataset.executor.reduce(Total("dependence", weighted_sums), Span.batches, dataset.spans())
+    if sums is None or not sums.any():
         raise InputError(
             "Partial dependence needs rows with weight, and with values of the feature. The table has none."
         )
+    totals, weights = exact.to_float(sums).T
     return totals / weights
 
 

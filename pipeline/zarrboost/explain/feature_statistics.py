@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,19 +10,22 @@ from typing import Any
 import numpy as np
 
 from zarrboost.apply.applier import Applier
+from zarrboost.apply.evaluation import open_labelled
 from zarrboost.apply.results import results
 from zarrboost.apply.row_function import RowFunction
 from zarrboost.arrays import Array
-from zarrboost.errors import InputError, shorten
+from zarrboost.errors import InputError, ParameterError, shorten
 from zarrboost.explain.dependence import heaviest_levels, mean_predictions
 from zarrboost.explain.diagnostics import Output, compared
 from zarrboost.explain.groupings import Column, grouped_sums
-from zarrboost.explain.sweeps import bins_of, model_borders
+from zarrboost.explain.sweeps import bin_names, bins_of, find_features, model_borders
 from zarrboost.model.borders import one_in_each_bin
 from zarrboost.model.inputs.cityhash import level_hash
 from zarrboost.model.inputs.levels import Levels
 from zarrboost.model.schema import Schema
+from zarrboost.params import clean, whole
 from zarrboost.pool.dataset import Dataset
+from zarrboost.pool.pool import Pool
 from zarrboost.pool.rows.batches import PoolBatch
 
 _MOST_LEVELS = 255
@@ -60,6 +63,41 @@ class _Levels(_Numbering):
 
 
 def feature_statistics(
+    applier: Applier,
+    pool: Pool,
+    features: Any,
+    levels: Any,
+    max_rows: int,
+    prediction_type: str | None,
+    output: object,
+    plot: bool,
+) -> dict[Any, Any]:
+    """Give the statistics of one feature, or for several a dict of them, as `calc_feature_statistics` does."""
+    schema = applier.model.schema
+    chosen = Output.of(applier, output, prediction_type)
+    max_rows = clean("max_rows", max_rows, whole(1))
+    alone = features is not None and np.ndim(features) == 0
+    used = [name for at, name in enumerate(schema.names) if at not in schema.ignored]
+    asked = find_features(schema, used if features is None else features, "feature")
+    if levels is not None and not isinstance(levels, Mapping):
+        if not alone:
+            raise ParameterError("For several features, cat_feature_values must be a dict by feature.")
+        levels = {features: levels}
+    named = find_features(schema, levels or (), "cat_feature_values")
+    levels = {at: [levels[key]] if np.isscalar(levels[key]) else list(levels[key]) for key, at in named.items()}
+    found = {}
+    dataset, _ = open_labelled(applier.asked_for(prediction_type), pool, [])
+    for key, at in asked.items():
+        found[key] = own = _of_feature(applier, dataset, pool.data, at, levels.get(at), max_rows, chosen)
+        if plot:
+            from zarrboost.plots import diagnostics
+
+            groups = bin_names(own["borders"]) if "borders" in own else list(map(str, own["cat_values"]))
+            diagnostics.feature_statistics(schema.names[at], groups, own)
+    return found.popitem()[1] if alone else found
+
+
+def _of_feature(
     applier: Applier,
     dataset: Dataset,
     source: object,

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from zarrboost.apply.passes import Total
 from zarrboost.arrays import Array
-from zarrboost.engine.reduction import Sum, add_up
+from zarrboost.engine.reduction import Sum
 from zarrboost.errors import InputError
 from zarrboost.kernels.cpu import exact
 from zarrboost.losses.curves import ScoreHistogram
 from zarrboost.model.borders import are_for_missing
+from zarrboost.model.inputs.cityhash import level_hash
 from zarrboost.model.schema import CATEGORY, WORDS
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.features import require_columns
@@ -25,6 +27,7 @@ MOST_LEVELS = 10_000
 _MOST_ROWS = (1 << 16) - 1  # of a batch, whose groups are numbered in 16 bits
 
 OfBatch = Callable[[PoolBatch], Array]
+Level = tuple[str, int]  # a column's name, and the hash of one of its values
 
 
 @dataclass(frozen=True)
@@ -59,22 +62,14 @@ def grouped_sums(
     return {key: exact.to_float(np.ascontiguousarray(found[key])) for key in sorted(found)}
 
 
-@dataclass(frozen=True)
-class _Spread(Sum[PoolBatch, ScoreHistogram | None]):
-    values: OfBatch
-    name = "quantiles"
-
-    def start(self) -> None:
-        return None
-
-    def add(self, total: ScoreHistogram | None, batch: PoolBatch) -> ScoreHistogram | None:
-        values = self.values(batch).astype(np.float64)
-        return add_up(total, ScoreHistogram.of(values, np.zeros(len(values)), batch.weight * np.isfinite(values)))
+def _spread(values_of: OfBatch, batch: PoolBatch) -> ScoreHistogram:
+    values = values_of(batch).astype(np.float64)
+    return ScoreHistogram.of(values, np.zeros(len(values)), batch.weight * np.isfinite(values))
 
 
 def quantiles(dataset: Dataset, values: OfBatch, shares: Array) -> Array:
     """Find the distinct values up to which the rows have these shares of the weight. They may be a little high."""
-    found = dataset.executor.reduce(_Spread(values), Span.batches, dataset.spans())
+    found = dataset.executor.reduce(Total("quantiles", partial(_spread, values)), Span.batches, dataset.spans())
     if found is None or not len(found.keys):
         return np.empty(0)
     cumulative = np.cumsum(found.descending()[0][::-1])
@@ -117,13 +112,28 @@ class Column:
 
     def texts(self, dataset: Dataset, hashes: Sequence[int]) -> list[str]:
         """Find the texts of these hashes, in one pass. One that a stored pool lacks is shown as its hash."""
-        some, found = dataset.only([], numbers=(), categories=[self.name]), dict[int, str]()
-        for texts in some.executor.map("levels", partial(self._texts, frozenset(hashes)), some.spans(), streaming=True):
-            found |= texts
-            if len(found) == len(hashes):
-                break
-        return [found.get(value) or f"#{value}" for value in hashes]
+        found = level_texts(dataset, {(self.name, value) for value in hashes})
+        return [found.get((self.name, value), f"#{value}") for value in hashes]
 
-    def _texts(self, wanted: frozenset[int], span: Span) -> dict[int, str]:
-        of_batches = (batch.levels(self.name, batch.n_rows) or {} for batch in span.batches())
-        return {value: text for levels in of_batches for value, text in levels.items() if value in wanted}
+
+def level_texts(dataset: Dataset, wanted: Collection[Level]) -> dict[Level, str]:
+    """Find the texts of those of the `wanted` levels that the table has. The pass ends once it has met them all."""
+    names = sorted({name for name, _ in wanted})
+
+    def of_span(span: Span) -> dict[Level, str]:
+        return {
+            (name, value): text
+            for batch in span.batches()
+            for name in names
+            for value, text in (batch.levels(name, batch.n_rows) or {}).items()
+            if (name, value) in wanted
+        }
+
+    some = dataset.only([], numbers=(), categories=names)
+    found: dict[Level, str] = {}
+    for texts in some.executor.map("levels", of_span, some.spans(), streaming=True):
+        found |= texts
+        if len(found) == len(wanted):
+            break
+    # A stored pool gives an empty text for each level whose text it lacks.
+    return {(name, value): text for (name, value), text in found.items() if text or value == level_hash("")}

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from zarrboost.apply.applier import Applier
 from zarrboost.apply.leaf_statistics import leaf_counts, leaf_statistics
+from zarrboost.apply.passes import Total
 from zarrboost.arrays import Array
-from zarrboost.engine.reduction import Sum
 from zarrboost.errors import InputError, ParameterError, suggest
 from zarrboost.explain import structure
 from zarrboost.explain.loss_change import loss_function_change
@@ -51,33 +52,27 @@ def importances(applier: Applier, kind: str, pool: Pool | None) -> Array:
     return structure.prediction_values_change(model, weights)
 
 
-def shap_values(applier: Applier, pool: Pool | None, keep: tuple[str, ...] = ()) -> tuple[ShapValues, Dataset]:
+def shap_values(applier: Applier, pool: Pool | None, keep: Sequence[str] = ()) -> tuple[ShapValues, Dataset]:
     model, pool = applier.model, _required(pool, "ShapValues")
     row_bytes = 16 * model.dimensions * len(model.schema.names)
     dataset = applier.open(pool, ["baseline"], keep, row_bytes)
     return ShapValues(model, applier.forest, _shap_weights(applier, pool)), dataset
 
 
-@dataclass(frozen=True)
-class _Sizes(Sum[PoolBatch, Array]):
-    function: ShapValues
-    name = "shap-sizes"
-
-    def start(self) -> Array:
-        return exact.zeros(self.function.shape[-1])
-
-    def add(self, sums: Array, batch: PoolBatch) -> Array:
-        sizes = np.abs(self.function(batch)).reshape(batch.n_rows, -1, len(sums))
-        for total, by_output in zip(sums, sizes.T):
-            exact.add_weighted(total, np.ascontiguousarray(sum(by_output)), batch.weight)
-        return sums
-
-
 def shap_sizes(applier: Applier, pool: Pool) -> Array:
     """Compute each feature's weighted sum of absolute SHAP values."""
     function, _ = shap_values(applier, pool)
     dataset = applier.open(pool, ["weight", "group_weight", "baseline"], row_bytes=24 * len(function.columns))
-    return exact.to_float(dataset.executor.reduce(_Sizes(function), Span.batches, dataset.spans()))[:-1]
+    summing = Total("shap-sizes", partial(_sizes, function))
+    return exact.to_float(dataset.executor.reduce(summing, Span.batches, dataset.spans()))[:-1]
+
+
+def _sizes(function: ShapValues, batch: PoolBatch) -> Array:
+    sums = exact.zeros(function.shape[-1])
+    sizes = np.abs(function(batch)).reshape(batch.n_rows, -1, len(sums))
+    for total, by_output in zip(sums, sizes.T):
+        exact.add_weighted(total, np.ascontiguousarray(sum(by_output)), batch.weight)
+    return sums
 
 
 def as_frame(model: Model, kind: str, values: Array) -> pd.DataFrame:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from zarrboost.apply.applier import Applier
 from zarrboost.apply.evaluation import open_labelled, start_scores
 from zarrboost.apply.forest import Forest
+from zarrboost.apply.passes import Total
 from zarrboost.arrays import Array
-from zarrboost.engine.reduction import Sum, add_up
 from zarrboost.errors import InputError
 from zarrboost.explain.shap import Contributions, player_of
 from zarrboost.losses.base import Metric, MetricSums
@@ -22,23 +22,11 @@ from zarrboost.pool.rows.blocks import Block
 from zarrboost.pool.rows.labels import Target
 
 
-@dataclass(frozen=True)
-class LossesWithout(Sum[Block, MetricSums]):
-    """The loss without each player, and last with all of them."""
-
-    forest: Forest
-    contributions: Contributions
-    loss: Metric
-    n_players: int
-    name = "loss-change"
-
-    def start(self) -> MetricSums:
-        return [None] * (self.n_players + 1)
-
-    def add(self, totals: MetricSums, block: Block) -> MetricSums:
-        scores = self.forest.raw_predictions(block.bins).T + start_scores(block)
-        lessened = itertools.chain((scores - of_player for of_player in self.contributions(block.bins).T), [scores])
-        return add_up(totals, [self.loss.summarize(np.ascontiguousarray(rest), block) for rest in lessened])
+def _losses_without(forest: Forest, contributions: Contributions, loss: Metric, block: Block) -> MetricSums:
+    """Sum the loss without each player, and last with all of them."""
+    scores = forest.raw_predictions(block.bins).T + start_scores(block)
+    lessened = itertools.chain((scores - of_player for of_player in contributions(block.bins).T), [scores])
+    return [loss.summarize(np.ascontiguousarray(rest), block) for rest in lessened]
 
 
 def loss_function_change(applier: Applier, weights: Array, pool: Pool) -> Array:
@@ -54,7 +42,7 @@ def loss_function_change(applier: Applier, weights: Array, pool: Pool) -> Array:
     )
 
     dataset, [loss] = open_labelled(applier, pool, [model.loss], 8 * model.dimensions * len(players))
-    without = LossesWithout(forest, contributions, loss, len(players))
+    without = Total("loss-change", partial(_losses_without, forest, contributions, loss))
     summaries = dataset.executor.reduce(without, applier.blocks(Target.of(model)), whole_spans(dataset))
     changes, whole = np.zeros(len(model.schema.names)), loss.value(summaries[-1])
     for player, summary in zip(players, summaries):

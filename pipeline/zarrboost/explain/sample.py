@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -13,20 +11,19 @@ import pandas as pd
 
 from zarrboost.apply.applier import Applier
 from zarrboost.arrays import Array
-from zarrboost.engine.reduction import Sum
 from zarrboost.errors import InputError
 from zarrboost.explain import importance
+from zarrboost.explain.groupings import level_texts
 from zarrboost.explain.shap import ShapValues
 from zarrboost.model.borders import are_for_missing, missing_ends, ordinary
 from zarrboost.model.schema import Schema
-from zarrboost.model.splits import OneHotSplit
+from zarrboost.model.splits import OneHotSplit, levels_of
+from zarrboost.model.tree import Tree
+from zarrboost.params import clean, whole
 from zarrboost.pool.pool import Pool
-from zarrboost.pool.rows.batches import PoolBatch
 from zarrboost.pool.rows.spans import Span
 
 _DEFAULT_ROWS = 2000
-
-LevelTexts = dict[OneHotSplit, str]
 
 
 class Sample(NamedTuple):
@@ -38,6 +35,7 @@ class Sample(NamedTuple):
 def explained_sample(applier: Applier, pool: Pool, max_rows: int | None) -> Sample:
     """Explain a sample that depends only on the count of rows. Without `max_rows`, one in memory is taken whole."""
     model = applier.model
+    max_rows = clean("max_rows", max_rows, whole(1))
     function, dataset = importance.shap_values(applier, pool)
     dataset.read(model.schema.numbers, model.schema.categories)
     if not (n_rows := dataset.n_rows):
@@ -57,13 +55,33 @@ def explained_sample(applier: Applier, pool: Pool, max_rows: int | None) -> Samp
     return Sample(np.concatenate(values).reshape(size, model.dimensions, -1), features, n_rows)
 
 
-def level_texts(applier: Applier, pool: Pool, splits: Collection[OneHotSplit]) -> LevelTexts:
-    """Find the text of the level that each split asks for, if the table has it. A model knows only its hash."""
-    if not splits:
+def shap_explanation(applier: Applier, pool: Pool, max_rows: int | None) -> object:
+    try:
+        import shap
+    except ModuleNotFoundError as error:
+        message = "shap_explanation needs the shap package. Run `pip install shap`, or use get_feature_importance."
+        raise ModuleNotFoundError(message, name="shap") from error
+
+    model = applier.model
+    sample = explained_sample(applier, pool, max_rows)
+    values = np.moveaxis(sample.values, 1, 2) if model.dimensions > 1 else sample.values[:, 0]
+    return shap.Explanation(
+        values[:, :-1],
+        base_values=values[:, -1],
+        data=sample.features.to_numpy(),
+        feature_names=list(model.schema.names),
+        output_names=list(map(str, model.outputs)) if model.dimensions > 1 else None,
+    )
+
+
+def one_hot_texts(applier: Applier, pool: Pool, tree: Tree) -> dict[OneHotSplit, str]:
+    """Find the text of each level that the tree asks for, if the table has it. A model knows only its hash."""
+    if not (splits := {level for split in tree.splits for level in levels_of(split)}):
         return {}
     dataset = applier.open(pool, [])
-    dataset.read([], {split.feature for split in splits})
-    return dataset.executor.reduce(_FindingTexts(frozenset(splits)), Span.batches, dataset.spans())
+    levels = {split: (dataset.columns[split.feature], split.value) for split in splits}
+    texts = level_texts(dataset, set(levels.values()))
+    return {split: texts[level] for split, level in levels.items() if texts.get(level)}
 
 
 def _within(chosen: Array, first_row: int, n_rows: int) -> Array:
@@ -73,13 +91,14 @@ def _within(chosen: Array, first_row: int, n_rows: int) -> Array:
 
 def _explain(function: ShapValues, schema: Schema, chosen: Array, span: Span) -> list[tuple[Array, pd.DataFrame]]:
     parts = []
-    for whole in span.batches():
-        if len(rows := _within(chosen, whole.first_row, whole.n_rows)):
-            batch = whole.select(rows)
+    for full in span.batches():
+        if len(rows := _within(chosen, full.first_row, full.n_rows)):
+            batch = full.select(rows)
             floats, positions = batch.data.floats(batch.reading.numbers)
             columns = dict(zip(schema.numbers, floats[:, positions].T.astype(np.float64)))
             for feature, hashes in zip(schema.categories, batch.hashes(schema.categories)):
-                columns[feature] = pd.Series(hashes).map(_levels(batch, feature)).astype(object)
+                texts = batch.levels(batch.reading.columns[feature], batch.n_rows) or {}
+                columns[feature] = pd.Series(hashes).map(texts).astype(object)
             parts.append((function(batch), pd.DataFrame(columns)))
     return parts
 
@@ -90,27 +109,3 @@ def _from_bins(upper_borders: Array, borders: Array) -> Array:
     missing = (are_for_missing(upper_borders) & (upper_borders < 0)) | (np.isinf(upper_borders) & last_is_missing)
     top = np.nextafter(known[-1], np.inf) if len(known) else 0
     return np.where(missing, np.nan, np.minimum(upper_borders, top))
-
-
-def _levels(batch: PoolBatch, feature: int) -> dict[int, str]:
-    return batch.levels(batch.reading.columns[feature], batch.n_rows) or {}
-
-
-@dataclass(frozen=True)
-class _FindingTexts(Sum[PoolBatch, LevelTexts]):
-    splits: frozenset[OneHotSplit]
-    name = "levels"
-
-    def start(self) -> LevelTexts:
-        return {}
-
-    def add(self, found: LevelTexts, batch: PoolBatch) -> LevelTexts:
-        wanted = self.splits - found.keys()
-        texts = {feature: _levels(batch, feature) for feature in {split.feature for split in wanted}}
-        for split in wanted:
-            if text := texts[split.feature].get(split.value):
-                found[split] = text
-        return found
-
-    def merge(self, first: LevelTexts, second: LevelTexts) -> LevelTexts:
-        return first | second

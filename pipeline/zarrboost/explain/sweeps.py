@@ -5,21 +5,24 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from zarrboost.apply.applier import Applier
 from zarrboost.apply.forest import Forest
+from zarrboost.apply.passes import map_batches
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError, ParameterError
 from zarrboost.explain.dependence import Altered
-from zarrboost.model.borders import Borders, border_array, in_order, one_in_each_bin
+from zarrboost.explain.diagnostics import Output, span_name
+from zarrboost.model.borders import Borders, border_array, in_order, missing_ends, one_in_each_bin, ordinary
 from zarrboost.model.limits import MAX_BORDERS
+from zarrboost.model.schema import Schema
+from zarrboost.params import COLUMNS, clean
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.pool import Pool
 from zarrboost.pool.rows.batches import PoolBatch
-from zarrboost.pool.rows.spans import Span
 
 _MOST_ROWS = 1000
 
@@ -39,16 +42,29 @@ def bins_of(batch: PoolBatch, feature: int, borders: Array, nan_high: bool) -> A
     return out.sum(axis=0, dtype=np.int32)
 
 
-class Sweep(NamedTuple):
-    """The scores of some rows as one numeric feature moves through all its bins."""
+def bin_names(borders: Array) -> list[str]:
+    """Name each bin of a feature. An extreme border at either end makes a bin of missing values."""
+    known = ordinary(borders)
+    first, last = missing_ends(borders)
+    names = [span_name(known, key) for key in range(len(known) + 1)]
+    return ["missing"] * first + names + ["missing"] * last
 
-    borders: Array
-    own_bins: Array  # by row
-    scores: Array  # (rows, bins, dimensions)
+
+def find_features(schema: Schema, given: Any, parameter: str) -> dict[str | int, int]:
+    """Find the features' positions, keyed by the names or positions that were given."""
+    keys = clean(parameter, [given] if isinstance(given, int | np.integer) else given, COLUMNS)
+    return dict(zip(keys, schema.find(keys, parameter)))
 
 
-def sweep(applier: Applier, pool: Pool, features: list[int]) -> dict[int, Sweep]:
-    model, dataset = applier.model, applier.open(pool, ["baseline"])
+def sweep(
+    applier: Applier, pool: Pool, given: Any, prediction_type: str | None, output: object, plot: bool
+) -> tuple[list[dict[int, list[float]]], list[Any]]:
+    """Give each row's predictions by feature and bin, and with `plot` a figure for each of the `given` features."""
+    model = applier.model
+    if not (features := list(find_features(model.schema, given, "features_to_change").values())):
+        raise ParameterError("features_to_change is empty. Name a numeric feature or more.")
+    chosen = Output.of(applier, output, prediction_type)
+    dataset = applier.asked_for(prediction_type).open(pool, ["baseline"])
     if categories := [model.schema.names[at] for at in features if at in model.schema.categories]:
         raise InputError(f"{categories[0]!r} is a category, which has no bins. Use calc_feature_statistics for it.")
     if not 0 < dataset.n_rows <= _MOST_ROWS:
@@ -58,9 +74,17 @@ def sweep(applier: Applier, pool: Pool, features: list[int]) -> dict[int, Sweep]
         )
     borders = {feature: model_borders(applier.forest, feature) for feature in features}
     scores = _scores_with(applier.forest, dataset, {at: one_in_each_bin(own) for at, own in borders.items()})
-    found = dataset.executor.map("bins", partial(_bins_of_span, borders, model.nan_high), dataset.spans())
-    own_bins = np.concatenate(list(itertools.chain.from_iterable(found)), axis=1)
-    return {at: Sweep(borders[at], bins, scores[at]) for at, bins in zip(borders, own_bins)}
+    curves = {at: np.array([chosen.pick(chosen.function.link(raw)) for raw in own]) for at, own in scores.items()}
+    by_row = [dict(zip(curves, map(np.ndarray.tolist, own))) for own in zip(*curves.values())]
+    if not plot:
+        return by_row, []
+    from zarrboost.plots import diagnostics
+
+    own_bins = np.concatenate(map_batches(dataset, "bins", partial(_own_bins, borders, model.nan_high)), axis=1)
+    return by_row, [
+        diagnostics.sweep(model.schema.names[at], bin_names(borders[at]), curves[at], bins)
+        for at, bins in zip(borders, own_bins)
+    ]
 
 
 def prediction_diff(applier: Applier, pool: Pool) -> Array:
@@ -74,8 +98,7 @@ def prediction_diff(applier: Applier, pool: Pool) -> Array:
     dataset = applier.open(pool, ["baseline"])
     if dataset.n_rows != 2:
         raise InputError(f"PredictionDiff compares two rows, but the table has {dataset.n_rows:,}. Pass two.")
-    found = dataset.executor.map("predict", partial(_scores_and_hashes, forest), dataset.spans())
-    scores, hashes = map(np.concatenate, zip(*itertools.chain.from_iterable(found)))
+    scores, hashes = map(np.concatenate, zip(*map_batches(dataset, "predict", partial(_scores_and_hashes, forest))))
     tried = {at: one_in_each_bin(model_borders(forest, at)) for at in set(forest.binarizer.numbers)}
     tried |= dict(zip(forest.binarizer.categories, hashes.T))
     towards, reach = np.where(scores < scores[::-1], 1, -1), np.zeros(len(model.schema.names))
@@ -86,24 +109,18 @@ def prediction_diff(applier: Applier, pool: Pool) -> Array:
 
 def _scores_with(forest: Forest, dataset: Dataset, tried: Mapping[int, Array]) -> dict[int, Array]:
     """Score the rows with each feature set to each of its `tried` values, as (rows, values, dimensions)."""
-    found = dataset.executor.map("sweep", partial(_of_each_row, forest, tried), dataset.spans())
+    found = map_batches(dataset, "sweep", partial(_of_each_row, forest, tried))
     return dict(zip(tried, map(np.array, zip(*itertools.chain.from_iterable(found)))))
 
 
-def _of_each_row(forest: Forest, tried: Mapping[int, Array], span: Span) -> list[list[Array]]:
-    return [
-        [Altered(batch.select(slice(row, row + 1)), {at: own}, len(own)).scores(forest) for at, own in tried.items()]
-        for batch in span.batches()
-        for row in range(batch.n_rows)
-    ]
+def _of_each_row(forest: Forest, tried: Mapping[int, Array], batch: PoolBatch) -> list[list[Array]]:
+    rows = (batch.select(slice(row, row + 1)) for row in range(batch.n_rows))
+    return [[Altered(row, {at: own}, len(own)).scores(forest) for at, own in tried.items()] for row in rows]
 
 
-def _bins_of_span(borders: Mapping[int, Array], nan_high: frozenset[int], span: Span) -> list[Array]:
-    return [
-        np.array([bins_of(batch, at, own, at in nan_high) for at, own in borders.items()]) for batch in span.batches()
-    ]
+def _own_bins(borders: Mapping[int, Array], nan_high: frozenset[int], batch: PoolBatch) -> Array:
+    return np.array([bins_of(batch, at, own, at in nan_high) for at, own in borders.items()])
 
 
-def _scores_and_hashes(forest: Forest, span: Span) -> list[tuple[Array, Array]]:
-    categories = forest.binarizer.categories
-    return [(Altered(batch, {}).scores(forest), batch.hashes(categories).T) for batch in span.batches()]
+def _scores_and_hashes(forest: Forest, batch: PoolBatch) -> tuple[Array, Array]:
+    return Altered(batch, {}).scores(forest), batch.hashes(forest.binarizer.categories).T

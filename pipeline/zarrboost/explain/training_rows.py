@@ -6,8 +6,7 @@ Training rows met the statistics of categories while those were incomplete, so t
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +14,8 @@ import numpy as np
 from zarrboost.apply.applier import Applier
 from zarrboost.apply.evaluation import StagedMetrics
 from zarrboost.apply.forest import Forest
+from zarrboost.apply.passes import Total
 from zarrboost.arrays import Array
-from zarrboost.engine.reduction import Sum
 from zarrboost.errors import InputError
 from zarrboost.explain.drift import Levels
 from zarrboost.losses.names import make_loss
@@ -84,26 +83,14 @@ def _asks_for_statistics(model: Model, tree: int) -> bool:
     return any(isinstance(split, CtrSplit) for split in model.trees[tree].splits)
 
 
-@dataclass(frozen=True)
-class _Counting(Sum[Block, list[Array]]):
-    """A reduction that counts all rows, those in each tree's leaves, and those with each hashed feature's levels."""
-
-    trees: list[Forest]
-    levels: list[Levels]
-    name = "training-rows"
-
-    def start(self) -> list[Array]:
-        sizes = [1, *(tree.n_leaves for tree in self.trees), *(len(levels.in_training) for levels in self.levels)]
-        return [np.zeros(size, np.int64) for size in sizes]
-
-    def add(self, total: list[Array], block: Block) -> list[Array]:
-        counted = block.weight > 0
-        found = [
-            counted.sum(),
-            *(np.bincount(tree.leaf_indexes(block.bins)[0][counted], minlength=tree.n_leaves) for tree in self.trees),
-            *(levels.count(hashes[counted]) for levels, hashes in zip(self.levels, block.hashes)),
-        ]
-        return [before + more for before, more in zip(total, found)]
+def _count_block(trees: list[Forest], counters: list[Levels], block: Block) -> list[Array]:
+    """Count all rows with weight, those in each tree's leaves, and those with each hashed feature's levels."""
+    counted = block.weight > 0
+    return [
+        counted.sum(),
+        *(np.bincount(tree.leaf_indexes(block.bins)[0][counted], minlength=tree.n_leaves) for tree in trees),
+        *(levels.count(hashes[counted]) for levels, hashes in zip(counters, block.hashes)),
+    ]
 
 
 def _count(applier: Applier, dataset: Dataset) -> tuple[int, list[_Counts]]:
@@ -118,9 +105,10 @@ def _count(applier: Applier, dataset: Dataset) -> tuple[int, list[_Counts]]:
     chosen = list(known)[:: max(math.ceil(len(known) / most), 1)]
     tables = {at: model.tables.get(Tensor((at,))) for at in forest.binarizer.categories}
     levels = {at: Levels(table) for at, table in tables.items() if table and table.rows().sum() == model.n_rows}
-    counting = _Counting([forest.between(at, at + 1) for at in chosen], list(levels.values()))
+    trees = [forest.between(at, at + 1) for at in chosen]
+    counting = Total("training-rows", partial(_count_block, trees, list(levels.values())))
     blocks = applier.blocks(Target.of(model), list(levels))
-    [n_here], *found = dataset.executor.reduce(counting, blocks, dataset.spans())
+    n_here, *found = dataset.executor.reduce(counting, blocks, dataset.spans())
     counts = [_Counts(known[at], here) for at, here in zip(chosen, found)]
     for own, here in zip(levels.values(), found[len(chosen) :]):
         counts.append(_Counts(own.as_counted(), here))

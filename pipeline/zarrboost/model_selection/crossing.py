@@ -10,23 +10,36 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zarrboost.errors import InputError
+from zarrboost.errors import InputError, ParameterError
 from zarrboost.jobs.fit import training
 from zarrboost.model.ensemble import History, Model
 from zarrboost.model_selection.study import Study
 from zarrboost.model_selection.trials import TreeCounter, Trial
-from zarrboost.params import Params, require_few_trees
+from zarrboost.params import Params, choice, clean, require_few_trees, whole
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.features import require_kept
 from zarrboost.pool.pool import Pool
-from zarrboost.pool.splitting.folding import Folding, Folds, with_folds
+from zarrboost.pool.splitting.folding import TYPES, Folding, Folds, with_folds
 from zarrboost.train.monitoring.monitor import Callback, require_callbacks
+
+_MOST_FOLDS = 1000
+
+
+def checked_folding(
+    folds: object, count: object, type_: str | None, shuffle: bool, stratified: bool | None, seed: object
+) -> Folding:
+    """Check a user's arguments for the folds."""
+    if isinstance(folds, int):
+        raise ParameterError(f"folds is a column, an array or a splitter. For a number, give fold_count={folds}.")
+    count = clean("fold_count", count, whole(2, _MOST_FOLDS))
+    seed = clean("partition_random_seed", seed, whole(0))
+    stratified = None if stratified is None else bool(stratified)
+    return Folding(folds, count, clean("type", type_, choice(*TYPES)), bool(shuffle), stratified, seed or 0)
 
 
 class Crossed(NamedTuple):
     histories: list[History]
     models: list[Model]
-    pool: Pool  # with its folds
     folds: Folds
 
 
@@ -62,17 +75,23 @@ def cross_validate(
         folding = replace(folding, aside=params.eval_fraction or 0, latest_aside=params.has_time) if nested else folding
         with Study(pool, folding, splits, params, task, executor) as study:
             folds = study.folds.folds
-            require_kept(study.learn.table, keep)
+            require_kept(study.opened.learn.table, keep)
             n_held_out = np.sum([fold.held_out > 0 for fold in folds], axis=0)
             if predicts and ((n_held_out > 1) | (n_held_out < every_row)).any():
                 raise InputError(
                     "Out-of-fold predictions need each row to be held out exactly once, and these folds do not do "
                     "that. Use a column, or a splitter such as KFold."
                 )
-            trial = Trial(params, list(map(study.folds.setting_aside, folds)) if nested else folds)
-            counter = TreeCounter(progress, trial.size)
-            [result] = study.run([trial], counter, callbacks, models=models or predicts, applied=predicts, alone=nested)
-    yield Crossed(result.histories, result.models, pool, study.folds)
+            trial = Trial(
+                params,
+                list(map(study.folds.setting_aside, folds)) if nested else folds,
+                callbacks=callbacks,
+                keeps_models=models or predicts,
+                is_applied=predicts,
+                folds_stop_alone=nested,
+            )
+            [result] = study.run([trial], TreeCounter(progress, trial.size))
+    yield Crossed(result.histories, result.models, study.folds)
     for checkpointer in study.checkpointers:
         checkpointer.discard()
 

@@ -140,7 +140,6 @@ def _slowest_first(params: Params) -> tuple[str, int, int]:
 
 
 def _score(params: Params, result: Result, number: int) -> Score:
-    assert result.metric is not None
     curve = np.array(mean_curves(result.histories)["validation"][result.metric.name])
     signed = np.nan_to_num(-curve if result.metric.higher_is_better else curve, nan=np.inf)
     at = int(signed.argmin()) if params.early_stopping_rounds else len(curve) - 1
@@ -148,7 +147,6 @@ def _score(params: Params, result: Result, number: int) -> Score:
 
 
 def _badness(score: Score) -> float:
-    assert score.result.metric is not None
     if math.isnan(score.value):
         return math.inf
     return -score.value if score.result.metric.higher_is_better else score.value

@@ -22,14 +22,12 @@ from zarrboost.model_selection.shared_blocks import SharedBlocks
 from zarrboost.model_selection.trials import Result, Run, TreeCounter, Trial
 from zarrboost.model_selection.turns import Turns
 from zarrboost.params import Params
-from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.folds import Fold
 from zarrboost.pool.pool import Pool
 from zarrboost.pool.splitting.folding import Folding, Splits, make_folds
 from zarrboost.train.boosting import Boosting
 from zarrboost.train.caching import open_cache, plan_cache
 from zarrboost.train.checkpoints.checkpointer import Checkpointer
-from zarrboost.train.monitoring.monitor import Callback
 from zarrboost.train.setup.opening import Held, Opened, profile_folds
 from zarrboost.train.setup.plan import SHARE_FOR_TREES, Concurrency
 from zarrboost.train.setup.preparation import Prepared, prepare
@@ -44,20 +42,17 @@ class _Task(NamedTuple):
     """A task is those of a trial's folds that are loaded at once."""
 
     number: int  # of the trial
+    trial: Trial
     positions: Sequence[int]  # among its folds
     copies: FoldCopies | None  # which are freed when the last task that has them ends
 
 
-class _Job(NamedTuple):
-    trials: Sequence[Trial]
-    counter: TreeCounter
-    callbacks: Sequence[Callback]
-    models: bool
-    applied: bool
-    alone: bool
-    has_room: bool  # for all that its loaded fits hold
+class _Room(NamedTuple):
+    """How the tasks share the threads and the memory."""
+
     n_abreast: int  # tasks
     most_at_once: int  # of a task's fits
+    holds_all: bool  # that the loaded fits keep, so that none has to rest
 
 
 class Study(ExitStack):
@@ -77,61 +72,36 @@ class Study(ExitStack):
         self._lock, self._cancelled = threading.Lock(), threading.Event()
         self.checkpointers: list[Checkpointer] = []  # to be discarded when the whole job is safe
 
-    @property
-    def learn(self) -> Dataset:
-        return self.opened.learn
-
-    def run(
-        self,
-        trials: Sequence[Trial],
-        counter: TreeCounter,
-        callbacks: Sequence[Callback] = (),
-        *,
-        models: bool = False,
-        applied: bool = False,
-        alone: bool = False,
-    ) -> list[Result]:
-        """Fit the trials. With early stopping or callbacks, which go by the mean, a trial's folds advance together.
-
-        A fold that is `alone` stops by its own held-out rows, as a plain fit does by its eval set. `models` that are
-        to be `applied` side by side must fit the memory together.
-        """
-        together = [bool(callbacks or trial.params.early_stopping_rounds) and not alone for trial in trials]
+    def run(self, trials: Sequence[Trial], counter: TreeCounter) -> list[Result]:
+        """Fit the trials. With early stopping or callbacks, which go by the mean, a trial's folds advance together."""
         n_loaded = self._most_loaded(trials)
         most = max(min(self._executor.threads, n_loaded), 1)
-        if len(trials) == 1 and most > 1 and not alone:  # its folds then share the threads evenly, however many
-            together = [True]
-        # A model records a digest of its rows, which a copy would change.
-        copied = [bool(n_loaded) and not models and self._can_copy(trial) for trial in trials]
-        count = sum(1 if in_step else len(trial.folds) for trial, in_step in zip(trials, together))
-        counts = range(1, 2 if callbacks else min(most, count) + 1)
-        n_abreast = max(n for n in counts if -(-count // n) * n <= _MOST_IDLING * count)
-        job = _Job(
-            trials=trials,
-            counter=counter,
-            callbacks=callbacks,
-            models=models,
-            applied=applied,
-            alone=alone,
-            has_room=n_loaded > 0,
-            n_abreast=n_abreast,
-            most_at_once=most // n_abreast,
-        )
-        results = [Result() for _ in trials]
+        shares_threads = len(trials) == 1 and most > 1  # evenly among the one trial's folds, however many
+        together = [
+            bool(trial.callbacks or trial.patience or shares_threads) and not trial.folds_stop_alone for trial in trials
+        ]
+        # A model records a digest of its rows, which a copy would change. Each fit checks again whether it can copy.
+        copied = [n_loaded > 0 and not trial.keeps_models and can_be_copied(self._first_fit(trial)) for trial in trials]
+        n_tasks = sum(1 if in_step else len(trial.folds) for trial, in_step in zip(trials, together))
+        n_abreast = max(n for n in range(1, min(most, n_tasks) + 1) if -(-n_tasks // n) * n <= _MOST_IDLING * n_tasks)
+        room = _Room(n_abreast, most // n_abreast, holds_all=n_loaded > 0)
         with stages.timing("train"):
-            for number, found in self._map(partial(self._run_task, job), _tasks(trials, together, copied), n_abreast):
-                before = results[number]
-                results[number] = replace(
-                    found, histories=before.histories + found.histories, models=before.models + found.models
+            done = self._map(partial(self._run_task, room, counter), _tasks(trials, together, copied), n_abreast)
+        results: dict[int, Result] = {}
+        for number, found in done:
+            if before := results.get(number):
+                found = found._replace(
+                    histories=before.histories + found.histories, models=before.models + found.models
                 )
-        return results
+            results[number] = found
+        return [results[number] for number in range(len(trials))]
 
     def _most_loaded(self, trials: Sequence[Trial]) -> int:
         """Count the trials that memory has room for, with copies of their rows. Give 0 to run them as plain fits.
 
         Threads lose less time to each other on fits of their own than on parts of one.
         """
-        executor, learn = self._executor, self.learn
+        executor, learn = self._executor, self.opened.learn
         n_values = learn.n_rows * len(learn.schema.names)
         if executor.on_cluster or executor.memory_limit or executor.gpu is not None or self._folder:
             return 0
@@ -144,29 +114,31 @@ class Study(ExitStack):
     def _first_fit(self, trial: Trial) -> Prepared:
         return prepare(self.opened, trial.params, self._held(trial.folds, 0))
 
-    def _can_copy(self, trial: Trial) -> bool:
-        """Tell from its first fold whether a trial's rows can be copied. Each fit decides again for itself."""
-        return can_be_copied(self._first_fit(trial))
-
-    def _map(self, run: Callable[[_Task], _Done], tasks: Iterable[_Task], count: int) -> list[_Done]:
-        if count == 1:
+    def _map(self, run: Callable[[_Task], _Done], tasks: Iterable[_Task], n_threads: int) -> list[_Done]:
+        """Run the tasks. Their fits stop within a few trees when the caller is interrupted or one of them fails."""
+        if n_threads == 1:
             return [run(task) for task in tasks]
-        with closing(_Threads(count, self._cancelled)) as threads:
-            futures = [threads.submit(partial(contextvars.copy_context().run, partial(run, task))) for task in tasks]
+        threads = ThreadPoolExecutor(n_threads, "zarrboost-study")
+        try:
+            futures = [threads.submit(contextvars.copy_context().run, run, task) for task in tasks]
             return [future.result() for future in futures]
+        finally:
+            self._cancelled.set()
+            threads.shutdown(cancel_futures=True)
+            self._cancelled.clear()
 
-    def _run_task(self, job: _Job, task: _Task) -> _Done:
+    def _run_task(self, room: _Room, counter: TreeCounter, task: _Task) -> _Done:
         n_fits = len(task.positions)
-        at_once = min(job.most_at_once, n_fits)
-        n_resting = 0 if job.has_room else n_fits - 1
+        at_once = min(room.most_at_once, n_fits)
+        n_resting = 0 if room.holds_all else n_fits - 1
         concurrency = Concurrency(
-            n_running=(n_fits - n_resting) * job.n_abreast,
+            n_running=(n_fits - n_resting) * room.n_abreast,
             n_resting=n_resting,
-            threads=self._executor.threads // (job.n_abreast * at_once) if job.n_abreast * at_once > 1 else None,
+            threads=self._executor.threads // (room.n_abreast * at_once) if room.n_abreast * at_once > 1 else None,
         )
         with ExitStack() as stack:
             with self._lock:
-                run = self._start(stack, job, task, concurrency)
+                run = Run(task.trial, [self._start(stack, task, at, concurrency) for at in task.positions], counter)
             turns = stack.enter_context(closing(Turns(at_once, rests=n_resting > 0)))
             while run.goes_on:
                 if self._cancelled.is_set():
@@ -175,9 +147,9 @@ class Study(ExitStack):
                 run.check_progress()
                 self._require_room_for_trees(run.fits)
             self.checkpointers += filter(None, run.checkpointers)
-            result = run.conclude(job.models, n_resting > 0)
-        if job.applied:
-            self._require_room_to_apply(result.models[0], len(job.trials[task.number].folds))
+            result = run.conclude(rests=n_resting > 0)
+        if task.trial.is_applied:
+            self._require_room_to_apply(result.models[0], len(task.trial.folds))
         return task.number, result
 
     def _require_room_for_trees(self, fits: Sequence[Boosting]) -> None:
@@ -196,21 +168,23 @@ class Study(ExitStack):
             ", or use fewer folds, or lower ctr_leaf_count_limit",
         )
 
-    def _start(self, stack: ExitStack, job: _Job, task: _Task, concurrency: Concurrency) -> Run:
-        trial = job.trials[task.number]
-        params = trial.params
-        patience = None if job.alone else params.early_stopping_rounds
-        params = params if job.alone else replace(params, early_stopping_rounds=None, use_best_model=False)
+    def _start(
+        self, stack: ExitStack, task: _Task, position: int, concurrency: Concurrency
+    ) -> tuple[Boosting, Checkpointer | None]:
+        """Load the fit on one of the trial's folds, or take it up from its checkpoint."""
+        params = task.trial.params
+        if not task.trial.folds_stop_alone:
+            params = replace(params, early_stopping_rounds=None, use_best_model=False)
+        held = self._held(task.trial.folds, position)
+        prepared = prepare(self.opened, params, held)
+        if params.preset:
+            prepared = prepare(self.opened, preset_choice(prepared, self.opened.task, self._executor), held)
+        job = Job(self.opened, params, held, self._executor)
         begin = partial(self._begin, concurrency, task.copies)
-        started = []
-        for at in task.positions:
-            held = self._held(trial.folds, at)
-            asked = Job(self.opened, params, held, self._executor)
-            fit, checkpointer = start(stack, asked, self._prepare(params, held), self._folder, begin, alone=False)
-            started.append((fit, checkpointer))
-            if concurrency.n_resting:
-                fit.rest()
-        return Run(trial, started, patience, job.callbacks, job.counter)
+        fit, checkpointer = start(stack, job, prepared, self._folder, begin, alone=False)
+        if concurrency.n_resting:
+            fit.rest()
+        return fit, checkpointer
 
     def _begin(
         self, concurrency: Concurrency, copies: FoldCopies | None, stack: ExitStack, prepared: Prepared
@@ -227,12 +201,6 @@ class Study(ExitStack):
         for generator in boosting.generators:
             generator.spill_to(arena)
         return boosting
-
-    def _prepare(self, params: Params, held: Held) -> Prepared:
-        prepared = prepare(self.opened, params, held)
-        if params.preset:
-            prepared = prepare(self.opened, preset_choice(prepared, self.opened.task, self._executor), held)
-        return prepared
 
     def _held(self, folds: Sequence[Fold], position: int) -> Held:
         first = position - position % _FOLDS_PER_PROFILE
@@ -258,17 +226,4 @@ def _tasks(trials: Sequence[Trial], together: Sequence[bool], copied: Sequence[b
         all_positions = range(len(trials[first].folds))
         for positions in [all_positions] if together[first] else [[at] for at in all_positions]:
             copies = FoldCopies() if copied[first] else None
-            yield from (_Task(number, positions, copies) for number in numbers)
-
-
-class _Threads(ThreadPoolExecutor):
-    """A pool of threads whose fits stop within a few trees when the caller is interrupted or one of them fails."""
-
-    def __init__(self, count: int, cancelled: threading.Event) -> None:
-        super().__init__(count, "zarrboost-study")
-        self._cancelled = cancelled
-
-    def close(self) -> None:
-        self._cancelled.set()
-        self.shutdown(cancel_futures=True)
-        self._cancelled.clear()
+            yield from (_Task(number, trials[number], positions, copies) for number in numbers)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from zarrboost.losses.base import Metric
@@ -22,11 +21,20 @@ _STRIDE = 10  # trees that a fold grows before the next has its turn
 
 
 class Trial(NamedTuple):
-    """A trial fits one candidate on some folds. It ends after `n_trees`, which may be fewer than its `iterations`."""
+    """A trial fits one candidate on some folds."""
 
     params: Params
     folds: Sequence[Fold]
-    n_trees: int | None = None
+    n_trees: int | None = None  # at which it ends, if before its `iterations`
+    callbacks: Sequence[Callback] = ()  # which are told of the folds' mean
+    keeps_models: bool = False
+    is_applied: bool = False  # its models, side by side, so that they must fit the memory together
+    folds_stop_alone: bool = False  # each by its own held-out rows, as a plain fit does by its eval set
+
+    @property
+    def patience(self) -> int | None:
+        """The number of trees without a better mean after which all folds stop."""
+        return None if self.folds_stop_alone else self.params.early_stopping_rounds
 
     @property
     def size(self) -> int:
@@ -34,14 +42,13 @@ class Trial(NamedTuple):
         return len(self.folds) * (self.n_trees or self.params.iterations)
 
 
-@dataclass
-class Result:
+class Result(NamedTuple):
     """The outcome of a trial, with a history and perhaps a model for each fold."""
 
-    histories: list[History] = field(default_factory=list)
-    models: list[Model] = field(default_factory=list)  # if they were asked for
-    metric: Metric | None = None  # which decides
-    learning_rate: float = 0.0
+    histories: list[History]
+    models: list[Model]  # if it keeps them
+    metric: Metric  # which decides
+    learning_rate: float
 
 
 class TreeCounter:
@@ -62,20 +69,15 @@ class Run:
     """A run follows those of a trial's fits that stop together, by their mean."""
 
     def __init__(
-        self,
-        trial: Trial,
-        started: Sequence[tuple[Boosting, Checkpointer | None]],
-        patience: int | None,
-        callbacks: Sequence[Callback],
-        counter: TreeCounter,
+        self, trial: Trial, started: Sequence[tuple[Boosting, Checkpointer | None]], counter: TreeCounter
     ) -> None:
         self.fits = fits = [fit for fit, _ in started]
         self.checkpointers = [checkpointer for _, checkpointer in started]
-        self._callbacks, self._counter = callbacks, counter
-        self._stopping = Stopping(fits[0].prepared.metrics[0].higher_is_better, patience)
+        self._trial, self._counter = trial, counter
+        self._stopping = Stopping(fits[0].prepared.metrics[0].higher_is_better, trial.patience)
         planned = max(fit.prepared.params.iterations for fit in fits)  # a preset may choose differently for each fold
         self._last = min(trial.n_trees or planned, planned)
-        self._stride = min(patience or _STRIDE, _STRIDE)
+        self._stride = min(trial.patience or _STRIDE, _STRIDE)
         self._means: History = {}
         self._n_trees, self._wanted = 0, True  # that count, and whether more would
         self._counted = 0  # trees that the bar shows
@@ -97,21 +99,21 @@ class Run:
             extend_means(self._means, [fit.monitor.history for fit in self.fits])
             self._n_trees += 1
             info = IterationInfo(self._n_trees, self._means, self.fits[0].monitor.settings)
-            answers = [callback.after_iteration(info) for callback in self._callbacks]
+            answers = [callback.after_iteration(info) for callback in self._trial.callbacks]
             improving = self._stopping.goes_on(next(iter(self._means["validation"].values()))[-1])
             self._wanted = improving and all(answer is None or answer for answer in answers)
         done = self._bar_total * self._n_trees // self._last if self._wanted else self._bar_total
         self._counter.add(done - self._counted, self._means)
         self._counted = done
 
-    def conclude(self, models: bool, rests: bool) -> Result:
+    def conclude(self, rests: bool) -> Result:
         """Collect the fits' results. If each `rests` after it is saved, the next has its memory."""
         made, prepared = [], self.fits[0].prepared
         for fit, checkpointer in zip(self.fits, self.checkpointers):
             fit.monitor.cut(self._n_trees)
             if checkpointer:
                 checkpointer.save()
-            if models:
+            if self._trial.keeps_models:
                 made.append(fit.model())
             else:
                 fit.monitor.conclude(False)

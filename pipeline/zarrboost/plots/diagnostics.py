@@ -48,13 +48,10 @@ def heat(matrix: pd.DataFrame, unit: str) -> Figure:
 
 
 def actual_vs_expected(table: pd.DataFrame) -> Figure:
-    shown, figure = table[:_MOST_GROUPS], new_figure(7, 4.5)
+    shown = table[:_MOST_GROUPS]
     rest = f": the {len(shown)} largest of {len(table):,}" * (len(table) > len(shown))
-    weights = figure.add_subplot(xlabel=label(table.index.name) + rest)
-    weights.bar(range(len(shown)), shown["weight"], color=GREY, alpha=0.3)
-    weights.set(ylabel="weight", ylim=(0, 3 * shown["weight"].max()))
+    figure, weights, axes = _means_over_bars(label(table.index.name) + rest, shown["weight"].to_numpy(), "weight")
     _name_ticks(weights, shown.index)
-    axes = _in_front_of(weights)
     for name, colour in ("actual", ORANGE), ("expected", BLUE):
         axes.plot(range(len(shown)), shown[name], color=colour, marker="o", label=name)
     axes.legend(frameon=False)
@@ -62,18 +59,14 @@ def actual_vs_expected(table: pd.DataFrame) -> Figure:
 
 
 def feature_statistics(name: str, groups: Sequence[str], found: Mapping[str, Array]) -> Figure:
-    figure, positions = new_figure(7, 4.5), np.arange(len(groups))
-    rows = figure.add_subplot(xlabel=label(name))
-    rows.bar(positions, found["objects_per_bin"], color=GREY, alpha=0.3)
-    rows.set(ylabel="rows", ylim=(0, 3 * max(found["objects_per_bin"].max(), 1)))
+    figure, rows, axes = _means_over_bars(label(name), found["objects_per_bin"], "rows")
     _name_some_ticks(rows, groups)
-    axes = _in_front_of(rows)
     for key, title, colour in (
         ("mean_target", "actual", ORANGE),
         ("mean_prediction", "expected", BLUE),
         ("predictions_on_varying_feature", "if all rows were here", "black"),
     ):
-        axes.plot(positions, found[key], color=colour, marker=".", linestyle="-" * ("borders" in found), label=title)
+        axes.plot(found[key], color=colour, marker=".", linestyle="-" * ("borders" in found), label=title)
     axes.legend(frameon=False)
     return figure
 
@@ -91,12 +84,16 @@ def sweep(name: str, bins: Sequence[str], predictions: Array, own_bins: Array) -
     return figure
 
 
-def _in_front_of(bars: Axes) -> Axes:
+def _means_over_bars(x_name: str, heights: Array, unit: str) -> tuple[Figure, Axes, Axes]:
+    """Draw low bars, and give the figure, the bars' axes, and axes in front of those on which to draw means."""
+    figure = new_figure(7, 4.5)
+    bars = figure.add_subplot(xlabel=x_name, ylabel=unit, ylim=(0, 3 * (heights.max(initial=0) or 1)))
+    bars.bar(range(len(heights)), heights, color=GREY, alpha=0.3)
     axes = bars.twinx()
     for side, own in ("left", axes), ("right", bars):
         own.yaxis.set(ticks_position=side, label_position=side)
     axes.set_ylabel("mean")
-    return axes
+    return figure, bars, axes
 
 
 def _name_some_ticks(axes: Axes, names: Sequence[str]) -> None:

@@ -13,6 +13,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
 from zarrboost.arrays import Array
+from zarrboost.model.ensemble import Model
 from zarrboost.plots.figures import BLUE, GREY, ORANGE, label, new_figure, tidy
 
 _LOW_TO_HIGH = LinearSegmentedColormap.from_list("low to high", [BLUE, "#9a6fa0", ORANGE]).with_extremes(bad=GREY)
@@ -20,7 +21,19 @@ _MOST_CLASSES = 9  # with a colour of their own
 _STEPS = 100  # along the axis, within each of which dots pile up
 
 
-def swarms(values: Array, features: pd.DataFrame, title: str, max_features: int) -> Figure:
+def summary(model: Model, values: Array, features: pd.DataFrame, n_rows: int, output: object, most: int) -> Figure:
+    """Draw a sample of a table of `n_rows`, for one `output` or all. `values` is (rows, outputs, features)."""
+    outputs: Sequence[object] = model.outputs
+    title = f"{len(values):,}" + f" of {n_rows:,}" * (len(values) < n_rows) + " rows"
+    if output is None and len(outputs) > 1:
+        return _by_class(values, model.schema.names, outputs, title, most)
+    at = 0 if output is None else outputs.index(output)
+    if model.classes or len(outputs) > 1:
+        title += f", for {'class' if model.classes else 'output'} {outputs[at]}"
+    return _swarms(values[:, at], features, title, most)
+
+
+def _swarms(values: Array, features: pd.DataFrame, title: str, max_features: int) -> Figure:
     """Draw a swarm of SHAP values for each of the largest features. `values` is (rows, features), like `features`."""
     figure, axes, shown = _by_feature(np.abs(values).mean(axis=0), features.columns, title, max_features)
     step = np.ptp(values[:, shown]) / _STEPS or 1.0
@@ -38,7 +51,7 @@ def swarms(values: Array, features: pd.DataFrame, title: str, max_features: int)
     return figure
 
 
-def by_class(values: Array, names: Sequence[str], classes: Sequence[object], title: str, max_features: int) -> Figure:
+def _by_class(values: Array, names: Sequence[str], classes: Sequence[object], title: str, max_features: int) -> Figure:
     """Draw the features' mean absolute SHAP values by class. `values` is (rows, classes, features)."""
     sizes = np.abs(values).mean(axis=0)
     figure, axes, shown = _by_feature(sizes.sum(axis=0), names, title, max_features)

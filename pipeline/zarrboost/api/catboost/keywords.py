@@ -56,24 +56,13 @@ def taking_dtrain(function: _Method) -> _Method:
     return cast(_Method, renaming)
 
 
-def refusing_what_we_lack(method: _Method) -> _Method:
-    """Have a method refuse a keyword of CatBoost's that we lack by naming the nearest thing that we have."""
-
-    @functools.wraps(method)
-    def checking(*arguments: object, **keywords: object) -> object:
-        refuse_unknown(keywords.keys() & LACKING.keys(), (), LACKING)
-        return method(*arguments, **keywords)
-
-    return cast(_Method, checking)
-
-
 def suggesting(constructor: _Method) -> _Method:
-    """Have a constructor refuse an unknown keyword with our error, which names the nearest known one."""
+    """Have a constructor refuse an unknown keyword with our error, which names the nearest thing that we have."""
     known = list(inspect.signature(constructor).parameters)[1:]
 
     @functools.wraps(constructor)
-    def checking(self: object, **given: object) -> None:
+    def checking(*arguments: object, **given: object) -> None:
         refuse_unknown(given, known, LACKING)
-        constructor(self, **given)
+        constructor(*arguments, **given)
 
     return cast(_Method, checking)

@@ -154,18 +154,6 @@ def for_one_fit(own: Mapping[str, Any], of_fit: Mapping[str, Any]) -> dict[str, 
     return translated({**own, **shared}) | translated(given)
 
 
-def of_cv(own: dict[str, Any], given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Add to `cv`'s own arguments the keywords that stand for one, and return them and the other keywords."""
-    names = {"nfold": "fold_count", "seed": "partition_random_seed", "as_pandas": "as_pandas"}
-    rest = dict(given)
-    others = {name: (alias, rest.pop(alias)) for alias, name in names.items() if alias in rest}
-    others |= {"type": ("inverted", "Inverted")} if rest.pop("inverted", False) else {}
-    for name, (alias, value) in others.items():
-        if name != "as_pandas" and own[name] and own[name] != value:
-            raise ParameterError(f"{alias} is another way to give {name}, and they differ. Give only one.")
-    return own | {name: value for name, (_, value) in others.items()}, rest
-
-
 def require_shap_calc_type(given: object) -> None:
     """Refuse a way to work out SHAP values that CatBoost lacks. All of its ways give the same values here."""
     clean("shap_calc_type", getattr(given, "name", given), choice("Regular", "Approximate", "Exact"))

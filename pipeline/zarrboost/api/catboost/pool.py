@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from zarrboost.api.catboost.keywords import refusing_what_we_lack
+from zarrboost.api.catboost.keywords import suggesting
 from zarrboost.api.catboost.names import LACKING, translated
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
@@ -211,7 +211,7 @@ class Pool(pool.Pool):
 
 
 Pool.__module__ = "zarrboost"
-Pool.__init__ = refusing_what_we_lack(Pool.__init__)  # type: ignore[method-assign]
+Pool.__init__ = suggesting(Pool.__init__)  # type: ignore[method-assign]
 
 
 def _take(values: Any, rows: Array) -> Any:
