@@ -210,7 +210,7 @@ class _PairGenerator(PairGenerator):
 class _SymmetricShape(SymmetricShape):
     def route(self, state: FitState, earlier: Shape | None) -> None:
         state.device.memory.clear(state.leaf)
-        cuts = (TableCut.of(*cut[:2], cut.goes_right()) if isinstance(cut, JointCut) else cut for cut in self.cuts)
+        cuts = (cut.as_table() if isinstance(cut, JointCut) else cut for cut in self.cuts)
         SymmetricShape(tuple(cuts)).route(state, None)
 
 

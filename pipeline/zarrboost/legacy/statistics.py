@@ -15,7 +15,7 @@ from zarrboost.pool.profiling.profiles import Profile
 from zarrboost.pool.rows.blocks import Block
 from zarrboost.train.categories.encoding import Encoder
 from zarrboost.train.categories.scheme import Frequency, Scheme, Statistic
-from zarrboost.train.cuts import Cut
+from zarrboost.train.cuts import Cut, TableCut
 from zarrboost.train.objective import Objective, class_totals
 
 _PRIORS, _SHARE_BINS = (0.0, 0.5, 1.0), 16
@@ -28,8 +28,9 @@ _LONG_HISTORY = 32  # rows, from which on the priors are less than half a bin ap
 class JointCut(Cut):
     """A cut of a column of joint codes. Its third field says under which prior the bins from `low` on go right."""
 
-    def goes_right(self) -> Array:
-        return _joint_bins()[self.high] >= self.low
+    def as_table(self) -> TableCut:
+        goes_right = _joint_bins()[self.high] >= self.low
+        return TableCut(self.column, self.low, np.packbits(goes_right, bitorder="little").tobytes())
 
 
 def _borders(n_bins: int) -> Array:

@@ -25,10 +25,6 @@ class TableCut(NamedTuple):
     low: int
     members: bytes  # a bit for each bin, the lowest first
 
-    @classmethod
-    def of(cls, column: int, low: int, goes_right: Array) -> TableCut:
-        return cls(column, low, np.packbits(goes_right, bitorder="little").tobytes())
-
     def goes_right(self) -> Array:
         return np.unpackbits(np.frombuffer(self.members, np.uint8), bitorder="little").view(bool)
 
