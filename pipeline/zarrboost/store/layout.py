@@ -35,7 +35,7 @@ DTYPES = {
     "group_id": "uint64",
     "group_weight": "float64",
 }
-_EARLIER_DTYPES = DTYPES | {"weight": "float32", "group_weight": "float32"}  # before version 3
+EARLIER_DTYPES = DTYPES | {"weight": "float32", "group_weight": "float32"}  # before version 3
 
 MAX_METADATA_BYTES = 1 << 30
 MAX_CHUNKS = 1 << 22
@@ -56,19 +56,16 @@ class Header:
     nan_mode: str
     role_columns: dict[str, list[str]]  # the names that the label, the weight and so on had in the source
     label_type: str | None  # "float", "int", "bool" or "text"
-    label_texts: (
-        list[str] | None
-    )  # a label of text, or of classes too large for float64, is stored as its position here
+    label_texts: list[str] | None  # labels of text, or too large for float64, are stored as their positions here
     levels: list[dict[int, str] | None]  # the text of each hash, for categorical features with few levels
     contents: Contents | None = None  # which released pools lack
     parts: tuple[Header, ...] = ()  # if it stands for a list of pools, the header of each
 
     def __post_init__(self) -> None:
         """Check the limits, which hold for a pool that is about to be written as for one that is opened."""
-        row_bytes = sum(width * np.dtype(DTYPES[name]).itemsize for name, width in self.widths.items())
         role_columns = max((width for name, width in self.widths.items() if name not in FEATURES), default=0)
         require_within(self.n_chunks, MAX_CHUNKS, "chunks", "with a larger chunk_rows")
-        chunk_bytes = row_bytes * min(self.chunk_rows, self.n_rows)
+        chunk_bytes = row_bytes(self.widths) * min(self.chunk_rows, self.n_rows)
         require_within(chunk_bytes, MAX_CHUNK_BYTES, "bytes in a chunk", "with a smaller chunk_rows")
         require_within(role_columns, MAX_ROLE_COLUMNS, "columns of labels or baselines", "fewer of them")
 
@@ -177,8 +174,8 @@ class Header:
         )
 
 
-def dtypes_of(version: int) -> dict[str, str]:
-    return DTYPES if version >= 3 else _EARLIER_DTYPES
+def row_bytes(widths: dict[str, int]) -> int:
+    return sum(width * np.dtype(DTYPES[name]).itemsize for name, width in widths.items())
 
 
 def _encoded(borders: Array) -> str:

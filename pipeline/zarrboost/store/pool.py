@@ -54,7 +54,7 @@ class StoredPool:
                 saved = dict(_metadata(rows := Staging(location / str(name)).place))
             self._fingerprint = saved.pop("fingerprint")
             self._header = header = layout.Header.from_json(saved)
-            dtypes = layout.dtypes_of(saved["version"])
+            dtypes = layout.DTYPES if saved["version"] >= 3 else layout.EARLIER_DTYPES
             arrays = {
                 name: StoredArray.open(rows / name, (width, header.n_rows), dtypes[name], header.chunk_rows)
                 for name, width in header.widths.items()

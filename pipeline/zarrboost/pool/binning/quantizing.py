@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.engine.reduction import Sum
+from zarrboost.engine.reduction import Gather
 from zarrboost.errors import InputError
 from zarrboost.pool.binning import borders, borrowing
 from zarrboost.pool.dataset import Dataset
@@ -22,9 +22,9 @@ from zarrboost.pool.rows.labels import EXACT_WHOLES, class_indexes
 from zarrboost.pool.rows.spans import Span
 from zarrboost.readers.stored import ROLES
 from zarrboost.store.contents import Contents
-from zarrboost.store.layout import DTYPES, Header, fingerprint
+from zarrboost.store.layout import Header, fingerprint, row_bytes
 from zarrboost.store.outputs import Output
-from zarrboost.store.pool_writer import Checksums, PoolWriter
+from zarrboost.store.pool_writer import PoolWriter
 
 logger = logging.getLogger(__name__)
 
@@ -38,19 +38,14 @@ class StoredChunk(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Writing(Sum[StoredChunk, Checksums]):
+class Writing(Gather[StoredChunk, tuple[int, list[int]]]):
+    """The pass that writes chunks, and gathers the number and the checksums of each."""
+
     writer: PoolWriter
     name = "quantize"
 
-    def start(self) -> Checksums:
-        return {}
-
-    def add(self, checksums: Checksums, chunk: StoredChunk) -> Checksums:
-        checksums[chunk.number] = self.writer.write_chunk(*chunk)
-        return checksums
-
-    def merge(self, first: Checksums, second: Checksums) -> Checksums:
-        return first | second
+    def take(self, chunk: StoredChunk) -> Iterator[tuple[int, list[int]]]:
+        yield chunk.number, self.writer.write_chunk(*chunk)
 
 
 def write_pool(
@@ -67,7 +62,7 @@ def write_pool(
         raise InputError("The source is already a stored pool. Train on it as it is, or quantize its table again.")
     dataset.expect_passes(None)
     header, digest = _plan(dataset, like, border_count, nan_mode, chunk_rows)
-    task_bytes = dataset.reading.read_bytes + 3 * min(header.chunk_rows, header.n_rows) * _row_bytes(header.widths)
+    task_bytes = dataset.reading.read_bytes + 3 * min(header.chunk_rows, header.n_rows) * row_bytes(header.widths)
     executor = dataset.executor.within_budget(task_bytes, "to write one chunk of the pool", ", or lower chunk_rows")
     with output.staged(fingerprint(header.to_json(), digest)) as staging:
         writer = PoolWriter(staging, header)
@@ -78,7 +73,7 @@ def write_pool(
         unfinished = _unfinished(dataset.cuts(header.chunk_rows), header.chunk_rows, finished)
         spans = [dataset.span(*rows) for rows in unfinished]
         written = executor.reduce(Writing(writer), partial(_chunks, writer), spans)
-        writer.finish(finished | written)
+        writer.finish(finished | dict(written))
 
 
 def _plan(
@@ -102,7 +97,7 @@ def _plan(
         dataset.require_borders(like.schema.numbers, chosen)
     widths = {"bins": len(dataset.schema.numbers), "categories": len(dataset.schema.categories)}
     widths = {name: width for name, width in (widths | {role: dataset.width(role) for role in ROLES}).items() if width}
-    default_rows = min(1 << max(_CHUNK_BYTES // _row_bytes(widths), 1).bit_length() - 1, _MAX_CHUNK_ROWS)
+    default_rows = min(1 << max(_CHUNK_BYTES // row_bytes(widths), 1).bit_length() - 1, _MAX_CHUNK_ROWS)
     # Several columns that were passed beside the table keep their names too, by which they are matched later.
     several = {role: names for role in ROLES if len(names := dataset.names_of(role)) > 1}
     header = Header(
@@ -140,10 +135,6 @@ def _unfinished(cuts: list[int], chunk_rows: int, finished: Container[int]) -> I
             if not done:
                 rows = list(starts)
                 yield rows[0], min(rows[-1] + chunk_rows, stop)
-
-
-def _row_bytes(widths: dict[str, int]) -> int:
-    return sum(width * np.dtype(DTYPES[name]).itemsize for name, width in widths.items())
 
 
 def _chunks(writer: PoolWriter, span: Span) -> Iterator[StoredChunk]:
