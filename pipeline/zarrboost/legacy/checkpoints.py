@@ -164,7 +164,7 @@ def _meaning(prepared: Prepared) -> str:
     parts = (
         identity(prepared.params.loss_function),
         *(identity(metric.source) for metric in prepared.metrics if isinstance(metric, CustomMetric)),
-        replace(prepared.learn.schema, spellings={}, value_types={}).to_json(),
+        replace(prepared.learn.schema, spellings={}, value_types=()).to_json(),
         prepared.objective.target.classes,
         [hashes.tolist() for hashes in prepared.columns.levels.values()],
     )

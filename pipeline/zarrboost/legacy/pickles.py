@@ -19,8 +19,8 @@ class _PickledModel:
     """A stand-in that becomes a `Model` when it is unpickled, with the fields that it and its schema lacked."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        for name in "spellings", "value_types", "gap_levels":
-            vars(state["schema"]).setdefault(name, {})
+        schema = vars(state["schema"])
+        schema |= {"spellings": {}, "value_types": (None,) * len(schema["names"]), "gap_levels": {}} | schema
         vars(self).update(notes_from({}) | state)
         self.__class__ = Model  # type: ignore[assignment]
 

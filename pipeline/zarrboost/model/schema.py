@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -23,24 +23,6 @@ FIRST_RULES = "unknown"  # a model or pool that does not tell, for which text is
 MISSING_LEVEL = "<missing>"
 
 
-class _ByFeature(Mapping[int, str]):
-    """Texts by feature, in a tenth of a dict's memory. A table may have 100,000 features, and a job several schemas."""
-
-    def __init__(self, texts: Mapping[int, str]) -> None:
-        self._texts = tuple(map(texts.get, range(max(texts, default=-1) + 1)))
-
-    def __getitem__(self, feature: int) -> str:
-        if not 0 <= feature < len(self._texts) or (text := self._texts[feature]) is None:
-            raise KeyError(feature)
-        return text
-
-    def __iter__(self) -> Iterator[int]:
-        return (feature for feature, text in enumerate(self._texts) if text is not None)
-
-    def __len__(self) -> int:
-        return len(self._texts) - self._texts.count(None)
-
-
 @dataclass(frozen=True)
 class Schema:
     """Features in order, each a number or a category. A *feature* elsewhere is a position in this order.
@@ -54,12 +36,12 @@ class Schema:
     named: bool = True
     ignored: frozenset[int] = frozenset()
     spellings: Mapping[int, str] = field(default_factory=dict, compare=False)  # by feature
-    value_types: Mapping[int, str] = field(default_factory=dict, compare=False)  # likewise; see `value_types.py`
-    gap_levels: Mapping[int, Sequence[str]] = field(default_factory=dict, compare=False)  # likewise; see `gaps.py`
+    value_types: tuple[str | None, ...] = field(default=(), compare=False)  # of each, if known; see `value_types.py`
+    gap_levels: Mapping[int, Sequence[str]] = field(default_factory=dict, compare=False)  # by feature; see `gaps.py`
 
     def __post_init__(self) -> None:
-        if not isinstance(self.value_types, _ByFeature):
-            object.__setattr__(self, "value_types", _ByFeature(self.value_types))
+        """Leave the types unknown for the features beyond those that are given one."""
+        object.__setattr__(self, "value_types", self.value_types + (None,) * (len(self.names) - len(self.value_types)))
 
     @cached_property
     def uses(self) -> list[str]:
@@ -111,7 +93,7 @@ class Schema:
             self.named,
             frozenset(new for new, at in enumerate(kept) if at in self.ignored),
             {new: self.spellings[at] for new, at in enumerate(kept) if at in self.spellings},
-            {new: self.value_types[at] for new, at in enumerate(kept) if at in self.value_types},
+            tuple(self.value_types[at] for at in kept),
             {new: self.gap_levels[at] for new, at in enumerate(kept) if at in self.gap_levels},
         )
 
@@ -130,8 +112,10 @@ class Schema:
     def _runs_of_types(self) -> list[list[Any]]:
         """List neighbours of one type together, since a wide table's entries would outweigh its names."""
         runs: list[list[Any]] = []
-        for at in self.value_types:
-            described = [self.value_types[at], *self.gap_levels.get(at, ())]
+        for at, value_type in enumerate(self.value_types):
+            if value_type is None:
+                continue
+            described = [value_type, *self.gap_levels.get(at, ())]
             if runs and runs[-1][1:] == [at, *described]:
                 runs[-1][1] += 1
             else:
@@ -143,14 +127,14 @@ class Schema:
         ignored = frozenset(map(operator.index, saved["ignored"]))
         spellings = {operator.index(feature): spelling for feature, spelling in saved.get("spellings", ())}
         names, kinds = tuple(map(str, saved["names"])), tuple(saved["kinds"])
-        value_types: dict[int, str] = {}
+        value_types: list[str | None] = []
         gap_levels: dict[int, tuple[str, ...]] = {}
         for first, end, value_type, *gaps in saved.get("value_types", ()):
             if not len(value_types) <= first < end <= len(names):
                 raise ValueError("the features' types are out of order")
-            value_types |= dict.fromkeys(range(first, end), str(value_type))
+            value_types += [None] * (first - len(value_types)) + [str(value_type)] * (end - first)
             gap_levels |= dict.fromkeys(range(first, end) if gaps else (), tuple(map(str, gaps)))
-        schema = cls(names, kinds, bool(saved["named"]), ignored, spellings, value_types, gap_levels)
+        schema = cls(names, kinds, bool(saved["named"]), ignored, spellings, tuple(value_types), gap_levels)
         if not set(spellings.values()) <= {VALUES, WORDS, WRITTEN, TIME}:
             raise ValueError("a feature's spelling is unknown")
         if not set(spellings) <= set(range(len(names))):

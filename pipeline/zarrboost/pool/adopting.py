@@ -97,7 +97,7 @@ def _extended(schema: Schema, other: Schema, features: Sequence[int]) -> Schema:
         names=(*schema.names, *(other.names[at] for at in features)),
         kinds=(*schema.kinds, *(other.kinds[at] for at in features)),
         spellings={**schema.spellings, **moved(other.spellings)},
-        value_types={**schema.value_types, **moved(other.value_types)},
+        value_types=(*schema.value_types, *(other.value_types[at] for at in features)),
         gap_levels={**schema.gap_levels, **moved(other.gap_levels)},
     )
 

@@ -406,7 +406,8 @@ def _request(
         selection = None
     csv_options = CsvOptions.parse(pool.csv_options)
     # A model from CatBoost or from 0.1.0 records no gaps, and learned R's NA among text as a level.
-    if model and csv_options.unquoted_na is None and not model.schema.value_types.keys() >= {*model.schema.categories}:
+    lacks_types = model and not all(model.schema.value_types[at] for at in model.schema.categories)
+    if lacks_types and csv_options.unquoted_na is None:
         csv_options = replace(csv_options, unquoted_na=False)
     return Request(
         pool.storage_options,

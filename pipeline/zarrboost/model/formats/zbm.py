@@ -227,7 +227,8 @@ def _model_from(document: Document, archive: zipfile.ZipFile) -> Model:
     require_within("category tables", len(document["tables"]))
     schema = Schema.from_json(document["features"])
     if document["version"] < 4 and "seen" in document:  # the releases that wrote this listed the features of dates
-        schema = replace(schema, value_types={at: COUNTS for at in schema.numbers if at not in schema.spellings})
+        counts = set(schema.numbers).difference(schema.spellings)
+        schema = replace(schema, value_types=tuple(COUNTS if at in counts else None for at in range(len(schema.names))))
     tables = dict(_table_from_json(saved, archive, number) for number, saved in enumerate(document["tables"]))
     tensors, pairs = list(tables), _pairs_from(document)
     splits = [_split_from_json(split, tensors, pairs) for split in document["splits"]]

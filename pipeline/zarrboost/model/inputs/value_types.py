@@ -73,9 +73,7 @@ _DESCRIPTIONS = {
 
 def of_feature(schema: Schema, feature: int) -> str | None:
     """Give a feature's type in training, or None if it is unknown. Of an earlier release, spellings tell some."""
-    if feature in schema.value_types:
-        return schema.value_types[feature]
-    return {TIME: UTC, WRITTEN: EARLY_CODES}.get(schema.spellings.get(feature, ""))
+    return schema.value_types[feature] or {TIME: UTC, WRITTEN: EARLY_CODES}.get(schema.spellings.get(feature, ""))
 
 
 def digits_width(value_type: str | None) -> int:

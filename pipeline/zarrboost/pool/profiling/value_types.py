@@ -66,7 +66,7 @@ def settle_types(dataset: Dataset, found: FoundTypes, texts: Mapping[str, Texts]
     schema, table = dataset.schema, dataset.table
     if table.header:
         return
-    settled, gap_levels = dict(schema.value_types), dict(schema.gap_levels)
+    settled, gap_levels = list(schema.value_types), dict(schema.gap_levels)
     for feature in (at for at in schema.numbers if at >= dataset.n_settled):
         name = dataset.columns[feature]
         types = found.get(name, [NUMBERS])
@@ -87,7 +87,7 @@ def settle_types(dataset: Dataset, found: FoundTypes, texts: Mapping[str, Texts]
             recorded = gaps.to_record(texts[name].gap_levels, beside_values=settled[feature] != WORDS)
             if recorded and settled[feature] not in value_types.VALUE_TYPES:
                 gap_levels[feature] = recorded
-    dataset.retype(replace(schema, value_types=settled, gap_levels=gap_levels))
+    dataset.retype(replace(schema, value_types=tuple(settled), gap_levels=gap_levels))
 
 
 def _common(types: Collection[str]) -> str | None:
@@ -129,7 +129,7 @@ def require_types(dataset: Dataset) -> None:
     """
     table, reading = dataset.table, dataset.reading
     if header := table.header:
-        types = {header.schema.names[at]: own for at, own in header.schema.value_types.items()}
+        types = dict(zip(header.schema.names, header.schema.value_types))
     else:
         types = {name: type_of_values(table.types[name]) or TEXT for name in table.spelled_out}
     for name in (*reading.numbers, *reading.categories) if types else ():
