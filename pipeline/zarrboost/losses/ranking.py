@@ -32,6 +32,20 @@ _MOST_DOUBLINGS = 900  # the label above which 2**label - 1 overflows in sums
 _NEARLY_LINEAR = 1e-8  # the label below which it loses its digits
 
 
+class _OfGroups(Metric[Array]):
+    """A metric of ranked groups, whose summary starts with a total and its divisor."""
+
+    labels = RELEVANCE
+    needs_groups = True
+
+    def suits(self, labels: str, dimensions: int, n_labels: int) -> bool:
+        return labels != CLASSES and dimensions == 1
+
+    def value(self, summary: Array) -> float:
+        total, divisor = exact.to_float(summary[:2])
+        return float(total / divisor) if divisor else math.nan
+
+
 class _RankingLoss(HostLoss):
     def residuals(self, scores: Array, rows: Labelled) -> Residuals:
         """Give the labels, since gradients add up to nothing for a category that is the same throughout a group.
@@ -58,22 +72,17 @@ class QueryRMSE(MeanMetric, _RankingLoss):
 
 
 @named
-class NDCG(Metric[Array]):
+class NDCG(_OfGroups):
     """The normalized discounted cumulative gain, which is undefined unless some group has two different labels."""
 
-    labels = RELEVANCE
     takes = ORDER
     higher_is_better = True
-    needs_groups = True
     costly = True
 
     def __init__(self, top: str = "-1", type: str = "Base") -> None:
         if type not in ("Base", "Exp"):
             raise ValueError("type must be Base or Exp")
         self._top, self._exponential = _top(top), type == "Exp"
-
-    def suits(self, labels: str, dimensions: int, n_labels: int) -> bool:
-        return labels != CLASSES and dimensions == 1
 
     def _gains(self, rows: Labelled) -> Array:
         label = np.where(rows.weight > 0, rows.label[0], 0).astype(np.float64)
@@ -92,8 +101,7 @@ class NDCG(Metric[Array]):
         return np.vstack([mean, np.full_like(mean[0], _has_two_grades(rows.label[0], rows))])
 
     def value(self, summary: Array) -> float:
-        total, weight = exact.to_float(summary[:2])
-        return float(total / weight) if summary[2].any() else math.nan
+        return super().value(summary) if summary[2].any() else math.nan
 
 
 def _top(text: str) -> int:
@@ -153,19 +161,10 @@ class YetiRank(NDCG, _RankingLoss):
         return found[:1], found[1:]
 
 
-class _Ratio(_RankingLoss):
+class _Ratio(_OfGroups, _RankingLoss):
     """A ranking loss whose value is a ratio of two weighted sums."""
 
-    labels = RELEVANCE
     takes = SCORES
-    needs_groups = True
-
-    def suits(self, labels: str, dimensions: int, n_labels: int) -> bool:
-        return labels != CLASSES and dimensions == 1
-
-    def value(self, summary: Array) -> float:
-        total, divisor = exact.to_float(summary)
-        return float(total / divisor) if divisor else math.nan
 
     def _sums(self, terms: Array, divisors: Array, rows: Labelled) -> Array:
         parts = (np.ascontiguousarray(own, np.float64) for own in (terms, divisors))
@@ -204,19 +203,15 @@ class QuerySoftMax(_Ratio):
         return ranking.group_softmax(scores[0] * self._beta, rows.label[0], rows.weight, rows.group_starts)
 
 
-class _AmongTheTop(Metric[Array]):
+class _AmongTheTop(_OfGroups):
     """A metric of each group's top rows, in which a row is relevant if its label is above `border`."""
 
-    labels = RELEVANCE
     takes = ORDER
-    higher_is_better = needs_groups = costly = True
+    higher_is_better = costly = True
     kind: int
 
     def __init__(self, top: str = "-1", border: str = "0.5") -> None:
         self._top, self._border = _top(top), float(border)
-
-    def suits(self, labels: str, dimensions: int, n_labels: int) -> bool:
-        return labels != CLASSES and dimensions == 1
 
     def summarize(self, scores: Array, rows: Labelled) -> Array:
         relevant = (rows.label[0] > self._border).astype(np.float64)
@@ -234,8 +229,7 @@ class _AmongTheTop(Metric[Array]):
                 f"apart, so any order would score the same. Give a border among the labels, as in "
                 f"'{type(self).__name__}:border=2.5'."
             )
-        total, weight = exact.to_float(summary[:2])
-        return float(total / weight) if weight else math.nan
+        return super().value(summary)
 
 
 @named

@@ -30,15 +30,10 @@ _REWEIGHINGS = 20
 _SMALL_SHARE = 0.1  # of the labels, which count as small
 
 
-@named
-class RMSE(PointwiseLoss):
+class _AroundTheMean(Loss):
+    """A loss whose residuals are plain errors, and which starts from their mean unless it knows better."""
+
     boost_from_average = True
-
-    def formula(self, scores: Array, rows: Labelled) -> formulas.Formula:
-        return formulas.Squared()
-
-    def value(self, summary: Array) -> float:
-        return math.sqrt(super().value(summary))
 
     def residuals(self, scores: Array, rows: Labelled) -> Residuals:
         return Residuals(rows.label - scores)
@@ -51,6 +46,15 @@ class RMSE(PointwiseLoss):
 
 
 @named
+class RMSE(_AroundTheMean, PointwiseLoss):
+    def formula(self, scores: Array, rows: Labelled) -> formulas.Formula:
+        return formulas.Squared()
+
+    def value(self, summary: Array) -> float:
+        return math.sqrt(super().value(summary))
+
+
+@named
 class MultiRMSE(RMSE):
     bootstrap = "Bayesian"
     many_labels = True
@@ -59,6 +63,8 @@ class MultiRMSE(RMSE):
 class _Robust(Loss):
     """A loss that outliers hardly move. Its residuals keep their order, but far ones grow only as their logarithm."""
 
+    boost_from_average = True
+    alphas = np.array([0.5])  # the quantiles that a fit starts from
     _typical_error = 1.0
 
     def take_units(self, mean_label: Array, sample: Array, sample_weight: Array) -> None:
@@ -68,6 +74,12 @@ class _Robust(Loss):
     def residuals(self, scores: Array, rows: Labelled) -> Residuals:
         return Residuals(_compressed((rows.label - scores[len(scores) // 2]) / self._typical_error))
 
+    def best_constant(self, mean_label: Array, sample: Array, sample_weight: Array) -> Array:
+        return quantiles_of(sample, sample_weight, self.alphas)
+
+    def best_shift(self, mean_label: Array, baseline: Array, sample: Labelled) -> Array:
+        return np.diag([self.best_constant(mean_label, rest, sample.weight) for rest in sample.label - baseline]).copy()
+
 
 def _compressed(values: Array) -> Array:
     return np.copysign(logarithms(1 + np.abs(values)), values)
@@ -76,7 +88,6 @@ def _compressed(values: Array) -> Array:
 @named
 class MultiQuantile(_Robust, PointwiseLoss):
     curvature = "quantile"
-    boost_from_average = True
 
     def __init__(self, alpha: str) -> None:
         self.alphas = np.array([number_between("alpha", text, 0, 1) for text in alpha.split(",")])
@@ -87,12 +98,6 @@ class MultiQuantile(_Robust, PointwiseLoss):
 
     def formula(self, scores: Array, rows: Labelled) -> formulas.Formula:
         return formulas.Pinball(self.alphas, 1 / len(self.alphas))
-
-    def best_constant(self, mean_label: Array, sample: Array, sample_weight: Array) -> Array:
-        return quantiles_of(sample, sample_weight, self.alphas)
-
-    def best_shift(self, mean_label: Array, baseline: Array, sample: Labelled) -> Array:
-        return np.diag([self.best_constant(mean_label, rest, sample.weight) for rest in sample.label - baseline]).copy()
 
 
 @named
@@ -114,19 +119,12 @@ class MAE(MultiQuantile):
 class Huber(_Robust, PointwiseLoss):
     hessian_unit = None
     leaf_steps = 4  # since its cautious steps fall short when most residuals exceed delta
-    boost_from_average = True
 
     def __init__(self, delta: str) -> None:
         self._delta = number_between("delta", delta, 0, math.inf)
 
     def formula(self, scores: Array, rows: Labelled) -> formulas.Formula:
         return formulas.Huber(self._delta)
-
-    def best_constant(self, mean_label: Array, sample: Array, sample_weight: Array) -> Array:
-        return MAE().best_constant(mean_label, sample, sample_weight)
-
-    def best_shift(self, mean_label: Array, baseline: Array, sample: Labelled) -> Array:
-        return MAE().best_shift(mean_label, baseline, sample)
 
 
 @named
@@ -199,16 +197,12 @@ class Gamma(Tweedie):
 
 
 @named
-class Expectile(PointwiseLoss):
-    boost_from_average = True
+class Expectile(_AroundTheMean, PointwiseLoss):
     leaf_steps = 3
 
     def __init__(self, alpha: str = "0.5") -> None:
         self._alpha = number_between("alpha", alpha, 0, 1)
         self.depends_on_spread = self._alpha != 0.5
-
-    def residuals(self, scores: Array, rows: Labelled) -> Residuals:
-        return Residuals(rows.label - scores)
 
     def formula(self, scores: Array, rows: Labelled) -> formulas.Formula:
         return formulas.Expectile(self._alpha)
@@ -234,10 +228,9 @@ class LogCosh(Huber):
 
 
 @named
-class Lq(MeanMetric, HostLoss):
+class Lq(_AroundTheMean, MeanMetric, HostLoss):
     """The mean of the errors' sizes to the power q. Its Hessian is a bound, so that no step overshoots below q = 2."""
 
-    boost_from_average = True
     hessian_unit = None
 
     def __init__(self, q: str) -> None:
@@ -248,9 +241,6 @@ class Lq(MeanMetric, HostLoss):
         """Take errors in the labels' deviations, so that their powers stay within range. Steps are the same."""
         self._deviation = deviation_of(sample, sample_weight)
 
-    def residuals(self, scores: Array, rows: Labelled) -> Residuals:
-        return Residuals(rows.label - scores)
-
     def row_values(self, scores: Array, rows: Labelled) -> Array:
         return _powers(rows.label - scores, self._power)[0]
 
@@ -258,12 +248,6 @@ class Lq(MeanMetric, HostLoss):
         error, power = rows.label - scores, self._power
         slope = power * _powers(np.maximum(np.abs(error) / self._deviation, 1e-6), power - 2)
         return slope * error, slope * max(power - 1, 1)
-
-    def best_constant(self, mean_label: Array, sample: Array, sample_weight: Array) -> Array:
-        return mean_label
-
-    def best_shift(self, mean_label: Array, baseline: Array, sample: Labelled) -> Array:
-        return RMSE().best_shift(mean_label, baseline, sample)
 
 
 def _powers(values: Array, power: float) -> Array:
