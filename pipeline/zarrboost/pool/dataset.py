@@ -258,11 +258,11 @@ class Dataset:
 
     @property
     def locations(self) -> list[Location]:
-        return [location for table in (self.table, *self._beside.values()) for location in table.locations]
+        return [location for table in self._tables.values() for location in table.locations]
 
     @property
     def held_bytes(self) -> int:
-        return sum(table.held_bytes for table in (self.table, *self._beside.values()))
+        return sum(table.held_bytes for table in self._tables.values())
 
     @property
     def n_rows(self) -> int:
@@ -317,9 +317,6 @@ class Dataset:
             dealt.reading = replace(dealt.reading, dealing=replace(dealing, sizes=before[-1]))
         return dealt
 
-    def _strata_before(self, piece: int) -> Mapping[int, int]:
-        return self._strata[piece] if self._strata else {}
-
     @property
     def row_for_row(self) -> bool:
         """Whether each row of the table is a row here, with nothing beside it."""
@@ -345,8 +342,8 @@ class Dataset:
             for key, more in self._pieces(self.table.offsets[index], self.table.offsets[index + 1]).items():
                 pieces[key] += more
         first, skip, _ = touched[0]
-        table_row = self.table.offsets[first]
-        return Span(self.reading, pieces, start, skip, stop - start, table_row, self._strata_before(first))
+        strata_before: Mapping[int, int] = self._strata[first] if self._strata else {}
+        return Span(self.reading, pieces, start, skip, stop - start, self.table.offsets[first], strata_before)
 
     def table_span(self, start: int, stop: int) -> Span:
         """Make a span of the table's unfiltered rows, for `Span.placed_batches`, with no pass to count kept ones."""

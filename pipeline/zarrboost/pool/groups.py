@@ -54,11 +54,8 @@ def between_groups(dataset: Dataset, cuts: list[int]) -> list[int]:
     inner = [cut for cut in cuts[1:-1] if 0 < cut < dataset.n_rows]
     only = dataset.only(["group_id"], numbers=(), categories=())
     spans = [only.span(cut - 1, min(cut + MAX_GROUP_ROWS, dataset.n_rows)) for cut in inner]
-    return [
-        0,
-        *dataset.executor.map("find-groups", partial(_next_group, dataset.n_rows), spans),
-        dataset.n_rows,
-    ]
+    moved = dataset.executor.map("find-groups", partial(_next_group, dataset.n_rows), spans)
+    return [0, *moved, dataset.n_rows]
 
 
 def whole_spans(dataset: Dataset) -> list[Span]:

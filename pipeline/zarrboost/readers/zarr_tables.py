@@ -15,7 +15,7 @@ from zarrboost.errors import InputError, shorten
 from zarrboost.readers.batch import Batch
 from zarrboost.readers.grids.tables import grid_table
 from zarrboost.readers.grids.variables import group_dataset, holds_variables
-from zarrboost.readers.memory import position_names, require_matrix
+from zarrboost.readers.memory import position_names, positions_of, require_matrix
 from zarrboost.readers.paths.files import natural_key
 from zarrboost.readers.request import Request
 from zarrboost.readers.table import Piece, Table, Wanted, piece_rows, ranges
@@ -137,22 +137,15 @@ def _table(matrix: Any, columns: dict[str, Any], origin: Location | None) -> Tab
     step = max(wanted // chunk_rows, 1) * chunk_rows if chunk_rows <= affordable else affordable
     at_once = 1 if matrix is None else min(-(-step // chunk_rows) * matrix.cdata_shape[1], 10)
 
-    positions = {name: position for position, name in enumerate(names)}
+    positions = positions_of(names)
     watchers = {name: Watcher(array) for name, array in (columns | ({} if matrix is None else {None: matrix})).items()}
+    pieces = []
+    for start, stop in ranges(arrays[0].shape[0], step):
+        watches = {name: watcher.of([slice(start, stop)]) for name, watcher in watchers.items()}
+        pieces.append(ZarrPiece(start, stop, matrix, positions, columns, origin, watches))
     return Table(
         types,
-        [
-            ZarrPiece(
-                start,
-                stop,
-                matrix,
-                positions,
-                columns,
-                origin,
-                {name: watcher.of([slice(start, stop)]) for name, watcher in watchers.items()},
-            )
-            for start, stop in ranges(arrays[0].shape[0], step)
-        ],
+        pieces,
         named=matrix is None,
         features=names or None,
         read_bytes=min(step, arrays[0].shape[0]) * row_bytes + 2 * at_once * chunk_bytes,

@@ -16,10 +16,10 @@ import fsspec
 from fsspec.utils import glob_translate
 
 from zarrboost.documents import Document
-from zarrboost.errors import InputError, SourceNotFoundError, StorageError
+from zarrboost.errors import InputError, StorageError
 from zarrboost.redacting import without_secrets
 from zarrboost.store.remote import Remote, asking, hide_secrets
-from zarrboost.store.stamps import Stamp, require_same, unseen
+from zarrboost.store.stamps import Stamp
 
 if TYPE_CHECKING:
     from zarr.abc.store import Store
@@ -165,9 +165,6 @@ class Location:
             self.fs.invalidate_cache(self.parent.path)
         return Stamp.of_info(info) if (info := self.info()) else None
 
-    def require_stamp(self, earlier: Stamp | None, now: Stamp | None) -> None:
-        require_same(self, earlier, now)
-
     def asking(self) -> AbstractContextManager[None]:
         """Surround the requests that another library, such as Zarr, sends here by itself."""
         return asking(str(self), self.fs.options) if isinstance(self.fs, Remote) else nullcontext()
@@ -206,9 +203,6 @@ class Location:
         self.fs.invalidate_cache()
         with suppress(FileNotFoundError):
             self.fs.rm(self.path, recursive=True)
-
-    def unseen(self) -> SourceNotFoundError:
-        return unseen(self)
 
     def contains(self, other: Location) -> bool:
         """Tell whether `other` is this place or lies within it, through any links."""

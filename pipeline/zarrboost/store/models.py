@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable
-from typing import IO
 
 from zarrboost.errors import ParameterError, SourceNotFoundError
 from zarrboost.model.ensemble import Model
@@ -39,18 +38,15 @@ def write_model(model: Model, output: Output, format: str | None = None, texts: 
     format = format_of(output.location, format)
     require_size(model)
     with output.staged() as staging, staging.open("wb") as file:
-        _write(model, file, format, texts)
+        if format == "onnx":
+            from zarrboost.model.formats.onnx.graph import write_onnx
+
+            write_onnx(model, file, texts)
+        elif format == "zbm":
+            uninterrupted(lambda: zbm.write(model, file))
+        else:
+            (writing.write_json if format == "json" else cbm_writing.write_cbm)(model, file)
         files.require_file_size(file.tell(), format == "json")
-
-
-def _write(model: Model, file: IO[bytes], format: str, texts: LevelTexts | None) -> None:
-    if format == "onnx":
-        from zarrboost.model.formats.onnx.graph import write_onnx
-
-        return write_onnx(model, file, texts)
-    if format == "zbm":
-        return uninterrupted(lambda: zbm.write(model, file))
-    {"json": writing.write_json, "cbm": cbm_writing.write_cbm}[format](model, file)
 
 
 def read_model(location: Location) -> Model:

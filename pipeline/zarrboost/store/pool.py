@@ -20,7 +20,7 @@ from zarrboost.store import layout
 from zarrboost.store.atomic.generations import POINTER, is_generation
 from zarrboost.store.atomic.staging import Staging
 from zarrboost.store.location import Location, StorageOptions
-from zarrboost.store.stamps import Stamp
+from zarrboost.store.stamps import Stamp, require_same
 from zarrboost.store.stored_array import StoredArray
 
 if TYPE_CHECKING:
@@ -129,7 +129,7 @@ class Chunks:
             with _reporting_damage(self.location):
                 return {name: self._read(number, name) for name in names}
         except InputError:
-            self.location.require_stamp(self.stamp, (self.location / "zarr.json").stamp())
+            require_same(self.location, self.stamp, (self.location / "zarr.json").stamp())
             raise
 
     def _read(self, number: int, name: str) -> Array:

@@ -41,9 +41,8 @@ class PoolWriter:
     def finished_chunks(self) -> Checksums:
         """Give the checksums of each chunk that this or an earlier run wrote, which are the names of empty files."""
         self.location.fs.invalidate_cache()
-        marks = [
-            list(map(int, posixpath.basename(path).split("-"))) for path in self.location.fs.find(self._finished.path)
-        ]
+        paths = self.location.fs.find(self._finished.path)
+        marks = [list(map(int, posixpath.basename(path).split("-"))) for path in paths]
         return {number: checksums for number, *checksums in marks}
 
     def empty_chunk(self, number: int) -> dict[str, Array]:
@@ -57,7 +56,7 @@ class PoolWriter:
             array[:, start : start + chunk[name].shape[1]] = chunk[name]
         checksums = [layout.checksum(chunk[name]) for name in self._arrays]
         mark = "-".join(map(str, [number, *checksums]))
-        self.location.fs.pipe_file((self._finished / mark).path, b"")
+        (self._finished / mark).write(b"")
         return checksums
 
     def require_visible(self) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -109,19 +110,9 @@ def _write_zarr(location: Location, schema: pa.Schema, tables: Iterable[pa.Table
 
     _require_array_names(schema.names)
     group = zarr.create_group(location.zarr_store(read_only=False), attributes={_ZARR_MARK: 1}, zarr_format=3)
-    arrays: list[Any] = []
-    for column in schema.empty_table().columns:
-        dtype = column.to_numpy().dtype
-        name = schema.names[len(arrays)]
-        arrays.append(
-            group.create_array(
-                name,
-                shape=(0,),
-                chunks=(_ZARR_CHUNK_ROWS,),
-                dtype=str if dtype == object else dtype,
-                dimension_names=["row"],
-            )
-        )
+    create = partial(group.create_array, shape=(0,), chunks=(_ZARR_CHUNK_ROWS,), dimension_names=["row"])
+    dtypes = [column.to_numpy().dtype for column in schema.empty_table().columns]
+    arrays: list[Any] = [create(name, dtype=str if own == object else own) for name, own in zip(schema.names, dtypes)]
     for table in tables:
         for name, array, column in zip(schema.names, arrays, table.columns):
             if array.dtype.kind == "T":

@@ -12,16 +12,13 @@ from zarrboost.model.inputs.grammar import MONTHS
 from zarrboost.model.inputs.parsing import parse_value
 
 _YEAR_LAST = r"^(?P<one>\d\d?)[-./](?P<other>\d\d?)[-./](?P<year>\d{4})\b"
+_AS_ISO = r"\g<year>-\g<one>-\g<other>", r"\g<year>-\g<other>-\g<one>"  # with the month first, or the day
 _WORD, _NUMBER = r"[^\W\d_]+", r"\d+"
 
 
 def in_order(texts: Sequence[str]) -> list[int] | None:
     """Give the texts' positions from the earliest on, if there is a way to read them all and every such way agrees."""
-    ways: list[Callable[[Sequence[str]], list[Any]]] = [
-        partial(_values, r"\g<year>-\g<one>-\g<other>"),
-        partial(_values, r"\g<year>-\g<other>-\g<one>"),
-    ]
-    orders = {order for way in ways if (order := _order_by(way, texts))}
+    orders = {order for iso in _AS_ISO if (order := _order_by(partial(_values, iso), texts))}
     if not orders and (order := _order_by(_counts, texts)):
         return list(order)
     return list(orders.pop()) if len(orders) == 1 else None

@@ -14,6 +14,7 @@ import numpy as np
 from zarrboost.engine.memory.scratch import Scratch, Stretch, shared
 from zarrboost.readers.paths.files import File
 from zarrboost.readers.table import ranges
+from zarrboost.store.stamps import unseen
 
 _GAP_BYTES = 8 << 10  # between ranges, which cost less than another request
 _TAIL_BYTES = 64 << 10  # Arrow reads so much of a file's end in any case
@@ -32,7 +33,7 @@ class FetchedFile(io.RawIOBase):
 
     def __init__(self, file: File) -> None:
         if file.stamp is None:
-            raise file.location.unseen()
+            raise unseen(file.location)
         self._file, self._size = file, file.stamp.size
         self._tail_start = max(self._size - _TAIL_BYTES, 0)
         self._position = 0

@@ -15,7 +15,7 @@ from zarrboost.readers.paths.folders import Folder
 from zarrboost.readers.table import Wanted
 from zarrboost.readers.types.columns import Column
 from zarrboost.store.location import Location
-from zarrboost.store.stamps import Stamp
+from zarrboost.store.stamps import Stamp, require_same, unseen
 
 _PACKED = r"\.(gz|gzip|bz2|xz|zst|zstd|zip|snappy)"
 # Parquet's writers put their codec before the suffix, and text files have it after.
@@ -63,7 +63,7 @@ class File:
 
     def require_unchanged(self) -> None:
         """Refuse a file that has changed since the job opened it. Called after a read, this vouches for that read."""
-        self.location.require_stamp(self.stamp, self.location.stamp())
+        require_same(self.location, self.stamp, self.location.stamp())
 
     @contextmanager
     def reading(self, kind: str) -> Iterator[None]:
@@ -77,7 +77,7 @@ class File:
             if isinstance(error, InputError | IndexError):
                 raise
             if isinstance(error, FileNotFoundError):
-                raise self.location.unseen() from None
+                raise unseen(self.location) from None
             raise InputError(f"Cannot read {self.location} as {kind}: {error}") from error
 
 
