@@ -21,12 +21,10 @@ class Listing(NamedTuple):
     whole: bool = True  # as opposed to cut
 
     def has(self, hashes: Array) -> Array:
+        if not len(self.keys):
+            return np.zeros(hashes.shape, bool)
         wanted = hashes.view(np.uint64) * self.factor
-        return (
-            self.keys.take(self.keys.searchsorted(wanted), mode="clip") == wanted
-            if len(self.keys)
-            else wanted != wanted
-        )
+        return self.keys.take(self.keys.searchsorted(wanted), mode="clip") == wanted
 
     @classmethod
     def of(cls, unsigned: Array) -> Listing:

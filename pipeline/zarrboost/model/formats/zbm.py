@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import json
 import zipfile
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import IO, Any
 
@@ -52,12 +53,8 @@ def is_zbm(head: bytes) -> bool:
 
 def write(model: Model, file: IO[bytes]) -> None:
     """Write a model as a .zbm file. The same model always gives the same bytes."""
-    splits, sets = [], []
-    for split in model.splits:
-        if isinstance(split, SetSplit):
-            sets.append(split)
-        else:
-            splits.append(split)
+    sets = [split for split in model.splits if isinstance(split, SetSplit)]
+    splits = [split for split in model.splits if not isinstance(split, SetSplit)]
     numbers = {split: number for number, split in enumerate([*splits, *sets])}
     tensors = {tensor: number for number, tensor in enumerate(model.tables)}
     pairs = {pair: number for number, pair in enumerate(model.pairs)}
@@ -88,22 +85,20 @@ def write(model: Model, file: IO[bytes]) -> None:
     header = json.dumps(document)
     require_within("bytes in its header", len(header))
     with zipfile.ZipFile(file, "w") as archive:
+
+        def put(name: str, dtype: str, arrays: Iterable[Any]) -> None:
+            archive.writestr(zipfile.ZipInfo(name), b"".join(np.asarray(own, dtype).tobytes() for own in arrays))
+
         archive.writestr(zipfile.ZipInfo(_DOCUMENT), header)
-        for name, arrays in (
-            ("leaf_values", [tree.values for tree in model.trees]),
-            ("leaf_weights", [tree.weights for tree in model.trees]),
-            ("leaf_rows", [] if model.leaf_rows is None else [model.leaf_rows]),
-        ):
-            archive.writestr(zipfile.ZipInfo(name), b"".join(array.astype("<f8").tobytes() for array in arrays))
-        for name, parts in (
-            ("nodes", [own.astype("<i4").tobytes() for own in nodes]),
-            ("sets", [np.array([(own.feature, len(own.packed) // 4) for own in sets], "<i4").tobytes()]),
-            ("levels", [own.packed for own in sets]),
-        ):
-            archive.writestr(zipfile.ZipInfo(name), b"".join(parts))
+        put("leaf_values", "<f8", (tree.values for tree in model.trees))
+        put("leaf_weights", "<f8", (tree.weights for tree in model.trees))
+        put("leaf_rows", "<f8", [] if model.leaf_rows is None else [model.leaf_rows])
+        put("nodes", "<i4", nodes)
+        put("sets", "<i4", [[(own.feature, len(own.packed) // 4) for own in sets]])
+        archive.writestr(zipfile.ZipInfo("levels"), b"".join(own.packed for own in sets))
         for number, table in enumerate(model.tables.values()):
             for name, array in {"keys": table.keys, **table.counts}.items():
-                archive.writestr(zipfile.ZipInfo(f"tables/{number}/{name}"), array.astype(_DTYPES[name]).tobytes())
+                put(f"tables/{number}/{name}", _DTYPES[name], [array])
 
 
 def read(file: IO[bytes]) -> Model:

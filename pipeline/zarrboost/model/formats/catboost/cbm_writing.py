@@ -15,7 +15,7 @@ from zarrboost.errors import InputError
 from zarrboost.model.ensemble import Model
 from zarrboost.model.formats.catboost import CBM_MAGIC
 from zarrboost.model.formats.catboost.cbm import KINDS, NAN_TREATMENTS
-from zarrboost.model.formats.catboost.writing import Writer
+from zarrboost.model.formats.catboost.writing import Writer, model_info
 from zarrboost.model.splits import BY_CLASS, MEANS, CtrTable, features_of
 
 Record = dict[int, Any]  # NumPy's numbers and arrays, texts, records, and lists of those two
@@ -25,7 +25,7 @@ _SLOTS = {"b1": "Bool", "u1": "Uint8", "i4": "Int32", "f4": "Float32", "f8": "Fl
 
 def write_cbm(model: Model, file: IO[bytes]) -> None:
     writer = Writer(model, ".cbm")
-    info = {key: value if isinstance(value, str) else json.dumps(value) for key, value in writer.model_info().items()}
+    info = {key: value if isinstance(value, str) else json.dumps(value) for key, value in model_info(model).items()}
     tables = [_table(writer.elements(tensor), kind, model.tables[tensor]) for tensor, kind in writer.statistics]
     core = {
         0: "FlabuffersModel_v1",

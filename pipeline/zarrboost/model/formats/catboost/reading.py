@@ -191,13 +191,8 @@ def _nested_tree(root: Document, splits: list[Split]) -> Tree:
         raise ValueError("a tree's splits are out of range")
     values = np.array([leaf["value"] for leaf in leaves], np.float64).reshape(len(leaves), -1)
     weights = np.array([leaf.get("weight", 0) for leaf in leaves], np.float64)
-    return Tree(
-        tuple(splits[index] for index in indexes),
-        values,
-        weights,
-        None,
-        np.array(children, np.int32) if children else None,
-    )
+    asked = tuple(splits[index] for index in indexes)
+    return Tree(asked, values, weights, children=np.array(children, np.int32) if children else None)
 
 
 def _tables(raw_tables: list[RawTable], features: _Features) -> dict[Tensor, CtrTable]:

@@ -91,9 +91,6 @@ class Writer:
         """The tensor and kind of each statistic that has a table."""
         return list(dict.fromkeys((split.ctr.tensor, split.ctr.kind) for split in self._ctrs))
 
-    def model_info(self) -> Document:
-        return _model_info(self._model)
-
     def document(self) -> Document:
         model = self._model
         symmetric = all(tree.symmetric for tree in model.trees)  # a file has trees of one kind
@@ -102,7 +99,7 @@ class Writer:
         ]
         return {
             "features_info": self.features(),
-            "model_info": self.model_info(),
+            "model_info": model_info(model),
             "oblivious_trees" if symmetric else "trees": trees,
             "scale_and_bias": [model.scale, model.bias.tolist()],
         }
@@ -233,7 +230,7 @@ def _catboost_order(split: CtrSplit) -> tuple[object, ...]:
     )
 
 
-def _model_info(model: Model) -> Document:
+def model_info(model: Model) -> Document:
     info: Document = {"catboost_version_info": "none: zarrboost wrote this file", **model.metadata}
     for name in "params", "class_params", "multiclass_params", "training", "output_options", THRESHOLD:
         info.pop(name, None)  # which CatBoost would take for its own
