@@ -211,6 +211,7 @@ def feature_samples(dataset: Dataset, found: Profile) -> Iterator[tuple[Array, l
     varying = np.flatnonzero(varies)
     at_once = max(dataset.executor.budget().room // 64 // _LEAST_SAMPLE_ROWS, _MOST_SAMPLED_FEATURES)
     for first, last in ranges(len(varying), at_once):
+        allocators.return_free_memory()  # which the last pass left in the heap, since a sample takes pages of its own
         some = dataset.only(
             ["weight", "group_weight"],
             numbers=[dataset.reading.numbers[at] for at in varying[first:last]],
