@@ -47,6 +47,7 @@ _SAMPLE_ROWS = 200_000
 _SAMPLE_VALUES = 10_000_000  # wide tables get fewer rows, by a rule that ignores the memory limit
 _LEAST_SAMPLE_ROWS = 2_000
 _MOST_SAMPLED_FEATURES = _SAMPLE_VALUES // _LEAST_SAMPLE_ROWS  # in the profile. More take passes of their own.
+_LEAST_FEATURES_A_PASS = 2_500  # of those passes, however short memory is. Their sample takes up to 40 MB.
 _LABEL_VALUES = 20_000  # which tell whether float32 serves
 _TILE_VALUES = 30_000  # that are copied to the sample at a time, within the cache
 _LABEL_TYPES = [None, "bool", "int", "float"]  # a mixture counts as the later one
@@ -209,7 +210,7 @@ def feature_samples(dataset: Dataset, found: Profile) -> Iterator[tuple[Array, l
     given = np.array([name in dataset.borders.by_column for name in dataset.reading.numbers])
     varies = (found.lowest < found.highest) | found.has_nan | given
     varying = np.flatnonzero(varies)
-    at_once = max(dataset.executor.budget().room // 64 // _LEAST_SAMPLE_ROWS, _MOST_SAMPLED_FEATURES)
+    at_once = max(dataset.executor.budget().room // 64 // _LEAST_SAMPLE_ROWS, _LEAST_FEATURES_A_PASS)
     for first, last in ranges(len(varying), at_once):
         allocators.return_free_memory()  # which the last pass left in the heap, since a sample takes pages of its own
         some = dataset.only(
