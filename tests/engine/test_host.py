@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import warnings
+from unittest.mock import Mock
 
 import dask
 import dask.dataframe as dd
@@ -73,6 +74,16 @@ def test_arrows_pool_is_borrowed_until_the_last_reader_ends():
     assert pa.system_memory_pool().bytes_allocated() - before >= held.nbytes
     second.__exit__(ValueError, ValueError(), None)
     assert pa.default_memory_pool().backend_name == usual
+
+
+def test_a_reader_that_ends_leaves_the_others_their_pages():
+    pool = Mock()
+    with allocators.reading():
+        usual, allocators._usual_pool = allocators._usual_pool, pool
+        with allocators.reading():
+            pass
+        allocators._usual_pool = usual
+    pool.release_unused.assert_not_called()
 
 
 def test_a_job_on_a_cluster_changes_no_setting(client):

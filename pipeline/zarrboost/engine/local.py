@@ -61,7 +61,8 @@ class LocalExecutor(Executor):
 
     def compute(self, graph: Graph) -> list[Any]:
         # Given a scheduler by name, Dask would spend a quarter of a second importing `distributed`.
-        results = list(dask.threaded.get(graph.tasks, graph.keys, num_workers=self.threads))
+        with allocators.reading():  # throughout, so that each task finds the last one's pages
+            results = list(dask.threaded.get(graph.tasks, graph.keys, num_workers=self.threads))
         if self.memory_limit:
             allocators.return_free_memory()
         return results

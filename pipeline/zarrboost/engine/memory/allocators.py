@@ -26,6 +26,7 @@ _OWN_PAGES_FROM = 1 << 17  # bytes
 _HEAP_PIECE = 120_000  # bytes, which glibc still takes from the heap
 _RESERVE = 48 << 20
 _HUGE_PAGE = 2 << 20
+_MADV_POPULATE_WRITE = 23  # since Linux 5.14
 _libc = ctypes.CDLL(None) if sys.platform == "linux" else None
 _lock = threading.Lock()
 _readers = 0
@@ -48,10 +49,10 @@ def reading() -> Iterator[None]:
     finally:
         del reserve
         with _lock:
-            _usual_pool.release_unused()  # which Arrow's own code goes on using
             _readers -= 1
             if not _readers:
                 pa.set_memory_pool(_usual_pool)
+                _usual_pool.release_unused()  # not sooner, since it also takes other readers' pages
 
 
 def stay_lean(slack: int) -> None:
@@ -75,8 +76,24 @@ def zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
 
 
 def own_pages(size: int) -> mmap.mmap:
-    mapping = mmap.mmap(-1, size) if sys.platform == "win32" else mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    if sys.platform == "win32":
+        return mmap.mmap(-1, size)
+    # Linux starts a mapping at a huge page's border only if its length is a multiple of theirs.
+    excess = -size % _HUGE_PAGE if size > _HUGE_PAGE and sys.platform == "linux" else 0
+    mapping = mmap.mmap(-1, size + excess, flags=mmap.MAP_PRIVATE)
+    if excess:
+        mapping.resize(size)
     return in_huge_pages(mapping)
+
+
+def claim(mapping: mmap.mmap) -> None:
+    """Make the pages of a new mapping resident, with one call in place of a fault for each where Linux has it."""
+    global _lean_size
+    _lean_size += len(mapping)  # since this growth is no hole in the heap
+    if sys.platform == "linux":
+        with suppress(OSError):
+            return mapping.madvise(_MADV_POPULATE_WRITE)
+    np.frombuffer(mapping, np.uint8)[:: mmap.PAGESIZE] = 0
 
 
 def in_huge_pages(mapping: mmap.mmap) -> mmap.mmap:
@@ -112,7 +129,7 @@ def peak_memory() -> int:
 
 
 def return_free_memory() -> None:
-    pa.default_memory_pool().release_unused()
+    (_usual_pool if _readers else pa.default_memory_pool()).release_unused()  # Arrow's own code goes on using the usual
     if trim := getattr(_libc, "malloc_trim", None):  # which only glibc has
         trim(0)
 

@@ -88,7 +88,7 @@ class Arena:
             if psutil.Process().memory_info().rss + size > self._ceiling:
                 return MappedArrays(shapes, *self._reserve_on_disk(size), size, on_disk=True)
             mapping = allocators.own_pages(size)
-            np.frombuffer(mapping, np.uint8)[:: mmap.PAGESIZE] = 0  # claim the pages, so that the next check sees them
+            allocators.claim(mapping)  # so that the next check sees the pages
         return MappedArrays(shapes, mapping, 0, size, on_disk=False)
 
     def close(self) -> None:
