@@ -19,6 +19,7 @@ from numpy.testing import assert_array_equal
 import zarrboost as zb
 from support import estimator, features, fitted, raw, table
 from zarrboost.readers import parquet
+from zarrboost.readers.batch import Batch
 from zarrboost.readers.csv import records, tables
 from zarrboost.readers.types.levels import to_hashes
 
@@ -54,13 +55,22 @@ def test_a_large_csv_is_cut_between_records(tmp_path, monkeypatch, many_blocks):
     assert_same_model(tmp_path / "table.csv.gz", frame)
 
 
-@pytest.mark.parametrize("column_bytes", [1, 10**12], ids=["streamed", "windows"])
+@pytest.mark.parametrize("column_bytes", [1, 20 << 20, 10**12], ids=["streamed", "one window", "windows"])
 def test_a_large_row_group(column_bytes, tmp_path, monkeypatch, many_blocks):
     monkeypatch.setattr(parquet, "_WINDOW_BYTES", 10_000)
     monkeypatch.setattr(parquet, "_COLUMN_BYTES", column_bytes)
     frame = table(categories=True)
     frame.to_parquet(tmp_path / "table.parquet")
     assert_same_model(tmp_path / "table.parquet", frame)
+
+
+def test_a_copied_batch_lets_the_other_rows_go():
+    numbers, texts = np.arange(1000), pa.array(["a", None] * 500)
+    columns = {"numpy": numbers, "arrow": pa.array(numbers), "text": texts, "coded": texts.dictionary_encode()}
+    copied = Batch(1000, columns, np.ones((1000, 2)), written={"text": texts}).select(slice(3, 8)).copied()
+    assert copied.columns.pop("numpy").base is None and copied.matrix.base is None
+    for name, column in [*copied.columns.items(), *copied.written.items()]:
+        assert column.equals(columns[name][3:8]) and column.get_total_buffer_size() < 200
 
 
 @pytest.mark.parametrize("backend", ["numpy_nullable", "pyarrow"])

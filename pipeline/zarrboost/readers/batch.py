@@ -56,6 +56,15 @@ class Batch:
         matrix = None if self.matrix is None else self.matrix[rows]
         return replace(self, n_rows=n_rows, columns=columns, matrix=matrix, written=written)
 
+    def copied(self) -> Self:
+        """Give a copy of the batch, which keeps no other rows alive."""
+        columns, written = (
+            {name: own.copy() if isinstance(own, np.ndarray) else pa.concat_arrays([own]) for name, own in held.items()}
+            for held in (self.columns, self.written)
+        )
+        matrix = None if self.matrix is None else self.matrix.copy("K")
+        return replace(self, columns=columns, matrix=matrix, written=written)
+
     def values(self, name: str) -> Column:
         """Give a column with any text parsed. A feature's must have the type that it had in training."""
         column = to_values(self.column(name), self.describe(name))

@@ -6,6 +6,7 @@ more than the rows themselves, or than the budget allows, a window of rows is fi
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -81,14 +82,19 @@ class ParquetPiece(Piece):
         assert self.stop is not None
         names, row_bytes = list(sizes), max(sum(sizes.values()), 1)
         n_rows = self.stop - self.start
-        windows = ranges(n_rows, max(_WINDOW_BYTES // row_bytes, 1))
-        if len(windows) > 1 and len(names) * _COLUMN_BYTES <= wanted.read_bytes:
+        window_rows = max(_WINDOW_BYTES // row_bytes, 1)
+        if window_rows < n_rows and len(names) * _COLUMN_BYTES <= wanted.read_bytes:
             batch_rows = min(wanted.batch_rows, max(2 * BATCH_BYTES // row_bytes, 1))
             yield from self._stream(reader, names, batch_rows, 0, n_rows)
             return
+        if n_rows * row_bytes + _COLUMNS_AT_ONCE * _COLUMN_BYTES <= wanted.read_bytes:
+            window_rows = max(n_rows, 1)  # since each later window would decode the earlier ones again
+        windows = ranges(n_rows, window_rows)
         streams: list[Stream] = []
+        # A lone window is read as one batch, which needs no joining.
+        batch_rows = n_rows if len(windows) == 1 and not self.start else min(window_rows, n_rows, 1 << 15)
         for first, last in ranges(len(names), _COLUMNS_AT_ONCE) if windows else ():
-            stream = partial(self._stream, reader, names[first:last], min(windows[0][1], 1 << 15))
+            stream = partial(self._stream, reader, names[first:last], batch_rows)
             # Each window would decode all rows before it again.
             unpacked = Unpacked.if_room(stream(0, n_rows), wanted.slack) if len(windows) > _MOST_WINDOWS else None
             streams.append(unpacked.rows if unpacked else stream)
@@ -115,6 +121,8 @@ class ParquetPiece(Piece):
 
 
 def _open(file: File) -> IO[bytes] | FetchedFile:
+    if file.location.is_local:  # which Arrow then reads without Python's lock and copies
+        return pa.OSFile(os.fsencode(file.location.path))
     return FetchedFile(file) if isinstance(file.location.fs, Remote) else file.location.open()
 
 
@@ -217,11 +225,12 @@ def parquet_table(file: File) -> Table:
             pieces += [ParquetPiece(0, n_rows, file, run)] if n_rows else []
             run, n_rows = [], 0
     largest = max((piece.stop or 0 for piece in pieces), default=0) * row_bytes
+    fast_bytes = min(len(types) * _COLUMN_BYTES, largest + _COLUMNS_AT_ONCE * _COLUMN_BYTES)  # a stream, or one window
     return Table(
         types,
         pieces if deleted_rows is None else list(_thinned(pieces, deleted_rows)),
         spelled_out=file.folders.keys() - set(schema.names),
         features=[name for name in types if name not in index],
         read_bytes=min(_WINDOWED_READ_BYTES, 3 * largest) + len(types) * _OBJECT_BYTES + 4 * metadata.serialized_size,
-        fast_read_bytes=len(types) * _COLUMN_BYTES + PIECE_BYTES if largest > _WINDOW_BYTES else 0,
+        fast_read_bytes=fast_bytes + PIECE_BYTES if largest > _WINDOW_BYTES else 0,
     )

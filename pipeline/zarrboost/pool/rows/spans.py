@@ -114,8 +114,8 @@ class Span:
                 # The caller still holds the last rows while the next are decoded. A copy lets the others go.
                 decoded = bool(batch.origin) and len(parts) > 1
                 for start, stop in parts:
-                    is_copied = decoded and stop == batch.n_rows
-                    yield batch.select(np.arange(start, stop) if is_copied else slice(start, stop))
+                    rows, is_copied = slice(start, stop), decoded and stop == batch.n_rows
+                    yield batch.select(rows).copied() if is_copied else batch.select(rows)
                 if batch.origin:
                     del batch
                     allocators.stay_lean(reading.slack)

@@ -120,6 +120,8 @@ def to_values(column: Column, what: str) -> Column:
     """Give the column with the numbers, truth values, dates or times that its text or its decimals stand for."""
     if isinstance(column, np.ndarray):
         return column
+    if isinstance(column, pa.FloatingPointArray | pa.IntegerArray) and not column.null_count:
+        return column.to_numpy()
     column = without_decimals(to_arrow(column))
     return _parsed(column.cast(pa.string()), what) if is_text(column.type) else column
 
@@ -131,6 +133,8 @@ def to_numbers(column: Column, what: str) -> Array:
     type_ = column.type
     if pa.types.is_temporal(type_) and not pa.types.is_interval(type_):
         return _seconds(column)
+    if pa.types.is_boolean(type_) and not column.null_count:  # Arrow's own cast takes a branch for each row
+        return column.to_numpy(zero_copy_only=False).astype(np.float32)
     if pa.types.is_boolean(type_) or pa.types.is_null(type_):
         column = column.cast(pa.float32())
     elif not (pa.types.is_integer(type_) or pa.types.is_floating(type_)):

@@ -126,7 +126,7 @@ def to_hashes(
                 if spelling != VALUES or all(map(str.isdigit, few)):
                     return np.array([CityHash64(gaps.as_in_training(text, gap_levels)) for text in few], np.uint64)
     texts, codes = to_levels(column, what, spelling, trained, gap_levels)
-    return hash_texts(texts)[codes]
+    return hash_texts(texts).take(codes)
 
 
 def hash_texts(texts: pa.Array) -> Array:
