@@ -9,6 +9,7 @@ import zarr
 import zarrboost as zb
 from support import REAL_TABLES, estimator, real_table
 from zarrboost.pool.profiling import profiles
+from zarrboost.pool.rows import labels
 
 
 @pytest.mark.parametrize(("usual", "rare"), [(0, 1), (1, 0), (0, -2.5), (np.nan, 1)])
@@ -29,6 +30,14 @@ def test_the_extremes_of_columns(order, shape):
         floats = np.asarray(np.random.default_rng(0).choice(choices, shape), order=order)
         expected = np.isnan(floats).any(axis=0), np.fmin.reduce(floats), np.fmax.reduce(floats)
         np.testing.assert_array_equal(profiles._extremes(floats), expected)
+
+
+@pytest.mark.parametrize("n_classes", [1, 2, 32, 33])
+def test_the_positions_of_labels(n_classes):
+    classes = np.arange(n_classes) * 2.0
+    positions = labels.positions_among(classes, np.append(classes[::-1], [-1, 1, 99, np.nan]))
+    assert positions[:n_classes].tolist() == list(range(n_classes))[::-1]
+    assert set(positions[n_classes:]) <= set(range(n_classes))
 
 
 STEPS = np.arange(2800) % 28

@@ -88,6 +88,17 @@ def _asking(in_set: bool) -> Any:
     return intrinsic(ask)
 
 
+def _count_below(typing_context: Any, borders: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        floats, lanes = ir.VectorType(arguments[1].type, 16), ir.VectorType(ir.IntType(32), 16)
+        first = builder.insert_element(floats(ir.Undefined), arguments[1], lanes.element(0))
+        repeated = builder.shuffle_vector(first, first, lanes([0] * 16))
+        below = builder.fcmp_ordered("<", _load(builder, arguments[0], floats), repeated)
+        return builder.ctpop(builder.zext(builder.bitcast(below, ir.IntType(16)), lanes.element))
+
+    return types.uint32(borders, borders.dtype), generate
+
+
 def _as_float(typing_context: Any, whole: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         [value], double = arguments, ir.DoubleType()
@@ -131,6 +142,8 @@ def _interleaving(count: int) -> Any:
 
 # add_vector(target, source) adds the VECTOR_WORDS words at one pointer to those at another.
 add_vector: Any = intrinsic(_add_vector)
+# count_below(borders, value) counts those of the sixteen floats at a pointer that are below a value.
+count_below: Any = intrinsic(_count_below)
 # float(x) of a signed integer. Before AVX-512, x86 would convert those of 64 bits one at a time.
 as_float: Any = intrinsic(_as_float)
 # Called in a kernel or helper that is bound by arithmetic, it lets LLVM use AVX-512's full width. No result changes.

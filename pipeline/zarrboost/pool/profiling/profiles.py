@@ -34,7 +34,7 @@ from zarrboost.pool.profiling.value_types import (
 )
 from zarrboost.pool.profiling.weights import LIGHTEST, TooHeavy, require_light, settle_weight_units
 from zarrboost.pool.rows.batches import PoolBatch
-from zarrboost.pool.rows.labels import float32_serves, require_labels
+from zarrboost.pool.rows.labels import float32_serves, positions_among, require_labels
 from zarrboost.pool.rows.spans import Span
 from zarrboost.readers.table import ranges
 from zarrboost.readers.types.arrow import is_text
@@ -324,10 +324,11 @@ def _profile_batch(asked: Profiling, batch: PoolBatch, before: Profile) -> Profi
         listed = before.classes is not None and (asked.numeric_classes or found.label_type == "text")
         found.classes, found.class_rows = _classes(batch) if listed else (None, Counter())
         if found.label_type != "text":
-            label = batch.numbers("label")
+            label = batch.label_numbers
             found.label_range = float(label.min()), float(label.max())
-            found.label_samples = [np.array([label[0], batch.weight])[:, rank <= _SAMPLE_ROWS]]
-            found.label_rows = [label[:, rank <= max(_LABEL_VALUES // len(label), _LEAST_SAMPLE_ROWS)]]
+            rows = np.flatnonzero(rank <= _SAMPLE_ROWS)
+            found.label_samples = [np.array([label[0, rows], batch.weight[rows]])]
+            found.label_rows = [label[:, rows[rank[rows] <= max(_LABEL_VALUES // len(label), _LEAST_SAMPLE_ROWS)]]]
             for sums, columns in (found.label_sums, label), (found.float32_label_sums, to_float32(label)):
                 for total, column in zip(sums, columns):
                     exact.add_weighted(total, column.astype(np.float64, copy=False), batch.weight)
@@ -360,8 +361,9 @@ def _classes(batch: PoolBatch) -> tuple[dict[ClassLabel, Array] | None, Counter[
         values = texts.to_numpy(zero_copy_only=False)
     else:
         numbers = batch.exact_labels()
-        values = np.unique(numbers)
-        codes = np.searchsorted(values, numbers)
+        values = np.sort(numbers)  # since `unique` would hash whole numbers, which takes ten times as long
+        values = values[np.append(True, values[1:] != values[:-1])]
+        codes = positions_among(values, numbers)
     if len(values) > MAX_CLASSES + 1:
         return None, Counter()
     sums = exact.zeros(len(values))

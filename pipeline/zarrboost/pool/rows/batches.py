@@ -183,10 +183,15 @@ class PoolBatch:
                 ) from None
         return column
 
+    @cached_property
+    def label_numbers(self) -> Array:
+        """The labels as float64 (columns, rows), for reading only."""
+        return self.numbers("label")
+
     def exact_labels(self) -> Array:
         """Give a numeric label's first column, with whole numbers unrounded. A missing one may come as 0."""
         if self.label_type != "int":
-            return self.numbers("label")[0]
+            return self.label_numbers[0]
         column = self.label_column
         return column if isinstance(column, np.ndarray) else column.fill_null(0).to_numpy()
 
@@ -208,7 +213,7 @@ class PoolBatch:
     def has_label(self) -> Array:
         if self.label_type == "text":
             return self.label_column.is_valid().to_numpy(zero_copy_only=False)
-        return ~np.isnan(self.numbers("label").max(axis=0))
+        return ~np.isnan(self.label_numbers.max(axis=0))
 
     def require_no_masked_zeros(self) -> None:
         """Refuse gaps that may be zeros, where they would be used as missing values or be dropped."""

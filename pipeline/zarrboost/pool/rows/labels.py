@@ -23,6 +23,7 @@ from zarrboost.readers.types.levels import to_levels
 EXACT_WHOLES = 2**53  # from here on float64 merges whole numbers
 _LARGEST_LABEL = 3.4e38  # so that sums of squares stay exact
 _MOST_MERGED, _MOST_ERROR = 0.1, 1e-4  # by float32: of the different labels, and beside their deviation
+_FEW_CLASSES = 32  # which are compared with a label sooner than a search takes its unforeseeable branches
 _DROP_ADVICE = 'Correct it, or pass missing_label="drop" (--missing-label drop) to leave such rows out.'
 
 
@@ -36,7 +37,7 @@ def require_labels(batch: PoolBatch, open_bounds: bool = True) -> None:
     batch.require(batch.has_label() | unweighted, "label is missing (NaN)", advice)
     n_labels = len(batch.reading.roles["label"])
     if batch.label_type == "float" or n_labels > 1:
-        label = batch.numbers("label")
+        label = batch.label_numbers
         sound = np.abs(label) < _LARGEST_LABEL
         if open_bounds and n_labels == 2:
             sound[1] |= label[1] == np.inf
@@ -72,10 +73,21 @@ def class_indexes(batch: PoolBatch, classes: Sequence[ClassLabel]) -> Array:
         values, codes = np.unique(batch.exact_labels(), return_inverse=True)
         by_class = {value: index for index, value in enumerate(classes)}
         return np.where(batch.has_label(), np.array([by_class.get(value, -1) for value in values.tolist()])[codes], -1)
-    known, values = np.array(classes, np.float64), batch.numbers("label")[0]
+    known, values = np.array(classes, np.float64), batch.label_numbers[0]
     order = np.argsort(known)
-    indexes = order[np.minimum(np.searchsorted(known[order], values), len(known) - 1)]
-    return np.where(known[indexes] == values, indexes, -1)
+    indexes = order[positions_among(known[order], values)]
+    indexes[known[indexes] != values] = -1
+    return indexes
+
+
+def positions_among(ascending: Array, values: Array) -> Array:
+    """Give each value's position among some others. One that is not among them gets any valid position."""
+    if len(ascending) > _FEW_CLASSES:
+        return np.searchsorted(ascending[:-1], values)
+    positions = np.zeros(len(values), np.uint8)
+    for bound in ascending[:-1]:
+        positions += values > bound
+    return positions.astype(np.intp)
 
 
 class Encoded(NamedTuple):

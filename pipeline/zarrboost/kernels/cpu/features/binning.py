@@ -6,7 +6,8 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.kernels.cpu.jit import inline, kernel
-from zarrboost.kernels.cpu.vectors import prefer_widest
+from zarrboost.kernels.cpu.pointers import advanced, start_of
+from zarrboost.kernels.cpu.vectors import count_below, prefer_widest
 
 _TILE = 256  # rows binned together: few enough to stay in cache while their columns are walked
 
@@ -33,10 +34,8 @@ def bin_columns(
                 for border in range(15, 255, 16):
                     below = np.uint32(below + np.uint32(16) if tile[row] > edges[border] else below)
                 found[row] = below
-            for step in (8, 4, 2, 1):
-                later = edges[step - 1 :]
-                for row in range(count):
-                    found[row] += np.uint32(step) if tile[row] > later[found[row]] else np.uint32(0)
+            for row in range(count):
+                found[row] += count_below(advanced(start_of(edges), np.int64(found[row])), tile[row])
             for row in range(count):
                 target[row] = found[row] if tile[row] == tile[row] else nan_bin
 
@@ -55,25 +54,31 @@ def extremes(bits: Array, infinity: int, n_columns: int, by_column: bool) -> tup
     """
     whole, limits = bits.dtype.type, np.iinfo(bits.dtype)
     above_all, below_all, infinite = whole(limits.max), whole(limits.min), whole(infinity)  # the first two are NaN
-    n_rows, stride = len(bits) // n_columns, _TILE if by_column else n_columns * -(-_TILE // n_columns)
+
+    def widened(low: int, high: int, largest: int, value: int) -> tuple[int, int, int]:
+        size, key = whole(value & above_all), whole(_sortable(value, above_all))
+        is_nan = size > infinite
+        return min(low, above_all if is_nan else key), max(high, below_all if is_nan else key), max(largest, size)
+
+    n_lanes = n_columns if by_column else n_columns * -(-_TILE // n_columns)
+    low, high, largest = np.full(n_lanes, above_all), np.full(n_lanes, below_all), np.zeros(n_lanes, bits.dtype)
+    run_size = len(bits) // n_columns if by_column else n_lanes
+    for number, start in enumerate(range(0, len(bits), run_size)):
+        run = bits[start : start + run_size]
+        if by_column:
+            so_far = above_all, below_all, whole(0)
+            for row in range(len(run)):
+                so_far = widened(so_far[0], so_far[1], so_far[2], run[row])
+            low[number], high[number], largest[number] = so_far
+        else:
+            for lane in range(len(run)):
+                low[lane], high[lane], largest[lane] = widened(low[lane], high[lane], largest[lane], run[lane])
     has_nan, found = np.zeros(n_columns, np.bool_), np.empty((2, n_columns), bits.dtype)
     found[0], found[1] = above_all, below_all
-    lanes = np.empty((3, stride), bits.dtype)
-    low, high, largest = lanes[0], lanes[1], lanes[2]
-    for part in range(n_columns if by_column else 1):
-        values = bits[part * n_rows : (part + 1) * n_rows] if by_column else bits
-        low[:], high[:], largest[:] = above_all, below_all, 0
-        for start in range(0, len(values), stride):
-            run = values[start : start + stride]
-            for lane in range(len(run)):
-                size, key = whole(run[lane] & above_all), whole(_sortable(run[lane], above_all))
-                low[lane] = min(low[lane], above_all if size > infinite else key)
-                high[lane] = max(high[lane], below_all if size > infinite else key)
-                largest[lane] = max(largest[lane], size)
-        for lane in range(stride):
-            column = part if by_column else lane % n_columns
-            found[0, column], found[1, column] = min(found[0, column], low[lane]), max(found[1, column], high[lane])
-            has_nan[column] |= largest[lane] > infinite
+    for lane in range(n_lanes):
+        column = lane % n_columns
+        found[0, column], found[1, column] = min(found[0, column], low[lane]), max(found[1, column], high[lane])
+        has_nan[column] |= largest[lane] > infinite
     for column in range(n_columns):
         for end in range(2):
             found[end, column] = _sortable(found[end, column], above_all)
