@@ -9,10 +9,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.kernels.devices import to_host
+from zarrboost.losses.base import HostRows
 from zarrboost.model.splits import Ctr, CtrSplit, Tensor
 from zarrboost.pool.profiling.profiles import Profile
-from zarrboost.pool.rows.blocks import Block
 from zarrboost.train.categories.encoding import Encoder
 from zarrboost.train.categories.scheme import Frequency, Scheme, Statistic
 from zarrboost.train.cuts import Cut, TableCut
@@ -97,8 +96,8 @@ class _CountScheme(Scheme):
     def statistics(self) -> tuple[Statistic, ...]:
         return *self.of_label, self.frequency
 
-    def terms(self, block: Block, centres: Array) -> Array:
-        label, counted = to_host(block.label)[0].astype(np.float64), to_host(block.weight) > 0
+    def terms(self, rows: HostRows, baseline: Array, centres: Array) -> Array:
+        label, counted = rows.label[0], rows.weight > 0
         targets = [_scaled(label, *self.label_range)] if self.by_class is None else self.by_class[:, label.astype(int)]
         return np.array([counted, *(own * counted for own in targets), counted], np.float64)
 

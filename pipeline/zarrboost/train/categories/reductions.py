@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -69,24 +70,30 @@ class FindKeys(Reduction[FitState, list[SketchBuilder], list[Sketch]]):
 
 @dataclass(frozen=True, eq=False)
 class SumTerms(Sum[FitState, Array]):
-    """A reduction that gives the exact sums (2, channels) of the training rows' terms, and of their absolute values."""
+    """A reduction that gives the exact sums by channel of the training rows' terms, or of their absolute values."""
 
     scheme: Scheme
     centres: Array
+    absolute: bool
     name = "sum-terms"
 
     def start(self) -> Array:
-        return exact.zeros(2, self.scheme.n_channels)
+        return exact.zeros(self.scheme.n_channels)
 
     def add(self, sums: Array, state: FitState) -> Array:
-        for channel, terms in enumerate(self.scheme.terms(state.block, self.centres) if state.learns_in(0) else ()):
-            exact.add_weights(sums[0, channel], terms)
-            exact.add_weights(sums[1, channel], np.abs(terms))
+        for _, terms in self.scheme.terms_by_tile(state.block, self.centres) if state.learns_in(0) else ():
+            for total, channel in zip(sums, np.abs(terms, out=terms) if self.absolute else terms):
+                exact.add_weights(total, channel)
         return sums
 
 
+class _Counting(NamedTuple):
+    counts: list[Array]
+    scratch: Array  # for a block's terms, since fresh pages for each would cost more than the counting
+
+
 @dataclass(frozen=True, eq=False)
-class CountKeys(Sum[FitState, list[Array]]):
+class CountKeys(Reduction[FitState, _Counting, list[Array]]):
     """A reduction that sums the rows' terms in fixed point, as (orders, keys, slots, channels) for each key set."""
 
     key_sets: Sequence[KeySet]
@@ -97,18 +104,24 @@ class CountKeys(Sum[FitState, list[Array]]):
     n_orders: int  # the first so many
     name = "count-keys"
 
-    def start(self) -> list[Array]:
+    def start(self) -> _Counting:
         shapes = ((len(own.keys), N_SLOTS, count_channels(own.tensor, self.scheme)) for own in self.key_sets)
-        return [np.zeros((self.n_orders, *shape), self.dtype) for shape in shapes]
+        return _Counting([np.zeros((self.n_orders, *shape), self.dtype) for shape in shapes], np.empty(0, self.dtype))
 
-    def add(self, accumulator: list[Array], state: FitState) -> list[Array]:
+    def add(self, accumulator: _Counting, state: FitState) -> _Counting:
+        counts, scratch = accumulator
         if state.data_set == LEARN and state.order < self.n_orders:
-            terms = self.scheme.terms(state.block, self.centres)
-            terms *= self.scales[:, None]
-            whole = terms.astype(self.dtype)
+            size = self.scheme.n_channels * state.block.n_rows
+            scratch = scratch if len(scratch) >= size else np.empty(size, self.dtype)
+            whole = scratch[:size].reshape(self.scheme.n_channels, -1)
+            for rows, terms in self.scheme.terms_by_tile(state.block, self.centres):
+                whole[:, rows] = np.multiply(terms, self.scales[:, None], out=terms)
             for number, positions in _positions(self.key_sets, state):
-                state.device.statistics.count_by_slot(accumulator[number][state.order], positions, state.slots, whole)
-        return accumulator
+                state.device.statistics.count_by_slot(counts[number][state.order], positions, state.slots, whole)
+        return _Counting(counts, scratch)
+
+    def finish(self, accumulator: _Counting) -> list[Array]:
+        return accumulator.counts
 
 
 def count_channels(tensor: Parts, scheme: Scheme) -> int:

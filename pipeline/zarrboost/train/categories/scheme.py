@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +18,7 @@ from zarrboost.train.cuts import Cut
 _BINS = 64
 _MOST_TARGETS = 16
 _FREQUENCY_STEPS = 15
+_TILE_VALUES, _LEAST_TILE_ROWS = 1 << 15, 1 << 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,20 +117,29 @@ class Scheme:
     def n_channels(self) -> int:
         return len(self.statistics) + 1
 
-    def terms(self, block: Block, centres: Array) -> Array:
-        """Give the rows' terms (channels, rows) on the host, with each target centred on its entry of `centres`."""
+    def terms_by_tile(self, block: Block, centres: Array) -> Iterator[tuple[slice, Array]]:
+        """Yield runs of a block's rows with their `terms`. A run stays in the cache, unless the rows have groups."""
         label, baseline = (to_host(block.arrays.at_rest()[name]) for name in ("label", "baseline"))
-        rows = HostRows(label.astype(np.float64), to_host(block.weight), block.group_starts)
-        scores = baseline + self.bias[:, None] if len(baseline) else self.bias[:, None].repeat(block.n_rows, axis=1)
+        weight = to_host(block.weight)
+        tile_rows = block.n_rows if block.grouped else max(_TILE_VALUES // len(self.bias), _LEAST_TILE_ROWS)
+        for tile in (slice(first, first + tile_rows) for first in range(0, block.n_rows, tile_rows)):
+            starts = block.group_starts if block.grouped else np.array([0, len(weight[tile])])
+            rows = HostRows(label[:, tile].astype(np.float64), weight[tile], starts)
+            yield tile, self.terms(rows, baseline[:, tile], centres)
+
+    def terms(self, rows: HostRows, baseline: Array, centres: Array) -> Array:
+        """Give the rows' terms (channels, rows), with each target centred on its entry of `centres`."""
+        n_rows, bias = len(rows.weight), self.bias[:, None]
+        scores = baseline + bias if len(baseline) else np.full((len(bias), n_rows), bias)
         residuals, weight = self.loss.residuals(scores, rows)
-        terms = np.empty((self.n_channels, block.n_rows))
+        terms = np.empty((self.n_channels, n_rows))
         terms[0] = weight
         means = terms[1 : 1 + self.n_means]
         np.subtract(self._grouped(residuals), centres[:, None] * weight, out=means)
         if self.loss.depends_on_spread:
             np.square(means[0], out=terms[-2])
         terms[-1] = rows.weight > 0
-        terms[:-1, rows.weight == 0] = 0
+        terms[:-1, np.flatnonzero(rows.weight == 0)] = 0
         terms[:-1] *= rows.weight
         return terms
 

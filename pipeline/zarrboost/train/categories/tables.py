@@ -129,10 +129,10 @@ class TableBuilder:
     def _fixed_point(self) -> _FixedPoint:
         """The targets' centres, and for each channel a power of two that scales it so that no sum overflows."""
         centres = np.zeros(self.scheme.n_means)
-        weight, *sums = exact.to_float(self.rounds.reduce_blocks(SumTerms(self.scheme, centres)))[0]
+        weight, *sums = exact.to_float(self.rounds.reduce_blocks(SumTerms(self.scheme, centres, absolute=False)))
         if self.scheme.is_centred:
             centres = np.array(sums[: len(centres)]) / (weight or 1.0)
-        sizes = exact.to_float(self.rounds.reduce_blocks(SumTerms(self.scheme, centres)))[1]
+        sizes = exact.to_float(self.rounds.reduce_blocks(SumTerms(self.scheme, centres, absolute=True)))
         if not np.isfinite(sizes).all():
             raise InputError("The labels are too far from the starting scores to be added up. Check the baseline.")
         scales = np.ldexp(1.0, 8 * self._dtype.itemsize - 2 - np.frexp(sizes)[1])
