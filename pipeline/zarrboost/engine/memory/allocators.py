@@ -1,7 +1,7 @@
 """The allocators of the process that we are a guest in: Arrow's pool, and the C library's heap.
 
 Each thread that decodes a table would keep its largest buffers, hundreds of megabytes in all. So memory is given back
-after use. No setting outlasts a task, and the C library's settings are never touched, since they cannot be restored.
+after use. No setting outlasts a pass, and the C library's settings are never touched, since they cannot be restored.
 """
 
 from __future__ import annotations
