@@ -130,10 +130,10 @@ class Boosting:
 
     def _keep_copies_of_scores(self) -> None:
         if len(self.trees) >= _TREES_BETWEEN_COPIES:
-            self.cache.keep_copies(self._placings, renew=len(self.trees) % _TREES_BETWEEN_COPIES == 0)
+            self.cache.keep_copies(self._assignments, renew=len(self.trees) % _TREES_BETWEEN_COPIES == 0)
 
-    def _placings(self) -> list[object]:
-        return [placing for generator in self.generators for placing in generator.placings()]
+    def _assignments(self) -> list[object]:
+        return [assignment for generator in self.generators for assignment in generator.assignments()]
 
 
 def _require_finite(grown: Grown) -> None:

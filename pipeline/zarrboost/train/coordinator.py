@@ -17,7 +17,7 @@ from zarrboost.engine.rounds import Rounds
 from zarrboost.losses.hazards import Cox
 from zarrboost.model.splits import CtrTable
 from zarrboost.train.categories.limits import Limits
-from zarrboost.train.categories.table_cache import Placing, TableCache
+from zarrboost.train.categories.table_cache import TableCache, TensorAssignment
 from zarrboost.train.categories.tables import TableBuilder
 from zarrboost.train.categories.tracker import Parts
 from zarrboost.train.columns import Offer
@@ -85,12 +85,12 @@ class Coordinator:
         self.rounds.end_threads()
         allocators.return_free_memory()
 
-    def note(self, entry: Placing | Update[FitState]) -> None:
-        if isinstance(entry, Placing):
+    def note(self, entry: TensorAssignment | Update[FitState]) -> None:
+        if isinstance(entry, TensorAssignment):
             self._tables.note(entry)
 
-    def update_for(self, entry: Placing | Update[FitState]) -> Update[FitState]:
-        return self._tables.update_for(entry) if isinstance(entry, Placing) else entry
+    def update_for(self, entry: TensorAssignment | Update[FitState]) -> Update[FitState]:
+        return self._tables.update_for(entry) if isinstance(entry, TensorAssignment) else entry
 
     def size_singles(self, tensors: Sequence[Parts], most_keys: Sequence[int]) -> list[int]:
         return self._tables.size_singles(tensors, most_keys)

@@ -18,7 +18,7 @@ from zarrboost.train.categories.tracker import Parts
 _LEAST_ROWS_PER_KEY = 1.05  # below this a combination is all but an id, and no row has a history to learn from
 
 
-class Placing(NamedTuple):
+class TensorAssignment(NamedTuple):
     """The log's entry for tensors that take over columns."""
 
     tensors: dict[int, Parts]  # by their first column
@@ -54,15 +54,15 @@ class TableCache:
                 room -= size
         return sizes
 
-    def note(self, placing: Placing) -> None:
-        self._sizes.update(placing.sizes)
-        self._steady.update(placing.steady)
-        for tensor in placing.dropped:
+    def note(self, assignment: TensorAssignment) -> None:
+        self._sizes.update(assignment.sizes)
+        self._steady.update(assignment.steady)
+        for tensor in assignment.dropped:
             for held in self._sizes, self._keys, self._tables:
                 held.pop(tensor, None)
 
-    def update_for(self, placing: Placing) -> FillStatistics:
-        wanted = {column: tensor for column, tensor in placing.tensors.items() if tensor in self._sizes}
+    def update_for(self, assignment: TensorAssignment) -> FillStatistics:
+        wanted = {column: tensor for column, tensor in assignment.tensors.items() if tensor in self._sizes}
         return FillStatistics(dict(zip(wanted, self._tables_of(list(wanted.values())))))
 
     def model_tables(self, tensors: Sequence[Parts], repeats: Sequence[int]) -> list[CtrTable]:

@@ -25,7 +25,7 @@ class FeatureGenerator(ABC):
         """Take note of a finished tree, and change the columns if that is due."""
 
     @abstractmethod
-    def placings(self) -> Sequence[object]:
+    def assignments(self) -> Sequence[object]:
         """Give the log's entries with which new rows get the columns as they are now."""
 
     def model_tables(self, trees: Iterable[Tree]) -> dict[Tensor, CtrTable]:

@@ -19,7 +19,7 @@ from zarrboost.model.splits import CtrSplit, CtrTable, Tensor
 from zarrboost.model.tree import Tree
 from zarrboost.train.caching import CachedFit
 from zarrboost.train.categories.limits import SMALL_TABLE
-from zarrboost.train.categories.table_cache import Placing
+from zarrboost.train.categories.table_cache import TensorAssignment
 from zarrboost.train.categories.tables import in_rounds
 from zarrboost.train.categories.tracker import Parts
 from zarrboost.train.coordinator import Coordinator
@@ -67,17 +67,17 @@ class CategoryGenerator(FeatureGenerator):
         self._sizes = dict(zip(self._singles, sizes))
         self._require_room()
         self._columns.tensors[: len(self._singles)] = self._singles
-        for placing in self.placings():
-            self._cache.append(placing)
+        for assignment in self.assignments():
+            self._cache.append(assignment)
         few = sorted(self._singles, key=self._most_keys)[: self._columns.n_combinations]
         pairs = sorted((one.merged(other) for one, other in itertools.combinations(few, 2)), key=self._most_keys)
         self._admit(pairs, self._positions_to_free(self._columns.n_combinations))
 
-    def placings(self) -> list[Placing]:
+    def assignments(self) -> list[TensorAssignment]:
         """Give the log's entries with which a new state gets the current columns, each small enough to travel."""
         held = [(position, tensor) for position, tensor in enumerate(self._columns.tensors) if tensor is not None]
         sizes = [self._sizes[tensor] * self._limits.key_bytes for _, tensor in held]
-        return [self._placing(dict(together)) for together in in_rounds(held, sizes, self._round_bytes)]
+        return [self._assignment(dict(together)) for together in in_rounds(held, sizes, self._round_bytes)]
 
     def after_tree(self, shape: Shape, n_trees: int) -> None:
         paths = shape.paths(self._columns.n_binned, extended=self._columns.n_combinations > 0)
@@ -205,13 +205,13 @@ class CategoryGenerator(FeatureGenerator):
             self._columns.tensors[position] = tensor
             self._columns.known.clear()
         if tensors:
-            self._cache.append(self._placing(tensors)._replace(dropped=tuple(dropped)))
+            self._cache.append(self._assignment(tensors)._replace(dropped=tuple(dropped)))
         self._update_penalties()
 
-    def _placing(self, tensors: dict[int, Parts]) -> Placing:
+    def _assignment(self, tensors: dict[int, Parts]) -> TensorAssignment:
         by_column = {self._columns.of_tensor_at(position).start: tensor for position, tensor in tensors.items()}
         sizes = {tensor: self._sizes[tensor] for tensor in tensors.values()}
-        return Placing(by_column, sizes, steady=tuple(filter(self._is_steady, sizes)))
+        return TensorAssignment(by_column, sizes, steady=tuple(filter(self._is_steady, sizes)))
 
     def _is_too_thin(self, tensor: Parts) -> bool:
         return bool(tensor.cuts) and self._n_rows is not None and self._most_levels(tensor) * _MANY_ROWS > self._n_rows

@@ -35,7 +35,7 @@ _BINS = 16  # in which a candidate is judged
 
 
 @dataclass(frozen=True, eq=False)
-class PairPlacing:
+class PairAssignment:
     """The log's entry for a combination that takes a column."""
 
     column: int
@@ -44,8 +44,8 @@ class PairPlacing:
     borders: Array
     large = False
 
-    def __reduce__(self) -> tuple[type[PairPlacing], tuple[int, tuple[int, int], Pair, Array]]:
-        return PairPlacing, (self.column, self.sources, self.pair, self.borders)
+    def __reduce__(self) -> tuple[type[PairAssignment], tuple[int, tuple[int, int], Pair, Array]]:
+        return PairAssignment, (self.column, self.sources, self.pair, self.borders)
 
     @cached_property
     def _bins(self) -> Array:
@@ -100,18 +100,18 @@ class PairGenerator(FeatureGenerator):
             for length, n_trees in zip(_LENGTHS, latest)
         ]
         self._uses: Counter[int] = Counter()  # by column
-        self._placings: list[PairPlacing] = []
+        self._assignments: list[PairAssignment] = []
 
-    def placings(self) -> list[PairPlacing]:
-        return self._placings
+    def assignments(self) -> list[PairAssignment]:
+        return self._assignments
 
     def after_tree(self, shape: Shape, n_trees: int) -> None:
         if n_trees > self._stages[-1]:
             return
-        sources = {placing.column: placing.sources for placing in self._placings}
+        sources = {assignment.column: assignment.sources for assignment in self._assignments}
         self._uses.update(column for cut in shape.cuts[:_CUTS] for column in sources.get(cut.column, [cut.column]))
         due = sum(stage <= n_trees for stage in self._stages) * self._columns.n_pairs / len(self._stages)
-        if n_trees in self._stages and (count := math.ceil(due) - len(self._placings)):
+        if n_trees in self._stages and (count := math.ceil(due) - len(self._assignments)):
             self._admit(count, n_trees)
 
     def _admit(self, count: int, n_trees: int) -> None:
@@ -148,7 +148,7 @@ class PairGenerator(FeatureGenerator):
 
     def _candidates(self, values: dict[int, Array]) -> Iterator[tuple[tuple[int, int], Pair]]:
         """List the combinations to try. Features are added and subtracted as they are, and scaled by their spreads."""
-        columns, held = self._columns, {placing.pair for placing in self._placings}
+        columns, held = self._columns, {assignment.pair for assignment in self._assignments}
         spreads = {column: _spread(middles(columns.borders.values[column]), own) for column, own in values.items()}
         for one, other in itertools.combinations(values, 2):
             if columns.lists.size and not (columns.lists[one] & columns.lists[other]).any():
@@ -174,8 +174,9 @@ class PairGenerator(FeatureGenerator):
     def _place(self, sources: tuple[int, int], pair: Pair, values: Array) -> bool:
         borders = self._borders(values, self._columns.pair_borders)
         if len(borders):
-            self._placings.append(PairPlacing(self._columns.add_pair(sources, pair, borders), sources, pair, borders))
-            self._cache.append(self._placings[-1])
+            column = self._columns.add_pair(sources, pair, borders)
+            self._assignments.append(PairAssignment(column, sources, pair, borders))
+            self._cache.append(self._assignments[-1])
         return len(borders) > 0
 
     def _borders(self, values: Array, count: int) -> Array:
