@@ -9,7 +9,6 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -46,12 +45,21 @@ def cluster(workers: int) -> Iterator[Client]:
     """This process has the caller and the scheduler alone. There are no nannies, whose idling would crowd the cores."""
     with Client(n_workers=0, dashboard_address=None, host="127.0.0.1") as client, ExitStack() as stack:
         flags = ["--no-nanny", "--nthreads=1", "--memory-limit=1GB", "--host=127.0.0.1", "--no-dashboard"]
-        settings = {"PYTHONPATH": str(Path(__file__).parent), "DASK_LOGGING__DISTRIBUTED": "error"}
+        settings = {"PYTHONPATH": os.pathsep.join(sys.path), "DASK_LOGGING__DISTRIBUTED": "error"}
         command = [sys.executable, "-m", "dask", "worker", client.scheduler.address, *flags]
         for _ in range(workers):
             stack.callback(stack.enter_context(subprocess.Popen(command, env=os.environ | settings)).terminate)
         client.wait_for_workers(workers, timeout=300)
         yield client
+
+
+def halve_from(client: Client, least_bytes: int) -> None:
+    def set_least() -> None:  # local, so that it is sent whole
+        from zarrboost.engine.workers.direct import route
+
+        route._LEAST_HALVED_BYTES = least_bytes
+
+    client.run(set_least)
 
 
 def measure(workers: int, features: int, options: argparse.Namespace) -> dict[str, float]:
@@ -60,6 +68,8 @@ def measure(workers: int, features: int, options: argparse.Namespace) -> dict[st
     data = tables.synthetic(options.rows, features, 0)
     with cluster(workers) as client:
         client.run(load_library, "zarrboost")
+        if options.halve_from is not None:
+            halve_from(client, options.halve_from)
         meter = Meter(client, options.trees)
         model = zb.ZarrBoostRegressor(iterations=options.trees + 1, rounds=options.rounds, verbose=0)
         report = model.fit(data.X, data.y, callbacks=[meter])._report
@@ -82,6 +92,7 @@ def main() -> None:
     parser.add_argument("--workers", type=int, nargs="+", default=[1, 2, 16])
     parser.add_argument("--features", type=int, nargs="+", default=[2, 50], help="each adds 22 KB to a mean histogram")
     parser.add_argument("--rounds", default="auto")
+    parser.add_argument("--halve-from", type=int, help="the bytes from which sums are added by halving")
     parser.add_argument("--rows", type=int, default=4000)
     parser.add_argument("--trees", type=int, default=500)
     parser.add_argument("--idle", type=float, default=5, help="seconds for which the cluster is watched at rest")

@@ -36,6 +36,19 @@ def client(_three_workers):
         yield client
 
 
+@pytest.fixture
+def always_halving(client):
+    """Have the workers add small sums as they do large ones."""
+    from zarrboost.engine.workers.direct import route
+
+    def set_to(least):
+        route._LEAST_HALVED_BYTES = least
+
+    client.run(set_to, 1)
+    yield
+    client.run(set_to, route._LEAST_HALVED_BYTES)
+
+
 @pytest.fixture(params=["direct", "graph"])
 def rounds(request):
     return request.param

@@ -7,7 +7,7 @@ import xarray as xr
 from distributed.core import Status
 from numpy.testing import assert_array_equal
 
-from support import change_plan, estimator, features, fitted, raw, table
+from support import change_plan, estimator, features, fitted, raw, slow, table
 from zarrboost.engine import cache
 from zarrboost.engine.current import computed
 from zarrboost.engine.workers import cluster
@@ -15,11 +15,14 @@ from zarrboost.kernels.cpu.split import levels
 
 
 @pytest.mark.parametrize("keeps_parents", [True, False], ids=["scored by the coordinator", "scored on the workers"])
-@pytest.mark.parametrize("loss", ["Logloss", "MultiClass"])
+@pytest.mark.parametrize(
+    ("loss", "rounds"),
+    [("Logloss", "direct"), ("MultiClass", "direct"), ("Logloss", "graph"), slow("MultiClass", "graph")],
+)
 def test_groups_of_columns_and_a_cache_on_disk(loss, keeps_parents, rounds, monkeypatch, tmp_path, request):
     frame, scored_here, best_split = table(loss, categories=True), [], levels.best_split
     expected = raw(fitted(loss, frame, iterations=3), frame)
-    request.getfixturevalue("client")
+    request.getfixturevalue("always_halving" if loss == "MultiClass" else "client")
     change_plan(monkeypatch, most_bins=900, groups_per_round=3, keeps_parents=keeps_parents, cache_ceiling=0)
     monkeypatch.setattr(levels, "best_split", lambda *given: scored_here.append(1) or best_split(*given))
     model = fitted(loss, frame, iterations=3, work_dir=tmp_path, rounds=rounds)

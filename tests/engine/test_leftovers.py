@@ -46,7 +46,7 @@ def left_on_workers(client):
 
 @pytest.mark.skipif(os.name != "posix", reason="descriptors are POSIX's")
 @pytest.mark.parametrize(("rounds", "n_fits"), [("direct", 4), slow("direct", 100), slow("graph", 100)])
-def test_fits_leave_nothing_behind(rounds, n_fits, client):
+def test_fits_leave_nothing_behind(rounds, n_fits, client, always_halving):
     def fit():
         return fitted("RMSE", table(categories=True), iterations=2, depth=2, rounds=rounds)
 

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import dask.array as da
 import dask.dataframe as dd
+import numpy as np
 import pytest
 from distributed import Client, LocalCluster, rpc
 from numpy.testing import assert_array_equal
@@ -21,6 +22,7 @@ from zarrboost import errors
 from zarrboost.engine import cache
 from zarrboost.engine.workers import demand, placement, probes
 from zarrboost.engine.workers.assigning import assign
+from zarrboost.engine.workers.direct import leases
 from zarrboost.engine.workers.routes import Router
 from zarrboost.train import boosting
 from zarrboost.train.coordinator import Coordinator
@@ -144,6 +146,45 @@ def test_a_worker_that_is_stopped_is_left_out_until_it_goes_on(rounds, client, s
             os.kill(pid, signal.SIGCONT)
     assert len(shares) == 3 and model._report.route == rounds
     assert_array_equal(raw(model, HELD_OUT), raw(expected, HELD_OUT))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_worker_is_lost_while_the_others_halve(number, shares, monkeypatch, tmp_path):
+    class Failing:
+        def calc_ders_range(self, scores, labels, weights):
+            if (marker := tmp_path / str(os.getpid())).exists():
+                marker.unlink()
+                os.kill(os.getpid(), number)
+            return np.stack([labels - scores, -np.ones(len(scores))], axis=1)
+
+    def doom():
+        monkeypatch.setattr(probes, "_SILENT_SECONDS", 4)
+        (tmp_path / str(pids[shares[2]])).touch()
+
+    def count_slots():
+        return sum(len(lease.server.outbox._slots) for lease in leases._leases.values())
+
+    def count_threads():
+        return sum("zarrboost" in thread.name for thread in threading.enumerate())
+
+    def look():
+        assert not any(client.run(count_slots, workers=shares).values())
+
+    X = np.random.default_rng(0).random((8000, 100), np.float32)
+    model = estimator(iterations=4, border_count=254, rounds="direct", loss_function=Failing(), eval_metric="RMSE")
+    expected = raw(model.fit(X, X[:, 0] * X[:, 1]), X)
+    with small_cluster(5) as cluster, Client(cluster) as client:
+        pids = client.run(os.getpid)
+        try:
+            # The loss is next called for the second tree's histograms, in which the worker has to give slices.
+            model.fit(X, X[:, 0] * X[:, 1], callbacks=[At({1: doom, 4: look})])
+        finally:
+            for pid in pids.values() if number == signal.SIGSTOP else ():
+                os.kill(pid, signal.SIGCONT)
+        assert model._report.route == "direct" and model._report.rebuilt
+        wait_until(lambda: not any(client.run(count_threads, on_error="ignore").values()))
+    assert_array_equal(raw(model, X), expected)
 
 
 def test_a_worker_dies_during_quantization_and_during_prediction(tmp_path):

@@ -141,11 +141,28 @@ def test_busy_workers_do_not_look_idle(client, rounds):
     assert seen == [[], []]
 
 
-def test_an_error_on_any_worker_reaches_the_caller(client, rounds):
+@pytest.mark.parametrize(("loss", "policy"), [("Logloss", "SymmetricTree"), ("RMSE", "Lossguide")])
+def test_halving_histograms_and_counts_of_categories_gives_the_same_model(loss, policy, request):
+    def fit():
+        model = estimator(loss, iterations=2, grow_policy=policy)
+        return model.fit(frame, "y", sample_weight="w", eval_set=frame)
+
+    frame = table(loss, categories=True)
+    local = fit()
+    request.getfixturevalue("always_halving")
+    model = fit()
+    assert model._report.route == "direct" and model.evals_result_ == local.evals_result_
+    assert_array_equal(raw(model, frame), raw(local, frame))
+
+
+@pytest.mark.parametrize(("rounds", "halves"), [("direct", False), ("direct", True), ("graph", False)])
+def test_an_error_on_any_worker_reaches_the_caller(client, rounds, halves, request):
     def fail():
         if os.getpid() == pid:
             raise ZeroDivisionError("in the loss")
 
+    if halves:
+        request.getfixturevalue("always_halving")
     for pid in client.run(os.getpid).values():  # noqa: B007
         with pytest.raises(ZeroDivisionError, match="in the loss"):
             estimator(loss_function=squared_error(fail), rounds=rounds).fit(table(), "y")
@@ -234,9 +251,9 @@ def test_an_unknown_route_is_refused():
 @pytest.mark.parametrize("n_workers", [1, 2, 3, 8, 33])
 def test_each_worker_is_in_the_tree_once_and_hears_from_few(n_workers):
     def spans(branch):
-        assert 2 ** len(branch.children) < 2 * n_workers
+        assert 2 ** len(branch.children) < 2 * n_workers and [branch.rank] == branch.spans_by_thread[0]
         return branch.spans_by_thread[0] + [
-            span for child in branch.children for span in spans(pickle.loads(child.branch))
+            span for _, _, below in branch.children for span in spans(pickle.loads(below))
         ]
 
     shares = [Share(str(number), str(number), [[number]]) for number in range(n_workers)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import ClassVar, Generic, TypeVar, cast
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
 Rows = TypeVar("Rows", contravariant=True)
 Accumulator = TypeVar("Accumulator")
@@ -19,6 +19,14 @@ class Reduction(ABC, Generic[Rows, Accumulator, Summary]):
     """
 
     name: ClassVar[str]  # of its tasks, on Dask's dashboard
+
+    @property
+    def array_bytes(self) -> int:
+        """The rough size of a summary's arrays, if a cluster's workers may each add up a slice of them, or else 0.
+
+        They may if `merge` is `add_up`, and the summary is a list or a named tuple whose arrays hold integers.
+        """
+        return 0
 
     @abstractmethod
     def start(self) -> Accumulator: ...
@@ -75,5 +83,8 @@ def add_up(first: Summary, second: Summary) -> Summary:
         return second if first is None else first
     if not isinstance(first, list | tuple):
         return first + second  # type: ignore[operator]
-    sums = [add_up(*pair) for pair in zip(first, cast(list[object], second), strict=True)]
-    return cast(Summary, sums if isinstance(first, list) else type(first)(*sums))  # type: ignore[arg-type]
+    return with_fields(first, [add_up(*pair) for pair in zip(first, cast(list[object], second), strict=True)])
+
+
+def with_fields(like: Summary, fields: list[Any]) -> Summary:
+    return cast(Summary, fields if isinstance(like, list) else type(like)(*fields))

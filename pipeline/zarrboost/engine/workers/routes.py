@@ -33,6 +33,7 @@ class Router:
         self._shares: Sequence[Share] = ()
         self._told: int | None = None  # the entries that the coordinator has; None if it may lack anything
         self._failed_calls = 0
+        self._n_requests = 0
 
     @property
     def direct(self) -> bool:
@@ -53,10 +54,11 @@ class Router:
         self, log: Sequence[object], applied: int, request: Callable[[RoundsCoordinator], Result]
     ) -> Answer[Result]:
         told, self._told = self._told, None
+        self._n_requests += 1
         if told is None:
-            news = News(0, log, applied, self._shares, self._make_coordinator)
+            news = News(self._n_requests, 0, log, applied, self._shares, self._make_coordinator)
         else:
-            news = News(told, log[told:], applied, None, None)
+            news = News(self._n_requests, told, log[told:], applied, None, None)
         answer = self._graph.serve(news, request) if self._graph else self._ask_coordinator(pack((news, request)))
         self._told = len(log)
         return answer

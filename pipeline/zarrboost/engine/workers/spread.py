@@ -22,6 +22,7 @@ class Share(NamedTuple):
 class News(NamedTuple):
     """What the coordinator does not know yet. A new one is told everything."""
 
+    request: int  # its number, which is higher than that of any earlier one in the fit
     first_entry: int
     entries: Sequence[object]
     applied: int
@@ -41,6 +42,7 @@ class SpreadRounds(Rounds[State]):
         super().__init__(fit)
         self._shares: Sequence[Share] = ()
         self._tasks: Counter[str] = Counter()
+        self._request = 0
 
     def serve(self, news: News, call: Callable[[RoundsCoordinator], Result]) -> Answer[Result]:
         if not self._shares:
@@ -50,6 +52,7 @@ class SpreadRounds(Rounds[State]):
         self.extend(news.entries[len(self.log) - news.first_entry :])
         self.applied, self._shares = news.applied, news.shares or self._shares
         self.count, self._tasks = 0, Counter()
+        self._request = news.request
         return Answer(call(self.coordinator), self.applied, self.count, self._tasks)
 
     def _enlist(self, spans: Collection[int] | None) -> Sequence[Share]:

@@ -104,6 +104,11 @@ class CountKeys(Reduction[FitState, _Counting, list[Array]]):
     n_orders: int  # the first so many
     name = "count-keys"
 
+    @property
+    def array_bytes(self) -> int:
+        n_sums = sum(len(own.keys) * count_channels(own.tensor, self.scheme) for own in self.key_sets)
+        return self.n_orders * N_SLOTS * n_sums * self.dtype.itemsize
+
     def start(self) -> _Counting:
         shapes = ((len(own.keys), N_SLOTS, count_channels(own.tensor, self.scheme)) for own in self.key_sets)
         return _Counting([np.zeros((self.n_orders, *shape), self.dtype) for shape in shapes], np.empty(0, self.dtype))

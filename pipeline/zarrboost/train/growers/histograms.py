@@ -40,6 +40,7 @@ class _Histograms(Reduction[FitState, _Building, SplitSums]):
     group: Group
     measure: Measure | None
     stays: bool = field(default=False, kw_only=True)  # on its device, where it is scored without being added to another
+    n_channels: int = field(default=2, kw_only=True)  # which only the choice of a cluster's way of adding depends on
     name = "histogram"
 
     @abstractmethod
@@ -84,6 +85,10 @@ class SplitStatistics(_Histograms):
     n_slots: int
     few_blocks: bool = field(default=False, kw_only=True)  # for each thread
 
+    @property
+    def array_bytes(self) -> int:
+        return 8 * self.n_slots * self.group.n_bins * self.n_channels
+
     def _add_rows(self, builder: Any, state: FitState) -> HistogramBuilder:
         leaf = state.leaves(self.shape)
         if state.layouts:
@@ -102,6 +107,10 @@ class NodeStatistics(_Histograms):
 
     shape: NodeShape
     nodes: Array
+
+    @property
+    def array_bytes(self) -> int:
+        return 8 * len(self.nodes) * self.group.n_bins * self.n_channels
 
     def _add_rows(self, builder: HistogramBuilder | None, state: FitState) -> HistogramBuilder:
         builder = builder or self._row_builder(len(self.nodes), state)

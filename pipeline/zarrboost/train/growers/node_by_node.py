@@ -101,11 +101,12 @@ class NodeGrower:
 
     def _build(self, shape: NodeShape, nodes: Array, group: Group, measure: Measure | None) -> SplitSums:
         common = self._context.objective.loss, self._sampling, group, measure
+        n_channels = self._sampler.n_channels
         if self._context.plan.has_row_major:
-            return self._rounds.reduce(NodeStatistics(*common, shape, nodes))
+            return self._rounds.reduce(NodeStatistics(*common, shape, nodes, n_channels=n_channels))
         slot_of_leaf = np.full(shape.n_leaves, -1, np.int32)
         slot_of_leaf[shape.leaf_of_node[nodes]] = np.arange(len(nodes))
-        return self._rounds.reduce(SplitStatistics(*common, shape, slot_of_leaf, len(nodes)))
+        return self._rounds.reduce(SplitStatistics(*common, shape, slot_of_leaf, len(nodes), n_channels=n_channels))
 
     def _grow_by_team(self, n_threads: int) -> None:
         """Have the threads take whole nodes, for as many waves as suit that."""

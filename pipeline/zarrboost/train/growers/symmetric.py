@@ -131,6 +131,7 @@ class SymmetricGrower:
                 slot_of_leaf=slot_of_leaf,
                 n_slots=len(built_right) or len(slot_of_leaf),
                 stays=plan.scoring_gpu is not None,
+                n_channels=self._sampler.n_channels,
                 few_blocks=plan.few_blocks,
             )
             for group in plan.groups

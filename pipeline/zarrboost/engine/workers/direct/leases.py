@@ -43,7 +43,9 @@ class _Lease:
             logger.info("This release of distributed lacks something that direct calls need: %r", error)
             return False
         self.server = self._closing.enter_context(closing(RoundServer(worker)))
-        rounds: PeerRounds = self._closing.enter_context(closing(PeerRounds(self.fit, worker, self._key)))
+        rounds: PeerRounds = self._closing.enter_context(
+            closing(PeerRounds(self.fit, worker, self._key, self.server.outbox))
+        )
         self.desk = calls.Desk(rounds.start)
         self._closing.callback(self._set_handlers)
         self._set_handlers()

@@ -17,6 +17,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import numpy as np
 from distributed import Worker
@@ -25,7 +26,8 @@ from distributed.comm import Comm
 from zarrboost.engine.graph import Result
 from zarrboost.engine.workers import dask_internals
 from zarrboost.engine.workers.direct import serialization
-from zarrboost.engine.workers.direct.serialization import Frames, Unreachable
+from zarrboost.engine.workers.direct.serialization import Frames, Unreachable, result_of
+from zarrboost.engine.workers.direct.turns import Turn
 
 _JOINED_UP_TO = 1 << 16  # bytes, for frames that are copied together and sent as one
 HANDLER = "zarrboost-link"
@@ -204,12 +206,16 @@ class Call:
     def __init__(self, worker: str, link: Link) -> None:
         self._worker, self._link, self.answered = worker, link, False
 
-    def reply(self) -> Frames:
-        with _reaching(self._worker):
+    def wait_for_receipt(self, turn: Turn) -> None:
+        with turn.waiting(), _reaching(self._worker):
+            self._link.receive()
+
+    def result(self, turn: Turn) -> Any:
+        with turn.waiting(), _reaching(self._worker):
             while not (reply := self._link.receive()):  # no frames say that it is still working
                 pass
         self.answered = True
-        return reply
+        return result_of(reply)
 
 
 def linked_workers(worker: Worker) -> set[str]:

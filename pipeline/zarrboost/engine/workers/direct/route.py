@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
+import itertools
+import pickle
 from collections.abc import Callable, Collection, Sequence
-from functools import partial
 from typing import cast
 
 from distributed import Worker
@@ -13,22 +14,26 @@ from distributed import Worker
 from zarrboost.engine.cache import State, Visit
 from zarrboost.engine.graph import Result
 from zarrboost.engine.reduction import Accumulator, Reduction, Summary
+from zarrboost.engine.workers.direct.halving import Halving
 from zarrboost.engine.workers.direct.links import Links
-from zarrboost.engine.workers.direct.serialization import Frames, Unreachable, pack, reply_from, result_of, unpack
-from zarrboost.engine.workers.direct.server import Branch, Work, add_up, child_for, in_turn
+from zarrboost.engine.workers.direct.outbox import Outbox
+from zarrboost.engine.workers.direct.serialization import Frames, Unreachable, pack, reply_from, unpack
+from zarrboost.engine.workers.direct.server import Branch, Work, add_branch
 from zarrboost.engine.workers.direct.turns import Turn
 from zarrboost.engine.workers.spread import Share, SpreadRounds
 
 _MOST_GROUPS_AT_ONCE = 256
+_LEAST_HALVED_BYTES = 1 << 18  # of a summary. A smaller one goes up the tree whole, which takes fewer messages.
 
 
 class PeerRounds(SpreadRounds[State]):
     """Rounds on the direct route, one request at a time. A new request means that the caller gave up on the last."""
 
-    def __init__(self, fit: str, worker: Worker, lease: str) -> None:
+    def __init__(self, fit: str, worker: Worker, lease: str, outbox: Outbox) -> None:
         super().__init__(fit)
         self._worker, self._lease, self._turn = worker, lease, Turn(worker)
         self._links = self._latest_links = Links(worker)
+        self._outbox, self._numbers = outbox, itertools.count()  # which tell the halvings apart
         self._branch: tuple[Sequence[Share], Branch] | None = None  # of the last round that had its root here
         self._serving: concurrent.futures.Future[Frames] | None = None
         self._coordinating = concurrent.futures.ThreadPoolExecutor(1, "zarrboost-coordinator")
@@ -43,11 +48,13 @@ class PeerRounds(SpreadRounds[State]):
 
     def close(self) -> None:
         self._give_up()
-        self._coordinating.submit(
-            vars(self).pop, "coordinator", None
-        )  # which refers back to this, and holds the tables
+        self._coordinating.submit(self._drop_coordinator)
         self._coordinating.shutdown(wait=False)
         self._for_groups.shutdown(wait=False)
+
+    def _drop_coordinator(self) -> None:
+        """Free the coordinator's tables without waiting for the collector, since it refers back to these rounds."""
+        vars(self).pop("coordinator", None)
 
     def _give_up(self) -> None:
         links, self._latest_links = self._latest_links, Links(self._worker)
@@ -55,7 +62,7 @@ class PeerRounds(SpreadRounds[State]):
 
     def _coordinate(self, links: Links, request: Frames) -> Frames:
         self._links = links
-        return reply_from(partial(in_turn, self._worker, self._turn, lambda: self.serve(*unpack(request))))
+        return reply_from(self._turn.run, lambda: self.serve(*unpack(request)))
 
     def _run(
         self,
@@ -75,7 +82,8 @@ class PeerRounds(SpreadRounds[State]):
             return cast(Result, found) if on_workers else conclusion(cast(Summary, found))
 
         def run_apart(group: int) -> Result:
-            return cast(Result, in_turn(self._worker, turn := Turn(self._worker), partial(run, turn, group)))
+            turn = Turn(self._worker)
+            return turn.run(run, turn, group)
 
         with self._turn.waiting():  # others' tasks get their turn between rounds, even if no other worker takes part
             if self._links is not self._latest_links:
@@ -87,11 +95,13 @@ class PeerRounds(SpreadRounds[State]):
         return [group.result() for group in groups] or [run(self._turn, 0)]
 
     def _total(self, turn: Turn, shares: Sequence[Share], work: Work) -> object:
-        if shares[0].lease != self._lease:
-            root = child_for(shares, True)
-            with self._links.calling(root.worker, root.lease, [root.branch, *pack(work)]) as call, turn.waiting():
-                reply = call.reply()
-            return result_of(reply)
+        root, halving = shares[0], None
+        if len(shares) > 2 and work.reduction.array_bytes >= _LEAST_HALVED_BYTES:
+            halving = Halving(self._request, next(self._numbers), [(share.worker, share.lease) for share in shares])
+        order = [pickle.dumps(halving), *(pack(work) if len(shares) > 1 or root.lease != self._lease else ())]
+        if root.lease != self._lease:
+            with self._links.calling(root.worker, root.lease, [pickle.dumps(Branch.of(shares)), *order]) as call:
+                return call.result(turn)
         if (known := self._branch) is None or known[0] is not shares:
             known = self._branch = shares, Branch.of(shares)
-        return add_up(self._worker, self._links, turn, known[1], pack(work) if len(shares) > 1 else (), work)
+        return add_branch(self._links, self._outbox, turn, known[1], order, work)

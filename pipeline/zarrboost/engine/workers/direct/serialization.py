@@ -31,18 +31,22 @@ def unpack(frames: Frames) -> Any:
     return loads(frames[0], buffers=[np.require(np.frombuffer(part, np.uint8), None, "W") for part in frames[1:]])
 
 
-def reply_from(work: Callable[[], object]) -> Frames:
+def reply_from(work: Callable[..., object], *arguments: object) -> Frames:
     """Do the work, and give its pickled error, or else an empty frame and then its result."""
     try:
-        return [b"", *pack(work())]
+        return [b"", *pack(work(*arguments))]
     except Exception as error:
-        if not hasattr(error, "__notes__"):
-            error.add_note("On a worker:\n" + "".join(traceback.format_tb(error.__traceback__)))
-        try:
-            loads(pickled := dumps(error))
-        except Exception:
-            pickled = dumps(RuntimeError("".join(traceback.format_exception(error))))
-        return [pickled]
+        return error_reply(error)
+
+
+def error_reply(error: Exception) -> Frames:
+    if not hasattr(error, "__notes__"):
+        error.add_note("On a worker:\n" + "".join(traceback.format_tb(error.__traceback__)))
+    try:
+        loads(pickled := dumps(error))
+    except Exception:
+        pickled = dumps(RuntimeError("".join(traceback.format_exception(error))))
+    return [pickled]
 
 
 def result_of(reply: Frames) -> Any:

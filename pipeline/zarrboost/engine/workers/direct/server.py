@@ -13,38 +13,33 @@ from distributed import Worker
 from distributed.comm import Comm
 
 from zarrboost.engine.cache import State, Visit
-from zarrboost.engine.reduction import Accumulator, Reduction, Summary
+from zarrboost.engine.reduction import Accumulator, Reduction, Summary, add_up
 from zarrboost.engine.sharing import for_group, summarize_on_threads
 from zarrboost.engine.workers import dask_internals
 from zarrboost.engine.workers.direct import serialization
+from zarrboost.engine.workers.direct.halving import Halving, joined
 from zarrboost.engine.workers.direct.links import Link, Links, link_over, until_released
-from zarrboost.engine.workers.direct.serialization import Frames, Unreachable, reply_from, result_of, unpack
+from zarrboost.engine.workers.direct.outbox import Outbox
+from zarrboost.engine.workers.direct.serialization import Frames, error_reply, reply_from, unpack
 from zarrboost.engine.workers.direct.turns import Turn
 from zarrboost.engine.workers.spread import Share
-
-
-class Child(NamedTuple):
-    worker: str
-    lease: str
-    branch: bytes  # pickled, since it is passed on
 
 
 class Branch(NamedTuple):
     """A worker's branch of the tree along which a round's sums are added."""
 
+    rank: int  # among the round's workers. The root's is 0.
     spans_by_thread: Sequence[Sequence[int]]
-    children: Sequence[Child]
-    is_root: bool
+    children: Sequence[tuple[str, str, bytes]]  # each one's worker, lease and branch, which is pickled to be passed on
 
     @classmethod
-    def of(cls, shares: Sequence[Share], is_root: bool = True) -> Branch:
+    def of(cls, shares: Sequence[Share], rank: int = 0) -> Branch:
         """Make a binomial tree: the first worker hears of 1, 2, 4 and so on others, each after those before."""
-        below = [shares[1 << power : 2 << power] for power in range((len(shares) - 1).bit_length())]
-        return cls(shares[0].spans_by_thread, [child_for(some, False) for some in below], is_root)
-
-
-def child_for(shares: Sequence[Share], is_root: bool) -> Child:
-    return Child(shares[0].worker, shares[0].lease, pickle.dumps(Branch.of(shares, is_root)))
+        children = []
+        for power in range((len(shares) - 1).bit_length()):
+            below = shares[1 << power : 2 << power]
+            children.append((below[0].worker, below[0].lease, pickle.dumps(cls.of(below, rank + (1 << power)))))
+        return cls(rank, shares[0].spans_by_thread, children)
 
 
 class Work(NamedTuple, Generic[State, Accumulator, Summary]):
@@ -55,34 +50,36 @@ class Work(NamedTuple, Generic[State, Accumulator, Summary]):
     conclusion: Callable[[Summary], object] | None  # for the root to draw
 
 
-def add_up(
-    worker: Worker, links: Links, turn: Turn, branch: Branch, packed: Frames, work: Work | None = None
+def add_branch(
+    links: Links, outbox: Outbox, turn: Turn, branch: Branch, order: Frames, work: Work | None = None
 ) -> object:
-    """Add up this worker and those below it, and at the root conclude. Call this within the worker's turn."""
-    with ExitStack() as stack:
-        calls = [
-            stack.enter_context(links.calling(child.worker, child.lease, [child.branch, *packed]))
-            for child in reversed(branch.children)
-        ]
-        reduction, visit, group, n_groups, conclusion = work or unpack(packed)
-        spans_by_thread = for_group(branch.spans_by_thread, group, n_groups)
-        total = summarize_on_threads(reduction, visit, spans_by_thread, dask_internals.thread_pool(worker))
-        for call in reversed(calls):
-            with turn.waiting():
-                reply = call.reply()
-            total = reduction.absorb(total, result_of(reply))
-            del reply
-    return conclusion(total) if conclusion and branch.is_root else total
+    """Add up this worker and those below it, and at the root conclude. Call this within the worker's turn.
 
-
-def in_turn(worker: Worker, turn: Turn, work: Callable[[], object]) -> object:
+    The `order` is a pickled `Halving` or None, and then the packed work, which the root may have unpacked instead.
+    """
+    halving: Halving | None = pickle.loads(order[0])
     try:
-        with turn:
-            return work()
-    except RuntimeError as error:
-        if dask_internals.has_closed(worker):  # whose threads take no more work
-            raise Unreachable("The worker is closing.") from error
+        with ExitStack() as stack:
+            calls = [
+                stack.enter_context(links.calling(worker, lease, [below, *order]))
+                for worker, lease, below in reversed(branch.children)
+            ]
+            reduction, visit, group, n_groups, conclusion = work or unpack(order[1:])
+            spans_by_thread = for_group(branch.spans_by_thread, group, n_groups)
+            total = summarize_on_threads(reduction, visit, spans_by_thread, dask_internals.thread_pool(links.worker))
+            if halving:
+                for call in calls:  # since slices would be awaited for ever from a worker whose request was lost
+                    call.wait_for_receipt(turn)
+                total = halving.scatter(total, branch.rank, links, outbox, turn)
+            for call in reversed(calls):
+                total = (add_up if halving else reduction.absorb)(total, call.result(turn))
+    except Exception as error:
+        if halving:
+            halving.fail(error_reply(error), branch.rank, outbox)
         raise
+    if halving and branch.rank == 0:
+        total = joined(total)
+    return conclusion(total) if conclusion and branch.rank == 0 else total
 
 
 class RoundServer:
@@ -90,6 +87,7 @@ class RoundServer:
 
     def __init__(self, worker: Worker) -> None:
         self._worker, self._links = worker, Links(worker)
+        self.outbox = Outbox()
         self._callers: set[_Caller] = set()
         self._closed = threading.Event()
         threading.Thread(target=self._reassure, name="zarrboost-server", daemon=True).start()
@@ -106,15 +104,19 @@ class RoundServer:
     def close(self) -> None:
         self._closed.set()
         self._links.close()
+        self.outbox.close()
         for caller in list(self._callers):
             caller.link.close()
 
     def _serve(self, caller: _Caller) -> None:
         turn, read_branch = Turn(self._worker), functools.lru_cache(maxsize=8)(pickle.loads)
 
-        def answer(branch: bytes | memoryview, *packed: bytes | memoryview) -> Frames:
-            adding = functools.partial(add_up, self._worker, self._links, turn, read_branch(bytes(branch)), packed)
-            return reply_from(functools.partial(in_turn, self._worker, turn, adding))
+        def answer(head: bytes | memoryview, *order: bytes | memoryview) -> Frames:
+            if not order:  # a partner asks for its slices, which takes no turn
+                return self.outbox.take(pickle.loads(head))
+            if pickle.loads(order[0]):  # a halving, whose caller needs a receipt
+                caller.reassure()
+            return reply_from(turn.run, add_branch, self._links, self.outbox, turn, read_branch(bytes(head)), order)
 
         try:
             with suppress(OSError):

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from distributed import Worker
 
+from zarrboost.engine.graph import Result
 from zarrboost.engine.workers import dask_internals
 from zarrboost.engine.workers.direct.serialization import Unreachable
 
@@ -27,7 +28,18 @@ class Turn:
         self._lock, self._working = threading.Lock(), False
         self._over: threading.Event | None = None  # of the stand-in that now holds a thread
 
-    def __enter__(self) -> None:
+    def run(self, work: Callable[..., Result], *arguments: object) -> Result:
+        try:
+            self._take()
+            return work(*arguments)
+        except RuntimeError as error:
+            if dask_internals.has_closed(self._worker):  # whose threads take no more work
+                raise Unreachable("The worker is closing.") from error
+            raise
+        finally:
+            self._leave()
+
+    def _take(self) -> None:
         while dask_internals.is_paused(self._worker):
             time.sleep(_LOOK_EVERY)
         with self._lock:
@@ -40,7 +52,7 @@ class Turn:
             if dask_internals.has_closed(self._worker):
                 raise Unreachable("The worker is closing.")
 
-    def __exit__(self, *error: object) -> None:
+    def _leave(self) -> None:
         with self._lock:
             self._working = False
             if self._over and dask_internals.has_queue(self._pool):
@@ -50,9 +62,9 @@ class Turn:
     @contextmanager
     def waiting(self) -> Iterator[None]:
         """Give up the turn while nothing is computed, or two fits could each hold what the other waits for."""
-        self.__exit__()
+        self._leave()
         yield
-        self.__enter__()
+        self._take()
 
     def _stand_in(self, granted: threading.Event) -> None:
         over = self._over = threading.Event()
