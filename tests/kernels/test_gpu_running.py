@@ -14,7 +14,7 @@ from gpus import STREAMED, assert_same_model, forget_devices, shim_only
 from support import estimator, features, fitted, raw, table
 from zarrboost.apply.forest import forest_of
 from zarrboost.engine.memory import gpu_arrays
-from zarrboost.engine.memory.arena import Arrays
+from zarrboost.engine.memory.arrays import Arrays
 from zarrboost.kernels import devices
 from zarrboost.kernels.cuda import gpu, sources
 from zarrboost.train.categories.sketch import SketchBuilder

@@ -52,10 +52,10 @@ class Ladder:
     def n_leaves(self):
         return len(self.cuts) + 1
 
-    def route(self, state, earlier):
+    def route(self, state, leaf, earlier):
         columns = [state.column(cut.column) for cut in self.cuts]
         answers = [(bins >= cut.low) & (bins <= cut.high) for cut, bins in zip(self.cuts, columns)]
-        state.leaf[:] = np.cumprod(answers, axis=0).sum(axis=0)
+        leaf[:] = np.cumprod(answers, axis=0).sum(axis=0)
 
     def paths(self, n_binned, extended):
         return [self.cuts]
@@ -65,9 +65,8 @@ class Ladder:
 
 
 class LadderGrower(SymmetricGrower):
-    def grow(self, *arguments):
-        shape, metrics = super().grow(*arguments)
-        return Ladder(shape.cuts), metrics
+    def finish(self):
+        return Ladder(super().finish().cuts)
 
     @staticmethod
     def restore(saved):

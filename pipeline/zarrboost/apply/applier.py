@@ -11,7 +11,7 @@ from zarrboost.apply.binarizer import Binarizer
 from zarrboost.apply.forest import Forest, forest_of
 from zarrboost.arrays import Array
 from zarrboost.engine.executor import Executor
-from zarrboost.engine.memory.arena import Arrays
+from zarrboost.engine.memory.arrays import Arrays
 from zarrboost.model import links
 from zarrboost.model.ensemble import Model
 from zarrboost.pool import groups

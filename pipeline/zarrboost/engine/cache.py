@@ -7,18 +7,20 @@ twice, and a span that is loaded anew catches up by itself.
 
 from __future__ import annotations
 
+import itertools
 import threading
 from abc import ABC, abstractmethod
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from typing import Generic, Protocol, TypeVar, cast
+from typing import Generic, Protocol, Self, TypeVar, cast
 
 from zarrboost.arrays import Array
 from zarrboost.engine.graph import Span
 from zarrboost.engine.memory import allocators
-from zarrboost.engine.memory.arena import Arena, Arrays
+from zarrboost.engine.memory.arena import Arena
+from zarrboost.engine.memory.arrays import Arrays
 from zarrboost.engine.reduction import Accumulator, Reduction, Summary
 
 
@@ -27,10 +29,19 @@ class CacheMiss(Exception):
 
 
 class Cached(ABC):
+    on_disk = False  # whether any of its arrays rest there
+
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.applied = 0  # updates
         self.attempt = 0  # in which it was loaded
+
+    def sample_states(self) -> Sequence[Self]:
+        """Give the states that hold a sample of this one's span, and that stand for the span in rounds over samples."""
+        return ()
+
+    def precede(self, following: Self) -> None:  # noqa: B027
+        """Say which state this thread takes next, so that what is read of this one can be read ahead for that."""
 
     @abstractmethod
     def put_away(self) -> None:
@@ -128,10 +139,6 @@ def drop_fit(fit: str) -> None:
         allocators.return_free_memory()
 
 
-def bytes_on_disk(fit: str) -> int:
-    return _fits[fit].arena.bytes_on_disk
-
-
 def copies_of(fit: str) -> dict[int, dict[int, Arrays]]:
     return _fits[fit].copies if fit in _fits else {}
 
@@ -156,9 +163,13 @@ class Visit(Generic[State]):
     updates: Sequence[Update[State]]
     exact: bool = True
     attempt: int | None = None
+    of_samples: bool = False
 
     def states(self, spans: Iterable[int]) -> list[State]:
-        return cast("list[State]", [state for span in spans for state in states_of(self.fit, span)])
+        by_span = [states_of(self.fit, span) for span in spans]
+        if self.of_samples:
+            by_span = [states[0].sample_states() for states in by_span if states]
+        return cast("list[State]", list(itertools.chain(*by_span)))
 
     def summarize(self, reduction: Reduction[State, Accumulator, Summary], states: Iterable[State]) -> Summary:
         if (fit := _fits.get(self.fit)) and (thread := threading.get_ident()) not in fit.reserves:
@@ -168,7 +179,7 @@ class Visit(Generic[State]):
 
     def _in_turn(self, states: Iterable[State]) -> Generator[State]:
         """Yield each state, up to date, and locked until the next is asked for or the generator is closed."""
-        for state in states:
+        for state in _reading_ahead(iter(states)):
             with state.lock:
                 # A state beyond the updates has met a later round, and this task is one that the caller gave up on.
                 done = state.applied - self.first_update
@@ -179,3 +190,14 @@ class Visit(Generic[State]):
                     state.applied += 1
                 yield state
                 state.put_away()
+
+
+def _reading_ahead(states: Iterator[State]) -> Iterator[State]:
+    """Yield the states. After one that is on disk the next is taken early, and so no longer left to other threads."""
+    state = next(states, None)
+    while state is not None:
+        following = next(states, None) if state.on_disk else None
+        if following is not None:
+            state.precede(following)
+        yield state
+        state = next(states, None) if following is None else following

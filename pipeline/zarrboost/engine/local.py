@@ -12,7 +12,7 @@ from typing import Any
 import dask.threaded
 from dask.delayed import Delayed
 
-from zarrboost.engine.cache import State, Visit, bytes_on_disk, drop_fit
+from zarrboost.engine.cache import State, Visit, drop_fit
 from zarrboost.engine.executor import Executor
 from zarrboost.engine.fit_cache import FitCache, Load, RoundSettings
 from zarrboost.engine.graph import Graph, Result, Round, Span, delay
@@ -125,17 +125,19 @@ class LocalRounds(Rounds[State]):
         self._pool = ThreadPoolExecutor(self._n_threads, "zarrboost")  # which starts none until it is given work
 
     def team_size(self) -> int:
-        return 0 if bytes_on_disk(self._fit) else len(self._spans_by_thread)
+        return 0 if any(state.on_disk for state in self._states()) else len(self._spans_by_thread)
 
     def run_team(self, make_jobs: Callable[[Sequence[State]], Sequence[Callable[[], None]]]) -> None:
-        states = Visit[State](self._fit, 0, ()).states(span for spans in self._spans_by_thread for span in spans)
-        first, *rest = make_jobs(states)
+        first, *rest = make_jobs(self._states())
         others = [self._pool.submit(job) for job in rest]
         try:
             first()
         finally:  # since the states must outlive any job that writes to them
             for other in [other for other in others if not other.cancel()]:
                 other.result()
+
+    def _states(self) -> list[State]:
+        return self._visit().states(span for spans in self._spans_by_thread for span in spans)
 
     def _run(
         self,

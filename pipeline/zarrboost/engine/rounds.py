@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -65,12 +66,22 @@ class Rounds(ABC, Generic[State]):
         self.log: list[Any] = []
         self.applied = 0  # entries, by every state at least
         self.count = 0  # of the rounds so far
+        self._of_samples = False
 
     def extend(self, entries: Iterable[object]) -> None:
         """Have every state apply these before it is next reduced."""
         for entry in entries:
             self.log.append(entry)
             self.coordinator.note(entry)
+
+    @contextmanager
+    def over_samples(self) -> Iterator[None]:
+        """Have the rounds in this block visit each span's sample, which the last round drew, in place of its rows."""
+        self._of_samples = True
+        try:
+            yield
+        finally:
+            self._of_samples = False
 
     def reduce(self, reduction: Reduction[State, Accumulator, Summary]) -> Summary:
         return self.reduce_groups([reduction], [unchanged])[0]
@@ -86,7 +97,7 @@ class Rounds(ABC, Generic[State]):
 
         That is done in this process, unless `on_workers` says that it may be done wherever the total lies.
         """
-        visit = self._send_ahead(Visit(self._fit, self.applied, ()), self.log[self.applied :], None)
+        visit = self._send_ahead(self._visit(), self.log[self.applied :], None)
         results = self._run(reductions, conclusions, visit, None, on_workers)
         self.applied, self.count = len(self.log), self.count + 1
         return results
@@ -120,6 +131,9 @@ class Rounds(ABC, Generic[State]):
     def flush(self) -> None:
         self.catch_up(None, self.log[self.applied :], self.applied)
         self.applied = len(self.log)
+
+    def _visit(self) -> Visit[State]:
+        return Visit(self._fit, self.applied, (), of_samples=self._of_samples)
 
     def _send_ahead(
         self, visit: Visit[State], entries: Sequence[object], spans: Collection[int] | None

@@ -157,6 +157,8 @@ class LeavesKernels(Protocol):
         scale: float,
     ) -> None: ...
 
+    def add_leaf_sizes(self, sums: Array, leaf: Array, weight: Array) -> None: ...
+
     def add_by_residual(
         self,
         sums: Array,
@@ -207,6 +209,21 @@ class SamplingKernels(Protocol):
         sampled: Array,
         with_losses: bool,
     ) -> tuple[int, Array]: ...
+
+    def draw_rows(
+        self,
+        formula: Formula,
+        scores: Array,
+        label: Array,
+        weight: Array,
+        first_row: int,
+        places: Array,
+        sampling: Sampling,
+        magnitudes: Array,
+        with_losses: bool,
+    ) -> tuple[Array, Array, Array]: ...
+
+    def copy_rows(self, target: Array, at: int, source: Array, rows: Array) -> None: ...
 
 
 class StatisticsKernels(Protocol):

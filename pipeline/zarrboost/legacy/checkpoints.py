@@ -208,10 +208,10 @@ class _PairGenerator(PairGenerator):
 
 
 class _SymmetricShape(SymmetricShape):
-    def route(self, state: FitState, earlier: Shape | None) -> None:
-        state.device.memory.clear(state.leaf)
+    def route(self, state: FitState, leaf: Array, earlier: Shape | None) -> None:
+        state.device.memory.clear(leaf)
         cuts = (cut.as_table() if isinstance(cut, JointCut) else cut for cut in self.cuts)
-        SymmetricShape(tuple(cuts)).route(state, None)
+        SymmetricShape(tuple(cuts)).route(state, leaf, None)
 
 
 def _symmetric_shape(saved: list[list[Any]]) -> Shape:

@@ -45,7 +45,11 @@ class _Starting:
 
     def __call__(self, part: _Part, arena: Arena) -> list[FitState]:
         [start] = self.loader.starts
-        states = [FitState(block, start, arena.allocate, lender=part.lenders.get(block)) for block in part.learned]
+        sample = self.loader.sample_for(sum(block.n_rows for block in (*part.learned, *part.held_out)), arena)
+        states = [
+            FitState(block, start, arena.allocate, lender=part.lenders.get(block), sample=sample)
+            for block in part.learned
+        ]
         for state in states:
             if state.layouts:
                 state.row_major()  # now, since the next fit may be loaded while this one runs

@@ -13,7 +13,7 @@ from zarrboost.model.tree import Tree
 from zarrboost.train import record
 from zarrboost.train.assembling import assemble_model
 from zarrboost.train.caching import CachedFit
-from zarrboost.train.coordinator import Coordinator, Step
+from zarrboost.train.coordinator import Coordinator, Scored, Step
 from zarrboost.train.features.base import FeatureGenerator
 from zarrboost.train.features.categories import CategoryGenerator
 from zarrboost.train.features.pairs import PairGenerator
@@ -54,11 +54,10 @@ class Boosting:
         self.trees: list[Tree] = []
         self.grown: list[Grown] = []  # the same trees, over the fit's own columns
         self.tree_bytes = 0  # about what both lists take
-        self._measure = fit.context.measure
         self._stopped = False
         for generator in self.generators:
             generator.start()
-        self.magnitudes = Counts.of(self.cache.ask(Coordinator.reduce, self._measure).magnitudes)
+        self.magnitudes = Counts.of(self.cache.ask(Coordinator.reduce, fit.context.measure).magnitudes)
 
     def advance(self, n_trees: int) -> None:
         """Grow trees until `n_trees` of them are scored, or the fit stops."""
@@ -70,12 +69,12 @@ class Boosting:
         if self.n_grown == self.prepared.params.iterations:
             self.monitor.record(self.metrics())
             return
-        self._keep_copies_of_scores()
         step = self._grow_tree()
-        if self.n_grown and not self.monitor.record(step.metrics):
+        if self.n_grown and not self.monitor.record(self._settle(step.last)):
             self._stopped = True
             return
         _require_finite(step.grown)
+        self._keep_copies_of_scores()
         self.magnitudes = step.magnitudes
         self.add_tree(step.grown)
         if self.after_step:
@@ -103,7 +102,7 @@ class Boosting:
 
     def metrics(self) -> MetricValues:
         """Compute each data set's metrics for the trees so far."""
-        return self._measure.values(self.cache.ask(Coordinator.reduce, self._measure).metrics)
+        return self._settle(self.cache.ask(Coordinator.score))
 
     def rest(self) -> None:
         """Leave to other fits all the memory that can be spared until the next `step`."""
@@ -128,7 +127,16 @@ class Boosting:
         last_values = self.trees[-1].values if self.trees else None
         return self.cache.ask(Coordinator.grow_tree, number, last_values, self.magnitudes, self.prepared.columns.offer)
 
+    def _settle(self, scored: Scored) -> MetricValues:
+        """Give the last tree its leaves' true sizes, if it had estimates, and return its metrics."""
+        if scored.leaf_sizes is not None:
+            weights, rows = scored.leaf_sizes[0] * self.prepared.objective.weight_unit, scored.leaf_sizes[1]
+            self.grown[-1] = replace(self.grown[-1], weights=weights, rows=rows)
+            self.trees[-1] = replace(self.trees[-1], weights=weights, rows=rows)
+        return scored.metrics
+
     def _keep_copies_of_scores(self) -> None:
+        """Copy the scores before the newest tree, so that rows which start from a copy still count its leaves."""
         if len(self.trees) >= _TREES_BETWEEN_COPIES:
             self.cache.keep_copies(self._assignments, renew=len(self.trees) % _TREES_BETWEEN_COPIES == 0)
 

@@ -61,6 +61,7 @@ def plan_cache(prepared: Prepared, executor: Executor, concurrency: Concurrency 
         table_bytes=prepared.most_table_bytes,
         tree_bytes=params.iterations * prepared.tree_bytes(params.most_leaves),
         has_set_splits=prepared.columns.has_set_splits,
+        sample_share=prepared.sample_share,
     )
     plan = make_plan(executor, workload, concurrency)
     settings = RoundSettings(
@@ -79,7 +80,7 @@ def open_cache(stack: ExitStack, prepared: Prepared, executor: Executor, planned
     plan, loads, settings = planned or plan_cache(prepared, executor)
     params, objective = prepared.params, prepared.objective
     measure = Measure(objective.loss, prepared.metrics_by_data_set)
-    context = GrowthContext(params, objective, prepared.columns, plan, measure)
+    context = GrowthContext(params, objective, prepared.bootstrap, prepared.columns, plan, measure)
     grower: type[Grower] = SymmetricGrower if params.symmetric else NodeGrower
     factory = CoordinatorFactory(grower, context, prepared.weights, prepared.n_orders, prepared.table_limits)
     cache = stack.enter_context(executor.cache(loads, settings, factory))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from zarrboost.engine.cache import Update
 from zarrboost.engine.memory import allocators
 from zarrboost.engine.reduction import Accumulator, Reduction, Summary
 from zarrboost.engine.rounds import Rounds
+from zarrboost.kernels.host import exact
 from zarrboost.losses.hazards import Cox
 from zarrboost.model.splits import CtrTable
 from zarrboost.train.categories.limits import Limits
@@ -24,8 +26,10 @@ from zarrboost.train.columns import Offer
 from zarrboost.train.growers.base import Grower, GrowthContext
 from zarrboost.train.leaves.base import LeafSolver
 from zarrboost.train.leaves.choice import make_solver
-from zarrboost.train.measure import MetricValues
+from zarrboost.train.leaves.sums import LeafMeter
+from zarrboost.train.measure import Measured, MetricValues
 from zarrboost.train.risk_sets import SummingRisks
+from zarrboost.train.sample import SummingLeafSizes
 from zarrboost.train.sampling import Counts, Magnitudes, Sampler
 from zarrboost.train.state import FitState, Grown, Shape
 
@@ -44,18 +48,27 @@ class CoordinatorFactory:
         return Coordinator(self, rounds)
 
 
-class Step(NamedTuple):
-    """A new tree, with the metrics of the tree before it, which is applied and scored in the new one's first round."""
+class Scored(NamedTuple):
+    """What is only known of a tree once all rows have gone through it."""
 
     metrics: MetricValues
+    leaf_sizes: Array | None  # the weights and the rows, if the tree had only a sample's estimates of them
+
+
+class Step(NamedTuple):
+    """A new tree, and the tree before it, which is applied and scored in the new one's first round."""
+
+    last: Scored
     grown: Grown
     magnitudes: Counts  # of the gradients that it was grown on
 
 
 class Coordinator:
     def __init__(self, factory: CoordinatorFactory, rounds: Rounds[FitState]) -> None:
-        self.rounds, self._factory, self._context = rounds, factory, factory.context
-        self._sampler = Sampler(self._context.params, self._context.objective, factory.weights, factory.n_orders)
+        self.rounds, self._factory = rounds, factory
+        self._context = context = factory.context
+        self._one_pass = context.bootstrap.one_pass
+        self._sampler = Sampler(context.params, context.objective, context.bootstrap, factory.weights, factory.n_orders)
         self._sampled_by: Counts | None = None  # what the sampler last measured
         self._working_grower: Grower | None = None
         self._table_cache = self._empty_table_cache()
@@ -67,10 +80,17 @@ class Coordinator:
             self._sampler.measure(magnitudes.in_full())
         self._sampled_by = None
         self._sum_risk_sets()
-        shape, metrics = self._grower.grow(number, last_values)
-        grown = self._solve_leaves(shape)
+        last = self._scored(self._draw(number, last_values))
+        with self.rounds.over_samples() if self._one_pass else nullcontext():
+            if self._one_pass:
+                self._grower.start(number, self._sampler.of_sample(number), None)
+            grown = self._solve_leaves(self._grower.finish())
         self._sampled_by = Counts.of(self._sampler.counts)
-        return Step(self._context.measure.values(metrics), grown, self._sampled_by)
+        return Step(last, grown, self._sampled_by)
+
+    def score(self) -> Scored:
+        """Score the last tree, without growing another."""
+        return self._scored(self.rounds.reduce(self._context.measure))
 
     def reduce(self, reduction: Reduction[FitState, Accumulator, Summary]) -> Summary:
         return self.rounds.reduce(reduction)
@@ -110,7 +130,8 @@ class Coordinator:
     @cached_property
     def _solver(self) -> LeafSolver:
         context = self._context
-        return make_solver(self.rounds, context.objective, context.columns.directions, context.params.reg_alpha)
+        meter = LeafMeter(self.rounds, context.objective, context.bootstrap.largest_factor)
+        return make_solver(meter, context.columns.directions, context.params.reg_alpha)
 
     @property
     def _tables(self) -> TableCache:
@@ -130,12 +151,32 @@ class Coordinator:
         if isinstance(loss, Cox) and (risk_sets := self.rounds.reduce(SummingRisks())):
             loss.settle(risk_sets)
 
+    def _draw(self, number: int, last_values: Array | None) -> Measured:
+        """Measure the scores and sample the rows. Unless the sample is copied out, that is the tree's first round."""
+        attempt = 0
+        while True:  # twice at most, since the second try predicts the gradients from themselves
+            sampling = self._sampler.sampling(number, last_values)
+            measure = replace(self._context.measure, sampling=sampling, attempt=attempt)
+            measured = self.rounds.reduce(measure) if self._one_pass else self._grower.start(number, sampling, measure)
+            assert measured is not None
+            if self._sampler.measure(measured.magnitudes):
+                return measured
+            attempt += 1
+
+    def _scored(self, measured: Measured) -> Scored:
+        metrics = self._context.measure.values(measured.metrics)
+        sums = self.rounds.reduce(SummingLeafSizes()) if self._one_pass else None
+        return Scored(metrics, None if sums is None else exact.to_float(sums))
+
     def _solve_leaves(self, shape: Shape) -> Grown:
         objective = self._context.objective
         by_order = [self._solver.solve(shape, order) for order in range(self._factory.n_orders)]
+        weights, rows = by_order[0].weights, by_order[0].rows
+        if self._one_pass:  # an estimate, until the tree is scored
+            rows = np.rint(weights * (objective.n_rows / objective.total_weight))
         return Grown(
             shape=shape,
             values=np.array([leaves.values for leaves in by_order]) * objective.learning_rate,
-            weights=by_order[0].weights * objective.weight_unit,
-            rows=by_order[0].rows,
+            weights=weights * objective.weight_unit,
+            rows=rows,
         )

@@ -13,6 +13,7 @@ from zarrboost.engine.reduction import add_up
 from zarrboost.kernels.arguments import NO_ROWS, Sampling
 from zarrboost.kernels.devices import device_of
 from zarrboost.kernels.host import exact
+from zarrboost.kernels.protocol import Formula
 from zarrboost.losses.base import Loss, Metric, MetricSums, PointwiseLoss, add_to_mean, on_host
 from zarrboost.pool.rows.blocks import Block
 from zarrboost.train.state import LEARN, FitState
@@ -31,6 +32,7 @@ class Measure(KernelSum[Measured]):
     loss: Loss
     metrics: Sequence[Sequence[Metric]]  # by data set
     sampling: Sampling = Sampling(order=0)  # says whose gradients are taken, and how they are quantized
+    attempt: int = 0  # at this tree's sampling, which is made again if the gradients were not as predicted
     name = "measure"
 
     def zero(self) -> Measured:
@@ -42,15 +44,20 @@ class Measure(KernelSum[Measured]):
             magnitudes = tally.on(state.device, tally.total.magnitudes)
             measured = any(metric.name == self.loss.name for metric in self.metrics[LEARN])
             wanted = state.order == 0 and measured and isinstance(self.loss, PointwiseLoss)
-            losses = quantize_gradients(state, self.loss, self.sampling, magnitudes, wanted)
+            if state.sample and self.sampling.kind != NO_ROWS:
+                rows = _row_arguments(state, self.loss)
+                taken, weights, losses = state.device.sampling.draw_rows(*rows, self.sampling, magnitudes, wanted)
+                state.sample.add(state, self.attempt, taken, weights)
+            else:
+                losses = quantize_gradients(state, self.loss, self.sampling, magnitudes, wanted)
             values = {self.loss.name: losses} if wanted else {}
         if state.order == 0:
-            for data_set, rows in (state.data_set, state.block), (state.data_set + 1, state.held_out):
-                if rows is None:
+            for data_set, block in (state.data_set, state.block), (state.data_set + 1, state.held_out):
+                if block is None:
                     continue
                 sums = tally.total.metrics[data_set]
                 for number, metric in enumerate(self.metrics[data_set]):
-                    sums[number] = add_metric(tally, sums[number], metric, state.scores, rows, values)
+                    sums[number] = add_metric(tally, sums[number], metric, state.scores, block, values)
         return tally
 
     def values(self, summaries: Sequence[MetricSums]) -> MetricValues:
@@ -83,21 +90,15 @@ def quantize_gradients(
 
     It returns the rows' losses if they are asked for, which are quicker found along with the gradients.
     """
-    block, scores = state.block, state.scores
     n_sampled, losses = state.device.sampling.quantize_gradients(
-        loss.formula(scores, block),
-        scores,
-        block.label,
-        block.weight,
-        block.first_row,
-        block.row_offsets,
-        sampling,
-        magnitudes,
-        state.gradients,
-        state.sampled,
-        with_losses,
+        *_row_arguments(state, loss), sampling, magnitudes, state.gradients, state.sampled, with_losses
     )
     if sampling.kind != NO_ROWS:
         state.n_sampled, state.quantized_by, state.partitioned = n_sampled, sampling, None
         state.arrays.changed("gradients", "sampled")
     return losses
+
+
+def _row_arguments(state: FitState, loss: Loss) -> tuple[Formula, Array, Array, Array, int, Array]:
+    block, scores = state.block, state.scores
+    return loss.formula(scores, block), scores, block.label, block.weight, block.first_row, block.row_offsets

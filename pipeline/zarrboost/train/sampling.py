@@ -16,7 +16,7 @@ from zarrboost.errors import InputError, ParameterError
 from zarrboost.kernels import host
 from zarrboost.kernels.arguments import ALL_ROWS, BAYESIAN, BERNOULLI, MVS, N_MAGNITUDES, Sampling
 from zarrboost.kernels.streams import stream
-from zarrboost.losses.base import Loss
+from zarrboost.losses.base import PointwiseLoss
 from zarrboost.params import Params
 from zarrboost.train.objective import Objective
 
@@ -25,7 +25,9 @@ _DEFAULT_SETTINGS = {"Bernoulli": 0.66, "Bayesian": 1.0}
 _ENOUGH_ROWS = 400_000  # for MVS, whose further rows would cost time and find the same splits
 # MVS's least and most share. Other trees than symmetric ones overfit less with few rows, those of the larger gradients.
 _SYMMETRIC_SHARES, _OTHER_SHARES = (0.4, 0.8), (0.3, 0.4)
-_FLOOR = 0.2  # of the mean gradient: the least size that a row of those trees is sampled by
+_ROWS_PER_ROOT, _ROWS_PER_LEAF = 400, 2000  # of a tall table's sample: for the root of its rows, and at least
+_ONE_PASS_SHARE, _ONE_PASS_ROWS = 0.28, 500_000  # the most that repays a copy, and the fewest that give good leaves
+_FLOOR = 0.2  # of the mean gradient: the least size that a row is sampled by, but for small tables' symmetric trees
 _OUTLIERS = 0.001  # the share of rows that may be any size without costing the others precision
 _TOTAL_BITS = 55  # of all rows' terms together, which leaves int64 room for a wrong prediction and a wild draw
 _TOLERANCE = 8  # the factor by which a predicted scale may be off
@@ -73,25 +75,55 @@ class Counts(NamedTuple):
         return counts
 
 
-def bootstrap_settings(params: Params, loss: Loss, n_rows: int) -> tuple[str, float]:
-    """Give the bootstrap's name, and its share of rows or its temperature."""
+class Bootstrap(NamedTuple):
+    """How a fit samples its rows, which follows from its parameters and its rows, and never from the memory."""
+
+    name: str
+    setting: float  # the share of rows, or the temperature
+    share: float  # of the rows that histograms visit
+    one_pass: bool  # whether the sample is copied out in one pass, and then gives the leaves' values too
+
+    @classmethod
+    def of(cls, params: Params, objective: Objective) -> Bootstrap:
+        n_rows, share_for_mvs = objective.n_rows, params.subsample or _usual_share(params, objective.n_rows)
+        lists_all_rows = Channels.of(params, 1).n_channels > 2
+        suits_one_pass = (
+            share_for_mvs <= _ONE_PASS_SHARE
+            and share_for_mvs * n_rows >= max(_ONE_PASS_ROWS, _ROWS_PER_LEAF * params.most_leaves / 2)
+            and isinstance(objective.loss, PointwiseLoss)
+            and not lists_all_rows
+        )
+        name = _bootstrap_name(params, "MVS" if suits_one_pass else objective.loss.bootstrap)
+        given = params.bagging_temperature if name == "Bayesian" else params.subsample
+        usual = share_for_mvs if name == "MVS" else _DEFAULT_SETTINGS.get(name, 1.0)
+        setting = usual if given is None else given
+        share = 1.0 if lists_all_rows or name == "Bayesian" else setting
+        return cls(name, setting, share, suits_one_pass and name == "MVS")
+
+    @property
+    def largest_factor(self) -> float:
+        """The most that the weight of a row is multiplied by in the sums that leaves are solved from."""
+        return 2 / (_FLOOR * self.share) if self.one_pass else 1.0
+
+
+def _bootstrap_name(params: Params, usual: str) -> str:
     implied = "MVS" if params.subsample is not None else "Bayesian" if params.bagging_temperature is not None else None
-    name = params.bootstrap_type or implied or loss.bootstrap
+    name = params.bootstrap_type or implied or usual
     if params.subsample is not None and name not in ("MVS", "Bernoulli"):
         raise ParameterError(f"subsample does not apply to bootstrap_type={name!r}. Use 'MVS' or 'Bernoulli'.")
     if params.bagging_temperature is not None and name != "Bayesian":
         raise ParameterError(f"bagging_temperature does not apply to bootstrap_type={name!r}. Use 'Bayesian'.")
-    given = params.bagging_temperature if name == "Bayesian" else params.subsample
-    default = _DEFAULT_SETTINGS.get(name, 1.0)
-    if name == "MVS":
-        least, most = _SYMMETRIC_SHARES if params.symmetric else _OTHER_SHARES
-        default = 1.0 if n_rows < 100 else min(max(round(_ENOUGH_ROWS / n_rows, 2), least), most)
-    return name, default if given is None else given
+    return name
 
 
-def sampled_share(params: Params, objective: Objective) -> float:
-    name, setting = bootstrap_settings(params, objective.loss, objective.n_rows)
-    return 1.0 if name == "Bayesian" else setting
+def _usual_share(params: Params, n_rows: int) -> float:
+    """Give MVS's default share. In a tall table the sample grows only with the square root of the rows."""
+    if n_rows < 100:
+        return 1.0
+    least, most = _SYMMETRIC_SHARES if params.symmetric else _OTHER_SHARES
+    n_for_tall = max(_ROWS_PER_ROOT * math.sqrt(n_rows), _ROWS_PER_LEAF * params.most_leaves)
+    least = min(least, math.ceil(n_for_tall / n_rows * 1000) / 1000)
+    return min(max(round(_ENOUGH_ROWS / n_rows, 2), least), most)
 
 
 class Channels(NamedTuple):
@@ -114,14 +146,14 @@ class Channels(NamedTuple):
 class Sampler:
     """A sampler holds the sizes of the last measured gradients, and makes each tree's `Sampling` from them."""
 
-    def __init__(self, params: Params, objective: Objective, weights: Magnitudes, n_orders: int) -> None:
+    def __init__(
+        self, params: Params, objective: Objective, bootstrap: Bootstrap, weights: Magnitudes, n_orders: int
+    ) -> None:
         self._seed, self._n_orders = params.random_seed, n_orders
         self._newton, self._symmetric = params.newton, params.symmetric
         self.n_channels, self._hessian_channel, self._count_channel = Channels.of(params, objective.dimensions)
-        name, self._setting = bootstrap_settings(params, objective.loss, objective.n_rows)
+        name, self._setting, self.share, self._one_pass = bootstrap
         self._kind = _KINDS["No" if name == "MVS" and self._setting == 1 else name]
-        lists_all_rows = self._hessian_channel or self._count_channel
-        self.share = 1.0 if lists_all_rows else sampled_share(params, objective)
         # The profile saw the weights without class weights, which move their mean by this many powers of two.
         moved = math.frexp(objective.total_weight / (weights.mean * weights.n_rows))[1] - 1
         self._weight_scale = math.ldexp(weights.scale, -moved)
@@ -168,8 +200,9 @@ class Sampler:
     def sampling(self, tree: int, last_values: Array | None) -> Sampling:
         gradients, setting, regularizer = self.gradients, self._setting, 0.0
         if self._kind == MVS:
-            size = gradients.mean if last_values is None else host.mean_norm(last_values)
-            size = size if self._symmetric else gradients.mean * _FLOOR
+            size = gradients.mean * _FLOOR
+            if self._symmetric and not self._one_pass:  # as in CatBoost
+                size = gradients.mean if last_values is None else host.mean_norm(last_values)
             regularizer, n_rows = size * size, float(gradients.n_rows)
             setting = host.mvs_threshold(gradients.squares, gradients.sizes, regularizer, n_rows, n_rows * setting)
         return Sampling(
@@ -184,4 +217,15 @@ class Sampler:
             newton=self._newton,
             hessian_channel=self._hessian_channel,
             count_channel=self._count_channel,
+            grouped=not self._symmetric,
+        )
+
+    def of_sample(self, tree: int) -> Sampling:
+        """Give the sampling that takes all rows of a sample, in a fixed point that allows for their greater weight."""
+        drawn, factor = self.sampling(tree, None), math.ldexp(1.0, math.frexp(self.share)[1])
+        return drawn._replace(
+            kind=ALL_ROWS,
+            gradient_scale=drawn.gradient_scale * factor,
+            weight_scale=drawn.weight_scale * factor,
+            hessian_scale=drawn.hessian_scale * factor,
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from zarrboost.arrays import Array, read_only
 from zarrboost.engine.cache import Cached
-from zarrboost.engine.memory.arena import Arrays, Shapes
+from zarrboost.engine.memory.arrays import Allocate, Arrays, Shapes
 from zarrboost.kernels.arguments import BlockArrays, Sampling
 from zarrboost.kernels.devices import find_device, to_host
 from zarrboost.kernels.host import maths
@@ -38,8 +38,8 @@ class Shape(Protocol):
     @property
     def n_leaves(self) -> int: ...
 
-    def route(self, state: FitState, earlier: Shape | None) -> None:
-        """Fill `state.leaf`, which has the rows' leaves under an `earlier` shape, or for None zeros."""
+    def route(self, state: FitState, leaf: Array, earlier: Shape | None) -> None:
+        """Fill `leaf`, which has the rows' leaves under an `earlier` shape, or for None zeros."""
 
     def paths(self, n_binned: int, extended: bool) -> Iterable[Sequence[Cut]]:
         """Give sequences of cuts that a row may meet, in the order of their choice, to propose combinations from.
@@ -52,6 +52,21 @@ class Shape(Protocol):
 
     def to_json(self) -> object:
         """Give the shape as the JSON that its grower's `restore` takes."""
+
+
+class SpanSample(Protocol):
+    """The copy of a span's sampled rows on which a tall table's trees are grown. `sample.py` describes it."""
+
+    def join(self) -> bool:
+        """Count one more state as the span's, and say whether it is the first."""
+
+    def add(self, state: FitState, attempt: int, rows: Array, weights: Array) -> None: ...
+
+    def states(self) -> Sequence[FitState]: ...
+
+    def count_leaves(self, state: FitState, leaf: Array, n_leaves: int) -> None: ...
+
+    def leaf_sizes(self) -> Array | None: ...
 
 
 class Grouping(NamedTuple):
@@ -71,6 +86,20 @@ class Start(NamedTuple):
     data_set: int = LEARN
     order: int = 0  # of the rows, which the statistics follow. Each has its own scores, and 0 is the model's.
 
+    def shapes(self, n_rows: int, grows: bool, borrows: bool = False) -> Shapes:
+        """Give the arrays of a state, on whose rows a tree `grows` or not. It `borrows` any row-major bins, or not."""
+        layouts, n_nodes = self.grouping if self.grouping and grows else ((), 0)
+        return {
+            "scores": ((len(self.bias), n_rows), np.float64),
+            "statistics": ((self.n_statistics, n_rows), np.uint8),
+            "slots": ((n_rows if self.n_statistics else 0,), np.uint8),
+            "gradients": ((n_rows * grows, self.n_channels), np.float32),  # of the sampled rows
+            "sampled": ((n_rows * grows,), np.uint32),
+            "leaf": ((n_rows * grows,), np.uint16),
+            "by_rows": ((0 if borrows else n_rows + SPARE_ROWS, row_bytes(layouts)), np.uint8),
+            "ranges": ((n_nodes, 2), np.int32),  # of each node's rows in `sampled`
+        }
+
 
 class FitState(Cached):
     """One fit's arrays for the rows of a block. Its columns are the block's bins and then its own `statistics`."""
@@ -81,32 +110,25 @@ class FitState(Cached):
         self,
         block: Block,
         start: Start,
-        allocate: Callable[[Shapes], Arrays],
+        allocate: Allocate,
         held_out: Block | None = None,
         lender: FitState | None = None,
+        sample: SpanSample | None = None,
     ) -> None:
         """Allocate the state. `held_out` weighs rows that have no weight in `block`, as the first eval set.
 
         A `lender` is another fit's state of this block, with row-major bins and no statistics. They serve if alike.
+        With a `sample`, trees are grown on that, and these rows only keep their scores.
         """
         super().__init__()
-        self.block, self.held_out = block, held_out
+        self.block, self.held_out, self.sample = block, held_out, sample
+        self.speaks_for_span = sample is not None and sample.join()
         self.data_set, self.order = start.data_set, start.order
-        dimensions, n_rows = len(start.bias), block.n_rows
-        layouts, n_nodes = start.grouping or ((), 0)
+        self._grows = start.data_set == LEARN and sample is None
+        layouts = start.grouping.layouts if start.grouping and self._grows else ()
         lender = lender if lender and _alike(layouts, lender.layouts) else None
-        self.arrays = allocate(
-            {
-                "scores": ((dimensions, n_rows), np.float64),
-                "gradients": ((n_rows, start.n_channels), np.float32),  # of the sampled rows
-                "sampled": ((n_rows,), np.uint32),
-                "leaf": ((n_rows,), np.uint16),
-                "statistics": ((start.n_statistics, n_rows), np.uint8),
-                "slots": ((n_rows if start.n_statistics else 0,), np.uint8),
-                "by_rows": ((0 if lender else n_rows + SPARE_ROWS, row_bytes(layouts)), np.uint8),
-                "ranges": ((n_nodes, 2), np.int32),  # of each node's rows in `sampled`
-            }
-        )
+        self.arrays = allocate(start.shapes(block.n_rows, self._grows, borrows=lender is not None))
+        self.on_disk = self.arrays.on_disk or block.arrays.on_disk
         self.device = find_device(self.arrays.gpu)
         self.n_binned = block.n_columns
         _begin(self.arrays.at_rest(), block, start, held_out)
@@ -115,7 +137,7 @@ class FitState(Cached):
         self.partitioned: Shape | None = None  # by whose splits the `ranges` are known
         self.unwritten = self.layouts = layouts  # whose part of the row-major bins is out of date
         self._row_major: RowMajorBlock | None = None
-        self.routed: Shape | None = None  # under which `leaf` has the rows' leaves
+        self._routed: Shape | None = None  # under which the array "leaf" has the rows' leaves
         if lender:
             self.arrays["by_rows"], self.unwritten = lender.arrays["by_rows"], ()
 
@@ -130,10 +152,6 @@ class FitState(Cached):
     @property
     def sampled(self) -> Array:
         return self.arrays["sampled"]
-
-    @property
-    def leaf(self) -> Array:
-        return self.arrays["leaf"]
 
     @property
     def slots(self) -> Array:
@@ -177,17 +195,29 @@ class FitState(Cached):
 
     def leaves(self, shape: Shape) -> Array:
         """Give each row's leaf under this shape, routing the rows if that is not yet done."""
-        if shape != self.routed:
-            shape.route(self, self.routed)
+        if not self._grows:
+            shape.route(self, leaf := self.device.memory.zeros(self.block.n_rows, np.uint16), None)
+            return leaf
+        if shape != self._routed:
+            shape.route(self, self.arrays["leaf"], self._routed)
             self.arrays.changed("leaf")
-            self.routed = shape
-        return self.leaf
+            self._routed = shape
+        return self.arrays["leaf"]
 
     def add_tree(self, shape: Shape, values: Array) -> None:
-        self.device.routing.add_leaf_values(self.scores, self.leaves(shape), values)
-        self.device.memory.clear(self.leaf)
-        self.arrays.changed("scores", "leaf")
-        self.routed = self.quantized_by = self.partitioned = None
+        leaf = self.leaves(shape)
+        self.device.routing.add_leaf_values(self.scores, leaf, values)
+        self.arrays.changed("scores")
+        if self.sample:
+            self.sample.count_leaves(self, leaf, shape.n_leaves)
+        self.forget_tree()
+
+    def forget_tree(self) -> None:
+        """Drop all that was worked out for the last tree, since the scores or the rows are no longer the same."""
+        if self._routed is not None:
+            self.device.memory.clear(self.arrays["leaf"])
+            self.arrays.changed("leaf")
+        self._routed = self.quantized_by = self.partitioned = None
 
     def save(self) -> Array:
         return np.array(to_host(self.scores))
@@ -197,9 +227,18 @@ class FitState(Cached):
         self.arrays.changed("scores")
         self.quantized_by = None
 
+    def sample_states(self) -> Sequence[FitState]:
+        return self.sample.states() if self.sample else ()
+
+    def precede(self, following: FitState) -> None:
+        self.arrays.precede(following.arrays)
+        self.block.arrays.precede(following.block.arrays)
+
     def put_away(self) -> None:
         self.arrays.put_away()
         self.block.put_away()
+        if self.on_disk:  # since it would keep a streamed block's bins
+            self._row_major = None
 
 
 def _alike(layouts: Sequence[Layout], others: Sequence[Layout]) -> bool:
@@ -210,7 +249,8 @@ def _begin(arrays: Arrays, block: Block, start: Start, held_out: Block | None) -
     device, baseline = find_device(arrays.gpu), block.arrays.at_rest()["baseline"]
     if len(baseline):
         device.memory.write(arrays["scores"], to_host(baseline))
-    device.routing.add_leaf_values(arrays["scores"], arrays["leaf"], np.array([start.bias], np.float64))
+    one_leaf = device.memory.zeros(block.n_rows, np.uint16)
+    device.routing.add_leaf_values(arrays["scores"], one_leaf, np.array([start.bias], np.float64))
     if start.n_statistics:
         slots = _slots(block, start)
         slots = slots if held_out is None else np.where(to_host(held_out.weight) > 0, N_SLOTS, slots)

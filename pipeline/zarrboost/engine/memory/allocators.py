@@ -25,7 +25,7 @@ from zarrboost.arrays import Array
 _OWN_PAGES_FROM = 1 << 17  # bytes
 _HEAP_PIECE = 120_000  # bytes, which glibc still takes from the heap
 _RESERVE = 48 << 20
-_HUGE_PAGE = 2 << 20
+HUGE_PAGE = 2 << 20
 _MADV_POPULATE_WRITE = 23  # since Linux 5.14
 _libc = ctypes.CDLL(None) if sys.platform == "linux" else None
 _lock = threading.Lock()
@@ -79,7 +79,7 @@ def own_pages(size: int) -> mmap.mmap:
     if sys.platform == "win32":
         return mmap.mmap(-1, size)
     # Linux starts a mapping at a huge page's border only if its length is a multiple of theirs.
-    excess = -size % _HUGE_PAGE if size > _HUGE_PAGE and sys.platform == "linux" else 0
+    excess = -size % HUGE_PAGE if size > HUGE_PAGE and sys.platform == "linux" else 0
     mapping = mmap.mmap(-1, size + excess, flags=mmap.MAP_PRIVATE)
     if excess:
         mapping.resize(size)
@@ -98,7 +98,7 @@ def claim(mapping: mmap.mmap) -> None:
 
 def in_huge_pages(mapping: mmap.mmap) -> mmap.mmap:
     """Ask for huge pages where the system has them, so that released pages are mapped again in a few faults."""
-    if len(mapping) >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
+    if len(mapping) >= HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
         with suppress(OSError):
             mapping.madvise(mmap.MADV_HUGEPAGE)
     return mapping

@@ -92,6 +92,12 @@ class Budget:
         return max((self.room - grown) // max(task_bytes, 1), 1)
 
 
+def free_memory() -> int:
+    """Give the bytes that the system could cache files in, within any limit set on this container or job."""
+    available, limit = psutil.virtual_memory().available, cgroup_limit()
+    return min(available, limit - psutil.Process().memory_info().rss) if limit else available
+
+
 def _machine_limit() -> int:
     """Give what this process holds now and most of what is free, within any limit set on its container or job."""
     memory, held = psutil.virtual_memory(), psutil.Process().memory_info().rss

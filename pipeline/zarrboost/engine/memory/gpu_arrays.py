@@ -8,7 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from zarrboost.arrays import Array
-from zarrboost.engine.memory.arena import Arena, Arrays, Shapes, size_of
+from zarrboost.engine.memory.arena import Arena
+from zarrboost.engine.memory.arrays import Arrays, Shapes, size_of
 from zarrboost.engine.memory.budget import MB
 from zarrboost.kernels.cuda.gpu import Gpu, find_gpu
 from zarrboost.kernels.cuda.histograms import Tiles
@@ -39,11 +40,12 @@ class GpuRoom:
         working = _WORKING_BLOCKS * self.block_rows * self.row_bytes + self.round_bytes
         return n_bytes + working <= find_gpu(self.number).room(self.share)
 
-    def allocate(self, arena: Arena, shapes: Shapes) -> Arrays:
+    def allocate(self, arena: Arena, shapes: Shapes, spare: int = 0) -> Arrays:
+        """Make arrays of zeros, which stay on the GPU if they leave `spare` bytes of its memory for later ones."""
         gpu = find_gpu(self.number)
         arena.on_close.add(gpu.return_free_memory)
         with _allocating, suppress(MemoryError):  # another program may have been quicker
-            if self.can_keep(size_of(shapes)):
+            if self.can_keep(size_of(shapes) + spare):
                 return ResidentArrays(self, shapes)
         return StreamedArrays(gpu, arena.allocate(shapes))
 

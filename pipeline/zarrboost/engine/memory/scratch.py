@@ -10,7 +10,9 @@ import tempfile
 import threading
 import time
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from io import BufferedRandom
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -19,6 +21,25 @@ from zarrboost.arrays import Array
 
 _IDLE_SECONDS, _MOST_KEPT = 20, 32
 _Value = TypeVar("_Value")
+
+
+def nameless_file(work_dir: str | None) -> BufferedRandom:
+    if work_dir:
+        os.makedirs(work_dir, exist_ok=True)
+    return tempfile.TemporaryFile(prefix="zarrboost-", dir=work_dir)
+
+
+@contextmanager
+def explaining_failure(work_dir: str | None) -> Iterator[None]:
+    """Tell the user what to do about a failure of the disk that holds a fit's cache."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(
+            error.errno,
+            f"Cannot keep the training cache in {work_dir or tempfile.gettempdir()}: {error.strerror}. "
+            "Free some space there, choose another work_dir, or raise memory_limit.",
+        ) from error
 
 
 class Stretch(NamedTuple):
@@ -33,8 +54,7 @@ class Scratch:
         self._folder = work_dir or tempfile.gettempdir()
         self._size = 0
         self._lock = threading.Lock()
-        os.makedirs(self._folder, exist_ok=True)
-        self._file = tempfile.TemporaryFile(prefix="zarrboost-", dir=self._folder)  # noqa: SIM115
+        self._file = nameless_file(work_dir)
         weakref.finalize(self, self._file.close)
 
     def write(self, frames: Sequence[Array]) -> Stretch:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from zarrboost.arrays import Array
-from zarrboost.engine.memory.arena import Arrays
+from zarrboost.engine.memory.arrays import Arrays
 from zarrboost.engine.reduction import Gather
 from zarrboost.kernels.host import maths
 from zarrboost.kernels.streams import stream

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from zarrboost.arrays import Array
 from zarrboost.kernels.cpu.exact import WIDTH
-from zarrboost.kernels.cpu.losses.formulas import Formula
+from zarrboost.kernels.cpu.losses.formulas import Formula, Squared
 from zarrboost.kernels.cuda.exact import MOST_COPIES, SHARED_SUM_BYTES
 from zarrboost.kernels.cuda.gpu import gpu_of, over_rows
 from zarrboost.kernels.cuda.pointwise import loss_arguments
@@ -23,6 +25,13 @@ def add_leaf_sums(
     over_rows(
         "leaves", "add_leaf_sums", leaf, *rows, *outputs, scale, shared_bytes=n_copies * copy_bytes + 8 * shared_extra
     )
+
+
+def add_leaf_sizes(sums: Array, leaf: Array, weight: Array) -> None:
+    """Add the sums of a loss with no dimensions, which are the sizes alone."""
+    gpu = gpu_of(leaf)
+    scores, extra = gpu.empty((0, len(leaf)), np.float64), gpu.empty(0, np.int64)
+    add_leaf_sums(Squared(), scores, scores, weight, leaf, sums.reshape(1, *sums.shape), extra, 1.0)
 
 
 def add_by_residual(

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from zarrboost.arrays import Array
+from zarrboost.arrays import Array, read_only
 from zarrboost.engine.memory import allocators
-from zarrboost.engine.memory.arena import Arrays
+from zarrboost.engine.memory.arrays import Arrays
 
 
 class Block:
@@ -25,39 +25,36 @@ class Block:
         self.grouped = groups is not None
         self.arrays, self._groups = arrays, groups or Arrays(starts=np.array([0, n_rows]))
         self.n_columns = len(arrays.at_rest()["bins"])
-        for array in *arrays.values(), self.group_starts:
-            if isinstance(array, np.ndarray):  # CuPy's have no such flag
-                array.flags.writeable = False
 
     @property
     def bins(self) -> Array:
         """The rows' bins, as uint8 (columns, rows)."""
-        return self.arrays["bins"]
+        return read_only(self.arrays["bins"])
 
     @property
     def hashes(self) -> Array:
         """The hashes of the rows' levels, as uint32 (categorical features, rows)."""
-        return self.arrays["hashes"]
+        return read_only(self.arrays["hashes"])
 
     @property
     def label(self) -> Array:
         """The labels (columns, rows), as float32 unless they need float64. A class is given as its index."""
-        return self.arrays["label"]
+        return read_only(self.arrays["label"])
 
     @property
     def weight(self) -> Array:
         """The rows' weights as float32, which include the group's weight and the class's."""
-        return self.arrays["weight"]
+        return read_only(self.arrays["weight"])
 
     @property
     def baseline(self) -> Array:
         """The scores to start from, as float64 (dimensions, rows). It has no dimensions if there is no baseline."""
-        return self.arrays["baseline"]
+        return read_only(self.arrays["baseline"])
 
     @property
     def group_starts(self) -> Array:
         """The row at which each group starts, and last the number of rows. Without groups, all rows are one."""
-        return self._groups["starts"]
+        return read_only(self._groups["starts"])
 
     def firsts(self) -> Array:
         """Give a uint8 for each row, which is 1 if the row starts a group."""

@@ -12,7 +12,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from zarrboost.engine.memory.arena import Arena, Arrays
+from zarrboost.engine.memory.arena import Arena
+from zarrboost.engine.memory.arrays import Arrays
 from zarrboost.kernels.host import maths
 from zarrboost.kernels.streams import stream
 from zarrboost.model.splits import CtrSplit, CtrTable, Tensor

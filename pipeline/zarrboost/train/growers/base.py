@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple, Protocol
 
-from zarrboost.arrays import Array
 from zarrboost.engine.rounds import Rounds
-from zarrboost.losses.base import MetricSums
+from zarrboost.kernels.arguments import Sampling
 from zarrboost.model.splits import Split
 from zarrboost.params import Params
 from zarrboost.train.columns import Columns
-from zarrboost.train.measure import Measure
+from zarrboost.train.measure import Measure, Measured
 from zarrboost.train.objective import Objective
-from zarrboost.train.sampling import Sampler
+from zarrboost.train.sampling import Bootstrap, Sampler
 from zarrboost.train.setup.plan import Plan
 from zarrboost.train.state import FitState, Shape
 
@@ -22,6 +21,7 @@ class GrowthContext(NamedTuple):
 
     params: Params
     objective: Objective
+    bootstrap: Bootstrap
     columns: Columns
     plan: Plan
     measure: Measure
@@ -30,8 +30,11 @@ class GrowthContext(NamedTuple):
 class Grower(Protocol):
     def __init__(self, rounds: Rounds[FitState], context: GrowthContext, sampler: Sampler) -> None: ...
 
-    def grow(self, number: int, last_values: Array | None) -> tuple[Shape, list[MetricSums]]:
-        """Grow a tree's shape, and give it with the metrics of the trees before it, which its first round takes."""
+    def start(self, number: int, sampling: Sampling, measure: Measure | None) -> Measured | None:
+        """Begin the tree with this number, or begin it again. Any `measure` rides along with its first round."""
+
+    def finish(self) -> Shape:
+        """Grow the rest of the tree."""
 
     @staticmethod
     def restore(saved: Any) -> Shape:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -12,7 +11,6 @@ from zarrboost.engine.rounds import Rounds
 from zarrboost.kernels.arguments import Pace, Sampling
 from zarrboost.kernels.devices import find_device
 from zarrboost.kernels.layouts import Group
-from zarrboost.losses.base import MetricSums
 from zarrboost.model.splits import Split
 from zarrboost.params import DEPTHWISE, Params
 from zarrboost.train.columns import Columns
@@ -51,9 +49,14 @@ class NodeGrower:
             n_list_words=context.columns.lists.shape[1],
         )
 
-    def grow(self, number: int, last_values: Array | None) -> tuple[Shape, list[MetricSums]]:
+    def start(self, number: int, sampling: Sampling, measure: Measure | None) -> Measured | None:
+        self._sampling = sampling
+        n_sampled = self._context.objective.n_rows * self._sampler.share
+        self._growth.start_tree(split_params(self._context, self._sampler, sampling, number), n_sampled)
+        return self._build_and_score(NodeShape(), _ROOT, measure)
+
+    def finish(self) -> Shape:
         growth, plan = self._growth, self._context.plan
-        metrics = self._start_tree(number, last_values)
         team_size = self._rounds.team_size() if plan.has_row_major and len(plan.groups) == 1 else 0
         growth.plan_wave(has_team=team_size > 0)
         while not growth.finished:
@@ -64,7 +67,7 @@ class NodeGrower:
             for nodes in growth.wanted_nodes(plan.slots_per_round):
                 self._build_and_score(shape, nodes, None)
             growth.plan_wave(has_team=team_size > 0)
-        return self._shape(with_wave=True), metrics
+        return self._shape(with_wave=True)
 
     @staticmethod
     def restore(saved: list[str]) -> Shape:
@@ -73,17 +76,6 @@ class NodeGrower:
     @staticmethod
     def splits(shape: NodeShape, columns: Columns) -> tuple[Split, ...]:
         return shape.in_model(columns)
-
-    def _start_tree(self, number: int, last_values: Array | None) -> list[MetricSums]:
-        context, sampler = self._context, self._sampler
-        while True:  # twice at most, since the second try predicts the gradients from themselves
-            self._sampling = sampling = sampler.sampling(number, last_values)._replace(grouped=True)
-            n_sampled = context.objective.n_rows * sampler.share
-            self._growth.start_tree(split_params(context, sampler, sampling, number), n_sampled)
-            measured = self._build_and_score(NodeShape(), _ROOT, replace(context.measure, sampling=sampling))
-            assert measured is not None
-            if sampler.measure(measured.magnitudes):
-                return measured.metrics
 
     def _shape(self, with_wave: bool) -> NodeShape:
         splits, members = self._growth.split_table(with_wave)

@@ -82,9 +82,9 @@ class NodeShape:
         begins = large.packed_splits.startswith(small.packed_splits)
         return small.n_leaves - 1 if begins and large.packed_members.startswith(small.packed_members) else 0
 
-    def route(self, state: FitState, earlier: Shape | None) -> None:
+    def route(self, state: FitState, leaf: Array, earlier: Shape | None) -> None:
         if not self.packed_splits:
-            return state.device.memory.clear(state.leaf)
+            return state.device.memory.clear(leaf)
         _, columns, thresholds, _, sets = self.splits.T
         nodes = Nodes(
             columns=columns.astype(np.int64),
@@ -95,9 +95,9 @@ class NodeShape:
             starts=np.array([0, len(sets)]),
         )
         if self._shared_with(state.partitioned):
-            self.partition(state).write_leaves(state.leaf, self.leaf_of_node, nodes, state.n_sampled)
+            self.partition(state).write_leaves(leaf, self.leaf_of_node, nodes, state.n_sampled)
         else:
-            state.device.routing.route_by_nodes(state.leaf, state.block.bins, state.statistics, nodes)
+            state.device.routing.route_by_nodes(leaf, state.block.bins, state.statistics, nodes)
 
     def paths(self, n_binned: int, extended: bool) -> Iterator[list[Cut]]:
         splits = self.splits

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,6 @@ from zarrboost.kernels.arguments import Level, LevelSplit, Sampling, SplitParams
 from zarrboost.kernels.devices import device_of, find_device
 from zarrboost.kernels.layouts import Group
 from zarrboost.kernels.streams import stream
-from zarrboost.losses.base import MetricSums
 from zarrboost.model.splits import Split
 from zarrboost.train.columns import Columns
 from zarrboost.train.cuts import Cut, TableCut, make_cut
@@ -76,11 +75,14 @@ class SymmetricGrower:
             for group in plan.groups
         ]
 
-    def grow(self, number: int, last_values: Array | None) -> tuple[Shape, list[MetricSums]]:
-        metrics = self._start_tree(number, last_values)
+    def start(self, number: int, sampling: Sampling, measure: Measure | None) -> Measured | None:
+        self._tree = _Growth(number, sampling, split_params(self._context, self._sampler, sampling, number))
+        return self._add_level(measure)
+
+    def finish(self) -> Shape:
         while not self._tree.finished:
             self._add_level(None)
-        return self._tree.shape, metrics
+        return self._tree.shape
 
     @staticmethod
     def restore(saved: list[list[Any]]) -> Shape:
@@ -92,15 +94,6 @@ class SymmetricGrower:
     @staticmethod
     def splits(shape: Shape, columns: Columns) -> tuple[Split, ...]:
         return tuple(map(columns.split, shape.cuts))
-
-    def _start_tree(self, number: int, last_values: Array | None) -> list[MetricSums]:
-        while True:  # twice at most, since the second try predicts the gradients from themselves
-            sampling = self._sampler.sampling(number, last_values)
-            self._tree = _Growth(number, sampling, split_params(self._context, self._sampler, sampling, number))
-            measured = self._add_level(replace(self._context.measure, sampling=sampling))
-            assert measured is not None
-            if self._sampler.measure(measured.magnitudes):
-                return measured.metrics
 
     def _add_level(self, measure: Measure | None) -> Measured | None:
         """Add the best split. If it leaves any split with nothing to separate, that one goes, and the tree ends."""

@@ -26,18 +26,18 @@ class SymmetricShape(NamedTuple):
     def n_leaves(self) -> int:
         return 1 << len(self.cuts)
 
-    def route(self, state: FitState, earlier: Shape | None) -> None:
+    def route(self, state: FitState, leaf: Array, earlier: Shape | None) -> None:
         """Find each row's leaf, applying only the levels that the `earlier` shape lacks."""
         done = len(earlier.cuts) if earlier else 0
         routing = state.device.routing
         if earlier and earlier != SymmetricShape(self.cuts[:done]):
-            state.device.memory.clear(state.leaf)
+            state.device.memory.clear(leaf)
             done = 0
         for depth, cut in enumerate(self.cuts[done:], done):
             if isinstance(cut, Cut):
-                routing.route_by_range(state.leaf, state.column(cut.column), cut.low, cut.high, depth)
+                routing.route_by_range(leaf, state.column(cut.column), cut.low, cut.high, depth)
             else:
-                routing.route_by_table(state.leaf, state.column(cut.column), cut.goes_right(), depth)
+                routing.route_by_table(leaf, state.column(cut.column), cut.goes_right(), depth)
 
     def paths(self, n_binned: int, extended: bool) -> list[Sequence[Cut]]:
         return [[cut for cut in self.cuts if isinstance(cut, Cut)]]

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 from zarrboost.arrays import Array
-from zarrboost.engine.rounds import Rounds
 from zarrboost.losses.regression import MAPE, MultiQuantile, Tweedie
 from zarrboost.train.leaves.base import LeafSolver
 from zarrboost.train.leaves.monotone import MonotoneSolver
 from zarrboost.train.leaves.newton import LogisticSolver, NewtonSolver, ShrinkingSolver, TweedieSolver
 from zarrboost.train.leaves.quantile import QuantileSolver
 from zarrboost.train.leaves.sums import LeafMeter
-from zarrboost.train.objective import Objective
-from zarrboost.train.state import FitState
 
 
-def make_solver(rounds: Rounds[FitState], objective: Objective, directions: Array, reg_alpha: float) -> LeafSolver:
+def make_solver(meter: LeafMeter, directions: Array, reg_alpha: float) -> LeafSolver:
     """Make the leaf solver that suits the loss. `directions` are those of the monotone constraints, by column."""
-    meter = LeafMeter(rounds, objective)
+    objective = meter.objective
     solver: LeafSolver = LogisticSolver(meter) if meter.curvature == "logistic" else NewtonSolver(meter)
     loss = objective.loss
     one_step = objective.leaf_steps == 1 and not objective.by_gradient

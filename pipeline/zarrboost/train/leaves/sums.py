@@ -85,14 +85,16 @@ class Point(NamedTuple):
 class LeafMeter:
     """A meter finds the loss and its derivatives at some leaf values, in one round over the rows."""
 
-    def __init__(self, rounds: Rounds[FitState], objective: Objective) -> None:
+    def __init__(self, rounds: Rounds[FitState], objective: Objective, largest_factor: float) -> None:
+        """Make a meter for rows whose weights a sample may have multiplied by up to the `largest_factor`."""
         self.rounds, self.objective = rounds, objective
         curvature, several = objective.loss.curvature, objective.leaf_steps > 1
         too_many_classes = curvature == "softmax" and objective.dimensions > MAX_FULL_HESSIAN
         plain = too_many_classes or objective.by_gradient or (curvature == "logistic" and not several)
         self.curvature = "diagonal" if plain else curvature
         # The extra terms are at most a weight: all of them fit int64, and each stays below 2**51.
-        bits = min(62 - math.frexp(objective.total_weight)[1], 50 - math.frexp(objective.largest_weight)[1])
+        largest = objective.largest_weight * largest_factor
+        bits = min(62 - math.frexp(objective.total_weight)[1] - (largest_factor > 1), 50 - math.frexp(largest)[1])
         self.scale = math.ldexp(1.0, bits)
         self._with_loss = (
             several and self.curvature in ("diagonal", "softmax") and isinstance(objective.loss, MeanMetric)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,7 +17,8 @@ from zarrboost.arrays import Array
 from zarrboost.engine.cache import Cached
 from zarrboost.engine.executor import Executor
 from zarrboost.engine.fit_cache import Load
-from zarrboost.engine.memory.arena import Arena, Arrays, Shapes
+from zarrboost.engine.memory.arena import Arena
+from zarrboost.engine.memory.arrays import Allocate, Arrays, Shapes
 from zarrboost.engine.memory.gpu_arrays import GpuRoom
 from zarrboost.kernels.devices import device_of, to_host
 from zarrboost.kernels.host import level_codes
@@ -31,6 +32,7 @@ from zarrboost.pool.rows.blocks import Block, Weighed
 from zarrboost.pool.rows.bundles import Bundle, bundles
 from zarrboost.pool.rows.labels import Target
 from zarrboost.pool.rows.spans import Span
+from zarrboost.train.sample import Sample
 from zarrboost.train.sampling import Channels
 from zarrboost.train.setup.plan import Plan
 from zarrboost.train.setup.preparation import Prepared
@@ -128,6 +130,8 @@ class Loader:
     block_rows: int
     gpu: GpuRoom | None
     threads: int  # that read a bundle
+    sample_share: float | None = None  # of the rows, if trees are grown on a copy of them
+    sample_bytes: int = 0  # of memory, which the blocks leave to those copies
     fold: Fold | None = None
     class_weights: list[float] | None = None  # of a fold, which its blocks' own weights lack
     sharing: str | None = None  # the name under which blocks are held
@@ -138,10 +142,10 @@ class Loader:
         return 8 * self.binning.dimensions * len(self.starts)
 
     def __call__(self, rows: Bundle, arena: Arena) -> list[FitState]:
-        allocate, states = self._allocator(arena), []
+        sample, states = self.sample_for(rows.n_rows, arena), []
         # States are made block by block, or a cache that spills would have them all on disk, where writing is slow.
         for block in self.held_blocks(rows) or self._blocks(rows, arena):
-            for state in self._states(block, allocate):
+            for state in self._states(block, self._allocator(arena), sample):
                 states.append(state)
                 state.put_away()
         return states
@@ -159,20 +163,32 @@ class Loader:
         """Tell whether this loader can use the other's blocks, which may be a little larger than its own."""
         return self.binning.same_as(other.binning) and other.block_rows <= 1.25 * self.block_rows
 
-    def _allocator(self, arena: Arena) -> Callable[[Shapes], Arrays]:
-        return partial(self.gpu.allocate, arena) if self.gpu else arena.allocate
+    def sample_for(self, n_rows: int, arena: Arena) -> Sample | None:
+        """Make the sample of a span with so many rows, if trees are grown on samples of this data set."""
+        if self.sample_share is None or self.starts[0].data_set != LEARN:
+            return None
+        allocate = partial(self.gpu.allocate, arena) if self.gpu else arena.allocate
+        return Sample(self.starts[0], n_rows * self.sample_share, self.block_rows, allocate)
+
+    def _allocator(self, arena: Arena) -> Allocate:
+        """Give the allocator of blocks and their states. Those that each tree visits once are streamed from disk."""
+        if self.gpu:
+            return partial(self.gpu.allocate, arena, spare=self.sample_bytes)
+        streamed = self.sample_share is not None or self.starts[0].data_set != LEARN
+        return partial(arena.allocate, spare=self.sample_bytes, streamed=streamed)
 
     def _blocks(self, rows: Bundle, arena: Arena) -> Iterator[Block]:
         return (self._block(rows.spans[0], source, self._allocator(arena), arena) for source in self._sources(rows))
 
-    def _states(self, block: Block, allocate: Callable[[Shapes], Arrays]) -> Iterator[FitState]:
+    def _states(self, block: Block, allocate: Allocate, sample: Sample | None) -> Iterator[FitState]:
         if self.fold is None:
-            return (FitState(block, start, allocate) for start in self.starts)
+            return (FitState(block, start, allocate, sample=sample) for start in self.starts)
         weights = allocate(dict.fromkeys(["learned", "held_out"], ((block.n_rows,), np.float32)))
-        for target, weight in zip(weights.at_rest().values(), self.fold_weights(block)):
+        for name, weight in zip(["learned", "held_out"], self.fold_weights(block)):
+            target = weights.at_rest()[name]
             device_of(target).memory.write(target, weight)
         learned, held_out = (Weighed(block, weights, name) for name in ("learned", "held_out"))
-        return (FitState(learned, start, allocate, held_out) for start in self.starts)
+        return (FitState(learned, start, allocate, held_out, sample=sample) for start in self.starts)
 
     def fold_weights(self, block: Block) -> list[Array]:
         """Give a block's weights in this fold: those to train with, and those to score with."""
@@ -193,7 +209,7 @@ class Loader:
                 for part in groups.divide(spans[0], most_rows):
                     yield _Source(part.first_row, int(part.group_starts[-1]), [[part]])
 
-    def _block(self, span: Span, source: _Source, allocate: Callable[[Shapes], Arrays], arena: Arena) -> Block:
+    def _block(self, span: Span, source: _Source, allocate: Allocate, arena: Arena) -> Block:
         arrays = allocate(self.binning.shapes(span, source.n_rows))
         starts = None
         fill = partial(self._fill, arrays.at_rest(), source.first_row)
@@ -237,8 +253,9 @@ def make_loads(prepared: Prepared, plan: Plan, executor: Executor) -> list[Load[
         starts = [start._replace(data_set=data_set, order=order) for order in range(n_orders)]
         for order in range(n_orders > 1, n_orders * (data_set == LEARN)):  # those that are searched
             starts[order] = starts[order]._replace(grouping=grouping)
-        parts = _divide(dataset.only(fold_weights=None), plan, executor)
-        loader = Loader(binning, starts, plan.block_rows, plan.gpu, max(executor.threads // len(parts), 1))
+        parts = _divide(dataset.only(fold_weights=None), plan, executor, prepared.sample_share or 1.0)
+        threads = max(executor.threads // len(parts), 1)
+        loader = Loader(binning, starts, plan.block_rows, plan.gpu, threads, prepared.sample_share, plan.sample_bytes)
         if prepared.fold:
             loader = replace(loader, fold=prepared.fold, class_weights=objective.target.class_weights)
         for rows in parts:
@@ -246,21 +263,24 @@ def make_loads(prepared: Prepared, plan: Plan, executor: Executor) -> list[Load[
     return loads
 
 
-def _divide(dataset: Dataset, plan: Plan, executor: Executor) -> list[Bundle]:
+def _divide(dataset: Dataset, plan: Plan, executor: Executor, share: float) -> list[Bundle]:
     """Divide a data set into bundles of spans. Threads share a GPU's large blocks, if the rows can be streamed."""
     shared = plan.gpu is not None and not executor.on_cluster and not dataset.span(0, 1).lazy_inputs()
     threads = executor.total_threads() if executor.on_cluster else plan.span_threads
-    cuts = dataset.cuts() if shared else _cuts(dataset, plan, threads, executor.on_cluster)
+    cuts = dataset.cuts() if shared else _cuts(dataset, plan, threads, executor.on_cluster, share)
     spans = [dataset.span(*rows) for rows in itertools.pairwise(groups.between_groups(dataset, cuts))]
     return list(bundles(spans, plan.block_rows)) if shared else [Bundle([span]) for span in spans]
 
 
-def _cuts(dataset: Dataset, plan: Plan, threads: int, on_cluster: bool) -> list[int]:
-    """Choose the rows at which spans start: a piece or a block apart, or evenly by threads if those are few."""
+def _cuts(dataset: Dataset, plan: Plan, threads: int, on_cluster: bool, share: float) -> list[int]:
+    """Choose the rows at which spans start: a piece or a block apart, or evenly by threads if those are few.
+
+    Where trees are grown on a `share` of the rows, it is a span's sample that should fill a block.
+    """
     cuts = dataset.cuts()
     streamed = not (dataset.table.held and on_cluster) and not dataset.span(0, 1).lazy_inputs()
     if streamed:  # a wide table's pieces have too few rows to repay fetching the histograms for each
-        cuts = [*cuts[: -1 : max(plan.block_rows // int(np.diff(cuts).max()), 1)], cuts[-1]]
+        cuts = [*cuts[: -1 : max(int(plan.block_rows / share) // int(np.diff(cuts).max()), 1)], cuts[-1]]
     n_spans = -(-dataset.n_rows * _SPANS_PER_GPU_BLOCK // plan.block_rows) if plan.gpu else len(cuts) - 1
     # A partition that is cut is computed for each of its spans.
     if n_spans >= (threads if dataset.recomputes else 16 * threads) and not plan.gpu:

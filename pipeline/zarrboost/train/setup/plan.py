@@ -25,6 +25,8 @@ _COLUMNS_FOR_ROW_MAJOR = 32  # which repay sorting a block's rows by leaf
 _ROWS_FOR_ROW_MAJOR = 600  # likewise, for each leaf
 _OTHER_ROW_BYTES = 50  # in the cache, beside the bins and a row-major copy of up to twice their size
 _UPDATES_FOR_DASK = 500_000_000  # per level; below this, a graph's millisecond a round would cost over 2%
+_STREAMED_BLOCKS = 4  # that a thread has in memory: one in use, one being read, one being written, and spare pages
+_SAMPLES_SHARE = 0.8  # of the room, at most
 _COLUMNS_IN_USE = 256  # of a block, at any one time
 SHARE_FOR_TREES = 2  # the trees of the fits that are loaded together may take one part in so many of the room
 
@@ -42,6 +44,7 @@ class Workload:
     table_bytes: int = 0  # the most that the tables of categories may come to
     tree_bytes: int = 0  # the most that the finished trees may come to
     has_set_splits: bool = False  # which a symmetric tree scores on whole histograms, on the host
+    sample_share: float | None = None  # of the rows, if trees are grown on a copy of them
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,7 @@ class Plan:
     span_threads: int  # that spans are cut for, since later fits that share their blocks may have more than this one
     brief: bool  # whether a round is too short to pay for a graph
     cache_ceiling: int
+    sample_bytes: int  # of the cache, which blocks leave to the samples that trees are grown on
     table_round_bytes: int  # the most that a task should return while tables of categories are built
     copy_bytes: int  # the most that a worker should send of its scores at a time
     gpu: GpuRoom | None
@@ -119,10 +123,12 @@ class _Planner:
         self._on_gpu = executor.gpu is not None
         self._symmetric = workload.params.symmetric
         self._n_columns = len(workload.n_bins)
+        self._one_pass = workload.sample_share is not None
+        self._n_grown_on = int(workload.n_rows * (workload.sample_share or 1))
         self._n_channels = Channels.of(workload.params, workload.dimensions).n_channels
         most_leaves = workload.params.most_leaves
         self._n_leaves = most_leaves if self._symmetric else min(most_leaves, max(workload.n_rows, 2))
-        self._sizes = HistogramSizes(executor, workload.n_rows, workload.n_bins, self._n_channels, self._n_leaves)
+        self._sizes = HistogramSizes(executor, self._n_grown_on, workload.n_bins, self._n_channels, self._n_leaves)
 
     @cached_property
     def updates_per_level(self) -> int:
@@ -141,6 +147,8 @@ class _Planner:
     @cached_property
     def cpu_row_bytes(self) -> int:
         """The bytes of a row in a block, with the temporaries of a round."""
+        if self._one_pass:
+            return 40 + _STREAMED_BLOCKS * (16 + 8 * self._work.dimensions + self._n_columns)
         copies_of_bins = 1 if self._symmetric else 2
         return 80 + 48 * self._work.dimensions + min(self._n_columns, _COLUMNS_IN_USE) * copies_of_bins
 
@@ -184,7 +192,8 @@ class _Planner:
     def block_rows(self) -> int:
         if self._on_gpu:
             return max(min(self.task_room, _MAX_GPU_BLOCK_BYTES) // self.row_bytes, _MIN_BLOCK_ROWS)
-        by_rows_in_use = min(self.task_room, _MAX_BLOCK_BYTES) // self.row_bytes
+        most_bytes = _MAX_BLOCK_BYTES * (_STREAMED_BLOCKS if self._one_pass else 1)
+        by_rows_in_use = min(self.task_room, most_bytes) // self.row_bytes
         by_all_bins = (2 if self._symmetric else 1) * self.task_room // self._n_columns
         return min(max(min(by_rows_in_use, by_all_bins), _MIN_BLOCK_ROWS), _MAX_BLOCK_ROWS)
 
@@ -211,7 +220,7 @@ class _Planner:
         """The bytes that a task holds. The system may map a whole block from disk for the sake of some columns."""
         n_rows = self._work.n_rows
         own_rows = min(self.block_rows, n_rows // self.n_tasks if self._local else n_rows)
-        idle_columns = 0 if self._on_gpu else max(self._n_columns - _COLUMNS_IN_USE, 0)
+        idle_columns = 0 if self._on_gpu or self._one_pass else max(self._n_columns - _COLUMNS_IN_USE, 0)
         return min(self.block_rows, n_rows) * self.row_bytes + own_rows * idle_columns + self.round_bytes
 
     @cached_property
@@ -248,12 +257,21 @@ class _Planner:
         if self._work.table_bytes or self._n_channels != 2 or self._n_columns < _COLUMNS_FOR_ROW_MAJOR:
             return False
         threads = self.threads if self._concurrency.has_own_rows else self.n_tasks
-        n_rows = self._work.n_rows // self._executor.n_processes()
+        n_rows = self._n_grown_on // self._executor.n_processes()
         cached_bytes = n_rows * (3 * self._n_columns + _OTHER_ROW_BYTES)
         node_bytes = narrow_bytes(256 * self._n_columns, self._n_channels, by_rows=True)
         histogram_bytes = threads * self._n_leaves // 2 * node_bytes
         has_room = 2 * self._concurrency.n_loaded * (cached_bytes + histogram_bytes) <= self._room
         return has_room and min(self.block_rows, n_rows // threads) >= _ROWS_FOR_ROW_MAJOR * self._n_leaves
+
+    @cached_property
+    def sample_bytes(self) -> int:
+        """The bytes that one process's samples take, with their row-major bins padded to twice their size."""
+        if not self._one_pass:
+            return 0
+        row_bytes = _OTHER_ROW_BYTES + 12 * (self._work.dimensions - 1) + self._n_columns * (1 + 2 * self.has_row_major)
+        n_rows = self._n_grown_on * self._concurrency.n_loaded // self._executor.n_processes()
+        return min(n_rows * row_bytes, int(self._room * _SAMPLES_SHARE))
 
     @cached_property
     def gpu_room(self) -> GpuRoom | None:
@@ -284,14 +302,15 @@ class _Planner:
             keeps_parents=histograms.n_kept > 0,
             threads=self.threads,
             span_threads=self.span_threads,
-            brief=self._on_gpu or self.updates_per_level < _UPDATES_FOR_DASK,
+            brief=self._on_gpu or self._one_pass or self.updates_per_level < _UPDATES_FOR_DASK,
             cache_ceiling=self._budget.cache_ceiling(self.working_bytes) + (self._work.held_bytes if local else 0),
+            sample_bytes=self.sample_bytes,
             table_round_bytes=self.table_round_bytes,
             copy_bytes=min(self.task_room, 256 * MB),
             gpu=self.gpu_room,
             scoring_gpu=self._executor.gpu if local and not self._work.has_set_splits else None,
             n_kept=histograms.n_kept,
             slots_per_round=histograms.slots_per_round,
-            few_blocks=local and self._work.n_rows <= 2 * self.threads * self.block_rows,
+            few_blocks=local and self._n_grown_on <= 2 * self.threads * self.block_rows,
             has_row_major=self.has_row_major,
         )

@@ -25,7 +25,7 @@ from zarrboost.train.categories.limits import Limits, count_orders
 from zarrboost.train.categories.scheme import Scheme
 from zarrboost.train.columns import Columns
 from zarrboost.train.objective import Objective, class_totals, find_objective, require_baseline_width
-from zarrboost.train.sampling import Magnitudes, bootstrap_settings
+from zarrboost.train.sampling import Bootstrap, Magnitudes
 from zarrboost.train.setup.by_feature import directions_by_feature, lists_by_feature, weights_by_feature
 from zarrboost.train.setup.continuing import Earlier
 from zarrboost.train.setup.opening import Held, Opened, warn_of_absent_classes
@@ -38,6 +38,7 @@ class Prepared:
     params: Params
     datasets: list[Dataset]  # the training rows, and then the eval sets
     objective: Objective
+    bootstrap: Bootstrap
     metrics: list[Metric]  # the first decides which tree is best
     columns: Columns
     weights: Magnitudes
@@ -58,10 +59,15 @@ class Prepared:
         """The number of row orders. The first sets the model's leaves, and any others take turns to find splits."""
         params = self.params
         # min_data_in_leaf counts the model's own rows.
-        if not self.columns.scheme or params.has_time or params.min_data_in_leaf > 1:
+        if not self.columns.scheme or params.has_time or params.min_data_in_leaf > 1 or self.bootstrap.one_pass:
             return 1
         few_use_statistics = params.category_splits == "sets"
         return count_orders(self.objective.n_rows * (3 if few_use_statistics else 1))
+
+    @property
+    def sample_share(self) -> float | None:
+        """The share of the table's rows, with weight or not, that is copied out for each tree, if any is."""
+        return self.bootstrap.share * self.objective.n_rows / self.learn.n_rows if self.bootstrap.one_pass else None
 
     @property
     def n_eval_sets(self) -> int:
@@ -92,7 +98,7 @@ class Prepared:
     def settings(self) -> Document:
         """Give the parameters that decide the model, with the defaults that were worked out filled in."""
         params, objective = self.params, self.objective
-        bootstrap, setting = bootstrap_settings(params, objective.loss, objective.n_rows)
+        bootstrap, setting, _, _ = self.bootstrap
         settings = params.deciding() | {
             "loss_function": objective.loss.name,
             "learning_rate": objective.learning_rate,
@@ -149,7 +155,7 @@ def prepare(
     objective = find_objective(params, task, learn, found, use_best_model, model, opened.found)
     if held and objective.target.classes:
         warn_of_absent_classes(held, opened.found.sorted_classes())
-    bootstrap_settings(params, objective.loss, objective.n_rows)
+    bootstrap = Bootstrap.of(params, objective)
     metrics = _metrics(params, objective, learn, earlier, all(dataset.width("group_id") for dataset in datasets))
     ranks = bool(learn.width("group_id")) and (task == RANK or objective.loss.needs_groups)
     if ranks and not found.label_checks.has_grades:
@@ -179,6 +185,7 @@ def prepare(
         params=params,
         datasets=datasets,
         objective=objective,
+        bootstrap=bootstrap,
         metrics=metrics,
         columns=columns,
         weights=Magnitudes(found.weight_magnitudes, found.n_weighted),

@@ -40,6 +40,7 @@ class NodeGrowth:
         self._few_rows, self._many_rows = 2 * n_bins / n_bytes, _UPDATES_FOR_A_ROUND / n_bytes
         self._scratch = scratch_for(n_channels)
         self._workspaces: list[threads.Workspace] = []
+        self._workspace_rows = 0  # of the largest block that they have room for
 
     def start_tree(self, params: SplitParams, n_rows: float) -> None:
         self._params = params
@@ -81,9 +82,10 @@ class NodeGrowth:
         counters[threads.OPEN] = self._progress["end"]
         handles = np.array([block.handle for block in blocks])
         team = threads.Team(counters, handles, layout, group.offsets, n_threads, self._many_rows)
-        if not self._workspaces:
-            n_rows, (_, n_bins, n_channels) = max(block.n_rows for block in blocks), self._growth.kept.shape
+        if (n_rows := max(block.n_rows for block in blocks)) > self._workspace_rows:
+            _, n_bins, n_channels = self._growth.kept.shape
             self._workspaces = [threads.workspace_for(n_rows, layout, n_bins, n_channels) for _ in range(n_threads)]
+            self._workspace_rows = n_rows
         return [partial(self._work, team, own) for own in self._workspaces]
 
     def _work(self, team: threads.Team, own: threads.Workspace) -> None:

@@ -55,12 +55,22 @@ def add_leaf_sums(
 
 
 @kernel
+def add_leaf_sizes(sums: Array, leaf: Array, weight: Array) -> None:
+    """Add to exact sums (2, leaves): the weight, and the rows that have any."""
+    if exact.count_ones(weight) >= 0:
+        _count_rows(sums, leaf, weight)
+    else:
+        exact.add_weights_by_cell(sums[0], leaf, weight)
+        _count_rows(sums[1:], leaf, weight)
+
+
+@kernel
 def _count_rows(sums: Array, leaf: Array, weight: Array) -> None:
-    """Where weights are zeros and ones, a leaf's weight and its rows are one count."""
+    """Add each leaf's rows with weight to all its sums. Where weights are zeros and ones, that is its weight too."""
     counts = np.zeros(sums.shape[1], np.int64)
     for row in range(len(leaf)):
         counts[leaf[row]] += weight[row] > 0
-    for j in range(2):
+    for j in range(len(sums)):
         limbs = sums[j].reshape(-1)
         for cell in range(len(counts)):
             exact.add(limbs, cell, np.float64(counts[cell]))

@@ -8,7 +8,7 @@ import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.kernels.arguments import BAYESIAN, BERNOULLI, MVS, N_HESSIANS, N_MAGNITUDES, NO_ROWS, Sampling
-from zarrboost.kernels.cpu.jit import bare_inline, bare_kernel, kernel
+from zarrboost.kernels.cpu.jit import bare_inline, bare_kernel, inline, kernel
 from zarrboost.kernels.cpu.losses.formulas import Formula
 from zarrboost.kernels.cpu.losses.pointwise import TILE, derive, evaluate
 from zarrboost.kernels.cpu.maths import bits_float, draw, exp, float_bits, log
@@ -101,16 +101,7 @@ def quantize_gradients(
     for first in range(0, len(weight), TILE):
         row_weights = weight[first : first + TILE]
         count = len(row_weights)
-        if with_losses:
-            evaluate(formula, scores, label, first, derivatives, losses[first : first + TILE])
-        else:
-            derive(formula, scores, label, first, count, derivatives)
-        for row in range(count):
-            squares[row] = 0.0
-        for k in range(last):
-            for row in range(count):
-                term = derivatives[k, 0, row] * row_weights[row]
-                squares[row] += term * term
+        _derive_tile(formula, scores, label, row_weights, first, derivatives, squares, losses)
         count_magnitudes(magnitudes, squares[:count])
         if sampling.kind == NO_ROWS:
             continue
@@ -134,6 +125,69 @@ def quantize_gradients(
             weights[row] = row_weights[row]
         n_sampled += _keep(sampling.grouped, rounded, weights[:count], first, n_sampled, taken, gradients, sampled)
     return n_sampled, losses
+
+
+@kernel
+def draw_rows(
+    formula: Formula,
+    scores: Array,
+    label: Array,
+    weight: Array,
+    first_row: int,
+    places: Array,
+    sampling: Sampling,
+    magnitudes: Array,
+    with_losses: bool,
+) -> tuple[Array, Array, Array]:
+    """Count and sample as `quantize_gradients` does, but give only the rows that were taken and their new weights.
+
+    Those two are on the host, in any order. The rows' losses come third, if they are asked for.
+    """
+    prefer_widest()
+    derivatives, squares, weights = np.empty((len(scores), 2, TILE)), np.empty(TILE), np.empty(TILE)
+    uniform, hessians = np.empty((3, TILE)), np.empty(TILE)
+    rows, new_weights = np.empty(len(weight), np.uint32), np.empty(len(weight), np.float32)
+    losses, n_taken = np.zeros(len(weight) * with_losses), u64(0)
+    for first in range(0, len(weight), TILE):
+        row_weights = weight[first : first + TILE]
+        count = len(row_weights)
+        _derive_tile(formula, scores, label, row_weights, first, derivatives, squares, losses)
+        count_magnitudes(magnitudes, squares[:count])
+        if sampling.newton:
+            _mean_hessians(derivatives, row_weights, hessians, magnitudes[N_MAGNITUDES:])
+        _draw_uniforms(sampling.stream, first_row, places, first, count, uniform)
+        _bootstrap(sampling, squares, row_weights, uniform[0], weights)
+        for row in range(count):
+            rows[n_taken], new_weights[n_taken] = first + row, weights[row]
+            n_taken += u64(weights[row] > 0)
+    return rows[:n_taken], new_weights[:n_taken], losses
+
+
+@bare_kernel
+def copy_rows(target: Array, at: int, source: Array, rows: Array) -> None:
+    """Copy some rows of each of the source's columns into the target's, from the row `at` on."""
+    for column in range(len(source)):
+        into, values = target[column, at:], source[column]
+        for i in range(len(rows)):
+            into[i] = values[rows[i]]
+
+
+@inline
+def _derive_tile(
+    formula: Formula, scores: Array, label: Array, weights: Array, first: int, out: Array, squares: Array, losses: Array
+) -> None:
+    """Find the derivatives of the rows from `first` on, their weighted gradients' `squares`, and any `losses`."""
+    prefer_widest()
+    if len(losses):
+        evaluate(formula, scores, label, first, out, losses[first : first + TILE])
+    else:
+        derive(formula, scores, label, first, len(weights), out)
+    for row in range(len(weights)):
+        squares[row] = 0.0
+    for k in range(len(scores)):
+        for row in range(len(weights)):
+            term = out[k, 0, row] * weights[row]
+            squares[row] += term * term
 
 
 @bare_inline

@@ -17,37 +17,71 @@ HELPER double bootstrap(i64 kind, double setting, double regularizer, double squ
     return uniform < (kind == BERNOULLI ? setting : 1.0) ? weight : 0.0;
 }
 
-// Each row's gradients stay at its own place, and `sampled` starts with a byte for each row that says whether it was taken.
-// Shared memory has `n_counts` counts: the Hessians', if any, after as many of the smallest magnitudes' as fit.
-KERNEL quantize_gradients(i64 n_rows, LOSS_PARAMETERS, const float* weight, i64 first_row, i64 sampling, i64 stream,
-                  double share, double regularizer, double gradient_scale, double weight_scale, double hessian_scale,
-                  i64 newton, i64 hessian_channel, i64 count_channel, i64 n_channels, i64* counts, float* gradients, u32* sampled,
-                  i64 n_counts) {
-    i64 n_shared = n_counts - (newton || hessian_channel ? N_HESSIANS : 0);
-    u32* magnitudes = (u32*)shared_memory;
-    FOR_BLOCK(bucket, n_counts) magnitudes[bucket] = 0;
-    __syncthreads();
-    FOR_ROWS(row, n_rows) {
-        Loss loss = LOSS_AT(row);
-        double own = widen(weight[row]), square = 0.0, hessian = 0.0;
-        for (i64 k = 0; k < dimensions; k++) {
-            Point point = loss.at(k);
-            double term = point.gradient * own;
-            square += term * term, hessian += point.hessian;
-        }
+#define SAMPLING_PARAMETERS                                                                                          \
+    LOSS_PARAMETERS, const float* weight, i64 first_row, const u32* places, i64 n_places, i64 sampling, i64 stream,  \
+    double share, double regularizer, double gradient_scale, double weight_scale, double hessian_scale, i64 newton,  \
+    i64 hessian_channel, i64 count_channel, i64* counts, i64 n_counts
+
+// A block's counts of the derivatives' sizes. Shared memory has `n_counts`: the Hessians', if any, after as many of the
+// smallest gradients' as fit.
+struct Magnitudes {
+    i64 *counts, n_counts, n_shared;
+    u32* shared;
+
+    HELPER Magnitudes(i64* counts, i64 n_counts, bool with_hessians, u32* shared)
+        : counts(counts), n_counts(n_counts), n_shared(n_counts - (with_hessians ? N_HESSIANS : 0)), shared(shared) {
+        FOR_BLOCK(bucket, n_counts) shared[bucket] = 0;
+        __syncthreads();
+    }
+
+    HELPER void add_gradient(double square) {
         i64 bucket = ((__double_as_longlong(square) >> 48) & 0x7FFF) - FIRST_MAGNITUDE;
         bucket = least(most(bucket, 0ll), N_MAGNITUDES - 1);
-        if (bucket < n_shared) atomicAdd(magnitudes + bucket, 1u);
+        if (bucket < n_shared) atomicAdd(shared + bucket, 1u);
         else add_to(counts + bucket, 1);
-        if (sampling == NO_ROWS) continue;
-        if (newton || hessian_channel) {
-            hessian = most(hessian * (1.0 / dimensions), 0.0);
-            bucket = ((__double_as_longlong(hessian * own * (hessian * own)) >> 52) & 0x7FF) - FIRST_MAGNITUDE / 16;
-            atomicAdd(magnitudes + n_shared + least(most(bucket, 0ll), N_HESSIANS - 1), 1u);
-        }
+    }
 
-        u64 bits = draw(stream, first_row + row);
-        double drawn = bootstrap(sampling, share, regularizer, square, own, (double)((bits >> 40) | 1) * 0x1p-24);
+    HELPER void add_hessian(double term) {
+        i64 bucket = ((__double_as_longlong(term * term) >> 52) & 0x7FF) - FIRST_MAGNITUDE / 16;
+        atomicAdd(shared + n_shared + least(most(bucket, 0ll), N_HESSIANS - 1), 1u);
+    }
+
+    HELPER void finish() {
+        __syncthreads();
+        FOR_BLOCK(bucket, n_shared) add_to(counts + bucket, shared[bucket]);
+        FOR_BLOCK(bucket, n_counts - n_shared) add_to(counts + N_MAGNITUDES + bucket, shared[n_shared + bucket]);
+    }
+};
+
+struct Sizes {
+    double square, hessian;  // of the weighted gradient, and the mean over the dimensions
+};
+
+HELPER Sizes sizes_of(Loss& loss, i64 dimensions, double weight) {
+    double square = 0.0, hessian = 0.0;
+    for (i64 k = 0; k < dimensions; k++) {
+        Point point = loss.at(k);
+        double term = point.gradient * weight;
+        square += term * term, hessian += point.hessian;
+    }
+    return {square, most(hessian * (1.0 / dimensions), 0.0)};
+}
+
+HELPER double first_uniform(u64 bits) { return (double)((bits >> 40) | 1) * 0x1p-24; }
+
+// Each row's gradients stay at its own place, and `sampled` starts with a byte for each row that says whether it was taken.
+KERNEL quantize_gradients(i64 n_rows, SAMPLING_PARAMETERS, i64 n_channels, float* gradients, u32* sampled) {
+    Magnitudes magnitudes(counts, n_counts, newton || hessian_channel, (u32*)shared_memory);
+    FOR_ROWS(row, n_rows) {
+        Loss loss = LOSS_AT(row);
+        double own = widen(weight[row]);
+        Sizes sizes = sizes_of(loss, dimensions, own);
+        magnitudes.add_gradient(sizes.square);
+        if (sampling == NO_ROWS) continue;
+        if (newton || hessian_channel) magnitudes.add_hessian(sizes.hessian * own);
+
+        u64 bits = draw(stream, first_row + (n_places ? places[row] : row));
+        double drawn = bootstrap(sampling, share, regularizer, sizes.square, own, first_uniform(bits));
         ((u8*)sampled)[row] = (hessian_channel || count_channel ? own : drawn) > 0;
         float* out = gradients + row * n_channels;  // written for all rows, since a gap would have the memory read first
         for (i64 k = 0; k < dimensions; k++) {
@@ -55,11 +89,39 @@ KERNEL quantize_gradients(i64 n_rows, LOSS_PARAMETERS, const float* weight, i64 
             out[k] = narrow(floor(term + (double)((bits >> 20) & 0xFFFFF) * 0x1p-20));
         }
         auto rounded = [&](double term) { return narrow(floor(least(term, LARGEST) + (double)(bits & 0xFFFFF) * 0x1p-20)); };
-        out[dimensions] = rounded(newton ? hessian * drawn * hessian_scale : drawn * weight_scale);
-        if (hessian_channel) out[hessian_channel] = rounded(hessian * own * hessian_scale);
+        out[dimensions] = rounded(newton ? sizes.hessian * drawn * hessian_scale : drawn * weight_scale);
+        if (hessian_channel) out[hessian_channel] = rounded(sizes.hessian * own * hessian_scale);
         if (count_channel) out[count_channel] = 1.0f;
     }
-    __syncthreads();
-    FOR_BLOCK(bucket, n_shared) add_to(counts + bucket, magnitudes[bucket]);
-    FOR_BLOCK(bucket, n_counts - n_shared) add_to(counts + N_MAGNITUDES + bucket, magnitudes[n_shared + bucket]);
+    magnitudes.finish();
+}
+
+KERNEL draw_rows(i64 n_rows, SAMPLING_PARAMETERS, u64* n_taken, u32* taken, float* new_weights) {
+    Magnitudes magnitudes(counts, n_counts, newton, (u32*)shared_memory);
+    FOR_ROWS(row, n_rows) {
+        Loss loss = LOSS_AT(row);
+        double own = widen(weight[row]);
+        Sizes sizes = sizes_of(loss, dimensions, own);
+        magnitudes.add_gradient(sizes.square);
+        if (newton) magnitudes.add_hessian(sizes.hessian * own);
+
+        u64 bits = draw(stream, first_row + (n_places ? places[row] : row));
+        double drawn = bootstrap(sampling, share, regularizer, sizes.square, own, first_uniform(bits));
+        if (drawn > 0) {
+            u64 at = atomicAdd(n_taken, 1ull);
+            taken[at] = row, new_weights[at] = narrow(drawn);
+        }
+    }
+    magnitudes.finish();
+}
+
+KERNEL copy_rows(i64 n_rows, u8* target, i64 at, const u8* source, const u32* rows, i64 n_columns, i64 source_rows,
+                 i64 target_rows, i64 item_bytes) {
+    FOR_ROWS(i, n_rows) {
+        for (i64 column = 0; column < n_columns; column++) {
+            u8* into = target + (column * target_rows + at + i) * item_bytes;
+            const u8* from = source + (column * source_rows + rows[i]) * item_bytes;
+            for (i64 byte = 0; byte < item_bytes; byte++) into[byte] = from[byte];
+        }
+    }
 }
