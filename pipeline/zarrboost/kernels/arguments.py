@@ -20,6 +20,7 @@ NODE, COLUMN, THRESHOLD, VARIANT, MEMBERS, N_SPLIT_FIELDS = range(6)
 NO_ROWS, ALL_ROWS, BERNOULLI, BAYESIAN, MVS = range(5)  # the kinds of sampling
 N_MAGNITUDES = 768 * 16  # buckets in which squared gradients are counted: 16 for each power of two
 N_HESSIANS = 768  # further buckets, of one power each, for the weighted Hessians where histograms have them
+COUNT_UNIT = 16  # for which one row stands in those buckets, where they are estimated from a sample
 SCORE_BUCKETS = 64  # in which a leaf of Logloss sums its rows
 RANKS = 1 << 62  # the hashed ranks of rows, by which a table chooses its keys, are below this
 

@@ -11,7 +11,7 @@ from zarrboost.kernels.cpu import exact, memory
 from zarrboost.kernels.cpu.features import binning, keys, statistics
 from zarrboost.kernels.cpu.growth.trees import NodeGrowth
 from zarrboost.kernels.cpu.histogram.builders import ColumnBuilder, RowBuilder
-from zarrboost.kernels.cpu.losses import leaves, pointwise, sampling
+from zarrboost.kernels.cpu.losses import drawing, leaves, pointwise, sampling
 from zarrboost.kernels.cpu.partition import forest, routing
 from zarrboost.kernels.cpu.row_major import RowMajorBlock
 from zarrboost.kernels.cpu.split import levels
@@ -25,6 +25,7 @@ CPU = Device(
     row_major_block=RowMajorBlock,
     node_growth=NodeGrowth,
     binning=binning,
+    drawing=drawing,
     exact=exact,
     forest=forest,
     keys=keys,
@@ -65,6 +66,7 @@ def find_device(gpu: int | None) -> Device:
         memory=memory,
         column_builder=partial(histograms.HistogramBuilder, memory),
         binning=binning,
+        drawing=sampling,
         exact=exact,
         forest=forest,
         keys=keys,

@@ -210,6 +210,8 @@ class SamplingKernels(Protocol):
         with_losses: bool,
     ) -> tuple[int, Array]: ...
 
+
+class DrawingKernels(Protocol):
     def draw_rows(
         self,
         formula: Formula,
@@ -247,6 +249,7 @@ class Device:
     row_major_block: Callable[[BlockArrays], RowMajorBlock]
     node_growth: type[NodeGrowth]
     binning: BinningKernels
+    drawing: DrawingKernels
     exact: ExactKernels
     forest: ForestKernels
     keys: KeysKernels

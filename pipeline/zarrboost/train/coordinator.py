@@ -159,7 +159,7 @@ class Coordinator:
             measure = replace(self._context.measure, sampling=sampling, attempt=attempt)
             measured = self.rounds.reduce(measure) if self._one_pass else self._grower.start(number, sampling, measure)
             assert measured is not None
-            if self._sampler.measure(measured.magnitudes):
+            if self._sampler.measure_drawn(measured.magnitudes):
                 return measured
             attempt += 1
 

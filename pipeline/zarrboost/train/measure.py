@@ -46,7 +46,7 @@ class Measure(KernelSum[Measured]):
             wanted = state.order == 0 and measured and isinstance(self.loss, PointwiseLoss)
             if state.sample and self.sampling.kind != NO_ROWS:
                 rows = _row_arguments(state, self.loss)
-                taken, weights, losses = state.device.sampling.draw_rows(*rows, self.sampling, magnitudes, wanted)
+                taken, weights, losses = state.device.drawing.draw_rows(*rows, self.sampling, magnitudes, wanted)
                 state.sample.add(state, self.attempt, taken, weights)
             else:
                 losses = quantize_gradients(state, self.loss, self.sampling, magnitudes, wanted)

@@ -119,10 +119,10 @@ class Sample:
         places = source.block.row_offsets[rows] if len(source.block.row_offsets) else rows
         filled, device = slice(first, first + len(rows)), state.device
         with state.lock:
-            device.sampling.copy_rows(block.arrays["bins"], first, source.block.bins, rows)
-            device.sampling.copy_rows(block.arrays["label"], first, source.block.label, rows)
-            device.sampling.copy_rows(state.arrays["statistics"], first, source.statistics, rows)
-            device.sampling.copy_rows(state.scores, first, source.scores, rows)
+            device.drawing.copy_rows(block.arrays["bins"], first, source.block.bins, rows)
+            device.drawing.copy_rows(block.arrays["label"], first, source.block.label, rows)
+            device.drawing.copy_rows(state.arrays["statistics"], first, source.statistics, rows)
+            device.drawing.copy_rows(state.scores, first, source.scores, rows)
             device.memory.write(block.arrays["weight"][filled], weights[: len(rows)])
             device.memory.write(block.row_offsets[filled], places + np.uint32(source.block.first_row % 2**32))
             block.arrays.changed("bins", "label", "weight", "numbers")

@@ -75,6 +75,12 @@ class Counts(NamedTuple):
         return counts
 
 
+def _scaled_to(n_rows: int, counts: Array) -> Array:
+    """Scale estimated counts so that they add up to just under `n_rows`, without losing a bucket that has any."""
+    factor = max(n_rows - int(np.count_nonzero(counts)), 1) / max(int(counts.sum()), 1)
+    return np.ceil(counts * factor).astype(np.int64)
+
+
 class Bootstrap(NamedTuple):
     """How a fit samples its rows, which follows from its parameters and its rows, and never from the memory."""
 
@@ -161,6 +167,13 @@ class Sampler:
         self._loss = objective.loss
         self.gradients = self._hessians = self._weights = weights  # until the first are measured
         self.counts = weights.counts
+
+    def measure_drawn(self, counts: Array) -> bool:
+        """Do as `measure` does with the counts of a draw, which are estimates where the sample is copied out."""
+        if self._one_pass:
+            parts = np.split(counts, [N_MAGNITUDES])
+            counts = np.concatenate([_scaled_to(self._weights.n_rows, part) for part in parts])
+        return self.measure(counts)
 
     def measure(self, counts: Array) -> bool:
         """Take note of the derivatives as they really are, and say whether the scales in use suited them."""

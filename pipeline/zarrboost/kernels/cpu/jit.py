@@ -96,6 +96,12 @@ def _build_digest() -> str:
     return hashlib.sha256(repr(target).encode() + sources).hexdigest()[:8]
 
 
+@functools.cache
+def has_feature(name: str) -> bool:
+    """Tell whether kernels are compiled for a processor that has this feature, by LLVM's name for it."""
+    return f"+{name}" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+
+
 def kernel(function: Function) -> Function:
     """Compile on first use, and keep the machine code on disk if any folder for it can be written."""
     return _cached(function, _OPTIONS)

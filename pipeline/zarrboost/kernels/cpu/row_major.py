@@ -9,7 +9,7 @@ from zarrboost.kernels.arguments import BlockArrays, Nodes
 from zarrboost.kernels.cpu.bin_matrix import make_handle, with_rows
 from zarrboost.kernels.cpu.histogram.builders import RowBuilder
 from zarrboost.kernels.cpu.histogram.by_rows import write_bins
-from zarrboost.kernels.cpu.partition import routing, split_tables
+from zarrboost.kernels.cpu.partition import routing, selecting, split_tables
 from zarrboost.kernels.cpu.partition.slots import sort_by_slot
 from zarrboost.kernels.cpu.partition.walking import spare_for
 from zarrboost.kernels.layouts import Layout
@@ -35,8 +35,10 @@ class RowMajorBlock:
             split_tables.partition_nodes(self.handle, splits, members, first, spare_for(n_sampled))
 
     def write_leaves(self, leaf: Array, leaf_of_node: Array, nodes: Nodes, n_sampled: int) -> None:
-        """Give each row its leaf, once the sampled ones are partitioned. Only the others then have far to go."""
+        """Give each row its leaf, once the sampled ones are partitioned. Only the others then have to walk."""
         arrays = self._arrays
+        if selecting.suits(nodes):
+            return selecting.select_leaves(leaf, arrays.bins, arrays.derived, nodes)
         split_tables.write_leaves(leaf, arrays.sampled, arrays.ranges, leaf_of_node)
         routing.route_listed(leaf, arrays.sampled[n_sampled:], arrays.bins, arrays.derived, nodes)
 

@@ -20,11 +20,22 @@ _LARGEST = 2.0**60
 u64 = np.uint64
 
 
+@bare_inline
+def magnitude_of(square: float) -> np.uint64:
+    bucket = ((float_bits(square) >> 48) & 0x7FFF) - _FIRST_MAGNITUDE
+    return u64(min(max(bucket, 0), N_MAGNITUDES - 1))
+
+
+@bare_inline
+def hessian_magnitude_of(term: float) -> np.uint64:
+    bucket = ((float_bits(term * term) >> 52) & 0x7FF) - _FIRST_MAGNITUDE // 16
+    return u64(min(max(bucket, 0), N_HESSIANS - 1))
+
+
 @bare_kernel
 def count_magnitudes(counts: Array, squares: Array) -> None:
     for row in range(len(squares)):
-        bucket = ((float_bits(squares[row]) >> 48) & 0x7FFF) - _FIRST_MAGNITUDE
-        counts[u64(min(max(bucket, 0), N_MAGNITUDES - 1))] += 1
+        counts[magnitude_of(squares[row])] += 1
 
 
 @kernel
@@ -97,11 +108,11 @@ def quantize_gradients(
     last, n_sampled = len(scores), 0
     derivatives, squares, weights = np.empty((last, 2, TILE)), np.empty(TILE), np.empty(TILE)
     uniform, rounded, hessians = np.empty((3, TILE)), np.ones((gradients.shape[1], TILE), np.float32), np.empty(TILE)
-    taken, losses = np.empty((2, TILE), np.uint16), np.zeros(len(weight) * with_losses)
+    taken, losses = np.empty((2, TILE), np.uint16), np.empty(len(weight) * with_losses)
     for first in range(0, len(weight), TILE):
         row_weights = weight[first : first + TILE]
         count = len(row_weights)
-        _derive_tile(formula, scores, label, row_weights, first, derivatives, squares, losses)
+        derive_tile(formula, scores, label, row_weights, first, derivatives, squares, losses)
         count_magnitudes(magnitudes, squares[:count])
         if sampling.kind == NO_ROWS:
             continue
@@ -127,59 +138,17 @@ def quantize_gradients(
     return n_sampled, losses
 
 
-@kernel
-def draw_rows(
-    formula: Formula,
-    scores: Array,
-    label: Array,
-    weight: Array,
-    first_row: int,
-    places: Array,
-    sampling: Sampling,
-    magnitudes: Array,
-    with_losses: bool,
-) -> tuple[Array, Array, Array]:
-    """Count and sample as `quantize_gradients` does, but give only the rows that were taken and their new weights.
-
-    Those two are on the host, in any order. The rows' losses come third, if they are asked for.
-    """
-    prefer_widest()
-    derivatives, squares, weights = np.empty((len(scores), 2, TILE)), np.empty(TILE), np.empty(TILE)
-    uniform, hessians = np.empty((3, TILE)), np.empty(TILE)
-    rows, new_weights = np.empty(len(weight), np.uint32), np.empty(len(weight), np.float32)
-    losses, n_taken = np.zeros(len(weight) * with_losses), u64(0)
-    for first in range(0, len(weight), TILE):
-        row_weights = weight[first : first + TILE]
-        count = len(row_weights)
-        _derive_tile(formula, scores, label, row_weights, first, derivatives, squares, losses)
-        count_magnitudes(magnitudes, squares[:count])
-        if sampling.newton:
-            _mean_hessians(derivatives, row_weights, hessians, magnitudes[N_MAGNITUDES:])
-        _draw_uniforms(sampling.stream, first_row, places, first, count, uniform)
-        _bootstrap(sampling, squares, row_weights, uniform[0], weights)
-        for row in range(count):
-            rows[n_taken], new_weights[n_taken] = first + row, weights[row]
-            n_taken += u64(weights[row] > 0)
-    return rows[:n_taken], new_weights[:n_taken], losses
-
-
-@bare_kernel
-def copy_rows(target: Array, at: int, source: Array, rows: Array) -> None:
-    """Copy some rows of each of the source's columns into the target's, from the row `at` on."""
-    for column in range(len(source)):
-        into, values = target[column, at:], source[column]
-        for i in range(len(rows)):
-            into[i] = values[rows[i]]
-
-
 @inline
-def _derive_tile(
+def derive_tile(
     formula: Formula, scores: Array, label: Array, weights: Array, first: int, out: Array, squares: Array, losses: Array
 ) -> None:
     """Find the derivatives of the rows from `first` on, their weighted gradients' `squares`, and any `losses`."""
     prefer_widest()
     if len(losses):
-        evaluate(formula, scores, label, first, out, losses[first : first + TILE])
+        of_tile = losses[first : first + TILE]
+        for row in range(len(of_tile)):
+            of_tile[row] = 0.0
+        evaluate(formula, scores, label, first, out, of_tile)
     else:
         derive(formula, scores, label, first, len(weights), out)
     for row in range(len(weights)):
@@ -202,9 +171,7 @@ def _mean_hessians(derivatives: Array, weight: Array, out: Array, counts: Array)
     for row in range(len(weight)):
         out[row] = max(out[row] * share, 0.0)
     for row in range(len(weight)):
-        term = out[row] * weight[row]
-        bucket = ((float_bits(term * term) >> 52) & 0x7FF) - _FIRST_MAGNITUDE // 16
-        counts[u64(min(max(bucket, 0), N_HESSIANS - 1))] += 1
+        counts[hessian_magnitude_of(out[row] * weight[row])] += 1
 
 
 @bare_inline

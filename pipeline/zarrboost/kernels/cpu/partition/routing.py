@@ -8,6 +8,7 @@ from zarrboost.arrays import Array
 from zarrboost.kernels.arguments import Nodes
 from zarrboost.kernels.cpu.bin_matrix import matrix_of
 from zarrboost.kernels.cpu.jit import kernel
+from zarrboost.kernels.cpu.partition import selecting
 from zarrboost.kernels.cpu.partition.walking import walk, walk_listed, work_for
 
 _TILE = 16384
@@ -38,9 +39,14 @@ def route_by_table(leaf: Array, bins: Array, goes_right: Array, depth: int) -> N
         leaf[row] |= bits[bins[row]]
 
 
-@kernel
 def route_by_nodes(leaf: Array, bins: Array, statistics: Array, nodes: Nodes) -> None:
     """Fill `leaf` for one tree whose nodes are listed."""
+    route = selecting.select_leaves if selecting.suits(nodes) else _walk_all
+    route(leaf, bins, statistics, nodes)
+
+
+@kernel
+def _walk_all(leaf: Array, bins: Array, statistics: Array, nodes: Nodes) -> None:
     work = work_for(_TILE)
     for first in range(0, len(leaf), _TILE):
         walk(leaf[first : first + _TILE], work, matrix_of(bins, statistics), first, nodes, 0)

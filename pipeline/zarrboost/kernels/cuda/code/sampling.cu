@@ -2,7 +2,7 @@
 #include "pointwise.cuh"
 
 enum Bootstrap { NO_ROWS, ALL_ROWS, BERNOULLI, BAYESIAN, MVS };
-constexpr i64 N_MAGNITUDES = 768 * 16, N_HESSIANS = 768, FIRST_MAGNITUDE = (1023 - 256) * 16;
+constexpr i64 N_MAGNITUDES = 768 * 16, N_HESSIANS = 768, COUNT_UNIT = 16, FIRST_MAGNITUDE = (1023 - 256) * 16;
 constexpr double LARGEST = 0x1p60;
 
 HELPER double bootstrap(i64 kind, double setting, double regularizer, double square, double weight, double uniform) {
@@ -34,16 +34,16 @@ struct Magnitudes {
         __syncthreads();
     }
 
-    HELPER void add_gradient(double square) {
+    HELPER void add_gradient(double square, u32 count) {
         i64 bucket = ((__double_as_longlong(square) >> 48) & 0x7FFF) - FIRST_MAGNITUDE;
         bucket = least(most(bucket, 0ll), N_MAGNITUDES - 1);
-        if (bucket < n_shared) atomicAdd(shared + bucket, 1u);
-        else add_to(counts + bucket, 1);
+        if (bucket < n_shared) atomicAdd(shared + bucket, count);
+        else add_to(counts + bucket, count);
     }
 
-    HELPER void add_hessian(double term) {
+    HELPER void add_hessian(double term, u32 count) {
         i64 bucket = ((__double_as_longlong(term * term) >> 52) & 0x7FF) - FIRST_MAGNITUDE / 16;
-        atomicAdd(shared + n_shared + least(most(bucket, 0ll), N_HESSIANS - 1), 1u);
+        atomicAdd(shared + n_shared + least(most(bucket, 0ll), N_HESSIANS - 1), count);
     }
 
     HELPER void finish() {
@@ -67,8 +67,6 @@ HELPER Sizes sizes_of(Loss& loss, i64 dimensions, double weight) {
     return {square, most(hessian * (1.0 / dimensions), 0.0)};
 }
 
-HELPER double first_uniform(u64 bits) { return (double)((bits >> 40) | 1) * 0x1p-24; }
-
 // Each row's gradients stay at its own place, and `sampled` starts with a byte for each row that says whether it was taken.
 KERNEL quantize_gradients(i64 n_rows, SAMPLING_PARAMETERS, i64 n_channels, float* gradients, u32* sampled) {
     Magnitudes magnitudes(counts, n_counts, newton || hessian_channel, (u32*)shared_memory);
@@ -76,12 +74,12 @@ KERNEL quantize_gradients(i64 n_rows, SAMPLING_PARAMETERS, i64 n_channels, float
         Loss loss = LOSS_AT(row);
         double own = widen(weight[row]);
         Sizes sizes = sizes_of(loss, dimensions, own);
-        magnitudes.add_gradient(sizes.square);
+        magnitudes.add_gradient(sizes.square, 1);
         if (sampling == NO_ROWS) continue;
-        if (newton || hessian_channel) magnitudes.add_hessian(sizes.hessian * own);
+        if (newton || hessian_channel) magnitudes.add_hessian(sizes.hessian * own, 1);
 
         u64 bits = draw(stream, first_row + (n_places ? places[row] : row));
-        double drawn = bootstrap(sampling, share, regularizer, sizes.square, own, first_uniform(bits));
+        double drawn = bootstrap(sampling, share, regularizer, sizes.square, own, (double)((bits >> 40) | 1) * 0x1p-24);
         ((u8*)sampled)[row] = (hessian_channel || count_channel ? own : drawn) > 0;
         float* out = gradients + row * n_channels;  // written for all rows, since a gap would have the memory read first
         for (i64 k = 0; k < dimensions; k++) {
@@ -102,15 +100,18 @@ KERNEL draw_rows(i64 n_rows, SAMPLING_PARAMETERS, u64* n_taken, u32* taken, floa
         Loss loss = LOSS_AT(row);
         double own = widen(weight[row]);
         Sizes sizes = sizes_of(loss, dimensions, own);
-        magnitudes.add_gradient(sizes.square);
-        if (newton) magnitudes.add_hessian(sizes.hessian * own);
+        u32 bits = (u32)((u64)stream + first_row + (n_places ? places[row] : row));
+        bits = (bits ^ (bits >> 16)) * 0x85EBCA6Bu ^ (u32)(stream >> 32);
+        bits = (bits ^ (bits >> 13)) * 0xC2B2AE35u;
+        double smallest = (double)((bits ^ (bits >> 16)) >> 1 | 1) * (share * 0x1p-31);
+        if (sizes.square + regularizer <= smallest * smallest || !(own > 0)) continue;
 
-        u64 bits = draw(stream, first_row + (n_places ? places[row] : row));
-        double drawn = bootstrap(sampling, share, regularizer, sizes.square, own, first_uniform(bits));
-        if (drawn > 0) {
-            u64 at = atomicAdd(n_taken, 1ull);
-            taken[at] = row, new_weights[at] = narrow(drawn);
-        }
+        double factor = share / sqrt(sizes.square + regularizer);
+        factor = factor > 1 ? factor : 1.0;
+        u64 at = atomicAdd(n_taken, 1ull);
+        taken[at] = row, new_weights[at] = narrow(own * factor);
+        magnitudes.add_gradient(sizes.square, (u32)(factor * COUNT_UNIT));
+        if (newton) magnitudes.add_hessian(sizes.hessian * own, (u32)(factor * COUNT_UNIT));
     }
     magnitudes.finish();
 }
