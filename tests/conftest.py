@@ -93,3 +93,14 @@ def s3(monkeypatch):
         server.options["config_kwargs"] = {"retries": {"total_max_attempts": 1}}
         yield server
     gc.collect()  # of failed requests, whose finalizers can crash Python 3.11's parser if they run within it
+
+
+@pytest.fixture
+def as_tall(monkeypatch):
+    """Sample a small table as a tall one: 3,000 rows give about 650, which are copied out in one pass."""
+    from zarrboost.train import sampling
+
+    monkeypatch.setattr(sampling, "_ENOUGH_ROWS", 0)
+    monkeypatch.setattr(sampling, "_ROWS_PER_ROOT", 12)
+    monkeypatch.setattr(sampling, "_ROWS_PER_LEAF", 0)
+    monkeypatch.setattr(sampling, "_ONE_PASS_ROWS", 0)

@@ -296,3 +296,15 @@ def test_other_shapes_and_splits(loss, settings, launches):
     assert_same_model(model, expected)
     assert_array_equal(raw(model, frame), raw(expected, frame))
     assert launches["sum_leaf_values"]
+
+
+@pytest.mark.parametrize(
+    ("loss", "settings"),
+    [("Logloss", {"grow_policy": "Lossguide", "max_leaves": 25, "depth": None}), ("MultiClass", STREAMED)],
+    ids=str,
+)
+def test_a_tall_tables_sample(loss, settings, launches, as_tall):
+    frame = table(loss, 5003, categories=True)
+    expected, model = (fitted(loss, frame, iterations=4, **settings, task_type=own) for own in ("CPU", "GPU"))
+    assert launches["draw_rows"] and launches["copy_rows"]
+    assert_same_model(model, expected)
