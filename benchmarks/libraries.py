@@ -118,12 +118,37 @@ def lightgbm_parameters(settings: Settings) -> dict[str, Any]:
     } | ({"num_class": settings.classes} if settings.classes > 2 else {})
 
 
-def lightgbm(data: Split, settings: Settings) -> Any:
+def lightgbm(data: Split, settings: Settings, **more: Any) -> Any:
     import lightgbm as lgb
 
     convert, parameters = with_categories(data), lightgbm_parameters(settings) | {"num_threads": settings.threads}
-    booster = lgb.train(parameters, lgb.Dataset(convert(data.X), data.y), settings.trees)
+    booster = lgb.train(parameters | more, lgb.Dataset(convert(data.X), data.y), settings.trees)
     return lambda X, trees=0: booster.predict(convert(X), num_iteration=trees)
+
+
+def lightgbm_quantized(data: Split, settings: Settings) -> Any:
+    return lightgbm(data, settings, use_quantized_grad=True)
+
+
+def bonsai(data: Split, settings: Settings) -> Any:
+    """It takes only numbers, so categories are given as their codes."""
+    import bonsai
+
+    def as_floats(X: Any) -> Any:
+        codes = {name: convert(X)[name].cat.codes for name in data.categories}
+        return np.asarray(X.assign(**codes) if codes else X, np.float32)
+
+    convert = with_categories(data)
+    model = (bonsai.BonsaiClassifier if settings.classes else bonsai.BonsaiRegressor)(
+        n_iters=settings.trees,
+        learning_rate=settings.learning_rate,
+        grower="leafwise" if settings.leaves else "depthwise",
+        max_depth=255 if settings.leaves else settings.depth,
+        max_leaves=settings.leaves or 2**settings.depth,
+        max_bin=255,
+        n_threads=settings.threads,
+    ).fit(as_floats(data.X), data.y)
+    return lambda X: (model.predict_proba if settings.classes else model.predict)(as_floats(X))
 
 
 def as_preferred(library: str, X: Any) -> Any:
@@ -141,3 +166,7 @@ def held_out_loss(classes: int, label: Any, predicted: Any) -> float:
 
 
 LIBRARIES = {function.__name__: function for function in (zarrboost, catboost, xgboost, lightgbm)}
+MORE_LIBRARIES = {
+    "lightgbm.quantized": lightgbm_quantized,
+    "bonsai": bonsai,
+}  # the second needs `pip install bonsai-gbt`

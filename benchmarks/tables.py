@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -62,9 +62,10 @@ def write_parquet(path: Path, n_rows: int, n_features: int, classes: int) -> Non
         pd.DataFrame(features).add_prefix("f").assign(y=label).to_parquet(path / f"part-{number}.parquet")
 
 
-def real(folder: Path, name: str) -> Split:
+def real(folder: Path, name: str, as_numbers: Sequence[str] = ()) -> Split:
     """NAME.train.parquet and NAME.test.parquet, with the label in `target` and text columns as categories."""
     train, test = (pd.read_parquet(folder / f"{name}.{part}.parquet") for part in ("train", "test"))
+    train, test = (part.astype(dict.fromkeys(as_numbers, "float32")) for part in (train, test))
     y, y_test = train.pop("target"), test.pop("target")
     if y.dtype.kind not in "iuf":
         y, y_test = (pd.Categorical(labels, sorted(set(y))).codes for labels in (y, y_test))

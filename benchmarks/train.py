@@ -13,9 +13,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import tables
-from libraries import LIBRARIES, Settings, as_preferred, held_out_loss
+from libraries import LIBRARIES, MORE_LIBRARIES, Settings, as_preferred, held_out_loss
 from processes import compare, from_checkout, in_new_process, load_library, peak_megabytes
 
+_LEAVES = Settings(2, 200, 6, 0.1, leaves=255)
+_ALL_LIBRARIES = LIBRARIES | MORE_LIBRARIES
+_AS_NUMBERS = {"tennis": ["a", "b"]}  # ids, which would be categories
 # Rows and features of a generated table, or None for a real one, and the settings.
 CASES = {
     "binary": ((2_000_000, 50), Settings(2, 100, 6, 0.1)),
@@ -28,6 +31,11 @@ CASES = {
     "adult": (None, Settings(2, 500, 6, 0.08)),
     "amazon": (None, Settings(2, 500, 6, 0.08)),
     "flights": (None, Settings(0, 500, 6, 0.08)),
+    "tennis": (None, _LEAVES),
+    "fremtpl": (None, _LEAVES),
+    "covertype": (None, _LEAVES),
+    "tall": ((20_000_000, 9), _LEAVES),
+    "leaves": ((1_000_000, 50), _LEAVES),
 }
 
 
@@ -37,15 +45,15 @@ def measure(library: str, case: str, options: argparse.Namespace, changes: dict[
     if shape:
         data = tables.synthetic(int(shape[0] * options.scale), shape[1], settings.classes)
     else:
-        data = tables.real(options.data, case)
+        data = tables.real(options.data, case, _AS_NUMBERS.get(case, ()))
     data.X = as_preferred(library, data.X)
-    load_library(library)
+    load_library(library.partition(".")[0])
     start = time.perf_counter()
-    predict = LIBRARIES[library](data, settings)
+    predict = _ALL_LIBRARIES[library](data, settings)
     figures = {"fit s": time.perf_counter() - start, "peak MB": peak_megabytes()}
     if options.twice:
         start = time.perf_counter()
-        LIBRARIES[library](data, settings)
+        _ALL_LIBRARIES[library](data, settings)
         figures["second fit s"] = time.perf_counter() - start
     return figures | {"held-out": held_out_loss(settings.classes, data.y_test, predict(data.X_test))}
 
@@ -59,7 +67,7 @@ def contestants(options: argparse.Namespace) -> dict[str, tuple[str, dict[str, i
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=["binary"], help=f"of {', '.join(CASES)}")
-    parser.add_argument("--libraries", nargs="+", default=list(LIBRARIES), choices=LIBRARIES)
+    parser.add_argument("--libraries", nargs="+", default=list(LIBRARIES), choices=_ALL_LIBRARIES)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--trees", type=int, help="in place of the case's own")

@@ -24,7 +24,7 @@ CASES = [("Logloss", {}), ("RMSE", LEAF_WISE), ("MultiClass", LEAF_WISE), ("MAE"
 
 def assert_same(model, expected, frame):
     assert_array_equal(raw(model, frame), raw(expected, frame))
-    assert_array_equal(model.get_leaf_weights(), expected.get_leaf_weights())
+    assert_array_equal(model._model.leaf_weights, expected._model.leaf_weights)
     assert model.evals_result_ == expected.evals_result_
 
 
@@ -140,8 +140,10 @@ def test_gradients_that_collapse_are_drawn_again(as_tall):
     y = 1e6 * X[:, 0] + X[:, 1]
     model = estimator(iterations=3, depth=1, learning_rate=1, l2_leaf_reg=0, random_strength=0).fit(X, y)
     assert_allclose(model.predict(X), y, atol=0.2)
-    exact = estimator(iterations=3, depth=1, learning_rate=1, l2_leaf_reg=0, boost_from_average=False).fit(X, X[:, 0])
-    assert_array_equal(exact.predict(X), X[:, 0])
+    exact = estimator(iterations=3, depth=1, learning_rate=1, l2_leaf_reg=0, boost_from_average=False).fit(
+        X, 2 * X[:, 0]
+    )
+    assert_array_equal(exact.predict(X), 2 * X[:, 0])
 
 
 def test_a_resumed_fit_is_the_same(as_tall, tmp_path):
