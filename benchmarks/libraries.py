@@ -169,4 +169,4 @@ LIBRARIES = {function.__name__: function for function in (zarrboost, catboost, x
 MORE_LIBRARIES = {
     "lightgbm.quantized": lightgbm_quantized,
     "bonsai": bonsai,
-}  # the second needs `pip install bonsai-gbt`
+}  # which needs `pip install bonsai-gbt`
