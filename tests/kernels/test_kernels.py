@@ -9,9 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+from zarrboost.arrays import read_only
 from zarrboost.kernels import arguments, layouts
+from zarrboost.kernels.arguments import Nodes
 from zarrboost.kernels.cpu import exact, maths
 from zarrboost.kernels.cpu.losses import formulas, leaves, newton, pointwise, sampling
+from zarrboost.kernels.cpu.partition import routing, selecting, split_tables
 from zarrboost.model.borders import Borders, comparable
 from zarrboost.pool.cutting import choose_borders
 from zarrboost.pool.rows.blocks import Block
@@ -84,6 +87,30 @@ def test_bootstraps_sample_their_share_without_bias():
     assert weights(arguments.BERNOULLI, 0.66).mean() == pytest.approx(0.66, abs=0.01)
     assert (exponential.mean(), np.median(exponential)) == pytest.approx((1, math.log(2)), abs=0.01)
     assert_allclose(weights(arguments.BAYESIAN, 2.0), exponential**2, rtol=1e-6, atol=1e-11)
+
+
+@pytest.mark.parametrize("n_splits", [1, 2, 30, 255])
+def test_selecting_finds_the_leaves_that_walking_does(n_splits):
+    rng = np.random.default_rng(n_splits)
+    open_nodes, splits = [0], np.zeros((n_splits, 5), np.int32)
+    for split in range(n_splits):
+        splits[split, 0] = open_nodes.pop(rng.integers(len(open_nodes)))
+        open_nodes += [2 * split + 1, 2 * split + 2]
+    nodes = Nodes(
+        columns=rng.integers(7, size=n_splits),
+        thresholds=rng.choice([0, 1, 90, 127, 128, 170, 254], n_splits).astype(np.uint8),
+        sets=rng.integers(-5, 5, size=n_splits).clip(-1).astype(np.int32),
+        members=rng.integers(256, size=(5, 32), dtype=np.uint8),
+        children=split_tables.number_leaves(splits)[0],
+        starts=np.array([0, n_splits]),
+    )
+    if not selecting.suits(nodes):
+        pytest.skip("this processor always walks")
+    bins, derived = (read_only(rng.integers(256, size=(count, 9001), dtype=np.uint8)) for count in (4, 3))
+    selected, walked = np.full((2, 9001), routing.UNKNOWN, np.uint16)
+    selecting.select_leaves(selected, bins, derived, nodes)
+    routing.walk_unknown(walked, bins, derived, nodes)
+    assert_array_equal(selected, walked)
 
 
 def test_rounding_is_unbiased():

@@ -147,7 +147,11 @@ def benchmark(arguments):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "n_rows"),
-    [("train.py --scale 0.005", 4), ("external.py --rows 10000", 3), ("cluster.py peers --scale 0.2", 3)],
+    [
+        ("train.py --scale 0.005", 4),
+        ("tall.py --files 2 --file-rows 5000 --leaves 0 --ways memory limited xgboost", 3),
+        ("cluster.py peers --scale 0.2", 3),
+    ],
 )
 def test_every_library_in_a_tiny_benchmark_learns(arguments, n_rows):
     header, *rows = benchmark(f"{arguments} --trees 10 --repeats 1").splitlines()[-1 - n_rows :]

@@ -102,6 +102,23 @@ def test_a_sample_gives_nearly_the_leaves_of_all_rows(loss, as_tall):
     assert not np.array_equal(sampled, whole)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_arrays_on_disk_keep_their_bits(dtype, tmp_path):
+    rng = np.random.default_rng(0)
+    whole = rng.integers(200, size=(2, 999))
+    odd = [whole * value for value in (-1, 2, 0.1, 1e-42, 1e30)] + [
+        np.where(whole, whole, -0.0),
+        np.full((2, 999), -0.0),
+    ]
+    odd += [np.where(whole > 1, whole, value) for value in (np.nan, np.inf, 2**24 + 1)]
+    arrays = disk.DiskArrays({"values": ((2, 999), dtype)}, disk.DiskFile(tmp_path))
+    for values in [whole * 0, whole * 0 + [[0.1], [7]], whole, whole + 1e6, *odd, whole]:
+        arrays["values"][...] = values
+        arrays.changed("values")
+        arrays.put_away()
+        assert not arrays and arrays["values"].tobytes() == values.astype(dtype).tobytes()
+
+
 def test_a_tree_reads_each_block_once_and_writes_only_scores(as_tall, monkeypatch):
     class Meter:
         def after_iteration(self, info):
@@ -115,8 +132,8 @@ def test_a_tree_reads_each_block_once_and_writes_only_scores(as_tall, monkeypatc
     change_plan(monkeypatch, cache_ceiling=0)
     frame = table("Logloss", 3 * 4096)
     estimator("Logloss", thread_count=1, **LEAF_WISE).fit(features(frame), frame["y"], callbacks=[Meter()])
-    bins, scores, label, weight = 6, 8, 1, 1
-    assert (np.subtract(readings[4], readings[3]) / len(frame)).tolist() == [bins + scores + label + weight, scores]
+    bins, scores, label = 6, 4, 1
+    assert (np.subtract(readings[4], readings[3]) / len(frame)).tolist() == [bins + scores + label, scores]
 
 
 def test_a_pass_that_runs_twice_or_late_adds_no_rows(as_tall, many_blocks, monkeypatch):
@@ -138,12 +155,10 @@ def test_a_pass_that_runs_twice_or_late_adds_no_rows(as_tall, many_blocks, monke
 def test_gradients_that_collapse_are_drawn_again(as_tall):
     X = np.random.default_rng(0).integers(2, size=(3000, 2))
     y = 1e6 * X[:, 0] + X[:, 1]
-    model = estimator(iterations=3, depth=1, learning_rate=1, l2_leaf_reg=0, random_strength=0).fit(X, y)
+    model = estimator(iterations=6, depth=1, learning_rate=1, l2_leaf_reg=0, random_strength=0).fit(X, y)
     assert_allclose(model.predict(X), y, atol=0.2)
-    exact = estimator(iterations=3, depth=1, learning_rate=1, l2_leaf_reg=0, boost_from_average=False).fit(
-        X, 2 * X[:, 0]
-    )
-    assert_array_equal(exact.predict(X), 2 * X[:, 0])
+    to_zero = model.set_params(boost_from_average=False).fit(X, 2 * X[:, 0])
+    assert_array_equal(to_zero.predict(X), 2 * X[:, 0])
 
 
 def test_a_resumed_fit_is_the_same(as_tall, tmp_path):

@@ -43,7 +43,7 @@ class Sampling(NamedTuple):
     newton: bool = False  # whether the Hessian is the mean of those of the dimensions
     hessian_channel: int = 0  # for that mean without the bootstrap, or 0 for none
     count_channel: int = 0  # with either of these two, a row that is not drawn is listed too, with zeros in the others
-    grouped: bool = False  # whether the rows are to be grouped by node, so that the others follow the sampled ones
+    grouped: bool = False  # whether the rows are to be grouped by node, in which case many channels stay in place
 
     @property
     def n_counts(self) -> int:

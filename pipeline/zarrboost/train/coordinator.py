@@ -29,7 +29,7 @@ from zarrboost.train.leaves.choice import make_solver
 from zarrboost.train.leaves.sums import LeafMeter
 from zarrboost.train.measure import Measured, MetricValues
 from zarrboost.train.risk_sets import SummingRisks
-from zarrboost.train.sample import SummingLeafSizes
+from zarrboost.train.sample import SummingLeafSizes, rounded_leaves
 from zarrboost.train.sampling import Counts, Magnitudes, Sampler
 from zarrboost.train.state import FitState, Grown, Shape
 
@@ -172,11 +172,13 @@ class Coordinator:
         objective = self._context.objective
         by_order = [self._solver.solve(shape, order) for order in range(self._factory.n_orders)]
         weights, rows = by_order[0].weights, by_order[0].rows
-        if self._one_pass:  # an estimate, until the tree is scored
-            rows = np.rint(weights * (objective.n_rows / objective.total_weight))
+        values = np.array([leaves.values for leaves in by_order]) * objective.learning_rate
+        if self._one_pass:
+            rows = np.rint(weights * (objective.n_rows / objective.total_weight))  # until the tree is scored
+            values = rounded_leaves(values, weights)
         return Grown(
             shape=shape,
-            values=np.array([leaves.values for leaves in by_order]) * objective.learning_rate,
+            values=values,
             weights=weights * objective.weight_unit,
             rows=rows,
         )

@@ -18,11 +18,13 @@ from zarrboost.engine.memory.arrays import Allocate, Shapes
 from zarrboost.engine.reduction import Sum, add_up
 from zarrboost.kernels.devices import to_host
 from zarrboost.kernels.host import exact
+from zarrboost.losses.base import typical_size
 from zarrboost.pool.rows.blocks import Block
 from zarrboost.train.state import FitState, Start
 
 _MARGIN = 1.03  # on the rows that a sample is expected to have
 _GROWTH = 0.25  # the least share by which its room grows
+_VALUE_BITS = 8  # that a leaf of the median size keeps
 
 
 class _Drawn(Block):
@@ -141,6 +143,16 @@ class Sample:
         state.applied = self._draw[0]
         self._parts.append((block, state))
         return block, state
+
+
+def rounded_leaves(values: Array, weights: Array) -> Array:
+    """Round values (1, leaves, dimensions) far below a sample's noise, so that the scores take half the bytes on disk.
+
+    They become multiples of a power of two, which in each dimension is under a hundredth of the median size.
+    """
+    sizes = [typical_size(own, weights) for own in values[0].T]
+    units = np.ldexp(1.0, np.frexp(sizes)[1] - _VALUE_BITS)
+    return np.rint(values / units) * units
 
 
 class SummingLeafSizes(Sum[FitState, Array | None]):

@@ -13,20 +13,22 @@ from collections import defaultdict
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from mmap import mmap
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from zarrboost.arrays import Array
 from zarrboost.engine.memory import allocators
 from zarrboost.engine.memory.arrays import Arrays, Shapes, padded
 from zarrboost.engine.memory.budget import free_memory
 from zarrboost.engine.memory.scratch import explaining_failure, nameless_file
+from zarrboost.kernels.cpu import narrowing
 
 _SECTOR = 4096  # bytes, in which a disk is read and written when the page cache is passed by
 _N_THREADS = 4  # and so the requests that the disk has at once
-_CACHED_SHARE = 0.4  # of the machine's free memory, up to which a file is left to the page cache
+_CACHED_SHARE = 0.7  # of the machine's free memory, up to which a file is left to the page cache
+# Classes and counts fit a byte. Scores often fit float32, since a tall table's leaves are rounded for that.
+_NARROWER: dict[np.dtype, Any] = {np.dtype(np.float32): np.iinfo(np.uint8), np.dtype(np.float64): np.finfo(np.float32)}
 
 
 class DiskFile:
@@ -95,8 +97,9 @@ class DiskFile:
 
 class _Stored(NamedTuple):
     start: int
+    room: int  # the bytes that it may take there
     n_bytes: int
-    dtype: np.dtype
+    offsets: Array | None  # of its columns, if it is narrowed
     written: Future[None]
 
 
@@ -143,40 +146,47 @@ class DiskArrays(Arrays):
 
     def _read_ahead(self, name: str) -> None:
         with self._lock:
-            if name not in self and name not in self._reading and (stored := self._stored.get(name)):
+            stored = self._stored.get(name)
+            if stored and stored.n_bytes and name not in self and name not in self._reading:
                 self._reading[name] = self._file.read(stored.start, stored.n_bytes, stored.written)
 
     def _fetch(self, name: str) -> Array:
         """Give a buffer that holds the array in its own type."""
-        shape, dtype = self._shapes[name]
-        if name not in self._stored:
-            self._changed.add(name)
-            return self._filled(shape, dtype, 0)
         self._read_ahead(name)
-        buffer, stored_type = self._reading.pop(name).result(), self._stored[name].dtype
-        return buffer if stored_type == dtype else self._filled(shape, dtype, np.ndarray(shape, stored_type, buffer))
+        stored, reading = self._stored.get(name), self._reading.pop(name, None)
+        if stored and reading and stored.offsets is None:
+            return reading.result()
+        shape, dtype = self._shapes[name]
+        buffer = self._file.buffer(math.prod(shape) * np.dtype(dtype).itemsize)
+        columns = np.ndarray(shape, dtype, buffer).reshape(-1, shape[-1])
+        if stored is None or stored.offsets is None:
+            self._changed.add(name)
+            columns.fill(0)
+        elif reading is None:
+            columns[...] = stored.offsets.astype(dtype)[:, None]
+        else:
+            narrowed = np.ndarray(columns.shape, _NARROWER[columns.dtype].dtype, reading.result())
+            narrowing.widen(narrowed, stored.offsets, columns)
+        return buffer
 
     def _store(self, name: str) -> None:
-        array, buffer = _narrowed(self[name]), self._buffers[name]
-        if array is not self[name]:
-            buffer = self._filled(array.shape, array.dtype, array)
+        buffer, offsets = self._narrowed(self[name]) or (self._buffers[name], None)
         before = self._stored.get(name)
         if before:
             before.written.result()
-        start = before.start if before and before.dtype == array.dtype else self._file.reserve(len(buffer))
-        self._stored[name] = _Stored(start, len(buffer), array.dtype, self._file.write(start, buffer))
+        fits = before is not None and len(buffer) <= before.room
+        start, room = before[:2] if before and fits else (self._file.reserve(len(buffer)), len(buffer))
+        self._stored[name] = _Stored(start, room, len(buffer), offsets, self._file.write(start, buffer))
 
-    def _filled(self, shape: tuple[int, ...], dtype: DTypeLike, values: Array | int) -> Array:
-        buffer = self._file.buffer(math.prod(shape) * np.dtype(dtype).itemsize)
-        np.ndarray(shape, dtype, buffer)[...] = values
-        return buffer
-
-
-def _narrowed(array: Array) -> Array:
-    """Give float32 as bytes if that loses nothing, as with classes and with weights of one."""
-    if array.dtype != np.float32:
-        return array
-    with np.errstate(invalid="ignore"):
-        as_bytes = array.astype(np.uint8)
-    is_same = np.array_equal(as_bytes.astype(np.float32).view(np.uint32), array.view(np.uint32))
-    return as_bytes if is_same else array
+    def _narrowed(self, array: Array) -> tuple[Array, Array] | None:
+        """Give a smaller buffer and the columns' offsets, if those hold the same values. Constants need no buffer."""
+        if (narrower := _NARROWER.get(array.dtype)) is None:
+            return None
+        columns = array.reshape(-1, array.shape[-1])
+        offsets = (columns[:, 0] if narrower.min < 0 else columns.min(axis=1)).astype(np.float64)
+        buffer = self._file.buffer(array.size * narrower.dtype.itemsize)
+        narrowed = np.ndarray(columns.shape, narrower.dtype, buffer)
+        if not narrowing.narrow(columns, offsets, float(narrower.min), float(narrower.max), narrowed):
+            return None
+        is_constant = not (narrowed[:, :64].any() or narrowed.any())
+        return buffer[:0] if is_constant else buffer, offsets

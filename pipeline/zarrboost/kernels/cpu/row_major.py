@@ -34,13 +34,14 @@ class RowMajorBlock:
         if first < len(splits):
             split_tables.partition_nodes(self.handle, splits, members, first, spare_for(n_sampled))
 
-    def write_leaves(self, leaf: Array, leaf_of_node: Array, nodes: Nodes, n_sampled: int) -> None:
+    def write_leaves(self, leaf: Array, leaf_of_node: Array, nodes: Nodes) -> None:
         """Give each row its leaf, once the sampled ones are partitioned. Only the others then have to walk."""
         arrays = self._arrays
         if selecting.suits(nodes):
             return selecting.select_leaves(leaf, arrays.bins, arrays.derived, nodes)
+        leaf.fill(routing.UNKNOWN)
         split_tables.write_leaves(leaf, arrays.sampled, arrays.ranges, leaf_of_node)
-        routing.route_listed(leaf, arrays.sampled[n_sampled:], arrays.bins, arrays.derived, nodes)
+        routing.walk_unknown(leaf, arrays.bins, arrays.derived, nodes)
 
     def add_nodes(self, builder: RowBuilder, nodes: Array) -> None:
         """Add the rows of the nodes with these ids to their histograms, once they are partitioned."""

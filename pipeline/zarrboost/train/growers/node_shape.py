@@ -95,7 +95,7 @@ class NodeShape:
             starts=np.array([0, len(sets)]),
         )
         if self._shared_with(state.partitioned):
-            self.partition(state).write_leaves(leaf, self.leaf_of_node, nodes, state.n_sampled)
+            self.partition(state).write_leaves(leaf, self.leaf_of_node, nodes)
         else:
             state.device.routing.route_by_nodes(leaf, state.block.bins, state.statistics, nodes)
 

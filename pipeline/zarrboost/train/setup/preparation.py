@@ -156,6 +156,8 @@ def prepare(
     if held and objective.target.classes:
         warn_of_absent_classes(held, opened.found.sorted_classes())
     bootstrap = Bootstrap.of(params, objective)
+    if bootstrap.one_pass and not found.wide_labels:  # so that its rounded leaves add to the bias exactly
+        objective = replace(objective, bias=objective.bias.astype(np.float32).astype(np.float64))
     metrics = _metrics(params, objective, learn, earlier, all(dataset.width("group_id") for dataset in datasets))
     ranks = bool(learn.width("group_id")) and (task == RANK or objective.loss.needs_groups)
     if ranks and not found.label_checks.has_grades:

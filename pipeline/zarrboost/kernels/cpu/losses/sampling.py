@@ -17,6 +17,7 @@ from zarrboost.kernels.cpu.vectors import interleave, prefer_widest
 # Squares are counted in 16 buckets per power of two, from 2**-256 up. Bucket 0 holds the zeros.
 _FIRST_MAGNITUDE = (1023 - 256) * 16
 _LARGEST = 2.0**60
+_COPIES = 4  # of the Hessians' counts, since most rows share a bucket and would wait for one another
 u64 = np.uint64
 
 
@@ -108,7 +109,8 @@ def quantize_gradients(
     last, n_sampled = len(scores), 0
     derivatives, squares, weights = np.empty((last, 2, TILE)), np.empty(TILE), np.empty(TILE)
     uniform, rounded, hessians = np.empty((3, TILE)), np.ones((gradients.shape[1], TILE), np.float32), np.empty(TILE)
-    taken, losses = np.empty((2, TILE), np.uint16), np.empty(len(weight) * with_losses)
+    taken, losses = np.empty(TILE, np.uint16), np.empty(len(weight) * with_losses)
+    of_hessians = np.zeros((len(magnitudes) - N_MAGNITUDES, _COPIES), np.int64)
     for first in range(0, len(weight), TILE):
         row_weights = weight[first : first + TILE]
         count = len(row_weights)
@@ -125,7 +127,7 @@ def quantize_gradients(
         for row in range(count):
             rounded[last, row] = np.floor(min(weights[row] * sampling.weight_scale, _LARGEST) + uniform[2, row])
         if sampling.newton or sampling.hessian_channel:
-            _mean_hessians(derivatives, row_weights, hessians, magnitudes[N_MAGNITUDES:])
+            _mean_hessians(derivatives, row_weights, hessians, of_hessians.reshape(-1))
         for row in range(count if sampling.newton else 0):
             term = min(hessians[row] * weights[row] * sampling.hessian_scale, _LARGEST)
             rounded[last, row] = np.floor(term + uniform[2, row])
@@ -135,6 +137,9 @@ def quantize_gradients(
         for row in range(count if sampling.hessian_channel or sampling.count_channel else 0):
             weights[row] = row_weights[row]
         n_sampled += _keep(sampling.grouped, rounded, weights[:count], first, n_sampled, taken, gradients, sampled)
+    for bucket in range(len(of_hessians)):
+        for copy in range(_COPIES):
+            magnitudes[N_MAGNITUDES + bucket] += of_hessians[bucket, copy]
     return n_sampled, losses
 
 
@@ -171,7 +176,7 @@ def _mean_hessians(derivatives: Array, weight: Array, out: Array, counts: Array)
     for row in range(len(weight)):
         out[row] = max(out[row] * share, 0.0)
     for row in range(len(weight)):
-        counts[hessian_magnitude_of(out[row] * weight[row])] += 1
+        counts[hessian_magnitude_of(out[row] * weight[row]) * u64(_COPIES) + u64(row) % u64(_COPIES)] += 1
 
 
 @bare_inline
@@ -180,7 +185,7 @@ def _keep(
 ) -> int:
     """Write a tile's rows that have weight after the `at` rows before, and say how many they are."""
     n_taken, count = u64(0), len(weights)
-    if len(rounded) == 2 and not grouped:  # in one pass, in which the next row replaces one that is not taken
+    if len(rounded) == 2:  # in one pass, in which the next row replaces one that is not taken
         pairs, rows = gradients.reshape(-1)[2 * at :], sampled[at:]
         for row in range(count):
             rows[n_taken] = first + row
@@ -188,19 +193,16 @@ def _keep(
             n_taken += u64(weights[row] > 0)
         return int(np.int64(n_taken))
     for row in range(count):
-        taken[0, n_taken] = taken[1, u64(row) - n_taken] = row
+        taken[n_taken] = row
         n_taken += u64(weights[row] > 0)
-    n_rows, end = int(np.int64(n_taken)), len(sampled) - 1 - (first - at)
+    n_rows = int(np.int64(n_taken))
     for i in range(n_rows):
-        sampled[u64(at + i)] = first + taken[0, i]
-    for i in range(count - n_rows if grouped else 0):
-        sampled[u64(end - i)] = first + taken[1, i]
-    by_row = grouped and len(rounded) > 2
+        sampled[u64(at + i)] = first + taken[i]
     for channel in range(len(rounded)):
-        for row in range(count if by_row else 0):
+        for row in range(count if grouped else 0):
             gradients[u64(first + row), channel] = rounded[channel, row]
-        for i in range(0 if by_row else n_rows):
-            gradients[u64(at + i), channel] = rounded[channel, taken[0, i]]
+        for i in range(0 if grouped else n_rows):
+            gradients[u64(at + i), channel] = rounded[channel, taken[i]]
     return n_rows
 
 

@@ -9,8 +9,9 @@ from zarrboost.kernels.arguments import Nodes
 from zarrboost.kernels.cpu.bin_matrix import matrix_of
 from zarrboost.kernels.cpu.jit import kernel
 from zarrboost.kernels.cpu.partition import selecting
-from zarrboost.kernels.cpu.partition.walking import walk, walk_listed, work_for
+from zarrboost.kernels.cpu.partition.walking import walk_listed, work_for
 
+UNKNOWN = 0xFFFF  # as a leaf. Rows of the leaf that really has this number only walk to it again.
 _TILE = 16384
 
 
@@ -41,26 +42,22 @@ def route_by_table(leaf: Array, bins: Array, goes_right: Array, depth: int) -> N
 
 def route_by_nodes(leaf: Array, bins: Array, statistics: Array, nodes: Nodes) -> None:
     """Fill `leaf` for one tree whose nodes are listed."""
-    route = selecting.select_leaves if selecting.suits(nodes) else _walk_all
-    route(leaf, bins, statistics, nodes)
+    if selecting.suits(nodes):
+        return selecting.select_leaves(leaf, bins, statistics, nodes)
+    leaf.fill(UNKNOWN)
+    walk_unknown(leaf, bins, statistics, nodes)
 
 
 @kernel
-def _walk_all(leaf: Array, bins: Array, statistics: Array, nodes: Nodes) -> None:
+def walk_unknown(leaf: Array, bins: Array, statistics: Array, nodes: Nodes) -> None:
+    """Fill `leaf` for the rows in which it is `UNKNOWN`."""
     work = work_for(_TILE)
     for first in range(0, len(leaf), _TILE):
-        walk(leaf[first : first + _TILE], work, matrix_of(bins, statistics), first, nodes, 0)
-
-
-@kernel
-def route_listed(leaf: Array, rows: Array, bins: Array, statistics: Array, nodes: Nodes) -> None:
-    """Do as `route_by_nodes` does, for some of the rows."""
-    work = work_for(_TILE)
-    for first in range(0, len(rows), _TILE):
-        count = min(_TILE, len(rows) - first)
-        for i in range(count):
-            work.order[i] = rows[first + i]
-        walk_listed(leaf, count, work, matrix_of(bins, statistics), 0, nodes, 0)
+        leaves, count = leaf[first : first + _TILE], np.uint64(0)
+        for row in range(len(leaves)):
+            work.order[count] = row
+            count += np.uint64(leaves[row] == UNKNOWN)
+        walk_listed(leaves, np.int64(count), work, matrix_of(bins, statistics), first, nodes, 0)
 
 
 @kernel
