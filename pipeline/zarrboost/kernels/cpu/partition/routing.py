@@ -57,7 +57,7 @@ def walk_unknown(leaf: Array, bins: Array, statistics: Array, nodes: Nodes) -> N
         for row in range(len(leaves)):
             work.order[count] = row
             count += np.uint64(leaves[row] == UNKNOWN)
-        walk_listed(leaves, np.int64(count), work, matrix_of(bins, statistics), first, nodes, 0)
+        walk_listed(leaves, int(np.int64(count)), work, matrix_of(bins, statistics), first, nodes, 0)
 
 
 @kernel
