@@ -295,7 +295,7 @@ class Params:
         1,
         whole(1),
         "The fewest rows on each side of a split. Not for symmetric trees.",
-        more="It counts all rows, sampled or not, so a fit with it takes longer.",
+        more="Unless the table is [tall](#tall-tables) it counts all rows, sampled or not, so the fit takes longer.",
     )
     min_child_weight: float | None = _param(
         None,
@@ -357,13 +357,13 @@ class Params:
         None,
         choice("MVS", "Bayesian", "Bernoulli", "No"),
         "How rows are sampled for each tree.",
-        usual='`"MVS"`; `"Bayesian"` for MultiClass and MultiRMSE',
+        usual='`"MVS"`; `"Bayesian"` for MultiClass and MultiRMSE, unless the table is [tall](#tall-tables)',
     )
     subsample: float | None = _param(
         None,
         _SHARE,
         "The share of rows sampled for each tree.",
-        usual="0.8 to 0.3 for MVS, [by shape](#which-shape); 0.66 for Bernoulli",
+        usual="0.8 to 0.3 for MVS, [by shape](#which-shape), or less [if tall](#tall-tables); 0.66 for Bernoulli",
     )
     bagging_temperature: float | None = _param(None, _NOT_NEGATIVE, "The Bayesian bootstrap's spread.", usual="1")
     rsm: float = _param(

@@ -19,7 +19,12 @@ from zarrboost.train.sampling import Bootstrap
 from zarrboost.train.setup import plan
 
 LEAF_WISE = {"grow_policy": "Lossguide", "max_leaves": 12, "depth": None}
-CASES = [("Logloss", {}), ("RMSE", LEAF_WISE), ("MultiClass", LEAF_WISE), ("MAE", {"numeric_combinations": 4})]
+CASES = [
+    ("Logloss", {}),
+    ("RMSE", LEAF_WISE | {"min_data_in_leaf": 2}),
+    ("MultiClass", LEAF_WISE),
+    ("MAE", {"numeric_combinations": 4}),
+]
 
 
 def assert_same(model, expected, frame):
@@ -35,6 +40,9 @@ def assert_same(model, expected, frame):
         (10**6, "MultiClass", {}, ("Bayesian", 1.0, False)),
         (16 * 10**6, "MultiClass", {}, ("MVS", 0.1, True)),
         (10**9, "Logloss", {"grow_policy": "Lossguide", "max_leaves": 255}, ("MVS", 0.013, True)),
+        (10**9, "RMSE", {**LEAF_WISE, "min_data_in_leaf": 20}, ("MVS", 0.013, True)),
+        (10**9, "RMSE", {**LEAF_WISE, "min_data_in_leaf": 10**6}, ("MVS", 0.013, False)),
+        (10**9, "Cox", {}, ("MVS", 0.013, False)),
         (16 * 10**6, "RMSE", {"depth": 12}, ("MVS", 0.4, False)),
         (10**9, "RMSE", {"subsample": 0.5}, ("MVS", 0.5, False)),
         (10**9, "RMSE", {"subsample": 0.1, "bootstrap_type": "Bernoulli"}, ("Bernoulli", 0.1, False)),

@@ -53,9 +53,8 @@ class Sample:
 
     def __init__(self, start: Start, n_expected: float, most_rows: int, allocate: Allocate) -> None:
         self._start, self._most_rows, self._allocate = start, most_rows, allocate
-        n_wanted = math.ceil(n_expected * _MARGIN)
-        self._first_rows = max(math.ceil(n_wanted / math.ceil(n_wanted / most_rows)), 1)  # so that blocks are alike
-        self._n_wanted = n_wanted
+        self._n_wanted = int(n_expected * _MARGIN) + 1
+        self._first_rows = math.ceil(self._n_wanted / math.ceil(self._n_wanted / most_rows))  # so that blocks are alike
         self._lock = threading.Lock()
         self._parts: list[tuple[_Drawn, FitState]] = []
         self._n_sources = 0  # the span's states

@@ -27,6 +27,7 @@ _ENOUGH_ROWS = 400_000  # for MVS, whose further rows would cost time and find t
 _SYMMETRIC_SHARES, _OTHER_SHARES = (0.4, 0.8), (0.3, 0.4)
 _ROWS_PER_ROOT, _ROWS_PER_LEAF = 400, 2000  # of a tall table's sample: for the root of its rows, and at least
 _ONE_PASS_SHARE, _ONE_PASS_ROWS = 0.28, 500_000  # the most that repays a copy, and the fewest that give good leaves
+_SMALL_LEAF = 0.05  # of the mean leaf
 _FLOOR = 0.2  # of the mean gradient: the least size that a row is sampled by, but for small tables' symmetric trees
 _OUTLIERS = 0.001  # the share of rows that may be any size without costing the others precision
 _TOTAL_BITS = 55  # of all rows' terms together, which leaves int64 room for a wrong prediction and a wild draw
@@ -91,25 +92,38 @@ class Bootstrap(NamedTuple):
 
     @classmethod
     def of(cls, params: Params, objective: Objective) -> Bootstrap:
-        n_rows, share_for_mvs = objective.n_rows, params.subsample or _usual_share(params, objective.n_rows)
-        lists_all_rows = Channels.of(params, 1).n_channels > 2
-        suits_one_pass = (
-            share_for_mvs <= _ONE_PASS_SHARE
-            and share_for_mvs * n_rows >= max(_ONE_PASS_ROWS, _ROWS_PER_LEAF * params.most_leaves / 2)
-            and isinstance(objective.loss, PointwiseLoss)
-            and not lists_all_rows
-        )
+        share_for_mvs = params.subsample or _usual_share(params, objective.n_rows)
+        suits_one_pass = _suits_one_pass(params, objective, share_for_mvs)
         name = _bootstrap_name(params, "MVS" if suits_one_pass else objective.loss.bootstrap)
         given = params.bagging_temperature if name == "Bayesian" else params.subsample
         usual = share_for_mvs if name == "MVS" else _DEFAULT_SETTINGS.get(name, 1.0)
         setting = usual if given is None else given
-        share = 1.0 if lists_all_rows or name == "Bayesian" else setting
-        return cls(name, setting, share, suits_one_pass and name == "MVS")
+        one_pass = suits_one_pass and name == "MVS"
+        has_limits = params.min_data_in_leaf > 1 or params.min_child_weight
+        visits_all_rows = name == "Bayesian" or (has_limits and not one_pass)
+        return cls(name, setting, 1.0 if visits_all_rows else setting, one_pass)
 
     @property
     def largest_factor(self) -> float:
         """The most that the weight of a row is multiplied by in the sums that leaves are solved from."""
         return 2 / (_FLOOR * self.share) if self.one_pass else 1.0
+
+
+def _suits_one_pass(params: Params, objective: Objective, share: float) -> bool:
+    """Tell whether a sample of this share by MVS is worth copying, and can stand in for all rows.
+
+    The rows of a leaf are then counted in the sample, which keeps a small limit on them and costs the tree little.
+    """
+    n_sampled = share * objective.n_rows
+    per_leaf = n_sampled / params.most_leaves
+    return (
+        share <= _ONE_PASS_SHARE
+        and n_sampled >= _ONE_PASS_ROWS
+        and per_leaf >= _ROWS_PER_LEAF / 2
+        and params.min_data_in_leaf <= max(per_leaf * _SMALL_LEAF, 1)
+        and not params.min_child_weight
+        and isinstance(objective.loss, PointwiseLoss)
+    )
 
 
 def _bootstrap_name(params: Params, usual: str) -> str:

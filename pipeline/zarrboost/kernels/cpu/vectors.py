@@ -113,6 +113,21 @@ def _as_float(typing_context: Any, whole: Any) -> Any:
     return (types.float64(whole), generate) if whole in types.signed_domain else None
 
 
+def _scramble(typing_context: Any, number: Any, salt: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        int32 = ir.IntType(32)
+        bits, salt = (builder.trunc(argument, int32) for argument in arguments)
+
+        def folded(bits: Any, shift: int) -> Any:
+            return builder.xor(bits, builder.lshr(bits, int32(shift)))
+
+        bits = builder.xor(builder.mul(folded(bits, 16), int32(0x85EBCA6B)), salt)
+        bits = folded(builder.mul(folded(bits, 13), int32(0xC2B2AE35)), 16)
+        return builder.or_(builder.lshr(bits, int32(1)), int32(1))
+
+    return types.int32(types.int64, types.int64), generate
+
+
 def _prefer_widest(typing_context: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         # llvmlite's own `add` takes only attributes without a value.
@@ -146,6 +161,9 @@ add_vector: Any = intrinsic(_add_vector)
 count_below: Any = intrinsic(_count_below)
 # float(x) of a signed integer. Before AVX-512, x86 would convert those of 64 bits one at a time.
 as_float: Any = intrinsic(_as_float)
+# scrambled(number, salt) is an odd int32 above zero, from MurmurHash3's finalizer with the salt added halfway. It works
+# in 32 bits, which numba would widen, so a vector holds twice as many.
+scrambled: Any = intrinsic(_scramble)
 # Called in a kernel or helper that is bound by arithmetic, it lets LLVM use AVX-512's full width. No result changes.
 prefer_widest: Any = intrinsic(_prefer_widest)
 # As the last statement of a loop whose steps wait for one another, as those of `exp` do, it has four vectors worked on

@@ -3,12 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from zarrboost.arrays import Array
 from zarrboost.kernels.arguments import COUNT_UNIT, N_MAGNITUDES, Sampling
@@ -17,29 +13,9 @@ from zarrboost.kernels.cpu.losses.formulas import Formula
 from zarrboost.kernels.cpu.losses.pointwise import TILE
 from zarrboost.kernels.cpu.losses.sampling import derive_tile, hessian_magnitude_of, magnitude_of
 from zarrboost.kernels.cpu.pointers import advanced, as_words, start_of
-from zarrboost.kernels.cpu.vectors import pick_eight_rows, prefer_widest
+from zarrboost.kernels.cpu.vectors import pick_eight_rows, prefer_widest, scrambled
 
 _BYTES_TO_BITS = 0x0102040810204080  # times eight bytes of 0 or 1, this has them as the bits of its top byte
-
-
-def _scramble(typing_context: Any, number: Any, salt: Any) -> Any:
-    """Apply MurmurHash3's finalizer, salted halfway, in 32 bits. numba would widen them, and be slower."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        int32 = ir.IntType(32)
-        bits, salt = (builder.trunc(argument, int32) for argument in arguments)
-
-        def folded(bits: Any, shift: int) -> Any:
-            return builder.xor(bits, builder.lshr(bits, int32(shift)))
-
-        bits = builder.xor(builder.mul(folded(bits, 16), int32(0x85EBCA6B)), salt)
-        bits = folded(builder.mul(folded(bits, 13), int32(0xC2B2AE35)), 16)
-        return builder.or_(builder.lshr(bits, int32(1)), int32(1))
-
-    return types.int32(types.int64, types.int64), generate
-
-
-_scrambled: Any = intrinsic(_scramble)
 
 
 @kernel
@@ -89,9 +65,9 @@ def _draw_integers(stream: int, first_row: int, places: Array, first: int, out: 
     prefer_widest()
     start, listed = stream + first_row, places[first:]
     for row in range(len(out) if len(places) else 0):
-        out[row] = _scrambled(start + listed[row], stream >> 32)
+        out[row] = scrambled(start + listed[row], stream >> 32)
     for row in range(0 if len(places) else len(out)):
-        out[row] = _scrambled(start + first + row, stream >> 32)
+        out[row] = scrambled(start + first + row, stream >> 32)
 
 
 @bare_inline
