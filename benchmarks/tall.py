@@ -24,7 +24,7 @@ from libraries import Settings, held_out_loss, xgboost_parameters
 from processes import compare, in_new_process, load_library, peak_megabytes
 
 FILE_ROWS = 1_000_000
-_SPARE_BYTES = 800e6  # that stay free beside the limit
+_SPARE_BYTES = 400e6  # that stay free beside the limit
 _CALLER_BYTES = 600e6  # for the caller of a cluster, and its scheduler
 
 
@@ -229,7 +229,7 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=["narrow"], help=f"of {', '.join(CASES)}")
     parser.add_argument("--ways", nargs="+", default=["memory", "beyond"], choices=WAYS)
     parser.add_argument("--leaves", nargs="+", type=int, default=[0, 255], help="0 for symmetric trees of depth 6")
-    parser.add_argument("--files", type=int, default=120)
+    parser.add_argument("--files", type=int, default=150)
     parser.add_argument("--file-rows", type=int, default=FILE_ROWS)
     parser.add_argument("--distinct", type=int, default=20, help="files, which are then repeated")
     parser.add_argument("--trees", type=int, default=12)

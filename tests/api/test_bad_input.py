@@ -23,7 +23,7 @@ def with_value(column, value, loss="RMSE"):
 
 @pytest.fixture
 def no_training(monkeypatch):
-    monkeypatch.setattr(SymmetricGrower, "grow", lambda *arguments: pytest.fail("training began"))
+    monkeypatch.setattr(SymmetricGrower, "start", lambda *arguments: pytest.fail("training began"))
 
 
 @pytest.mark.parametrize("wrap", [lambda frame: frame, lambda frame: dd.from_pandas(frame, npartitions=3)])

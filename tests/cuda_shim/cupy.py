@@ -98,6 +98,10 @@ class ndarray:
     def reshape(self, *shape):
         return self._view(self._data.reshape(*shape))
 
+    def view(self, dtype):
+        assert self.flags.c_contiguous
+        return self._view(self._data.view(dtype))
+
     def ravel(self):
         return self.reshape(-1)
 

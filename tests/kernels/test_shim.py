@@ -46,7 +46,7 @@ def finding_races(cupy, monkeypatch):
 
 
 @shim_only
-def test_no_kernel_has_a_race(finding_races, launches):
+def test_no_kernel_has_a_race(finding_races, launches, request):
     frame = table("Logloss", 1101, categories=True)
     frame["y"] |= frame["c"] == "x"
     model = fitted("Logloss", frame, iterations=3, depth=3, leaf_estimation_iterations=2, task_type="GPU")
@@ -54,6 +54,8 @@ def test_no_kernel_has_a_race(finding_races, launches):
     raw(fitted("MAE", table(n_rows=1101, categories=True), iterations=12, depth=3, task_type="GPU"), frame)
     fitted("Logloss", frame, iterations=2, grow_policy="Lossguide", numeric_combinations=1, task_type="GPU")
     fitted("Logloss", frame, iterations=2, category_splits="sets", task_type="GPU")
+    request.getfixturevalue("as_tall")
+    fitted("Logloss", frame, iterations=2, grow_policy="Lossguide", subsample=0.2, task_type="GPU")
     code = "".join(path.read_text() for path in Path(sources.__file__).parent.glob("code/*.cu"))
     assert launches.keys() >= set(re.findall(r"^KERNEL (\w+)", code, re.MULTILINE))
 

@@ -48,6 +48,7 @@ def find_device(gpu: int | None) -> Device:
         return CPU
     from zarrboost.kernels.cuda import (
         binning,
+        drawing,
         exact,
         forest,
         histograms,
@@ -66,7 +67,7 @@ def find_device(gpu: int | None) -> Device:
         memory=memory,
         column_builder=partial(histograms.HistogramBuilder, memory),
         binning=binning,
-        drawing=sampling,
+        drawing=drawing,
         exact=exact,
         forest=forest,
         keys=keys,

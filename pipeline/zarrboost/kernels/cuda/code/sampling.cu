@@ -94,7 +94,7 @@ KERNEL quantize_gradients(i64 n_rows, SAMPLING_PARAMETERS, i64 n_channels, float
     magnitudes.finish();
 }
 
-KERNEL draw_rows(i64 n_rows, SAMPLING_PARAMETERS, u64* n_taken, u32* taken, float* new_weights) {
+KERNEL draw_rows(i64 n_rows, SAMPLING_PARAMETERS, i64* n_taken, u32* taken, float* new_weights) {
     Magnitudes magnitudes(counts, n_counts, newton, (u32*)shared_memory);
     FOR_ROWS(row, n_rows) {
         Loss loss = LOSS_AT(row);
@@ -108,7 +108,7 @@ KERNEL draw_rows(i64 n_rows, SAMPLING_PARAMETERS, u64* n_taken, u32* taken, floa
 
         double factor = share / sqrt(sizes.square + regularizer);
         factor = factor > 1 ? factor : 1.0;
-        u64 at = atomicAdd(n_taken, 1ull);
+        u64 at = atomicAdd((u64*)n_taken, 1ull);
         taken[at] = row, new_weights[at] = narrow(own * factor);
         magnitudes.add_gradient(sizes.square, (u32)(factor * COUNT_UNIT));
         if (newton) magnitudes.add_hessian(sizes.hessian * own, (u32)(factor * COUNT_UNIT));
