@@ -1,7 +1,7 @@
 """Training on a tall table from Parquet: in memory, and with its cache on a disk that is really read.
 
-For "beyond", another process holds all of the machine's memory but the limit and a little more, so that the system
-cannot cache the file. Every run is a new process, and its times leave out imports and compiling.
+For "beyond", another process leaves only 700 MB of the machine's memory free, so that the system cannot cache the
+file. "limited" has the limit alone. Every run is a new process, and its times leave out imports and compiling.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import argparse
 import multiprocessing
 import os
+import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -24,8 +25,7 @@ from libraries import Settings, held_out_loss, xgboost_parameters
 from processes import compare, in_new_process, load_library, peak_megabytes
 
 FILE_ROWS = 1_000_000
-_SPARE_BYTES = 400e6  # that stay free beside the limit
-_CALLER_BYTES = 600e6  # for the caller of a cluster, and its scheduler
+_FREE_BYTES, _PIECE_BYTES = 700e6, 40_000_000
 
 
 class Table(NamedTuple):
@@ -77,11 +77,15 @@ def write(folder: Path, table: Table, options: argparse.Namespace, share: float 
 
 
 def _hold_memory(free_bytes: float, held: Any, done: Any) -> None:
+    """Take memory and give it back, so that about so much stays free while the fit grows."""
     pieces = []
-    while psutil.virtual_memory().available > free_bytes:
-        pieces.append(np.ones(32 << 20, np.uint8))
-    held.set()
-    done.wait()
+    while not done.is_set():
+        while psutil.virtual_memory().available > free_bytes + _PIECE_BYTES:
+            pieces.append(np.ones(_PIECE_BYTES, np.uint8))
+        while pieces and psutil.virtual_memory().available < free_bytes - 3 * _PIECE_BYTES:
+            pieces.pop()
+        held.set()
+        done.wait(0.05)
 
 
 @contextmanager
@@ -100,41 +104,40 @@ def only_free(free_bytes: float) -> Iterator[None]:
 
 
 class Meter:
-    """A callback that notes after each tree the time, the bytes that the disk has moved, and the free memory."""
+    """A callback that notes after each tree the time, the bytes moved and held by the disk, and the free memory."""
 
-    def __init__(self) -> None:
-        self.readings: list[tuple[float, int, int, int]] = []
+    def __init__(self, folder: Path) -> None:
+        self.readings: list[tuple[float, ...]] = []
+        self._folder, self._used = folder, shutil.disk_usage(folder).used
 
     def after_iteration(self, info: Any) -> None:
         counts = [own.io_counters() for own in (psutil.Process(), *psutil.Process().children(recursive=True))]
         read, written = sum(own.read_bytes for own in counts), sum(own.write_bytes for own in counts)
-        self.readings.append((time.perf_counter(), read, written, psutil.virtual_memory().available))
+        on_disk = shutil.disk_usage(self._folder).used - self._used
+        self.readings.append((time.perf_counter(), read, written, on_disk, psutil.virtual_memory().available))
 
     def figures(self, n_rows: int) -> dict[str, float]:
         """Give the means over the trees. The last reading is left out, since no tree was grown for it."""
         readings = np.array(self.readings[:-1])
-        seconds, read, written, _ = np.diff(readings, axis=0).mean(axis=0) / n_rows
+        seconds, read, written = np.diff(readings[:, :3], axis=0).mean(axis=0) / n_rows
         figures = {"ns a row and tree": seconds * 1e9, "bytes read": read, "written": written}
-        return figures | {"free MB": readings[:, 3].max() / 1e6}
+        return figures | dict(zip(["disk MB", "free MB"], readings[:, 3:].max(axis=0) / 1e6))
 
 
 def ours(way: str, case: Case, paths: list[Path], settings: Settings, options: argparse.Namespace) -> dict[str, float]:
-    from dask.utils import parse_bytes
-
     import zarrboost as zb
 
     limit = None if way in ("memory", "workers") else options.limit
     with ExitStack() as stack:
         client = None
-        if way.endswith("beyond"):
-            on_workers = parse_bytes(limit) + _CALLER_BYTES if way.startswith("workers") else 0
-            stack.enter_context(only_free(parse_bytes(limit) + on_workers + _SPARE_BYTES))
         if way.startswith("workers"):
             from distributed import Client
 
             client = Client(n_workers=2, threads_per_worker=1, memory_limit=limit or "auto", dashboard_address=None)
             stack.enter_context(client).run(load_library, "zarrboost")
         load_library("zarrboost")
+        if way.endswith("beyond"):
+            stack.enter_context(only_free(_FREE_BYTES))
         model = zb.ZarrBoostClassifier(
             iterations=settings.trees,
             learning_rate=settings.learning_rate,
@@ -146,18 +149,18 @@ def ours(way: str, case: Case, paths: list[Path], settings: Settings, options: a
             **settings.shape,
         )
         learn = zb.Pool(paths[0]) if case.stored else zb.Pool(paths[0], "y")
-        meter, start = Meter(), time.perf_counter()
+        meter, start = Meter(options.folder), time.perf_counter()
         model.fit(learn, eval_set=paths[1:] or None, callbacks=[meter])
         seconds, figures = time.perf_counter() - start, meter.figures(options.files * options.file_rows)
         figures |= {"first tree s": meter.readings[0][0] - start, "fit s": seconds}
-        figures["disk MB"] = model._report.bytes_on_disk / 1e6
         figures["peak MB"] = max(client.run(peak_megabytes).values()) if client else peak_megabytes()
-        if options.apply:
-            figures |= applying(model, paths[0], options.folder)
-        return figures | {"held-out": loss_of(model.predict_proba, case.table)}
+        loss = loss_of(model.predict_proba, case.table)
+        return figures | (applying(model, paths[0], options.folder) if options.apply else {}) | {"held-out": loss}
 
 
 def applying(model: Any, path: Path, folder: Path) -> dict[str, float]:
+    """Apply the first few trees, which take the same memory as all but for the model's own."""
+    model.shrink(min(model.tree_count_, 4))
     start = time.perf_counter()
     with tempfile.TemporaryDirectory(dir=folder) as results:
         model.predict(path, output=Path(results, "classes.zarr"))
@@ -189,7 +192,7 @@ def xgboost(case: Case, paths: list[Path], settings: Settings, options: argparse
     def in_order(frame: pd.DataFrame) -> pd.DataFrame:
         return frame.assign(shop=frame["shop"].cat.set_categories(np.arange(case.table.n_levels).astype(str)))
 
-    meter, start = Meter(), time.perf_counter()
+    meter, start = Meter(options.folder), time.perf_counter()
     with tempfile.TemporaryDirectory(dir=options.folder) as cache:
         files = Files(cache_prefix=f"{cache}/cache")
         files.reset()

@@ -163,7 +163,8 @@ class DiskArrays(Arrays):
             self._changed.add(name)
             columns.fill(0)
         elif reading is None:
-            columns[...] = stored.offsets.astype(dtype)[:, None]
+            for column, offset in zip(columns, stored.offsets):
+                column.fill(offset)
         else:
             narrowed = np.ndarray(columns.shape, _NARROWER[columns.dtype].dtype, reading.result())
             narrowing.widen(narrowed, stored.offsets, columns)
