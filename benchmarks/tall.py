@@ -223,7 +223,7 @@ def quantize(path: Path) -> Path:
     import zarrboost as zb
 
     if not (pool := path.with_name(f"{path.name}.zarr")).exists():
-        zb.quantize(path, pool, label="y", verbose=0)
+        zb.quantize(path, pool, label="y")
     return pool
 
 
