@@ -10,6 +10,7 @@ from zarrboost.engine.workers.direct.route import _LEAST_HALVED_BYTES
 CASES = [(10**7, 1), (10**7, 2), (10**8, 4), (10**9, 8), (10**9, 16), (10**9, 32)]  # rows and machines
 _NODE_MB_PER_FEATURE = 255 * 16 / 1e6
 _LEAF_MB = 1800 / 1e6  # of Logloss's sums
+_MAGNITUDES_MB = 0.1
 
 
 def level_sizes(options: argparse.Namespace) -> list[float]:
@@ -37,7 +38,9 @@ def rows_ms(rows: int, machines: int, options: argparse.Namespace) -> float:
 def tree_ms(rows: int, machines: int, options: argparse.Namespace) -> float:
     levels = sum(adding_ms(size, not options.tree_only, machines, options) for size in level_sizes(options))
     leaves = adding_ms(2**options.depth * _LEAF_MB, False, machines, options)
-    return rows_ms(rows, machines, options) + (options.depth + 1) * options.round_ms + levels + leaves
+    sampling = adding_ms(_MAGNITUDES_MB, False, machines, options) + adding_ms(0, False, machines, options)
+    n_rounds = options.depth + 3  # with those that draw the sample, size the last tree's leaves, and solve this one's
+    return rows_ms(rows, machines, options) + n_rounds * options.round_ms + sampling + levels + leaves
 
 
 def rows_for(share: float, machines: int, options: argparse.Namespace) -> int:

@@ -133,8 +133,9 @@ def training(n_rows, n_columns, classes, levels, depth):
         (50_000, 1000, 2, 0, 6),
         (200_000, 20, 50, 0, 6),
         (2_000_000, 2, 2, 500_000, 6),
+        (6_000_000, 30, 3, 0, 6),
     ],
-    ids=["tall", "deep", "wide", "classes", "tables"],
+    ids=["tall", "deep", "wide", "classes", "tables", "streamed"],
 )
 def test_training(case):
     check(*in_new_process(training, *case))

@@ -105,7 +105,9 @@ def test_workers_are_killed_added_and_retired(lazy, rounds, shares, looking_alwa
     assert model.evals_result_ == expected.evals_result_
 
 
-def test_lost_rows_go_on_from_scores_that_were_kept_elsewhere(rounds, shares, looking_always, monkeypatch):
+def test_lost_rows_go_on_from_scores_that_were_kept_elsewhere(rounds, shares, looking_always, monkeypatch, request):
+    """On the direct route the table counts as tall, so that lost rows must also be sampled and counted again."""
+
     def lose_both():
         for pid in client.run(os.getpid).values():
             os.kill(pid, signal.SIGKILL)
@@ -114,6 +116,8 @@ def test_lost_rows_go_on_from_scores_that_were_kept_elsewhere(rounds, shares, lo
         replayed[len(replayed) + 1] = self.cache.report.replayed
         return add(self, *arguments)
 
+    if rounds == "direct":
+        request.getfixturevalue("as_tall")
     expected, replayed, add = train(iterations=24), {}, boosting.Boosting.add_tree
     monkeypatch.setattr(boosting, "_TREES_BETWEEN_COPIES", 5)
     monkeypatch.setattr(boosting.Boosting, "add_tree", noting)
@@ -122,6 +126,7 @@ def test_lost_rows_go_on_from_scores_that_were_kept_elsewhere(rounds, shares, lo
         acts = {12: lambda: kill_a_worker(client, shares[0]), 15: lambda: running_workers(client, 2), 21: lose_both}
         model = train(acts=acts, iterations=24, rounds=rounds)
     assert replayed[12] == 0 and 0 < replayed[20] <= 5 + 1 and replayed[24] > 20
+    assert_array_equal(model._model.leaf_weights, expected._model.leaf_weights)
     assert_array_equal(raw(model, HELD_OUT), raw(expected, HELD_OUT))
     assert model.evals_result_ == expected.evals_result_
 

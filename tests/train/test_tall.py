@@ -1,5 +1,6 @@
 """A tall table is visited once for each tree, which is grown on a copy of its sampled rows."""
 
+import errno
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import log_loss
 
 import zarrboost as zb
-from support import Watcher, change_plan, estimator, features, fitted, raw, table
+from support import At, Watcher, change_plan, estimator, features, fitted, raw, table
 from zarrboost.engine.cache import CacheMiss
 from zarrboost.engine.memory import disk
 from zarrboost.losses.names import make_loss
@@ -142,6 +143,16 @@ def test_a_tree_reads_each_block_once_and_writes_only_scores(as_tall, monkeypatc
     estimator("Logloss", thread_count=1, **LEAF_WISE).fit(features(frame), frame["y"], callbacks=[Meter()])
     bins, scores, label = 6, 4, 1
     assert (np.subtract(readings[4], readings[3]) / len(frame)).tolist() == [bins + scores + label, scores]
+
+
+def test_a_disk_that_fills_up_is_named(as_tall, monkeypatch, tmp_path):
+    def full(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    change_plan(monkeypatch, cache_ceiling=0)
+    model = estimator(work_dir=tmp_path)
+    with pytest.raises(OSError, match=f"Cannot keep the training cache in {tmp_path}: No space left"):
+        model.fit(table(), "y", callbacks=[At({2: lambda: monkeypatch.setattr("os.pwrite", full)})])
 
 
 def test_a_pass_that_runs_twice_or_late_adds_no_rows(as_tall, many_blocks, monkeypatch):

@@ -152,31 +152,34 @@ class DiskArrays(Arrays):
 
     def _fetch(self, name: str) -> Array:
         """Give a buffer that holds the array in its own type."""
-        self._read_ahead(name)
-        stored, reading = self._stored.get(name), self._reading.pop(name, None)
-        if stored and reading and stored.offsets is None:
-            return reading.result()
         shape, dtype = self._shapes[name]
-        buffer = self._file.buffer(math.prod(shape) * np.dtype(dtype).itemsize)
-        columns = np.ndarray(shape, dtype, buffer).reshape(-1, shape[-1])
-        if stored is None or stored.offsets is None:
+        n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+        if (stored := self._stored.get(name)) is None:
             self._changed.add(name)
-            columns.fill(0)
-        elif reading is None:
-            for column, offset in zip(columns, stored.offsets):
-                column.fill(offset)
-        else:
-            narrowed = np.ndarray(columns.shape, _NARROWER[columns.dtype].dtype, reading.result())
+            buffer = self._file.buffer(n_bytes)
+            buffer.fill(0)
+            return buffer
+        self._read_ahead(name)
+        if stored.offsets is None:
+            return self._reading.pop(name).result()
+        buffer = self._file.buffer(n_bytes)
+        columns = np.ndarray(shape, dtype, buffer).reshape(-1, shape[-1])
+        if stored.n_bytes:
+            narrowed = np.ndarray(columns.shape, _NARROWER[columns.dtype].dtype, self._reading.pop(name).result())
             narrowing.widen(narrowed, stored.offsets, columns)
+        else:
+            for column, constant in zip(columns, stored.offsets):
+                column.fill(constant)
         return buffer
 
     def _store(self, name: str) -> None:
         buffer, offsets = self._narrowed(self[name]) or (self._buffers[name], None)
         before = self._stored.get(name)
-        if before:
+        if before and len(buffer) <= before.room:
             before.written.result()
-        fits = before is not None and len(buffer) <= before.room
-        start, room = before[:2] if before and fits else (self._file.reserve(len(buffer)), len(buffer))
+            start, room = before.start, before.room
+        else:
+            start, room = self._file.reserve(len(buffer)), len(buffer)
         self._stored[name] = _Stored(start, room, len(buffer), offsets, self._file.write(start, buffer))
 
     def _narrowed(self, array: Array) -> tuple[Array, Array] | None:
@@ -189,5 +192,5 @@ class DiskArrays(Arrays):
         narrowed = np.ndarray(columns.shape, narrower.dtype, buffer)
         if not narrowing.narrow(columns, offsets, float(narrower.min), float(narrower.max), narrowed):
             return None
-        is_constant = not (narrowed[:, :64].any() or narrowed.any())
+        is_constant = not (narrowed[:, :64].any() or narrowed.any())  # most arrays show it in their first rows
         return buffer[:0] if is_constant else buffer, offsets
