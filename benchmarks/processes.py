@@ -38,6 +38,7 @@ def compare(title: str, calls: Mapping[str, Sequence[Any]], repeats: int) -> Non
             runs[name].append(in_new_process(*call))
             print(f"{name}: {next(iter(runs[name][-1].values())):.3g} s", file=sys.stderr)
     table = pd.DataFrame({name: pd.DataFrame(own).median() for name, own in runs.items()}).T
+    table = table[list(dict.fromkeys(figure for own in runs.values() for figure in own[0]))]  # which pandas may sort
     for column in [name for name in table if name.endswith(" s")]:
         table.insert(table.columns.get_loc(column) + 1, "times", table[column] / table[column].iloc[0], True)
     table["all runs"] = [" ".join(f"{next(iter(run.values())):.3g}" for run in own) for own in runs.values()]

@@ -53,8 +53,8 @@ def rows_for(share: float, machines: int, options: argparse.Namespace) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
-    parser.add_argument("--row-ns", type=float, default=73.5, help="a core's time in a tree for each of all rows")
-    parser.add_argument("--sampled-row-ns", type=float, default=0, help="its further time in a tree for a sampled row")
+    parser.add_argument("--row-ns", type=float, default=12.7, help="a core's time in a tree for each of all rows")
+    parser.add_argument("--sampled-row-ns", type=float, default=114, help="its further time for a sampled row")
     parser.add_argument("--sample-factor", type=float, default=400, help="the sample's rows over the root of all rows")
     parser.add_argument("--round-ms", type=float, default=2.7, help="a round on one machine, with adding its threads")
     parser.add_argument("--hop-ms", type=float, default=0.74, help="a step down the tree of workers, and back up")

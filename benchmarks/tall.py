@@ -155,15 +155,14 @@ def ours(way: str, case: Case, paths: list[Path], settings: Settings, options: a
         figures |= {"first tree s": meter.readings[0][0] - start, "fit s": seconds}
         figures["peak MB"] = max(client.run(peak_megabytes).values()) if client else peak_megabytes()
         loss = loss_of(model.predict_proba, case.table)
-        return figures | (applying(model, paths[0], options.folder) if options.apply else {}) | {"held-out": loss}
+        return figures | (applying(model, paths[0]) if options.apply else {}) | {"held-out": loss}
 
 
-def applying(model: Any, path: Path, folder: Path) -> dict[str, float]:
+def applying(model: Any, path: Path) -> dict[str, float]:
     """Apply the first few trees, which take the same memory as all but for the model's own."""
     model.shrink(min(model.tree_count_, 4))
     start = time.perf_counter()
-    with tempfile.TemporaryDirectory(dir=folder) as results:
-        model.predict(path, output=Path(results, "classes.zarr"))
+    model.predict(path).sum().compute()
     predicted = time.perf_counter()
     model.leaf_statistics(path)
     figures = {"predict s": predicted - start, "leaf statistics s": time.perf_counter() - predicted}

@@ -149,7 +149,7 @@ def benchmark(arguments):
     ("arguments", "n_rows"),
     [
         ("train.py --scale 0.005", 4),
-        ("tall.py --files 2 --file-rows 5000 --leaves 0 --ways memory limited xgboost", 3),
+        ("tall.py --files 2 --file-rows 5000 --leaves 0 --ways memory limited xgboost --apply", 3),
         ("cluster.py peers --scale 0.2", 3),
     ],
 )

@@ -25,7 +25,7 @@ _DEFAULT_SETTINGS = {"Bernoulli": 0.66, "Bayesian": 1.0}
 _ENOUGH_ROWS = 400_000  # for MVS, whose further rows would cost time and find the same splits
 # MVS's least and most share. Other trees than symmetric ones overfit less with few rows, those of the larger gradients.
 _SYMMETRIC_SHARES, _OTHER_SHARES = (0.4, 0.8), (0.3, 0.4)
-_ROWS_PER_ROOT, _ROWS_PER_LEAF = 400, 2000  # of a tall table's sample: for the root of its rows, and at least
+_ROWS_PER_ROOT, _ROWS_PER_LEAF = 400, 6000  # of a tall table's sample: for the root of its rows, and at least
 _ONE_PASS_SHARE, _ONE_PASS_ROWS = 0.28, 500_000  # the most that repays a copy, and the fewest that give good leaves
 _SMALL_LEAF = 0.05  # of the mean leaf
 _FLOOR = 0.2  # of the mean gradient: the least size that a row is sampled by, but for small tables' symmetric trees
