@@ -86,7 +86,7 @@ def listed_choices(rule, mark=""):
 def keywords():
     """List the constructor's keywords: our parameters, and then CatBoost's other names."""
     found = {}
-    for item in fields(Params):
+    for item in (item for item in fields(Params) if item.name in DECLARATIONS):
         declared = DECLARATIONS[item.name]
         default = declared.default_text and f"Default: {declared.default_text}."
         description = sentences(declared.help, listed_choices(declared.rule), default)

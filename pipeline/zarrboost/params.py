@@ -33,12 +33,6 @@ Columns = Sequence[str | int] | str
 Path = str | os.PathLike[str]
 
 
-class Preset(str):
-    """A preset's name also knows the parameters that the user left out."""
-
-    left_out: frozenset[str]
-
-
 @dataclass(frozen=True)
 class Rule:
     """A rule says what a parameter accepts. `clean` returns the value as a plain Python one, or raises ValueError."""
@@ -305,6 +299,14 @@ class Params:
         more="It counts all rows, sampled or not, so a fit with it takes longer.",
     )
     min_split_gain: float = _param(0.0, _NOT_NEGATIVE, "The least gain of a split. Not for symmetric trees.")
+    split_significance: float | None = _param(
+        None,
+        _NOT_NEGATIVE,
+        "The standard deviations by which a split must beat the gain of chance, once a tree has 16 leaves. "
+        "Not for symmetric trees.",
+        usual="no such test, but [on a large table](#large-tables)",
+        more="Unlike `min_split_gain`, it follows the size of the gradients.",
+    )
     reg_alpha: float = _param(
         0.0,
         _NOT_NEGATIVE,
@@ -582,10 +584,16 @@ class Params:
         usual="a bar, or in a log a line every 10 seconds",
         shapes_model=False,
     )
+    left_out: frozenset[str] = frozenset()  # by the user, so that the table or a preset may choose them
 
     @property
     def symmetric(self) -> bool:
         return self.grow_policy in (None, SYMMETRIC)
+
+    @property
+    def leaves_shape_open(self) -> bool:
+        """Whether the table may choose the trees' shape, since neither the user nor a preset does."""
+        return self.left_out >= {"grow_policy", "depth", "max_leaves", "preset"}
 
     @property
     def most_leaves(self) -> int:
@@ -624,12 +632,21 @@ class Params:
         return {name: getattr(self, name) for name in MODEL_SETTINGS}
 
 
-DECLARATIONS: dict[str, Declaration] = {item.name: item.metadata["declaration"] for item in fields(Params)}
+DECLARATIONS: dict[str, Declaration] = {
+    item.name: item.metadata["declaration"] for item in fields(Params) if item.metadata
+}
 CONSTRUCTOR_DEFAULTS = {name: None if own.replaceable else own.default for name, own in DECLARATIONS.items()}
 MODEL_SETTINGS = tuple(name for name, own in DECLARATIONS.items() if own.shapes_model)
 _FOR_LOSSGUIDE = {"depth": whole(1, ANY_DEPTH)}
-# These two have the values that do nothing.
-_NOT_FOR_SYMMETRIC = {"min_data_in_leaf": 1, "min_child_weight": 0, "min_split_gain": 0}
+_CHOSEN_BY_PRESET = (
+    "grow_policy depth max_leaves category_splits numeric_combinations rsm l2_leaf_reg learning_rate iterations"
+)
+_CHOSEN_BY_TABLE = (
+    "grow_policy max_leaves split_significance boost_from_average learning_rate iterations early_stopping_rounds "
+    "eval_fraction"
+)
+# These two tables have the values that do nothing.
+_NOT_FOR_SYMMETRIC = {"min_data_in_leaf": 1, "min_child_weight": 0, "min_split_gain": 0, "split_significance": 0}
 _LATER = _NOT_FOR_SYMMETRIC | {
     "grow_policy": SYMMETRIC,
     "reg_alpha": 0,
@@ -647,21 +664,36 @@ def unusual_settings(params: Params) -> Document:
     """
     usual = checked({"grow_policy": params.grow_policy}).model_settings()
     settings = params.model_settings()
-    left_out = params.preset.left_out if isinstance(params.preset, Preset) else settings
+    left_out = params.left_out if params.preset else settings
     unusual = {name: value for name, value in settings.items() if value != usual[name] or name not in left_out}
     return unusual if params.symmetric else unusual | {"grow_policy": params.grow_policy}
 
 
 def chosen_by_preset(settings: Document) -> Document:
     """Pick out those of a model's parameters that a preset sets, if it had one."""
-    names = "grow_policy depth max_leaves category_splits numeric_combinations rsm l2_leaf_reg learning_rate iterations"
-    return {name: settings[name] for name in names.split() if name in settings and "preset" in settings}
+    return _picked(_CHOSEN_BY_PRESET, settings) if "preset" in settings else {}
+
+
+def growth_settings(settings: Document) -> Document:
+    """Pick out those of a model's parameters that a large table sets, if it has leaf-wise trees and had no preset."""
+    is_leaf_wise = settings.get("grow_policy") == LOSSGUIDE and "preset" not in settings
+    return _picked(_CHOSEN_BY_TABLE, settings) if is_leaf_wise else {}
+
+
+def _picked(names: str, settings: Document) -> Document:
+    return {name: settings[name] for name in names.split() if name in settings}
+
+
+def with_choices(params: Params, chosen: Document) -> Params:
+    """Take those choices that the user left open, and the defaults that go with the chosen shape."""
+    asked = {name: getattr(params, name) for name in DECLARATIONS.keys() - params.left_out}
+    taken = {name: value for name, value in (_defaults(chosen | asked) | chosen).items() if name in params.left_out}
+    return replace(params, **taken, left_out=params.left_out - taken.keys())
 
 
 def asked_beside_preset(params: Params) -> Document:
     """Give the parameters that the user set, and that the preset must therefore keep."""
-    assert isinstance(params.preset, Preset)
-    names = (name for name in DECLARATIONS if name not in params.preset.left_out)
+    names = (name for name in DECLARATIONS if name not in params.left_out)
     return {name: getattr(params, name) for name in names} | {
         "loss_function": params.loss_function,  # these may have been changed since
         "use_best_model": params.use_best_model,
@@ -700,10 +732,11 @@ def checked(values: Mapping[str, object]) -> Params:
     rules = _FOR_LOSSGUIDE if values.get("grow_policy") == LOSSGUIDE else {}
     given = {name: clean(name, value, rules.get(name)) for name, value in values.items() if value is not None}
     given = {name: value for name, value in given.items() if (name, value) not in _AUTOMATIC}
-    if "preset" in given:
-        given = _beside_preset(given)
-    params = Params(**_defaults(given) | given)
-    _refuse_misfits(params)
+    if "preset" in given and _needs_leaf_wise(given):
+        given = {"grow_policy": LOSSGUIDE} | given
+    params = Params(**_defaults(given) | given, left_out=frozenset(DECLARATIONS.keys() - given.keys()))
+    if not params.leaves_shape_open:  # or else the table may yet choose one that suits
+        refuse_misfits(params)
     return params if params.grow_policy == LOSSGUIDE else replace(params, max_leaves=None)
 
 
@@ -720,13 +753,9 @@ def require_few_trees(params: Params, n_earlier: int = 0, is_scored: bool = True
 _AUTOMATIC = ("category_splits", "auto"), ("missing_splits", "auto")
 
 
-def _beside_preset(given: Document) -> Document:
-    """Have the preset note what was left out. A setting that symmetric trees lack leaves it one shape."""
-    if "max_leaves" in given or any(given.get(name, idle) != idle for name, idle in _NOT_FOR_SYMMETRIC.items()):
-        given = {"grow_policy": LOSSGUIDE} | given
-    preset = Preset(given["preset"])
-    preset.left_out = frozenset(DECLARATIONS.keys() - given.keys())
-    return given | {"preset": preset}
+def _needs_leaf_wise(given: Document) -> bool:
+    """Tell whether a setting was given that symmetric trees lack."""
+    return "max_leaves" in given or any(given.get(name, idle) != idle for name, idle in _NOT_FOR_SYMMETRIC.items())
 
 
 def _defaults(given: Document) -> Document:
@@ -741,7 +770,8 @@ def _defaults(given: Document) -> Document:
     return defaults
 
 
-def _refuse_misfits(params: Params) -> None:
+def refuse_misfits(params: Params) -> None:
+    """Refuse settings that the trees' shape has no use for."""
     policy = params.grow_policy or SYMMETRIC
     listed_by_catboost = 1 << params.depth  # for any policy
     if policy != LOSSGUIDE and params.max_leaves not in (None, listed_by_catboost):

@@ -18,7 +18,7 @@ from zarrboost.explain.training_rows import refuse_training_rows
 from zarrboost.model import links
 from zarrboost.model.ensemble import Model
 from zarrboost.model.schema import CATEGORY
-from zarrboost.model_selection.crossing import blind, cross_validate
+from zarrboost.model_selection.crossing import cross_validate
 from zarrboost.params import MODEL_SETTINGS, checked
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.inheriting import inherited
@@ -46,7 +46,7 @@ def calibrated_out_of_fold(applier: Applier, pool: Pool, dealt: Folding, given: 
     unused = dict.fromkeys(["preset", "eval_fraction", "eval_metric", "custom_metric", "auto_class_weights"])
     params = checked(running | made | unused | {"iterations": len(model.trees), "class_weights": model.class_weights})
     pool = _as_in_training(pool, applier.open(pool, calibration.ROLES), model, dealt.folds)
-    with cross_validate(pool, dealt, blind(params), task, predicts=True, every_row=False) as crossed:
+    with cross_validate(pool, dealt, params, task, predicts=True, every_row=False) as crossed:
         function, dataset = out_of_fold(
             crossed.models, crossed.folds, applier.executor, links.RAW, (), calibration.ROLES
         )

@@ -27,6 +27,7 @@ class Constructor(BaseEstimator):
         min_data_in_leaf: int = 1,
         min_child_weight: float | None = None,
         min_split_gain: float = 0.0,
+        split_significance: float | None = None,
         reg_alpha: float = 0.0,
         l2_leaf_reg: float | None = None,
         border_count: int | None = None,
@@ -128,6 +129,9 @@ class Constructor(BaseEstimator):
             The least sum of Hessians on each side of a split. Not for symmetric trees. Default: 0.
         min_split_gain
             The least gain of a split. Not for symmetric trees. Default: 0.
+        split_significance
+            The standard deviations by which a split must beat the gain of chance, once a tree has 16 leaves. Not for
+            symmetric trees. Default: no such test, but on a large table.
         reg_alpha
             The L1 penalty on leaf values, in units of the mean row weight. Default: 0.
         l2_leaf_reg
@@ -298,6 +302,7 @@ class Constructor(BaseEstimator):
         self.min_data_in_leaf = min_data_in_leaf
         self.min_child_weight = min_child_weight
         self.min_split_gain = min_split_gain
+        self.split_significance = split_significance
         self.reg_alpha = reg_alpha
         self.l2_leaf_reg = l2_leaf_reg
         self.border_count = border_count

@@ -17,7 +17,7 @@ from zarrboost.apply.results import results
 from zarrboost.engine.current import current_executor
 from zarrboost.errors import ParameterError
 from zarrboost.model import links
-from zarrboost.model_selection.crossing import blind, checked_folding, cross_validate
+from zarrboost.model_selection.crossing import checked_folding, cross_validate
 from zarrboost.model_selection.curves import mean_curves, table_of
 from zarrboost.params import ANY_TASK, checked, choice, clean
 from zarrboost.pool.pool import as_pool
@@ -96,7 +96,7 @@ def cv(
         means = mean_curves(crossed.histories)
         running = {name: value for name, value in given.items() if name in ("thread_count", "memory_limit")}
         models = [fitted_estimator(model).set_params(**running) for model in crossed.models]
-    tell_of_end(told, means, settings.model_settings())
+    tell_of_end(told, means, crossed.params.model_settings())
     for drawing in live:
         drawing.show(means, None)
     curve = pd.DataFrame(table) if as_pandas else table
@@ -153,7 +153,7 @@ def cross_val_predict(
     dealt = checked_folding(folds, fold_count, type, shuffle, stratified, partition_random_seed)
     kind = clean("prediction_type", prediction_type or estimator._usual_type, choice(*links.TYPES))
     names = kept_names(keep)
-    settings = blind(estimator._settings())
+    settings = estimator._settings()
     with cross_validate(source, dealt, settings, estimator._task, predicts=True, keep=names) as crossed:
         executor = current_executor(settings.thread_count, settings.memory_limit)
         return results(*out_of_fold(crossed.models, crossed.folds, executor, kind, names), source.data)

@@ -62,7 +62,7 @@ def fit(job: Job) -> Document:
     saved = save(job, outcome.model, output)
     model = outcome.model
     outcome.settle()
-    job.has_read(outcome.learn, int(model.metadata[ROWS]) if not settings.eval_fraction else None)
+    job.has_read(outcome.learn, int(model.metadata[ROWS]) if "eval_fraction" not in model.params else None)
     job.details["metrics"] = [*model.scores.values()][-1]
     describe_model(job, model)
     describe_fit(

@@ -8,7 +8,6 @@ import math
 import time
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
-from dataclasses import fields
 from typing import Any, Self, cast
 
 import click
@@ -21,11 +20,12 @@ from zarrboost.engine.current import current_executor
 from zarrboost.engine.executor import Executor
 from zarrboost.engine.memory.allocators import peak_memory
 from zarrboost.errors import InputError
-from zarrboost.params import PROBABILITY, Params, clean
+from zarrboost.params import DECLARATIONS, PROBABILITY, SYMMETRIC, clean
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.pool import Pool
 from zarrboost.readers.paths.finding import find_files
 from zarrboost.store.location import Location
+from zarrboost.store.models import format_of
 from zarrboost.store.outputs import Output
 
 _CONNECT_SECONDS = 10
@@ -113,7 +113,10 @@ class Job(ExitStack):
         return Pool(list(self.flags[flag]), **options, **given)
 
     def parameters(self) -> Document:
-        return self.given(item.name for item in fields(Params) if item.name not in POOL_FLAGS)
+        """Give the training parameters. A model for CatBoost's formats keeps symmetric trees on a large table too."""
+        given = self.given(name for name in DECLARATIONS if name not in POOL_FLAGS)
+        is_for_catboost = "model" in self.flags and format_of(self.location("model")) in ("cbm", "json")
+        return {"grow_policy": SYMMETRIC} | given if is_for_catboost and "preset" not in given else given
 
     def checked(self, output: Output, flag: str) -> Output:
         """Return an output once it is checked that it may be written. Call this before the work, not after."""

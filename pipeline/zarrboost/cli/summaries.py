@@ -12,7 +12,7 @@ from zarrboost.documents import Document
 from zarrboost.errors import InputError
 from zarrboost.explain.importance import as_frame
 from zarrboost.model.ensemble import Model
-from zarrboost.params import chosen_by_preset
+from zarrboost.params import chosen_by_preset, growth_settings
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.profiling.profiles import profile
 from zarrboost.pool.rows.batches import PoolBatch
@@ -31,6 +31,7 @@ def of_training(model: Model) -> Document:
         "best_iteration": model.best_tree,
         "scores": model.scores,
         **({"preset": chosen_by_preset(model.params)} if "preset" in model.params else {}),
+        **({"growth": growth} if (growth := growth_settings(model.params)) else {}),
     }
 
 

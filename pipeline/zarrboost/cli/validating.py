@@ -17,7 +17,7 @@ from zarrboost.documents import Document
 from zarrboost.errors import InputError
 from zarrboost.losses.names import higher_is_better
 from zarrboost.model import links
-from zarrboost.model_selection.crossing import blind, checked_folding, cross_validate
+from zarrboost.model_selection.crossing import checked_folding, cross_validate
 from zarrboost.model_selection.curves import mean_curves, table_of
 
 
@@ -32,7 +32,6 @@ def cv(job: Job) -> Document:
         )
     dealing = flags.get("shuffle", True), flags.get("stratified"), flags.get("partition_random_seed", 0)
     dealt = checked_folding(flags.get("folds"), flags.get("fold_count"), flags.get("type"), *dealing)
-    settings = blind(settings) if output else settings
     with cross_validate(job.pool(), dealt, settings, params.ANY_TASK, predicts=bool(output), keep=job.keep) as crossed:
         job.has_read(crossed.folds.dataset)
         written = (
@@ -46,7 +45,7 @@ def cv(job: Job) -> Document:
     job.extras.parameters = job.parameters()
     metric, curve = next(iter(means["validation"].items()))
     best = int(np.argmin(np.nan_to_num(np.array(curve) * (-1 if higher_is_better(metric) else 1), nan=np.inf)))
-    at = best if settings.early_stopping_rounds else len(curve) - 1
+    at = best if crossed.params.early_stopping_rounds and not output else len(curve) - 1
     return written | {
         "trees": at + 1,
         "best_iteration": best,

@@ -5,10 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from zarrboost.display import Summary
+from zarrboost.documents import Document
 from zarrboost.errors import shorten
 from zarrboost.explain.structure import prediction_values_change
 from zarrboost.model.ensemble import Model
-from zarrboost.params import chosen_by_preset
+from zarrboost.params import chosen_by_preset, growth_settings
 
 
 def summarize(model: Model, title: str) -> Summary:
@@ -26,7 +27,8 @@ def summarize(model: Model, title: str) -> Summary:
         "training rows": model.n_rows and f"{model.n_rows:,}",
         "features": f"{len(schema.numbers):,} numeric, {len(schema.categories):,} categorical",
         "numeric combinations": len(model.pairs) or None,
-        "preset": ", ".join(f"{name}={value}" for name, value in chosen_by_preset(model.params).items()) or None,
+        "preset": _listed(chosen_by_preset(model.params)),
+        "growth": _listed(growth_settings(model.params)),
         "category tables": f"{len(model.tables):,}, with {n_keys:,} keys" if model.tables else None,
     }
     for name, scores in model.scores.items():
@@ -37,3 +39,7 @@ def summarize(model: Model, title: str) -> Summary:
         for at in np.argsort(-shares, kind="stable")
     ]
     return Summary(title, facts, ["feature", "kind", "importance"], rows)
+
+
+def _listed(settings: Document) -> str | None:
+    return ", ".join(f"{name}={value}" for name, value in settings.items()) or None

@@ -14,6 +14,7 @@ from zarrboost.engine.executor import Executor
 from zarrboost.engine.memory.allocators import return_free_memory
 from zarrboost.engine.rounds import Report
 from zarrboost.errors import ParameterError, plain_interrupts
+from zarrboost.jobs.defaults import for_table
 from zarrboost.jobs.preset.choosing import choose
 from zarrboost.jobs.resuming import Job, start
 from zarrboost.kernels.host import on_compiling
@@ -70,8 +71,9 @@ def fit(
         with stages.timing("survey"):
             earlier = Earlier(init_model) if init_model else None
             opened = opened or Opened(pool, eval_pools, params, task, earlier, executor)
-            held = set_aside(opened, params) if params.eval_fraction else None
-            prepared = prepare(opened, params, held)
+            chosen = for_table(params, opened, is_scored=bool(eval_pools))
+            held = set_aside(opened, chosen) if chosen.eval_fraction else None
+            prepared = prepare(opened, chosen, held)
         if on_loss:
             on_loss(prepared.objective.loss.name)
         folder = checkpoint_folder(params, pool, opened)
@@ -82,7 +84,7 @@ def fit(
         with stages.timing("load"):
             executor = executor_for(opened, executor)
             begin = partial(_begin, executor, callbacks, progress)
-            job = Job(opened, params, held, executor)
+            job = Job(opened, params, held if params.eval_fraction else None, executor)
             boosting, checkpointer = start(stack, job, prepared, folder, begin, alone=True)
         progress.restart(boosting.prepared.params.iterations)
         with stages.timing("train"):

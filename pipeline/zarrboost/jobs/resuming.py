@@ -13,15 +13,16 @@ import numpy as np
 from zarrboost import input_warnings
 from zarrboost.documents import Document
 from zarrboost.engine.executor import Executor
+from zarrboost.jobs.defaults import follows_table
 from zarrboost.legacy.checkpoints import migrate
-from zarrboost.params import Params, as_chosen, unusual_settings
+from zarrboost.params import Params, as_chosen, growth_settings, unusual_settings, with_choices
 from zarrboost.pool.digests import dataset_digest
 from zarrboost.store.location import Location
 from zarrboost.train.boosting import Boosting
 from zarrboost.train.checkpoints.checkpointer import Checkpoint, Checkpointer
 from zarrboost.train.checkpoints.replaying import note_progress, replay_trees
 from zarrboost.train.record import identity
-from zarrboost.train.setup.opening import Held, Opened
+from zarrboost.train.setup.opening import Held, Opened, set_aside
 from zarrboost.train.setup.preparation import Inherited, Prepared, prepare
 
 Begin = Callable[[ExitStack, Prepared], Boosting]
@@ -52,7 +53,11 @@ class Job:
                 for own in (earlier.forest.values, earlier.model.bias)
             ]
         data.append(hashlib.sha256(b"".join(parts)).hexdigest())
-        return {"data": data, "parameters": {name: _plain(own) for name, own in unusual_settings(self.params).items()}}
+        parameters = {name: _plain(own) for name, own in unusual_settings(self.params).items()}
+        if follows_table(self.params, opened):  # on which giving the usual shape or trees makes another model
+            trees = "by the table" if "iterations" in self.params.left_out else self.params.iterations
+            parameters |= {"grow_policy": "by the table", "iterations": trees}
+        return {"data": data, "parameters": parameters}
 
 
 def start(
@@ -93,11 +98,15 @@ def _resume(stack: ExitStack, job: Job, prepared: Prepared, checkpoint: Checkpoi
 
 
 def _inheriting(job: Job, inherited: Inherited) -> Prepared:
-    """Prepare the rest of a job, with the learning rate and any preset's choices that it began with."""
+    """Prepare the rest of a job, with the learning rate and the other choices that it began with."""
     settings = inherited.model.params
-    params = replace(as_chosen(job.params, settings), learning_rate=settings["learning_rate"])
+    params = as_chosen(job.params, settings)
+    if follows_table(params, job.opened):
+        params = with_choices(params, growth_settings(settings))
+    params = replace(params, learning_rate=settings["learning_rate"])
     with input_warnings.unsaid():
-        return prepare(job.opened, params, job.held, inherited)
+        held = job.held or (set_aside(job.opened, params) if params.eval_fraction else None)
+        return prepare(job.opened, params, held, inherited)
 
 
 def _plain(value: object) -> object:

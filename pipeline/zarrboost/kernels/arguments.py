@@ -76,6 +76,7 @@ class SplitParams(NamedTuple):
     least_hessian: int
     least_rows: int
     least_gain: float
+    significant_gain: float  # which splits need once a tree has those that its `Pace` leaves untested
 
     # Sets of levels
     smoothing: float  # the Hessian sum that draws a level's mean toward its node's
@@ -115,6 +116,7 @@ class Pace(NamedTuple):
     of_grown: float  # the largest share of the leaves so far
     of_left: float  # the largest share of the splits to come
     least: int  # the splits that it may have in spite of that last share
+    n_untested: int  # the first splits, which need no significant gain
 
 
 class Nodes(NamedTuple):

@@ -22,6 +22,7 @@ from zarrboost.losses.base import (
     named,
 )
 
+_LEAST_SHARE = 1e-9  # that a class without training rows starts from
 _BISECTIONS = 40
 
 
@@ -69,6 +70,9 @@ class MultiClass(PointwiseLoss):
 
     def formula(self, scores: Array, rows: Labelled) -> formulas.Formula:
         return formulas.Softmax()
+
+    def best_constant(self, mean_label: Array, sample: Array, sample_weight: Array) -> Array:
+        return transforms.logarithms(np.maximum(mean_label, _LEAST_SHARE)[None])[0]
 
 
 @named

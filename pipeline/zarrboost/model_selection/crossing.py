@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from zarrboost.errors import InputError, ParameterError
+from zarrboost.jobs.defaults import for_table
 from zarrboost.jobs.fit import training
 from zarrboost.model.ensemble import History, Model
-from zarrboost.model_selection.study import Study
+from zarrboost.model_selection.study import Study, open_for_study
 from zarrboost.model_selection.trials import TreeCounter, Trial
 from zarrboost.params import Params, choice, clean, require_few_trees, whole
 from zarrboost.pool.dataset import Dataset
@@ -41,6 +42,7 @@ class Crossed(NamedTuple):
     histories: list[History]
     models: list[Model]
     folds: Folds
+    params: Params  # with what the table chose
 
 
 @contextmanager
@@ -59,10 +61,10 @@ def cross_validate(
     """Fit every fold and yield the results. Checkpoints are removed after the block, which should store them.
 
     If it `predicts`, no row may be held out twice, `every_row` must be held out, and the table must have the columns
-    to `keep`.
+    to `keep`. The held-out rows then do not stop the fits.
     """
     require_callbacks(callbacks)
-    require_few_trees(params)
+    require_few_trees(params, is_scored=not predicts or bool(params.eval_fraction))
     folding = replace(folding, has_time=params.has_time)
     if predicts and every_row and folding.follows_time and folding.type is None:
         raise InputError(
@@ -71,9 +73,12 @@ def cross_validate(
         )
     with training(params) as (executor, progress):
         pool, splits = with_folds(pool, folding, partial(Dataset, executor=executor))
+        opened = open_for_study(pool, params, task, executor)
+        params = for_table(params, opened, is_scored=not predicts)
+        params = _blind(params) if predicts else params
         nested = predicts and bool(params.eval_fraction)
         folding = replace(folding, aside=params.eval_fraction or 0, latest_aside=params.has_time) if nested else folding
-        with Study(pool, folding, splits, params, task, executor) as study:
+        with Study(pool, opened, folding, splits, params, executor) as study:
             folds = study.folds.folds
             require_kept(study.opened.learn.table, keep)
             n_held_out = np.sum([fold.held_out > 0 for fold in folds], axis=0)
@@ -91,11 +96,11 @@ def cross_validate(
                 folds_stop_alone=nested,
             )
             [result] = study.run([trial], TreeCounter(progress, trial.size))
-    yield Crossed(result.histories, result.models, study.folds)
+    yield Crossed(result.histories, result.models, study.folds, params)
     for checkpointer in study.checkpointers:
         checkpointer.discard()
 
 
-def blind(params: Params) -> Params:
+def _blind(params: Params) -> Params:
     """Turn off early stopping, so that held-out labels decide nothing. With eval_fraction, training rows stop a fit."""
     return params if params.eval_fraction else replace(params, early_stopping_rounds=None, use_best_model=False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -13,17 +13,19 @@ import numpy as np
 
 from zarrboost.engine.executor import Executor
 from zarrboost.errors import InputError
+from zarrboost.jobs.defaults import for_table
 from zarrboost.jobs.fit import training
 from zarrboost.model.ensemble import History
 from zarrboost.model_selection.comparing import comparable, require_comparable
 from zarrboost.model_selection.curves import mean_curves
-from zarrboost.model_selection.study import Study
+from zarrboost.model_selection.study import Study, open_for_study
 from zarrboost.model_selection.trials import Result, TreeCounter, Trial
 from zarrboost.params import Params, require_few_trees
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.pool import Pool
 from zarrboost.pool.splitting.folding import Folding, with_folds
 from zarrboost.train.checkpoints.checkpointer import Checkpointer
+from zarrboost.train.monitoring.progress import Progress
 from zarrboost.train.setup.opening import Opened
 
 _HALVING = 3  # the factor by which each round has fewer candidates and more trees
@@ -62,30 +64,34 @@ class Search:
         for params in self.candidates:
             require_few_trees(params)
         with training(self.candidates[0]) as (executor, progress), _Studies(self, pool, executor) as studies:
-            rounds = self._rounds()
-            alive = list(range(len(self.candidates)))
-            scores: dict[int, Score] = {}
-            n_folds = len(studies.of(self.candidates[0]).folds.folds)
-            mean_trees = sum(params.iterations for params in self.candidates) / len(alive)
-            planned = sum(count * share for count, share in rounds) * (1 if self.folding.aside else n_folds)
-            again = bool(self.folding.aside) and self.cross_validates_best
-            counter = TreeCounter(progress, math.ceil(mean_trees * (planned + again * n_folds)))
-            for number, (count, share) in enumerate(rounds):
-                scores |= self._compare(studies, alive[:count], share, number, counter)
-                alive = sorted(scores, key=lambda at: (-scores[at].round, _badness(scores[at]), at))
-            best = self.candidates[alive[0]]
-            if math.isnan(scores[alive[0]].value):
-                raise InputError(
-                    "The metric is undefined for every candidate. Use other folds, or another eval_metric."
-                )
-            result, study = scores[alive[0]].result, studies.of(best)
-            histories = None if self.folding.aside else result.histories
-            if again:
-                best = comparable(best, self.candidates, study.opened)
-                histories = study.run([Trial(best, study.folds.folds)], counter)[0].histories
-        yield Searched([scores[at] for at in sorted(scores)], alive, histories, studies.pool, study.opened)
+            opened = studies.of(self.candidates[0]).opened
+            candidates = [for_table(params, opened, is_scored=True) for params in self.candidates]
+            searched = replace(self, candidates=candidates)._race(studies, progress)
+        yield searched
         for checkpointer in studies.checkpointers:
             checkpointer.discard()
+
+    def _race(self, studies: _Studies, progress: Progress) -> Searched:
+        rounds = self._rounds()
+        alive = list(range(len(self.candidates)))
+        scores: dict[int, Score] = {}
+        n_folds = len(studies.of(self.candidates[0]).folds.folds)
+        mean_trees = sum(params.iterations for params in self.candidates) / len(alive)
+        planned = sum(count * share for count, share in rounds) * (1 if self.folding.aside else n_folds)
+        again = bool(self.folding.aside) and self.cross_validates_best
+        counter = TreeCounter(progress, math.ceil(mean_trees * (planned + again * n_folds)))
+        for number, (count, share) in enumerate(rounds):
+            scores |= self._compare(studies, alive[:count], share, number, counter)
+            alive = sorted(scores, key=lambda at: (-scores[at].round, _badness(scores[at]), at))
+        best = self.candidates[alive[0]]
+        if math.isnan(scores[alive[0]].value):
+            raise InputError("The metric is undefined for every candidate. Use other folds, or another eval_metric.")
+        result, study = scores[alive[0]].result, studies.of(best)
+        histories = None if self.folding.aside else result.histories
+        if again:
+            best = comparable(best, self.candidates, study.opened)
+            histories = study.run([Trial(best, study.folds.folds)], counter)[0].histories
+        return Searched([scores[at] for at in sorted(scores)], alive, histories, studies.pool, study.opened)
 
     def _rounds(self) -> list[tuple[int, float]]:
         """Give each round's number of candidates, and the share of their trees that they grow in it."""
@@ -120,15 +126,17 @@ class _Studies(ExitStack):
 
     def __init__(self, search: Search, pool: Pool, executor: Executor) -> None:
         super().__init__()
-        self.pool, splits = with_folds(pool, search.folding, partial(Dataset, executor=executor))
-        self._open = partial(Study, self.pool, search.folding, splits, task=search.task, executor=executor)
+        self.pool, self._splits = with_folds(pool, search.folding, partial(Dataset, executor=executor))
+        self._search, self._executor = search, executor
         self._reading: str | None = None
         self.checkpointers: list[Checkpointer] = []
 
     def of(self, params: Params) -> Study:
         if params.reading() != self._reading:
             self.close()
-            self.current = self.enter_context(self._open(params=params))
+            opened = open_for_study(self.pool, params, self._search.task, self._executor)
+            study = Study(self.pool, opened, self._search.folding, self._splits, params, self._executor)
+            self.current = self.enter_context(study)
             self._reading = params.reading()
             self.current.checkpointers = self.checkpointers
         return self.current

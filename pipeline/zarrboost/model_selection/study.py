@@ -55,15 +55,20 @@ class _Room(NamedTuple):
     holds_all: bool  # that the loaded fits keep, so that none has to rest
 
 
+def open_for_study(pool: Pool, params: Params, task: str, executor: Executor) -> Opened:
+    """Open a pool from `with_folds`. A study's candidates must agree with `params` in their `reading`."""
+    with stages.timing("survey"):
+        return Opened(pool, [], replace(params, use_best_model=False), task, None, executor, True)
+
+
 class Study(ExitStack):
     def __init__(
-        self, pool: Pool, folding: Folding, splits: Splits | None, params: Params, task: str, executor: Executor
+        self, pool: Pool, opened: Opened, folding: Folding, splits: Splits | None, params: Params, executor: Executor
     ) -> None:
-        """Open a pool and `splits` from `with_folds`. Candidates must agree with `params` in their `reading`."""
         super().__init__()
+        self.opened = opened
         with stages.timing("survey"):
-            self.opened = Opened(pool, [], replace(params, use_best_model=False), task, None, executor, True)
-            self.folds = make_folds(self.opened.learn, folding, splits, self.opened.has_classes)
+            self.folds = make_folds(opened.learn, folding, splits, opened.has_classes)
         self._folder = checkpoint_folder(params, pool, self.opened)
         self._executor = executor_for(self.opened, executor)
         self._blocks = self.enter_context(SharedBlocks(self._executor))

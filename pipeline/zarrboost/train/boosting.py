@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from zarrboost.errors import InputError
+from zarrboost.kernels.arguments import N_MAGNITUDES
 from zarrboost.model.ensemble import History, Model
 from zarrboost.model.tree import Tree
 from zarrboost.train import record
@@ -20,7 +21,7 @@ from zarrboost.train.features.pairs import PairGenerator
 from zarrboost.train.measure import MetricValues
 from zarrboost.train.monitoring.monitor import Callback, Monitor
 from zarrboost.train.monitoring.progress import Progress
-from zarrboost.train.sampling import Counts
+from zarrboost.train.sampling import Counts, Magnitudes
 from zarrboost.train.shrinkage import Shrinking
 from zarrboost.train.state import Grown
 
@@ -57,7 +58,9 @@ class Boosting:
         self._stopped = False
         for generator in self.generators:
             generator.start()
-        self.magnitudes = Counts.of(self.cache.ask(Coordinator.reduce, fit.context.measure).magnitudes)
+        counts = self.cache.ask(Coordinator.reduce, fit.context.measure).magnitudes
+        self.magnitudes = Counts.of(counts)
+        self._first_size = Magnitudes(counts[:N_MAGNITUDES], fit.prepared.objective.n_rows).root_mean_square
 
     def advance(self, n_trees: int) -> None:
         """Grow trees until `n_trees` of them are scored, or the fit stops."""
@@ -125,7 +128,8 @@ class Boosting:
     def _grow_tree(self) -> Step:
         number = self.prepared.objective.n_earlier + len(self.trees)
         last_values = self.trees[-1].values if self.trees else None
-        return self.cache.ask(Coordinator.grow_tree, number, last_values, self.magnitudes, self.prepared.columns.offer)
+        offer = self.prepared.columns.offer
+        return self.cache.ask(Coordinator.grow_tree, number, last_values, self.magnitudes, self._first_size, offer)
 
     def _settle(self, scored: Scored) -> MetricValues:
         """Give the last tree its leaves' true sizes, if it had estimates, and return its metrics."""

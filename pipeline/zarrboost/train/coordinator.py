@@ -73,9 +73,11 @@ class Coordinator:
         self._working_grower: Grower | None = None
         self._table_cache = self._empty_table_cache()
 
-    def grow_tree(self, number: int, last_values: Array | None, magnitudes: Counts, offer: Offer) -> Step:
+    def grow_tree(
+        self, number: int, last_values: Array | None, magnitudes: Counts, first_size: float, offer: Offer
+    ) -> Step:
         """Grow the tree with this number. The arguments are all that one tree leaves to the next, but for the log."""
-        self._context.columns.offer = offer
+        self._context.columns.offer, self._sampler.first_size = offer, first_size
         if magnitudes is not self._sampled_by:  # in one process, the same come back with the next request
             self._sampler.measure(magnitudes.in_full())
         self._sampled_by = None

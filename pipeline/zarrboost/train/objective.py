@@ -34,9 +34,10 @@ _LEARNING_RATES = {
     ("RMSE", False): ((0.178, -4.473, -0.760), (0.189, -4.383, -0.623)),
     ("MultiClass", False): ((0.051, -2.889, -0.845), (0.020, -2.364, -0.382)),
 }
+_LEARNING_RATES["MultiClass", True] = _LEARNING_RATES["MultiClass", False]
 _RATED_LIKE = {"MultiLogloss": "Logloss", "Gamma": "RMSE"}
 _HIGHEST_RATE, _HIGHEST_LATER_RATE = 0.5, 0.1  # the second is for trees that follow a finished model
-_ROWS_PER_EVENT, _LEAST_RATED_ROWS = 16, 2000  # a table with a rare class is rated like one of so many rows
+ROWS_PER_EVENT, _LEAST_RATED_ROWS = 16, 2000  # a table with a rare class is rated like one of so many rows
 _LEAST_RANGE = 1e-30  # of labels that differ, below which sums of their squares are no longer exact
 
 
@@ -316,5 +317,5 @@ def usual_learning_rate(
     if n_rarest and not use_best_model:  # which would itself end the fit before it overfits
         # The rare rows hold the information. The steps must also add up to the way from even odds to the base rate.
         to_base_rate = maths.scalar_log(n_rows / n_rarest) / n_trees
-        rate = min(rate, rate_for(max(_ROWS_PER_EVENT * n_rarest, _LEAST_RATED_ROWS)) + to_base_rate)
+        rate = min(rate, rate_for(max(ROWS_PER_EVENT * n_rarest, _LEAST_RATED_ROWS)) + to_base_rate)
     return min(round(rate, 6), highest)

@@ -181,6 +181,7 @@ class Sampler:
         self._loss = objective.loss
         self.gradients = self._hessians = self._weights = weights  # until the first are measured
         self.counts = weights.counts
+        self.first_size = 0.0  # the root mean square of the gradients before any tree
 
     def measure_drawn(self, counts: Array) -> bool:
         """Do as `measure` does with the counts of a draw, which are estimates where the sample is copied out."""
@@ -210,6 +211,12 @@ class Sampler:
         """Roughly the square root of the gain that a split has by chance."""
         mean_hessian = self._hessians.mean if self._newton else 0
         return self.gradients.root_mean_square / math.sqrt(mean_hessian or self._mean_weight)
+
+    @property
+    def unexplained_share(self) -> float:
+        """The share of the first squared gradients that is left, and so the most of them that can be noise."""
+        size = self.gradients.root_mean_square
+        return size * size / (self.first_size * self.first_size) if size < self.first_size else 1.0
 
     def as_hessian(self, weight: float, drawn: Sampling) -> float:
         """Turn a penalty in units of weight into those of the histograms' Hessian sums."""

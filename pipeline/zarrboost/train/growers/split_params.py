@@ -44,6 +44,7 @@ def split_params(context: GrowthContext, sampler: Sampler, sampling: Sampling, t
         least_hessian=int(min(least_hessian * sampling.hessian_scale, _MOST)),
         least_rows=min(params.min_data_in_leaf, _MOST),
         least_gain=params.min_split_gain / objective.weight_unit / unit,
+        significant_gain=_significant_gain(params, objective, sampler) / unit,
         smoothing=sampler.as_hessian(_SMOOTHING * mean_weight, sampling),
         chance_gain=_CHANCE_GAIN * sampler.chance_size * sampler.chance_size / unit,
         noise_scale=_noise_scale(params, objective, noise_size, tree),
@@ -51,6 +52,17 @@ def split_params(context: GrowthContext, sampler: Sampler, sampling: Sampling, t
         column_share=params.rsm,
         stream=stream(params.random_seed, "nodes", tree),
     )
+
+
+def _significant_gain(params: Params, objective: Objective, sampler: Sampler) -> float:
+    """Give the gain that lies so many deviations above that of chance, which is a sum of squares, one a dimension.
+
+    The better the trees explain the labels, the likelier it is that a weak split is real, and the less is asked of it.
+    """
+    if not params.split_significance:
+        return -math.inf
+    in_chances = 1 + params.split_significance * math.sqrt(2 / objective.dimensions)
+    return sampler.chance_size * sampler.chance_size * in_chances * sampler.unexplained_share
 
 
 def some_of(factors: Array, share: float, *name: int | str) -> Array:

@@ -79,6 +79,11 @@ def push_waiting(growth: Growth, node: int) -> None:
 
 
 @bare_inline
+def best_waiting_gain(growth: Growth) -> float:
+    return growth.candidates.nodes[growth.waiting[0]].gain
+
+
+@bare_inline
 def pop_waiting(growth: Growth) -> int:
     growth.progress[0].n_waiting -= 1
     heap, size, at = growth.waiting, growth.progress[0].n_waiting, 0

@@ -11,6 +11,7 @@ from zarrboost.arrays import Array
 from zarrboost.kernels.arguments import COLUMN, MEMBERS, NODE, PLAIN, SET_BYTES, THRESHOLD, VARIANT, SplitParams
 from zarrboost.kernels.cpu.growth.state import (
     Growth,
+    best_waiting_gain,
     children_may_split,
     claim_slot,
     lighter_child,
@@ -54,10 +55,12 @@ def plan_wave(growth: Growth, params: SplitParams) -> None:
             state.slot = -1
     n_left = pace.most_splits - first
     by_grown, by_left = 1 + int(pace.of_grown * (first + 1)), max(int(pace.of_left * n_left), pace.least)
-    size = min(by_grown, by_left, n_left, progress.n_waiting)
-    progress.first, progress.end, progress.finished = first, first + size, size == 0 or size == n_left
-    for split in range(first, first + size):
-        _record_split(growth, split, pop_waiting(growth))
+    end, last = first, first + min(by_grown, by_left, n_left, progress.n_waiting)
+    while end < last and (end < pace.n_untested or best_waiting_gain(growth) >= params.significant_gain):
+        _record_split(growth, end, pop_waiting(growth))
+        end += 1
+    progress.first, progress.end, progress.finished = first, end, end == first or end == pace.most_splits
+    for split in range(first, end):
         _start_children(growth, params, split)
 
 

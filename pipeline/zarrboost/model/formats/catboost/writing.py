@@ -69,9 +69,12 @@ class Writer:
             self._index.update({feature: index for index, feature in enumerate(features)})
         splits = set(model.splits)
         if lacking := sorted({_LACKING[type(split)] for split in splits if type(split) in _LACKING}):
+            settings = " and ".join(setting for _, setting in lacking)
+            is_symmetric = all(tree.symmetric for tree in model.trees)
+            shortcut = "" if is_symmetric else ", as grow_policy='SymmetricTree' does by default"
             raise InputError(
                 f"CatBoost's {format} cannot hold this model's {' or '.join(what for what, _ in lacking)}. "
-                f"Save it as .zbm or .onnx, or train it with {' and '.join(setting for _, setting in lacking)}."
+                f"Save it as .zbm or .onnx, or train it with {settings}{shortcut}."
             )
         if wide := [model.schema.names[at] for at, own in borders_of(splits).items() if not are_narrow(own).all()]:
             raise InputError(

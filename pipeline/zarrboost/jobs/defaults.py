@@ -1,0 +1,89 @@
+"""Defaults that follow the table: a large one gets leaf-wise trees, and a fit that stops by itself.
+
+The rules go by the rows and the labels, and never by the machine. They are written into the parameters, so a model's
+own parameters give the same model again.
+"""
+
+from __future__ import annotations
+
+import math
+
+from zarrboost.documents import Document
+from zarrboost.kernels.host import maths
+from zarrboost.losses.classification import Logloss, MultiClass
+from zarrboost.params import LOSSGUIDE, Params, refuse_misfits, with_choices
+from zarrboost.train.objective import ROWS_PER_EVENT
+from zarrboost.train.setup.opening import Opened
+
+LARGE_ROWS = 100_000  # below which symmetric trees overfit less
+_LEAVES, _FEWEST_LEAVES = 255, 63  # more would slow a tall table's one pass, or rule it out
+_MOST_VALUES = 4096  # in the leaves of one tree, over all of its dimensions
+_SIGNIFICANCE = 14.0
+_LOWEST_RATE, _HIGHEST_RATE = 0.08, 0.25
+_ROWS_AT_LOWEST_RATE = 100_000
+_TREES, _TREES_WITH_STOPPING, _PATIENCE = 300, 600, 40  # at the usual rate
+_MOST_TREES = 10_000
+_MOST_HELD_OUT, _HELD_OUT_PER_ROOT = 0.05, 50  # the share of the rows, and their number over the root of all
+
+
+def for_table(params: Params, opened: Opened, is_scored: bool) -> Params:
+    """Fill in what the user left out, if the table is large. A fit that `is_scored` has rows to stop by already."""
+    if not follows_table(params, opened):
+        refuse_misfits(params)
+        return params
+    return with_choices(
+        params, _shape(params, opened) | _steps(params, opened, is_scored or bool(params.eval_fraction))
+    )
+
+
+def follows_table(params: Params, opened: Opened) -> bool:
+    """Tell whether the table decides the trees' shape. A model of symmetric trees is continued with such trees."""
+    continues_symmetric = opened.earlier is not None and all(tree.symmetric for tree in opened.earlier.model.trees)
+    return params.leaves_shape_open and not continues_symmetric and opened.found.n_weighted >= LARGE_ROWS
+
+
+def _shape(params: Params, opened: Opened) -> Document:
+    """Allow large trees, which stay small where the labels are too noisy for more splits to be significant."""
+    n_outputs = len(opened.found.classes or ()) if opened.has_classes else opened.learn.width("label")
+    n_leaves = min(max(_MOST_VALUES // n_outputs, _FEWEST_LEAVES), _LEAVES)
+    chosen: Document = {"grow_policy": LOSSGUIDE, "max_leaves": n_leaves, "split_significance": _SIGNIFICANCE}
+    starts_from_scores = opened.earlier is not None or opened.learn.width("baseline") > 0
+    if isinstance(opened.loss_for(params), Logloss | MultiClass) and not starts_from_scores:
+        chosen["boost_from_average"] = True  # or else learning the classes' shares would pass for explaining them
+    return chosen
+
+
+def _steps(params: Params, opened: Opened, is_scored: bool) -> Document:
+    """Choose the learning rate, the number of trees, and the rows that end the fit sooner.
+
+    None are held out where they would be the latest rows, which matter most, or whole groups, which may be few.
+    """
+    usual_rate = _usual_rate(opened)
+    if "iterations" not in params.left_out:
+        return {"learning_rate": _two_digits(min(usual_rate * _TREES / params.iterations, _HIGHEST_RATE))}
+
+    def at_own_rate(n_trees: int) -> int:
+        return min(math.ceil(n_trees * (usual_rate / (params.learning_rate or usual_rate))), _MOST_TREES)
+
+    if not is_scored and (params.has_time or opened.learn.width("group_id")):
+        return {"learning_rate": usual_rate, "iterations": at_own_rate(_TREES)}
+    chosen: Document = {
+        "learning_rate": usual_rate,
+        "iterations": at_own_rate(_TREES_WITH_STOPPING),
+        "early_stopping_rounds": at_own_rate(_PATIENCE),
+    }
+    share = min(_HELD_OUT_PER_ROOT / math.sqrt(opened.found.n_weighted), _MOST_HELD_OUT)
+    return chosen if is_scored else chosen | {"eval_fraction": _two_digits(share)}
+
+
+def _usual_rate(opened: Opened) -> float:
+    """Give a rate that grows with the cube root of the rows. Where one of two classes is rare, its rows count."""
+    found, n_rows = opened.found, opened.found.n_weighted
+    if opened.has_classes and len(found.class_rows) == 2:
+        n_rows = min(n_rows, ROWS_PER_EVENT * min(found.class_rows.values()))
+    factor = maths.scalar_exp(maths.scalar_log(max(n_rows / _ROWS_AT_LOWEST_RATE, 1.0)) / 3)
+    return _two_digits(min(_LOWEST_RATE * factor, _HIGHEST_RATE))
+
+
+def _two_digits(value: float) -> float:
+    return float(f"{value:.2g}")
