@@ -260,6 +260,7 @@ class Params:
         1000,
         whole(1),
         "The number of trees.",
+        usual="1000; [on a large table](#large-tables), until the held-out loss stops falling",
         more="Without early stopping, at most the 1,000,000 that a model's file holds.",
         replaceable=True,
     )
@@ -268,22 +269,25 @@ class Params:
         _POSITIVE,
         "The factor on each tree.",
         usual="from the rows and trees",
-        more="It is 0.03 for losses other than RMSE, Gamma, Logloss, MultiLogloss and MultiClass. It is lower "
-        "where one of two classes is rare, unless an eval set picks the best tree. With `init_model`, its "
-        "trees count too, and the rate is at most its rate and at most 0.1.",
+        more="[Large tables](#large-tables) have a rule of their own. Otherwise it is 0.03 for losses other than RMSE, "
+        "Gamma, Logloss, MultiLogloss and MultiClass. It is lower where one of two classes is rare, unless an eval "
+        "set picks the best tree. With `init_model`, the rate is at most its rate and at most 0.1.",
     )
     grow_policy: str | None = _param(
         None,
         choice(SYMMETRIC, DEPTHWISE, LOSSGUIDE),
         "The trees' shape.",
-        usual='`"SymmetricTree"`',
-        more="See [Which shape](#which-shape).",
+        usual='`"SymmetricTree"`; `"Lossguide"` [on a large table](#large-tables)',
+        more="See [Tree shapes](#tree-shapes).",
     )
     depth: int = _param(
         6, whole(1, MAX_DEPTH), "The levels of a tree.", usual="6; no limit if `max_leaves` is given", replaceable=True
     )
     max_leaves: int | None = _param(
-        None, whole(2, MAX_LEAVES), "The leaves of a Lossguide tree, up to 65,536.", usual="31"
+        None,
+        whole(2, MAX_LEAVES),
+        "The leaves of a Lossguide tree, up to 65,536.",
+        usual="31; up to 255 [on a large table](#large-tables)",
     )
     min_data_in_leaf: int = _param(
         1,
@@ -304,8 +308,8 @@ class Params:
         _NOT_NEGATIVE,
         "The standard deviations by which a split must beat the gain of chance, once a tree has 16 leaves. "
         "Not for symmetric trees.",
-        usual="no such test, but [on a large table](#large-tables)",
-        more="Unlike `min_split_gain`, it follows the size of the gradients.",
+        usual="0; 14 [on a large table](#large-tables)",
+        more="The gain that it asks for shrinks with the share of the squared gradients that the trees have left.",
     )
     reg_alpha: float = _param(
         0.0,
@@ -338,14 +342,14 @@ class Params:
         "auto",
         choice("auto", "learned", "fixed"),
         "Whether each split chooses the side for missing numbers.",
-        usual="[by shape](#which-shape)",
+        usual="[by shape](#tree-shapes)",
         more='With `"learned"` it does, and with `"fixed"` they stay where `nan_mode` sorts them.',
     )
     score_function: str = _param(
         "Cosine",
         choice("Cosine", "L2", "NewtonCosine", "NewtonL2"),
         "How splits are scored.",
-        usual="[by shape](#which-shape)",
+        usual="[by shape](#tree-shapes)",
         more="The first two divide by weights, and the last two by Hessians.",
         replaceable=True,
     )
@@ -365,7 +369,7 @@ class Params:
         None,
         _SHARE,
         "The share of rows sampled for each tree.",
-        usual="0.8 to 0.3 for MVS, [by shape](#which-shape), or less [if tall](#tall-tables); 0.66 for Bernoulli",
+        usual="0.8 to 0.3 for MVS, [by shape](#tree-shapes), or less [if tall](#tall-tables); 0.66 for Bernoulli",
     )
     bagging_temperature: float | None = _param(None, _NOT_NEGATIVE, "The Bayesian bootstrap's spread.", usual="1")
     rsm: float = _param(
@@ -397,7 +401,7 @@ class Params:
         SWITCH,
         "Start from the best constant, added to any baseline.",
         usual="by loss",
-        more="Beside a baseline it is on by default only for Poisson and Tweedie.",
+        more="Beside a baseline it is on by default only for Poisson and Tweedie, and MultiClass lacks it.",
     )
     model_shrink_rate: float | None = _param(
         None,
@@ -451,7 +455,7 @@ class Params:
         "auto",
         choice("auto", "statistics", "sets"),
         "Split categories by statistics of the label, or by sets of levels.",
-        usual="[by shape](#which-shape)",
+        usual="[by shape](#tree-shapes)",
         more="Sets tell apart a feature's 254 commonest levels, and one with more keeps its statistics too.",
     )
     max_ctr_complexity: int = _param(
@@ -510,10 +514,16 @@ class Params:
         None,
         FRACTION,
         "The share of the rows to hold out as the eval set.",
+        usual="none; up to 0.05 [on a large table](#large-tables)",
         more="They are picked by a hash of the group or row, or with `has_time` are the latest. Where the hash "
         "would leave either side without a class, each class gives its own share.",
     )
-    early_stopping_rounds: int | None = _param(None, whole(1), "Stop after this many trees without a better score.")
+    early_stopping_rounds: int | None = _param(
+        None,
+        whole(1),
+        "Stop after this many trees without a better score.",
+        usual="never; 40 [on a large table](#large-tables)",
+    )
     use_best_model: bool | None = _param(
         None, SWITCH, "Drop the trees after the best one.", usual="on with an eval set"
     )

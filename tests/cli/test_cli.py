@@ -234,3 +234,12 @@ def test_commands_find_the_baseline_and_the_weights(run, tmp_path):
     assert run(*evaluate)["RMSE"] == pytest.approx(np.average(squares, weights=frame["w"]) ** 0.5)
     assert run(*evaluate, "--no-weights")["RMSE"] == pytest.approx(squares.mean() ** 0.5)
     assert "exclude each other" in run(*evaluate[:-1], "--no-weights", "--weight", "w", status=2)
+
+
+@pytest.mark.parametrize(("name", "policy"), [("model.zbm", "Lossguide"), ("model.cbm", None)])
+def test_a_large_table_gets_the_trees_that_the_models_format_holds(name, policy, run, tmp_path, monkeypatch):
+    monkeypatch.setattr("zarrboost.jobs.defaults.LARGE_ROWS", 1000)
+    table(categories=True).to_parquet(data := tmp_path / "table.parquet")
+    summary = run("fit", data, "--label", "y", "--model", tmp_path / name, "--iterations", 3, "--json")
+    assert summary.get("growth", {}).get("grow_policy") == policy
+    assert all(tree.symmetric for tree in zb.load_model(tmp_path / name)._model.trees) == (policy is None)

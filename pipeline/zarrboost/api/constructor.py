@@ -114,15 +114,16 @@ class Constructor(BaseEstimator):
         preset
             With auto, trials on the training rows choose the parameters that are left out.
         iterations
-            The number of trees. Default: 1000.
+            The number of trees. Default: 1000; on a large table, until the held-out loss stops falling.
         learning_rate
             The factor on each tree. Default: from the rows and trees.
         grow_policy
-            The trees' shape. One of "SymmetricTree", "Depthwise" or "Lossguide". Default: SymmetricTree.
+            The trees' shape. One of "SymmetricTree", "Depthwise" or "Lossguide". Default: SymmetricTree; Lossguide on a
+            large table.
         depth
             The levels of a tree. Default: 6; no limit if max_leaves is given.
         max_leaves
-            The leaves of a Lossguide tree, up to 65,536. Default: 31.
+            The leaves of a Lossguide tree, up to 65,536. Default: 31; up to 255 on a large table.
         min_data_in_leaf
             The fewest rows on each side of a split. Not for symmetric trees. Default: 1.
         min_child_weight
@@ -131,7 +132,7 @@ class Constructor(BaseEstimator):
             The least gain of a split. Not for symmetric trees. Default: 0.
         split_significance
             The standard deviations by which a split must beat the gain of chance, once a tree has 16 leaves. Not for
-            symmetric trees. Default: no such test, but on a large table.
+            symmetric trees. Default: 0; 14 on a large table.
         reg_alpha
             The L1 penalty on leaf values, in units of the mean row weight. Default: 0.
         l2_leaf_reg
@@ -208,9 +209,9 @@ class Constructor(BaseEstimator):
         custom_metric
             More metrics to record after each tree.
         eval_fraction
-            The share of the rows to hold out as the eval set.
+            The share of the rows to hold out as the eval set. Default: none; up to 0.05 on a large table.
         early_stopping_rounds
-            Stop after this many trees without a better score.
+            Stop after this many trees without a better score. Default: never; 40 on a large table.
         use_best_model
             Drop the trees after the best one. Default: on with an eval set.
         random_seed

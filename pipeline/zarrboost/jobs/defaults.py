@@ -12,11 +12,12 @@ from zarrboost.documents import Document
 from zarrboost.kernels.host import maths
 from zarrboost.losses.classification import Logloss, MultiClass
 from zarrboost.params import LOSSGUIDE, Params, refuse_misfits, with_choices
-from zarrboost.train.objective import ROWS_PER_EVENT
+from zarrboost.train.objective import ROWS_PER_EVENT, highest_later_rate
 from zarrboost.train.setup.opening import Opened
 
 LARGE_ROWS = 100_000  # below which symmetric trees overfit less
-_LEAVES, _FEWEST_LEAVES = 255, 63  # more would slow a tall table's one pass, or rule it out
+_FEWEST_LEAVES, _MOST_LEAVES = 63, 255  # more would slow a tall table's one pass, or rule it out
+_ROWS_PER_LEAF = 1500
 _MOST_VALUES = 4096  # in the leaves of one tree, over all of its dimensions
 _SIGNIFICANCE = 14.0
 _LOWEST_RATE, _HIGHEST_RATE = 0.08, 0.25
@@ -45,7 +46,8 @@ def follows_table(params: Params, opened: Opened) -> bool:
 def _shape(params: Params, opened: Opened) -> Document:
     """Allow large trees, which stay small where the labels are too noisy for more splits to be significant."""
     n_outputs = len(opened.found.classes or ()) if opened.has_classes else opened.learn.width("label")
-    n_leaves = min(max(_MOST_VALUES // n_outputs, _FEWEST_LEAVES), _LEAVES)
+    n_leaves = min(opened.found.n_weighted // _ROWS_PER_LEAF, _MOST_VALUES // n_outputs, _MOST_LEAVES)
+    n_leaves = max(n_leaves, _FEWEST_LEAVES)
     chosen: Document = {"grow_policy": LOSSGUIDE, "max_leaves": n_leaves, "split_significance": _SIGNIFICANCE}
     starts_from_scores = opened.earlier is not None or opened.learn.width("baseline") > 0
     if isinstance(opened.loss_for(params), Logloss | MultiClass) and not starts_from_scores:
@@ -58,9 +60,10 @@ def _steps(params: Params, opened: Opened, is_scored: bool) -> Document:
 
     None are held out where they would be the latest rows, which matter most, or whole groups, which may be few.
     """
-    usual_rate = _usual_rate(opened)
+    highest_rate = highest_later_rate(opened.earlier.model) if opened.earlier else _HIGHEST_RATE
+    usual_rate = min(_usual_rate(opened), highest_rate)
     if "iterations" not in params.left_out:
-        return {"learning_rate": _two_digits(min(usual_rate * _TREES / params.iterations, _HIGHEST_RATE))}
+        return {"learning_rate": min(_two_digits(usual_rate * _TREES / params.iterations), highest_rate)}
 
     def at_own_rate(n_trees: int) -> int:
         return min(math.ceil(n_trees * (usual_rate / (params.learning_rate or usual_rate))), _MOST_TREES)
@@ -82,7 +85,7 @@ def _usual_rate(opened: Opened) -> float:
     if opened.has_classes and len(found.class_rows) == 2:
         n_rows = min(n_rows, ROWS_PER_EVENT * min(found.class_rows.values()))
     factor = maths.scalar_exp(maths.scalar_log(max(n_rows / _ROWS_AT_LOWEST_RATE, 1.0)) / 3)
-    return _two_digits(min(_LOWEST_RATE * factor, _HIGHEST_RATE))
+    return _two_digits(_LOWEST_RATE * factor)
 
 
 def _two_digits(value: float) -> float:

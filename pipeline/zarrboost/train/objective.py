@@ -288,6 +288,12 @@ def _given_class_weights(given: ClassWeights | None, classes: list[ClassLabel]) 
     return given
 
 
+def highest_later_rate(earlier: Model) -> float:
+    """Give the highest learning rate that is chosen for trees that follow a finished model."""
+    before = earlier.params.get("learning_rate")
+    return min(before, _HIGHEST_LATER_RATE) if isinstance(before, float) and before > 0 else _HIGHEST_LATER_RATE
+
+
 def usual_learning_rate(
     params: Params,
     loss: Loss,
@@ -303,9 +309,7 @@ def usual_learning_rate(
     """
     n_trees, highest = params.iterations, _HIGHEST_RATE
     if earlier:
-        before = earlier.params.get("learning_rate")
-        n_trees += len(earlier.trees)
-        highest = min(before, _HIGHEST_LATER_RATE) if isinstance(before, float) and before > 0 else _HIGHEST_LATER_RATE
+        n_trees, highest = n_trees + len(earlier.trees), highest_later_rate(earlier)
     if (rule := _LEARNING_RATES.get((_RATED_LIKE.get(loss.name, loss.name), from_average))) is None:
         return min(0.03, highest)
     a, b, c = rule[use_best_model]

@@ -213,6 +213,15 @@ class Sampler:
         return self.gradients.root_mean_square / math.sqrt(mean_hessian or self._mean_weight)
 
     @property
+    def chance_gain(self) -> float:
+        """Roughly that gain itself. A tall table's sample stands for many more rows than it has, which raises it."""
+        gain, gradients = self.chance_size * self.chance_size, self.gradients
+        if not (self._one_pass and gain):
+            return gain
+        evenness = gradients.mean / gradients.root_mean_square  # since MVS takes rows by their gradients' sizes
+        return gain * max(evenness * evenness / self.share, 1.0)
+
+    @property
     def unexplained_share(self) -> float:
         """The share of the first squared gradients that is left, and so the most of them that can be noise."""
         size = self.gradients.root_mean_square

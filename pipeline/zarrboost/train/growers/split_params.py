@@ -46,7 +46,7 @@ def split_params(context: GrowthContext, sampler: Sampler, sampling: Sampling, t
         least_gain=params.min_split_gain / objective.weight_unit / unit,
         significant_gain=_significant_gain(params, objective, sampler) / unit,
         smoothing=sampler.as_hessian(_SMOOTHING * mean_weight, sampling),
-        chance_gain=_CHANCE_GAIN * sampler.chance_size * sampler.chance_size / unit,
+        chance_gain=_CHANCE_GAIN * sampler.chance_gain / unit,
         noise_scale=_noise_scale(params, objective, noise_size, tree),
         gumbel=params.random_score_type == "Gumbel",
         column_share=params.rsm,
@@ -62,7 +62,7 @@ def _significant_gain(params: Params, objective: Objective, sampler: Sampler) ->
     if not params.split_significance:
         return -math.inf
     in_chances = 1 + params.split_significance * math.sqrt(2 / objective.dimensions)
-    return sampler.chance_size * sampler.chance_size * in_chances * sampler.unexplained_share
+    return sampler.chance_gain * in_chances * sampler.unexplained_share
 
 
 def some_of(factors: Array, share: float, *name: int | str) -> Array:
