@@ -39,8 +39,8 @@ def write_model(path: Path, trees: int) -> None:
     import zarrboost as zb
 
     data = tables.synthetic(100_000, 50, 2)
-    zb.ZarrBoostClassifier(iterations=trees, learning_rate=0.1, verbose=0).fit(data.X, data.y).save_model(path)
-    mixed = zb.ZarrBoostClassifier(iterations=trees, learning_rate=0.1, verbose=0).fit(*mixed_frame()[:2])
+    zb.ZarrBoostClassifier(iterations=trees, depth=6, learning_rate=0.1, verbose=0).fit(data.X, data.y).save_model(path)
+    mixed = zb.ZarrBoostClassifier(iterations=trees, depth=6, learning_rate=0.1, verbose=0).fit(*mixed_frame()[:2])
     mixed.save_model(path.with_stem("mixed"))
 
 

@@ -13,7 +13,7 @@ import pandas as pd
 from processes import in_new_process, peak_megabytes
 
 LIMIT = "1GB"
-LEVELS = {"iterations": 30, "learning_rate": 0.3, "verbose": 0}
+LEVELS = {"iterations": 30, "depth": 6, "learning_rate": 0.3, "verbose": 0}
 
 
 def write(case: str, folder: Path) -> None:

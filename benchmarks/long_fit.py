@@ -46,7 +46,7 @@ def main() -> None:
     data = tables.synthetic(options.rows, 50, 2)
     with Client(n_workers=2, threads_per_worker=1, dashboard_address=None) as client:
         meter = Meter(client, options.trees)
-        zb.ZarrBoostClassifier(iterations=options.trees + 1, verbose=0).fit(data.X, data.y, callbacks=[meter])
+        zb.ZarrBoostClassifier(iterations=options.trees + 1, depth=6, verbose=0).fit(data.X, data.y, callbacks=[meter])
     before, lost = meter.ticks[-3] - meter.ticks[0], meter.ticks[-1] - meter.ticks[-3]
     print(f"{options.trees - 1} trees took {before:.0f} s, and two more after a worker was killed {lost:.1f} s")
 

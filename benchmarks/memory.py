@@ -29,7 +29,9 @@ def measure(path: Path, n_rows: int, options: argparse.Namespace) -> str:
             )
             stack.enter_context(client)
             workers = set(client.nthreads())
-        model = zb.ZarrBoostClassifier(iterations=options.trees, memory_limit=options.limit, thread_count=2, verbose=0)
+        model = zb.ZarrBoostClassifier(
+            iterations=options.trees, depth=6, memory_limit=options.limit, thread_count=2, verbose=0
+        )
         start = time.perf_counter()
         model.fit(path, "y")
         seconds = time.perf_counter() - start

@@ -71,7 +71,7 @@ def measure(workers: int, features: int, options: argparse.Namespace) -> dict[st
         if options.halve_from is not None:
             halve_from(client, options.halve_from)
         meter = Meter(client, options.trees)
-        model = zb.ZarrBoostRegressor(iterations=options.trees + 1, rounds=options.rounds, verbose=0)
+        model = zb.ZarrBoostRegressor(iterations=options.trees + 1, depth=6, rounds=options.rounds, verbose=0)
         report = model.fit(data.X, data.y, callbacks=[meter])._report
         time.sleep(2)
         meter.read(), time.sleep(options.idle), meter.read()

@@ -25,7 +25,14 @@ def start(rows: int) -> tuple[Any, tables.Split]:
 
 def folds(count: int, rows: int, trees: int, patience: int | None) -> dict[str, float]:
     zb, data = start(rows)
-    params = {"loss_function": "Logloss", "iterations": trees, "learning_rate": 0.1, "thread_count": 2, "verbose": 0}
+    params = {
+        "loss_function": "Logloss",
+        "iterations": trees,
+        "depth": 6,
+        "learning_rate": 0.1,
+        "thread_count": 2,
+        "verbose": 0,
+    }
     began = time.perf_counter()
     if count > 1:
         curve = zb.cv(zb.Pool(data.X, data.y), params, fold_count=count, early_stopping_rounds=patience)

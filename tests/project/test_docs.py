@@ -167,6 +167,13 @@ def test_the_benchmark_of_defaults_compares_with_catboost():
     assert 0.9 < float(re.findall(r"plain / catboost: ([\d.]+)", printed)[0]) < 1.1
 
 
+@pytest.mark.slow
+def test_the_benchmark_with_no_settings_has_each_contestant():
+    printed = benchmark("no_settings.py generated --rows 2000")
+    losses = [float(loss) for loss in re.findall(r"(?m)^(?:LightGBM|no settings|depth=6) +([\d.]+)", printed)]
+    assert len(losses) == 3 and losses[1] == losses[2] < 0.69  # since so small a table gets symmetric trees
+
+
 def test_the_memory_benchmark_finds_a_peak():
     [peak] = re.findall(r"peak +(\d+) MB", benchmark("memory.py --rows 3000 --trees 2"))
     assert 150 < int(peak) < 600

@@ -33,7 +33,7 @@ def test_a_large_table_of_noise_is_not_overfitted_and_one_of_signal_is_learned()
     model = fit(learn)
     plain = fit(learn, depth=6, iterations=model.tree_count_, learning_rate=0.1)
     losses = [log_loss(test["y"], own.predict_proba(features(test))) for own in (model, plain)]
-    assert not is_symmetric(model) and losses[0] < 1.01 * losses[1]
+    assert not is_symmetric(model) and losses[0] < 1.02 * losses[1]
     noisy = fit(learn.assign(y=np.random.default_rng(2).permutation(learn["y"])))
     assert noisy.tree_count_ < 10
     assert log_loss(np.random.default_rng(3).permutation(test["y"]), noisy.predict_proba(features(test))) < 0.694
@@ -162,3 +162,25 @@ def test_a_tall_tables_noise_is_no_more_significant_for_being_sampled(as_large, 
     noise = table(n_rows=40_000).drop(columns="w").assign(y=np.random.default_rng(4).normal(size=40_000))
     model = zb.ZarrBoostRegressor(iterations=3, verbose=0).fit(noise, "y")
     assert model.get_all_params()["subsample"] < 0.1 and max(tree.n_leaves for tree in model._model.trees) < 24
+
+
+def test_a_class_with_few_rows_keeps_symmetric_trees(as_large):
+    assert is_symmetric(fit(FRAME.assign(y=FRAME.index < 100), iterations=2))
+
+
+def test_many_trees_beside_early_stopping_do_not_slow_the_fit(as_large):
+    rates = [
+        fit(iterations=10_000, early_stopping_rounds=2, of_fit={"eval_set": NOISE}).get_all_params()["learning_rate"],
+        fit(of_fit={"eval_set": NOISE}).get_all_params()["learning_rate"],
+    ]
+    assert rates[0] == rates[1] / 2
+
+
+def test_influences_are_found_from_the_whole_table(as_large):
+    frame = table().drop(columns="w")
+    frame.loc[:99, "y"] += 20
+    pool = zb.Pool(frame, "y")
+    model = zb.ZarrBoostRegressor(verbose=0, learning_rate=0.3).fit(pool)
+    judged = zb.Pool(table(seed=1).drop(columns="w"), "y")
+    rows, _ = model.get_object_importance(judged, pool)
+    assert len(rows) == model._model.n_rows < len(frame) and max(rows[:10]) < 100

@@ -28,12 +28,14 @@ from zarrboost.losses.names import make_loss
 from zarrboost.model.ensemble import Model
 from zarrboost.model.metadata import HESSIAN_UNIT
 from zarrboost.model.outputs import CUSTOM_LOSSES
+from zarrboost.params import checked
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.pool import Pool
 from zarrboost.pool.profiling.weights import weight_unit
 from zarrboost.pool.rows.blocks import Block
 from zarrboost.pool.rows.labels import Target
 from zarrboost.pool.rows.spans import Span
+from zarrboost.train.setup.opening import folds_aside
 
 SIGNS = "All", "Positive", "Negative"
 _ROW_BYTES = 100
@@ -131,6 +133,9 @@ def object_importance(
     judged, trained = (open_labelled(applier, own, [], _ROW_BYTES)[0] for own in (pool, train_pool))
     gradients = _ByLeaf(replay, hessians=False).over(judged, blocks, "pool")
     hessians = _ByLeaf(replay, hessians=True).over(trained, blocks, "train_pool")
+    if "eval_fraction" in model.params and hessians.n_rows > (model.n_rows or hessians.n_rows):
+        trained = _less_held_out(trained, model)
+        hessians = _ByLeaf(replay, hessians=True).over(trained, blocks, "train_pool")
     require_training_rows(applier, trained)
     unit = weight_unit(trained)
     penalty = model.params.get("l2_leaf_reg", replay.loss.usual_penalty) * hessians.weight / hessians.n_rows
@@ -145,6 +150,13 @@ def object_importance(
     for part in trained.executor.map("influence", task, trained.spans(), streaming=True):
         kept = [_largest([*kept, part], top_size)] if top_size else [*kept, part]
     return _largest(kept, top_size)
+
+
+def _less_held_out(dataset: Dataset, model: Model) -> Dataset:
+    """Take the weight from those rows of a fit's whole table that its `eval_fraction` held out."""
+    params = checked({name: model.params.get(name) for name in ("eval_fraction", "random_seed", "has_time")})
+    folds = folds_aside(dataset, params)
+    return folds.dataset.only(fold_weights=folds.setting_aside().learned)
 
 
 def _largest_in_span(

@@ -52,8 +52,8 @@ def require_training_rows(applier: Applier, dataset: Dataset) -> None:
     else:
         return
     raise InputError(
-        f"train_pool {fault}, so its rows have no influence on this model. Pass the training rows, less any that "
-        "eval_fraction held out."
+        f"train_pool {fault}, so its rows have no influence on this model. Pass the training rows, in their order "
+        "if eval_fraction held some out."
     )
 
 

@@ -16,6 +16,7 @@ from zarrboost.train.objective import ROWS_PER_EVENT, highest_later_rate
 from zarrboost.train.setup.opening import Opened
 
 LARGE_ROWS = 100_000  # below which symmetric trees overfit less
+_LEAST_EVENTS = 1000  # rows of the rarer of two classes, of which enough must be held out to stop by
 _FEWEST_LEAVES, _MOST_LEAVES = 63, 255  # more would slow a tall table's one pass, or rule it out
 _ROWS_PER_LEAF = 1500
 _MOST_VALUES = 4096  # in the leaves of one tree, over all of its dimensions
@@ -24,6 +25,7 @@ _LOWEST_RATE, _HIGHEST_RATE = 0.08, 0.25
 _ROWS_AT_LOWEST_RATE = 100_000
 _TREES, _TREES_WITH_STOPPING, _PATIENCE = 300, 600, 40  # at the usual rate
 _MOST_TREES = 10_000
+_LEAST_FACTOR = 0.5  # on the usual rate, for a fit that stops early
 _MOST_HELD_OUT, _HELD_OUT_PER_ROOT = 0.05, 50  # the share of the rows, and their number over the root of all
 
 
@@ -32,15 +34,24 @@ def for_table(params: Params, opened: Opened, is_scored: bool) -> Params:
     if not follows_table(params, opened):
         refuse_misfits(params)
         return params
-    return with_choices(
-        params, _shape(params, opened) | _steps(params, opened, is_scored or bool(params.eval_fraction))
-    )
+    steps = _steps(params, opened, is_scored or bool(params.eval_fraction))
+    return with_choices(params, _shape(params, opened) | steps)
 
 
 def follows_table(params: Params, opened: Opened) -> bool:
     """Tell whether the table decides the trees' shape. A model of symmetric trees is continued with such trees."""
     continues_symmetric = opened.earlier is not None and all(tree.symmetric for tree in opened.earlier.model.trees)
-    return params.leaves_shape_open and not continues_symmetric and opened.found.n_weighted >= LARGE_ROWS
+    if not params.leaves_shape_open or continues_symmetric or opened.found.n_weighted < LARGE_ROWS:
+        return False
+    return _n_telling_rows(opened) >= min(ROWS_PER_EVENT * _LEAST_EVENTS, opened.found.n_weighted)
+
+
+def _n_telling_rows(opened: Opened) -> int:
+    """Count the rows. Where one of two classes is rare its rows hold the information, and the table counts as less."""
+    found = opened.found
+    if opened.has_classes and len(found.class_rows) == 2:
+        return min(found.n_weighted, ROWS_PER_EVENT * min(found.class_rows.values()))
+    return found.n_weighted
 
 
 def _shape(params: Params, opened: Opened) -> Document:
@@ -61,9 +72,13 @@ def _steps(params: Params, opened: Opened, is_scored: bool) -> Document:
     None are held out where they would be the latest rows, which matter most, or whole groups, which may be few.
     """
     highest_rate = highest_later_rate(opened.earlier.model) if opened.earlier else _HIGHEST_RATE
-    usual_rate = min(_usual_rate(opened), highest_rate)
+    n_rows = _n_telling_rows(opened)
+    usual_rate = min(_usual_rate(n_rows), highest_rate)
     if "iterations" not in params.left_out:
-        return {"learning_rate": min(_two_digits(usual_rate * _TREES / params.iterations), highest_rate)}
+        factor = _TREES / params.iterations
+        if is_scored and params.early_stopping_rounds:  # beside which many trees are only a bound
+            factor = max(_TREES_WITH_STOPPING / params.iterations, _LEAST_FACTOR)
+        return {"learning_rate": min(_two_digits(usual_rate * factor), highest_rate)}
 
     def at_own_rate(n_trees: int) -> int:
         return min(math.ceil(n_trees * (usual_rate / (params.learning_rate or usual_rate))), _MOST_TREES)
@@ -75,15 +90,12 @@ def _steps(params: Params, opened: Opened, is_scored: bool) -> Document:
         "iterations": at_own_rate(_TREES_WITH_STOPPING),
         "early_stopping_rounds": at_own_rate(_PATIENCE),
     }
-    share = min(_HELD_OUT_PER_ROOT / math.sqrt(opened.found.n_weighted), _MOST_HELD_OUT)
+    share = min(_HELD_OUT_PER_ROOT / math.sqrt(n_rows), _MOST_HELD_OUT)
     return chosen if is_scored else chosen | {"eval_fraction": _two_digits(share)}
 
 
-def _usual_rate(opened: Opened) -> float:
-    """Give a rate that grows with the cube root of the rows. Where one of two classes is rare, its rows count."""
-    found, n_rows = opened.found, opened.found.n_weighted
-    if opened.has_classes and len(found.class_rows) == 2:
-        n_rows = min(n_rows, ROWS_PER_EVENT * min(found.class_rows.values()))
+def _usual_rate(n_rows: int) -> float:
+    """Give a rate that grows with the cube root of the rows."""
     factor = maths.scalar_exp(maths.scalar_log(max(n_rows / _ROWS_AT_LOWEST_RATE, 1.0)) / 3)
     return _two_digits(_LOWEST_RATE * factor)
 

@@ -30,7 +30,7 @@ from zarrboost.pool.profiling.profiles import Profile, Profiling, profile
 from zarrboost.pool.profiling.weights import settle_unusual_weights
 from zarrboost.pool.rows.batches import PoolBatch
 from zarrboost.pool.rows.spans import Span
-from zarrboost.pool.splitting.folding import Folding, make_folds
+from zarrboost.pool.splitting.folding import Folding, Folds, make_folds
 from zarrboost.train.objective import asked_loss, loss_for_labels
 from zarrboost.train.setup.continuing import Earlier
 
@@ -176,15 +176,18 @@ def profile_folds(opened: Opened, dealt: Dataset, folds: Sequence[Fold]) -> list
     return [Held(fold, dealt.only(fold_weights=fold.learned), found) for fold, found in zip(folds, profiles)]
 
 
+def folds_aside(dataset: Dataset, params: Params, stratified: bool = False) -> Folds:
+    """Deal the rows so that `eval_fraction` of them are set aside."""
+    share = params.eval_fraction or 0.0
+    how = Folding(count=1, stratified=stratified, seed=params.random_seed, aside=share, latest_aside=params.has_time)
+    return make_folds(dataset, how)
+
+
 def set_aside(opened: Opened, params: Params) -> Held:
     """Hold out `eval_fraction` of the rows. Stratifying takes a pass, so it is done only if a side lacks a class."""
 
     def held_by(stratified: bool) -> Held:
-        share = params.eval_fraction or 0.0
-        how = Folding(
-            count=1, stratified=stratified, seed=params.random_seed, aside=share, latest_aside=params.has_time
-        )
-        folds = make_folds(opened.learn, how)
+        folds = folds_aside(opened.learn, params, stratified)
         return profile_folds(opened, folds.dataset, [folds.setting_aside()])[0]
 
     held = held_by(stratified=False)
