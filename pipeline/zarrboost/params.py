@@ -462,7 +462,7 @@ class Params:
         4,
         whole(1, 8),
         "The most features in a combination. 1 turns combinations off.",
-        usual="4; 1 with sets",
+        usual="4; 1 with sets, or 2 [on a large table](#large-tables)",
         replaceable=True,
     )
     ctr_leaf_count_limit: int | None = _param(
@@ -652,8 +652,8 @@ _CHOSEN_BY_PRESET = (
     "grow_policy depth max_leaves category_splits numeric_combinations rsm l2_leaf_reg learning_rate iterations"
 )
 _CHOSEN_BY_TABLE = (
-    "grow_policy max_leaves split_significance boost_from_average learning_rate iterations early_stopping_rounds "
-    "eval_fraction"
+    "grow_policy max_leaves split_significance max_ctr_complexity boost_from_average learning_rate iterations "
+    "early_stopping_rounds eval_fraction"
 )
 # These two tables have the values that do nothing.
 _NOT_FOR_SYMMETRIC = {"min_data_in_leaf": 1, "min_child_weight": 0, "min_split_gain": 0, "split_significance": 0}

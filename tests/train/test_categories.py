@@ -241,7 +241,7 @@ def test_ids_and_noise_cost_little():
 
 def test_xor_needs_combinations_and_has_them_in_a_short_fit():
     X = np.random.default_rng(0).integers(50, size=(125_000, 8))
-    y, params = (X[:, 5] + X[:, 7]) % 2, {"iterations": 60, "learning_rate": 0.15, "cat_features": range(8)}
+    y, params = (X[:, 5] + X[:, 7]) % 2, {"iterations": 60, "depth": 6, "learning_rate": 0.15, "cat_features": range(8)}
     assert held_out_loss(X, y, **params) < 0.2
     assert held_out_loss(X, y, max_ctr_complexity=1, **params) > 0.69
 

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import log_loss
@@ -184,3 +185,12 @@ def test_influences_are_found_from_the_whole_table(as_large):
     judged = zb.Pool(table(seed=1).drop(columns="w"), "y")
     rows, _ = model.get_object_importance(judged, pool)
     assert len(rows) == model._model.n_rows < len(frame) and max(rows[:10]) < 100
+
+
+def test_pairs_of_categories_with_many_levels_are_learned(as_large):
+    rng = np.random.default_rng(0)
+    pairs = rng.integers(300, size=(3000, 2))
+    picked = rng.integers(len(pairs), size=40_000)
+    frame = pd.DataFrame(pairs[picked].astype(str), columns=["a", "b"]).assign(y=picked % 2)
+    model = fit(frame[:30_000], iterations=20)
+    assert log_loss(frame["y"][30_000:], model.predict_proba(frame[30_000:])) < 0.3

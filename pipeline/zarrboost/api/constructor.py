@@ -189,7 +189,8 @@ class Constructor(BaseEstimator):
             Split categories by statistics of the label, or by sets of levels. One of "auto", "statistics" or "sets".
             Default: by shape.
         max_ctr_complexity
-            The most features in a combination. 1 turns combinations off. Default: 4; 1 with sets.
+            The most features in a combination. 1 turns combinations off. Default: 4; 1 with sets, or 2 on a large
+            table.
         ctr_leaf_count_limit
             The most keys in one table of category statistics. Default: see docs/design.md.
         model_size_reg

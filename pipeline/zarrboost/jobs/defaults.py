@@ -60,6 +60,8 @@ def _shape(params: Params, opened: Opened) -> Document:
     n_leaves = min(opened.found.n_weighted // _ROWS_PER_LEAF, _MOST_VALUES // n_outputs, _MOST_LEAVES)
     n_leaves = max(n_leaves, _FEWEST_LEAVES)
     chosen: Document = {"grow_policy": LOSSGUIDE, "max_leaves": n_leaves, "split_significance": _SIGNIFICANCE}
+    if sum(hashes is None for hashes in opened.levels.values()) > 1:
+        chosen["max_ctr_complexity"] = 2  # since sets cannot find the pairs of so many levels that go together
     starts_from_scores = opened.earlier is not None or opened.learn.width("baseline") > 0
     if isinstance(opened.loss_for(params), Logloss | MultiClass) and not starts_from_scores:
         chosen["boost_from_average"] = True  # or else learning the classes' shares would pass for explaining them
