@@ -11,23 +11,11 @@ import time
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 import tables
 from libraries import Settings, held_out_loss, lightgbm
-from processes import in_new_process, load_library
+from processes import Clock, in_new_process, load_library, medians
 
 TABLES = ["covertype", "credit", "flights", "fremtpl", "tennis", "weather"]
-
-
-class Clock:
-    """A callback that notes when each tree was scored."""
-
-    def __init__(self) -> None:
-        self.start, self.seconds = time.perf_counter(), []
-
-    def after_iteration(self, info: Any) -> None:
-        self.seconds.append(time.perf_counter() - self.start)
 
 
 def load(name: str, options: argparse.Namespace) -> tuple[tables.Split, int]:
@@ -74,8 +62,7 @@ def main() -> None:
             runs["LightGBM"].append(theirs := in_new_process(peer, name, options))
             runs["no settings"].append(in_new_process(ours, name, options, {}, theirs["loss"]))
             runs["depth=6"].append(in_new_process(ours, name, options, {"depth": 6}, theirs["loss"]))
-        table = pd.DataFrame({contestant: pd.DataFrame(own).median() for contestant, own in runs.items()}).T
-        print(f"\n{name}\n{table.to_string(float_format='{:.5g}'.format, na_rep='')}", flush=True)
+        print(f"\n{name}\n{medians(runs).to_string(float_format='{:.5g}'.format, na_rep='')}", flush=True)
 
 
 if __name__ == "__main__":

@@ -11,15 +11,17 @@ import itertools
 import json
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit, softmax
 
 import tables
-from libraries import with_categories
-from processes import compare, in_new_process, load_library
+from libraries import held_out_loss, with_categories
+from processes import Clock, compare, in_new_process, load_library
 
 
 class Point(NamedTuple):
@@ -39,11 +41,19 @@ TABLES = {
     "hotel": (2, (0.03, 0.05, 0.1)),
     "flights": (0, (0.03, 0.1)),
     "generated": (2, (0.15, 0.4)),
+    "letter": (26, (0.1, 0.3)),
+    "fars": (7, (0.1, 0.3)),
 }
 SHAPES: dict[str, list[Settings]] = {
     "lightgbm": [{"num_leaves": 255}, {"num_leaves": 1023}],
     "xgboost": [{"max_depth": 8}, {"max_depth": 12}],
     "zarrboost": [{"grow_policy": "Lossguide", "max_leaves": leaves} for leaves in (255, 2047)],
+}
+# The tables of many classes are small, and LightGBM has a tree for each class.
+SHAPES_FOR_CLASSES: dict[str, list[Settings]] = {
+    "lightgbm": [{"num_leaves": 15}, {"num_leaves": 63}],
+    "xgboost": [{"max_depth": 4}, {"max_depth": 8}],
+    "zarrboost": [{"grow_policy": "Lossguide", "max_leaves": leaves, "l2_leaf_reg": 0.3} for leaves in (63, 255)],
 }
 
 
@@ -60,21 +70,17 @@ class Stopwatch:
     def __init__(self, data: tables.Split, classes: int, limit: Limit) -> None:
         self.curve: Curve = []
         self._label, self._classes, self._limit = data.y_test, classes, limit
-        self._scores, self._n_scored, self._start = np.zeros(len(data.y_test)), 0, time.perf_counter()
+        self._scores: Any = 0.0
+        self._n_scored, self._start = 0, time.perf_counter()
 
     def goes_on(self, n_trees: int, scores_of: Callable[[int, int], Any]) -> bool:
         """Until the time is up, or the least loss lies a third of the way back."""
         spent, (seconds, most) = time.perf_counter() - self._start, self._limit
         if n_trees < most < _MOST_TREES or (n_trees <= self._n_scored * 31 // 30 and spent < seconds):
             return True
-        self._scores += scores_of(self._n_scored, n_trees)
-        scores, label = self._scores, self._label
-        loss = (
-            np.mean(np.logaddexp(0, scores) - label * scores)
-            if self._classes
-            else np.mean((scores - label) ** 2) ** 0.5
-        )
-        self.curve.append(Point(spent, float(loss), n_trees))
+        self._scores = self._scores + scores_of(self._n_scored, n_trees).astype(np.float64)
+        link = partial(softmax, axis=1) if self._classes > 2 else expit if self._classes else np.asarray
+        self.curve.append(Point(spent, held_out_loss(self._classes, self._label, link(self._scores)), n_trees))
         self._n_scored, self._start = n_trees, time.perf_counter() - spent
         return spent < min(seconds, 1.5 * least(self.curve, spent).seconds + 0.5)
 
@@ -91,6 +97,7 @@ def lightgbm(data: tables.Split, classes: int, settings: Settings, limit: Limit)
 
     held_out, watch = with_categories(data)(data.X_test), Stopwatch(data, classes, limit)
     parameters = {"objective": "binary" if classes else "regression", "num_threads": THREADS, "verbose": -1}
+    parameters |= {"objective": "multiclass", "num_class": classes, "lambda_l2": 1} if classes > 2 else {}
     rows = lgb.Dataset(with_categories(data)(data.X), data.y)
     lgb.train(parameters | settings, rows, limit.trees, callbacks=[after_tree], keep_training_booster=True)
     return watch.curve
@@ -102,7 +109,7 @@ def xgboost(data: tables.Split, classes: int, settings: Settings, limit: Limit) 
     class AfterTree(xgb.callback.TrainingCallback):
         def after_iteration(self, model: Any, epoch: int, _: Any) -> bool:
             def scores_of(first: int, end: int) -> Any:
-                base = np.zeros(len(held_out)) if first else None
+                base = np.zeros((len(held_out), classes if classes > 2 else 1)) if first else None
                 return model.inplace_predict(
                     held_out, iteration_range=(first, end), predict_type="margin", base_margin=base
                 )
@@ -111,6 +118,7 @@ def xgboost(data: tables.Split, classes: int, settings: Settings, limit: Limit) 
 
     held_out, watch = with_categories(data)(data.X_test), Stopwatch(data, classes, limit)
     parameters = {"objective": "binary:logistic" if classes else "reg:squarederror", "nthread": THREADS}
+    parameters |= {"objective": "multi:softprob", "num_class": classes} if classes > 2 else {}
     rows = xgb.QuantileDMatrix(with_categories(data)(data.X), data.y, nthread=THREADS, enable_categorical=True)
     xgb.train(parameters | settings, rows, limit.trees, callbacks=[AfterTree()])
     return watch.curve
@@ -120,17 +128,12 @@ def zarrboost(data: tables.Split, classes: int, settings: Settings, limit: Limit
     """A callback cannot predict, so the trees are scored afterwards. Each time includes that of finishing the model."""
     import zarrboost as zb
 
-    class AfterTree:
-        def after_iteration(self, _: object) -> bool:
-            times.append(time.perf_counter())
-            return times[-1] - times[0] < limit.seconds
-
-    kind, times = zb.ZarrBoostClassifier if classes else zb.ZarrBoostRegressor, [time.perf_counter()]
-    model = kind(**settings, iterations=limit.trees, thread_count=THREADS, verbose=0)
-    model.fit(data.X, data.y, callbacks=[AfterTree()])
-    finishing = time.perf_counter() - times[-1]
-    [losses] = model.eval_metrics(zb.Pool(data.X_test, data.y_test), ["Logloss" if classes else "RMSE"]).values()
-    return [Point(times[trees] - times[0] + finishing, loss, trees) for trees, loss in enumerate(losses, 1)]
+    kind = zb.ZarrBoostClassifier if classes else zb.ZarrBoostRegressor
+    model, clock = kind(**settings, iterations=limit.trees, thread_count=THREADS, verbose=0), Clock(limit.seconds)
+    model.fit(data.X, data.y, callbacks=[clock])
+    finishing = time.perf_counter() - clock.start - clock.seconds[-1]
+    [losses] = model.eval_metrics(zb.Pool(data.X_test, data.y_test), [model.get_all_params()["loss_function"]]).values()
+    return [Point(clock.seconds[trees - 1] + finishing, loss, trees) for trees, loss in enumerate(losses, 1)]
 
 
 LIBRARIES = {function.__name__: function for function in (lightgbm, xgboost, zarrboost)}
@@ -162,7 +165,9 @@ def measure_last(*arguments: Any) -> dict[str, float]:
 
 def entries(name: str, library: str) -> dict[str, Settings]:
     """By their labels."""
-    every = (shape | {"learning_rate": rate} for shape, rate in itertools.product(SHAPES[library], TABLES[name][1]))
+    classes, rates = TABLES[name]
+    shapes = (SHAPES_FOR_CLASSES if classes > 2 else SHAPES)[library]
+    every = (shape | {"learning_rate": rate} for shape, rate in itertools.product(shapes, rates))
     return {" ".join([library, *(f"{key}={value}" for key, value in own.items())]): own for own in every}
 
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from zarrboost.api.cross_validation import cross_val_predict, cv
     from zarrboost.api.estimators import ZarrBoost, ZarrBoostClassifier, ZarrBoostRanker, ZarrBoostRegressor, load_model
     from zarrboost.api.quantize import quantize
+    from zarrboost.api.summing import sum_models
     from zarrboost.model.serving.predictor import Predictor
     from zarrboost.store.pool import StoredPool, open_pool
 
@@ -44,6 +45,7 @@ __all__ = [
     "load_model",
     "open_pool",
     "quantize",
+    "sum_models",
 ]
 
 # Imported on first use, so that `zarrboost --help` and Dask workers load only what they need.
@@ -62,6 +64,7 @@ _HOMES = {
     "load_model": "api.estimators",
     "open_pool": "store.pool",
     "quantize": "api.quantize",
+    "sum_models": "api.summing",
 }
 
 

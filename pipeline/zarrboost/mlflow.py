@@ -63,6 +63,8 @@ class MlflowCallback:
         self._is_child = False
 
     def after_iteration(self, info: IterationInfo) -> None:
+        if info.params.get("blend"):  # whose own curves are known only at the end
+            return
         if info.iteration <= self._n_logged:  # the last fit did not end
             self._end("KILLED")
         if not self._n_logged or time.monotonic() - self._logged_at > _SECONDS_BETWEEN:

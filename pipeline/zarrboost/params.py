@@ -173,9 +173,30 @@ def _lists(value: Any) -> list[list[str | int]]:
     return [_columns(require(not isinstance(features, str), features)) for features in lists]
 
 
+def _keys(value: Any) -> list[list[str | int]]:
+    listed = [value] if isinstance(value, str) else value
+    keys = [_columns(own if isinstance(own, Iterable) else [own]) for own in listed]
+    return require(all(len(features) in (1, 2) for features in keys), keys)
+
+
+def _member(value: Any) -> Document:
+    changes = dict(require(isinstance(value, Mapping), value))
+    refuse_unknown(changes)
+    if shared := [name for name in changes if name not in MEMBER_SETTINGS]:
+        raise ParameterError(f"The members of a blend cannot differ in {shared[0]}. Give it outside blend.")
+    return {name: clean(name, own, _FOR_LOSSGUIDE.get(name)) for name, own in changes.items()}
+
+
+def _members(value: Any) -> list[Document]:
+    return list(map(_member, require(isinstance(value, list | tuple), value)))
+
+
+_KEYS = Rule("a list of names or positions, and of pairs of them", _keys, "json", takes="Sequence[str | int | Columns]")
+_MEMBERS = Rule("a list of dicts of parameters", _members, "json", takes="Sequence[Mapping[str, Any]]")
 _NOT_NEGATIVE = Rule("a number of at least 0", lambda v: float(require(_is_number(v) and v >= 0, v)), "number")
 _POSITIVE = Rule("a number above 0", lambda v: float(require(_is_number(v) and v > 0, v)), "number")
 _SHARE = Rule("a number above 0 and at most 1", lambda v: float(require(_is_number(v) and 0 < v <= 1, v)), "number")
+NUMBERS = Rule("a list of numbers", lambda values: [float(require(_is_number(v), v)) for v in values])
 SWITCH = Rule("True or False", lambda value: bool(require(value in (True, False), value)), "switch")
 PROBABILITY = Rule("a number from 0 to 1", lambda v: float(require(_is_number(v) and 0 <= v <= 1, v)), "number")
 FRACTION = Rule("a number above 0 and below 1", lambda v: float(require(_is_number(v) and 0 < v < 1, v)), "number")
@@ -256,6 +277,13 @@ class Params:
         "With auto, trials on the training rows choose the parameters that are left out.",
         more="See [Without tuning](#without-tuning).",
     )
+    blend: list[Document] | None = _param(
+        None,
+        _MEMBERS,
+        "Further models to average with the first, each given as a dict of the parameters in which it differs.",
+        usual="none; chosen by the preset",
+        more="See [Blends](#blends).",
+    )
     iterations: int = _param(
         1000,
         whole(1),
@@ -271,7 +299,8 @@ class Params:
         usual="from the rows and trees",
         more="[Large tables](#large-tables) have a rule of their own. Otherwise it is 0.03 for losses other than RMSE, "
         "Gamma, Logloss, MultiLogloss and MultiClass. It is lower where one of two classes is rare, unless an eval "
-        "set picks the best tree. With `init_model`, the rate is at most its rate and at most 0.1.",
+        "set picks the best tree. With `init_model`, the rate is at most its rate and at most 0.1, and on a small "
+        "table its trees count too.",
     )
     grow_policy: str | None = _param(
         None,
@@ -480,6 +509,13 @@ class Params:
         "constraint are left out.",
         replaceable=True,
     )
+    numeric_keys: list[list[str | int]] | None = _param(
+        None,
+        _KEYS,
+        "Numeric features, or pairs of them, whose bins also serve as the levels of a category.",
+        more='An example is `["postcode", ["latitude", "longitude"]]`. They suit numbers at whose single values, or in '
+        "whose small regions, the label is special.",
+    )
     has_time: bool = _param(
         False,
         SWITCH,
@@ -597,6 +633,11 @@ class Params:
     left_out: frozenset[str] = frozenset()  # by the user, so that the table or a preset may choose them
 
     @property
+    def asked(self) -> Document:
+        """The parameters that are not left open."""
+        return {name: getattr(self, name) for name in DECLARATIONS if name not in self.left_out}
+
+    @property
     def symmetric(self) -> bool:
         return self.grow_policy in (None, SYMMETRIC)
 
@@ -610,13 +651,20 @@ class Params:
         return min(self.max_leaves or MAX_LEAVES, 1 << min(self.depth, MAX_DEPTH))
 
     @property
+    def shrinks(self) -> bool:
+        return bool(self.model_shrink_rate or self.posterior_sampling)
+
+    @property
     def newton(self) -> bool:
         return self.score_function.startswith("Newton")
 
     @property
     def constrained(self) -> bool:
         """Whether a setting may go by the features' positions, so that a column of folds must keep its position."""
-        return bool(self.monotone_constraints or self.interaction_constraints or self.feature_weights)
+        by_member = [self.numeric_keys, *(member.get("numeric_keys") for member in self.blend or ())]
+        keyed = [feature for keys in by_member for features in keys or () for feature in features]
+        by_position = any(isinstance(feature, int) for feature in keyed)
+        return bool(self.monotone_constraints or self.interaction_constraints or self.feature_weights or by_position)
 
     def reading(self) -> str:
         """Give a key that is equal for parameters that can share a table's profile and borders."""
@@ -647,6 +695,14 @@ DECLARATIONS: dict[str, Declaration] = {
 }
 CONSTRUCTOR_DEFAULTS = {name: None if own.replaceable else own.default for name, own in DECLARATIONS.items()}
 MODEL_SETTINGS = tuple(name for name, own in DECLARATIONS.items() if own.shapes_model)
+# These decide how the table is read, what the model's scores mean, or how it is judged.
+_SHARED_BY_MEMBERS = (
+    "loss_function preset blend border_count nan_mode boost_from_average model_shrink_rate posterior_sampling "
+    "class_names class_weights auto_class_weights cat_features ignored_features has_time monotone_constraints "
+    "interaction_constraints feature_weights eval_metric custom_metric eval_fraction early_stopping_rounds "
+    "use_best_model"
+)
+MEMBER_SETTINGS = tuple(name for name in MODEL_SETTINGS if name not in _SHARED_BY_MEMBERS.split())
 _FOR_LOSSGUIDE = {"depth": whole(1, ANY_DEPTH)}
 _CHOSEN_BY_PRESET = (
     "grow_policy depth max_leaves category_splits numeric_combinations rsm l2_leaf_reg learning_rate iterations"
@@ -696,24 +752,27 @@ def _picked(names: str, settings: Document) -> Document:
 
 def with_choices(params: Params, chosen: Document) -> Params:
     """Take those choices that the user left open, and the defaults that go with the chosen shape."""
-    asked = {name: getattr(params, name) for name in DECLARATIONS.keys() - params.left_out}
-    taken = {name: value for name, value in (_defaults(chosen | asked) | chosen).items() if name in params.left_out}
-    return replace(params, **taken, left_out=params.left_out - taken.keys())
+    offered = _defaults(chosen | params.asked) | chosen
+    taken = {name: value for name, value in offered.items() if name in params.left_out}
+    return _fitting(replace(params, **taken, left_out=params.left_out - chosen.keys()))
 
 
-def asked_beside_preset(params: Params) -> Document:
-    """Give the parameters that the user set, and that the preset must therefore keep."""
-    names = (name for name in DECLARATIONS if name not in params.left_out)
-    return {name: getattr(params, name) for name in names} | {
-        "loss_function": params.loss_function,  # these may have been changed since
-        "use_best_model": params.use_best_model,
-        "early_stopping_rounds": params.early_stopping_rounds,
-    }
+def overridden(params: Params, changes: Document) -> Params:
+    """Set parameters whether the user gave them or not. None leaves one out again."""
+    defaults = {name: DECLARATIONS[name].default for name in changes}
+    reopened = replace(params, **defaults, left_out=params.left_out | changes.keys())
+    return with_choices(reopened, {name: value for name, value in changes.items() if value is not None})
 
 
-def as_chosen(params: Params, settings: Document) -> Params:
-    """Give a preset the choices that it made for a model with these settings."""
-    return checked(chosen_by_preset(settings) | asked_beside_preset(params)) if params.preset else params
+def members_of(params: Params) -> list[Params]:
+    """Give the parameters of each member of a blend, the first included."""
+    first = overridden(params, {"blend": None})
+    return [first, *(overridden(first, {"preset": None} | changes) for changes in params.blend or ())]
+
+
+def differences(first: Document, other: Document) -> Document:
+    """Describe a member by the parameters in which it differs from the first."""
+    return {name: other.get(name) for name in MEMBER_SETTINGS if other.get(name) != first.get(name)}
 
 
 def refuse_unknown(
@@ -730,6 +789,8 @@ def clean(name: str, value: object, rule: Rule | None = None) -> Any:
     rule = rule or DECLARATIONS[name].rule
     try:
         return None if value is None else rule.clean(value)
+    except ParameterError:  # of a member of a blend
+        raise
     except _Contradiction as error:
         raise ParameterError(f"{name} has {error}. Give one.") from None
     except (ValueError, TypeError):
@@ -744,7 +805,11 @@ def checked(values: Mapping[str, object]) -> Params:
     given = {name: value for name, value in given.items() if (name, value) not in _AUTOMATIC}
     if "preset" in given and _needs_leaf_wise(given):
         given = {"grow_policy": LOSSGUIDE} | given
-    params = Params(**_defaults(given) | given, left_out=frozenset(DECLARATIONS.keys() - given.keys()))
+    return _fitting(Params(**_defaults(given) | given, left_out=frozenset(DECLARATIONS.keys() - given.keys())))
+
+
+def _fitting(params: Params) -> Params:
+    """Check the parameters against the trees' shape."""
     if not params.leaves_shape_open:  # or else the table may yet choose one that suits
         refuse_misfits(params)
     return params if params.grow_policy == LOSSGUIDE else replace(params, max_leaves=None)
@@ -770,7 +835,8 @@ def _needs_leaf_wise(given: Document) -> bool:
 
 def _defaults(given: Document) -> Document:
     """Give the defaults that depend on the trees' shape."""
-    defaults: Document = {"category_splits": "statistics", "missing_splits": "fixed"}
+    defaults = {name: DECLARATIONS[name].default for name in ("depth", "score_function", "max_ctr_complexity")}
+    defaults |= {"max_leaves": None, "category_splits": "statistics", "missing_splits": "fixed"}
     if (policy := given.get("grow_policy", SYMMETRIC)) != SYMMETRIC:
         defaults |= {"score_function": "NewtonL2", "category_splits": "sets", "missing_splits": "learned"}
     if policy == LOSSGUIDE:
@@ -787,6 +853,13 @@ def refuse_misfits(params: Params) -> None:
     if policy != LOSSGUIDE and params.max_leaves not in (None, listed_by_catboost):
         raise ParameterError(
             f"max_leaves does not apply to grow_policy={policy!r}, whose depth sets the size. Use 'Lossguide'."
+        )
+    if policy != LOSSGUIDE:
+        clean("depth", params.depth)
+    if params.blend and params.shrinks:
+        raise ParameterError(
+            "A blend has no single path of training, which model_shrink_rate and posterior_sampling are for. Leave "
+            "out blend, or those."
         )
     for name, idle in _NOT_FOR_SYMMETRIC.items() if params.symmetric else ():
         if getattr(params, name) not in (None, idle):

@@ -14,7 +14,7 @@ from sklearn import metrics
 import zarrboost as zb
 from support import estimator, features, fitted, raw, table
 from zarrboost.kernels.cpu import exact
-from zarrboost.kernels.cpu.losses import leaves
+from zarrboost.kernels.cpu.losses import leaves, ranking
 from zarrboost.losses import curves
 from zarrboost.losses.names import make_loss, make_metric
 from zarrboost.pool import groups
@@ -68,14 +68,15 @@ def test_derivatives_pass_finite_differences(name):
             assert hessian[at] == pytest.approx((below - 2 * here + above) / 1e-8, abs=1e-4)
 
 
-def test_lambda_derivatives_are_those_of_the_pairs_weighted_by_ndcg():
+def test_lambda_derivatives_are_those_of_the_pairs_weighted_by_ndcg_and_closeness():
     scores, label = np.array([[0.3, 2.0, -1.0, 0.5]]), np.float32([[2, 0, 1, 0]])
     rows, loss = Rows(label, np.ones(4, np.float32), np.array([0, 4])), make_loss("LambdaMart")
     pairs = []
     for good, bad in zip(*np.nonzero(label < label.T)):
         swapped = scores.copy()
         swapped[0, [good, bad]] = scores[0, [bad, good]]
-        pairs.append((good, bad, abs(metrics.ndcg_score(label, swapped) - metrics.ndcg_score(label, scores))))
+        change = abs(metrics.ndcg_score(label, swapped) - metrics.ndcg_score(label, scores))
+        pairs.append((good, bad, change / (0.01 + abs(scores[0, good] - scores[0, bad]))))
 
     def total(scores):
         return sum(change * np.log1p(np.exp(scores[bad] - scores[good])) for good, bad, change in pairs)
@@ -83,6 +84,26 @@ def test_lambda_derivatives_are_those_of_the_pairs_weighted_by_ndcg():
     slopes = np.array([(total(scores[0] - step) - total(scores[0] + step)) / 2e-5 for step in np.eye(4) * 1e-5])
     gradient = loss.derivatives(scores, rows)[0][0]
     assert_allclose(gradient / np.abs(gradient).sum(), slopes / np.abs(slopes).sum(), atol=1e-6)
+
+
+@pytest.mark.parametrize("n_rows", [1, 2, 7, 64, 301])
+def test_a_group_is_ranked_by_score_and_ties_by_the_least_relevant(n_rows):
+    scores, gains = np.random.default_rng(n_rows).integers(5, size=(2, n_rows)).astype(float)
+    rows, ideal = ranking._ranked(scores, gains, np.ones(n_rows, np.float32), 0, n_rows)
+    assert rows.tolist() == np.lexsort((gains, -scores)).tolist()
+    assert ideal.tolist() == sorted(gains, reverse=True)
+
+
+def test_a_ranking_loss_is_derived_once_for_each_tree(monkeypatch):
+    def counted(*arguments):
+        calls.append(1)
+        return derive(*arguments)
+
+    calls, derive = [], ranking.lambda_derivatives
+    monkeypatch.setattr(ranking, "lambda_derivatives", counted)
+    frame = table("MultiClass", 500).drop(columns="w")
+    estimator("LambdaMart", iterations=10, thread_count=1).fit(frame, "y", group_id=np.arange(500) // 10)
+    assert len(calls) == 11
 
 
 def area_under_precision(y, scores, sample_weight):

@@ -38,6 +38,7 @@ from zarrboost.readers.types.levels import to_levels
 
 LEAFY = {"grow_policy": "Lossguide", "depth": None}
 CATBOOSTS = {"category_splits": "statistics", "missing_splits": "fixed"}
+KEYS = ["f1", ["f2", "f4"]]
 MODELS = {
     "symmetric": ("RMSE", {"iterations": 25}),
     "binary": ("Logloss", {"nan_mode": "Max", "one_hot_max_size": 12}),
@@ -51,8 +52,12 @@ MODELS = {
     "ranks": ("YetiRank", {}),
     "labels": ("MultiLogloss", {}),
     "one against all": ("MultiClassOneVsAll", {}),
+    "keys": ("RMSE", {"nan_mode": "Max", "numeric_keys": KEYS, "blend": [{"random_seed": 1}]}),
+    "keys alone": ("Logloss", LEAFY | {"numeric_keys": KEYS, "ignored_features": ["a", "b", "c", "many"]}),
+    "blend": ("MultiClass", {"blend": [{"random_seed": 1}, LEAFY | CATBOOSTS | {"random_seed": 2}]}),
 }
 FOR_CATBOOST = ["symmetric", "binary", "classes", "deep", "leaves", "depthwise", "ranks", "labels", "one against all"]
+FOR_CATBOOST += ["blend"]
 
 
 @functools.cache

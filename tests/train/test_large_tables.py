@@ -187,6 +187,19 @@ def test_influences_are_found_from_the_whole_table(as_large):
     assert len(rows) == model._model.n_rows < len(frame) and max(rows[:10]) < 100
 
 
+def test_rows_that_were_held_out_by_class_are_recognized():
+    frame = table("Logloss", 400).drop(columns="w").assign(y=np.arange(400) % 133 == 1)
+    models = (
+        zb.ZarrBoostClassifier(iterations=5, eval_fraction=0.2, use_best_model=False, random_seed=seed, verbose=0)
+        for seed in range(20)
+    )
+    model = next(own for own in models if own.fit(frame, "y").get_metadata().get("held_out") == "by class")
+    pool = zb.Pool(frame, "y")
+    assert len(model.get_object_importance(pool, pool)[0]) == model._model.n_rows < 400
+    with pytest.raises(zb.InputError, match="trained on these rows"):
+        model.calibrate(pool)
+
+
 def test_pairs_of_categories_with_many_levels_are_learned(as_large):
     rng = np.random.default_rng(0)
     pairs = rng.integers(300, size=(3000, 2))

@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 import zarrboost as zb
 from support import Watcher, estimator, features, raw, table
 from zarrboost.cli.main import main
-from zarrboost.jobs.preset import sample, trials
+from zarrboost.jobs.preset import choosing, sample, trials
 
 
 def auto(loss="RMSE", **params):
@@ -62,6 +62,36 @@ def test_what_it_chose_is_shown_and_gives_the_same_model(tmp_path):
     reference().save_model(tmp_path / "model.zbm")
     assert_as_reference(zb.load_model(tmp_path / "model.zbm"))
     assert reference().get_params()["learning_rate"] is None
+
+
+@pytest.fixture
+def short(monkeypatch):
+    """Few trees, though `iterations` is left to the preset."""
+    monkeypatch.setattr(trials, "_TREES", 8)
+    monkeypatch.setattr(choosing, "_FEWEST_TREES", 10)
+    monkeypatch.setattr(choosing, "_FINE", choosing._Pace(0.3, 20))
+    monkeypatch.setattr(choosing, "_COARSE", choosing._Pace(0.3, 15))
+
+
+def test_it_blends_and_its_parameters_give_the_same_blend(short):
+    frame = rows()
+    frame["y"] += 3 * (frame["f5"].round(1) * 10 % 2)  # which only a key of that number finds in so few trees
+    frame["f5"] = frame["f5"].round(1)
+    model = auto(iterations=None).fit(frame, "y", sample_weight="w")
+    chosen = model.get_all_params()
+    assert chosen.pop("preset") == "auto" and "member 2" in repr(model.summary())
+    assert any(["f5"] in member.get("numeric_keys", ()) for member in chosen["blend"])
+    again = zb.ZarrBoostRegressor(**json.loads(json.dumps(chosen)), verbose=0).fit(frame, "y", sample_weight="w")
+    assert_array_equal(raw(again, frame), raw(model, frame))
+    alone = auto(iterations=None, blend=[]).fit(frame, "y", sample_weight="w")
+    assert alone.tree_count_ == chosen["iterations"] < model.tree_count_
+
+
+def test_its_blend_fits_catboosts_formats_if_asked(short, tmp_path):
+    model = auto(iterations=None, category_splits="statistics", missing_splits="fixed", numeric_combinations=0)
+    model.fit(rows(), "y").save_model(tmp_path / "model.cbm")
+    assert model.get_all_params()["blend"]
+    assert_array_equal(raw(zb.load_model(tmp_path / "model.cbm"), rows()), raw(model, rows()))
 
 
 @pytest.mark.parametrize(
@@ -135,6 +165,17 @@ def test_every_kind_of_loss(loss):
     assert model.get_all_params()["max_leaves"] != 31 and model.tree_count_ == 12
     scores = raw(model, frame).reshape(1500, -1)
     assert np.corrcoef(scores[:, -1 if loss == "MultiClass" else 0], y)[0, 1] > 0.4
+
+
+@pytest.mark.parametrize("loss", ["MultiClass", "MultiRMSE", "LambdaMart", Squares()])
+@pytest.mark.slow
+def test_every_kind_of_loss_is_blended(loss, short):
+    y = rows()["y"].round().clip(0, 3)
+    roles = {"group_id": np.arange(1500) // 10} if loss == "LambdaMart" else {}
+    pool = zb.Pool(features(rows()), np.c_[y, -y] if loss == "MultiRMSE" else y, weight=rows()["w"], **roles)
+    model = auto(loss, iterations=None).fit(pool)
+    scores = raw(model, rows()).reshape(1500, -1)
+    assert model.get_all_params()["blend"] and np.corrcoef(scores[:, -1 if loss == "MultiClass" else 0], y)[0, 1] > 0.4
 
 
 @pytest.mark.slow

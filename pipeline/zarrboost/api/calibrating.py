@@ -16,6 +16,7 @@ from zarrboost.documents import Document
 from zarrboost.errors import InputError
 from zarrboost.explain.training_rows import refuse_training_rows
 from zarrboost.model import links
+from zarrboost.model.blends import members_of_trees
 from zarrboost.model.ensemble import Model
 from zarrboost.model.schema import CATEGORY
 from zarrboost.model_selection.crossing import cross_validate
@@ -40,11 +41,11 @@ def calibrated_out_of_fold(applier: Applier, pool: Pool, dealt: Folding, given: 
     model = applier.model
     calibration.calibrating_loss(model)
     made = {name: value for name, value in model.params.items() if name in MODEL_SETTINGS}
-    if not made or made["iterations"] < len(model.trees):
+    if not made or not model.is_of_one_fit:
         raise InputError("Folds can only repeat a model that one fit of ours made. Calibrate on held-out rows instead.")
     running = {name: value for name, value in for_one_fit(given, {}).items() if name not in MODEL_SETTINGS}
     unused = dict.fromkeys(["preset", "eval_fraction", "eval_metric", "custom_metric", "auto_class_weights"])
-    params = checked(running | made | unused | {"iterations": len(model.trees), "class_weights": model.class_weights})
+    params = checked(running | made | unused | _trees_kept(model) | {"class_weights": model.class_weights})
     pool = _as_in_training(pool, applier.open(pool, calibration.ROLES), model, dealt.folds)
     with cross_validate(pool, dealt, params, task, predicts=True, every_row=False) as crossed:
         function, dataset = out_of_fold(
@@ -54,6 +55,13 @@ def calibrated_out_of_fold(applier: Applier, pool: Pool, dealt: Folding, given: 
         # Before any calibration, this model had a scale of 1, and about the folds' mean bias.
         start = replace(model, scale=1.0, bias=function.bias)
         return calibration.calibrated(start, function, dataset.only(fold_weights=held_out))
+
+
+def _trees_kept(model: Model) -> Document:
+    """Give the parameters with which each of a model's members grows as many trees as it has kept."""
+    first, *counts = np.bincount(members_of_trees(model)).tolist()
+    others = [changes | {"iterations": count} for changes, count in zip(model.params.get("blend", ()), counts)]
+    return {"iterations": first, "blend": others}
 
 
 def _as_in_training(pool: Pool, dataset: Dataset, model: Model, folds: object) -> Pool:

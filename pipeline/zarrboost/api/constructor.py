@@ -19,6 +19,7 @@ class Constructor(BaseEstimator):
         *,
         loss_function: str | Objective | RowObjective | None = None,
         preset: str | None = None,
+        blend: Sequence[Mapping[str, Any]] | None = None,
         iterations: int | None = None,
         learning_rate: float | None = None,
         grow_policy: str | None = None,
@@ -57,6 +58,7 @@ class Constructor(BaseEstimator):
         ctr_leaf_count_limit: int | None = None,
         model_size_reg: float = 0.5,
         numeric_combinations: int | None = None,
+        numeric_keys: Sequence[str | int | Columns] | None = None,
         has_time: bool = False,
         monotone_constraints: str | Sequence[int] | Mapping[Any, int] | None = None,
         interaction_constraints: str | Sequence[Sequence[str | int]] | None = None,
@@ -113,6 +115,9 @@ class Constructor(BaseEstimator):
             The loss to minimize, such as RMSE or Quantile:alpha=0.9. Default: by estimator and label.
         preset
             With auto, trials on the training rows choose the parameters that are left out.
+        blend
+            Further models to average with the first, each given as a dict of the parameters in which it differs.
+            Default: none; chosen by the preset.
         iterations
             The number of trees. Default: 1000; on a large table, until the held-out loss stops falling.
         learning_rate
@@ -197,6 +202,8 @@ class Constructor(BaseEstimator):
             The penalty on a split that adds a large table to the model. Default: 0.5.
         numeric_combinations
             How many sums, differences, products and ratios of two numeric features may be added, up to 256. Default: 0.
+        numeric_keys
+            Numeric features, or pairs of them, whose bins also serve as the levels of a category.
         has_time
             The rows are in order of time: statistics and folds use only earlier ones. Default: false.
         monotone_constraints
@@ -296,6 +303,7 @@ class Constructor(BaseEstimator):
         """
         self.loss_function = loss_function
         self.preset = preset
+        self.blend = blend
         self.iterations = iterations
         self.learning_rate = learning_rate
         self.grow_policy = grow_policy
@@ -334,6 +342,7 @@ class Constructor(BaseEstimator):
         self.ctr_leaf_count_limit = ctr_leaf_count_limit
         self.model_size_reg = model_size_reg
         self.numeric_combinations = numeric_combinations
+        self.numeric_keys = numeric_keys
         self.has_time = has_time
         self.monotone_constraints = monotone_constraints
         self.interaction_constraints = interaction_constraints

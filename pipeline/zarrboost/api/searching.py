@@ -164,7 +164,8 @@ def searched(
         outcome = None
         best = dict(candidates[at])
         score = ended.scores[at]
-        if settings[at].early_stopping_rounds and not (settings[at].eval_fraction or settings[at].preset):
+        keeps_its_trees = settings[at].eval_fraction or settings[at].preset or settings[at].blend
+        if settings[at].early_stopping_rounds and not keeps_its_trees:
             best |= {"iterations": score.n_trees}  # since the last fit has no rows to stop by
             best |= {} if settings[at].learning_rate else {"learning_rate": score.result.learning_rate}
         if how.refit:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from zarrboost.apply.applier import Applier
+from zarrboost.apply.applier import Applier, BlockReader
 from zarrboost.apply.forest import Forest
 from zarrboost.arrays import Array
 from zarrboost.engine.reduction import Sum, add_up
@@ -78,21 +78,27 @@ def stage_ends(n_trees: int, period: int) -> list[int]:
     return sorted({*range(1, n_trees, period), n_trees}) if period else [n_trees]
 
 
+def staged_summaries(
+    forest: Forest, blocks: BlockReader, dataset: Dataset, metrics: Sequence[Metric], ends: list[int]
+) -> Iterator[MetricSums]:
+    """Yield the metrics' sums after each number of trees in `ends`. Costly ones take several passes."""
+    at_once = _COSTLY_STAGES_PER_PASS if any(metric.costly for metric in metrics) else len(ends)
+    spans = groups.whole_spans(dataset)
+    for first in range(0, len(ends), at_once):
+        yield from dataset.executor.reduce(StagedMetrics(forest, metrics, ends[first : first + at_once]), blocks, spans)
+
+
 def evaluate(
     applier: Applier, pool: Pool, metric_names: Sequence[str | OwnMetric], period: int, detailed: bool = False
 ) -> dict[str, list[float]]:
     """Compute each metric after the first tree, every `period` trees on, and the last; with 0, only the last."""
     dataset, metrics = open_labelled(applier, pool, metric_names)
     n_trees, blocks = len(applier.forest.trees), applier.blocks(Target.of(applier.model))
-    ends = stage_ends(n_trees, period)
-    at_once = _COSTLY_STAGES_PER_PASS if any(metric.costly for metric in metrics) else len(ends)
-    spans, curves = groups.whole_spans(dataset), dict[str, list[float]]()
-    for first in range(0, len(ends), at_once):
-        staged = StagedMetrics(applier.forest, metrics, ends[first : first + at_once])
-        for summaries in dataset.executor.reduce(staged, blocks, spans):
-            for metric, summary in zip(metrics, summaries):
-                details = metric.details(summary) if detailed else {}
-                for name, value in ({metric.name: metric.value(summary)} | details).items():
-                    curves.setdefault(name, []).append(value)
+    curves: dict[str, list[float]] = {}
+    for summaries in staged_summaries(applier.forest, blocks, dataset, metrics, stage_ends(n_trees, period)):
+        for metric, summary in zip(metrics, summaries):
+            details = metric.details(summary) if detailed else {}
+            for name, value in ({metric.name: metric.value(summary)} | details).items():
+                curves.setdefault(name, []).append(value)
     names.warn_if_undefined(curves, "these rows")
     return curves

@@ -31,6 +31,7 @@ def of_training(model: Model) -> Document:
         "best_iteration": model.best_tree,
         "scores": model.scores,
         **({"preset": chosen_by_preset(model.params)} if "preset" in model.params else {}),
+        **({"blend": model.params["blend"]} if model.params.get("blend") else {}),
         **({"growth": growth} if (growth := growth_settings(model.params)) else {}),
     }
 

@@ -1,7 +1,8 @@
 """How much each training row's weight raises the loss on other rows: LeafInfluence, by Sharchilev and others (2018).
 
 The trees keep their splits. Each is taken as one Newton step, in which a row's weight moves its own leaves, and
-through its own score its later ones. What it does to other training rows' scores is left out.
+through its own score its later ones. What it does to other training rows' scores is left out. In a blend, each
+member has scores of its own.
 """
 
 from __future__ import annotations
@@ -25,17 +26,16 @@ from zarrboost.kernels.cpu import exact
 from zarrboost.kernels.cpu.losses import pointwise
 from zarrboost.losses.base import PointwiseLoss
 from zarrboost.losses.names import make_loss
+from zarrboost.model.blends import members_of_trees
 from zarrboost.model.ensemble import Model
 from zarrboost.model.metadata import HESSIAN_UNIT
 from zarrboost.model.outputs import CUSTOM_LOSSES
-from zarrboost.params import checked
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.pool import Pool
 from zarrboost.pool.profiling.weights import weight_unit
 from zarrboost.pool.rows.blocks import Block
 from zarrboost.pool.rows.labels import Target
 from zarrboost.pool.rows.spans import Span
-from zarrboost.train.setup.opening import folds_aside
 
 SIGNS = "All", "Positive", "Negative"
 _ROW_BYTES = 100
@@ -45,6 +45,8 @@ _ROW_BYTES = 100
 class _Replay:
     forest: Forest
     loss: PointwiseLoss
+    members: Array  # of each tree
+    n_members: int
 
     def derivatives(self, scores: Array, block: Block) -> Array:
         """Compute the rows' gradients and Hessians at these scores."""
@@ -58,10 +60,14 @@ class _Replay:
 
     def as_trained(self, block: Block) -> Iterator[tuple[slice, Array, Array]]:
         """Yield each tree's slice of all leaves, the rows' leaves in it, and their derivatives before it."""
-        scores = start_scores(block) + self.forest.bias
-        for leaves, leaf in self.trees(block):
-            yield leaves, leaf, self.derivatives(scores, block)
-            scores = scores + self.forest.values[leaves][leaf, 0]
+        scores = [start_scores(block) + self.forest.bias] * self.n_members
+        for member, (leaves, leaf) in zip(self.members, self.trees(block)):
+            yield leaves, leaf, self.derivatives(scores[member], block)
+            scores[member] = scores[member] + self.grown_values(leaves)[leaf]
+
+    def grown_values(self, leaves: slice) -> Array:
+        """Give a tree's values as its member has them."""
+        return self.forest.values[leaves, 0] * self.n_members
 
 
 class _Totals(NamedTuple):
@@ -109,18 +115,19 @@ class _ByLeaf(Sum[Block, LeafSums]):
 @dataclass(frozen=True)
 class _Influences:
     replay: _Replay
-    learning_rate: float
+    learning_rates: list[float]  # by member
     steps: Array  # by leaf: the change of its value for a unit of gradient
     slopes: Array  # by leaf: the change of the other rows' mean loss for a unit of its value
 
     def __call__(self, block: Block) -> Array:
-        total, moved = np.zeros((2, block.n_rows))  # the second is the derivative of a row's own score
-        for leaves, leaf, (gradient, hessian) in self.replay.as_trained(block):
-            newton_step = self.replay.forest.values[leaves][leaf, 0] / self.learning_rate
-            change = (gradient - hessian * (newton_step + block.weight * moved)) * self.steps[leaves][leaf]
-            moved += change
+        replay, total = self.replay, np.zeros(block.n_rows)
+        moved = np.zeros((replay.n_members, block.n_rows))  # the derivative of a row's own score
+        for member, (leaves, leaf, (gradient, hessian)) in zip(replay.members, replay.as_trained(block)):
+            newton_step = replay.grown_values(leaves)[leaf] / self.learning_rates[member]
+            change = (gradient - hessian * (newton_step + block.weight * moved[member])) * self.steps[leaves][leaf]
+            moved[member] += change
             total += change * self.slopes[leaves][leaf]
-        return total
+        return total / replay.n_members
 
 
 def object_importance(
@@ -128,35 +135,28 @@ def object_importance(
 ) -> tuple[Array, Array]:
     """Give the training rows' numbers and influences, the largest in size first."""
     model = applier.model
-    replay = _Replay(applier.forest, _loss_of(model))
+    replay = _Replay(applier.forest, _loss_of(model), members_of_trees(model), len(model.members))
     blocks = applier.blocks(Target.of(model))
     judged, trained = (open_labelled(applier, own, [], _ROW_BYTES)[0] for own in (pool, train_pool))
     gradients = _ByLeaf(replay, hessians=False).over(judged, blocks, "pool")
+    trained = require_training_rows(applier, trained)
     hessians = _ByLeaf(replay, hessians=True).over(trained, blocks, "train_pool")
-    if "eval_fraction" in model.params and hessians.n_rows > (model.n_rows or hessians.n_rows):
-        trained = _less_held_out(trained, model)
-        hessians = _ByLeaf(replay, hessians=True).over(trained, blocks, "train_pool")
-    require_training_rows(applier, trained)
     unit = weight_unit(trained)
-    penalty = model.params.get("l2_leaf_reg", replay.loss.usual_penalty) * hessians.weight / hessians.n_rows
     if HESSIAN_UNIT in model.metadata:
         replay.loss.hessian_unit = float(model.metadata[HESSIAN_UNIT])
-    rate = model.params["learning_rate"]
-    masses = hessians.by_leaf + replay.loss.penalties(penalty, hessians.by_leaf, model.leaf_weights / unit)
-    steps = np.divide(rate, masses, out=np.zeros_like(masses), where=masses > 0)
-    influences = _Influences(replay, rate, steps, -gradients.by_leaf / gradients.weight / unit)
+    by_leaf = replay.members.repeat(np.diff(applier.forest.leaf_starts))
+    rates, steps = [member["learning_rate"] for member in model.members], np.zeros(len(by_leaf))
+    for number, member in enumerate(model.members):
+        l2_leaf_reg = replay.loss.usual_penalty if member.get("l2_leaf_reg") is None else member["l2_leaf_reg"]
+        penalty = l2_leaf_reg * hessians.weight / hessians.n_rows
+        masses = hessians.by_leaf + replay.loss.penalties(penalty, hessians.by_leaf, model.leaf_weights / unit)
+        np.divide(rates[number], masses, out=steps, where=(masses > 0) & (by_leaf == number))
+    influences = _Influences(replay, rates, steps, -gradients.by_leaf / gradients.weight / unit)
     task = partial(_largest_in_span, influences, blocks, top_size, sign)
     kept = [(np.empty(0, np.int64), np.empty(0))]
     for part in trained.executor.map("influence", task, trained.spans(), streaming=True):
         kept = [_largest([*kept, part], top_size)] if top_size else [*kept, part]
     return _largest(kept, top_size)
-
-
-def _less_held_out(dataset: Dataset, model: Model) -> Dataset:
-    """Take the weight from those rows of a fit's whole table that its `eval_fraction` held out."""
-    params = checked({name: model.params.get(name) for name in ("eval_fraction", "random_seed", "has_time")})
-    folds = folds_aside(dataset, params)
-    return folds.dataset.only(fold_weights=folds.setting_aside().learned)
 
 
 def _largest_in_span(
@@ -178,13 +178,13 @@ def _largest(parts: list[tuple[Array, Array]], count: int | None) -> tuple[Array
 
 def _loss_of(model: Model) -> PointwiseLoss:
     as_grown = model.scale == 1 and not model.params.get("model_shrink_rate")
-    if not (as_grown and 0 < len(model.trees) <= model.params.get("iterations", 0)):
+    if not (as_grown and model.trees and model.is_of_one_fit):
         raise InputError(
             "Object importance repeats the steps of training, so it needs a model as one fit of ours left it: not "
             "CatBoost's, nor continued, calibrated or shrunk in training. Train one on train_pool."
         )
     loss = None if model.loss in (None, *CUSTOM_LOSSES) else make_loss(str(model.loss))
-    by_newton = model.params.get("leaf_estimation_method") != "Gradient"
+    by_newton = all(member.get("leaf_estimation_method") != "Gradient" for member in model.members)
     if not (isinstance(loss, PointwiseLoss) and model.dimensions == 1 and loss.curvature != "quantile" and by_newton):
         raise ParameterError(
             f"Object importance is not available for this model of {model.loss}. It needs Newton steps on a smooth "

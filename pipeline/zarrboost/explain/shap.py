@@ -42,7 +42,8 @@ class _Tables(NamedTuple):
 
 
 def player_of(split: Split) -> Player:
-    return split.ctr.tensor.categories if isinstance(split, CtrSplit) else tuple(features_of(split))
+    categories = split.ctr.tensor.categories if isinstance(split, CtrSplit) else ()
+    return categories or tuple(features_of(split))
 
 
 def needs_dataset_weights(model: Model) -> bool:

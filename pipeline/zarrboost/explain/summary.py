@@ -16,19 +16,20 @@ def summarize(model: Model, title: str) -> Summary:
     schema, depth = model.schema, max((tree.depth for tree in model.trees), default=0)
     n_keys = sum(len(table.keys) for table in model.tables.values())
     rate = model.params.get("learning_rate")
-    symmetric = all(tree.symmetric for tree in model.trees)
     n_leaves = max((tree.n_leaves for tree in model.trees), default=0)
+    leaves = "" if model.symmetric else f", with up to {n_leaves:,} leaves"
     facts = {
         "loss": model.loss,
         "classes": model.classes and shorten(model.classes),
         "targets": shorten(model.targets) or None,
-        "trees": f"{len(model.trees):,} of depth {depth}" + ("" if symmetric else f", with up to {n_leaves:,} leaves"),
+        "trees": f"{len(model.trees):,} of depth {depth}{leaves}",
         "learning rate": f"{rate:.4g}" if isinstance(rate, float) else None,
         "training rows": model.n_rows and f"{model.n_rows:,}",
         "features": f"{len(schema.numbers):,} numeric, {len(schema.categories):,} categorical",
         "numeric combinations": len(model.pairs) or None,
         "preset": _listed(chosen_by_preset(model.params)),
         "growth": _listed(growth_settings(model.params)),
+        **{f"member {number}": _listed(own) for number, own in enumerate(model.params.get("blend", ()), 2)},
         "category tables": f"{len(model.tables):,}, with {n_keys:,} keys" if model.tables else None,
     }
     for name, scores in model.scores.items():
@@ -42,4 +43,4 @@ def summarize(model: Model, title: str) -> Summary:
 
 
 def _listed(settings: Document) -> str | None:
-    return ", ".join(f"{name}={value}" for name, value in settings.items()) or None
+    return ", ".join(f"{name}={value}" for name, value in settings.items() if value is not None) or None

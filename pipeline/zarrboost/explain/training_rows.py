@@ -20,10 +20,13 @@ from zarrboost.errors import InputError
 from zarrboost.explain.drift import Levels
 from zarrboost.losses.names import make_loss
 from zarrboost.model.ensemble import Model
+from zarrboost.model.metadata import HELD_OUT
 from zarrboost.model.splits import CtrSplit, Tensor
+from zarrboost.params import checked
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.rows.blocks import Block
 from zarrboost.pool.rows.labels import Target
+from zarrboost.train.setup.opening import folds_aside
 
 _MOST_TREES, _MOST_LEAVES = 200, 1 << 18  # that are compared
 _SAME_LOSS = 1e-5  # as a share
@@ -38,11 +41,11 @@ class _Counts(NamedTuple):
     here: Array
 
 
-def require_training_rows(applier: Applier, dataset: Dataset) -> None:
-    """Refuse a table that is not the model's training rows, in any order."""
+def require_training_rows(applier: Applier, dataset: Dataset) -> Dataset:
+    """Refuse a table that is not the model's training rows, in any order. Give it without those that were held out."""
     if (n_rows := applier.model.n_rows) is None:
-        return
-    n_here, counts = _count(applier, dataset)
+        return dataset
+    dataset, n_here, counts = _as_trained(applier, dataset)
     if n_here != n_rows:
         fault = f"has {n_here:,} rows with weight, where training had {n_rows:,}"
     elif not all(np.array_equal(*pair) for pair in counts):
@@ -50,7 +53,7 @@ def require_training_rows(applier: Applier, dataset: Dataset) -> None:
     elif _has_training_loss(applier, dataset) is False:
         fault = "has other labels, weights or baselines than training had"
     else:
-        return
+        return dataset
     raise InputError(
         f"train_pool {fault}, so its rows have no influence on this model. Pass the training rows, in their order "
         "if eval_fraction held some out."
@@ -65,7 +68,7 @@ def refuse_training_rows(applier: Applier, dataset: Dataset, sharpens: bool) -> 
     """
     if (n_rows := applier.model.n_rows) is None:
         return
-    n_here, counts = _count(applier, dataset)
+    dataset, n_here, counts = _as_trained(applier, dataset)
     if n_here == n_rows and counts and all(np.array_equal(*pair) for pair in counts):
         same_labels = _has_training_loss(applier, dataset)
         has_weights = all(dataset.width(role) for role in applier.model.roles)
@@ -77,6 +80,20 @@ def refuse_training_rows(applier: Applier, dataset: Dataset, sharpens: bool) -> 
             "The model was trained on these rows, or on many of them, so calibrating on them would make it too sure of "
             "itself. Pass held-out rows, or give fold_count=3 to calibrate on out-of-fold scores."
         )
+
+
+def _as_trained(applier: Applier, dataset: Dataset) -> tuple[Dataset, int, list[_Counts]]:
+    """Count a table's rows. If it may be a fit's whole table, those that `eval_fraction` held out lose their weight."""
+    model = applier.model
+    n_here, counts = _count(applier, dataset)
+    if "eval_fraction" in model.params and n_here > (model.n_rows or n_here):
+        params = checked({name: model.params.get(name) for name in ("eval_fraction", "random_seed", "has_time")})
+        folds = folds_aside(dataset, params, stratified=HELD_OUT in model.metadata)
+        learned = folds.dataset.only(fold_weights=folds.setting_aside().learned)
+        n_learned, of_learned = _count(applier, learned)
+        if n_learned == model.n_rows and all(np.array_equal(*pair) for pair in of_learned):
+            return learned, n_learned, of_learned
+    return dataset, n_here, counts
 
 
 def _asks_for_statistics(model: Model, tree: int) -> bool:

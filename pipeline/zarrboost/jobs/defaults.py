@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 
 from zarrboost.documents import Document
-from zarrboost.kernels.host import maths
+from zarrboost.jobs.rules import power, two_digits
 from zarrboost.losses.classification import Logloss, MultiClass
 from zarrboost.params import LOSSGUIDE, Params, refuse_misfits, with_choices
 from zarrboost.train.objective import ROWS_PER_EVENT, highest_later_rate
@@ -40,7 +40,7 @@ def for_table(params: Params, opened: Opened, is_scored: bool) -> Params:
 
 def follows_table(params: Params, opened: Opened) -> bool:
     """Tell whether the table decides the trees' shape. A model of symmetric trees is continued with such trees."""
-    continues_symmetric = opened.earlier is not None and all(tree.symmetric for tree in opened.earlier.model.trees)
+    continues_symmetric = opened.earlier is not None and opened.earlier.model.symmetric
     if not params.leaves_shape_open or continues_symmetric or opened.found.n_weighted < LARGE_ROWS:
         return False
     return _n_telling_rows(opened) >= min(ROWS_PER_EVENT * _LEAST_EVENTS, opened.found.n_weighted)
@@ -50,7 +50,7 @@ def _n_telling_rows(opened: Opened) -> int:
     """Count the rows. Where one of two classes is rare its rows hold the information, and the table counts as less."""
     found = opened.found
     if opened.has_classes and len(found.class_rows) == 2:
-        return min(found.n_weighted, ROWS_PER_EVENT * min(found.class_rows.values()))
+        return min(found.n_weighted, ROWS_PER_EVENT * found.n_rarest)
     return found.n_weighted
 
 
@@ -80,7 +80,7 @@ def _steps(params: Params, opened: Opened, is_scored: bool) -> Document:
         factor = _TREES / params.iterations
         if is_scored and params.early_stopping_rounds:  # beside which many trees are only a bound
             factor = max(_TREES_WITH_STOPPING / params.iterations, _LEAST_FACTOR)
-        return {"learning_rate": min(_two_digits(usual_rate * factor), highest_rate)}
+        return {"learning_rate": min(two_digits(usual_rate * factor), highest_rate)}
 
     def at_own_rate(n_trees: int) -> int:
         return min(math.ceil(n_trees * (usual_rate / (params.learning_rate or usual_rate))), _MOST_TREES)
@@ -93,14 +93,9 @@ def _steps(params: Params, opened: Opened, is_scored: bool) -> Document:
         "early_stopping_rounds": at_own_rate(_PATIENCE),
     }
     share = min(_HELD_OUT_PER_ROOT / math.sqrt(n_rows), _MOST_HELD_OUT)
-    return chosen if is_scored else chosen | {"eval_fraction": _two_digits(share)}
+    return chosen if is_scored else chosen | {"eval_fraction": two_digits(share)}
 
 
 def _usual_rate(n_rows: int) -> float:
     """Give a rate that grows with the cube root of the rows."""
-    factor = maths.scalar_exp(maths.scalar_log(max(n_rows / _ROWS_AT_LOWEST_RATE, 1.0)) / 3)
-    return _two_digits(_LOWEST_RATE * factor)
-
-
-def _two_digits(value: float) -> float:
-    return float(f"{value:.2g}")
+    return two_digits(_LOWEST_RATE * power(max(n_rows / _ROWS_AT_LOWEST_RATE, 1.0), 1 / 3))

@@ -14,11 +14,12 @@ from zarrboost.engine.executor import Executor
 from zarrboost.engine.memory.allocators import return_free_memory
 from zarrboost.engine.rounds import Report
 from zarrboost.errors import ParameterError, plain_interrupts
+from zarrboost.jobs.blending import train_blend
 from zarrboost.jobs.defaults import for_table
 from zarrboost.jobs.preset.choosing import choose
 from zarrboost.jobs.resuming import Job, start
 from zarrboost.kernels.host import on_compiling
-from zarrboost.model.ensemble import History, Model
+from zarrboost.model.ensemble import Model
 from zarrboost.params import Params, require_few_trees
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.pool import Pool
@@ -42,13 +43,13 @@ _COMPILING = "Compiling kernels for this machine, which takes some seconds. They
 class Outcome:
     model: Model
     report: Report
-    checkpointer: Checkpointer | None
+    checkpointers: list[Checkpointer]
     learn: Dataset = field(repr=False)
 
     def settle(self) -> None:
-        """Remove the fit's checkpoint. Call this once the model is safe."""
-        if self.checkpointer:
-            self.checkpointer.discard()
+        """Remove the fit's checkpoints. Call this once the model is safe."""
+        for checkpointer in self.checkpointers:
+            checkpointer.discard()
 
 
 @input_warnings.job()
@@ -81,18 +82,21 @@ def fit(
             with stages.timing("trials"):
                 prepared = prepare(opened, preset_choice(prepared, task, executor, progress), held)
         logger.info("Training %s on %d rows", prepared.objective.loss.name, prepared.objective.n_rows)
-        with stages.timing("load"):
+        with stages.timing("train" if prepared.params.blend else "load"):
             executor = executor_for(opened, executor)
             begin = partial(_begin, executor, callbacks, progress)
             job = Job(opened, params, held if params.eval_fraction else None, executor)
-            boosting, checkpointer = start(stack, job, prepared, folder, begin, alone=True)
-        progress.restart(boosting.prepared.params.iterations)
+            if prepared.params.blend:
+                started, checkpointers = train_blend(job, prepared, held, folder, begin, callbacks, progress)
+            else:
+                started, checkpointers = start(stack, job, prepared, folder, begin, alone=True)
+                progress.restart(started.prepared.params.iterations)
         with stages.timing("train"):
-            boosting.advance(boosting.prepared.params.iterations)
-            model = boosting.model()
+            started.advance(started.prepared.params.iterations)
+            model = started.model()
     tell_of_end(callbacks, model.history, model.params)
-    logger.info("Trained %d trees: %s", len(model.trees), boosting.cache.report)
-    return Outcome(model, boosting.cache.report, checkpointer, opened.learn)
+    logger.info("Trained %d trees: %s", len(model.trees), started.report)
+    return Outcome(model, started.report, checkpointers, opened.learn)
 
 
 def _begin(
@@ -131,12 +135,13 @@ def executor_for(opened: Opened, executor: Executor) -> Executor:
 
 def preset_choice(prepared: Prepared, task: str, executor: Executor, progress: Progress | None = None) -> Params:
     """Choose the preset's parameters by trials on this process's CPU, as their rows are too few for more to pay."""
-    return choose(prepared, partial(_trial, task, replace(executor.in_process(), gpu=None)), progress)
+    executor = replace(executor.in_process(), gpu=None)
+    return choose(prepared, partial(_trial, task, executor), executor, progress)
 
 
-def _trial(task: str, executor: Executor, pool: Pool, held_out: Pool, params: Params) -> History:
+def _trial(task: str, executor: Executor, pool: Pool, held_out: Pool, params: Params) -> Model:
     with ExitStack() as stack:
         prepared = prepare(Opened(pool, [held_out], params, task, None, executor), params)
         boosting = Boosting(open_cache(stack, prepared, executor))
         boosting.advance(params.iterations)
-    return boosting.monitor.history
+        return boosting.model()

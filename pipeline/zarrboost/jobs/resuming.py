@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,17 +16,23 @@ from zarrboost.documents import Document
 from zarrboost.engine.executor import Executor
 from zarrboost.jobs.defaults import follows_table
 from zarrboost.legacy.checkpoints import migrate
-from zarrboost.params import Params, as_chosen, growth_settings, unusual_settings, with_choices
+from zarrboost.params import Params, overridden, unusual_settings, with_choices
 from zarrboost.pool.digests import dataset_digest
 from zarrboost.store.location import Location
 from zarrboost.train.boosting import Boosting
 from zarrboost.train.checkpoints.checkpointer import Checkpoint, Checkpointer
 from zarrboost.train.checkpoints.replaying import note_progress, replay_trees
+from zarrboost.train.fits import Fit
 from zarrboost.train.record import identity
 from zarrboost.train.setup.opening import Held, Opened, set_aside
 from zarrboost.train.setup.preparation import Inherited, Prepared, prepare
 
 Begin = Callable[[ExitStack, Prepared], Boosting]
+
+
+class Started(NamedTuple):
+    fit: Fit
+    checkpointers: list[Checkpointer]  # to be discarded once the model is safe
 
 
 @dataclass(frozen=True)
@@ -62,13 +69,13 @@ class Job:
 
 def start(
     stack: ExitStack, job: Job, prepared: Prepared, folder: Location | None, begin: Begin, alone: bool
-) -> tuple[Boosting, Checkpointer | None]:
+) -> Started:
     """Load the rows, and take up any checkpoint. After a fault, closing the `stack` saves the latest trees.
 
     Unless the fit is `alone`, other fits' checkpoints are to be expected in the folder.
     """
     if folder is None:
-        return begin(stack, prepared), None
+        return Started(begin(stack, prepared), [])
     checkpointer = Checkpointer(folder, job.describe(), job.params)
     checkpoint = checkpointer.load()
     if checkpoint is None and migrate(folder, checkpointer, job.opened, job.params, job.held, job.executor):
@@ -78,7 +85,7 @@ def start(
     boosting = _resume(stack, job, prepared, checkpoint, begin) if checkpoint else begin(stack, prepared)
     boosting.after_step = partial(note_progress, boosting, checkpointer)
     stack.enter_context(checkpointer.guarding())
-    return boosting, checkpointer
+    return Started(boosting, [checkpointer])
 
 
 def _resume(stack: ExitStack, job: Job, prepared: Prepared, checkpoint: Checkpoint, begin: Begin) -> Boosting:
@@ -99,11 +106,7 @@ def _resume(stack: ExitStack, job: Job, prepared: Prepared, checkpoint: Checkpoi
 
 def _inheriting(job: Job, inherited: Inherited) -> Prepared:
     """Prepare the rest of a job, with the learning rate and the other choices that it began with."""
-    settings = inherited.model.params
-    params = as_chosen(job.params, settings)
-    if follows_table(params, job.opened):
-        params = with_choices(params, growth_settings(settings))
-    params = replace(params, learning_rate=settings["learning_rate"])
+    params = overridden(with_choices(job.params, inherited.model.params), {"blend": None})
     with input_warnings.unsaid():
         held = job.held or (set_aside(job.opened, params) if params.eval_fraction else None)
         return prepare(job.opened, params, held, inherited)

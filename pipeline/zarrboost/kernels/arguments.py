@@ -116,7 +116,6 @@ class Pace(NamedTuple):
     of_grown: float  # the largest share of the leaves so far
     of_left: float  # the largest share of the splits to come
     least: int  # the splits that it may have in spite of that last share
-    n_untested: int  # the first splits, which need no significant gain
 
 
 class Nodes(NamedTuple):

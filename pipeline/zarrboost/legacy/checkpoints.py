@@ -35,7 +35,7 @@ from zarrboost.losses.names import make_loss
 from zarrboost.losses.regression import Gamma, Tweedie
 from zarrboost.model.borders import Borders
 from zarrboost.model.ensemble import History, Model
-from zarrboost.params import Params, as_chosen
+from zarrboost.params import Params, chosen_by_preset, with_choices
 from zarrboost.pool.profiling.profiles import Profile
 from zarrboost.store import checkpoints
 from zarrboost.store.location import Location
@@ -69,7 +69,7 @@ def migrate(
     for file, document in checkpoints.read_documents(files):
         settings = document["job"]["parameters"]
         try:
-            own = as_chosen(params, settings)
+            own = with_choices(params, chosen_by_preset(settings))
         except ParameterError:  # another job's preset chose what this one's parameters rule out
             continue
         with input_warnings.unsaid():

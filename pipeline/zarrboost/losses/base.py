@@ -233,7 +233,12 @@ class HostLoss(Loss):
         """Give the unweighted gradient and Hessian diagonal, signed so that a step is +gradient / hessian."""
 
     def formula(self, scores: Array, rows: Labelled) -> Formula:
-        return Given(*map(np.ascontiguousarray, self.derivatives(*on_host(scores, rows))))
+        return formula_of(self.derivatives(*on_host(scores, rows)))
+
+
+def formula_of(derivatives: Array | tuple[Array, Array]) -> Formula:
+    """Hand a gradient and a Hessian that are already worked out to the kernels."""
+    return Given(*map(np.ascontiguousarray, derivatives))
 
 
 def number_between(name: str, text: str, low: float, high: float) -> float:

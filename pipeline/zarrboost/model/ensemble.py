@@ -48,6 +48,20 @@ class Model:
     def dimensions(self) -> int:
         return len(self.bias)
 
+    @property
+    def symmetric(self) -> bool:
+        return all(tree.symmetric for tree in self.trees)
+
+    @property
+    def members(self) -> list[Document]:
+        """The parameters of each member of a blend, the first included. Any other model is its own only member."""
+        return [self.params, *(self.params | changes for changes in self.params.get("blend", ()))]
+
+    @property
+    def is_of_one_fit(self) -> bool:
+        """Whether one fit of ours made all the trees, which a continued model and another library's lack."""
+        return len(self.trees) <= sum(member.get("iterations") or 0 for member in self.members)
+
     def between(self, start: int, end: int) -> Model:
         """Keep only some trees. The bias goes with the first, and the curves are of the first ones only."""
         trees = self.trees[slice(*tree_range(start, end, len(self.trees)))]
@@ -58,7 +72,7 @@ class Model:
             for tensor, table in self.tables.items()
             if tensor in asked or (tensor.is_single and tensor.categories[0] in used)
         }
-        own = not start and self.params.get("iterations", 0) >= len(self.trees)
+        own = not start and self.is_of_one_fit
         history = {
             name: {metric: curve[: len(trees)] for metric, curve in curves.items()}
             for name, curves in self.history.items()

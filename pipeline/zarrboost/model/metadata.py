@@ -9,6 +9,8 @@ from zarrboost.errors import InputError
 VERSION, ROWS, DIGEST = "zarrboost_version", "training_rows", "training_digest"
 LABEL_TYPE = "label_type"  # "float64", where float32 would have lost too much of the labels
 HESSIAN_UNIT = "hessian_unit"  # that l2_leaf_reg counted in, where it followed from the labels
+HELD_OUT = "held_out"  # "by class", where each class gave its own share of `eval_fraction`
+MEMBER_TREES = "member_trees"  # of each member of a blend, such as "300,250"
 
 
 class Metadata(MutableMapping[str, str]):

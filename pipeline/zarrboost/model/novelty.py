@@ -35,7 +35,7 @@ def listings(model: Model, feature: int) -> list[Listing]:
     """List a feature's known levels, from the tables of that feature alone."""
     return [
         Listing(
-            keys.factors(len(tensor.categories)).sum(keepdims=True),
+            keys.factors(len(tensor.categories) + len(tensor.splits))[: len(tensor.categories)].sum(keepdims=True),
             table.keys,
             table.rows().sum() >= (table.n_rows or 0),
         )

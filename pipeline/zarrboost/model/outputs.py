@@ -89,3 +89,22 @@ def label_columns(model: Model) -> int:
 def estimates_label(loss: str | None) -> bool:
     """Tell whether a prediction can be set beside its label."""
     return not (ranks(loss) or family(loss) in ("SurvivalAft", "Cox"))
+
+
+_SCORES = {
+    **dict.fromkeys(["Logloss", "CrossEntropy", "Focal"], "log-odds"),
+    "MultiClass": "the inputs of a softmax",
+    "MultiClassOneVsAll": "each class's own log-odds",
+    "RMSEWithUncertainty": "a mean and the logarithm of a deviation",
+    "Cox": "logarithms of hazards",
+    **dict.fromkeys(["SurvivalAft", "LogLinQuantile"], "logarithms"),
+}
+
+
+def meaning_of_scores(loss: str | None) -> str | None:
+    """Say what a loss's raw scores stand for. Only its author knows that of a user's own."""
+    if loss is None or family(loss) in CUSTOM_LOSSES:
+        return None
+    if predicts_exponent(loss):
+        return "logarithms"
+    return "each label's own log-odds" if predicts_each_label(loss) else _SCORES.get(family(loss), "the predictions")

@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.model.borders import HIGHEST, are_narrow, ordinary
 from zarrboost.model.pairs import Pair
+
+_HASHED_SPLITS = 4
+NO_LEVEL = 0x9E3779B9  # a hash that stands for no level, so that a one-hot split on it is never true
 
 
 @dataclass(frozen=True, order=True)
@@ -64,20 +68,39 @@ class PairSplit:
 
 @dataclass(frozen=True, order=True)
 class Tensor:
-    """A combination of categorical features and binary splits. A row's key folds in its parts in this order."""
+    """A combination of categorical features and binary splits. A row's key folds in its parts in this order.
+
+    One without categories is a *numeric key*: its splits cut one or two numeric features into cells.
+    """
 
     categories: tuple[int, ...]
     floats: tuple[FloatSplit, ...] = ()
     one_hots: tuple[OneHotSplit, ...] = ()
+    copy: int = 0  # tells apart a model's several tables of one numeric key
+
+    def __hash__(self) -> int:
+        """Hash only a few of the splits, of which a numeric key has hundreds."""
+        return hash((self.categories, self.floats[:_HASHED_SPLITS], self.floats[-1:], self.one_hots, self.copy))
+
+    @cached_property
+    def features(self) -> list[int]:
+        """The features, once for each part that reads them. Those of a numeric key count once each."""
+        features = [*self.categories, *(part.feature for part in self.conditions)]
+        return features if self.categories else sorted(set(features))
 
     @property
     def is_single(self) -> bool:
         """Whether the tensor is a single feature, which a continued fit may repeat."""
-        return len(set(self.categories)) == 1 and not self.splits
+        return len(set(self.categories)) == 1 and not self.conditions
 
     @property
     def splits(self) -> tuple[FloatSplit | OneHotSplit, ...]:
         return (*self.floats, *self.one_hots)
+
+    @property
+    def conditions(self) -> tuple[FloatSplit | OneHotSplit, ...]:
+        """The splits, less those that only tell a sum's several tables of one combination apart."""
+        return (*self.floats, *(split for split in self.one_hots if split.value != NO_LEVEL))
 
 
 @dataclass(frozen=True, order=True)
@@ -156,7 +179,7 @@ class CtrTable:
 def features_of(split: Split) -> list[int]:
     """List every feature that a split reads, once for each time that it does."""
     if isinstance(split, CtrSplit):
-        return [*split.ctr.tensor.categories, *(part.feature for part in split.ctr.tensor.splits)]
+        return split.ctr.tensor.features
     return list(split.pair.features) if isinstance(split, PairSplit) else [split.feature]
 
 
@@ -168,15 +191,16 @@ def wide_features(splits: Iterable[Split]) -> set[int]:
 def borders_of(splits: Iterable[Split]) -> dict[int, Array]:
     """Find the borders that these splits have for each numeric feature, also within combinations, in no order."""
     found: dict[int, list[float]] = defaultdict(list)
-    rounded = set()
+    rounded, tensors = set(), set()
     for split in splits:
         if isinstance(split, FloatSplit | SidedSplit):
             found[split.feature] += [split.border, split.limit] if isinstance(split, SidedSplit) else [split.border]
         elif isinstance(split, PairSplit):
             rounded |= {split.pair.first, split.pair.second}
         elif isinstance(split, CtrSplit):
-            for part in split.ctr.tensor.floats:
-                found[part.feature].append(part.border)
+            tensors.add(split.ctr.tensor)
+    for part in (part for tensor in tensors for part in tensor.floats):
+        found[part.feature].append(part.border)
     for own in rounded:
         found[own.feature] += own.borders.tolist()
     return {feature: np.array(borders) for feature, borders in found.items()}
@@ -187,5 +211,5 @@ def levels_of(split: Split) -> list[OneHotSplit]:
     if isinstance(split, SetSplit):
         return [OneHotSplit(split.feature, value) for value in split.levels.tolist()]
     if isinstance(split, CtrSplit):
-        return list(split.ctr.tensor.one_hots)
+        return [part for part in split.ctr.tensor.one_hots if part.value != NO_LEVEL]
     return [split] if isinstance(split, OneHotSplit) else []

@@ -68,7 +68,7 @@ def select(
         def refit() -> Outcome:
             ignored = [*(params.ignored_features or ()), *sorted(eliminated)] or None
             outcome = fit(pool, evals, replace(params, ignored_features=ignored, verbose=0), task, [counting])
-            checkpointers.extend(filter(None, [outcome.checkpointer]))
+            checkpointers.extend(outcome.checkpointers)
             counts.append(len(eliminated))
             losses.append(next(iter([*outcome.model.scores.values()][-1].values())))
             return outcome

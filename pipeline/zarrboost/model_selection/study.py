@@ -14,8 +14,9 @@ from typing import NamedTuple
 from zarrboost import stages
 from zarrboost.engine.executor import Executor
 from zarrboost.engine.memory.arena import Arena
+from zarrboost.jobs.blending import train_blend
 from zarrboost.jobs.fit import checkpoint_folder, executor_for, preset_choice
-from zarrboost.jobs.resuming import Job, start
+from zarrboost.jobs.resuming import Job, Started, start
 from zarrboost.model.ensemble import Model
 from zarrboost.model_selection.fold_copies import FoldCopies, can_be_copied
 from zarrboost.model_selection.shared_blocks import SharedBlocks
@@ -28,6 +29,7 @@ from zarrboost.pool.splitting.folding import Folding, Splits, make_folds
 from zarrboost.train.boosting import Boosting
 from zarrboost.train.caching import open_cache, plan_cache
 from zarrboost.train.checkpoints.checkpointer import Checkpointer
+from zarrboost.train.fits import Fit
 from zarrboost.train.setup.opening import Held, Opened, profile_folds
 from zarrboost.train.setup.plan import SHARE_FOR_TREES, Concurrency
 from zarrboost.train.setup.preparation import Prepared, prepare
@@ -110,7 +112,7 @@ class Study(ExitStack):
         n_values = learn.n_rows * len(learn.schema.names)
         if executor.on_cluster or executor.memory_limit or executor.gpu is not None or self._folder:
             return 0
-        if n_values < _LEAST_VALUES or any(trial.params.preset for trial in trials):
+        if n_values < _LEAST_VALUES or any(trial.params.preset or trial.params.blend for trial in trials):
             return 0
         row_bytes = 4 * n_values + 100 * learn.n_rows
         table_bytes = max(self._first_fit(trial).most_table_bytes for trial in trials) if learn.schema.categories else 0
@@ -143,7 +145,8 @@ class Study(ExitStack):
         )
         with ExitStack() as stack:
             with self._lock:
-                run = Run(task.trial, [self._start(stack, task, at, concurrency) for at in task.positions], counter)
+                started = [self._start(stack, task, at, concurrency) for at in task.positions]
+            run = Run(task.trial, started, counter)
             turns = stack.enter_context(closing(Turns(at_once, rests=n_resting > 0)))
             while run.goes_on:
                 if self._cancelled.is_set():
@@ -151,13 +154,13 @@ class Study(ExitStack):
                 turns.advance(run.fits, run.target)
                 run.check_progress()
                 self._require_room_for_trees(run.fits)
-            self.checkpointers += filter(None, run.checkpointers)
+            self.checkpointers += [checkpointer for _, checkpointers in started for checkpointer in checkpointers]
             result = run.conclude(rests=n_resting > 0)
         if task.trial.is_applied:
             self._require_room_to_apply(result.models[0], len(task.trial.folds))
         return task.number, result
 
-    def _require_room_for_trees(self, fits: Sequence[Boosting]) -> None:
+    def _require_room_for_trees(self, fits: Sequence[Fit]) -> None:
         """Refuse folds whose trees outgrow their share of the memory. Those of one count as a plain fit's result."""
         self._executor.budget().require(
             SHARE_FOR_TREES * sum(fit.tree_bytes for fit in fits[1:]),
@@ -173,9 +176,7 @@ class Study(ExitStack):
             ", or use fewer folds, or lower ctr_leaf_count_limit",
         )
 
-    def _start(
-        self, stack: ExitStack, task: _Task, position: int, concurrency: Concurrency
-    ) -> tuple[Boosting, Checkpointer | None]:
+    def _start(self, stack: ExitStack, task: _Task, position: int, concurrency: Concurrency) -> Started:
         """Load the fit on one of the trial's folds, or take it up from its checkpoint."""
         params = task.trial.params
         if not task.trial.folds_stop_alone:
@@ -186,10 +187,12 @@ class Study(ExitStack):
             prepared = prepare(self.opened, preset_choice(prepared, self.opened.task, self._executor), held)
         job = Job(self.opened, params, held, self._executor)
         begin = partial(self._begin, concurrency, task.copies)
-        fit, checkpointer = start(stack, job, prepared, self._folder, begin, alone=False)
+        if prepared.params.blend:
+            return train_blend(job, prepared, held, self._folder, begin)
+        fit, checkpointers = start(stack, job, prepared, self._folder, begin, alone=False)
         if concurrency.n_resting:
             fit.rest()
-        return fit, checkpointer
+        return Started(fit, checkpointers)
 
     def _begin(
         self, concurrency: Concurrency, copies: FoldCopies | None, stack: ExitStack, prepared: Prepared

@@ -6,14 +6,13 @@ import threading
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from zarrboost.jobs.resuming import Started
 from zarrboost.losses.base import Metric
 from zarrboost.model.ensemble import History, Model
 from zarrboost.model_selection.curves import extend_means
 from zarrboost.params import Params
 from zarrboost.pool.folds import Fold
-from zarrboost.train.boosting import Boosting
-from zarrboost.train.checkpoints.checkpointer import Checkpointer
-from zarrboost.train.monitoring.monitor import Callback, IterationInfo
+from zarrboost.train.monitoring.monitor import Callback, IterationInfo, all_go_on
 from zarrboost.train.monitoring.progress import Progress
 from zarrboost.train.monitoring.stopping import Stopping
 
@@ -68,11 +67,9 @@ class TreeCounter:
 class Run:
     """A run follows those of a trial's fits that stop together, by their mean."""
 
-    def __init__(
-        self, trial: Trial, started: Sequence[tuple[Boosting, Checkpointer | None]], counter: TreeCounter
-    ) -> None:
+    def __init__(self, trial: Trial, started: Sequence[Started], counter: TreeCounter) -> None:
         self.fits = fits = [fit for fit, _ in started]
-        self.checkpointers = [checkpointer for _, checkpointer in started]
+        self._started = started
         self._trial, self._counter = trial, counter
         self._stopping = Stopping(fits[0].prepared.metrics[0].higher_is_better, trial.patience)
         planned = max(fit.prepared.params.iterations for fit in fits)  # a preset may choose differently for each fold
@@ -99,9 +96,9 @@ class Run:
             extend_means(self._means, [fit.monitor.history for fit in self.fits])
             self._n_trees += 1
             info = IterationInfo(self._n_trees, self._means, self.fits[0].monitor.settings)
-            answers = [callback.after_iteration(info) for callback in self._trial.callbacks]
+            is_wanted = all_go_on(self._trial.callbacks, info)
             improving = self._stopping.goes_on(next(iter(self._means["validation"].values()))[-1])
-            self._wanted = improving and all(answer is None or answer for answer in answers)
+            self._wanted = improving and is_wanted
         done = self._bar_total * self._n_trees // self._last if self._wanted else self._bar_total
         self._counter.add(done - self._counted, self._means)
         self._counted = done
@@ -109,9 +106,9 @@ class Run:
     def conclude(self, rests: bool) -> Result:
         """Collect the fits' results. If each `rests` after it is saved, the next has its memory."""
         made, prepared = [], self.fits[0].prepared
-        for fit, checkpointer in zip(self.fits, self.checkpointers):
+        for fit, checkpointers in self._started:
             fit.monitor.cut(self._n_trees)
-            if checkpointer:
+            for checkpointer in checkpointers:
                 checkpointer.save()
             if self._trial.keeps_models:
                 made.append(fit.model())

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from zarrboost.train.boosting import Boosting
+from zarrboost.train.fits import Fit
 
 
 class Turns:
@@ -18,7 +18,7 @@ class Turns:
         self._n_threads, self._rests, self._ended = n_threads, rests, False
         self._threads = ThreadPoolExecutor(n_threads, "zarrboost-folds")
 
-    def advance(self, fits: Sequence[Boosting], n_trees: int) -> None:
+    def advance(self, fits: Sequence[Fit], n_trees: int) -> None:
         """Bring each of the fits to `n_trees` scored trees, unless it stops earlier."""
         if self._n_threads == 1:
             for fit in fits:
@@ -39,7 +39,7 @@ class Turns:
         self._ended = True
         self._threads.shutdown()
 
-    def _work(self, waiting: deque[Boosting], n_trees: int) -> None:
+    def _work(self, waiting: deque[Fit], n_trees: int) -> None:
         while not self._ended:
             try:
                 fit = waiting.popleft()

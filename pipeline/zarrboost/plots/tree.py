@@ -65,8 +65,9 @@ def question(model: Model, split: Split, levels: Mapping[OneHotSplit, str]) -> s
     names = model.schema.names
     if isinstance(split, CtrSplit):
         ctr = split.ctr
-        parts = [label(names[feature], 24) for feature in dict.fromkeys(ctr.tensor.categories)]
-        parts += [question(model, part, levels) for part in ctr.tensor.splits]
+        parts = [label(names[feature], 24) for feature in dict.fromkeys(ctr.tensor.categories or ctr.tensor.features)]
+        if ctr.tensor.categories:
+            parts += [question(model, part, levels) for part in ctr.tensor.conditions]
         statistic = "frequency" if ctr.kind in FREQUENCIES else "label statistic"
         border = split.border / (ctr.scale or 1) - ctr.shift
         listed = _first(parts)

@@ -18,6 +18,7 @@ from zarrboost.train.coordinator import Coordinator, Scored, Step
 from zarrboost.train.features.base import FeatureGenerator
 from zarrboost.train.features.categories import CategoryGenerator
 from zarrboost.train.features.pairs import PairGenerator
+from zarrboost.train.fits import Fit
 from zarrboost.train.measure import MetricValues
 from zarrboost.train.monitoring.monitor import Callback, Monitor
 from zarrboost.train.monitoring.progress import Progress
@@ -38,8 +39,8 @@ def usual_generators(fit: CachedFit) -> list[FeatureGenerator]:
     return generators
 
 
-class Boosting:
-    """A fit whose rows are cached, and which grows trees for as long as it is asked to."""
+class Boosting(Fit):
+    """A fit whose rows are cached, and which grows its trees."""
 
     def __init__(
         self,
@@ -49,23 +50,18 @@ class Boosting:
         generators: Sequence[FeatureGenerator] | None = None,
     ) -> None:
         self.prepared, self.cache, self.grower = fit.prepared, fit.cache, fit.grower
+        self.report = fit.cache.report
         self.monitor = Monitor(fit.prepared, callbacks, progress)
         self.generators = usual_generators(fit) if generators is None else generators
         self.after_step: Callable[[], None] | None = None
         self.trees: list[Tree] = []
         self.grown: list[Grown] = []  # the same trees, over the fit's own columns
-        self.tree_bytes = 0  # about what both lists take
-        self._stopped = False
+        self.tree_bytes = 0
         for generator in self.generators:
             generator.start()
         counts = self.cache.ask(Coordinator.reduce, fit.context.measure).magnitudes
         self.magnitudes = Counts.of(counts)
         self._first_size = Magnitudes(counts[:N_MAGNITUDES], fit.prepared.objective.n_rows).root_mean_square
-
-    def advance(self, n_trees: int) -> None:
-        """Grow trees until `n_trees` of them are scored, or the fit stops."""
-        while self.needs_more_trees(n_trees):
-            self.step()
 
     def step(self) -> None:
         """Score the last tree and grow the next. One request does both, so the next is dropped if the fit stops."""
@@ -99,24 +95,17 @@ class Boosting:
         """The number of the job's trees so far, with those that it took over from a checkpoint's model."""
         return self.prepared.n_inherited + len(self.trees)
 
-    def needs_more_trees(self, n_trees: int) -> bool:
-        """Tell whether fewer than `n_trees` trees are scored and the fit has not ended."""
-        return not self._stopped and self.monitor.n_trees < min(n_trees, self.prepared.params.iterations)
-
     def metrics(self) -> MetricValues:
         """Compute each data set's metrics for the trees so far."""
         return self._settle(self.cache.ask(Coordinator.score))
 
     def rest(self) -> None:
-        """Leave to other fits all the memory that can be spared until the next `step`."""
         for generator in self.generators:
             generator.put_away()
         self.cache.ask(Coordinator.rest)
 
     def model(self) -> Model:
-        """Give the finished model, which has all scored trees, or with `use_best_model` those up to the best."""
-        best = self.monitor.conclude(self.prepared.use_best_model)
-        n_trees = best + 1 if self.prepared.use_best_model and best is not None else self.monitor.n_trees
+        n_trees, best = self._conclude()
         model = self.model_after(n_trees, self.monitor.history)
         metadata = model.metadata | record.of_making(self.prepared, self.cache)
         return replace(model, best_iteration=best, metadata=metadata)

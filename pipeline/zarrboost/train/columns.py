@@ -18,6 +18,7 @@ from zarrboost.model.splits import FloatSplit, OneHotSplit, PairSplit, SetSplit,
 from zarrboost.params import Params
 from zarrboost.pool.binning.borders import DEFAULT_BORDER_COUNT
 from zarrboost.train.categories.limits import SMALL_TABLE
+from zarrboost.train.categories.numeric_keys import cells_of
 from zarrboost.train.categories.scheme import Scheme, Statistic
 from zarrboost.train.categories.tracker import Parts
 from zarrboost.train.cuts import AnyCut, Cut
@@ -32,8 +33,8 @@ Offer = tuple[Array, Array, Array]
 class Columns:
     """A fit's columns are its numbers, its categories with a bin for each level, its tensors' statistics and pairs.
 
-    The first positions in `tensors` hold the single `categories` for good, and the rest hold the active combinations.
-    A constant feature has no column.
+    The first positions in `tensors` hold the `singles` for good, which are the `categories` and the numeric keys. The
+    rest hold the active combinations. A constant feature has no column.
     """
 
     def __init__(
@@ -48,11 +49,12 @@ class Columns:
         commonest: dict[int, list[int]] | None = None,
         directions: dict[int, int] | None = None,
         dimensions: int = 1,
+        keyed: Sequence[Sequence[int]] = (),
     ) -> None:
         """Lay out the columns. `levels` has each categorical feature's hashes, or None if they are many.
 
         For sets, `commonest` has some hashes of each feature that has many. `directions` are by feature, and `rename`
-        gives a tensor its name in the model.
+        gives a tensor its name in the model. `keyed` has the features of each numeric key.
         """
         varying = [column for column, values in enumerate(borders.values) if len(values)]
         self.numbers = [numbers[column] for column in varying]
@@ -72,10 +74,15 @@ class Columns:
             if feature not in few and (not sets or hashes is None or params.max_ctr_complexity > 1)
         }
         self.categories = list(many)
+        keys = [list(map(self.numbers.index, own)) for own in keyed if set(own) <= set(self.numbers)]
+        grids = [cells_of(columns, self.borders, n_rows) for columns in keys]
+        self.singles = [Parts(categories=(row,)) for row in range(len(many))] + grids
         self.most_levels = [1 << 32 if hashes is None else len(hashes) for hashes in many.values()]
-        self.scheme = scheme if many else None
+        self.most_levels += [grid.n_cells for grid in grids]
+        self.scheme = scheme if self.singles else None
         self.statistics = self.scheme.statistics if self.scheme else ()
         self._rename = rename
+        self._of_keys: dict[Parts, Tensor] = {}  # which have too many parts to be made for each split
 
         combinable = params.max_ctr_complexity > 1 and many and len(self.numbers) + len(few) + len(many) > 1
         most = min(
@@ -84,13 +91,13 @@ class Columns:
             _MAX_COMBINATION_COLUMNS // max(len(self.statistics), 1),
         )
         self.n_combinations = most if combinable else 0
-        self.tensors: list[Parts | None] = [None] * (len(many) + self.n_combinations)  # by position
+        self.tensors: list[Parts | None] = [None] * (len(self.singles) + self.n_combinations)  # by position
 
         plain = [(len(values) + 1, ORDERED) for values in self.borders.values]
         # The last bin is for other levels.
         plain += [(len(hashes) + 1, ONE_HOT if feature in few else SET) for feature, hashes in self.levels.items()]
         of_single = [(statistic.n_bins, ORDERED) for statistic in self.statistics]
-        runs = [plain] + [of_single] * len(many) + [of_single[:-1]] * self.n_combinations
+        runs = [plain] + [of_single] * len(self.singles) + [of_single[:-1]] * self.n_combinations
         self.n_binned = len(plain)  # the columns that blocks hold, as opposed to a fit's states
         self._ends = list(itertools.accumulate(map(len, runs)))
         signs = [(directions or {}).get(feature, 0) for feature in self.numbers]
@@ -204,6 +211,13 @@ class Columns:
         return SetSplit(feature, self.levels[feature].compress(cut.goes_right()).tobytes())
 
     def tensor(self, parts: Parts) -> Tensor:
+        if parts.categories:
+            return self._new_tensor(parts)
+        if parts not in self._of_keys:
+            self._of_keys[parts] = self._new_tensor(parts)
+        return self._of_keys[parts]
+
+    def _new_tensor(self, parts: Parts) -> Tensor:
         splits = [self.split(cut) for cut in parts.cuts]
         tensor = Tensor(
             tuple(self.categories[row] for row in parts.categories),

@@ -100,5 +100,5 @@ def quantize_gradients(
 
 
 def _row_arguments(state: FitState, loss: Loss) -> tuple[Formula, Array, Array, Array, int, Array]:
-    block, scores = state.block, state.scores
-    return loss.formula(scores, block), scores, block.label, block.weight, block.first_row, block.row_offsets
+    block = state.block
+    return state.formula(loss), state.scores, block.label, block.weight, block.first_row, block.row_offsets

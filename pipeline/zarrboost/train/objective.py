@@ -143,7 +143,7 @@ def find_objective(
         raise ParameterError(f"boost_from_average is not available for {loss.name}. Leave it out.")
     short = is_short(params, dataset) and not isinstance(loss, Huber)  # whose cautious steps need all four
     one_step = not params.symmetric and loss.curvature == "logistic"  # further ones would overfit small leaves
-    n_rarest = min(found.class_rows.values()) if loss.labels == TWO_CLASSES else None
+    n_rarest = found.n_rarest if loss.labels == TWO_CLASSES else None
     rate = params.learning_rate or usual_learning_rate(
         params, loss, from_average, use_best_model, found.n_weighted, earlier, n_rarest
     )

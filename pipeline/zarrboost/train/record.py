@@ -12,7 +12,7 @@ from zarrboost.engine.reduction import Sum
 from zarrboost.kernels.devices import to_host
 from zarrboost.kernels.host import digest
 from zarrboost.kernels.streams import stream
-from zarrboost.model.metadata import DIGEST, HESSIAN_UNIT, LABEL_TYPE, ROWS, VERSION
+from zarrboost.model.metadata import DIGEST, HELD_OUT, HESSIAN_UNIT, LABEL_TYPE, ROWS, VERSION
 from zarrboost.train.coordinator import Coordinator
 from zarrboost.train.setup.preparation import Prepared
 from zarrboost.train.state import FitState
@@ -41,6 +41,8 @@ def of_making(prepared: Prepared, cache: FitCache[Coordinator]) -> dict[str, str
     record = {VERSION: __version__, ROWS: str(prepared.objective.n_rows), DIGEST: whole}
     if prepared.objective.target.dtype is np.float64:
         record[LABEL_TYPE] = "float64"
+    if prepared.holds_out_by_class:
+        record[HELD_OUT] = "by class"
     unit = prepared.objective.loss.hessian_unit
     return record if unit in (None, 1) else record | {HESSIAN_UNIT: repr(unit)}
 

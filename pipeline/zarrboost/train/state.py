@@ -15,8 +15,9 @@ from zarrboost.kernels.arguments import BlockArrays, Sampling
 from zarrboost.kernels.devices import find_device, to_host
 from zarrboost.kernels.host import maths
 from zarrboost.kernels.layouts import SPARE_ROWS, Layout, row_bytes
-from zarrboost.kernels.protocol import RowMajorBlock
+from zarrboost.kernels.protocol import Formula, RowMajorBlock
 from zarrboost.kernels.streams import stream
+from zarrboost.losses.base import Loss, formula_of
 from zarrboost.pool.rows.blocks import Block
 from zarrboost.train.cuts import AnyCut, Cut
 
@@ -85,6 +86,7 @@ class Start(NamedTuple):
     grouping: Grouping | None  # for rows whose histograms are built from row-major bins
     data_set: int = LEARN
     order: int = 0  # of the rows, which the statistics follow. Each has its own scores, and 0 is the model's.
+    keeps_derivatives: bool = False  # between a tree's rounds, where they are costly
 
     def shapes(self, n_rows: int, grows: bool, borrows: bool = False) -> Shapes:
         """Give the arrays of a state, on whose rows a tree `grows` or not. It `borrows` any row-major bins, or not."""
@@ -95,6 +97,7 @@ class Start(NamedTuple):
             "slots": ((n_rows if self.n_statistics else 0,), np.uint8),
             "gradients": ((n_rows * grows, self.n_channels), np.float32),  # of the sampled rows
             "sampled": ((n_rows * grows,), np.uint32),
+            "derivatives": ((2, len(self.bias), n_rows * (grows and self.keeps_derivatives)), np.float64),
             "leaf": ((n_rows * grows,), np.uint16),
             "by_rows": ((0 if borrows else n_rows + SPARE_ROWS, row_bytes(layouts)), np.uint8),
             "ranges": ((n_nodes, 2), np.int32),  # of each node's rows in `sampled`
@@ -138,6 +141,7 @@ class FitState(Cached):
         self.unwritten = self.layouts = layouts  # whose part of the row-major bins is out of date
         self._row_major: RowMajorBlock | None = None
         self._routed: Shape | None = None  # under which the array "leaf" has the rows' leaves
+        self._has_derivatives = False  # at the present scores
         if lender:
             self.arrays["by_rows"], self.unwritten = lender.arrays["by_rows"], ()
 
@@ -190,6 +194,17 @@ class FitState(Cached):
         self.unwritten = ()
         return self._row_major
 
+    def formula(self, loss: Loss) -> Formula:
+        """Give the fit's loss at the rows' scores. Derivatives that the state keeps are worked out once for a tree."""
+        kept = self.arrays["derivatives"]
+        if not kept.size:
+            return loss.formula(self.scores, self.block)
+        if not self._has_derivatives:
+            kept[:] = loss.formula(self.scores, self.block)
+            self.arrays.changed("derivatives")
+            self._has_derivatives = True
+        return formula_of(kept)
+
     def learns_in(self, order: int) -> bool:
         return self.data_set == LEARN and self.order == order
 
@@ -218,6 +233,7 @@ class FitState(Cached):
             self.device.memory.clear(self.arrays["leaf"])
             self.arrays.changed("leaf")
         self._routed = self.quantized_by = self.partitioned = None
+        self._has_derivatives = False
 
     def save(self) -> Array:
         return np.array(to_host(self.scores))
@@ -225,7 +241,7 @@ class FitState(Cached):
     def restore(self, saved: Array) -> None:
         self.device.memory.write(self.scores, saved)
         self.arrays.changed("scores")
-        self.quantized_by = None
+        self.quantized_by, self._has_derivatives = None, False
 
     def sample_states(self) -> Sequence[FitState]:
         return self.sample.states() if self.sample else ()

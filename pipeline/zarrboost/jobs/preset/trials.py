@@ -13,50 +13,58 @@ from zarrboost import input_warnings
 from zarrboost.arrays import Array
 from zarrboost.documents import Document
 from zarrboost.jobs.preset.sample import Sample
+from zarrboost.losses.base import Metric
 from zarrboost.losses.custom import CustomLoss
-from zarrboost.model.ensemble import History
-from zarrboost.params import Params, asked_beside_preset, checked
+from zarrboost.model.ensemble import Model
+from zarrboost.params import Params, overridden, with_choices
 from zarrboost.pool.pool import Pool
 from zarrboost.train.monitoring.progress import Progress
 
 logger = logging.getLogger(__name__)
-Train = Callable[[Pool, Pool, Params], History]
+Train = Callable[[Pool, Pool, Params], Model]
 
 _HELD_OUT_ROWS, _MOST_FOLDS = 3000, 3  # further folds are tried until so many rows have judged
 _RATE, _MOST_RATE, _TREES, _PATIENCE = 0.2, 0.5, 200, 20
 _FINER, _LONGER = 2, 5  # the steps and the trees of the trial that finds the winner's length
+# The sample has these built in, or they are for the real fit alone.
+_NOT_FOR_TRIALS = (
+    "preset blend class_weights auto_class_weights class_names cat_features ignored_features custom_metric "
+    "eval_fraction checkpoint_dir"
+)
 
 
 class Result(NamedTuple):
     loss: float  # lower is better
     length: float  # the best number of trees times the learning rate
+    models: list[Model]  # by fold
 
 
 class Trials:
     def __init__(self, sample: Sample, train: Train, progress: Progress | None) -> None:
         self._train, self._progress = train, progress
-        prepared = sample.prepared
-        params, objective, asked = prepared.params, prepared.objective, asked_beside_preset(prepared.params)
+        self.prepared = prepared = sample.prepared
+        params, objective = prepared.params, prepared.objective
         n_folds = 1 if params.has_time else min(math.ceil(5 * _HELD_OUT_ROWS / max(sample.n_rows, 1)), _MOST_FOLDS)
         self.folds = [pools for fold in range(n_folds) if (pools := sample.divided(fold))]
-        self._n_trees = asked.get("iterations", _TREES * _LONGER)
+        self._n_trees = params.asked.get("iterations", _TREES * _LONGER)
         custom = isinstance(objective.loss, CustomLoss)
-        # The sample has these built in, or they are for the real fit alone.
-        settled = "preset class_weights auto_class_weights cat_features ignored_features custom_metric checkpoint_dir"
-        settled += " eval_fraction class_names"
-        self._settings = (asked | dict.fromkeys(settled.split())) | {
+        for_trials = {
             "loss_function": params.loss_function if custom else objective.loss.name,
             "eval_metric": params.eval_metric if custom else None,
             "boost_from_average": objective.from_average,
             "use_best_model": True,
             "verbose": 0,
         }
-        self._higher_is_better = (prepared.metrics[0] if custom else objective.loss).higher_is_better
+        self._params = overridden(params, dict.fromkeys(_NOT_FOR_TRIALS.split()) | for_trials)
+        self.metric: Metric = prepared.metrics[0] if custom else objective.loss
         self._results: dict[str, Result] = {}
 
     def loss(self, candidate: Document) -> float:
+        return self.result(candidate).loss
+
+    def result(self, candidate: Document) -> Result:
         n_trees = min(self._n_trees, _TREES)
-        return self._result(candidate, n_trees, min(_RATE * _TREES / n_trees, _MOST_RATE), _PATIENCE).loss
+        return self._result(candidate, n_trees, min(_RATE * _TREES / n_trees, _MOST_RATE), _PATIENCE)
 
     def length(self, candidate: Document) -> float:
         n_trees = min(self._n_trees, _TREES * _LONGER)
@@ -64,22 +72,27 @@ class Trials:
         return self._result(candidate, n_trees, rate, _PATIENCE * _LONGER).length
 
     def _result(self, candidate: Document, n_trees: int, rate: float, patience: int) -> Result:
-        """Run a candidate's trial, unless it has been run. The user's own settings override the candidate's."""
+        """Run a candidate's trial, unless it has been run. The user's own settings stand, but for the seed."""
         steps = {"iterations": n_trees, "learning_rate": rate, "early_stopping_rounds": patience}
-        settings = checked(candidate | self._settings | steps)
+        seed = {"random_seed": candidate.get("random_seed", self._params.random_seed)}
+        settings = overridden(with_choices(self._params, candidate), steps | seed)
         if (key := repr(settings.model_settings())) not in self._results:
             with input_warnings.unsaid():
-                curves = [self._curve(self._train(*pools, settings)) for pools in self.folds]
+                models = [self._train(*pools, settings) for pools in self.folds]
+            curves = list(map(self._curve, models))
             longest = max(map(len, curves))
             mean = np.mean([np.pad(curve, (0, longest - len(curve)), "edge") for curve in curves], axis=0)
             best = int(np.argmin(mean))
-            self._results[key] = Result(float(mean[best]), (best + 1) * rate)
-            logger.info("Trial of %s: %s", candidate, self._results[key])
+            self._results[key] = Result(float(mean[best]), (best + 1) * rate, models)
+            logger.info("Trial of %s: a loss of %g at a length of %g", candidate, *self._results[key][:2])
             least = min(result.loss for result in self._results.values())
             if self._progress:
                 self._progress.update(len(self._results), "best", {"held out": abs(least)})
         return self._results[key]
 
-    def _curve(self, history: History) -> Array:
-        curve = np.array(next(iter(history["validation"].values())))
-        return np.nan_to_num(-curve if self._higher_is_better else curve, nan=np.inf)
+    def _curve(self, model: Model) -> Array:
+        return self.as_losses(np.array(next(iter(model.history["validation"].values()))))
+
+    def as_losses(self, values: Array) -> Array:
+        """Turn values of the metric so that lower is better."""
+        return np.nan_to_num(-values if self.metric.higher_is_better else values, nan=np.inf)

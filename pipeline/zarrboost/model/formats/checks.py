@@ -137,7 +137,9 @@ def _check_table(table: CtrTable) -> None:
 
 
 def _check_tensor(tensor: Tensor, schema: Schema) -> None:
-    fits = tensor.categories and _are(tensor.floats, FloatSplit) and _are(tensor.one_hots, OneHotSplit)
+    fits = (
+        (tensor.categories or tensor.floats) and _are(tensor.floats, FloatSplit) and _are(tensor.one_hots, OneHotSplit)
+    )
     _require(fits, "a combination has the wrong parts")
     for feature in tensor.categories:
         _check_feature(feature, CATEGORY, schema)

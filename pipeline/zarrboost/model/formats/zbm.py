@@ -168,6 +168,7 @@ def _table_to_json(tensor: Tensor, table: CtrTable) -> Document:
         "categories": tensor.categories,
         "floats": [_split_to_json(split, {}, {}) for split in tensor.floats],
         "one_hots": [_split_to_json(split, {}, {}) for split in tensor.one_hots],
+        **({"copy": tensor.copy} if tensor.copy else {}),
         "keys": len(table.keys),
         "columns": {kind: counts.shape[1] for kind, counts in table.counts.items()},
         "denominators": table.denominators,
@@ -179,11 +180,10 @@ def _table_from_json(saved: Document, archive: zipfile.ZipFile, number: int) -> 
     def array(name: str, *shape: int) -> Array:
         return _array(archive, f"tables/{number}/{name}", _DTYPES[name], saved["keys"], *shape)
 
-    splits = (tuple(_split_from_json(split, [], []) for split in saved[name]) for name in ("floats", "one_hots"))
+    floats, one_hots = (tuple(_split_from_json(own, [], []) for own in saved[name]) for name in ("floats", "one_hots"))
+    tensor = Tensor(tuple(map(int, saved["categories"])), floats, one_hots, int(saved.get("copy", 0)))
     counts = {kind: array(kind, width) for kind, width in saved["columns"].items()}
-    return Tensor(tuple(map(int, saved["categories"])), *splits), CtrTable(
-        array("keys"), counts, saved["denominators"], saved["rows"]
-    )
+    return tensor, CtrTable(array("keys"), counts, saved["denominators"], saved["rows"])
 
 
 def _array(archive: zipfile.ZipFile, name: str, dtype: str, *shape: int) -> Array:

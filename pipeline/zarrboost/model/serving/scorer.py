@@ -97,7 +97,8 @@ class Scorer:
                 parts.append(
                     np.where(levels.take(positions, mode="clip") == hashes[source], positions, len(levels))[None]
                 )
-        if self._statistics and hashes is not None:
+        if self._statistics:
+            hashes = np.empty((0, numbers.shape[1]), np.int64) if hashes is None else hashes
             if len(flat.part_rows):
                 parts = [np.concatenate(parts, dtype=self.dtype, casting="unsafe")]
                 hashes = np.concatenate([hashes, parts[0].take(flat.part_rows, 0) > self._part_borders])

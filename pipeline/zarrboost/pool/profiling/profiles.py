@@ -82,6 +82,11 @@ class Profile:
     wide_labels: bool = True  # as opposed to rounded to float32
     value_types: FoundTypes = field(default_factory=dict)
 
+    @property
+    def n_rarest(self) -> int:
+        """The number of rows of the rarest class."""
+        return min(self.class_rows.values())
+
     def merge(self, other: Profile) -> Profile:
         spans = [rows for rows in (self.weighted_rows, other.weighted_rows) if rows] or [range(0)]
         classes = _merge_classes(self.classes, other.classes)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -28,7 +30,15 @@ class Parts(NamedTuple):
         return {*self.cuts, *self.categories}.issuperset(other.cuts + other.categories)
 
     def singly(self) -> list[Parts]:
+        """List the parts one by one. The many cuts of a numeric key are one part."""
+        if self.cuts and not self.categories:
+            return [self]
         return [Parts(cuts=(cut,)) for cut in self.cuts] + [Parts(categories=(row,)) for row in self.categories]
+
+    @property
+    def n_cells(self) -> int:
+        """The number of cells into which the cuts divide their columns."""
+        return math.prod(count + 1 for count in Counter(cut.column for cut in self.cuts).values())
 
     @property
     def complexity(self) -> int:
@@ -74,11 +84,14 @@ def _fold(keys: Array, block: Block, cuts: Iterable[Cut], categories: Iterable[i
 def keys_of(tensors: Sequence[Parts], block: Block) -> Iterator[tuple[int, Array]]:
     """Yield each tensor's position and its rows' keys. Tensors that start with the same parts share that work."""
     path = [TensorTracker(block)]
+    added: list[Parts] = []  # from each tracker on the path to the next
     for position in sorted(range(len(tensors)), key=tensors.__getitem__):
         parts = tensors[position].singly()
-        while path[-1].tensor.singly() != parts[: len(path) - 1]:
+        while added != parts[: len(added)]:
             path.pop()
-        for part in parts[len(path) - 1 :]:
+            added.pop()
+        for part in parts[len(added) :]:
             path.append(path[-1].branch())
             path[-1].add(part)
+            added.append(part)
         yield position, path[-1].keys[0]

@@ -51,7 +51,8 @@ class CategoryGenerator(FeatureGenerator):
         self._cache, self._columns, self._params = fit.cache, prepared.columns, prepared.params
         self._limits, self._budget = limits, fit.budget
         self._round_bytes = fit.context.plan.table_round_bytes
-        self._singles = [Parts(categories=(row,)) for row in range(len(self._columns.categories))]
+        self._singles = self._columns.singles
+        self._categories = self._singles[: len(self._columns.categories)]  # since numeric keys are not combined
         self._sizes: dict[Parts, int] = {}  # of the tensors that have columns, or that a tree has used
         self._used: set[tuple[Parts, str]] = set()
         self._recent_use: Counter[Parts] = Counter()
@@ -70,7 +71,7 @@ class CategoryGenerator(FeatureGenerator):
         self._columns.tensors[: len(self._singles)] = self._singles
         for assignment in self.assignments():
             self._cache.append(assignment)
-        few = sorted(self._singles, key=self._most_keys)[: self._columns.n_combinations]
+        few = sorted(self._categories, key=self._most_keys)[: self._columns.n_combinations]
         pairs = sorted((one.merged(other) for one, other in itertools.combinations(few, 2)), key=self._most_keys)
         self._admit(pairs, self._positions_to_free(self._columns.n_combinations))
 
@@ -147,6 +148,8 @@ class CategoryGenerator(FeatureGenerator):
                 base = held[0]
                 self._used.add((base, held[1].kind))
                 self._recent_use[base] += 1
+                if not base.categories:
+                    continue
             if depth < self._params.depth - 1 and base.complexity < self._params.max_ctr_complexity:
                 yield base
 
@@ -154,7 +157,7 @@ class CategoryGenerator(FeatureGenerator):
         """List each base tensor with one more category, the most wanted first."""
         votes: Counter[Parts] = Counter()
         for base, count in self._bases.items():
-            votes.update({base.merged(single): count for single in self._singles})
+            votes.update({base.merged(single): count for single in self._categories})
         return sorted(votes, key=lambda parts: (-votes[parts] / (1 + self._stays[parts]), self._lot(parts)))
 
     def _lot(self, tensor: Parts) -> int:
@@ -227,13 +230,14 @@ class CategoryGenerator(FeatureGenerator):
         return self._most_levels(tensor) * many_rows <= (self._n_rows or 0)
 
     def _most_levels(self, tensor: Parts) -> int:
-        return max(self._sizes[self._singles[row]] for row in tensor.categories)
+        singles = [self._singles[row] for row in tensor.categories] or [tensor]
+        return max(self._sizes[single] for single in singles)
 
     def _factor(self, tensor: Parts) -> float:
         """Give the factor that a tensor's scores always have."""
         if tensor.complexity > 1 and self._n_rows and (tensor.cuts or self._has_full_levels(tensor)):
             return _BLURRED_COPY
-        return _WITH_SPLITS if tensor.cuts else 1.0
+        return _WITH_SPLITS if tensor.cuts and tensor.categories else 1.0
 
     def _update_penalties(self) -> None:
         """Apply CatBoost's penalty for a table that the model does not have yet, which rises with the table's size."""

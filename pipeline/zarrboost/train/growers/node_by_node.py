@@ -23,7 +23,6 @@ from zarrboost.train.sampling import Sampler
 from zarrboost.train.state import FitState, Shape
 
 _ROOT = np.zeros(1, np.int64)
-_UNTESTED_SPLITS = 15  # since an interaction may show only below splits that gain nothing by themselves
 
 
 def _pace(params: Params, n_splits: int) -> Pace:
@@ -32,10 +31,8 @@ def _pace(params: Params, n_splits: int) -> Pace:
     Early waves of Lossguide cannot spend the leaves on weak splits, and late ones come close to the strict order.
     """
     if params.grow_policy == DEPTHWISE:
-        return Pace(n_splits, params.depth, of_grown=1.0, of_left=1.0, least=1, n_untested=_UNTESTED_SPLITS)
-    return Pace(
-        n_splits, params.depth, of_grown=0.5, of_left=0.15, least=max(n_splits // 32, 1), n_untested=_UNTESTED_SPLITS
-    )
+        return Pace(n_splits, params.depth, of_grown=1.0, of_left=1.0, least=1)
+    return Pace(n_splits, params.depth, of_grown=0.5, of_left=0.15, least=max(n_splits // 32, 1))
 
 
 class NodeGrower:

@@ -63,7 +63,7 @@ class SummingLeaves(KernelSum[LeafSums]):
         if self.shift is not None:
             scores = device.memory.copy(scores)
             device.routing.add_leaf_values(scores, leaf, self.shift)
-        formula = self.loss.formula(scores, block)
+        formula = state.formula(self.loss) if self.shift is None else self.loss.formula(scores, block)
         sums, extra = tally.on(device, tally.total.sums), tally.on(device, tally.total.extra)
         device.leaves.add_leaf_sums(formula, scores, block.label, block.weight, leaf, sums, extra, self.scale)
         if self.with_loss:

@@ -39,6 +39,12 @@ def require_callbacks(callbacks: Sequence[Callback]) -> None:
             raise ParameterError(f"A callback must have a method after_iteration(info), which {callback!r} lacks.")
 
 
+def all_go_on(callbacks: Sequence[Callback], info: IterationInfo) -> bool:
+    """Tell every callback of a tree, and say whether none stops the fit."""
+    answers = [callback.after_iteration(info) for callback in callbacks]
+    return all(answer is None or answer for answer in answers)
+
+
 def tell_of_end(callbacks: Sequence[Callback], history: History, settings: Document) -> None:
     info = IterationInfo(len(next(iter(history["learn"].values()), ())), history, settings)
     for callback in callbacks:
@@ -58,7 +64,7 @@ class Monitor:
 
     def __init__(self, prepared: Prepared, callbacks: Sequence[Callback], progress: Progress | None) -> None:
         params, metrics, n_eval_sets = prepared.params, prepared.metrics, prepared.n_eval_sets
-        self.settings, self._callbacks, self._progress = prepared.settings(), callbacks, progress
+        self.settings, self.callbacks, self._progress = prepared.settings(), callbacks, progress
         evals = ["validation"] if n_eval_sets == 1 else [f"validation_{number}" for number in range(n_eval_sets)]
         self.metrics = prepared.metrics_by_data_set
         self.history: History = {
@@ -100,10 +106,9 @@ class Monitor:
         curve = self._decisive_curve
         if self._progress:
             self._progress.update(len(curve), decisive, latest)
-        info = IterationInfo(len(curve), self.history, self.settings)
-        answers = [callback.after_iteration(info) for callback in self._callbacks]
+        is_wanted = all_go_on(self.callbacks, IterationInfo(len(curve), self.history, self.settings))
         improving = self._stopping is None or self._stopping.goes_on(curve[-1])
-        return improving and all(answer is None or answer for answer in answers)
+        return improving and is_wanted
 
     def restore(self, history: History) -> None:
         """Go on from this history of metrics. An empty one leaves the current history in place."""

@@ -32,7 +32,7 @@ class Progress:
     """
 
     def __init__(self, total: int, verbose: bool | int | None) -> None:
-        self._unit, self._done = _TREE, 0
+        self._unit, self._stage, self._done = _TREE, "", 0
         self._stream = sys.stdout if in_notebook() else sys.stderr  # a notebook paints standard error as a warning
         self._total = total
         self._silent = self._stream is None or (verbose is not None and not verbose)
@@ -43,10 +43,11 @@ class Progress:
         self._first: tuple[int, float] | None = None
         self._bar: Any = None
 
-    def restart(self, total: int, unit: str = _TREE) -> None:
-        """Count the job's next stage, on the same bar."""
+    def restart(self, total: int, unit: str = _TREE, stage: str = "") -> None:
+        """Count the job's next stage, on the same bar. A `stage` that has a name begins each line with it."""
         self._print()
         self._total, self._unit, self._first, self._done = total, unit, None, 0
+        self._stage = stage and f"{stage}: "
         if self._bar is not None:
             self._bar.reset(total)
 
@@ -98,4 +99,4 @@ class Progress:
         times = f"{tqdm.format_interval(self._last_time - self._started)} spent"
         if timed:
             times += f", {tqdm.format_interval(seconds / timed * (self._total - n_trees))} left"
-        print(f"{self._unit} {n_trees}/{self._total}: {text} [{times}]", file=self._stream, flush=True)
+        print(f"{self._stage}{self._unit} {n_trees}/{self._total}: {text} [{times}]", file=self._stream, flush=True)

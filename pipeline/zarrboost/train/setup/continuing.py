@@ -12,30 +12,12 @@ from zarrboost.apply.forest import forest_of
 from zarrboost.errors import ParameterError, shorten
 from zarrboost.model.borders import Borders, are_for_missing, in_order
 from zarrboost.model.ensemble import ClassLabel, Model
-from zarrboost.model.outputs import CUSTOM_LOSSES, family, predicts_each_label, predicts_exponent
+from zarrboost.model.outputs import meaning_of_scores
 from zarrboost.model.schema import Schema
 from zarrboost.model.splits import Tensor, features_of
 from zarrboost.params import Params
 from zarrboost.train.setup.by_feature import directions_by_feature, lists_by_feature, weights_by_feature
 from zarrboost.train.setup.constraint_checks import forbidden_interaction, is_monotone
-
-_SCORES = {
-    **dict.fromkeys(["Logloss", "CrossEntropy", "Focal"], "log-odds"),
-    "MultiClass": "the inputs of a softmax",
-    "MultiClassOneVsAll": "each class's own log-odds",
-    "RMSEWithUncertainty": "a mean and the logarithm of a deviation",
-    "Cox": "logarithms of hazards",
-    **dict.fromkeys(["SurvivalAft", "LogLinQuantile"], "logarithms"),
-}
-
-
-def _meaning_of_scores(loss: str | None) -> str | None:
-    """Say what a loss's raw scores stand for. Only its author knows that of a user's own."""
-    if loss is None or family(loss) in CUSTOM_LOSSES:
-        return None
-    if predicts_exponent(loss):
-        return "logarithms"
-    return "each label's own log-odds" if predicts_each_label(loss) else _SCORES.get(family(loss), "the predictions")
 
 
 class Earlier:
@@ -47,7 +29,7 @@ class Earlier:
     def refuse_conflicts(self, params: Params, loss: str, schema: Schema) -> None:
         """Refuse parameters that cannot hold for the whole model, since its first trees are settled."""
         model = self.model
-        before, now = _meaning_of_scores(model.loss), _meaning_of_scores(loss)
+        before, now = meaning_of_scores(model.loss), meaning_of_scores(loss)
         if before and now and before != now:
             raise ParameterError(
                 f"init_model's loss is {model.loss}, whose scores are {before}, but those of {loss} are {now}. Its "
@@ -110,7 +92,8 @@ class Earlier:
         CatBoost's formats have one table per combination, but a feature may be repeated in it to no effect.
         """
         while tensor in self.model.tables:
-            tensor = replace(tensor, categories=(tensor.categories[0], *tensor.categories))
+            categories = tensor.categories[:1] + tensor.categories
+            tensor = replace(tensor, categories=categories) if categories else replace(tensor, copy=tensor.copy + 1)
         return tensor
 
     def followed_by(self, later: Model) -> Model:

@@ -246,6 +246,7 @@ def make_loads(prepared: Prepared, plan: Plan, executor: Executor) -> list[Load[
     rows_in_time = prepared.weighted_rows if params.has_time else None
     n_channels = Channels.of(params, objective.dimensions).n_channels
     start = Start(objective.bias, len(columns) - columns.n_binned, params.random_seed, rows_in_time, n_channels, None)
+    start = start._replace(keeps_derivatives=objective.loss.needs_groups and not plan.gpu)
     grouping = Grouping(row_major_layouts(plan.groups), 2 * plan.n_leaves - 1) if plan.has_row_major else None
     loads = []
     for data_set, dataset in enumerate(prepared.datasets):

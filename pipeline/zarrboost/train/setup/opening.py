@@ -136,6 +136,7 @@ class Held(NamedTuple):
     fold: Fold
     dataset: Dataset
     found: Profile  # of the labels and weights
+    by_class: bool = False  # whether each class gave its own share of `eval_fraction`
 
 
 @dataclass(frozen=True)
@@ -188,7 +189,7 @@ def set_aside(opened: Opened, params: Params) -> Held:
 
     def held_by(stratified: bool) -> Held:
         folds = folds_aside(opened.learn, params, stratified)
-        return profile_folds(opened, folds.dataset, [folds.setting_aside()])[0]
+        return profile_folds(opened, folds.dataset, [folds.setting_aside()])[0]._replace(by_class=stratified)
 
     held = held_by(stratified=False)
     if not opened.has_classes or params.has_time or opened.learn.width("group_id"):

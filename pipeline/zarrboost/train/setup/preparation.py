@@ -22,6 +22,7 @@ from zarrboost.pool.folds import Fold
 from zarrboost.pool.profiling.profiles import MAX_LEVELS, Profile
 from zarrboost.pool.profiling.value_types import require_types
 from zarrboost.train.categories.limits import Limits, count_orders
+from zarrboost.train.categories.numeric_keys import keyed_features
 from zarrboost.train.categories.scheme import Scheme
 from zarrboost.train.columns import Columns
 from zarrboost.train.objective import Objective, class_totals, find_objective, require_baseline_width
@@ -47,6 +48,7 @@ class Prepared:
     earlier: Earlier | None
     n_inherited: int  # of the job's own trees, with which the earlier model ends
     fold: Fold | None  # whose held-out rows are among the training rows, without weight
+    holds_out_by_class: bool
     seen: Seen
     ranks: bool  # whether the fit is to order the rows within groups
 
@@ -83,7 +85,7 @@ class Prepared:
     def table_limits(self) -> Limits | None:
         """The limits on the tables of categories, if there are any."""
         columns, asked = self.columns, self.params.ctr_leaf_count_limit
-        return Limits.of(asked, columns.scheme, len(columns.categories), self.n_orders) if columns.scheme else None
+        return Limits.of(asked, columns.scheme, len(columns.singles), self.n_orders) if columns.scheme else None
 
     @property
     def most_table_bytes(self) -> int:
@@ -171,7 +173,7 @@ def prepare(
     if inherited:
         earlier = Earlier(inherited.model)
         objective = replace(objective, bias=np.zeros_like(objective.bias), n_earlier=len(inherited.model.trees))
-    scheme = make_scheme(found, objective) if opened.levels else None
+    scheme = make_scheme(found, objective) if opened.levels or params.numeric_keys else None
     columns = _columns(opened, found, objective, params, scheme, earlier)
     for dataset in datasets[1:]:
         dataset.expect_label(objective.target.classes)
@@ -196,6 +198,7 @@ def prepare(
         earlier=earlier,
         n_inherited=inherited.n_trees if inherited else 0,
         fold=held.fold if held else None,
+        holds_out_by_class=bool(held and held.by_class),
         seen=Seen.of(learn.schema, opened.borders, opened.levels),
         ranks=ranks,
     )
@@ -227,6 +230,7 @@ def _columns(
         )
     weights = weights_by_feature(params.feature_weights, schema)
     numbers = [at for at, feature in enumerate(schema.numbers) if weights.get(feature) != 0]
+    directions = directions_by_feature(params.monotone_constraints, schema, objective.dimensions)
     columns = Columns(
         [schema.numbers[at] for at in numbers],
         opened.borders.take(numbers),
@@ -236,8 +240,9 @@ def _columns(
         found.n_weighted,
         earlier.unused if earlier else None,
         opened.commonest if params.category_splits == "sets" else None,
-        directions_by_feature(params.monotone_constraints, schema, objective.dimensions),
+        directions,
         objective.dimensions,
+        keyed_features(params, schema, directions),
     )
     columns.weigh({feature: weight for feature, weight in weights.items() if weight})
     if params.interaction_constraints is not None:

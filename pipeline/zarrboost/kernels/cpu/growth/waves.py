@@ -27,6 +27,9 @@ from zarrboost.kernels.cpu.pointers import copy_items, start_of
 from zarrboost.kernels.cpu.split.nodes import score_node
 from zarrboost.kernels.cpu.split.orders import Scratch
 
+# A tree's first splits need no significant gain, as an interaction may show only below splits that gain nothing.
+_UNTESTED_SPLITS = 15
+
 
 @bare_kernel
 def start_tree(growth: Growth, n_rows: float) -> None:
@@ -56,7 +59,7 @@ def plan_wave(growth: Growth, params: SplitParams) -> None:
     n_left = pace.most_splits - first
     by_grown, by_left = 1 + int(pace.of_grown * (first + 1)), max(int(pace.of_left * n_left), pace.least)
     end, last = first, first + min(by_grown, by_left, n_left, progress.n_waiting)
-    while end < last and (end < pace.n_untested or best_waiting_gain(growth) >= params.significant_gain):
+    while end < last and (end < _UNTESTED_SPLITS or best_waiting_gain(growth) >= params.significant_gain):
         _record_split(growth, end, pop_waiting(growth))
         end += 1
     progress.first, progress.end, progress.finished = first, end, end == first or end == pace.most_splits

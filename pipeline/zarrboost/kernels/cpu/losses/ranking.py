@@ -8,8 +8,11 @@ from zarrboost.arrays import Array
 from zarrboost.kernels.cpu.jit import inline, kernel
 from zarrboost.kernels.cpu.losses.formulas import LN2
 from zarrboost.kernels.cpu.maths import draw, exp, float_bits, log, mix, sigmoid
+from zarrboost.kernels.cpu.vectors import prefer_widest
 
 PRECISION, RECALL, AVERAGE_PRECISION, RECIPROCAL_RANK = range(4)
+_ONE = np.uint64(1)
+_LEAST_GAP = 0.01  # between two scores, by which a pair's pull is divided
 
 
 @kernel
@@ -27,12 +30,39 @@ def centred(values: Array, weight: Array, starts: Array) -> tuple[Array, Array]:
 
 
 @kernel
+def _falling_order(values: Array, ties: Array) -> Array:
+    """Sort positions by falling `values`, then by rising `ties`, and then as they came.
+
+    It is a merge sort without branches, since those of NumPy's sorts cannot be foreseen and take most of their time.
+    """
+    count, width = np.uint64(len(values)), _ONE
+    order, merged = np.arange(len(values)).astype(np.uint32), np.empty(len(values), np.uint32)
+    while width < count:
+        end = np.uint64(0)
+        while end < count:
+            left, at = end, end
+            middle = right = min(left + width, count)
+            end = min(middle + width, count)
+            while left < middle and right < end:
+                one, other = order[left], order[right]
+                is_tied = values[one] == values[other]
+                passes = (values[other] > values[one]) | (is_tied & (ties[other] < ties[one]))
+                merged[at] = other if passes else one
+                left, right, at = left + np.uint64(not passes), right + np.uint64(passes), at + _ONE
+            rest = left if left < middle else right
+            while at < end:
+                merged[at] = order[rest]
+                rest, at = rest + _ONE, at + _ONE
+        order, merged, width = merged, order, width + width
+    return order
+
+
+@kernel
 def _ranked(scores: Array, gains: Array, weight: Array, start: int, stop: int) -> tuple[Array, Array]:
     """Give a group's rows by falling score, the least relevant of tied ones first, and its falling gains."""
     rows = start + np.flatnonzero(weight[start:stop])
-    rows = rows[np.argsort(gains[rows], kind="mergesort")]
-    ideal = gains[rows[::-1]]
-    return rows[np.argsort(-scores[rows], kind="mergesort")], ideal
+    own = gains[rows]
+    return rows[_falling_order(scores[rows], own)], own[_falling_order(own, own)]
 
 
 @kernel
@@ -67,31 +97,50 @@ def ndcg(scores: Array, gains: Array, weight: Array, starts: Array, top: int) ->
 def lambda_derivatives(scores: Array, gains: Array, weight: Array, starts: Array, top: int) -> tuple[Array, Array]:
     """Derive LambdaMart: a logistic loss on each pair with a row in the `top`, weighted by its effect on NDCG.
 
-    A group's total pull is damped to its logarithm, so that large groups do not drown small ones.
+    A pair counts the more, the closer its scores are, since a tree can still turn it. A group's total pull is damped to
+    its logarithm, so that large groups do not drown small ones.
     """
     gradient, hessian, discounts = np.zeros_like(scores), np.zeros_like(scores), _discounts(starts)
     for group in range(len(starts) - 1):
         rows, ideal = _ranked(scores, gains, weight, starts[group], starts[group + 1])
-        best = total = 0.0
+        best = 0.0
         for position in range(min(top, len(rows))):
             best += ideal[position] * discounts[position]
-        for first in range(min(top, len(rows)) if best > 0 else 0):
-            for second in range(first + 1, len(rows)):
-                good, bad = rows[first], rows[second]
-                good, bad = (good, bad) if gains[good] > gains[bad] else (bad, good)
-                swap = (gains[good] - gains[bad]) * (discounts[first] - discounts[second]) / best
-                if swap > 0:
-                    wrong = sigmoid(scores[bad] - scores[good])
-                    gradient[good] += swap * wrong
-                    gradient[bad] -= swap * wrong
-                    hessian[good] += swap * wrong * (1 - wrong)
-                    hessian[bad] += swap * wrong * (1 - wrong)
-                    total += 2 * swap * wrong
-        factor = log(1 + total) / LN2 / total if total > 1e-9 else 1 / LN2
-        for row in rows:
-            gradient[row] *= factor
-            hessian[row] *= factor
+        if best > 0:
+            pulls, bends, total = _pull_pairs(scores[rows], gains[rows] / best, discounts, min(top, len(rows)))
+            factor = log(1 + total) / LN2 / total if total > 1e-9 else 1 / LN2
+            for position, row in enumerate(rows):
+                gradient[row], hessian[row] = pulls[position] * factor, bends[position] * factor
     return gradient, hessian
+
+
+@kernel
+def _pull_pairs(scores: Array, gains: Array, discounts: Array, top: int) -> tuple[Array, Array, float]:
+    """Give the gradients and Hessians of one group's rows, which are ranked, and the sum of all pulls on them."""
+    prefer_widest()
+    odds, pulls, bends = np.empty_like(scores), np.zeros_like(scores), np.zeros_like(scores)
+    for row in range(len(scores)):
+        odds[row] = exp(scores[row] - scores[0])
+    least_gap = _LEAST_GAP if scores[0] > scores[-1] else 1.0
+    of_pairs, bends_of_pairs, total = np.empty_like(scores), np.empty_like(scores), 0.0
+    for upper in range(top):
+        below = np.uint64(upper + 1)
+        gain, score, chance, discount = gains[upper], scores[upper], odds[upper], discounts[upper]
+        for lower in range(below, np.uint64(len(scores))):  # which runs in vectors, as its sums are taken apart
+            lead = gain - gains[lower]
+            wrong = (odds[lower] if lead > 0 else chance) / (chance + odds[lower])
+            pull = lead * (discount - discounts[lower]) * wrong / (least_gap + (score - scores[lower]))
+            of_pairs[lower], bends_of_pairs[lower] = pull, abs(pull) * (1 - wrong)
+            pulls[lower] -= pull
+            bends[lower] += bends_of_pairs[lower]
+        own_pull = own_bend = 0.0
+        for lower in range(below, np.uint64(len(scores))):
+            own_pull += of_pairs[lower]
+            own_bend += bends_of_pairs[lower]
+            total += abs(of_pairs[lower])
+        pulls[upper] += own_pull
+        bends[upper] += own_bend
+    return pulls, bends, 2 * total
 
 
 @inline

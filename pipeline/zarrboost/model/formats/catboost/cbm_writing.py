@@ -127,7 +127,7 @@ def _base(elements: list[Document], kind: str) -> Record:
 
 
 def _trees(model: Model, writer: Writer) -> Record:
-    symmetric = all(tree.symmetric for tree in model.trees)  # a file has trees of one kind
+    symmetric = model.symmetric  # a file has trees of one kind
     splits = []
     steps = [np.empty((0, 2), np.int64)]
     leaves = [np.empty(0, np.int64)]

@@ -68,10 +68,11 @@ class Writer:
             features = [feature for feature, its_kind in enumerate(model.schema.kinds) if its_kind == kind]
             self._index.update({feature: index for index, feature in enumerate(features)})
         splits = set(model.splits)
-        if lacking := sorted({_LACKING[type(split)] for split in splits if type(split) in _LACKING}):
+        lacking = sorted({_LACKING[type(split)] for split in splits if type(split) in _LACKING})
+        lacking += [("numeric keys", "numeric_keys=[]")] * any(not tensor.categories for tensor in model.tables)
+        if lacking:
             settings = " and ".join(setting for _, setting in lacking)
-            is_symmetric = all(tree.symmetric for tree in model.trees)
-            shortcut = "" if is_symmetric else ", as grow_policy='SymmetricTree' does by default"
+            shortcut = "" if model.symmetric else ", as grow_policy='SymmetricTree' does by default"
             raise InputError(
                 f"CatBoost's {format} cannot hold this model's {' or '.join(what for what, _ in lacking)}. "
                 f"Save it as .zbm or .onnx, or train it with {settings}{shortcut}."
@@ -96,7 +97,7 @@ class Writer:
 
     def document(self) -> Document:
         model = self._model
-        symmetric = all(tree.symmetric for tree in model.trees)  # a file has trees of one kind
+        symmetric = model.symmetric  # a file has trees of one kind
         trees = [
             self._symmetric_tree(tree) if symmetric else self._nested_tree(tree.expanded()) for tree in model.trees
         ]

@@ -24,21 +24,28 @@ _UNKNOWN = 1 << 32  # which no hash is
 
 def values(graph: Builder, model: Model, flat: FlatModel, texts: Mapping[int, Iterable[str]]) -> str:
     parts = _of_numbers(graph, model, flat) if flat.numbers else []
-    if not flat.categories:
-        return graph.joined(parts)
-    hashes = graph.joined([_hashes(graph, model, feature, texts[feature]) for feature in flat.categories])
+    sources = []  # of the keys
+    if flat.categories:
+        hashes = graph.joined([_hashes(graph, model, feature, texts[feature]) for feature in flat.categories])
+        parts += _of_levels(graph, flat, hashes)
+        sources.append(hashes)
+    if len(flat.part_rows):
+        answers = graph("Greater", graph.columns(graph.joined(parts), flat.part_rows), flat.part_borders)
+        sources.append(graph.cast(answers, np.int64))
+    if flat.ctrs:
+        parts.append(graph.cast(_statistics(graph, model, flat, graph.joined(sources)), flat.dtype))
+    return graph.joined(parts)
+
+
+def _of_levels(graph: Builder, flat: FlatModel, hashes: str) -> list[str]:
+    parts = []
     if len(flat.one_hot_sources):
         flags = graph("Equal", graph.columns(hashes, flat.one_hot_sources), flat.one_hot_hashes)
         parts.append(graph.cast(flags, flat.dtype))
     for source, levels in flat.levels:
         codes = graph.looked_up(graph.columns(hashes, [source]), levels.tolist(), range(len(levels)), len(levels))
         parts.append(graph.cast(codes, flat.dtype))
-    if len(flat.part_rows):
-        answers = graph("Greater", graph.columns(graph.joined(parts), flat.part_rows), flat.part_borders)
-        hashes = graph.joined([hashes, graph.cast(answers, np.int64)])
-    return graph.joined(
-        parts + ([graph.cast(_statistics(graph, model, flat, hashes), flat.dtype)] if flat.ctrs else [])
-    )
+    return parts
 
 
 def _of_numbers(graph: Builder, model: Model, flat: FlatModel) -> list[str]:
