@@ -41,8 +41,8 @@ TABLES = {
     "hotel": (2, (0.03, 0.05, 0.1)),
     "flights": (0, (0.03, 0.1)),
     "generated": (2, (0.15, 0.4)),
-    "letter": (26, (0.1, 0.3)),
-    "fars": (7, (0.1, 0.3)),
+    "letter": (26, (0.1, 0.25)),
+    "fars": (7, (0.1, 0.25)),
 }
 SHAPES: dict[str, list[Settings]] = {
     "lightgbm": [{"num_leaves": 255}, {"num_leaves": 1023}],
@@ -53,7 +53,10 @@ SHAPES: dict[str, list[Settings]] = {
 SHAPES_FOR_CLASSES: dict[str, list[Settings]] = {
     "lightgbm": [{"num_leaves": 15}, {"num_leaves": 63}],
     "xgboost": [{"max_depth": 4}, {"max_depth": 8}],
-    "zarrboost": [{"grow_policy": "Lossguide", "max_leaves": leaves, "l2_leaf_reg": 0.3} for leaves in (63, 255)],
+    "zarrboost": [
+        {"grow_policy": "Lossguide", "max_leaves": 47, "subsample": 0.15, "boost_from_average": True},
+        {"grow_policy": "Lossguide", "max_leaves": 63, "l2_leaf_reg": 0.3},
+    ],
 }
 
 

@@ -41,6 +41,19 @@ def test_a_run_has_the_parameters_the_curves_and_the_model(tmp_path, monkeypatch
         served.predict(X.drop(columns="f0"))
 
 
+def test_a_blend_logs_its_own_curves(tmp_path, monkeypatch):
+    import mlflow
+
+    from zarrboost.mlflow import MlflowCallback
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path / 'runs.db'}")
+    with mlflow.start_run() as run:
+        model = estimator("Logloss", blend=[{"depth": 2}]).fit(X, Y, callbacks=[MlflowCallback()])
+    logged = mlflow.MlflowClient().get_metric_history(run.info.run_id, "learn/Logloss")
+    assert sorted({(own.step, own.value) for own in logged}) == list(enumerate(model.evals_result_["learn"]["Logloss"]))
+
+
 def test_a_saved_model_with_typed_or_nameless_inputs(tmp_path):
     import mlflow
 

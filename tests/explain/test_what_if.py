@@ -119,6 +119,7 @@ def test_object_importance_finds_wrong_labels_in_any_table():
 
 def test_what_cannot_be_analysed_is_refused(tmp_path):
     model, pool = estimator().fit(X, Y), zb.Pool(X, Y)
+    stopped_early = estimator(iterations=500, early_stopping_rounds=1).fit(X, Y, init_model=model, eval_set=(X, -Y))
     for call, cause in (
         (lambda: model.get_feature_importance(X[:3], "PredictionDiff"), "two rows"),
         (lambda: model.plot_predictions(X[:2], ["a"], plot=False), "is a category"),
@@ -127,6 +128,7 @@ def test_what_cannot_be_analysed_is_refused(tmp_path):
         (lambda: model.get_object_importance(pool, pool, type="PerObject"), "'Average'"),
         (lambda: estimator("MAE").fit(X, Y).get_object_importance(pool, pool), "smooth"),
         (lambda: estimator().fit(X, Y, init_model=model).get_object_importance(pool, pool), "continued"),
+        (lambda: stopped_early.get_object_importance(pool, pool), "continued"),
     ):
         with pytest.raises(zb.InputError, match=cause):
             call()

@@ -192,6 +192,7 @@ def test_the_memory_benchmark_finds_a_peak():
         ("serving.py --trees 5 --repeats 1", r"(?m)^(?:zarrboost|catboost) +([\d.e-]+) ", 8),
         ("validation.py folds --rows 3000 --trees 5 --repeats 1", r"(?m)^(?:one|five) [a-z ]+([\d.]+) ", 3),
         ("validation.py search --rows 3000 --trees 5 --repeats 1", r"(?m)^\S+(?: halving)? +([\d.]+) ", 4),
+        ("ranking.py --rows 12000", r"(?m)^(?:LightGBM|no settings|31 leaves at 0.1) +([\d.]+) ", 3),
         ("limits.py --chunks 1", r"([\d.]+) ns a row", 9),
     ],
 )

@@ -30,6 +30,7 @@ def _turns(count: int) -> threading.Semaphore:
 
 def _in_turn(count: int, function: Callable[[Span], Result], span: Span) -> Result:
     with _turns(count):
+        allocators.return_free_memory()  # since the last task may have left it in another thread's heap
         return function(span)
 
 

@@ -60,7 +60,10 @@ class Model:
     @property
     def is_of_one_fit(self) -> bool:
         """Whether one fit of ours made all the trees, which a continued model and another library's lack."""
-        return len(self.trees) <= sum(member.get("iterations") or 0 for member in self.members)
+        n_own = sum(member.get("iterations") or 0 for member in self.members)
+        if self.best_iteration is not None and self.params.get("use_best_model"):
+            n_own = min(n_own, self.best_iteration + 1)
+        return len(self.trees) <= n_own
 
     def between(self, start: int, end: int) -> Model:
         """Keep only some trees. The bias goes with the first, and the curves are of the first ones only."""

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zarrboost.arrays import Array
+from zarrboost.engine.memory.allocators import return_free_memory
 from zarrboost.engine.reduction import Gather
 from zarrboost.errors import InputError
 from zarrboost.pool.binning import borders, borrowing
@@ -62,6 +63,7 @@ def write_pool(
         raise InputError("The source is already a stored pool. Train on it as it is, or quantize its table again.")
     dataset.expect_passes(None)
     header, digest = _plan(dataset, like, border_count, nan_mode, chunk_rows)
+    return_free_memory()
     task_bytes = dataset.reading.read_bytes + 3 * min(header.chunk_rows, header.n_rows) * row_bytes(header.widths)
     executor = dataset.executor.within_budget(task_bytes, "to write one chunk of the pool", ", or lower chunk_rows")
     with output.staged(fingerprint(header.to_json(), digest)) as staging:

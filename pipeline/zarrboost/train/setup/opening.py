@@ -54,8 +54,9 @@ class Opened:
             raise ParameterError("use_best_model needs an eval_set to find the best tree. Pass one, or leave it out.")
         self.learn = learn = _open_learn(pool, params, earlier, executor)
         self.datasets = [learn, *(_open_eval(eval_pool, learn, executor) for eval_pool in eval_pools)]
+        more_passes |= bool(params.eval_fraction or params.checkpoint_dir or params.preset or params.blend)
         for dataset in self.datasets:
-            dataset.expect_passes(params.work_dir, more_passes or bool(params.eval_fraction or params.checkpoint_dir))
+            dataset.expect_passes(params.work_dir, more_passes)
             if dataset is not learn and not dataset.n_rows:
                 raise InputError("The eval_set has no rows. Give it some, or leave it out.")
         self.classifies = not loss or loss.labels in (TWO_CLASSES, CLASSES)
