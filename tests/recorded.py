@@ -98,6 +98,7 @@ CASES = {
     "MultiClass, steps": case("MultiClass", "kind", leaf_estimation_iterations=3, roles=WEIGHTS),
     "MultiClass, twenty": case("MultiClass", "twenty", MIXED, iterations=3),
     "QueryRMSE": case("QueryRMSE", "count", MIXED, roles=GROUPS),
+    "blend with keys": case("RMSE", "number", MIXED, numeric_keys=[["f1", "f2"]], blend=[{"random_seed": 1}]),
     "LambdaMart": case("LambdaMart", "count", MIXED, roles=GROUPS | WEIGHTS, evals=1, custom_metric="NDCG:top=3"),
     "a loss of one's own": case(Cubic(), "number", roles=WEIGHTS),
     "Lossguide": case("Logloss", "binary", MIXED, grow_policy="Lossguide", depth=None, max_leaves=40),

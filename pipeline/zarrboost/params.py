@@ -647,6 +647,11 @@ class Params:
         return self.left_out >= {"grow_policy", "depth", "max_leaves", "preset"}
 
     @property
+    def leaves_blend_open(self) -> bool:
+        """Whether a preset may choose further members. A number of trees, or a path of training, is that of one fit."""
+        return self.left_out >= {"iterations", "blend"} and not self.shrinks
+
+    @property
     def most_leaves(self) -> int:
         return min(self.max_leaves or MAX_LEAVES, 1 << min(self.depth, MAX_DEPTH))
 

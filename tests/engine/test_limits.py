@@ -195,11 +195,13 @@ def test_large_trees(n_rows, n_columns, settings, tmp_path):
     settings = {"grow_policy": "Lossguide", "iterations": 2, "memory_limit": LIMIT, "verbose": 0} | settings
     code = f"""
 import zarrboost as zb
+from zarrboost.engine.memory.allocators import peak_memory
 model = zb.ZarrBoost(**{settings}).fit("rows.parquet", "y")
+print(model._model.trees[0].n_leaves, peak_memory())
 model.predict("rows.parquet", "RawFormulaVal").sum().compute()
-print(model._model.trees[0].n_leaves, open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
+print(peak_memory())
 """
-    for run in "compiling", "loading":
-        n_leaves, peak = map(int, output_of(code, kernels=tmp_path / "kernels").split())
-        print(run, n_leaves, peak * 1024 // 10**6)
-        assert n_leaves > settings.get("max_leaves", 256) / 2 and peak * 1024 <= LIMIT
+    for run, for_both_calls in ("compiling", WHILE_COMPILING), ("loading", LIMIT):
+        n_leaves, of_fit, of_both = map(int, output_of(code, kernels=tmp_path / "kernels").split())
+        print(run, n_leaves, of_fit // 10**6, of_both // 10**6)
+        assert n_leaves > settings.get("max_leaves", 256) / 2 and of_fit <= LIMIT and of_both <= for_both_calls

@@ -44,18 +44,18 @@ def choose(prepared: Prepared, train: Train, executor: Executor, progress: Progr
     params, sample = prepared.params, Sample.of(prepared)
     if progress:
         progress.restart(_MOST_TRIALS, "Trial")
-    trials = Trials(sample, train, progress)
+    trials = Trials(sample, train, executor, progress)
     if sample.n_rows < _FEW_ROWS or not trials.folds:
         return params
     best, others = _race(prepared, params.asked, trials)
     more_rows = prepared.objective.n_rows / (sample.n_rows * (N_FOLDS - 1) / N_FOLDS)
     length = trials.length(best) * _LONGER * power(more_rows, _LENGTH_POWER)
     first = with_choices(params, _enlarged(best, more_rows) | _steps(length, params.asked, _FINE))
-    if not params.left_out >= {"iterations", "blend"} or params.shrinks:
+    if not params.leaves_blend_open:
         return first
 
     blend = []
-    for number, candidate in enumerate(further_members(best, others, trials, executor), 1):
+    for number, candidate in enumerate(further_members(best, others, trials), 1):
         slower = min(max(trials.result(candidate).length / trials.result(best).length, 1), _SLOWEST)
         steps = _steps(length * slower * _LONGER_MEMBERS, params.asked, _COARSE)
         member = with_choices(params, _enlarged(candidate, more_rows) | steps)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,8 @@ import numpy as np
 from zarrboost import input_warnings
 from zarrboost.arrays import Array
 from zarrboost.documents import Document
+from zarrboost.engine.executor import Executor
+from zarrboost.jobs.preset.held_out import HeldOut
 from zarrboost.jobs.preset.sample import Sample
 from zarrboost.losses.base import Metric
 from zarrboost.losses.custom import CustomLoss
@@ -36,11 +38,11 @@ _NOT_FOR_TRIALS = (
 class Result(NamedTuple):
     loss: float  # lower is better
     length: float  # the best number of trees times the learning rate
-    models: list[Model]  # by fold
+    scores: list[Array]  # of each fold's held-out rows, if a blend is to be chosen
 
 
 class Trials:
-    def __init__(self, sample: Sample, train: Train, progress: Progress | None) -> None:
+    def __init__(self, sample: Sample, train: Train, executor: Executor, progress: Progress | None) -> None:
         self._train, self._progress = train, progress
         self.prepared = prepared = sample.prepared
         params, objective = prepared.params, prepared.objective
@@ -56,8 +58,10 @@ class Trials:
             "verbose": 0,
         }
         self._params = overridden(params, dict.fromkeys(_NOT_FOR_TRIALS.split()) | for_trials)
-        self.metric: Metric = prepared.metrics[0] if custom else objective.loss
+        self._metric: Metric = prepared.metrics[0] if custom else objective.loss
         self._results: dict[str, Result] = {}
+        self._held_out = [HeldOut(pool, executor) for _, pool in self.folds] if params.leaves_blend_open else []
+        self.leader: Model | None = None  # the first fold's model of the best trial so far
 
     def loss(self, candidate: Document) -> float:
         return self.result(candidate).loss
@@ -65,6 +69,13 @@ class Trials:
     def result(self, candidate: Document) -> Result:
         n_trees = min(self._n_trees, _TREES)
         return self._result(candidate, n_trees, min(_RATE * _TREES / n_trees, _MOST_RATE), _PATIENCE)
+
+    def loss_of_mean(self, candidates: Sequence[Document]) -> float:
+        """Give the loss of the mean of these candidates' models, summed over the folds."""
+        by_fold = zip(*(self.result(candidate).scores for candidate in candidates))
+        means = (np.sum(scores, axis=0) / len(scores) for scores in by_fold)
+        values = [rows.value(self._metric, mean) for rows, mean in zip(self._held_out, means)]
+        return sum(self._as_losses(np.array(values)).tolist())
 
     def length(self, candidate: Document) -> float:
         n_trees = min(self._n_trees, _TREES * _LONGER)
@@ -79,20 +90,23 @@ class Trials:
         if (key := repr(settings.model_settings())) not in self._results:
             with input_warnings.unsaid():
                 models = [self._train(*pools, settings) for pools in self.folds]
+                scores = [rows.scores_of(model) for rows, model in zip(self._held_out, models)]
             curves = list(map(self._curve, models))
             longest = max(map(len, curves))
             mean = np.mean([np.pad(curve, (0, longest - len(curve)), "edge") for curve in curves], axis=0)
             best = int(np.argmin(mean))
-            self._results[key] = Result(float(mean[best]), (best + 1) * rate, models)
+            self._results[key] = Result(float(mean[best]), (best + 1) * rate, scores)
             logger.info("Trial of %s: a loss of %g at a length of %g", candidate, *self._results[key][:2])
             least = min(result.loss for result in self._results.values())
+            if mean[best] == least:
+                self.leader = models[0]
             if self._progress:
                 self._progress.update(len(self._results), "best", {"held out": abs(least)})
         return self._results[key]
 
     def _curve(self, model: Model) -> Array:
-        return self.as_losses(np.array(next(iter(model.history["validation"].values()))))
+        return self._as_losses(np.array(next(iter(model.history["validation"].values()))))
 
-    def as_losses(self, values: Array) -> Array:
+    def _as_losses(self, values: Array) -> Array:
         """Turn values of the metric so that lower is better."""
-        return np.nan_to_num(-values if self.metric.higher_is_better else values, nan=np.inf)
+        return np.nan_to_num(-values if self._metric.higher_is_better else values, nan=np.inf)

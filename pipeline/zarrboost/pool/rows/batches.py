@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,10 +15,11 @@ from zarrboost.arrays import Array
 from zarrboost.engine.memory.budget import MB
 from zarrboost.errors import InputError
 from zarrboost.model.borders import Borders
-from zarrboost.model.schema import WORDS
+from zarrboost.model.schema import WORDS, WRITTEN
 from zarrboost.pool.folds import FOLD, Dealing
 from zarrboost.pool.rows.filters import Filter
 from zarrboost.readers.batch import Batch
+from zarrboost.readers.table import Wanted
 from zarrboost.readers.types.arrow import is_text
 from zarrboost.readers.types.columns import Column, to_arrow, to_numbers, without_decimals
 
@@ -61,6 +63,22 @@ class Reading:
         """Keep only these roles, and those that decide which rows are kept and their fold ids."""
         wanted = {*roles, *["label"] * self.drop_missing_labels, *(self.dealing.roles if self.dealing else ())}
         return replace(self, roles={role: names for role, names in self.roles.items() if role in wanted}, **changes)
+
+    def wanted_of_table(self, beside: frozenset[str]) -> Wanted:
+        """List what to ask of the table, if these roles come from beside it. All spans share the long list."""
+        if beside not in self._wanted:
+            own_roles = {role: names for role, names in self.roles.items() if role not in beside}
+            values = [*(self.filter.names if self.filter else ()), *self.keep, *own_roles.get(FOLD, ())]
+            names = dict.fromkeys([*self.numbers, *self.categories, *values, *itertools.chain(*own_roles.values())])
+            categories = dict.fromkeys(own_roles.get("group_id", ()), WORDS)
+            categories |= dict.fromkeys(own_roles.get("label", ()) if self.label_as == "text" else (), WRITTEN)
+            categories |= {name: self.spellings.get(name, WORDS) for name in self.categories}
+            self._wanted[beside] = Wanted(list(names), categories, self.read_bytes, self.slack, frozenset(values))
+        return self._wanted[beside]
+
+    @cached_property
+    def _wanted(self) -> dict[frozenset[str], Wanted]:
+        return {}
 
 
 @dataclass(frozen=True)

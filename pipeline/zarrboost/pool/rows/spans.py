@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,7 +15,6 @@ from dask.delayed import Delayed
 from zarrboost.arrays import Array
 from zarrboost.engine.memory import allocators
 from zarrboost.errors import InputError
-from zarrboost.model.schema import WORDS, WRITTEN
 from zarrboost.pool.folds import FOLD, VALUES
 from zarrboost.pool.rows.batches import DATA, FOLD_ID, PoolBatch, Reading
 from zarrboost.readers.batch import Batch
@@ -93,13 +91,7 @@ class Span:
     @cached_property
     def _wanted(self) -> dict[str, Wanted]:
         reading = self.reading
-        own_roles = {role: names for role, names in reading.roles.items() if role not in self.pieces}
-        values = [*(reading.filter.names if reading.filter else ()), *reading.keep, *own_roles.get(FOLD, ())]
-        names = [*reading.numbers, *reading.categories, *values, *itertools.chain(*own_roles.values())]
-        categories = dict.fromkeys(own_roles.get("group_id", ()), WORDS)
-        categories |= dict.fromkeys(own_roles.get("label", ()) if reading.label_as == "text" else (), WRITTEN)
-        categories |= {name: reading.spellings.get(name, WORDS) for name in reading.categories}
-        of_table = Wanted(list(dict.fromkeys(names)), categories, reading.read_bytes, reading.slack, frozenset(values))
+        of_table = reading.wanted_of_table(frozenset(self.pieces))
         return {
             key: of_table if key == DATA else Wanted(reading.roles[key], slack=reading.slack) for key in self.pieces
         }
