@@ -392,7 +392,7 @@ class Params:
         None,
         choice("MVS", "Bayesian", "Bernoulli", "No"),
         "How rows are sampled for each tree.",
-        usual='`"MVS"`; `"Bayesian"` for MultiClass and MultiRMSE, unless the table is [tall](#tall-tables)',
+        usual='`"MVS"`; `"Bayesian"` for symmetric trees of MultiClass and MultiRMSE, unless [tall](#tall-tables)',
     )
     subsample: float | None = _param(
         None,

@@ -3,6 +3,7 @@
 import pickle
 import shutil
 import sys
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,8 +13,14 @@ from numpy.testing import assert_array_equal
 
 import recorded
 import zarrboost as zb
-from support import ROOT, Watcher, estimator, raw
+from support import ROOT, Watcher, estimator, raw, table
+from zarrboost.engine.current import current_executor
+from zarrboost.legacy import checkpoints as legacy
+from zarrboost.losses.names import make_loss
 from zarrboost.model.ensemble import Model
+from zarrboost.params import CLASSIFY, checked
+from zarrboost.train.setup.opening import Opened
+from zarrboost.train.setup.preparation import prepare
 
 FORMATS = ROOT / "tests/formats"
 # The folder with each model and its checkpoint, the one with its rows and their pool, and its settings
@@ -61,6 +68,15 @@ def test_checkpoints_of_0_1_0_keep_their_trees(name, tmp_path):
     model = RELEASED[name](tmp_path, callbacks=[watcher], checkpoint_dir=checkpoints)
     assert watcher.seen == [11, 12, 13] and not list(checkpoints.iterdir())
     assert_array_equal(model.predict(recorded.rows(50, 9), "RawFormulaVal", 0, 11), np.load(folder / "scores.npy"))
+
+
+def test_a_released_checkpoint_is_looked_for_under_the_sampling_of_its_time():
+    params = checked({"grow_policy": "Lossguide", "loss_function": "MultiClass"})
+    opened = Opened(zb.Pool(table("MultiClass"), "y"), [], params, CLASSIFY, None, current_executor(1, None))
+    prepared = prepare(opened, params)
+    assert (prepared.bootstrap.name, legacy._bootstrap(prepared).name) == ("MVS", "Bayesian")
+    tall = replace(prepared.objective, loss=make_loss("Logloss"), n_rows=10**9)
+    assert legacy._bootstrap(replace(prepared, objective=tall)) == ("MVS", 0.3, 0.3, False)
 
 
 def test_a_model_of_version_2():

@@ -53,6 +53,7 @@ from zarrboost.train.growers.node_shape import NodeShape
 from zarrboost.train.growers.symmetric_shape import SymmetricShape
 from zarrboost.train.objective import Objective, is_short, usual_learning_rate
 from zarrboost.train.record import identity
+from zarrboost.train.sampling import Bootstrap
 from zarrboost.train.setup.opening import Held, Opened, profile_folds
 from zarrboost.train.setup.preparation import Prepared, prepare
 from zarrboost.train.state import FitState, Grown, Shape
@@ -144,7 +145,19 @@ def _as_released(prepared: Prepared, found: Profile) -> Prepared:
         loss.hessian_unit = maths.scalar_exp((1 - loss.power) * maths.scalar_log(min(max(mean, 1e-30), 1.0)))
     rate = params.learning_rate or _learning_rate(prepared, objective)
     steps = params.leaf_estimation_iterations or (1 if is_short(params, prepared.learn) else objective.leaf_steps)
-    return replace(prepared, objective=replace(objective, loss=loss, learning_rate=rate, leaf_steps=steps))
+    objective = replace(objective, loss=loss, learning_rate=rate, leaf_steps=steps)
+    return replace(prepared, objective=objective, bootstrap=_bootstrap(prepared))
+
+
+def _bootstrap(prepared: Prepared) -> Bootstrap:
+    """Sample as the loss alone used to decide, and with no smaller share for a tall table."""
+    params, objective = prepared.params, prepared.objective
+    if (params.bootstrap_type, params.subsample, params.bagging_temperature) == (None, None, None):
+        params = replace(params, bootstrap_type=objective.loss.bootstrap)
+    if params.bootstrap_type == "MVS" and params.subsample is None:
+        least = 0.4 if params.symmetric else 0.3
+        params = replace(params, subsample=max(Bootstrap.of(params, objective).setting, least))
+    return Bootstrap.of(params, objective)._replace(one_pass=False)
 
 
 def _learning_rate(prepared: Prepared, objective: Objective) -> float:

@@ -94,7 +94,7 @@ class Bootstrap(NamedTuple):
     def of(cls, params: Params, objective: Objective) -> Bootstrap:
         share_for_mvs = params.subsample or _usual_share(params, objective.n_rows)
         suits_one_pass = _suits_one_pass(params, objective, share_for_mvs)
-        name = _bootstrap_name(params, "MVS" if suits_one_pass else objective.loss.bootstrap)
+        name = _bootstrap_name(params, objective.loss.bootstrap if params.symmetric and not suits_one_pass else "MVS")
         given = params.bagging_temperature if name == "Bayesian" else params.subsample
         usual = share_for_mvs if name == "MVS" else _DEFAULT_SETTINGS.get(name, 1.0)
         setting = usual if given is None else given

@@ -15,6 +15,7 @@ from zarrboost.train.setup.preparation import Prepared
 _MOST_MEMBERS = 4
 _LEAST_GAIN = 0.003  # of the loss, since a mean helps the trials' coarse fits more than the final ones
 _SINGLE_KEYS, _PAIRED_FEATURES = 8, 4  # of the most important numbers
+_MOST_KEYED_OUTPUTS = 8  # since a key has a column for each, and each column a sum for each
 _FEW_BORDERS = 20  # which trees tell apart by themselves
 
 
@@ -27,6 +28,7 @@ def further_members(best: Document, others: list[Document], trials: Trials) -> l
     params = trials.prepared.params
     unlike = list(others)
     may_derive = params.asked.get("numeric_combinations") != 0  # which asks for the table's own features alone
+    may_derive &= trials.prepared.objective.dimensions <= _MOST_KEYED_OUTPUTS
     if may_derive and trials.leader and (keys := _numeric_keys(trials.prepared, trials.leader)):
         unlike += [candidate | {"numeric_keys": keys} for candidate in [best, *others[:1]]]
     members = [best, best | {"random_seed": params.random_seed + 1}]
