@@ -822,10 +822,13 @@ def _fitting(params: Params) -> Params:
 
 def require_few_trees(params: Params, n_earlier: int = 0, is_scored: bool = True) -> None:
     """Refuse more trees than a model's file holds, unless early stopping on rows that are scored is to end the fit."""
-    if n_earlier + params.iterations > LIMITS["trees"] and not (params.early_stopping_rounds and is_scored):
-        earlier = f" and init_model has {n_earlier:,} trees" if n_earlier else ""
+    n_blended = sum(member.get("iterations") or params.iterations for member in params.blend or ())
+    is_bounded = params.early_stopping_rounds and is_scored
+    if n_earlier + params.iterations + n_blended > LIMITS["trees"] and not is_bounded:
+        others = f" and init_model has {n_earlier:,} trees" if n_earlier else ""
+        others += f" and the other members have {n_blended:,}" if n_blended else ""
         raise ParameterError(
-            f"iterations is {params.iterations:,}{earlier}, but a model's file holds at most {LIMITS['trees']:,} "
+            f"iterations is {params.iterations:,}{others}, but a model's file holds at most {LIMITS['trees']:,} "
             "trees. Lower iterations, and raise learning_rate to make up for it."
         )
 

@@ -72,6 +72,7 @@ def test_fits_predictions_and_leaf_statistics(loss, categories, memory, launches
         ("RMSE", {"feature_weights": {"f0": 0.1, "f3": 5, "a": 0.5}}),
         ("MultiLogloss", {"one_hot_max_size": 20}),
         ("LambdaMart", {}),
+        ("Quantile:alpha=0.3", {"numeric_keys": [["f0", "f2"]], "ignored_features": ["a", "b", "c"], "blend": [{}]}),
         ("Gamma", {"max_ctr_complexity": 1}),
         ("Expectile:alpha=0.7", {"max_ctr_complexity": 1, "eval_fraction": 0.3}),
         ("LogCosh", {"max_ctr_complexity": 1, "leaf_estimation_method": "Gradient"}),

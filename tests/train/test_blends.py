@@ -150,6 +150,7 @@ def test_it_is_calibrated_out_of_fold():
         ({"blend": [{"max_leaves": 5}]}, "max_leaves does not apply"),
         ({"blend": {"depth": 3}}, "list of dicts"),
         ({"blend": [{}], "posterior_sampling": True}, "no single path"),
+        ({"blend": [{}], "iterations": 600_000}, "at most 1,000,000"),
     ],
 )
 def test_what_cannot_be_blended_is_refused_before_any_tree(params, cause):

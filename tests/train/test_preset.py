@@ -88,9 +88,11 @@ def test_it_blends_and_its_parameters_give_the_same_blend(short):
 
 
 def test_its_blend_fits_catboosts_formats_if_asked(short, tmp_path):
+    rows().to_parquet(data := tmp_path / "rows.parquet")
+    with pytest.raises(SystemExit, match="^0$"):
+        main(["fit", str(data), "--model", str(tmp_path / "model.cbm"), "--preset", "auto", "--label", "y"])
     model = auto(iterations=None, category_splits="statistics", missing_splits="fixed", numeric_combinations=0)
-    model.fit(rows(), "y").save_model(tmp_path / "model.cbm")
-    assert model.get_all_params()["blend"]
+    assert model.fit(rows(), "y").get_all_params()["blend"]
     assert_array_equal(raw(zb.load_model(tmp_path / "model.cbm"), rows()), raw(model, rows()))
 
 

@@ -30,6 +30,7 @@ from zarrboost.store.outputs import Output
 
 _CONNECT_SECONDS = 10
 _FILES = "model", "init_model", "compare", "output", "report"
+_PRESET_FOR_CATBOOST = {"category_splits": "statistics", "missing_splits": "fixed", "numeric_combinations": 0}
 _WITHOUT = {"no_baseline": ["baseline"], "no_weights": ["weight", "group_weight"]}
 
 
@@ -113,10 +114,11 @@ class Job(ExitStack):
         return Pool(list(self.flags[flag]), **options, **given)
 
     def parameters(self) -> Document:
-        """Give the training parameters. A model for CatBoost's formats keeps symmetric trees on a large table too."""
+        """Give the training parameters. For CatBoost's formats, no default or preset chooses what they lack."""
         given = self.given(name for name in DECLARATIONS if name not in POOL_FLAGS)
-        is_for_catboost = "model" in self.flags and format_of(self.location("model")) in ("cbm", "json")
-        return {"grow_policy": SYMMETRIC} | given if is_for_catboost and "preset" not in given else given
+        if "model" not in self.flags or format_of(self.location("model")) not in ("cbm", "json"):
+            return given
+        return (_PRESET_FOR_CATBOOST if "preset" in given else {"grow_policy": SYMMETRIC}) | given
 
     def checked(self, output: Output, flag: str) -> Output:
         """Return an output once it is checked that it may be written. Call this before the work, not after."""
