@@ -42,7 +42,7 @@ def bag_of_lightgbm(library: str, data: tables.Split, classes: int, seed: int) -
     X, bags, models = convert(data.X), np.random.default_rng(seed).permutation(len(data.y)) % _N_BAGS, []
     for held in (bags == bag for bag in range(_N_BAGS)):
         model = kind(n_estimators=2000, early_stopping_rounds=50, n_jobs=1, **settings)
-        models.append(model.fit(X[~held], data.y[~held], eval_set=[(X[held], data.y[held])]))
+        models.append(model.fit(X[~held], data.y[~held], eval_X=X[held], eval_y=data.y[held]))
     return lambda X: np.mean([(own.predict_proba if classes else own.predict)(convert(X)) for own in models], axis=0)
 
 

@@ -191,7 +191,9 @@ def _members(value: Any) -> list[Document]:
     return list(map(_member, require(isinstance(value, list | tuple), value)))
 
 
-_KEYS = Rule("a list of names or positions, and of pairs of them", _keys, "json", takes="Sequence[str | int | Columns]")
+_KEYS = Rule(
+    "a list of names or positions, and of pairs of them", _keys, "names or json", takes="Sequence[str | int | Columns]"
+)
 _MEMBERS = Rule("a list of dicts of parameters", _members, "json", takes="Sequence[Mapping[str, Any]]")
 _NOT_NEGATIVE = Rule("a number of at least 0", lambda v: float(require(_is_number(v) and v >= 0, v)), "number")
 _POSITIVE = Rule("a number above 0", lambda v: float(require(_is_number(v) and v > 0, v)), "number")
@@ -392,7 +394,8 @@ class Params:
         None,
         choice("MVS", "Bayesian", "Bernoulli", "No"),
         "How rows are sampled for each tree.",
-        usual='`"MVS"`; `"Bayesian"` for symmetric trees of MultiClass and MultiRMSE, unless [tall](#tall-tables)',
+        usual='`"MVS"`; `"Bayesian"` for MultiClass and MultiRMSE on under 10,000 rows, or with symmetric trees '
+        "on a table that is not [tall](#tall-tables)",
     )
     subsample: float | None = _param(
         None,
@@ -749,6 +752,15 @@ def growth_settings(settings: Document) -> Document:
     """Pick out those of a model's parameters that a large table sets, if it has leaf-wise trees and had no preset."""
     is_leaf_wise = settings.get("grow_policy") == LOSSGUIDE and "preset" not in settings
     return _picked(_CHOSEN_BY_TABLE, settings) if is_leaf_wise else {}
+
+
+def blend_settings(settings: Document) -> list[Document]:
+    """List for a summary how each of a blend's later members differs from the first, less what only has a default."""
+    listed = []
+    for changes in settings.get("blend", ()):
+        shape = {"grow_policy": SYMMETRIC} if "grow_policy" in changes else {}
+        listed.append(shape | {name: value for name, value in changes.items() if value is not None})
+    return listed
 
 
 def _picked(names: str, settings: Document) -> Document:

@@ -72,7 +72,7 @@ def test_checkpoints_of_0_1_0_keep_their_trees(name, tmp_path):
 
 def test_a_released_checkpoint_is_looked_for_under_the_sampling_of_its_time():
     params = checked({"grow_policy": "Lossguide", "loss_function": "MultiClass"})
-    opened = Opened(zb.Pool(table("MultiClass"), "y"), [], params, CLASSIFY, None, current_executor(1, None))
+    opened = Opened(zb.Pool(table("MultiClass", 10_000), "y"), [], params, CLASSIFY, None, current_executor(1, None))
     prepared = prepare(opened, params)
     assert (prepared.bootstrap.name, legacy._bootstrap(prepared).name) == ("MVS", "Bayesian")
     tall = replace(prepared.objective, loss=make_loss("Logloss"), n_rows=10**9)

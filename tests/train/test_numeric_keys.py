@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import zarrboost as zb
 from support import Watcher, estimator, raw
+from zarrboost.cli.main import main
 
 KEYS = ["code", ["north", "east"]]
 
@@ -49,6 +50,17 @@ def test_one_model_from_a_stored_pool_and_a_checkpoint(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         model.fit(stored, callbacks=[Watcher(4)])
     assert_array_equal(raw(model.fit(stored), rows(1)), expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "keys"), [("code, east", [["code"], ["east"]]), ('[["north", "east"]]', [["north", "east"]])]
+)
+def test_the_flag_takes_names_or_json(text, keys, tmp_path):
+    rows(0, 500).to_parquet(data := tmp_path / "rows.parquet")
+    model = tmp_path / "model.zbm"
+    with pytest.raises(SystemExit, match="^0$"):
+        main(["fit", str(data), "--model", str(model), "--label", "y", "--iterations", "2", "--numeric-keys", text])
+    assert zb.load_model(model).get_all_params()["numeric_keys"] == keys
 
 
 def test_a_continued_model_keeps_its_own_tables(tmp_path):

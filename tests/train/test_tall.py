@@ -40,6 +40,7 @@ def assert_same(model, expected, frame):
         (10**6, "Logloss", {}, ("MVS", 0.4, False)),
         (10**6, "MultiClass", {}, ("Bayesian", 1.0, False)),
         (10**6, "MultiClass", LEAF_WISE, ("MVS", 0.4, False)),
+        (9_999, "MultiClass", LEAF_WISE, ("Bayesian", 1.0, False)),
         (16 * 10**6, "MultiClass", {}, ("MVS", 0.1, True)),
         (10**9, "Logloss", {"grow_policy": "Lossguide", "max_leaves": 255}, ("MVS", 0.013, True)),
         (10**9, "RMSE", {**LEAF_WISE, "min_data_in_leaf": 20}, ("MVS", 0.013, True)),

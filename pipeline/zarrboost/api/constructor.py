@@ -158,7 +158,7 @@ class Constructor(BaseEstimator):
             NormalWithModelSizeDecrease.
         bootstrap_type
             How rows are sampled for each tree. One of "MVS", "Bayesian", "Bernoulli" or "No". Default: MVS; Bayesian
-            for symmetric trees of MultiClass and MultiRMSE, unless tall.
+            for MultiClass and MultiRMSE on under 10,000 rows, or with symmetric trees on a table that is not tall.
         subsample
             The share of rows sampled for each tree. Default: 0.8 to 0.3 for MVS, by shape, or less if tall; 0.66 for
             Bernoulli.

@@ -35,6 +35,10 @@ def _one_or_several(text: str) -> str | list[str]:
     return _names(text) if "," in text else text
 
 
+def _names_or_json(text: str) -> Any:
+    return _json(text) if text.lstrip().startswith("[") else _names(text)
+
+
 def _json(text: str) -> Any:
     """Read JSON, or the inside of a JSON list, such as 1,5."""
     try:
@@ -76,6 +80,7 @@ _TYPES: dict[str, dict[str, Any]] = {
     "names": {"type": _names, "metavar": "A,B", "join": _one_list},
     "metrics": {"metavar": "A,B", "join": ",".join},
     "by feature": {"metavar": "TEXT", "join": _of_all_features},
+    "names or json": {"type": _names_or_json, "metavar": "A,B|JSON"},
     "json": {"type": _json, "metavar": "JSON"},
 }
 

@@ -12,7 +12,7 @@ from zarrboost.documents import Document
 from zarrboost.errors import InputError
 from zarrboost.explain.importance import as_frame
 from zarrboost.model.ensemble import Model
-from zarrboost.params import chosen_by_preset, growth_settings
+from zarrboost.params import blend_settings, chosen_by_preset, growth_settings
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.profiling.profiles import profile
 from zarrboost.pool.rows.batches import PoolBatch
@@ -31,7 +31,7 @@ def of_training(model: Model) -> Document:
         "best_iteration": model.best_tree,
         "scores": model.scores,
         **({"preset": chosen_by_preset(model.params)} if "preset" in model.params else {}),
-        **({"blend": model.params["blend"]} if model.params.get("blend") else {}),
+        **({"blend": members} if (members := blend_settings(model.params)) else {}),
         **({"growth": growth} if (growth := growth_settings(model.params)) else {}),
     }
 

@@ -9,7 +9,7 @@ from zarrboost.documents import Document
 from zarrboost.errors import shorten
 from zarrboost.explain.structure import prediction_values_change
 from zarrboost.model.ensemble import Model
-from zarrboost.params import chosen_by_preset, growth_settings
+from zarrboost.params import blend_settings, chosen_by_preset, growth_settings
 
 
 def summarize(model: Model, title: str) -> Summary:
@@ -29,7 +29,7 @@ def summarize(model: Model, title: str) -> Summary:
         "numeric combinations": len(model.pairs) or None,
         "preset": _listed(chosen_by_preset(model.params)),
         "growth": _listed(growth_settings(model.params)),
-        **{f"member {number}": _listed(own) for number, own in enumerate(model.params.get("blend", ()), 2)},
+        **{f"member {number}": _listed(own) for number, own in enumerate(blend_settings(model.params), 2)},
         "category tables": f"{len(model.tables):,}, with {n_keys:,} keys" if model.tables else None,
     }
     for name, scores in model.scores.items():
@@ -43,4 +43,4 @@ def summarize(model: Model, title: str) -> Summary:
 
 
 def _listed(settings: Document) -> str | None:
-    return ", ".join(f"{name}={value}" for name, value in settings.items() if value is not None) or None
+    return ", ".join(f"{name}={value}" for name, value in settings.items()) or None
