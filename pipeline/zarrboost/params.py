@@ -184,7 +184,8 @@ def _member(value: Any) -> Document:
     refuse_unknown(changes)
     if shared := [name for name in changes if name not in MEMBER_SETTINGS]:
         raise ParameterError(f"The members of a blend cannot differ in {shared[0]}. Give it outside blend.")
-    return {name: clean(name, own, _FOR_LOSSGUIDE.get(name)) for name, own in changes.items()}
+    cleaned = {name: clean(name, own, _FOR_LOSSGUIDE.get(name)) for name, own in changes.items()}
+    return {name: None if (name, own) in _AUTOMATIC else own for name, own in cleaned.items()}
 
 
 def _members(value: Any) -> list[Document]:
@@ -782,9 +783,13 @@ def overridden(params: Params, changes: Document) -> Params:
 
 
 def members_of(params: Params) -> list[Params]:
-    """Give the parameters of each member of a blend, the first included."""
-    first = overridden(params, {"blend": None})
-    return [first, *(overridden(first, {"preset": None} | changes) for changes in params.blend or ())]
+    """Give the parameters of each member of a blend. No member takes over a setting that its shape lacks."""
+    members = [first := overridden(params, {"blend": None})]
+    for changes in params.blend or ():
+        policy = changes.get("grow_policy", first.grow_policy) or SYMMETRIC
+        lacking = {SYMMETRIC: ["max_leaves", *_NOT_FOR_SYMMETRIC], DEPTHWISE: ["max_leaves"]}.get(policy, [])
+        members.append(overridden(first, dict.fromkeys(["preset", *lacking]) | changes))
+    return members
 
 
 def differences(first: Document, other: Document) -> Document:

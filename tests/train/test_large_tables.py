@@ -187,6 +187,11 @@ def test_influences_are_found_from_the_whole_table(as_large):
     assert len(rows) == model._model.n_rows < len(frame) and max(rows[:10]) < 100
 
 
+def test_a_member_of_another_shape_leaves_behind_what_the_table_chose(as_large):
+    model = fit(iterations=3, blend=[{"grow_policy": "SymmetricTree", "category_splits": "auto"}])
+    assert [tree.symmetric for tree in model._model.trees] == [False, True] * 3
+
+
 def test_rows_that_were_held_out_by_class_are_recognized():
     frame = table("Logloss", 400).drop(columns="w").assign(y=np.arange(400) % 133 == 1)
     models = (

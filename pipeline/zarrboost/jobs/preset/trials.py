@@ -61,7 +61,7 @@ class Trials:
         self._metric: Metric = prepared.metrics[0] if custom else objective.loss
         self._results: dict[str, Result] = {}
         self._held_out = [HeldOut(pool, executor) for _, pool in self.folds] if params.leaves_blend_open else []
-        self.leader: Model | None = None  # the first fold's model of the best trial so far
+        self.leader: Model | None = None  # the first fold's model of the best short trial so far
 
     def loss(self, candidate: Document) -> float:
         return self.result(candidate).loss
@@ -95,11 +95,11 @@ class Trials:
             longest = max(map(len, curves))
             mean = np.mean([np.pad(curve, (0, longest - len(curve)), "edge") for curve in curves], axis=0)
             best = int(np.argmin(mean))
+            if patience == _PATIENCE and all(mean[best] < result.loss for result in self._results.values()):
+                self.leader = models[0]
             self._results[key] = Result(float(mean[best]), (best + 1) * rate, scores)
             logger.info("Trial of %s: a loss of %g at a length of %g", candidate, *self._results[key][:2])
             least = min(result.loss for result in self._results.values())
-            if mean[best] == least:
-                self.leader = models[0]
             if self._progress:
                 self._progress.update(len(self._results), "best", {"held out": abs(least)})
         return self._results[key]

@@ -99,6 +99,8 @@ def _check_description(model: Model) -> None:
     _require(all(type(names) is list and _are(names, str) for names in model.roles.values()), "a role has no names")
     if (threshold := model.threshold) is not None:
         _require(type(threshold) is float and 0 <= threshold <= 1, "its threshold is not a probability")
+    blend = model.params.get("blend", [])
+    _require(isinstance(blend, list) and _are(blend, dict), "its members have no parameters")
     _require(_are(model.nan_high, int), "its features with missing values are not positions")
 
 
