@@ -32,7 +32,8 @@ def peer(name: str, options: argparse.Namespace) -> dict[str, float]:
     load_library("lightgbm")
     start = time.perf_counter()
     predict = lightgbm(data, Settings(classes, trees=300, depth=0, learning_rate=0.1, leaves=255))
-    return {"s": time.perf_counter() - start, "loss": held_out_loss(classes, data.y_test, predict(data.X_test))}
+    seconds = time.perf_counter() - start
+    return {"loss": held_out_loss(classes, data.y_test, predict(data.X_test)), "s": seconds}
 
 
 def ours(name: str, options: argparse.Namespace, settings: dict[str, Any], target: float) -> dict[str, float]:
@@ -46,7 +47,7 @@ def ours(name: str, options: argparse.Namespace, settings: dict[str, Any], targe
     seconds = time.perf_counter() - clock.start
     [curve] = model.eval_metrics(zb.Pool(data.X_test, data.y_test), ["Logloss" if classes else "RMSE"]).values()
     reached = next((at for at, loss in zip(clock.seconds, curve) if loss <= target), math.nan)
-    return {"s": seconds, "loss": curve[-1], "trees": model.tree_count_, "s to the peer's loss": reached}
+    return {"loss": curve[-1], "s": seconds, "trees": model.tree_count_, "s to the peer's loss": reached}
 
 
 def main() -> None:
