@@ -60,7 +60,7 @@ def best_of_level(histogram, params):
 def best_of_node(histogram, params):
     """Give the column, the threshold, the variant and the members."""
     group = Group(0, 0, np.array([0, histogram.shape[1]]))
-    growth = NodeGrowth(Pace(1, 1, 1.0, 1.0, 1, 1), [group], histogram.shape[2], 0, 0)
+    growth = NodeGrowth(Pace(1, 1, 1.0, 1.0, 1), [group], histogram.shape[2], 0, 0)
     growth.start_tree(params, 100.0)
     growth.score(histogram, np.zeros(1, np.int64), group)
     growth.plan_wave(has_team=False)
