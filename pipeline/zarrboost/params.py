@@ -6,177 +6,53 @@ and the manual's tables from it.
 
 from __future__ import annotations
 
-import json
-import math
-import numbers
-import os
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from zarrboost.documents import Document
 from zarrboost.errors import ParameterError, suggest
 from zarrboost.model.limits import LIMITS, MAX_BORDERS, MAX_DEPTH, MAX_LEAVES
+from zarrboost.param_rules import (
+    COLUMNS,
+    DIRECTIONS,
+    FOLDER,
+    FRACTION,
+    KEYS,
+    LOSS,
+    METRIC,
+    METRICS,
+    NOT_NEGATIVE,
+    POSITIVE,
+    SHARE,
+    SWITCH,
+    VERBOSE,
+    WEIGHTS,
+    ByFeature,
+    ClassWeights,
+    Contradiction,
+    Objective,
+    OwnMetric,
+    RowObjective,
+    Rule,
+    by_key,
+    choice,
+    clean_class_names,
+    clean_class_weights,
+    clean_device,
+    clean_size,
+    clean_thread_count,
+    lists,
+    require,
+    whole,
+)
 
 # What a fit is for, as the estimator that does it
 CLASSIFY, REGRESS, RANK, ANY_TASK = "ZarrBoostClassifier", "ZarrBoostRegressor", "ZarrBoostRanker", "any"
 PLAIN = "ZarrBoost"  # any task too, but with RMSE where no loss is given
 SYMMETRIC, DEPTHWISE, LOSSGUIDE = "SymmetricTree", "Depthwise", "Lossguide"
 ANY_DEPTH = MAX_LEAVES  # which no tree reaches
-
-ClassWeights = dict[object, float] | list[float]  # by class, or in the order of the sorted classes
-_Value = TypeVar("_Value")
-ByFeature = dict[str | int, _Value] | list[_Value]  # by name or position, or in the features' order
-Columns = Sequence[str | int] | str
-Path = str | os.PathLike[str]
-
-
-@dataclass(frozen=True)
-class Rule:
-    """A rule says what a parameter accepts. `clean` returns the value as a plain Python one, or raises ValueError."""
-
-    expected: str
-    clean: Callable[[Any], Any]
-    flag: str = "text"  # how the command line reads it: a key of `cli.options._TYPES`
-    takes: str | None = None  # the constructor's annotation, where it is wider than that of the clean value
-    choices: tuple[str, ...] = ()
-
-
-class Objective(Protocol):
-    """A user's own loss has this method."""
-
-    def calc_ders_range(self, scores: Any, labels: Any, weights: Any, /) -> Any: ...
-
-
-class RowObjective(Protocol):
-    """A user's own loss of several dimensions has this method."""
-
-    def calc_ders_multi(self, scores: Any, label: Any, weight: Any, /) -> Any: ...
-
-
-class OwnMetric(Protocol):
-    def evaluate(self, scores: Any, labels: Any, weights: Any, /) -> Any: ...
-
-    def get_final_error(self, error: float, weight: float, /) -> float: ...
-
-    def is_max_optimal(self) -> bool: ...
-
-
-def require(condition: bool, value: _Value) -> _Value:
-    if not condition:
-        raise ValueError
-    return value
-
-
-def _is_number(value: object) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
-
-
-def whole(low: int, high: float = math.inf) -> Rule:
-    span = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
-    return Rule(
-        f"a whole number {span}",
-        lambda value: int(require(_is_number(value) and value == int(value) and low <= value <= high, value)),
-        "number",
-    )
-
-
-def choice(*choices: str) -> Rule:
-    return Rule(" or ".join(map(repr, choices)), lambda value: str(require(value in choices, value)), choices=choices)
-
-
-class _Contradiction(ValueError):
-    """A setting has two values for one key."""
-
-
-def _is_keyed(value: Any) -> bool:
-    """Tell a dict, or a Series with an index of its own, from values that are only in a row."""
-    if type(index := getattr(value, "index", None)).__name__ == "RangeIndex":
-        return list(index) != list(range(len(index)))  # type: ignore[arg-type]
-    return hasattr(value, "items")
-
-
-def _by_keys(keys: Iterable[Any], values: Iterable[Any], each: Rule) -> dict[Any, Any]:
-    found: dict[Any, Any] = {}
-    for key, value in zip(keys, map(each.clean, values)):
-        if found.setdefault(key, value) != value:
-            raise _Contradiction(f"two values for {key!r}, {found[key]} and {value}")
-    return found
-
-
-def _class_weights(value: Any) -> ClassWeights:
-    if _is_keyed(value):
-        return _by_keys(value.keys(), (weight for _, weight in value.items()), _NOT_NEGATIVE)
-    return [_NOT_NEGATIVE.clean(weight) for weight in value]
-
-
-def _size(value: Any) -> int:
-    from dask.utils import parse_bytes
-
-    size = parse_bytes(value) if isinstance(value, str) else int(require(_is_number(value), value))
-    return require(size > 0, size)
-
-
-def _thread_count(value: object) -> int | None:
-    return None if value == -1 else whole(1).clean(value)
-
-
-def _device(value: Any) -> int:
-    [number] = value if isinstance(value, list | tuple) else [value]
-    return whole(0).clean(int(number) if isinstance(number, str) else number)
-
-
-def _metric(value: Any) -> str | OwnMetric:
-    own = all(hasattr(value, method) for method in ("evaluate", "get_final_error", "is_max_optimal"))
-    return value if own else str(require(isinstance(value, str), value))
-
-
-def _metrics(value: Any) -> list[str | OwnMetric]:
-    """List the metrics. In a text, commas separate them, except those between the numbers of a setting."""
-    names = re.split(r",\s*(?=[A-Za-z])", value) if isinstance(value, str) else value
-    return [_metric(name) for name in (names if isinstance(names, Iterable) else [names])]
-
-
-def _class_names(value: Any) -> list[Any]:
-    names = [getattr(name, "item", lambda name=name: name)() for name in require(not isinstance(value, str), value)]
-    return require(len(names) > 1 and all(isinstance(name, str | int | float) for name in names), names)
-
-
-def _by_feature(each: Rule, value: Any) -> ByFeature[Any]:
-    if isinstance(value, str):
-        items = [item.strip().strip('"') for item in value.strip("()[]{} ").split(",")]
-        if ":" in value:
-            names, _, texts = zip(*(item.rpartition(":") for item in items))
-            return _by_keys((name.strip('" ') for name in names), map(float, texts), each)
-        value = list(map(float, items))
-    if _is_keyed(value):
-        keys = _columns(value.keys())
-        # A Series may be indexed by a frame's integer column names. As text, they are positions only if no names.
-        keys = keys if isinstance(value, Mapping) else list(map(str, keys))
-        return _by_keys(keys, (own for _, own in value.items()), each)
-    return [each.clean(own) for own in value]
-
-
-def by_key(values: ByFeature[_Value] | None) -> dict[str | int, _Value]:
-    return values if isinstance(values, dict) else dict(enumerate(values or ()))
-
-
-def _columns(value: Any) -> list[str | int]:
-    items = [value] if isinstance(value, str) else list(value)
-    return [item if isinstance(item, str) else whole(0).clean(item) for item in items]
-
-
-def _lists(value: Any) -> list[list[str | int]]:
-    lists = json.loads(value) if isinstance(value, str) else value
-    return [_columns(require(not isinstance(features, str), features)) for features in lists]
-
-
-def _keys(value: Any) -> list[list[str | int]]:
-    listed = [value] if isinstance(value, str) else value
-    keys = [_columns(own if isinstance(own, Iterable) else [own]) for own in listed]
-    return require(all(len(features) in (1, 2) for features in keys), keys)
 
 
 def _member(value: Any) -> Document:
@@ -192,47 +68,7 @@ def _members(value: Any) -> list[Document]:
     return list(map(_member, require(isinstance(value, list | tuple), value)))
 
 
-_KEYS = Rule(
-    "a list of names or positions, and of pairs of them", _keys, "names or json", takes="Sequence[str | int | Columns]"
-)
 _MEMBERS = Rule("a list of dicts of parameters", _members, "json", takes="Sequence[Mapping[str, Any]]")
-_NOT_NEGATIVE = Rule("a number of at least 0", lambda v: float(require(_is_number(v) and v >= 0, v)), "number")
-_POSITIVE = Rule("a number above 0", lambda v: float(require(_is_number(v) and v > 0, v)), "number")
-_SHARE = Rule("a number above 0 and at most 1", lambda v: float(require(_is_number(v) and 0 < v <= 1, v)), "number")
-NUMBERS = Rule("a list of numbers", lambda values: [float(require(_is_number(v), v)) for v in values])
-SWITCH = Rule("True or False", lambda value: bool(require(value in (True, False), value)), "switch")
-PROBABILITY = Rule("a number from 0 to 1", lambda v: float(require(_is_number(v) and 0 <= v <= 1, v)), "number")
-FRACTION = Rule("a number above 0 and below 1", lambda v: float(require(_is_number(v) and 0 < v < 1, v)), "number")
-_LOSS = Rule(
-    "a name, or an object with calc_ders_range or calc_ders_multi",
-    lambda v: (
-        str(v) if isinstance(v, str) else require(hasattr(v, "calc_ders_range") or hasattr(v, "calc_ders_multi"), v)
-    ),
-)
-_OWN_METRIC = "an object with evaluate, get_final_error and is_max_optimal"
-_METRIC = Rule(f"a name, or {_OWN_METRIC}", _metric)
-_METRICS = Rule(
-    f"a metric's name, {_OWN_METRIC}, or a list of them",
-    _metrics,
-    "metrics",
-    takes="str | OwnMetric | Sequence[str | OwnMetric]",
-)
-_DIRECTIONS = Rule(
-    "a list or dict of -1, 0 and 1, or text such as '(1,0,-1)' or 'age:1,debt:-1'",
-    partial(_by_feature, whole(-1, 1)),
-    "by feature",
-    takes="str | Sequence[int] | Mapping[Any, int]",
-)
-_WEIGHT = Rule("a weight", lambda v: float(require(_is_number(v) and 0 <= v <= 1e6, v)))  # whose products stay finite
-_WEIGHTS = Rule(
-    "a list or dict of numbers from 0 to a million, or text such as '(1,0.5,2)' or 'age:0.5,debt:2'",
-    partial(_by_feature, _WEIGHT),
-    "by feature",
-    takes="str | Sequence[float] | Mapping[Any, float]",
-)
-_FOLDER = Rule("a path", os.fspath, takes="Path")
-_VERBOSE = Rule("True, False or a number of trees", lambda v: v if isinstance(v, bool) else whole(0).clean(v), "number")
-COLUMNS = Rule("a list of column names or positions", _columns, "names", takes="Columns")
 
 
 class Declaration(NamedTuple):
@@ -269,7 +105,7 @@ class Params:
 
     loss_function: str | Objective | RowObjective | None = _param(
         None,
-        _LOSS,
+        LOSS,
         "The loss to minimize, such as RMSE or Quantile:alpha=0.9.",
         usual="by estimator and label",
         more="See [Losses](#losses).",
@@ -297,7 +133,7 @@ class Params:
     )
     learning_rate: float | None = _param(
         None,
-        _POSITIVE,
+        POSITIVE,
         "The factor on each tree.",
         usual="from the rows and trees",
         more="[Large tables](#large-tables) have a rule of their own. Otherwise it is 0.03 for losses other than RMSE, "
@@ -329,15 +165,15 @@ class Params:
     )
     min_child_weight: float | None = _param(
         None,
-        _NOT_NEGATIVE,
+        NOT_NEGATIVE,
         "The least sum of Hessians on each side of a split. Not for symmetric trees.",
         usual="0",
         more="It counts all rows, sampled or not, so a fit with it takes longer.",
     )
-    min_split_gain: float = _param(0.0, _NOT_NEGATIVE, "The least gain of a split. Not for symmetric trees.")
+    min_split_gain: float = _param(0.0, NOT_NEGATIVE, "The least gain of a split. Not for symmetric trees.")
     split_significance: float | None = _param(
         None,
-        _NOT_NEGATIVE,
+        NOT_NEGATIVE,
         "The standard deviations by which a split must beat the gain of chance, once a tree has 16 leaves. "
         "Not for symmetric trees.",
         usual="0; 14 [on a large table](#large-tables)",
@@ -345,13 +181,13 @@ class Params:
     )
     reg_alpha: float = _param(
         0.0,
-        _NOT_NEGATIVE,
+        NOT_NEGATIVE,
         "The L1 penalty on leaf values, in units of the mean row weight.",
         more="A symmetric tree's splits ignore it.",
     )
     l2_leaf_reg: float | None = _param(
         None,
-        _NOT_NEGATIVE,
+        NOT_NEGATIVE,
         "The L2 penalty on leaf values, in units of the mean row weight.",
         usual="3",
         more="It [does not depend on the label's unit](design.md#leaf-steps).",
@@ -385,7 +221,7 @@ class Params:
         more="The first two divide by weights, and the last two by Hessians.",
         replaceable=True,
     )
-    random_strength: float = _param(1.0, _NOT_NEGATIVE, "The size of the noise on split scores.")
+    random_strength: float = _param(1.0, NOT_NEGATIVE, "The size of the noise on split scores.")
     random_score_type: str = _param(
         "NormalWithModelSizeDecrease",
         choice("NormalWithModelSizeDecrease", "Gumbel"),
@@ -400,20 +236,20 @@ class Params:
     )
     subsample: float | None = _param(
         None,
-        _SHARE,
+        SHARE,
         "The share of rows sampled for each tree.",
         usual="0.8 to 0.3 for MVS, [by shape](#tree-shapes), or less [if tall](#tall-tables); 0.66 for Bernoulli",
     )
-    bagging_temperature: float | None = _param(None, _NOT_NEGATIVE, "The Bayesian bootstrap's spread.", usual="1")
+    bagging_temperature: float | None = _param(None, NOT_NEGATIVE, "The Bayesian bootstrap's spread.", usual="1")
     rsm: float = _param(
         1.0,
-        _SHARE,
+        SHARE,
         "The share of columns offered to each node, or to each level of a symmetric tree.",
         more="It saves little time.",
         replaceable=True,
     )
     colsample_bytree: float = _param(
-        1.0, _SHARE, "The share of columns offered to each tree.", more="It saves little time."
+        1.0, SHARE, "The share of columns offered to each tree.", more="It saves little time."
     )
     leaf_estimation_iterations: int | None = _param(
         None,
@@ -438,7 +274,7 @@ class Params:
     )
     model_shrink_rate: float | None = _param(
         None,
-        _NOT_NEGATIVE,
+        NOT_NEGATIVE,
         "After each tree, all trees lose this share times the learning rate.",
         usual="0",
         more="Not with `init_model`.",
@@ -453,7 +289,7 @@ class Params:
     )
     class_names: list[Any] | None = _param(
         None,
-        Rule("a list of two or more classes", _class_names, "names", takes="Sequence[Any]"),
+        Rule("a list of two or more classes", clean_class_names, "names", takes="Sequence[Any]"),
         "The classes in their order, or the names of several labels.",
         usual="the sorted labels",
         more="The classes may include some that no row has.",
@@ -462,7 +298,7 @@ class Params:
         None,
         Rule(
             "a list or dict of numbers of at least 0",
-            _class_weights,
+            clean_class_weights,
             "json",
             takes="Sequence[float] | Mapping[Any, float]",
         ),
@@ -504,7 +340,7 @@ class Params:
         "The most keys in one table of category statistics.",
         usual="see [docs/design.md](design.md#categories)",
     )
-    model_size_reg: float = _param(0.5, _NOT_NEGATIVE, "The penalty on a split that adds a large table to the model.")
+    model_size_reg: float = _param(0.5, NOT_NEGATIVE, "The penalty on a split that adds a large table to the model.")
     numeric_combinations: int = _param(
         0,
         whole(0, 256),
@@ -515,7 +351,7 @@ class Params:
     )
     numeric_keys: list[list[str | int]] | None = _param(
         None,
-        _KEYS,
+        KEYS,
         "Numeric features, or pairs of them, whose bins also serve as the levels of a category.",
         more='An example is `["postcode", ["latitude", "longitude"]]`. They suit numbers at whose single values, or in '
         "whose small regions, the label is special.",
@@ -528,28 +364,28 @@ class Params:
     )
     monotone_constraints: ByFeature[int] | None = _param(
         None,
-        _DIRECTIONS,
+        DIRECTIONS,
         "Features in which predictions may only rise (1) or fall (-1).",
         more='Give a list, a dict, a Series that goes by its index, or `"age:1,debt:-1"`. For losses of one dimension.',
     )
     interaction_constraints: list[list[str | int]] | None = _param(
         None,
-        Rule("a list of lists of names or positions", _lists, "json", takes="str | Sequence[Sequence[str | int]]"),
+        Rule("a list of lists of names or positions", lists, "json", takes="str | Sequence[Sequence[str | int]]"),
         "Lists of features. A path from the root uses those of one list.",
         more='The features in none form one more. An example is `[["age", "debt"], ["age", "shop"]]`.',
     )
     feature_weights: ByFeature[float] | None = _param(
         None,
-        _WEIGHTS,
+        WEIGHTS,
         "Factors on the gains of a feature's splits. Below 1 it is used less, and with 0 never.",
         usual="1",
         more="They are given as monotone constraints are. A combination has the product of its features' weights. "
         "In a symmetric tree the gain is the rise of the score over the level before, as in CatBoost.",
     )
     eval_metric: str | OwnMetric | None = _param(
-        None, _METRIC, "The metric that picks the best tree on the last eval set.", usual="the loss"
+        None, METRIC, "The metric that picks the best tree on the last eval set.", usual="the loss"
     )
-    custom_metric: list[str | OwnMetric] | None = _param(None, _METRICS, "More metrics to record after each tree.")
+    custom_metric: list[str | OwnMetric] | None = _param(None, METRICS, "More metrics to record after each tree.")
     eval_fraction: float | None = _param(
         None,
         FRACTION,
@@ -570,7 +406,7 @@ class Params:
     random_seed: int = _param(0, whole(0), "The seed of every random choice.")
     thread_count: int | None = _param(
         None,
-        Rule("a whole number of at least 1, or -1 for all cores", _thread_count, "number"),
+        Rule("a whole number of at least 1, or -1 for all cores", clean_thread_count, "number"),
         "Threads in this process. A cluster's workers use their own.",
         usual="all cores",
         shapes_model=False,
@@ -586,24 +422,24 @@ class Params:
         None,
         Rule(
             "the number of one GPU (for several, start a Dask worker on each)",
-            _device,
+            clean_device,
             takes="int | str | Sequence[int]",
         ),
         "The GPU to use in this process.",
         usual="0",
         shapes_model=False,
     )
-    gpu_ram_part: float = _param(0.95, _SHARE, "The share of a GPU's memory that may be in use.", shapes_model=False)
+    gpu_ram_part: float = _param(0.95, SHARE, "The share of a GPU's memory that may be in use.", shapes_model=False)
     memory_limit: int | None = _param(
         None,
-        Rule("a size such as '1GB'", _size, takes="int | str"),
+        Rule("a size such as '1GB'", clean_size, takes="int | str"),
         "The most memory per process, such as 1GB.",
         usual="most of the free memory; on a cluster, the worker's limit",
         shapes_model=False,
     )
     work_dir: str | None = _param(
         None,
-        _FOLDER,
+        FOLDER,
         "A local folder for what does not fit in memory.",
         usual="the temporary folder",
         more="A Dask collection's partitions go there too.",
@@ -618,7 +454,7 @@ class Params:
     )
     checkpoint_dir: str | None = _param(
         None,
-        _FOLDER,
+        FOLDER,
         "A folder or URL for checkpoints. The same job then resumes from its own.",
         more="See [Clusters and scheduled runs](clusters.md#checkpoints).",
         shapes_model=False,
@@ -626,10 +462,10 @@ class Params:
     checkpoint_every: int | None = _param(
         None, whole(1), "Trees between checkpoints, in place of checkpoint_seconds.", shapes_model=False
     )
-    checkpoint_seconds: float = _param(30.0, _NOT_NEGATIVE, "Seconds between checkpoints.", shapes_model=False)
+    checkpoint_seconds: float = _param(30.0, NOT_NEGATIVE, "Seconds between checkpoints.", shapes_model=False)
     verbose: bool | int | None = _param(
         None,
-        _VERBOSE,
+        VERBOSE,
         "0 for silence, or log a line every so many trees.",
         usual="a bar, or in a log a line every 10 seconds",
         shapes_model=False,
@@ -813,7 +649,7 @@ def clean(name: str, value: object, rule: Rule | None = None) -> Any:
         return None if value is None else rule.clean(value)
     except ParameterError:  # of a member of a blend
         raise
-    except _Contradiction as error:
+    except Contradiction as error:
         raise ParameterError(f"{name} has {error}. Give one.") from None
     except (ValueError, TypeError):
         raise ParameterError(f"{name} must be {rule.expected}, not {value!r}.") from None

@@ -14,7 +14,8 @@ from zarrboost.api.classifier import BaseClassifier
 from zarrboost.api.scoring import eval_metric
 from zarrboost.arrays import Array
 from zarrboost.errors import ParameterError
-from zarrboost.params import PROBABILITY, clean
+from zarrboost.param_rules import PROBABILITY
+from zarrboost.params import clean
 
 __all__ = [
     "create_cd",

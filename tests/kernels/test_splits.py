@@ -11,7 +11,7 @@ from zarrboost.kernels.cpu.growth.trees import NodeGrowth
 from zarrboost.kernels.cpu.split import levels
 from zarrboost.kernels.layouts import Group
 from zarrboost.kernels.noise import noise_quantiles
-from zarrboost.train.cuts import Cut, make_cut
+from zarrboost.train.binned_tree import BinnedSplit
 
 PLAIN_PARAMS = SplitParams(
     kinds=np.array([ORDERED]),
@@ -69,8 +69,8 @@ def best_of_node(histogram, params):
 
 
 def goes_right(n_bins, *split):
-    cut, bins = make_cut(*split), np.arange(n_bins)
-    return (cut.low <= bins) & (bins <= cut.high) if isinstance(cut, Cut) else cut.goes_right()[:n_bins]
+    split, bins = BinnedSplit(*split), np.arange(n_bins)
+    return (cut.low <= bins) & (bins <= cut.high) if (cut := split.cut) else split.goes_right()[:n_bins]
 
 
 def score(histogram, side, cosine=False):

@@ -17,11 +17,11 @@ import zarrboost as zb
 from support import LOSSES, change_plan, estimator, features, fitted, raw, table
 from zarrboost.kernels.cpu.features import keys
 from zarrboost.model.splits import OneHotSplit, Tensor
+from zarrboost.train.binned_tree import Cut
 from zarrboost.train.categories import encoding, reductions, tracker
 from zarrboost.train.categories.encoding import MeanEncoder
 from zarrboost.train.categories.sketch import SketchBuilder
 from zarrboost.train.categories.tracker import Parts, TensorTracker
-from zarrboost.train.cuts import Cut
 from zarrboost.train.features.categories import CategoryGenerator
 from zarrboost.train.setup import plan
 

@@ -69,8 +69,8 @@ def short(monkeypatch):
     """Few trees, though `iterations` is left to the preset."""
     monkeypatch.setattr(trials, "_TREES", 8)
     monkeypatch.setattr(choosing, "_FEWEST_TREES", 10)
-    monkeypatch.setattr(choosing, "_FINE", choosing._Pace(0.3, 20))
-    monkeypatch.setattr(choosing, "_COARSE", choosing._Pace(0.3, 15))
+    monkeypatch.setattr(choosing, "_FINE", choosing._Schedule(0.3, 20))
+    monkeypatch.setattr(choosing, "_COARSE", choosing._Schedule(0.3, 15))
 
 
 def test_it_blends_and_its_parameters_give_the_same_blend(short):

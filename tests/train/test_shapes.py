@@ -129,7 +129,7 @@ def test_nodes_that_are_too_large_to_pack_beside_those_that_are_not(updates, mon
     y = np.sin(9 * X[:, 0]) + X[:, 1] * X[:, 2] - X[:, 3] * X[:, 4]
     monkeypatch.setattr(trees, "_UPDATES_FOR_A_ROUND", updates)
     partly_packed = leaves()
-    monkeypatch.setattr(LocalRounds, "team_size", lambda self: 0)
+    monkeypatch.setattr(LocalRounds, "team", lambda self: None)
     assert_array_equal(partly_packed, leaves())
 
 

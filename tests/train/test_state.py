@@ -1,6 +1,6 @@
 """Blocks never change, so fits can share them, and the loop takes any grower."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import zarrboost as zb
 from support import Watcher, estimator, fitted, raw, table
+from zarrboost.kernels.arguments import NODE
 from zarrboost.train import caching
-from zarrboost.train.cuts import Cut
-from zarrboost.train.growers.symmetric import SymmetricGrower
+from zarrboost.train.growers.node_by_node import NodeGrower
 from zarrboost.train.setup import loading
 
 FRAME = table(categories=True)
@@ -35,51 +35,25 @@ def test_a_fit_within_a_fit_shares_its_blocks(monkeypatch):
             getattr(blocks[0], name)[...] = 0
 
 
-@dataclass(frozen=True)
-class Ladder:
-    """A row stops at the first cut that is false for it."""
+class LadderGrower(NodeGrower):
+    """Only the right side of each split is split again."""
 
-    cuts: tuple
-
-    @property
-    def children(self):
-        return np.array(
-            [[~node, node + 1] for node in range(len(self.cuts) - 1)] + [[~(self.n_leaves - 2), ~(self.n_leaves - 1)]],
-            np.int32,
-        )
-
-    @property
-    def n_leaves(self):
-        return len(self.cuts) + 1
-
-    def route(self, state, leaf, earlier):
-        columns = [state.column(cut.column) for cut in self.cuts]
-        answers = [(bins >= cut.low) & (bins <= cut.high) for cut, bins in zip(self.cuts, columns)]
-        leaf[:] = np.cumprod(answers, axis=0).sum(axis=0)
-
-    def paths(self, n_binned, extended):
-        return [self.cuts]
-
-    def to_json(self):
-        return self.cuts
-
-
-class LadderGrower(SymmetricGrower):
     def finish(self):
-        return Ladder(super().finish().cuts)
-
-    @staticmethod
-    def restore(saved):
-        return Ladder(tuple(Cut(*cut) for cut in saved))
+        grown = super().finish()
+        table = grown.table.copy()
+        table[:, NODE] = 2 * np.arange(len(table))
+        return replace(grown, packed_table=table.tobytes())
 
 
 @pytest.mark.parametrize("loss", ["MAE", "Logloss", "MultiClass"])
 def test_another_grower_needs_nothing_else(loss, monkeypatch, tmp_path):
     def train(*callbacks):
-        model = estimator(loss, use_best_model=False, checkpoint_dir=tmp_path / "checkpoints")
+        model = estimator(
+            loss, grow_policy="Depthwise", depth=3, use_best_model=False, checkpoint_dir=tmp_path / "checkpoints"
+        )
         return model.fit(frame, "y", eval_set=held_out, callbacks=callbacks)
 
-    monkeypatch.setattr(caching, "SymmetricGrower", LadderGrower)
+    monkeypatch.setattr(caching, "NodeGrower", LadderGrower)
     frame, held_out = table(loss, categories=True), table(loss, seed=1, categories=True)
     train().save_model(tmp_path / "model.zbm")
     model = zb.load_model(tmp_path / "model.zbm")

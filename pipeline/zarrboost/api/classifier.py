@@ -10,7 +10,8 @@ from zarrboost.api.catboost.keywords import applying
 from zarrboost.api.estimator import Estimator
 from zarrboost.arrays import Array
 from zarrboost.model.outputs import class_array, with_threshold
-from zarrboost.params import PROBABILITY, clean
+from zarrboost.param_rules import PROBABILITY
+from zarrboost.params import clean
 from zarrboost.store.location import StorageOptions
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from typing import Any
 from sklearn.base import BaseEstimator
 
 from zarrboost.api.catboost.keywords import suggesting
-from zarrboost.params import Columns, Objective, OwnMetric, Path, RowObjective
+from zarrboost.param_rules import Columns, Objective, OwnMetric, Path, RowObjective
 
 
 class Constructor(BaseEstimator):

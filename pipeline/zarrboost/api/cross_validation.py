@@ -19,7 +19,8 @@ from zarrboost.errors import ParameterError
 from zarrboost.model import links
 from zarrboost.model_selection.crossing import checked_folding, cross_validate
 from zarrboost.model_selection.curves import mean_curves, table_of
-from zarrboost.params import ANY_TASK, checked, choice, clean
+from zarrboost.param_rules import choice
+from zarrboost.params import ANY_TASK, checked, clean
 from zarrboost.pool.pool import as_pool
 from zarrboost.train.monitoring.monitor import Callback, tell_of_end
 

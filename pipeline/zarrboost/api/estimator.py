@@ -30,7 +30,8 @@ from zarrboost.model import outputs
 from zarrboost.model.ensemble import History, Model
 from zarrboost.model.formats import zbm
 from zarrboost.model.metadata import Metadata
-from zarrboost.params import COLUMNS, Columns, Path, choice, clean, whole
+from zarrboost.param_rules import COLUMNS, Columns, Path, choice, whole
+from zarrboost.params import clean
 from zarrboost.store.location import Location, StorageOptions
 from zarrboost.store.models import model_output, read_model, write_model
 

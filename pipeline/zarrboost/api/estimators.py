@@ -13,7 +13,8 @@ from zarrboost.api.classifier import BaseClassifier
 from zarrboost.api.estimator import Estimator
 from zarrboost.model import links
 from zarrboost.model.ensemble import Model
-from zarrboost.params import CLASSIFY, PLAIN, RANK, REGRESS, Path
+from zarrboost.param_rules import Path
+from zarrboost.params import CLASSIFY, PLAIN, RANK, REGRESS
 from zarrboost.store.location import Location, StorageOptions
 from zarrboost.store.models import read_model
 

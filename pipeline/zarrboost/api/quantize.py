@@ -10,7 +10,8 @@ from zarrboost import input_warnings
 from zarrboost.engine.current import current_executor
 from zarrboost.errors import InputError
 from zarrboost.model.borders import HIGHEST, missing_ends
-from zarrboost.params import clean, refuse_unknown, whole
+from zarrboost.param_rules import whole
+from zarrboost.params import clean, refuse_unknown
 from zarrboost.pool.adopting import reuse_features
 from zarrboost.pool.binning.borders import new_borders
 from zarrboost.pool.binning.quantizing import write_pool

@@ -23,7 +23,8 @@ from zarrboost.jobs.fit import Outcome, fit
 from zarrboost.model_selection.crossing import checked_folding
 from zarrboost.model_selection.curves import table_of
 from zarrboost.model_selection.search import Search, Searched
-from zarrboost.params import FRACTION, Params, checked, clean, whole
+from zarrboost.param_rules import FRACTION, whole
+from zarrboost.params import Params, checked, clean
 from zarrboost.pool.pool import as_pool
 
 _MOST_CANDIDATES = 100_000  # since the parameters and curves of all are held until the search ends

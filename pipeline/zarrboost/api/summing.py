@@ -8,7 +8,8 @@ from zarrboost.api.estimator import Estimator
 from zarrboost.api.estimators import ZarrBoost
 from zarrboost.errors import ParameterError
 from zarrboost.model.summing import weighted_sum
-from zarrboost.params import NUMBERS, choice, clean
+from zarrboost.param_rules import NUMBERS, choice
+from zarrboost.params import clean
 
 _POLICIES = choice("IntersectingCountersAverage", "LeaveMostDiversifiedTable", "FailIfCtrIntersects", "KeepAllTables")
 

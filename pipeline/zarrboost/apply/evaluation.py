@@ -16,7 +16,7 @@ from zarrboost.errors import InputError
 from zarrboost.losses import names
 from zarrboost.losses.base import CLASSES, NUMBERS, PROBABILITIES, TWO_CLASSES, Metric, MetricSums
 from zarrboost.model.outputs import dividing_score, label_columns, predicts_each_label
-from zarrboost.params import OwnMetric
+from zarrboost.param_rules import OwnMetric
 from zarrboost.pool import groups
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.pool import Pool

@@ -20,7 +20,9 @@ from zarrboost.engine.current import current_executor
 from zarrboost.engine.executor import Executor
 from zarrboost.engine.memory.allocators import peak_memory
 from zarrboost.errors import InputError
-from zarrboost.params import DECLARATIONS, PROBABILITY, SYMMETRIC, clean
+from zarrboost.model.formats.catboost.writing import LACKING
+from zarrboost.param_rules import PROBABILITY
+from zarrboost.params import DECLARATIONS, SYMMETRIC, clean
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.pool import Pool
 from zarrboost.readers.paths.finding import find_files
@@ -30,7 +32,6 @@ from zarrboost.store.outputs import Output
 
 _CONNECT_SECONDS = 10
 _FILES = "model", "init_model", "compare", "output", "report"
-_PRESET_FOR_CATBOOST = {"category_splits": "statistics", "missing_splits": "fixed", "numeric_combinations": 0}
 _WITHOUT = {"no_baseline": ["baseline"], "no_weights": ["weight", "group_weight"]}
 
 
@@ -118,7 +119,9 @@ class Job(ExitStack):
         given = self.given(name for name in DECLARATIONS if name not in POOL_FLAGS)
         if "model" not in self.flags or format_of(self.location("model")) not in ("cbm", "json"):
             return given
-        return (_PRESET_FOR_CATBOOST if "preset" in given else {"grow_policy": SYMMETRIC}) | given
+        if "preset" in given:
+            return {name: value for _, name, value in LACKING.values()} | given
+        return {"grow_policy": SYMMETRIC} | given
 
     def checked(self, output: Output, flag: str) -> Output:
         """Return an output once it is checked that it may be written. Call this before the work, not after."""

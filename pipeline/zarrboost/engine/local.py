@@ -19,7 +19,7 @@ from zarrboost.engine.graph import Graph, Result, Round, Span, delay
 from zarrboost.engine.memory import allocators
 from zarrboost.engine.memory.budget import Budget
 from zarrboost.engine.reduction import Accumulator, Reduction, Summary
-from zarrboost.engine.rounds import AnyCoordinator, Rounds
+from zarrboost.engine.rounds import AnyCoordinator, Rounds, Team
 from zarrboost.engine.sharing import Deal, for_group, summarize_on_threads
 
 
@@ -125,20 +125,9 @@ class LocalRounds(Rounds[State]):
         self._pool.shutdown(cancel_futures=True)
         self._pool = ThreadPoolExecutor(self._n_threads, "zarrboost")  # which starts none until it is given work
 
-    def team_size(self) -> int:
-        return 0 if any(state.on_disk for state in self._states()) else len(self._spans_by_thread)
-
-    def run_team(self, make_jobs: Callable[[Sequence[State]], Sequence[Callable[[], None]]]) -> None:
-        first, *rest = make_jobs(self._states())
-        others = [self._pool.submit(job) for job in rest]
-        try:
-            first()
-        finally:  # since the states must outlive any job that writes to them
-            for other in [other for other in others if not other.cancel()]:
-                other.result()
-
-    def _states(self) -> list[State]:
-        return self._visit().states(span for spans in self._spans_by_thread for span in spans)
+    def team(self) -> Team[State] | None:
+        states = self._visit().states(span for spans in self._spans_by_thread for span in spans)
+        return None if any(state.on_disk for state in states) else Team(states, len(self._spans_by_thread), self._pool)
 
     def _run(
         self,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Protocol, TypeVar
@@ -58,6 +59,27 @@ class CatchUp(Sum[Cached, None]):
         pass
 
 
+@dataclass(frozen=True)
+class Team(Generic[State]):
+    """A team is the threads of one process, which work on all states together between two rounds."""
+
+    states: Sequence[State]
+    size: int
+    pool: ThreadPoolExecutor
+
+    def run(self, jobs: Sequence[Callable[[], None]]) -> None:
+        """Run a job on each thread.
+
+        The first job must be able to do all the work, since one that has not started when it ends is dropped.
+        """
+        others = [self.pool.submit(job) for job in jobs[1:]]
+        try:
+            jobs[0]()
+        finally:  # since the states must outlive any job that writes to them
+            for other in [other for other in others if not other.cancel()]:
+                other.result()
+
+
 class Rounds(ABC, Generic[State]):
     coordinator: RoundsCoordinator[State]
 
@@ -102,16 +124,9 @@ class Rounds(ABC, Generic[State]):
         self.applied, self.count = len(self.log), self.count + 1
         return results
 
-    def team_size(self) -> int:
-        """Give the threads that can work on all states together, or 0 unless all are in this process's memory."""
-        return 0
-
-    def run_team(self, make_jobs: Callable[[Sequence[State]], Sequence[Callable[[], None]]]) -> None:
-        """Run a job on each of those threads. They are made from the states as the last round left them.
-
-        The first job must be able to do all the work, since one that has not started when it ends is dropped.
-        """
-        raise RuntimeError("These rounds have no team.")
+    def team(self) -> Team[State] | None:
+        """Give the threads and the states as the last round left them, if all states are in this process's memory."""
+        return None
 
     def end_threads(self) -> None:
         """End the threads that serve these rounds alone, so that other fits can use their heaps. Later rounds work."""

@@ -23,7 +23,8 @@ from zarrboost.kernels.cpu import exact
 from zarrboost.losses.base import add_to_mean
 from zarrboost.model.borders import Borders, bins_among, to_float32
 from zarrboost.model.splits import wide_features
-from zarrboost.params import COLUMNS, clean, whole
+from zarrboost.param_rules import COLUMNS, whole
+from zarrboost.params import clean
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.pool import Pool
 from zarrboost.pool.profiling.profiles import sample_ranks

@@ -28,7 +28,8 @@ from zarrboost.kernels.cpu.features import keys
 from zarrboost.model.ensemble import Model
 from zarrboost.model.splits import CtrSplit, CtrTable, Tensor, features_of
 from zarrboost.model.tree import Tree, Turn
-from zarrboost.params import clean, whole
+from zarrboost.param_rules import whole
+from zarrboost.params import clean
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.pool import Pool
 from zarrboost.pool.rows.blocks import Block

@@ -23,7 +23,8 @@ from zarrboost.model.borders import one_in_each_bin
 from zarrboost.model.inputs.cityhash import level_hash
 from zarrboost.model.inputs.levels import Levels
 from zarrboost.model.schema import Schema
-from zarrboost.params import clean, whole
+from zarrboost.param_rules import whole
+from zarrboost.params import clean
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.pool import Pool
 from zarrboost.pool.rows.batches import PoolBatch

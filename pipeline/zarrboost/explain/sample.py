@@ -19,7 +19,8 @@ from zarrboost.model.borders import are_for_missing, missing_ends, ordinary
 from zarrboost.model.schema import Schema
 from zarrboost.model.splits import OneHotSplit, levels_of
 from zarrboost.model.tree import Tree
-from zarrboost.params import clean, whole
+from zarrboost.param_rules import whole
+from zarrboost.params import clean
 from zarrboost.pool.pool import Pool
 from zarrboost.pool.rows.spans import Span
 

@@ -19,7 +19,8 @@ from zarrboost.explain.diagnostics import Output, span_name
 from zarrboost.model.borders import Borders, border_array, in_order, missing_ends, one_in_each_bin, ordinary
 from zarrboost.model.limits import MAX_BORDERS
 from zarrboost.model.schema import Schema
-from zarrboost.params import COLUMNS, clean
+from zarrboost.param_rules import COLUMNS
+from zarrboost.params import clean
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.pool import Pool
 from zarrboost.pool.rows.batches import PoolBatch

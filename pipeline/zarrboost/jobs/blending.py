@@ -12,16 +12,15 @@ from zarrboost.apply.evaluation import staged_summaries
 from zarrboost.documents import Document
 from zarrboost.engine.executor import Executor
 from zarrboost.engine.rounds import Report
-from zarrboost.jobs.resuming import Begin, Job, Started, start
+from zarrboost.jobs.resuming import Job, Started, start
 from zarrboost.model.blends import mean_of
 from zarrboost.model.ensemble import History, Model
 from zarrboost.params import differences, members_of
-from zarrboost.store.location import Location
 from zarrboost.train.checkpoints.checkpointer import Checkpointer
 from zarrboost.train.fits import Fit
 from zarrboost.train.measure import MetricValues
 from zarrboost.train.monitoring.monitor import Callback, IterationInfo, Monitor, all_go_on
-from zarrboost.train.monitoring.progress import Progress
+from zarrboost.train.monitoring.progress import say
 from zarrboost.train.setup.opening import Held
 from zarrboost.train.setup.preparation import Prepared, prepare
 
@@ -91,20 +90,23 @@ class _Relay:
                 whole += curve[len(whole) - self._n_finished :]
 
 
-def train_blend(
-    job: Job,
-    prepared: Prepared,
-    held: Held | None,
-    folder: Location | None,
-    begin: Begin,
-    callbacks: Sequence[Callback] = (),
-    progress: Progress | None = None,
-) -> Started:
+def start_any(stack: ExitStack, job: Job, prepared: Prepared, held: Held | None, alone: bool) -> Started:
+    """Start a fit as `start` does. A blend's members are all trained before this returns."""
+    if prepared.params.blend:
+        return _train_blend(job, prepared, held)
+    started = start(stack, job, prepared, alone)
+    if job.progress:
+        job.progress.restart(started.fit.prepared.params.iterations)
+    return started
+
+
+def _train_blend(job: Job, prepared: Prepared, held: Held | None) -> Started:
     """Train the members one after another, so that only one is loaded at a time. Each has its own checkpoint.
 
     If a callback stops the fit, the blend is of the members that were finished, or else of the first as it is.
     """
-    relay = _Relay(callbacks, prepared.settings())
+    relay, progress = _Relay(job.callbacks, prepared.settings()), job.progress
+    job = replace(job, callbacks=[relay])
     members: list[Model] = []
     checkpointers: list[Checkpointer] = []
     all_params = members_of(prepared.params)
@@ -113,8 +115,7 @@ def train_blend(
     for number, own in enumerate(fits):
         with ExitStack() as stack:
             own_job = replace(job, params=own.params, held=held) if number else job
-            fit, own_checkpointers = start(stack, own_job, own, folder, begin, alone=False)
-            fit.monitor.callbacks = [relay]
+            fit, own_checkpointers = start(stack, own_job, own, alone=False)
             if progress:
                 progress.restart(fit.prepared.params.iterations, stage=f"Member {number + 1} of {len(fits)}")
             fit.advance(fit.prepared.params.iterations)
@@ -126,4 +127,5 @@ def train_blend(
                 members.append(fit.model())
         if not relay.goes_on:
             break
+    say(prepared.params.verbose, "Scoring the mean of the members, tree by tree.")
     return Started(Blend(prepared, members, job.executor, fit.report), checkpointers)

@@ -14,10 +14,10 @@ from zarrboost.engine.executor import Executor
 from zarrboost.engine.memory.allocators import return_free_memory
 from zarrboost.engine.rounds import Report
 from zarrboost.errors import ParameterError, plain_interrupts
-from zarrboost.jobs.blending import train_blend
+from zarrboost.jobs.blending import start_any
 from zarrboost.jobs.defaults import for_table
 from zarrboost.jobs.preset.choosing import choose
-from zarrboost.jobs.resuming import Job, start
+from zarrboost.jobs.resuming import Job
 from zarrboost.kernels.host import on_compiling
 from zarrboost.model.ensemble import Model
 from zarrboost.params import Params, require_few_trees
@@ -84,13 +84,9 @@ def fit(
         logger.info("Training %s on %d rows", prepared.objective.loss.name, prepared.objective.n_rows)
         with stages.timing("train" if prepared.params.blend else "load"):
             executor = executor_for(opened, executor)
-            begin = partial(_begin, executor, callbacks, progress)
-            job = Job(opened, params, held if params.eval_fraction else None, executor)
-            if prepared.params.blend:
-                started, checkpointers = train_blend(job, prepared, held, folder, begin, callbacks, progress)
-            else:
-                started, checkpointers = start(stack, job, prepared, folder, begin, alone=True)
-                progress.restart(started.prepared.params.iterations)
+            asked_held = held if params.eval_fraction else None
+            job = Job(opened, params, asked_held, executor, folder, partial(_load, executor), callbacks, progress)
+            started, checkpointers = start_any(stack, job, prepared, held, alone=True)
         with stages.timing("train"):
             started.advance(started.prepared.params.iterations)
             model = started.model()
@@ -99,8 +95,8 @@ def fit(
     return Outcome(model, started.report, checkpointers, opened.learn)
 
 
-def _begin(
-    executor: Executor, callbacks: Sequence[Callback], progress: Progress, stack: ExitStack, prepared: Prepared
+def _load(
+    executor: Executor, stack: ExitStack, prepared: Prepared, callbacks: Sequence[Callback], progress: Progress | None
 ) -> Boosting:
     return Boosting(open_cache(stack, prepared, executor), callbacks, progress)
 
@@ -139,9 +135,6 @@ def preset_choice(prepared: Prepared, task: str, executor: Executor, progress: P
     return choose(prepared, partial(_trial, task, executor), executor, progress)
 
 
-def _trial(task: str, executor: Executor, pool: Pool, held_out: Pool, params: Params) -> Model:
-    with ExitStack() as stack:
-        prepared = prepare(Opened(pool, [held_out], params, task, None, executor), params)
-        boosting = Boosting(open_cache(stack, prepared, executor))
-        boosting.advance(params.iterations)
-        return boosting.model()
+def _trial(task: str, executor: Executor, stack: ExitStack, pool: Pool, held_out: Pool, params: Params) -> Boosting:
+    prepared = prepare(Opened(pool, [held_out], params, task, None, executor), params)
+    return _load(executor, stack, prepared, (), None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,11 +23,11 @@ from zarrboost.train.boosting import Boosting
 from zarrboost.train.checkpoints.checkpointer import Checkpoint, Checkpointer
 from zarrboost.train.checkpoints.replaying import note_progress, replay_trees
 from zarrboost.train.fits import Fit
+from zarrboost.train.monitoring.monitor import Callback
+from zarrboost.train.monitoring.progress import Progress
 from zarrboost.train.record import identity
 from zarrboost.train.setup.opening import Held, Opened, set_aside
 from zarrboost.train.setup.preparation import Inherited, Prepared, prepare
-
-Begin = Callable[[ExitStack, Prepared], Boosting]
 
 
 class Started(NamedTuple):
@@ -43,6 +43,14 @@ class Job:
     params: Params
     held: Held | None
     executor: Executor
+    folder: Location | None  # of checkpoints
+    load: Callable[[ExitStack, Prepared, Sequence[Callback], Progress | None], Boosting]
+    callbacks: Sequence[Callback] = ()
+    progress: Progress | None = None
+
+    def begin(self, stack: ExitStack, prepared: Prepared) -> Boosting:
+        """Load the rows for a fit that has no tree yet. They stay loaded until the `stack` is closed."""
+        return self.load(stack, prepared, self.callbacks, self.progress)
 
     def describe(self) -> Document:
         """Describe the job's data and parameters, which name its checkpoint in any release."""
@@ -67,41 +75,39 @@ class Job:
         return {"data": data, "parameters": parameters}
 
 
-def start(
-    stack: ExitStack, job: Job, prepared: Prepared, folder: Location | None, begin: Begin, alone: bool
-) -> Started:
+def start(stack: ExitStack, job: Job, prepared: Prepared, alone: bool) -> Started:
     """Load the rows, and take up any checkpoint. After a fault, closing the `stack` saves the latest trees.
 
     Unless the fit is `alone`, other fits' checkpoints are to be expected in the folder.
     """
-    if folder is None:
-        return Started(begin(stack, prepared), [])
-    checkpointer = Checkpointer(folder, job.describe(), job.params)
+    if job.folder is None:
+        return Started(job.begin(stack, prepared), [])
+    checkpointer = Checkpointer(job.folder, job.describe(), job.params)
     checkpoint = checkpointer.load()
-    if checkpoint is None and migrate(folder, checkpointer, job.opened, job.params, job.held, job.executor):
+    if checkpoint is None and migrate(job.folder, checkpointer, job.opened, job.params, job.held, job.executor):
         checkpoint = checkpointer.load()
     if checkpoint is None and alone:
         checkpointer.explain_others()
-    boosting = _resume(stack, job, prepared, checkpoint, begin) if checkpoint else begin(stack, prepared)
+    boosting = _resume(stack, job, prepared, checkpoint) if checkpoint else job.begin(stack, prepared)
     boosting.after_step = partial(note_progress, boosting, checkpointer)
     stack.enter_context(checkpointer.guarding())
     return Started(boosting, [checkpointer])
 
 
-def _resume(stack: ExitStack, job: Job, prepared: Prepared, checkpoint: Checkpoint, begin: Begin) -> Boosting:
+def _resume(stack: ExitStack, job: Job, prepared: Prepared, checkpoint: Checkpoint) -> Boosting:
     """Replay the trees if that gives the checkpoint's model, and otherwise go on from the model itself."""
     model, n_trees, replay = checkpoint
     if replay:
         if replay.n_inherited:
             tables = dict(list(model.tables.items())[: replay.n_tables])
-            first = replace(model, trees=model.trees[: -len(replay.shapes)], tables=tables)
+            first = replace(model, trees=model.trees[: -len(replay.trees)], tables=tables)
             prepared = _inheriting(job, Inherited(first, replay.n_inherited))
         with ExitStack() as attempt:
-            boosting = begin(attempt, prepared)
+            boosting = job.begin(attempt, prepared)
             if replay_trees(boosting, model, replay):
                 stack.enter_context(attempt.pop_all())
                 return boosting
-    return begin(stack, _inheriting(job, Inherited(model, n_trees)))
+    return job.begin(stack, _inheriting(job, Inherited(model, n_trees)))
 
 
 def _inheriting(job: Job, inherited: Inherited) -> Prepared:

@@ -12,7 +12,7 @@ import logging
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,11 +23,12 @@ from zarrboost.documents import Document
 from zarrboost.engine.executor import Executor
 from zarrboost.engine.reduction import Sum
 from zarrboost.errors import ParameterError
+from zarrboost.kernels.arguments import LEVELS, ONE_HOT, ONE_LEVEL, PLAIN, SET, SIDED
 from zarrboost.kernels.devices import to_host
 from zarrboost.kernels.host import digest, exact, maths
 from zarrboost.kernels.streams import stream
 from zarrboost.legacy.borders import sample_borders, table_borders
-from zarrboost.legacy.statistics import JointCut, count_scheme
+from zarrboost.legacy.statistics import count_scheme, joint_split
 from zarrboost.losses.custom import CustomLoss
 from zarrboost.losses.custom_metrics import CustomMetric
 from zarrboost.losses.distributions import SurvivalAft
@@ -39,24 +40,22 @@ from zarrboost.params import Params, chosen_by_preset, with_choices
 from zarrboost.pool.profiling.profiles import Profile
 from zarrboost.store import checkpoints
 from zarrboost.store.location import Location
+from zarrboost.train.binned_tree import BinnedSplit, BinnedTree
 from zarrboost.train.boosting import Boosting
 from zarrboost.train.caching import CachedFit, open_cache
 from zarrboost.train.categories.tracker import Parts
 from zarrboost.train.checkpoints.checkpointer import Checkpoint, Checkpointer, Replay
 from zarrboost.train.checkpoints.replaying import has_reached
 from zarrboost.train.coordinator import Coordinator
-from zarrboost.train.cuts import AnyCut, Cut, TableCut
 from zarrboost.train.features.base import FeatureGenerator
 from zarrboost.train.features.categories import CategoryGenerator
 from zarrboost.train.features.pairs import PairGenerator
-from zarrboost.train.growers.node_shape import NodeShape
-from zarrboost.train.growers.symmetric_shape import SymmetricShape
 from zarrboost.train.objective import Objective, is_short, usual_learning_rate
 from zarrboost.train.record import identity
 from zarrboost.train.sampling import Bootstrap
 from zarrboost.train.setup.opening import Held, Opened, profile_folds
 from zarrboost.train.setup.preparation import Prepared, prepare
-from zarrboost.train.state import FitState, Grown, Shape
+from zarrboost.train.state import FitState, Grown
 
 logger = logging.getLogger(__name__)
 _NAME_LENGTH = 24 + len(checkpoints.SUFFIX)  # later checkpoints have longer names
@@ -95,8 +94,11 @@ def _model(file: Location, prepared: Prepared, executor: Executor) -> Model | No
         fit = open_cache(stack, prepared, executor)
         if int(fit.cache.ask(Coordinator.reduce, _Fingerprint())[0]) != document["job"]["data"][1]:
             return None
-        restore = _symmetric_shape if prepared.params.symmetric else _NodeShape.from_json
-        trees = Replay(document["cuts"], arrays, 0, 0).trees(restore)
+        saved = document["cuts"]
+        if prepared.params.symmetric:
+            by_tree = ([_level_split(prepared.columns.kinds, *cut) for cut in cuts] for cuts in saved)
+            saved = [BinnedTree.of_levels(splits).to_json() for splits in by_tree]
+        trees = Replay(saved, arrays, 0, 0).grown(prepared.params.symmetric)
         return _replayed(fit, trees, document["history"], is_small="rules" in document["job"])
 
 
@@ -220,26 +222,11 @@ class _PairGenerator(PairGenerator):
         return sample_borders(values, count, "Min" if np.isnan(values).any() else None)
 
 
-class _SymmetricShape(SymmetricShape):
-    def route(self, state: FitState, leaf: Array, earlier: Shape | None) -> None:
-        state.device.memory.clear(leaf)
-        cuts = (cut.as_table() if isinstance(cut, JointCut) else cut for cut in self.cuts)
-        SymmetricShape(tuple(cuts)).route(state, leaf, None)
-
-
-def _symmetric_shape(saved: list[list[Any]]) -> Shape:
-    def cut(column: int, low: int, high: Any, prior: int | None = None) -> AnyCut:
-        if prior is None:
-            return TableCut(column, low, bytes.fromhex(high))
-        return Cut(column, low, high) if prior < 0 else JointCut(column, low, prior)
-
-    return _SymmetricShape(tuple(cut(*own) for own in saved))
-
-
-@dataclass(frozen=True)
-class _NodeShape(NodeShape):
-    """The shape of a tree in which a split's variant from 0 to 2 is the prior of a column of joint codes."""
-
-    def _cut(self, split: list[int]) -> AnyCut:
-        _, column, threshold, variant, _ = split
-        return JointCut(column, threshold + 1, variant) if 0 <= variant <= 2 else super()._cut(split)
+def _level_split(kinds: Array, column: int, low: int, high: Any, prior: int | None = None) -> BinnedSplit:
+    """Convert a symmetric tree's cut, which had a range of bins and any prior, or its members in place of `high`."""
+    if prior is None:
+        return BinnedSplit(column, low - 1, LEVELS if kinds[column] == SET else SIDED, bytes.fromhex(high))
+    if prior >= 0:
+        return joint_split(column, low - 1, prior)
+    is_of_levels = kinds[column] in (ONE_HOT, SET)
+    return BinnedSplit(column, low, ONE_LEVEL) if is_of_levels else BinnedSplit(column, low - 1, PLAIN)

@@ -12,9 +12,9 @@ from zarrboost.arrays import Array
 from zarrboost.losses.base import HostRows
 from zarrboost.model.splits import Ctr, CtrSplit, Tensor
 from zarrboost.pool.profiling.profiles import Profile
+from zarrboost.train.binned_tree import BinnedSplit
 from zarrboost.train.categories.encoding import Encoder
 from zarrboost.train.categories.scheme import Frequency, Scheme, Statistic
-from zarrboost.train.cuts import Cut, TableCut
 from zarrboost.train.objective import Objective, class_totals
 
 _PRIORS, _SHARE_BINS = (0.0, 0.5, 1.0), 16
@@ -24,12 +24,10 @@ _MOST_GROUPS = 16  # of classes
 _LONG_HISTORY = 32  # rows, from which on the priors are less than half a bin apart
 
 
-class JointCut(Cut):
-    """A cut of a column of joint codes. Its third field says under which prior the bins from `low` on go right."""
-
-    def as_table(self) -> TableCut:
-        goes_right = _joint_bins()[self.high] >= self.low
-        return TableCut(self.column, self.low, np.packbits(goes_right, bitorder="little").tobytes())
+def joint_split(column: int, threshold: int, prior: int) -> BinnedSplit:
+    """Make a split of a column of joint codes. Its variant says under which prior the bins are compared."""
+    goes_right = _joint_bins()[prior] > threshold
+    return BinnedSplit(column, threshold, prior, np.packbits(goes_right, bitorder="little").tobytes())
 
 
 def _borders(n_bins: int) -> Array:
@@ -61,9 +59,9 @@ def _joint_codes() -> Array:
 class _Share(Statistic):
     kind: str = "Buckets"
 
-    def split(self, tensor: Tensor, cut: Cut) -> CtrSplit:
-        ctr = Ctr(tensor, self.kind, self.target, _PRIORS[cut.high], 1.0, 0.0, _SHARE_BINS - 1.0)
-        return CtrSplit(ctr, float(_borders(_SHARE_BINS)[cut.low - 1]))
+    def split(self, tensor: Tensor, threshold: int, variant: int) -> CtrSplit:
+        ctr = Ctr(tensor, self.kind, self.target, _PRIORS[variant], 1.0, 0.0, _SHARE_BINS - 1.0)
+        return CtrSplit(ctr, float(_borders(_SHARE_BINS)[threshold]))
 
     def codes(self, good: Array, total: Array) -> Array:
         return _joint_codes()[tuple(_bins(good, total, 1, prior, _SHARE_BINS) for prior in _PRIORS)]
@@ -74,9 +72,9 @@ class _Mean(Statistic):
     prior: float = 0.0
     kind = "Borders"
 
-    def split(self, tensor: Tensor, cut: Cut) -> CtrSplit:
+    def split(self, tensor: Tensor, threshold: int, variant: int) -> CtrSplit:
         ctr = Ctr(tensor, self.kind, 0, self.prior, float(_MEAN_UNIT), 0.0, _MEAN_BINS - 1.0)
-        return CtrSplit(ctr, float(_borders(_MEAN_BINS)[cut.low - 1]))
+        return CtrSplit(ctr, float(_borders(_MEAN_BINS)[threshold]))
 
     def codes(self, good: Array, total: Array) -> Array:
         return _bins(good, total, _MEAN_UNIT, self.prior, _MEAN_BINS)

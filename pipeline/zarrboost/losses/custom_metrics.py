@@ -12,7 +12,7 @@ from zarrboost.arrays import Array
 from zarrboost.errors import InputError
 from zarrboost.kernels.cpu import exact
 from zarrboost.losses.base import Labelled, Metric, Summary
-from zarrboost.params import OwnMetric
+from zarrboost.param_rules import OwnMetric
 
 _DIGITS = 10  # of a metric that are kept. The user's sums depend on the blocks in the last few.
 _TRIAL_ROWS, _TRIAL_CUTS = 240, (40, 100)

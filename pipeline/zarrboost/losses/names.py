@@ -28,7 +28,7 @@ from zarrboost.losses.adapted import Adapted, logarithms_of_means, without_class
 from zarrboost.losses.base import DECISIONS, LOGARITHMS, METRICS, PREDICTIONS, Loss, Metric
 from zarrboost.losses.custom_metrics import SummedMetric, WholeMetric
 from zarrboost.model.outputs import CUSTOM_LOSS, family, predicts_exponent, settings
-from zarrboost.params import OwnMetric
+from zarrboost.param_rules import OwnMetric
 
 _OF_ANY_METRIC = re.compile(r"(?<=[:;])(use_weights|hints)=[^;]*")
 _NEAREST = {  # to those of CatBoost's that we lack

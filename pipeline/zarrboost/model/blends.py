@@ -13,19 +13,19 @@ import numpy as np
 from zarrboost.arrays import Array
 from zarrboost.model.ensemble import Model
 from zarrboost.model.metadata import MEMBER_TREES
-from zarrboost.model.summing import weighted_sum
+from zarrboost.model.summing import weighted_parts
 
 
 def mean_of(members: Sequence[Model], n_earlier: int) -> Model:
     """Average models of one table, which all begin with the same `n_earlier` trees. The rest is as the first has it."""
     first, own = members[0], [replace(member, trees=member.trees[n_earlier:]) for member in members]
     counts = [len(member.trees) for member in own]
-    mean = weighted_sum(own, [1 / len(own)] * len(own))
+    trees, tables, bias = weighted_parts(own, [1 / len(own)] * len(own))
     return replace(
         first,
-        trees=first.trees[:n_earlier] + [mean.trees[at] for at in _order(counts)],
-        tables=mean.tables,
-        bias=mean.bias,
+        trees=first.trees[:n_earlier] + [trees[at] for at in _order(counts)],
+        tables=tables,
+        bias=bias,
         metadata=first.metadata | {MEMBER_TREES: ",".join(map(str, counts))},
     )
 

@@ -14,7 +14,7 @@ from zarrboost.errors import ParameterError
 from zarrboost.model.pairs import Pair
 from zarrboost.model.schema import Schema
 from zarrboost.model.seen import Seen
-from zarrboost.model.splits import CtrSplit, CtrTable, PairSplit, Split, Tensor
+from zarrboost.model.splits import CtrSplit, CtrTable, PairSplit, Split, Tensor, features_of
 from zarrboost.model.tree import Tree
 
 ClassLabel = str | int | float | bool
@@ -114,6 +114,10 @@ class Model:
     def splits(self) -> list[Split]:
         """The distinct splits, in the order that the trees first ask them. Trees share them, and hashing is slow."""
         return list(dict.fromkeys({id(split): split for tree in self.trees for split in tree.splits}.values()))
+
+    @cached_property
+    def used_features(self) -> frozenset[int]:
+        return frozenset(feature for split in self.splits for feature in features_of(split))
 
     @property
     def pairs(self) -> list[Pair]:

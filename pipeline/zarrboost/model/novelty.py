@@ -10,7 +10,6 @@ from zarrboost.arrays import Array
 from zarrboost.errors import InputError
 from zarrboost.model import keys
 from zarrboost.model.ensemble import Model
-from zarrboost.model.splits import features_of
 
 
 class Listing(NamedTuple):
@@ -48,8 +47,7 @@ class Novelty:
     """The levels and gaps that training saw in the features that the trees use, by which new ones are told."""
 
     def __init__(self, model: Model) -> None:
-        used = {feature for split in model.splits for feature in features_of(split)}
-        seen = model.seen
+        used, seen = model.used_features, model.seen
         self._names = model.schema.names
         self.gapless = sorted(used & seen.gapless) if seen else []
         self._listings: dict[int, list[Listing]] = {}

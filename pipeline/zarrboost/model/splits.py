@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from zarrboost.arrays import Array
 from zarrboost.model.borders import HIGHEST, are_narrow, ordinary
+from zarrboost.model.keys import CHAIN_FACTOR
 from zarrboost.model.pairs import Pair
 
 _HASHED_SPLITS = 4
@@ -86,11 +87,15 @@ class Tensor:
     def features(self) -> list[int]:
         """The features, once for each part that reads them. Those of a numeric key count once each."""
         features = [*self.categories, *(part.feature for part in self.conditions)]
-        return features if self.categories else sorted(set(features))
+        return sorted(set(features)) if self.is_numeric_key else features
+
+    @property
+    def is_numeric_key(self) -> bool:
+        return not self.categories
 
     @property
     def is_single(self) -> bool:
-        """Whether the tensor is a single feature, which a continued fit may repeat."""
+        """Whether the tensor is a single feature, which a stored model may have repeated in it."""
         return len(set(self.categories)) == 1 and not self.conditions
 
     @property
@@ -99,8 +104,22 @@ class Tensor:
 
     @property
     def conditions(self) -> tuple[FloatSplit | OneHotSplit, ...]:
-        """The splits, less those that only tell a sum's several tables of one combination apart."""
+        """The splits, less the idle ones that `renamed` adds."""
         return (*self.floats, *(split for split in self.one_hots if split.value != NO_LEVEL))
+
+    @property
+    def n_idle_parts(self) -> int:
+        return sum(split.value == NO_LEVEL for split in self.one_hots)
+
+    def renamed(self) -> Tensor:
+        """Give the same combination under another name, so that a model can hold a further table for it.
+
+        CatBoost's formats have one table for each tensor. So one with categories gets an idle part, which is zero for
+        every row.
+        """
+        if self.is_numeric_key:
+            return replace(self, copy=self.copy + 1)
+        return replace(self, one_hots=(*self.one_hots, OneHotSplit(self.categories[0], NO_LEVEL)))
 
 
 @dataclass(frozen=True, order=True)
@@ -154,6 +173,14 @@ class CtrTable:
         """Leave out the other kinds of statistic."""
         denominators = {kind: total for kind, total in self.denominators.items() if kind in kinds}
         return CtrTable(self.keys, {kind: self.counts[kind] for kind in sorted(kinds)}, denominators, self.n_rows)
+
+    def with_idle_parts(self, n_parts: int) -> CtrTable:
+        """Give the table for its tensor with so many more idle parts, each of which changes the keys by a factor."""
+        if not n_parts:
+            return self
+        keys = self.keys * np.uint64(pow(CHAIN_FACTOR, n_parts, 2**64))
+        order = np.argsort(keys)
+        return replace(self, keys=keys[order], counts={kind: own[order] for kind, own in self.counts.items()})
 
     def rows(self) -> Array:
         """Count the training rows with each key."""

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from zarrboost.arrays import Array
 from zarrboost.errors import InputError, shorten
 from zarrboost.model.ensemble import Model
-from zarrboost.model.keys import CHAIN_FACTOR
 from zarrboost.model.outputs import meaning_of_scores
 from zarrboost.model.schema import Schema
 from zarrboost.model.seen import Seen
-from zarrboost.model.splits import NO_LEVEL, CtrSplit, CtrTable, OneHotSplit, Split, Tensor, features_of
+from zarrboost.model.splits import CtrSplit, CtrTable, Split, Tensor
 from zarrboost.model.tree import Tree
 
 # What the models must agree in for their scores to add up. None agrees with anything.
@@ -42,16 +42,12 @@ def weighted_sum(models: Sequence[Model], weights: Sequence[float]) -> Model:
     for what, find in _SHARED.items():
         _require_alike(what, map(find, models))
     readers = _readers(models)
-    tables: dict[Tensor, CtrTable] = {}
-    trees: list[Tree] = []
-    for model, weight in zip(models, weights):
-        names = {tensor: _add_table(tables, tensor, table) for tensor, table in model.tables.items()}
-        trees += _weighted_trees(model, weight, names)
+    trees, tables, bias = weighted_parts(models, weights)
     first, seen = models[0], [model.seen for model in models if model.seen]
     return Model(
         schema=_schema(models, readers),
         trees=trees,
-        bias=sum((weight * model.bias for model, weight in zip(models, weights)), np.zeros(first.dimensions)),
+        bias=bias,
         loss=first.loss,
         tables=tables,
         nan_high=frozenset(feature for feature, model in enumerate(readers) if feature in model.nan_high),
@@ -61,6 +57,20 @@ def weighted_sum(models: Sequence[Model], weights: Sequence[float]) -> Model:
         targets=first.targets,
         seen=functools.reduce(Seen.joined, seen) if len(seen) == len(models) else None,
     )
+
+
+def weighted_parts(
+    models: Sequence[Model], weights: Sequence[float]
+) -> tuple[list[Tree], dict[Tensor, CtrTable], Array]:
+    """Give the trees, the tables and the bias of the sum, for models that are known to read rows alike."""
+    tables: dict[Tensor, CtrTable] = {}
+    trees: list[Tree] = []
+    bias = np.zeros(models[0].dimensions)
+    for model, weight in zip(models, weights):
+        names = {tensor: _add_table(tables, tensor, table) for tensor, table in model.tables.items()}
+        trees += _weighted_trees(model, weight, names)
+        bias += weight * model.bias
+    return trees, tables, bias
 
 
 def _require_alike(what: str, values: Iterable[Any]) -> None:
@@ -76,10 +86,9 @@ def _require_alike(what: str, values: Iterable[Any]) -> None:
 
 def _readers(models: Sequence[Model]) -> list[Model]:
     """Find for each feature a model that the sum can read it like, which is one that uses it, if any does."""
-    used = [{feature for split in model.splits for feature in features_of(split)} for model in models]
     readers = []
     for feature, name in enumerate(models[0].schema.names):
-        users = [model for model, features in zip(models, used) if feature in features]
+        users = [model for model in models if feature in model.used_features]
         for what, find in _SHARED_BY_FEATURE.items():
             _require_alike(f"{what} for {name!r}", (find(model, feature) for model in users))
         readers.append(max(users or models, key=lambda model: feature in model.schema.gap_levels))
@@ -102,27 +111,12 @@ def _schema(models: Sequence[Model], readers: Sequence[Model]) -> Schema:
 def _add_table(tables: dict[Tensor, CtrTable], tensor: Tensor, table: CtrTable) -> Tensor:
     """Put a table among the sum's, and give the tensor that it is under."""
     while tensor in tables and not _agree(tables[tensor], table):
-        tensor, table = _renamed(tensor, table)
+        renamed = tensor.renamed()
+        tensor, table = renamed, table.with_idle_parts(renamed.n_idle_parts - tensor.n_idle_parts)
     known = tables.get(tensor, table)
     both = replace(known, counts=table.counts | known.counts, denominators=table.denominators | known.denominators)
     tables[tensor] = both.only(both.counts)
     return tensor
-
-
-def _renamed(tensor: Tensor, table: CtrTable) -> tuple[Tensor, CtrTable]:
-    """Give the same statistics under another tensor.
-
-    CatBoost's formats have one table for each tensor. So one with categories gets a further part, which is zero for
-    every row and only changes the keys by a factor.
-    """
-    if not tensor.categories:
-        return replace(tensor, copy=tensor.copy + 1), table
-    keys = table.keys * np.uint64(CHAIN_FACTOR)
-    order = np.argsort(keys)
-    return (
-        replace(tensor, one_hots=(*tensor.one_hots, OneHotSplit(tensor.categories[0], NO_LEVEL))),
-        replace(table, keys=keys[order], counts={kind: own[order] for kind, own in table.counts.items()}),
-    )
 
 
 def _agree(first: CtrTable, second: CtrTable) -> bool:

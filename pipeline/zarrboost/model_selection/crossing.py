@@ -16,7 +16,8 @@ from zarrboost.jobs.fit import training
 from zarrboost.model.ensemble import History, Model
 from zarrboost.model_selection.study import Study, open_for_study
 from zarrboost.model_selection.trials import TreeCounter, Trial
-from zarrboost.params import Params, choice, clean, require_few_trees, whole
+from zarrboost.param_rules import choice, whole
+from zarrboost.params import Params, clean, require_few_trees
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.features import require_kept
 from zarrboost.pool.pool import Pool

@@ -16,7 +16,8 @@ from zarrboost.explain import importance
 from zarrboost.jobs.fit import Outcome, fit, training
 from zarrboost.model.ensemble import Model
 from zarrboost.model_selection.trials import TreeCounter
-from zarrboost.params import COLUMNS, Params, choice, clean, whole
+from zarrboost.param_rules import COLUMNS, choice, whole
+from zarrboost.params import Params, clean
 from zarrboost.pool.pool import Pool, eval_pools, with_roles
 from zarrboost.train.checkpoints.checkpointer import Checkpointer
 from zarrboost.train.monitoring.monitor import IterationInfo

@@ -14,9 +14,9 @@ from typing import NamedTuple
 from zarrboost import stages
 from zarrboost.engine.executor import Executor
 from zarrboost.engine.memory.arena import Arena
-from zarrboost.jobs.blending import train_blend
+from zarrboost.jobs.blending import start_any
 from zarrboost.jobs.fit import checkpoint_folder, executor_for, preset_choice
-from zarrboost.jobs.resuming import Job, Started, start
+from zarrboost.jobs.resuming import Job, Started
 from zarrboost.model.ensemble import Model
 from zarrboost.model_selection.fold_copies import FoldCopies, can_be_copied
 from zarrboost.model_selection.shared_blocks import SharedBlocks
@@ -30,6 +30,8 @@ from zarrboost.train.boosting import Boosting
 from zarrboost.train.caching import open_cache, plan_cache
 from zarrboost.train.checkpoints.checkpointer import Checkpointer
 from zarrboost.train.fits import Fit
+from zarrboost.train.monitoring.monitor import Callback
+from zarrboost.train.monitoring.progress import Progress
 from zarrboost.train.setup.opening import Held, Opened, profile_folds
 from zarrboost.train.setup.plan import SHARE_FOR_TREES, Concurrency
 from zarrboost.train.setup.preparation import Prepared, prepare
@@ -185,17 +187,22 @@ class Study(ExitStack):
         prepared = prepare(self.opened, params, held)
         if params.preset:
             prepared = prepare(self.opened, preset_choice(prepared, self.opened.task, self._executor), held)
-        job = Job(self.opened, params, held, self._executor)
-        begin = partial(self._begin, concurrency, task.copies)
-        if prepared.params.blend:
-            return train_blend(job, prepared, held, self._folder, begin)
-        fit, checkpointers = start(stack, job, prepared, self._folder, begin, alone=False)
+        job = Job(
+            self.opened, params, held, self._executor, self._folder, partial(self._load, concurrency, task.copies)
+        )
+        fit, checkpointers = start_any(stack, job, prepared, held, alone=False)
         if concurrency.n_resting:
             fit.rest()
         return Started(fit, checkpointers)
 
-    def _begin(
-        self, concurrency: Concurrency, copies: FoldCopies | None, stack: ExitStack, prepared: Prepared
+    def _load(
+        self,
+        concurrency: Concurrency,
+        copies: FoldCopies | None,
+        stack: ExitStack,
+        prepared: Prepared,
+        callbacks: Sequence[Callback],
+        progress: Progress | None,
     ) -> Boosting:
         """Begin a fit on the shared blocks or a copy of its fold. One that continues a model reads its own rows."""
         copies = copies if can_be_copied(prepared) else None
@@ -204,7 +211,7 @@ class Study(ExitStack):
             planned = self._blocks.lend(planned)
         if copies:
             planned = copies.lend(planned)
-        boosting = Boosting(open_cache(stack, prepared, self._executor, planned))
+        boosting = Boosting(open_cache(stack, prepared, self._executor, planned), callbacks, progress)
         arena = stack.enter_context(closing(Arena(planned.plan.cache_ceiling, prepared.params.work_dir)))
         for generator in boosting.generators:
             generator.spill_to(arena)

@@ -66,7 +66,7 @@ def question(model: Model, split: Split, levels: Mapping[OneHotSplit, str]) -> s
     if isinstance(split, CtrSplit):
         ctr = split.ctr
         parts = [label(names[feature], 24) for feature in dict.fromkeys(ctr.tensor.categories or ctr.tensor.features)]
-        if ctr.tensor.categories:
+        if not ctr.tensor.is_numeric_key:
             parts += [question(model, part, levels) for part in ctr.tensor.conditions]
         statistic = "frequency" if ctr.kind in FREQUENCIES else "label statistic"
         border = split.border / (ctr.scale or 1) - ctr.shift

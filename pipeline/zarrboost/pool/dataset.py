@@ -18,7 +18,8 @@ from zarrboost.errors import InputError, shorten
 from zarrboost.model.borders import Borders
 from zarrboost.model.ensemble import ClassLabel, Model
 from zarrboost.model.schema import FIRST_RULES, NUMBER, Schema
-from zarrboost.params import COLUMNS, clean
+from zarrboost.param_rules import COLUMNS
+from zarrboost.params import clean
 from zarrboost.pool import pairing, spooling
 from zarrboost.pool.features import (
     find_features,

@@ -11,7 +11,8 @@ import pyarrow as pa
 from zarrboost.errors import InputError, shorten, suggest
 from zarrboost.model.inputs import value_types
 from zarrboost.model.schema import CATEGORY, NUMBER, Schema
-from zarrboost.params import COLUMNS, clean
+from zarrboost.param_rules import COLUMNS
+from zarrboost.params import clean
 from zarrboost.pool.pool import Pool
 from zarrboost.readers.table import Table
 from zarrboost.readers.types.arrow import is_categorical

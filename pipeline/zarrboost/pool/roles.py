@@ -9,7 +9,8 @@ import numpy as np
 
 from zarrboost.engine.current import computed
 from zarrboost.errors import InputError, shorten
-from zarrboost.params import COLUMNS, clean
+from zarrboost.param_rules import COLUMNS
+from zarrboost.params import clean
 from zarrboost.pool.features import require_columns
 from zarrboost.pool.folds import FOLD
 from zarrboost.pool.pairing import kept_in_step, require_fixed_order

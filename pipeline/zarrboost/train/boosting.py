@@ -49,7 +49,7 @@ class Boosting(Fit):
         progress: Progress | None = None,
         generators: Sequence[FeatureGenerator] | None = None,
     ) -> None:
-        self.prepared, self.cache, self.grower = fit.prepared, fit.cache, fit.grower
+        self.prepared, self.cache = fit.prepared, fit.cache
         self.report = fit.cache.report
         self.monitor = Monitor(fit.prepared, callbacks, progress)
         self.generators = usual_generators(fit) if generators is None else generators
@@ -81,14 +81,14 @@ class Boosting(Fit):
 
     def add_tree(self, grown: Grown) -> None:
         """Tell the rows and the generators of a tree that was just grown, or that this same fit grew before."""
-        objective, shape = self.prepared.objective, grown.shape
+        objective, tree = self.prepared.objective, grown.tree
         self.cache.append(Shrinking(grown, objective.kept_share, objective.bias) if objective.shrink_rate else grown)
         self.grown.append(grown)
-        self.tree_bytes += self.prepared.tree_bytes(shape.n_leaves)
-        splits = self.grower.splits(shape, self.prepared.columns)
-        self.trees.append(Tree(splits, grown.values[0], grown.weights, grown.rows, shape.children))
+        self.tree_bytes += self.prepared.tree_bytes(tree.n_leaves)
+        splits = self.prepared.columns.splits(tree)
+        self.trees.append(Tree(splits, grown.values[0], grown.weights, grown.rows, tree.children))
         for generator in self.generators:
-            generator.after_tree(shape, len(self.trees))
+            generator.after_tree(tree, len(self.trees))
 
     @property
     def n_grown(self) -> int:

@@ -42,7 +42,6 @@ class CachedFit(NamedTuple):
 
     prepared: Prepared
     context: GrowthContext
-    grower: type[Grower]
     cache: FitCache[Coordinator]
     budget: Budget
 
@@ -86,7 +85,7 @@ def open_cache(stack: ExitStack, prepared: Prepared, executor: Executor, planned
     cache = stack.enter_context(executor.cache(loads, settings, factory))
     if plan.gpu and (n_streamed := cache.ask(Coordinator.reduce, _CountStreamed())):
         say(params.verbose, _STREAMING.format(n_streamed))
-    return CachedFit(prepared, context, grower, cache, executor.budget())
+    return CachedFit(prepared, context, cache, executor.budget())
 
 
 class _CountStreamed(Sum[FitState, int]):

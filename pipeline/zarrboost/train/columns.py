@@ -5,23 +5,24 @@ from __future__ import annotations
 import itertools
 import math
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from zarrboost.arrays import Array
-from zarrboost.kernels.arguments import ONE_HOT, ORDERED, SET
+from zarrboost.kernels import host
+from zarrboost.kernels.arguments import COLUMN, LEVELS, ONE_HOT, ONE_LEVEL, ORDERED, PLAIN, SET, SIDED, VARIANT
 from zarrboost.model.borders import Borders, missing_ends, ordinary
 from zarrboost.model.pairs import Pair, Rounded
 from zarrboost.model.splits import FloatSplit, OneHotSplit, PairSplit, SetSplit, SidedSplit, Split, Tensor
 from zarrboost.params import Params
 from zarrboost.pool.binning.borders import DEFAULT_BORDER_COUNT
+from zarrboost.train.binned_tree import BinnedTree, Cut
 from zarrboost.train.categories.limits import SMALL_TABLE
 from zarrboost.train.categories.numeric_keys import cells_of
 from zarrboost.train.categories.scheme import Scheme, Statistic
 from zarrboost.train.categories.tracker import Parts
-from zarrboost.train.cuts import AnyCut, Cut
 
 _MAX_COMBINATIONS = 32
 _MAX_COMBINATION_COLUMNS = 128
@@ -118,10 +119,10 @@ class Columns:
         for column, (values, high) in enumerate(zip(self.borders.values, self.borders.nan_high)):
             if params.missing_splits == "learned" and len(values) > 1 and missing_ends(values)[int(high)]:
                 self.missing[column] = len(values) * high
-        self.has_set_splits = bool(SET in self.kinds or (self.missing >= 0).any())  # whether a `TableCut` may come
+        self.has_set_splits = bool(SET in self.kinds or (self.missing >= 0).any())  # or ranges of bins only
         self.lists = np.zeros((len(self), 0), np.uint64)  # of interaction constraints that have the column, as bits
         self.features = [*self.numbers, *self.levels]  # by column
-        self.known: dict[int, Split] = {}  # splits that were made since the tensors last changed
+        self.known: dict[tuple[int, int, int], Split] = {}  # splits that were made since the tensors last changed
         self._lists_of_features = self.lists[:0]
         self.weights = np.ones(len(self))  # on the gain
         self._weights_of_features: dict[int, float] = {}
@@ -166,7 +167,7 @@ class Columns:
         return len(self.n_bins)
 
     @cached_property
-    def all_levels(self) -> tuple[Array, Array]:
+    def _all_levels(self) -> tuple[Array, Array]:
         """The levels of all columns in one array, and the position at which each column's levels start."""
         sizes = [0] * len(self.numbers) + list(map(len, self.levels.values()))
         return np.concatenate(list(self.levels.values())), np.cumsum([0, *sizes])
@@ -192,33 +193,52 @@ class Columns:
             raise LookupError(f"Column {column} has no statistic.")
         return tensor, self.statistics[column - self._ends[position]]
 
-    def split(self, cut: AnyCut) -> Split:
-        column = cut.column
+    def splits(self, tree: BinnedTree) -> tuple[Split, ...]:
+        """Turn a tree's splits into a model's. Trees share those that are equal, but for sets of levels."""
+        sets, splits = self._set_splits(tree), []
+        for _, column, threshold, variant, _ in tree.table.tolist():
+            key = column, threshold, variant
+            if variant != LEVELS and key not in self.known:
+                self.known[key] = self._split(*key)
+            splits.append(next(sets) if variant == LEVELS else self.known[key])
+        return tuple(splits)
+
+    def _set_splits(self, tree: BinnedTree) -> Iterator[Split]:
+        table = tree.table[tree.table[:, VARIANT] == LEVELS]
+        levels, ends = host.list_levels(table, tree.members, *self._all_levels)
+        packed, bounds = levels.tobytes(), [0, *(ends * levels.itemsize).tolist()]
+        for column, (start, stop) in zip(table[:, COLUMN].tolist(), itertools.pairwise(bounds)):
+            yield SetSplit(self.features[column], packed[start:stop])
+
+    def _split(self, column: int, threshold: int, variant: int) -> Split:
         if column >= self.first_pair:
             pair, borders = self._pairs[column - self.first_pair]
-            return PairSplit(pair, float(borders[cut.low - 1]))
-        if isinstance(cut, Cut) and (held := self.statistic_at(column)):
-            return held[1].split(self.tensor(held[0]), cut)
+            return PairSplit(pair, float(borders[threshold]))
+        if held := self.statistic_at(column):
+            return held[1].split(self.tensor(held[0]), threshold, variant)
         feature = self.features[column]
-        if column < len(self.numbers):
-            borders = self.borders.values[column]
-            if isinstance(cut, Cut):
-                return FloatSplit(feature, float(borders[cut.low - 1]))
+        if variant == ONE_LEVEL:
+            return OneHotSplit(feature, int(self.levels[feature][threshold]))
+        borders = self.borders.values[column]
+        if variant == SIDED:
             limit = borders[-1] if self.borders.nan_high[column] else -borders[0]
-            return SidedSplit(feature, float(borders[cut.low - 1]), float(limit))
-        if isinstance(cut, Cut):
-            return OneHotSplit(feature, int(self.levels[feature][cut.low]))
-        return SetSplit(feature, self.levels[feature].compress(cut.goes_right()).tobytes())
+            return SidedSplit(feature, float(borders[threshold]), float(limit))
+        return FloatSplit(feature, float(borders[threshold]))
+
+    def _condition(self, cut: Cut) -> Split:
+        if cut.column < len(self.numbers):
+            return self._split(cut.column, cut.low - 1, PLAIN)
+        return self._split(cut.column, cut.low, ONE_LEVEL)
 
     def tensor(self, parts: Parts) -> Tensor:
-        if parts.categories:
+        if not parts.is_numeric_key:
             return self._new_tensor(parts)
         if parts not in self._of_keys:
             self._of_keys[parts] = self._new_tensor(parts)
         return self._of_keys[parts]
 
     def _new_tensor(self, parts: Parts) -> Tensor:
-        splits = [self.split(cut) for cut in parts.cuts]
+        splits = [self._condition(cut) for cut in parts.cuts]
         tensor = Tensor(
             tuple(self.categories[row] for row in parts.categories),
             tuple(split for split in splits if isinstance(split, FloatSplit)),

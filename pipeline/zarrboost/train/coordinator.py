@@ -18,6 +18,7 @@ from zarrboost.engine.rounds import Rounds
 from zarrboost.kernels.host import exact
 from zarrboost.losses.hazards import Cox
 from zarrboost.model.splits import CtrTable
+from zarrboost.train.binned_tree import BinnedTree
 from zarrboost.train.categories.limits import Limits
 from zarrboost.train.categories.table_cache import TableCache, TensorAssignment
 from zarrboost.train.categories.tables import TableBuilder
@@ -31,7 +32,7 @@ from zarrboost.train.measure import Measured, MetricValues
 from zarrboost.train.risk_sets import SummingRisks
 from zarrboost.train.sample import SummingLeafSizes, rounded_leaves
 from zarrboost.train.sampling import Counts, Magnitudes, Sampler
-from zarrboost.train.state import FitState, Grown, Shape
+from zarrboost.train.state import FitState, Grown
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,8 +121,8 @@ class Coordinator:
     def size_combinations(self, tensors: Sequence[Parts], most_keys: Sequence[int], room: int) -> list[int | None]:
         return self._tables.size_combinations(tensors, most_keys, room)
 
-    def model_tables(self, tensors: Sequence[Parts], repeats: Sequence[int]) -> list[CtrTable]:
-        return self._tables.model_tables(tensors, repeats)
+    def model_tables(self, tensors: Sequence[Parts]) -> list[CtrTable]:
+        return self._tables.model_tables(tensors)
 
     @property
     def _grower(self) -> Grower:
@@ -170,16 +171,16 @@ class Coordinator:
         sums = self.rounds.reduce(SummingLeafSizes()) if self._one_pass else None
         return Scored(metrics, None if sums is None else exact.to_float(sums))
 
-    def _solve_leaves(self, shape: Shape) -> Grown:
+    def _solve_leaves(self, tree: BinnedTree) -> Grown:
         objective = self._context.objective
-        by_order = [self._solver.solve(shape, order) for order in range(self._factory.n_orders)]
+        by_order = [self._solver.solve(tree, order) for order in range(self._factory.n_orders)]
         weights, rows = by_order[0].weights, by_order[0].rows
         values = np.array([leaves.values for leaves in by_order]) * objective.learning_rate
         if self._one_pass:
             rows = np.rint(weights * (objective.n_rows / objective.total_weight))  # until the tree is scored
             values = rounded_leaves(values, weights)
         return Grown(
-            shape=shape,
+            tree=tree,
             values=values,
             weights=weights * objective.weight_unit,
             rows=rows,

@@ -16,7 +16,8 @@ from zarrboost.losses.names import make_loss
 from zarrboost.losses.regression import Huber
 from zarrboost.model.ensemble import ClassLabel, Model
 from zarrboost.model.outputs import family, has_open_bounds
-from zarrboost.params import ANY_TASK, CLASSIFY, PLAIN, RANK, REGRESS, ClassWeights, Params
+from zarrboost.param_rules import ClassWeights
+from zarrboost.params import ANY_TASK, CLASSIFY, PLAIN, RANK, REGRESS, Params
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.profiling.profiles import MAX_CLASSES, Profile
 from zarrboost.pool.profiling.weights import weight_unit

@@ -18,11 +18,11 @@ from zarrboost.kernels.arguments import ALL_ROWS, BAYESIAN, BERNOULLI, MVS, N_MA
 from zarrboost.kernels.streams import stream
 from zarrboost.losses.base import PointwiseLoss
 from zarrboost.params import Params
+from zarrboost.train.categories.limits import SMALL_TABLE
 from zarrboost.train.objective import Objective
 
 _KINDS = {"No": ALL_ROWS, "Bernoulli": BERNOULLI, "Bayesian": BAYESIAN, "MVS": MVS}
 _DEFAULT_SETTINGS = {"Bernoulli": 0.66, "Bayesian": 1.0}
-_FEW_ROWS = 10_000  # below which a sample saves no time, so that a loss's own bootstrap serves any shape
 _ENOUGH_ROWS = 400_000  # for MVS, whose further rows would cost time and find the same splits
 # MVS's least and most share. Other trees than symmetric ones overfit less with few rows, those of the larger gradients.
 _SYMMETRIC_SHARES, _OTHER_SHARES = (0.4, 0.8), (0.3, 0.4)
@@ -95,7 +95,8 @@ class Bootstrap(NamedTuple):
     def of(cls, params: Params, objective: Objective) -> Bootstrap:
         share_for_mvs = params.subsample or _usual_share(params, objective.n_rows)
         suits_one_pass = _suits_one_pass(params, objective, share_for_mvs)
-        pays = suits_one_pass or (not params.symmetric and objective.n_rows >= _FEW_ROWS)
+        # On a small table a sample saves no time, so that a loss's own bootstrap serves any shape.
+        pays = suits_one_pass or (not params.symmetric and objective.n_rows >= SMALL_TABLE)
         name = _bootstrap_name(params, "MVS" if pays else objective.loss.bootstrap)
         given = params.bagging_temperature if name == "Bayesian" else params.subsample
         usual = share_for_mvs if name == "MVS" else _DEFAULT_SETTINGS.get(name, 1.0)

@@ -1,8 +1,8 @@
-"""`FitState`: what one fit keeps for the rows of a block, and `Shape`, which sends them down a tree."""
+"""`FitState`: what one fit keeps for the rows of a block, and how it sends them down a tree."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -19,40 +19,10 @@ from zarrboost.kernels.protocol import Formula, RowMajorBlock
 from zarrboost.kernels.streams import stream
 from zarrboost.losses.base import Loss, formula_of
 from zarrboost.pool.rows.blocks import Block
-from zarrboost.train.cuts import AnyCut, Cut
+from zarrboost.train.binned_tree import BinnedTree
 
 LEARN = 0  # the data set that is trained on; eval sets count from 1
 N_SLOTS = 16  # of time. A row's statistics come from the rows in earlier slots; an eval row's, from all.
-
-
-class Shape(Protocol):
-    """A tree without its leaves' values, as a grower finds it. Equal shapes route rows alike."""
-
-    @property
-    def cuts(self) -> tuple[AnyCut, ...]:
-        """The tree's cuts, in the order of `Tree.splits`."""
-
-    @property
-    def children(self) -> Array | None:
-        """Each node's two children, as in `Tree.children`, or None for a symmetric tree."""
-
-    @property
-    def n_leaves(self) -> int: ...
-
-    def route(self, state: FitState, leaf: Array, earlier: Shape | None) -> None:
-        """Fill `leaf`, which has the rows' leaves under an `earlier` shape, or for None zeros."""
-
-    def paths(self, n_binned: int, extended: bool) -> Iterable[Sequence[Cut]]:
-        """Give sequences of cuts that a row may meet, in the order of their choice, to propose combinations from.
-
-        They have each column from `n_binned` on that the tree uses, and need no more unless they are to be `extended`.
-        """
-
-    def monotone(self, values: Array, weights: Array, directions: Array) -> Array:
-        """Find nearly the closest leaf values (leaves, 1) that keep to the columns' directions."""
-
-    def to_json(self) -> object:
-        """Give the shape as the JSON that its grower's `restore` takes."""
 
 
 class SpanSample(Protocol):
@@ -137,10 +107,10 @@ class FitState(Cached):
         _begin(self.arrays.at_rest(), block, start, held_out)
         self.n_sampled = 0  # rows, whose numbers are the first in `sampled`
         self.quantized_by: Sampling | None = None  # which `gradients` and `sampled` were drawn with
-        self.partitioned: Shape | None = None  # by whose splits the `ranges` are known
+        self.partitioned: BinnedTree | None = None  # by whose splits the `ranges` are known
         self.unwritten = self.layouts = layouts  # whose part of the row-major bins is out of date
         self._row_major: RowMajorBlock | None = None
-        self._routed: Shape | None = None  # under which the array "leaf" has the rows' leaves
+        self._routed: BinnedTree | None = None  # under which the array "leaf" has the rows' leaves
         self._has_derivatives = False  # at the present scores
         if lender:
             self.arrays["by_rows"], self.unwritten = lender.arrays["by_rows"], ()
@@ -208,23 +178,62 @@ class FitState(Cached):
     def learns_in(self, order: int) -> bool:
         return self.data_set == LEARN and self.order == order
 
-    def leaves(self, shape: Shape) -> Array:
-        """Give each row's leaf under this shape, routing the rows if that is not yet done."""
+    def leaves(self, tree: BinnedTree) -> Array:
+        """Give each row's leaf in this tree, routing the rows if that is not yet done."""
+        route = self._route_by_levels if tree.symmetric else self._route_by_nodes
         if not self._grows:
-            shape.route(self, leaf := self.device.memory.zeros(self.block.n_rows, np.uint16), None)
+            route(tree, leaf := self.device.memory.zeros(self.block.n_rows, np.uint16))
             return leaf
-        if shape != self._routed:
-            shape.route(self, self.arrays["leaf"], self._routed)
+        if tree != self._routed:
+            route(tree, self.arrays["leaf"])
             self.arrays.changed("leaf")
-            self._routed = shape
+            self._routed = tree
         return self.arrays["leaf"]
 
-    def add_tree(self, shape: Shape, values: Array) -> None:
-        leaf = self.leaves(shape)
+    def partition(self, tree: BinnedTree) -> RowMajorBlock:
+        """Group the sampled rows by the tree's nodes, as far as they are not yet, and give the block that has them."""
+        block, n_done = self.row_major(), self._n_partitioned(tree)
+        if n_done < tree.n_splits or not n_done:
+            block.partition(tree.table, tree.members, n_done, self.n_sampled)
+            self.partitioned = tree
+        return block
+
+    def _n_partitioned(self, tree: BinnedTree) -> int:
+        """Count the tree's splits by which the sampled rows are grouped already."""
+        done = self.partitioned
+        if done and (tree.begins_with(done) or done.begins_with(tree)):
+            return min(tree.n_splits, done.n_splits)
+        return 0
+
+    def _route_by_levels(self, tree: BinnedTree, leaf: Array) -> None:
+        """Apply those levels of a symmetric tree that `leaf` lacks."""
+        n_done = 0
+        if self._routed and tree.begins_with(self._routed):
+            n_done = self._routed.n_splits
+        elif self._routed:
+            self.device.memory.clear(leaf)
+        for depth in range(n_done, tree.n_splits):
+            split = tree.split(depth)
+            bins = self.column(split.column)
+            if not split.members and (cut := split.cut):
+                self.device.routing.route_by_range(leaf, bins, cut.low, cut.high, depth)
+            else:
+                self.device.routing.route_by_table(leaf, bins, split.goes_right(), depth)
+
+    def _route_by_nodes(self, tree: BinnedTree, leaf: Array) -> None:
+        if not tree.n_splits:
+            self.device.memory.clear(leaf)
+        elif self._n_partitioned(tree):
+            self.partition(tree).write_leaves(leaf, tree.leaf_of_node, tree.nodes())
+        else:
+            self.device.routing.route_by_nodes(leaf, self.block.bins, self.statistics, tree.nodes())
+
+    def add_tree(self, tree: BinnedTree, values: Array) -> None:
+        leaf = self.leaves(tree)
         self.device.routing.add_leaf_values(self.scores, leaf, values)
         self.arrays.changed("scores")
         if self.sample:
-            self.sample.count_leaves(self, leaf, shape.n_leaves)
+            self.sample.count_leaves(self, leaf, tree.n_leaves)
         self.forget_tree()
 
     def forget_tree(self) -> None:
@@ -288,11 +297,11 @@ def _slots(block: Block, start: Start) -> Array | int:
 class Grown:
     """A finished tree over the fit's own columns, which is also the log's entry for it."""
 
-    shape: Shape
+    tree: BinnedTree
     values: Array  # (orders, leaves, dimensions)
     weights: Array
     rows: Array
     large = False
 
     def apply(self, state: FitState) -> None:
-        state.add_tree(self.shape, self.values[state.order])
+        state.add_tree(self.tree, self.values[state.order])

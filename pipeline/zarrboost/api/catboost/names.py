@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from zarrboost.errors import ParameterError
-from zarrboost.params import CONSTRUCTOR_DEFAULTS, LOSSGUIDE, choice, clean, refuse_unknown, whole
+from zarrboost.param_rules import choice, whole
+from zarrboost.params import CONSTRUCTOR_DEFAULTS, LOSSGUIDE, clean, refuse_unknown
 
 
 class Name(NamedTuple):

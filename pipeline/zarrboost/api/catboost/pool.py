@@ -14,7 +14,8 @@ from zarrboost.api.catboost.keywords import suggesting
 from zarrboost.api.catboost.names import LACKING, translated
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
-from zarrboost.params import choice, clean, refuse_unknown
+from zarrboost.param_rules import choice
+from zarrboost.params import clean, refuse_unknown
 from zarrboost.pool import pool
 from zarrboost.store.location import Location
 

@@ -10,7 +10,7 @@ from zarrboost.documents import Document
 from zarrboost.engine.executor import Executor
 from zarrboost.jobs.preset.members import further_members
 from zarrboost.jobs.preset.sample import N_FOLDS, Sample
-from zarrboost.jobs.preset.trials import Train, Trials
+from zarrboost.jobs.preset.trials import Begin, Trials
 from zarrboost.jobs.rules import power, two_digits
 from zarrboost.params import DEPTHWISE, LOSSGUIDE, SYMMETRIC, Params, differences, with_choices
 from zarrboost.train.monitoring.progress import Progress
@@ -32,19 +32,19 @@ _SLOWEST = 2.0  # the most that another shape may need of the first's length
 _LEAVES_POWER, _LENGTH_POWER = 0.5, 0.25  # of the rows
 
 
-class _Pace(NamedTuple):
+class _Schedule(NamedTuple):
     rate: float  # unless that would take more than the most trees
     most_trees: int
 
 
-_FINE, _COARSE = _Pace(0.03, 3000), _Pace(0.04, 2000)  # for the first member, and for the others
+_FINE, _COARSE = _Schedule(0.03, 3000), _Schedule(0.04, 2000)  # for the first member, and for the others
 
 
-def choose(prepared: Prepared, train: Train, executor: Executor, progress: Progress | None) -> Params:
+def choose(prepared: Prepared, begin: Begin, executor: Executor, progress: Progress | None) -> Params:
     params, sample = prepared.params, Sample.of(prepared)
     if progress:
         progress.restart(_MOST_TRIALS, "Trial")
-    trials = Trials(sample, train, executor, progress)
+    trials = Trials(sample, begin, executor, progress)
     if sample.n_rows < _FEW_ROWS or not trials.folds:
         return params
     best, others = _race(prepared, params.asked, trials)
@@ -102,9 +102,9 @@ def _enlarged(best: Document, more_rows: float) -> Document:
     return best | {"max_leaves": min(round(best["max_leaves"] * factor), _MOST_LEAVES)}
 
 
-def _steps(length: float, asked: Document, pace: _Pace) -> Document:
+def _steps(length: float, asked: Document, schedule: _Schedule) -> Document:
     """Choose the number of trees and the learning rate whose product is this `length`."""
     if "learning_rate" in asked:
         return {"iterations": min(math.ceil(length / asked["learning_rate"]), _MOST_AT_OWN_RATE)}
-    n_trees = asked.get("iterations", min(max(math.ceil(length / pace.rate), _FEWEST_TREES), pace.most_trees))
+    n_trees = asked.get("iterations", min(max(math.ceil(length / schedule.rate), _FEWEST_TREES), schedule.most_trees))
     return {"iterations": n_trees, "learning_rate": two_digits(min(length / n_trees, 0.5))}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import math
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import NamedTuple
 
 import numpy as np
@@ -20,10 +21,11 @@ from zarrboost.losses.custom import CustomLoss
 from zarrboost.model.ensemble import Model
 from zarrboost.params import Params, overridden, with_choices
 from zarrboost.pool.pool import Pool
+from zarrboost.train.fits import Fit
 from zarrboost.train.monitoring.progress import Progress
 
 logger = logging.getLogger(__name__)
-Train = Callable[[Pool, Pool, Params], Model]
+Begin = Callable[[ExitStack, Pool, Pool, Params], Fit]  # on a fold's training and held-out rows
 
 _HELD_OUT_ROWS, _MOST_FOLDS = 3000, 3  # further folds are tried until so many rows have judged
 _RATE, _MOST_RATE, _TREES, _PATIENCE = 0.2, 0.5, 200, 20
@@ -42,8 +44,8 @@ class Result(NamedTuple):
 
 
 class Trials:
-    def __init__(self, sample: Sample, train: Train, executor: Executor, progress: Progress | None) -> None:
-        self._train, self._progress = train, progress
+    def __init__(self, sample: Sample, begin: Begin, executor: Executor, progress: Progress | None) -> None:
+        self._begin, self._progress = begin, progress
         self.prepared = prepared = sample.prepared
         params, objective = prepared.params, prepared.objective
         n_folds = 1 if params.has_time else min(math.ceil(5 * _HELD_OUT_ROWS / max(sample.n_rows, 1)), _MOST_FOLDS)
@@ -61,14 +63,14 @@ class Trials:
         self._metric: Metric = prepared.metrics[0] if custom else objective.loss
         self._results: dict[str, Result] = {}
         self._held_out = [HeldOut(pool, executor) for _, pool in self.folds] if params.leaves_blend_open else []
-        self.leader: Model | None = None  # the first fold's model of the best short trial so far
+        self.leader: Model | None = None  # the first fold's model of the best short trial, if a blend is to be chosen
 
     def loss(self, candidate: Document) -> float:
         return self.result(candidate).loss
 
     def result(self, candidate: Document) -> Result:
         n_trees = min(self._n_trees, _TREES)
-        return self._result(candidate, n_trees, min(_RATE * _TREES / n_trees, _MOST_RATE), _PATIENCE)
+        return self._result(candidate, n_trees, min(_RATE * _TREES / n_trees, _MOST_RATE), _PATIENCE, self._held_out)
 
     def loss_of_mean(self, candidates: Sequence[Document]) -> float:
         """Give the loss of the mean of these candidates' models, summed over the folds."""
@@ -80,22 +82,24 @@ class Trials:
     def length(self, candidate: Document) -> float:
         n_trees = min(self._n_trees, _TREES * _LONGER)
         rate = min(max(_RATE / _FINER, _RATE * _TREES / n_trees), _MOST_RATE)
-        return self._result(candidate, n_trees, rate, _PATIENCE * _LONGER).length
+        return self._result(candidate, n_trees, rate, _PATIENCE * _LONGER, []).length
 
-    def _result(self, candidate: Document, n_trees: int, rate: float, patience: int) -> Result:
-        """Run a candidate's trial, unless it has been run. The user's own settings stand, but for the seed."""
+    def _result(self, candidate: Document, n_trees: int, rate: float, patience: int, scored: list[HeldOut]) -> Result:
+        """Run a candidate's trial, unless it has been run. The user's own settings stand, but for the seed.
+
+        The folds' models are only made if there are held-out rows to be `scored`.
+        """
         steps = {"iterations": n_trees, "learning_rate": rate, "early_stopping_rounds": patience}
         seed = {"random_seed": candidate.get("random_seed", self._params.random_seed)}
         settings = overridden(with_choices(self._params, candidate), steps | seed)
         if (key := repr(settings.model_settings())) not in self._results:
             with input_warnings.unsaid():
-                models = [self._train(*pools, settings) for pools in self.folds]
-                scores = [rows.scores_of(model) for rows, model in zip(self._held_out, models)]
-            curves = list(map(self._curve, models))
+                curves, models = zip(*(self._fit(pools, settings, bool(scored)) for pools in self.folds))
+                scores = [rows.scores_of(model) for rows, model in zip(scored, models)]
             longest = max(map(len, curves))
             mean = np.mean([np.pad(curve, (0, longest - len(curve)), "edge") for curve in curves], axis=0)
             best = int(np.argmin(mean))
-            if patience == _PATIENCE and all(mean[best] < result.loss for result in self._results.values()):
+            if scored and all(mean[best] < result.loss for result in self._results.values()):
                 self.leader = models[0]
             self._results[key] = Result(float(mean[best]), (best + 1) * rate, scores)
             logger.info("Trial of %s: a loss of %g at a length of %g", candidate, *self._results[key][:2])
@@ -104,8 +108,13 @@ class Trials:
                 self._progress.update(len(self._results), "best", {"held out": abs(least)})
         return self._results[key]
 
-    def _curve(self, model: Model) -> Array:
-        return self._as_losses(np.array(next(iter(model.history["validation"].values()))))
+    def _fit(self, pools: tuple[Pool, Pool], settings: Params, gives_model: bool) -> tuple[Array, Model | None]:
+        """Train on one fold, and give the held-out loss after each tree."""
+        with ExitStack() as stack:
+            fit = self._begin(stack, *pools, settings)
+            fit.advance(settings.iterations)
+            curve = next(iter(fit.monitor.history["validation"].values()))
+            return self._as_losses(np.array(curve)), fit.model() if gives_model else None
 
     def _as_losses(self, values: Array) -> Array:
         """Turn values of the metric so that lower is better."""

@@ -10,7 +10,8 @@ from typing import Annotated, Any, get_type_hints
 
 from zarrboost.errors import ParameterError, suggest
 from zarrboost.model.inputs.grammar import MISSING_CELLS
-from zarrboost.params import SWITCH, Rule, choice, clean, require, whole
+from zarrboost.param_rules import SWITCH, Rule, choice, require, whole
+from zarrboost.params import clean
 
 
 def _encoding(value: Any) -> str:

@@ -11,8 +11,8 @@ from zarrboost.errors import ParameterError
 from zarrboost.model.borders import Borders, are_for_missing
 from zarrboost.model.schema import CATEGORY, Schema
 from zarrboost.params import Params
+from zarrboost.train.binned_tree import Cut
 from zarrboost.train.categories.tracker import Parts
-from zarrboost.train.cuts import Cut
 
 _ROWS_PER_CELL = 30  # of a pair's grid, on average
 _FEWEST_STEPS, _MOST_STEPS = 8, 128  # along each of its features

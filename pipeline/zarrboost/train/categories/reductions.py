@@ -139,7 +139,6 @@ class TranslateKeys(Sum[FitState, list[Array]]):
     """A reduction that gives CatBoost's key for each of ours."""
 
     key_sets: Sequence[KeySet]
-    repeats: Sequence[int]  # how many more times each tensor's first category is folded in
     name = "translate-keys"
 
     def start(self) -> list[Array]:
@@ -151,7 +150,7 @@ class TranslateKeys(Sum[FitState, list[Array]]):
         for number, positions in _positions(self.key_sets, state):
             tensor = self.key_sets[number].tensor
             keys = state.device.memory.zeros(state.block.n_rows, np.uint64)
-            for category in tensor.categories[:1] * self.repeats[number] + tensor.categories:
+            for category in tensor.categories:
                 state.device.keys.chain_category(keys, state.block.hashes[category])
             for cut in tensor.cuts:
                 state.device.keys.chain_range(keys, state.block.bins[cut.column], cut.low, cut.high)

@@ -13,7 +13,6 @@ from zarrboost.losses.base import HostRows, Loss
 from zarrboost.model.splits import Ctr, CtrSplit, Tensor
 from zarrboost.pool.rows.blocks import Block
 from zarrboost.train.categories.encoding import Encoder, MeanEncoder, bin_ctr
-from zarrboost.train.cuts import Cut
 
 _BINS = 64
 _MOST_TARGETS = 16
@@ -30,8 +29,8 @@ class Statistic:
     n_bins: int
     kind = "Buckets"
 
-    def split(self, tensor: Tensor, cut: Cut) -> CtrSplit:
-        return CtrSplit(bin_ctr(tensor, self.target, self.n_targets, self.n_bins), cut.low - 0.5)
+    def split(self, tensor: Tensor, threshold: int, variant: int) -> CtrSplit:
+        return CtrSplit(bin_ctr(tensor, self.target, self.n_targets, self.n_bins), threshold + 0.5)
 
 
 def count_shift(most: int) -> int:
@@ -56,9 +55,9 @@ class Frequency(Statistic):
         halves = np.ldexp(1.0, np.arange(_FREQUENCY_STEPS + 1 - self.n_bins, 0))
         return np.append(halves, np.arange(1, _FREQUENCY_STEPS + 1) - 0.001).astype(np.float32)
 
-    def split(self, tensor: Tensor, cut: Cut) -> CtrSplit:
+    def split(self, tensor: Tensor, threshold: int, variant: int) -> CtrSplit:
         ctr = Ctr(tensor, self.kind, 0, prior=0.0, prior_weight=1.0, shift=0.0, scale=float(_FREQUENCY_STEPS))
-        return CtrSplit(ctr, float(self._borders[cut.low - 1]))
+        return CtrSplit(ctr, float(self._borders[threshold]))
 
     def encode(self, rows: Array, most: int, out: Array) -> None:
         """Fill out (keys, slots + 1) from the counts of `rows` (keys, slots), relative to the `most` of any key.

@@ -65,8 +65,8 @@ class TableCache:
         wanted = {column: tensor for column, tensor in assignment.tensors.items() if tensor in self._sizes}
         return FillStatistics(dict(zip(wanted, self._tables_of(list(wanted.values())))))
 
-    def model_tables(self, tensors: Sequence[Parts], repeats: Sequence[int]) -> list[CtrTable]:
-        return list(self._builder.model_tables(self._tables_of(tensors), repeats))
+    def model_tables(self, tensors: Sequence[Parts]) -> list[CtrTable]:
+        return list(self._builder.model_tables(self._tables_of(tensors)))
 
     def _tables_of(self, tensors: Sequence[Parts]) -> list[SlotTable]:
         new = [tensor for tensor in tensors if tensor not in self._tables]

@@ -113,13 +113,13 @@ class TableBuilder:
             table.encode(counts, keys)
         return [tables.pop(0).finished(self._dtype) for _ in key_sets]
 
-    def model_tables(self, tables: Sequence[SlotTable], repeats: Sequence[int]) -> Iterator[CtrTable]:
+    def model_tables(self, tables: Sequence[SlotTable]) -> Iterator[CtrTable]:
         """Yield the tables as a model holds them, under CatBoost's keys."""
         sizes = [32 * len(table.keys) for table in tables]
-        for together in in_rounds(zip(tables, repeats), sizes, self.round_bytes):
-            key_sets = [KeySet(table.tensor, table.keys) for table, _ in together]
-            translated = self.rounds.reduce_blocks(TranslateKeys(key_sets, [count for _, count in together]))
-            for (table, _), new_keys in zip(together, translated):
+        for together in in_rounds(tables, sizes, self.round_bytes):
+            key_sets = [KeySet(table.tensor, table.keys) for table in together]
+            translated = self.rounds.reduce_blocks(TranslateKeys(key_sets))
+            for table, new_keys in zip(together, translated):
                 keys, order = np.unique(new_keys[:-1], return_index=True)
                 counts = {kind: own[order] for kind, own in table.counts.items()}
                 denominators = {"Counter": int(counts["Counter"].max())} if "Counter" in counts else {}

@@ -14,7 +14,7 @@ from zarrboost.arrays import Array
 from zarrboost.kernels.devices import device_of
 from zarrboost.kernels.streams import stream
 from zarrboost.pool.rows.blocks import Block
-from zarrboost.train.cuts import Cut
+from zarrboost.train.binned_tree import Cut
 
 
 class Parts(NamedTuple):
@@ -31,9 +31,13 @@ class Parts(NamedTuple):
 
     def singly(self) -> list[Parts]:
         """List the parts one by one. The many cuts of a numeric key are one part."""
-        if self.cuts and not self.categories:
+        if self.is_numeric_key:
             return [self]
         return [Parts(cuts=(cut,)) for cut in self.cuts] + [Parts(categories=(row,)) for row in self.categories]
+
+    @property
+    def is_numeric_key(self) -> bool:
+        return bool(self.cuts) and not self.categories
 
     @property
     def n_cells(self) -> int:

@@ -16,7 +16,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,8 @@ from zarrboost.params import Params
 from zarrboost.store import checkpoints
 from zarrboost.store.location import Location
 from zarrboost.store.outputs import uninterrupted
-from zarrboost.train.state import Grown, Shape
+from zarrboost.train.binned_tree import BinnedTree
+from zarrboost.train.state import Grown
 from zarrboost.version import __version__
 
 logger = logging.getLogger(__name__)
@@ -37,7 +38,7 @@ logger = logging.getLogger(__name__)
 class Replay(NamedTuple):
     """The last trees of a checkpoint's model, as their fit grew them."""
 
-    shapes: Sequence[Any]  # as JSON
+    trees: Sequence[list[str]]  # as `BinnedTree.to_json` gives them
     arrays: dict[str, Array]
     n_inherited: int  # of the job's trees, which that fit took over as a model
     n_tables: int  # that came with those, and with any `init_model`
@@ -51,14 +52,13 @@ class Replay(NamedTuple):
             "rows": np.concatenate([tree.rows for tree in trees]),
             "magnitudes": magnitudes,
         }
-        return cls([tree.shape.to_json() for tree in trees], arrays, n_inherited, n_tables)
+        return cls([grown.tree.to_json() for grown in trees], arrays, n_inherited, n_tables)
 
-    def trees(self, restore: Callable[[Any], Shape]) -> list[Grown]:
-        """Unpack the trees, using `restore` to make each shape from its JSON."""
-        shapes = list(map(restore, self.shapes))
-        ends = np.cumsum([shape.n_leaves for shape in shapes])[:-1]
+    def grown(self, symmetric: bool) -> list[Grown]:
+        trees = [BinnedTree.from_json(symmetric, saved) for saved in self.trees]
+        ends = np.cumsum([tree.n_leaves for tree in trees])[:-1]
         parts = (np.split(self.arrays[name], ends, axis) for name, axis in (("values", 1), ("weights", 0), ("rows", 0)))
-        return [Grown(shape, values.copy(), weights, rows) for shape, values, weights, rows in zip(shapes, *parts)]
+        return [Grown(tree, values.copy(), weights, rows) for tree, values, weights, rows in zip(trees, *parts)]
 
 
 class Checkpoint(NamedTuple):
@@ -92,8 +92,8 @@ class Checkpointer:
             logger.warning("Starting afresh, since the checkpoint %s cannot be used: %s.", self._file, error)
             return None
         logger.warning("Resuming after tree %d from the checkpoint %s.", document["trees"], self._file)
-        saved = document["replay"] if document["release"] == __version__ else None
-        replay = Replay(saved["cuts"], arrays, saved["inherited"], saved["tables"]) if saved else None
+        saved = document.get("binned") if document["release"] == __version__ else None
+        replay = Replay(saved["trees"], arrays, saved["inherited"], saved["tables"]) if saved else None
         return Checkpoint(model, document["trees"], replay)
 
     def note(self, n_trees: int, make: Callable[[], Checkpoint]) -> None:
@@ -132,10 +132,10 @@ class Checkpointer:
     def write(self, checkpoint: Checkpoint) -> None:
         model = io.BytesIO()
         uninterrupted(lambda: zbm.write(checkpoint.model, model))
-        document = {"job": self._job, "release": __version__, "trees": checkpoint.n_trees, "replay": None}
+        document = {"job": self._job, "release": __version__, "trees": checkpoint.n_trees}
         arrays = {"model": np.frombuffer(model.getbuffer(), np.uint8)}
         if replay := checkpoint.replay:
-            document["replay"] = {"cuts": replay.shapes, "inherited": replay.n_inherited, "tables": replay.n_tables}
+            document["binned"] = {"trees": replay.trees, "inherited": replay.n_inherited, "tables": replay.n_tables}
             arrays |= replay.arrays
         checkpoints.write_checkpoint(self._file, document, arrays)
         self._saved_at = time.monotonic()

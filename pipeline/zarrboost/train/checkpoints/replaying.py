@@ -36,7 +36,7 @@ def replay_trees(boosting: Boosting, model: Model, replay: Replay) -> bool:
     """Add a checkpoint's trees to a new fit, and say whether they are still its model's. If not, the fit is spoilt."""
     if json.loads(json.dumps(boosting.monitor.settings)) != model.params:
         return False
-    trees = replay.trees(boosting.grower.restore)
+    trees = replay.grown(boosting.prepared.params.symmetric)
     for grown, tree in zip(trees, model.trees[-len(trees) :]):
         if grown is trees[-1] and not has_reached(boosting, model.history):
             return False

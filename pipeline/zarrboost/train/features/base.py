@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from zarrboost.engine.memory.arena import Arena
 from zarrboost.model.splits import CtrTable, Tensor
 from zarrboost.model.tree import Tree
-from zarrboost.train.state import Shape
+from zarrboost.train.binned_tree import BinnedTree
 
 
 class FeatureGenerator(ABC):
@@ -21,7 +21,7 @@ class FeatureGenerator(ABC):
         """Fill the columns that the first tree may use."""
 
     @abstractmethod
-    def after_tree(self, shape: Shape, n_trees: int) -> None:
+    def after_tree(self, tree: BinnedTree, n_trees: int) -> None:
         """Take note of a finished tree, and change the columns if that is due."""
 
     @abstractmethod

@@ -14,21 +14,22 @@ from dataclasses import replace
 
 from zarrboost.engine.memory.arena import Arena
 from zarrboost.engine.memory.arrays import Arrays
+from zarrboost.kernels.arguments import COLUMN, NODE
 from zarrboost.kernels.host import maths
 from zarrboost.kernels.streams import stream
 from zarrboost.model.splits import CtrSplit, CtrTable, Tensor
 from zarrboost.model.tree import Tree
+from zarrboost.train.binned_tree import BinnedTree, Cut
 from zarrboost.train.caching import CachedFit
 from zarrboost.train.categories.limits import SMALL_TABLE
 from zarrboost.train.categories.table_cache import TensorAssignment
 from zarrboost.train.categories.tables import in_rounds
 from zarrboost.train.categories.tracker import Parts
 from zarrboost.train.coordinator import Coordinator
-from zarrboost.train.cuts import Cut
 from zarrboost.train.features.base import FeatureGenerator
-from zarrboost.train.state import Shape
 
 _PERIOD = 10  # trees between changes
+_PROPOSING_SPLITS = 16  # a tree's first, and so its strongest, whose paths propose combinations
 # A tensor with binary splits outlives the tree that it came from, and in others would serve as a blurred copy of its
 # numeric features. So its score always has this factor, and only a real interaction is chosen.
 _WITH_SPLITS = 0.85
@@ -81,10 +82,9 @@ class CategoryGenerator(FeatureGenerator):
         sizes = [self._sizes[tensor] * self._limits.key_bytes for _, tensor in held]
         return [self._assignment(dict(together)) for together in in_rounds(held, sizes, self._round_bytes)]
 
-    def after_tree(self, shape: Shape, n_trees: int) -> None:
-        paths = shape.paths(self._columns.n_binned, extended=self._columns.n_combinations > 0)
+    def after_tree(self, tree: BinnedTree, n_trees: int) -> None:
         n_used = len(self._used)
-        self._bases.update(dict.fromkeys(base for path in paths for base in self._follow(path)).keys())
+        self._bases.update(dict.fromkeys(base for path in self._paths(tree) for base in self._follow(path)).keys())
 
         # Early trees change the active combinations more often, so that a short fit has its combinations too.
         if n_trees < self._params.iterations and (n_trees % _PERIOD == 0 or n_trees in (1, 2, 4, 7)):
@@ -112,8 +112,8 @@ class CategoryGenerator(FeatureGenerator):
 
     def _fetch(self, tensors: Iterable[Parts]) -> None:
         if new := [parts for parts in tensors if parts not in self._tables]:
-            repeats = [len(self._columns.tensor(parts).categories) - len(parts.categories) for parts in new]
-            self._tables.update(zip(new, map(self._kept, self._cache.ask(Coordinator.model_tables, new, repeats))))
+            for parts, table in zip(new, self._cache.ask(Coordinator.model_tables, new)):
+                self._tables[parts] = self._kept(table.with_idle_parts(self._columns.tensor(parts).n_idle_parts))
 
     def _kept(self, table: CtrTable) -> CtrTable:
         """Move a table to the arena, if there is one."""
@@ -134,6 +134,23 @@ class CategoryGenerator(FeatureGenerator):
         for arrays in self._in_arena:
             arrays.put_away()
 
+    def _paths(self, tree: BinnedTree) -> Iterator[list[Cut]]:
+        """Yield sequences of cuts that a row may meet, in the order of their choice.
+
+        Together they have each column of statistics that the tree uses.
+        """
+        if tree.symmetric:
+            yield [cut for depth in range(tree.n_splits) if (cut := tree.split(depth).cut)]
+            return
+        n_proposing = _PROPOSING_SPLITS if self._columns.n_combinations else 0
+        above = {0: list[Cut]()}
+        for number, node in enumerate(tree.table[:n_proposing, NODE].tolist()):
+            path, cut = above.pop(node), tree.split(number).cut
+            above[2 * number + 1] = above[2 * number + 2] = [*path, cut] if cut else path
+        yield from above.values()
+        used = sorted(set(tree.table[:, COLUMN].tolist()))
+        yield from ([Cut(column, 1, 255)] for column in used if column >= self._columns.n_binned)
+
     def _follow(self, path: Sequence[Cut]) -> Iterator[Parts]:
         """Note the tensors that a path uses, and yield those that CatBoost would have extended on the way."""
         binary = Parts()
@@ -148,7 +165,7 @@ class CategoryGenerator(FeatureGenerator):
                 base = held[0]
                 self._used.add((base, held[1].kind))
                 self._recent_use[base] += 1
-                if not base.categories:
+                if base.is_numeric_key:
                     continue
             if depth < self._params.depth - 1 and base.complexity < self._params.max_ctr_complexity:
                 yield base
@@ -237,7 +254,7 @@ class CategoryGenerator(FeatureGenerator):
         """Give the factor that a tensor's scores always have."""
         if tensor.complexity > 1 and self._n_rows and (tensor.cuts or self._has_full_levels(tensor)):
             return _BLURRED_COPY
-        return _WITH_SPLITS if tensor.cuts and tensor.categories else 1.0
+        return _WITH_SPLITS if tensor.cuts and not tensor.is_numeric_key else 1.0
 
     def _update_penalties(self) -> None:
         """Apply CatBoost's penalty for a table that the model does not have yet, which rises with the table's size."""

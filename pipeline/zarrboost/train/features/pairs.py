@@ -15,6 +15,7 @@ import numpy as np
 from zarrboost.arrays import Array
 from zarrboost.engine.reduction import Gather
 from zarrboost.kernels import host
+from zarrboost.kernels.arguments import COLUMN
 from zarrboost.kernels.devices import to_host
 from zarrboost.kernels.host import maths
 from zarrboost.kernels.streams import stream
@@ -22,14 +23,15 @@ from zarrboost.losses.base import Loss, on_host
 from zarrboost.model.borders import HIGHEST
 from zarrboost.model.pairs import PRODUCT, RATIO, SUM, Pair, middles
 from zarrboost.pool.cutting import choose_borders
+from zarrboost.train.binned_tree import BinnedTree
 from zarrboost.train.caching import CachedFit
 from zarrboost.train.coordinator import Coordinator
 from zarrboost.train.features.base import FeatureGenerator
-from zarrboost.train.state import FitState, Shape
+from zarrboost.train.state import FitState
 
 _LENGTHS = 1.0, 2.5, 5.0, 10.0  # trees times the learning rate, at which a share of the columns is filled
 _FEATURES = 16  # the most used, of which pairs are tried
-_CUTS = 32  # a tree's first, and so its strongest, which count as uses
+_SPLITS = 32  # a tree's first, and so its strongest, which count as uses
 _SAMPLE_ROWS, _SAMPLE_GRADIENTS = 1 << 14, 1 << 19
 _BINS = 16  # in which a candidate is judged
 
@@ -105,11 +107,12 @@ class PairGenerator(FeatureGenerator):
     def assignments(self) -> list[PairAssignment]:
         return self._assignments
 
-    def after_tree(self, shape: Shape, n_trees: int) -> None:
+    def after_tree(self, tree: BinnedTree, n_trees: int) -> None:
         if n_trees > self._stages[-1]:
             return
         sources = {assignment.column: assignment.sources for assignment in self._assignments}
-        self._uses.update(column for cut in shape.cuts[:_CUTS] for column in sources.get(cut.column, [cut.column]))
+        for column in tree.table[:_SPLITS, COLUMN].tolist():
+            self._uses.update(sources.get(column, [column]))
         due = sum(stage <= n_trees for stage in self._stages) * self._columns.n_pairs / len(self._stages)
         if n_trees in self._stages and (count := math.ceil(due) - len(self._assignments)):
             self._admit(count, n_trees)

@@ -1,19 +1,19 @@
-"""`Grower`: what the boosting loop asks for a tree's shape."""
+"""`Grower`: what the boosting loop asks for a tree's splits."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from zarrboost.engine.rounds import Rounds
 from zarrboost.kernels.arguments import Sampling
-from zarrboost.model.splits import Split
 from zarrboost.params import Params
+from zarrboost.train.binned_tree import BinnedTree
 from zarrboost.train.columns import Columns
 from zarrboost.train.measure import Measure, Measured
 from zarrboost.train.objective import Objective
 from zarrboost.train.sampling import Bootstrap, Sampler
 from zarrboost.train.setup.plan import Plan
-from zarrboost.train.state import FitState, Shape
+from zarrboost.train.state import FitState
 
 
 class GrowthContext(NamedTuple):
@@ -33,13 +33,5 @@ class Grower(Protocol):
     def start(self, number: int, sampling: Sampling, measure: Measure | None) -> Measured | None:
         """Begin the tree with this number, or begin it again. Any `measure` rides along with its first round."""
 
-    def finish(self) -> Shape:
+    def finish(self) -> BinnedTree:
         """Grow the rest of the tree."""
-
-    @staticmethod
-    def restore(saved: Any) -> Shape:
-        """Make a shape from its JSON in a checkpoint."""
-
-    @staticmethod
-    def splits(shape: Any, columns: Columns) -> tuple[Split, ...]:
-        """Turn the cuts of one of this grower's shapes into a model's splits."""

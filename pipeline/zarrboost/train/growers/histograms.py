@@ -15,9 +15,9 @@ from zarrboost.kernels.devices import to_host
 from zarrboost.kernels.layouts import Group
 from zarrboost.kernels.protocol import HistogramBuilder
 from zarrboost.losses.base import Loss
-from zarrboost.train.growers.node_shape import NodeShape
+from zarrboost.train.binned_tree import BinnedTree
 from zarrboost.train.measure import Measure, Measured, quantize_gradients
-from zarrboost.train.state import FitState, Shape
+from zarrboost.train.state import FitState
 from zarrboost.train.tally import Tally
 
 
@@ -80,7 +80,7 @@ class _Histograms(Reduction[FitState, _Building, SplitSums]):
 class SplitStatistics(_Histograms):
     """This reduction builds histograms by visiting every row and looking up its leaf."""
 
-    shape: Shape
+    tree: BinnedTree
     slot_of_leaf: Array  # -1 for a leaf that is not built
     n_slots: int
     few_blocks: bool = field(default=False, kw_only=True)  # for each thread
@@ -90,7 +90,7 @@ class SplitStatistics(_Histograms):
         return 8 * self.n_slots * self.group.n_bins * self.n_channels
 
     def _add_rows(self, builder: Any, state: FitState) -> HistogramBuilder:
-        leaf = state.leaves(self.shape)
+        leaf = state.leaves(self.tree)
         if state.layouts:
             builder = builder or self._row_builder(self.n_slots, state, self.few_blocks)
             state.row_major().add_leaves(builder, leaf, self.slot_of_leaf, self.n_slots, state.n_sampled)
@@ -105,7 +105,7 @@ class SplitStatistics(_Histograms):
 class NodeStatistics(_Histograms):
     """This reduction builds histograms by visiting only the rows of the nodes with these ids."""
 
-    shape: NodeShape
+    tree: BinnedTree
     nodes: Array
 
     @property
@@ -114,5 +114,5 @@ class NodeStatistics(_Histograms):
 
     def _add_rows(self, builder: HistogramBuilder | None, state: FitState) -> HistogramBuilder:
         builder = builder or self._row_builder(len(self.nodes), state)
-        self.shape.partition(state).add_nodes(builder, self.nodes)
+        state.partition(self.tree).add_nodes(builder, self.nodes)
         return builder

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,16 +14,13 @@ from zarrboost.kernels.arguments import Level, LevelSplit, Sampling, SplitParams
 from zarrboost.kernels.devices import device_of, find_device
 from zarrboost.kernels.layouts import Group
 from zarrboost.kernels.streams import stream
-from zarrboost.model.splits import Split
-from zarrboost.train.columns import Columns
-from zarrboost.train.cuts import Cut, TableCut, make_cut
+from zarrboost.train.binned_tree import BinnedSplit, BinnedTree
 from zarrboost.train.growers.base import GrowthContext
 from zarrboost.train.growers.histograms import SplitStatistics, SplitSums
 from zarrboost.train.growers.split_params import some_of, split_params
-from zarrboost.train.growers.symmetric_shape import SymmetricShape
 from zarrboost.train.measure import Measure, Measured
 from zarrboost.train.sampling import Sampler
-from zarrboost.train.state import FitState, Shape
+from zarrboost.train.state import FitState
 
 _NO_PARENTS = np.zeros(0, bool)
 
@@ -35,7 +32,7 @@ class _Growth:
     number: int
     sampling: Sampling
     params: SplitParams
-    shape: SymmetricShape = SymmetricShape()
+    splits: list[BinnedSplit] = field(default_factory=list)  # by level
     hessians: Array = field(default_factory=lambda: np.ones(1, np.int64))  # the sum in each leaf
     reached: float = 0.0  # as `Level` has it
     finished: bool = False
@@ -79,39 +76,29 @@ class SymmetricGrower:
         self._tree = _Growth(number, sampling, split_params(self._context, self._sampler, sampling, number))
         return self._add_level(measure)
 
-    def finish(self) -> Shape:
+    def finish(self) -> BinnedTree:
         while not self._tree.finished:
             self._add_level(None)
-        return self._tree.shape
-
-    @staticmethod
-    def restore(saved: list[list[Any]]) -> Shape:
-        cuts = (
-            Cut(*cut) if isinstance(cut[2], int) else TableCut(cut[0], cut[1], bytes.fromhex(cut[2])) for cut in saved
-        )
-        return SymmetricShape(tuple(cuts))
-
-    @staticmethod
-    def splits(shape: Shape, columns: Columns) -> tuple[Split, ...]:
-        return tuple(map(columns.split, shape.cuts))
+        return BinnedTree.of_levels(self._tree.splits)
 
     def _add_level(self, measure: Measure | None) -> Measured | None:
         """Add the best split. If it leaves any split with nothing to separate, that one goes, and the tree ends."""
         tree = self._tree
         choices = self._best_of_each_group(measure)
         best = max((choice.split for choice in choices), key=lambda split: split.rank)
-        cuts = *tree.shape.cuts, make_cut(best.column, best.threshold, best.variant, best.members)
+        tree.splits.append(BinnedSplit(best.column, best.threshold, best.variant, best.members))
         tree.hessians = best.hessians
         tree.reached = best.score if self._context.columns.weighted else 0.0
-        tree.finished = len(cuts) == self._context.params.depth
-        if (redundant := host.first_redundant_split(tree.hessians, len(cuts))) >= 0:
-            cuts, tree.finished = cuts[:redundant] + cuts[redundant + 1 :], True
-        tree.shape = SymmetricShape(cuts)
+        tree.finished = len(tree.splits) == self._context.params.depth
+        if (redundant := host.first_redundant_split(tree.hessians, len(tree.splits))) >= 0:
+            del tree.splits[redundant]
+            tree.finished = True
         return choices[0].measured
 
     def _best_of_each_group(self, measure: Measure | None) -> list[_Choice]:
         tree, plan = self._tree, self._context.plan
-        slot_of_leaf, built_right = self._slots()
+        so_far = BinnedTree.of_levels(tree.splits)
+        slot_of_leaf, built_right = self._slots(so_far.n_leaves)
         params, level = self._level_params(), Level(tree.reached, built_right)
         scorers = [_GroupScorer(group, kept, params, level) for group, kept in zip(plan.groups, self._kept)]
         reductions = [
@@ -120,7 +107,7 @@ class SymmetricGrower:
                 sampling=tree.sampling,
                 group=group,
                 measure=None if group.number else measure,
-                shape=tree.shape,
+                tree=so_far,
                 slot_of_leaf=slot_of_leaf,
                 n_slots=len(built_right) or len(slot_of_leaf),
                 stays=plan.scoring_gpu is not None,
@@ -135,9 +122,8 @@ class SymmetricGrower:
             choices += self._rounds.reduce_groups(reductions[some], scorers[some], on_workers=not plan.keeps_parents)
         return choices
 
-    def _slots(self) -> tuple[Array, Array]:
+    def _slots(self, n_leaves: int) -> tuple[Array, Array]:
         """Choose the leaves to build: the lighter child of each parent whose histogram was kept, or else all."""
-        n_leaves = self._tree.shape.n_leaves
         if not self._context.plan.keeps_parents or n_leaves == 1:
             return np.arange(n_leaves, dtype=np.int32), _NO_PARENTS
         return host.lighter_children(self._tree.hessians)
@@ -145,9 +131,9 @@ class SymmetricGrower:
     def _level_params(self) -> SplitParams:
         """Give the next level its own noise, and its own offer of columns within the interaction constraints."""
         tree, seed = self._tree, self._context.params.random_seed
-        factors, lists, depth = tree.params.factors, tree.params.lists, len(tree.shape.cuts)
+        factors, lists, depth = tree.params.factors, tree.params.lists, len(tree.splits)
         if lists.size:
-            common = np.bitwise_and.reduce(lists[[cut.column for cut in tree.shape.cuts]])
+            common = np.bitwise_and.reduce(lists[[split.column for split in tree.splits]])
             factors = factors * (lists & common).any(axis=1)
         factors = some_of(factors, tree.params.column_share, seed, "rsm", tree.number, depth)
         return tree.params._replace(factors=factors, stream=stream(seed, "noise", tree.number, depth))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple, Protocol
 
 from zarrboost.arrays import Array
-from zarrboost.train.state import Shape
+from zarrboost.train.binned_tree import BinnedTree
 
 
 class Leaves(NamedTuple):
@@ -16,5 +16,5 @@ class Leaves(NamedTuple):
 
 
 class LeafSolver(Protocol):
-    def solve(self, shape: Shape, order: int) -> Leaves:
-        """Find the values of a shape's leaves, from the scores of this order of the rows."""
+    def solve(self, tree: BinnedTree, order: int) -> Leaves:
+        """Find the values of a tree's leaves, from the scores of this order of the rows."""

@@ -10,9 +10,9 @@ import numpy as np
 from zarrboost.arrays import Array
 from zarrboost.kernels.host import newton, transforms
 from zarrboost.losses.base import MeanMetric
+from zarrboost.train.binned_tree import BinnedTree
 from zarrboost.train.leaves.base import LeafSolver, Leaves
 from zarrboost.train.leaves.sums import LeafMeter, Point
-from zarrboost.train.state import Shape
 
 _LEAST_FACTOR = 0.1  # on a leaf's mean, from one tree
 
@@ -26,8 +26,8 @@ class NewtonSolver:
 
     meter: LeafMeter
 
-    def solve(self, shape: Shape, order: int) -> Leaves:
-        objective, start = self.meter.objective, self.meter.measure(shape, order)
+    def solve(self, tree: BinnedTree, order: int) -> Leaves:
+        objective, start = self.meter.objective, self.meter.measure(tree, order)
         move = self._step(start)
         if objective.leaf_steps == 1:
             return Leaves(move, start.weights, start.rows, start.gradient)
@@ -36,7 +36,7 @@ class NewtonSolver:
             if self.meter.curvature == "exponential":
                 trial = _shift_exponential(start, values + move)
             else:
-                trial = self.meter.measure(shape, order, values + move)
+                trial = self.meter.measure(tree, order, values + move)
             if trial.loss < at.loss or not isinstance(objective.loss, MeanMetric):  # which has no value to compare
                 values, at, move = values + move, trial, self._step(trial)
             else:
@@ -74,8 +74,8 @@ class LogisticSolver:
 
     meter: LeafMeter
 
-    def solve(self, shape: Shape, order: int) -> Leaves:
-        objective, start = self.meter.objective, self.meter.measure(shape, order)
+    def solve(self, tree: BinnedTree, order: int) -> Leaves:
+        objective, start = self.meter.objective, self.meter.measure(tree, order)
         buckets = newton.read_buckets(start.extra)
         values = newton.solve_logistic(
             start.gradient, start.hessian, *buckets, objective.regularizer, objective.leaf_steps
@@ -93,8 +93,8 @@ class TweedieSolver:
     meter: LeafMeter
     power: float
 
-    def solve(self, shape: Shape, order: int) -> Leaves:
-        objective, start = self.meter.objective, self.meter.measure(shape, order)
+    def solve(self, tree: BinnedTree, order: int) -> Leaves:
+        objective, start = self.meter.objective, self.meter.measure(tree, order)
         expected_hessian = np.maximum(start.hessian - (self.power - 1) * start.gradient, 0)
         penalties = objective.loss.penalties(objective.regularizer, expected_hessian, start.weights[:, None])
         change = newton.newton_steps(start.gradient, expected_hessian + penalties, 0.0)
@@ -110,7 +110,7 @@ class ShrinkingSolver:
     unpenalized: LeafSolver
     alpha: float
 
-    def solve(self, shape: Shape, order: int) -> Leaves:
-        leaves = self.unpenalized.solve(shape, order)
+    def solve(self, tree: BinnedTree, order: int) -> Leaves:
+        leaves = self.unpenalized.solve(tree, order)
         kept_share = 1 - self.alpha / np.maximum(np.abs(leaves.gradient), self.alpha)
         return leaves._replace(values=leaves.values * kept_share)

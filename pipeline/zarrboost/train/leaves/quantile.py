@@ -11,9 +11,10 @@ from zarrboost.arrays import Array
 from zarrboost.engine.rounds import Rounds
 from zarrboost.kernels.devices import to_host
 from zarrboost.losses.regression import relative_weights
+from zarrboost.train.binned_tree import BinnedTree
 from zarrboost.train.leaves.base import Leaves
 from zarrboost.train.leaves.sums import LeafMeter
-from zarrboost.train.state import FitState, Shape
+from zarrboost.train.state import FitState
 from zarrboost.train.tally import KernelSum, Tally
 
 _BITS = (9, 8, 8)  # of a float32, by round: the sign and exponent, and then enough for five digits
@@ -23,7 +24,7 @@ _BITS = (9, 8, 8)  # of a float32, by round: the sign and exponent, and then eno
 class ResidualHistogram(KernelSum[Array]):
     """A reduction that sums weights by (dimension, leaf, next bits) of residuals with their leaf's `prefixes`."""
 
-    shape: Shape
+    tree: BinnedTree
     order: int
     prefixes: Array
     known_bits: int
@@ -37,7 +38,7 @@ class ResidualHistogram(KernelSum[Array]):
 
     def add(self, tally: Tally[Array], state: FitState) -> Tally[Array]:
         if state.learns_in(self.order):
-            block, leaf = state.block, state.leaves(self.shape)
+            block, leaf = state.block, state.leaves(self.tree)
             shift = 32 - self.known_bits - self.next_bits
             sums = tally.on(state.device, tally.total)
             weight = block.weight
@@ -56,22 +57,22 @@ class QuantileSolver:
     alphas: Array
     relative: bool
 
-    def solve(self, shape: Shape, order: int) -> Leaves:
-        sizes, scale = self.meter.measure(shape, order), self.meter.scale
+    def solve(self, tree: BinnedTree, order: int) -> Leaves:
+        sizes, scale = self.meter.measure(tree, order), self.meter.scale
         if self.relative:  # then the Hessians are those weights
             scale = math.ldexp(1.0, 50 - math.frexp(math.fsum(sizes.hessian[:, 0]))[1])
-        values = _quantiles(self.meter.rounds, shape, order, self.alphas, scale, self.relative)
+        values = _quantiles(self.meter.rounds, tree, order, self.alphas, scale, self.relative)
         return Leaves(values, sizes.weights, sizes.rows, sizes.gradient)
 
 
 def _quantiles(
-    rounds: Rounds[FitState], shape: Shape, order: int, alphas: Array, scale: float, relative: bool
+    rounds: Rounds[FitState], tree: BinnedTree, order: int, alphas: Array, scale: float, relative: bool
 ) -> Array:
     """Find, as (leaves, alphas), the least residual whose cumulative weight reaches each share, cut towards zero."""
-    prefixes = np.zeros((len(alphas), shape.n_leaves), np.int64)
+    prefixes = np.zeros((len(alphas), tree.n_leaves), np.int64)
     known, wanted = 0, None
     for bits in _BITS:
-        summing = ResidualHistogram(shape, order, prefixes, known, bits, scale, relative)
+        summing = ResidualHistogram(tree, order, prefixes, known, bits, scale, relative)
         cumulative = rounds.reduce(summing).cumsum(axis=-1)
         if wanted is None:
             empty = cumulative[..., -1] == 0

@@ -23,9 +23,10 @@ from zarrboost.kernels.arguments import SCORE_BUCKETS
 from zarrboost.kernels.host import exact
 from zarrboost.kernels.layouts import products_shape
 from zarrboost.losses.base import Loss, MeanMetric
+from zarrboost.train.binned_tree import BinnedTree
 from zarrboost.train.measure import add_metric
 from zarrboost.train.objective import Objective
-from zarrboost.train.state import FitState, Shape
+from zarrboost.train.state import FitState
 from zarrboost.train.tally import KernelSum, Tally
 
 MAX_FULL_HESSIAN = 64  # classes; the work grows with their square, while the entries off the diagonal fade
@@ -40,7 +41,7 @@ class LeafSums(NamedTuple):
 @dataclass(eq=False)
 class SummingLeaves(KernelSum[LeafSums]):
     loss: Loss
-    shape: Shape
+    tree: BinnedTree
     order: int
     dimensions: int
     curvature: str
@@ -50,7 +51,7 @@ class SummingLeaves(KernelSum[LeafSums]):
     name = "leaves"
 
     def zero(self) -> LeafSums:
-        n_leaves, k = self.shape.n_leaves, self.dimensions
+        n_leaves, k = self.tree.n_leaves, self.dimensions
         shapes = {"logistic": (k, n_leaves, SCORE_BUCKETS, 2), "softmax": products_shape(n_leaves, k)}
         extra = np.zeros(shapes.get(self.curvature, 0), np.int64)
         return LeafSums(sums=exact.zeros(k + 1, 2, n_leaves), extra=extra, loss=exact.zeros(2))
@@ -59,7 +60,7 @@ class SummingLeaves(KernelSum[LeafSums]):
         if not state.learns_in(self.order):
             return tally
         block, device = state.block, state.device
-        leaf, scores = state.leaves(self.shape), state.scores
+        leaf, scores = state.leaves(self.tree), state.scores
         if self.shift is not None:
             scores = device.memory.copy(scores)
             device.routing.add_leaf_values(scores, leaf, self.shift)
@@ -100,10 +101,10 @@ class LeafMeter:
             several and self.curvature in ("diagonal", "softmax") and isinstance(objective.loss, MeanMetric)
         )
 
-    def measure(self, shape: Shape, order: int, shift: Array | None = None) -> Point:
+    def measure(self, tree: BinnedTree, order: int, shift: Array | None = None) -> Point:
         loss, dimensions = self.objective.loss, self.objective.dimensions
         totals = self.rounds.reduce(
-            SummingLeaves(loss, shape, order, dimensions, self.curvature, self.scale, self._with_loss, shift)
+            SummingLeaves(loss, tree, order, dimensions, self.curvature, self.scale, self._with_loss, shift)
         )
         sums = exact.to_float(totals.sums)
         return Point(

@@ -64,7 +64,7 @@ class Monitor:
 
     def __init__(self, prepared: Prepared, callbacks: Sequence[Callback], progress: Progress | None) -> None:
         params, metrics, n_eval_sets = prepared.params, prepared.metrics, prepared.n_eval_sets
-        self.settings, self.callbacks, self._progress = prepared.settings(), callbacks, progress
+        self.settings, self._callbacks, self._progress = prepared.settings(), callbacks, progress
         evals = ["validation"] if n_eval_sets == 1 else [f"validation_{number}" for number in range(n_eval_sets)]
         self.metrics = prepared.metrics_by_data_set
         self.history: History = {
@@ -106,7 +106,7 @@ class Monitor:
         curve = self._decisive_curve
         if self._progress:
             self._progress.update(len(curve), decisive, latest)
-        is_wanted = all_go_on(self.callbacks, IterationInfo(len(curve), self.history, self.settings))
+        is_wanted = all_go_on(self._callbacks, IterationInfo(len(curve), self.history, self.settings))
         improving = self._stopping is None or self._stopping.goes_on(curve[-1])
         return improving and is_wanted
 

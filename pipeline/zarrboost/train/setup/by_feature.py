@@ -9,7 +9,7 @@ import numpy as np
 from zarrboost.arrays import Array
 from zarrboost.errors import InputError
 from zarrboost.model.schema import CATEGORY, Schema
-from zarrboost.params import ByFeature, by_key
+from zarrboost.param_rules import ByFeature, by_key
 
 _Value = TypeVar("_Value")
 

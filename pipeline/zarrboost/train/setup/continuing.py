@@ -14,7 +14,7 @@ from zarrboost.model.borders import Borders, are_for_missing, in_order
 from zarrboost.model.ensemble import ClassLabel, Model
 from zarrboost.model.outputs import meaning_of_scores
 from zarrboost.model.schema import Schema
-from zarrboost.model.splits import Tensor, features_of
+from zarrboost.model.splits import Tensor
 from zarrboost.params import Params
 from zarrboost.train.setup.by_feature import directions_by_feature, lists_by_feature, weights_by_feature
 from zarrboost.train.setup.constraint_checks import forbidden_interaction, is_monotone
@@ -70,8 +70,7 @@ class Earlier:
                     f"init_model's trees break interaction_constraints, as a path uses {shorten(mixed)}. {way_out}"
                 )
         weights = weights_by_feature(params.feature_weights, schema)
-        used = {feature for split in model.splits for feature in features_of(split)} if weights else set()
-        if banned := [schema.names[feature] for feature in sorted(used) if weights.get(feature) == 0]:
+        if banned := [schema.names[feature] for feature in sorted(model.used_features) if weights.get(feature) == 0]:
             raise ParameterError(
                 f"feature_weights of 0 forbid {shorten(banned)}, which init_model's trees use. Train a new model, or "
                 "give a small weight to steer only the new trees."
@@ -87,13 +86,9 @@ class Earlier:
         return Borders(values, sides)
 
     def unused(self, tensor: Tensor) -> Tensor:
-        """Give the same combination under a name that the earlier model has no table for.
-
-        CatBoost's formats have one table per combination, but a feature may be repeated in it to no effect.
-        """
+        """Give the same combination under a name that the earlier model has no table for."""
         while tensor in self.model.tables:
-            categories = tensor.categories[:1] + tensor.categories
-            tensor = replace(tensor, categories=categories) if categories else replace(tensor, copy=tensor.copy + 1)
+            tensor = tensor.renamed()
         return tensor
 
     def followed_by(self, later: Model) -> Model:

@@ -16,7 +16,8 @@ from zarrboost.losses.names import Scored, suitable_metrics
 from zarrboost.model.ensemble import Model
 from zarrboost.model.outputs import CUSTOM_LOSS, dividing_score
 from zarrboost.model.seen import Seen
-from zarrboost.params import RANK, OwnMetric, Params
+from zarrboost.param_rules import OwnMetric
+from zarrboost.params import RANK, Params
 from zarrboost.pool.dataset import Dataset
 from zarrboost.pool.folds import Fold
 from zarrboost.pool.profiling.profiles import MAX_LEVELS, Profile

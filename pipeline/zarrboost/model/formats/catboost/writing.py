@@ -39,10 +39,11 @@ _LABEL_TYPES = {str: "String", int: "Integer", float: "Float", bool: "Boolean"}
 _KEYS_AT_ONCE = 50_000
 # For each loss that CatBoost lacks, one of its own with the same link. Gamma is Tweedie's limit at a power of 2.
 _STAND_INS = {"Gamma": "Tweedie:variance_power=1.999", CUSTOM_LABELS: "MultiLogloss"}
-_LACKING: dict[type, tuple[str, str]] = {
-    SetSplit: ("splits on sets of levels", "category_splits='statistics'"),
-    SidedSplit: ("learned sides for missing values", "missing_splits='fixed'"),
-    PairSplit: ("numeric combinations", "numeric_combinations=0"),
+# What CatBoost's formats cannot hold, with the parameter and the value that train a model without it
+LACKING: dict[type, tuple[str, str, object]] = {
+    SetSplit: ("splits on sets of levels", "category_splits", "statistics"),
+    SidedSplit: ("learned sides for missing values", "missing_splits", "fixed"),
+    PairSplit: ("numeric combinations", "numeric_combinations", 0),
 }
 
 
@@ -68,13 +69,13 @@ class Writer:
             features = [feature for feature, its_kind in enumerate(model.schema.kinds) if its_kind == kind]
             self._index.update({feature: index for index, feature in enumerate(features)})
         splits = set(model.splits)
-        lacking = sorted({_LACKING[type(split)] for split in splits if type(split) in _LACKING})
-        lacking += [("numeric keys", "numeric_keys=[]")] * any(not tensor.categories for tensor in model.tables)
+        lacking = sorted({LACKING[type(split)] for split in splits if type(split) in LACKING})
+        lacking += [("numeric keys", "numeric_keys", [])] * any(tensor.is_numeric_key for tensor in model.tables)
         if lacking:
-            settings = " and ".join(setting for _, setting in lacking)
+            settings = " and ".join(f"{name}={value!r}" for _, name, value in lacking)
             shortcut = "" if model.symmetric else ", as grow_policy='SymmetricTree' does by default"
             raise InputError(
-                f"CatBoost's {format} cannot hold this model's {' or '.join(what for what, _ in lacking)}. "
+                f"CatBoost's {format} cannot hold this model's {' or '.join(what for what, _, _ in lacking)}. "
                 f"Save it as .zbm or .onnx, or train it with {settings}{shortcut}."
             )
         if wide := [model.schema.names[at] for at, own in borders_of(splits).items() if not are_narrow(own).all()]:
