@@ -2,12 +2,17 @@
 PYTHON ?= python3
 # The extra for the GPU's targets: gpu for CUDA 12, or gpu-cuda13.
 GPU ?= gpu
+DATA ?= ../shared/data
 
-.PHONY: demo test test-slow test-lowest test-gpu lint benchmark benchmark-gpu
+.PHONY: demo docs test test-slow test-lowest test-gpu lint benchmark benchmark-gpu figures
 .PRECIOUS: .venv-%/installed
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python pipeline/demo.py
+
+# The manual as a site in build/site. Any warning, such as that of a broken link, is an error.
+docs: .venv-test/installed
+	.venv-test/bin/sphinx-build --quiet --fail-on-warning --fresh-env --doctree-dir build/doctrees docs build/site
 
 test: .venv-test/installed
 	.venv-test/bin/pytest -n 2 --dist loadfile
@@ -34,6 +39,11 @@ lint: .venv-test/installed
 
 benchmark: .venv-test/installed
 	.venv-test/bin/python benchmarks/train.py $(ARGS)
+
+# Runs each command of docs/performance.md, which takes some hours. DATA is the folder with the real tables.
+figures: .venv-test/installed
+	.venv-test/bin/python -m pip install --quiet --no-deps bonsai-gbt chimeraboost
+	grep '^python benchmarks/' docs/performance.md | PATH="$$PWD/.venv-test/bin:$$PATH" DATA='$(DATA)' sh -ex
 
 benchmark-gpu: .venv-$(GPU)/installed
 	.venv-$(GPU)/bin/python -m pip install --quiet catboost xgboost

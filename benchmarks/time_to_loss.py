@@ -9,6 +9,7 @@ from __future__ import annotations
 import argparse
 import itertools
 import json
+import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -38,11 +39,10 @@ THREADS, EARLY_SECONDS, _MOST_TREES = 2, 10, 10**5
 TABLES = {
     "covertype": (2, (0.15, 0.25, 0.4)),
     "weather": (2, (0.03, 0.1)),
-    "hotel": (2, (0.03, 0.05, 0.1)),
     "flights": (0, (0.03, 0.1)),
     "generated": (2, (0.15, 0.4)),
     "letter": (26, (0.1, 0.25)),
-    "fars": (7, (0.1, 0.25)),
+    "fars": (7, (0.1, 0.15, 0.25)),
 }
 SHAPES: dict[str, list[Settings]] = {
     "lightgbm": [{"num_leaves": 255}, {"num_leaves": 1023}],
@@ -51,11 +51,12 @@ SHAPES: dict[str, list[Settings]] = {
 }
 # The tables of many classes are small, and LightGBM has a tree for each class.
 SHAPES_FOR_CLASSES: dict[str, list[Settings]] = {
-    "lightgbm": [{"num_leaves": 15}, {"num_leaves": 63}],
-    "xgboost": [{"max_depth": 4}, {"max_depth": 8}],
+    "lightgbm": [{"num_leaves": 15}, {"num_leaves": 63}, {"num_leaves": 15, "feature_fraction": 0.5}],
+    "xgboost": [{"max_depth": 8}, {"max_depth": 4, "colsample_bytree": 0.5}],
     "zarrboost": [
         {"grow_policy": "Lossguide", "max_leaves": 47, "subsample": 0.15, "boost_from_average": True},
         {"grow_policy": "Lossguide", "max_leaves": 63, "l2_leaf_reg": 0.3},
+        {"grow_policy": "Lossguide", "max_leaves": 63, "colsample_bytree": 0.5, "boost_from_average": True},
     ],
 }
 
@@ -218,8 +219,10 @@ def plot(by_table: dict[str, dict[str, Curve]], path: Path) -> None:
     """For each library, the least loss that any of its settings has reached."""
     from matplotlib.figure import Figure
 
-    figure = Figure((3.2 * len(by_table), 3.2), layout="constrained")
-    for axes, (name, curves) in zip(figure.subplots(1, len(by_table), squeeze=False)[0], by_table.items()):
+    n_columns = min(len(by_table), 3)
+    n_rows = math.ceil(len(by_table) / n_columns)
+    figure = Figure((3.2 * n_columns, 2.4 * n_rows), layout="constrained")
+    for axes, (name, curves) in zip(figure.subplots(n_rows, n_columns, squeeze=False).flat, by_table.items()):
         for library in LIBRARIES:
             if points := sorted(point for label, curve in curves.items() if library in label for point in curve):
                 times, losses, _ = np.array(points).T
@@ -232,9 +235,9 @@ def plot(by_table: dict[str, dict[str, Curve]], path: Path) -> None:
             xlabel="seconds",
             ylim=(lowest - 0.04 * above, lowest + above),
         )
-        axes.set_xticks([1, 3, 10, 30], ["1", "3", "10", "30"])
+        axes.set_xticks([0.3, 1, 3, 10], ["0.3", "1", "3", "10"])
         axes.minorticks_off()
-    figure.axes[0].set_ylabel("held-out loss")
+    figure.supylabel("held-out loss", fontsize="medium")
     figure.axes[0].legend()
     figure.savefig(path, dpi=110)
 
@@ -245,8 +248,8 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="the folder with NAME.{train,test}.parquet")
     parser.add_argument("--libraries", nargs="*", default=list(LIBRARIES), choices=LIBRARIES)
     parser.add_argument("--rows", type=int, default=2_000_000, help="of the generated table")
-    parser.add_argument("--seconds", type=float, default=60)
-    parser.add_argument("--repeats", type=int, default=5, help="of the race")
+    parser.add_argument("--seconds", type=float, default=EARLY_SECONDS)
+    parser.add_argument("--repeats", type=int, default=3, help="of the race")
     parser.add_argument("--curves", type=Path, help="a JSON file for the curves. Those that are not run again stay.")
     parser.add_argument("--plot", type=Path, default=Path("time_to_loss.png"))
     options = parser.parse_args()

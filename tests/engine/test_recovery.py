@@ -78,7 +78,7 @@ def small_cluster(n_workers):
     return LocalCluster(n_workers=n_workers, threads_per_worker=1, dashboard_address=None, memory_limit="2GB")
 
 
-@pytest.mark.parametrize(("lazy", "rounds"), [(False, "graph"), (True, "direct")])
+@pytest.mark.parametrize(("lazy", "rounds"), [slow(False, "graph"), (True, "direct")])
 def test_workers_are_killed_added_and_retired(lazy, rounds, shares, looking_always, monkeypatch):
     expected = train()
     with small_cluster(2) as cluster, Client(cluster) as client:
@@ -105,6 +105,7 @@ def test_workers_are_killed_added_and_retired(lazy, rounds, shares, looking_alwa
     assert model.evals_result_ == expected.evals_result_
 
 
+@pytest.mark.parametrize("rounds", ["direct", slow("graph")])
 def test_lost_rows_go_on_from_scores_that_were_kept_elsewhere(rounds, shares, looking_always, monkeypatch, request):
     """On the direct route the table counts as tall, so that lost rows must also be sampled and counted again."""
 

@@ -24,7 +24,7 @@ def reordered(seed):
 
 
 @pytest.mark.parametrize(
-    ("make", "where"), [(merged, "threads"), (reordered, "threads"), slow(merged, "client"), (reordered, "client")]
+    ("make", "where"), [(merged, "threads"), (reordered, "threads"), slow(merged, "client"), slow(reordered, "client")]
 )
 def test_columns_of_one_shuffled_frame_stay_together(make, where, request, tmp_path):
     if where == "client":

@@ -116,10 +116,7 @@ def test_what_is_made_from_the_table_of_parameters_is_current(path):
 
 @pytest.mark.parametrize(
     "path",
-    [
-        path if path.stem in ("first-model", "explaining-catboost", "pricing") else slow(path)
-        for path in sorted((ROOT / "notebooks").glob("*.ipynb"))
-    ],
+    [path if path.stem == "first-model" else slow(path) for path in sorted((ROOT / "notebooks").glob("*.ipynb"))],
     ids=lambda path: path.stem,
 )
 def test_notebooks(path, monkeypatch):

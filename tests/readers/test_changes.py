@@ -124,7 +124,7 @@ def test_parquet_is_fetched_once_a_pass_and_only_the_columns_needed(threads, s3,
 
 @pytest.mark.parametrize(
     "name",
-    ["rows.csv", "pool.zarr", "*/*.parquet", *map(slow, ["rows.parquet", "rows.csv.gz", "rows.zarr", "grid.zarr"])],
+    ["pool.zarr", "*/*.parquet", *map(slow, ["rows.csv", "rows.parquet", "rows.csv.gz", "rows.zarr", "grid.zarr"])],
 )
 def test_an_outage_from_any_request_on_is_called_one(name, s3):
     write(FIRST, f"{s3.url}/{name.replace('*', 'a')}", s3.other_options)

@@ -39,7 +39,8 @@ def killed_at(step, output):
 @pytest.mark.parametrize(
     ("name", "swaps"),
     [
-        *((name, True) for name in KINDS if name != "result.zarr"),
+        *((name, True) for name in KINDS if not name.endswith(".zarr")),
+        slow("pool.zarr", True),
         slow("result.zarr", True),
         slow("pool.zarr", False),
         slow("result.zarr", False),

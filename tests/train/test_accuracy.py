@@ -57,7 +57,7 @@ def theirs(loss, seed):
 
 
 @pytest.mark.parametrize(
-    "name", ["california", "amazon", *(pytest.param(own, marks=slow) for own in ("adult", "letter", "flights"))]
+    "name", ["california", *(pytest.param(own, marks=slow) for own in ("amazon", "adult", "letter", "flights"))]
 )
 def test_beside_catboosts_recorded_score(name):
     train, test = real_table(name)

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import log_loss
 
 import zarrboost as zb
-from support import LOSSES, change_plan, estimator, features, fitted, raw, table
+from support import LOSSES, change_plan, estimator, features, fitted, raw, slow, table
 from zarrboost.kernels.cpu.features import keys
 from zarrboost.model.splits import OneHotSplit, Tensor
 from zarrboost.train.binned_tree import Cut
@@ -138,7 +138,7 @@ def test_no_statistic_depends_on_its_own_label_or_with_time_on_later_ones(loss, 
     assert changed.any() and not changed[pair].any() and changed[:1500].any() != has_time
 
 
-@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("loss", [loss if loss == "MultiClass" else slow(loss) for loss in LOSSES])
 def test_one_model_with_categories(loss, tmp_path, monkeypatch, request):
     frame, held_out = table(loss, categories=True), table(loss, 500, seed=1, categories=True)
     frame["many"], held_out["many"] = np.arange(3000) % 700, np.arange(500) * 2

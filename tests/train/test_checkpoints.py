@@ -68,6 +68,7 @@ def test_a_damaged_checkpoint_is_reported_and_not_used(tmp_path, caplog):
     assert watcher.seen[0] == 1 and "damaged" in caplog.text
 
 
+@pytest.mark.slow
 def test_the_command_is_killed_at_random_moments(tmp_path, interruptible):
     table("Logloss", 20_000, categories=True).to_parquet(tmp_path / "rows.parquet")
     folder, model = tmp_path / "checkpoints", tmp_path / "model.zbm"

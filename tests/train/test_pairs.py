@@ -15,7 +15,7 @@ from distributed import Client
 from numpy.testing import assert_allclose, assert_array_equal
 
 import zarrboost as zb
-from support import Watcher, change_plan, estimator, features, fitted, raw, table
+from support import Watcher, change_plan, estimator, features, fitted, raw, slow, table
 from zarrboost.model.pairs import middles
 from zarrboost.model.splits import PairSplit, features_of
 from zarrboost.plots.tree import question
@@ -99,6 +99,7 @@ def test_one_model_from_many_blocks_on_disk(shape, request, monkeypatch):
     assert_as_reference(fitted("RMSE", rows(), **SHAPES[shape], **PAIRS, thread_count=3), shape)
 
 
+@pytest.mark.parametrize("rounds", ["direct", slow("graph")])
 def test_one_model_on_a_cluster(rounds, request):
     reference("leaves")
     request.getfixturevalue("client")

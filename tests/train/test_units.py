@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from sklearn.metrics import r2_score
 
 import zarrboost as zb
-from support import estimator, raw
+from support import estimator, raw, slow
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame(RNG.random((2400, 3))).assign(shop=RNG.integers(8, size=2400).astype(str))
@@ -49,7 +49,7 @@ def fit_in(loss, unit, policy, **params):
     ), largest
 
 
-@pytest.mark.parametrize("policy", ["SymmetricTree", "Depthwise"])
+@pytest.mark.parametrize("policy", ["SymmetricTree", slow("Depthwise")])
 @pytest.mark.parametrize("loss", PLAIN + LOGARITHMIC + SURVIVAL)
 @settings(max_examples=2)
 @given(decades=st.floats(-6, 6))

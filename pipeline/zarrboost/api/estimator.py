@@ -84,10 +84,6 @@ class Estimator(Constructor):
         """Give one parameter as it was given, or None for an unknown name."""
         return vars(self).get(key)
 
-    def model_settings(self) -> Document:
-        """Give the parameters that decide the model, as opposed to how the work is run."""
-        return {name: getattr(self, name) for name in params.MODEL_SETTINGS}
-
     def get_all_params(self) -> dict[str, Any]:
         """Give the parameters of the fitted model, with the defaults that were worked out."""
         return dict(self._require_model().params)
