@@ -6,7 +6,7 @@ import base64
 import struct
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,11 +67,16 @@ class BinnedTree:
     @classmethod
     def of_levels(cls, splits: Iterable[BinnedSplit]) -> BinnedTree:
         """Make the symmetric tree that has these splits, from the root down."""
-        table = sets = b""
-        for depth, (column, threshold, variant, members) in enumerate(splits):
-            table += _TABLE_ROW.pack(depth, column, threshold, variant, len(sets) // SET_BYTES if members else -1)
-            sets += members.ljust(SET_BYTES, b"\0") if members else b""
-        return cls(True, table, sets)
+        return reduce(cls.with_level, splits, cls(symmetric=True))
+
+    def with_level(self, split: BinnedSplit) -> BinnedTree:
+        """Give a symmetric tree one more level."""
+        column, threshold, variant, members = split
+        sets, own_set = self.packed_members, -1
+        if members:
+            sets, own_set = sets + members.ljust(SET_BYTES, b"\0"), len(sets) // SET_BYTES
+        row = _TABLE_ROW.pack(self.n_splits, column, threshold, variant, own_set)
+        return BinnedTree(True, self.packed_table + row, sets)
 
     @property
     def table(self) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from zarrboost.arrays import Array
 from zarrboost.engine.rounds import Rounds
 from zarrboost.kernels import host
-from zarrboost.kernels.arguments import Level, LevelSplit, Sampling, SplitParams
+from zarrboost.kernels.arguments import COLUMN, Level, LevelSplit, Sampling, SplitParams
 from zarrboost.kernels.devices import device_of, find_device
 from zarrboost.kernels.layouts import Group
 from zarrboost.kernels.streams import stream
@@ -32,7 +32,7 @@ class _Growth:
     number: int
     sampling: Sampling
     params: SplitParams
-    splits: list[BinnedSplit] = field(default_factory=list)  # by level
+    so_far: BinnedTree = BinnedTree(symmetric=True)
     hessians: Array = field(default_factory=lambda: np.ones(1, np.int64))  # the sum in each leaf
     reached: float = 0.0  # as `Level` has it
     finished: bool = False
@@ -79,26 +79,26 @@ class SymmetricGrower:
     def finish(self) -> BinnedTree:
         while not self._tree.finished:
             self._add_level(None)
-        return BinnedTree.of_levels(self._tree.splits)
+        return self._tree.so_far
 
     def _add_level(self, measure: Measure | None) -> Measured | None:
         """Add the best split. If it leaves any split with nothing to separate, that one goes, and the tree ends."""
         tree = self._tree
         choices = self._best_of_each_group(measure)
         best = max((choice.split for choice in choices), key=lambda split: split.rank)
-        tree.splits.append(BinnedSplit(best.column, best.threshold, best.variant, best.members))
+        tree.so_far = tree.so_far.with_level(BinnedSplit(best.column, best.threshold, best.variant, best.members))
         tree.hessians = best.hessians
         tree.reached = best.score if self._context.columns.weighted else 0.0
-        tree.finished = len(tree.splits) == self._context.params.depth
-        if (redundant := host.first_redundant_split(tree.hessians, len(tree.splits))) >= 0:
-            del tree.splits[redundant]
+        depth = tree.so_far.n_splits
+        tree.finished = depth == self._context.params.depth
+        if (redundant := host.first_redundant_split(tree.hessians, depth)) >= 0:
+            tree.so_far = BinnedTree.of_levels(tree.so_far.split(at) for at in range(depth) if at != redundant)
             tree.finished = True
         return choices[0].measured
 
     def _best_of_each_group(self, measure: Measure | None) -> list[_Choice]:
         tree, plan = self._tree, self._context.plan
-        so_far = BinnedTree.of_levels(tree.splits)
-        slot_of_leaf, built_right = self._slots(so_far.n_leaves)
+        slot_of_leaf, built_right = self._slots(tree.so_far.n_leaves)
         params, level = self._level_params(), Level(tree.reached, built_right)
         scorers = [_GroupScorer(group, kept, params, level) for group, kept in zip(plan.groups, self._kept)]
         reductions = [
@@ -107,7 +107,7 @@ class SymmetricGrower:
                 sampling=tree.sampling,
                 group=group,
                 measure=None if group.number else measure,
-                tree=so_far,
+                tree=tree.so_far,
                 slot_of_leaf=slot_of_leaf,
                 n_slots=len(built_right) or len(slot_of_leaf),
                 stays=plan.scoring_gpu is not None,
@@ -131,9 +131,9 @@ class SymmetricGrower:
     def _level_params(self) -> SplitParams:
         """Give the next level its own noise, and its own offer of columns within the interaction constraints."""
         tree, seed = self._tree, self._context.params.random_seed
-        factors, lists, depth = tree.params.factors, tree.params.lists, len(tree.splits)
+        factors, lists, depth = tree.params.factors, tree.params.lists, tree.so_far.n_splits
         if lists.size:
-            common = np.bitwise_and.reduce(lists[[split.column for split in tree.splits]])
+            common = np.bitwise_and.reduce(lists[tree.so_far.table[:, COLUMN]])
             factors = factors * (lists & common).any(axis=1)
         factors = some_of(factors, tree.params.column_share, seed, "rsm", tree.number, depth)
         return tree.params._replace(factors=factors, stream=stream(seed, "noise", tree.number, depth))
