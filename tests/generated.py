@@ -17,6 +17,20 @@ CONSTRUCTOR = ROOT / "pipeline/zarrboost/api/constructor.py"
 MANUAL = ROOT / "docs/parameters.md"
 BEGIN = "<!-- Made from params.py by tests/generated.py. -->\n\n"
 END = "<!-- End of what is made. -->\n"
+RUNNING = "Settings that never change the model"
+# The manual's headings, by the parameter that each begins with
+SECTIONS = {
+    "loss_function": "Main parameters",
+    "grow_policy": "Size and regularization of trees",
+    "border_count": "Numeric features",
+    "score_function": "Split scores and sampling",
+    "leaf_estimation_iterations": "Leaf values",
+    "class_names": "Classes",
+    "cat_features": "Categories and derived features",
+    "monotone_constraints": "Constraints",
+    "eval_metric": "Evaluation and seed",
+    "thread_count": RUNNING,
+}
 
 TEMPLATE = '''"""The estimators' constructor, spelled out for editors. Do not edit: tests/generated.py writes it."""
 
@@ -120,8 +134,13 @@ def table(names):
 def manual():
     before, rest = MANUAL.read_text("utf-8").split(BEGIN)
     _, after = rest.split(END)
-    running = [name for name in DECLARATIONS if name not in MODEL_SETTINGS]
-    tables = f"{table(MODEL_SETTINGS)}\n\nThese never change the model:\n\n{table(running)}\n\n"
+    sections = {}
+    for name in DECLARATIONS:
+        if name in SECTIONS:
+            names = sections[SECTIONS[name]] = []
+        names.append(name)
+    assert sections[RUNNING] == [name for name in DECLARATIONS if name not in MODEL_SETTINGS]
+    tables = "".join(f"## {heading}\n\n{table(names)}\n\n" for heading, names in sections.items())
     return before + BEGIN + tables + END + after
 
 

@@ -60,7 +60,7 @@ def _name(of_family: str, /, **given: object) -> _Name:
 
 def __getattr__(name: str) -> Callable[..., _Name]:
     if name not in METRICS:
-        raise AttributeError(f"zarrboost has no metric {name!r}. docs/parameters.md lists those that it has.")
+        raise AttributeError(f"zarrboost has no metric {name!r}. docs/losses.md lists those that it has.")
     return partial(_name, name)
 
 

@@ -63,6 +63,7 @@ class MlflowCallback:
         self._is_child = False
 
     def after_iteration(self, info: IterationInfo) -> None:
+        """Send the metrics of the latest trees, if a batch of them is due."""
         if info.params.get("blend"):  # whose own curves are known only at the end
             return
         if info.iteration <= self._n_logged:  # the last fit did not end
@@ -71,6 +72,7 @@ class MlflowCallback:
             self._log(info)
 
     def after_fit(self, info: IterationInfo) -> None:
+        """Send the remaining metrics, and end any run that the callback started."""
         self._log(info)
         self._end("FINISHED")
 

@@ -108,13 +108,13 @@ class Params:
         LOSS,
         "The loss to minimize, such as RMSE or Quantile:alpha=0.9.",
         usual="by estimator and label",
-        more="See [Losses](#losses).",
+        more="See [Losses and metrics](losses.md).",
     )
     preset: str | None = _param(
         None,
         choice("auto"),
         "With auto, trials on the training rows choose the parameters that are left out.",
-        more="See [Without tuning](#without-tuning).",
+        more="See [The preset](#the-preset).",
     )
     blend: list[Document] | None = _param(
         None,
@@ -128,18 +128,18 @@ class Params:
         whole(1),
         "The number of trees.",
         usual="1000; [on a large table](#large-tables), until the held-out loss stops falling",
-        more="Without early stopping, at most the 1,000,000 that a model's file holds.",
+        more="A model holds at most 1,000,000.",
         replaceable=True,
     )
     learning_rate: float | None = _param(
         None,
         POSITIVE,
-        "The factor on each tree.",
-        usual="from the rows and trees",
-        more="[Large tables](#large-tables) have a rule of their own. Otherwise it is 0.03 for losses other than RMSE, "
-        "Gamma, Logloss, MultiLogloss and MultiClass. It is lower where one of two classes is rare, unless an eval "
-        "set picks the best tree. With `init_model`, the rate is at most its rate and at most 0.1, and on a small "
-        "table its trees count too.",
+        "The factor by which each tree's values are multiplied.",
+        usual="chosen from the rows and trees",
+        more="[Large tables](#large-tables) have a rule of their own. On smaller ones, RMSE, Gamma, Logloss, "
+        "MultiLogloss and MultiClass get a rate that suits the rows and trees, and other losses get 0.03. The "
+        "rate is lowered if one of two classes is rare and there is no eval set. With `init_model` it is at "
+        "most that model's rate, and at most 0.1.",
     )
     grow_policy: str | None = _param(
         None,
@@ -161,23 +161,24 @@ class Params:
         1,
         whole(1),
         "The fewest rows on each side of a split. Not for symmetric trees.",
-        more="Unless the table is [tall](#tall-tables) it counts all rows, sampled or not, so the fit takes longer.",
+        more="It counts all rows, and not only the sampled ones, which slows the fit. [Tall tables](#tall-tables) "
+        "are the exception.",
     )
     min_child_weight: float | None = _param(
         None,
         NOT_NEGATIVE,
         "The least sum of Hessians on each side of a split. Not for symmetric trees.",
         usual="0",
-        more="It counts all rows, sampled or not, so a fit with it takes longer.",
+        more="It counts all rows, and not only the sampled ones, which slows the fit.",
     )
     min_split_gain: float = _param(0.0, NOT_NEGATIVE, "The least gain of a split. Not for symmetric trees.")
     split_significance: float | None = _param(
         None,
         NOT_NEGATIVE,
-        "The standard deviations by which a split must beat the gain of chance, once a tree has 16 leaves. "
-        "Not for symmetric trees.",
+        "The standard deviations by which a split's gain must exceed that of pure noise, once a tree has 16 "
+        "leaves. Not for symmetric trees.",
         usual="0; 14 [on a large table](#large-tables)",
-        more="The gain that it asks for shrinks with the share of the squared gradients that the trees have left.",
+        more="The bound falls as the trees explain more of the label.",
     )
     reg_alpha: float = _param(
         0.0,
@@ -197,7 +198,7 @@ class Params:
         whole(1, MAX_BORDERS),
         "Borders per numeric feature.",
         usual="254",
-        more="A stored pool has its own, and any pool can have [yours](data.md#borders).",
+        more="A stored pool has its own borders, and you can [give your own](inputs.md#borders).",
     )
     nan_mode: str | None = _param(
         None,
@@ -211,14 +212,15 @@ class Params:
         choice("auto", "learned", "fixed"),
         "Whether each split chooses the side for missing numbers.",
         usual="[by shape](#tree-shapes)",
-        more='With `"learned"` it does, and with `"fixed"` they stay where `nan_mode` sorts them.',
+        more='With `"learned"`, each split sends them to its better side. With `"fixed"`, they stay where `nan_mode` '
+        "sorts them.",
     )
     score_function: str = _param(
         "Cosine",
         choice("Cosine", "L2", "NewtonCosine", "NewtonL2"),
         "How splits are scored.",
         usual="[by shape](#tree-shapes)",
-        more="The first two divide by weights, and the last two by Hessians.",
+        more="The first two weigh rows by their weights, and the last two by their Hessians.",
         replaceable=True,
     )
     random_strength: float = _param(1.0, NOT_NEGATIVE, "The size of the noise on split scores.")
@@ -231,8 +233,8 @@ class Params:
         None,
         choice("MVS", "Bayesian", "Bernoulli", "No"),
         "How rows are sampled for each tree.",
-        usual='`"MVS"`; `"Bayesian"` for MultiClass and MultiRMSE on under 10,000 rows, or with symmetric trees '
-        "on a table that is not [tall](#tall-tables)",
+        usual='`"MVS"`. MultiClass and MultiRMSE get `"Bayesian"` below 10,000 rows, and with symmetric trees unless '
+        "the table is [tall](#tall-tables)",
     )
     subsample: float | None = _param(
         None,
@@ -256,7 +258,7 @@ class Params:
         whole(1),
         "Newton steps per tree.",
         usual="by loss",
-        more="One in a fit of under 200 trees and 20 features, but for Huber and LogCosh.",
+        more="By default a fit of under 200 trees and 20 features takes one, except with Huber and LogCosh.",
     )
     leaf_estimation_method: str | None = _param(
         None,
@@ -270,7 +272,7 @@ class Params:
         SWITCH,
         "Start from the best constant, added to any baseline.",
         usual="by loss",
-        more="Beside a baseline it is on by default only for Poisson and Tweedie, and MultiClass lacks it.",
+        more="With a baseline, it is on by default only for Poisson and Tweedie, and is not available for MultiClass.",
     )
     model_shrink_rate: float | None = _param(
         None,
@@ -284,8 +286,8 @@ class Params:
         SWITCH,
         "Keep noise on the splits and shrink the model, for estimates of uncertainty.",
         usual="false",
-        more="It is for `virtual_ensembles_predict`, or for several seeds: the noise on split scores never dies "
-        "down, and `model_shrink_rate` is 1 / (2 \N{MULTIPLICATION SIGN} rows) unless given.",
+        more="Use it for `virtual_ensembles_predict`, or to train with several seeds. The noise on split scores then "
+        "never fades, and `model_shrink_rate` defaults to 1 / (2 * rows).",
     )
     class_names: list[Any] | None = _param(
         None,
@@ -318,14 +320,14 @@ class Params:
         2,
         whole(0),
         "Categories with at most this many levels get one-hot splits.",
-        more="Those with more get target statistics. Above 255, it is refused if a category has more than that.",
+        more="Others are split as `category_splits` says. A category of more than 255 levels cannot be one-hot.",
     )
     category_splits: str = _param(
         "auto",
         choice("auto", "statistics", "sets"),
         "Split categories by statistics of the label, or by sets of levels.",
         usual="[by shape](#tree-shapes)",
-        more="Sets tell apart a feature's 254 commonest levels, and one with more keeps its statistics too.",
+        more="Sets distinguish a feature's 254 commonest levels. A feature with more levels gets statistics as well.",
     )
     max_ctr_complexity: int = _param(
         4,
@@ -338,7 +340,7 @@ class Params:
         None,
         whole(1),
         "The most keys in one table of category statistics.",
-        usual="see [docs/design.md](design.md#categories)",
+        usual="about 2 million for a feature, and 260,000 for a [combination](design.md#categories)",
     )
     model_size_reg: float = _param(0.5, NOT_NEGATIVE, "The penalty on a split that adds a large table to the model.")
     numeric_combinations: int = _param(
@@ -353,8 +355,8 @@ class Params:
         None,
         KEYS,
         "Numeric features, or pairs of them, whose bins also serve as the levels of a category.",
-        more='An example is `["postcode", ["latitude", "longitude"]]`. They suit numbers at whose single values, or in '
-        "whose small regions, the label is special.",
+        more='An example is `["postcode", ["latitude", "longitude"]]`. This helps where single values or small '
+        "regions have their own effect on the label.",
     )
     has_time: bool = _param(
         False,
@@ -371,16 +373,16 @@ class Params:
     interaction_constraints: list[list[str | int]] | None = _param(
         None,
         Rule("a list of lists of names or positions", lists, "json", takes="str | Sequence[Sequence[str | int]]"),
-        "Lists of features. A path from the root uses those of one list.",
-        more='The features in none form one more. An example is `[["age", "debt"], ["age", "shop"]]`.',
+        "Lists of features that may interact. Each path from the root uses features of only one list.",
+        more='Features that are in no list form one further list. An example is `[["age", "debt"], ["age", "shop"]]`.',
     )
     feature_weights: ByFeature[float] | None = _param(
         None,
         WEIGHTS,
         "Factors on the gains of a feature's splits. Below 1 it is used less, and with 0 never.",
         usual="1",
-        more="They are given as monotone constraints are. A combination has the product of its features' weights. "
-        "In a symmetric tree the gain is the rise of the score over the level before, as in CatBoost.",
+        more="Give them in the same forms as `monotone_constraints`. A combination of features gets the product of "
+        "their weights. In a symmetric tree, the gain is the improvement over the level before, as in CatBoost.",
     )
     eval_metric: str | OwnMetric | None = _param(
         None, METRIC, "The metric that picks the best tree on the last eval set.", usual="the loss"
@@ -391,8 +393,8 @@ class Params:
         FRACTION,
         "The share of the rows to hold out as the eval set.",
         usual="none; up to 0.05 [on a large table](#large-tables)",
-        more="They are picked by a hash of the group or row, or with `has_time` are the latest. Where the hash "
-        "would leave either side without a class, each class gives its own share.",
+        more="Rows or whole groups are picked at random, or with `has_time` the latest are taken. If either part "
+        "would lack a class, each class is sampled separately.",
     )
     early_stopping_rounds: int | None = _param(
         None,
@@ -449,14 +451,14 @@ class Params:
         "auto",
         choice("auto", "graph", "direct"),
         "How a round travels on a cluster: by direct calls or through the task graph. Both give one model.",
-        more="See [How rounds travel](clusters.md#how-rounds-travel).",
+        more="See [How rounds travel](zarr-and-dask.md#how-rounds-travel).",
         shapes_model=False,
     )
     checkpoint_dir: str | None = _param(
         None,
         FOLDER,
-        "A folder or URL for checkpoints. The same job then resumes from its own.",
-        more="See [Clusters and scheduled runs](clusters.md#checkpoints).",
+        "A folder or URL for checkpoints. Running the same job again then resumes it.",
+        more="See [Checkpoints](scheduling.md#checkpoints).",
         shapes_model=False,
     )
     checkpoint_every: int | None = _param(

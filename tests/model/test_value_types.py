@@ -329,7 +329,7 @@ COLUMNS = {
 
 
 def for_onnx(value, as_text):
-    """As docs/serving.md says: a date is its ISO text in UTC, or its seconds."""
+    """As docs/formats.md says: a date is its ISO text in UTC, or its seconds."""
     if pd.isna(value):
         return "<missing>" if as_text else np.nan
     value = value.start_time if isinstance(value, pd.Period) else value

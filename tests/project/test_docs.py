@@ -1,8 +1,10 @@
 """The manual's examples, the notebooks, the demo and the benchmarks all run."""
 
+import inspect
 import io
 import json
 import os
+import pkgutil
 import re
 import runpy
 import shlex
@@ -17,6 +19,7 @@ import pandas as pd
 import pytest
 from nbclient import NotebookClient
 
+import zarrboost as zb
 from generated import MAKERS
 from support import REAL_TABLES, ROOT, real_table, slow
 from zarrboost.cli.main import main
@@ -27,16 +30,32 @@ def examples(page, language):
 
 
 def run_examples(page):
-    names = {}
+    names = {"__name__": "__main__"}
     exec(examples(page, "python"), names)
     return names
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/data.md", "docs/parameters.md", "docs/explaining.md"])
+@pytest.mark.parametrize("page", ["catboost", "data", "explaining", "training", "zarr-and-dask"])
 def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     matplotlib.use("agg")
-    assert run_examples(page)["model"].is_fitted()
+    assert run_examples(f"docs/{page}.md")["model"].is_fitted()
+
+
+def test_the_readme_trains_on_a_cluster(tmp_path):
+    script = examples("README.md", "python")
+    assert "2001-12-31" in script
+    (tmp_path / "first.py").write_text(script.replace("2001-12-31", "2000-01-03"))  # two days in place of two years
+    subprocess.run([sys.executable, "first.py"], cwd=tmp_path, check=True)
+    scores = pd.read_parquet(tmp_path / "scores")
+    assert len(scores) == 2 * 24 * 60 * 60 and scores["probability_True"].std() > 0.2
+
+
+@pytest.mark.slow
+def test_running_on_a_cluster(tmp_path):
+    (tmp_path / "job.py").write_text(examples("docs/clusters.md", "python"))
+    subprocess.run([sys.executable, "job.py"], cwd=tmp_path, check=True)
+    assert sorted(pd.read_parquet(tmp_path / "scores")["id"]) == list(range(20_000))
 
 
 def run_commands(page):
@@ -61,17 +80,20 @@ def test_validating_and_tuning(tmp_path, monkeypatch):
     assert pd.read_csv("out-of-fold.csv")["id"].tolist() == pd.read_parquet("out-of-fold")["id"].tolist()
 
 
-def test_from_a_nightly_fit_to_a_service(tmp_path, monkeypatch):
+def test_the_nightly_script(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
-    table, _, rest = examples("docs/serving.md", "python").partition("import json")
-    exec(table, names := {})
-    Path("job.toml").write_text(examples("docs/serving.md", "toml"))
+    run_examples("docs/scheduling.md")
+    Path("job.toml").write_text(examples("docs/scheduling.md", "toml"))
     for _ in "two", "nights":
-        subprocess.run(["bash", "-c", examples("docs/serving.md", "bash")], check=True)
-    assert json.loads(Path("run.json").read_text())["rows"] == 3000
-    exec("import json" + rest, names)
+        subprocess.run(["bash", "-c", examples("docs/scheduling.md", "bash")], check=True)
+    assert json.loads(Path("run.json").read_text())["rows"] == 3000 and zb.load_model("churn.zbm").is_fitted()
+
+
+def test_serving(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    names = run_examples("docs/serving.md")
 
     def post(body):
         statuses, request = [], {"wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": len(body)}
@@ -87,19 +109,46 @@ def test_from_a_nightly_fit_to_a_service(tmp_path, monkeypatch):
     assert names["chances"].shape == (4000, 2)
 
 
-def test_links_lead_somewhere():
-    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
-    links = [page.parent / link for page in pages for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())]
-    assert links and [link for link in links if not link.exists()] == []
+def test_links_from_outside_the_site_lead_somewhere():
+    """`make docs` checks the links within it."""
+    links = [link for page in ROOT.glob("*.md") for link in re.findall(r"\]\(([^):]+)\)", page.read_text())]
+    assert links
+    for path, _, anchor in (link.partition("#") for link in links):
+        assert (ROOT / path).exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", (ROOT / path).read_text())
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings], f"{path}#{anchor}"
 
 
-def test_the_nightly_job(tmp_path):
+def test_every_public_name_is_in_the_reference_and_has_a_docstring():
+    listed = re.findall(r"(?m)^   ~?([\w.]+)$", (ROOT / "docs/api.rst").read_text())
+    public = [name for name in zb.__all__ if name != "__version__"]
+    for module in zb.mlflow, zb.utils:
+        own = [name for name, item in vars(module).items() if getattr(item, "__module__", None) == module.__name__]
+        public += [f"{module.__name__.removeprefix('zarrboost.')}.{name}" for name in own if not name.startswith("_")]
+    assert set(public) <= set(listed)
+    items = {name: pkgutil.resolve_name(f"zarrboost.{name}") for name in listed}
+    for name, kind in list(items.items()):
+        if inspect.isclass(kind):
+            members = inspect.getmembers(kind, lambda item: inspect.isfunction(item) or isinstance(item, property))
+            items |= {f"{name}.{own}": member for own, member in members if not own.startswith("_")}
+    assert [name for name, item in items.items() if not item.__doc__] == []
+
+
+def test_each_benchmark_gives_a_figure():
+    scripts = {path.name for path in (ROOT / "benchmarks").glob("*.py") if "__main__" in path.read_text()}
+    named = set(re.findall(r"(?m)^python benchmarks/(\S+)", (ROOT / "docs/performance.md").read_text()))
+    assert scripts - named == {"gpu.py"} and named <= scripts
+
+
+def test_the_nightly_job(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     rng, days = np.random.default_rng(0), pd.date_range("2026-11-01", periods=32).strftime("%Y-%m-%d")
     events = pd.DataFrame({"day": np.repeat(days, 300), "id": range(9600), "price": rng.random(9600)})
     events = events.assign(shop=rng.choice(list("abcde"), 9600), bought=events["price"] < rng.random(9600))
     events.loc[events["day"] == days[31], "price"] += 0.5
     events.to_parquet(tmp_path / "events", partition_cols=["day"])
-    nightly = run_examples("docs/clusters.md")["nightly"]
+    nightly = run_examples("docs/scheduling.md")["nightly"]
     assert nightly(tmp_path, days[30]) < 0.1
     written = {path: path.stat().st_mtime_ns for path in (tmp_path / "pools").iterdir()}
     assert nightly(tmp_path, days[31]) > 0.1

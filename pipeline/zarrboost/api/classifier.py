@@ -23,6 +23,7 @@ class BaseClassifier(Estimator):
 
     @property
     def classes_(self) -> Array:
+        """The classes, in the order of the columns of `predict_proba`."""
         return class_array(self._require_model())
 
     @applying

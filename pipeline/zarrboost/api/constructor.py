@@ -121,7 +121,7 @@ class Constructor(BaseEstimator):
         iterations
             The number of trees. Default: 1000; on a large table, until the held-out loss stops falling.
         learning_rate
-            The factor on each tree. Default: from the rows and trees.
+            The factor by which each tree's values are multiplied. Default: chosen from the rows and trees.
         grow_policy
             The trees' shape. One of "SymmetricTree", "Depthwise" or "Lossguide". Default: SymmetricTree; Lossguide on a
             large table.
@@ -136,8 +136,8 @@ class Constructor(BaseEstimator):
         min_split_gain
             The least gain of a split. Not for symmetric trees. Default: 0.
         split_significance
-            The standard deviations by which a split must beat the gain of chance, once a tree has 16 leaves. Not for
-            symmetric trees. Default: 0; 14 on a large table.
+            The standard deviations by which a split's gain must exceed that of pure noise, once a tree has 16 leaves.
+            Not for symmetric trees. Default: 0; 14 on a large table.
         reg_alpha
             The L1 penalty on leaf values, in units of the mean row weight. Default: 0.
         l2_leaf_reg
@@ -157,8 +157,8 @@ class Constructor(BaseEstimator):
             The distribution of the noise on split scores. One of "NormalWithModelSizeDecrease" or "Gumbel". Default:
             NormalWithModelSizeDecrease.
         bootstrap_type
-            How rows are sampled for each tree. One of "MVS", "Bayesian", "Bernoulli" or "No". Default: MVS; Bayesian
-            for MultiClass and MultiRMSE on under 10,000 rows, or with symmetric trees on a table that is not tall.
+            How rows are sampled for each tree. One of "MVS", "Bayesian", "Bernoulli" or "No". Default: MVS. MultiClass
+            and MultiRMSE get Bayesian below 10,000 rows, and with symmetric trees unless the table is tall.
         subsample
             The share of rows sampled for each tree. Default: 0.8 to 0.3 for MVS, by shape, or less if tall; 0.66 for
             Bernoulli.
@@ -197,7 +197,8 @@ class Constructor(BaseEstimator):
             The most features in a combination. 1 turns combinations off. Default: 4; 1 with sets, or 2 on a large
             table.
         ctr_leaf_count_limit
-            The most keys in one table of category statistics. Default: see docs/design.md.
+            The most keys in one table of category statistics. Default: about 2 million for a feature, and 260,000 for a
+            combination.
         model_size_reg
             The penalty on a split that adds a large table to the model. Default: 0.5.
         numeric_combinations
@@ -209,7 +210,7 @@ class Constructor(BaseEstimator):
         monotone_constraints
             Features in which predictions may only rise (1) or fall (-1).
         interaction_constraints
-            Lists of features. A path from the root uses those of one list.
+            Lists of features that may interact. Each path from the root uses features of only one list.
         feature_weights
             Factors on the gains of a feature's splits. Below 1 it is used less, and with 0 never. Default: 1.
         eval_metric
@@ -241,7 +242,7 @@ class Constructor(BaseEstimator):
             How a round travels on a cluster: by direct calls or through the task graph. Both give one model. One of
             "auto", "graph" or "direct". Default: auto.
         checkpoint_dir
-            A folder or URL for checkpoints. The same job then resumes from its own.
+            A folder or URL for checkpoints. Running the same job again then resumes it.
         checkpoint_every
             Trees between checkpoints, in place of checkpoint_seconds.
         checkpoint_seconds

@@ -1342,18 +1342,22 @@ class Estimator(Constructor):
 
     @property
     def tree_count_(self) -> int:
+        """The number of trees in the fitted model."""
         return len(self._require_model().trees)
 
     @property
     def feature_names_(self) -> list[str]:
+        """The names of the model's features, in their order."""
         return list(self._require_model().schema.names)
 
     @property
     def n_features_in_(self) -> int:
+        """The number of the model's features."""
         return len(self._require_model().schema.names)
 
     @property
     def feature_names_in_(self) -> Array:
+        """The features' names as scikit-learn has them, if the training table had names."""
         if not self._require_model().schema.named:
             raise AttributeError("The model was trained on features without names.")
         return np.array(self.feature_names_, object)
@@ -1370,10 +1374,12 @@ class Estimator(Constructor):
 
     @property
     def learning_rate_(self) -> float | None:
+        """The learning rate that was used, or None if the model does not record one."""
         return self._require_model().params.get("learning_rate")
 
     @property
     def random_seed_(self) -> int | None:
+        """The seed that was used, or None if the model does not record one."""
         return self._require_model().params.get("random_seed")
 
     @property

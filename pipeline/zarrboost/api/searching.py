@@ -46,6 +46,12 @@ class How(NamedTuple):
 
 
 class Found(dict[str, Any]):
+    """A search's result, which is a dict of the best "params" and of their curves as "cv_results".
+
+    The attribute `candidates` is a DataFrame of all candidates, the best first. `settings` has the parameters that the
+    estimator took on, which with early stopping include the best number of trees.
+    """
+
     candidates: pd.DataFrame
     settings: Document  # of the last fit. "params" has only those that were searched, as in CatBoost.
 

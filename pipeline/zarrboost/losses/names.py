@@ -115,7 +115,7 @@ def suitable_metrics(names: Sequence[str | OwnMetric], model: Scored, has_groups
         if not suits:
             raise ParameterError(
                 f"The metric {metric.name} cannot score a model of {model.labels} with {model.dimensions} "
-                "dimension(s). docs/parameters.md lists those that can."
+                "dimension(s). docs/losses.md lists those that can."
             )
         if metric.needs_groups and not has_groups:
             raise ParameterError(f"{metric.name} needs groups. Pass group_id for every data set that it scores.")

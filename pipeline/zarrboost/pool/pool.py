@@ -38,7 +38,7 @@ class Pool:
         "raise" to refuse rows without a label, or "drop" to leave them out.
     csv_options
         How CSV files are written, where that is guessed wrongly or cannot be: {"delimiter": ";", "decimal": ","}.
-        docs/data.md lists the options.
+        docs/inputs.md lists the options.
     storage_options
         Passed to fsspec. They are never saved or logged.
 

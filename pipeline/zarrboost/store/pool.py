@@ -87,10 +87,12 @@ class StoredPool:
 
     @property
     def path(self) -> str:
+        """The pool's path or URL."""
         return str(self._chunks.location)
 
     @property
     def feature_names(self) -> list[str]:
+        """The names of the pool's features, in their order."""
         return list(self._header.schema.names)
 
     def get_borders(self) -> dict[str, Array]:

@@ -35,7 +35,7 @@ _TEXTS = Rule("a list of texts", lambda value: tuple(map(str, [value] if isinsta
 
 @dataclass(frozen=True)
 class CsvOptions:
-    """The settings for reading CSV, which docs/data.md lists. None, or an empty delimiter, leaves one to a guess."""
+    """The settings for reading CSV, which docs/inputs.md lists. None, or an empty delimiter, leaves one to a guess."""
 
     encoding: Annotated[str | None, _ENCODING] = None
     delimiter: Annotated[str, Rule("one ASCII character", _character)] = ""
