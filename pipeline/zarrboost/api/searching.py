@@ -53,7 +53,7 @@ class Found(dict[str, Any]):
     """
 
     candidates: pd.DataFrame
-    settings: Document  # of the last fit. "params" has only those that were searched, as in CatBoost.
+    settings: Document  # since "params" has only those that were searched, as in CatBoost
 
 
 def on_grid(grid: Any) -> list[Document]:

@@ -127,5 +127,6 @@ def _train_blend(job: Job, prepared: Prepared, held: Held | None) -> Started:
                 members.append(fit.model())
         if not relay.goes_on:
             break
-    say(prepared.params.verbose, "Scoring the mean of the members, tree by tree.")
+    if progress:
+        say(prepared.params.verbose, "Scoring the mean of the members, tree by tree.")
     return Started(Blend(prepared, members, job.executor, fit.report), checkpointers)
