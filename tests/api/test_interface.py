@@ -180,6 +180,7 @@ def test_opening_a_model_loads_no_trainer_and_no_kernels():
         "errors",
         "input_warnings",
         "model",
+        "param_rules",
         "params",
         "redacting",
         "store",

@@ -133,6 +133,7 @@ def test_lost_rows_go_on_from_scores_that_were_kept_elsewhere(rounds, shares, lo
 
 
 @pytest.mark.parametrize("rounds", ["direct", slow("graph")])
+@pytest.mark.slow
 def test_a_worker_that_is_stopped_is_left_out_until_it_goes_on(rounds, client, shares, looking_always, monkeypatch):
     def stop(place):
         monkeypatch.setattr(probes, "_SILENT_SECONDS", 4)
@@ -210,6 +211,7 @@ def test_a_worker_dies_during_quantization_and_during_prediction(tmp_path):
     assert (tmp_path / "first").exists() and (tmp_path / "second").exists()
 
 
+@pytest.mark.parametrize("rounds", ["direct", slow("graph")])
 def test_an_adaptive_cluster_starts_from_nothing(rounds):
     expected = raw(fitted("RMSE", table()), table())
     with small_cluster(0) as cluster, Client(cluster):
@@ -238,6 +240,7 @@ def test_several_fits_at_once_from_threads_and_from_tasks(rounds, request):
     assert not any(client.run(lambda: len(cache._fits)).values())
 
 
+@pytest.mark.parametrize("rounds", ["direct", slow("graph")])
 def test_workers_hold_nothing_after_a_failed_fit_or_a_killed_caller(client, rounds, interruptible):
     def held(dask_worker):
         threads = [thread for thread in threading.enumerate() if thread.name.startswith("zarrboost")]
@@ -343,6 +346,7 @@ def test_errors_keep_their_type_on_the_way_from_a_worker(kind, client):
         client.submit(fail).result()
 
 
+@pytest.mark.slow
 def test_an_adaptive_cluster_grows_for_a_long_fit_and_keeps_its_workers(many_blocks, monkeypatch):
     class Counting:
         def after_iteration(self, info):

@@ -89,6 +89,7 @@ def delaying_proxy(address, seconds):
         thread.join()
 
 
+@pytest.mark.slow
 def test_a_distant_caller_hears_once_a_tree_and_gets_no_histogram_or_table(_three_workers, monkeypatch):
     frame = FRAME.assign(many=np.arange(3000).astype(str))
     local, heard = fitted("RMSE", frame, iterations=32, depth=6), {}

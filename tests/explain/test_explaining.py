@@ -58,6 +58,7 @@ def test_prettified_importances():
     assert list(model.get_feature_importance(frame, "ShapValues", True)) == [*model.feature_names_, "expected_value"]
 
 
+@pytest.mark.slow
 def test_results_are_the_same_on_a_cluster(request):
     frame = table("Logloss", categories=True)
     model = fitted("Logloss", frame, class_weights=[1, 3])

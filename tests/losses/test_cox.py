@@ -63,6 +63,7 @@ def test_more_times_than_buckets():
 
 
 @pytest.mark.parametrize("shape", ["SymmetricTree", "Lossguide"])
+@pytest.mark.slow
 def test_one_model_on_a_cluster_and_after_a_restart(shape, tmp_path, request):
     frame, _ = lives(1500, categories=True)
     expected = estimator("Cox", grow_policy=shape).fit(frame, "y", sample_weight="w")

@@ -216,6 +216,7 @@ def test_a_users_own_loss(tmp_path):
     assert_array_equal(zb.load_model(tmp_path / "model.zbm").predict(frame), own.predict(frame))
 
 
+@pytest.mark.slow
 def test_ranking_quantiles_an_own_loss_and_cv_on_a_cluster(request):
     def results(wrap):
         models = [estimator(loss, iterations=2).fit(pool_for(loss, wrap=wrap)) for loss in ("LambdaMart", "MAE")]

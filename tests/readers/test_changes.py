@@ -142,6 +142,7 @@ def test_an_outage_from_any_request_on_is_called_one(name, s3):
 
 
 @pytest.mark.parametrize("method", ["HEAD", "GET"])
+@pytest.mark.slow
 def test_a_throttled_model_or_checkpoint_is_not_taken_for_missing_or_damaged(method, s3):
     model = estimator(checkpoint_dir=f"{s3.url}/checkpoints")
     with pytest.raises(KeyboardInterrupt):

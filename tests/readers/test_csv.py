@@ -402,6 +402,7 @@ def test_types_that_change_between_files(read):
             read("n,x\n1,0.5\n", second)
 
 
+@pytest.mark.slow
 def test_the_limits_on_lines_and_columns(read):
     wide = 30_000
     assert read(f"x,text\n1,{'a' * 3_000_000}\n2,b\n")["x"] == [1, 2]

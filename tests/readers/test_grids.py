@@ -72,6 +72,7 @@ def test_blocks_of_any_size(form, rows, twin, tmp_path, monkeypatch, many_blocks
     assert_array_equal(xr.open_zarr(tmp_path / "out.zarr")["prediction"], expected(twin))
 
 
+@pytest.mark.slow
 def test_a_cluster(twin, client, tmp_path):
     model = fit(grid().chunk(time=3).persist())
     assert_array_equal(model.predict(stored(tmp_path)), expected(twin))

@@ -86,6 +86,7 @@ def test_sources_pools_checkpoints_models_and_outputs(s3, caplog):
     assert failed and not any(SECRET.encode() in fs.cat(path) for path in fs.find(bucket))
 
 
+@pytest.mark.slow
 def test_workers_read_and_write_the_store(s3, request):
     (options, bucket, _), expected = s3, raw(fitted("RMSE", FRAME, iterations=2), FRAME)
     request.getfixturevalue("client")

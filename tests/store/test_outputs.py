@@ -61,7 +61,7 @@ def test_a_job_that_is_killed_at_each_change_to_the_disk(name, swaps, tmp_path, 
     assert seen - {None} == {1, 2} and (None in seen) == (name == "result.zarr" and not swaps)
 
 
-@pytest.mark.parametrize("name", [slow(name) if name.endswith(".zarr") else name for name in KINDS])
+@pytest.mark.parametrize("name", [name if name == "model.zbm" else slow(name) for name in KINDS])
 def test_an_outage_from_each_write_on(name, s3):
     output, seen = Output(s3.url, name, s3.other_options), set()
     output.write(1)

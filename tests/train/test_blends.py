@@ -50,6 +50,7 @@ def test_its_parameters_and_its_file_give_it_again(tmp_path):
         assert_array_equal(raw(model, NEW), raw(reference(), NEW))
 
 
+@pytest.mark.slow
 def test_one_blend_from_a_stored_pool_and_on_a_cluster(tmp_path, client):
     stored = zb.quantize(ROWS, tmp_path / "pool.zarr", label="y", weight="w", chunk_rows=250)
     for rows in stored, pool(dd.from_pandas(ROWS, npartitions=3)):

@@ -69,6 +69,7 @@ def test_a_pickle_from_before_the_parameter_trains():
 
 
 @pytest.mark.parametrize("policy", ["SymmetricTree", "Lossguide"])
+@pytest.mark.slow
 def test_workers_give_the_same_model(policy, many_blocks, request):
     settings = {"grow_policy": policy, "category_splits": "statistics", "max_ctr_complexity": 3, "iterations": 14}
     fit = functools.partial(fitted, "RMSE", FRAME, **settings, numeric_combinations=4, feature_weights="f2:0.3,a:2")

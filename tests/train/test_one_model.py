@@ -197,6 +197,7 @@ def test_one_worker_with_more_threads_than_rows():
     assert_array_equal(raw(model, frame), expected)
 
 
+@pytest.mark.slow
 def test_another_processor_with_bounds_checked(tmp_path):
     """Kernels built for a processor without wide vectors or fused multiply-add, which also report any bad index."""
     code = (
