@@ -132,7 +132,6 @@ def test_lost_rows_go_on_from_scores_that_were_kept_elsewhere(rounds, shares, lo
     assert model.evals_result_ == expected.evals_result_
 
 
-@pytest.mark.parametrize("rounds", ["direct", slow("graph")])
 @pytest.mark.slow
 def test_a_worker_that_is_stopped_is_left_out_until_it_goes_on(rounds, client, shares, looking_always, monkeypatch):
     def stop(place):

@@ -117,7 +117,7 @@ def test_given_borders_keep_their_digits_where_the_values_need_them(tmp_path):
 
 def test_explanations_and_the_preset_see_wide_features():
     X = pd.DataFrame({"day": FINE["days"]})
-    model = zb.ZarrBoostRegressor(preset="auto", blend=[], verbose=0).fit(X, LABEL)
+    model = zb.ZarrBoostRegressor(preset="auto", verbose=0).fit(X, LABEL)
     curve = model.partial_dependence(X, ["day"], grid_size=30)["prediction"]
     assert len(curve) > 20
     assert_allclose(curve, (np.round(curve.index) - 20260101) % 3 == 0, atol=0.05)

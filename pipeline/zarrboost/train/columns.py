@@ -197,10 +197,13 @@ class Columns:
         """Turn a tree's splits into a model's. Trees share those that are equal, but for sets of levels."""
         sets, splits = self._set_splits(tree), []
         for _, column, threshold, variant, _ in tree.table.tolist():
+            if variant == LEVELS:
+                splits.append(next(sets))
+                continue
             key = column, threshold, variant
-            if variant != LEVELS and key not in self.known:
+            if key not in self.known:
                 self.known[key] = self._split(*key)
-            splits.append(next(sets) if variant == LEVELS else self.known[key])
+            splits.append(self.known[key])
         return tuple(splits)
 
     def _set_splits(self, tree: BinnedTree) -> Iterator[Split]:

@@ -70,7 +70,8 @@ class Earlier:
                     f"init_model's trees break interaction_constraints, as a path uses {shorten(mixed)}. {way_out}"
                 )
         weights = weights_by_feature(params.feature_weights, schema)
-        if banned := [schema.names[feature] for feature in sorted(model.used_features) if weights.get(feature) == 0]:
+        forbidden = sorted(feature for feature, weight in weights.items() if weight == 0)
+        if banned := [schema.names[feature] for feature in forbidden if feature in model.used_features]:
             raise ParameterError(
                 f"feature_weights of 0 forbid {shorten(banned)}, which init_model's trees use. Train a new model, or "
                 "give a small weight to steer only the new trees."
